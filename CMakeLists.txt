@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.22)
+project(muster LANGUAGES CXX)
+
+option(MUSTER_TESTS "Build the tests" ON)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(jobspec)
+add_subdirectory(scheduler)
+add_subdirectory(nodeagent)
+add_subdirectory(client)
+
+add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor)
+
+if(MUSTER_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,30 @@
+find_package(Threads REQUIRED)
+find_program(PROTOC protoc REQUIRED)
+
+# muster_dependency(NAME HEADER libraries...) defines dep::NAME, from archives where they exist.
+function(muster_dependency name header)
+  find_path(${name}_INCLUDE ${header} REQUIRED)
+  add_library(dep::${name} INTERFACE IMPORTED)
+  target_include_directories(dep::${name} INTERFACE ${${name}_INCLUDE})
+  foreach(library ${ARGN})
+    find_library(${library}_LIBRARY NAMES lib${library}.a ${library} REQUIRED)
+    target_link_libraries(dep::${name} INTERFACE ${${library}_LIBRARY})
+  endforeach()
+endfunction()
+
+muster_dependency(boost boost/url.hpp) # Boost.URL came with 1.81, the oldest release that will do.
+muster_dependency(cli11 CLI/CLI.hpp)
+muster_dependency(fmt fmt/core.h)
+muster_dependency(openssl openssl/ssl.h ssl crypto z zstd)
+muster_dependency(protobuf google/protobuf/message.h protobuf z)
+muster_dependency(rocksdb rocksdb/db.h rocksdb snappy lz4 zstd bz2 z)
+muster_dependency(spdlog spdlog/logger.h)
+muster_dependency(yaml yaml-cpp/yaml.h yaml-cpp)
+
+target_link_libraries(dep::openssl INTERFACE ${CMAKE_DL_LIBS})
+target_compile_definitions(dep::yaml INTERFACE YAML_CPP_STATIC_DEFINE)
+# Some builds of RocksDB use io_uring.
+find_library(URING_LIBRARY NAMES liburing.a uring)
+if(URING_LIBRARY)
+  target_link_libraries(dep::rocksdb INTERFACE ${URING_LIBRARY})
+endif()

@@ -1,0 +1,52 @@
+#include "common/config_file.h"
+
+#include <algorithm>
+
+#include "common/files.h"
+#include "common/text.h"
+
+namespace muster {
+
+ConfigKey TextKey(std::string name, std::string& target) {
+  return ParsedKey(std::move(name), target,
+                   [](const std::string& text) { return Result<std::string>(text); });
+}
+
+ConfigKey PathKey(std::string name, std::string& target) {
+  return ParsedKey(std::move(name), target, [](const std::string& text) -> Result<std::string> {
+    if (!text.starts_with('/')) return Invalid(Quoted(text) + " is not an absolute path", "start it with /");
+    return Resolve("/", text);
+  });
+}
+
+ConfigKey DurationKey(std::string name, Millis& target, Millis min) {
+  return ParsedKey(std::move(name), target, [min](const std::string& text) -> Result<Millis> {
+    MUSTER_ASSIGN(const Millis duration, ParseDuration(text));
+    if (duration < min) return Invalid(Quoted(text) + " is less than the minimum of " + FormatDuration(min));
+    return duration;
+  });
+}
+
+Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys) {
+  const auto bytes = ReadFile(path, kMaxYamlBytes);
+  if (!bytes.ok()) return Invalid(bytes.error().message);
+  const auto text = NormalizeTextFile(*bytes);
+  if (!text.ok()) return text.error().At(path);
+  MUSTER_ASSIGN(const YamlNode root, ParseYaml(*text, path));
+  if (root.kind == YamlNode::Kind::kNull) return {};
+  if (root.kind != YamlNode::Kind::kMap)
+    return Invalid(root.place + ": expected lines of the form 'key: value'");
+  for (const YamlNode& entry : root.children) {
+    const auto key = std::ranges::find(keys, entry.NormalKey(), &ConfigKey::name);
+    if (key == keys.end()) {
+      std::vector<std::string> names;
+      for (const ConfigKey& known : keys) names.push_back(known.name);
+      return Invalid(entry.place + ": unknown key " + Quoted(entry.key),
+                     DidYouMean(entry.key, names, "the keys are " + Join(names, ", ")));
+    }
+    if (const Status read = key->read(entry); !read.ok()) return read.error().At(key->name).At(entry.place);
+  }
+  return {};
+}
+
+}  // namespace muster

@@ -1,0 +1,38 @@
+// A daemon's configuration: a YAML mapping in which every key has a default and no other key may stand.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "common/units.h"
+#include "common/yaml.h"
+
+namespace muster {
+
+struct ConfigKey {
+  std::string name;
+  // Errors need not name the place.
+  std::function<Status(const YamlNode&)> read;
+};
+
+// A key with one value, which `parse` turns from text into a Result for `target`.
+template <typename T, typename Parse>
+ConfigKey ParsedKey(std::string name, T& target, Parse parse) {
+  return {std::move(name), [&target, parse](const YamlNode& node) -> Status {
+            MUSTER_ASSIGN(const std::string text, node.Text());
+            MUSTER_ASSIGN(auto value, parse(text));
+            target = static_cast<T>(std::move(value));
+            return {};
+          }};
+}
+
+ConfigKey TextKey(std::string name, std::string& target);
+// The path must be absolute.
+ConfigKey PathKey(std::string name, std::string& target);
+ConfigKey DurationKey(std::string name, Millis& target, Millis min);
+
+// Keys that the file does not have keep their values.
+Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys);
+
+}  // namespace muster

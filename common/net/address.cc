@@ -1,0 +1,71 @@
+#include "common/net/address.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include <cstring>
+#include <memory>
+
+#include "common/format.h"
+#include "common/text.h"
+
+namespace muster::net {
+namespace {
+
+bool Has(const ifaddrs& entry, const std::string& address) {
+  in6_addr wanted6{};
+  if (entry.ifa_addr->sa_family == AF_INET6 && inet_pton(AF_INET6, address.c_str(), &wanted6) == 1) {
+    return IN6_ARE_ADDR_EQUAL(&wanted6, &reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr);
+  }
+  in_addr wanted{};
+  if (entry.ifa_addr->sa_family != AF_INET || inet_pton(AF_INET, address.c_str(), &wanted) != 1) return false;
+  // The loopback interface answers for its whole network.
+  const bool is_loopback = (entry.ifa_flags & IFF_LOOPBACK) != 0;
+  const in_addr_t mask =
+      is_loopback ? reinterpret_cast<const sockaddr_in*>(entry.ifa_netmask)->sin_addr.s_addr : ~in_addr_t{0};
+  return ((reinterpret_cast<const sockaddr_in*>(entry.ifa_addr)->sin_addr.s_addr ^ wanted.s_addr) & mask) ==
+         0;
+}
+
+}  // namespace
+
+std::string HostPort::Text() const {
+  return host.find(':') == std::string::npos ? Format("{}:{}", host, port) : Format("[{}]:{}", host, port);
+}
+
+Result<HostPort> ParseHostPort(std::string_view text) {
+  const Error invalid = Invalid(Quoted(text) + " is not an address", "write HOST:PORT or https://HOST:PORT");
+  std::string_view rest = Trim(text);
+  if (Lower(rest).starts_with("https://")) rest.remove_prefix(8);
+  if (rest.ends_with('/')) rest.remove_suffix(1);
+  const bool bracketed = rest.starts_with('[');
+  const size_t end = rest.find(bracketed ? ']' : ':');
+  if (bracketed && end == std::string_view::npos) return invalid;
+  HostPort address{std::string(bracketed ? rest.substr(1, end - 1) : rest.substr(0, end))};
+  if (address.host.empty() || address.host.find_first_of("/ @") != std::string::npos) return invalid;
+  rest = end == std::string_view::npos ? "" : rest.substr(bracketed ? end + 1 : end);
+  if (rest.empty()) return address;
+  const auto port = ParseDigits(rest.substr(1));
+  if (rest[0] != ':' || !port || *port > UINT16_MAX) return invalid;
+  address.port = static_cast<uint16_t>(*port);
+  return address;
+}
+
+bool IsIpAddress(const std::string& text) {
+  in6_addr parsed{};
+  return text.find('\0') == std::string::npos &&
+         (inet_pton(AF_INET, text.c_str(), &parsed) == 1 || inet_pton(AF_INET6, text.c_str(), &parsed) == 1);
+}
+
+Result<std::string> InterfaceOf(const std::string& address) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return SystemError("cannot list the network interfaces");
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr != nullptr && Has(*entry, address)) return std::string(entry->ifa_name);
+  }
+  return Invalid("no network interface of this host has the address " + address, "`ip address` lists them");
+}
+
+}  // namespace muster::net

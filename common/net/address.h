@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "common/result.h"
+
+namespace muster::net {
+
+inline constexpr uint16_t kDefaultPort = 7460;
+
+struct HostPort {
+  std::string host;
+  uint16_t port = kDefaultPort;
+
+  // "host:port", with brackets around an IPv6 address.
+  [[nodiscard]] std::string Text() const;
+  [[nodiscard]] std::string Url() const { return "https://" + Text(); }
+};
+
+// HOST, HOST:PORT or [IPV6]:PORT, with or without https:// in front.
+Result<HostPort> ParseHostPort(std::string_view text);
+bool IsIpAddress(const std::string& text);
+// The network interface of this host that has the IP address.
+Result<std::string> InterfaceOf(const std::string& address);
+
+}  // namespace muster::net

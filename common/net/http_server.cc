@@ -1,0 +1,233 @@
+#include "common/net/http_server.h"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <boost/beast/websocket/rfc6455.hpp>
+
+#include "common/log.h"
+#include "common/net/upgrade.h"
+#include "common/unix_socket.h"
+
+namespace muster::net {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+using UnixStream = asio::local::stream_protocol::socket;
+using Completion = std::function<void(error_code, size_t)>;
+// Its use count is the number of a listener's connections.
+using Tally = std::shared_ptr<int>;
+
+std::string Serialize(const HttpResponse& response, bool keep_alive) {
+  const std::string phrase(http::obsolete_reason(http::int_to_status(response.status)));
+  return Format(
+             "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nX-Content-Type-Options: "
+             "nosniff\r\n{}\r\n",
+             response.status, phrase, response.content_type, response.body.size(),
+             keep_alive ? "" : "Connection: close\r\n") +
+         response.body;
+}
+
+std::optional<Error> ToRefusal(error_code error) {
+  if (error == http::error::body_limit) {
+    return Error{ErrorCode::kTooLarge,
+                 Format("the request's body is over {} MiB", HttpServer::kMaxBodyBytes >> 20)};
+  }
+  if (error == http::error::header_limit) {
+    return Error{ErrorCode::kTooLarge,
+                 Format("the request's header is over {} KiB", HttpServer::kMaxHeaderBytes >> 10)};
+  }
+  if (error.category() != make_error_code(http::error::bad_method).category() ||
+      error == http::error::end_of_stream || error == http::error::partial_message) {
+    return std::nullopt;
+  }
+  return Invalid("this is not an HTTP/1.1 request: " + error.message());
+}
+
+template <typename Stream>
+class Connection : public std::enable_shared_from_this<Connection<Stream>> {
+ public:
+  Connection(EventLoop& loop, HttpHandler& handler, Stream stream, Tally tally)
+      : handler_(handler), stream_(std::move(stream)), deadline_(loop), tally_(std::move(tally)) {}
+
+  void Start() {
+    if constexpr (kSecure) {
+      SetDeadline();
+      stream_.async_handshake(TlsStream::server, [this, self = this->shared_from_this()](error_code error) {
+        if (error) return;
+        peer_.certificate = VerifiedPeer(stream_.native_handle());
+        ReadHead();
+      });
+    } else {
+      ucred credentials{};
+      socklen_t size = sizeof(credentials);
+      if (getsockopt(stream_.native_handle(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return;
+      peer_.uid = credentials.uid;
+      ReadHead();
+    }
+  }
+
+ private:
+  static constexpr bool kSecure = std::is_same_v<Stream, TlsStream>;
+  static constexpr size_t kReadBytes = size_t{16} << 10;
+
+  Completion Then(void (Connection::*next)()) {
+    return [this, self = this->shared_from_this(), next](error_code error, size_t) {
+      if (!error) return (this->*next)();
+      if (const auto refusal = ToRefusal(error)) Refuse(*refusal);
+    };
+  }
+
+  void SetDeadline(Millis delay = HttpServer::kPatience) {
+    deadline_.Start(delay, [this] {
+      error_code ignored;
+      std::ignore = stream_.lowest_layer().close(ignored);
+    });
+  }
+
+  void ReadHead() {
+    SetDeadline();
+    request_ = {};
+    outgoing_ = std::string();
+    parser_ = std::make_unique<http::request_parser<http::string_body>>();
+    parser_->header_limit(HttpServer::kMaxHeaderBytes);
+    parser_->body_limit(HttpServer::kMaxBodyBytes);
+    incoming_.reserve(kReadBytes);
+    http::async_read_header(stream_, incoming_, *parser_, Then(&Connection::OnHead));
+  }
+
+  void OnHead() {
+    const auto& head = parser_->get();
+    request_ = {std::string(head.method_string()), std::string(head.target()),
+                std::string(head[http::field::content_type]), std::string(head[http::field::authorization]),
+                ""};
+    if (const Status admitted = handler_.Admit(peer_, request_); !admitted.ok())
+      return Refuse(admitted.error());
+    if constexpr (kSecure) {
+      if (boost::beast::websocket::is_upgrade(head)) {
+        deadline_.Cancel();
+        return handler_.Connect(peer_, request_, Upgrade(std::move(stream_), head));
+      }
+    }
+    if (!boost::beast::iequals(head[http::field::expect], "100-continue")) return ReadBody();
+    Write("HTTP/1.1 100 Continue\r\n\r\n", &Connection::ReadBody);
+  }
+
+  void ReadBody() { http::async_read(stream_, incoming_, *parser_, Then(&Connection::OnBody)); }
+
+  void OnBody() {
+    deadline_.Cancel();
+    request_.body = std::move(parser_->get().body());
+    handler_.Handle(peer_, std::move(request_),
+                    [this, self = this->shared_from_this()](const HttpResponse& response) {
+                      SetDeadline();
+                      const bool again = parser_->keep_alive();
+                      Write(Serialize(response, again), again ? &Connection::ReadHead : &Connection::Linger);
+                    });
+  }
+
+  void Refuse(const Error& error) {
+    Write(Serialize(handler_.Refusal(request_, error), false), &Connection::Linger);
+  }
+
+  void Write(std::string bytes, void (Connection::*next)()) {
+    outgoing_ = std::move(bytes);
+    asio::async_write(stream_, asio::buffer(outgoing_), Then(next));
+  }
+
+  // Closing with input unread resets the connection, and the client would never see the refusal.
+  void Linger() {
+    SetDeadline(std::chrono::seconds(2));
+    error_code ignored;
+    std::ignore = stream_.lowest_layer().shutdown(asio::socket_base::shutdown_send, ignored);
+    Discard();
+  }
+
+  void Discard() { stream_.async_read_some(incoming_.prepare(kReadBytes), Then(&Connection::Discard)); }
+
+  HttpHandler& handler_;
+  Stream stream_;
+  Timer deadline_;
+  Tally tally_;
+  Peer peer_;
+  boost::beast::flat_buffer incoming_;
+  std::unique_ptr<http::request_parser<http::string_body>> parser_;
+  HttpRequest request_;
+  std::string outgoing_;
+};
+
+template <typename Protocol>
+class Listener : public std::enable_shared_from_this<Listener<Protocol>> {
+ public:
+  using Serve = std::function<void(typename Protocol::socket, const Tally&)>;
+
+  Listener(EventLoop& loop, typename Protocol::acceptor acceptor, Serve serve)
+      : loop_(loop), acceptor_(std::move(acceptor)), serve_(std::move(serve)) {}
+
+  void Accept() {
+    if (static_cast<size_t>(tally_.use_count()) > HttpServer::kMaxConnections)
+      return Pause("too many are open");
+    acceptor_.async_accept(
+        [self = this->shared_from_this()](error_code error, typename Protocol::socket socket) {
+          if (error) return self->Pause(error.message());
+          self->serve_(std::move(socket), self->tally_);
+          self->Accept();
+        });
+  }
+
+ private:
+  void Pause(const std::string& why) {
+    log::Warn("cannot accept a connection: {}", why);
+    auto timer = std::make_shared<Timer>(loop_);
+    timer->Start(std::chrono::seconds(1), [timer, self = this->shared_from_this()] { self->Accept(); });
+  }
+
+  EventLoop& loop_;
+  typename Protocol::acceptor acceptor_;
+  Serve serve_;
+  Tally tally_ = std::make_shared<int>();
+};
+
+}  // namespace
+
+Status HttpServer::ListenUnix(const std::string& path) {
+  using Unix = asio::local::stream_protocol;
+  MUSTER_ASSIGN(Fd fd, muster::ListenUnix(path, SOCK_STREAM));
+  const auto serve = [this](UnixStream socket, const Tally& tally) {
+    std::make_shared<Connection<UnixStream>>(loop_, handler_, std::move(socket), tally)->Start();
+  };
+  std::make_shared<Listener<Unix>>(loop_, Unix::acceptor(loop_.context(), Unix(), fd.Release()), serve)
+      ->Accept();
+  return {};
+}
+
+Result<uint16_t> HttpServer::ListenTls(const HostPort& address, const TlsContext& tls) {
+  const auto serve = [this, tls](tcp::socket socket, const Tally& tally) {
+    error_code ignored;
+    std::ignore = socket.set_option(tcp::no_delay(true), ignored);
+    std::ignore = socket.set_option(tcp::socket::keep_alive(true), ignored);
+    std::make_shared<Connection<TlsStream>>(loop_, handler_, TlsStream(std::move(socket), tls.NewSession()),
+                                            tally)
+        ->Start();
+  };
+  try {
+    tcp::acceptor acceptor(loop_.context(),
+                           tcp::endpoint(asio::ip::make_address(address.host), address.port));
+    const uint16_t port = acceptor.local_endpoint().port();
+    std::make_shared<Listener<tcp>>(loop_, std::move(acceptor), serve)->Accept();
+    return port;
+  } catch (const boost::system::system_error& failure) {
+    return Error{ErrorCode::kFailed,
+                 Format("cannot listen on {}: {}", address.Text(), failure.code().message()),
+                 "set `listen` to an IP address of this host and a free port"};
+  }
+}
+
+}  // namespace muster::net

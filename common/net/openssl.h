@@ -1,0 +1,28 @@
+// Owning handles for OpenSSL's objects. For this folder only.
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include <memory>
+#include <string>
+
+#include "common/result.h"
+
+namespace muster::net {
+
+template <auto Free>
+struct FreeWith {
+  void operator()(auto* object) const { Free(object); }
+};
+
+template <typename T, auto Free>
+using Owned = std::unique_ptr<T, FreeWith<Free>>;
+using Certificate = Owned<X509, X509_free>;
+using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
+
+Result<Certificate> ReadCertificate(const std::string& pem);
+Result<Key> ReadPrivateKey(const std::string& pem);
+std::string FingerprintOf(X509* certificate);
+std::string FingerprintOf(EVP_PKEY* key);
+
+}  // namespace muster::net

@@ -1,0 +1,21 @@
+// Wall-clock time, as microseconds since 1970. It labels things; timeouts never depend on it.
+#pragma once
+
+#include <google/protobuf/timestamp.pb.h>
+
+#include <cstdint>
+#include <string>
+
+namespace muster {
+
+using google::protobuf::Timestamp;
+
+int64_t WallMicros();
+Timestamp ToTimestamp(int64_t micros);
+int64_t ToMicros(const Timestamp& time);
+// RFC 3339 in UTC, to the microsecond.
+std::string FormatUtc(const Timestamp& time);
+// "2026-01-31 14:05:09" in the local time zone.
+std::string FormatLocal(const Timestamp& time);
+
+}  // namespace muster

@@ -1,0 +1,25 @@
+# muster_messages(NAME imports...) compiles proto/NAME.proto into proto_NAME.
+function(muster_messages name)
+  list(TRANSFORM ARGN PREPEND proto_ OUTPUT_VARIABLE imports)
+  add_custom_command(
+    OUTPUT ${name}.pb.cc ${name}.pb.h
+    COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} -I ${protobuf_INCLUDE} --cpp_out ${PROJECT_BINARY_DIR}
+            ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
+    DEPENDS ${name}.proto)
+  muster_library(proto_${name} ${name}.pb.cc USES dep::protobuf ${imports})
+  target_include_directories(proto_${name} SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
+  target_compile_options(proto_${name} PRIVATE -w)
+  add_custom_target(generate_${name} DEPENDS ${name}.pb.h)
+  add_dependencies(proto_${name} generate_${name})
+  add_dependencies(generate generate_${name})
+endfunction()
+
+add_custom_target(generate)
+muster_messages(job)
+muster_messages(node)
+muster_messages(launch job)
+muster_messages(supervisor launch)
+muster_messages(agent launch node)
+muster_messages(store job node)
+muster_messages(api job node)
+muster_messages(cli)
