@@ -1,0 +1,2 @@
+add_subdirectory(model)
+add_subdirectory(formats)

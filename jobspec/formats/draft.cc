@@ -1,0 +1,97 @@
+#include "jobspec/formats/draft.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/format.h"
+#include "jobspec/model/runtimes.h"
+
+namespace muster::jobspec {
+namespace {
+
+const Setting* Find(const Settings& settings, std::string_view name) {
+  const auto found =
+      std::ranges::find_if(settings, [&](const Setting& s) { return s.option->flag.name == name; });
+  return found == settings.end() ? nullptr : &*found;
+}
+
+Status Apply(const Settings& settings, Target& target) {
+  if (const Setting* nodes = Find(settings, "nodes");
+      nodes != nullptr && Find(settings, "replicas") != nullptr) {
+    return Invalid(nodes->place + ": nodes and replicas both give the number of replicas",
+                   "keep nodes for a node each, or replicas to let them share");
+  }
+  // `replicas` resets `spread`, wherever that stands.
+  for (const bool counts : {true, false}) {
+    for (const Setting& setting : settings) {
+      if ((setting.option->scope == Option::Scope::kRoleCount) != counts) continue;
+      if (const Status set = setting.option->apply(setting.value, target); !set.ok())
+        return set.error().At(setting.place);
+    }
+  }
+  return {};
+}
+
+Status CheckUnambiguous(const Draft& draft, const Settings& flags) {
+  for (const Setting& flag : flags) {
+    if (flag.option->scope == Option::Scope::kRoleCount && draft.roles.size() > 1) {
+      return Invalid(Format("{}: the spec has {} roles", flag.place, draft.roles.size()),
+                     "set each role's replicas in the spec");
+    }
+  }
+  std::map<const Option*, const Setting*> seen;
+  for (const RoleDraft& role : draft.roles) {
+    for (const Setting& setting : role.settings) {
+      if (setting.option->scope != Option::Scope::kJob || setting.option->is_map) continue;
+      const Setting* first = seen.try_emplace(setting.option, &setting).first->second;
+      if (first->value == setting.value) continue;
+      return Invalid(
+          Format("{}: this holds for the whole job, but differs from {}", setting.place, first->place),
+          "give it once, above the roles");
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Settings ToSettings(const ParsedFlags& flags, const std::string& prefix) {
+  Settings settings;
+  for (const ParsedFlags::Given& given : flags.given) {
+    if (const Option* option = FindOption(given.name))
+      settings.push_back({option, given.value, prefix + "--" + given.name});
+  }
+  return settings;
+}
+
+Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Submitter& submitter) {
+  MUSTER_TRY(CheckUnambiguous(draft, flags));
+  pb::JobSpec job;
+  pb::RoleSpec shared;
+  shared.set_chdir(submitter.dir);
+  shared.set_spread(draft.roles.empty());
+  Target top{submitter, job, shared};
+  MUSTER_TRY(Apply(draft.settings, top));
+
+  for (const RoleDraft& source : draft.roles.empty() ? std::vector<RoleDraft>(1) : draft.roles) {
+    pb::RoleSpec& role = *job.add_roles() = shared;
+    Target target{submitter, job, role, top.procs_follow_gpus};
+    role.set_name(source.name);
+    MUSTER_TRY(Apply(source.settings, target));
+    MUSTER_TRY(Apply(flags, target));
+    const std::vector<std::string>& command = source.command.empty() ? draft.command : source.command;
+    role.mutable_command()->Assign(command.begin(), command.end());
+    if (command.empty() && !source.place.empty()) {
+      return Invalid(source.place + ": this role has no command", "add `command:` to it, or above the roles");
+    }
+    if (!target.procs_follow_gpus) continue;
+    if (role.gpus() == 0 && draft.roles.size() <= 1)
+      return Invalid("procs is 'gpu', but there are no GPUs", "add --gpus N");
+    role.set_procs(std::max(role.gpus(), 1U));
+  }
+  MUSTER_TRY(Apply(flags, top));
+  job.set_runtime(shared.runtime());
+  return job;
+}
+
+}  // namespace muster::jobspec

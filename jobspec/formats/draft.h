@@ -1,0 +1,40 @@
+// A job as some source wrote it, with the place of each value, and how it becomes a spec.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jobspec/formats/options.h"
+
+namespace muster::jobspec {
+
+struct Setting {
+  const Option* option;
+  std::string value;
+  // "--gpus" or "job.yaml:12: gpus".
+  std::string place;
+};
+
+using Settings = std::vector<Setting>;
+
+struct RoleDraft {
+  std::string name;
+  std::string place;
+  Settings settings;
+  std::vector<std::string> command;
+};
+
+struct Draft {
+  // For all roles, which may override them.
+  Settings settings;
+  std::vector<std::string> command;
+  std::vector<RoleDraft> roles;
+  std::vector<std::string> warnings;
+};
+
+// The job options among `flags`. Their places start with `prefix`.
+Settings ToSettings(const ParsedFlags& flags, const std::string& prefix);
+// `flags` win over the draft. Defaults are not applied.
+Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Submitter& submitter);
+
+}  // namespace muster::jobspec

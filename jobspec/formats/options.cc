@@ -1,0 +1,226 @@
+#include "jobspec/formats/options.h"
+
+#include <algorithm>
+
+#include "common/text.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/output_pattern.h"
+#include "jobspec/model/runtimes.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::jobspec {
+namespace {
+
+using Scope = Option::Scope;
+using Job = pb::JobSpec;
+using Role = pb::RoleSpec;
+using Value = const std::string&;
+
+Result<uint32_t> ParseCount(std::string_view text, uint32_t min, uint32_t max) {
+  MUSTER_ASSIGN(const int64_t count, ParseInteger(text, min, max));
+  return static_cast<uint32_t>(count);
+}
+
+Result<uint32_t> ParseSeconds(Value text, Millis bare) {
+  MUSTER_ASSIGN(const Millis duration, ParseDuration(text, bare));
+  return static_cast<uint32_t>(std::chrono::ceil<std::chrono::seconds>(duration).count());
+}
+
+template <typename Message, typename Field, typename Parsed>
+Status Set(Message& message, void (Message::*setter)(Field), const Result<Parsed>& parsed) {
+  if (!parsed.ok()) return parsed.error();
+  (message.*setter)(static_cast<Field>(*parsed));
+  return {};
+}
+
+Status SetText(std::string* field, Value text, const Status& check) {
+  if (check.ok()) *field = text;
+  return check;
+}
+
+Status SetReplicas(Value text, Target& target, bool spread) {
+  if (text.find(':') != std::string::npos) {
+    return Invalid(Quoted(text) + " is a range, but a gang has a fixed size", "give one number");
+  }
+  target.role.set_spread(spread);
+  return Set(target.role, &Role::set_replicas, ParseCount(text, 1, kMaxReplicas));
+}
+
+Status SetGpus(Value text, Target& target) {
+  const size_t colon = text.rfind(':');
+  const auto count = ParseCount(text.substr(colon + 1), 0, kMaxGpus);
+  if (!count.ok()) return Invalid(count.error().message, "write N or TYPE:N, such as 8 or a100:8");
+  target.role.set_gpus(*count);
+  target.role.set_gpu_type(
+      colon == std::string::npos || *count == 0 ? "" : std::string(Trim(text.substr(0, colon))));
+  return CheckText(text, kMaxNameBytes);
+}
+
+Status SetProcs(Value text, Target& target) {
+  target.procs_follow_gpus = Lower(Trim(text)) == "gpu";
+  if (target.procs_follow_gpus) return {};
+  const Status set = Set(target.role, &Role::set_procs, ParseCount(text, 1, kMaxProcsPerReplica));
+  return set.ok() ? set
+                  : Invalid(set.error().message, "give a number of processes, or 'gpu' for one per GPU");
+}
+
+Status SetRuntime(Value text, Target& target) {
+  const std::string name = Lower(Trim(text));
+  return SetText(target.role.mutable_runtime(), name, CheckRuntime(name));
+}
+
+Status SetTime(Value text, Target& target) {
+  const std::string word = Lower(Trim(text));
+  const bool none = word == "unlimited" || word == "infinite" || word == "none";
+  return Set(target.job, &Job::set_time_limit_s, ParseSeconds(none ? "0" : text, std::chrono::minutes(1)));
+}
+
+Status SetLabel(Value text, Target& target) {
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos) return Invalid(Quoted(text) + " has no value", "write KEY=VALUE");
+  const std::string key = text.substr(0, equals);
+  MUSTER_TRY(CheckIdentifier(key));
+  const std::string value = text.substr(equals + 1);
+  return SetText(&(*target.job.mutable_labels())[key], value, CheckText(value, kMaxNameBytes));
+}
+
+Status SetVariable(Value text, Target& target) {
+  const size_t equals = text.find('=');
+  const std::string name = text.substr(0, equals);
+  const auto own = target.submitter.environment.find(name);
+  if (equals == std::string::npos && own == target.submitter.environment.end()) {
+    return Invalid(Quoted(name) + " is not set in your environment", "export it, or write NAME=VALUE");
+  }
+  const std::string value = equals == std::string::npos ? own->second : text.substr(equals + 1);
+  return SetText(&(*target.role.mutable_env())[name], value, CheckVariable(name, value));
+}
+
+Status SetExport(Value text, Target& target) {
+  target.job.set_export_(Lower(Trim(text)));
+  if (target.job.export_() == "all" || target.job.export_() == "none") return {};
+  return Invalid(Quoted(text) + " is neither all nor none", "pass single variables with --env NAME[=VALUE]");
+}
+
+// No shell has seen a path that stands in a file.
+std::string WithHome(Value path, const Submitter& submitter) {
+  const auto home = submitter.environment.find("HOME");
+  const bool from_home = home != submitter.environment.end() && (path == "~" || path.starts_with("~/"));
+  return from_home ? home->second + path.substr(1) : path;
+}
+
+Status SetChdir(Value text, Target& target) {
+  const std::string dir = Resolve(target.submitter.dir, WithHome(text, target.submitter));
+  return SetText(target.role.mutable_chdir(), dir, CheckText(dir, kMaxPathBytes));
+}
+
+Status SetOutput(Value text, Target& target) {
+  MUSTER_TRY(CheckText(text, kMaxPathBytes));
+  return SetText(target.role.mutable_output(), WithHome(text, target.submitter), CheckOutputPattern(text));
+}
+
+template <void (Role::*Setter)(bool)>
+Option RoleSwitch(std::string name) {
+  return {.flag = {.name = std::move(name)},
+          .scope = Scope::kRole,
+          .apply = [](Value v, Target& t) { return Set(t.role, Setter, ParseBool(v)); },
+          .in_role_only = true};
+}
+
+std::vector<Option> MakeOptions() {
+  return {
+      {{"name", 'J', "", "NAME", "The job's name (default: the command's)"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetText(t.job.mutable_name(), v, CheckJobName(v)); }},
+      {{"project", 0, "", "NAME", "The project that the job belongs to (default: default)"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetText(t.job.mutable_project(), v, CheckIdentifier(v)); }},
+      {{"queue", 'p', "", "NAME", "The queue (default: default)"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetText(t.job.mutable_queue(), v, CheckIdentifier(v)); }},
+      {{"priority", 0, "", "N", "Higher goes first (default: 0)"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return Set(t.job, &Job::set_priority, ParseInteger(v, -kMaxPriority, kMaxPriority));
+       }},
+      {{"label", 0, "", "KEY=VALUE", "A note to keep with the job; may be repeated"},
+       Scope::kJob,
+       SetLabel,
+       true},
+      {{"nodes", 'N', "", "N", "Replicas, each on a node of its own (default: 1)"},
+       Scope::kRoleCount,
+       [](Value v, Target& t) { return SetReplicas(v, t, true); }},
+      {{"replicas", 0, "", "N", "Replicas that may share nodes"},
+       Scope::kRoleCount,
+       [](Value v, Target& t) { return SetReplicas(v, t, false); }},
+      {{"gpus", 0, "gpus-per-node", "[TYPE:]N", "GPUs per replica (default: none)"}, Scope::kRole, SetGpus},
+      {{"cpus", 'c', "", "N",
+        "CPUs per replica (default: the node's share for its GPUs, else one per process)"},
+       Scope::kRole,
+       [](Value v, Target& t) { return Set(t.role, &Role::set_cpus, ParseCount(v, 1, kMaxCpus)); }},
+      {{"mem", 0, "", "SIZE",
+        "Memory to reserve per replica, such as 16G; a bare number is MiB (default: none)"},
+       Scope::kRole,
+       [](Value v, Target& t) { return Set(t.role, &Role::set_memory_mib, ParseMebibytes(v)); }},
+      {{"procs", 0, "", "N|gpu", "Processes per replica; gpu starts one per GPU (default: 1)"},
+       Scope::kRole,
+       SetProcs},
+      {{"runtime", 0, "", "NAME", "Whose variables the processes get: torch or plain (default: torch)"},
+       Scope::kRole,
+       SetRuntime},
+      {{"time", 't', "", "DURATION",
+        "Time limit of each attempt, such as 90s, 2h30m or 1-12:00:00; a bare number is minutes"},
+       Scope::kJob,
+       SetTime},
+      {{"grace", 0, "", "DURATION", "Time between TERM and KILL (default: 30s)"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return Set(t.job, &Job::set_grace_s, ParseSeconds(v, std::chrono::seconds(1)));
+       }},
+      {{"max-restarts", 0, "", "N", "How often to restart the gang after a process fails (default: 0)"},
+       Scope::kJob,
+       [](Value v, Target& t) { return Set(t.job, &Job::set_max_restarts, ParseCount(v, 0, kMaxRestarts)); }},
+      {{"chdir", 'D', "", "DIR", "The working directory (default: the current one)"}, Scope::kRole, SetChdir},
+      {{"env", 'e', "", "NAME[=VALUE]", "Set a variable, or pass one of yours; may be repeated"},
+       Scope::kRole,
+       SetVariable,
+       true},
+      {{"export", 0, "", "all|none", "Whether your environment goes along (default: all)"},
+       Scope::kJob,
+       SetExport},
+      {{"output", 'o', "", "PATTERN",
+        "Also append the log to this file: %j is the job, %x its name, %r the replica, %t the rank"},
+       Scope::kRole,
+       SetOutput},
+      {{"wait-for-nodes", 0, "", "",
+        "Queue a request that no present node could satisfy, instead of refusing it"},
+       Scope::kJob,
+       [](Value v, Target& t) { return Set(t.job, &Job::set_wait_for_nodes, ParseBool(v)); }},
+      RoleSwitch<&Role::set_spread>("spread"),
+      RoleSwitch<&Role::set_leader>("leader"),
+      RoleSwitch<&Role::set_service>("service"),
+  };
+}
+
+}  // namespace
+
+std::span<const Option> Options() {
+  static const std::vector<Option> options = MakeOptions();
+  return options;
+}
+
+const Option* FindOption(std::string_view name) {
+  const auto option = std::ranges::find_if(Options(), [&](const Option& candidate) {
+    return candidate.flag.name == name || (!name.empty() && candidate.flag.alias == name);
+  });
+  return option == Options().end() ? nullptr : &*option;
+}
+
+std::vector<Flag> OptionFlags() {
+  std::vector<Flag> flags;
+  for (const Option& option : Options()) {
+    if (!option.in_role_only) flags.push_back(option.flag);
+  }
+  return flags;
+}
+
+}  // namespace muster::jobspec

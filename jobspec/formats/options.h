@@ -1,0 +1,51 @@
+// The one table of a job's options. It drives flags, #MUSTER lines, YAML keys and help.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/flags.h"
+#include "common/process.h"
+#include "proto/job.pb.h"
+
+namespace muster::jobspec {
+
+// Where and by whom a job is submitted.
+struct Submitter {
+  std::string dir;
+  Environment environment;
+};
+
+// What an option writes to.
+struct Target {
+  const Submitter& submitter;
+  pb::JobSpec& job;
+  pb::RoleSpec& role;
+  // The GPUs may be named later.
+  bool procs_follow_gpus = false;
+};
+
+struct Option {
+  enum class Scope {
+    kJob,
+    kRole,
+    kRoleCount,  // Of one role, so it is ambiguous beside several.
+  };
+
+  Flag flag;
+  Scope scope;
+  // Errors need not name the place.
+  Status (*apply)(const std::string& value, Target& target);
+  // It takes KEY=VALUE, any number of times.
+  bool is_map = false;
+  // It exists only as a key of a role in a spec.
+  bool in_role_only = false;
+};
+
+std::span<const Option> Options();
+// By its name or alias, with dashes. Null if there is none.
+const Option* FindOption(std::string_view name);
+std::vector<Flag> OptionFlags();
+
+}  // namespace muster::jobspec

@@ -1,0 +1,165 @@
+#include "jobspec/formats/submission.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/text.h"
+#include "jobspec/formats/script.h"
+#include "jobspec/formats/yaml_spec.h"
+#include "jobspec/model/advice.h"
+#include "jobspec/model/inheritance.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/spec.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::jobspec {
+namespace {
+
+struct Source {
+  Draft draft;
+  std::string script_path = {};
+  std::string script = {};
+};
+
+std::string SearchPath(const auto& environment, const std::string& otherwise) {
+  const auto path = environment.find("PATH");
+  return path == environment.end() ? otherwise : path->second;
+}
+
+// Looks without consuming, which a pipe does not allow.
+bool IsBinaryProgram(const Fd& file) {
+  const auto start = ReadAt(file.get(), 0, 4);
+  return start.ok() && *start == "\177ELF";
+}
+
+Result<bool> IsSpec(const std::string& format, const std::string& name, const std::string& text) {
+  if (format == "yaml" || format == "json") return true;
+  if (format == "script") return false;
+  if (!format.empty())
+    return Invalid("--format: there is no format " + Quoted(format), "use script, yaml or json");
+  if (text.starts_with("#!") || name.ends_with(".py") || name.ends_with(".sh")) return false;
+  if (name.ends_with(".yaml") || name.ends_with(".yml") || name.ends_with(".json")) return true;
+  return !HasDirectives(text) && LooksLikeYaml(text);
+}
+
+Result<Source> ParseFile(const ParsedFlags& given, const std::string& path, const std::string& bytes) {
+  const std::string name = given.words[0] == "-" ? "stdin" : Printable(given.words[0]);
+  auto text = NormalizeTextFile(bytes);
+  if (!text.ok()) return text.error().At(name);
+  MUSTER_ASSIGN(const bool is_spec, IsSpec(Lower(given.Value("format")), Lower(name), *text));
+  if (is_spec) {
+    if (given.words.size() > 1) {
+      return Invalid(Quoted(given.words[1]) + " follows a spec, which takes no arguments",
+                     "put options before " + name);
+    }
+    MUSTER_ASSIGN(Draft draft, ReadYamlSpec(*text, name));
+    return Source{std::move(draft)};
+  }
+  MUSTER_ASSIGN(Draft draft, ReadScript(*text, name));
+  draft.command.push_back(path);
+  for (size_t i = 1; i < given.words.size(); ++i) {
+    const std::string& word = given.words[i];
+    draft.command.push_back(word);
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag == "--nodes" || flag == "--gpus" || flag == "--dry-run") {
+      draft.warnings.push_back(flag + " follows " + name +
+                               ", so it goes to the script; Muster's options come first");
+    }
+  }
+  return Source{std::move(draft), path, std::move(*text)};
+}
+
+Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) {
+  if (given.words.empty())
+    return Invalid("there is nothing to run", "give a script or a spec, or a command after --");
+  const Source command{{.command = given.words}};
+  if (given.words_after_dashes) return command;
+  const std::string& word = given.words[0];
+  const std::string path = Resolve(submitter.dir, word == "-" ? "stdin" : word);
+  if (word != "-" && (!Exists(path) || IsDirectory(path))) {
+    if (FindProgram(word, SearchPath(submitter.environment, kDefaultPath), submitter.dir).ok())
+      return command;
+    return Invalid(
+        IsDirectory(path) ? Quoted(word) + " is a directory" : "there is no file or program " + Quoted(word),
+        "give a script or a spec, or a command after --");
+  }
+  MUSTER_ASSIGN(const Fd file, word == "-" ? Fd(dup(STDIN_FILENO)) : Open(path, O_RDONLY));
+  if (IsBinaryProgram(file)) {
+    Source program = command;
+    program.draft.command[0] = path;
+    return program;
+  }
+  const auto bytes = ReadAll(file.get(), kMaxScriptBytes);
+  if (!bytes.ok() && bytes.error().code == ErrorCode::kTooLarge) {
+    return Invalid(Quoted(word) + " is over the limit of 1 MiB",
+                   "to run it in place, without a copy, put -- before it");
+  }
+  if (!bytes.ok()) return bytes.error().At(Printable(word));
+  return ParseFile(given, path, *bytes);
+}
+
+void Inherit(const Environment& environment, Submission& submission) {
+  for (const auto& [name, value] : environment) {
+    if (IsUtf8(name) && IsUtf8(value)) {
+      (*submission.payload.mutable_environment())[name] = value;
+    } else {
+      submission.warnings.push_back("the variable " + Quoted(name) + " is not UTF-8 and stays behind");
+    }
+  }
+  DropUninheritable(submission.payload);
+}
+
+// Python runs a copy of the script, which must still import the modules beside the original.
+void KeepImports(Submission& submission) {
+  pb::RoleSpec& role = *submission.spec.mutable_roles(0);
+  if ((role.command(0) + role.command(1)).find("python") == std::string::npos) return;
+  auto& environment =
+      role.env().contains("PYTHONPATH") ? *role.mutable_env() : *submission.payload.mutable_environment();
+  std::string& path = environment["PYTHONPATH"];
+  path = DirName(submission.spec.script()) + (path.empty() ? "" : ":" + path);
+}
+
+Result<Submission> Read(const ParsedFlags& given, const Submitter& submitter) {
+  MUSTER_ASSIGN(Source source, ReadSource(given, submitter));
+  Submission submission{.warnings = source.draft.warnings};
+  pb::JobSpec& spec = submission.spec;
+  MUSTER_ASSIGN(spec, Assemble(source.draft, ToSettings(given, ""), submitter));
+  spec.set_script(source.script_path);
+  submission.payload.set_script(std::move(source.script));
+  ApplyDefaults(spec);
+  if (spec.export_() == "all") Inherit(submitter.environment, submission);
+  if (!spec.script().empty()) KeepImports(submission);
+  MUSTER_TRY(Validate(spec, submission.payload));
+  std::ranges::move(KnownMistakes(spec), std::back_inserter(submission.warnings));
+  return submission;
+}
+
+}  // namespace
+
+std::vector<Flag> SubmissionFlags() {
+  std::vector<Flag> flags = OptionFlags();
+  flags.push_back(
+      {.name = "format", .value = "script|yaml|json", .help = "What FILE is (default: told by its content)"});
+  return flags;
+}
+
+Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& submitter) {
+  auto submission = Read(given, submitter);
+  if (submission.ok()) return submission;
+  return Invalid(submission.error().message, submission.error().hint);
+}
+
+Status CheckRunnableHere(const Submission& submission) {
+  const std::string inherited = SearchPath(submission.payload.environment(), kDefaultPath);
+  for (const pb::RoleSpec& role : submission.spec.roles()) {
+    if (!IsDirectory(role.chdir())) {
+      return Invalid("there is no directory " + Quoted(role.chdir()) + " to run in",
+                     "create it, or change --chdir");
+    }
+    const auto program = FindProgram(role.command(0), SearchPath(role.env(), inherited), role.chdir());
+    if (!program.ok()) return Invalid(program.error().message, program.error().hint);
+  }
+  return {};
+}
+
+}  // namespace muster::jobspec

@@ -1,0 +1,166 @@
+#include "jobspec/formats/yaml_spec.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/text.h"
+#include "common/yaml.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::jobspec {
+namespace {
+
+using Kind = YamlNode::Kind;
+
+std::string PlaceOf(const YamlNode& entry) { return entry.place + ": " + Printable(entry.key); }
+
+Result<std::string> TextAt(const YamlNode& node, const std::string& place) {
+  auto text = node.Text();
+  return text.ok() ? text : text.error().At(place);
+}
+
+Error UnknownKey(const YamlNode& entry, bool in_role) {
+  std::vector<std::string> keys = {"command"};
+  if (!in_role) keys.emplace_back("roles");
+  for (const Option& option : Options()) {
+    std::ranges::replace(keys.emplace_back(option.flag.name), '-', '_');
+  }
+  const std::string hint = entry.NormalKey() == "apiversion"
+                               ? "this is a Kubernetes manifest; write it as a Muster spec"
+                               : DidYouMean(entry.NormalKey(), keys, "the keys are " + Join(keys, ", "));
+  return Invalid(entry.place + ": unknown key " + Quoted(entry.key), hint);
+}
+
+Result<std::vector<std::string>> ReadCommand(const YamlNode& entry) {
+  std::vector<std::string> command;
+  if (entry.kind != Kind::kList) {
+    MUSTER_ASSIGN(const std::string line, TextAt(entry, PlaceOf(entry)));
+    if (!Trim(line).empty()) command = {"/bin/sh", "-c", line};
+  }
+  for (const YamlNode& argument : entry.children) {
+    MUSTER_ASSIGN(command.emplace_back(), TextAt(argument, argument.place + ": command"));
+  }
+  if (command.empty())
+    return Invalid(PlaceOf(entry) + " is empty", "give a list of arguments, or a string for the shell");
+  for (const std::string& argument : command) {
+    if (const Status valid = CheckText(argument, kMaxArgumentBytes); !valid.ok())
+      return valid.error().At(PlaceOf(entry));
+  }
+  return command;
+}
+
+// A mapping, a list of KEY=VALUE, or one of those alone.
+Status ReadPairs(const Option& option, const YamlNode& entry, Settings& settings) {
+  if (entry.kind == Kind::kScalar) settings.push_back({&option, entry.scalar, PlaceOf(entry)});
+  for (const YamlNode& pair : entry.children) {
+    const std::string place = pair.place + ": " + option.flag.name;
+    const bool keyed = entry.kind == Kind::kMap;
+    if (keyed && pair.kind == Kind::kNull) {
+      settings.push_back({&option, pair.key, place});
+      continue;
+    }
+    if (pair.key.find('=') != std::string::npos)
+      return Invalid(place + ": " + Quoted(pair.key) + " has a '='");
+    MUSTER_ASSIGN(const std::string text, TextAt(pair, place));
+    settings.push_back({&option, keyed ? pair.key + "=" + text : text, place});
+  }
+  return {};
+}
+
+Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
+  std::string name = entry.NormalKey();
+  std::ranges::replace(name, '_', '-');
+  const Option* option = FindOption(name == "labels" ? "label" : name);
+  if (option == nullptr) return UnknownKey(entry, in_role);
+  if (option->in_role_only && !in_role)
+    return Invalid(PlaceOf(entry) + " belongs to a role", "move it into `roles:`");
+  if (option->is_map) return ReadPairs(*option, entry, settings);
+  MUSTER_ASSIGN(const std::string value, TextAt(entry, PlaceOf(entry)));
+  settings.push_back({option, value, PlaceOf(entry)});
+  return {};
+}
+
+// The parser refuses keys that are written alike; these only mean the same.
+Status CheckDistinctKeys(const YamlNode& map) {
+  std::set<std::string> keys;
+  for (const YamlNode& entry : map.children) {
+    if (!keys.insert(entry.NormalKey()).second)
+      return Invalid(PlaceOf(entry) + " is given twice", "keep one");
+  }
+  return {};
+}
+
+Result<RoleDraft> ReadRole(const YamlNode& node) {
+  if (node.kind != Kind::kMap)
+    return Invalid(node.place + ": expected a role", "write, for example: - {name: worker, replicas: 2}");
+  MUSTER_TRY(CheckDistinctKeys(node));
+  RoleDraft role{.place = node.place};
+  for (const YamlNode& entry : node.children) {
+    if (entry.NormalKey() == "name") {
+      MUSTER_ASSIGN(role.name, TextAt(entry, PlaceOf(entry)));
+      if (const Status valid = CheckIdentifier(role.name); !valid.ok())
+        return valid.error().At(PlaceOf(entry));
+    } else if (entry.NormalKey() == "command") {
+      MUSTER_ASSIGN(role.command, ReadCommand(entry));
+    } else {
+      MUSTER_TRY(ReadOption(entry, true, role.settings));
+    }
+  }
+  return role;
+}
+
+Status ReadRoles(const YamlNode& entry, std::vector<RoleDraft>& roles) {
+  if (entry.kind != Kind::kList || entry.children.empty()) {
+    return Invalid(PlaceOf(entry) + " must be a list", "start each role with `- name: NAME`");
+  }
+  for (const YamlNode& node : entry.children) {
+    MUSTER_ASSIGN(RoleDraft role, ReadRole(node));
+    if (role.name.empty() && entry.children.size() > 1)
+      return Invalid(node.place + ": this role has no name", "add `name:`");
+    if (std::ranges::count(roles, role.name, &RoleDraft::name) != 0) {
+      return Invalid(node.place + ": there is already a role " + Quoted(role.name),
+                     "give each role a name of its own");
+    }
+    roles.push_back(std::move(role));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name) {
+  MUSTER_ASSIGN(const YamlNode root, ParseYaml(text, file_name));
+  if (root.kind != Kind::kMap) {
+    return Invalid(file_name + " is not a spec",
+                   "write lines of the form 'key: value', or pass --format script");
+  }
+  MUSTER_TRY(CheckDistinctKeys(root));
+  Draft draft;
+  for (const YamlNode& entry : root.children) {
+    if (entry.NormalKey() == "roles") {
+      MUSTER_TRY(ReadRoles(entry, draft.roles));
+    } else if (entry.NormalKey() == "command") {
+      MUSTER_ASSIGN(draft.command, ReadCommand(entry));
+    } else {
+      MUSTER_TRY(ReadOption(entry, false, draft.settings));
+    }
+  }
+  if (draft.roles.empty() && draft.command.empty()) {
+    return Invalid(file_name + " has no command", "add, for example, `command: [python, train.py]`");
+  }
+  return draft;
+}
+
+bool LooksLikeYaml(std::string_view text) {
+  for (const std::string_view raw : Split(text, '\n')) {
+    const std::string_view line = Trim(raw);
+    if (line.empty() || line.starts_with('#')) continue;
+    if (line.starts_with("---") || line.starts_with("%YAML") || line.starts_with('{')) return true;
+    const std::string_view key = line.substr(0, line.find(": "));
+    return (key.size() < line.size() || line.ends_with(':')) && Trim(key).find(' ') == std::string_view::npos;
+  }
+  return false;
+}
+
+}  // namespace muster::jobspec

@@ -1,0 +1,60 @@
+#include "jobspec/model/advice.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/files.h"
+#include "common/format.h"
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::jobspec {
+namespace {
+
+// The programs and flags that a command mentions, also inside a string for the shell.
+std::set<std::string> WordsOf(const pb::RoleSpec& role) {
+  std::set<std::string> words;
+  for (const std::string& argument : role.command()) {
+    for (const std::string_view word : Split(argument, ' ')) {
+      std::string bare = BaseName(Trim(word.substr(0, word.find('='))));
+      std::ranges::replace(bare, '_', '-');
+      words.insert(bare);
+    }
+  }
+  return words;
+}
+
+void Check(const pb::RoleSpec& role, uint64_t replicas, std::vector<std::string>& warnings) {
+  const std::set<std::string> words = WordsOf(role);
+  const bool torchrun = words.contains("torchrun") || words.contains("torch.distributed.run");
+  const bool accelerate = words.contains("accelerate") && words.contains("launch");
+  if ((torchrun || accelerate) && role.procs() > 1) {
+    warnings.push_back(Format(
+        "--procs {} starts the launcher {} times in each replica; drop --procs, or run python directly",
+        role.procs(), role.procs()));
+  }
+  if (replicas == 1) return;
+  if (torchrun && words.contains("--standalone")) {
+    warnings.emplace_back("with torchrun --standalone each replica trains alone; drop --standalone");
+  } else if (torchrun && role.runtime() != "torch" && !words.contains("--nnodes")) {
+    warnings.emplace_back(
+        "outside the torch runtime a bare torchrun does not find its peers; use --runtime torch");
+  }
+  if (accelerate && !words.contains("--num-machines") && !words.contains("--config-file")) {
+    warnings.emplace_back(
+        "without --num_machines, accelerate launch trains alone on each replica; pass it, with "
+        "--machine_rank $NODE_RANK --main_process_ip $MASTER_ADDR --main_process_port $MASTER_PORT");
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> KnownMistakes(const pb::JobSpec& spec) {
+  std::vector<std::string> warnings;
+  for (const pb::RoleSpec& role : spec.roles()) Check(role, CountReplicas(spec), warnings);
+  std::ranges::sort(warnings);
+  warnings.erase(std::ranges::unique(warnings).begin(), warnings.end());
+  return warnings;
+}
+
+}  // namespace muster::jobspec

@@ -1,0 +1,29 @@
+// What one job may be. docs/limits.md states each of these.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace muster::jobspec {
+
+inline constexpr uint32_t kMaxRoles = 32;
+inline constexpr uint32_t kMaxReplicas = 4096;
+inline constexpr uint32_t kMaxProcsPerReplica = 256;
+inline constexpr uint32_t kMaxProcesses = 16384;
+inline constexpr uint32_t kMaxCpus = 65536;
+inline constexpr uint32_t kMaxGpus = 1024;
+inline constexpr uint64_t kMaxMemoryMib = uint64_t{1} << 30;
+inline constexpr uint32_t kMaxRestarts = 1000;
+inline constexpr int32_t kMaxPriority = 1'000'000;
+inline constexpr uint32_t kMaxGraceSeconds = 24 * 3600;
+inline constexpr size_t kMaxLabels = 64;
+inline constexpr size_t kMaxNameBytes = 128;
+inline constexpr size_t kMaxIdentifierBytes = 63;
+inline constexpr size_t kMaxPathBytes = 2048;
+// Linux passes no longer argument or variable to a program.
+inline constexpr size_t kMaxArgumentBytes = (size_t{128} << 10) - 1;
+inline constexpr size_t kMaxSpecBytes = size_t{256} << 10;
+inline constexpr size_t kMaxScriptBytes = size_t{1} << 20;
+inline constexpr size_t kMaxEnvironmentBytes = size_t{1} << 20;
+
+}  // namespace muster::jobspec

@@ -1,0 +1,27 @@
+// The file names of --output.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "common/result.h"
+
+namespace muster::jobspec {
+
+struct OutputFacts {
+  uint64_t job = 0;        // %j
+  std::string name;        // %x
+  std::string user;        // %u
+  std::string node;        // %N
+  std::string replica;     // %r
+  uint32_t node_rank = 0;  // %n
+  uint32_t rank = 0;       // %t
+};
+
+Status CheckOutputPattern(std::string_view pattern);
+// The pattern must have passed the check.
+std::string ExpandOutputPattern(std::string_view pattern, const OutputFacts& facts);
+// Whether each process gets a file of its own, where a replica has `procs` processes.
+bool SeparatesProcesses(std::string_view pattern, uint32_t procs);
+
+}  // namespace muster::jobspec

@@ -1,0 +1,105 @@
+#include "jobspec/model/runtimes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::jobspec {
+namespace {
+
+using std::to_string;
+
+// The replicas of all torch roles, seen from one of them.
+struct TorchWorld {
+  int master = -1;
+  uint32_t nodes = 0;
+  uint32_t workers = 0;
+  uint32_t node_rank = 0;
+  uint32_t first_worker = 0;
+};
+
+TorchWorld SurveyTorch(const Member& member) {
+  TorchWorld world;
+  int position = 0;
+  for (const pb::RoleSpec& role : member.spec.roles()) {
+    const int replicas = static_cast<int>(role.replicas());
+    if (role.runtime() == "torch") {
+      const uint32_t workers = role.starts_own_workers() ? std::max(role.gpus(), 1U) : role.procs();
+      const auto before = static_cast<uint32_t>(std::clamp(member.position - position, 0, replicas));
+      if (world.master < 0) world.master = position;
+      world.nodes += role.replicas();
+      world.workers += role.replicas() * workers;
+      world.node_rank += before;
+      world.first_worker += before * workers;
+    }
+    position += replicas;
+  }
+  return world;
+}
+
+uint32_t TorchPorts(const Member& member) { return SurveyTorch(member).master == member.position ? 1 : 0; }
+
+// TORCHELASTIC_USE_AGENT_STORE stays unset: no launcher hosts the store, so rank 0 must.
+void AddWorkerVariables(const Member& member, const TorchWorld& world, RuntimeVariables& out) {
+  out.shared.insert({{"WORLD_SIZE", to_string(world.workers)},
+                     {"LOCAL_WORLD_SIZE", to_string(out.per_process.size())},
+                     {"GROUP_RANK", to_string(world.node_rank)},
+                     {"GROUP_WORLD_SIZE", to_string(world.nodes)},
+                     {"ROLE_NAME", "default"},
+                     {"ROLE_WORLD_SIZE", to_string(world.workers)},
+                     {"TORCHELASTIC_RUN_ID", to_string(member.job)},
+                     {"TORCHELASTIC_RESTART_COUNT", to_string(member.attempt.number())},
+                     {"TORCHELASTIC_MAX_RESTARTS", to_string(member.spec.max_restarts())}});
+  for (size_t local = 0; local < out.per_process.size(); ++local) {
+    const std::string rank = to_string(world.first_worker + local);
+    out.per_process[local].insert({{"RANK", rank}, {"ROLE_RANK", rank}, {"LOCAL_RANK", to_string(local)}});
+  }
+}
+
+void AddTorchVariables(const Member& member, RuntimeVariables& out) {
+  const TorchWorld world = SurveyTorch(member);
+  const pb::Replica& master = member.attempt.replicas(world.master);
+  const pb::Replica& replica = member.attempt.replicas(member.position);
+  const pb::RoleSpec& role = RoleOf(member.spec, replica);
+  for (const std::string prefix : {"", "PET_"}) {
+    out.shared.insert({{prefix + "MASTER_ADDR", master.address()},
+                       {prefix + "MASTER_PORT", to_string(master.ports(0))},
+                       {prefix + "NODE_RANK", to_string(world.node_rank)}});
+  }
+  out.shared.insert({{"PET_NNODES", to_string(world.nodes)},
+                     {"PET_NPROC_PER_NODE", to_string(std::max(role.gpus(), 1U))},
+                     {"PET_LOCAL_ADDR", replica.address()}});
+  out.defaults.emplace("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
+  if (!role.starts_own_workers()) AddWorkerVariables(member, world, out);
+}
+
+constexpr std::array kRuntimes = {
+    Runtime{"torch", "PyTorch: `python train.py` and a bare `torchrun train.py` find their peers", TorchPorts,
+            AddTorchVariables},
+    Runtime{"plain", "Any program: only the MUSTER_* variables tell of its peers",
+            [](const Member&) { return 0U; }, [](const Member&, RuntimeVariables&) {}},
+};
+
+}  // namespace
+
+std::span<const Runtime> Runtimes() { return kRuntimes; }
+
+Status CheckRuntime(std::string_view name) {
+  std::vector<std::string> names;
+  for (const Runtime& runtime : kRuntimes) {
+    if (runtime.name == name) return {};
+    names.emplace_back(runtime.name);
+  }
+  return Invalid("there is no runtime " + Quoted(name),
+                 DidYouMean(name, names, "the runtimes are " + Join(names, ", ")));
+}
+
+const Runtime& FindRuntime(std::string_view name) {
+  const auto* const runtime = std::ranges::find(kRuntimes, name, &Runtime::name);
+  MUSTER_CHECK(runtime != kRuntimes.end());
+  return *runtime;
+}
+
+}  // namespace muster::jobspec

@@ -1,0 +1,49 @@
+// What a framework needs to find its peers: pure functions from a placement to variables.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/result.h"
+#include "proto/job.pb.h"
+
+namespace muster::jobspec {
+
+inline constexpr std::string_view kDefaultRuntime = "torch";
+
+using Variables = std::map<std::string, std::string>;
+
+// One replica of an attempt.
+struct Member {
+  uint64_t job;
+  const pb::JobSpec& spec;
+  const pb::Attempt& attempt;
+  int position;
+};
+
+struct RuntimeVariables {
+  Variables shared;
+  // They yield to the submitter's environment.
+  Variables defaults;
+  // One for each of the replica's processes.
+  std::vector<Variables> per_process;
+};
+
+struct Runtime {
+  std::string_view name;
+  std::string_view description;
+  // How many ports the replica must reserve.
+  uint32_t (*ports)(const Member&);
+  // Once all replicas have their ports.
+  void (*add_variables)(const Member&, RuntimeVariables&);
+};
+
+std::span<const Runtime> Runtimes();
+Status CheckRuntime(std::string_view name);
+// The name must have passed the check.
+const Runtime& FindRuntime(std::string_view name);
+
+}  // namespace muster::jobspec

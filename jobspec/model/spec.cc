@@ -1,0 +1,98 @@
+#include "jobspec/model/spec.h"
+
+#include <algorithm>
+
+#include "common/files.h"
+#include "common/format.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/runtimes.h"
+
+namespace muster::jobspec {
+namespace {
+
+std::string DefaultName(const pb::JobSpec& spec) {
+  std::string program = spec.script();
+  if (program.empty() && spec.roles_size() > 0 && spec.roles(0).command_size() > 0)
+    program = spec.roles(0).command(0);
+  const std::string name = Shorten(Printable(BaseName(program)), kMaxNameBytes / 4);
+  if (name.empty()) return "job";
+  // It must not be taken for an id.
+  return name.find_first_not_of("0123456789_") == std::string::npos ? "job-" + name : name;
+}
+
+void ApplyDefaults(pb::RoleSpec& role, const std::string& runtime) {
+  if (role.name().empty()) role.set_name(std::string(kDefaultRole));
+  if (role.runtime().empty()) role.set_runtime(runtime);
+  if (role.replicas() == 0) role.set_replicas(1);
+  if (role.procs() == 0) {
+    role.set_procs(1);
+    role.set_starts_own_workers(role.gpus() > 1);
+  }
+  if (role.cpus() == 0 && role.gpus() == 0) role.set_cpus(role.procs());
+}
+
+std::string DescribeRole(const pb::RoleSpec& role) {
+  std::string text = Count(role.replicas(), role.spread() ? "node" : "replica") + " x " + DescribeNeeds(role);
+  if (role.procs() > 1) text += Format(", {} processes{}", role.procs(), role.replicas() > 1 ? " each" : "");
+  return text;
+}
+
+}  // namespace
+
+void ApplyDefaults(pb::JobSpec& spec) {
+  if (spec.name().empty()) spec.set_name(DefaultName(spec));
+  if (spec.project().empty()) spec.set_project("default");
+  if (spec.queue().empty()) spec.set_queue(std::string(kDefaultQueue));
+  if (spec.runtime().empty()) spec.set_runtime(std::string(kDefaultRuntime));
+  if (spec.export_().empty()) spec.set_export_("all");
+  if (!spec.has_grace_s()) spec.set_grace_s(kDefaultGraceSeconds);
+  for (pb::RoleSpec& role : *spec.mutable_roles()) ApplyDefaults(role, spec.runtime());
+}
+
+uint64_t CountReplicas(const pb::JobSpec& spec) {
+  uint64_t count = 0;
+  for (const pb::RoleSpec& role : spec.roles()) count += role.replicas();
+  return count;
+}
+
+uint64_t CountProcesses(const pb::JobSpec& spec) {
+  uint64_t count = 0;
+  for (const pb::RoleSpec& role : spec.roles()) count += uint64_t{role.replicas()} * role.procs();
+  return count;
+}
+
+const pb::RoleSpec& RoleOf(const pb::JobSpec& spec, const pb::Replica& replica) {
+  const auto role = std::ranges::find(spec.roles(), replica.role(), &pb::RoleSpec::name);
+  MUSTER_CHECK(role != spec.roles().end());
+  return *role;
+}
+
+std::string ProcessLabel(const pb::Replica& replica, uint32_t rank) {
+  return replica.procs() > 1 ? Format("{}:{}", replica.name(), rank - replica.first_rank()) : replica.name();
+}
+
+bool IsFinal(pb::JobState::Value state) {
+  return state == pb::JobState::SUCCEEDED || state == pb::JobState::FAILED ||
+         state == pb::JobState::CANCELLED;
+}
+
+std::string DescribeNeeds(const pb::RoleSpec& role) {
+  std::vector<std::string> needs;
+  if (role.gpus() > 0)
+    needs.push_back(Count(role.gpus(), role.gpu_type().empty() ? "GPU" : role.gpu_type() + " GPU"));
+  if (role.cpus() > 0) needs.push_back(Count(role.cpus(), "CPU"));
+  if (role.memory_mib() > 0) needs.push_back(FormatMebibytes(role.memory_mib()));
+  return Join(needs, ", ");
+}
+
+std::string DescribeRequest(const pb::JobSpec& spec) {
+  std::vector<std::string> roles;
+  for (const pb::RoleSpec& role : spec.roles()) {
+    roles.push_back((spec.roles_size() > 1 ? role.name() + ": " : "") + DescribeRole(role));
+  }
+  return Join(roles, "; ");
+}
+
+}  // namespace muster::jobspec

@@ -1,0 +1,33 @@
+// A job's defaults, and facts that follow from its spec.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "proto/job.pb.h"
+
+namespace muster::jobspec {
+
+inline constexpr std::string_view kDefaultRole = "node";
+inline constexpr std::string_view kDefaultQueue = "default";
+inline constexpr uint32_t kDefaultGraceSeconds = 30;
+// Of a job that was cancelled or ran out of time: what a process killed by TERM would give.
+inline constexpr int kStoppedExitCode = 143;
+
+// Fills in all that is unset. Doing so again changes nothing.
+void ApplyDefaults(pb::JobSpec& spec);
+
+uint64_t CountReplicas(const pb::JobSpec& spec);
+uint64_t CountProcesses(const pb::JobSpec& spec);
+// The role must exist.
+const pb::RoleSpec& RoleOf(const pb::JobSpec& spec, const pb::Replica& replica);
+// "worker-1", or "worker-1:3" where the replica has several processes.
+std::string ProcessLabel(const pb::Replica& replica, uint32_t rank);
+bool IsFinal(pb::JobState::Value state);
+
+// "8 GPUs, 16 GiB": what one replica needs.
+std::string DescribeNeeds(const pb::RoleSpec& role);
+// "4 nodes x 8 GPUs, 8 processes each".
+std::string DescribeRequest(const pb::JobSpec& spec);
+
+}  // namespace muster::jobspec

@@ -1,0 +1,162 @@
+#include "jobspec/model/validation.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/output_pattern.h"
+#include "jobspec/model/runtimes.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::jobspec {
+namespace {
+
+Status AtMost(uint64_t value, uint64_t limit, std::string_view what) {
+  if (value <= limit) return {};
+  return Invalid(Format("{} {} are over the limit of {}", value, what, limit));
+}
+
+Status Within(std::string_view place, const Status& status) {
+  return status.ok() ? status : status.error().At(place);
+}
+
+Status CheckOneLine(std::string_view text) {
+  MUSTER_TRY(CheckText(text, kMaxNameBytes));
+  if (Printable(text) != text)
+    return Invalid(Quoted(text) + " has a control character", "use printable text");
+  return {};
+}
+
+Status CheckAssignment(std::string_view name, std::string_view value) {
+  if (name.empty() || name.find('=') != std::string_view::npos) {
+    return Invalid(Quoted(name) + " is not a variable's name", "write NAME=VALUE");
+  }
+  MUSTER_TRY(CheckText(name, kMaxPathBytes));
+  return Within("variable " + Quoted(name), CheckText(value, kMaxArgumentBytes - name.size() - 1));
+}
+
+Status ValidateResources(const pb::RoleSpec& role) {
+  MUSTER_TRY(AtMost(role.procs(), kMaxProcsPerReplica, "processes per replica"));
+  MUSTER_TRY(AtMost(role.cpus(), kMaxCpus, "CPUs"));
+  MUSTER_TRY(AtMost(role.gpus(), kMaxGpus, "GPUs"));
+  MUSTER_TRY(AtMost(role.memory_mib(), kMaxMemoryMib, "MiB of memory"));
+  if (!role.gpu_type().empty() && role.gpus() == 0)
+    return Invalid("a GPU type needs a count", "write gpus as TYPE:N");
+  return Within("gpu_type", CheckOneLine(role.gpu_type()));
+}
+
+Status ValidateRole(const pb::RoleSpec& role) {
+  MUSTER_TRY(Within("role name", CheckIdentifier(role.name())));
+  MUSTER_TRY(ValidateResources(role));
+  MUSTER_TRY(CheckRuntime(role.runtime()));
+  if (role.leader() && role.service()) return Invalid("a leader cannot be a service", "drop one of the two");
+  if (role.command().empty() || role.command(0).empty()) {
+    return Invalid("there is no command", "give one after --, or as `command:` in the spec");
+  }
+  for (const std::string& argument : role.command())
+    MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
+  for (const auto& [name, value] : role.env()) MUSTER_TRY(CheckVariable(name, value));
+  MUSTER_TRY(Within("chdir", CheckText(role.chdir(), kMaxPathBytes)));
+  if (!role.chdir().empty() && !role.chdir().starts_with('/'))
+    return Invalid("chdir must be an absolute path");
+  MUSTER_TRY(Within("output", CheckText(role.output(), kMaxPathBytes)));
+  return Within("output", CheckOutputPattern(role.output()));
+}
+
+Status ValidateRoles(const pb::JobSpec& spec) {
+  if (spec.roles().empty()) return Invalid("the job has no role", "give it one, with a command");
+  MUSTER_TRY(AtMost(spec.roles_size(), kMaxRoles, "roles"));
+  std::set<std::string> names;
+  for (const pb::RoleSpec& role : spec.roles()) {
+    const Status valid = ValidateRole(role);
+    MUSTER_TRY(spec.roles_size() > 1 ? Within("role " + Quoted(role.name()), valid) : valid);
+    if (!names.insert(role.name()).second) {
+      return Invalid("two roles are named " + Quoted(role.name()), "give each role a name of its own");
+    }
+  }
+  if (std::ranges::all_of(spec.roles(), &pb::RoleSpec::service)) {
+    return Invalid("every role is a service, so nothing would end the job", "drop `service` from one role");
+  }
+  MUSTER_TRY(AtMost(CountReplicas(spec), kMaxReplicas, "replicas"));
+  return AtMost(CountProcesses(spec), kMaxProcesses, "processes");
+}
+
+Status ValidatePayload(const pb::JobSpec& spec, const pb::Payload& payload) {
+  MUSTER_TRY(Within("script", CheckText(spec.script(), kMaxPathBytes)));
+  MUSTER_TRY(AtMost(payload.script().size(), kMaxScriptBytes, "bytes of script"));
+  if (spec.script().empty() != payload.script().empty())
+    return Invalid("a script needs both a name and content");
+  size_t bytes = 0;
+  for (const auto& [name, value] : payload.environment()) {
+    MUSTER_TRY(CheckAssignment(name, value));
+    bytes += name.size() + value.size();
+  }
+  if (bytes <= kMaxEnvironmentBytes) return {};
+  return Invalid("the environment is over 1 MiB", "unset the large variables, or pass --export none");
+}
+
+}  // namespace
+
+Status CheckJobName(std::string_view name) {
+  MUSTER_TRY(CheckOneLine(name));
+  if (Trim(name).empty()) return Invalid("a job's name cannot be empty");
+  if (name.find_first_not_of("0123456789_") == std::string_view::npos) {
+    return Invalid(Quoted(name) + " would be taken for a job id", "put a letter in the name");
+  }
+  return {};
+}
+
+Status CheckIdentifier(std::string_view name) {
+  const auto is_word = [](unsigned char c) { return c < 0x80 && std::isalnum(c) != 0; };
+  const auto is_allowed = [&](char c) { return is_word(c) || c == '-' || c == '_' || c == '.'; };
+  if (!name.empty() && name.size() <= kMaxIdentifierBytes && is_word(name[0]) &&
+      std::ranges::all_of(name, is_allowed)) {
+    return {};
+  }
+  return Invalid(Quoted(name) + " is not a valid name",
+                 Format("use up to {} letters, digits, '-', '_' and '.', starting with a letter or digit",
+                        kMaxIdentifierBytes));
+}
+
+Status CheckText(std::string_view text, size_t max_bytes) {
+  if (text.size() > max_bytes)
+    return Invalid(Format("{} is over the limit of {} bytes", Quoted(text), max_bytes));
+  if (text.find('\0') != std::string_view::npos) return Invalid(Quoted(text) + " has a NUL byte");
+  if (!IsUtf8(text)) return Invalid(Quoted(text) + " is not UTF-8", "convert it, or put it in a script");
+  return {};
+}
+
+Status CheckVariable(std::string_view name, std::string_view value) {
+  if (name == "CUDA_VISIBLE_DEVICES") {
+    return Invalid("CUDA_VISIBLE_DEVICES is set by Muster, to the job's own GPUs",
+                   "ask for GPUs with --gpus");
+  }
+  if (name.starts_with("MUSTER_"))
+    return Invalid(Quoted(name) + ": names that start with MUSTER_ are Muster's own");
+  return CheckAssignment(name, value);
+}
+
+Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
+  if (spec.ByteSizeLong() > kMaxSpecBytes) {
+    return Invalid(Format("the spec is over {} KiB", kMaxSpecBytes >> 10), "move long arguments into a file");
+  }
+  MUSTER_TRY(Within("name", CheckJobName(spec.name())));
+  MUSTER_TRY(Within("project", CheckIdentifier(spec.project())));
+  MUSTER_TRY(Within("queue", CheckIdentifier(spec.queue())));
+  MUSTER_TRY(CheckRuntime(spec.runtime()));
+  MUSTER_TRY(AtMost(std::abs(int64_t{spec.priority()}), kMaxPriority, "points of priority"));
+  MUSTER_TRY(AtMost(spec.max_restarts(), kMaxRestarts, "restarts"));
+  MUSTER_TRY(AtMost(spec.grace_s(), kMaxGraceSeconds, "seconds of grace"));
+  MUSTER_TRY(AtMost(spec.labels_size(), kMaxLabels, "labels"));
+  for (const auto& [key, value] : spec.labels()) {
+    MUSTER_TRY(Within("label", CheckIdentifier(key)));
+    MUSTER_TRY(Within("label", CheckOneLine(value)));
+  }
+  if (spec.export_() != "all" && spec.export_() != "none") return Invalid("export must be all or none");
+  MUSTER_TRY(ValidateRoles(spec));
+  return ValidatePayload(spec, payload);
+}
+
+}  // namespace muster::jobspec

@@ -1,0 +1,23 @@
+// The rules for a job. Readers check each value where it stands, to name its place; the scheduler checks
+// the whole, because any client can send anything.
+#pragma once
+
+#include <string_view>
+
+#include "common/result.h"
+#include "proto/job.pb.h"
+
+namespace muster::jobspec {
+
+Status CheckJobName(std::string_view name);
+// For roles, nodes, projects, queues and label keys.
+Status CheckIdentifier(std::string_view name);
+// Anything that ends up in an argument, a variable or a path.
+Status CheckText(std::string_view text, size_t max_bytes);
+// One that a user sets.
+Status CheckVariable(std::string_view name, std::string_view value);
+
+// After ApplyDefaults.
+Status Validate(const pb::JobSpec& spec, const pb::Payload& payload);
+
+}  // namespace muster::jobspec
