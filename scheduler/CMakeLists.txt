@@ -1,0 +1,5 @@
+add_subdirectory(policy)
+add_subdirectory(core)
+add_subdirectory(store)
+add_subdirectory(logs)
+add_subdirectory(server)

@@ -1,0 +1,93 @@
+#include "scheduler/core/core.h"
+
+#include "jobspec/model/spec.h"
+#include "scheduler/core/attempts.h"
+#include "scheduler/core/nodes.h"
+#include "scheduler/core/requests.h"
+
+namespace muster::core {
+
+Core::Core(Settings settings, Snapshot snapshot, std::unique_ptr<policy::Policy> policy, uint64_t seed,
+           Now now)
+    : state_{std::move(settings), now, std::mt19937_64(seed), std::move(policy),
+             std::move(snapshot.cluster)} {
+  for (pb::NodeRecord& node : snapshot.nodes) Resume(state_, std::move(node));
+  for (pb::JobRecord& job : snapshot.jobs) {
+    pb::JobRecord& kept = state_.jobs[job.id()];
+    kept = std::move(job);
+    Resume(state_, kept);
+  }
+}
+
+Status Core::Apply(Input input, Now now) {
+  SetTime(now);
+  return std::visit([this](auto& request) { return Handle(state_, std::move(request)); }, input);
+}
+
+void Core::Plan(Now now, size_t budget) {
+  SetTime(now);
+  while (const auto node = state_.node_deadlines.TakeDue(now.monotonic))
+    OnSilence(state_, state_.nodes.at(*node));
+  AdvanceJobs();
+  while (const auto job = state_.job_deadlines.TakeDue(now.monotonic))
+    OnDeadline(state_, state_.jobs.at(*job));
+  AdvanceJobs();
+  for (; budget > 0; --budget) {
+    std::optional<policy::Decision> decision = state_.policy->Next(state_.supply);
+    if (!decision) break;
+    Enact(std::move(*decision));
+  }
+  budget_ran_out_ = budget == 0;
+}
+
+Effects Core::TakeEffects() {
+  std::vector<pb::Record>& records = state_.effects.records;
+  for (const uint64_t id : std::exchange(state_.changed_jobs, {})) {
+    const pb::JobRecord& job = state_.jobs.at(id);
+    const bool finished = jobspec::IsFinal(job.state());
+    if (finished && job.remove_requested()) {
+      pb::Removal& removal = *records.emplace_back().mutable_removal();
+      removal.set_job(id);
+      removal.set_user(job.user());
+      removal.set_name(job.spec().name());
+      removal.set_files_dir(job.files_dir());
+    } else {
+      *records.emplace_back().mutable_job() = job;
+    }
+    if (finished) state_.jobs.erase(id);
+  }
+  if (!records.empty()) *records.emplace_back().mutable_cluster() = state_.cluster;
+  return std::exchange(state_.effects, {});
+}
+
+Millis Core::NextWakeup() const {
+  if (budget_ran_out_) return state_.now.monotonic;
+  const Millis nodes = state_.node_deadlines.Earliest();
+  // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
+  const Millis pulse = nodes == Millis::max() ? nodes : state_.now.monotonic + state_.settings.heartbeat();
+  return std::min({nodes, pulse, state_.job_deadlines.Earliest()});
+}
+
+// A node's silence counts only while the scheduler listens.
+void Core::SetTime(Now now) {
+  const Millis gap = now.monotonic - state_.now.monotonic;
+  if (gap > 2 * state_.settings.heartbeat()) state_.node_deadlines.PostponeAll(gap);
+  state_.now = now;
+}
+
+void Core::AdvanceJobs() {
+  for (const uint64_t id : std::exchange(state_.jobs_to_advance, {})) Advance(state_, state_.jobs.at(id));
+}
+
+void Core::Enact(policy::Decision decision) {
+  pb::JobRecord& job = state_.jobs.at(decision.job);
+  if (decision.allocation) {
+    Hold(state_, job, std::move(*decision.allocation));
+    BeginAttempt(state_, job);
+  } else if (job.reason() != decision.reason || job.message() != decision.message) {
+    SetState(job, pb::JobState::PENDING, decision.reason, std::move(decision.message));
+    Announce(state_, job, pb::Event::WAITING, job.message());
+  }
+}
+
+}  // namespace muster::core

@@ -1,0 +1,180 @@
+#include "scheduler/core/orders.h"
+
+#include "common/files.h"
+#include "common/format.h"
+#include "common/text.h"
+#include "jobspec/model/output_pattern.h"
+#include "jobspec/model/runtimes.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/core/verdict.h"
+
+namespace muster::core {
+namespace {
+
+using jobspec::Variables;
+using std::to_string;
+
+constexpr const char* kHostFile = "hostfile";
+
+// Writes the orders for one replica.
+class Orders {
+ public:
+  Orders(const pb::JobRecord& job, int position)
+      : job_(job),
+        member_{job.id(), job.spec(), job.attempt(), position},
+        replica_(job.attempt().replicas(position)),
+        role_(jobspec::RoleOf(job.spec(), replica_)),
+        runtime_(jobspec::FindRuntime(role_.runtime())) {}
+
+  [[nodiscard]] pb::ReplicaId Id() const {
+    pb::ReplicaId id;
+    id.set_job(job_.id());
+    id.set_attempt(job_.attempt().number());
+    id.set_attempt_uid(job_.attempt().uid());
+    id.set_position(member_.position);
+    return id;
+  }
+
+  void Write(pb::Prepare& prepare) const {
+    *prepare.mutable_id() = Id();
+    prepare.set_user(job_.user());
+    prepare.set_chdir(role_.chdir());
+    prepare.set_program(role_.command(0));
+    *prepare.mutable_env() = role_.env();
+    prepare.add_make_dirs(CheckpointDir(job_));
+    prepare.add_make_dirs(OutputDir(job_));
+    prepare.set_ports(runtime_.ports(member_));
+    prepare.set_script_path(ScriptPath());
+    prepare.set_grace_s(job_.spec().grace_s());
+    prepare.set_procs(replica_.procs());
+  }
+
+  void Write(pb::Start& start) const {
+    *start.mutable_id() = Id();
+    start.set_time_limit_s(job_.spec().time_limit_s());
+    for (const std::string& argument : role_.command()) {
+      const bool is_script = !argument.empty() && argument == job_.spec().script();
+      start.add_args(is_script ? replica_.dir() + "/" + ScriptPath() : argument);
+    }
+    for (const pb::Replica& peer : job_.attempt().replicas()) {
+      const uint32_t slots = std::max<uint32_t>(peer.procs(), peer.gpus_size());
+      (*start.mutable_files())[kHostFile] += Format("{} slots={}\n", peer.address(), slots);
+    }
+    jobspec::RuntimeVariables variables{OwnVariables(), Defaults(), std::vector<Variables>(replica_.procs())};
+    runtime_.add_variables(member_, variables);
+    Export(variables.shared, *start.mutable_env());
+    Export(variables.defaults, *start.mutable_default_env());
+    for (uint32_t local = 0; local < replica_.procs(); ++local) {
+      pb::ProcessLaunch& process = *start.add_processes();
+      process.set_rank(replica_.first_rank() + local);
+      variables.per_process[local].insert(
+          {{"MUSTER_RANK", to_string(process.rank())}, {"MUSTER_LOCAL_RANK", to_string(local)}});
+      Export(variables.per_process[local], *process.mutable_env());
+      if (!role_.output().empty()) SetOutput(process);
+    }
+  }
+
+ private:
+  [[nodiscard]] std::string ScriptPath() const {
+    return job_.spec().script().empty() ? "" : "script/" + BaseName(job_.spec().script());
+  }
+
+  [[nodiscard]] Variables OwnVariables() const {
+    std::vector<std::string_view> hosts;
+    for (const pb::Replica& peer : job_.attempt().replicas()) hosts.emplace_back(peer.address());
+    return {{"MUSTER_JOB_ID", to_string(job_.id())},
+            {"MUSTER_JOB_NAME", job_.spec().name()},
+            {"MUSTER_ATTEMPT", to_string(job_.attempt().number())},
+            {"MUSTER_ROLE", replica_.role()},
+            {"MUSTER_REPLICA", to_string(replica_.index())},
+            {"MUSTER_NODE", replica_.node()},
+            {"MUSTER_NODE_RANK", to_string(member_.position)},
+            {"MUSTER_NUM_NODES", to_string(hosts.size())},
+            {"MUSTER_NUM_PROCS", to_string(jobspec::CountProcesses(job_.spec()))},
+            {"MUSTER_CPUS", to_string(replica_.cpus())},
+            {"MUSTER_GPUS", to_string(replica_.gpus_size())},
+            {"MUSTER_HOSTS", Join(hosts, ",")},
+            {"MUSTER_HOSTFILE", replica_.dir() + "/" + kHostFile},
+            {"MUSTER_CHECKPOINT_DIR", CheckpointDir(job_)},
+            {"MUSTER_OUTPUT_DIR", OutputDir(job_)},
+            {"CUDA_VISIBLE_DEVICES", Join(replica_.gpus(), ",")},
+            {"PYTHONUNBUFFERED", "1"}};
+  }
+
+  // Left alone, the libraries guess an interface from the host's name and start a thread for each of its
+  // CPUs.
+  [[nodiscard]] Variables Defaults() const {
+    const uint32_t workers = role_.starts_own_workers() ? std::max(role_.gpus(), 1U) : replica_.procs();
+    return {{"GLOO_SOCKET_IFNAME", replica_.interface()},
+            {"NCCL_SOCKET_IFNAME", "=" + replica_.interface()},
+            {"OMP_NUM_THREADS", to_string(std::max(replica_.cpus() / workers, 1U))}};
+  }
+
+  // What the user set explicitly stands.
+  void Export(const Variables& variables, google::protobuf::Map<std::string, std::string>& into) const {
+    for (const auto& [name, value] : variables) {
+      if (!role_.env().contains(name)) into[name] = value;
+    }
+  }
+
+  void SetOutput(pb::ProcessLaunch& process) const {
+    process.set_output(jobspec::ExpandOutputPattern(
+        role_.output(), {job_.id(), job_.spec().name(), job_.user(), replica_.node(), replica_.name(),
+                         static_cast<uint32_t>(member_.position), process.rank()}));
+    if (jobspec::CountProcesses(job_.spec()) > 1 &&
+        !jobspec::SeparatesProcesses(role_.output(), replica_.procs())) {
+      process.set_output_prefix(Format("[{}] ", jobspec::ProcessLabel(replica_, process.rank())));
+    }
+  }
+
+  const pb::JobRecord& job_;
+  jobspec::Member member_;
+  const pb::Replica& replica_;
+  const pb::RoleSpec& role_;
+  const jobspec::Runtime& runtime_;
+};
+
+}  // namespace
+
+std::string CheckpointDir(const pb::JobRecord& job) { return job.files_dir() + "/checkpoint"; }
+std::string OutputDir(const pb::JobRecord& job) { return job.files_dir() + "/output"; }
+
+void Drive(State& state, const pb::JobRecord& job, int position) {
+  const pb::Attempt& attempt = job.attempt();
+  const pb::Replica& replica = attempt.replicas(position);
+  const Orders orders(job, position);
+  pb::SchedulerMessage message;
+  if (HasEnded(replica)) {
+    // Until then its node must be able to say that the logs are stored.
+    if (!replica.logs_stored() || replica.state() == pb::Replica::LOST) return;
+    *message.mutable_forget()->mutable_id() = orders.Id();
+  } else if (attempt.phase() == pb::Attempt::STOPPING) {
+    *message.mutable_stop()->mutable_id() = orders.Id();
+    message.mutable_stop()->set_grace_s(job.spec().grace_s());
+  } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
+    orders.Write(*message.mutable_prepare());
+  } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
+    orders.Write(*message.mutable_start());
+  } else {
+    return;
+  }
+  Send(state, replica.node(), std::move(message));
+}
+
+void DriveAll(State& state, const pb::JobRecord& job) {
+  for (int position = 0; position < job.attempt().replicas_size(); ++position) {
+    if (!HasEnded(job.attempt().replicas(position))) Drive(state, job, position);
+  }
+}
+
+void DeliverSignal(State& state, const pb::JobRecord& job, int position, int sequence) {
+  const pb::Replica& replica = job.attempt().replicas(position);
+  if (HasEnded(replica)) return;
+  pb::SchedulerMessage message;
+  *message.mutable_signal()->mutable_id() = Orders(job, position).Id();
+  message.mutable_signal()->set_sequence(sequence);
+  message.mutable_signal()->set_number(job.attempt().signals(sequence - 1));
+  Send(state, replica.node(), std::move(message));
+}
+
+}  // namespace muster::core

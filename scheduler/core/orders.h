@@ -1,0 +1,18 @@
+// What a node is told about a replica.
+#pragma once
+
+#include "scheduler/core/state.h"
+
+namespace muster::core {
+
+std::string CheckpointDir(const pb::JobRecord& job);
+std::string OutputDir(const pb::JobRecord& job);
+
+// Sends whatever takes the replica from its last reported state to the one that its attempt needs.
+// Doing so again is harmless.
+void Drive(State& state, const pb::JobRecord& job, int position);
+void DriveAll(State& state, const pb::JobRecord& job);
+// The attempt's signal with this sequence number, which counts from 1.
+void DeliverSignal(State& state, const pb::JobRecord& job, int position, int sequence);
+
+}  // namespace muster::core

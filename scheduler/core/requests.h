@@ -1,0 +1,15 @@
+// What users ask of jobs. A refusal changes nothing.
+#pragma once
+
+#include "common/result.h"
+#include "scheduler/core/state.h"
+
+namespace muster::core {
+
+Status Handle(State& state, Submit input);
+// Does nothing to a job that has finished.
+Status Handle(State& state, const Cancel& input);
+Status Handle(State& state, const SendSignal& input);
+Status Handle(State& state, Remove input);
+
+}  // namespace muster::core

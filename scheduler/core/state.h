@@ -1,0 +1,87 @@
+// The core's state, and the bookkeeping that every change to it shares.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <random>
+#include <set>
+
+#include "scheduler/core/input.h"
+#include "scheduler/policy/policy.h"
+
+namespace muster::core {
+
+// At most one deadline for each key.
+template <typename Key>
+class Deadlines {
+ public:
+  void Set(const Key& key, Millis when) {
+    Clear(key);
+    by_key_.emplace(key, when);
+    by_time_.emplace(when, key);
+  }
+  void Clear(const Key& key) {
+    if (const auto entry = by_key_.extract(key)) by_time_.erase({entry.mapped(), key});
+  }
+  [[nodiscard]] bool Has(const Key& key) const { return by_key_.contains(key); }
+  [[nodiscard]] Millis Earliest() const { return by_time_.empty() ? Millis::max() : by_time_.begin()->first; }
+  std::optional<Key> TakeDue(Millis now) {
+    if (Earliest() > now) return std::nullopt;
+    Key key = by_time_.begin()->second;
+    Clear(key);
+    return key;
+  }
+  void PostponeAll(Millis delay) {
+    for (const auto& [key, when] : std::map(by_key_)) Set(key, when + delay);
+  }
+
+ private:
+  std::map<Key, Millis> by_key_;
+  std::set<std::pair<Millis, Key>> by_time_;
+};
+
+struct Node {
+  pb::NodeRecord record;
+  bool connected = false;
+  // Those that hold some of its resources.
+  std::set<uint64_t> jobs;
+  // Live replicas that no attempt wants, by attempt uid and position. It gets no work until they are gone.
+  std::set<std::pair<std::string, uint32_t>> strays;
+};
+
+struct State {
+  Settings settings;
+  Now now;
+  std::mt19937_64 random;
+  std::unique_ptr<policy::Policy> policy;
+
+  pb::ClusterRecord cluster;
+  std::map<uint64_t, pb::JobRecord> jobs;
+  std::map<std::string, Node, policy::NaturalOrder> nodes;
+  policy::Supply supply;
+
+  // A job's means what its phase says: the end of preparing, of waiting for logs or of a back-off.
+  Deadlines<uint64_t> job_deadlines;
+  Deadlines<std::string> node_deadlines;
+
+  // Of the current batch.
+  std::set<uint64_t> changed_jobs;
+  std::set<uint64_t> jobs_to_advance;
+  Effects effects;
+};
+
+// The job will be stored, and looked at again by the next Plan.
+void Touch(State& state, const pb::JobRecord& job);
+// Logs an event with the job's present state.
+void Announce(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message);
+void Announce(State& state, const Node& node, pb::Event::Kind kind, std::string message);
+void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value reason, std::string message);
+// Dropped if the node is not connected: its next Hello brings about whatever is still needed.
+void Send(State& state, const std::string& node, pb::SchedulerMessage message);
+
+void Hold(State& state, pb::JobRecord& job, pb::Allocation allocation);
+void Release(State& state, pb::JobRecord& job);
+// Derives the node's entry in the supply from the node and its jobs.
+void Recount(State& state, const Node& node);
+
+}  // namespace muster::core

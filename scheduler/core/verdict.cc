@@ -1,0 +1,130 @@
+#include "scheduler/core/verdict.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/timestamps.h"
+#include "common/units.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::core {
+namespace {
+
+using pb::Reason;
+
+struct Fault {
+  Reason::Value reason;
+  int64_t micros;
+  const pb::Replica* replica;
+  const pb::Process* process = nullptr;
+};
+
+bool IsFault(const pb::Process& process) { return process.exit_code() != 0 && !process.prompted(); }
+
+bool IsSuccess(const pb::Process& process) {
+  return process.has_exit_code() && process.exit_code() == 0 && !process.prompted();
+}
+
+bool AllSucceeded(const pb::Replica& replica) {
+  return std::cmp_equal(std::ranges::count_if(replica.processes(), IsSuccess), replica.procs());
+}
+
+std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
+  std::vector<Fault> faults;
+  for (const pb::Replica& replica : attempt.replicas()) {
+    if (replica.state() == pb::Replica::LOST) {
+      // One that had done its work is no loss.
+      if (!AllSucceeded(replica))
+        faults.push_back({Reason::NODE_LOST, ToMicros(replica.ended_at()), &replica});
+    } else if (!replica.error().empty()) {
+      faults.push_back({Reason::LAUNCH_FAILED, ToMicros(replica.ended_at()), &replica});
+    }
+    if (replica.has_timed_out_at())
+      faults.push_back({Reason::TIME_LIMIT, ToMicros(replica.timed_out_at()), &replica});
+    for (const pb::Process& process : replica.processes()) {
+      if (!IsFault(process)) continue;
+      Reason::Value reason = process.signal() != 0 ? Reason::SIGNAL : Reason::EXIT_CODE;
+      if (!process.error().empty()) reason = Reason::LAUNCH_FAILED;
+      faults.push_back({reason, ToMicros(process.ended_at()), &replica, &process});
+    }
+  }
+  return faults;
+}
+
+// When the last awaited process succeeded, if all have.
+std::optional<int64_t> SuccessTime(const pb::JobSpec& spec, const pb::Attempt& attempt) {
+  const bool has_leader = std::ranges::any_of(spec.roles(), &pb::RoleSpec::leader);
+  int64_t last = 0;
+  for (const pb::Replica& replica : attempt.replicas()) {
+    const pb::RoleSpec& role = jobspec::RoleOf(spec, replica);
+    if (has_leader ? !role.leader() : role.service()) continue;
+    if (!AllSucceeded(replica)) return std::nullopt;
+    for (const pb::Process& process : replica.processes())
+      last = std::max(last, ToMicros(process.ended_at()));
+  }
+  return last;
+}
+
+// Peers of a lost or killed process fail with ordinary exit codes, often before the cause is reported.
+const Fault& FirstCause(const std::vector<Fault>& faults) {
+  const Fault& earliest = *std::ranges::min_element(faults, {}, &Fault::micros);
+  if (earliest.reason == Reason::TIME_LIMIT) return earliest;
+  return *std::ranges::min_element(faults, {}, [](const Fault& fault) {
+    constexpr std::array kOrder = {Reason::NODE_LOST, Reason::LAUNCH_FAILED, Reason::SIGNAL,
+                                   Reason::EXIT_CODE};
+    return std::pair(std::ranges::find(kOrder, fault.reason) - kOrder.begin(), fault.micros);
+  });
+}
+
+std::string Describe(const Fault& fault, const pb::JobSpec& spec) {
+  const pb::Replica& replica = *fault.replica;
+  const std::string who = fault.process != nullptr ? Format("rank {} ({} on {})", fault.process->rank(),
+                                                            replica.name(), replica.node())
+                                                   : Format("{} on {}", replica.name(), replica.node());
+  if (fault.reason == Reason::TIME_LIMIT) {
+    return "it reached its time limit of " + FormatDuration(std::chrono::seconds(spec.time_limit_s()));
+  }
+  if (fault.process == nullptr) {
+    return Format("{} {}: {}", who, fault.reason == Reason::NODE_LOST ? "was lost" : "could not start",
+                  replica.error());
+  }
+  if (fault.reason == Reason::LAUNCH_FAILED)
+    return Format("{} could not start: {}", who, fault.process->error());
+  if (fault.reason == Reason::SIGNAL)
+    return Format("{} was killed by {}", who, SignalName(static_cast<int>(fault.process->signal())));
+  return Format("{} exited with code {}", who, fault.process->exit_code());
+}
+
+pb::Failure ToFailure(const Fault& fault, const pb::JobSpec& spec, const pb::Attempt& attempt) {
+  pb::Failure failure;
+  failure.set_attempt(attempt.number());
+  failure.set_replica(fault.replica->name());
+  failure.set_node(fault.replica->node());
+  failure.set_reason(fault.reason);
+  failure.set_message(Describe(fault, spec));
+  failure.set_rank(fault.process != nullptr ? fault.process->rank() : fault.replica->first_rank());
+  failure.set_exit_code(fault.process != nullptr ? fault.process->exit_code()
+                                                 : std::max(fault.replica->error_exit_code(), 1));
+  if (fault.reason == Reason::TIME_LIMIT) failure.set_exit_code(jobspec::kStoppedExitCode);
+  return failure;
+}
+
+}  // namespace
+
+Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt) {
+  std::vector<Fault> faults = ListFaults(attempt);
+  const std::optional<int64_t> success = SuccessTime(spec, attempt);
+  if (success) std::erase_if(faults, [&](const Fault& fault) { return fault.micros > *success; });
+  if (faults.empty()) return {.succeeded = success.has_value()};
+  return {.failure = ToFailure(FirstCause(faults), spec, attempt)};
+}
+
+bool HasEnded(const pb::Replica& replica) { return replica.state() >= pb::Replica::SUCCEEDED; }
+
+pb::Replica::State FinalState(const pb::Replica& replica) {
+  if (!replica.error().empty() || std::ranges::any_of(replica.processes(), IsFault))
+    return pb::Replica::FAILED;
+  return AllSucceeded(replica) ? pb::Replica::SUCCEEDED : pb::Replica::STOPPED;
+}
+
+}  // namespace muster::core

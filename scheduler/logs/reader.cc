@@ -1,0 +1,145 @@
+#include "scheduler/logs/reader.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "common/files.h"
+#include "common/format.h"
+#include "common/log_frames.h"
+#include "common/log_lines.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+
+namespace muster::logs {
+namespace {
+
+constexpr size_t kPageBytes = size_t{1} << 20;
+// Each source gives at least a frame, so with many of them a page grows, up to this.
+constexpr size_t kMaxPageBytes = size_t{8} << 20;
+constexpr uint64_t kMaxTailBytes = uint64_t{64} << 20;
+
+struct Block {
+  uint64_t offset = 0;
+  // Whole frames.
+  std::string bytes = {};
+  bool more = false;
+};
+
+Result<uint64_t> TailOffset(int fd, uint32_t lines, uint64_t max_bytes) {
+  MUSTER_ASSIGN(const uint64_t size, FileSize(fd));
+  uint64_t offset = size;
+  uint64_t seen = 0;
+  while (offset > 0) {
+    const uint64_t span = std::min<uint64_t>(offset, 2 * kMaxFrameBytes);
+    MUSTER_ASSIGN(const std::string block, ReadAt(fd, offset - span, span));
+    std::string_view rest = block;
+    // A torn end can only be found from the front.
+    if (!LastFrame(rest)) return uint64_t{0};
+    while (const auto frame = LastFrame(rest)) {
+      rest.remove_suffix(frame->encoded_size());
+      offset -= frame->encoded_size();
+      seen += std::ranges::count(frame->data, '\n');
+      if (seen > lines || size - offset > max_bytes) return offset;
+    }
+  }
+  return offset;
+}
+
+Result<Block> ReadBlock(const Source& source, std::optional<uint32_t> tail, size_t limit,
+                        uint64_t max_tail_bytes) {
+  Block block{source.offset.value_or(0)};
+  const auto file = Open(source.path, O_RDONLY);
+  if (!file.ok()) return file.error().code == ErrorCode::kNotFound ? Result<Block>(block) : file.error();
+  if (tail && !source.offset) {
+    MUSTER_ASSIGN(block.offset, TailOffset(file->get(), *tail, max_tail_bytes));
+  }
+  MUSTER_ASSIGN(const uint64_t size, FileSize(file->get()));
+  if (block.offset >= size) return block;
+  MUSTER_ASSIGN(block.bytes,
+                ReadAt(file->get(), block.offset, std::min<uint64_t>(limit, size - block.offset)));
+  const size_t whole = WholeFrames(block.bytes).size();
+  if (whole == 0 && block.bytes.size() >= kMaxFrameBytes) {
+    return Invalid(Format("no output of rank {} starts at offset {}", source.rank, block.offset),
+                   "pass the offsets of an earlier response");
+  }
+  block.more = size - block.offset > limit;
+  block.bytes.resize(whole);
+  return block;
+}
+
+// Takes the block's frames up to `horizon`, and returns how many bytes those are.
+size_t TakeFrames(std::string_view bytes, uint32_t rank, int64_t since, int64_t horizon,
+                  std::vector<std::pair<int64_t, pb::LogPiece>>& pieces) {
+  size_t taken = 0;
+  // A clock that is set back must not reorder a process's own output.
+  int64_t order = INT64_MIN;
+  while (const auto frame = FirstFrame(bytes.substr(taken))) {
+    if (frame->micros > horizon) break;
+    taken += frame->encoded_size();
+    order = std::max(order, frame->micros);
+    if (frame->micros < since) continue;
+    pb::LogPiece& piece = pieces.emplace_back(order, pb::LogPiece()).second;
+    piece.set_rank(rank);
+    *piece.mutable_time() = ToTimestamp(frame->micros);
+    piece.set_data(std::string(frame->data));
+  }
+  return taken;
+}
+
+int64_t LatestTime(std::string_view bytes) {
+  int64_t latest = INT64_MIN;
+  while (const auto frame = FirstFrame(bytes)) {
+    latest = std::max(latest, frame->micros);
+    bytes.remove_prefix(frame->encoded_size());
+  }
+  return latest;
+}
+
+}  // namespace
+
+Result<Page> ReadPage(const Query& query) {
+  const size_t share = std::max(kPageBytes / std::max<size_t>(query.sources.size(), 1), kMaxFrameBytes);
+  std::vector<Block> blocks;
+  size_t total = 0;
+  // Later output waits for the next page, which may have earlier output of another source.
+  int64_t horizon = INT64_MAX;
+  for (const Source& source : query.sources) {
+    MUSTER_ASSIGN(Block block,
+                  ReadBlock(source, query.tail, total < kMaxPageBytes ? share : 0, kMaxTailBytes));
+    total += block.bytes.size();
+    if (block.more && !block.bytes.empty()) horizon = std::min(horizon, LatestTime(block.bytes));
+    blocks.push_back(std::move(block));
+  }
+  Page page;
+  std::vector<std::pair<int64_t, pb::LogPiece>> pieces;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    const size_t taken =
+        TakeFrames(blocks[i].bytes, query.sources[i].rank, query.since_micros, horizon, pieces);
+    page.offsets.push_back(blocks[i].offset + taken);
+    page.more |= blocks[i].more;
+  }
+  std::ranges::stable_sort(pieces, {}, &std::pair<int64_t, pb::LogPiece>::first);
+  for (auto& [order, piece] : pieces) page.pieces.push_back(std::move(piece));
+  return page;
+}
+
+Result<std::string> LastLines(const std::string& path, uint32_t count) {
+  constexpr size_t kMaxLineWidth = 500;
+  MUSTER_ASSIGN(const Block block, ReadBlock({.path = path}, count, kPageBytes, kPageBytes / 2));
+  std::vector<std::string> lines;
+  const auto keep = [&](std::string_view line) {
+    lines.push_back(Shorten(CleanLine(line, Colour::kDrop), kMaxLineWidth));
+    if (lines.size() > count) lines.erase(lines.begin());
+  };
+  LineAssembler assembler;
+  std::string_view rest = block.bytes;
+  while (const auto frame = FirstFrame(rest)) {
+    rest.remove_prefix(frame->encoded_size());
+    assembler.Feed(frame->data, keep);
+  }
+  if (!assembler.unfinished().empty()) keep(assembler.unfinished());
+  return Join(lines, "\n");
+}
+
+}  // namespace muster::logs

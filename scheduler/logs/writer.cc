@@ -1,0 +1,89 @@
+#include "scheduler/logs/writer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "common/format.h"
+#include "common/log_frames.h"
+
+namespace muster::logs {
+namespace {
+
+// A crash can leave part of a frame at the end. It was never acknowledged, so it will come again.
+Result<uint64_t> CutTornEnd(int fd) {
+  uint64_t size = 0;
+  while (true) {
+    MUSTER_ASSIGN(const std::string block, ReadAt(fd, size, 16 * kMaxFrameBytes));
+    const size_t whole = WholeFrames(block).size();
+    if (whole == 0 && !block.empty() && ftruncate(fd, static_cast<off_t>(size)) != 0)
+      return SystemError("cannot repair");
+    if (whole == 0) return size;
+    size += whole;
+  }
+}
+
+}  // namespace
+
+std::string StreamPath(const std::string& root, const pb::StreamId& stream) {
+  const pb::ReplicaId& id = stream.replica();
+  return Format("{}/{}/{}-{}-{}-{}.log", root, id.job(), id.attempt(), id.attempt_uid(), stream.step(),
+                stream.rank());
+}
+
+Result<std::vector<pb::LogAck>> Writer::Append(std::span<const pb::LogChunk> chunks) {
+  auto acks = WriteAndSync(chunks);
+  if (acks.ok()) return acks;
+  for (const pb::LogChunk& chunk : chunks) Close(chunk.stream().replica().job());
+  return acks.error().At("cannot store logs in " + root_);
+}
+
+Status Writer::Remove(uint64_t job) {
+  Close(job);
+  return RemoveTree(Format("{}/{}", root_, job));
+}
+
+Result<pb::LogAck> Writer::Write(const pb::LogChunk& chunk, Unsynced& unsynced) {
+  const std::string path = StreamPath(root_, chunk.stream());
+  std::map<std::string, uint64_t>& sizes = sizes_[chunk.stream().replica().job()];
+  if (!sizes.contains(path)) {
+    MUSTER_TRY(MakeDirs(DirName(path)));
+    unsynced.dirs.insert({root_, DirName(path)});
+  }
+  Fd& file = unsynced.files[path];
+  if (!file.valid()) {
+    MUSTER_ASSIGN(file, Open(path, O_RDWR | O_CREAT));
+  }
+  if (!sizes.contains(path)) {
+    MUSTER_ASSIGN(sizes[path], CutTornEnd(file.get()));
+  }
+  uint64_t& size = sizes[path];
+  pb::LogAck ack;
+  *ack.mutable_stream() = chunk.stream();
+  ack.set_chunk_bytes(chunk.frames().size());
+  ack.set_verdict(chunk.offset() > size ? pb::LogAck::REWIND : pb::LogAck::STORED);
+  if (chunk.offset() <= size && size - chunk.offset() < chunk.frames().size()) {
+    const std::string_view fresh =
+        WholeFrames(std::string_view(chunk.frames()).substr(size - chunk.offset()));
+    // Only damage to the spool gets here, and sending it again would not mend that.
+    if (fresh.empty()) ack.set_verdict(pb::LogAck::DISCARD);
+    MUSTER_TRY(WriteAt(file.get(), size, fresh));
+    size += fresh.size();
+  }
+  ack.set_stored(size);
+  return ack;
+}
+
+Result<std::vector<pb::LogAck>> Writer::WriteAndSync(std::span<const pb::LogChunk> chunks) {
+  Unsynced unsynced;
+  std::vector<pb::LogAck> acks;
+  for (const pb::LogChunk& chunk : chunks) {
+    MUSTER_ASSIGN(acks.emplace_back(), Write(chunk, unsynced));
+  }
+  for (const auto& [path, file] : unsynced.files) {
+    if (fdatasync(file.get()) != 0) return SystemError("cannot sync " + path);
+  }
+  for (const std::string& dir : unsynced.dirs) MUSTER_TRY(SyncDir(dir));
+  return acks;
+}
+
+}  // namespace muster::logs

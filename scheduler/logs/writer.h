@@ -1,0 +1,44 @@
+// Keeps jobs' output: one file of frames for each process of each attempt, the same bytes as in its spool.
+// Not thread-safe, and it blocks.
+#pragma once
+
+#include <map>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/files.h"
+#include "proto/agent.pb.h"
+
+namespace muster::logs {
+
+std::string StreamPath(const std::string& root, const pb::StreamId& stream);
+
+class Writer {
+ public:
+  explicit Writer(std::string root) : root_(std::move(root)) {}
+
+  // One answer for each chunk, with everything synced. What is already there is skipped. After an error,
+  // all the chunks must come again.
+  Result<std::vector<pb::LogAck>> Append(std::span<const pb::LogChunk> chunks);
+  // Frees what is remembered of the job's files.
+  void Close(uint64_t job) { sizes_.erase(job); }
+  Status Remove(uint64_t job);
+
+ private:
+  // What Append has yet to sync.
+  struct Unsynced {
+    std::map<std::string, Fd> files;
+    std::set<std::string> dirs;
+  };
+
+  Result<pb::LogAck> Write(const pb::LogChunk& chunk, Unsynced& unsynced);
+  Result<std::vector<pb::LogAck>> WriteAndSync(std::span<const pb::LogChunk> chunks);
+
+  std::string root_;
+  // By job and path: how much of each file is known to be whole frames.
+  std::map<uint64_t, std::map<std::string, uint64_t>> sizes_;
+};
+
+}  // namespace muster::logs

@@ -1,0 +1,117 @@
+#include "scheduler/policy/placement.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace muster::policy {
+namespace {
+
+// Which role chooses first can decide whether all fit. This many orders cover all those of four roles.
+constexpr int kMaxRoleOrders = 24;
+
+// What is left of a host during one try.
+struct Room {
+  const std::string* name;
+  const Host* host;
+  int64_t cpus;
+  int64_t memory_mib;
+  std::vector<const Host::Gpu*> gpus = {};
+  bool has_spread_replica = false;
+};
+
+std::vector<Room> Survey(const Supply& supply, Horizon horizon) {
+  const bool now = horizon == Horizon::kNow;
+  std::vector<Room> rooms;
+  for (const auto& [name, host] : supply.hosts) {
+    if (now && host.standing != Host::Standing::kReady) continue;
+    if (horizon == Horizon::kWhenIdle && host.standing == Host::Standing::kDown) continue;
+    Room& room = rooms.emplace_back(
+        Room{&name, &host, now ? host.free_cpus : host.cpus, now ? host.free_memory_mib : host.memory_mib});
+    for (const Host::Gpu& gpu : host.gpus) {
+      if (gpu.free || !now) room.gpus.push_back(&gpu);
+    }
+  }
+  return rooms;
+}
+
+int64_t CpusOn(const Host& host, const pb::RoleSpec& role) {
+  if (role.cpus() > 0 || host.gpus.empty()) return role.cpus();
+  return host.cpus * role.gpus() / static_cast<int64_t>(host.gpus.size());
+}
+
+bool Fits(const Room& room, const pb::RoleSpec& role) {
+  const auto matches = [&](const Host::Gpu* gpu) { return MatchesGpuType(gpu->model, role.gpu_type()); };
+  return !(role.spread() && room.has_spread_replica) && room.cpus >= CpusOn(*room.host, role) &&
+         room.memory_mib >= static_cast<int64_t>(role.memory_mib()) &&
+         std::ranges::count_if(room.gpus, matches) >= role.gpus();
+}
+
+pb::Placement Occupy(Room& room, const pb::RoleSpec& role) {
+  pb::Placement placement;
+  placement.set_node(*room.name);
+  placement.set_cpus(static_cast<uint32_t>(CpusOn(*room.host, role)));
+  placement.set_memory_mib(role.memory_mib());
+  room.cpus -= placement.cpus();
+  room.memory_mib -= static_cast<int64_t>(role.memory_mib());
+  room.has_spread_replica |= role.spread();
+  for (auto gpu = room.gpus.begin(); std::cmp_less(placement.gpus_size(), role.gpus());) {
+    if (MatchesGpuType((*gpu)->model, role.gpu_type())) {
+      placement.add_gpus((*gpu)->uuid);
+      gpu = room.gpus.erase(gpu);
+    } else {
+      ++gpu;
+    }
+  }
+  return placement;
+}
+
+// The tightest room stays the tightest as it fills, so one sort serves all the role's replicas.
+bool PlaceRole(const pb::RoleSpec& role, std::vector<Room>& rooms, std::vector<pb::Placement>& placements) {
+  std::vector<Room*> candidates;
+  for (Room& room : rooms) {
+    if (Fits(room, role)) candidates.push_back(&room);
+  }
+  std::ranges::stable_sort(candidates, {},
+                           [](const Room* r) { return std::tuple(r->gpus.size(), r->cpus, r->memory_mib); });
+  for (Room* room : candidates) {
+    while (placements.size() < role.replicas() && Fits(*room, role))
+      placements.push_back(Occupy(*room, role));
+  }
+  return placements.size() == role.replicas();
+}
+
+std::optional<pb::Allocation> PlaceInOrder(const pb::JobSpec& spec, const std::vector<int>& order,
+                                           std::vector<Room> rooms) {
+  std::vector<std::vector<pb::Placement>> by_role(order.size());
+  for (const int role : order) {
+    if (!PlaceRole(spec.roles(role), rooms, by_role[role])) return std::nullopt;
+  }
+  pb::Allocation allocation;
+  for (std::vector<pb::Placement>& placements : by_role) {
+    for (pb::Placement& placement : placements) *allocation.add_placements() = std::move(placement);
+  }
+  return allocation;
+}
+
+}  // namespace
+
+std::optional<pb::Allocation> Place(const pb::JobSpec& spec, const Supply& supply, Horizon horizon) {
+  const auto is_pickier = [&](int a, int b) {
+    const auto demand = [&](int index) {
+      const pb::RoleSpec& role = spec.roles(index);
+      return std::tuple(!role.gpu_type().empty(), role.gpus(), role.cpus(), role.memory_mib(), role.spread(),
+                        -index);
+    };
+    return demand(a) > demand(b);
+  };
+  std::vector<int> order(spec.roles_size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, is_pickier);
+  for (int tries = 0; tries < kMaxRoleOrders; ++tries) {
+    if (auto allocation = PlaceInOrder(spec, order, Survey(supply, horizon))) return allocation;
+    if (!std::ranges::next_permutation(order, is_pickier).found) break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace muster::policy

@@ -1,0 +1,108 @@
+#include "scheduler/policy/shortfall.h"
+
+#include <algorithm>
+#include <set>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/units.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/policy/placement.h"
+
+namespace muster::policy {
+namespace {
+
+constexpr const char* kOrWait = "--wait-for-nodes queues it until such nodes join";
+
+struct Largest {
+  int64_t cpus = 0;
+  int64_t memory_mib = 0;
+  int64_t gpus = 0;
+  std::set<std::string> models;
+};
+
+Largest FindLargest(const Supply& supply, const std::string& gpu_type) {
+  Largest largest;
+  for (const auto& [name, host] : supply.hosts) {
+    largest.cpus = std::max(largest.cpus, host.cpus);
+    largest.memory_mib = std::max(largest.memory_mib, host.memory_mib);
+    int64_t matching = 0;
+    for (const Host::Gpu& gpu : host.gpus) {
+      largest.models.insert(gpu.model);
+      matching += MatchesGpuType(gpu.model, gpu_type) ? 1 : 0;
+    }
+    largest.gpus = std::max(largest.gpus, matching);
+  }
+  return largest;
+}
+
+bool FitsAlone(const pb::RoleSpec& role, const Supply& supply) {
+  pb::JobSpec spec;
+  *spec.add_roles() = role;
+  return Place(spec, supply, Horizon::kEver).has_value();
+}
+
+// Another split of the same GPUs, or the same replicas on shared nodes.
+std::string Alternative(pb::RoleSpec role, const Supply& supply, int64_t most_gpus) {
+  const uint32_t replicas = role.replicas();
+  const uint32_t total = replicas * role.gpus();
+  pb::RoleSpec split = role;
+  split.set_spread(true);
+  for (auto each = static_cast<uint32_t>(std::min<int64_t>(most_gpus, total)); each > 0; --each) {
+    split.set_gpus(each);
+    split.set_replicas(total / each);
+    if (total % each != 0 || !FitsAlone(split, supply)) continue;
+    return Format("for the same {}, use --nodes {} --gpus {}{}", Count(total, "GPU"), split.replicas(),
+                  role.gpu_type().empty() ? "" : role.gpu_type() + ":", each);
+  }
+  role.set_spread(false);
+  if (FitsAlone(role, supply)) return Format("with --replicas {} they share nodes", replicas);
+  return Format("`muster nodes` shows what there is; {}", kOrWait);
+}
+
+uint32_t MostReplicas(pb::RoleSpec role, const Supply& supply) {
+  uint32_t fits = 0;
+  for (uint32_t step = jobspec::kMaxReplicas; step > 0; step /= 2) {
+    role.set_replicas(fits + step);
+    if (FitsAlone(role, supply)) fits += step;
+  }
+  return fits;
+}
+
+std::string WhatIsShort(const pb::RoleSpec& role, const Supply& supply, const Largest& largest) {
+  const auto per_node = [](const std::string& needed, const std::string& present) {
+    return Format("needs {} per node, and the largest node has {}", needed, present);
+  };
+  if (role.gpus() > 0 && largest.models.empty()) return "needs GPUs, and no node has any";
+  if (role.gpus() > 0 && largest.gpus == 0) {
+    return Format("needs GPUs of type {}, and the nodes have {}", Quoted(role.gpu_type()),
+                  Join(largest.models, ", "));
+  }
+  if (role.gpus() > largest.gpus) return per_node(Count(role.gpus(), "GPU"), std::to_string(largest.gpus));
+  if (role.cpus() > largest.cpus) return per_node(Count(role.cpus(), "CPU"), std::to_string(largest.cpus));
+  if (std::cmp_greater(role.memory_mib(), largest.memory_mib)) {
+    return per_node(FormatMebibytes(role.memory_mib()) + " of memory", FormatMebibytes(largest.memory_mib));
+  }
+  return Format("needs {} with {}, and the cluster has room for {}",
+                Count(role.replicas(), role.spread() ? "node" : "replica"), jobspec::DescribeNeeds(role),
+                MostReplicas(role, supply));
+}
+
+}  // namespace
+
+Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply) {
+  if (supply.hosts.empty()) return Invalid("the cluster has no nodes", Format("start an agent; {}", kOrWait));
+  for (const pb::RoleSpec& role : spec.roles()) {
+    if (FitsAlone(role, supply)) continue;
+    const Largest largest = FindLargest(supply, role.gpu_type());
+    const std::string subject = spec.roles_size() > 1 ? "role " + role.name() : "it";
+    return Invalid(subject + " " + WhatIsShort(role, supply, largest),
+                   Alternative(role, supply, largest.gpus));
+  }
+  return Invalid(
+      Format("each role fits alone, but not all together on {}", Count(supply.hosts.size(), "node")),
+      Format("ask for less; {}", kOrWait));
+}
+
+}  // namespace muster::policy

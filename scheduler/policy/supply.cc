@@ -1,0 +1,55 @@
+#include "scheduler/policy/supply.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "common/text.h"
+
+namespace muster::policy {
+namespace {
+
+bool IsDigit(char c) { return c >= '0' && c <= '9'; }
+
+auto NaturalKey(std::string_view name) {
+  return std::tuple(name.substr(0, name.find_last_not_of("0123456789") + 1), name.size(), name);
+}
+
+std::string Plain(std::string_view text) {
+  std::string plain = Lower(text);
+  std::ranges::replace_if(plain, [](char c) { return c == '-' || c == '_'; }, ' ');
+  return plain;
+}
+
+}  // namespace
+
+bool NaturalOrder::operator()(const std::string& a, const std::string& b) const {
+  return NaturalKey(a) < NaturalKey(b);
+}
+
+Host::Host(const pb::Inventory& inventory)
+    : cpus(inventory.cpus()),
+      memory_mib(static_cast<int64_t>(inventory.memory_mib())),
+      free_cpus(cpus),
+      free_memory_mib(memory_mib) {
+  for (const pb::Gpu& gpu : inventory.gpus()) gpus.push_back({gpu.uuid(), gpu.model()});
+}
+
+void Host::Adjust(const pb::Placement& placement, int sign) {
+  free_cpus += sign * int64_t{placement.cpus()};
+  free_memory_mib += sign * static_cast<int64_t>(placement.memory_mib());
+  for (Gpu& gpu : gpus) {
+    if (std::ranges::count(placement.gpus(), gpu.uuid) != 0) gpu.free = sign > 0;
+  }
+}
+
+bool MatchesGpuType(std::string_view model, std::string_view type) {
+  if (type.empty()) return true;
+  const std::string text = Plain(model);
+  const std::string wanted = Plain(type);
+  for (size_t at = text.find(wanted); at != std::string::npos; at = text.find(wanted, at + 1)) {
+    if (!IsDigit(wanted.back()) || !IsDigit(text[at + wanted.size()])) return true;
+  }
+  return false;
+}
+
+}  // namespace muster::policy

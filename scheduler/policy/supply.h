@@ -1,0 +1,64 @@
+// The nodes as a policy sees them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "proto/job.pb.h"
+#include "proto/node.pb.h"
+
+namespace muster::policy {
+
+// node-2 before node-10.
+struct NaturalOrder {
+  bool operator()(const std::string& a, const std::string& b) const;
+};
+
+struct Host {
+  enum class Standing {
+    kDown,
+    kAway,  // Expected back soon.
+    kReady,
+  };
+  struct Gpu {
+    std::string uuid;
+    std::string model;
+    bool free = true;
+
+    bool operator==(const Gpu&) const = default;
+  };
+
+  Host() = default;
+  explicit Host(const pb::Inventory& inventory);
+
+  void Take(const pb::Placement& placement) { Adjust(placement, -1); }
+  void Give(const pb::Placement& placement) { Adjust(placement, +1); }
+  bool operator==(const Host&) const = default;
+
+  Standing standing = Standing::kAway;
+  int64_t cpus = 0;
+  int64_t memory_mib = 0;
+  // Below zero if the node shrank under its jobs.
+  int64_t free_cpus = 0;
+  int64_t free_memory_mib = 0;
+  std::vector<Gpu> gpus;
+
+ private:
+  void Adjust(const pb::Placement& placement, int sign);
+};
+
+struct Supply {
+  std::map<std::string, Host, NaturalOrder> hosts;
+  // Raised whenever more might fit now, and whenever the hosts themselves change. With these a policy
+  // knows when a refusal still holds.
+  uint64_t room_version = 0;
+  uint64_t hosts_version = 0;
+};
+
+// "a100" matches "NVIDIA A100-SXM4-80GB", but "a10" does not. An empty type matches all.
+bool MatchesGpuType(std::string_view model, std::string_view type);
+
+}  // namespace muster::policy

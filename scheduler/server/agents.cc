@@ -1,0 +1,96 @@
+#include "scheduler/server/agents.h"
+
+#include "common/log.h"
+#include "common/net/http_server.h"
+
+namespace muster::server {
+
+// Its channel's callbacks keep it alive.
+struct Agents::Link {
+  Link(net::EventLoop& loop, std::string name, const std::shared_ptr<net::Channel>& connection)
+      : node(std::move(name)), channel(connection), deadline(loop) {}
+
+  void Send(const pb::SchedulerMessage& message) const {
+    if (const auto open = channel.lock()) open->Send(message.SerializeAsString());
+  }
+
+  void Close() const {
+    if (const auto open = channel.lock()) open->Close();
+  }
+
+  std::string node;
+  std::weak_ptr<net::Channel> channel;
+  // For as long as the core does not watch this connection.
+  net::Timer deadline;
+  bool refused = false;
+};
+
+Agents::Agents(net::EventLoop& loop, Engine& engine) : loop_(loop), engine_(engine) {
+  engine.Observe([this](const core::Effects& effects) { Deliver(effects); });
+}
+
+void Agents::Accept(const std::string& node, std::shared_ptr<net::Channel> channel) {
+  const auto link = std::make_shared<Link>(loop_, node, channel);
+  link->deadline.Start(net::HttpServer::kPatience, [silent = link.get()] { silent->Close(); });
+  channel->Open({.on_message = [this, link](std::string_view bytes) { OnMessage(link, bytes); },
+                 .on_close = [this, link](const Error&) { Drop(*link); }});
+}
+
+void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes) {
+  if (link->refused) return;
+  pb::AgentMessage message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    return Refuse(*link, Invalid("its message is malformed"));
+  const auto current = links_.find(link->node);
+  const bool is_new = current == links_.end() || current->second != link;
+  if (is_new != message.has_hello())
+    return Refuse(*link, Invalid("a connection must have one hello, at its start"));
+  if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message)}); !applied.ok()) {
+    return Refuse(*link, applied.error());
+  }
+  if (!is_new) return;
+  link->deadline.Cancel();
+  if (current != links_.end()) current->second->Close();
+  links_[link->node] = link;
+}
+
+// The agent hangs up when it reads this.
+void Agents::Refuse(Link& link, const Error& error) {
+  log::Warn("refused node {}: {}", link.node, error.Line());
+  pb::SchedulerMessage message;
+  message.set_refusal(error.Line());
+  link.Send(message);
+  link.refused = true;
+  link.deadline.Start(std::chrono::seconds(5), [&link] { link.Close(); });
+  Drop(link);
+}
+
+void Agents::Drop(const Link& link) {
+  const auto current = links_.find(link.node);
+  if (current == links_.end() || current->second.get() != &link) return;
+  MUSTER_CHECK(engine_.Apply(core::AgentLeft{link.node}).ok());
+  links_.erase(current);
+}
+
+void Agents::Deliver(const core::Effects& effects) {
+  for (const std::string& node : effects.hang_ups) {
+    if (const auto entry = links_.extract(node)) entry.mapped()->Close();
+  }
+  for (const core::Message& message : effects.messages) {
+    const auto link = links_.find(message.node);
+    if (link == links_.end()) continue;
+    if (!message.body.has_prepare()) {
+      link->second->Send(message.body);
+      continue;
+    }
+    auto payload = engine_.store().Payload(message.body.prepare().id().job());
+    // The job was removed later in the same batch.
+    if (!payload.ok() && payload.error().code == ErrorCode::kNotFound) continue;
+    if (!payload.ok()) log::Fatal(payload.error().Line());
+    pb::SchedulerMessage whole = message.body;
+    *whole.mutable_prepare()->mutable_payload() = std::move(*payload);
+    link->second->Send(whole);
+  }
+}
+
+}  // namespace muster::server

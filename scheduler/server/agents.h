@@ -1,0 +1,31 @@
+// The agents' control connections: their messages go into the core, and the core's go out to them.
+#pragma once
+
+#include <map>
+
+#include "common/net/channel.h"
+#include "scheduler/server/engine.h"
+
+namespace muster::server {
+
+class Agents {
+ public:
+  Agents(net::EventLoop& loop, Engine& engine);
+
+  // It replaces the node's older connection once its Hello is accepted.
+  void Accept(const std::string& node, std::shared_ptr<net::Channel> channel);
+
+ private:
+  struct Link;
+
+  void OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes);
+  void Refuse(Link& link, const Error& error);
+  void Drop(const Link& link);
+  void Deliver(const core::Effects& effects);
+
+  net::EventLoop& loop_;
+  Engine& engine_;
+  std::map<std::string, std::shared_ptr<Link>> links_;
+};
+
+}  // namespace muster::server

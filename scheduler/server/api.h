@@ -1,0 +1,50 @@
+// The methods of proto/api.proto. Each calls its `reply` once, at once or later.
+#pragma once
+
+#include "scheduler/server/access.h"
+#include "scheduler/server/job_files.h"
+#include "scheduler/server/waiters.h"
+
+namespace muster::server {
+
+struct Services {
+  Engine& engine;
+  Access& access;
+  JobFiles& files;
+  Waiters& waiters;
+  std::string url;
+};
+
+struct Call {
+  Services& services;
+  Caller caller;
+};
+
+template <typename Response>
+using Reply = std::function<void(Result<Response>)>;
+
+// An error that a method returns is its reply.
+template <typename Request, typename Response>
+using Method = Status(const Call&, Request, Reply<Response>);
+
+Method<pb::SubmitJobRequest, pb::SubmitJobResponse> SubmitJob;
+Method<pb::GetJobRequest, pb::Job> GetJob;
+Method<pb::ListJobsRequest, pb::ListJobsResponse> ListJobs;
+Method<pb::CancelJobRequest, pb::Job> CancelJob;
+Method<pb::SignalJobRequest, pb::Job> SignalJob;
+Method<pb::RemoveJobRequest, pb::Job> RemoveJob;
+
+Method<pb::ReadLogsRequest, pb::ReadLogsResponse> ReadLogs;
+
+Method<pb::GetClusterRequest, pb::Cluster> GetCluster;
+Method<pb::WatchRequest, pb::WatchResponse> Watch;
+Method<pb::ListNodesRequest, pb::ListNodesResponse> ListNodes;
+Method<pb::RemoveNodeRequest, pb::RemoveNodeResponse> RemoveNode;
+Method<pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
+Method<pb::CreateTokenRequest, pb::Token> CreateToken;
+Method<pb::JoinNodeRequest, pb::JoinNodeResponse> JoinNode;
+
+// By id, or by the name of the caller's newest job of that name.
+Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference);
+
+}  // namespace muster::server

@@ -1,0 +1,124 @@
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/version.h"
+#include "jobspec/model/runtimes.h"
+#include "scheduler/server/api.h"
+#include "scheduler/server/views.h"
+
+namespace muster::server {
+namespace {
+
+constexpr size_t kMaxPageEvents = 2000;
+constexpr int kMaxPageNodes = 1000;
+constexpr int kMaxWatchedJobs = 10'000;
+
+template <typename Response>
+Status ReplyAfterCommit(const Call& call, Result<Response> response, Reply<Response> reply) {
+  MUSTER_TRY(response);
+  call.services.engine.AfterCommit(
+      [response = std::move(response), reply = std::move(reply)] { reply(response); });
+  return {};
+}
+
+}  // namespace
+
+Status GetCluster(const Call& call, pb::GetClusterRequest /*request*/, Reply<pb::Cluster> reply) {
+  MUSTER_ASSIGN(const pb::ClusterRecord record, call.services.engine.store().Cluster());
+  pb::Cluster cluster;
+  cluster.set_id(record.id());
+  cluster.set_epoch(record.epoch());
+  cluster.set_last_event(record.last_event());
+  cluster.set_version(std::string(kVersion));
+  cluster.set_url(call.services.url);
+  cluster.set_user(call.caller.user);
+  reply(cluster);
+  return {};
+}
+
+Status Watch(const Call& call, pb::WatchRequest request, Reply<pb::WatchResponse> reply) {
+  if (request.jobs_size() > kMaxWatchedJobs)
+    return Invalid(Format("more than {} jobs are named", kMaxWatchedJobs), "watch all");
+  const std::set<std::string> jobs(request.jobs().begin(), request.jobs().end());
+  for (const std::string& job : jobs) {
+    if (std::to_string(ParseDigits(job).value_or(0)) != job) return Invalid(Quoted(job) + " is not a job id");
+  }
+  const store::Store& store = call.services.engine.store();
+  MUSTER_ASSIGN(const pb::ClusterRecord cluster, store.Cluster());
+  pb::WatchResponse response;
+  response.set_next(cluster.last_event());
+  response.set_missed(request.after() > cluster.last_event() ||
+                      cluster.last_event() - request.after() > store::kKeptEvents);
+  if (!response.missed()) {
+    MUSTER_ASSIGN(std::vector<pb::Event> events, store.Events(request.after(), kMaxPageEvents));
+    if (!events.empty()) response.set_next(events.back().sequence());
+    for (pb::Event& event : events) {
+      if (jobs.empty() || jobs.contains(event.job())) *response.add_events() = std::move(event);
+    }
+  }
+  if (response.missed() || !response.events().empty() || response.next() < cluster.last_event() ||
+      request.wait_ms() == 0) {
+    reply(std::move(response));
+    return {};
+  }
+  call.services.waiters.Add(
+      {{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
+      [&store, response, reply = std::move(reply)](const std::vector<pb::Event>& events) mutable {
+        response.mutable_events()->Assign(events.begin(), events.end());
+        if (const auto now = store.Cluster(); now.ok()) response.set_next(now->last_event());
+        reply(std::move(response));
+      });
+  return {};
+}
+
+Status ListNodes(const Call& call, pb::ListNodesRequest request, Reply<pb::ListNodesResponse> reply) {
+  Engine& engine = call.services.engine;
+  engine.AfterCommit([&state = engine.state(), request = std::move(request), reply = std::move(reply)] {
+    pb::ListNodesResponse response;
+    response.set_last_event(state.cluster.last_event());
+    auto node = state.nodes.lower_bound(request.page_token());
+    for (; node != state.nodes.end() && response.nodes_size() < kMaxPageNodes; ++node) {
+      *response.add_nodes() = ViewOf(node->second, state);
+    }
+    if (node != state.nodes.end()) response.set_next_page_token(node->first);
+    reply(std::move(response));
+  });
+  return {};
+}
+
+Status RemoveNode(const Call& call, pb::RemoveNodeRequest request, Reply<pb::RemoveNodeResponse> reply) {
+  Engine& engine = call.services.engine;
+  if (!engine.state().nodes.contains(request.node()) && engine.store().Member(request.node()).ok()) {
+    // It joined but never connected, so it has only its name to give up.
+    pb::Record record;
+    record.set_node_removed(request.node());
+    engine.Stage(std::move(record));
+  } else {
+    MUSTER_TRY(engine.Apply(core::RemoveNode{request.node()}));
+  }
+  return ReplyAfterCommit<pb::RemoveNodeResponse>(call, pb::RemoveNodeResponse(), std::move(reply));
+}
+
+Status ListRuntimes(const Call& /*call*/, pb::ListRuntimesRequest /*request*/,
+                    Reply<pb::ListRuntimesResponse> reply) {
+  pb::ListRuntimesResponse response;
+  for (const jobspec::Runtime& runtime : jobspec::Runtimes()) {
+    pb::Runtime& view = *response.add_runtimes();
+    view.set_name(std::string(runtime.name));
+    view.set_description(std::string(runtime.description));
+    view.set_is_default(runtime.name == jobspec::kDefaultRuntime);
+  }
+  reply(std::move(response));
+  return {};
+}
+
+Status CreateToken(const Call& call, pb::CreateTokenRequest request, Reply<pb::Token> reply) {
+  return ReplyAfterCommit(call, call.services.access.CreateToken(call.caller, request), std::move(reply));
+}
+
+Status JoinNode(const Call& call, pb::JoinNodeRequest request, Reply<pb::JoinNodeResponse> reply) {
+  return ReplyAfterCommit(call, call.services.access.JoinNode(request), std::move(reply));
+}
+
+}  // namespace muster::server

@@ -1,0 +1,35 @@
+#include "scheduler/server/config.h"
+
+#include "common/config_file.h"
+#include "common/text.h"
+
+namespace muster::server {
+namespace {
+
+Result<net::HostPort> ParseListen(const std::string& text) {
+  MUSTER_ASSIGN(net::HostPort address, net::ParseHostPort(text));
+  if (Lower(address.host) == "localhost") address.host = "127.0.0.1";
+  if (net::IsIpAddress(address.host)) return address;
+  return Invalid(Quoted(address.host) + " is not an IP address", "0.0.0.0 stands for all of this host's");
+}
+
+}  // namespace
+
+Result<Config> ReadConfig(const std::vector<std::string>& paths) {
+  Config config;
+  const std::vector<ConfigKey> keys = {
+      PathKey("state_dir", config.state_dir),
+      PathKey("socket", config.socket),
+      ParsedKey("listen", config.listen, ParseListen),
+      PathKey("files_dir", config.core.files_dir),
+      DurationKey("node_timeout", config.core.node_timeout, Millis(500)),
+      DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
+  };
+  for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
+  if (config.core.node_timeout > std::chrono::hours(24))
+    return Invalid("node_timeout is over the limit of 24h");
+  if (config.core.files_dir.empty()) config.core.files_dir = config.state_dir + "/files";
+  return config;
+}
+
+}  // namespace muster::server

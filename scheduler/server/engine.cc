@@ -1,0 +1,71 @@
+#include "scheduler/server/engine.h"
+
+#include "common/log.h"
+#include "common/process.h"
+#include "common/timestamps.h"
+
+namespace muster::server {
+namespace {
+
+// Decisions in one batch. Requests and heartbeats get their turn before any more are taken.
+constexpr size_t kPlanBudget = 256;
+
+core::Now Now() { return {net::MonotonicNow(), WallMicros()}; }
+
+}  // namespace
+
+Result<core::Snapshot> LoadSnapshot(const store::Store& store) {
+  core::Snapshot snapshot;
+  MUSTER_ASSIGN(snapshot.cluster, store.Cluster());
+  MUSTER_ASSIGN(snapshot.nodes, store.Nodes());
+  MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.JobIds(store::Store::Which::kUnfinished, 0, SIZE_MAX));
+  for (const uint64_t id : ids) {
+    MUSTER_ASSIGN(snapshot.jobs.emplace_back(), store.Job(id));
+  }
+  return snapshot;
+}
+
+Engine::Engine(net::EventLoop& loop, store::Store& store, core::Settings settings, core::Snapshot snapshot)
+    : loop_(loop),
+      store_(store),
+      core_(std::move(settings), std::move(snapshot), policy::FirstComeFirstServed(), RandomSeed(), Now()),
+      wakeup_(loop) {
+  ScheduleFlush();
+}
+
+Status Engine::Apply(core::Input input) {
+  ScheduleFlush();
+  return core_.Apply(std::move(input), Now());
+}
+
+void Engine::Stage(pb::Record record) {
+  staged_.push_back(std::move(record));
+  ScheduleFlush();
+}
+
+void Engine::AfterCommit(net::Task task) {
+  after_commit_.push_back(std::move(task));
+  ScheduleFlush();
+}
+
+void Engine::ScheduleFlush() {
+  if (!std::exchange(flush_scheduled_, true)) loop_.Post([this] { Flush(); });
+}
+
+void Engine::Flush() {
+  flush_scheduled_ = false;
+  core_.Plan(Now(), kPlanBudget);
+  core::Effects effects = core_.TakeEffects();
+  std::ranges::move(std::exchange(staged_, {}), std::back_inserter(effects.records));
+  if (!effects.records.empty()) {
+    if (const Status committed = store_.Commit(effects.records); !committed.ok())
+      log::Fatal(committed.error().Line());
+  }
+  for (const Observer& observer : observers_) observer(effects);
+  for (const net::Task& task : std::exchange(after_commit_, {})) task();
+  if (const Millis next = core_.NextWakeup(); next != Millis::max()) {
+    wakeup_.Start(next - net::MonotonicNow(), [this] { ScheduleFlush(); });
+  }
+}
+
+}  // namespace muster::server

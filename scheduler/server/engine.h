@@ -1,0 +1,48 @@
+// Runs the core against the store and the clock. Whatever arrives in one turn of the event loop is one
+// batch, with one synced write before anybody hears of it.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "common/net/event_loop.h"
+#include "scheduler/core/core.h"
+#include "scheduler/store/store.h"
+
+namespace muster::server {
+
+Result<core::Snapshot> LoadSnapshot(const store::Store& store);
+
+class Engine {
+ public:
+  using Observer = std::function<void(const core::Effects&)>;
+
+  Engine(net::EventLoop& loop, store::Store& store, core::Settings settings, core::Snapshot snapshot);
+
+  Status Apply(core::Input input);
+  // A record of the server's own, for this batch.
+  void Stage(pb::Record record);
+  // Runs once this batch is on disk. The core then equals the store.
+  void AfterCommit(net::Task task);
+  // Sees every batch once it is on disk. It must not call Apply.
+  void Observe(Observer observer) { observers_.push_back(std::move(observer)); }
+
+  // Ahead of the store while a batch is open.
+  [[nodiscard]] const core::State& state() const { return core_.state(); }
+  [[nodiscard]] const store::Store& store() const { return store_; }
+
+ private:
+  void ScheduleFlush();
+  void Flush();
+
+  net::EventLoop& loop_;
+  store::Store& store_;
+  core::Core core_;
+  net::Timer wakeup_;
+  std::vector<Observer> observers_;
+  std::vector<pb::Record> staged_;
+  std::vector<net::Task> after_commit_;
+  bool flush_scheduled_ = false;
+};
+
+}  // namespace muster::server

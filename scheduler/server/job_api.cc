@@ -1,0 +1,137 @@
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "jobspec/model/advice.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/server/api.h"
+#include "scheduler/server/views.h"
+
+namespace muster::server {
+namespace {
+
+constexpr uint32_t kMaxPageJobs = 1000;
+constexpr size_t kMaxPageBytes = size_t{4} << 20;
+// How many records one page may look at, whether or not they match.
+constexpr size_t kMaxPageScan = 5000;
+constexpr uint32_t kShownAttempts = 20;
+
+bool Matches(const pb::JobRecord& job, const pb::ListJobsRequest& filter) {
+  const auto passes = [](const std::string& wanted, const std::string& actual) {
+    return wanted.empty() || wanted == actual;
+  };
+  return passes(filter.user(), job.user()) && passes(filter.project(), job.spec().project()) &&
+         passes(filter.name(), job.spec().name()) &&
+         (filter.states().empty() || std::ranges::count(filter.states(), job.state()) != 0);
+}
+
+Status AddHistory(const store::Store& store, const pb::JobRecord& record, pb::Job& job) {
+  const uint32_t newest = record.attempt().number();
+  for (uint32_t number = newest - std::min(newest, kShownAttempts - 1); number < newest; ++number) {
+    MUSTER_ASSIGN(*job.add_attempts(), store.PastAttempt(record.id(), number));
+  }
+  if (record.has_attempt()) *job.add_attempts() = record.attempt();
+  MUSTER_ASSIGN(const std::vector<pb::Event> events, store.JobEvents(record.id()));
+  job.mutable_events()->Assign(events.begin(), events.end());
+  return {};
+}
+
+// Replies with the job as the commit leaves it, or as it was if that removes it.
+Status Change(const Call& call, pb::JobRecord before, core::Input input, Reply<pb::Job> reply) {
+  Engine& engine = call.services.engine;
+  MUSTER_TRY(engine.Apply(std::move(input)));
+  engine.AfterCommit([&engine, before = std::move(before), reply = std::move(reply)] {
+    auto after = engine.store().Job(before.id());
+    reply(ViewOf(after.ok() ? std::move(*after) : before));
+  });
+  return {};
+}
+
+}  // namespace
+
+Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference) {
+  const store::Store& store = call.services.engine.store();
+  const std::optional<uint64_t> id = ParseDigits(reference);
+  auto job = id ? store.Job(*id) : store.NewestJobNamed(call.caller.user, reference);
+  if (job.ok() || job.error().code != ErrorCode::kNotFound) return job;
+  return Error{ErrorCode::kNotFound,
+               id ? Format("there is no job {}", *id) : "you have no job named " + Quoted(reference),
+               "`muster queue --all` lists the jobs"};
+}
+
+Status SubmitJob(const Call& call, pb::SubmitJobRequest request, Reply<pb::SubmitJobResponse> reply) {
+  Engine& engine = call.services.engine;
+  MUSTER_TRY(engine.Apply(core::Submit{call.caller.user, std::move(*request.mutable_spec()),
+                                       std::move(*request.mutable_payload())}));
+  engine.AfterCommit([&engine, id = engine.state().cluster.last_job(), reply = std::move(reply)] {
+    auto job = engine.store().Job(id);
+    if (!job.ok()) return reply(job.error());
+    pb::SubmitJobResponse response;
+    for (std::string& warning : jobspec::KnownMistakes(job->spec()))
+      response.add_warnings(std::move(warning));
+    *response.mutable_job() = ViewOf(std::move(*job));
+    reply(std::move(response));
+  });
+  return {};
+}
+
+Status GetJob(const Call& call, pb::GetJobRequest request, Reply<pb::Job> reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, request.job()));
+  pb::Job job = ViewOf(record);
+  if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
+  const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
+  if (!job.has_failure() || failed == job.attempts().end()) {
+    reply(std::move(job));
+    return {};
+  }
+  JobFiles& files = call.services.files;
+  files.ReadLastLines(
+      files.LogPath(record.id(), *failed, job.failure().rank()),
+      [job, reply = std::move(reply)](const Result<std::string>& lines) mutable {
+        job.mutable_failure()->set_log_tail(lines.ok() ? *lines : Printable(lines.error().message));
+        reply(std::move(job));
+      });
+  return {};
+}
+
+Status ListJobs(const Call& call, pb::ListJobsRequest request, Reply<pb::ListJobsResponse> reply) {
+  const store::Store& store = call.services.engine.store();
+  if (request.mine() && request.user().empty()) request.set_user(call.caller.user);
+  const auto after = request.page_token().empty() ? 0 : ParseDigits(request.page_token());
+  if (!after) return Invalid(Quoted(request.page_token()) + " is not a page token");
+  const uint32_t page_size =
+      request.page_size() == 0 ? kMaxPageJobs : std::min(request.page_size(), kMaxPageJobs);
+  const auto is_final = [](int state) { return jobspec::IsFinal(static_cast<pb::JobState::Value>(state)); };
+  const bool all = request.all() || std::ranges::any_of(request.states(), is_final);
+  MUSTER_ASSIGN(
+      const std::vector<uint64_t> ids,
+      store.JobIds(all ? store::Store::Which::kAll : store::Store::Which::kUnfinished, *after, kMaxPageScan));
+  pb::ListJobsResponse response;
+  size_t bytes = 0;
+  size_t seen = 0;
+  while (seen < ids.size() && std::cmp_less(response.jobs_size(), page_size) && bytes < kMaxPageBytes) {
+    MUSTER_ASSIGN(pb::JobRecord job, store.Job(ids[seen++]));
+    bytes += job.ByteSizeLong();
+    if (Matches(job, request)) *response.add_jobs() = ViewOf(std::move(job));
+  }
+  if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(ids[seen - 1]));
+  reply(std::move(response));
+  return {};
+}
+
+Status CancelJob(const Call& call, pb::CancelJobRequest request, Reply<pb::Job> reply) {
+  MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
+  return Change(call, job, core::Cancel{job.id()}, std::move(reply));
+}
+
+Status SignalJob(const Call& call, pb::SignalJobRequest request, Reply<pb::Job> reply) {
+  MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
+  return Change(call, job, core::SendSignal{job.id(), request.signal()}, std::move(reply));
+}
+
+Status RemoveJob(const Call& call, pb::RemoveJobRequest request, Reply<pb::Job> reply) {
+  MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
+  return Change(call, job, core::Remove{job}, std::move(reply));
+}
+
+}  // namespace muster::server

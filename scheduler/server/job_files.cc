@@ -1,0 +1,71 @@
+#include "scheduler/server/job_files.h"
+
+#include <unistd.h>
+
+#include "common/log.h"
+#include "scheduler/core/orders.h"
+
+namespace muster::server {
+
+JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir)
+    : loop_(loop), engine_(engine), log_dir_(log_dir), writer_(log_dir) {
+  engine.Observe([this](const core::Effects& effects) {
+    for (const pb::Record& record : effects.records) {
+      if (record.has_removal()) Sweep(record.removal());
+      if (record.job().has_ended_at()) Tidy(record.job());
+    }
+  });
+}
+
+template <typename T, typename Work>
+void JobFiles::OnLogThread(Work work, Done<T> done) {
+  // `done` holds connections, so it is moved along: no copy may die on the other thread.
+  log_thread_.Post([this, work = std::move(work), done = std::move(done)]() mutable {
+    loop_.Post([result = work(), done = std::exchange(done, {})]() mutable { done(std::move(result)); });
+  });
+}
+
+void JobFiles::Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done) {
+  OnLogThread([this, chunks = std::move(chunks)] { return writer_.Append(chunks); }, std::move(done));
+}
+
+void JobFiles::Read(logs::Query query, Done<logs::Page> done) {
+  OnLogThread([query = std::move(query)] { return logs::ReadPage(query); }, std::move(done));
+}
+
+void JobFiles::ReadLastLines(std::string path, Done<std::string> done) {
+  constexpr uint32_t kLines = 20;
+  OnLogThread([path = std::move(path)] { return logs::LastLines(path, kLines); }, std::move(done));
+}
+
+std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const {
+  pb::StreamId stream;
+  stream.mutable_replica()->set_job(job);
+  stream.mutable_replica()->set_attempt(attempt.number());
+  stream.mutable_replica()->set_attempt_uid(attempt.uid());
+  stream.set_rank(rank);
+  return logs::StreamPath(log_dir_, stream);
+}
+
+void JobFiles::Sweep(const pb::Removal& removal) {
+  log_thread_.Post([this, removal] {
+    deletion_thread_.Post([this, removal, logs_removed = writer_.Remove(removal.job())] {
+      const Status removed = logs_removed.ok() ? RemoveTree(removal.files_dir()) : logs_removed;
+      if (!removed.ok()) return log::Warn("{}; the next start tries again", removed.error().Line());
+      pb::Record swept;
+      swept.set_swept(removal.job());
+      loop_.Post([this, swept] { engine_.Stage(swept); });
+    });
+  });
+}
+
+// Most jobs write no files, and would leave three empty directories each.
+void JobFiles::Tidy(const pb::JobRecord& finished) {
+  log_thread_.Post([this, job = finished.id()] { writer_.Close(job); });
+  deletion_thread_.Post(
+      [dirs = std::array{core::CheckpointDir(finished), core::OutputDir(finished), finished.files_dir()}] {
+        for (const std::string& dir : dirs) rmdir(dir.c_str());
+      });
+}
+
+}  // namespace muster::server

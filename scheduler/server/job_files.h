@@ -1,0 +1,42 @@
+// Jobs' logs and directories on the scheduler's disk. The work is done on other threads, so that a slow
+// disk delays no heartbeat; calls and their callbacks are on the event loop's.
+#pragma once
+
+#include "scheduler/logs/reader.h"
+#include "scheduler/logs/writer.h"
+#include "scheduler/server/engine.h"
+
+namespace muster::server {
+
+class JobFiles {
+ public:
+  template <typename T>
+  using Done = std::function<void(Result<T>)>;
+
+  JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir);
+
+  // Appends and reads finish in the order of the calls.
+  void Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done);
+  void Read(logs::Query query, Done<logs::Page> done);
+  void ReadLastLines(std::string path, Done<std::string> done);
+  // Of step 0.
+  [[nodiscard]] std::string LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const;
+
+  // Deletes a removed job's logs and directories, and then the record of its removal.
+  void Sweep(const pb::Removal& removal);
+
+ private:
+  template <typename T, typename Work>
+  void OnLogThread(Work work, Done<T> done);
+  void Tidy(const pb::JobRecord& finished);
+
+  net::EventLoop& loop_;
+  Engine& engine_;
+  const std::string log_dir_;
+  logs::Writer writer_;
+  // Deleting a job's checkpoints can take long, and must not hold up other jobs' output.
+  net::Worker deletion_thread_;
+  net::Worker log_thread_;
+};
+
+}  // namespace muster::server

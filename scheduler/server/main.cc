@@ -1,0 +1,60 @@
+#include "common/daemon.h"
+#include "common/log.h"
+#include "common/version.h"
+#include "scheduler/server/config.h"
+#include "scheduler/server/router.h"
+
+namespace muster::server {
+namespace {
+
+Status Serve(const Config& config, store::Store& store, const net::Credential& authority,
+             const DaemonStart& start) {
+  MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
+  MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(authority, config.listen));
+  net::EventLoop loop;
+  Engine engine(loop, store, config.core, std::move(snapshot));
+  Access access(engine, authority);
+  Agents agents(loop, engine);
+  Waiters waiters(loop, engine);
+  JobFiles files(loop, engine, config.state_dir + "/logs");
+  LogIntake log_intake(loop, engine, files, waiters);
+  Services services{engine, access, files, waiters, ""};
+  Router router(services, agents, log_intake);
+
+  net::HttpServer http(loop, router);
+  MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls));
+  services.url = net::HostPort{config.listen.host, port}.Url();
+  MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
+  MUSTER_TRY(http.ListenUnix(config.socket));
+  MUSTER_ASSIGN(const std::vector<pb::Removal> unswept, store.Removals());
+  for (const pb::Removal& removal : unswept) files.Sweep(removal);
+
+  log::Info("muster-scheduler {} serves cluster {} on {} and {}", kVersion, engine.state().cluster.id(),
+            services.url, config.socket);
+  start.ready();
+  loop.RunUntilSignalled();
+  // All that anybody has heard of is on disk, so there is nothing to wind down.
+  log::Info("stopped; jobs run on");
+  std::_Exit(0);
+}
+
+Status Run(const DaemonStart& start) {
+  MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
+  if (start.check_only) return {};
+  MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  MUSTER_TRY(MakeDirs(config.state_dir + "/logs"));
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store"));
+  MUSTER_ASSIGN(const net::Credential authority, FoundCluster(store));
+  MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
+  return Serve(config, store, authority, start);
+}
+
+}  // namespace
+}  // namespace muster::server
+
+int main(int argc, char** argv) {
+  return muster::DaemonMain(
+      {"muster-scheduler", "Keeps a cluster's jobs and nodes, and starts each job's replicas together.",
+       "/etc/muster/scheduler.yaml", muster::server::Run},
+      argc, argv);
+}

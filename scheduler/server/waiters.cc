@@ -1,0 +1,49 @@
+#include "scheduler/server/waiters.h"
+
+namespace muster::server {
+
+Waiters::Waiters(net::EventLoop& loop, Engine& engine) : loop_(loop) {
+  engine.Observe([this](const core::Effects& effects) { OnCommit(effects); });
+}
+
+void Waiters::Add(Interest interest, Millis timeout, Wake wake) {
+  const uint64_t id = ++last_id_;
+  if (interest.jobs.empty()) interest.jobs.emplace_back();
+  for (const std::string& job : interest.jobs) index_.emplace(job, id);
+  Waiter& waiter = waiters_[id] = {std::move(interest), std::move(wake), std::make_unique<net::Timer>(loop_)};
+  waiter.timeout->Start(std::min(timeout, kLongestWait), [this, id] { Finish(id, {}); });
+}
+
+void Waiters::OnOutput(uint64_t job) {
+  for (const uint64_t id : WaitingFor(std::to_string(job))) {
+    if (waiters_.at(id).interest.output_too) Finish(id, {});
+  }
+}
+
+void Waiters::OnCommit(const core::Effects& effects) {
+  std::map<uint64_t, std::vector<pb::Event>> news;
+  for (const pb::Record& record : effects.records) {
+    if (!record.has_event()) continue;
+    const pb::Event& event = record.event().event();
+    for (const std::string& job : std::set<std::string>{"", event.job()}) {
+      for (const uint64_t id : WaitingFor(job)) news[id].push_back(event);
+    }
+  }
+  for (auto& [id, events] : news) Finish(id, std::move(events));
+}
+
+std::vector<uint64_t> Waiters::WaitingFor(const std::string& job) const {
+  std::vector<uint64_t> ids;
+  for (auto entry = index_.lower_bound({job, 0}); entry != index_.end() && entry->first == job; ++entry) {
+    ids.push_back(entry->second);
+  }
+  return ids;
+}
+
+void Waiters::Finish(uint64_t id, std::vector<pb::Event> events) {
+  const auto entry = waiters_.extract(id);
+  for (const std::string& job : entry.mapped().interest.jobs) index_.erase({job, id});
+  entry.mapped().wake(std::move(events));
+}
+
+}  // namespace muster::server

@@ -1,0 +1,47 @@
+// Requests that are held until there is news.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "scheduler/server/engine.h"
+
+namespace muster::server {
+
+class Waiters {
+ public:
+  static constexpr Millis kLongestWait = std::chrono::seconds(60);
+
+  struct Interest {
+    // With none, all events.
+    std::vector<std::string> jobs;
+    bool output_too = false;
+  };
+  // Gets one batch's events of interest: none if output arrived or the time is up.
+  using Wake = std::function<void(std::vector<pb::Event>)>;
+
+  Waiters(net::EventLoop& loop, Engine& engine);
+
+  // Calls `wake` once.
+  void Add(Interest interest, Millis timeout, Wake wake);
+  void OnOutput(uint64_t job);
+
+ private:
+  struct Waiter {
+    Interest interest;
+    Wake wake;
+    std::unique_ptr<net::Timer> timeout;
+  };
+
+  void OnCommit(const core::Effects& effects);
+  [[nodiscard]] std::vector<uint64_t> WaitingFor(const std::string& job) const;
+  void Finish(uint64_t id, std::vector<pb::Event> events);
+
+  net::EventLoop& loop_;
+  uint64_t last_id_ = 0;
+  std::map<uint64_t, Waiter> waiters_;
+  // Job and waiter. The empty job stands for all.
+  std::set<std::pair<std::string, uint64_t>> index_;
+};
+
+}  // namespace muster::server

@@ -1,0 +1,64 @@
+// The scheduler's durable state, in RocksDB. docs/architecture.md lists the keys.
+// Reads see only what has been committed. An error from a read means that the disk is failing.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/result.h"
+#include "proto/store.pb.h"
+
+namespace rocksdb {
+class DB;
+}
+
+namespace muster::store {
+
+inline constexpr uint64_t kFormatVersion = 1;
+// Of the whole cluster, for Watch.
+inline constexpr uint64_t kKeptEvents = 100'000;
+// Of each job: its first few, and its newest.
+inline constexpr uint64_t kFirstJobEvents = 10;
+inline constexpr uint64_t kLastJobEvents = 190;
+
+class Store {
+ public:
+  // Makes the store if there is none. Refuses one of a newer format.
+  static Result<Store> Open(const std::string& dir);
+
+  Store(Store&& other) noexcept;
+  Store& operator=(Store&& other) noexcept;
+  ~Store();
+
+  // All or nothing, and on disk when it returns. After an error the outcome is unknown: exit.
+  Status Commit(std::span<const pb::Record> records);
+
+  // These give kNotFound for what is not there.
+  [[nodiscard]] Result<pb::ClusterRecord> Cluster() const;
+  [[nodiscard]] Result<pb::AuthorityRecord> Authority() const;
+  [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
+  [[nodiscard]] Result<pb::MemberRecord> Member(const std::string& node) const;
+  [[nodiscard]] Result<pb::JobRecord> Job(uint64_t id) const;
+  [[nodiscard]] Result<pb::JobRecord> NewestJobNamed(const std::string& user, const std::string& name) const;
+  [[nodiscard]] Result<pb::Payload> Payload(uint64_t job) const;
+  [[nodiscard]] Result<pb::Attempt> PastAttempt(uint64_t job, uint32_t number) const;
+
+  enum class Which { kUnfinished, kAll };
+  // By rising id. Fewer than `limit` only at the end.
+  [[nodiscard]] Result<std::vector<uint64_t>> JobIds(Which which, uint64_t after, size_t limit) const;
+  [[nodiscard]] Result<std::vector<pb::Event>> Events(uint64_t after, size_t limit) const;
+  [[nodiscard]] Result<std::vector<pb::Event>> JobEvents(uint64_t job) const;
+  [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
+  // Those whose files may still exist.
+  [[nodiscard]] Result<std::vector<pb::Removal>> Removals() const;
+
+ private:
+  explicit Store(std::unique_ptr<rocksdb::DB> db);
+
+  std::unique_ptr<rocksdb::DB> db_;
+};
+
+}  // namespace muster::store
