@@ -1,0 +1,148 @@
+#include "nodeagent/agent.h"
+
+#include "common/log.h"
+#include "common/version.h"
+
+namespace muster::agent {
+
+Agent::Agent(net::EventLoop& loop, Setup setup)
+    : setup_(std::move(setup)),
+      replicas_(loop, setup_.site,
+                {.on_status = [this](const Replica& replica) { OnStatus(replica); },
+                 .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
+      shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsFinished(key); }),
+      control_(loop, setup_.route, "/agent/control",
+               {.on_open = [this] { SayHello(); },
+                .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
+                .on_close = [this](const Error& error) { OnTrouble(error); }}),
+      heartbeat_(loop) {}
+
+Status Agent::Start() {
+  MUSTER_TRY(replicas_.Adopt());
+  for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
+  log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
+            replicas_.all().size());
+  control_.Dial();
+  return {};
+}
+
+void Agent::SayHello() {
+  const std::string address = setup_.config.address.empty() ? control_.LocalAddress() : setup_.config.address;
+  const auto interface = net::InterfaceOf(address);
+  if (!interface.ok()) return control_.Break(interface.error());
+  pb::AgentMessage message;
+  pb::Hello& hello = *message.mutable_hello();
+  hello.set_protocol(pb::Protocol::CURRENT);
+  hello.set_version(std::string(kVersion));
+  hello.set_boot_id(setup_.site.boot_id);
+  *hello.mutable_inventory() = setup_.inventory;
+  hello.mutable_inventory()->set_address(address);
+  hello.mutable_inventory()->set_interface(*interface);
+  for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
+  Send(std::move(message));
+  control_.ExpectWord(timeout_);
+}
+
+void Agent::OnMessage(std::string_view bytes) {
+  pb::SchedulerMessage message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    return control_.Break(Invalid("its message is malformed"));
+  if (message.has_refusal()) return control_.Break(Invalid("it refuses this node: " + message.refusal()));
+  if (message.cluster_id() != setup_.identity.cluster_id || message.epoch() < setup_.identity.epoch) {
+    return control_.Break(Invalid("it serves another cluster, or an earlier state of this one"));
+  }
+  if (message.has_welcome()) OnWelcome(message);
+  control_.ExpectWord(timeout_);
+  Obey(message);
+}
+
+void Agent::OnWelcome(const pb::SchedulerMessage& message) {
+  if (std::exchange(setup_.identity.epoch, message.epoch()) != message.epoch()) {
+    if (const Status saved = Save(setup_.identity, setup_.config.state_dir); !saved.ok())
+      log::Warn("{}", saved.error().Line());
+  }
+  log::Info("connected to the scheduler at {}", setup_.route.scheduler.Text());
+  last_trouble_.clear();
+  timeout_ = Millis(message.welcome().timeout_ms());
+  control_.ResetBackOff();
+  Beat(Millis(message.welcome().heartbeat_ms()));
+  // Whatever broke the last control connection may have broken that one without a sign.
+  shipper_.Connect();
+  setup_.on_ready();
+}
+
+void Agent::OnTrouble(const Error& error) {
+  heartbeat_.Cancel();
+  if (std::exchange(last_trouble_, error.message) == error.message) return;
+  log::Warn("no connection to the scheduler at {}, and trying again: {}", setup_.route.scheduler.Text(),
+            error.Line());
+}
+
+void Agent::Beat(Millis interval) {
+  heartbeat_.Start(interval, [this, interval] {
+    pb::AgentMessage message;
+    message.mutable_heartbeat();
+    Send(std::move(message));
+    Beat(interval);
+  });
+}
+
+void Agent::Obey(const pb::SchedulerMessage& message) {
+  if (message.has_prepare()) {
+    replicas_.Prepare(message.prepare());
+  } else if (message.has_start()) {
+    if (Replica* replica = Require(message.start().id())) replica->Start(message.start());
+  } else if (message.has_stop()) {
+    if (Replica* replica = Require(message.stop().id())) replica->Stop(message.stop());
+  } else if (message.has_signal()) {
+    if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
+  } else if (message.has_forget()) {
+    const std::string key = KeyOf(message.forget().id());
+    if (replicas_.Find(key) == nullptr) return;
+    forgotten_.insert(key);
+    if (shipper_.ProgressOf(key) != LogShipper::Progress::kShipping) OnLogsFinished(key);
+  }
+}
+
+Replica* Agent::Require(const pb::ReplicaId& id) {
+  if (Replica* replica = replicas_.Find(KeyOf(id))) return replica;
+  pb::AgentMessage message;
+  *message.mutable_report()->mutable_id() = id;
+  message.mutable_report()->mutable_status()->set_phase(pb::ReplicaStatus::GONE);
+  message.mutable_report()->mutable_status()->set_error("its node no longer has it");
+  Send(std::move(message));
+  return nullptr;
+}
+
+void Agent::OnStatus(const Replica& replica) {
+  shipper_.Update(replica);
+  pb::AgentMessage message;
+  *message.mutable_report() = ReportOf(replica);
+  Send(std::move(message));
+}
+
+void Agent::OnLogsFinished(const std::string& key) {
+  pb::AgentMessage message;
+  if (forgotten_.erase(key) == 0) {
+    *message.mutable_report() = ReportOf(*replicas_.Find(key));
+    return Send(std::move(message));
+  }
+  shipper_.Drop(key);
+  replicas_.Remove(key);
+}
+
+pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
+  pb::ReplicaReport report = replica.report();
+  const LogShipper::Progress progress = shipper_.ProgressOf(KeyOf(report.id()));
+  report.set_logs_stored(progress != LogShipper::Progress::kShipping);
+  report.set_logs_incomplete(progress == LogShipper::Progress::kIncomplete);
+  return report;
+}
+
+void Agent::Send(pb::AgentMessage message) {
+  message.set_cluster_id(setup_.identity.cluster_id);
+  message.set_epoch(setup_.identity.epoch);
+  control_.Send(message.SerializeAsString());
+}
+
+}  // namespace muster::agent

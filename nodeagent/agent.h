@@ -1,0 +1,55 @@
+// Carries the scheduler's orders to the replicas, and their state back. It keeps nothing that a restart
+// could lose: the replicas' directories have it all.
+#pragma once
+
+#include <set>
+
+#include "nodeagent/identity.h"
+#include "nodeagent/launch/replicas.h"
+#include "nodeagent/log_shipper.h"
+
+namespace muster::agent {
+
+class Agent {
+ public:
+  struct Setup {
+    Config config;
+    Identity identity;
+    pb::Inventory inventory;
+    Replicas::Site site;
+    Link::Route route;
+    // Called whenever the scheduler accepts the agent.
+    net::Task on_ready;
+  };
+
+  Agent(net::EventLoop& loop, Setup setup);
+
+  Status Start();
+
+ private:
+  void SayHello();
+  void OnMessage(std::string_view bytes);
+  void OnWelcome(const pb::SchedulerMessage& message);
+  void OnTrouble(const Error& error);
+  void Beat(Millis interval);
+  void Obey(const pb::SchedulerMessage& message);
+  // Null, and reported as gone, if the node does not have it.
+  Replica* Require(const pb::ReplicaId& id);
+  void OnStatus(const Replica& replica);
+  void OnLogsFinished(const std::string& key);
+  [[nodiscard]] pb::ReplicaReport ReportOf(const Replica& replica) const;
+  void Send(pb::AgentMessage message);
+
+  Setup setup_;
+  Replicas replicas_;
+  LogShipper shipper_;
+  Link control_;
+  net::Timer heartbeat_;
+  Millis timeout_ = std::chrono::seconds(30);
+  // The scheduler is done with these, but not yet with their logs.
+  std::set<std::string> forgotten_;
+  // So that one outage is logged once.
+  std::string last_trouble_;
+};
+
+}  // namespace muster::agent

@@ -1,0 +1,47 @@
+#include "nodeagent/config.h"
+
+#include "common/config_file.h"
+#include "common/process.h"
+#include "common/text.h"
+
+namespace muster::agent {
+namespace {
+
+auto Between(int64_t min, int64_t max) {
+  return [min, max](const std::string& text) { return ParseInteger(text, min, max); };
+}
+
+Result<std::string> ParseAddress(const std::string& text) {
+  if (!net::IsIpAddress(text))
+    return Invalid(Quoted(text) + " is not an IP address", "peers do not go by host names");
+  MUSTER_TRY(net::InterfaceOf(text));
+  return text;
+}
+
+}  // namespace
+
+Result<Config> ReadConfig(const std::vector<std::string>& paths) {
+  Config config{.name = std::string(Split(HostName(), '.').at(0))};
+  Offer& offer = config.offer;
+  const std::vector<ConfigKey> keys = {
+      TextKey("name", config.name),
+      ParsedKey("scheduler", config.scheduler, net::ParseHostPort),
+      PathKey("state_dir", config.state_dir),
+      PathKey("cache_dir", config.cache_dir),
+      PathKey("token_file", config.token_file),
+      ParsedKey("address", config.address, ParseAddress),
+      ParsedKey("ports", config.ports, ParsePortRange),
+      ParsedKey("cpus", offer.cpus, Between(1, 65536)),
+      ParsedKey("mem", offer.memory_mib, ParseMebibytes),
+      ParsedKey("gpus", offer.gpus, Between(0, 1024)),
+      ParsedKey("slot", offer.slot, Between(0, 1023)),
+      ParsedKey("slots", offer.slots, Between(1, 1024)),
+      ParsedKey("simulate_gpus", offer.simulate_gpus, ParseBool),
+  };
+  for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
+  if (offer.slot >= offer.slots) return Invalid("slot must be less than slots", "slots are counted from 0");
+  if (config.cache_dir.empty()) config.cache_dir = config.state_dir + "/cache";
+  return config;
+}
+
+}  // namespace muster::agent

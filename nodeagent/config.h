@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/net/address.h"
+#include "nodeagent/inventory/inventory.h"
+#include "nodeagent/launch/ports.h"
+
+namespace muster::agent {
+
+struct Config {
+  std::string name;
+  net::HostPort scheduler{"127.0.0.1"};
+  std::string state_dir = "/var/lib/muster/agent";
+  std::string cache_dir;
+  // Read only until the node has joined.
+  std::string token_file = "/etc/muster/join-token";
+  // Empty: the one from which it reaches the scheduler.
+  std::string address;
+  PortRange ports;
+  Offer offer;
+};
+
+Result<Config> ReadConfig(const std::vector<std::string>& paths);
+
+}  // namespace muster::agent

@@ -1,0 +1,23 @@
+// A node's membership of one cluster, kept in its state directory.
+#pragma once
+
+#include "common/net/tls.h"
+#include "nodeagent/config.h"
+
+namespace muster::agent {
+
+struct Identity {
+  std::string name;
+  std::string cluster_id;
+  // The newest that it has heard of.
+  uint64_t epoch = 0;
+  std::string authority;
+  net::Credential credential;
+};
+
+// Without an identity it trades the join token for one, and waits for the scheduler if it has to.
+Result<Identity> LoadOrJoin(const Config& config);
+Status Save(const Identity& identity, const std::string& state_dir);
+Result<net::TlsContext> MakeTls(const Identity& identity);
+
+}  // namespace muster::agent

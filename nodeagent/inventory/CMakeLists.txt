@@ -1,0 +1,1 @@
+muster_library(agent_inventory inventory.cc USES common proto_node)

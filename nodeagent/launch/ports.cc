@@ -1,0 +1,57 @@
+#include "nodeagent/launch/ports.h"
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/units.h"
+
+namespace muster::agent {
+namespace {
+
+Fd Bind(int family, const void* address, size_t size) {
+  Fd fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  return bind(fd.get(), static_cast<const sockaddr*>(address), static_cast<socklen_t>(size)) == 0
+             ? std::move(fd)
+             : Fd();
+}
+
+// An abstract socket's name belongs to the network namespace, as a port does, and goes with its holder.
+Fd Claim(uint16_t port) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length =
+      Format("muster-port-{}", port).copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
+  return Bind(AF_UNIX, &address, offsetof(sockaddr_un, sun_path) + 1 + length);
+}
+
+bool IsFree(uint16_t port) {
+  const sockaddr_in any4{.sin_family = AF_INET, .sin_port = htons(port)};
+  if (!Bind(AF_INET, &any4, sizeof(any4)).valid()) return false;
+  const sockaddr_in6 any6{.sin6_family = AF_INET6, .sin6_port = htons(port)};
+  return Bind(AF_INET6, &any6, sizeof(any6)).valid() || errno != EADDRINUSE;
+}
+
+}  // namespace
+
+Result<PortRange> ParsePortRange(std::string_view text) {
+  const auto ends = Split(text, '-');
+  if (ends.size() != 2)
+    return Invalid(Quoted(text) + " is not a range of ports", "write FIRST-LAST, such as 20000-28999");
+  MUSTER_ASSIGN(const int64_t first, ParseInteger(ends[0], 1024, UINT16_MAX));
+  MUSTER_ASSIGN(const int64_t last, ParseInteger(ends[1], first, UINT16_MAX));
+  return PortRange{static_cast<uint16_t>(first), static_cast<uint16_t>(last)};
+}
+
+Result<Port> Ports::Reserve() {
+  const uint32_t count = range_.last - range_.first + 1;
+  for (uint32_t tried = 0; tried < count; ++tried) {
+    const auto number = static_cast<uint16_t>(range_.first + cursor_++ % count);
+    if (Fd claim = Claim(number); claim.valid() && IsFree(number)) return Port{number, std::move(claim)};
+  }
+  return Error{ErrorCode::kFailed, Format("no port from {} to {} is free", range_.first, range_.last),
+               "widen `ports` in the agent's configuration"};
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,142 @@
+#include "nodeagent/launch/replica.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+
+#include "common/log.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "common/unix_socket.h"
+
+namespace muster::agent {
+
+using Phase = pb::ReplicaStatus;
+
+Replica::Replica(net::EventLoop& loop, const Listener& listener, supervisor::ReplicaDir dir,
+                 const pb::SupervisorPlan& plan)
+    : loop_(loop), listener_(listener), dir_(std::move(dir)) {
+  *report_.mutable_id() = plan.prepare().id();
+  *report_.mutable_ports() = plan.ports();
+  report_.set_boot_id(plan.boot_id());
+  report_.set_dir(dir_.path());
+  report_.mutable_status()->set_phase(Phase::PREPARING);
+}
+
+Status Replica::Create(const std::string& supervisor_program, const pb::SupervisorPlan& plan,
+                       const std::vector<Port>& ports) {
+  MUSTER_TRY(dir_.Create(plan));
+  MUSTER_ASSIGN(const Fd listening, ListenUnix(dir_.ControlPath(), SOCK_SEQPACKET));
+  MUSTER_TRY(Connect());
+  std::vector<int> fds = {-1, -1, STDERR_FILENO, listening.get()};
+  for (const Port& port : ports) fds.push_back(port.reservation.get());
+  MUSTER_ASSIGN(const pid_t pid, SpawnDetached({supervisor_program, dir_.path()}, fds, false));
+  if (auto handle = ProcessHandle::Open(pid); handle.ok()) supervisor_ = std::move(*handle);
+  return {};
+}
+
+bool Replica::Adopt(const std::string& boot_id) {
+  const Status connected = Connect();
+  // To give up a replica that may be alive would let its work run twice.
+  if (!connected.ok() && connected.error().code != ErrorCode::kUnavailable)
+    log::Fatal(connected.error().Line());
+  ReadStatus();
+  if (connected.ok() || has_ended()) return true;
+  SetGone(boot_id == report_.boot_id() ? "its supervisor died" : "its node rebooted");
+  return dir_.HasStart();
+}
+
+void Replica::Fail(const Error& error) {
+  Disconnect();
+  pb::ReplicaStatus& status = *report_.mutable_status();
+  status.set_phase(Phase::ENDED);
+  status.set_error(Printable(error.Line()));
+  *status.mutable_ended_at() = ToTimestamp(WallMicros());
+  listener_.on_status(*this);
+}
+
+void Replica::Start(const pb::Start& start) {
+  if (report_.status().phase() != Phase::PREPARED) return;
+  // Without the file, the supervisor reports the failure.
+  if (const Status written = dir_.WriteStart(start); !written.ok()) log::Warn("{}", written.error().Line());
+  pb::SupervisorOrder order;
+  order.set_start(true);
+  Order(order);
+}
+
+void Replica::Stop(const pb::Stop& stop) {
+  // It reads no order while it hangs on a dead file server, and it has started nothing.
+  if (supervisor_) supervisor_->Signal(SIGKILL);
+  pb::SupervisorOrder order;
+  *order.mutable_stop() = stop;
+  Order(order);
+}
+
+void Replica::Signal(const pb::Signal& signal) {
+  pb::SupervisorOrder order;
+  *order.mutable_signal() = signal;
+  Order(order);
+}
+
+Status Replica::Connect() {
+  MUSTER_ASSIGN(control_, ConnectUnix(dir_.ControlPath(), SOCK_SEQPACKET));
+  watch_ = std::make_unique<net::FdWatch>(loop_, control_.get(), [this] { OnBell(); });
+  return {};
+}
+
+void Replica::Disconnect() {
+  watch_.reset();
+  control_.Close();
+  supervisor_.reset();
+}
+
+void Replica::Order(const pb::SupervisorOrder& order) {
+  if (!control_.valid()) return;
+  const std::string packet = order.SerializeAsString();
+  if (send(control_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT) >= 0 || errno != EAGAIN)
+    return;
+  // Its queue is full. It reads all that is in there before it turns to a new connection.
+  Disconnect();
+  if (Connect().ok()) {
+    send(control_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  } else if (ReadStatus(); !has_ended()) {
+    SetGone("its supervisor died");
+  }
+  listener_.on_status(*this);
+}
+
+void Replica::OnBell() {
+  std::string bells;
+  std::array<char, 16> packet{};
+  ssize_t size = 0;
+  while ((size = recv(control_.get(), packet.data(), packet.size(), MSG_DONTWAIT)) > 0)
+    bells.append(packet.data(), size);
+  const bool supervisor_gone = size == 0 || errno != EAGAIN;
+  if (supervisor_gone) Disconnect();
+  bool changed =
+      (supervisor_gone || bells.find(supervisor::kStatusBell) != std::string::npos) && ReadStatus();
+  if (supervisor_gone && !has_ended()) {
+    SetGone("its supervisor died");
+    changed = true;
+  }
+  if (changed) listener_.on_status(*this);
+  if (bells.find(supervisor::kOutputBell) != std::string::npos) listener_.on_output(*this);
+}
+
+// A read fails during a write, after which the bell rings again.
+bool Replica::ReadStatus() {
+  auto status = dir_.ReadStatus();
+  if (!status.ok() || status->SerializeAsString() == report_.status().SerializeAsString()) return false;
+  *report_.mutable_status() = std::move(*status);
+  supervisor_.reset();
+  return true;
+}
+
+void Replica::SetGone(const std::string& why) {
+  report_.mutable_status()->set_phase(Phase::GONE);
+  report_.mutable_status()->set_error(why);
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,63 @@
+// The agent's view of one replica and its supervisor.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "common/net/event_loop.h"
+#include "common/process.h"
+#include "nodeagent/launch/ports.h"
+#include "nodeagent/supervisor/replica_dir.h"
+#include "proto/agent.pb.h"
+
+namespace muster::agent {
+
+class Replica {
+ public:
+  // Neither may destroy the replica.
+  struct Listener {
+    std::function<void(Replica&)> on_status;
+    std::function<void(Replica&)> on_output;
+  };
+
+  Replica(net::EventLoop& loop, const Listener& listener, supervisor::ReplicaDir dir,
+          const pb::SupervisorPlan& plan);
+
+  // Starts a supervisor, which prepares the replica.
+  Status Create(const std::string& supervisor_program, const pb::SupervisorPlan& plan,
+                const std::vector<Port>& ports);
+  // Takes up what an earlier agent left. False if nothing of it ran or will run.
+  bool Adopt(const std::string& boot_id);
+  // Ends a replica that has no supervisor.
+  void Fail(const Error& error);
+
+  void Start(const pb::Start& start);
+  void Stop(const pb::Stop& stop);
+  void Signal(const pb::Signal& signal);
+
+  // It does not know whether the logs are stored.
+  [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }
+  [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
+  [[nodiscard]] bool has_ended() const { return report_.status().phase() >= pb::ReplicaStatus::ENDED; }
+
+ private:
+  Status Connect();
+  void Disconnect();
+  void Order(const pb::SupervisorOrder& order);
+  void OnBell();
+  // Whether it has changed.
+  bool ReadStatus();
+  void SetGone(const std::string& why);
+
+  net::EventLoop& loop_;
+  const Listener& listener_;
+  supervisor::ReplicaDir dir_;
+  pb::ReplicaReport report_;
+  // Only while it prepares.
+  std::optional<ProcessHandle> supervisor_;
+  Fd control_;
+  std::unique_ptr<net::FdWatch> watch_;
+};
+
+}  // namespace muster::agent

@@ -1,0 +1,48 @@
+#include "nodeagent/link.h"
+
+#include "common/process.h"
+
+namespace muster::agent {
+namespace {
+
+constexpr Millis kDialTimeout = std::chrono::seconds(5);
+constexpr Millis kLongestBackOff = std::chrono::seconds(1);
+
+}  // namespace
+
+void Link::Dial() {
+  if (channel_) channel_->Close();
+  open_ = false;
+  channel_ = net::Dial(loop_, route_.tls, route_.scheduler, target_);
+  ExpectWord(kDialTimeout);
+  channel_->Open({.on_open =
+                      [this] {
+                        open_ = true;
+                        timer_.Cancel();
+                        listener_.on_open();
+                      },
+                  .on_message = listener_.on_message,
+                  .on_close = [this](const Error& why) { Break(why); }});
+}
+
+void Link::Break(const Error& why) {
+  channel_->Close();
+  open_ = false;
+  // Jitter keeps a whole cluster from dialling at the same moment.
+  const Millis delay = back_off_ / 2 + Millis(RandomSeed() % static_cast<uint64_t>(back_off_.count() / 2));
+  back_off_ = std::min(2 * back_off_, kLongestBackOff);
+  timer_.Start(delay, [this] { Dial(); });
+  listener_.on_close(why);
+}
+
+void Link::ExpectWord(Millis timeout) {
+  timer_.Start(timeout, [this, timeout] {
+    Break({ErrorCode::kUnavailable, "no answer for " + FormatDuration(timeout)});
+  });
+}
+
+void Link::Send(std::string message) {
+  if (open_) channel_->Send(std::move(message));
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,137 @@
+#include "nodeagent/log_shipper.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "common/log_frames.h"
+#include "nodeagent/launch/replicas.h"
+
+namespace muster::agent {
+namespace {
+
+constexpr size_t kChunkBytes = size_t{1} << 20;
+constexpr size_t kWindowBytes = 4 * kChunkBytes;
+
+// A spool that cannot be read has nothing to give; the replica's logs then count as incomplete.
+std::string ReadFrames(const std::string& path, uint64_t offset) {
+  const auto file = Open(path, O_RDONLY);
+  const auto size = file.ok() ? FileSize(file->get()) : file.error();
+  if (!size.ok() || *size <= offset) return "";
+  auto bytes = ReadAt(file->get(), offset, std::min<uint64_t>(*size - offset, kChunkBytes));
+  if (!bytes.ok()) return "";
+  bytes->resize(WholeFrames(*bytes).size());
+  return std::move(*bytes);
+}
+
+}  // namespace
+
+LogShipper::LogShipper(net::EventLoop& loop, Link::Route route,
+                       std::function<void(const std::string&)> on_finished)
+    : link_(loop, std::move(route), "/agent/logs",
+            {.on_open = [this] { OnOpen(); },
+             .on_message = [this](std::string_view bytes) { OnAck(bytes); },
+             .on_close = [](const Error&) {}}),
+      on_finished_(std::move(on_finished)) {}
+
+void LogShipper::Update(const Replica& replica) {
+  const pb::ReplicaReport& report = replica.report();
+  Shipment& shipment = shipments_[KeyOf(report.id())];
+  shipment.ended = replica.has_ended();
+  for (const pb::Process& process : report.status().processes()) {
+    Stream& stream = shipment.streams[process.rank()];
+    if (stream.path.empty()) {
+      *stream.id.mutable_replica() = report.id();
+      stream.id.set_step(process.step());
+      stream.id.set_rank(process.rank());
+      stream.path = replica.dir().SpoolPath(process.step(), process.rank());
+    }
+    stream.final_size = process.log_bytes();
+    const bool all_stored =
+        report.status().phase() == pb::ReplicaStatus::ENDED && stream.stored >= stream.final_size;
+    if (stream.state == Stream::State::kIdle && !all_stored) Enqueue(stream);
+  }
+  // Other replicas' streams wait only while the window is full, and then nothing is taken here.
+  SendQueued();
+}
+
+LogShipper::Progress LogShipper::ProgressOf(const std::string& key) const {
+  const auto shipment = shipments_.find(key);
+  if (shipment == shipments_.end() || !shipment->second.ended) return Progress::kShipping;
+  Progress progress = Progress::kStored;
+  for (const auto& [rank, stream] : shipment->second.streams) {
+    if (stream.state == Stream::State::kQueued || stream.state == Stream::State::kSent)
+      return Progress::kShipping;
+    if (stream.stored < stream.final_size) progress = Progress::kIncomplete;
+  }
+  return progress;
+}
+
+LogShipper::Stream* LogShipper::Find(const pb::StreamId& id) {
+  const auto shipment = shipments_.find(KeyOf(id.replica()));
+  if (shipment == shipments_.end()) return nullptr;
+  const auto stream = shipment->second.streams.find(id.rank());
+  return stream == shipment->second.streams.end() ? nullptr : &stream->second;
+}
+
+void LogShipper::Enqueue(Stream& stream) {
+  stream.state = Stream::State::kQueued;
+  queue_.push_back(stream.id);
+}
+
+void LogShipper::OnOpen() {
+  unanswered_bytes_ = 0;
+  for (auto& [key, shipment] : shipments_) {
+    for (auto& [rank, stream] : shipment.streams) {
+      if (stream.state == Stream::State::kSent) Enqueue(stream);
+    }
+  }
+  SendAndReport({});
+}
+
+void LogShipper::OnAck(std::string_view bytes) {
+  pb::LogAck ack;
+  if (!ack.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+    return link_.Break(Invalid("malformed answer"));
+  link_.ResetBackOff();
+  unanswered_bytes_ -= ack.chunk_bytes();
+  if (Stream* stream = Find(ack.stream())) {
+    stream->state = Stream::State::kDiscarded;
+    if (ack.verdict() != pb::LogAck::DISCARD) {
+      stream->stored = ack.stored();
+      Enqueue(*stream);
+    }
+  }
+  SendAndReport({KeyOf(ack.stream().replica())});
+}
+
+std::vector<std::string> LogShipper::SendQueued() {
+  std::vector<std::string> drained;
+  for (; link_.is_open() && !queue_.empty() && unanswered_bytes_ < kWindowBytes; queue_.pop_front()) {
+    Stream* stream = Find(queue_.front());
+    if (stream == nullptr) continue;
+    pb::LogChunk chunk;
+    chunk.set_frames(ReadFrames(stream->path, stream->stored));
+    stream->state = chunk.frames().empty() ? Stream::State::kIdle : Stream::State::kSent;
+    if (chunk.frames().empty()) {
+      drained.push_back(KeyOf(stream->id.replica()));
+      continue;
+    }
+    *chunk.mutable_stream() = stream->id;
+    chunk.set_offset(stream->stored);
+    unanswered_bytes_ += chunk.frames().size();
+    link_.Send(chunk.SerializeAsString());
+  }
+  return drained;
+}
+
+void LogShipper::SendAndReport(std::vector<std::string> keys) {
+  std::ranges::move(SendQueued(), std::back_inserter(keys));
+  std::ranges::sort(keys);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+  for (const std::string& key : keys) {
+    if (ProgressOf(key) != Progress::kShipping) on_finished_(key);
+  }
+}
+
+}  // namespace muster::agent

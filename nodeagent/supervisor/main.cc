@@ -1,0 +1,43 @@
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/format.h"
+#include "common/version.h"
+#include "nodeagent/supervisor/supervisor.h"
+
+namespace muster::supervisor {
+namespace {
+
+Status Run(const std::string& argument) {
+  if (argument == "--version") return WriteAll(STDOUT_FILENO, Format("muster-supervisor {}\n", kVersion));
+  if (!argument.starts_with('/')) return Invalid("muster-agent starts this program, once for each replica");
+  // Blocked, not ignored: jobs then start with the usual handling of each.
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGXFSZ}) sigaddset(&signals, number);
+  sigprocmask(SIG_BLOCK, &signals, nullptr);
+  Fd signal_fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
+  // Orphans come to this process instead of init, so none can slip away.
+  if (!signal_fd.valid() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+    return SystemError("cannot watch over processes");
+
+  const ReplicaDir dir(argument);
+  MUSTER_ASSIGN(pb::SupervisorPlan plan, dir.ReadPlan());
+  for (int fd = kControlFd; fd <= kControlFd + plan.ports_size(); ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  Supervisor(dir, std::move(plan), Fd(kControlFd), std::move(signal_fd)).Run();
+  return {};
+}
+
+}  // namespace
+}  // namespace muster::supervisor
+
+int main(int argc, char** argv) {
+  const muster::Status status = muster::supervisor::Run(argc == 2 ? argv[1] : "");
+  if (status.ok()) return 0;
+  (void)muster::WriteAll(STDERR_FILENO, "muster-supervisor: " + status.error().Line() + "\n");
+  return status.error().code == muster::ErrorCode::kInvalid ? 2 : 1;
+}

@@ -1,0 +1,63 @@
+#include "nodeagent/supervisor/output.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "common/format.h"
+#include "common/log_frames.h"
+#include "common/timestamps.h"
+
+namespace muster::supervisor {
+
+Result<Fd> Output::Open(const std::string& spool_path, const pb::ProcessLaunch& launch,
+                        const std::string& work_dir) {
+  MUSTER_ASSIGN(spool_, muster::Open(spool_path, O_WRONLY | O_CREAT));
+  if (!launch.output().empty()) {
+    const std::string path = Resolve(work_dir, launch.output());
+    MUSTER_TRY(MakeDirs(DirName(path), 0777));
+    // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
+    MUSTER_ASSIGN(copy_, muster::Open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY, 0666));
+    prefix_ = launch.output_prefix();
+  }
+  MUSTER_ASSIGN(Pipe pipe, MakePipe());
+  pipe_ = std::move(pipe.read);
+  fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
+  return std::move(pipe.write);
+}
+
+bool Output::Pump() {
+  if (fd() >= 0) {
+    std::array<char, kMaxFrameData> buffer;
+    const ssize_t size = read(pipe_.get(), buffer.data(), buffer.size());
+    if (size == 0) pipe_.Close();
+    if (size <= 0) return false;
+    const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
+    AppendFrame({WallMicros(), bytes}, unspooled_);
+    if (copy_.valid()) Copy(bytes);
+  }
+  if (!stalled() || !WriteAt(spool_.get(), spooled_, unspooled_).ok()) return false;
+  spooled_ += unspooled_.size();
+  unspooled_.clear();
+  return true;
+}
+
+void Output::Finish() {
+  if (copy_.valid() && !lines_.unfinished().empty()) Copy("\n");
+  unspooled_.clear();
+}
+
+// A file that several processes share gets whole lines, each write of which O_APPEND keeps in one piece.
+void Output::Copy(std::string_view bytes) {
+  std::string lines;
+  if (!prefix_.empty())
+    lines_.Feed(bytes, [&](std::string_view line) { lines.append(prefix_).append(line).append("\n"); });
+  const Status written = WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
+  if (written.ok()) return;
+  copy_.Close();
+  AppendFrame({WallMicros(), Format("\nmuster: the --output file ends here: {}\n", written.error().message)},
+              unspooled_);
+}
+
+}  // namespace muster::supervisor

@@ -1,0 +1,39 @@
+// One process's stdout and stderr, on their way from a pipe to its spool and to the user's own file.
+#pragma once
+
+#include "common/files.h"
+#include "common/log_lines.h"
+#include "proto/launch.pb.h"
+
+namespace muster::supervisor {
+
+class Output {
+ public:
+  // Returns the end of the pipe that the process writes to.
+  Result<Fd> Open(const std::string& spool_path, const pb::ProcessLaunch& launch,
+                  const std::string& work_dir);
+
+  // What to poll, or -1. While the spool cannot be written, the process is left to wait.
+  [[nodiscard]] int fd() const { return stalled() ? -1 : pipe_.get(); }
+  [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
+  // Moves one frame, or tries the stalled one again. False if the spool did not grow.
+  bool Pump();
+  // Ends the last line of the user's file.
+  void Finish();
+  // With anything stalled, so that its loss shows.
+  [[nodiscard]] uint64_t size() const { return spooled_ + unspooled_.size(); }
+
+ private:
+  void Copy(std::string_view bytes);
+
+  Fd pipe_;
+  Fd spool_;
+  uint64_t spooled_ = 0;
+  std::string unspooled_;
+
+  Fd copy_;
+  std::string prefix_;
+  LineAssembler lines_;
+};
+
+}  // namespace muster::supervisor

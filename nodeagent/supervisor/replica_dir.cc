@@ -1,0 +1,104 @@
+#include "nodeagent/supervisor/replica_dir.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <cstring>
+
+#include "common/format.h"
+
+namespace muster::supervisor {
+namespace {
+
+constexpr size_t kMaxFileBytes = size_t{16} << 20;
+constexpr size_t kStatusBytesPerProcess = 4 * kMaxErrorWidth + 128;
+
+struct StatusHeader {
+  uint32_t size;
+  uint32_t checksum;
+};
+
+uint32_t Checksum(std::string_view bytes) {
+  return static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+template <typename Message>
+Result<Message> ReadMessage(const std::string& path) {
+  MUSTER_ASSIGN(const std::string bytes, ReadFile(path, kMaxFileBytes));
+  Message message;
+  if (bytes.empty() || !message.ParseFromString(bytes))
+    return Error{ErrorCode::kFailed, path + " is damaged"};
+  return message;
+}
+
+}  // namespace
+
+std::string ReplicaDir::SpoolPath(uint32_t step, uint32_t rank) const {
+  return Format("{}/log-{}-{}", path_, step, rank);
+}
+
+Status ReplicaDir::Create(const pb::SupervisorPlan& plan) const {
+  MUSTER_TRY(MakeDirs(path_));
+  MUSTER_TRY(
+      WriteFile(path_ + "/status", std::string((plan.prepare().procs() + 1) * kStatusBytesPerProcess, '\0')));
+  return WriteFile(path_ + "/plan", plan.SerializeAsString());
+}
+
+Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {
+  MUSTER_ASSIGN(pb::SupervisorPlan plan, ReadMessage<pb::SupervisorPlan>(path_ + "/plan"));
+  if (plan.format_version() <= kDirFormatVersion) return plan;
+  return Error{ErrorCode::kConflict,
+               Format("{} has format {}, and this release reads format {}", path_, plan.format_version(),
+                      kDirFormatVersion),
+               "run the release that wrote it, or a newer one"};
+}
+
+Status ReplicaDir::WriteStart(const pb::Start& start) const {
+  // A repeated order replaces the file while the supervisor may be reading it.
+  MUSTER_TRY(WriteFile(path_ + "/start.new", start.SerializeAsString()));
+  if (rename((path_ + "/start.new").c_str(), (path_ + "/start").c_str()) != 0)
+    return SystemError("cannot write in " + path_);
+  return {};
+}
+
+Result<pb::Start> ReplicaDir::ReadStart() const { return ReadMessage<pb::Start>(path_ + "/start"); }
+
+bool ReplicaDir::HasStart() const { return Exists(path_ + "/start"); }
+
+Status ReplicaDir::WriteStatus(const pb::ReplicaStatus& status) const {
+  const std::string message = status.SerializeAsString();
+  const StatusHeader header{static_cast<uint32_t>(message.size()), Checksum(message)};
+  MUSTER_ASSIGN(const Fd file, Open(path_ + "/status", O_WRONLY));
+  return WriteAll(file.get(), std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + message);
+}
+
+Result<pb::ReplicaStatus> ReplicaDir::ReadStatus() const {
+  MUSTER_ASSIGN(const std::string bytes, ReadFile(path_ + "/status", kMaxFileBytes));
+  StatusHeader header{};
+  if (bytes.size() >= sizeof(header)) std::memcpy(&header, bytes.data(), sizeof(header));
+  pb::ReplicaStatus status;
+  if (header.size > 0) {
+    const std::string message = bytes.substr(sizeof(header), header.size);
+    if (Checksum(message) == header.checksum && status.ParseFromString(message)) return status;
+  }
+  return Error{ErrorCode::kFailed, path_ + " has no whole status"};
+}
+
+Status ReplicaDir::Sync() const {
+  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(path_));
+  // In this order the status, which comes last, vouches for the spools.
+  for (const std::string& name : names) {
+    if (!name.starts_with("log-") && name != "plan" && name != "status") continue;
+    MUSTER_ASSIGN(const Fd file, Open(Resolve(path_, name), O_RDONLY));
+    if (fdatasync(file.get()) != 0) return SystemError("cannot sync " + path_);
+  }
+  MUSTER_TRY(SyncDir(path_));
+  return SyncDir(DirName(path_));
+}
+
+void ReplicaDir::Disown() const { unlink((path_ + "/plan").c_str()); }
+
+bool ReplicaDir::IsDisowned() const { return !Exists(path_ + "/plan"); }
+
+}  // namespace muster::supervisor

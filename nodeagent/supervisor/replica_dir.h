@@ -1,0 +1,57 @@
+// A replica's directory, through which its supervisor and any agent, now or after a restart, work together.
+//
+//   plan          SupervisorPlan, from the agent
+//   start         Start, from the agent
+//   status        ReplicaStatus, from the supervisor: u32 size, u32 CRC-32, the message
+//   control.sock  Orders go in and doorbells come out. It takes connections for just as long as the
+//                 supervisor lives, which makes it the supervisor's lock.
+//   log-STEP-RANK Each process's output, in frames
+#pragma once
+
+#include <string>
+
+#include "common/files.h"
+#include "proto/supervisor.pb.h"
+
+namespace muster::supervisor {
+
+inline constexpr uint32_t kDirFormatVersion = 1;
+// The supervisor inherits the listening socket as this descriptor, and its ports' reservations after it.
+inline constexpr int kControlFd = 3;
+inline constexpr char kStatusBell = 's';
+inline constexpr char kOutputBell = 'o';
+// The longest error that a process may have in the status, which must fit in its file.
+inline constexpr size_t kMaxErrorWidth = 300;
+
+class ReplicaDir {
+ public:
+  explicit ReplicaDir(std::string path) : path_(std::move(path)) {}
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] std::string ControlPath() const { return path_ + "/control.sock"; }
+  [[nodiscard]] std::string SpoolPath(uint32_t step, uint32_t rank) const;
+
+  // Makes the directory, with room for the status, so that a full disk cannot lose an exit code.
+  Status Create(const pb::SupervisorPlan& plan) const;
+  // kConflict if it is of a newer format.
+  [[nodiscard]] Result<pb::SupervisorPlan> ReadPlan() const;
+
+  Status WriteStart(const pb::Start& start) const;
+  [[nodiscard]] Result<pb::Start> ReadStart() const;
+  [[nodiscard]] bool HasStart() const;
+
+  Status WriteStatus(const pb::ReplicaStatus& status) const;
+  // Fails before the first write, and during one.
+  [[nodiscard]] Result<pb::ReplicaStatus> ReadStatus() const;
+
+  // Makes it last through a power cut.
+  Status Sync() const;
+  // From here on it is no replica, only something to delete.
+  void Disown() const;
+  [[nodiscard]] bool IsDisowned() const;
+
+ private:
+  std::string path_;
+};
+
+}  // namespace muster::supervisor

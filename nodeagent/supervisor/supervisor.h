@@ -1,0 +1,69 @@
+// The parent of one replica's processes. It needs neither agent nor scheduler to see them through: it
+// spools their output, enforces the time limit, records their exits and outlives every descendant.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "common/units.h"
+#include "nodeagent/supervisor/doorbell.h"
+#include "nodeagent/supervisor/output.h"
+#include "nodeagent/supervisor/replica_dir.h"
+
+namespace muster::supervisor {
+
+class Supervisor {
+ public:
+  // `signals` is a signalfd for SIGCHLD and for the signals that ask the supervisor to stop.
+  Supervisor(ReplicaDir dir, pb::SupervisorPlan plan, Fd listener, Fd signals)
+      : dir_(std::move(dir)),
+        plan_(std::move(plan)),
+        doorbell_(std::move(listener)),
+        signals_(std::move(signals)) {}
+
+  // Until the replica has ended and that is safely recorded.
+  void Run();
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr Clock::time_point kNever = Clock::time_point::max();
+
+  void Await(Clock::time_point deadline);
+  void Turn();
+  void Obey(const pb::SupervisorOrder& order);
+  void Launch();
+  void Stop(Millis grace);
+  void SignalProcesses(int number) const;
+  // False once there is no child, and so no descendant.
+  bool Reap();
+  void ClearAway();
+  void DrainOutput();
+  void Conclude();
+  void Fail(const Error& error);
+  void Publish();
+
+  [[nodiscard]] bool AnyRunning() const;
+  [[nodiscard]] Millis Grace() const { return std::chrono::seconds(plan_.prepare().grace_s()); }
+
+  ReplicaDir dir_;
+  pb::SupervisorPlan plan_;
+  Doorbell doorbell_;
+  Fd signals_;
+  pb::ReplicaStatus status_;
+  // One for each of status_.processes().
+  std::vector<Output> outputs_;
+
+  Clock::time_point time_limit_ = kNever;
+  Clock::time_point kill_time_ = kNever;
+  // Process groups that have had their TERM.
+  std::set<pid_t> warned_groups_;
+  uint32_t last_signal_ = 0;
+  bool stopping_ = false;
+  bool leftovers_warned_ = false;
+  bool changed_ = false;
+  bool over_ = false;
+};
+
+}  // namespace muster::supervisor
