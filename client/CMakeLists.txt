@@ -1,0 +1,3 @@
+add_subdirectory(api)
+add_subdirectory(local)
+add_subdirectory(cli)

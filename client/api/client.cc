@@ -1,0 +1,97 @@
+#include "client/api/client.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/net/event_loop.h"
+#include "common/process.h"
+
+namespace muster::client {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Millis kLongestHold = 20s;
+constexpr Millis kCallTimeout = kLongestHold + 20s;
+constexpr Millis kConnectTimeout = 10s;
+constexpr Millis kLongestOutage = 5min;
+
+// A little past the deadline, so that an answer that is due then still counts.
+Millis Patience(Deadline deadline, Millis most) {
+  return std::min(most, std::clamp(deadline - net::MonotonicNow(), 0ms, most) + 1s);
+}
+
+Error NoCluster(const Endpoint& endpoint, Error error) {
+  if (error.code != ErrorCode::kUnavailable) return error;
+  if (endpoint.local_dir.empty())
+    return {error.code, error.message, "check that muster-scheduler runs there"};
+  if (Exists(endpoint.socket)) {
+    return {error.code, "the scheduler of the cluster in " + endpoint.local_dir + " is not running",
+            "`muster up` starts it again"};
+  }
+  return {error.code, "no cluster is running in " + endpoint.local_dir,
+          "start one on this machine with `muster up`, or set MUSTER_ADDR and MUSTER_TOKEN"};
+}
+
+}  // namespace
+
+uint32_t WaitMillis(Deadline deadline) {
+  return static_cast<uint32_t>(std::clamp(deadline - net::MonotonicNow(), 1ms, kLongestHold).count());
+}
+
+Result<net::HttpClient> Client::Connect(Millis timeout) const {
+  if (!endpoint_.socket.empty()) return net::HttpClient::ConnectUnix(endpoint_.socket);
+  MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(endpoint_.token));
+  MUSTER_ASSIGN(const net::TlsContext tls, net::TlsContext::ForClient(authority, std::nullopt));
+  return net::HttpClient::ConnectTls(endpoint_.address, tls, timeout);
+}
+
+Result<std::string> Client::Send(std::string_view method, const google::protobuf::MessageLite& request,
+                                 Deadline deadline) {
+  if (!connection_ || !connection_->Usable()) {
+    auto connected = Connect(Patience(deadline, kConnectTimeout));
+    if (!connected.ok()) return NoCluster(endpoint_, connected.error());
+    connection_ = std::move(*connected);
+  }
+  auto response =
+      connection_->Send({.target = Format("/api/v1/{}", method),
+                         .content_type = std::string(net::kProtobufType),
+                         .authorization = endpoint_.token.empty() ? "" : "Bearer " + endpoint_.token,
+                         .body = request.SerializeAsString()},
+                        Patience(deadline, kCallTimeout), interrupt_fd_);
+  if (!response.ok() || response->status != 200) connection_.reset();
+  if (!response.ok()) {
+    if (response.error().code == ErrorCode::kInterrupted) return response.error();
+    return Error{response.error().code, "lost the scheduler: " + response.error().message,
+                 "the request may have had its effect; `muster queue` shows the jobs"};
+  }
+  ever_answered_ = true;
+  if (response->status == 200) return std::move(response->body);
+  pb::ApiError error;
+  if (!error.ParseFromString(response->body))
+    error.set_message(Format("the scheduler answered with status {}", response->status));
+  return Error{net::FromHttp(response->status), error.message(), error.hint()};
+}
+
+Result<std::string> Client::SendUntilAnswered(std::string_view method,
+                                              const google::protobuf::MessageLite& request,
+                                              Deadline deadline) {
+  Deadline give_up = kNoDeadline;
+  for (Millis pause = 20ms;; pause = std::min<Millis>(2 * pause, 500ms)) {
+    auto body = Send(method, request, deadline);
+    if (body.ok() || body.error().code != ErrorCode::kUnavailable || !ever_answered_) return body;
+    if (!endpoint_.local_dir.empty() && Exists(DownMarker(endpoint_.local_dir))) {
+      return Error{ErrorCode::kFailed, "`muster down` stopped the cluster and its jobs"};
+    }
+    const Millis now = net::MonotonicNow();
+    if (now >= std::min(deadline, give_up)) return body;
+    if (give_up == kNoDeadline) {
+      give_up = now + kLongestOutage;
+      on_outage_();
+    }
+    if (AwaitReadable(interrupt_fd_, std::min(pause, deadline - now)))
+      return Error{ErrorCode::kInterrupted, "interrupted"};
+  }
+}
+
+}  // namespace muster::client

@@ -1,0 +1,98 @@
+#include "client/api/jobs.h"
+
+#include <set>
+
+#include "common/net/event_loop.h"
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::client {
+namespace {
+
+// With more, a Watch gets all events.
+constexpr size_t kMaxWatchedJobs = 1000;
+
+Result<pb::Job> Get(Client& client, const std::string& job, Detail detail, Deadline deadline) {
+  pb::GetJobRequest request;
+  request.set_job(Printable(job));
+  request.set_brief(detail == Detail::kBrief);
+  return client.Read<pb::Job>("GetJob", request, deadline);
+}
+
+template <typename Response, typename Request>
+Result<Response> ListAll(Client& client, std::string_view method, Request request) {
+  Response all;
+  do {
+    MUSTER_ASSIGN(Response page, client.Read<Response>(method, request));
+    request.set_page_token(page.next_page_token());
+    all.MergeFrom(page);
+  } while (!request.page_token().empty());
+  all.clear_next_page_token();
+  return all;
+}
+
+// Returns whether it has got far enough.
+Result<bool> Refresh(Client& client, pb::Job& job, Until until, Deadline deadline) {
+  auto fresh = Get(client, job.id(), Detail::kBrief, deadline);
+  if (!fresh.ok() && fresh.error().code == ErrorCode::kNotFound) {
+    if (jobspec::IsFinal(job.state())) return true;
+    job.set_state(pb::JobState::CANCELLED);
+    job.set_reason(pb::Reason::CANCELLED);
+    job.set_message("removed");
+    job.set_exit_code(jobspec::kStoppedExitCode);
+    return true;
+  }
+  MUSTER_ASSIGN(job, std::move(fresh));
+  if (until == Until::kRemoved) return false;
+  return jobspec::IsFinal(job.state()) || (until == Until::kRunning && job.state() == pb::JobState::RUNNING);
+}
+
+Result<bool> Await(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline) {
+  MUSTER_ASSIGN(const pb::Cluster cluster,
+                client.Read<pb::Cluster>("GetCluster", pb::GetClusterRequest(), deadline));
+  std::set<std::string> awaited;
+  for (const pb::Job& job : jobs) awaited.insert(job.id());
+  pb::WatchResponse news;
+  news.set_next(cluster.last_event());
+  news.set_missed(true);
+  while (true) {
+    std::set<std::string> changed = news.missed() ? awaited : std::set<std::string>();
+    for (const pb::Event& event : news.events()) {
+      if (awaited.contains(event.job())) changed.insert(event.job());
+    }
+    for (pb::Job& job : jobs) {
+      if (!changed.contains(job.id())) continue;
+      MUSTER_ASSIGN(const bool done, Refresh(client, job, until, deadline));
+      if (done) awaited.erase(job.id());
+    }
+    if (awaited.empty() || net::MonotonicNow() >= deadline) return awaited.empty();
+    pb::WatchRequest request;
+    request.set_after(news.next());
+    request.set_wait_ms(WaitMillis(deadline));
+    if (awaited.size() <= kMaxWatchedJobs) request.mutable_jobs()->Assign(awaited.begin(), awaited.end());
+    MUSTER_ASSIGN(news, client.Read<pb::WatchResponse>("Watch", request, deadline));
+  }
+}
+
+}  // namespace
+
+Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail) {
+  return Get(client, job, detail, kNoDeadline);
+}
+
+Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request) {
+  return ListAll<pb::ListJobsResponse>(client, "ListJobs", std::move(request));
+}
+
+Result<pb::ListNodesResponse> ListAllNodes(Client& client) {
+  return ListAll<pb::ListNodesResponse>(client, "ListNodes", pb::ListNodesRequest());
+}
+
+Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline) {
+  auto done = Await(client, jobs, until, deadline);
+  if (!done.ok() && done.error().code == ErrorCode::kUnavailable && net::MonotonicNow() >= deadline)
+    return false;
+  return done;
+}
+
+}  // namespace muster::client

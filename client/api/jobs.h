@@ -1,0 +1,22 @@
+// What takes more than one call.
+#pragma once
+
+#include <vector>
+
+#include "client/api/client.h"
+
+namespace muster::client {
+
+enum class Detail { kBrief, kFull };
+
+Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail);
+Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request);
+Result<pb::ListNodesResponse> ListAllNodes(Client& client);
+
+enum class Until { kRunning, kEnded, kRemoved };
+
+// Keeps `jobs` up to date until all have got that far, or further. False at the deadline.
+// One that is removed before it was seen to end counts as cancelled.
+Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline);
+
+}  // namespace muster::client

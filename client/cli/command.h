@@ -1,0 +1,51 @@
+// The table of commands, and what they share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/api/jobs.h"
+#include "common/flags.h"
+
+namespace muster::cli {
+
+inline constexpr int kExitTimeout = 124;
+
+struct Command {
+  // It may be several words.
+  std::string name;
+  std::string summary;
+  // What follows the name, in each form.
+  std::vector<std::string> usage;
+  // Apart from --json and --help.
+  std::vector<Flag> (*flags)() = [] { return std::vector<Flag>(); };
+  // Returns the exit status.
+  Result<int> (*run)(const ParsedFlags&);
+  std::string details = {};
+  FlagOrder order = FlagOrder::kAnywhere;
+  // Its exit status is a job's, so its own errors give 125.
+  bool exits_as_job = false;
+};
+
+std::vector<Command> SubmitCommands();
+std::vector<Command> QueryCommands();
+std::vector<Command> LogCommands();
+std::vector<Command> ControlCommands();
+std::vector<Command> ClusterCommands();
+std::vector<Command> LocalCommands();
+
+Result<client::Client> Connect();
+Status ExpectNoWords(const ParsedFlags& given);
+Result<std::string> ExpectOneJob(const ParsedFlags& given);
+// From --timeout, if given.
+Result<client::Deadline> ReadDeadline(const ParsedFlags& given);
+
+std::vector<Flag> FilterFlags();
+Result<pb::ListJobsRequest> ReadFilter(const ParsedFlags& given);
+
+void PrintJson(const google::protobuf::Message& message);
+// One field of it, as for a listing.
+void PrintJson(const google::protobuf::Message& message, const std::string& field);
+void PrintJson(const std::vector<pb::Job>& jobs);
+
+}  // namespace muster::cli

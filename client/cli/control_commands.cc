@@ -1,0 +1,159 @@
+#include <algorithm>
+
+#include "client/cli/command.h"
+#include "client/cli/job_text.h"
+#include "client/cli/terminal.h"
+#include "common/format.h"
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::cli {
+namespace {
+
+// One command's work on several jobs. Trouble with one does not spare the others.
+class Batch {
+ public:
+  // `concerns` narrows what the filters find.
+  static Result<Batch> Select(const ParsedFlags& given, bool (*concerns)(const pb::Job&)) {
+    const bool filtered =
+        std::ranges::any_of(FilterFlags(), [&](const Flag& flag) { return given.Has(flag.name); });
+    if (filtered && !given.words.empty())
+      return Invalid("jobs are named, and so is a filter", "give one or the other");
+    if (!filtered && given.words.empty())
+      return Invalid("no job is named", "give ids or names, or a filter such as --all");
+    MUSTER_ASSIGN(pb::ListJobsRequest filter, ReadFilter(given));
+    MUSTER_ASSIGN(client::Client client, Connect());
+    Batch batch(std::move(client), given.words);
+    if (!filtered) return batch;
+    filter.set_mine(true);
+    MUSTER_ASSIGN(pb::ListJobsResponse listing, client::ListAllJobs(batch.client_, filter));
+    // Waiting jobs first, or they would start on what the others free.
+    std::stable_partition(listing.mutable_jobs()->begin(), listing.mutable_jobs()->end(),
+                          [](const pb::Job& job) { return job.state() == pb::JobState::PENDING; });
+    for (const pb::Job& job : listing.jobs()) {
+      if (concerns(job)) batch.names_.push_back(job.id());
+    }
+    if (batch.names_.empty()) Note("no job matches");
+    return batch;
+  }
+
+  template <typename Request>
+  Status Send(std::string_view method, Request request) {
+    for (const std::string& name : names_) {
+      request.set_job(Printable(name));
+      auto job = client_.Call<pb::Job>(method, request);
+      if (job.ok()) {
+        done_.push_back(std::move(*job));
+        continue;
+      }
+      if (job.error().code != ErrorCode::kNotFound && job.error().code != ErrorCode::kConflict)
+        return job.error();
+      Report(job.error());
+    }
+    return {};
+  }
+
+  Status AwaitRemoval() {
+    MUSTER_TRY(client::AwaitJobs(client_, done_, client::Until::kRemoved, client::kNoDeadline));
+    return {};
+  }
+
+  template <typename Describe>
+  [[nodiscard]] int Conclude(const ParsedFlags& given, Describe describe) const {
+    for (const pb::Job& job : done_) Note(describe(job));
+    if (given.Has("json")) PrintJson(done_);
+    return done_.size() == names_.size() ? 0 : 1;
+  }
+
+ private:
+  Batch(client::Client client, std::vector<std::string> names)
+      : client_(std::move(client)), names_(std::move(names)) {}
+
+  client::Client client_;
+  std::vector<std::string> names_;
+  std::vector<pb::Job> done_;
+};
+
+std::vector<Flag> SelectionFlags(const std::string& all) {
+  std::vector<Flag> flags = FilterFlags();
+  std::ranges::find(flags, "all", &Flag::name)->help = all;
+  return flags;
+}
+
+Result<int> Cancel(const ParsedFlags& given) {
+  MUSTER_ASSIGN(Batch batch,
+                Batch::Select(given, [](const pb::Job& job) { return !jobspec::IsFinal(job.state()); }));
+  MUSTER_TRY(batch.Send("CancelJob", pb::CancelJobRequest()));
+  return batch.Conclude(given, [](const pb::Job& job) {
+    const bool too_late = job.state() == pb::JobState::SUCCEEDED || job.state() == pb::JobState::FAILED;
+    return too_late ? Format("job {} had already ended", job.id()) : OutcomeText(job);
+  });
+}
+
+std::vector<Flag> SignalFlags() {
+  std::vector<Flag> flags = SelectionFlags("All your running jobs");
+  flags.insert(
+      flags.begin(),
+      {.name = "signal", .letter = 's', .value = "SIGNAL", .help = "A name such as USR1, or a number"});
+  return flags;
+}
+
+// Among the words only a name can be a signal: a number is a job.
+Result<int> TakeSignal(ParsedFlags& given) {
+  if (given.Has("signal")) return ParseSignal(given.Value("signal"));
+  const auto word = std::ranges::find_if(
+      given.words, [](const std::string& text) { return !ParseDigits(text) && ParseSignal(text).ok(); });
+  if (word == given.words.end())
+    return Invalid("no signal is named", "write, for example: muster signal USR1 17");
+  const auto number = ParseSignal(*word);
+  given.words.erase(word);
+  return number;
+}
+
+Result<int> Signal(const ParsedFlags& flags) {
+  ParsedFlags given = flags;
+  MUSTER_ASSIGN(const int number, TakeSignal(given));
+  MUSTER_ASSIGN(Batch batch, Batch::Select(given, [](const pb::Job& job) {
+                  return job.state() == pb::JobState::RUNNING;
+                }));
+  pb::SignalJobRequest request;
+  request.set_signal(number);
+  MUSTER_TRY(batch.Send("SignalJob", request));
+  return batch.Conclude(given, [number](const pb::Job& job) {
+    return Format("sent {} to job {}", SignalName(number), job.id());
+  });
+}
+
+Result<int> Remove(const ParsedFlags& given) {
+  MUSTER_ASSIGN(Batch batch, Batch::Select(given, [](const pb::Job&) { return true; }));
+  MUSTER_TRY(batch.Send("RemoveJob", pb::RemoveJobRequest()));
+  MUSTER_TRY(batch.AwaitRemoval());
+  return batch.Conclude(given, [](const pb::Job& job) { return "removed job " + job.id(); });
+}
+
+}  // namespace
+
+std::vector<Command> ControlCommands() {
+  return {{.name = "cancel",
+           .summary = "Stop jobs: TERM now, KILL after their grace",
+           .usage = {"JOB...", "FILTER..."},
+           .flags = [] { return SelectionFlags("All your unfinished jobs"); },
+           .run = Cancel,
+           .details = "It returns at once; `muster wait` waits for the end. Filters find only your jobs, "
+                      "unless\n--user is given."},
+          {.name = "signal",
+           .summary = "Send a signal to all processes of running jobs",
+           .usage = {"SIGNAL JOB...", "SIGNAL FILTER..."},
+           .flags = SignalFlags,
+           .run = Signal,
+           .details = "Each process's whole group gets it, as from a terminal."},
+          {.name = "rm",
+           .summary = "Cancel jobs, then delete their records, logs, checkpoints and outputs",
+           .usage = {"JOB...", "FILTER..."},
+           .flags = [] { return SelectionFlags("Finished jobs too; alone, all your jobs"); },
+           .run = Remove,
+           .details =
+               "Filters find the same jobs as with `muster queue`, but only yours, unless --user is given."}};
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,173 @@
+#include "client/cli/job_text.h"
+
+#include <map>
+
+#include "client/cli/terminal.h"
+#include "common/format.h"
+#include "common/log_lines.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "common/units.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::cli {
+namespace {
+
+using std::to_string;
+
+Table::Cell StateCell(const std::string& state) {
+  if (state == "RUNNING" || state == "SUCCEEDED") return {state, Style::kGood};
+  if (state == "FAILED" || state == "LOST") return {state, Style::kBad};
+  return {state, state == "CANCELLED" || state == "STOPPED" ? Style::kDim : Style::kBusy};
+}
+
+std::string ReasonName(pb::Reason::Value reason) {
+  return reason == pb::Reason::NONE ? "" : pb::Reason::Value_Name(reason);
+}
+
+std::string RunTime(const pb::Job& job) {
+  if (!job.has_started_at()) return "-";
+  const int64_t micros =
+      (job.has_ended_at() ? ToMicros(job.ended_at()) : WallMicros()) - ToMicros(job.started_at());
+  return FormatDuration(Millis(std::max<int64_t>(micros, 0) / 1000));
+}
+
+std::string Assignments(const google::protobuf::Map<std::string, std::string>& map) {
+  std::vector<std::string> pairs;
+  for (const auto& [key, value] : std::map(map.begin(), map.end()))
+    pairs.push_back(key + "=" + ShellQuote(value));
+  return Join(pairs, " ");
+}
+
+void AddIfSet(Table& table, const std::string& label, const std::string& value) {
+  if (!value.empty()) table.Add({{label, Style::kDim}, value});
+}
+
+void AddRole(Table& table, const pb::RoleSpec& role, const std::string& indent) {
+  std::vector<std::string> words;
+  for (const std::string& word : role.command()) words.push_back(ShellQuote(word));
+  AddIfSet(table, indent + "command", Join(words, " "));
+  AddIfSet(table, indent + "runtime", role.runtime());
+  AddIfSet(table, indent + "directory", role.chdir());
+  AddIfSet(table, indent + "env", Assignments(role.env()));
+  AddIfSet(table, indent + "log copy", role.output());
+}
+
+void AddSpec(Table& table, const pb::JobSpec& spec) {
+  AddIfSet(table, "name", spec.name());
+  AddIfSet(table, "project", spec.project());
+  AddIfSet(table, "queue",
+           spec.queue() + (spec.priority() != 0 ? Format(", priority {}", spec.priority()) : ""));
+  AddIfSet(table, "labels", Assignments(spec.labels()));
+  AddIfSet(table, "request", jobspec::DescribeRequest(spec));
+  AddIfSet(table, "time limit",
+           spec.time_limit_s() > 0 ? FormatDuration(std::chrono::seconds(spec.time_limit_s())) : "none");
+  AddIfSet(table, "grace", FormatDuration(std::chrono::seconds(spec.grace_s())));
+  AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
+  for (const pb::RoleSpec& role : spec.roles()) {
+    if (spec.roles_size() > 1)
+      AddIfSet(table, "role",
+               role.name() + (role.leader() ? " (leader)" : "") + (role.service() ? " (service)" : ""));
+    AddRole(table, role, spec.roles_size() > 1 ? "  " : "");
+  }
+}
+
+std::string ExitCodes(const pb::Replica& replica) {
+  std::vector<std::string> codes;
+  for (const pb::Process& process : replica.processes()) {
+    if (process.has_exit_code()) codes.push_back(to_string(process.exit_code()));
+  }
+  return Join(codes, ",");
+}
+
+std::string ReplicasText(const pb::Job& job) {
+  if (job.replicas().empty()) return "";
+  Table table({"REPLICA", "STATE", "NODE", "ADDRESS", "RANKS", "CPUS", "GPUS", "EXIT"});
+  for (const pb::Replica& replica : job.replicas()) {
+    const std::string last_rank =
+        replica.procs() > 1 ? Format("-{}", replica.first_rank() + replica.procs() - 1) : "";
+    table.Add({replica.name(), StateCell(pb::Replica::State_Name(replica.state())), replica.node(),
+               replica.address().empty() ? "-" : replica.address(),
+               to_string(replica.first_rank()) + last_rank, to_string(replica.cpus()),
+               to_string(replica.gpus_size()), ExitCodes(replica)});
+  }
+  return "\n" + table.Text();
+}
+
+std::string AttemptsText(const pb::Job& job) {
+  if (job.attempts_size() < 2 && (job.attempts().empty() || !job.attempts(0).logs_incomplete())) return "";
+  Table table({"ATTEMPT", "PLACED", "ENDED", "OUTCOME"});
+  for (const pb::Attempt& attempt : job.attempts()) {
+    table.Add({to_string(attempt.number()), FormatLocal(attempt.placed_at()),
+               attempt.has_ended_at() ? FormatLocal(attempt.ended_at()) : "-",
+               attempt.message() + (attempt.logs_incomplete() ? " (its log is incomplete)" : "")});
+  }
+  return "\n" + table.Text();
+}
+
+std::string EventsText(const pb::Job& job) {
+  Table table({"TIME", "EVENT", "DETAIL"});
+  for (const pb::Event& event : job.events())
+    table.Add({FormatLocal(event.time()), pb::Event::Kind_Name(event.kind()), event.message()});
+  return "\n" + table.Text();
+}
+
+}  // namespace
+
+std::string QueueText(const pb::ListJobsResponse& listing) {
+  constexpr size_t kNameWidth = 32;
+  Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "REASON"});
+  for (const pb::Job& job : listing.jobs()) {
+    uint64_t gpus = 0;
+    for (const pb::RoleSpec& role : job.spec().roles()) gpus += uint64_t{role.gpus()} * role.replicas();
+    table.Add({job.id(), Shorten(job.name(), kNameWidth), job.user(),
+               StateCell(pb::JobState::Value_Name(job.state())), RunTime(job),
+               to_string(jobspec::CountReplicas(job.spec())), to_string(gpus), ReasonName(job.reason())});
+  }
+  return table.Text();
+}
+
+std::string SpecText(const pb::JobSpec& spec) {
+  Table table;
+  AddSpec(table, spec);
+  return table.Text();
+}
+
+std::string JobText(const pb::Job& job) {
+  Table table;
+  AddIfSet(table, "job", job.id());
+  table.Add({{"state", Style::kDim}, StateCell(pb::JobState::Value_Name(job.state()))});
+  if (job.reason() != pb::Reason::NONE)
+    AddIfSet(table, "reason", ReasonName(job.reason()) + ": " + job.message());
+  if (job.has_exit_code()) AddIfSet(table, "exit code", to_string(job.exit_code()));
+  AddIfSet(table, "user", job.user());
+  AddIfSet(table, "submitted", FormatLocal(job.submitted_at()));
+  if (job.has_started_at()) AddIfSet(table, "started", FormatLocal(job.started_at()));
+  if (job.has_ended_at()) AddIfSet(table, "ended", FormatLocal(job.ended_at()));
+  if (job.has_started_at()) AddIfSet(table, "run time", RunTime(job));
+  AddSpec(table, job.spec());
+  AddIfSet(table, "checkpoints", job.checkpoint_dir());
+  AddIfSet(table, "outputs", job.output_dir());
+  const std::string last_lines = LastLinesText(job.failure());
+  return table.Text() + ReplicasText(job) + AttemptsText(job) +
+         (last_lines.empty() ? "" : "\n" + last_lines) + EventsText(job);
+}
+
+std::string OutcomeText(const pb::Job& job) {
+  const std::string after = job.has_started_at() && job.has_ended_at() ? " after " + RunTime(job) : "";
+  if (job.state() == pb::JobState::SUCCEEDED) return Format("job {} succeeded{}", job.id(), after);
+  if (job.state() == pb::JobState::CANCELLED) return Format("job {} was cancelled{}", job.id(), after);
+  if (job.state() == pb::JobState::FAILED)
+    return Format("job {} failed{}: {}", job.id(), after, job.message());
+  return Format("job {} is {}", job.id(), Lower(pb::JobState::Value_Name(job.state())));
+}
+
+std::string LastLinesText(const pb::Failure& failure) {
+  if (failure.log_tail().empty()) return "";
+  std::string text = Format("last lines of rank {} in attempt {}:\n", failure.rank(), failure.attempt());
+  for (const std::string_view line : Split(failure.log_tail(), '\n'))
+    text += "  " + CleanLine(line, Colour::kDrop) + "\n";
+  return text;
+}
+
+}  // namespace muster::cli

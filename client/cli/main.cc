@@ -1,0 +1,104 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "client/cli/command.h"
+#include "client/cli/terminal.h"
+#include "common/format.h"
+#include "common/text.h"
+
+namespace muster::cli {
+namespace {
+
+constexpr int kExitUsage = 2;
+constexpr int kExitOwnError = 125;
+
+std::vector<Command> AllCommands() {
+  std::vector<Command> commands;
+  for (const auto group :
+       {SubmitCommands, QueryCommands, LogCommands, ControlCommands, LocalCommands, ClusterCommands}) {
+    std::ranges::move(group(), std::back_inserter(commands));
+  }
+  return commands;
+}
+
+std::string Overview(const std::vector<Command>& commands) {
+  Table table;
+  for (const Command& command : commands) table.Add({command.name, command.summary});
+  return "Muster starts all replicas of a training job together, on a cluster's nodes.\n\n"
+         "Usage: muster COMMAND [OPTIONS]\n\n" +
+         table.Text("  ") +
+         "\n`muster COMMAND --help` tells more. To try it:\n\n"
+         "  muster up --nodes 2\n  muster run --nodes 2 -- sh -c 'echo rank $RANK of $WORLD_SIZE'\n";
+}
+
+std::string Help(const Command& command, const std::vector<Flag>& flags) {
+  std::string text = command.summary + ".\n\n";
+  for (const std::string& form : command.usage) {
+    text += Format("{:6} muster {} {}\n", &form == command.usage.data() ? "Usage:" : "", command.name, form);
+  }
+  return text + (command.details.empty() ? "" : "\n" + command.details + "\n") + "\nOptions:\n" +
+         FlagHelp(flags);
+}
+
+Result<int> Execute(const Command& command, std::vector<std::string> args) {
+  std::vector<Flag> flags = command.flags();
+  flags.push_back({.name = "json", .help = "Print the result as JSON"});
+  flags.push_back(HelpFlag());
+  MUSTER_ASSIGN(const ParsedFlags given, ParseFlags(flags, std::move(args), command.order));
+  if (!given.Has("help")) return command.run(given);
+  Print(Help(command, flags));
+  return 0;
+}
+
+Error Unknown(const std::vector<Command>& commands, const std::string& word) {
+  std::vector<std::string> names;
+  for (const Command& command : commands) {
+    if (command.name.starts_with(word + " "))
+      return Invalid("the command is incomplete", "did you mean 'muster " + command.name + "'?");
+    names.push_back(command.name);
+  }
+  if (word.starts_with('-'))
+    return Invalid("the command comes before " + Quoted(word), "`muster --help` lists the commands");
+  return Invalid("there is no command " + Quoted(word),
+                 DidYouMean(word, names, "`muster --help` lists the commands"));
+}
+
+int Main(std::vector<std::string> args) {
+  const std::vector<Command> commands = AllCommands();
+  if (args.empty()) {
+    Write(STDERR_FILENO, Overview(commands));
+    return kExitUsage;
+  }
+  if (args[0] == "--version") args[0] = "version";
+  if (args[0] == "help" || args[0] == "--help" || args[0] == "-h") {
+    if (args.size() == 1) {
+      Print(Overview(commands));
+      return 0;
+    }
+    args.erase(args.begin());
+    args.emplace_back("--help");
+  }
+  for (const Command& command : commands) {
+    const std::vector<std::string_view> words = Split(command.name, ' ');
+    const auto [unmatched, rest] = std::ranges::mismatch(words, args);
+    if (unmatched != words.end()) continue;
+    const Result<int> status = Execute(command, {rest, args.end()});
+    if (status.ok()) return *status;
+    Report(status.error());
+    if (command.exits_as_job) return kExitOwnError;
+    return status.error().code == ErrorCode::kInvalid ? kExitUsage : 1;
+  }
+  Report(Unknown(commands, args[0]));
+  return kExitUsage;
+}
+
+}  // namespace
+}  // namespace muster::cli
+
+int main(int argc, char** argv) {
+  // A scheduler that hangs up must give an error, not end the program.
+  std::signal(SIGPIPE, SIG_IGN);
+  return muster::cli::Main({argv + 1, argv + argc});
+}

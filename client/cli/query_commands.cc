@@ -1,0 +1,83 @@
+#include "client/cli/command.h"
+#include "client/cli/job_text.h"
+#include "client/cli/terminal.h"
+#include "common/text.h"
+
+namespace muster::cli {
+namespace {
+
+Result<int> Queue(const ParsedFlags& given) {
+  MUSTER_TRY(ExpectNoWords(given));
+  MUSTER_ASSIGN(const pb::ListJobsRequest filter, ReadFilter(given));
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const pb::ListJobsResponse listing, client::ListAllJobs(client, filter));
+  given.Has("json") ? PrintJson(listing, "jobs") : Print(QueueText(listing));
+  return 0;
+}
+
+Result<int> Show(const ParsedFlags& given) {
+  MUSTER_ASSIGN(const std::string name, ExpectOneJob(given));
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, name, client::Detail::kFull));
+  given.Has("json") ? PrintJson(job) : Print(JobText(job));
+  return 0;
+}
+
+std::vector<Flag> WaitFlags() {
+  return {{.name = "until", .value = "running|ended", .help = "What to wait for (default: ended)"},
+          {.name = "timeout", .value = "DURATION", .help = "Exit with 124 after this long"}};
+}
+
+Result<client::Until> ReadUntil(const ParsedFlags& given) {
+  const std::string until = Lower(given.Value("until"));
+  if (until == "running") return client::Until::kRunning;
+  if (until == "ended" || !given.Has("until")) return client::Until::kEnded;
+  return Invalid("--until: " + Quoted(until) + " is neither running nor ended");
+}
+
+Result<int> Wait(const ParsedFlags& given) {
+  MUSTER_ASSIGN(const client::Until until, ReadUntil(given));
+  MUSTER_ASSIGN(const client::Deadline deadline, ReadDeadline(given));
+  if (given.words.empty()) return Invalid("no job is named", "give the jobs' ids or names");
+  MUSTER_ASSIGN(client::Client client, Connect());
+  std::vector<pb::Job> jobs;
+  for (const std::string& name : given.words) {
+    MUSTER_ASSIGN(jobs.emplace_back(), client::GetJob(client, name, client::Detail::kBrief));
+  }
+  MUSTER_ASSIGN(const bool in_time, client::AwaitJobs(client, jobs, until, deadline));
+  int status = in_time ? 0 : kExitTimeout;
+  if (!in_time) Note("timed out");
+  for (const pb::Job& job : jobs) {
+    Note(OutcomeText(job));
+    if (status == 0) status = job.exit_code();
+  }
+  if (given.Has("json")) PrintJson(jobs);
+  return status;
+}
+
+}  // namespace
+
+std::vector<Command> QueryCommands() {
+  return {
+      {.name = "queue",
+       .summary = "List the unfinished jobs",
+       .usage = {"[OPTIONS]"},
+       .flags = FilterFlags,
+       .run = Queue},
+      {.name = "show",
+       .summary = "Show a job's spec, replicas, attempts, cause of failure and events",
+       .usage = {"[OPTIONS] JOB"},
+       .run = Show,
+       .details = "JOB is an id, or a name, which stands for your newest job of that name."},
+      {.name = "wait",
+       .summary = "Wait for jobs to end",
+       .usage = {"[OPTIONS] JOB..."},
+       .flags = WaitFlags,
+       .run = Wait,
+       .details =
+           "The exit status is the first of the jobs' that is not 0, with 143 for one that was cancelled\n"
+           "or out of time. Muster's own errors give 125.",
+       .exits_as_job = true}};
+}
+
+}  // namespace muster::cli

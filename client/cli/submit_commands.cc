@@ -1,0 +1,168 @@
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "client/cli/command.h"
+#include "client/cli/job_text.h"
+#include "client/cli/log_reader.h"
+#include "client/cli/terminal.h"
+#include "common/format.h"
+#include "jobspec/formats/submission.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::cli {
+namespace {
+
+std::vector<Flag> SubmitFlags() {
+  std::vector<Flag> flags = jobspec::SubmissionFlags();
+  flags.push_back({.name = "dry-run", .help = "Check the job and print its spec; needs no cluster"});
+  return flags;
+}
+
+std::vector<Flag> RunFlags() {
+  std::vector<Flag> flags = SubmitFlags();
+  flags.push_back({.name = "timeout",
+                   .value = "DURATION",
+                   .help = "Exit with 124 after this long, and leave the job running"});
+  return flags;
+}
+
+Result<jobspec::Submission> ReadJob(const ParsedFlags& given) {
+  MUSTER_ASSIGN(const std::string dir, CurrentDir());
+  MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSubmission(given, {dir, CurrentEnvironment()}));
+  for (const std::string& warning : submission.warnings) Warn(warning);
+  if (!given.Has("dry-run")) return submission;
+  given.Has("json") ? PrintJson(submission.spec) : Print(SpecText(submission.spec));
+  return submission;
+}
+
+Result<pb::Job> Send(client::Client& client, jobspec::Submission submission) {
+  // Elsewhere, only the nodes can tell what they have.
+  if (const std::string& dir = client.endpoint().local_dir;
+      !dir.empty() && Exists(client.endpoint().socket)) {
+    MUSTER_TRY(jobspec::CheckRunnableHere(submission));
+  }
+  pb::SubmitJobRequest request;
+  *request.mutable_spec() = std::move(submission.spec);
+  *request.mutable_payload() = std::move(submission.payload);
+  MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Call<pb::SubmitJobResponse>("SubmitJob", request));
+  const pb::Job& job = response.job();
+  Note(Format("job {} ({}): {}", job.id(), job.name(), jobspec::DescribeRequest(job.spec())));
+  if (job.state() == pb::JobState::PENDING) Note(Format("job {}: {}", job.id(), job.message()));
+  return std::move(*response.mutable_job());
+}
+
+Result<int> Submit(const ParsedFlags& given) {
+  MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
+  if (given.Has("dry-run")) return 0;
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const pb::Job job, Send(client, std::move(submission)));
+  given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
+  return 0;
+}
+
+// Ctrl-C as something to read, so that it cannot fall between the submission and its answer.
+class Interrupts {
+ public:
+  Interrupts() {
+    sigemptyset(&set_);
+    sigaddset(&set_, SIGINT);
+    sigprocmask(SIG_BLOCK, &set_, nullptr);
+    fd_ = Fd(signalfd(-1, &set_, SFD_CLOEXEC | SFD_NONBLOCK));
+  }
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  // The next one ends this program as usual.
+  void TakeOne() {
+    const timespec at_once{};
+    sigtimedwait(&set_, nullptr, &at_once);
+    sigprocmask(SIG_UNBLOCK, &set_, nullptr);
+  }
+
+ private:
+  sigset_t set_{};
+  Fd fd_;
+};
+
+// False at the deadline.
+Result<bool> Follow(client::Client& client, const pb::Job& job, Interrupts& interrupts, int fd,
+                    client::Deadline deadline) {
+  pb::ReadLogsRequest request;
+  request.set_job(job.id());
+  request.set_attempt(0);
+  request.set_after_event(job.last_event());
+  LogPrinter printer({.fd = fd, .follow = true});
+  LogReader reader(client, printer, request, LogReader::Reach::kToEndOfJob);
+  client.InterruptOn(interrupts.fd());
+  auto ended = reader.Read(deadline);
+  client.InterruptOn(-1);
+  interrupts.TakeOne();
+  if (!ended.ok() && ended.error().code == ErrorCode::kInterrupted) {
+    printer.HideLiveLines();
+    pb::CancelJobRequest cancel;
+    cancel.set_job(job.id());
+    MUSTER_TRY(client.Call<pb::Job>("CancelJob", cancel));
+    Note(Format("cancelled job {}; press Ctrl-C again to leave before it has stopped", job.id()));
+    ended = reader.Read(deadline);
+  }
+  printer.Finish();
+  return ended;
+}
+
+Result<int> Run(const ParsedFlags& given) {
+  MUSTER_ASSIGN(const client::Deadline deadline, ReadDeadline(given));
+  MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
+  if (given.Has("dry-run")) return 0;
+  MUSTER_ASSIGN(client::Client client, Connect());
+  Interrupts interrupts;
+  MUSTER_ASSIGN(pb::Job job, Send(client, std::move(submission)));
+  const auto ended =
+      Follow(client, job, interrupts, given.Has("json") ? STDERR_FILENO : STDOUT_FILENO, deadline);
+  if (!ended.ok() && ended.error().code == ErrorCode::kNotFound) {
+    Note(Format("job {} was removed", job.id()));
+    return jobspec::kStoppedExitCode;
+  }
+  MUSTER_TRY(ended);
+  if (!*ended) {
+    Note(
+        Format("timed out; job {0} goes on: `muster logs -f {0}` follows it and `muster cancel {0}` stops it",
+               job.id()));
+    return kExitTimeout;
+  }
+  MUSTER_ASSIGN(job, client::GetJob(client, job.id(), client::Detail::kFull));
+  // One process's last lines are on the screen already.
+  if (job.state() == pb::JobState::FAILED && jobspec::CountProcesses(job.spec()) > 1)
+    Write(STDERR_FILENO, LastLinesText(job.failure()));
+  Note(OutcomeText(job));
+  if (given.Has("json")) PrintJson(job);
+  return job.exit_code();
+}
+
+}  // namespace
+
+std::vector<Command> SubmitCommands() {
+  const std::vector<std::string> usage = {"[OPTIONS] FILE [ARGS]", "[OPTIONS] -- COMMAND..."};
+  const std::string files =
+      "FILE is a script, which is copied now, or a spec in YAML or JSON; - reads it from stdin.\n"
+      "The options also work as #MUSTER lines at the top of a script, and as keys of a spec.\n"
+      "Flags win over the file.\n\n";
+  return {{.name = "run",
+           .summary = "Submit a job, follow its output and exit with its code",
+           .usage = usage,
+           .flags = RunFlags,
+           .run = Run,
+           .details = files +
+                      "Ctrl-C cancels the job; a lost terminal does not. Muster's own errors give 125.\n\n"
+                      "  muster run --nodes 2 --gpus 8 --procs gpu -- python train.py",
+           .order = FlagOrder::kBeforeWords,
+           .exits_as_job = true},
+          {.name = "submit",
+           .summary = "Queue a job and print its id",
+           .usage = usage,
+           .flags = SubmitFlags,
+           .run = Submit,
+           .details = files + "  muster submit --nodes 2 --gpus 8 --time 4h -- torchrun train.py",
+           .order = FlagOrder::kBeforeWords}};
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,80 @@
+#include "client/cli/terminal.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+
+#include "common/format.h"
+#include "common/process.h"
+#include "common/text.h"
+
+namespace muster::cli {
+
+void Write(int fd, std::string_view bytes) {
+  const Status written = WriteAll(fd, bytes);
+  if (written.ok() || fd == STDERR_FILENO) return;
+  if (errno == EPIPE) _exit(128 + SIGPIPE);
+  (void)WriteAll(STDERR_FILENO, "error: standard output: " + written.error().message + "\n");
+  _exit(1);
+}
+
+void Print(std::string_view bytes) { Write(STDOUT_FILENO, bytes); }
+
+void Note(std::string_view text) { Write(STDERR_FILENO, Printable(text) + "\n"); }
+
+void Warn(std::string_view text) {
+  Write(STDERR_FILENO, Format("{} {}\n", Styled(STDERR_FILENO, Style::kBusy, "warning:"), Printable(text)));
+}
+
+void Report(const Error& error) {
+  std::string text =
+      Format("{} {}\n", Styled(STDERR_FILENO, Style::kBad, "error:"), Printable(error.message));
+  if (!error.hint.empty())
+    text += Format("{} {}\n", Styled(STDERR_FILENO, Style::kBold, "hint:"), Printable(error.hint));
+  Write(STDERR_FILENO, text);
+}
+
+bool UsesColour(int fd) {
+  static const bool wanted = GetEnv("NO_COLOR").empty() && GetEnv("TERM") != "dumb";
+  static const std::array<bool, 2> terminal = {isatty(STDOUT_FILENO) == 1, isatty(STDERR_FILENO) == 1};
+  return wanted && (fd == STDOUT_FILENO ? terminal[0] : terminal[1]);
+}
+
+std::string Styled(int fd, Style style, std::string_view text) {
+  constexpr std::array kCodes = {"", "1", "2", "32", "31", "33"};
+  if (style == Style::kPlain || !UsesColour(fd)) return std::string(text);
+  return Format("\033[{}m{}\033[0m", kCodes.at(static_cast<size_t>(style)), text);
+}
+
+Table::Table(const std::vector<std::string>& headings) {
+  if (!headings.empty()) rows_.emplace_back();
+  for (const std::string& heading : headings) rows_[0].emplace_back(heading, Style::kBold);
+}
+
+void Table::Add(std::vector<Cell> row) {
+  while (!row.empty() && row.back().text.empty()) row.pop_back();
+  for (Cell& cell : row) cell.text = Printable(cell.text);
+  rows_.push_back(std::move(row));
+}
+
+std::string Table::Text(std::string_view indent) const {
+  std::vector<size_t> widths;
+  for (const std::vector<Cell>& row : rows_) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i].text));
+  }
+  std::string text;
+  for (const std::vector<Cell>& row : rows_) {
+    text += indent;
+    for (size_t i = 0; i < row.size(); ++i) {
+      text += Styled(STDOUT_FILENO, row[i].style, row[i].text);
+      if (i + 1 < row.size()) text.append(widths[i] - Width(row[i].text) + 2, ' ');
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace muster::cli

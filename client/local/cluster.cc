@@ -1,0 +1,196 @@
+#include "client/local/cluster.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/api/jobs.h"
+#include "client/local/daemons.h"
+#include "common/format.h"
+#include "common/net/event_loop.h"
+#include "common/process.h"
+#include "common/text.h"
+#include "common/yaml.h"
+
+namespace muster::local {
+namespace {
+
+constexpr Millis kNodeTimeout = std::chrono::seconds(30);
+
+Daemon Scheduler(const std::string& dir) { return {"muster-scheduler", dir, "scheduler"}; }
+Daemon Agent(const std::string& dir, uint32_t index) { return {"muster-agent", dir, NodeName(index)}; }
+
+bool IsFree(uint16_t port) {
+  const Fd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int on = 1;
+  setsockopt(fd.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  const sockaddr_in address{
+      .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  return bind(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0;
+}
+
+// Between the jobs' ports and the kernel's ephemeral ones, so that it is still free after a restart.
+uint16_t ChoosePort(uint16_t port) {
+  for (int tries = 0; tries < 100 && (port == 0 || !IsFree(port)); ++tries)
+    port = static_cast<uint16_t>(29000 + RandomSeed() % 3700);
+  return port;
+}
+
+Result<std::string> DialAddress(const std::string& url) {
+  MUSTER_ASSIGN(net::HostPort address, net::ParseHostPort(url));
+  if (address.host == "0.0.0.0") address.host = "127.0.0.1";
+  if (address.host == "::") address.host = "::1";
+  return address.Text();
+}
+
+}  // namespace
+
+Result<Cluster> Cluster::Lock(const std::string& dir) {
+  MUSTER_TRY(MakeDirs(dir));
+  struct stat status{};
+  if (stat(dir.c_str(), &status) == 0 && status.st_uid != geteuid()) {
+    return Error{ErrorCode::kDenied, dir + " belongs to another user",
+                 "set MUSTER_DIR to a directory of your own"};
+  }
+  MUSTER_ASSIGN(Fd lock, Open(dir + "/up.lock", O_RDWR | O_CREAT));
+  if (flock(lock.get(), LOCK_EX) != 0) return SystemError("cannot lock " + dir);
+  return Cluster(dir, std::move(lock));
+}
+
+Result<pb::LocalCluster> Cluster::Up(Shape shape) {
+  pb::LocalCluster cluster;
+  cluster.set_dir(dir_);
+  MUSTER_ASSIGN(const pid_t pid, StartScheduler(shape));
+  unlink(client::DownMarker(dir_).c_str());
+  MUSTER_ASSIGN(const pb::Cluster about, client_.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  cluster.mutable_scheduler()->set_pid(pid);
+  cluster.mutable_scheduler()->set_url(about.url());
+  MUSTER_TRY(RemoveNodesFrom(shape.nodes));
+  MUSTER_TRY(SaveShape(dir_, shape));
+  MUSTER_TRY(StartAgents(shape, cluster));
+  MUSTER_TRY(AwaitNodes(shape.nodes));
+  return cluster;
+}
+
+Result<pid_t> Cluster::StartScheduler(Shape& shape) {
+  Daemon scheduler = Scheduler(dir_);
+  std::string digest;
+  if (!shape.config.empty()) {
+    const auto content = ReadFile(shape.config, kMaxYamlBytes);
+    if (!content.ok())
+      return Invalid(content.error().message, "name another file with --config, or /dev/null for none");
+    MUSTER_TRY(CheckUserConfig(shape.config, *content));
+    MUSTER_TRY(scheduler.Check(shape.config));
+    // So that a change to the user's file restarts the scheduler too.
+    digest = Format("# --config has the SHA-256 {}\n", net::Sha256(*content));
+  }
+  if (!scheduler.IsRunning() || shape.port == 0) shape.port = ChoosePort(shape.port);
+  MUSTER_TRY(scheduler.Ensure(SchedulerConfig(dir_, shape) + digest, shape.config));
+  return scheduler.AwaitReady();
+}
+
+Status Cluster::RemoveNodesFrom(uint32_t first) {
+  for (uint32_t index = kMaxNodes; index-- > first;) {
+    const Daemon agent = Agent(dir_, index);
+    if (!Exists(agent.state_dir())) continue;
+    pb::RemoveNodeRequest request;
+    request.set_node(NodeName(index));
+    const auto removed = client_.Call<pb::RemoveNodeResponse>("RemoveNode", request);
+    if (!removed.ok() && removed.error().code != ErrorCode::kNotFound)
+      return removed.error().At("cannot shrink the cluster");
+    MUSTER_TRY(agent.Remove());
+  }
+  return {};
+}
+
+Status Cluster::StartAgents(const Shape& shape, pb::LocalCluster& cluster) {
+  const std::string token_file = dir_ + "/join-token";
+  pb::CreateTokenRequest request;
+  request.set_join(true);
+  request.set_ttl_s(300);
+  MUSTER_ASSIGN(const pb::Token token, client_.Call<pb::Token>("CreateToken", request));
+  MUSTER_TRY(WriteFile(token_file, token.token()));
+  MUSTER_ASSIGN(const std::string scheduler, DialAddress(cluster.scheduler().url()));
+  std::vector<Daemon> agents;
+  for (uint32_t index = 0; index < shape.nodes; ++index) {
+    MUSTER_TRY(
+        agents.emplace_back(Agent(dir_, index)).Ensure(AgentConfig(dir_, shape, index, scheduler), ""));
+  }
+  for (uint32_t index = 0; index < shape.nodes; ++index) {
+    const auto pid = agents[index].AwaitReady();
+    if (!pid.ok()) return pid.error().At(NodeName(index));
+    pb::LocalCluster::Agent& agent = *cluster.add_agents();
+    agent.set_name(NodeName(index));
+    agent.set_pid(*pid);
+  }
+  unlink(token_file.c_str());
+  return {};
+}
+
+// Agents that ran on through the scheduler's outage dial again by themselves.
+Status Cluster::AwaitNodes(uint32_t count) {
+  const client::Deadline deadline = net::MonotonicNow() + kNodeTimeout;
+  while (true) {
+    MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client_));
+    const auto is_ready = [&](uint32_t index) {
+      const auto node = std::ranges::find(listing.nodes(), NodeName(index), &pb::Node::name);
+      return node != listing.nodes().end() && node->state() == pb::NodeState::READY;
+    };
+    uint32_t ready = 0;
+    while (ready < count && is_ready(ready)) ++ready;
+    if (ready == count) return {};
+    if (net::MonotonicNow() >= deadline) {
+      return Error{ErrorCode::kFailed, NodeName(ready) + " did not get ready",
+                   Format("see {}/{}.log", dir_, NodeName(ready))};
+    }
+    pb::WatchRequest request;
+    request.set_after(listing.last_event());
+    request.set_wait_ms(client::WaitMillis(deadline));
+    MUSTER_TRY(client_.Call<pb::WatchResponse>("Watch", request));
+  }
+}
+
+Result<pb::Shutdown> Cluster::Down(const std::function<void(const std::string&)>& note) {
+  pb::Shutdown shutdown;
+  shutdown.set_dir(dir_);
+  if (!Exists(client::DownMarker(dir_))) {
+    if (const Status cancelled = CancelJobs(note, shutdown); !cancelled.ok()) {
+      note("stopping the jobs without the scheduler: " + cancelled.error().message);
+    }
+  }
+  MUSTER_TRY(WriteFile(client::DownMarker(dir_), ""));
+  Scheduler(dir_).Stop();
+  for (uint32_t index = 0; index < kMaxNodes; ++index) Agent(dir_, index).Stop();
+  StopSupervisors(dir_);
+  unlink(client_.endpoint().socket.c_str());
+  return shutdown;
+}
+
+// Whatever has crashed is started first: only a whole cluster can record how its jobs end.
+Status Cluster::CancelJobs(const std::function<void(const std::string&)>& note, pb::Shutdown& shutdown) {
+  MUSTER_ASSIGN(const Shape shape, LoadShape(dir_));
+  if (const auto idle = client::ListAllJobs(client_, {}); idle.ok() && idle->jobs().empty()) return {};
+  MUSTER_TRY(Up(shape));
+  while (true) {
+    MUSTER_ASSIGN(const pb::ListJobsResponse listing, client::ListAllJobs(client_, {}));
+    if (listing.jobs().empty()) return {};
+    note("cancelling " + Count(listing.jobs_size(), "job"));
+    std::vector<pb::Job> jobs(listing.jobs().begin(), listing.jobs().end());
+    // Waiting jobs first, or they would start on what the others free.
+    std::ranges::stable_partition(jobs,
+                                  [](const pb::Job& job) { return job.state() == pb::JobState::PENDING; });
+    for (const pb::Job& job : jobs) {
+      pb::CancelJobRequest request;
+      request.set_job(job.id());
+      MUSTER_TRY(client_.Call<pb::Job>("CancelJob", request));
+      shutdown.add_cancelled_jobs(job.id());
+    }
+    MUSTER_TRY(client::AwaitJobs(client_, jobs, client::Until::kEnded, client::kNoDeadline));
+  }
+}
+
+}  // namespace muster::local

@@ -1,0 +1,109 @@
+#include "client/local/daemons.h"
+
+#include <fcntl.h>
+
+#include <csignal>
+
+#include "common/daemon.h"
+#include "common/format.h"
+#include "common/text.h"
+
+namespace muster::local {
+namespace {
+
+constexpr Millis kStartTimeout = std::chrono::seconds(60);
+constexpr Millis kStopTimeout = std::chrono::seconds(10);
+constexpr Millis kSupervisorTimeout = std::chrono::seconds(60);
+constexpr size_t kMaxTextBytes = 65536;
+
+bool IsSupervisorBelow(const std::string& pid, const std::string& dir) {
+  const auto line = ReadFile("/proc/" + pid + "/cmdline", kMaxTextBytes);
+  if (!line.ok()) return false;
+  const auto args = Split(*line, '\0');
+  return args.size() > 1 && args[0].ends_with("/muster-supervisor") &&
+         DirName(DirName(DirName(args[1]))) == dir;
+}
+
+}  // namespace
+
+Status Daemon::Ensure(const std::string& config, const std::string& user_config) {
+  const std::string path = base_ + ".yaml";
+  const auto present = ReadFile(path, kMaxTextBytes);
+  if (!present.ok() || *present != config) {
+    Stop();
+    MUSTER_TRY(WriteFile(path, config));
+  }
+  if (const auto running = FindDaemon(base_)) {
+    pid_ = running->pid();
+    return {};
+  }
+  MUSTER_ASSIGN(const Fd log, Open(base_ + ".log", O_WRONLY | O_CREAT | O_APPEND));
+  std::vector<std::string> options = {"--config", path};
+  if (!user_config.empty()) options.push_back("--config=" + user_config);
+  return Spawn(options, log.get());
+}
+
+Status Daemon::Check(const std::string& user_config) {
+  MUSTER_TRY(Spawn({"--check", "--config", user_config}, -1));
+  const auto checked = AwaitReady();
+  if (checked.ok()) return {};
+  return Invalid(checked.error().message, checked.error().hint);
+}
+
+Status Daemon::Spawn(const std::vector<std::string>& options, int log_fd) {
+  MUSTER_ASSIGN(const std::string program, SiblingProgram(program_));
+  MUSTER_ASSIGN(Pipe ready, MakePipe());
+  std::vector<std::string> args = {program, "--ready-fd", "3"};
+  args.insert(args.end(), options.begin(), options.end());
+  MUSTER_ASSIGN(pid_, SpawnDetached(args, {-1, log_fd, log_fd, ready.write.get()}, false));
+  ready_ = std::move(ready.read);
+  return {};
+}
+
+Result<pid_t> Daemon::AwaitReady() {
+  const Fd ready = std::move(ready_);
+  if (!ready.valid()) return pid_;
+  const Error silent{ErrorCode::kFailed, Format("{} did not get ready", program_), "see " + base_ + ".log"};
+  if (!AwaitReadable(ready.get(), kStartTimeout)) return silent;
+  MUSTER_ASSIGN(const std::string word, ReadAll(ready.get(), kMaxTextBytes));
+  if (word == kDaemonReady) return pid_;
+  const size_t end = word.rfind('\n');
+  if (end == std::string::npos) return silent;
+  return Error{ErrorCode::kFailed, word.substr(0, end), word.substr(end + 1)};
+}
+
+bool Daemon::IsRunning() const { return FindDaemon(base_).has_value(); }
+
+void Daemon::Stop() const {
+  const auto running = FindDaemon(base_);
+  for (const int signal : {SIGTERM, SIGKILL}) {
+    if (!running) return;
+    running->Signal(signal);
+    running->Signal(SIGCONT);
+    if (running->AwaitExit(kStopTimeout)) return;
+  }
+}
+
+Status Daemon::Remove() const {
+  Stop();
+  for (const char* ending : {".yaml", ".log", ""}) MUSTER_TRY(RemoveTree(base_ + ending));
+  return {};
+}
+
+void StopSupervisors(const std::string& dir) {
+  const auto pids = ListDir("/proc");
+  if (!pids.ok()) return;
+  std::vector<ProcessHandle> supervisors;
+  for (const std::string& pid : *pids) {
+    const auto number = ParseDigits(pid);
+    if (!number || !IsSupervisorBelow(pid, dir)) continue;
+    auto handle = ProcessHandle::Open(static_cast<pid_t>(*number));
+    // If it still looks the same, the handle is for that very process.
+    if (!handle.ok() || !IsSupervisorBelow(pid, dir)) continue;
+    handle->Signal(SIGTERM);
+    supervisors.push_back(std::move(*handle));
+  }
+  for (const ProcessHandle& supervisor : supervisors) (void)supervisor.AwaitExit(kSupervisorTimeout);
+}
+
+}  // namespace muster::local
