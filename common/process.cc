@@ -123,7 +123,8 @@ Result<pid_t> SpawnDetached(std::vector<std::string> args, const std::vector<int
   sigset_t signals;
   sigemptyset(&signals);
   posix_spawnattr_setsigmask(&attributes, &signals);
-  sigfillset(&signals);
+  // sigfillset leaves out the two signals that glibc keeps for itself, and the child would ignore those.
+  std::memset(&signals, 0xFF, sizeof(signals));
   posix_spawnattr_setsigdefault(&attributes, &signals);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 

@@ -81,10 +81,12 @@ class [[nodiscard]] Status {
 #define MUSTER_PASTE(a, b) MUSTER_PASTE_(a, b)
 
 // Moves a Result's value into `target`, which may be a declaration, or returns its error.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define MUSTER_ASSIGN(target, expression)                                                    \
   auto MUSTER_PASTE(result_, __LINE__) = (expression);                                       \
   if (!MUSTER_PASTE(result_, __LINE__).ok()) return MUSTER_PASTE(result_, __LINE__).error(); \
   target = std::move(*MUSTER_PASTE(result_, __LINE__))
+// NOLINTEND(bugprone-macro-parentheses)
 
 // For bugs, never for bad input. It stays on in release builds.
 #define MUSTER_CHECK(condition) ((condition) ? void() : ::muster::CheckFailed(#condition, __FILE__, __LINE__))

@@ -45,6 +45,11 @@ def parse_args() -> argparse.Namespace:
     return args
 
 
+def say(line: str) -> None:
+    """In one write: torchrun's workers share their output, and print would let their lines run together."""
+    print(line + "\n", end="", flush=True)
+
+
 def download(url: str, path: Path) -> None:
     """Several processes may do this at once, so the file appears whole or not at all."""
     try:
@@ -102,7 +107,7 @@ def train(args: argparse.Namespace, model: nn.Module, images: torch.Tensor, labe
     steps = -(-share // args.batch_size)
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, args.lr, total_steps=args.epochs * steps)
-    print(f"rank {rank} of {world} trains on {share} of {len(labels)} images over {dist.get_backend()}")
+    say(f"rank {rank} of {world} trains on {share} of {len(labels)} images over {dist.get_backend()}")
     for epoch in range(1, args.epochs + 1):
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(epoch))
         for step, batch in enumerate(order[rank::world][:share].split(args.batch_size), 1):
@@ -112,7 +117,7 @@ def train(args: argparse.Namespace, model: nn.Module, images: torch.Tensor, labe
             optimizer.step()
             schedule.step()
             if step % 100 == 0 or step == steps:
-                print(f"epoch {epoch}/{args.epochs} step {step}/{steps} loss={loss.item():.4f}")
+                say(f"epoch {epoch}/{args.epochs} step {step}/{steps} loss={loss.item():.4f}")
 
 
 def evaluate(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> float:
@@ -133,11 +138,11 @@ def main() -> None:
     train(args, nn.parallel.DistributedDataParallel(model), *load(args, "train", device))
     accuracy = evaluate(model, *load(args, "t10k", device))
     weights = nn.utils.parameters_to_vector(model.parameters()).detach().cpu().numpy()
-    print(f"weights sha256:{hashlib.sha256(weights.tobytes()).hexdigest()[:16]}")
+    say(f"weights sha256:{hashlib.sha256(weights.tobytes()).hexdigest()[:16]}")
     if dist.get_rank() == 0:
         if output := os.environ.get("MUSTER_OUTPUT_DIR"):
             torch.save(model.state_dict(), Path(output) / "model.pt")
-        print(f"accuracy={accuracy:.4f}")
+        say(f"accuracy={accuracy:.4f}")
     dist.destroy_process_group()
 
 

@@ -103,7 +103,7 @@ void LogPrinter::AddLine(Stream& stream, std::string_view line) {
   if (!Passes(line)) return;
   const std::string text = CleanLine(line, colour_ ? Colour::kKeep : Colour::kDrop);
   if (options_.form == Form::kLines) {
-    out_ += Prefix(stream) + text + (text.find('\033') != std::string::npos ? "\033[0m\n" : "\n");
+    out_ += Prefix(stream) + text + "\n";
     return;
   }
   pb::LogLine record;

@@ -15,7 +15,8 @@ void KeepLastLines(pb::ReadLogsResponse& page, uint32_t lines) {
     uint64_t& count = begun[piece.rank()];
     size_t keep_from = piece.data().size();
     for (; keep_from > 0 && count <= lines; --keep_from) {
-      if ((count == 0 || piece.data()[keep_from - 1] == '\n') && ++count > lines) break;
+      if (count == 0 || piece.data()[keep_from - 1] == '\n') ++count;
+      if (count > lines) break;
     }
     piece.mutable_data()->erase(0, keep_from);
   }

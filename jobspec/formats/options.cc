@@ -119,8 +119,8 @@ Status SetOutput(Value text, Target& target) {
 }
 
 template <void (Role::*Setter)(bool)>
-Option RoleSwitch(std::string name) {
-  return {.flag = {.name = std::move(name)},
+Option RoleSwitch(const char* name) {
+  return {.flag = {.name = name},
           .scope = Scope::kRole,
           .apply = [](Value v, Target& t) { return Set(t.role, Setter, ParseBool(v)); },
           .in_role_only = true};

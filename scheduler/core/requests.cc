@@ -95,10 +95,10 @@ Status Handle(State& state, const SendSignal& input) {
   return {};
 }
 
-Status Handle(State& state, Remove input) {
+Status Handle(State& state, const Remove& input) {
   const uint64_t id = input.job.id();
   MUSTER_CHECK(state.jobs.contains(id) || jobspec::IsFinal(input.job.state()));
-  pb::JobRecord& job = state.jobs.try_emplace(id, std::move(input.job)).first->second;
+  pb::JobRecord& job = state.jobs.try_emplace(id, input.job).first->second;
   if (job.remove_requested()) return {};
   if (jobspec::IsFinal(job.state())) {
     Delete(state, job);

@@ -10,6 +10,6 @@ Status Handle(State& state, Submit input);
 // Does nothing to a job that has finished.
 Status Handle(State& state, const Cancel& input);
 Status Handle(State& state, const SendSignal& input);
-Status Handle(State& state, Remove input);
+Status Handle(State& state, const Remove& input);
 
 }  // namespace muster::core

@@ -29,7 +29,7 @@ Agents::Agents(net::EventLoop& loop, Engine& engine) : loop_(loop), engine_(engi
   engine.Observe([this](const core::Effects& effects) { Deliver(effects); });
 }
 
-void Agents::Accept(const std::string& node, std::shared_ptr<net::Channel> channel) {
+void Agents::Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel) {
   const auto link = std::make_shared<Link>(loop_, node, channel);
   link->deadline.Start(net::HttpServer::kPatience, [silent = link.get()] { silent->Close(); });
   channel->Open({.on_message = [this, link](std::string_view bytes) { OnMessage(link, bytes); },

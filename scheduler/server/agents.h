@@ -13,7 +13,7 @@ class Agents {
   Agents(net::EventLoop& loop, Engine& engine);
 
   // It replaces the node's older connection once its Hello is accepted.
-  void Accept(const std::string& node, std::shared_ptr<net::Channel> channel);
+  void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
 
  private:
   struct Link;

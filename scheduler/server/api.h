@@ -25,7 +25,7 @@ using Reply = std::function<void(Result<Response>)>;
 
 // An error that a method returns is its reply.
 template <typename Request, typename Response>
-using Method = Status(const Call&, Request, Reply<Response>);
+using Method = Status(const Call&, const Request&, const Reply<Response>&);
 
 Method<pb::SubmitJobRequest, pb::SubmitJobResponse> SubmitJob;
 Method<pb::GetJobRequest, pb::Job> GetJob;

@@ -15,16 +15,16 @@ constexpr int kMaxPageNodes = 1000;
 constexpr int kMaxWatchedJobs = 10'000;
 
 template <typename Response>
-Status ReplyAfterCommit(const Call& call, Result<Response> response, Reply<Response> reply) {
+Status ReplyAfterCommit(const Call& call, Result<Response> response, const Reply<Response>& reply) {
   MUSTER_TRY(response);
-  call.services.engine.AfterCommit(
-      [response = std::move(response), reply = std::move(reply)] { reply(response); });
+  call.services.engine.AfterCommit([response = std::move(response), reply] { reply(response); });
   return {};
 }
 
 }  // namespace
 
-Status GetCluster(const Call& call, pb::GetClusterRequest /*request*/, Reply<pb::Cluster> reply) {
+Status GetCluster(const Call& call, const pb::GetClusterRequest& /*request*/,
+                  const Reply<pb::Cluster>& reply) {
   MUSTER_ASSIGN(const pb::ClusterRecord record, call.services.engine.store().Cluster());
   pb::Cluster cluster;
   cluster.set_id(record.id());
@@ -37,7 +37,7 @@ Status GetCluster(const Call& call, pb::GetClusterRequest /*request*/, Reply<pb:
   return {};
 }
 
-Status Watch(const Call& call, pb::WatchRequest request, Reply<pb::WatchResponse> reply) {
+Status Watch(const Call& call, const pb::WatchRequest& request, const Reply<pb::WatchResponse>& reply) {
   if (request.jobs_size() > kMaxWatchedJobs)
     return Invalid(Format("more than {} jobs are named", kMaxWatchedJobs), "watch all");
   const std::set<std::string> jobs(request.jobs().begin(), request.jobs().end());
@@ -62,19 +62,20 @@ Status Watch(const Call& call, pb::WatchRequest request, Reply<pb::WatchResponse
     reply(std::move(response));
     return {};
   }
-  call.services.waiters.Add(
-      {{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
-      [&store, response, reply = std::move(reply)](const std::vector<pb::Event>& events) mutable {
-        response.mutable_events()->Assign(events.begin(), events.end());
-        if (const auto now = store.Cluster(); now.ok()) response.set_next(now->last_event());
-        reply(std::move(response));
-      });
+  call.services.waiters.Add({{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
+                            [&store, response, reply](const std::vector<pb::Event>& events) mutable {
+                              response.mutable_events()->Assign(events.begin(), events.end());
+                              if (const auto now = store.Cluster(); now.ok())
+                                response.set_next(now->last_event());
+                              reply(std::move(response));
+                            });
   return {};
 }
 
-Status ListNodes(const Call& call, pb::ListNodesRequest request, Reply<pb::ListNodesResponse> reply) {
+Status ListNodes(const Call& call, const pb::ListNodesRequest& request,
+                 const Reply<pb::ListNodesResponse>& reply) {
   Engine& engine = call.services.engine;
-  engine.AfterCommit([&state = engine.state(), request = std::move(request), reply = std::move(reply)] {
+  engine.AfterCommit([&state = engine.state(), request, reply] {
     pb::ListNodesResponse response;
     response.set_last_event(state.cluster.last_event());
     auto node = state.nodes.lower_bound(request.page_token());
@@ -87,7 +88,8 @@ Status ListNodes(const Call& call, pb::ListNodesRequest request, Reply<pb::ListN
   return {};
 }
 
-Status RemoveNode(const Call& call, pb::RemoveNodeRequest request, Reply<pb::RemoveNodeResponse> reply) {
+Status RemoveNode(const Call& call, const pb::RemoveNodeRequest& request,
+                  const Reply<pb::RemoveNodeResponse>& reply) {
   Engine& engine = call.services.engine;
   if (!engine.state().nodes.contains(request.node()) && engine.store().Member(request.node()).ok()) {
     // It joined but never connected, so it has only its name to give up.
@@ -97,11 +99,11 @@ Status RemoveNode(const Call& call, pb::RemoveNodeRequest request, Reply<pb::Rem
   } else {
     MUSTER_TRY(engine.Apply(core::RemoveNode{request.node()}));
   }
-  return ReplyAfterCommit<pb::RemoveNodeResponse>(call, pb::RemoveNodeResponse(), std::move(reply));
+  return ReplyAfterCommit<pb::RemoveNodeResponse>(call, pb::RemoveNodeResponse(), reply);
 }
 
-Status ListRuntimes(const Call& /*call*/, pb::ListRuntimesRequest /*request*/,
-                    Reply<pb::ListRuntimesResponse> reply) {
+Status ListRuntimes(const Call& /*call*/, const pb::ListRuntimesRequest& /*request*/,
+                    const Reply<pb::ListRuntimesResponse>& reply) {
   pb::ListRuntimesResponse response;
   for (const jobspec::Runtime& runtime : jobspec::Runtimes()) {
     pb::Runtime& view = *response.add_runtimes();
@@ -113,12 +115,13 @@ Status ListRuntimes(const Call& /*call*/, pb::ListRuntimesRequest /*request*/,
   return {};
 }
 
-Status CreateToken(const Call& call, pb::CreateTokenRequest request, Reply<pb::Token> reply) {
-  return ReplyAfterCommit(call, call.services.access.CreateToken(call.caller, request), std::move(reply));
+Status CreateToken(const Call& call, const pb::CreateTokenRequest& request, const Reply<pb::Token>& reply) {
+  return ReplyAfterCommit(call, call.services.access.CreateToken(call.caller, request), reply);
 }
 
-Status JoinNode(const Call& call, pb::JoinNodeRequest request, Reply<pb::JoinNodeResponse> reply) {
-  return ReplyAfterCommit(call, call.services.access.JoinNode(request), std::move(reply));
+Status JoinNode(const Call& call, const pb::JoinNodeRequest& request,
+                const Reply<pb::JoinNodeResponse>& reply) {
+  return ReplyAfterCommit(call, call.services.access.JoinNode(request), reply);
 }
 
 }  // namespace muster::server

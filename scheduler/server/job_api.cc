@@ -16,11 +16,12 @@ constexpr size_t kMaxPageBytes = size_t{4} << 20;
 constexpr size_t kMaxPageScan = 5000;
 constexpr uint32_t kShownAttempts = 20;
 
-bool Matches(const pb::JobRecord& job, const pb::ListJobsRequest& filter) {
+bool Matches(const pb::JobRecord& job, const pb::ListJobsRequest& filter, const Caller& caller) {
+  const std::string& user = filter.mine() && filter.user().empty() ? caller.user : filter.user();
   const auto passes = [](const std::string& wanted, const std::string& actual) {
     return wanted.empty() || wanted == actual;
   };
-  return passes(filter.user(), job.user()) && passes(filter.project(), job.spec().project()) &&
+  return passes(user, job.user()) && passes(filter.project(), job.spec().project()) &&
          passes(filter.name(), job.spec().name()) &&
          (filter.states().empty() || std::ranges::count(filter.states(), job.state()) != 0);
 }
@@ -37,12 +38,12 @@ Status AddHistory(const store::Store& store, const pb::JobRecord& record, pb::Jo
 }
 
 // Replies with the job as the commit leaves it, or as it was if that removes it.
-Status Change(const Call& call, pb::JobRecord before, core::Input input, Reply<pb::Job> reply) {
+Status Change(const Call& call, pb::JobRecord before, core::Input input, const Reply<pb::Job>& reply) {
   Engine& engine = call.services.engine;
   MUSTER_TRY(engine.Apply(std::move(input)));
-  engine.AfterCommit([&engine, before = std::move(before), reply = std::move(reply)] {
-    auto after = engine.store().Job(before.id());
-    reply(ViewOf(after.ok() ? std::move(*after) : before));
+  engine.AfterCommit([&engine, before = std::move(before), reply] {
+    const auto after = engine.store().Job(before.id());
+    reply(ViewOf(after.ok() ? *after : before));
   });
   return {};
 }
@@ -59,11 +60,11 @@ Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference) {
                "`muster queue --all` lists the jobs"};
 }
 
-Status SubmitJob(const Call& call, pb::SubmitJobRequest request, Reply<pb::SubmitJobResponse> reply) {
+Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
+                 const Reply<pb::SubmitJobResponse>& reply) {
   Engine& engine = call.services.engine;
-  MUSTER_TRY(engine.Apply(core::Submit{call.caller.user, std::move(*request.mutable_spec()),
-                                       std::move(*request.mutable_payload())}));
-  engine.AfterCommit([&engine, id = engine.state().cluster.last_job(), reply = std::move(reply)] {
+  MUSTER_TRY(engine.Apply(core::Submit{call.caller.user, request.spec(), request.payload()}));
+  engine.AfterCommit([&engine, id = engine.state().cluster.last_job(), reply] {
     auto job = engine.store().Job(id);
     if (!job.ok()) return reply(job.error());
     pb::SubmitJobResponse response;
@@ -75,7 +76,7 @@ Status SubmitJob(const Call& call, pb::SubmitJobRequest request, Reply<pb::Submi
   return {};
 }
 
-Status GetJob(const Call& call, pb::GetJobRequest request, Reply<pb::Job> reply) {
+Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb::Job>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, request.job()));
   pb::Job job = ViewOf(record);
   if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
@@ -87,16 +88,17 @@ Status GetJob(const Call& call, pb::GetJobRequest request, Reply<pb::Job> reply)
   JobFiles& files = call.services.files;
   files.ReadLastLines(
       files.LogPath(record.id(), *failed, job.failure().rank()),
-      [job, reply = std::move(reply)](const Result<std::string>& lines) mutable {
+      [job, reply](const Result<std::string>& lines) mutable {
         job.mutable_failure()->set_log_tail(lines.ok() ? *lines : Printable(lines.error().message));
         reply(std::move(job));
       });
   return {};
 }
 
-Status ListJobs(const Call& call, pb::ListJobsRequest request, Reply<pb::ListJobsResponse> reply) {
+Status ListJobs(const Call& call, const pb::ListJobsRequest& request,
+                const Reply<pb::ListJobsResponse>& reply) {
   const store::Store& store = call.services.engine.store();
-  if (request.mine() && request.user().empty()) request.set_user(call.caller.user);
+
   const auto after = request.page_token().empty() ? 0 : ParseDigits(request.page_token());
   if (!after) return Invalid(Quoted(request.page_token()) + " is not a page token");
   const uint32_t page_size =
@@ -112,26 +114,26 @@ Status ListJobs(const Call& call, pb::ListJobsRequest request, Reply<pb::ListJob
   while (seen < ids.size() && std::cmp_less(response.jobs_size(), page_size) && bytes < kMaxPageBytes) {
     MUSTER_ASSIGN(pb::JobRecord job, store.Job(ids[seen++]));
     bytes += job.ByteSizeLong();
-    if (Matches(job, request)) *response.add_jobs() = ViewOf(std::move(job));
+    if (Matches(job, request, call.caller)) *response.add_jobs() = ViewOf(std::move(job));
   }
   if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(ids[seen - 1]));
   reply(std::move(response));
   return {};
 }
 
-Status CancelJob(const Call& call, pb::CancelJobRequest request, Reply<pb::Job> reply) {
+Status CancelJob(const Call& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
-  return Change(call, job, core::Cancel{job.id()}, std::move(reply));
+  return Change(call, job, core::Cancel{job.id()}, reply);
 }
 
-Status SignalJob(const Call& call, pb::SignalJobRequest request, Reply<pb::Job> reply) {
+Status SignalJob(const Call& call, const pb::SignalJobRequest& request, const Reply<pb::Job>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
-  return Change(call, job, core::SendSignal{job.id(), request.signal()}, std::move(reply));
+  return Change(call, job, core::SendSignal{job.id(), request.signal()}, reply);
 }
 
-Status RemoveJob(const Call& call, pb::RemoveJobRequest request, Reply<pb::Job> reply) {
+Status RemoveJob(const Call& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
-  return Change(call, job, core::Remove{job}, std::move(reply));
+  return Change(call, job, core::Remove{job}, reply);
 }
 
 }  // namespace muster::server

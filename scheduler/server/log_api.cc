@@ -39,7 +39,7 @@ Status CheckSelection(const pb::JobRecord& job, const pb::ReadLogsRequest& reque
 // One request, through its reads and waits.
 class LogRead : public std::enable_shared_from_this<LogRead> {
  public:
-  LogRead(Call call, pb::ReadLogsRequest request, Reply<pb::ReadLogsResponse> reply)
+  LogRead(Call call, const pb::ReadLogsRequest& request, const Reply<pb::ReadLogsResponse>& reply)
       : call_(std::move(call)),
         request_(std::move(request)),
         reply_(std::move(reply)),
@@ -149,13 +149,14 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
 
 }  // namespace
 
-Status ReadLogs(const Call& call, pb::ReadLogsRequest request, Reply<pb::ReadLogsResponse> reply) {
+Status ReadLogs(const Call& call, const pb::ReadLogsRequest& request,
+                const Reply<pb::ReadLogsResponse>& reply) {
   constexpr int kMaxSelectors = 1000;
   if (request.ranks_size() + request.replicas_size() > kMaxSelectors) {
     return Invalid(Format("more than {} ranks and replicas are named", kMaxSelectors),
                    "name a role, or none for all");
   }
-  std::make_shared<LogRead>(call, std::move(request), std::move(reply))->Try();
+  std::make_shared<LogRead>(call, request, reply)->Try();
   return {};
 }
 

@@ -29,7 +29,7 @@ void LogIntake::Sender::HangUp() const {
   if (const auto open = channel.lock()) open->Close();
 }
 
-void LogIntake::Accept(const std::string& node, std::shared_ptr<net::Channel> channel) {
+void LogIntake::Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel) {
   const auto sender = std::make_shared<Sender>(Sender{node, channel});
   if (const auto older = std::exchange(senders_[node], sender)) older->HangUp();
   std::erase_if(waiting_, [&](const auto& entry) { return entry.first->node == node; });

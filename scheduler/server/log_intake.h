@@ -15,7 +15,7 @@ class LogIntake {
       : engine_(engine), files_(files), waiters_(waiters), pause_(loop) {}
 
   // It replaces the node's older connection.
-  void Accept(const std::string& node, std::shared_ptr<net::Channel> channel);
+  void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
 
  private:
   struct Sender {

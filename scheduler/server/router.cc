@@ -44,7 +44,7 @@ Route To(Method<Request, Response>* method) {
       return Invalid("the body is not a " + request.GetTypeName());
     if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
     request.DiscardUnknownFields();
-    return method(call, std::move(request), [protobuf, respond](const Result<Response>& response) {
+    return method(call, request, [protobuf, respond](const Result<Response>& response) {
       respond(response.ok() ? Encode(*response, protobuf) : Encode(response.error(), protobuf));
     });
   };
@@ -96,8 +96,8 @@ void Router::Handle(const net::Peer& peer, net::HttpRequest request, net::Respon
 void Router::Connect(const net::Peer& peer, const net::HttpRequest& head,
                      std::shared_ptr<net::Channel> channel) {
   const auto node = services_.access.IdentifyNode(peer);
-  if (node.ok() && head.target == kControlTarget) return agents_.Accept(*node, std::move(channel));
-  if (node.ok() && head.target == kLogsTarget) log_intake_.Accept(*node, std::move(channel));
+  if (node.ok() && head.target == kControlTarget) return agents_.Accept(*node, channel);
+  if (node.ok() && head.target == kLogsTarget) log_intake_.Accept(*node, channel);
 }
 
 net::HttpResponse Router::Refusal(const net::HttpRequest& head, const Error& error) {

@@ -1,0 +1,35 @@
+import pytest
+from harness import Agent, User
+
+
+@pytest.fixture
+def user(tmp_path):
+    """With no cluster yet."""
+    user = User(tmp_path)
+    yield user
+    user.leave()
+
+
+@pytest.fixture
+def muster(user):
+    """With four nodes, each of 8 CPUs and 4 GPUs."""
+    user.cluster = user.json("up", "--nodes", 4, "--cpus", 8, "--gpus", 4)
+    yield user
+    # Nothing may have crashed, and `down` would hide that.
+    assert user.json("up") == user.cluster
+
+
+@pytest.fixture
+def join(user):
+    """Starts an agent by hand."""
+    agents = []
+
+    def start(*args, **options):
+        agents.append(Agent(user, *args, **options))
+        return agents[-1]
+
+    yield start
+    if agents:
+        user("rm", "--all")
+    for agent in agents:
+        agent.stop()

@@ -1,0 +1,165 @@
+"""Drives the real programs as a user would."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "build" / "bin"
+EXAMPLES = ROOT / "examples"
+PYTHON = sys.executable
+# Only a hang gets near it.
+PATIENCE = 180
+FOREVER = "sleep 600"
+
+
+def eventually(condition):
+    """Waits for `condition()` to give something true, and returns that."""
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return result
+
+
+def gate(name):
+    """Shell code that waits until the test makes this file in the working directory."""
+    return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def kill(pid):
+    """Returns when the last of its threads is gone, and with that its locks and sockets."""
+    handle = os.pidfd_open(pid)
+    signal.pidfd_send_signal(handle, signal.SIGKILL)
+    assert select.select([handle], [], [], PATIENCE)[0]
+    os.close(handle)
+
+
+def processes_of(directory):
+    """The daemons, supervisors and jobs of a cluster in this directory."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        try:
+            args, environment = (entry / "cmdline").read_bytes(), (entry / "environ").read_bytes()
+        except OSError:
+            continue
+        below = bytes(directory) + b"/"
+        if below in args or b"MUSTER_HOSTFILE=" + below in environment:
+            found.append(args)
+    return found
+
+
+def read_until(fd, text):
+    """Reads from a pipe or terminal until `text` has come."""
+    seen = b""
+    while text.encode() not in seen:
+        assert select.select([fd], [], [], PATIENCE)[0], f"no {text!r} in {seen!r}"
+        more = os.read(fd, 65536)
+        assert more, f"no {text!r} in {seen!r}"
+        seen += more
+    return seen.decode()
+
+
+class User:
+    """Somebody with a shell in `home`, and with `muster` on the PATH."""
+
+    def __init__(self, home, programs=BIN, **popen_options):
+        self.home = home
+        self.dir = home / "cluster"
+        self.programs = programs
+        self.popen_options = popen_options
+        self.children = []
+        self.env = {
+            "HOME": str(home),
+            "PATH": f"{programs}:{Path(PYTHON).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
+            "MUSTER_DIR": str(self.dir),
+            "LANG": "C.UTF-8",
+            "TERM": "xterm",
+        }
+
+    def start(self, *args, env=None, **options):
+        """A variable that is None in `env` is unset."""
+        environment = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = [self.programs / "muster", *map(str, args)]
+        child = subprocess.Popen(
+            command, cwd=self.home, env=environment, **(streams | self.popen_options | options)
+        )
+        self.children.append(child)
+        return child
+
+    def __call__(self, *args, status=0, text=True, **options):
+        child = self.start(*args, text=text, **options)
+        stdout, stderr = child.communicate(timeout=PATIENCE)
+        assert child.returncode == status, f"{args} gave {child.returncode}:\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(args, status, stdout, stderr)
+
+    def json(self, command, *args, **options):
+        return json.loads(self(command, "--json", *args, **options).stdout)
+
+    def submit(self, *options, sh):
+        return self("submit", *options, "--", "sh", "-c", sh).stdout.strip()
+
+    def run(self, *options, sh, **more):
+        return self("run", *options, "--", "sh", "-c", sh, **more)
+
+    def log(self, job, *options):
+        return self("logs", job, *options).stdout.splitlines()
+
+    def await_log(self, job, text, count=1):
+        eventually(lambda: sum(text in line for line in self.log(job)) >= count)
+
+    def write(self, name, content):
+        path = self.home / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def touch(self, name):
+        self.write(name, "")
+
+    def token(self, *options):
+        return self("admin", "token", "create", *options).stdout.strip()
+
+    def leave(self):
+        for child in self.children:
+            child.kill()
+            child.wait()
+        self("down")
+        assert processes_of(self.dir) == []
+
+
+class Agent:
+    """One that joins by hand, as on a real host."""
+
+    def __init__(self, user, name, scheduler, prefix=(), token=None, **config):
+        self.state_dir = user.home / f"agent-{name}"
+        token_file = user.write(f"{name}.token", (token or user.token("--join")) + "\n")
+        config = {
+            "name": name,
+            "scheduler": scheduler,
+            "state_dir": self.state_dir,
+            "token_file": token_file,
+        } | config
+        path = user.write(f"{name}.yaml", "".join(f"{key}: '{value}'\n" for key, value in config.items()))
+        reading, writing = os.pipe()
+        command = [*prefix, BIN / "muster-agent", "--config", path, "--ready-fd", str(writing)]
+        self.process = subprocess.Popen(command, pass_fds=[writing], env=user.env | {"AGENTS_OWN": "1"})
+        os.close(writing)
+        with os.fdopen(reading) as pipe:
+            self.word = pipe.read() if select.select([pipe], [], [], PATIENCE)[0] else "silent"
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()

@@ -1,0 +1,106 @@
+#include "client/cli/log_reader.h"
+#include "common/log_frames.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "scheduler/logs/reader.h"
+#include "scheduler/logs/writer.h"
+#include "tests/support.h"
+
+namespace muster::logs {
+namespace {
+
+std::string Frame(std::string_view data, int64_t micros = 1) {
+  std::string bytes;
+  AppendFrame({micros, data}, bytes);
+  return bytes;
+}
+
+std::string Text(const auto& pieces) {
+  std::string text;
+  for (const pb::LogPiece& piece : pieces) text += piece.data();
+  return text;
+}
+
+class LogFiles : public testing::Test {
+ protected:
+  static pb::StreamId Stream(uint32_t rank) {
+    pb::StreamId stream;
+    stream.set_rank(rank);
+    return stream;
+  }
+
+  pb::LogAck Append(uint64_t offset, const std::string& frames, uint32_t rank = 0) {
+    std::vector<pb::LogChunk> chunks(1);
+    *chunks[0].mutable_stream() = Stream(rank);
+    chunks[0].set_offset(offset);
+    chunks[0].set_frames(frames);
+    return writer_.Append(chunks)->at(0);
+  }
+
+  [[nodiscard]] Source SourceOf(uint32_t rank) const { return {StreamPath(dir_.path(), Stream(rank)), rank}; }
+  [[nodiscard]] std::string Stored() const { return Text(ReadPage({{SourceOf(0)}})->pieces); }
+
+  TempDir dir_;
+  Writer writer_{dir_.path()};
+};
+
+TEST_F(LogFiles, KeepEachByteOnceWhateverIsSentAgain) {
+  const uint64_t size = Frame("a").size();
+  EXPECT_EQ(Append(0, Frame("a")).stored(), size);
+  EXPECT_EQ(Append(0, Frame("a") + Frame("b")).stored(), 2 * size);
+  EXPECT_EQ(Append(0, Frame("a")).stored(), 2 * size);
+  const pb::LogAck gap = Append(3 * size, Frame("d"));
+  EXPECT_EQ(gap.verdict(), pb::LogAck::REWIND);
+  EXPECT_EQ(gap.stored(), 2 * size);
+  EXPECT_EQ(Stored(), "ab");
+}
+
+TEST_F(LogFiles, MendAnEndThatACrashTore) {
+  const std::string frames = Frame("one\n") + Frame("two\n");
+  Append(0, frames);
+  for (size_t cut = 0; cut < frames.size(); ++cut) {
+    ASSERT_TRUE(WriteFile(SourceOf(0).path, frames.substr(0, cut)).ok());
+    EXPECT_EQ(Stored(), cut < frames.size() / 2 ? "" : "one\n");
+    writer_ = Writer(dir_.path());
+    EXPECT_EQ(Append(0, frames).stored(), frames.size());
+    EXPECT_EQ(Stored(), "one\ntwo\n");
+  }
+}
+
+TEST_F(LogFiles, AreMergedByTimeAcrossPages) {
+  // One process is far chattier than the other, so a page covers less time of it.
+  std::array<std::string, 2> frames;
+  for (int64_t time = 0; time < 400; ++time)
+    frames[time % 2] += Frame(std::string(time % 2 == 0 ? 20'000 : 1, 'x'), time);
+  Append(0, frames[0], 0);
+  Append(0, frames[1], 1);
+  Query query{{SourceOf(0), SourceOf(1)}};
+  int64_t expected = 0;
+  int pages = 0;
+  for (bool more = true; more; ++pages) {
+    const Page page = *ReadPage(query);
+    for (const pb::LogPiece& piece : page.pieces) ASSERT_EQ(ToMicros(piece.time()), expected++);
+    for (const int i : {0, 1}) query.sources[i].offset = page.offsets[i];
+    more = page.more;
+  }
+  EXPECT_EQ(expected, 400);
+  EXPECT_GT(pages, 1);
+}
+
+TEST_F(LogFiles, GiveWholeLastLinesHoweverTheyAreFramed) {
+  Append(0, Frame("1\n2") + Frame("2\n3") + Frame("3") + Frame("3\n10%\r99%"));
+  const std::vector<std::string> tails = {"", "10%\r99%", "333\n10%\r99%", "22\n333\n10%\r99%",
+                                          "1\n22\n333\n10%\r99%"};
+  for (uint32_t lines = 0; lines < 7; ++lines) {
+    const Page page = *ReadPage({{SourceOf(0)}, lines});
+    pb::ReadLogsResponse response;
+    response.mutable_pieces()->Assign(page.pieces.begin(), page.pieces.end());
+    cli::KeepLastLines(response, lines);
+    EXPECT_EQ(Text(response.pieces()), tails[std::min(lines, 4U)]) << lines;
+  }
+  EXPECT_EQ(*LastLines(SourceOf(0).path, 2), "333\n99%");
+  EXPECT_EQ(*LastLines(SourceOf(1).path, 2), "");
+}
+
+}  // namespace
+}  // namespace muster::logs

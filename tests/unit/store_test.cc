@@ -1,0 +1,86 @@
+#include "scheduler/store/store.h"
+
+#include <rocksdb/db.h>
+
+#include "tests/support.h"
+
+namespace muster::store {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+pb::Record JobNamed(uint64_t id, const std::string& name) {
+  pb::Record record;
+  record.mutable_job()->set_id(id);
+  record.mutable_job()->set_user("user");
+  record.mutable_job()->mutable_spec()->set_name(name);
+  return record;
+}
+
+pb::Record EventOf(uint64_t job, uint64_t ordinal) {
+  pb::Record record;
+  record.mutable_event()->set_job(job);
+  record.mutable_event()->set_ordinal(ordinal);
+  record.mutable_event()->mutable_event()->set_sequence(ordinal + 1);
+  return record;
+}
+
+class StoreTest : public testing::Test {
+ protected:
+  void Commit(const std::vector<pb::Record>& records) { ASSERT_EQ(Outcome(store_->Commit(records)), "ok"); }
+
+  TempDir dir_;
+  Result<Store> store_ = Store::Open(dir_.path());
+};
+
+TEST_F(StoreTest, ListsJobsByNumberAndFindsTheNewestOfAName) {
+  pb::Record finished = JobNamed(255, "a");
+  finished.mutable_job()->mutable_ended_at();
+  Commit({JobNamed(256, "a"), JobNamed(255, "a"), JobNamed(300, "ab"), JobNamed(9, "a")});
+  Commit({finished});
+  EXPECT_THAT(*store_->JobIds(Store::Which::kAll, 9, 2), ElementsAre(255, 256));
+  EXPECT_THAT(*store_->JobIds(Store::Which::kUnfinished, 0, 9), ElementsAre(9, 256, 300));
+  EXPECT_EQ(store_->NewestJobNamed("user", "a")->id(), 256);
+  EXPECT_EQ(store_->NewestJobNamed("other", "a").error().code, ErrorCode::kNotFound);
+}
+
+TEST_F(StoreTest, RemovesAllOfAJobAndRemembersToSweep) {
+  Commit({JobNamed(1, "a"), JobNamed(2, "a"), EventOf(2, 0)});
+  pb::Record removal;
+  removal.mutable_removal()->set_job(2);
+  removal.mutable_removal()->set_user("user");
+  removal.mutable_removal()->set_name("a");
+  Commit({EventOf(2, 1), removal});
+  EXPECT_FALSE(store_->Job(2).ok());
+  EXPECT_TRUE(store_->JobEvents(2)->empty());
+  EXPECT_EQ(store_->Events(0, 9)->size(), 2);
+  EXPECT_EQ(store_->NewestJobNamed("user", "a")->id(), 1);
+  EXPECT_EQ(store_->Removals()->size(), 1);
+  pb::Record swept;
+  swept.set_swept(2);
+  Commit({swept});
+  EXPECT_TRUE(store_->Removals()->empty());
+}
+
+TEST_F(StoreTest, BoundsTheEventLogs) {
+  std::vector<pb::Record> records;
+  for (uint64_t ordinal = 0; ordinal < kKeptEvents + 5; ++ordinal) records.push_back(EventOf(1, ordinal));
+  Commit(records);
+  EXPECT_EQ(store_->Events(0, 1)->at(0).sequence(), 6);
+  const std::vector<pb::Event> history = *store_->JobEvents(1);
+  EXPECT_EQ(history.size(), kFirstJobEvents + kLastJobEvents);
+  EXPECT_EQ(history.front().sequence(), 1);
+  EXPECT_EQ(history.back().sequence(), kKeptEvents + 5);
+}
+
+TEST_F(StoreTest, RefusesANewerFormat) {
+  store_ = Error{};
+  rocksdb::DB* opened = nullptr;
+  ASSERT_TRUE(rocksdb::DB::Open({}, dir_.path(), &opened).ok());
+  ASSERT_TRUE(std::unique_ptr<rocksdb::DB>(opened)->Put({}, "format", "2").ok());
+  EXPECT_THAT(Outcome(Store::Open(dir_.path())), HasSubstr("has format 2, and this release reads format 1"));
+}
+
+}  // namespace
+}  // namespace muster::store
