@@ -83,6 +83,8 @@ std::optional<double> ParseClockForm(std::string_view text) {
 Result<int64_t> ParseInteger(std::string_view text, int64_t min, int64_t max) {
   std::string_view digits = Trim(text);
   if (digits.starts_with('+')) digits.remove_prefix(1);
+  // As programs that know only floats write it.
+  if (digits.ends_with(".0")) digits.remove_suffix(2);
   int64_t value = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
   if (error != std::errc() || end != digits.data() + digits.size() || value < min || value > max) {

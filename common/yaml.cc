@@ -96,6 +96,22 @@ std::string ExpandLeadingTabs(const std::string& text) {
   return Join(lines, "\n");
 }
 
+// The parser's own words do not help with what an editor or a web page slips in.
+std::string SyntaxHint(const std::string& text, int failed_line) {
+  int number = 0;
+  for (const std::string_view line : Split(text, '\n')) {
+    if (++number > failed_line) break;
+    if (line.starts_with("```")) return Format("line {} is a Markdown fence; remove both", number);
+    if (Trim(line).starts_with("//")) return Format("line {}: comments start with #", number);
+    if (line.find("\xC2\xA0") != std::string_view::npos)
+      return Format("line {} has a no-break space; type a plain one", number);
+    if (line.starts_with('\t') && text.find("\n ") != std::string::npos) {
+      return Format("line {} is indented with a tab and others with spaces; use one kind", number);
+    }
+  }
+  return "check the indentation, brackets and quotes on and above that line";
+}
+
 }  // namespace
 
 std::string YamlNode::NormalKey() const {
@@ -132,7 +148,7 @@ Result<YamlNode> ParseYaml(const std::string& text, const std::string& file_name
     return Converter(file_name).Convert(document == documents.end() ? YAML::Node() : *document, 0);
   } catch (const YAML::Exception& error) {
     return Invalid(Format("{}:{}: not valid YAML: {}", file_name, error.mark.line + 1, Printable(error.msg)),
-                   "check the indentation, brackets and quotes on and above that line");
+                   SyntaxHint(text, error.mark.line + 1));
   }
 }
 

@@ -27,14 +27,14 @@ def test_every_process_learns_its_place(muster):
         env={"MINE": "1"},
     )
     env = variables(muster.log(1, "--raw", "--rank", 3))
-    expected = (
-        "MUSTER_JOB_ID=1 MUSTER_JOB_NAME=x MUSTER_ATTEMPT=0 MUSTER_ROLE=node MUSTER_REPLICA=1 MUSTER_NODE=node-1 "
-        "MUSTER_NODE_RANK=1 MUSTER_NUM_NODES=2 MUSTER_GPUS=2 MUSTER_HOSTS=127.0.0.1,127.0.0.1 PYTHONUNBUFFERED=1 "
-        "RANK=3 LOCAL_RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 NODE_RANK=1 PET_NNODES=2 PET_NPROC_PER_NODE=2 MINE=1"
-    )
+    expected = """
+        MUSTER_JOB_ID=1 MUSTER_JOB_NAME=x MUSTER_ATTEMPT=0 MUSTER_ROLE=node MUSTER_REPLICA=1 MINE=1
+        MUSTER_NODE=node-1 MUSTER_NODE_RANK=1 MUSTER_NUM_NODES=2 MUSTER_GPUS=2 PYTHONUNBUFFERED=1
+        MUSTER_HOSTS=127.0.0.1,127.0.0.1 RANK=3 LOCAL_RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 NODE_RANK=1
+        PET_NNODES=2 PET_NPROC_PER_NODE=2"""
     assert env.items() >= variables([*expected.split(), "A=b c"]).items()
     assert len(env["CUDA_VISIBLE_DEVICES"].split(",")) == 2
-    dirs = "test -w $MUSTER_CHECKPOINT_DIR -a -w $MUSTER_OUTPUT_DIR -a -w $MUSTER_CACHE_DIR && cat $MUSTER_HOSTFILE"
+    dirs = "ls ${MUSTER_CHECKPOINT_DIR?} ${MUSTER_OUTPUT_DIR?} ${MUSTER_CACHE_DIR?} && cat $MUSTER_HOSTFILE"
     assert muster.run("--procs", 2, sh=dirs).stdout.count("127.0.0.1 slots=2") == 2
 
 

@@ -79,7 +79,9 @@ def test_a_job_can_end_with_its_leader(muster):
 @pytest.mark.parametrize(("ending", "status"), [("exit 0", 0), ("kill -SEGV $$", 139), (FOREVER, 143)])
 def test_an_escaped_child_is_gone_before_the_gpu_is_offered_again(muster, ending, status):
     muster.write("escape.sh", f"trap '' TERM; echo $$ > pid.new; mv pid.new pid; exec {FOREVER}")
-    escape = f"[ $NODE_RANK = 0 ] || exit 0; (setsid sh escape.sh &); {gate('pid')}; {gate('go')}; echo ending; {ending}"
+    escape = f"""
+        [ $NODE_RANK = 0 ] || exit 0
+        (setsid sh escape.sh &); {gate("pid")}; {gate("go")}; echo ending; {ending}"""
     first = muster.submit("--nodes", 4, "--gpus", 4, "--grace", 1, sh=escape)
     second = muster.submit("--gpus", 1, sh="test -s pid && test ! -e /proc/$(cat pid)")
     muster.touch("go")

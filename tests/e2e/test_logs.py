@@ -8,7 +8,11 @@ from harness import FOREVER, PYTHON, eventually, gate, kill, read_until
 
 
 def test_python_output_arrives_unflushed_and_survives_a_kill(muster):
-    code = f"import os\nprint('first')\nos.system('{gate('go')}')\nprint('last words', end='')\nos.kill(os.getpid(), 9)"
+    code = f"""import os
+print("first")
+os.system("{gate("go")}")
+print("last words", end="")
+os.kill(os.getpid(), 9)"""
     child = muster.start("run", "--", PYTHON, "-c", code)
     read_until(child.stdout.fileno(), "[node-0] first\n")
     muster.touch("go")
@@ -53,7 +57,10 @@ def test_progress_bars_are_live_on_a_terminal_and_one_line_in_the_log(muster):
 
 def test_every_line_outlives_a_cancel_and_the_node(user):
     agent = user.json("up")["agents"][0]["pid"]
-    script = f"trap 'printf last; exit' TERM; seq 100000; [ $MUSTER_ATTEMPT = 0 ] && exit 1; echo up; {FOREVER} & wait"
+    script = f"""
+        trap 'printf last; exit' TERM; seq 100000
+        [ $MUSTER_ATTEMPT = 0 ] && exit 1
+        echo up; {FOREVER} & wait"""
     job = user.submit("--max-restarts", 1, sh=script)
     user.await_log(job, "up")
     user("cancel", job)

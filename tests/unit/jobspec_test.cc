@@ -98,6 +98,11 @@ TEST_F(Reading, ErrorsNameCausePlaceAndFix) {
       {"job", "command: x\ncpus: 1\nCPUs: 2", "job:3: "},
       {"job", "command: x\nleader: true", "job:2: leader belongs to a role"},
       {"job", "cpus: 1", "job has no command"},
+      {"job",
+       "command: x\nmem:\xC2\xA0"
+       "1G\ncpus: 1",
+       "line 2 has a no-break space"},
+      {"--format yaml job", "```yaml\ncommand: x\n```", "line 1 is a Markdown fence"},
       {"job", "roles:\n- {name: a, command: x}\n- {name: b}", "job:3: this role has no command"},
       {"job", "command: x\nroles:\n- {name: a}\n- {name: a}", "job:4: there is already a role 'a'"},
       {"job", "command: x\nroles:\n- {name: a, time: 1}\n- {name: b, time: 2}",
