@@ -1,6 +1,7 @@
 // The file names of --output.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
