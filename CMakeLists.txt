@@ -3,6 +3,8 @@ project(muster LANGUAGES CXX)
 
 option(MUSTER_TESTS "Build the tests" ON)
 
+set(MUSTER_SANITIZE "" CACHE STRING "What -fsanitize gets")
+
 include(cmake/toolchain.cmake)
 include(cmake/dependencies.cmake)
 

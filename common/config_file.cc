@@ -7,6 +7,18 @@
 
 namespace muster {
 
+std::function<Result<int64_t>(const std::string&)> Between(int64_t min, int64_t max) {
+  return [min, max](const std::string& text) { return ParseInteger(text, min, max); };
+}
+
+std::function<Result<uint64_t>(const std::string&)> SizeFrom(uint64_t min) {
+  return [min](const std::string& text) -> Result<uint64_t> {
+    MUSTER_ASSIGN(const uint64_t size, ParseMebibytes(text));
+    if (size < min) return Invalid(Quoted(text) + " is less than the minimum of " + FormatMebibytes(min));
+    return size;
+  };
+}
+
 ConfigKey TextKey(std::string name, std::string& target) {
   return ParsedKey(std::move(name), target,
                    [](const std::string& text) { return Result<std::string>(text); });

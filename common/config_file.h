@@ -27,6 +27,10 @@ ConfigKey ParsedKey(std::string name, T& target, Parse parse) {
           }};
 }
 
+std::function<Result<int64_t>(const std::string&)> Between(int64_t min, int64_t max);
+// In MiB.
+std::function<Result<uint64_t>(const std::string&)> SizeFrom(uint64_t min);
+
 ConfigKey TextKey(std::string name, std::string& target);
 // The path must be absolute.
 ConfigKey PathKey(std::string name, std::string& target);

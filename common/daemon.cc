@@ -6,7 +6,6 @@
 
 #include <csignal>
 
-#include "common/flags.h"
 #include "common/log.h"
 #include "common/version.h"
 
@@ -36,17 +35,17 @@ void RaiseFileLimit() {
 }
 
 Status Run(const DaemonProgram& program, const std::vector<std::string>& args, Fd& ready_fd) {
-  const std::vector<Flag> flags = {
-      {.name = "config",
-       .value = "FILE",
-       .help = "The configuration; a later file overrides an earlier one (default: " +
-               program.default_config + ", if it exists)"},
-      {.name = "check", .help = "Only check the configuration"},
-      {.name = "ready-fd",
-       .value = "N",
-       .help = "Write 'ready' or an error to this descriptor, then close it"},
-      {.name = "version", .help = "Print the version"},
-      HelpFlag()};
+  std::vector<Flag> flags = {{.name = "config",
+                              .value = "FILE",
+                              .help = "The configuration; a later file overrides an earlier one (default: " +
+                                      program.default_config + ", if it exists)"},
+                             {.name = "check", .help = "Only check the configuration"},
+                             {.name = "ready-fd",
+                              .value = "N",
+                              .help = "Write 'ready' or an error to this descriptor, then close it"},
+                             {.name = "version", .help = "Print the version"},
+                             HelpFlag()};
+  flags.insert(flags.begin(), program.flags.begin(), program.flags.end());
   MUSTER_ASSIGN(const ParsedFlags given, ParseFlags(flags, args, FlagOrder::kAnywhere));
   if (given.Has("help")) {
     return WriteAll(STDOUT_FILENO, Format("{}\n\nUsage: {} [OPTIONS]\n\n{}", program.summary, program.name,
@@ -58,7 +57,7 @@ Status Run(const DaemonProgram& program, const std::vector<std::string>& args, F
     MUSTER_ASSIGN(const int64_t number, given.Integer("ready-fd", 3, 1023));
     ready_fd = Fd(static_cast<int>(number));
   }
-  DaemonStart start{{}, given.Has("check"), [&ready_fd] {
+  DaemonStart start{{}, given.Has("check"), given, [&ready_fd] {
                       if (ready_fd.valid()) (void)WriteAll(ready_fd.get(), kDaemonReady);
                       ready_fd.Close();
                     }};

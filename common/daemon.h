@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/flags.h"
 #include "common/process.h"
 
 namespace muster {
@@ -20,6 +21,7 @@ struct DaemonStart {
   std::vector<std::string> config_paths;
   // Read the configuration and do nothing else.
   bool check_only = false;
+  ParsedFlags flags;
   // Call it once the daemon serves. Further calls do nothing.
   std::function<void()> ready;
 };
@@ -29,6 +31,8 @@ struct DaemonProgram {
   std::string summary;
   std::string default_config;
   std::function<Status(const DaemonStart&)> run;
+  // Beside those that all daemons have.
+  std::vector<Flag> flags = {};
 };
 
 // What --ready-fd receives on success. Anything else is an error's message, a line break and its hint.

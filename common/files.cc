@@ -26,6 +26,18 @@ Result<Fd> Create(const std::string& path, std::string_view bytes, mode_t mode) 
   return file;
 }
 
+void MakeDirsWritable(const std::string& root) {
+  namespace fs = std::filesystem;
+  std::error_code code;
+  const auto open_up = [&](const fs::path& path) {
+    if (fs::is_directory(fs::symlink_status(path, code)))
+      fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, code);
+  };
+  open_up(root);
+  for (fs::recursive_directory_iterator entry(root, code); entry != fs::end(entry); entry.increment(code))
+    open_up(entry->path());
+}
+
 }  // namespace
 
 Fd& Fd::operator=(Fd&& other) noexcept {
@@ -163,8 +175,19 @@ Result<std::vector<std::string>> ListDir(const std::string& path) {
 Status RemoveTree(const std::string& path) {
   std::error_code code;
   std::filesystem::remove_all(path, code);
+  if (code == std::errc::permission_denied) {
+    MakeDirsWritable(path);
+    std::filesystem::remove_all(path, code);
+  }
   if (code) return FromCode("cannot remove " + path, code);
   return {};
+}
+
+Result<uint64_t> FreeBytes(const std::string& path) {
+  std::error_code code;
+  const uint64_t bytes = std::filesystem::space(path, code).available;
+  if (code) return FromCode("cannot measure " + path, code);
+  return bytes;
 }
 
 std::string BaseName(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }

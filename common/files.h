@@ -64,6 +64,9 @@ Result<std::vector<std::string>> ListDir(const std::string& path);
 // Follows no links. A missing path is no error.
 Status RemoveTree(const std::string& path);
 
+// What an unprivileged user may still write to the file system that has `path`.
+Result<uint64_t> FreeBytes(const std::string& path);
+
 std::string BaseName(std::string_view path);
 std::string DirName(std::string_view path);
 // `path` if it is absolute, else `path` below `base`. Resolves no links and no "..".

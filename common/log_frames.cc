@@ -1,17 +1,16 @@
 #include "common/log_frames.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
-
-#include "common/result.h"
 
 namespace muster {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Version, channel and padding, read as one number.
-constexpr uint32_t kFrameTag = 1;
+// Version and channel, read as one number.
+constexpr uint16_t kFrameTag = 1;
 
 template <typename T>
 void Put(T value, std::string& out) {
@@ -27,24 +26,32 @@ T Get(std::string_view bytes, size_t offset) {
 
 }  // namespace
 
-void AppendFrame(const LogFrame& frame, std::string& out) {
-  MUSTER_CHECK(!frame.data.empty() && frame.data.size() <= kMaxFrameData);
-  const auto size = static_cast<uint32_t>(frame.data.size());
-  Put(kFrameTag, out);
-  Put(size, out);
-  Put(frame.micros, out);
-  out += frame.data;
-  Put(size, out);
+void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out) {
+  while (!data.empty()) {
+    const size_t room = kSegmentBytes - (offset + out.size()) % kSegmentBytes - kFrameOverhead;
+    const size_t size = std::min({data.size(), room, kMaxFrameData});
+    // What would be left of the segment is too small for another frame.
+    const size_t padding = room - size <= kFrameOverhead ? room - size : 0;
+    Put(kFrameTag, out);
+    Put(static_cast<uint16_t>(padding), out);
+    Put(static_cast<uint32_t>(size), out);
+    Put(micros, out);
+    out.append(data.substr(0, size)).append(padding, '\0');
+    Put(static_cast<uint32_t>(size + padding), out);
+    data.remove_prefix(size);
+  }
 }
 
 std::optional<LogFrame> FirstFrame(std::string_view bytes) {
-  if (bytes.size() < kFrameHeaderBytes || Get<uint32_t>(bytes, 0) != kFrameTag) return std::nullopt;
-  const auto size = Get<uint32_t>(bytes, 4);
-  if (size == 0 || size > kMaxFrameData || bytes.size() < kFrameHeaderBytes + size + kFrameTrailerBytes ||
-      Get<uint32_t>(bytes, kFrameHeaderBytes + size) != size) {
+  if (bytes.size() < kFrameHeaderBytes || Get<uint16_t>(bytes, 0) != kFrameTag) return std::nullopt;
+  const size_t padding = Get<uint16_t>(bytes, 2);
+  const size_t size = Get<uint32_t>(bytes, 4);
+  if (size == 0 || size > kMaxFrameData || padding > kFrameOverhead ||
+      bytes.size() < kFrameOverhead + size + padding ||
+      Get<uint32_t>(bytes, kFrameHeaderBytes + size + padding) != size + padding) {
     return std::nullopt;
   }
-  return LogFrame{Get<int64_t>(bytes, 8), bytes.substr(kFrameHeaderBytes, size)};
+  return LogFrame{Get<int64_t>(bytes, 8), bytes.substr(kFrameHeaderBytes, size), padding};
 }
 
 std::optional<LogFrame> LastFrame(std::string_view bytes) {

@@ -4,6 +4,7 @@
     muster run --nodes 2 --gpus 8 --procs gpu examples/fashion_mnist.py
     muster run --nodes 2 --gpus 8 -- torchrun examples/fashion_mnist.py
 
+It saves a checkpoint every 100 steps, and a restarted job goes on from there.
 Fashion-MNIST is by Zalando Research, under the MIT licence.
 """
 
@@ -16,6 +17,7 @@ import sys
 import tempfile
 import urllib.request
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -100,6 +102,32 @@ def join_gang() -> torch.device:
     return device
 
 
+def checkpoint_path() -> Path | None:
+    """Only rank 0 has one, so the others need not share its file system."""
+    directory = os.environ.get("MUSTER_CHECKPOINT_DIR")
+    return Path(directory) / "checkpoint.pt" if directory and dist.get_rank() == 0 else None
+
+
+def save(parts: list[Any], steps_done: int) -> None:
+    if path := checkpoint_path():
+        torch.save([steps_done, *(part.state_dict() for part in parts)], path.with_suffix(".new"))
+        path.with_suffix(".new").replace(path)
+
+
+def resume(parts: list[Any]) -> int:
+    """Returns how many steps are done."""
+    path = checkpoint_path()
+    message = [torch.load(path, map_location="cpu") if path and path.exists() else None]
+    dist.broadcast_object_list(message)
+    if message[0] is None:
+        return 0
+    steps_done, *states = message[0]
+    for part, state in zip(parts, states, strict=True):
+        part.load_state_dict(state)
+    say(f"resuming after step {steps_done}")
+    return int(steps_done)
+
+
 def train(args: argparse.Namespace, model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
     rank, world = dist.get_rank(), dist.get_world_size()
     # All ranks must take the same number of steps, or some would wait for ever.
@@ -108,15 +136,20 @@ def train(args: argparse.Namespace, model: nn.Module, images: torch.Tensor, labe
     optimizer = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, args.lr, total_steps=args.epochs * steps)
     say(f"rank {rank} of {world} trains on {share} of {len(labels)} images over {dist.get_backend()}")
+    parts = [model, optimizer, schedule]
+    steps_done = resume(parts)
     for epoch in range(1, args.epochs + 1):
         order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(epoch))
         for step, batch in enumerate(order[rank::world][:share].split(args.batch_size), 1):
+            if (epoch - 1) * steps + step <= steps_done:
+                continue
             loss = nn.functional.cross_entropy(model(images[batch]), labels[batch])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
             if step % 100 == 0 or step == steps:
+                save(parts, (epoch - 1) * steps + step)
                 say(f"epoch {epoch}/{args.epochs} step {step}/{steps} loss={loss.item():.4f}")
 
 

@@ -35,6 +35,7 @@ void Agent::SayHello() {
   hello.set_protocol(pb::Protocol::CURRENT);
   hello.set_version(std::string(kVersion));
   hello.set_boot_id(setup_.site.boot_id);
+  hello.set_trouble(replicas_.Trouble());
   *hello.mutable_inventory() = setup_.inventory;
   hello.mutable_inventory()->set_address(address);
   hello.mutable_inventory()->set_interface(*interface);
@@ -80,11 +81,15 @@ void Agent::OnTrouble(const Error& error) {
 
 void Agent::Beat(Millis interval) {
   heartbeat_.Start(interval, [this, interval] {
-    pb::AgentMessage message;
-    message.mutable_heartbeat();
-    Send(std::move(message));
+    SendHeartbeat();
     Beat(interval);
   });
+}
+
+void Agent::SendHeartbeat() {
+  pb::AgentMessage message;
+  message.mutable_heartbeat()->set_trouble(replicas_.Trouble());
+  Send(std::move(message));
 }
 
 void Agent::Obey(const pb::SchedulerMessage& message) {
@@ -108,6 +113,8 @@ Replica* Agent::Require(const pb::ReplicaId& id) {
   if (Replica* replica = replicas_.Find(KeyOf(id))) return replica;
   pb::AgentMessage message;
   *message.mutable_report()->mutable_id() = id;
+  message.mutable_report()->set_logs_stored(true);
+  message.mutable_report()->set_logs_incomplete(true);
   message.mutable_report()->mutable_status()->set_phase(pb::ReplicaStatus::GONE);
   message.mutable_report()->mutable_status()->set_error("its node no longer has it");
   Send(std::move(message));
@@ -115,6 +122,8 @@ Replica* Agent::Require(const pb::ReplicaId& id) {
 }
 
 void Agent::OnStatus(const Replica& replica) {
+  // First, so that the job is not placed here again.
+  if (replica.report().status().node_at_fault()) SendHeartbeat();
   shipper_.Update(replica);
   pb::AgentMessage message;
   *message.mutable_report() = ReportOf(replica);
@@ -135,7 +144,9 @@ pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
   pb::ReplicaReport report = replica.report();
   const LogShipper::Progress progress = shipper_.ProgressOf(KeyOf(report.id()));
   report.set_logs_stored(progress != LogShipper::Progress::kShipping);
-  report.set_logs_incomplete(progress == LogShipper::Progress::kIncomplete);
+  const bool cut_short =
+      report.status().phase() == pb::ReplicaStatus::GONE && !report.status().processes().empty();
+  report.set_logs_incomplete(cut_short || progress == LogShipper::Progress::kIncomplete);
   return report;
 }
 

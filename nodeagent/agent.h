@@ -32,6 +32,7 @@ class Agent {
   void OnWelcome(const pb::SchedulerMessage& message);
   void OnTrouble(const Error& error);
   void Beat(Millis interval);
+  void SendHeartbeat();
   void Obey(const pb::SchedulerMessage& message);
   // Null, and reported as gone, if the node does not have it.
   Replica* Require(const pb::ReplicaId& id);

@@ -7,10 +7,6 @@
 namespace muster::agent {
 namespace {
 
-auto Between(int64_t min, int64_t max) {
-  return [min, max](const std::string& text) { return ParseInteger(text, min, max); };
-}
-
 Result<std::string> ParseAddress(const std::string& text) {
   if (!net::IsIpAddress(text))
     return Invalid(Quoted(text) + " is not an IP address", "peers do not go by host names");
@@ -31,6 +27,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       PathKey("token_file", config.token_file),
       ParsedKey("address", config.address, ParseAddress),
       ParsedKey("ports", config.ports, ParsePortRange),
+      ParsedKey("disk_reserve", config.disk_reserve_mib, SizeFrom(1)),
       ParsedKey("cpus", offer.cpus, Between(1, 65536)),
       ParsedKey("mem", offer.memory_mib, ParseMebibytes),
       ParsedKey("gpus", offer.gpus, Between(0, 1024)),

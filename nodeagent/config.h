@@ -19,6 +19,7 @@ struct Config {
   // Empty: the one from which it reaches the scheduler.
   std::string address;
   PortRange ports;
+  uint64_t disk_reserve_mib = 32;
   Offer offer;
 };
 

@@ -80,9 +80,8 @@ Result<Identity> LoadOrJoin(const Config& config) {
   if (!Exists(path)) MUSTER_TRY(Join(config, identity));
   const std::vector<ConfigKey> keys = {
       TextKey("name", identity.name), TextKey("cluster_id", identity.cluster_id),
-      ParsedKey("epoch", identity.epoch,
-                [](const std::string& text) { return ParseInteger(text, 0, INT64_MAX); }),
-      TextKey("authority", identity.authority), TextKey("certificate", identity.credential.certificate)};
+      ParsedKey("epoch", identity.epoch, Between(0, INT64_MAX)), TextKey("authority", identity.authority),
+      TextKey("certificate", identity.credential.certificate)};
   MUSTER_TRY(ReadConfigFile(path, keys));
   if (identity.name == config.name) return identity;
   return Invalid(

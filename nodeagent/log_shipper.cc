@@ -4,24 +4,25 @@
 
 #include <algorithm>
 
+#include "common/log_file.h"
 #include "common/log_frames.h"
 #include "nodeagent/launch/replicas.h"
 
 namespace muster::agent {
 namespace {
 
-constexpr size_t kChunkBytes = size_t{1} << 20;
-constexpr size_t kWindowBytes = 4 * kChunkBytes;
+constexpr size_t kWindowBytes = 4 * kSegmentBytes;
 
 // A spool that cannot be read has nothing to give; the replica's logs then count as incomplete.
-std::string ReadFrames(const std::string& path, uint64_t offset) {
+pb::LogChunk ReadChunk(const std::string& path, uint64_t offset) {
+  pb::LogChunk chunk;
   const auto file = Open(path, O_RDONLY);
-  const auto size = file.ok() ? FileSize(file->get()) : file.error();
-  if (!size.ok() || *size <= offset) return "";
-  auto bytes = ReadAt(file->get(), offset, std::min<uint64_t>(*size - offset, kChunkBytes));
-  if (!bytes.ok()) return "";
-  bytes->resize(WholeFrames(*bytes).size());
-  return std::move(*bytes);
+  auto run = file.ok() ? ReadFrames(file->get(), offset, kSegmentBytes) : file.error();
+  if (!run.ok()) return chunk;
+  if (run->offset != offset) chunk.set_gap_from(offset);
+  chunk.set_offset(run->offset);
+  chunk.set_frames(std::move(run->frames));
+  return chunk;
 }
 
 }  // namespace
@@ -110,15 +111,14 @@ std::vector<std::string> LogShipper::SendQueued() {
   for (; link_.is_open() && !queue_.empty() && unanswered_bytes_ < kWindowBytes; queue_.pop_front()) {
     Stream* stream = Find(queue_.front());
     if (stream == nullptr) continue;
-    pb::LogChunk chunk;
-    chunk.set_frames(ReadFrames(stream->path, stream->stored));
+    pb::LogChunk chunk = ReadChunk(stream->path, stream->stored);
     stream->state = chunk.frames().empty() ? Stream::State::kIdle : Stream::State::kSent;
     if (chunk.frames().empty()) {
       drained.push_back(KeyOf(stream->id.replica()));
       continue;
     }
     *chunk.mutable_stream() = stream->id;
-    chunk.set_offset(stream->stored);
+
     unanswered_bytes_ += chunk.frames().size();
     link_.Send(chunk.SerializeAsString());
   }

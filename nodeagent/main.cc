@@ -17,7 +17,8 @@ Status Run(const DaemonStart& start) {
   Replicas::Site site{.dir = config.state_dir + "/replicas",
                       .cache_dir = config.cache_dir,
                       .account = LookUpAccount(geteuid()),
-                      .ports = config.ports};
+                      .ports = config.ports,
+                      .disk_reserve_mib = config.disk_reserve_mib};
   MUSTER_ASSIGN(site.supervisor_program, SiblingProgram("muster-supervisor"));
   MUSTER_ASSIGN(site.boot_id, BootId());
   MUSTER_ASSIGN(const Identity identity, LoadOrJoin(config));

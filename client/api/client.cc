@@ -5,6 +5,7 @@
 #include "common/format.h"
 #include "common/net/event_loop.h"
 #include "common/process.h"
+#include "common/text.h"
 
 namespace muster::client {
 namespace {
@@ -12,9 +13,12 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr Millis kLongestHold = 20s;
-constexpr Millis kCallTimeout = kLongestHold + 20s;
+
 constexpr Millis kConnectTimeout = 10s;
-constexpr Millis kLongestOutage = 5min;
+
+Millis CallTimeout(std::string_view method) {
+  return method == "CreateBackup" ? Millis(6h) : kLongestHold + 20s;
+}
 
 // A little past the deadline, so that an answer that is due then still counts.
 Millis Patience(Deadline deadline, Millis most) {
@@ -39,6 +43,8 @@ uint32_t WaitMillis(Deadline deadline) {
   return static_cast<uint32_t>(std::clamp(deadline - net::MonotonicNow(), 1ms, kLongestHold).count());
 }
 
+std::string Client::NewKey() { return Hex(RandomBytes(16)); }
+
 Result<net::HttpClient> Client::Connect(Millis timeout) const {
   if (!endpoint_.socket.empty()) return net::HttpClient::ConnectUnix(endpoint_.socket);
   MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(endpoint_.token));
@@ -47,25 +53,26 @@ Result<net::HttpClient> Client::Connect(Millis timeout) const {
 }
 
 Result<std::string> Client::Send(std::string_view method, const google::protobuf::MessageLite& request,
-                                 Deadline deadline) {
+                                 Deadline deadline, int interrupt_fd) {
   if (!connection_ || !connection_->Usable()) {
     auto connected = Connect(Patience(deadline, kConnectTimeout));
     if (!connected.ok()) return NoCluster(endpoint_, connected.error());
     connection_ = std::move(*connected);
+    ever_connected_ = true;
   }
   auto response =
       connection_->Send({.target = Format("/api/v1/{}", method),
                          .content_type = std::string(net::kProtobufType),
                          .authorization = endpoint_.token.empty() ? "" : "Bearer " + endpoint_.token,
                          .body = request.SerializeAsString()},
-                        Patience(deadline, kCallTimeout), interrupt_fd_);
+                        Patience(deadline, CallTimeout(method)), interrupt_fd);
   if (!response.ok() || response->status != 200) connection_.reset();
   if (!response.ok()) {
     if (response.error().code == ErrorCode::kInterrupted) return response.error();
     return Error{response.error().code, "lost the scheduler: " + response.error().message,
                  "the request may have had its effect; `muster queue` shows the jobs"};
   }
-  ever_answered_ = true;
+
   if (response->status == 200) return std::move(response->body);
   pb::ApiError error;
   if (!error.ParseFromString(response->body))
@@ -74,19 +81,22 @@ Result<std::string> Client::Send(std::string_view method, const google::protobuf
 }
 
 Result<std::string> Client::SendUntilAnswered(std::string_view method,
-                                              const google::protobuf::MessageLite& request,
-                                              Deadline deadline) {
+                                              const google::protobuf::MessageLite& request, Deadline deadline,
+                                              int interrupt_fd) {
   Deadline give_up = kNoDeadline;
   for (Millis pause = 20ms;; pause = std::min<Millis>(2 * pause, 500ms)) {
-    auto body = Send(method, request, deadline);
-    if (body.ok() || body.error().code != ErrorCode::kUnavailable || !ever_answered_) return body;
+    auto body = Send(method, request, deadline, interrupt_fd);
+    if (body.ok() || body.error().code != ErrorCode::kUnavailable || !ever_connected_) return body;
     if (!endpoint_.local_dir.empty() && Exists(DownMarker(endpoint_.local_dir))) {
       return Error{ErrorCode::kFailed, "`muster down` stopped the cluster and its jobs"};
     }
     const Millis now = net::MonotonicNow();
-    if (now >= std::min(deadline, give_up)) return body;
+    if (now >= std::min(deadline, give_up)) {
+      return Error{ErrorCode::kUnavailable, "gave up waiting: " + body.error().message,
+                   "the request may have had its effect; look when the scheduler is back"};
+    }
     if (give_up == kNoDeadline) {
-      give_up = now + kLongestOutage;
+      give_up = now + longest_outage_;
       on_outage_();
     }
     if (AwaitReadable(interrupt_fd_, std::min(pause, deadline - now)))

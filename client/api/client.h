@@ -21,22 +21,27 @@ class Client {
  public:
   explicit Client(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
+  // Once the scheduler has been reached at all, this rides out its restart, so the method must bear
+  // repeating. kUnavailable at `deadline`.
   template <typename Response>
-  Result<Response> Call(std::string_view method, const google::protobuf::MessageLite& request) {
-    return Decode<Response>(Send(method, request, kNoDeadline));
-  }
-
-  // For a method that changes nothing. Once the scheduler has answered at all, this rides out its restart.
-  // kUnavailable at `deadline`.
-  template <typename Response>
-  Result<Response> Read(std::string_view method, const google::protobuf::MessageLite& request,
+  Result<Response> Call(std::string_view method, const google::protobuf::MessageLite& request,
                         Deadline deadline = kNoDeadline) {
-    return Decode<Response>(SendUntilAnswered(method, request, deadline));
+    return Decode<Response>(SendUntilAnswered(method, request, deadline, interrupt_fd_));
   }
 
+  // For a request that changes something: a key makes it bear repeating. An interrupt ends it only while
+  // the scheduler is away.
+  template <typename Response>
+  Result<Response> Change(std::string_view method, auto request) {
+    if (request.request_key().empty()) request.set_request_key(NewKey());
+    return Decode<Response>(SendUntilAnswered(method, request, kNoDeadline, -1));
+  }
+
+  // Otherwise a call gives up on the scheduler after a minute.
+  void WaitOutAnyOutage() { longest_outage_ = std::chrono::years(100); }
   // While `fd` is readable, calls end with kInterrupted.
   void InterruptOn(int fd) { interrupt_fd_ = fd; }
-  // Told when a Read starts to wait for the scheduler.
+  // Told when a call starts to wait for the scheduler.
   void OnOutage(std::function<void()> notify) { on_outage_ = std::move(notify); }
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
 
@@ -50,17 +55,19 @@ class Client {
     return response;
   }
 
+  static std::string NewKey();
   Result<net::HttpClient> Connect(Millis timeout) const;
   Result<std::string> Send(std::string_view method, const google::protobuf::MessageLite& request,
-                           Deadline deadline);
+                           Deadline deadline, int interrupt_fd);
   Result<std::string> SendUntilAnswered(std::string_view method, const google::protobuf::MessageLite& request,
-                                        Deadline deadline);
+                                        Deadline deadline, int interrupt_fd);
 
   Endpoint endpoint_;
   std::optional<net::HttpClient> connection_;
   std::function<void()> on_outage_ = [] {};
   int interrupt_fd_ = -1;
-  bool ever_answered_ = false;
+  Millis longest_outage_ = std::chrono::minutes(1);
+  bool ever_connected_ = false;
 };
 
 }  // namespace muster::client

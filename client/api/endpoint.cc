@@ -10,8 +10,6 @@
 namespace muster::client {
 namespace {
 
-constexpr const char* kSystemSocket = "/run/muster/scheduler.sock";
-
 std::string XdgDir(const char* variable, const std::string& below_home) {
   if (const std::string dir = GetEnv(variable); dir.starts_with('/')) return dir;
   const std::string home = GetEnv("HOME");

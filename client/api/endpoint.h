@@ -8,6 +8,8 @@
 
 namespace muster::client {
 
+inline constexpr const char* kSystemSocket = "/run/muster/scheduler.sock";
+
 struct Endpoint {
   // Either a Unix socket, or an address and a token.
   std::string socket;

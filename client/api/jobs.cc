@@ -12,18 +12,11 @@ namespace {
 // With more, a Watch gets all events.
 constexpr size_t kMaxWatchedJobs = 1000;
 
-Result<pb::Job> Get(Client& client, const std::string& job, Detail detail, Deadline deadline) {
-  pb::GetJobRequest request;
-  request.set_job(Printable(job));
-  request.set_brief(detail == Detail::kBrief);
-  return client.Read<pb::Job>("GetJob", request, deadline);
-}
-
 template <typename Response, typename Request>
 Result<Response> ListAll(Client& client, std::string_view method, Request request) {
   Response all;
   do {
-    MUSTER_ASSIGN(Response page, client.Read<Response>(method, request));
+    MUSTER_ASSIGN(Response page, client.Call<Response>(method, request));
     request.set_page_token(page.next_page_token());
     all.MergeFrom(page);
   } while (!request.page_token().empty());
@@ -33,7 +26,7 @@ Result<Response> ListAll(Client& client, std::string_view method, Request reques
 
 // Returns whether it has got far enough.
 Result<bool> Refresh(Client& client, pb::Job& job, Until until, Deadline deadline) {
-  auto fresh = Get(client, job.id(), Detail::kBrief, deadline);
+  auto fresh = GetJob(client, job.id(), Detail::kBrief, deadline);
   if (!fresh.ok() && fresh.error().code == ErrorCode::kNotFound) {
     if (jobspec::IsFinal(job.state())) return true;
     job.set_state(pb::JobState::CANCELLED);
@@ -49,7 +42,7 @@ Result<bool> Refresh(Client& client, pb::Job& job, Until until, Deadline deadlin
 
 Result<bool> Await(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline) {
   MUSTER_ASSIGN(const pb::Cluster cluster,
-                client.Read<pb::Cluster>("GetCluster", pb::GetClusterRequest(), deadline));
+                client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest(), deadline));
   std::set<std::string> awaited;
   for (const pb::Job& job : jobs) awaited.insert(job.id());
   pb::WatchResponse news;
@@ -70,14 +63,17 @@ Result<bool> Await(Client& client, std::vector<pb::Job>& jobs, Until until, Dead
     request.set_after(news.next());
     request.set_wait_ms(WaitMillis(deadline));
     if (awaited.size() <= kMaxWatchedJobs) request.mutable_jobs()->Assign(awaited.begin(), awaited.end());
-    MUSTER_ASSIGN(news, client.Read<pb::WatchResponse>("Watch", request, deadline));
+    MUSTER_ASSIGN(news, client.Call<pb::WatchResponse>("Watch", request, deadline));
   }
 }
 
 }  // namespace
 
-Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail) {
-  return Get(client, job, detail, kNoDeadline);
+Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail, Deadline deadline) {
+  pb::GetJobRequest request;
+  request.set_job(Printable(job));
+  request.set_brief(detail == Detail::kBrief);
+  return client.Call<pb::Job>("GetJob", request, deadline);
 }
 
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request) {

@@ -9,7 +9,8 @@ namespace muster::client {
 
 enum class Detail { kBrief, kFull };
 
-Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail);
+Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail,
+                       Deadline deadline = kNoDeadline);
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request);
 Result<pb::ListNodesResponse> ListAllNodes(Client& client);
 

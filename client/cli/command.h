@@ -31,6 +31,8 @@ std::vector<Command> SubmitCommands();
 std::vector<Command> QueryCommands();
 std::vector<Command> LogCommands();
 std::vector<Command> ControlCommands();
+std::vector<Command> NodeCommands();
+std::vector<Command> AdminCommands();
 std::vector<Command> ClusterCommands();
 std::vector<Command> LocalCommands();
 

@@ -41,7 +41,7 @@ class Batch {
   Status Send(std::string_view method, Request request) {
     for (const std::string& name : names_) {
       request.set_job(Printable(name));
-      auto job = client_.Call<pb::Job>(method, request);
+      auto job = client_.Change<pb::Job>(method, request);
       if (job.ok()) {
         done_.push_back(std::move(*job));
         continue;
@@ -104,7 +104,8 @@ Result<int> TakeSignal(ParsedFlags& given) {
   const auto word = std::ranges::find_if(
       given.words, [](const std::string& text) { return !ParseDigits(text) && ParseSignal(text).ok(); });
   if (word == given.words.end())
-    return Invalid("no signal is named", "write, for example: muster signal USR1 17");
+    return Invalid("no signal is named",
+                   "write, for example, `muster signal USR1 17`, or `muster signal -s 10 17`");
   const auto number = ParseSignal(*word);
   given.words.erase(word);
   return number;
@@ -131,29 +132,78 @@ Result<int> Remove(const ParsedFlags& given) {
   return batch.Conclude(given, [](const pb::Job& job) { return "removed job " + job.id(); });
 }
 
+Result<int> Hold(const ParsedFlags& given) {
+  MUSTER_ASSIGN(Batch batch, Batch::Select(given, [](const pb::Job& job) {
+                  return job.state() == pb::JobState::PENDING;
+                }));
+  MUSTER_TRY(batch.Send("HoldJob", pb::HoldJobRequest()));
+  return batch.Conclude(given, OutcomeText);
+}
+
+Result<int> Release(const ParsedFlags& given) {
+  MUSTER_ASSIGN(Batch batch,
+                Batch::Select(given, [](const pb::Job& job) { return job.reason() == pb::Reason::HELD; }));
+  MUSTER_TRY(batch.Send("ReleaseJob", pb::ReleaseJobRequest()));
+  return batch.Conclude(given, OutcomeText);
+}
+
+std::vector<Flag> RequeueFlags() {
+  std::vector<Flag> flags = SelectionFlags("Finished jobs too; alone, all your jobs");
+  flags.insert(flags.begin(), {.name = "hold", .help = "Keep them in the queue until `muster release`"});
+  return flags;
+}
+
+Result<int> Requeue(const ParsedFlags& given) {
+  MUSTER_ASSIGN(Batch batch, Batch::Select(given, [](const pb::Job& job) {
+                  return job.state() != pb::JobState::PENDING;
+                }));
+  pb::RequeueJobRequest request;
+  request.set_hold(given.Has("hold"));
+  MUSTER_TRY(batch.Send("RequeueJob", request));
+  return batch.Conclude(given, [](const pb::Job& job) { return "requeued job " + job.id(); });
+}
+
 }  // namespace
 
 std::vector<Command> ControlCommands() {
-  return {{.name = "cancel",
-           .summary = "Stop jobs: TERM now, KILL after their grace",
-           .usage = {"JOB...", "FILTER..."},
-           .flags = [] { return SelectionFlags("All your unfinished jobs"); },
-           .run = Cancel,
-           .details = "It returns at once; `muster wait` waits for the end. Filters find only your jobs, "
-                      "unless\n--user is given."},
-          {.name = "signal",
-           .summary = "Send a signal to all processes of running jobs",
-           .usage = {"SIGNAL JOB...", "SIGNAL FILTER..."},
-           .flags = SignalFlags,
-           .run = Signal,
-           .details = "Each process's whole group gets it, as from a terminal."},
-          {.name = "rm",
-           .summary = "Cancel jobs, then delete their records, logs, checkpoints and outputs",
-           .usage = {"JOB...", "FILTER..."},
-           .flags = [] { return SelectionFlags("Finished jobs too; alone, all your jobs"); },
-           .run = Remove,
-           .details =
-               "Filters find the same jobs as with `muster queue`, but only yours, unless --user is given."}};
+  return {
+      {.name = "cancel",
+       .summary = "Stop jobs: TERM now, KILL after their grace",
+       .usage = {"JOB...", "FILTER..."},
+       .flags = [] { return SelectionFlags("All your unfinished jobs"); },
+       .run = Cancel,
+       .details = "It returns at once; `muster wait` waits for the end. Filters find only your jobs, "
+                  "unless\n--user is given."},
+      {.name = "hold",
+       .summary = "Keep waiting jobs from starting",
+       .usage = {"JOB...", "FILTER..."},
+       .flags = [] { return SelectionFlags("All your waiting jobs"); },
+       .run = Hold},
+      {.name = "release",
+       .summary = "Let held jobs start",
+       .usage = {"JOB...", "FILTER..."},
+       .flags = [] { return SelectionFlags("All your held jobs"); },
+       .run = Release},
+      {.name = "requeue",
+       .summary = "Run jobs again under the same id, stopping them first if need be",
+       .usage = {"[--hold] JOB...", "[--hold] FILTER..."},
+       .flags = RequeueFlags,
+       .run = Requeue,
+       .details =
+           "A job keeps its place by age, its checkpoints and its earlier logs, and gets its restarts back."},
+      {.name = "signal",
+       .summary = "Send a signal to all processes of running jobs",
+       .usage = {"SIGNAL JOB...", "SIGNAL FILTER..."},
+       .flags = SignalFlags,
+       .run = Signal,
+       .details = "Each process's whole group gets it, as from a terminal."},
+      {.name = "rm",
+       .summary = "Cancel jobs, then delete their records, logs, checkpoints and outputs",
+       .usage = {"JOB...", "FILTER..."},
+       .flags = [] { return SelectionFlags("Finished jobs too; alone, all your jobs"); },
+       .run = Remove,
+       .details =
+           "Filters find the same jobs as with `muster queue`, but only yours, unless --user is given."}};
 }
 
 }  // namespace muster::cli

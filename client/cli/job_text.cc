@@ -17,7 +17,7 @@ using std::to_string;
 
 Table::Cell StateCell(const std::string& state) {
   if (state == "RUNNING" || state == "SUCCEEDED") return {state, Style::kGood};
-  if (state == "FAILED" || state == "LOST") return {state, Style::kBad};
+  if (state == "FAILED" || state == "LOST" || state == "ABANDONED") return {state, Style::kBad};
   return {state, state == "CANCELLED" || state == "STOPPED" ? Style::kDim : Style::kBusy};
 }
 
@@ -64,6 +64,7 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
            spec.time_limit_s() > 0 ? FormatDuration(std::chrono::seconds(spec.time_limit_s())) : "none");
   AddIfSet(table, "grace", FormatDuration(std::chrono::seconds(spec.grace_s())));
   AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
+  AddIfSet(table, "on node lost", spec.on_node_lost());
   for (const pb::RoleSpec& role : spec.roles()) {
     if (spec.roles_size() > 1)
       AddIfSet(table, "role",
@@ -100,7 +101,8 @@ std::string AttemptsText(const pb::Job& job) {
   for (const pb::Attempt& attempt : job.attempts()) {
     table.Add({to_string(attempt.number()), FormatLocal(attempt.placed_at()),
                attempt.has_ended_at() ? FormatLocal(attempt.ended_at()) : "-",
-               attempt.message() + (attempt.logs_incomplete() ? " (its log is incomplete)" : "")});
+               attempt.message() +
+                   (attempt.logs_incomplete() ? " (it ended before all its log had arrived)" : "")});
   }
   return "\n" + table.Text();
 }
@@ -139,6 +141,10 @@ std::string JobText(const pb::Job& job) {
   table.Add({{"state", Style::kDim}, StateCell(pb::JobState::Value_Name(job.state()))});
   if (job.reason() != pb::Reason::NONE)
     AddIfSet(table, "reason", ReasonName(job.reason()) + ": " + job.message());
+  if (job.has_failure() && job.failure().message() != job.message()) {
+    AddIfSet(table, "last failure",
+             Format("in attempt {}, {}", job.failure().attempt(), job.failure().message()));
+  }
   if (job.has_exit_code()) AddIfSet(table, "exit code", to_string(job.exit_code()));
   AddIfSet(table, "user", job.user());
   AddIfSet(table, "submitted", FormatLocal(job.submitted_at()));
@@ -159,6 +165,7 @@ std::string OutcomeText(const pb::Job& job) {
   if (job.state() == pb::JobState::CANCELLED) return Format("job {} was cancelled{}", job.id(), after);
   if (job.state() == pb::JobState::FAILED)
     return Format("job {} failed{}: {}", job.id(), after, job.message());
+  if (job.reason() == pb::Reason::HELD) return Format("job {} is held", job.id());
   return Format("job {} is {}", job.id(), Lower(pb::JobState::Value_Name(job.state())));
 }
 

@@ -108,7 +108,12 @@ Result<int> Logs(const ParsedFlags& given) {
   if (options.follow) {
     reach = request.has_attempt() ? Reach::kToEndOfAttempt : Reach::kToEndOfJob;
     request.set_after_event(job.last_event());
+    client.WaitOutAnyOutage();
     if (job.state() == pb::JobState::PENDING) Note(Format("job {}: {}", job.id(), job.message()));
+  }
+  if (request.attempt() > job.attempt() && job.has_ended_at()) {
+    return Error{ErrorCode::kNotFound, Format("job {} has no attempt {}", job.id(), request.attempt()),
+                 Format("its newest is {}", job.attempt())};
   }
   if (!request.has_attempt()) request.set_attempt(job.attempt());
   LogPrinter printer(options);

@@ -41,7 +41,7 @@ Result<pb::ReadLogsResponse> LogReader::ReadPage(client::Deadline deadline) {
     // A tail is of what is there now, so it is not waited for.
     request_.set_wait_ms(reach_ == Reach::kSoFar || request_.has_tail() ? 0 : client::WaitMillis(deadline));
     MUSTER_ASSIGN(pb::ReadLogsResponse page,
-                  client_.Read<pb::ReadLogsResponse>("ReadLogs", request_, deadline));
+                  client_.Call<pb::ReadLogsResponse>("ReadLogs", request_, deadline));
     request_.set_job(page.job());
     request_.set_attempt(page.attempt());
     for (const pb::LogStream& stream : page.streams())
@@ -59,6 +59,10 @@ Result<pb::ReadLogsResponse> LogReader::ReadPage(client::Deadline deadline) {
 
 // Only those that explain a pause in the output.
 void LogReader::ShowEvents(const pb::ReadLogsResponse& page) {
+  if (std::exchange(trouble_, page.trouble()) != page.trouble() && !trouble_.empty()) {
+    printer_.HideLiveLines();
+    Warn(trouble_);
+  }
   for (const pb::Event& event : page.events()) {
     request_.set_after_event(event.sequence());
     if (event.kind() != pb::Event::WAITING && event.kind() != pb::Event::STOPPING &&
@@ -71,7 +75,7 @@ void LogReader::ShowEvents(const pb::ReadLogsResponse& page) {
 
 bool LogReader::FinishAttempt(const pb::ReadLogsResponse& page) {
   if (page.incomplete())
-    Warn(Format("the log of attempt {} is incomplete: a node did not deliver all of it", page.attempt()));
+    Warn(Format("the log of attempt {} may be incomplete: a node has not confirmed its end", page.attempt()));
   request_.set_attempt(page.attempt() + 1);
   request_.clear_offsets();
   return reach_ == Reach::kToEndOfJob && !page.last();

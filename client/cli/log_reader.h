@@ -37,6 +37,7 @@ class LogReader {
   Reach reach_;
   // The pages from which the tail is yet to be cut.
   pb::ReadLogsResponse backlog_;
+  std::string trouble_;
   bool found_streams_ = false;
 };
 

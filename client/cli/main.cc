@@ -16,8 +16,8 @@ constexpr int kExitOwnError = 125;
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
-  for (const auto group :
-       {SubmitCommands, QueryCommands, LogCommands, ControlCommands, LocalCommands, ClusterCommands}) {
+  for (const auto group : {SubmitCommands, QueryCommands, LogCommands, ControlCommands, LocalCommands,
+                           NodeCommands, AdminCommands, ClusterCommands}) {
     std::ranges::move(group(), std::back_inserter(commands));
   }
   return commands;
@@ -54,11 +54,13 @@ Result<int> Execute(const Command& command, std::vector<std::string> args) {
 
 Error Unknown(const std::vector<Command>& commands, const std::string& word) {
   std::vector<std::string> names;
+  std::vector<std::string> family;
   for (const Command& command : commands) {
-    if (command.name.starts_with(word + " "))
-      return Invalid("the command is incomplete", "did you mean 'muster " + command.name + "'?");
+    if (command.name.starts_with(word + " ")) family.push_back(command.name);
     names.push_back(command.name);
   }
+  if (!family.empty())
+    return Invalid(Quoted(word) + " is only the start of a command", "they are: " + Join(family, ", "));
   if (word.starts_with('-'))
     return Invalid("the command comes before " + Quoted(word), "`muster --help` lists the commands");
   return Invalid("there is no command " + Quoted(word),

@@ -41,8 +41,9 @@ Result<int> Wait(const ParsedFlags& given) {
   if (given.words.empty()) return Invalid("no job is named", "give the jobs' ids or names");
   MUSTER_ASSIGN(client::Client client, Connect());
   std::vector<pb::Job> jobs;
+  client.WaitOutAnyOutage();
   for (const std::string& name : given.words) {
-    MUSTER_ASSIGN(jobs.emplace_back(), client::GetJob(client, name, client::Detail::kBrief));
+    MUSTER_ASSIGN(jobs.emplace_back(), client::GetJob(client, name, client::Detail::kBrief, deadline));
   }
   MUSTER_ASSIGN(const bool in_time, client::AwaitJobs(client, jobs, until, deadline));
   int status = in_time ? 0 : kExitTimeout;

@@ -1,5 +1,6 @@
 #include <sys/signalfd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "client/cli/command.h"
@@ -7,6 +8,7 @@
 #include "client/cli/log_reader.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
+#include "common/text.h"
 #include "jobspec/formats/submission.h"
 #include "jobspec/model/spec.h"
 
@@ -15,6 +17,9 @@ namespace {
 
 std::vector<Flag> SubmitFlags() {
   std::vector<Flag> flags = jobspec::SubmissionFlags();
+  flags.push_back({.name = "request-key",
+                   .value = "KEY",
+                   .help = "If a job was submitted with this key, take that one instead of making another"});
   flags.push_back({.name = "dry-run", .help = "Check the job and print its spec; needs no cluster"});
   return flags;
 }
@@ -36,17 +41,21 @@ Result<jobspec::Submission> ReadJob(const ParsedFlags& given) {
   return submission;
 }
 
-Result<pb::Job> Send(client::Client& client, jobspec::Submission submission) {
+Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, const ParsedFlags& given) {
   // Elsewhere, only the nodes can tell what they have.
   if (const std::string& dir = client.endpoint().local_dir;
       !dir.empty() && Exists(client.endpoint().socket)) {
     MUSTER_TRY(jobspec::CheckRunnableHere(submission));
   }
   pb::SubmitJobRequest request;
+  request.set_request_key(Printable(given.Value("request-key")));
   *request.mutable_spec() = std::move(submission.spec);
   *request.mutable_payload() = std::move(submission.payload);
-  MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Call<pb::SubmitJobResponse>("SubmitJob", request));
+  MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
   const pb::Job& job = response.job();
+  if (!job.has_spec())
+    return Error{ErrorCode::kNotFound,
+                 Format("this was submitted as job {}, which has been removed", job.id())};
   Note(Format("job {} ({}): {}", job.id(), job.name(), jobspec::DescribeRequest(job.spec())));
   if (job.state() == pb::JobState::PENDING) Note(Format("job {}: {}", job.id(), job.message()));
   return std::move(*response.mutable_job());
@@ -56,7 +65,7 @@ Result<int> Submit(const ParsedFlags& given) {
   MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
-  MUSTER_ASSIGN(const pb::Job job, Send(client, std::move(submission)));
+  MUSTER_ASSIGN(const pb::Job job, Send(client, std::move(submission), given));
   given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
   return 0;
 }
@@ -93,7 +102,7 @@ Result<bool> Follow(client::Client& client, const pb::Job& job, Interrupts& inte
   request.set_after_event(job.last_event());
   LogPrinter printer({.fd = fd, .follow = true});
   LogReader reader(client, printer, request, LogReader::Reach::kToEndOfJob);
-  client.InterruptOn(interrupts.fd());
+  client.WaitOutAnyOutage();
   auto ended = reader.Read(deadline);
   client.InterruptOn(-1);
   interrupts.TakeOne();
@@ -101,7 +110,7 @@ Result<bool> Follow(client::Client& client, const pb::Job& job, Interrupts& inte
     printer.HideLiveLines();
     pb::CancelJobRequest cancel;
     cancel.set_job(job.id());
-    MUSTER_TRY(client.Call<pb::Job>("CancelJob", cancel));
+    MUSTER_TRY(client.Change<pb::Job>("CancelJob", cancel));
     Note(Format("cancelled job {}; press Ctrl-C again to leave before it has stopped", job.id()));
     ended = reader.Read(deadline);
   }
@@ -115,7 +124,8 @@ Result<int> Run(const ParsedFlags& given) {
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
   Interrupts interrupts;
-  MUSTER_ASSIGN(pb::Job job, Send(client, std::move(submission)));
+  client.InterruptOn(interrupts.fd());
+  MUSTER_ASSIGN(pb::Job job, Send(client, std::move(submission), given));
   const auto ended =
       Follow(client, job, interrupts, given.Has("json") ? STDERR_FILENO : STDOUT_FILENO, deadline);
   if (!ended.ok() && ended.error().code == ErrorCode::kNotFound) {
@@ -134,6 +144,10 @@ Result<int> Run(const ParsedFlags& given) {
   if (job.state() == pb::JobState::FAILED && jobspec::CountProcesses(job.spec()) > 1)
     Write(STDERR_FILENO, LastLinesText(job.failure()));
   Note(OutcomeText(job));
+  const bool lacks_rank = job.failure().log_tail().find("RANK") != std::string::npos;
+  if (lacks_rank && std::ranges::any_of(job.spec().roles(), &pb::RoleSpec::starts_own_workers)) {
+    Note("hint: a replica with several GPUs has no RANK of its own; add --procs gpu, or use torchrun");
+  }
   if (given.Has("json")) PrintJson(job);
   return job.exit_code();
 }

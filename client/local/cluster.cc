@@ -84,7 +84,8 @@ Result<pid_t> Cluster::StartScheduler(Shape& shape) {
     if (!content.ok())
       return Invalid(content.error().message, "name another file with --config, or /dev/null for none");
     MUSTER_TRY(CheckUserConfig(shape.config, *content));
-    MUSTER_TRY(scheduler.Check(shape.config));
+    if (const Status valid = scheduler.RunOnce({"--check", "--config", shape.config}); !valid.ok())
+      return Invalid(valid.error().message, valid.error().hint);
     // So that a change to the user's file restarts the scheduler too.
     digest = Format("# --config has the SHA-256 {}\n", net::Sha256(*content));
   }
@@ -99,7 +100,7 @@ Status Cluster::RemoveNodesFrom(uint32_t first) {
     if (!Exists(agent.state_dir())) continue;
     pb::RemoveNodeRequest request;
     request.set_node(NodeName(index));
-    const auto removed = client_.Call<pb::RemoveNodeResponse>("RemoveNode", request);
+    const auto removed = client_.Change<pb::Node>("RemoveNode", request);
     if (!removed.ok() && removed.error().code != ErrorCode::kNotFound)
       return removed.error().At("cannot shrink the cluster");
     MUSTER_TRY(agent.Remove());
@@ -115,8 +116,14 @@ Status Cluster::StartAgents(const Shape& shape, pb::LocalCluster& cluster) {
   MUSTER_ASSIGN(const pb::Token token, client_.Call<pb::Token>("CreateToken", request));
   MUSTER_TRY(WriteFile(token_file, token.token()));
   MUSTER_ASSIGN(const std::string scheduler, DialAddress(cluster.scheduler().url()));
+  MUSTER_ASSIGN(const pb::ListNodesResponse known, client::ListAllNodes(client_));
   std::vector<Daemon> agents;
   for (uint32_t index = 0; index < shape.nodes; ++index) {
+    // One that was removed, or that a restored scheduler does not know, joins again.
+    if (std::ranges::count(known.nodes(), NodeName(index), &pb::Node::name) == 0) {
+      Agent(dir_, index).Stop();
+      MUSTER_TRY(RemoveTree(Agent(dir_, index).state_dir() + "/identity.yaml"));
+    }
     MUSTER_TRY(
         agents.emplace_back(Agent(dir_, index)).Ensure(AgentConfig(dir_, shape, index, scheduler), ""));
   }
@@ -138,7 +145,8 @@ Status Cluster::AwaitNodes(uint32_t count) {
     MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client_));
     const auto is_ready = [&](uint32_t index) {
       const auto node = std::ranges::find(listing.nodes(), NodeName(index), &pb::Node::name);
-      return node != listing.nodes().end() && node->state() == pb::NodeState::READY;
+      return node != listing.nodes().end() && node->state() != pb::NodeState::UNREACHABLE &&
+             node->state() != pb::NodeState::DOWN;
     };
     uint32_t ready = 0;
     while (ready < count && is_ready(ready)) ++ready;
@@ -154,12 +162,25 @@ Status Cluster::AwaitNodes(uint32_t count) {
   }
 }
 
+Status Cluster::Restore(const std::string& backup_dir) {
+  MUSTER_ASSIGN(const Shape shape, LoadShape(dir_));
+  Daemon scheduler = Scheduler(dir_);
+  const bool was_running = scheduler.IsRunning();
+  const std::string config = dir_ + "/scheduler.yaml";
+  if (!Exists(config)) MUSTER_TRY(WriteFile(config, SchedulerConfig(dir_, shape)));
+  scheduler.Stop();
+  Status restored = scheduler.RunOnce({"--config", config, "--restore", backup_dir});
+  if (restored.ok() || was_running) MUSTER_TRY(Up(shape));
+  return restored;
+}
+
 Result<pb::Shutdown> Cluster::Down(const std::function<void(const std::string&)>& note) {
   pb::Shutdown shutdown;
   shutdown.set_dir(dir_);
   if (!Exists(client::DownMarker(dir_))) {
     if (const Status cancelled = CancelJobs(note, shutdown); !cancelled.ok()) {
-      note("stopping the jobs without the scheduler: " + cancelled.error().message);
+      note("the jobs are stopped but not cancelled, and will restart with the cluster: " +
+           cancelled.error().message);
     }
   }
   MUSTER_TRY(WriteFile(client::DownMarker(dir_), ""));
@@ -174,7 +195,14 @@ Result<pb::Shutdown> Cluster::Down(const std::function<void(const std::string&)>
 Status Cluster::CancelJobs(const std::function<void(const std::string&)>& note, pb::Shutdown& shutdown) {
   MUSTER_ASSIGN(const Shape shape, LoadShape(dir_));
   if (const auto idle = client::ListAllJobs(client_, {}); idle.ok() && idle->jobs().empty()) return {};
-  MUSTER_TRY(Up(shape));
+  if (!Up(shape).ok() && !Scheduler(dir_).IsRunning()) {
+    // The user's configuration may have gone, and jobs can be cancelled without it.
+    Shape plain = shape;
+    plain.config.clear();
+    const auto started = Up(plain);
+    MUSTER_TRY(SaveShape(dir_, shape));
+    MUSTER_TRY(started);
+  }
   while (true) {
     MUSTER_ASSIGN(const pb::ListJobsResponse listing, client::ListAllJobs(client_, {}));
     if (listing.jobs().empty()) return {};
@@ -186,7 +214,7 @@ Status Cluster::CancelJobs(const std::function<void(const std::string&)>& note, 
     for (const pb::Job& job : jobs) {
       pb::CancelJobRequest request;
       request.set_job(job.id());
-      MUSTER_TRY(client_.Call<pb::Job>("CancelJob", request));
+      MUSTER_TRY(client_.Change<pb::Job>("CancelJob", request));
       shutdown.add_cancelled_jobs(job.id());
     }
     MUSTER_TRY(client::AwaitJobs(client_, jobs, client::Until::kEnded, client::kNoDeadline));

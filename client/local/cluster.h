@@ -17,6 +17,8 @@ class Cluster {
 
   // Starts whatever does not run as `shape` says, and returns when all nodes are ready. Jobs run on.
   Result<pb::LocalCluster> Up(Shape shape);
+  // Jobs run on, and the cluster is up afterwards.
+  Status Restore(const std::string& backup_dir);
   // Cancels the jobs and stops all processes. It keeps the state. `note` hears of delays and trouble.
   Result<pb::Shutdown> Down(const std::function<void(const std::string&)>& note);
 

@@ -43,11 +43,14 @@ Status Daemon::Ensure(const std::string& config, const std::string& user_config)
   return Spawn(options, log.get());
 }
 
-Status Daemon::Check(const std::string& user_config) {
-  MUSTER_TRY(Spawn({"--check", "--config", user_config}, -1));
-  const auto checked = AwaitReady();
-  if (checked.ok()) return {};
-  return Invalid(checked.error().message, checked.error().hint);
+Status Daemon::RunOnce(const std::vector<std::string>& options) {
+  MUSTER_TRY(Spawn(options, -1));
+  // A restore takes as long as it takes.
+  (void)AwaitReadable(ready_.get(), Millis(-1));
+  MUSTER_TRY(AwaitReady());
+  // It holds its lock until it has gone.
+  if (const auto process = ProcessHandle::Open(pid_); process.ok()) (void)process->AwaitExit(kStopTimeout);
+  return {};
 }
 
 Status Daemon::Spawn(const std::vector<std::string>& options, int log_fd) {

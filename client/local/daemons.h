@@ -16,8 +16,8 @@ class Daemon {
 
   // Starts it, unless it already runs with just this `config`. `user_config` is a path, or empty.
   Status Ensure(const std::string& config, const std::string& user_config);
-  // Has it check a configuration, without touching one that runs.
-  Status Check(const std::string& user_config);
+  // For options with which it does one thing and exits.
+  Status RunOnce(const std::vector<std::string>& options);
   // After Ensure. Returns its pid, or the error with which it gave up.
   Result<pid_t> AwaitReady();
   [[nodiscard]] bool IsRunning() const;

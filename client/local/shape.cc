@@ -25,7 +25,7 @@ std::string Sizes(const Shape& shape) {
 
 Result<Shape> LoadShape(const std::string& dir) {
   Shape shape;
-  const auto number = [](const std::string& text) { return ParseInteger(text, 0, INT32_MAX); };
+  const auto number = Between(0, INT32_MAX);
   const std::vector<ConfigKey> keys = {ParsedKey("nodes", shape.nodes, number),
                                        ParsedKey("cpus", shape.cpus, number),
                                        ParsedKey("mem", shape.memory_mib, ParseMebibytes),

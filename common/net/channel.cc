@@ -40,6 +40,8 @@ class WebSocket : public Channel, public std::enable_shared_from_this<WebSocket>
     if (open_ && queue_.size() == 1) Write();
   }
 
+  [[nodiscard]] size_t queued_bytes() const override { return queued_bytes_; }
+
   void Close() override {
     closed_ = true;
     Disconnect();
@@ -100,7 +102,8 @@ class WebSocket : public Channel, public std::enable_shared_from_this<WebSocket>
     socket_.async_write(asio::buffer(queue_.front()), Then<size_t>({[this](size_t size) {
                           queued_bytes_ -= size;
                           queue_.pop_front();
-                          if (!queue_.empty()) Write();
+                          if (!queue_.empty()) return Write();
+                          if (listener_.on_drained) listener_.on_drained();
                         }}));
   }
 

@@ -24,6 +24,8 @@ class Channel {
     std::function<void(std::string_view)> on_message;
     // At most once, also if it never opened, and never from within a call to the channel.
     std::function<void(const Error&)> on_close;
+    // Whenever all that was sent has left.
+    Task on_drained = {};
   };
 
   virtual ~Channel() = default;
@@ -32,6 +34,7 @@ class Channel {
   virtual void Open(Listener listener) = 0;
   // In order, once the channel is open.
   virtual void Send(std::string message) = 0;
+  [[nodiscard]] virtual size_t queued_bytes() const = 0;
   // Drops what is unsent. No callback follows.
   virtual void Close() = 0;
   // This end's IP address, once it is open.

@@ -179,6 +179,16 @@ std::vector<Option> MakeOptions() {
       {{"max-restarts", 0, "", "N", "How often to restart the gang after a process fails (default: 0)"},
        Scope::kJob,
        [](Value v, Target& t) { return Set(t.job, &Job::set_max_restarts, ParseCount(v, 0, kMaxRestarts)); }},
+      {{"on-node-lost", 0, "", "restart|wait|fail",
+        "When a node falls silent: restart elsewhere at once, restart only when its processes are known to "
+        "be gone, or fail (default: restart)"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return SetText(t.job.mutable_on_node_lost(), Lower(v), CheckOnNodeLost(Lower(v)));
+       }},
+      {{"hold", 0, "", "", "Do not start it until `muster release`"},
+       Scope::kJob,
+       [](Value v, Target& t) { return Set(t.job, &Job::set_hold, ParseBool(v)); }},
       {{"chdir", 'D', "", "DIR", "The working directory (default: the current one)"}, Scope::kRole, SetChdir},
       {{"env", 'e', "", "NAME[=VALUE]", "Set a variable, or pass one of yours; may be repeated"},
        Scope::kRole,

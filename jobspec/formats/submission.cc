@@ -69,11 +69,21 @@ Result<Source> ParseFile(const ParsedFlags& given, const std::string& path, cons
   return Source{std::move(draft), path, std::move(*text)};
 }
 
+std::vector<std::string> UnreadDirectives(const std::string& program, const Submitter& submitter) {
+  constexpr size_t kTopBytes = 8192;
+  if (program.find('/') == std::string::npos) return {};
+  const auto file = Open(Resolve(submitter.dir, program), O_RDONLY | O_NONBLOCK);
+  const auto top = file.ok() ? ReadAt(file->get(), 0, kTopBytes) : file.error();
+  if (!top.ok() || !HasDirectives(*top)) return {};
+  return {"after --, the #MUSTER lines of " + Quoted(program) + " are not read; drop the --"};
+}
+
 Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) {
   if (given.words.empty())
     return Invalid("there is nothing to run", "give a script or a spec, or a command after --");
   const Source command{{.command = given.words}};
-  if (given.words_after_dashes) return command;
+  if (given.words_after_dashes)
+    return Source{{.command = given.words, .warnings = UnreadDirectives(given.words[0], submitter)}};
   const std::string& word = given.words[0];
   const std::string path = Resolve(submitter.dir, word == "-" ? "stdin" : word);
   if (word != "-" && (!Exists(path) || IsDirectory(path))) {

@@ -47,6 +47,7 @@ void ApplyDefaults(pb::JobSpec& spec) {
   if (spec.queue().empty()) spec.set_queue(std::string(kDefaultQueue));
   if (spec.runtime().empty()) spec.set_runtime(std::string(kDefaultRuntime));
   if (spec.export_().empty()) spec.set_export_("all");
+  if (spec.on_node_lost().empty()) spec.set_on_node_lost("restart");
   if (!spec.has_grace_s()) spec.set_grace_s(kDefaultGraceSeconds);
   for (pb::RoleSpec& role : *spec.mutable_roles()) ApplyDefaults(role, spec.runtime());
 }

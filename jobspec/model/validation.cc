@@ -138,6 +138,11 @@ Status CheckVariable(std::string_view name, std::string_view value) {
   return CheckAssignment(name, value);
 }
 
+Status CheckOnNodeLost(std::string_view choice) {
+  if (choice == "restart" || choice == "wait" || choice == "fail") return {};
+  return Invalid(Quoted(choice) + " is none of restart, wait and fail");
+}
+
 Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   if (spec.ByteSizeLong() > kMaxSpecBytes) {
     return Invalid(Format("the spec is over {} KiB", kMaxSpecBytes >> 10), "move long arguments into a file");
@@ -155,6 +160,7 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
     MUSTER_TRY(Within("label", CheckOneLine(value)));
   }
   if (spec.export_() != "all" && spec.export_() != "none") return Invalid("export must be all or none");
+  MUSTER_TRY(Within("on_node_lost", CheckOnNodeLost(spec.on_node_lost())));
   MUSTER_TRY(ValidateRoles(spec));
   return ValidatePayload(spec, payload);
 }

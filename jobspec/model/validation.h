@@ -17,6 +17,8 @@ Status CheckText(std::string_view text, size_t max_bytes);
 // One that a user sets.
 Status CheckVariable(std::string_view name, std::string_view value);
 
+Status CheckOnNodeLost(std::string_view choice);
+
 // After ApplyDefaults.
 Status Validate(const pb::JobSpec& spec, const pb::Payload& payload);
 

@@ -10,18 +10,21 @@
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "common/unix_socket.h"
+#include "nodeagent/supervisor/descendants.h"
 
 namespace muster::agent {
 
 using Phase = pb::ReplicaStatus;
 
-Replica::Replica(net::EventLoop& loop, const Listener& listener, supervisor::ReplicaDir dir,
-                 const pb::SupervisorPlan& plan)
-    : loop_(loop), listener_(listener), dir_(std::move(dir)) {
+Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& listener,
+                 supervisor::ReplicaDir dir, const pb::SupervisorPlan& plan)
+    : loop_(loop), worker_(worker), orphan_check_(loop), listener_(listener), dir_(std::move(dir)) {
   *report_.mutable_id() = plan.prepare().id();
   *report_.mutable_ports() = plan.ports();
   report_.set_boot_id(plan.boot_id());
   report_.set_dir(dir_.path());
+  *report_.mutable_placement() = plan.prepare().placement();
+  report_.set_epoch(plan.prepare().epoch());
   report_.mutable_status()->set_phase(Phase::PREPARING);
 }
 
@@ -44,14 +47,21 @@ bool Replica::Adopt(const std::string& boot_id) {
     log::Fatal(connected.error().Line());
   ReadStatus();
   if (connected.ok() || has_ended()) return true;
-  SetGone(boot_id == report_.boot_id() ? "its supervisor died" : "its node rebooted");
-  return dir_.HasStart();
+  if (!dir_.HasStart()) return false;
+  if (boot_id == report_.boot_id()) {
+    OnSupervisorDead();
+  } else {
+    report_.mutable_status()->set_phase(Phase::GONE);
+    report_.mutable_status()->set_error("its node rebooted");
+  }
+  return true;
 }
 
 void Replica::Fail(const Error& error) {
   Disconnect();
   pb::ReplicaStatus& status = *report_.mutable_status();
   status.set_phase(Phase::ENDED);
+  status.set_node_at_fault(error.code != ErrorCode::kDenied);
   status.set_error(Printable(error.Line()));
   *status.mutable_ended_at() = ToTimestamp(WallMicros());
   listener_.on_status(*this);
@@ -102,7 +112,7 @@ void Replica::Order(const pb::SupervisorOrder& order) {
   if (Connect().ok()) {
     send(control_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   } else if (ReadStatus(); !has_ended()) {
-    SetGone("its supervisor died");
+    OnSupervisorDead();
   }
   listener_.on_status(*this);
 }
@@ -118,7 +128,7 @@ void Replica::OnBell() {
   bool changed =
       (supervisor_gone || bells.find(supervisor::kStatusBell) != std::string::npos) && ReadStatus();
   if (supervisor_gone && !has_ended()) {
-    SetGone("its supervisor died");
+    OnSupervisorDead();
     changed = true;
   }
   if (changed) listener_.on_status(*this);
@@ -134,9 +144,23 @@ bool Replica::ReadStatus() {
   return true;
 }
 
-void Replica::SetGone(const std::string& why) {
-  report_.mutable_status()->set_phase(Phase::GONE);
-  report_.mutable_status()->set_error(why);
+// The replica has not ended, and so cannot be removed, until all that the supervisor left is dead too.
+void Replica::OnSupervisorDead() {
+  pb::ReplicaStatus& status = *report_.mutable_status();
+  status.set_error("its supervisor died");
+  status.set_phase(dir_.HasStart() ? Phase::RUNNING : Phase::GONE);
+  if (!has_ended()) KillOrphans(Millis(5));
+}
+
+void Replica::KillOrphans(Millis pause) {
+  worker_.Post([this, pause, mark = Format("{}={}", supervisor::kDirVariable, dir_.path())] {
+    loop_.Post([this, pause, found = supervisor::KillMarked(mark)] {
+      if (found)
+        return orphan_check_.Start(pause, [this, pause] { KillOrphans(std::min(2 * pause, Millis(5000))); });
+      report_.mutable_status()->set_phase(Phase::GONE);
+      listener_.on_status(*this);
+    });
+  });
 }
 
 }  // namespace muster::agent

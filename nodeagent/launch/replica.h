@@ -21,7 +21,8 @@ class Replica {
     std::function<void(Replica&)> on_output;
   };
 
-  Replica(net::EventLoop& loop, const Listener& listener, supervisor::ReplicaDir dir,
+  // `worker` is for what may block.
+  Replica(net::EventLoop& loop, net::Worker& worker, const Listener& listener, supervisor::ReplicaDir dir,
           const pb::SupervisorPlan& plan);
 
   // Starts a supervisor, which prepares the replica.
@@ -29,7 +30,7 @@ class Replica {
                 const std::vector<Port>& ports);
   // Takes up what an earlier agent left. False if nothing of it ran or will run.
   bool Adopt(const std::string& boot_id);
-  // Ends a replica that has no supervisor.
+  // Ends a replica for which the node could not start a supervisor.
   void Fail(const Error& error);
 
   void Start(const pb::Start& start);
@@ -48,9 +49,12 @@ class Replica {
   void OnBell();
   // Whether it has changed.
   bool ReadStatus();
-  void SetGone(const std::string& why);
+  void OnSupervisorDead();
+  void KillOrphans(Millis pause);
 
   net::EventLoop& loop_;
+  net::Worker& worker_;
+  net::Timer orphan_check_;
   const Listener& listener_;
   supervisor::ReplicaDir dir_;
   pb::ReplicaReport report_;

@@ -37,6 +37,7 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
   pb::SupervisorPlan plan = MakePlan(prepare);
   std::vector<Port> ports;
   Status status = ReservePorts(plan, ports);
+  if (const std::string trouble = Trouble(); !trouble.empty()) status = Error{ErrorCode::kFailed, trouble};
   if (prepare.user() != site_.account.name) {
     status = Error{ErrorCode::kDenied,
                    Format("its agent runs as {}, and runs no jobs of {}", site_.account.name, prepare.user()),
@@ -45,6 +46,14 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
   Replica& replica = Add(plan);
   if (status.ok()) status = replica.Create(site_.supervisor_program, plan, ports);
   if (!status.ok()) replica.Fail(status.error());
+}
+
+std::string Replicas::Trouble() const {
+  const auto free = FreeBytes(site_.dir);
+  if (!free.ok()) return Printable(free.error().message);
+  if (*free >> 20 >= site_.disk_reserve_mib) return "";
+  return Format("its disk is full: {} has less than {} free", Printable(site_.dir),
+                FormatMebibytes(site_.disk_reserve_mib));
 }
 
 void Replicas::Remove(const std::string& key) {
@@ -70,6 +79,7 @@ pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
                                     {"SHELL", account.shell},
                                     {"PATH", kDefaultPath}});
   (*plan.mutable_node_env())["MUSTER_CACHE_DIR"] = site_.cache_dir;
+  (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(site_.dir, KeyOf(prepare.id()));
   return plan;
 }
 
@@ -84,13 +94,13 @@ Status Replicas::ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports
 
 Replica& Replicas::Add(const pb::SupervisorPlan& plan) {
   const std::string key = KeyOf(plan.prepare().id());
-  return *(replicas_[key] =
-               std::make_unique<Replica>(loop_, listener_, ReplicaDir(Resolve(site_.dir, key)), plan));
+  return *(replicas_[key] = std::make_unique<Replica>(loop_, worker_, listener_,
+                                                      ReplicaDir(Resolve(site_.dir, key)), plan));
 }
 
 void Replicas::Delete(const ReplicaDir& dir) {
   dir.Disown();
-  deletion_thread_.Post([path = dir.path()] {
+  worker_.Post([path = dir.path()] {
     if (const Status removed = RemoveTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
   });
 }

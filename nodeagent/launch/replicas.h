@@ -20,6 +20,7 @@ class Replicas {
     // Whom the agent runs as, and the only user whose jobs it runs.
     Account account;
     PortRange ports;
+    uint64_t disk_reserve_mib;
   };
 
   Replicas(net::EventLoop& loop, Site site, Replica::Listener listener);
@@ -31,6 +32,8 @@ class Replicas {
   // Deletes one that has ended.
   void Remove(const std::string& key);
 
+  // Why it can take no new replica, or empty.
+  [[nodiscard]] std::string Trouble() const;
   // Null if there is none.
   Replica* Find(const std::string& key);
   [[nodiscard]] const std::map<std::string, std::unique_ptr<Replica>>& all() const { return replicas_; }
@@ -46,8 +49,7 @@ class Replicas {
   Replica::Listener listener_;
   Ports ports_;
   std::map<std::string, std::unique_ptr<Replica>> replicas_;
-  // Deleting a large spool takes a while.
-  net::Worker deletion_thread_;
+  net::Worker worker_;
 };
 
 }  // namespace muster::agent

@@ -3,11 +3,16 @@
 #include <sys/types.h>
 
 #include <set>
+#include <string>
 
 namespace muster::supervisor {
 
 // Signals every process below this one, except those in `spared_groups`. One that forks meanwhile may
 // leave a child out.
 void SignalDescendants(int signal, const std::set<pid_t>& spared_groups);
+
+// For when the supervisor is dead: kills every process that has `assignment` (NAME=VALUE) in its
+// environment, with its session and its descendants. False if there was none.
+bool KillMarked(const std::string& assignment);
 
 }  // namespace muster::supervisor

@@ -6,13 +6,22 @@
 #include <array>
 
 #include "common/format.h"
+#include "common/log_file.h"
 #include "common/log_frames.h"
 #include "common/timestamps.h"
 
 namespace muster::supervisor {
+namespace {
+
+constexpr auto kSpoolRetry = std::chrono::seconds(1);
+// 4 MB/s. Most of it will be cut out again, and is not worth the disks' and the network's whole time.
+constexpr auto kTimePerByteOverQuota = std::chrono::nanoseconds(250);
+
+}  // namespace
 
 Result<Fd> Output::Open(const std::string& spool_path, const pb::ProcessLaunch& launch,
-                        const std::string& work_dir) {
+                        const std::string& work_dir, uint64_t quota_bytes) {
+  quota_bytes_ = quota_bytes;
   MUSTER_ASSIGN(spool_, muster::Open(spool_path, O_WRONLY | O_CREAT));
   if (!launch.output().empty()) {
     const std::string path = Resolve(work_dir, launch.output());
@@ -27,18 +36,28 @@ Result<Fd> Output::Open(const std::string& spool_path, const pb::ProcessLaunch& 
   return std::move(pipe.write);
 }
 
+int Output::Watch(Clock::time_point& deadline) const {
+  const Clock::time_point now = Clock::now();
+  if (!stalled() && now >= rest_until_) return pipe_.get();
+  deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  return -1;
+}
+
 bool Output::Pump() {
-  if (fd() >= 0) {
+  if (pipe_.valid() && !stalled()) {
     std::array<char, kMaxFrameData> buffer;
     const ssize_t size = read(pipe_.get(), buffer.data(), buffer.size());
     if (size == 0) pipe_.Close();
     if (size <= 0) return false;
     const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
-    AppendFrame({WallMicros(), bytes}, unspooled_);
+    AppendFrames(WallMicros(), bytes, spooled_, unspooled_);
+    if (quota_bytes_ != 0 && spooled_ > quota_bytes_)
+      rest_until_ = Clock::now() + size * kTimePerByteOverQuota;
     if (copy_.valid()) Copy(bytes);
   }
   if (!stalled() || !WriteAt(spool_.get(), spooled_, unspooled_).ok()) return false;
-  spooled_ += unspooled_.size();
+  (void)EnforceQuota(spool_.get(), spooled_, size(), quota_bytes_);
+  spooled_ = size();
   unspooled_.clear();
   return true;
 }
@@ -56,8 +75,8 @@ void Output::Copy(std::string_view bytes) {
   const Status written = WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
   if (written.ok()) return;
   copy_.Close();
-  AppendFrame({WallMicros(), Format("\nmuster: the --output file ends here: {}\n", written.error().message)},
-              unspooled_);
+  AppendFrames(WallMicros(), Format("\nmuster: the --output file ends here: {}\n", written.error().message),
+               spooled_, unspooled_);
 }
 
 }  // namespace muster::supervisor

@@ -1,6 +1,8 @@
 // One process's stdout and stderr, on their way from a pipe to its spool and to the user's own file.
 #pragma once
 
+#include <chrono>
+
 #include "common/files.h"
 #include "common/log_lines.h"
 #include "proto/launch.pb.h"
@@ -9,12 +11,15 @@ namespace muster::supervisor {
 
 class Output {
  public:
-  // Returns the end of the pipe that the process writes to.
-  Result<Fd> Open(const std::string& spool_path, const pb::ProcessLaunch& launch,
-                  const std::string& work_dir);
+  using Clock = std::chrono::steady_clock;
 
-  // What to poll, or -1. While the spool cannot be written, the process is left to wait.
-  [[nodiscard]] int fd() const { return stalled() ? -1 : pipe_.get(); }
+  // Returns the end of the pipe that the process writes to.
+  Result<Fd> Open(const std::string& spool_path, const pb::ProcessLaunch& launch, const std::string& work_dir,
+                  uint64_t quota_bytes);
+
+  // What to poll, or -1. While the spool cannot be written, or output over the quota comes too fast, the
+  // process is left to wait, and `deadline` is brought forward to when to look again.
+  int Watch(Clock::time_point& deadline) const;
   [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
   // Moves one frame, or tries the stalled one again. False if the spool did not grow.
   bool Pump();
@@ -30,6 +35,8 @@ class Output {
   Fd spool_;
   uint64_t spooled_ = 0;
   std::string unspooled_;
+  uint64_t quota_bytes_ = 0;
+  Clock::time_point rest_until_;
 
   Fd copy_;
   std::string prefix_;

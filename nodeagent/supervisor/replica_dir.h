@@ -18,6 +18,8 @@ namespace muster::supervisor {
 inline constexpr uint32_t kDirFormatVersion = 1;
 // The supervisor inherits the listening socket as this descriptor, and its ports' reservations after it.
 inline constexpr int kControlFd = 3;
+// Every process gets the directory's path under this name, by which it can be found without its supervisor.
+inline constexpr const char* kDirVariable = "MUSTER_REPLICA_DIR";
 inline constexpr char kStatusBell = 's';
 inline constexpr char kOutputBell = 'o';
 // The longest error that a process may have in the status, which must fit in its file.

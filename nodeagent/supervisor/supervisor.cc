@@ -6,8 +6,8 @@
 
 #include <algorithm>
 #include <climits>
-#include <thread>
 
+#include "common/log_frames.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "nodeagent/supervisor/descendants.h"
@@ -21,8 +21,7 @@ using namespace std::chrono_literals;
 // For what a process leaves behind when it exits by itself.
 constexpr Millis kLeftoverGrace = 2s;
 constexpr Millis kKillAgain = 100ms;
-constexpr Millis kSpoolRetry = 1s;
-constexpr int kFinalSpoolRetries = 30;
+
 // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
 constexpr Millis kSyncDelay = 1s;
 
@@ -40,8 +39,7 @@ void Supervisor::Run() {
   if (const Status prepared = Prepare(dir_, plan_); !prepared.ok()) Fail(prepared.error());
   if (!over_) Publish();
   while (!over_) {
-    const bool stalled = std::ranges::any_of(outputs_, &Output::stalled);
-    Await(std::min({time_limit_, kill_time_, stalled ? Clock::now() + kSpoolRetry : kNever}));
+    Await(std::min(time_limit_, kill_time_));
     Turn();
   }
   Conclude();
@@ -50,7 +48,7 @@ void Supervisor::Run() {
 void Supervisor::Await(Clock::time_point deadline) {
   std::vector<pollfd> watched;
   watched.reserve(outputs_.size() + 3);
-  for (const Output& output : outputs_) watched.push_back({output.fd(), POLLIN, 0});
+  for (const Output& output : outputs_) watched.push_back({output.Watch(deadline), POLLIN, 0});
   watched.push_back({signals_.get(), POLLIN, 0});
   doorbell_.Watch(watched);
   const int64_t left = std::chrono::ceil<Millis>(deadline - Clock::now()).count();
@@ -62,15 +60,24 @@ void Supervisor::Await(Clock::time_point deadline) {
   if (grew) doorbell_.Ring(kOutputBell);
 }
 
-void Supervisor::Turn() {
-  bool told_to_stop = false;
+void Supervisor::TakeSignals() {
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) > 0;) {
-    told_to_stop |= info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT;
+    told_to_stop_ |= info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT;
   }
+}
+
+void Supervisor::Turn() {
+  TakeSignals();
   // First, so that a process that has already exited is not taken for one that was told to.
   Reap();
   for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) Obey(order);
-  if (told_to_stop) Stop(Grace());
+  if (told_to_stop_ && !stopping_) {
+    // As at a shutdown. The scheduler must not blame the peers that fail of it.
+    if (AnyRunning() || status_.processes().empty()) status_.set_error("it was stopped on its node");
+    status_.set_node_at_fault(!status_.error().empty());
+    changed_ = true;
+    Stop(Grace());
+  }
   if (Clock::now() >= time_limit_) {
     time_limit_ = kNever;
     if (AnyRunning()) {
@@ -94,6 +101,8 @@ void Supervisor::Obey(const pb::SupervisorOrder& order) {
 
 void Supervisor::Launch() {
   const auto start = dir_.ReadStart();
+  // Its agent could not write it.
+  status_.set_node_at_fault(!start.ok());
   if (!start.ok()) return Fail(start.error());
   for (const auto& [name, content] : start->files()) {
     if (const Status written = WriteFile(Resolve(dir_.path(), name), content); !written.ok())
@@ -106,9 +115,10 @@ void Supervisor::Launch() {
     pb::Process& process = *status_.add_processes();
     process.set_step(start->step());
     process.set_rank(launch.rank());
-    const auto pipe =
-        outputs_.emplace_back().Open(dir_.SpoolPath(start->step(), launch.rank()), launch, WorkDir(plan_));
-    const Result<pid_t> pid = pipe.ok() ? Spawn(plan_, *start, launch, pipe->get()) : pipe.error();
+    const auto pipe = outputs_.emplace_back().Open(dir_.SpoolPath(start->step(), launch.rank()), launch,
+                                                   WorkDir(plan_), plan_.prepare().log_quota_bytes());
+    const Result<pid_t> pid = pipe.ok() ? Spawn(plan_, *start, launch, pipe->get())
+                                        : Error{ErrorCode::kFailed, pipe.error().message};
     if (pid.ok()) {
       process.set_pid(*pid);
     } else {
@@ -170,18 +180,20 @@ void Supervisor::ClearAway() {
 void Supervisor::DrainOutput() {
   // More than the largest pipe holds. Only a stranger that was handed the pipe can write on.
   constexpr int kMaxFrames = 1024;
-  int retries = kFinalSpoolRetries;
   for (Output& output : outputs_) {
-    for (int frames = 0; frames < kMaxFrames; ++frames) {
-      if (output.Pump()) continue;
-      if (!output.stalled() || retries-- <= 0) break;
-      std::this_thread::sleep_for(kSpoolRetry);
+    for (int frames = 0; frames < kMaxFrames && output.Pump(); ++frames) {
     }
   }
 }
 
 void Supervisor::Conclude() {
-  DrainOutput();
+  // On a full disk the last output waits here until there is room, however long.
+  for (DrainOutput(); std::ranges::any_of(outputs_, &Output::stalled) && !told_to_stop_; DrainOutput()) {
+    if (changed_) Publish();
+    (void)AwaitReadable(signals_.get(), 1s);
+    TakeSignals();
+    doorbell_.TakeOrders();
+  }
   for (int i = 0; i < status_.processes_size(); ++i) {
     status_.mutable_processes(i)->set_log_bytes(outputs_[i].size());
     outputs_[i].Finish();
@@ -200,6 +212,8 @@ void Supervisor::Conclude() {
 void Supervisor::Fail(const Error& error) {
   status_.set_error(Brief(error));
   status_.set_error_exit_code(LaunchExitCode(error));
+  if (const auto free = FreeBytes(dir_.path()); free.ok() && *free < kSegmentBytes)
+    status_.set_node_at_fault(true);
   over_ = true;
 }
 

@@ -31,6 +31,7 @@ class Supervisor {
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
   void Await(Clock::time_point deadline);
+  void TakeSignals();
   void Turn();
   void Obey(const pb::SupervisorOrder& order);
   void Launch();
@@ -60,6 +61,8 @@ class Supervisor {
   // Process groups that have had their TERM.
   std::set<pid_t> warned_groups_;
   uint32_t last_signal_ = 0;
+  // By a signal, not by the scheduler.
+  bool told_to_stop_ = false;
   bool stopping_ = false;
   bool leftovers_warned_ = false;
   bool changed_ = false;

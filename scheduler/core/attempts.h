@@ -1,20 +1,18 @@
-// A job's way through its attempts.
+// One attempt, from its placement until its last replica has ended.
 #pragma once
 
 #include "scheduler/core/state.h"
 
 namespace muster::core {
 
+bool HasLiveAttempt(const pb::JobRecord& job);
+
 // Launches the gang on the allocation that the job holds.
 void BeginAttempt(State& state, pb::JobRecord& job);
-// Takes every step that the job's present facts allow.
-void Advance(State& state, pb::JobRecord& job);
-void OnDeadline(State& state, pb::JobRecord& job);
-// Takes up an unfinished job from the store.
-void Resume(State& state, pb::JobRecord& job);
-// The job must be finished.
-void Delete(State& state, pb::JobRecord& job);
-
-bool HasLiveAttempt(const pb::JobRecord& job);
+// Takes every step that the attempt's present facts allow. True once it waits for nothing more.
+bool AdvanceAttempt(State& state, pb::JobRecord& job);
+// For preparing or stopping, from now.
+void SetAttemptDeadline(State& state, const pb::JobRecord& job);
+void OnAttemptDeadline(State& state, pb::JobRecord& job);
 
 }  // namespace muster::core

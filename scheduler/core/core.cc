@@ -2,6 +2,8 @@
 
 #include "jobspec/model/spec.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/jobs.h"
+#include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
 #include "scheduler/core/requests.h"
 
@@ -12,11 +14,7 @@ Core::Core(Settings settings, Snapshot snapshot, std::unique_ptr<policy::Policy>
     : state_{std::move(settings), now, std::mt19937_64(seed), std::move(policy),
              std::move(snapshot.cluster)} {
   for (pb::NodeRecord& node : snapshot.nodes) Resume(state_, std::move(node));
-  for (pb::JobRecord& job : snapshot.jobs) {
-    pb::JobRecord& kept = state_.jobs[job.id()];
-    kept = std::move(job);
-    Resume(state_, kept);
-  }
+  for (pb::JobRecord& job : snapshot.jobs) Resume(state_, AddJob(state_, std::move(job)));
 }
 
 Status Core::Apply(Input input, Now now) {
@@ -31,6 +29,10 @@ void Core::Plan(Now now, size_t budget) {
   AdvanceJobs();
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic))
     OnDeadline(state_, state_.jobs.at(*job));
+  while (const auto job = state_.log_deadlines.TakeDue(now.monotonic))
+    EndAttempt(state_, state_.jobs.at(*job));
+  while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic))
+    AbandonStaleLeftovers(state_, state_.nodes.at(*node));
   AdvanceJobs();
   for (; budget > 0; --budget) {
     std::optional<policy::Decision> decision = state_.policy->Next(state_.supply);
@@ -54,25 +56,52 @@ Effects Core::TakeEffects() {
     } else {
       *records.emplace_back().mutable_job() = job;
     }
-    if (finished) state_.jobs.erase(id);
+    if (!finished) continue;
+    if (--state_.jobs_by_user.at(job.user()) == 0) state_.jobs_by_user.erase(job.user());
+    state_.jobs_to_advance.erase(id);
+    state_.jobs.erase(id);
   }
+  for (const std::string& node : std::exchange(state_.changed_nodes, {}))
+    *records.emplace_back().mutable_node() = state_.nodes.at(node).record;
+  for (auto& [key, request] : std::exchange(state_.requests, {}))
+    *records.emplace_back().mutable_request() = std::move(request);
   if (!records.empty()) *records.emplace_back().mutable_cluster() = state_.cluster;
   return std::exchange(state_.effects, {});
 }
 
 Millis Core::NextWakeup() const {
   if (budget_ran_out_) return state_.now.monotonic;
-  const Millis nodes = state_.node_deadlines.Earliest();
+  const Millis due = std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
+                               state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest()});
   // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
-  const Millis pulse = nodes == Millis::max() ? nodes : state_.now.monotonic + state_.settings.heartbeat();
-  return std::min({nodes, pulse, state_.job_deadlines.Earliest()});
+  return due == Millis::max() ? due : std::min(due, state_.now.monotonic + state_.settings.heartbeat());
 }
 
-// A node's silence counts only while the scheduler listens.
+Result<std::optional<uint64_t>> Core::Recall(const pb::RequestRecord& request,
+                                             const std::optional<pb::RequestRecord>& stored) const {
+  const auto recent = state_.requests.find(request.key());
+  if (recent == state_.requests.end() && !stored) return std::optional<uint64_t>();
+  const pb::RequestRecord& earlier = stored ? *stored : recent->second;
+  if (earlier.digest() == request.digest()) return std::optional(earlier.job());
+  return Error{ErrorCode::kConflict, "that request key was used for a different request",
+               "use a new key for each request"};
+}
+
+void Core::Remember(pb::RequestRecord request) {
+  state_.cluster.set_last_request(state_.cluster.last_request() + 1);
+  request.set_sequence(state_.cluster.last_request());
+  state_.requests.emplace(std::string(request.key()), std::move(request));
+}
+
+// Nobody is late while the scheduler itself does not listen.
 void Core::SetTime(Now now) {
   const Millis gap = now.monotonic - state_.now.monotonic;
-  if (gap > 2 * state_.settings.heartbeat()) state_.node_deadlines.PostponeAll(gap);
   state_.now = now;
+  if (gap <= 2 * state_.settings.heartbeat()) return;
+  state_.node_deadlines.PostponeAll(gap);
+  state_.cleanup_deadlines.PostponeAll(gap);
+  state_.job_deadlines.PostponeAll(gap);
+  state_.log_deadlines.PostponeAll(gap);
 }
 
 void Core::AdvanceJobs() {
@@ -82,7 +111,7 @@ void Core::AdvanceJobs() {
 void Core::Enact(policy::Decision decision) {
   pb::JobRecord& job = state_.jobs.at(decision.job);
   if (decision.allocation) {
-    Hold(state_, job, std::move(*decision.allocation));
+    Allocate(state_, job, std::move(*decision.allocation));
     BeginAttempt(state_, job);
   } else if (job.reason() != decision.reason || job.message() != decision.message) {
     SetState(job, pb::JobState::PENDING, decision.reason, std::move(decision.message));

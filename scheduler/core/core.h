@@ -21,6 +21,13 @@ class Core {
   // When Plan is next due without any input, on the monotonic clock. Millis::max() is never.
   [[nodiscard]] Millis NextWakeup() const;
 
+  // If a request with this key has had its effect, the job that it concerned, or 0. `stored` is what the
+  // store has under the key.
+  [[nodiscard]] Result<std::optional<uint64_t>> Recall(const pb::RequestRecord& request,
+                                                       const std::optional<pb::RequestRecord>& stored) const;
+  // Call it in the batch in which the request is applied.
+  void Remember(pb::RequestRecord request);
+
   // It has the unfinished jobs, and those that finished in this batch.
   [[nodiscard]] const State& state() const { return state_; }
   [[nodiscard]] const pb::ClusterRecord& cluster() const { return state_.cluster; }

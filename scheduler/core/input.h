@@ -21,10 +21,18 @@ struct Now {
 
 struct Settings {
   Millis node_timeout = std::chrono::seconds(15);
+  // On top of that, when most nodes fall silent together: the fault is then likely the scheduler's.
+  Millis mass_silence_wait = std::chrono::minutes(1);
+  // After the grace, for a replica that KILL does not end.
+  Millis abandon_timeout = std::chrono::minutes(1);
   Millis prepare_timeout = std::chrono::minutes(5);
   // How long an attempt whose processes are gone waits for the rest of their output.
   Millis log_timeout = std::chrono::seconds(30);
-  size_t max_unfinished_jobs = 100'000;
+  // Restarts after the cluster's faults, which a job's own budget does not pay for.
+  uint32_t max_relocations = 10;
+  // Unfinished ones.
+  uint32_t max_jobs_per_user = 100'000;
+  uint64_t log_quota_mib = 256;
   // Each job's checkpoint and output directories lie below it.
   std::string files_dir;
 
@@ -54,26 +62,61 @@ struct SendSignal {
   uint32_t number;
 };
 
-// Finished jobs have left the core, so the caller attaches the record.
+struct SetHeld {
+  uint64_t job;
+  bool held;
+};
+
+// Finished jobs have left the core, so for these three the caller attaches the record.
+struct Requeue {
+  pb::JobRecord job;
+  bool hold = false;
+};
+
 struct Remove {
   pb::JobRecord job;
 };
 
-// From the node's newest connection, on which a Hello comes first.
+// Removes it if it is finished, and leaves its checkpoints and outputs.
+struct Expire {
+  pb::JobRecord job;
+};
+
+// Connections are numbered in the order in which they were opened. A Hello comes first on each, and makes
+// the node's earlier ones void.
 struct FromAgent {
   std::string node;
   pb::AgentMessage message;
+  uint64_t connection = 0;
 };
 
 struct AgentLeft {
   std::string node;
+  uint64_t connection = 0;
 };
 
 struct RemoveNode {
   std::string node;
 };
 
-using Input = std::variant<Submit, Cancel, SendSignal, Remove, FromAgent, AgentLeft, RemoveNode>;
+struct Drain {
+  std::string node;
+  std::string reason = {};
+  bool evict = false;
+};
+
+struct ResumeNode {
+  std::string node;
+};
+
+// The store has just been taken from a backup. Nothing in the lost time can have gone past these.
+struct Restored {
+  uint64_t epoch;
+  uint64_t last_job;
+};
+
+using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
+                           RemoveNode, Drain, ResumeNode, Restored>;
 
 struct Message {
   std::string node;

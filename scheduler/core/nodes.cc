@@ -3,14 +3,13 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/validation.h"
+#include "scheduler/core/jobs.h"
+#include "scheduler/core/leftovers.h"
 #include "scheduler/core/replicas.h"
 
 namespace muster::core {
 namespace {
-
-void Store(State& state, const Node& node) {
-  *state.effects.records.emplace_back().mutable_node() = node.record;
-}
 
 void ExpectWord(State& state, const std::string& node) {
   state.node_deadlines.Set(node, state.now.monotonic + state.settings.node_timeout);
@@ -46,6 +45,9 @@ Status CheckHello(const State& state, const pb::AgentMessage& message) {
 
 Status OnHello(State& state, const FromAgent& input) {
   MUSTER_TRY(CheckHello(state, input.message));
+  // Such a hello would tell of the past, and make later replicas look lost.
+  if (state.nodes.contains(input.node) && state.nodes.at(input.node).connection > input.connection)
+    return Invalid("it has a newer connection");
   const pb::Hello& hello = input.message.hello();
   DropMessages(state, input.node);
   Node& node = state.nodes[input.node];
@@ -55,8 +57,12 @@ Status OnHello(State& state, const FromAgent& input) {
   node.record.set_version(hello.version());
   node.record.set_down(false);
   node.connected = true;
-  node.strays.clear();
-  Store(state, node);
+  node.connection = input.connection;
+  node.reprieved = false;
+  node.trouble = hello.trouble();
+  node.told_to_stop.clear();
+  state.cleanup_deadlines.Clear(input.node);
+  state.changed_nodes.insert(node.record.name());
   Recount(state, node);
   Announce(state, node, pb::Event::NODE_READY, "connected");
   ExpectWord(state, input.node);
@@ -69,26 +75,64 @@ Status OnHello(State& state, const FromAgent& input) {
   return {};
 }
 
+void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
+  if (std::exchange(node.trouble, beat.trouble()) != beat.trouble()) {
+    Recount(state, node);
+    Announce(state, node, pb::Event::NODE_NOTICE,
+             beat.trouble().empty() ? "it takes work again" : beat.trouble());
+  }
+  pb::SchedulerMessage echo;
+  echo.mutable_heartbeat();
+  Send(state, node.record.name(), std::move(echo));
+}
+
+// It is likelier that the scheduler is cut off than that most nodes have died at once.
+bool ReprieveIfMostAreSilent(State& state, const Node& overdue) {
+  constexpr size_t kFewest = 3;
+  std::vector<Node*> silent;
+  size_t up = 0;
+  for (auto& [name, node] : state.nodes) {
+    up += node.record.down() ? 0 : 1;
+    const bool quiet = state.node_deadlines.Of(name) <= state.now.monotonic + state.settings.node_timeout / 2;
+    if (&node == &overdue || node.reprieved || quiet) silent.push_back(&node);
+  }
+  if (silent.size() < kFewest || 2 * silent.size() <= up) return false;
+  for (Node* node : silent) {
+    if (std::exchange(node->reprieved, true)) continue;
+    state.node_deadlines.Set(node->record.name(), state.now.monotonic + state.settings.mass_silence_wait);
+    Recount(state, *node);
+    Announce(state, *node, pb::Event::NODE_NOTICE,
+             Format("{} of {} nodes are silent; waiting {} more", silent.size(), up,
+                    FormatDuration(state.settings.mass_silence_wait)));
+  }
+  return true;
+}
+
+Result<Node*> Find(State& state, const std::string& name) {
+  const auto found = state.nodes.find(name);
+  if (found != state.nodes.end()) return &found->second;
+  return Error{ErrorCode::kNotFound, "there is no node " + Quoted(name), "`muster nodes` lists them"};
+}
+
 }  // namespace
 
 Status Handle(State& state, const FromAgent& input) {
   if (input.message.has_hello()) return OnHello(state, input);
   const auto found = state.nodes.find(input.node);
-  if (found == state.nodes.end() || !found->second.connected)
-    return Invalid("a connection must start with a hello");
+  if (found == state.nodes.end() || !found->second.connected || found->second.connection != input.connection)
+    return Invalid("this connection is void, or did not start with a hello");
   ExpectWord(state, input.node);
-  if (input.message.has_report()) OnReport(state, found->second, input.message.report());
-  if (input.message.has_heartbeat()) {
-    pb::SchedulerMessage echo;
-    echo.mutable_heartbeat();
-    Send(state, input.node, std::move(echo));
-  }
+  Node& node = found->second;
+  if (std::exchange(node.reprieved, false)) Recount(state, node);
+  if (input.message.has_report()) OnReport(state, node, input.message.report());
+  if (input.message.has_heartbeat()) OnHeartbeat(state, node, input.message.heartbeat());
   return {};
 }
 
 Status Handle(State& state, const AgentLeft& input) {
   const auto found = state.nodes.find(input.node);
-  if (found == state.nodes.end() || !found->second.connected) return {};
+  if (found == state.nodes.end() || !found->second.connected || found->second.connection != input.connection)
+    return {};
   DropMessages(state, input.node);
   found->second.connected = false;
   Recount(state, found->second);
@@ -96,32 +140,70 @@ Status Handle(State& state, const AgentLeft& input) {
   return {};
 }
 
+Status Handle(State& state, const Drain& input) {
+  MUSTER_ASSIGN(Node * node, Find(state, input.node));
+  MUSTER_TRY(jobspec::CheckText(input.reason, jobspec::kMaxPathBytes));
+  node->record.set_drained(true);
+  if (!input.reason.empty()) node->record.set_drain_reason(input.reason);
+  state.changed_nodes.insert(input.node);
+  Recount(state, *node);
+  Announce(state, *node, pb::Event::NODE_DRAINED,
+           input.reason.empty() ? "drained" : "drained: " + input.reason);
+  if (!input.evict) return {};
+  for (const uint64_t job : std::set(node->jobs)) Evict(state, state.jobs.at(job), input.node);
+  StopKeptLeftovers(state, *node);
+  return {};
+}
+
+Status Handle(State& state, const ResumeNode& input) {
+  MUSTER_ASSIGN(Node * node, Find(state, input.node));
+  if (!node->record.drained()) return {};
+  node->record.clear_drained();
+  node->record.clear_drain_reason();
+  state.changed_nodes.insert(input.node);
+  Recount(state, *node);
+  Announce(state, *node, pb::Event::NODE_RESUMED, "resumed");
+  return {};
+}
+
+// Of a node that cannot be asked, this is the administrator's word that nothing runs there.
 Status Handle(State& state, const RemoveNode& input) {
-  const auto found = state.nodes.find(input.node);
-  if (found == state.nodes.end())
-    return Error{ErrorCode::kNotFound, "there is no node " + Quoted(input.node)};
-  const Node& node = found->second;
-  if (!node.jobs.empty()) {
-    return Error{ErrorCode::kConflict, Format("{} still holds job {}", input.node, *node.jobs.begin()),
-                 "cancel its jobs, or wait for them to end"};
+  MUSTER_ASSIGN(Node * node, Find(state, input.node));
+  if (node->connected && !node->jobs.empty()) {
+    return Error{
+        ErrorCode::kConflict, Format("{} still holds job {}", input.node, *node->jobs.begin()),
+        Format("wait for its jobs to end, or move them with `muster node drain --evict {}`", input.node)};
   }
-  Announce(state, node, pb::Event::NODE_REMOVED, "removed");
+  LoseReplicas(state, *node, "its node was removed");
+  for (const uint64_t id : std::set(node->jobs)) {
+    pb::JobRecord& job = state.jobs.at(id);
+    for (int position = 0; position < job.allocation().placements_size(); ++position) {
+      if (job.allocation().placements(position).node() == input.node) Vacate(state, job, position);
+    }
+  }
+  DropLeftovers(state, *node, [](const pb::Leftover&) { return true; });
+  Announce(state, *node, pb::Event::NODE_REMOVED, "removed");
+  DropMessages(state, input.node);
   state.effects.records.emplace_back().set_node_removed(input.node);
   state.effects.hang_ups.push_back(input.node);
+  state.changed_nodes.erase(input.node);
   state.node_deadlines.Clear(input.node);
+  state.cleanup_deadlines.Clear(input.node);
   state.supply.hosts.erase(input.node);
   ++state.supply.hosts_version;
   ++state.supply.room_version;
-  state.nodes.erase(found);
+  state.nodes.erase(input.node);
   return {};
 }
 
 void OnSilence(State& state, Node& node) {
-  const std::string why = "silent for " + FormatDuration(state.settings.node_timeout);
+  if (!node.reprieved && ReprieveIfMostAreSilent(state, node)) return;
+  const Millis extra = std::exchange(node.reprieved, false) ? state.settings.mass_silence_wait : Millis(0);
+  const std::string why = "silent for " + FormatDuration(state.settings.node_timeout + extra);
   DropMessages(state, node.record.name());
   if (std::exchange(node.connected, false)) state.effects.hang_ups.push_back(node.record.name());
   node.record.set_down(true);
-  Store(state, node);
+  state.changed_nodes.insert(node.record.name());
   Recount(state, node);
   Announce(state, node, pb::Event::NODE_DOWN, why);
   LoseReplicas(state, node, "its node was " + why);
@@ -130,6 +212,8 @@ void OnSilence(State& state, Node& node) {
 void Resume(State& state, pb::NodeRecord record) {
   Node& node = state.nodes[record.name()];
   node.record = std::move(record);
+  for (const pb::Leftover& leftover : node.record.leftovers())
+    state.leftovers.emplace(leftover.id().job(), node.record.name());
   Recount(state, node);
   if (!node.record.down()) ExpectWord(state, node.record.name());
 }

@@ -9,6 +9,8 @@ namespace muster::core {
 // An error says why the agent is not accepted.
 Status Handle(State& state, const FromAgent& input);
 Status Handle(State& state, const AgentLeft& input);
+Status Handle(State& state, const Drain& input);
+Status Handle(State& state, const ResumeNode& input);
 Status Handle(State& state, const RemoveNode& input);
 
 void OnSilence(State& state, Node& node);

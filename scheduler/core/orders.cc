@@ -26,17 +26,8 @@ class Orders {
         role_(jobspec::RoleOf(job.spec(), replica_)),
         runtime_(jobspec::FindRuntime(role_.runtime())) {}
 
-  [[nodiscard]] pb::ReplicaId Id() const {
-    pb::ReplicaId id;
-    id.set_job(job_.id());
-    id.set_attempt(job_.attempt().number());
-    id.set_attempt_uid(job_.attempt().uid());
-    id.set_position(member_.position);
-    return id;
-  }
-
   void Write(pb::Prepare& prepare) const {
-    *prepare.mutable_id() = Id();
+    *prepare.mutable_id() = IdOf(job_, member_.position);
     prepare.set_user(job_.user());
     prepare.set_chdir(role_.chdir());
     prepare.set_program(role_.command(0));
@@ -47,10 +38,12 @@ class Orders {
     prepare.set_script_path(ScriptPath());
     prepare.set_grace_s(job_.spec().grace_s());
     prepare.set_procs(replica_.procs());
+    prepare.set_epoch(job_.attempt().epoch());
+    *prepare.mutable_placement() = job_.allocation().placements(member_.position);
   }
 
   void Write(pb::Start& start) const {
-    *start.mutable_id() = Id();
+    *start.mutable_id() = IdOf(job_, member_.position);
     start.set_time_limit_s(job_.spec().time_limit_s());
     for (const std::string& argument : role_.command()) {
       const bool is_script = !argument.empty() && argument == job_.spec().script();
@@ -139,6 +132,15 @@ class Orders {
 std::string CheckpointDir(const pb::JobRecord& job) { return job.files_dir() + "/checkpoint"; }
 std::string OutputDir(const pb::JobRecord& job) { return job.files_dir() + "/output"; }
 
+pb::ReplicaId IdOf(const pb::JobRecord& job, int position) {
+  pb::ReplicaId id;
+  id.set_job(job.id());
+  id.set_attempt(job.attempt().number());
+  id.set_attempt_uid(job.attempt().uid());
+  id.set_position(position);
+  return id;
+}
+
 void Drive(State& state, const pb::JobRecord& job, int position) {
   const pb::Attempt& attempt = job.attempt();
   const pb::Replica& replica = attempt.replicas(position);
@@ -146,13 +148,14 @@ void Drive(State& state, const pb::JobRecord& job, int position) {
   pb::SchedulerMessage message;
   if (HasEnded(replica)) {
     // Until then its node must be able to say that the logs are stored.
-    if (!replica.logs_stored() || replica.state() == pb::Replica::LOST) return;
-    *message.mutable_forget()->mutable_id() = orders.Id();
+    if (!replica.logs_stored()) return;
+    *message.mutable_forget()->mutable_id() = IdOf(job, position);
   } else if (attempt.phase() == pb::Attempt::STOPPING) {
-    *message.mutable_stop()->mutable_id() = orders.Id();
+    *message.mutable_stop()->mutable_id() = IdOf(job, position);
     message.mutable_stop()->set_grace_s(job.spec().grace_s());
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
     orders.Write(*message.mutable_prepare());
+    message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
     orders.Write(*message.mutable_start());
   } else {
@@ -171,7 +174,7 @@ void DeliverSignal(State& state, const pb::JobRecord& job, int position, int seq
   const pb::Replica& replica = job.attempt().replicas(position);
   if (HasEnded(replica)) return;
   pb::SchedulerMessage message;
-  *message.mutable_signal()->mutable_id() = Orders(job, position).Id();
+  *message.mutable_signal()->mutable_id() = IdOf(job, position);
   message.mutable_signal()->set_sequence(sequence);
   message.mutable_signal()->set_number(job.attempt().signals(sequence - 1));
   Send(state, replica.node(), std::move(message));

@@ -8,6 +8,8 @@ namespace muster::core {
 std::string CheckpointDir(const pb::JobRecord& job);
 std::string OutputDir(const pb::JobRecord& job);
 
+pb::ReplicaId IdOf(const pb::JobRecord& job, int position);
+
 // Sends whatever takes the replica from its last reported state to the one that its attempt needs.
 // Doing so again is harmless.
 void Drive(State& state, const pb::JobRecord& job, int position);

@@ -6,6 +6,7 @@
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/verdict.h"
 
@@ -14,30 +15,15 @@ namespace {
 
 using Phase = pb::ReplicaStatus;
 
-// The job whose live attempt has this replica on this node, and has not given it up.
-pb::JobRecord* FindOwner(State& state, const Node& node, const pb::ReplicaId& id) {
+// The unfinished job whose newest attempt has this replica on this node.
+pb::JobRecord* FindJob(State& state, const Node& node, const pb::ReplicaId& id) {
   const auto found = state.jobs.find(id.job());
-  if (found == state.jobs.end() || !HasLiveAttempt(found->second)) return nullptr;
+  if (found == state.jobs.end() || jobspec::IsFinal(found->second.state())) return nullptr;
   const pb::Attempt& attempt = found->second.attempt();
   if (attempt.uid() != id.attempt_uid() || std::cmp_greater_equal(id.position(), attempt.replicas_size()))
     return nullptr;
-  const pb::Replica& replica = attempt.replicas(static_cast<int>(id.position()));
-  return replica.node() == node.record.name() && replica.state() != pb::Replica::LOST ? &found->second
-                                                                                      : nullptr;
-}
-
-void OnStray(State& state, Node& node, const pb::ReplicaReport& report) {
-  const std::pair key(report.id().attempt_uid(), report.id().position());
-  pb::SchedulerMessage message;
-  if (report.status().phase() >= Phase::ENDED) {
-    *message.mutable_forget()->mutable_id() = report.id();
-    if (node.strays.erase(key) != 0) Recount(state, node);
-  } else {
-    if (!node.strays.insert(key).second) return;
-    *message.mutable_stop()->mutable_id() = report.id();
-    Recount(state, node);
-  }
-  Send(state, node.record.name(), std::move(message));
+  return attempt.replicas(static_cast<int>(id.position())).node() == node.record.name() ? &found->second
+                                                                                        : nullptr;
 }
 
 void Lose(const State& state, pb::Replica& replica, const std::string& why) {
@@ -72,19 +58,22 @@ void OnPrepared(const Node& node, pb::Replica& replica, const pb::ReplicaReport&
   *replica.mutable_ports() = report.ports();
 }
 
-void OnEnded(const State& state, const pb::Attempt& attempt, pb::Replica& replica,
-             const pb::ReplicaStatus& status) {
+// With an error, its supervisor is dead or has been told on the node to stop.
+void OnRunning(const State& state, pb::Replica& replica, const pb::ReplicaStatus& status) {
+  replica.set_state(pb::Replica::RUNNING);
+  if (status.error().empty() || !replica.error().empty()) return;
+  replica.set_error(status.error());
+  *replica.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
+}
+
+void OnEnded(const State& state, pb::Replica& replica, const pb::ReplicaStatus& status) {
+  if (status.node_at_fault() && status.processes().empty()) return Lose(state, replica, status.error());
   if (replica.error().empty()) {
     replica.set_error(status.error());
     replica.set_error_exit_code(status.error_exit_code());
     *replica.mutable_ended_at() = status.ended_at();
   }
   replica.set_state(FinalState(replica));
-  // Neither the scheduler nor the time limit asked for that: somebody signalled its supervisor.
-  if (replica.state() == pb::Replica::STOPPED && attempt.phase() != pb::Attempt::STOPPING &&
-      !replica.has_timed_out_at()) {
-    Lose(state, replica, "it was stopped on its node");
-  }
 }
 
 void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
@@ -98,34 +87,51 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING)
     OnPrepared(node, replica, report);
-  if (status.phase() == Phase::RUNNING) replica.set_state(pb::Replica::RUNNING);
-  if (status.phase() == Phase::ENDED) OnEnded(state, attempt, replica, status);
+  if (status.phase() == Phase::RUNNING) OnRunning(state, replica, status);
+  if (status.phase() == Phase::ENDED) OnEnded(state, replica, status);
   if (status.phase() == Phase::GONE) OnGone(state, attempt, replica, status.error());
+}
+
+// The attempt may have run to its end in the time that a restore lost, so a person must decide on the next.
+void DistrustIfRestored(const State& state, pb::JobRecord& job) {
+  if (job.attempt().epoch() < state.cluster.epoch()) job.set_held(true);
 }
 
 void OnMissing(State& state, pb::JobRecord& job, pb::Replica& replica, const pb::Hello& hello) {
   pb::Attempt& attempt = *job.mutable_attempt();
   Touch(state, job);
-  if (HasEnded(replica)) {
-    // Nothing more will come.
-    if (!replica.logs_stored()) attempt.set_logs_incomplete(true);
-    replica.set_logs_stored(true);
-  } else if (attempt.phase() == pb::Attempt::PREPARING) {
-    replica.set_state(pb::Replica::PREPARING);
-  } else {
+  if (!replica.logs_stored()) DistrustIfRestored(state, job);
+  if (!HasEnded(replica) && attempt.phase() == pb::Attempt::PREPARING)
+    return replica.set_state(pb::Replica::PREPARING);
+  if (!HasEnded(replica)) {
     OnGone(state, attempt, replica,
            replica.boot_id() == hello.boot_id() ? "its node no longer has it" : "its node rebooted");
   }
+  // Nothing more will come.
+  if (!replica.logs_stored()) attempt.set_logs_incomplete(true);
+  replica.set_logs_stored(true);
+}
+
+// It finished its work while it was out of reach, and no new attempt has begun: that need not run again.
+bool AcceptLateSuccess(pb::Replica& replica, const pb::ReplicaStatus& status) {
+  if (replica.state() != pb::Replica::LOST || status.phase() != Phase::ENDED) return false;
+  pb::Replica ended = replica;
+  ended.clear_error();
+  *ended.mutable_processes() = status.processes();
+  *ended.mutable_ended_at() = status.ended_at();
+  ended.set_state(FinalState(ended));
+  if (ended.state() == pb::Replica::SUCCEEDED) replica = ended;
+  return replica.state() == pb::Replica::SUCCEEDED;
 }
 
 template <typename Visit>
 void ForEachReplicaOn(State& state, const Node& node, Visit visit) {
-  for (const uint64_t id : node.jobs) {
+  // A visit may take the job off the node.
+  for (const uint64_t id : std::set(node.jobs)) {
     pb::JobRecord& job = state.jobs.at(id);
     for (int position = 0; HasLiveAttempt(job) && position < job.attempt().replicas_size(); ++position) {
       pb::Replica& replica = *job.mutable_attempt()->mutable_replicas(position);
-      if (replica.node() == node.record.name() && replica.state() != pb::Replica::LOST)
-        visit(job, position, replica);
+      if (job.allocation().placements(position).node() == node.record.name()) visit(job, position, replica);
     }
   }
 }
@@ -133,14 +139,21 @@ void ForEachReplicaOn(State& state, const Node& node, Visit visit) {
 }  // namespace
 
 void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
-  pb::JobRecord* job = FindOwner(state, node, report.id());
-  if (job == nullptr) return OnStray(state, node, report);
+  pb::JobRecord* job = FindJob(state, node, report.id());
+  if (job == nullptr) return OnUnwanted(state, node, report);
   const int position = static_cast<int>(report.id().position());
+  pb::Replica& replica = *job->mutable_attempt()->mutable_replicas(position);
+  if (!HasLiveAttempt(*job) || IsGivenUp(*job, position)) {
+    if (!HasLiveAttempt(*job) && AcceptLateSuccess(replica, report.status())) Touch(state, *job);
+    return OnUnwanted(state, node, report);
+  }
   Absorb(state, node, *job, position, report);
   Touch(state, *job);
-  pb::Replica& replica = *job->mutable_attempt()->mutable_replicas(position);
-  if (replica.state() == pb::Replica::LOST) return OnStray(state, node, report);
   if (!HasEnded(replica)) return;
+  if (report.status().phase() < Phase::ENDED) {
+    LeaveBehind(state, *job, position, pb::Leftover::STALE);
+    return OnUnwanted(state, node, report);
+  }
   if (report.logs_stored()) replica.set_logs_stored(true);
   if (report.logs_incomplete()) job->mutable_attempt()->set_logs_incomplete(true);
   Drive(state, *job, position);
@@ -152,9 +165,14 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
     present.emplace(report.id().attempt_uid(), report.id().position());
     OnReport(state, node, report);
   }
+  DropLeftovers(state, node, [&](const pb::Leftover& left) {
+    return !present.contains({left.id().attempt_uid(), left.id().position()});
+  });
   ForEachReplicaOn(state, node, [&](pb::JobRecord& job, int position, pb::Replica& replica) {
     if (!present.contains({job.attempt().uid(), position})) OnMissing(state, job, replica, hello);
     if (HasEnded(replica)) return;
+    // The node may only now hear what it should have done long ago.
+    SetAttemptDeadline(state, job);
     Drive(state, job, position);
     for (int sequence = 1; sequence <= job.attempt().signals_size(); ++sequence)
       DeliverSignal(state, job, position, sequence);
@@ -162,9 +180,12 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
 }
 
 void LoseReplicas(State& state, const Node& node, const std::string& why) {
-  for (const uint64_t id : node.jobs) Touch(state, state.jobs.at(id));
-  ForEachReplicaOn(state, node, [&](pb::JobRecord& job, int, pb::Replica& replica) {
-    if (!HasEnded(replica)) OnGone(state, *job.mutable_attempt(), replica, why);
+  ForEachReplicaOn(state, node, [&](pb::JobRecord& job, int position, pb::Replica& replica) {
+    if (HasEnded(replica)) return;
+    Touch(state, job);
+    DistrustIfRestored(state, job);
+    OnGone(state, *job.mutable_attempt(), replica, why);
+    LeaveBehind(state, job, position, pb::Leftover::STALE);
   });
 }
 

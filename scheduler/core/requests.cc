@@ -7,6 +7,7 @@
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/policy/placement.h"
 #include "scheduler/policy/shortfall.h"
@@ -17,16 +18,29 @@ namespace {
 constexpr int kMaxSignalsPerAttempt = 1000;
 constexpr uint32_t kHighestSignal = 64;
 
+Status CheckRoom(const State& state, const std::string& user) {
+  const auto count = state.jobs_by_user.find(user);
+  if (count == state.jobs_by_user.end() || count->second < state.settings.max_jobs_per_user) return {};
+  return Error{
+      ErrorCode::kConflict,
+      Format("{} has the limit of {}", user, Count(state.settings.max_jobs_per_user, "unfinished job")),
+      "wait for some to end, cancel some, or raise max_jobs_per_user"};
+}
+
+// What the core has of a job is newer than what the store had.
+pb::JobRecord& Attach(State& state, const pb::JobRecord& stored) {
+  if (const auto found = state.jobs.find(stored.id()); found != state.jobs.end()) return found->second;
+  MUSTER_CHECK(jobspec::IsFinal(stored.state()));
+  state.changed_jobs.insert(stored.id());
+  return AddJob(state, stored);
+}
+
 Status Admit(const State& state, const Submit& input) {
   MUSTER_TRY(jobspec::Validate(input.spec, input.payload));
   if (input.spec.queue() != jobspec::kDefaultQueue) {
     return Invalid("there is no queue " + Quoted(input.spec.queue()), "the only queue is 'default'");
   }
-  if (state.jobs.size() >= state.settings.max_unfinished_jobs) {
-    return Error{ErrorCode::kConflict,
-                 Format("the cluster has its limit of {} unfinished jobs", state.jobs.size()),
-                 "wait for some to end, or cancel some"};
-  }
+  MUSTER_TRY(CheckRoom(state, input.user));
   if (input.spec.wait_for_nodes() || policy::Place(input.spec, state.supply, policy::Horizon::kEver))
     return {};
   return policy::ExplainShortfall(input.spec, state.supply);
@@ -40,12 +54,15 @@ Status Handle(State& state, Submit input) {
     return admitted.error().At("job not submitted");
   const uint64_t id = state.cluster.last_job() + 1;
   state.cluster.set_last_job(id);
-  pb::JobRecord& job = state.jobs[id];
-  job.set_id(id);
-  job.set_user(input.user);
+  pb::JobRecord fresh;
+  fresh.set_id(id);
+  fresh.set_user(input.user);
+  fresh.set_held(input.spec.hold());
+  pb::JobRecord& job = AddJob(state, std::move(fresh));
   *job.mutable_spec() = std::move(input.spec);
   *job.mutable_submitted_at() = ToTimestamp(state.now.wall_micros);
-  job.set_files_dir(Format("{}/{}", state.settings.files_dir, id));
+  // Another cluster's job of the same id must not be taken for this one's earlier attempt.
+  job.set_files_dir(Format("{}/{}-{}", state.settings.files_dir, id, state.cluster.id().substr(0, 6)));
   SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
 
   pb::PayloadRecord& payload = *state.effects.records.emplace_back().mutable_payload();
@@ -54,7 +71,7 @@ Status Handle(State& state, Submit input) {
   *payload.mutable_payload() = std::move(input.payload);
   Announce(state, job, pb::Event::SUBMITTED,
            Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
-  state.policy->Enqueue(id, job.spec());
+  Touch(state, job);
   return {};
 }
 
@@ -95,10 +112,50 @@ Status Handle(State& state, const SendSignal& input) {
   return {};
 }
 
+Status Handle(State& state, const SetHeld& input) {
+  const auto found = state.jobs.find(input.job);
+  const bool finished = found == state.jobs.end() || jobspec::IsFinal(found->second.state());
+  if (finished || (input.held && HasLiveAttempt(found->second))) {
+    return Error{ErrorCode::kConflict, Format("job {} has {}", input.job, finished ? "ended" : "started"),
+                 input.held ? "`muster requeue --hold` puts it back in the queue, held"
+                            : "`muster requeue` runs it again"};
+  }
+  pb::JobRecord& job = found->second;
+  if (job.held() == input.held) return {};
+  job.set_held(input.held);
+  Touch(state, job);
+  if (input.held) return {};
+  if (!HasLiveAttempt(job)) SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
+  Announce(state, job, pb::Event::RELEASED, "released");
+  return {};
+}
+
+Status Handle(State& state, const Requeue& input) {
+  if (!state.jobs.contains(input.job.id())) MUSTER_TRY(CheckRoom(state, input.job.user()));
+  pb::JobRecord& job = Attach(state, input.job);
+  const bool finished = jobspec::IsFinal(job.state());
+  if (job.remove_requested() || (job.cancel_requested() && !finished)) {
+    return Error{ErrorCode::kConflict,
+                 Format("job {} is being {}", job.id(), job.remove_requested() ? "removed" : "cancelled"),
+                 "`muster wait` waits for its end"};
+  }
+  if (!finished && !HasLiveAttempt(job)) {
+    return Error{ErrorCode::kConflict, Format("job {} is in the queue already", job.id()),
+                 "`muster hold` and `muster release` hold it and let it go"};
+  }
+  job.set_held(input.hold);
+  Touch(state, job);
+  if (finished) {
+    StartOver(state, job);
+    return {};
+  }
+  job.mutable_attempt()->set_stop_reason(pb::Reason::REQUEUED);
+  job.mutable_attempt()->set_message("it was requeued");
+  return {};
+}
+
 Status Handle(State& state, const Remove& input) {
-  const uint64_t id = input.job.id();
-  MUSTER_CHECK(state.jobs.contains(id) || jobspec::IsFinal(input.job.state()));
-  pb::JobRecord& job = state.jobs.try_emplace(id, input.job).first->second;
+  pb::JobRecord& job = Attach(state, input.job);
   if (job.remove_requested()) return {};
   if (jobspec::IsFinal(job.state())) {
     Delete(state, job);
@@ -106,7 +163,36 @@ Status Handle(State& state, const Remove& input) {
   }
   job.set_remove_requested(true);
   Touch(state, job);
-  return Handle(state, Cancel{id});
+  return Handle(state, Cancel{job.id()});
+}
+
+Status Handle(State& state, const Expire& input) {
+  // A user has just done something with it.
+  if (state.jobs.contains(input.job.id()) || !jobspec::IsFinal(input.job.state())) return {};
+  pb::JobRecord& job = Attach(state, input.job);
+  job.clear_files_dir();
+  Delete(state, job);
+  return {};
+}
+
+Status Handle(State& state, const Restored& input) {
+  // Far enough for every Watch to be told that it has missed events.
+  constexpr uint64_t kSkippedEvents = 1'000'000'000;
+  state.cluster.set_epoch(std::max(state.cluster.epoch() + 1, input.epoch));
+  state.cluster.set_last_job(std::max(state.cluster.last_job(), input.last_job));
+  state.cluster.set_last_event(state.cluster.last_event() + kSkippedEvents);
+  *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
+  for (auto& [id, job] : state.jobs) {
+    if (HasLiveAttempt(job) && !job.attempt().steps().empty()) continue;
+    // It may have run since the backup.
+    job.set_held(true);
+    if (HasLiveAttempt(job)) job.mutable_attempt()->set_phase(pb::Attempt::ENDED);
+    SetState(job, pb::JobState::PENDING, pb::Reason::HELD,
+             "held by a restore, as it may have run since the backup");
+    Announce(state, job, pb::Event::WAITING, job.message());
+    Touch(state, job);
+  }
+  return {};
 }
 
 }  // namespace muster::core

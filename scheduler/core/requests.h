@@ -10,6 +10,10 @@ Status Handle(State& state, Submit input);
 // Does nothing to a job that has finished.
 Status Handle(State& state, const Cancel& input);
 Status Handle(State& state, const SendSignal& input);
+Status Handle(State& state, const SetHeld& input);
+Status Handle(State& state, const Requeue& input);
 Status Handle(State& state, const Remove& input);
+Status Handle(State& state, const Expire& input);
+Status Handle(State& state, const Restored& input);
 
 }  // namespace muster::core

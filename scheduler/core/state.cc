@@ -1,5 +1,7 @@
 #include "scheduler/core/state.h"
 
+#include <algorithm>
+
 #include "common/timestamps.h"
 
 namespace muster::core {
@@ -53,32 +55,71 @@ void Send(State& state, const std::string& node, pb::SchedulerMessage message) {
   state.effects.messages.push_back({node, std::move(message)});
 }
 
-void Hold(State& state, pb::JobRecord& job, pb::Allocation allocation) {
+pb::JobRecord& AddJob(State& state, pb::JobRecord job) {
+  ++state.jobs_by_user[job.user()];
+  const uint64_t id = job.id();
+  return state.jobs.emplace(id, std::move(job)).first->second;
+}
+
+void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
   for (const pb::Placement& placement : allocation.placements()) {
+    if (placement.node().empty()) continue;
     state.supply.hosts.at(placement.node()).Take(placement);
     state.nodes.at(placement.node()).jobs.insert(job.id());
   }
   *job.mutable_allocation() = std::move(allocation);
 }
 
-void Release(State& state, pb::JobRecord& job) {
-  for (const pb::Placement& placement : job.allocation().placements()) {
+void Deallocate(State& state, pb::JobRecord& job) {
+  if (!job.has_allocation()) return;
+  const pb::Allocation freed = std::move(*job.mutable_allocation());
+  job.clear_allocation();
+  state.changed_jobs.insert(job.id());
+  for (const pb::Placement& placement : freed.placements()) {
+    if (placement.node().empty()) continue;
     state.supply.hosts.at(placement.node()).Give(placement);
     state.nodes.at(placement.node()).jobs.erase(job.id());
     ++state.supply.room_version;
   }
-  job.clear_allocation();
+  // After a restore, a leftover may have the same GPU.
+  for (const pb::Placement& placement : freed.placements()) {
+    const auto node = state.nodes.find(placement.node());
+    if (node != state.nodes.end() && !node->second.record.leftovers().empty()) Recount(state, node->second);
+  }
+}
+
+void Vacate(State& state, pb::JobRecord& job, int position) {
+  pb::Placement& placement = *job.mutable_allocation()->mutable_placements(position);
+  if (placement.node().empty()) return;
+  Node& node = state.nodes.at(placement.node());
+  placement.Clear();
+  Touch(state, job);
+  if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0)
+    node.jobs.erase(job.id());
+  Recount(state, node);
+}
+
+bool IsGivenUp(const pb::JobRecord& job, int position) {
+  return job.allocation().placements(position).node().empty();
 }
 
 void Recount(State& state, const Node& node) {
   using Standing = policy::Host::Standing;
   policy::Host host(node.record.inventory());
-  if (node.record.down()) host.standing = Standing::kDown;
-  if (node.connected && node.strays.empty()) host.standing = Standing::kReady;
+  host.standing = node.connected && !node.reprieved ? Standing::kReady : Standing::kAway;
+  for (const pb::Leftover& leftover : node.record.leftovers()) {
+    host.Take(leftover.placement());
+    if (leftover.kind() == pb::Leftover::STALE) host.standing = Standing::kAway;
+  }
+  if (node.record.down() || node.record.drained() || !node.trouble.empty()) host.standing = Standing::kOut;
   for (const uint64_t job : node.jobs) {
     for (const pb::Placement& placement : state.jobs.at(job).allocation().placements()) {
       if (placement.node() == node.record.name()) host.Take(placement);
     }
+  }
+  // A job that needs what a leftover may hold for good must not block the queue.
+  for (const pb::Leftover& leftover : node.record.leftovers()) {
+    if (leftover.kind() == pb::Leftover::ABANDONED) host.WriteOff(leftover.placement());
   }
   state.supply.hosts[node.record.name()] = std::move(host);
   ++state.supply.room_version;

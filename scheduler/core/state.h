@@ -24,6 +24,7 @@ class Deadlines {
     if (const auto entry = by_key_.extract(key)) by_time_.erase({entry.mapped(), key});
   }
   [[nodiscard]] bool Has(const Key& key) const { return by_key_.contains(key); }
+  [[nodiscard]] Millis Of(const Key& key) const { return Has(key) ? by_key_.at(key) : Millis::max(); }
   [[nodiscard]] Millis Earliest() const { return by_time_.empty() ? Millis::max() : by_time_.begin()->first; }
   std::optional<Key> TakeDue(Millis now) {
     if (Earliest() > now) return std::nullopt;
@@ -43,10 +44,16 @@ class Deadlines {
 struct Node {
   pb::NodeRecord record;
   bool connected = false;
+  // The newest on which it has said hello.
+  uint64_t connection = 0;
+  // It fell silent together with most others, and has been given more time.
+  bool reprieved = false;
+  // Why it can take no work, as its agent says.
+  std::string trouble;
   // Those that hold some of its resources.
   std::set<uint64_t> jobs;
-  // Live replicas that no attempt wants, by attempt uid and position. It gets no work until they are gone.
-  std::set<std::pair<std::string, uint32_t>> strays;
+  // Leftovers that have been told to stop on this connection, by attempt uid and position.
+  std::set<std::pair<std::string, uint32_t>> told_to_stop;
 };
 
 struct State {
@@ -60,13 +67,22 @@ struct State {
   std::map<std::string, Node, policy::NaturalOrder> nodes;
   policy::Supply supply;
 
-  // A job's means what its phase says: the end of preparing, of waiting for logs or of a back-off.
+  std::map<std::string, uint32_t> jobs_by_user;
+  // Each leftover's job and node.
+  std::multiset<std::pair<uint64_t, std::string>> leftovers;
+
+  // What a job's means follows from its phase: the end of preparing, of stopping or of a back-off.
   Deadlines<uint64_t> job_deadlines;
+  Deadlines<uint64_t> log_deadlines;
   Deadlines<std::string> node_deadlines;
+  // For a node's stale replicas to die.
+  Deadlines<std::string> cleanup_deadlines;
 
   // Of the current batch.
   std::set<uint64_t> changed_jobs;
   std::set<uint64_t> jobs_to_advance;
+  std::set<std::string> changed_nodes;
+  std::map<std::string, pb::RequestRecord> requests;
   Effects effects;
 };
 
@@ -79,9 +95,16 @@ void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value r
 // Dropped if the node is not connected: its next Hello brings about whatever is still needed.
 void Send(State& state, const std::string& node, pb::SchedulerMessage message);
 
-void Hold(State& state, pb::JobRecord& job, pb::Allocation allocation);
-void Release(State& state, pb::JobRecord& job);
-// Derives the node's entry in the supply from the node and its jobs.
+// The job must not be in the state yet.
+pb::JobRecord& AddJob(State& state, pb::JobRecord job);
+
+void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation);
+void Deallocate(State& state, pb::JobRecord& job);
+// Gives up one placement, if it is not vacant already.
+void Vacate(State& state, pb::JobRecord& job, int position);
+// Of a live attempt: its placement is vacant, so its node is no longer asked about it.
+bool IsGivenUp(const pb::JobRecord& job, int position);
+// Derives the node's entry in the supply from the node, its jobs and its leftovers.
 void Recount(State& state, const Node& node);
 
 }  // namespace muster::core

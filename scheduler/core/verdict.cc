@@ -37,7 +37,9 @@ std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
       if (!AllSucceeded(replica))
         faults.push_back({Reason::NODE_LOST, ToMicros(replica.ended_at()), &replica});
     } else if (!replica.error().empty()) {
-      faults.push_back({Reason::LAUNCH_FAILED, ToMicros(replica.ended_at()), &replica});
+      // Once it has processes, only its node can be at fault.
+      const Reason::Value reason = replica.processes().empty() ? Reason::LAUNCH_FAILED : Reason::NODE_LOST;
+      faults.push_back({reason, ToMicros(replica.ended_at()), &replica});
     }
     if (replica.has_timed_out_at())
       faults.push_back({Reason::TIME_LIMIT, ToMicros(replica.timed_out_at()), &replica});
@@ -51,18 +53,13 @@ std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
   return faults;
 }
 
-// When the last awaited process succeeded, if all have.
-std::optional<int64_t> SuccessTime(const pb::JobSpec& spec, const pb::Attempt& attempt) {
+// What else failed does not matter then: nodes' clocks cannot tell whether it came before or after.
+bool AwaitedSucceeded(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   const bool has_leader = std::ranges::any_of(spec.roles(), &pb::RoleSpec::leader);
-  int64_t last = 0;
-  for (const pb::Replica& replica : attempt.replicas()) {
+  return std::ranges::all_of(attempt.replicas(), [&](const pb::Replica& replica) {
     const pb::RoleSpec& role = jobspec::RoleOf(spec, replica);
-    if (has_leader ? !role.leader() : role.service()) continue;
-    if (!AllSucceeded(replica)) return std::nullopt;
-    for (const pb::Process& process : replica.processes())
-      last = std::max(last, ToMicros(process.ended_at()));
-  }
-  return last;
+    return (has_leader ? !role.leader() : role.service()) || AllSucceeded(replica);
+  });
 }
 
 // Peers of a lost or killed process fail with ordinary exit codes, often before the cause is reported.
@@ -112,10 +109,9 @@ pb::Failure ToFailure(const Fault& fault, const pb::JobSpec& spec, const pb::Att
 }  // namespace
 
 Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt) {
-  std::vector<Fault> faults = ListFaults(attempt);
-  const std::optional<int64_t> success = SuccessTime(spec, attempt);
-  if (success) std::erase_if(faults, [&](const Fault& fault) { return fault.micros > *success; });
-  if (faults.empty()) return {.succeeded = success.has_value()};
+  if (AwaitedSucceeded(spec, attempt)) return {.succeeded = true};
+  const std::vector<Fault> faults = ListFaults(attempt);
+  if (faults.empty()) return {};
   return {.failure = ToFailure(FirstCause(faults), spec, attempt)};
 }
 

@@ -8,7 +8,7 @@
 namespace muster::core {
 
 struct Verdict {
-  // Every awaited process exited 0 unprompted, and nothing failed before the last of them did.
+  // Every awaited process exited 0 unprompted.
   bool succeeded = false;
   // Otherwise the first real fault, if there is one yet. It is provisional until all replicas have ended.
   std::optional<pb::Failure> failure;
@@ -17,6 +17,7 @@ struct Verdict {
 Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt);
 
 bool HasEnded(const pb::Replica& replica);
+
 // For a replica whose node says that it has ended: SUCCEEDED, FAILED or STOPPED.
 pb::Replica::State FinalState(const pb::Replica& replica);
 

@@ -6,10 +6,12 @@
 
 #include "common/files.h"
 #include "common/format.h"
+#include "common/log_file.h"
 #include "common/log_frames.h"
 #include "common/log_lines.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "common/units.h"
 
 namespace muster::logs {
 namespace {
@@ -20,10 +22,9 @@ constexpr size_t kMaxPageBytes = size_t{8} << 20;
 constexpr uint64_t kMaxTailBytes = uint64_t{64} << 20;
 
 struct Block {
+  // Before `run.offset` if a gap lies between.
   uint64_t offset = 0;
-  // Whole frames.
-  std::string bytes = {};
-  bool more = false;
+  FrameRun run = {};
 };
 
 Result<uint64_t> TailOffset(int fd, uint32_t lines, uint64_t max_bytes) {
@@ -34,8 +35,8 @@ Result<uint64_t> TailOffset(int fd, uint32_t lines, uint64_t max_bytes) {
     const uint64_t span = std::min<uint64_t>(offset, 2 * kMaxFrameBytes);
     MUSTER_ASSIGN(const std::string block, ReadAt(fd, offset - span, span));
     std::string_view rest = block;
-    // A torn end can only be found from the front.
-    if (!LastFrame(rest)) return uint64_t{0};
+    // A gap, of which the reader should hear, or a torn end, which can only be found from the front.
+    if (!LastFrame(rest)) return (offset - 1) / kSegmentBytes * kSegmentBytes;
     while (const auto frame = LastFrame(rest)) {
       rest.remove_suffix(frame->encoded_size());
       offset -= frame->encoded_size();
@@ -54,18 +55,19 @@ Result<Block> ReadBlock(const Source& source, std::optional<uint32_t> tail, size
   if (tail && !source.offset) {
     MUSTER_ASSIGN(block.offset, TailOffset(file->get(), *tail, max_tail_bytes));
   }
-  MUSTER_ASSIGN(const uint64_t size, FileSize(file->get()));
-  if (block.offset >= size) return block;
-  MUSTER_ASSIGN(block.bytes,
-                ReadAt(file->get(), block.offset, std::min<uint64_t>(limit, size - block.offset)));
-  const size_t whole = WholeFrames(block.bytes).size();
-  if (whole == 0 && block.bytes.size() >= kMaxFrameBytes) {
-    return Invalid(Format("no output of rank {} starts at offset {}", source.rank, block.offset),
-                   "pass the offsets of an earlier response");
-  }
-  block.more = size - block.offset > limit;
-  block.bytes.resize(whole);
+  if (limit == 0) return Block{block.offset, {.offset = block.offset, .more = true}};
+  MUSTER_ASSIGN(block.run, ReadFrames(file->get(), block.offset, limit));
   return block;
+}
+
+pb::LogPiece GapNotice(uint32_t rank, uint64_t bytes, int64_t micros) {
+  pb::LogPiece piece;
+  piece.set_rank(rank);
+  piece.set_gap_bytes(bytes);
+  *piece.mutable_time() = ToTimestamp(micros);
+  piece.set_data(Format("\nmuster: about {} of output over the log quota are left out here\n",
+                        FormatMebibytes(std::max<uint64_t>(bytes >> 20, 1))));
+  return piece;
 }
 
 // Takes the block's frames up to `horizon`, and returns how many bytes those are.
@@ -107,17 +109,24 @@ Result<Page> ReadPage(const Query& query) {
   for (const Source& source : query.sources) {
     MUSTER_ASSIGN(Block block,
                   ReadBlock(source, query.tail, total < kMaxPageBytes ? share : 0, kMaxTailBytes));
-    total += block.bytes.size();
-    if (block.more && !block.bytes.empty()) horizon = std::min(horizon, LatestTime(block.bytes));
+    total += block.run.frames.size();
+    if (block.run.more && !block.run.frames.empty())
+      horizon = std::min(horizon, LatestTime(block.run.frames));
     blocks.push_back(std::move(block));
   }
   Page page;
   std::vector<std::pair<int64_t, pb::LogPiece>> pieces;
   for (size_t i = 0; i < blocks.size(); ++i) {
-    const size_t taken =
-        TakeFrames(blocks[i].bytes, query.sources[i].rank, query.since_micros, horizon, pieces);
-    page.offsets.push_back(blocks[i].offset + taken);
-    page.more |= blocks[i].more;
+    const auto& [offset, run] = blocks[i];
+    const auto first = FirstFrame(run.frames);
+    const bool due = first && first->micros <= horizon;
+    const uint32_t rank = query.sources[i].rank;
+    if (due && run.offset > offset && first->micros >= query.since_micros) {
+      pieces.emplace_back(first->micros, GapNotice(rank, run.offset - offset, first->micros));
+    }
+    page.offsets.push_back(
+        due ? run.offset + TakeFrames(run.frames, rank, query.since_micros, horizon, pieces) : offset);
+    page.more |= run.more;
   }
   std::ranges::stable_sort(pieces, {}, &std::pair<int64_t, pb::LogPiece>::first);
   for (auto& [order, piece] : pieces) page.pieces.push_back(std::move(piece));
@@ -126,17 +135,22 @@ Result<Page> ReadPage(const Query& query) {
 
 Result<std::string> LastLines(const std::string& path, uint32_t count) {
   constexpr size_t kMaxLineWidth = 500;
-  MUSTER_ASSIGN(const Block block, ReadBlock({.path = path}, count, kPageBytes, kPageBytes / 2));
   std::vector<std::string> lines;
   const auto keep = [&](std::string_view line) {
     lines.push_back(Shorten(CleanLine(line, Colour::kDrop), kMaxLineWidth));
     if (lines.size() > count) lines.erase(lines.begin());
   };
   LineAssembler assembler;
-  std::string_view rest = block.bytes;
-  while (const auto frame = FirstFrame(rest)) {
-    rest.remove_prefix(frame->encoded_size());
-    assembler.Feed(frame->data, keep);
+  Source source{.path = path};
+  // They may begin in the segment before the last.
+  for (int segments = 0; segments < 2; ++segments) {
+    MUSTER_ASSIGN(const Block block, ReadBlock(source, count, kSegmentBytes, kSegmentBytes / 2));
+    std::string_view rest = block.run.frames;
+    while (const auto frame = FirstFrame(rest)) {
+      rest.remove_prefix(frame->encoded_size());
+      assembler.Feed(frame->data, keep);
+    }
+    source.offset = block.run.offset + block.run.frames.size();
   }
   if (!assembler.unfinished().empty()) keep(assembler.unfinished());
   return Join(lines, "\n");

@@ -4,22 +4,21 @@
 #include <unistd.h>
 
 #include "common/format.h"
+#include "common/log_file.h"
 #include "common/log_frames.h"
 
 namespace muster::logs {
 namespace {
 
-// A crash can leave part of a frame at the end. It was never acknowledged, so it will come again.
+// A crash can leave part of a chunk at the end, and a chunk lies within one segment. It was never
+// acknowledged, so it will come again.
 Result<uint64_t> CutTornEnd(int fd) {
-  uint64_t size = 0;
-  while (true) {
-    MUSTER_ASSIGN(const std::string block, ReadAt(fd, size, 16 * kMaxFrameBytes));
-    const size_t whole = WholeFrames(block).size();
-    if (whole == 0 && !block.empty() && ftruncate(fd, static_cast<off_t>(size)) != 0)
-      return SystemError("cannot repair");
-    if (whole == 0) return size;
-    size += whole;
-  }
+  MUSTER_ASSIGN(const uint64_t size, FileSize(fd));
+  const uint64_t start = (std::max<uint64_t>(size, 1) - 1) / kSegmentBytes * kSegmentBytes;
+  MUSTER_ASSIGN(const std::string segment, ReadAt(fd, start, size - start));
+  const uint64_t whole = start + WholeFrames(segment).size();
+  if (whole < size && ftruncate(fd, static_cast<off_t>(whole)) != 0) return SystemError("cannot repair");
+  return whole;
 }
 
 }  // namespace
@@ -57,6 +56,9 @@ Result<pb::LogAck> Writer::Write(const pb::LogChunk& chunk, Unsynced& unsynced) 
     MUSTER_ASSIGN(sizes[path], CutTornEnd(file.get()));
   }
   uint64_t& size = sizes[path];
+  const uint64_t before = size;
+  if (chunk.has_gap_from() && chunk.gap_from() <= size && chunk.offset() % kSegmentBytes == 0)
+    size = std::max(size, chunk.offset());
   pb::LogAck ack;
   *ack.mutable_stream() = chunk.stream();
   ack.set_chunk_bytes(chunk.frames().size());
@@ -68,6 +70,8 @@ Result<pb::LogAck> Writer::Write(const pb::LogChunk& chunk, Unsynced& unsynced) 
     if (fresh.empty()) ack.set_verdict(pb::LogAck::DISCARD);
     MUSTER_TRY(WriteAt(file.get(), size, fresh));
     size += fresh.size();
+    // A file system without holes keeps it all; the disk reserve still guards the store.
+    (void)EnforceQuota(file.get(), before, size, quota_bytes_);
   }
   ack.set_stored(size);
   return ack;

@@ -17,7 +17,8 @@ std::string StreamPath(const std::string& root, const pb::StreamId& stream);
 
 class Writer {
  public:
-  explicit Writer(std::string root) : root_(std::move(root)) {}
+  // The quota is for each file.
+  Writer(std::string root, uint64_t quota_bytes) : root_(std::move(root)), quota_bytes_(quota_bytes) {}
 
   // One answer for each chunk, with everything synced. What is already there is skipped. After an error,
   // all the chunks must come again.
@@ -37,6 +38,7 @@ class Writer {
   Result<std::vector<pb::LogAck>> WriteAndSync(std::span<const pb::LogChunk> chunks);
 
   std::string root_;
+  uint64_t quota_bytes_;
   // By job and path: how much of each file is known to be whole frames.
   std::map<uint64_t, std::map<std::string, uint64_t>> sizes_;
 };

@@ -13,7 +13,7 @@ class FirstCome : public Policy {
  public:
   void Enqueue(uint64_t job, const pb::JobSpec& spec) override {
     const Ticket ticket{-int64_t{spec.priority()}, job, &spec};
-    tickets_.emplace(job, ticket);
+    if (!tickets_.emplace(job, ticket).second) return;
     queue_.insert(ticket);
     untold_.insert(ticket);
   }
@@ -72,8 +72,9 @@ class FirstCome : public Policy {
     const bool fits_with_all = Place(*ticket.spec, supply, Horizon::kEver).has_value();
     return {.job = ticket.job,
             .reason = pb::Reason::WAITING_FOR_NODES,
-            .message = fits_with_all ? "it needs a node that is down"
-                                     : ExplainShortfall(*ticket.spec, supply).message};
+            .message = fits_with_all
+                           ? "it needs a node or GPU that is out of service; `muster nodes` says why"
+                           : ExplainShortfall(*ticket.spec, supply).message};
   }
 
   std::map<uint64_t, Ticket> tickets_;

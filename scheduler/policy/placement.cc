@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 namespace muster::policy {
 namespace {
@@ -24,11 +25,15 @@ std::vector<Room> Survey(const Supply& supply, Horizon horizon) {
   std::vector<Room> rooms;
   for (const auto& [name, host] : supply.hosts) {
     if (now && host.standing != Host::Standing::kReady) continue;
-    if (horizon == Horizon::kWhenIdle && host.standing == Host::Standing::kDown) continue;
+    if (horizon == Horizon::kWhenIdle && host.standing == Host::Standing::kOut) continue;
     Room& room = rooms.emplace_back(
         Room{&name, &host, now ? host.free_cpus : host.cpus, now ? host.free_memory_mib : host.memory_mib});
+    if (horizon == Horizon::kWhenIdle) {
+      room.cpus -= host.written_off_cpus;
+      room.memory_mib -= host.written_off_memory_mib;
+    }
     for (const Host::Gpu& gpu : host.gpus) {
-      if (gpu.free || !now) room.gpus.push_back(&gpu);
+      if (now ? gpu.free : horizon == Horizon::kEver || !gpu.written_off) room.gpus.push_back(&gpu);
     }
   }
   return rooms;
@@ -93,9 +98,7 @@ std::optional<pb::Allocation> PlaceInOrder(const pb::JobSpec& spec, const std::v
   return allocation;
 }
 
-}  // namespace
-
-std::optional<pb::Allocation> Place(const pb::JobSpec& spec, const Supply& supply, Horizon horizon) {
+std::optional<pb::Allocation> PlaceIn(const pb::JobSpec& spec, const std::vector<Room>& rooms) {
   const auto is_pickier = [&](int a, int b) {
     const auto demand = [&](int index) {
       const pb::RoleSpec& role = spec.roles(index);
@@ -108,10 +111,42 @@ std::optional<pb::Allocation> Place(const pb::JobSpec& spec, const Supply& suppl
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, is_pickier);
   for (int tries = 0; tries < kMaxRoleOrders; ++tries) {
-    if (auto allocation = PlaceInOrder(spec, order, Survey(supply, horizon))) return allocation;
+    if (auto allocation = PlaceInOrder(spec, order, rooms)) return allocation;
     if (!std::ranges::next_permutation(order, is_pickier).found) break;
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<pb::Allocation> Place(const pb::JobSpec& spec, const Supply& supply, Horizon horizon) {
+  return PlaceIn(spec, Survey(supply, horizon));
+}
+
+std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const Supply& supply,
+                                     const pb::Allocation& held) {
+  pb::JobSpec missing = spec;
+  std::set<std::string> spread_over;
+  int position = 0;
+  for (pb::RoleSpec& role : *missing.mutable_roles()) {
+    uint32_t vacant = 0;
+    for (uint32_t index = 0; index < role.replicas(); ++index) {
+      const std::string& node = held.placements(position++).node();
+      vacant += node.empty() ? 1 : 0;
+      if (role.spread()) spread_over.insert(node);
+    }
+    role.set_replicas(vacant);
+  }
+  std::vector<Room> rooms = Survey(supply, Horizon::kNow);
+  for (Room& room : rooms) room.has_spread_replica = spread_over.contains(*room.name);
+  const std::optional<pb::Allocation> found = PlaceIn(missing, rooms);
+  if (!found) return std::nullopt;
+  pb::Allocation whole = held;
+  int next = 0;
+  for (pb::Placement& placement : *whole.mutable_placements()) {
+    if (placement.node().empty()) placement = found->placements(next++);
+  }
+  return whole;
 }
 
 }  // namespace muster::policy

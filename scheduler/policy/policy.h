@@ -21,7 +21,7 @@ class Policy {
  public:
   virtual ~Policy() = default;
 
-  // `spec` must live for as long as the job is queued.
+  // `spec` must live for as long as the job is queued. Harmless if it is queued already.
   virtual void Enqueue(uint64_t job, const pb::JobSpec& spec) = 0;
   // Harmless if the job is not queued.
   virtual void Dequeue(uint64_t job) = 0;

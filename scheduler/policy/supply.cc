@@ -42,6 +42,12 @@ void Host::Adjust(const pb::Placement& placement, int sign) {
   }
 }
 
+void Host::WriteOff(const pb::Placement& placement) {
+  written_off_cpus += placement.cpus();
+  written_off_memory_mib += static_cast<int64_t>(placement.memory_mib());
+  for (Gpu& gpu : gpus) gpu.written_off |= std::ranges::count(placement.gpus(), gpu.uuid) != 0;
+}
+
 bool MatchesGpuType(std::string_view model, std::string_view type) {
   if (type.empty()) return true;
   const std::string text = Plain(model);

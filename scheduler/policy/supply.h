@@ -19,7 +19,7 @@ struct NaturalOrder {
 
 struct Host {
   enum class Standing {
-    kDown,
+    kOut,   // Down, drained or in trouble.
     kAway,  // Expected back soon.
     kReady,
   };
@@ -27,6 +27,7 @@ struct Host {
     std::string uuid;
     std::string model;
     bool free = true;
+    bool written_off = false;
 
     bool operator==(const Gpu&) const = default;
   };
@@ -36,6 +37,8 @@ struct Host {
 
   void Take(const pb::Placement& placement) { Adjust(placement, -1); }
   void Give(const pb::Placement& placement) { Adjust(placement, +1); }
+  // Of something that is taken: do not count on getting it back.
+  void WriteOff(const pb::Placement& placement);
   bool operator==(const Host&) const = default;
 
   Standing standing = Standing::kAway;
@@ -44,6 +47,8 @@ struct Host {
   // Below zero if the node shrank under its jobs.
   int64_t free_cpus = 0;
   int64_t free_memory_mib = 0;
+  int64_t written_off_cpus = 0;
+  int64_t written_off_memory_mib = 0;
   std::vector<Gpu> gpus;
 
  private:

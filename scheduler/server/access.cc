@@ -117,8 +117,9 @@ Status Access::Claim(const std::string& node, const std::string& key_fingerprint
   const std::string holder =
       member.ok() ? member->key_sha256() : claims_.try_emplace(node, key_fingerprint).first->second;
   if (holder != key_fingerprint) {
-    return Error{ErrorCode::kConflict, "the cluster already has a node named " + Quoted(node),
-                 "set another `name` for this one"};
+    return Error{
+        ErrorCode::kConflict, "the cluster already has a node named " + Quoted(node),
+        "set another `name` for this one or, if it replaces that one, run `muster node remove " + node + "`"};
   }
   pb::Record record;
   record.mutable_member()->set_node(node);

@@ -1,5 +1,7 @@
 #include "scheduler/server/agents.h"
 
+#include <deque>
+
 #include "common/log.h"
 #include "common/net/http_server.h"
 
@@ -7,8 +9,9 @@ namespace muster::server {
 
 // Its channel's callbacks keep it alive.
 struct Agents::Link {
-  Link(net::EventLoop& loop, std::string name, const std::shared_ptr<net::Channel>& connection)
-      : node(std::move(name)), channel(connection), deadline(loop) {}
+  Link(net::EventLoop& loop, std::string name, uint64_t number,
+       const std::shared_ptr<net::Channel>& connection)
+      : node(std::move(name)), serial(number), channel(connection), deadline(loop) {}
 
   void Send(const pb::SchedulerMessage& message) const {
     if (const auto open = channel.lock()) open->Send(message.SerializeAsString());
@@ -19,7 +22,10 @@ struct Agents::Link {
   }
 
   std::string node;
+  uint64_t serial;
   std::weak_ptr<net::Channel> channel;
+  // Orders wait here without their payloads, which together could be huge.
+  std::deque<pb::SchedulerMessage> outbox;
   // For as long as the core does not watch this connection.
   net::Timer deadline;
   bool refused = false;
@@ -30,10 +36,11 @@ Agents::Agents(net::EventLoop& loop, Engine& engine) : loop_(loop), engine_(engi
 }
 
 void Agents::Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel) {
-  const auto link = std::make_shared<Link>(loop_, node, channel);
+  const auto link = std::make_shared<Link>(loop_, node, ++last_serial_, channel);
   link->deadline.Start(net::HttpServer::kPatience, [silent = link.get()] { silent->Close(); });
   channel->Open({.on_message = [this, link](std::string_view bytes) { OnMessage(link, bytes); },
-                 .on_close = [this, link](const Error&) { Drop(*link); }});
+                 .on_close = [this, link](const Error&) { Drop(*link); },
+                 .on_drained = [this, link] { Pump(*link); }});
 }
 
 void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes) {
@@ -45,7 +52,8 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
   const bool is_new = current == links_.end() || current->second != link;
   if (is_new != message.has_hello())
     return Refuse(*link, Invalid("a connection must have one hello, at its start"));
-  if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message)}); !applied.ok()) {
+  if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message), link->serial});
+      !applied.ok()) {
     return Refuse(*link, applied.error());
   }
   if (!is_new) return;
@@ -61,6 +69,7 @@ void Agents::Refuse(Link& link, const Error& error) {
   message.set_refusal(error.Line());
   link.Send(message);
   link.refused = true;
+  link.outbox.clear();
   link.deadline.Start(std::chrono::seconds(5), [&link] { link.Close(); });
   Drop(link);
 }
@@ -68,7 +77,7 @@ void Agents::Refuse(Link& link, const Error& error) {
 void Agents::Drop(const Link& link) {
   const auto current = links_.find(link.node);
   if (current == links_.end() || current->second.get() != &link) return;
-  MUSTER_CHECK(engine_.Apply(core::AgentLeft{link.node}).ok());
+  MUSTER_CHECK(engine_.Apply(core::AgentLeft{link.node, link.serial}).ok());
   links_.erase(current);
 }
 
@@ -79,17 +88,25 @@ void Agents::Deliver(const core::Effects& effects) {
   for (const core::Message& message : effects.messages) {
     const auto link = links_.find(message.node);
     if (link == links_.end()) continue;
-    if (!message.body.has_prepare()) {
-      link->second->Send(message.body);
-      continue;
+    link->second->outbox.push_back(message.body);
+    Pump(*link->second);
+  }
+}
+
+void Agents::Pump(Link& link) {
+  constexpr size_t kEnoughQueued = size_t{1} << 20;
+  const auto channel = link.channel.lock();
+  for (; channel && !link.outbox.empty() && channel->queued_bytes() < kEnoughQueued;
+       link.outbox.pop_front()) {
+    pb::SchedulerMessage& message = link.outbox.front();
+    if (message.has_prepare()) {
+      auto payload = engine_.store().Payload(message.prepare().id().job());
+      // The job has been removed since.
+      if (!payload.ok() && payload.error().code == ErrorCode::kNotFound) continue;
+      if (!payload.ok()) log::Fatal(payload.error().Line());
+      *message.mutable_prepare()->mutable_payload() = std::move(*payload);
     }
-    auto payload = engine_.store().Payload(message.body.prepare().id().job());
-    // The job was removed later in the same batch.
-    if (!payload.ok() && payload.error().code == ErrorCode::kNotFound) continue;
-    if (!payload.ok()) log::Fatal(payload.error().Line());
-    pb::SchedulerMessage whole = message.body;
-    *whole.mutable_prepare()->mutable_payload() = std::move(*payload);
-    link->second->Send(whole);
+    link.Send(message);
   }
 }
 

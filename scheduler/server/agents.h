@@ -22,10 +22,12 @@ class Agents {
   void Refuse(Link& link, const Error& error);
   void Drop(const Link& link);
   void Deliver(const core::Effects& effects);
+  void Pump(Link& link);
 
   net::EventLoop& loop_;
   Engine& engine_;
   std::map<std::string, std::shared_ptr<Link>> links_;
+  uint64_t last_serial_ = 0;
 };
 
 }  // namespace muster::server

@@ -33,13 +33,19 @@ Method<pb::ListJobsRequest, pb::ListJobsResponse> ListJobs;
 Method<pb::CancelJobRequest, pb::Job> CancelJob;
 Method<pb::SignalJobRequest, pb::Job> SignalJob;
 Method<pb::RemoveJobRequest, pb::Job> RemoveJob;
+Method<pb::HoldJobRequest, pb::Job> HoldJob;
+Method<pb::ReleaseJobRequest, pb::Job> ReleaseJob;
+Method<pb::RequeueJobRequest, pb::Job> RequeueJob;
 
 Method<pb::ReadLogsRequest, pb::ReadLogsResponse> ReadLogs;
 
 Method<pb::GetClusterRequest, pb::Cluster> GetCluster;
 Method<pb::WatchRequest, pb::WatchResponse> Watch;
 Method<pb::ListNodesRequest, pb::ListNodesResponse> ListNodes;
-Method<pb::RemoveNodeRequest, pb::RemoveNodeResponse> RemoveNode;
+Method<pb::DrainNodeRequest, pb::Node> DrainNode;
+Method<pb::ResumeNodeRequest, pb::Node> ResumeNode;
+Method<pb::RemoveNodeRequest, pb::Node> RemoveNode;
+Method<pb::CreateBackupRequest, pb::Backup> CreateBackup;
 Method<pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
 Method<pb::CreateTokenRequest, pb::Token> CreateToken;
 Method<pb::JoinNodeRequest, pb::JoinNodeResponse> JoinNode;

@@ -3,8 +3,10 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "common/version.h"
+#include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
-#include "scheduler/server/api.h"
+#include "jobspec/model/validation.h"
+#include "scheduler/server/once.h"
 #include "scheduler/server/views.h"
 
 namespace muster::server {
@@ -21,6 +23,21 @@ Status ReplyAfterCommit(const Call& call, Result<Response> response, const Reply
   return {};
 }
 
+// Of one that has been removed, only the name is left.
+Status ChangeNode(const Call& call, const auto& request, const Reply<pb::Node>& reply,
+                  const std::function<Status()>& change) {
+  const auto apply = [&]() -> Result<uint64_t> {
+    MUSTER_TRY(change());
+    return 0;
+  };
+  return Once(call, request.request_key(), request, apply,
+              [&state = call.services.engine.state(), name = request.node(), reply](uint64_t) {
+                pb::Node view;
+                view.set_name(name);
+                reply(state.nodes.contains(name) ? ViewOf(state.nodes.at(name), state) : view);
+              });
+}
+
 }  // namespace
 
 Status GetCluster(const Call& call, const pb::GetClusterRequest& /*request*/,
@@ -31,6 +48,7 @@ Status GetCluster(const Call& call, const pb::GetClusterRequest& /*request*/,
   cluster.set_epoch(record.epoch());
   cluster.set_last_event(record.last_event());
   cluster.set_version(std::string(kVersion));
+  cluster.set_trouble(call.services.engine.disk().Trouble());
   cluster.set_url(call.services.url);
   cluster.set_user(call.caller.user);
   reply(cluster);
@@ -88,18 +106,44 @@ Status ListNodes(const Call& call, const pb::ListNodesRequest& request,
   return {};
 }
 
-Status RemoveNode(const Call& call, const pb::RemoveNodeRequest& request,
-                  const Reply<pb::RemoveNodeResponse>& reply) {
+Status DrainNode(const Call& call, const pb::DrainNodeRequest& request, const Reply<pb::Node>& reply) {
+  return ChangeNode(call, request, reply, [&] {
+    return call.services.engine.Apply(core::Drain{request.node(), request.reason(), request.evict()});
+  });
+}
+
+Status ResumeNode(const Call& call, const pb::ResumeNodeRequest& request, const Reply<pb::Node>& reply) {
+  return ChangeNode(call, request, reply,
+                    [&] { return call.services.engine.Apply(core::ResumeNode{request.node()}); });
+}
+
+Status RemoveNode(const Call& call, const pb::RemoveNodeRequest& request, const Reply<pb::Node>& reply) {
   Engine& engine = call.services.engine;
-  if (!engine.state().nodes.contains(request.node()) && engine.store().Member(request.node()).ok()) {
+  return ChangeNode(call, request, reply, [&]() -> Status {
+    if (engine.state().nodes.contains(request.node()) || !engine.store().Member(request.node()).ok())
+      return engine.Apply(core::RemoveNode{request.node()});
     // It joined but never connected, so it has only its name to give up.
     pb::Record record;
     record.set_node_removed(request.node());
     engine.Stage(std::move(record));
-  } else {
-    MUSTER_TRY(engine.Apply(core::RemoveNode{request.node()}));
-  }
-  return ReplyAfterCommit<pb::RemoveNodeResponse>(call, pb::RemoveNodeResponse(), reply);
+    return {};
+  });
+}
+
+Status CreateBackup(const Call& call, const pb::CreateBackupRequest& request,
+                    const Reply<pb::Backup>& reply) {
+  MUSTER_TRY(jobspec::CheckText(request.dir(), jobspec::kMaxPathBytes));
+  if (!request.dir().starts_with('/')) return Invalid(Quoted(request.dir()) + " is not an absolute path");
+  call.services.files.BackUp(request.dir(),
+                             [dir = request.dir(), reply](const Result<store::BackupInfo>& made) {
+                               if (!made.ok()) return reply(made.error().At("no backup was made"));
+                               pb::Backup backup;
+                               backup.set_dir(dir);
+                               backup.set_number(made->number);
+                               backup.set_bytes(made->bytes);
+                               reply(backup);
+                             });
+  return {};
 }
 
 Status ListRuntimes(const Call& /*call*/, const pb::ListRuntimesRequest& /*request*/,

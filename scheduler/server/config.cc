@@ -23,6 +23,16 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("listen", config.listen, ParseListen),
       PathKey("files_dir", config.core.files_dir),
       DurationKey("node_timeout", config.core.node_timeout, Millis(500)),
+      DurationKey("mass_silence_wait", config.core.mass_silence_wait, Millis(0)),
+      DurationKey("abandon_timeout", config.core.abandon_timeout, Millis(500)),
+      ParsedKey("max_relocations", config.core.max_relocations, Between(0, 1000)),
+      ParsedKey("max_jobs_per_user", config.core.max_jobs_per_user, Between(1, 1'000'000)),
+      ParsedKey("log_quota", config.core.log_quota_mib, SizeFrom(2)),
+      ParsedKey("disk_reserve", config.disk_reserve_mib, SizeFrom(4)),
+      DurationKey("keep_jobs_for", config.retention.age, std::chrono::seconds(1)),
+      ParsedKey("keep_jobs", config.retention.jobs, Between(1, 10'000'000)),
+      ParsedKey("keep_logs", config.retention.logs_mib, SizeFrom(1)),
+      DurationKey("retention_interval", config.retention.interval, Millis(100)),
       DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
   };
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));

@@ -25,9 +25,11 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store) {
   return snapshot;
 }
 
-Engine::Engine(net::EventLoop& loop, store::Store& store, core::Settings settings, core::Snapshot snapshot)
+Engine::Engine(net::EventLoop& loop, store::Store& store, DiskGuard& disk, core::Settings settings,
+               core::Snapshot snapshot)
     : loop_(loop),
       store_(store),
+      disk_(disk),
       core_(std::move(settings), std::move(snapshot), policy::FirstComeFirstServed(), RandomSeed(), Now()),
       wakeup_(loop) {
   ScheduleFlush();
@@ -36,6 +38,12 @@ Engine::Engine(net::EventLoop& loop, store::Store& store, core::Settings setting
 Status Engine::Apply(core::Input input) {
   ScheduleFlush();
   return core_.Apply(std::move(input), Now());
+}
+
+Result<std::optional<uint64_t>> Engine::Recall(const pb::RequestRecord& request) const {
+  const auto stored = store_.Request(request.key());
+  if (!stored.ok() && stored.error().code != ErrorCode::kNotFound) return stored.error();
+  return core_.Recall(request, stored.ok() ? std::optional(*stored) : std::nullopt);
 }
 
 void Engine::Stage(pb::Record record) {
@@ -58,6 +66,7 @@ void Engine::Flush() {
   core::Effects effects = core_.TakeEffects();
   std::ranges::move(std::exchange(staged_, {}), std::back_inserter(effects.records));
   if (!effects.records.empty()) {
+    disk_.MakeRoom();
     if (const Status committed = store_.Commit(effects.records); !committed.ok())
       log::Fatal(committed.error().Line());
   }

@@ -7,6 +7,7 @@
 
 #include "common/net/event_loop.h"
 #include "scheduler/core/core.h"
+#include "scheduler/server/disk_guard.h"
 #include "scheduler/store/store.h"
 
 namespace muster::server {
@@ -17,9 +18,13 @@ class Engine {
  public:
   using Observer = std::function<void(const core::Effects&)>;
 
-  Engine(net::EventLoop& loop, store::Store& store, core::Settings settings, core::Snapshot snapshot);
+  Engine(net::EventLoop& loop, store::Store& store, DiskGuard& disk, core::Settings settings,
+         core::Snapshot snapshot);
 
   Status Apply(core::Input input);
+  // As the core's, for request keys.
+  [[nodiscard]] Result<std::optional<uint64_t>> Recall(const pb::RequestRecord& request) const;
+  void Remember(pb::RequestRecord request) { core_.Remember(std::move(request)); }
   // A record of the server's own, for this batch.
   void Stage(pb::Record record);
   // Runs once this batch is on disk. The core then equals the store.
@@ -30,6 +35,7 @@ class Engine {
   // Ahead of the store while a batch is open.
   [[nodiscard]] const core::State& state() const { return core_.state(); }
   [[nodiscard]] const store::Store& store() const { return store_; }
+  [[nodiscard]] const DiskGuard& disk() const { return disk_; }
 
  private:
   void ScheduleFlush();
@@ -37,6 +43,7 @@ class Engine {
 
   net::EventLoop& loop_;
   store::Store& store_;
+  DiskGuard& disk_;
   core::Core core_;
   net::Timer wakeup_;
   std::vector<Observer> observers_;

@@ -4,7 +4,7 @@
 #include "common/text.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/server/api.h"
+#include "scheduler/server/once.h"
 #include "scheduler/server/views.h"
 
 namespace muster::server {
@@ -37,15 +37,26 @@ Status AddHistory(const store::Store& store, const pb::JobRecord& record, pb::Jo
   return {};
 }
 
-// Replies with the job as the commit leaves it, or as it was if that removes it.
-Status Change(const Call& call, pb::JobRecord before, core::Input input, const Reply<pb::Job>& reply) {
+// Of one that has been removed, only the id is left.
+Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
+  auto record = store.Job(id);
+  if (record.ok()) return ViewOf(std::move(*record));
+  if (record.error().code != ErrorCode::kNotFound) return record.error();
+  pb::Job gone;
+  gone.set_id(std::to_string(id));
+  return gone;
+}
+
+// `input_for` makes the core's input from the job's record.
+Status Change(const Call& call, const auto& request, const Reply<pb::Job>& reply, auto input_for) {
   Engine& engine = call.services.engine;
-  MUSTER_TRY(engine.Apply(std::move(input)));
-  engine.AfterCommit([&engine, before = std::move(before), reply] {
-    const auto after = engine.store().Job(before.id());
-    reply(ViewOf(after.ok() ? *after : before));
-  });
-  return {};
+  const auto apply = [&]() -> Result<uint64_t> {
+    MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
+    MUSTER_TRY(engine.Apply(input_for(job)));
+    return job.id();
+  };
+  return Once(call, request.request_key(), request, apply,
+              [&engine, reply](uint64_t id) { reply(CurrentView(engine.store(), id)); });
 }
 
 }  // namespace
@@ -63,17 +74,21 @@ Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference) {
 Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
                  const Reply<pb::SubmitJobResponse>& reply) {
   Engine& engine = call.services.engine;
-  MUSTER_TRY(engine.Apply(core::Submit{call.caller.user, request.spec(), request.payload()}));
-  engine.AfterCommit([&engine, id = engine.state().cluster.last_job(), reply] {
-    auto job = engine.store().Job(id);
+  const auto apply = [&]() -> Result<uint64_t> {
+    MUSTER_TRY(engine.disk().CheckRoom());
+    MUSTER_TRY(engine.Apply(core::Submit{call.caller.user, request.spec(), request.payload()}));
+    return engine.state().cluster.last_job();
+  };
+  // The environment is no part of what makes it the same request: a shell's differs from run to run.
+  return Once(call, request.request_key(), request.spec(), apply, [&engine, reply](uint64_t id) {
+    auto job = CurrentView(engine.store(), id);
     if (!job.ok()) return reply(job.error());
     pb::SubmitJobResponse response;
     for (std::string& warning : jobspec::KnownMistakes(job->spec()))
       response.add_warnings(std::move(warning));
-    *response.mutable_job() = ViewOf(std::move(*job));
+    *response.mutable_job() = std::move(*job);
     reply(std::move(response));
   });
-  return {};
 }
 
 Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb::Job>& reply) {
@@ -122,18 +137,30 @@ Status ListJobs(const Call& call, const pb::ListJobsRequest& request,
 }
 
 Status CancelJob(const Call& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
-  return Change(call, job, core::Cancel{job.id()}, reply);
+  return Change(call, request, reply, [](const pb::JobRecord& job) { return core::Cancel{job.id()}; });
 }
 
 Status SignalJob(const Call& call, const pb::SignalJobRequest& request, const Reply<pb::Job>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
-  return Change(call, job, core::SendSignal{job.id(), request.signal()}, reply);
+  return Change(call, request, reply,
+                [&](const pb::JobRecord& job) { return core::SendSignal{job.id(), request.signal()}; });
 }
 
 Status RemoveJob(const Call& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
-  return Change(call, job, core::Remove{job}, reply);
+  return Change(call, request, reply, [](const pb::JobRecord& job) { return core::Remove{job}; });
+}
+
+Status HoldJob(const Call& call, const pb::HoldJobRequest& request, const Reply<pb::Job>& reply) {
+  return Change(call, request, reply, [](const pb::JobRecord& job) { return core::SetHeld{job.id(), true}; });
+}
+
+Status ReleaseJob(const Call& call, const pb::ReleaseJobRequest& request, const Reply<pb::Job>& reply) {
+  return Change(call, request, reply,
+                [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; });
+}
+
+Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const Reply<pb::Job>& reply) {
+  return Change(call, request, reply,
+                [&](const pb::JobRecord& job) { return core::Requeue{job, request.hold()}; });
 }
 
 }  // namespace muster::server

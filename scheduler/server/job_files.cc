@@ -7,8 +7,8 @@
 
 namespace muster::server {
 
-JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir)
-    : loop_(loop), engine_(engine), log_dir_(log_dir), writer_(log_dir) {
+JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes)
+    : loop_(loop), engine_(engine), log_dir_(log_dir), writer_(log_dir, log_quota_bytes) {
   engine.Observe([this](const core::Effects& effects) {
     for (const pb::Record& record : effects.records) {
       if (record.has_removal()) Sweep(record.removal());
@@ -18,24 +18,24 @@ JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_
 }
 
 template <typename T, typename Work>
-void JobFiles::OnLogThread(Work work, Done<T> done) {
+void JobFiles::RunOn(net::Worker& worker, Work work, Done<T> done) {
   // `done` holds connections, so it is moved along: no copy may die on the other thread.
-  log_thread_.Post([this, work = std::move(work), done = std::move(done)]() mutable {
+  worker.Post([this, work = std::move(work), done = std::move(done)]() mutable {
     loop_.Post([result = work(), done = std::exchange(done, {})]() mutable { done(std::move(result)); });
   });
 }
 
 void JobFiles::Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done) {
-  OnLogThread([this, chunks = std::move(chunks)] { return writer_.Append(chunks); }, std::move(done));
+  RunOn(log_thread_, [this, chunks = std::move(chunks)] { return writer_.Append(chunks); }, std::move(done));
 }
 
 void JobFiles::Read(logs::Query query, Done<logs::Page> done) {
-  OnLogThread([query = std::move(query)] { return logs::ReadPage(query); }, std::move(done));
+  RunOn(log_thread_, [query = std::move(query)] { return logs::ReadPage(query); }, std::move(done));
 }
 
 void JobFiles::ReadLastLines(std::string path, Done<std::string> done) {
   constexpr uint32_t kLines = 20;
-  OnLogThread([path = std::move(path)] { return logs::LastLines(path, kLines); }, std::move(done));
+  RunOn(log_thread_, [path = std::move(path)] { return logs::LastLines(path, kLines); }, std::move(done));
 }
 
 std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const {
@@ -47,10 +47,15 @@ std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t
   return logs::StreamPath(log_dir_, stream);
 }
 
+void JobFiles::BackUp(std::string dir, Done<store::BackupInfo> done) {
+  RunOn(slow_thread_, [this, dir = std::move(dir)] { return engine_.store().Backup(dir); }, std::move(done));
+}
+
 void JobFiles::Sweep(const pb::Removal& removal) {
   log_thread_.Post([this, removal] {
-    deletion_thread_.Post([this, removal, logs_removed = writer_.Remove(removal.job())] {
-      const Status removed = logs_removed.ok() ? RemoveTree(removal.files_dir()) : logs_removed;
+    slow_thread_.Post([this, removal, logs_removed = writer_.Remove(removal.job())] {
+      const Status removed =
+          logs_removed.ok() && !removal.files_dir().empty() ? RemoveTree(removal.files_dir()) : logs_removed;
       if (!removed.ok()) return log::Warn("{}; the next start tries again", removed.error().Line());
       pb::Record swept;
       swept.set_swept(removal.job());
@@ -61,11 +66,11 @@ void JobFiles::Sweep(const pb::Removal& removal) {
 
 // Most jobs write no files, and would leave three empty directories each.
 void JobFiles::Tidy(const pb::JobRecord& finished) {
-  log_thread_.Post([this, job = finished.id()] { writer_.Close(job); });
-  deletion_thread_.Post(
-      [dirs = std::array{core::CheckpointDir(finished), core::OutputDir(finished), finished.files_dir()}] {
-        for (const std::string& dir : dirs) rmdir(dir.c_str());
-      });
+  const std::array dirs = {core::CheckpointDir(finished), core::OutputDir(finished), finished.files_dir()};
+  log_thread_.Post([this, job = finished.id(), dirs] {
+    writer_.Close(job);
+    for (const std::string& dir : dirs) rmdir(dir.c_str());
+  });
 }
 
 }  // namespace muster::server

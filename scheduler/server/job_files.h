@@ -13,7 +13,7 @@ class JobFiles {
   template <typename T>
   using Done = std::function<void(Result<T>)>;
 
-  JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir);
+  JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes);
 
   // Appends and reads finish in the order of the calls.
   void Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done);
@@ -22,20 +22,21 @@ class JobFiles {
   // Of step 0.
   [[nodiscard]] std::string LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const;
 
+  void BackUp(std::string dir, Done<store::BackupInfo> done);
   // Deletes a removed job's logs and directories, and then the record of its removal.
   void Sweep(const pb::Removal& removal);
 
  private:
   template <typename T, typename Work>
-  void OnLogThread(Work work, Done<T> done);
+  void RunOn(net::Worker& worker, Work work, Done<T> done);
   void Tidy(const pb::JobRecord& finished);
 
   net::EventLoop& loop_;
   Engine& engine_;
   const std::string log_dir_;
   logs::Writer writer_;
-  // Deleting a job's checkpoints can take long, and must not hold up other jobs' output.
-  net::Worker deletion_thread_;
+  // A backup, or deleting a job's checkpoints, can take long and must not hold up other jobs' output.
+  net::Worker slow_thread_;
   net::Worker log_thread_;
 };
 

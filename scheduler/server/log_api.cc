@@ -88,7 +88,9 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
     response_.set_attempt(number);
     response_.set_complete(finished || attempt.phase() == pb::Attempt::ENDED);
     response_.set_last(finished && number >= newest);
-    response_.set_incomplete(attempt.logs_incomplete());
+    response_.set_trouble(call_.services.engine.disk().Trouble());
+    marked_incomplete_ = attempt.logs_incomplete();
+    final_sizes_.clear();
     return attempt;
   }
 
@@ -113,6 +115,9 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
           query.sources.emplace_back(logs::Source{call_.services.files.LogPath(job, attempt, rank), rank});
       if (const auto offset = request_.offsets().find(rank); offset != request_.offsets().end())
         source.offset = offset->second;
+      const auto process = std::ranges::find(replica.processes(), rank, &pb::Process::rank);
+      const bool known = process != replica.processes().end() && replica.state() < pb::Replica::LOST;
+      final_sizes_.push_back(known ? process->log_bytes() : UINT64_MAX);
       pb::LogStream& stream = *response_.add_streams();
       stream.set_rank(rank);
       stream.set_label(jobspec::ProcessLabel(replica, rank));
@@ -123,6 +128,8 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
   void OnPage(logs::Page page) {
     for (int i = 0; i < response_.streams_size(); ++i) {
       response_.mutable_streams(i)->set_offset(page.offsets[i]);
+      // What was late may have come since.
+      if (marked_incomplete_ && page.offsets[i] < final_sizes_[i]) response_.set_incomplete(true);
       (*request_.mutable_offsets())[response_.streams(i).rank()] = page.offsets[i];
     }
     for (pb::LogPiece& piece : page.pieces) *response_.add_pieces() = std::move(piece);
@@ -144,6 +151,9 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
   Reply<pb::ReadLogsResponse> reply_;
   Millis deadline_;
   uint64_t last_event_ = 0;
+  bool marked_incomplete_ = false;
+  // Of each stream, where known.
+  std::vector<uint64_t> final_sizes_;
   pb::ReadLogsResponse response_;
 };
 

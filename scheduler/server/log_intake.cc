@@ -61,6 +61,13 @@ bool LogIntake::IsWanted(const std::string& node, const pb::StreamId& stream) co
 }
 
 void LogIntake::WriteWaiting() {
+  // Unanswered, the nodes send no more.
+  if (!waiting_.empty() && !engine_.disk().CheckRoom().ok()) {
+    if (!std::exchange(disk_full_, true)) log::Warn("{}", engine_.disk().Trouble());
+    writing_ = true;
+    return pause_.Start(std::chrono::seconds(1), [this] { WriteWaiting(); });
+  }
+  disk_full_ = false;
   Senders senders;
   std::vector<pb::LogChunk> chunks;
   for (auto& [sender, chunk] : std::exchange(waiting_, {})) {

@@ -40,6 +40,7 @@ class LogIntake {
   std::map<std::string, std::shared_ptr<Sender>> senders_;
   std::vector<std::pair<std::shared_ptr<Sender>, pb::LogChunk>> waiting_;
   bool writing_ = false;
+  bool disk_full_ = false;
 };
 
 }  // namespace muster::server

@@ -2,21 +2,24 @@
 #include "common/log.h"
 #include "common/version.h"
 #include "scheduler/server/config.h"
+#include "scheduler/server/restore.h"
+#include "scheduler/server/retention.h"
 #include "scheduler/server/router.h"
 
 namespace muster::server {
 namespace {
 
-Status Serve(const Config& config, store::Store& store, const net::Credential& authority,
+Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const net::Credential& authority,
              const DaemonStart& start) {
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
   MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(authority, config.listen));
   net::EventLoop loop;
-  Engine engine(loop, store, config.core, std::move(snapshot));
+  Engine engine(loop, store, disk, config.core, std::move(snapshot));
   Access access(engine, authority);
   Agents agents(loop, engine);
   Waiters waiters(loop, engine);
-  JobFiles files(loop, engine, config.state_dir + "/logs");
+  JobFiles files(loop, engine, config.state_dir + "/logs", config.core.log_quota_mib << 20);
+  Retention retention(loop, engine, config.state_dir + "/logs", config.retention);
   LogIntake log_intake(loop, engine, files, waiters);
   Services services{engine, access, files, waiters, ""};
   Router router(services, agents, log_intake);
@@ -42,19 +45,26 @@ Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  DiskGuard disk(config.state_dir, config.disk_reserve_mib);
+  disk.MakeRoom();
+  if (start.flags.Has("restore")) return Restore(config, start.flags.Value("restore"));
   MUSTER_TRY(MakeDirs(config.state_dir + "/logs"));
   MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store"));
   MUSTER_ASSIGN(const net::Credential authority, FoundCluster(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
-  return Serve(config, store, authority, start);
+  return Serve(config, store, disk, authority, start);
 }
 
 }  // namespace
 }  // namespace muster::server
 
 int main(int argc, char** argv) {
-  return muster::DaemonMain(
-      {"muster-scheduler", "Keeps a cluster's jobs and nodes, and starts each job's replicas together.",
-       "/etc/muster/scheduler.yaml", muster::server::Run},
-      argc, argv);
+  return muster::DaemonMain({"muster-scheduler",
+                             "Keeps a cluster's jobs and nodes, and starts each job's replicas together.",
+                             "/etc/muster/scheduler.yaml",
+                             muster::server::Run,
+                             {{.name = "restore",
+                               .value = "DIR",
+                               .help = "Replace the store with the newest backup in DIR, and exit"}}},
+                            argc, argv);
 }

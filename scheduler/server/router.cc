@@ -58,7 +58,10 @@ Result<const Route*> FindRoute(const Caller& caller, const net::HttpRequest& hea
       {"ListNodes", To(ListNodes)},   {"ListRuntimes", To(ListRuntimes)},
       {"ReadLogs", To(ReadLogs)},     {"RemoveJob", To(RemoveJob)},
       {"RemoveNode", To(RemoveNode)}, {"SignalJob", To(SignalJob)},
-      {"SubmitJob", To(SubmitJob)},   {"Watch", To(Watch)}};
+      {"SubmitJob", To(SubmitJob)},   {"Watch", To(Watch)},
+      {"HoldJob", To(HoldJob)},       {"ReleaseJob", To(ReleaseJob)},
+      {"RequeueJob", To(RequeueJob)}, {"DrainNode", To(DrainNode)},
+      {"ResumeNode", To(ResumeNode)}, {"CreateBackup", To(CreateBackup)}};
   const auto route =
       routes.find(head.target.starts_with(kApiPrefix) ? head.target.substr(kApiPrefix.size()) : "");
   if (route == routes.end()) {

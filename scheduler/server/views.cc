@@ -1,21 +1,29 @@
 #include "scheduler/server/views.h"
 
+#include "common/text.h"
 #include "scheduler/core/orders.h"
 
 namespace muster::server {
 namespace {
 
 void SetState(const core::Node& node, const core::State& state, pb::Node& view) {
+  std::vector<std::string> reasons;
   if (node.record.down()) {
     view.set_state(pb::NodeState::DOWN);
-    view.set_reason("silent for over " + FormatDuration(state.settings.node_timeout));
-  } else if (!node.connected) {
+    reasons.push_back("silent for over " + FormatDuration(state.settings.node_timeout));
+  } else if (!node.connected || node.reprieved) {
     view.set_state(pb::NodeState::UNREACHABLE);
-    view.set_reason("its agent is not connected");
+    reasons.emplace_back(node.reprieved ? "silent, like most nodes" : "its agent is not connected");
+  } else if (node.record.drained() || !node.trouble.empty()) {
+    view.set_state(node.jobs.empty() && node.record.leftovers().empty() ? pb::NodeState::DRAINED
+                                                                        : pb::NodeState::DRAINING);
+    if (!node.trouble.empty()) reasons.push_back(node.trouble);
   } else {
     view.set_state(pb::NodeState::READY);
-    if (!node.strays.empty()) view.set_reason("stopping replicas of an earlier attempt");
   }
+  if (node.record.drained())
+    reasons.push_back(node.record.drain_reason().empty() ? "drained" : node.record.drain_reason());
+  view.set_reason(Join(reasons, "; "));
 }
 
 }  // namespace
@@ -55,12 +63,18 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   view.set_cpus_allocated(static_cast<uint32_t>(host.cpus - host.free_cpus));
   view.set_memory_mib(inventory.memory_mib());
   view.set_memory_allocated_mib(host.memory_mib - host.free_memory_mib);
-  std::map<std::string, uint64_t> holders;
+  *view.mutable_leftovers() = node.record.leftovers();
+  std::map<std::string, std::pair<pb::Node::Device::State, uint64_t>> holders;
+  for (const pb::Leftover& leftover : view.leftovers()) {
+    for (const std::string& uuid : leftover.placement().gpus())
+      holders[uuid] = {pb::Node::Device::HELD, leftover.id().job()};
+  }
   for (const uint64_t job : node.jobs) {
     view.add_jobs(std::to_string(job));
     for (const pb::Placement& placement : state.jobs.at(job).allocation().placements()) {
       if (placement.node() != view.name()) continue;
-      for (const std::string& uuid : placement.gpus()) holders[uuid] = job;
+      for (const std::string& uuid : placement.gpus())
+        holders.try_emplace(uuid, pb::Node::Device::ALLOCATED, job);
     }
   }
   for (const pb::Gpu& gpu : inventory.gpus()) {
@@ -70,8 +84,8 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
     device.set_model(gpu.model());
     device.set_simulated(gpu.simulated());
     const auto holder = holders.find(gpu.uuid());
-    device.set_state(holder == holders.end() ? pb::Node::Device::FREE : pb::Node::Device::ALLOCATED);
-    if (holder != holders.end()) device.set_job(std::to_string(holder->second));
+    device.set_state(holder == holders.end() ? pb::Node::Device::FREE : holder->second.first);
+    if (holder != holders.end()) device.set_job(std::to_string(holder->second.second));
   }
   return view;
 }

@@ -1,13 +1,18 @@
 #include "scheduler/store/store.h"
 
 #include <rocksdb/db.h>
+#include <rocksdb/utilities/backup_engine.h>
+#include <sys/stat.h>
 
+#include <algorithm>
+#include <array>
 #include <functional>
 #include <set>
 
 #include "common/files.h"
-#include "common/format.h"
+#include "common/log.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 
 namespace muster::store {
 namespace {
@@ -33,6 +38,7 @@ uint64_t TrailingNumber(std::string_view key) {
 
 std::string JobKey(uint64_t job) { return "job/" + Number(job); }
 std::string UnfinishedKey(uint64_t job) { return "unfinished/" + Number(job); }
+std::string FinishedKey(uint64_t job) { return "finished/" + Number(job); }
 std::string PayloadKey(uint64_t job) { return "payload/" + Number(job); }
 std::string RemovalKey(uint64_t job) { return "removal/" + Number(job); }
 std::string EventKey(uint64_t sequence) { return "event/" + Number(sequence); }
@@ -49,6 +55,9 @@ std::string NameKey(const std::string& user, const std::string& name, uint64_t j
 Status Check(const rocksdb::Status& status) {
   if (status.ok()) return {};
   if (status.IsNotFound()) return Error{ErrorCode::kNotFound, "the store has no such record"};
+  if (status.IsNoSpace())
+    return Error{ErrorCode::kFailed, "the disk is full: " + status.ToString(),
+                 "free some space, and try again"};
   return Error{ErrorCode::kFailed, "the store failed: " + status.ToString(),
                "check its disk, and the space left on it"};
 }
@@ -155,6 +164,8 @@ class Batch {
       case pb::Record::kMember:
         Put("member/" + record.member().node(), record.member());
         break;
+      case pb::Record::kRequest:
+        return AddRequest(record.request());
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
@@ -177,7 +188,9 @@ class Batch {
     batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
     if (job.has_ended_at()) {
       batch_.Delete(UnfinishedKey(job.id()));
+      batch_.Put(FinishedKey(job.id()), Number(ToMicros(job.ended_at())));
     } else {
+      if (job.attempt().phase() != pb::Attempt::STARTED) batch_.Delete(FinishedKey(job.id()));
       batch_.Put(UnfinishedKey(job.id()), "");
     }
   }
@@ -198,10 +211,20 @@ class Batch {
     }
   }
 
+  Status AddRequest(const pb::RequestRecord& request) {
+    Put("request/" + request.key(), request);
+    // A ring of slots, each of which names the key that it keeps alive.
+    const std::string slot = "slot/" + Number(request.sequence() % kKeptRequests);
+    std::string displaced;
+    if (request.sequence() > kKeptRequests && db_.Get({}, slot, &displaced).ok())
+      batch_.Delete("request/" + displaced);
+    return Check(batch_.Put(slot, request.key()));
+  }
+
   Status AddRemoval(const pb::Removal& removal) {
     const uint64_t job = removal.job();
-    for (const std::string& key :
-         {JobKey(job), UnfinishedKey(job), PayloadKey(job), NameKey(removal.user(), removal.name(), job)}) {
+    for (const std::string& key : {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
+                                   NameKey(removal.user(), removal.name(), job)}) {
       batch_.Delete(key);
     }
     Put(RemovalKey(job), removal);
@@ -228,14 +251,21 @@ Status CheckFormat(rocksdb::DB& db, const std::string& dir) {
                "run the release that wrote it, or a newer one"};
 }
 
-}  // namespace
+// RocksDB's own log file is one more thing to write on a full disk, and it aborts when it cannot.
+class WarningsToOwnLog : public rocksdb::Logger {
+ public:
+  WarningsToOwnLog() : Logger(rocksdb::WARN_LEVEL) {}
 
-Store::Store(std::unique_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
-Store::Store(Store&& other) noexcept = default;
-Store& Store::operator=(Store&& other) noexcept = default;
-Store::~Store() = default;
+  void LogHeader(const char* /*format*/, va_list /*args*/) override {}
+  using Logger::Logv;
+  void Logv(const char* format, va_list args) override {
+    std::array<char, 1000> line{};
+    std::vsnprintf(line.data(), line.size(), format, args);
+    log::Warn("RocksDB: {}", Trim(line.data()));
+  }
+};
 
-Result<Store> Store::Open(const std::string& dir) {
+Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   MUSTER_TRY(MakeDirs(dir));
   MUSTER_TRY(SyncDir(DirName(dir)));
   rocksdb::Options options;
@@ -244,8 +274,7 @@ Result<Store> Store::Open(const std::string& dir) {
   options.write_buffer_size = size_t{8} << 20;
   // Damage in the middle of the write-ahead log must stop the scheduler, not drop what follows it.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
-  options.keep_log_file_num = 2;
-  options.max_log_file_size = size_t{4} << 20;
+  options.info_log = std::make_shared<WarningsToOwnLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   rocksdb::DB* opened = nullptr;
@@ -253,6 +282,18 @@ Result<Store> Store::Open(const std::string& dir) {
     return status.error().At(dir);
   std::unique_ptr<rocksdb::DB> db(opened);
   MUSTER_TRY(CheckFormat(*db, dir));
+  return db;
+}
+
+}  // namespace
+
+Store::Store(std::unique_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
+Store::Store(Store&& other) noexcept = default;
+Store& Store::operator=(Store&& other) noexcept = default;
+Store::~Store() = default;
+
+Result<Store> Store::Open(const std::string& dir) {
+  MUSTER_ASSIGN(std::unique_ptr<rocksdb::DB> db, OpenDatabase(dir));
   return Store(std::move(db));
 }
 
@@ -260,6 +301,64 @@ Status Store::Commit(std::span<const pb::Record> records) {
   Batch batch(*db_, records);
   for (const pb::Record& record : records) MUSTER_TRY(batch.Add(record));
   return batch.Write();
+}
+
+Result<BackupInfo> Store::Backup(const std::string& dir) const {
+  // It has the authority's key, and users' environments.
+  MUSTER_TRY(MakeDirs(dir, 0700));
+  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(dir));
+  // RocksDB deletes what it does not know below some of these.
+  const std::set<std::string> own = {"lost+found", "meta", "private", "shared_checksum"};
+  if (!std::ranges::all_of(names, [&](const std::string& name) { return own.contains(name); }) ||
+      (Exists(dir + "/private") && !Exists(dir + "/meta"))) {
+    return Invalid(dir + " has other files than backups", "name a new directory, or one with only backups");
+  }
+  if (chmod(dir.c_str(), 0700) != 0) return SystemError("cannot keep others out of " + dir);
+  rocksdb::BackupEngine* opened = nullptr;
+  MUSTER_TRY(Check(
+      rocksdb::BackupEngine::Open(rocksdb::BackupEngineOptions(dir), rocksdb::Env::Default(), &opened)));
+  const std::unique_ptr<rocksdb::BackupEngine> engine(opened);
+  rocksdb::BackupID number = 0;
+  MUSTER_TRY(Check(engine->CreateNewBackup({}, db_.get(), &number)));
+  MUSTER_TRY(Check(engine->VerifyBackup(number, true)));
+  rocksdb::BackupInfo info;
+  MUSTER_TRY(Check(engine->GetBackupInfo(number, &info)));
+  return BackupInfo{number, info.size};
+}
+
+Status RestoreBackup(const std::string& backup_dir, const std::string& dir) {
+  const auto backups = ListDir(backup_dir + "/meta");
+  if (!backups.ok() || backups->empty())
+    return Invalid("there is no backup in " + backup_dir,
+                   "name a directory that `muster admin backup` wrote");
+  rocksdb::BackupEngineReadOnly* opened = nullptr;
+  MUSTER_TRY(Check(rocksdb::BackupEngineReadOnly::Open(rocksdb::BackupEngineOptions(backup_dir),
+                                                       rocksdb::Env::Default(), &opened)));
+  const std::unique_ptr<rocksdb::BackupEngineReadOnly> engine(opened);
+  // RocksDB would fall back on an older one without a word.
+  std::vector<rocksdb::BackupID> damaged;
+  engine->GetCorruptedBackups(&damaged);
+  const rocksdb::Status restored = damaged.empty()
+                                       ? engine->RestoreDBFromLatestBackup(dir, dir)
+                                       : rocksdb::Status::Corruption(Format("see meta/{}", damaged[0]));
+  if (!restored.ok())
+    return Error{ErrorCode::kFailed, Format("cannot restore from {}: {}", backup_dir, restored.ToString())};
+  MUSTER_ASSIGN(const std::unique_ptr<rocksdb::DB> db, OpenDatabase(dir));
+  return Check(db->DeleteRange({}, db->DefaultColumnFamily(), EventKey(0), EventKey(UINT64_MAX)));
+}
+
+Result<pb::RequestRecord> Store::Request(const std::string& key) const {
+  return Get<pb::RequestRecord>(*db_, "request/" + key);
+}
+
+Result<std::vector<FinishedJob>> Store::FinishedJobs() const {
+  std::vector<FinishedJob> jobs;
+  MUSTER_TRY(Scan(*db_, {"finished/"}, [&](std::string_view key, std::string_view value) {
+    jobs.push_back({TrailingNumber(key), static_cast<int64_t>(TrailingNumber(value))});
+    return Status();
+  }));
+  std::ranges::stable_sort(jobs, {}, &FinishedJob::ended_micros);
+  return jobs;
 }
 
 Result<pb::ClusterRecord> Store::Cluster() const { return Get<pb::ClusterRecord>(*db_, kClusterKey); }

@@ -24,6 +24,23 @@ inline constexpr uint64_t kKeptEvents = 100'000;
 inline constexpr uint64_t kFirstJobEvents = 10;
 inline constexpr uint64_t kLastJobEvents = 190;
 
+// The newest requests whose keys are remembered.
+inline constexpr uint64_t kKeptRequests = 1'000'000;
+
+struct FinishedJob {
+  uint64_t id;
+  int64_t ended_micros;
+};
+
+struct BackupInfo {
+  uint32_t number;
+  uint64_t bytes;
+};
+
+// Puts the newest backup in `backup_dir` into `dir`, which must not be open. Old events are left out.
+Status RestoreBackup(const std::string& backup_dir, const std::string& dir);
+
+// Any thread may read, and make a backup, while one commits.
 class Store {
  public:
   // Makes the store if there is none. Refuses one of a newer format.
@@ -36,11 +53,15 @@ class Store {
   // All or nothing, and on disk when it returns. After an error the outcome is unknown: exit.
   Status Commit(std::span<const pb::Record> records);
 
+  // Adds to the backups in `dir`, sharing their files. One at a time.
+  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir) const;
+
   // These give kNotFound for what is not there.
   [[nodiscard]] Result<pb::ClusterRecord> Cluster() const;
   [[nodiscard]] Result<pb::AuthorityRecord> Authority() const;
   [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
   [[nodiscard]] Result<pb::MemberRecord> Member(const std::string& node) const;
+  [[nodiscard]] Result<pb::RequestRecord> Request(const std::string& key) const;
   [[nodiscard]] Result<pb::JobRecord> Job(uint64_t id) const;
   [[nodiscard]] Result<pb::JobRecord> NewestJobNamed(const std::string& user, const std::string& name) const;
   [[nodiscard]] Result<pb::Payload> Payload(uint64_t job) const;
@@ -52,6 +73,8 @@ class Store {
   [[nodiscard]] Result<std::vector<pb::Event>> Events(uint64_t after, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::Event>> JobEvents(uint64_t job) const;
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
+  // Those that ended first come first.
+  [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
   // Those whose files may still exist.
   [[nodiscard]] Result<std::vector<pb::Removal>> Removals() const;
 

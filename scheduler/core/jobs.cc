@@ -1,0 +1,200 @@
+#include "scheduler/core/jobs.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/timestamps.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/core/attempts.h"
+#include "scheduler/core/leftovers.h"
+#include "scheduler/core/verdict.h"
+#include "scheduler/policy/placement.h"
+
+namespace muster::core {
+namespace {
+
+using pb::JobState;
+using pb::Reason;
+
+constexpr Millis kMaxBackOff = std::chrono::minutes(1);
+
+void Withdraw(State& state, pb::JobRecord& job) {
+  state.policy->Dequeue(job.id());
+  state.job_deadlines.Clear(job.id());
+  Deallocate(state, job);
+}
+
+void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::Value reason,
+            std::string message, int exit_code) {
+  Withdraw(state, job);
+  SetState(job, outcome, reason, std::move(message));
+  job.set_exit_code(exit_code);
+  *job.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
+  Announce(state, job, pb::Event::ENDED, job.message());
+  if (job.remove_requested()) Delete(state, job);
+}
+
+// The first retry is at once; then 1 s, 2 s, 4 s and so on.
+Millis BackOff(const pb::JobRecord& job) {
+  if (job.attempt().reason() == Reason::EVICTED) return Millis(0);
+  const uint32_t retries = job.attempt().reason() == Reason::NODE_LOST ? job.relocations() : job.restarts();
+  return retries <= 1 ? Millis(0) : std::min(kMaxBackOff, Millis(1000 << std::min(retries - 2, 6U)));
+}
+
+// Charges the budget that the failure belongs to. False if that is spent.
+bool MayRetry(const State& state, pb::JobRecord& job) {
+  const Reason::Value reason = job.failure().reason();
+  if (reason == Reason::NODE_LOST && job.spec().on_node_lost() != "fail" &&
+      job.relocations() < state.settings.max_relocations) {
+    job.set_relocations(job.relocations() + 1);
+    return true;
+  }
+  if ((reason == Reason::EXIT_CODE || reason == Reason::SIGNAL) &&
+      job.restarts() < job.spec().max_restarts()) {
+    job.set_restarts(job.restarts() + 1);
+    return true;
+  }
+  return false;
+}
+
+void ScheduleRestart(State& state, pb::JobRecord& job) {
+  const Millis delay = BackOff(job);
+  const std::string when = delay > Millis(0) ? " in " + FormatDuration(delay) : "";
+  SetState(job, JobState::PENDING, Reason::BACKOFF,
+           Format("restarting{} because {}", when, job.attempt().message()));
+  Announce(state, job, pb::Event::RESTARTING, job.message());
+  if (delay > Millis(0)) state.job_deadlines.Set(job.id(), state.now.monotonic + delay);
+}
+
+void SetOutcome(pb::Attempt& attempt, Reason::Value reason, const std::string& message) {
+  attempt.set_reason(reason);
+  attempt.set_message(message);
+}
+
+void Succeed(State& state, pb::JobRecord& job) {
+  SetOutcome(*job.mutable_attempt(), Reason::NONE, "succeeded");
+  job.clear_failure();
+  Finish(state, job, JobState::SUCCEEDED, Reason::NONE, "succeeded", 0);
+}
+
+// A cancellation is left to the caller.
+void Conclude(State& state, pb::JobRecord& job) {
+  pb::Attempt& attempt = *job.mutable_attempt();
+  if (job.cancel_requested()) return SetOutcome(attempt, Reason::CANCELLED, "cancelled");
+  attempt.set_reason(attempt.stop_reason());
+  if (attempt.stop_reason() == Reason::REQUEUED) return StartOver(state, job);
+  const Verdict verdict = Judge(job.spec(), attempt);
+  if (verdict.succeeded) return Succeed(state, job);
+  if (attempt.stop_reason() == Reason::EVICTED || !verdict.failure) return ScheduleRestart(state, job);
+  const pb::Failure& failure = *job.mutable_failure() = *verdict.failure;
+  SetOutcome(attempt, failure.reason(), failure.message());
+  if (MayRetry(state, job)) return ScheduleRestart(state, job);
+  Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
+}
+
+// Keeps the nodes that are well and replaces the others, if that can be done at once. To keep some while
+// waiting for more could deadlock with another gang.
+void Relaunch(State& state, pb::JobRecord& job) {
+  for (int position = 0; position < job.allocation().placements_size(); ++position) {
+    const auto host = state.supply.hosts.find(job.allocation().placements(position).node());
+    if (host != state.supply.hosts.end() && host->second.standing != policy::Host::Standing::kReady)
+      Vacate(state, job, position);
+  }
+  std::optional<pb::Allocation> whole = policy::Refill(job.spec(), state.supply, job.allocation());
+  Deallocate(state, job);
+  if (!whole) return state.policy->Enqueue(job.id(), job.spec());
+  Allocate(state, job, std::move(*whole));
+  BeginAttempt(state, job);
+}
+
+void KeepWaiting(State& state, pb::JobRecord& job, Reason::Value reason, std::string message) {
+  Withdraw(state, job);
+  if (job.reason() == reason) return;
+  SetState(job, JobState::PENDING, reason, std::move(message));
+  Announce(state, job, pb::Event::WAITING, job.message());
+}
+
+void AdvanceWaiting(State& state, pb::JobRecord& job) {
+  if (jobspec::IsFinal(job.state())) return;
+  if (job.cancel_requested()) {
+    Finish(state, job, JobState::CANCELLED, Reason::CANCELLED, "cancelled", jobspec::kStoppedExitCode);
+  } else if (job.failure().reason() == Reason::NODE_LOST && Judge(job.spec(), job.attempt()).succeeded) {
+    Succeed(state, job);
+  } else if (job.held()) {
+    KeepWaiting(state, job, Reason::HELD, Format("held until `muster release {}`", job.id()));
+  } else if (const auto node = NodeThatMayStillRun(state, job)) {
+    KeepWaiting(state, job, Reason::NODE_LOST,
+                Format("waiting until its old processes on {} are known to be gone", *node));
+  } else if (!job.has_allocation()) {
+    state.policy->Enqueue(job.id(), job.spec());
+  } else if (!state.job_deadlines.Has(job.id())) {
+    Relaunch(state, job);
+  }
+}
+
+}  // namespace
+
+void Advance(State& state, pb::JobRecord& job) {
+  if (!HasLiveAttempt(job)) return AdvanceWaiting(state, job);
+  if (AdvanceAttempt(state, job)) EndAttempt(state, job);
+}
+
+void OnDeadline(State& state, pb::JobRecord& job) {
+  Touch(state, job);
+  if (HasLiveAttempt(job)) OnAttemptDeadline(state, job);
+}
+
+void EndAttempt(State& state, pb::JobRecord& job) {
+  state.log_deadlines.Clear(job.id());
+  state.changed_jobs.insert(job.id());
+  pb::Attempt& attempt = *job.mutable_attempt();
+  attempt.set_phase(pb::Attempt::ENDED);
+  *attempt.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
+  if (!attempt.steps().empty() && !std::ranges::all_of(attempt.replicas(), &pb::Replica::logs_stored))
+    attempt.set_logs_incomplete(true);
+  Conclude(state, job);
+  AdvanceWaiting(state, job);
+}
+
+void Resume(State& state, pb::JobRecord& job) {
+  state.jobs_to_advance.insert(job.id());
+  if (!job.has_allocation()) return;
+  Allocate(state, job, job.allocation());
+  if (HasLiveAttempt(job)) return SetAttemptDeadline(state, job);
+  state.job_deadlines.Set(job.id(), state.now.monotonic + BackOff(job));
+}
+
+// One that is stopping already keeps its own outcome, and its restart avoids the node.
+void Evict(State& state, pb::JobRecord& job, const std::string& node) {
+  if (!HasLiveAttempt(job) || job.attempt().phase() == pb::Attempt::STOPPING ||
+      job.attempt().stop_reason() != Reason::NONE)
+    return;
+  const auto is_there = [&](const pb::Replica& replica) {
+    return replica.node() == node && !HasEnded(replica);
+  };
+  if (std::ranges::none_of(job.attempt().replicas(), is_there) || Judge(job.spec(), job.attempt()).failure)
+    return;
+  job.mutable_attempt()->set_stop_reason(Reason::EVICTED);
+  job.mutable_attempt()->set_message(node + " was drained");
+  Touch(state, job);
+}
+
+void StartOver(State& state, pb::JobRecord& job) {
+  Withdraw(state, job);
+  job.clear_restarts();
+  job.clear_relocations();
+  job.clear_cancel_requested();
+  job.clear_failure();
+  job.clear_exit_code();
+  job.clear_started_at();
+  job.clear_ended_at();
+  SetState(job, JobState::PENDING, Reason::NONE, "requeued");
+  Announce(state, job, pb::Event::RESTARTING, job.message());
+}
+
+void Delete(State& state, pb::JobRecord& job) {
+  job.set_remove_requested(true);
+  Announce(state, job, pb::Event::REMOVED, "removed");
+}
+
+}  // namespace muster::core

@@ -1,0 +1,132 @@
+#include "scheduler/core/leftovers.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "scheduler/core/orders.h"
+
+namespace muster::core {
+namespace {
+
+using pb::Leftover;
+
+bool IsSame(const pb::ReplicaId& a, const pb::ReplicaId& b) {
+  return a.attempt_uid() == b.attempt_uid() && a.position() == b.position();
+}
+
+void Changed(State& state, const Node& node) {
+  state.changed_nodes.insert(node.record.name());
+  Recount(state, node);
+}
+
+Leftover& Add(State& state, Node& node, Leftover::Kind kind, const pb::ReplicaId& id,
+              const pb::Placement& placement) {
+  Leftover& leftover = *node.record.add_leftovers();
+  leftover.set_kind(kind);
+  *leftover.mutable_id() = id;
+  *leftover.mutable_placement() = placement;
+  state.leftovers.emplace(id.job(), node.record.name());
+  // It may now have to wait.
+  if (state.jobs.contains(id.job())) state.jobs_to_advance.insert(id.job());
+  Changed(state, node);
+  return leftover;
+}
+
+void Kill(State& state, Node& node, const Leftover& leftover) {
+  if (!node.connected ||
+      !node.told_to_stop.emplace(leftover.id().attempt_uid(), leftover.id().position()).second)
+    return;
+  pb::SchedulerMessage message;
+  *message.mutable_stop()->mutable_id() = leftover.id();
+  Send(state, node.record.name(), std::move(message));
+  if (leftover.kind() == Leftover::STALE)
+    state.cleanup_deadlines.Set(node.record.name(), state.now.monotonic + state.settings.abandon_timeout);
+}
+
+const Leftover& FindOrAdd(State& state, Node& node, const pb::ReplicaReport& report) {
+  for (const Leftover& leftover : node.record.leftovers()) {
+    if (IsSame(leftover.id(), report.id())) return leftover;
+  }
+  const bool running = report.status().phase() == pb::ReplicaStatus::RUNNING;
+  const bool keep = running && report.epoch() < state.cluster.epoch();
+  Leftover& leftover =
+      Add(state, node, keep ? Leftover::KEPT : Leftover::STALE, report.id(), report.placement());
+  leftover.set_started(running);
+  state.cluster.set_last_job(std::max(state.cluster.last_job(), report.id().job()));
+  if (keep)
+    Announce(state, node, pb::Event::NODE_NOTICE,
+             Format("it runs a replica of job {} that began after the backup", report.id().job()));
+  return leftover;
+}
+
+}  // namespace
+
+void LeaveBehind(State& state, pb::JobRecord& job, int position, Leftover::Kind kind) {
+  const pb::Placement placement = job.allocation().placements(position);
+  Node& node = state.nodes.at(placement.node());
+  Vacate(state, job, position);
+  Add(state, node, kind, IdOf(job, position), placement).set_started(!job.attempt().steps().empty());
+}
+
+void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report) {
+  if (report.status().phase() < pb::ReplicaStatus::ENDED) {
+    if (const Leftover& leftover = FindOrAdd(state, node, report); leftover.kind() != Leftover::KEPT)
+      Kill(state, node, leftover);
+    return;
+  }
+  DropLeftovers(state, node, [&](const Leftover& leftover) { return IsSame(leftover.id(), report.id()); });
+  pb::SchedulerMessage message;
+  *message.mutable_forget()->mutable_id() = report.id();
+  Send(state, node.record.name(), std::move(message));
+}
+
+void DropLeftovers(State& state, Node& node, const std::function<bool(const Leftover&)>& is_gone) {
+  auto& leftovers = *node.record.mutable_leftovers();
+  const int before = leftovers.size();
+  for (auto leftover = leftovers.begin(); leftover != leftovers.end();) {
+    if (!is_gone(*leftover)) {
+      ++leftover;
+      continue;
+    }
+    const pb::ReplicaId& id = leftover->id();
+    state.leftovers.erase(state.leftovers.find({id.job(), node.record.name()}));
+    node.told_to_stop.erase({id.attempt_uid(), id.position()});
+    if (state.jobs.contains(id.job())) state.jobs_to_advance.insert(id.job());
+    leftover = leftovers.erase(leftover);
+  }
+  if (leftovers.size() != before) Changed(state, node);
+}
+
+void AbandonStaleLeftovers(State& state, Node& node) {
+  for (Leftover& leftover : *node.record.mutable_leftovers()) {
+    if (leftover.kind() != Leftover::STALE || !node.connected) continue;
+    leftover.set_kind(Leftover::ABANDONED);
+    Changed(state, node);
+    Announce(state, node, pb::Event::NODE_NOTICE,
+             Format("a replica of job {} does not end; its resources stay taken", leftover.id().job()));
+  }
+}
+
+void StopKeptLeftovers(State& state, Node& node) {
+  for (Leftover& leftover : *node.record.mutable_leftovers()) {
+    if (leftover.kind() != Leftover::KEPT) continue;
+    leftover.set_kind(Leftover::STALE);
+    Changed(state, node);
+    Kill(state, node, leftover);
+  }
+}
+
+std::optional<std::string> NodeThatMayStillRun(const State& state, const pb::JobRecord& job) {
+  const bool may_overlap = job.spec().on_node_lost() == "restart";
+  for (auto entry = state.leftovers.lower_bound({job.id(), ""});
+       entry != state.leftovers.end() && entry->first == job.id(); ++entry) {
+    for (const Leftover& leftover : state.nodes.at(entry->second).record.leftovers()) {
+      if (leftover.id().job() == job.id() && leftover.started() &&
+          (!may_overlap || leftover.kind() == Leftover::KEPT))
+        return entry->second;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace muster::core

@@ -1,0 +1,64 @@
+#include "scheduler/server/restore.h"
+
+#include <fcntl.h>
+
+#include <cstdio>
+
+#include "common/files.h"
+#include "common/log.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "scheduler/server/engine.h"
+
+namespace muster::server {
+namespace {
+
+constexpr uint64_t kSkippedJobs = 100'000;
+
+// The store that is being replaced may well be unreadable, and the logs gone.
+uint64_t HighestJobSeen(const std::string& state_dir) {
+  uint64_t highest = 0;
+  if (const auto names = ListDir(state_dir + "/logs"); names.ok()) {
+    for (const std::string& name : *names) highest = std::max(highest, ParseDigits(name).value_or(0));
+  }
+  const auto store = store::Store::Open(state_dir + "/store");
+  const auto cluster = store.ok() ? store->Cluster() : store.error();
+  return std::max(highest, cluster.ok() ? cluster->last_job() : 0);
+}
+
+Status MoveOn(const Config& config, const std::string& dir) {
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(dir));
+  MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
+  const uint64_t highest = std::max(snapshot.cluster.last_job(), HighestJobSeen(config.state_dir));
+  const core::Now now{net::MonotonicNow(), WallMicros()};
+  core::Core core(config.core, std::move(snapshot), policy::FirstComeFirstServed(), 0, now);
+  // The clock makes the epoch rise even if one backup is restored twice.
+  MUSTER_TRY(core.Apply(core::Restored{static_cast<uint64_t>(now.wall_micros / 1'000'000),
+                                       (highest / kSkippedJobs + 2) * kSkippedJobs},
+                        now));
+  core.Plan(now, 0);
+  return store.Commit(core.TakeEffects().records);
+}
+
+}  // namespace
+
+Status Restore(const Config& config, const std::string& backup_dir) {
+  const std::string store = config.state_dir + "/store";
+  const std::string spare = Format("{}.replaced-{}", store, WallMicros());
+  const auto prepare = [&]() -> Status {
+    MUSTER_TRY(store::RestoreBackup(backup_dir, spare));
+    MUSTER_TRY(MoveOn(config, spare));
+    MUSTER_TRY(MakeDirs(store));
+    if (renameat2(AT_FDCWD, spare.c_str(), AT_FDCWD, store.c_str(), RENAME_EXCHANGE) != 0)
+      return SystemError("cannot replace " + store);
+    return {};
+  };
+  if (Status swapped = prepare(); !swapped.ok()) {
+    (void)RemoveTree(spare);
+    return swapped;
+  }
+  log::Info("restored from {}; the store that was replaced is in {}", backup_dir, spare);
+  return SyncDir(config.state_dir);
+}
+
+}  // namespace muster::server

@@ -1,0 +1,27 @@
+// Removes the records and logs of finished jobs, oldest first. Their checkpoints and outputs stay.
+#pragma once
+
+#include "scheduler/server/config.h"
+#include "scheduler/server/engine.h"
+
+namespace muster::server {
+
+class Retention {
+ public:
+  Retention(net::EventLoop& loop, Engine& engine, std::string log_dir, RetentionLimits limits);
+
+ private:
+  void LookLater(Millis delay);
+  // On the worker's thread.
+  [[nodiscard]] Result<std::vector<store::FinishedJob>> ChooseJobs() const;
+  void Expire(const std::vector<store::FinishedJob>& jobs);
+
+  net::EventLoop& loop_;
+  Engine& engine_;
+  const std::string log_dir_;
+  const RetentionLimits limits_;
+  net::Timer timer_;
+  net::Worker worker_;
+};
+
+}  // namespace muster::server
