@@ -6,13 +6,12 @@ Both take turns, on one local cluster with a node for each rank. It fails if a m
 
 import argparse
 import os
-import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+
+from testbed import find_muster, local_cluster
 
 SIZES = (1, 4, 16)
 WARM_UP_ROUNDS = 3
@@ -68,16 +67,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=50)
     rounds = max(parser.parse_args().rounds, 2)
-    muster = shutil.which("muster") or sys.exit("muster is not on the PATH; use ./dev bench launch")
-    # Not in /tmp, which may be memory: the scheduler's synced writes are part of a launch.
-    with tempfile.TemporaryDirectory(prefix="bench-", dir=Path(muster).parent.parent) as name:
-        os.environ.pop("MUSTER_ADDR", None)
-        os.environ.update(MUSTER_DIR=f"{name}/cluster", XDG_CONFIG_HOME=f"{name}/config")
-        try:
-            subprocess.run([muster, "up", "--nodes", str(max(SIZES))], check=True)
-            return 0 if measure(muster, Path(name), rounds) else 1
-        finally:
-            subprocess.run([muster, "down"], check=True, stderr=subprocess.DEVNULL)
+    with local_cluster("--nodes", str(max(SIZES))) as scratch:
+        return 0 if measure(str(find_muster()), scratch, rounds) else 1
 
 
 if __name__ == "__main__":

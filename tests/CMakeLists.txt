@@ -10,3 +10,15 @@ target_link_libraries(muster-tests PRIVATE agent_inventory agent_launch client_c
 # Optimising test macros takes long and gains nothing.
 target_compile_options(muster-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 gtest_discover_tests(muster-tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
+
+add_executable(muster-simulator simulator/invariants.cc simulator/main.cc simulator/node.cc simulator/scheduler.cc
+               simulator/simulation.cc)
+target_link_libraries(muster-simulator PRIVATE common_flags scheduler_core)
+add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
+
+muster_library(fuzz_targets fuzz/targets.cc USES jobspec_formats)
+target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
+target_link_libraries(muster-tests PRIVATE fuzz_targets)
+add_executable(muster-fuzz EXCLUDE_FROM_ALL fuzz/entry.cc)
+target_link_libraries(muster-fuzz PRIVATE fuzz_targets)
+target_link_options(muster-fuzz PRIVATE -fsanitize=fuzzer)

@@ -38,9 +38,10 @@ needs_of() {
     python) printf '%s\n' "python3-venv program python3" "ca-certificates optional" ;;
     data) echo "dataset-fashion-mnist optional" ;;
     test)
-      printf '%s\n' "libgtest-dev header gtest/gtest.h" "libgmock-dev header gmock/gmock.h" "iproute2 program ip" \
-        "strace program strace"
+      printf '%s\n' "libgtest-dev header gtest/gtest.h" "libgmock-dev header gmock/gmock.h" "strace program strace"
       ;;
+    network) echo "iproute2 program ip" ;;
+    fuzz) printf '%s\n' "clang-19 program clang++-19" "libclang-rt-19-dev optional" ;;
     lint)
       printf '%s\n' "clang-format-19 program clang-format-19" "clang-tidy-19 program clang-tidy-19" \
         "shellcheck program shellcheck"

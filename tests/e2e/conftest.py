@@ -1,5 +1,9 @@
+import contextlib
+import os
+
 import pytest
-from harness import Agent, User
+from harness import BIN, Agent, User, check_daemon_logs
+from testbed import Testbed
 
 
 @pytest.fixture
@@ -33,3 +37,17 @@ def join(user):
         user("rm", "--all")
     for agent in agents:
         agent.stop()
+
+
+@pytest.fixture
+def root():
+    if os.geteuid() != 0:
+        pytest.skip("network namespaces and mounts need root")
+
+
+@pytest.fixture
+def testbed(root, tmp_path):
+    """Makes a cluster of so many hosts, each a network namespace."""
+    with contextlib.ExitStack() as stack:
+        yield lambda hosts, config="": stack.enter_context(Testbed(tmp_path, BIN, hosts, config))
+    check_daemon_logs(tmp_path)

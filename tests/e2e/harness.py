@@ -2,15 +2,20 @@
 
 import json
 import os
+import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+from testbed import processes_of
+
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build" / "bin"
+BIN = Path(os.environ.get("MUSTER_BUILD_DIR", ROOT / "build")).resolve() / "bin"
+DATA = "/usr/share/datasets/fashion-mnist"
 EXAMPLES = ROOT / "examples"
 PYTHON = sys.executable
 # Only a hang gets near it.
@@ -47,18 +52,9 @@ def kill(pid):
     os.close(handle)
 
 
-def processes_of(directory):
-    """The daemons, supervisors and jobs of a cluster in this directory."""
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        try:
-            args, environment = (entry / "cmdline").read_bytes(), (entry / "environ").read_bytes()
-        except OSError:
-            continue
-        below = bytes(directory) + b"/"
-        if below in args or b"MUSTER_HOSTFILE=" + below in environment:
-            found.append(args)
-    return found
+def check_daemon_logs(directory):
+    for path in directory.glob("*.log"):
+        assert not re.search("Sanitizer|runtime error|broken invariant", text := path.read_text()), text
 
 
 def read_until(fd, text):
@@ -137,7 +133,9 @@ class User:
             child.kill()
             child.wait()
         self("down")
-        assert processes_of(self.dir) == []
+        assert processes_of(self.dir) == {}
+        check_daemon_logs(self.dir)
+        shutil.rmtree(self.dir, ignore_errors=True)
 
 
 class Agent:

@@ -161,7 +161,7 @@ def test_filters_choose_jobs_and_rm_deletes_all_of_them(muster):
     muster("rm", "--project", "x")
     assert ids("--all") == ["3"]
     for kept in (muster.dir / "files", muster.dir / "scheduler" / "logs"):
-        eventually(lambda kept=kept: [path.name for path in kept.iterdir()] == ["3"])
+        eventually(lambda kept=kept: [path.name.split("-")[0] for path in kept.iterdir()] == ["3"])
 
 
 def test_a_script_is_copied_at_submit_and_still_imports_its_neighbours(muster):

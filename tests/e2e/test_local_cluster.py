@@ -16,7 +16,7 @@ def test_down_stops_everything_and_up_brings_the_records_back(user):
     user.await_log(job, "up", 2)
     kill(cluster["scheduler"]["pid"])
     assert user.json("down")["cancelled_jobs"] == [job]
-    assert processes_of(user.dir) == []
+    assert processes_of(user.dir) == {}
     user("up")
     assert (user.json("show", job)["state"], len(user.log(job))) == ("CANCELLED", 2)
     nodes = user.json("nodes")

@@ -83,6 +83,10 @@ void World::Execute(const std::string& line) {
   if (verb == "signal") return Apply(core::SendSignal{command.job(), command.Number("number", 0)});
   if (verb == "remove") return Apply(core::Remove{*store_.Job(command.job())});
   if (verb == "remove-node") return Apply(core::RemoveNode{command.words.at(0)});
+  if (verb == "hold" || verb == "release") return Apply(core::SetHeld{command.job(), verb == "hold"});
+  if (verb == "requeue") return Apply(core::Requeue{*store_.Job(command.job()), command.Has("hold")});
+  if (verb == "drain") return Apply(core::Drain{command.words.at(0), "", command.Has("evict")});
+  if (verb == "resume") return Apply(core::ResumeNode{command.words.at(0)});
   if (verb == "stall") {
     now_.monotonic += *ParseDuration(command.words.at(0));
     return;
@@ -155,7 +159,7 @@ void World::Wait(const Command& command) {
     pb::AgentMessage beat;
     beat.mutable_heartbeat();
     for (const std::string& node : connected_) {
-      if (node != command.Text("silent", "")) Tell(node, beat);
+      if (command.Text("silent", "").find(node) == std::string::npos) Tell(node, beat);
     }
   }
 }

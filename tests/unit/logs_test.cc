@@ -11,7 +11,7 @@ namespace {
 
 std::string Frame(std::string_view data, int64_t micros = 1) {
   std::string bytes;
-  AppendFrame({micros, data}, bytes);
+  AppendFrames(micros, data, 0, bytes);
   return bytes;
 }
 
@@ -41,7 +41,7 @@ class LogFiles : public testing::Test {
   [[nodiscard]] std::string Stored() const { return Text(ReadPage({{SourceOf(0)}})->pieces); }
 
   TempDir dir_;
-  Writer writer_{dir_.path()};
+  Writer writer_{dir_.path(), 0};
 };
 
 TEST_F(LogFiles, KeepEachByteOnceWhateverIsSentAgain) {
@@ -61,7 +61,7 @@ TEST_F(LogFiles, MendAnEndThatACrashTore) {
   for (size_t cut = 0; cut < frames.size(); ++cut) {
     ASSERT_TRUE(WriteFile(SourceOf(0).path, frames.substr(0, cut)).ok());
     EXPECT_EQ(Stored(), cut < frames.size() / 2 ? "" : "one\n");
-    writer_ = Writer(dir_.path());
+    writer_ = Writer(dir_.path(), 0);
     EXPECT_EQ(Append(0, frames).stored(), frames.size());
     EXPECT_EQ(Stored(), "one\ntwo\n");
   }
@@ -71,7 +71,7 @@ TEST_F(LogFiles, AreMergedByTimeAcrossPages) {
   // One process is far chattier than the other, so a page covers less time of it.
   std::array<std::string, 2> frames;
   for (int64_t time = 0; time < 400; ++time)
-    frames[time % 2] += Frame(std::string(time % 2 == 0 ? 20'000 : 1, 'x'), time);
+    AppendFrames(time, std::string(time % 2 == 0 ? 20'000 : 1, 'x'), 0, frames[time % 2]);
   Append(0, frames[0], 0);
   Append(0, frames[1], 1);
   Query query{{SourceOf(0), SourceOf(1)}};
@@ -79,12 +79,30 @@ TEST_F(LogFiles, AreMergedByTimeAcrossPages) {
   int pages = 0;
   for (bool more = true; more; ++pages) {
     const Page page = *ReadPage(query);
-    for (const pb::LogPiece& piece : page.pieces) ASSERT_EQ(ToMicros(piece.time()), expected++);
+    for (const pb::LogPiece& piece : page.pieces) {
+      // The end of a segment splits a write in two.
+      if (ToMicros(piece.time()) != expected - 1) ++expected;
+      ASSERT_EQ(ToMicros(piece.time()), expected - 1);
+    }
     for (const int i : {0, 1}) query.sources[i].offset = page.offsets[i];
     more = page.more;
   }
   EXPECT_EQ(expected, 400);
   EXPECT_GT(pages, 1);
+}
+
+TEST_F(LogFiles, MarkWhatTheNodeHadToDrop) {
+  std::vector<pb::LogChunk> chunks(1);
+  chunks[0].set_frames(Frame("end"));
+  chunks[0].set_offset(5 * kSegmentBytes);
+  chunks[0].set_gap_from(Frame("start").size());
+  EXPECT_EQ(writer_.Append(chunks)->at(0).verdict(), pb::LogAck::REWIND);
+  Append(0, Frame("start"));
+  EXPECT_EQ(writer_.Append(chunks)->at(0).verdict(), pb::LogAck::STORED);
+  Query query{{SourceOf(0)}};
+  query.sources[0].offset = ReadPage(query)->offsets[0];
+  EXPECT_EQ(Stored(), "start");
+  EXPECT_THAT(Text(ReadPage(query)->pieces), testing::EndsWith("over the log quota are left out here\nend"));
 }
 
 TEST_F(LogFiles, GiveWholeLastLinesHoweverTheyAreFramed) {

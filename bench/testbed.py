@@ -1,0 +1,166 @@
+"""Clusters for benchmarks and tests: a local one, and one whose hosts are network namespaces."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+def find_muster() -> Path:
+    return Path(shutil.which("muster") or sys.exit("muster is not on the PATH; use ./dev bench"))
+
+
+@contextlib.contextmanager
+def scratch_dir() -> Iterator[Path]:
+    """Not in /tmp, which may be memory: the scheduler's synced writes are part of what is measured."""
+    with tempfile.TemporaryDirectory(prefix="bench-", dir=find_muster().parent.parent) as name:
+        yield Path(name)
+
+
+@contextlib.contextmanager
+def local_cluster(*options: str) -> Iterator[Path]:
+    """Yields a scratch directory. Meanwhile `muster` finds this cluster."""
+    with scratch_dir() as scratch:
+        os.environ.pop("MUSTER_ADDR", None)
+        os.environ.update(MUSTER_DIR=f"{scratch}/cluster", XDG_CONFIG_HOME=f"{scratch}/config")
+        try:
+            subprocess.run(["muster", "up", *options], check=True)
+            yield scratch
+        finally:
+            subprocess.run(["muster", "down"], check=True, stderr=subprocess.DEVNULL)
+
+
+def processes_of(directory: Path) -> dict[int, bytes]:
+    """The daemons, supervisors and jobs of the cluster or agent in this directory, with their arguments."""
+    below = bytes(directory) + b"/"
+    found = {}
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            args = (entry / "cmdline").read_bytes()
+            is_program = Path(os.fsdecode(args.split(b"\0")[0])).name.startswith("muster-")
+            if (is_program and below in args) or b"MUSTER_REPLICA_DIR=" + below in (
+                entry / "environ"
+            ).read_bytes():
+                found[int(entry.name)] = args
+    return found
+
+
+def ip(*args: str) -> None:
+    subprocess.run(["ip", *" ".join(args).split()], check=True)
+
+
+class Testbed:
+    """A scheduler on a switch, and agents on hosts h0, h1, ... whose names resolve nowhere. It needs root.
+
+    Each host calls its interface by another name, and has a container bridge that its peers cannot reach.
+    """
+
+    __test__ = False
+
+    def __init__(self, directory: Path, programs: Path, hosts: int, config: str = "") -> None:
+        self.dir = directory
+        self.programs = programs
+        self.hosts = [f"h{number}" for number in range(hosts)]
+        self.config = config
+        self.env = {"PATH": os.environ["PATH"], "MUSTER_DIR": str(directory)}
+        self.daemons: dict[str, subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> "Testbed":
+        try:
+            self._wire()
+            self._write_config(
+                "scheduler", f"socket: {self.dir}/scheduler.sock\nlisten: 10.77.0.1\n{self.config}"
+            )
+            self.start("scheduler")
+            (self.dir / "token").write_text(self.muster("admin", "token", "create", "--join").stdout)
+            for host in self.hosts:
+                self._write_config(
+                    host, f"name: {host}\nscheduler: 10.77.0.1\ntoken_file: {self.dir}/token\ncpus: 8"
+                )
+                self.start(host)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for name in list(self.daemons):
+            self.power_off(name)
+        for name in ["scheduler", *self.hosts]:
+            subprocess.run(["ip", "netns", "delete", self._namespace(name)], check=False)
+
+    def muster(self, *args: object, check: bool = True) -> subprocess.CompletedProcess[str]:
+        command = [str(self.programs / "muster"), *map(str, args)]
+        result = subprocess.run(
+            command, env=self.env, cwd=self.dir, capture_output=True, text=True, timeout=600
+        )
+        if check and result.returncode != 0:
+            raise RuntimeError(f"{args} gave {result.returncode}:\n{result.stdout}\n{result.stderr}")
+        return result
+
+    def json(self, command: str, *args: object) -> Any:  # noqa: ANN401
+        return json.loads(self.muster(command, "--json", *args).stdout)
+
+    def start(self, name: str, wait: bool = True) -> None:
+        """Starts "scheduler", or a host's agent."""
+        reading, writing = os.pipe()
+        program = self.programs / ("muster-scheduler" if name == "scheduler" else "muster-agent")
+        rename = f'echo {name}.invalid > /proc/sys/kernel/hostname; exec "$@"'
+        enter = ["ip", "netns", "exec", self._namespace(name), "unshare", "--uts", "sh", "-c", rename, "-"]
+        options = ["--config", f"{self.dir}/{name}.yaml", "--ready-fd", str(writing)]
+        with (self.dir / f"{name}.log").open("a") as log, os.fdopen(reading) as ready:
+            self.daemons[name] = subprocess.Popen([*enter, program, *options], pass_fds=[writing], stderr=log)
+            os.close(writing)
+            if wait and (word := ready.read()) != "ready":
+                raise RuntimeError(f"{name} did not start: {word}")
+
+    def kill(self, name: str) -> None:
+        daemon = self.daemons.pop(name)
+        daemon.kill()
+        daemon.wait()
+
+    def power_off(self, host: str) -> None:
+        """Kills its agent, and then the supervisors and jobs that this leaves."""
+        self.kill(host)
+        for pid in processes_of(self.dir / host):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, 9)
+
+    def cut(self, host: str) -> None:
+        """Its packets vanish, and neither end is told."""
+        ip("-n", self._namespace("scheduler"), f"link set to-{host} nomaster")
+
+    def mend(self, host: str) -> None:
+        ip("-n", self._namespace("scheduler"), f"link set to-{host} master bridge0")
+
+    def _namespace(self, name: str) -> str:
+        return f"muster-{os.getpid()}-{name}"
+
+    def _write_config(self, name: str, text: str) -> None:
+        (self.dir / f"{name}.yaml").write_text(f"state_dir: {self.dir}/{name}\n{text}\n")
+
+    def _wire(self) -> None:
+        for name in ["scheduler", *self.hosts]:
+            ip("netns add", self._namespace(name))
+            ip("-n", self._namespace(name), "link set lo up")
+        switch = self._namespace("scheduler")
+        # With an address of its own, the bridge does not take that of a port, which may be cut.
+        ip("-n", switch, "link add bridge0 up address 02:00:00:77:00:01 type bridge")
+        ip("-n", switch, "address add 10.77.0.1/24 dev bridge0")
+        for number, name in enumerate(self.hosts):
+            host = self._namespace(name)
+            ip("-n", host, "link add docker0 up type bridge")
+            ip("-n", host, "address add 172.17.0.1/16 dev docker0")
+            ip(
+                "-n",
+                switch,
+                f"link add to-{name} up master bridge0 type veth peer name eth{number} netns {host}",
+            )
+            ip("-n", host, f"address add 10.77.0.{number + 10}/24 dev eth{number}")
+            ip("-n", host, f"link set eth{number} up")

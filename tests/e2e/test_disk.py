@@ -1,0 +1,152 @@
+"""Quotas, retention and full disks."""
+
+import contextlib
+import os
+import subprocess
+
+import pytest
+from harness import FOREVER, eventually, gate, kill
+
+MIB = 1 << 20
+
+
+def on_disk(directory):
+    return sum(path.stat().st_blocks * 512 for path in directory.rglob("*"))
+
+
+@pytest.mark.parametrize("outage", [False, True])
+def test_past_the_quota_the_start_and_the_end_are_kept(user, outage):
+    scheduler = user.json("up", "--config", user.write("s.yaml", "log_quota: 2M"))["scheduler"]["pid"]
+    job = user.submit(sh=f"{gate('go')}; seq 1500000; touch printed; {gate('end')}")
+    user("wait", job, "--until", "running")
+    if outage:
+        kill(scheduler)
+    user.touch("go")
+    eventually((user.home / "printed").exists)
+    assert on_disk(user.dir / "node-0" / "replicas") < 4 * MIB
+    user.touch("end")
+    user("up")
+    user("wait", job)
+    assert on_disk(user.dir / "scheduler" / "logs") < 4 * MIB
+    result = user("logs", job, "--raw")
+    head, rest = result.stdout.split("\nmuster: ")
+    notice, tail = rest.split("\n", 1)
+    everything = "".join(f"{number}\n" for number in range(1, 1500001))
+    assert "over the log quota" in notice
+    assert (everything.startswith(head), everything.endswith(tail), result.stderr) == (True, True, "")
+    assert min(len(head), len(tail)) > MIB / 2
+    assert user.log(job, "--tail", 1) == ["[node-0] 1500000"]
+
+
+def test_a_chatty_job_and_a_stuck_reader_disturb_nothing(user):
+    cluster = user.json("up", "--nodes", 2, "--config", user.write("s.yaml", "log_quota: 8M"))
+    chatty = user.submit(sh="echo first; trap 'echo; echo last; exit' TERM; yes $(seq 30); true")
+    user.start("logs", "-f", chatty)
+    user("wait", *[user.submit(sh="echo small") for _ in range(100)])
+    eventually(
+        lambda: any(path.stat().st_size > 12 * MIB for path in user.dir.glob(f"scheduler/logs/{chatty}/*"))
+    )
+    user("cancel", chatty)
+    assert user.json("wait", chatty, status=143)[0]["attempt"] == 0
+    lines = user.log(chatty, "--raw")
+    assert (lines[0], lines[-1], sum("log quota" in line for line in lines)) == ("first", "last", 1)
+    assert on_disk(user.dir / "scheduler" / "logs" / chatty) < 10 * MIB
+    assert user.json("up") == cluster
+    assert all("no connection" not in path.read_text() for path in user.dir.glob("node-*.log"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "kept"),
+    [("keep_jobs: 2", ["1", "3", "4"]), ("keep_logs: 1M", ["1", "4"]), ("keep_jobs_for: 1s", ["1"])],
+)
+def test_old_jobs_go_but_their_outputs_stay(user, limit, kept):
+    user("up", "--config", user.write("s.yaml", f"retention_interval: 100ms\n{limit}"))
+    user.submit("--hold", sh="true")
+    for _ in range(3):
+        job = user.submit(sh="touch $MUSTER_OUTPUT_DIR/model; head -c 700000 /dev/zero")
+        eventually(lambda job=job: job not in [each["id"] for each in user.json("queue")])
+    eventually(lambda: [job["id"] for job in user.json("queue", "--all")] == kept)
+    eventually(lambda: sorted(os.listdir(user.dir / "scheduler" / "logs")) == kept[1:])
+    assert len(list(user.dir.glob("files/*/output/model"))) == 3
+
+
+def test_a_user_has_a_limit_of_jobs(user):
+    user("up", "--config", user.write("s.yaml", "max_jobs_per_user: 1"))
+    job = user.submit(sh=FOREVER)
+    assert "the limit of 1 unfinished job" in user("submit", "--", "true", status=1).stderr
+    user("rm", job)
+    user.run(sh="true")
+
+
+@pytest.fixture
+def small_disk(root):
+    """Mounts 64 MiB at a path below the test's directory. Ask for it before `user`, to unmount last."""
+    with contextlib.ExitStack() as mounts:
+
+        def mount(path):
+            path.mkdir(parents=True)
+            subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", path], check=True)
+            mounts.callback(subprocess.run, ["umount", "--lazy", path], check=True)
+
+        yield mount
+
+
+def fill(directory):
+    with contextlib.suppress(OSError), (directory / "filler").open("ab", buffering=0) as filler:
+        while True:
+            filler.write(bytes(4096))
+    return directory / "filler"
+
+
+def test_a_full_disk_on_the_scheduler_is_cured_by_freeing_space(small_disk, user):
+    small_disk(user.dir / "scheduler")
+    cluster = user.json("up", "--config", user.write("s.yaml", "disk_reserve: 16M"))
+    job = user.submit(sh=f"{gate('go')}; seq 300000; touch printed; {gate('end')}")
+    held = user.submit("--hold", sh="true")
+    user("wait", job, "--until", "running")
+    filler = fill(user.dir / "scheduler")
+    user.touch("go")
+    eventually((user.home / "printed").exists)
+    assert "the scheduler's disk is full" in user("submit", "--", "true", status=1).stderr
+    assert "the scheduler's disk is full" in user("logs", job).stderr
+    assert "the scheduler's disk is full" in user("nodes").stderr
+    user("release", held)
+    user("wait", held)
+    filler.unlink()
+    user.touch("end")
+    user("wait", job)
+    assert user.log(job, "--raw") == [str(number) for number in range(1, 300001)]
+    user.run(sh="true")
+    assert user.json("up") == cluster
+
+
+def test_a_scheduler_that_cannot_write_says_so_and_loses_nothing(small_disk, user):
+    small_disk(user.dir / "scheduler")
+    scheduler = user.json("up", "--config", user.write("s.yaml", "disk_reserve: 16M"))["scheduler"]["pid"]
+    job = user.submit("--hold", sh="true")
+    kill(scheduler)
+    (user.dir / "scheduler" / "ballast").unlink()
+    filler = fill(user.dir / "scheduler")
+    assert "No space left" in user("up", status=1).stderr
+    filler.unlink()
+    user("up")
+    user("release", job)
+    user("wait", job)
+
+
+def test_a_full_disk_on_a_node_is_cured_by_freeing_space(small_disk, user):
+    small_disk(user.dir / "node-0")
+    user("up", "--nodes", 2, "--cpus", 4)
+    jobs = [user.submit(sh=f"{gate('go')}; touch printing.{lines}; seq {lines}") for lines in (300000, 3)]
+    user("wait", *jobs, "--until", "running")
+    filler = fill(user.dir / "node-0")
+    user.touch("go")
+    eventually(lambda: len(list(user.home.glob("printing.*"))) == 2)
+    assert user.run(sh="echo $MUSTER_NODE").stdout == "[node-0] node-1\n"
+    assert "its disk is full" in user.json("nodes")[0]["reason"]
+    both = user.submit("--nodes", 2, sh="true")
+    assert user.json("show", both)["reason"] == "WAITING_FOR_NODES"
+    filler.unlink()
+    assert [job["attempt"] for job in user.json("wait", *jobs, both)] == [0, 0, 0]
+    for job, lines in zip(jobs, (300000, 3), strict=True):
+        assert user.log(job, "--raw") == [str(number) for number in range(1, lines + 1)]

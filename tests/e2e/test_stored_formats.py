@@ -1,0 +1,41 @@
+"""What any release has stored must open whole. tools/make_fixture.py made these."""
+
+import json
+import os
+import subprocess
+
+import pytest
+from harness import ROOT
+
+FIXTURES = ROOT / "tests" / "fixtures"
+
+
+def assert_includes(actual, expected, path):
+    """A later release may add keys."""
+    if isinstance(expected, dict):
+        for key in expected.keys() - {"version"}:
+            assert_includes(actual[key], expected[key], f"{path}.{key}")
+    elif isinstance(expected, list):
+        for index, pair in enumerate(zip(actual, expected, strict=True)):
+            assert_includes(*pair, f"{path}[{index}]")
+    else:
+        assert actual == expected, path
+
+
+@pytest.mark.parametrize("name", ["format-1"])
+def test_it_opens_whole(user, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    identity = (user.dir / "node-0" / "identity.yaml").read_text()
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    assert (user.dir / "node-0" / "identity.yaml").read_text() == identity
+    # Its end and its output were only in its supervisor's files.
+    user("wait", 4, status=7)
+    assert user.log(4) == ["[node-0] unreported"]
+    for command, expected in json.loads((FIXTURES / f"{name}.json").read_text()).items():
+        assert_includes(user.json(*command.split()), expected, command)
+    assert "a different request" in user("submit", "--request-key", "key", "--", "true", status=1).stderr
+    assert user.submit(sh="true") == "5"
+    # Its jobs are root's, and an agent runs only its own user's.
+    if os.geteuid() == 0:
+        user("release", "held")
+        assert user.log("held", "-f") == ["[node-0] script with its environment"]

@@ -1,0 +1,103 @@
+#include "tests/fuzz/targets.h"
+
+#include <algorithm>
+#include <array>
+
+#include "common/log_frames.h"
+#include "common/log_lines.h"
+#include "common/text.h"
+#include "jobspec/formats/script.h"
+#include "jobspec/formats/yaml_spec.h"
+#include "jobspec/model/advice.h"
+#include "jobspec/model/output_pattern.h"
+#include "jobspec/model/spec.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::fuzz {
+namespace {
+
+using namespace std::string_view_literals;
+
+void Units(std::string_view bytes) {
+  if (const auto duration = ParseDuration(bytes); duration.ok()) {
+    MUSTER_CHECK(*duration >= Millis(0) && *ParseDuration(FormatDuration(*duration)) <= *duration);
+  }
+  if (const auto size = ParseMebibytes(bytes); size.ok())
+    MUSTER_CHECK(*size <= 1 << 30 && ParseMebibytes(FormatMebibytes(*size)).ok());
+  if (const auto number = ParseInteger(bytes, -5, 5); number.ok())
+    MUSTER_CHECK(*number >= -5 && *number <= 5);
+  if (const auto signal = ParseSignal(bytes); signal.ok()) MUSTER_CHECK(*signal > 0 && *signal <= 64);
+}
+
+void Text(std::string_view bytes) {
+  MUSTER_CHECK(*SplitWords(ShellQuote(bytes)) == std::vector{std::string(bytes)});
+  (void)SplitWords(bytes);
+  const std::string shown = Printable(bytes);
+  MUSTER_CHECK(IsUtf8(shown) && Printable(shown) == shown && Width(Shorten(shown, 5)) <= 5);
+  if (jobspec::CheckOutputPattern(bytes).ok()) {
+    MUSTER_CHECK(std::ranges::count(jobspec::ExpandOutputPattern(bytes, {.name = "/"}), '/') ==
+                 std::ranges::count(bytes, '/'));
+  }
+}
+
+void Lines(std::string_view bytes) {
+  std::array<std::vector<std::string>, 2> lines;
+  std::array<LineAssembler, 2> assemblers;
+  assemblers[0].Feed(bytes, [&](std::string_view line) { lines[0].emplace_back(line); });
+  for (const char& byte : bytes)
+    assemblers[1].Feed({&byte, 1}, [&](std::string_view line) { lines[1].emplace_back(line); });
+  MUSTER_CHECK(lines[0] == lines[1] && assemblers[0].unfinished() == assemblers[1].unfinished());
+  const std::string clean = CleanLine(bytes, Colour::kDrop);
+  MUSTER_CHECK(IsUtf8(clean) && clean.find_first_of("\033\r\n\a\b") == std::string::npos);
+  MUSTER_CHECK(IsUtf8(CleanLine(WholeCharacters(bytes), Colour::kKeep)));
+}
+
+void Frames(std::string_view bytes) {
+  std::string_view whole = WholeFrames(bytes);
+  while (const auto frame = LastFrame(whole)) whole.remove_suffix(frame->encoded_size());
+  MUSTER_CHECK(whole.empty());
+  (void)LastFrame(bytes);
+  // Written just short of a segment's end, they come back whole and no frame crosses it.
+  const uint64_t room = kFrameOverhead + 1 + (bytes.empty() ? 0 : static_cast<unsigned char>(bytes[0]));
+  std::string encoded;
+  std::string decoded;
+  AppendFrames(1, bytes, kSegmentBytes - room, encoded);
+  for (size_t at = 0; at < encoded.size();) {
+    const LogFrame frame = FirstFrame(std::string_view(encoded).substr(at)).value();
+    MUSTER_CHECK(at >= room || at + frame.encoded_size() <= room);
+    decoded += frame.data;
+    at += frame.encoded_size();
+  }
+  MUSTER_CHECK(decoded == bytes);
+}
+
+void Job(std::string_view bytes, auto read) {
+  const auto text = NormalizeTextFile(bytes);
+  const Result<jobspec::Draft> draft = text.ok() ? read(*text, "job") : text.error();
+  auto spec = draft.ok() ? jobspec::Assemble(*draft, {}, {"/work", {{"HOME", "/home"}}}) : draft.error();
+  if (!spec.ok()) return MUSTER_CHECK(!spec.error().message.empty());
+  jobspec::ApplyDefaults(*spec);
+  if (!jobspec::Validate(*spec, {}).ok()) return;
+  // What is valid can be sent: protobuf refuses text that is not UTF-8.
+  MUSTER_CHECK(pb::JobSpec().ParseFromString(spec->SerializeAsString()) &&
+               !jobspec::DescribeRequest(*spec).empty());
+  jobspec::KnownMistakes(*spec);
+}
+
+constexpr std::array kTargets = {
+    Target{"units", Units, "1-12:30:00"},
+    Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},
+    Target{"lines", Lines, "1%\r99%\r\n\033[31m\xE2\x82\xAC\033]0;t\a\n"},
+    Target{"frames", Frames, "\1\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0x\1\0\0\0"sv},
+    Target{"script", [](std::string_view bytes) { Job(bytes, jobspec::ReadScript); },
+           "#!/bin/sh -e\n#MUSTER -N2 --gpus=a:2 --mem 1.5G -t 2h30m -e 'A=b c' --hold -o %j\ntrue\n"},
+    Target{"yaml", [](std::string_view bytes) { Job(bytes, jobspec::ReadYamlSpec); },
+           "command: [x]\nenv: &e {A: b}\nroles:\n- {name: w, nodes: 2, procs: gpu, gpus: 1, env: *e}\n- "
+           "name: p\n  service: yes\n"},
+};
+
+}  // namespace
+
+std::span<const Target> Targets() { return kTargets; }
+
+}  // namespace muster::fuzz

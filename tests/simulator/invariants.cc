@@ -1,0 +1,124 @@
+#include "tests/simulator/invariants.h"
+
+#include <algorithm>
+
+#include "jobspec/model/spec.h"
+#include "tests/simulator/timeline.h"
+
+namespace muster::sim {
+namespace {
+
+// The simulator's jobs have no maps, whose order would vary.
+bool Same(const google::protobuf::MessageLite& a, const google::protobuf::MessageLite& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
+void CheckSuccess(const Truth& truth, const pb::JobRecord& job) {
+  const bool has_leader = std::ranges::any_of(job.spec().roles(), &pb::RoleSpec::leader);
+  for (int position = 0; position < job.attempt().replicas_size(); ++position) {
+    const pb::RoleSpec& role = jobspec::RoleOf(job.spec(), job.attempt().replicas(position));
+    if (has_leader ? !role.leader() : role.service()) continue;
+    const auto life = truth.lives.find({job.attempt().uid(), position});
+    Expect(life != truth.lives.end() && life->second.succeeded, 5, "job {} succeeded, but replica {} did not",
+           job.id(), position);
+  }
+}
+
+}  // namespace
+
+core::Snapshot SnapshotOf(const Disk& disk) {
+  core::Snapshot snapshot{disk.cluster};
+  for (const auto& [name, node] : disk.nodes) snapshot.nodes.push_back(node);
+  for (const auto& [id, job] : disk.jobs) {
+    if (!job.has_ended_at()) snapshot.jobs.push_back(job);
+  }
+  return snapshot;
+}
+
+void CheckMessage(const Truth& truth, const pb::SchedulerMessage& message) {
+  if (!message.has_prepare() && !message.has_start()) return;
+  const pb::ReplicaId& id = message.has_start() ? message.start().id() : message.prepare().id();
+  if (message.has_prepare() && truth.disk.removed.contains(id.job())) return;
+  Expect(truth.gang_sizes.contains(id.attempt_uid()), 1, "an order for job {} precedes its record", id.job());
+  if (!message.has_start()) return;
+  Expect(truth.disk.jobs.contains(id.job()) && !truth.disk.jobs.at(id.job()).cancel_requested(), 2,
+         "job {} is told to start after its cancellation", id.job());
+  Expect(!truth.disk.jobs.at(id.job()).attempt().steps().empty(), 1,
+         "the start of job {} precedes its record", id.job());
+}
+
+void CheckRecord(const Truth& truth, const pb::JobRecord& job) {
+  if (job.state() == pb::JobState::SUCCEEDED) CheckSuccess(truth, job);
+  Expect(!job.cancel_requested() || !job.has_ended_at() || job.state() == pb::JobState::CANCELLED, 1,
+         "job {} forgot its cancellation", job.id());
+  const uint32_t ended_attempts =
+      job.attempt().number() + (job.attempt().phase() == pb::Attempt::ENDED ? 1 : 0);
+  Expect(job.restarts() + job.relocations() <= ended_attempts && job.restarts() <= job.spec().max_restarts(),
+         7, "job {} was charged too often", job.id());
+}
+
+void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus) {
+  std::set<std::string> gpus;
+  uint32_t taken = 0;
+  for (const auto& [key, life] : truth.lives) {
+    if (!life.holds_resources || life.placement.node() != node) continue;
+    taken += life.placement.cpus();
+    for (const std::string& gpu : life.placement.gpus())
+      Expect(gpus.insert(gpu).second, 3, "{} has two holders", gpu);
+  }
+  Expect(taken <= cpus, 3, "{} has {} of {} CPUs taken", node, taken, cpus);
+}
+
+void CheckStart(const Truth& truth, const Life& life) {
+  const uint64_t job = life.id.job();
+  Expect(!life.started, 2, "a replica of job {} starts twice", job);
+  for (uint32_t position = 0; position < truth.gang_sizes.at(life.id.attempt_uid()); ++position) {
+    const auto peer = truth.lives.find({life.id.attempt_uid(), position});
+    Expect(peer != truth.lives.end() && peer->second.prepared, 2,
+           "job {} starts before replica {} has prepared", job, position);
+  }
+  for (const auto& [key, other] : truth.lives) {
+    if (other.id.job() != job || key.first == life.id.attempt_uid() || !other.started ||
+        !other.holds_resources)
+      continue;
+    const Life& older = other.id.attempt() < life.id.attempt() ? other : life;
+    Expect(truth.on_node_lost.at(job) == "restart" && (older.node_declared_down || older.unkillable), 4,
+           "attempts {} and {} of job {} overlap", other.id.attempt(), life.id.attempt(), job);
+  }
+}
+
+void CheckReload(const Disk& disk, const core::State& state) {
+  const core::Core core(state.settings, SnapshotOf(disk), policy::FirstComeFirstServed(), 0, state.now);
+  const core::State& reloaded = core.state();
+  Expect(Same(reloaded.cluster, state.cluster) && reloaded.jobs.size() == state.jobs.size() &&
+             reloaded.nodes.size() == state.nodes.size(),
+         10, "the store has other jobs, nodes or counters");
+  for (const auto& [id, job] : state.jobs)
+    Expect(reloaded.jobs.contains(id) && Same(reloaded.jobs.at(id), job), 10, "job {} differs in the store",
+           id);
+  Expect(reloaded.leftovers == state.leftovers && reloaded.jobs_by_user == state.jobs_by_user, 3,
+         "an index differs from a recount");
+  for (const auto& [name, node] : state.nodes) {
+    Expect(Same(reloaded.nodes.at(name).record, node.record), 10, "{} differs in the store", name);
+    const policy::Host& host = state.supply.hosts.at(name);
+    policy::Host recounted = reloaded.supply.hosts.at(name);
+    recounted.standing = host.standing;
+    Expect(recounted == host && reloaded.nodes.at(name).jobs == node.jobs, 3, "{} differs from a recount",
+           name);
+    Expect(host.free_cpus >= 0, 3, "{} has more allocated than it has", name);
+  }
+}
+
+void CheckAtRest(const Truth& truth, const core::State& state) {
+  for (const auto& [id, job] : state.jobs)
+    Expect(false, 9, "job {} is still {}: {}", id, pb::JobState::Value_Name(job.state()), job.message());
+  for (const auto& [key, life] : truth.lives)
+    Expect(!life.holds_resources, 9, "a replica of job {} is left", life.id.job());
+  for (const auto& [name, host] : state.supply.hosts) {
+    const bool all_free =
+        host.free_cpus == host.cpus && std::ranges::all_of(host.gpus, &policy::Host::Gpu::free);
+    Expect(all_free && host.standing == policy::Host::Standing::kReady, 9, "{} is not idle and ready", name);
+  }
+}
+
+}  // namespace muster::sim

@@ -1,0 +1,292 @@
+#include "tests/simulator/node.h"
+
+#include "common/timestamps.h"
+#include "tests/simulator/invariants.h"
+
+namespace muster::sim {
+
+using namespace std::chrono_literals;
+using Phase = pb::ReplicaStatus;
+
+Node::Node(Timeline& time, Truth& truth, Scheduler& scheduler, std::string name, Habits habits)
+    : time_(time), truth_(truth), scheduler_(scheduler), name_(std::move(name)), habits_(std::move(habits)) {
+  Reconnect();
+}
+
+void Node::Reconnect() {
+  HangUp();
+  time_.At(std::max(time_.now(), agent_down_until_) + time_.UpTo(50ms),
+           [this, generation = ++generation_] { Dial(generation); });
+}
+
+void Node::RestartAgent(Millis outage) {
+  agent_down_until_ = std::max(agent_down_until_, time_.now() + outage);
+  Reconnect();
+}
+
+void Node::Reboot(Millis outage) {
+  ++boot_;
+  off_until_ = std::max(off_until_, time_.now() + outage);
+  // Nobody is told that its connection has ended.
+  Cut(true, true, outage);
+  RestartAgent(outage);
+  for (auto entry = replicas_.begin(); entry != replicas_.end();) {
+    Replica& replica = entry->second;
+    Life& life = LifeOf(replica);
+    if (std::exchange(life.holds_resources, false) && life.started) habits_.on_death(life.id.attempt_uid());
+    const bool synced =
+        replica.report.status().phase() == Phase::ENDED && time_.now() - replica.ended_at > 1s;
+    if (!synced && (!life.started || time_.OneIn(2))) {
+      entry = replicas_.erase(entry);
+      continue;
+    }
+    if (!synced) {
+      if (time_.OneIn(2)) replica.report.clear_status();
+      replica.report.mutable_status()->set_phase(Phase::GONE);
+      replica.report.mutable_status()->set_error("its node rebooted");
+    }
+    replica.forgotten = false;
+    replica.report.set_logs_stored(false);
+    StoreLogs(replica);
+    ++entry;
+  }
+}
+
+void Node::Cut(bool outward, bool inward, Millis duration) {
+  if (outward) outward_cut_until_ = std::max(outward_cut_until_, time_.now() + duration);
+  if (inward) inward_cut_until_ = std::max(inward_cut_until_, time_.now() + duration);
+}
+
+void Node::MakeUnkillable(Millis duration) {
+  for (auto& [key, replica] : replicas_) {
+    if (replica.report.status().phase() != Phase::RUNNING) continue;
+    replica.unkillable_until = time_.now() + duration;
+    LifeOf(replica).unkillable = true;
+  }
+}
+
+std::optional<uint32_t> Node::Inject(Fault fault) {
+  for (auto& [key, replica] : replicas_) {
+    pb::ReplicaStatus& status = *replica.report.mutable_status();
+    if (status.phase() != Phase::RUNNING || replica.orphaned || status.processes(0).has_exit_code()) continue;
+    if (fault != Fault::kSupervisorKilled) {
+      Exit(replica, 42, fault == Fault::kSignal ? 9 : 0);
+      return key.second;
+    }
+    replica.orphaned = true;
+    status.set_error("its supervisor died");
+    habits_.on_death(key.first);
+    Report(replica);
+    Later(replica, time_.UpTo(50ms), [this](Replica& same) { End(same, Phase::GONE); });
+    return key.second;
+  }
+  return std::nullopt;
+}
+
+void Node::OnPeerDeath(const std::string& attempt_uid) {
+  for (const auto& [key, replica] : replicas_) {
+    if (key.first == attempt_uid && time_.OneIn(2))
+      Later(replica, 1ms + time_.UpTo(30ms), [this](Replica& same) { Exit(same, 1, 0); });
+  }
+}
+
+void Node::Dial(uint64_t generation) {
+  if (generation != generation_) return;
+  if (time_.now() >= std::max(outward_cut_until_, inward_cut_until_)) connection_ = scheduler_.Accept(name_);
+  if (!connection_) return time_.After(500ms + time_.UpTo(500ms), [this, generation] { Dial(generation); });
+  connection_->send = [this, weak = std::weak_ptr(connection_)](const pb::SchedulerMessage* message) {
+    Deliver(weak.lock(), message);
+  };
+  // What is still under way on the last connection may arrive after this.
+  last_outward_ = last_inward_ = last_heard_ = time_.now();
+  pb::AgentMessage message;
+  pb::Hello& hello = *message.mutable_hello();
+  hello.set_protocol(pb::Protocol::CURRENT);
+  hello.set_boot_id(std::to_string(boot_));
+  hello.set_trouble(Trouble());
+  hello.mutable_inventory()->set_cpus(kCpus);
+  for (uint32_t gpu = 0; gpu < kGpus; ++gpu)
+    hello.mutable_inventory()->add_gpus()->set_uuid(Format("{}-gpu{}", name_, gpu));
+  for (const auto& [key, replica] : replicas_) *hello.add_replicas() = replica.report;
+  Send(message);
+  Beat(generation);
+}
+
+void Node::Beat(uint64_t generation) {
+  time_.After(3s, [this, generation] {
+    if (generation != generation_) return;
+    if (time_.now() - last_heard_ >= 15s) return Reconnect();
+    pb::AgentMessage message;
+    message.mutable_heartbeat()->set_trouble(Trouble());
+    Send(message);
+    Beat(generation);
+  });
+}
+
+void Node::HangUp() {
+  if (!connection_) return;
+  connection_->at_agent = false;
+  time_.At(Arrival(last_outward_, outward_cut_until_),
+           [this, old = std::move(connection_)] { scheduler_.OnClosed(old); });
+}
+
+Millis Node::Arrival(Millis& last, Millis cut_until) {
+  return last = std::max(last, std::max(time_.now(), cut_until) + time_.UpTo(time_.OneIn(30) ? 1500ms : 5ms));
+}
+
+void Node::Send(const pb::AgentMessage& message) {
+  for (int copies = !message.has_hello() && time_.OneIn(20) ? 2 : 1; connection_ && copies > 0; --copies) {
+    time_.At(Arrival(last_outward_, outward_cut_until_),
+             [this, connection = connection_, message] { scheduler_.Receive(connection, message); });
+  }
+}
+
+void Node::Deliver(const std::shared_ptr<Connection>& connection, const pb::SchedulerMessage* message) {
+  if (!connection->at_agent) return;
+  const std::optional copy = message != nullptr ? std::optional(*message) : std::nullopt;
+  for (int copies = time_.OneIn(20) ? 2 : 1; copies > 0; --copies) {
+    time_.At(Arrival(last_inward_, inward_cut_until_), [this, connection, copy] {
+      if (!connection->at_agent) return;
+      last_heard_ = time_.now();
+      copy ? Obey(*copy) : Reconnect();
+    });
+  }
+}
+
+void Node::Obey(const pb::SchedulerMessage& message) {
+  if (message.has_prepare()) return Prepare(message.prepare());
+  const pb::ReplicaId* id = nullptr;
+  if (message.has_start()) id = &message.start().id();
+  if (message.has_stop()) id = &message.stop().id();
+  if (message.has_signal()) id = &message.signal().id();
+  if (message.has_forget()) id = &message.forget().id();
+  if (id == nullptr) return;
+  const auto found = replicas_.find(KeyOf(*id));
+  if (found == replicas_.end()) {
+    Replica gone;
+    *gone.report.mutable_id() = *id;
+    gone.report.mutable_status()->set_phase(Phase::GONE);
+    gone.report.set_logs_stored(true);
+    if (!message.has_forget()) Report(gone);
+    return;
+  }
+  Replica& replica = found->second;
+  if (message.has_start()) Start(replica, message.start());
+  if (message.has_stop()) Stop(replica, std::chrono::seconds(message.stop().grace_s()));
+  if (!message.has_forget()) return;
+  Expect(replica.report.status().phase() >= Phase::ENDED, 9, "a live replica of job {} is to be forgotten",
+         id->job());
+  replica.forgotten = true;
+  if (replica.report.logs_stored()) replicas_.erase(found);
+}
+
+void Node::Prepare(const pb::Prepare& prepare) {
+  const auto [entry, fresh] = replicas_.try_emplace(KeyOf(prepare.id()));
+  Replica& replica = entry->second;
+  if (!fresh) return Report(replica);
+  pb::ReplicaReport& report = replica.report;
+  *report.mutable_id() = prepare.id();
+  *report.mutable_placement() = prepare.placement();
+  report.set_epoch(prepare.epoch());
+  report.set_boot_id(std::to_string(boot_));
+  report.mutable_ports()->Resize(static_cast<int>(prepare.ports()), 20000);
+  report.mutable_status()->set_phase(Phase::PREPARING);
+  truth_.lives.try_emplace(entry->first, Life{prepare.id(), prepare.placement()})
+      .first->second.holds_resources = true;
+  CheckResources(truth_, name_, kCpus);
+  if (!Trouble().empty()) {
+    pb::AgentMessage beat;
+    beat.mutable_heartbeat()->set_trouble(Trouble());
+    Send(beat);
+    report.mutable_status()->set_error(Trouble());
+    report.mutable_status()->set_node_at_fault(true);
+    return End(replica, Phase::ENDED);
+  }
+  Later(replica, time_.UpTo(time_.OneIn(3) ? 3s : 10ms), [this](Replica& same) {
+    if (same.report.status().phase() != Phase::PREPARING) return;
+    same.report.mutable_status()->set_phase(Phase::PREPARED);
+    LifeOf(same).prepared = true;
+    Report(same);
+  });
+}
+
+void Node::Start(Replica& replica, const pb::Start& start) {
+  pb::ReplicaStatus& status = *replica.report.mutable_status();
+  if (status.phase() != Phase::PREPARED) return;
+  CheckStart(truth_, LifeOf(replica));
+  LifeOf(replica).started = true;
+  status.set_phase(Phase::RUNNING);
+  for (const pb::ProcessLaunch& launch : start.processes()) status.add_processes()->set_rank(launch.rank());
+  Report(replica);
+  const int code = habits_.failing != 0 && time_.OneIn(habits_.failing) ? 3 : 0;
+  Later(replica, habits_.shortest_run + time_.UpTo(time_.OneIn(4) ? 10ms : 30s),
+        [this, code](Replica& same) { Exit(same, code, 0); });
+}
+
+void Node::Stop(Replica& replica, Millis grace) {
+  pb::ReplicaStatus& status = *replica.report.mutable_status();
+  if (status.phase() < Phase::RUNNING)
+    return End(replica, status.phase() == Phase::PREPARING ? Phase::GONE : Phase::ENDED);
+  for (pb::Process& process : *status.mutable_processes())
+    process.set_prompted(process.prompted() || !process.has_exit_code());
+  // Some save their work and exit 0.
+  Later(replica, time_.UpTo(time_.OneIn(3) ? grace : 10ms),
+        [this](Replica& same) { Exit(same, 0, time_.OneIn(2) ? 15 : 0); });
+}
+
+void Node::Exit(Replica& replica, int code, int signal) {
+  pb::ReplicaStatus& status = *replica.report.mutable_status();
+  if (status.phase() != Phase::RUNNING || replica.orphaned || status.processes(0).has_exit_code()) return;
+  for (pb::Process& process : *status.mutable_processes()) {
+    process.set_exit_code(signal != 0 ? 128 + signal : code);
+    process.set_signal(signal);
+    *process.mutable_ended_at() = WallNow();
+  }
+  const pb::Process& first = status.processes(0);
+  LifeOf(replica).succeeded = first.exit_code() == 0 && !first.prompted();
+  if (!LifeOf(replica).succeeded) habits_.on_death(replica.report.id().attempt_uid());
+  // Its children may outlive it.
+  if (time_.OneIn(2) && time_.now() >= replica.unkillable_until) return End(replica, Phase::ENDED);
+  Report(replica);
+  Later(replica, time_.UpTo(2s), [this](Replica& same) { End(same, Phase::ENDED); });
+}
+
+void Node::End(Replica& replica, pb::ReplicaStatus::Phase phase) {
+  if (replica.report.status().phase() >= Phase::ENDED) return;
+  if (time_.now() < replica.unkillable_until) {
+    return Later(replica, replica.unkillable_until - time_.now(),
+                 [this, phase](Replica& same) { End(same, phase); });
+  }
+  replica.report.mutable_status()->set_phase(phase);
+  *replica.report.mutable_status()->mutable_ended_at() = WallNow();
+  replica.ended_at = time_.now();
+  LifeOf(replica).holds_resources = false;
+  Report(replica);
+  StoreLogs(replica);
+}
+
+void Node::StoreLogs(Replica& replica) {
+  Later(replica, connection_ ? time_.UpTo(50ms) : 2s, [this](Replica& same) {
+    if (!connection_) return StoreLogs(same);
+    same.report.set_logs_stored(true);
+    if (!same.forgotten) return Report(same);
+    replicas_.erase(KeyOf(same.report.id()));
+  });
+}
+
+void Node::Report(const Replica& replica) {
+  pb::AgentMessage message;
+  *message.mutable_report() = replica.report;
+  Send(message);
+}
+
+void Node::Later(const Replica& replica, Millis delay, Step step) {
+  time_.After(delay, [this, key = KeyOf(replica.report.id()), boot = boot_, step = std::move(step)] {
+    if (const auto found = replicas_.find(key); found != replicas_.end() && boot == boot_)
+      step(found->second);
+  });
+}
+
+Timestamp Node::WallNow() const { return ToTimestamp((time_.now() + clock_error_ + 24h).count() * 1000); }
+
+}  // namespace muster::sim

@@ -1,0 +1,94 @@
+// A model of a host: its link, its agent, and its replicas' supervisors and processes.
+#pragma once
+
+#include "tests/simulator/scheduler.h"
+
+namespace muster::sim {
+
+class Node {
+ public:
+  static constexpr uint32_t kCpus = 4;
+  static constexpr uint32_t kGpus = 2;
+
+  struct Habits {
+    // One replica in this many fails by itself. 0: none.
+    uint32_t failing = 0;
+    // Each runs at least this long.
+    Millis shortest_run{};
+    // Hears of a replica that dies, so that its peers can fail of it.
+    std::function<void(const std::string& attempt_uid)> on_death;
+  };
+  enum class Fault { kExit, kSignal, kSupervisorKilled };
+
+  Node(Timeline& time, Truth& truth, Scheduler& scheduler, std::string name, Habits habits);
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] bool is_powered() const { return time_.now() >= off_until_; }
+  // Whether any replica's directory is left.
+  [[nodiscard]] bool is_empty() const { return replicas_.empty(); }
+
+  void Reconnect();
+  void RestartAgent(Millis outage);
+  void Reboot(Millis outage);
+  void Cut(bool outward, bool inward, Millis duration);
+  void FillDisk(Millis duration) { full_until_ = time_.now() + duration; }
+  void JumpClock(Millis by) { clock_error_ += by; }
+  void MakeUnkillable(Millis duration);
+  // To a running replica. Returns its position, if there was one.
+  std::optional<uint32_t> Inject(Fault fault);
+  void OnPeerDeath(const std::string& attempt_uid);
+
+ private:
+  struct Replica {
+    pb::ReplicaReport report;
+    Millis unkillable_until{};
+    Millis ended_at{};
+    bool forgotten = false;
+    bool orphaned = false;
+  };
+  using Step = std::function<void(Replica&)>;
+
+  void Dial(uint64_t generation);
+  void Beat(uint64_t generation);
+  void HangUp();
+  void Send(const pb::AgentMessage& message);
+  void Deliver(const std::shared_ptr<Connection>& connection, const pb::SchedulerMessage* message);
+  Millis Arrival(Millis& last, Millis cut_until);
+
+  void Obey(const pb::SchedulerMessage& message);
+  void Prepare(const pb::Prepare& prepare);
+  void Start(Replica& replica, const pb::Start& start);
+  void Stop(Replica& replica, Millis grace);
+  void Exit(Replica& replica, int code, int signal);
+  void End(Replica& replica, pb::ReplicaStatus::Phase phase);
+  void StoreLogs(Replica& replica);
+  void Report(const Replica& replica);
+  // Unless the replica has gone or the host has rebooted by then.
+  void Later(const Replica& replica, Millis delay, Step step);
+  Life& LifeOf(const Replica& replica) { return truth_.lives.at(KeyOf(replica.report.id())); }
+  [[nodiscard]] google::protobuf::Timestamp WallNow() const;
+  [[nodiscard]] std::string Trouble() const { return time_.now() < full_until_ ? "its disk is full" : ""; }
+
+  Timeline& time_;
+  Truth& truth_;
+  Scheduler& scheduler_;
+  std::string name_;
+  Habits habits_;
+  std::map<ReplicaKey, Replica> replicas_;
+  uint32_t boot_ = 0;
+  Millis off_until_{};
+  Millis agent_down_until_{};
+  Millis full_until_{};
+  Millis clock_error_{};
+
+  std::shared_ptr<Connection> connection_;
+  // Of the agent's attempts to connect. Timers of an earlier one do nothing.
+  uint64_t generation_ = 0;
+  Millis last_heard_{};
+  Millis outward_cut_until_{};
+  Millis inward_cut_until_{};
+  Millis last_outward_{};
+  Millis last_inward_{};
+};
+
+}  // namespace muster::sim

@@ -1,0 +1,277 @@
+#include "tests/simulator/simulation.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "tests/simulator/invariants.h"
+#include "tests/simulator/node.h"
+
+namespace muster::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Millis kStormLength = 60s;
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, bool trace) : time_(seed), scheduler_(time_, truth_, {}, trace) {}
+
+  // Every kind of fault and request at once.
+  void RunStorm() {
+    AddNodes({.failing = 8});
+    for (uint32_t jobs = 2 + time_.Pick(6); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
+    for (uint32_t requests = time_.Pick(6); requests > 0; --requests) Sometime([this] { Interfere(); });
+    for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Disturb(); });
+    for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Harm(); });
+    Settle();
+  }
+
+  // Only faults that no job may notice.
+  void RunCalm() {
+    AddNodes({});
+    for (uint32_t jobs = 2 + time_.Pick(4); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
+    // Far enough apart that their outages do not add up to a node's timeout.
+    for (Millis when = 0s; when < kStormLength; when += 20s)
+      time_.At(when + time_.UpTo(5s), [this] { Disturb(); });
+    Settle();
+    for (const auto& [id, job] : truth_.disk.jobs) {
+      Expect(job.attempt().number() == 0 && job.state() == pb::JobState::SUCCEEDED, 6,
+             "job {} was disturbed: {}", id, job.message());
+    }
+  }
+
+  // One job and one fault, which must be named as the cause however the peers react.
+  void RunSingleFault() {
+    AddNodes({.shortest_run = 5min});
+    pb::JobSpec spec;
+    spec.set_on_node_lost("fail");
+    AddRole(spec, "node", nodes_.size()).set_spread(true);
+    Submit(spec);
+    time_.RunUntil(30s);
+    Node& node = AnyNode();
+    constexpr std::array kReasons = {pb::Reason::EXIT_CODE, pb::Reason::SIGNAL, pb::Reason::NODE_LOST,
+                                     pb::Reason::NODE_LOST};
+    const uint32_t fault = time_.Pick(kReasons.size());
+    if (time_.OneIn(2)) scheduler_.CrashSoon(time_.UpTo(60s));
+    if (fault == kReasons.size() - 1) {
+      node.Reboot(time_.UpTo(60s));
+    } else {
+      Expect(node.Inject(static_cast<Node::Fault>(fault)).has_value(), 9, "the job did not start");
+    }
+    Settle();
+    const pb::Failure& failure = truth_.disk.jobs.at(1).failure();
+    Expect(failure.reason() == kReasons.at(fault) && failure.node() == node.name(), 7,
+           "fault {} on {} was reported as: {}", fault, node.name(), failure.message());
+  }
+
+  [[nodiscard]] size_t digest() const { return scheduler_.digest(); }
+
+ private:
+  void Sometime(std::function<void()> task) { time_.At(time_.UpTo(kStormLength), std::move(task)); }
+  Node& AnyNode() { return nodes_[time_.Pick(nodes_.size())]; }
+
+  void AddNodes(Node::Habits habits) {
+    habits.on_death = [this](const std::string& attempt_uid) {
+      for (Node& node : nodes_) node.OnPeerDeath(attempt_uid);
+    };
+    for (uint32_t count = 3 + time_.Pick(2); count > 0; --count)
+      nodes_.emplace_back(time_, truth_, scheduler_, Format("n{}", nodes_.size()), habits);
+  }
+
+  pb::RoleSpec& AddRole(pb::JobSpec& spec, const std::string& name, uint32_t replicas) {
+    pb::RoleSpec& role = *spec.add_roles();
+    role.set_name(name);
+    role.set_replicas(replicas);
+    role.set_procs(1 + time_.Pick(2));
+    role.set_cpus(1);
+    role.add_command("train");
+    return role;
+  }
+
+  // Each fits on three idle nodes.
+  pb::JobSpec RandomSpec() {
+    pb::JobSpec spec;
+    spec.set_on_node_lost(std::array{"restart", "restart", "wait", "fail"}.at(time_.Pick(4)));
+    spec.set_max_restarts(time_.Pick(3));
+    spec.set_priority(static_cast<int>(time_.Pick(2)));
+    spec.set_grace_s(time_.Pick(10));
+    pb::RoleSpec& worker = AddRole(spec, "worker", 1 + time_.Pick(3));
+    worker.set_spread(time_.OneIn(2));
+    worker.set_gpus(time_.Pick(Node::kGpus + 1));
+    worker.set_cpus(1 + time_.Pick(Node::kCpus - 1));
+    if (time_.OneIn(3))
+      time_.OneIn(2) ? AddRole(spec, "chief", 1).set_leader(true)
+                     : AddRole(spec, "helper", 1).set_service(true);
+    return spec;
+  }
+
+  // Sends it until it is answered, at times twice at once. `input` is made afresh each time, as the server
+  // attaches the record that its store has then.
+  void Ask(
+      const std::function<std::optional<core::Input>()>& input,
+      const Scheduler::Answer& answer = [](const auto&) {}) {
+    const std::string key = std::to_string(++last_key_);
+    unanswered_.insert(key);
+    Retry(key, input, answer);
+  }
+
+  void Retry(const std::string& key, const std::function<std::optional<core::Input>()>& input,
+             const Scheduler::Answer& answer) {
+    const std::optional<core::Input> request = input();
+    if (!request) unanswered_.erase(key);
+    if (!unanswered_.contains(key)) return;
+    scheduler_.Request(key, *request, [this, key, answer](const Result<uint64_t>& outcome) {
+      // The answer itself may be lost.
+      if (time_.OneIn(5)) return;
+      unanswered_.erase(key);
+      answer(outcome);
+    });
+    time_.After(time_.OneIn(5) ? 0ms : 2s, [this, key, input, answer] { Retry(key, input, answer); });
+  }
+
+  void Submit(pb::JobSpec spec) {
+    spec.set_name(Format("job{}", last_key_));
+    spec.set_wait_for_nodes(true);
+    ++submitted_;
+    Ask([spec] { return core::Submit{"user", spec, {}}; },
+        [this, name = spec.name()](const Result<uint64_t>& id) {
+          Expect(id.ok(), 9, "{} was refused", name);
+          Expect(truth_.disk.removed.contains(*id) ||
+                     (truth_.disk.jobs.contains(*id) && truth_.disk.jobs.at(*id).spec().name() == name),
+                 1, "{} was acknowledged, but is not in the store", name);
+        });
+  }
+
+  void Interfere() {
+    const uint64_t id = 1 + time_.Pick(std::max<uint64_t>(truth_.disk.cluster.last_job(), 1));
+    const std::string node = AnyNode().name();
+    Ask([this, id, node, kind = time_.Pick(7), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
+      const auto job = truth_.disk.jobs.find(id);
+      if (job == truth_.disk.jobs.end()) return std::nullopt;
+      switch (kind) {
+        case 0:
+          return core::Cancel{id};
+        case 1:
+          return core::Remove{job->second};
+        case 2:
+          return core::Requeue{job->second, flag};
+        case 3:
+          return core::SetHeld{id, true};
+        case 4:
+          return core::SendSignal{id, 10};
+        case 5:
+          return core::Expire{job->second};
+        default:
+          return core::Drain{node, "", flag};
+      }
+    });
+  }
+
+  void Disturb() {
+    const Millis jump = time_.UpTo(20h) - 10h;
+    switch (time_.Pick(6)) {
+      case 0:
+      case 1:
+        return scheduler_.CrashSoon(time_.UpTo(time_.OneIn(4) ? 3min : 1s));
+      case 2:
+        return AnyNode().RestartAgent(time_.UpTo(5s));
+      case 3:
+        return scheduler_.JumpClock(jump);
+      case 4:
+        return AnyNode().JumpClock(jump);
+      default:
+        for (int round = 0; round < 12; ++round)
+          time_.After(time_.UpTo(2s), [this] { AnyNode().Reconnect(); });
+    }
+  }
+
+  void Harm() {
+    Node& node = AnyNode();
+    const Millis length = time_.UpTo(time_.OneIn(3) ? 2min : 30s);
+    switch (time_.Pick(9)) {
+      case 0:
+        return node.Cut(true, time_.OneIn(2), length);
+      case 1:
+        return node.Cut(false, true, length);
+      case 2:
+        return node.Reboot(length);
+      case 3:
+        return node.RestartAgent(length);
+      case 4:
+        return node.MakeUnkillable(2 * length);
+      case 5:
+        return node.FillDisk(length);
+      case 6:
+        return void(node.Inject(static_cast<Node::Fault>(time_.Pick(3))));
+      case 7:
+        return Replace(node);
+      default:
+        for (Node& each : nodes_) each.Cut(true, true, length);
+    }
+  }
+
+  // The administrator removes a node that is off, and it joins again afterwards.
+  void Replace(Node& node) {
+    node.Reboot(60s);
+    time_.After(2s + time_.UpTo(30s), [this, &node] {
+      Ask([&node]() -> std::optional<core::Input> {
+        return node.is_powered() ? std::nullopt : std::optional(core::RemoveNode{node.name()});
+      });
+    });
+  }
+
+  [[nodiscard]] bool IsQuiet() const {
+    if (!scheduler_.is_up() || !unanswered_.empty() || !std::ranges::all_of(nodes_, &Node::is_empty))
+      return false;
+    const core::State& state = scheduler_.state();
+    const auto is_ready = [](const auto& entry) {
+      return entry.second.standing == policy::Host::Standing::kReady;
+    };
+    return state.jobs.empty() && state.nodes.size() == nodes_.size() &&
+           std::ranges::all_of(state.supply.hosts, is_ready) && state.changed_jobs.empty() &&
+           state.changed_nodes.empty();
+  }
+
+  void Settle() {
+    time_.RunUntil(std::max(time_.now(), kStormLength + 5s));
+    for (const Millis limit = time_.now() + 2h; !IsQuiet() && time_.now() < limit;
+         time_.RunUntil(time_.now() + 10s)) {
+      for (const auto& [id, job] : truth_.disk.jobs) {
+        if (job.held() && !job.has_ended_at()) Ask([number = id] { return core::SetHeld{number, false}; });
+      }
+      for (const auto& [name, node] : truth_.disk.nodes) {
+        if (node.drained()) Ask([drained = name] { return core::ResumeNode{drained}; });
+      }
+    }
+    Expect(scheduler_.is_up(), 9, "the scheduler is down");
+    CheckAtRest(truth_, scheduler_.state());
+    Expect(IsQuiet(), 9, "a node keeps a replica, or is not ready");
+    Expect(truth_.disk.jobs.size() + truth_.disk.removed.size() == submitted_, 1,
+           "{} submissions made {} jobs", submitted_, truth_.disk.cluster.last_job());
+  }
+
+  Timeline time_;
+  Truth truth_;
+  Scheduler scheduler_;
+  std::deque<Node> nodes_;
+  std::set<std::string> unanswered_;
+  uint64_t last_key_ = 0;
+  size_t submitted_ = 0;
+};
+
+}  // namespace
+
+size_t Simulate(uint64_t seed, bool trace) {
+  Simulation simulation(seed, trace);
+  if (seed % 8 == 0) {
+    simulation.RunCalm();
+  } else if (seed % 8 == 1) {
+    simulation.RunSingleFault();
+  } else {
+    simulation.RunStorm();
+  }
+  return simulation.digest();
+}
+
+}  // namespace muster::sim

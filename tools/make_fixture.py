@@ -1,0 +1,89 @@
+"""Stores a small cluster's files in tests/fixtures/NAME.tar.gz, with what they must show in NAME.json.
+
+Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
+"""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import time
+from pathlib import Path
+from typing import Any
+
+FIXTURES = Path(__file__).resolve().parent.parent / "tests" / "fixtures"
+SCRATCH = Path("/tmp/muster-fixture")
+SCRIPT = '#!/bin/sh\n#MUSTER --hold --name held --label a=b\necho "script with $KEPT"\n'
+ROLES = """
+name: roles
+max_restarts: 1
+roles:
+- {name: chief, leader: true, gpus: 1, command: "echo try $MUSTER_ATTEMPT; [ $MUSTER_ATTEMPT = 1 ]"}
+- {name: ps, service: true, procs: 2, mem: 1G, command: sleep 600}
+"""
+
+
+def muster(*args: str, stdin: str = "") -> str:
+    environment = {
+        "PATH": "/usr/bin:/bin",
+        "KEPT": "its environment",
+        "MUSTER_DIR": f"{SCRATCH}/cluster",
+        "HOME": str(SCRATCH),
+    }
+    command = [shutil.which("muster") or "muster", *args]
+    return subprocess.run(
+        command, input=stdin, env=environment, cwd="/", capture_output=True, text=True
+    ).stdout
+
+
+def query(*args: str) -> Any:  # noqa: ANN401
+    return json.loads(muster(*args, "--json"))
+
+
+def fill() -> dict[str, Any]:
+    muster("up", "--nodes", "2", "--cpus", "4", "--mem", "8G", "--gpus", "1")
+    muster("run", "-", stdin=ROLES)
+    muster("run", "--request-key", "key", "--", "sh", "-c", "printf '1%%\\r100%%\\n\\303\\251'; exit 3")
+    # The first jobs then lie in a table file, and the rest in the write-ahead log.
+    muster("down")
+    muster("up")
+    muster("submit", "-", stdin=SCRIPT)
+    muster("node", "drain", "node-1", "--reason", "fan")
+    shown = {" ".join(args): query(*args) for job in "123" for args in [("show", job), ("logs", job)]}
+    return shown | {"logs 1 --attempt 0": query("logs", "1", "--attempt", "0"), "nodes": query("nodes")}
+
+
+def leave_unreported_job() -> None:
+    muster(
+        "submit", "--", "sh", "-c", f"until [ -e {SCRATCH}/go ]; do sleep 0.1; done; echo unreported; exit 7"
+    )
+    muster("wait", "4", "--until", "running")
+    cluster = query("up")
+    for daemon in [cluster["scheduler"], *cluster["agents"]]:
+        os.kill(daemon["pid"], signal.SIGKILL)
+    (SCRATCH / "go").touch()
+    time.sleep(3)
+
+
+def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    name = Path(member.name).name
+    return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
+
+
+def main() -> None:
+    name = sys.argv[1]
+    SCRATCH.mkdir()
+    expected = fill()
+    leave_unreported_job()
+    with tarfile.open(FIXTURES / f"{name}.tar.gz", "x:gz") as archive:
+        archive.add(SCRATCH / "cluster", "cluster", filter=is_state)
+    lines = [f"{json.dumps(command)}: {json.dumps(value)}" for command, value in expected.items()]
+    (FIXTURES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    shutil.rmtree(SCRATCH)
+
+
+if __name__ == "__main__":
+    main()
