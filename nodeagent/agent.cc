@@ -75,6 +75,10 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
 void Agent::OnTrouble(const Error& error) {
   heartbeat_.Cancel();
   if (std::exchange(last_trouble_, error.message) == error.message) return;
+  if (error.code == ErrorCode::kDenied) {
+    log::Warn("if this node was removed, delete {}/identity.yaml and restart it with a new join token",
+              setup_.config.state_dir);
+  }
   log::Warn("no connection to the scheduler at {}, and trying again: {}", setup_.route.scheduler.Text(),
             error.Line());
 }

@@ -28,11 +28,7 @@ Result<Response> ListAll(Client& client, std::string_view method, Request reques
 Result<bool> Refresh(Client& client, pb::Job& job, Until until, Deadline deadline) {
   auto fresh = GetJob(client, job.id(), Detail::kBrief, deadline);
   if (!fresh.ok() && fresh.error().code == ErrorCode::kNotFound) {
-    if (jobspec::IsFinal(job.state())) return true;
-    job.set_state(pb::JobState::CANCELLED);
-    job.set_reason(pb::Reason::CANCELLED);
-    job.set_message("removed");
-    job.set_exit_code(jobspec::kStoppedExitCode);
+    if (until != Until::kRemoved) MUSTER_TRY(LearnFate(client, job));
     return true;
   }
   MUSTER_ASSIGN(job, std::move(fresh));
@@ -74,6 +70,29 @@ Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail, De
   request.set_job(Printable(job));
   request.set_brief(detail == Detail::kBrief);
   return client.Call<pb::Job>("GetJob", request, deadline);
+}
+
+Status LearnFate(Client& client, pb::Job& job) {
+  pb::WatchRequest request;
+  request.add_jobs(job.id());
+  request.set_after(job.last_event());
+  while (!jobspec::IsFinal(job.state())) {
+    MUSTER_ASSIGN(const pb::WatchResponse news, client.Call<pb::WatchResponse>("Watch", request));
+    for (const pb::Event& event : news.events()) {
+      if (event.kind() != pb::Event::ENDED) continue;
+      job.set_state(event.state());
+      job.set_reason(event.reason());
+      job.set_message(event.message());
+      // A failure's own code went with its record.
+      job.set_exit_code(event.state() == pb::JobState::SUCCEEDED ? 0 : 1);
+      if (event.state() == pb::JobState::CANCELLED) job.set_exit_code(jobspec::kStoppedExitCode);
+    }
+    if (news.missed() || news.next() == request.after()) break;
+    request.set_after(news.next());
+  }
+  if (jobspec::IsFinal(job.state())) return {};
+  return Error{ErrorCode::kNotFound, "the scheduler no longer knows job " + job.id(),
+               "after a restore it may still be running; `muster nodes` shows that"};
 }
 
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request) {

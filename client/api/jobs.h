@@ -14,10 +14,12 @@ Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail,
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request);
 Result<pb::ListNodesResponse> ListAllNodes(Client& client);
 
+// For a job whose record has gone: fills in how it ended, from the events since `job` was read.
+Status LearnFate(Client& client, pb::Job& job);
+
 enum class Until { kRunning, kEnded, kRemoved };
 
 // Keeps `jobs` up to date until all have got that far, or further. False at the deadline.
-// One that is removed before it was seen to end counts as cancelled.
 Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline);
 
 }  // namespace muster::client

@@ -129,8 +129,9 @@ Result<int> Run(const ParsedFlags& given) {
   const auto ended =
       Follow(client, job, interrupts, given.Has("json") ? STDERR_FILENO : STDOUT_FILENO, deadline);
   if (!ended.ok() && ended.error().code == ErrorCode::kNotFound) {
-    Note(Format("job {} was removed", job.id()));
-    return jobspec::kStoppedExitCode;
+    MUSTER_TRY(client::LearnFate(client, job));
+    Note(OutcomeText(job) + ", and has been removed");
+    return job.exit_code();
   }
   MUSTER_TRY(ended);
   if (!*ended) {

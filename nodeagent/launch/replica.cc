@@ -128,6 +128,10 @@ void Replica::OnBell() {
   bool changed =
       (supervisor_gone || bells.find(supervisor::kStatusBell) != std::string::npos) && ReadStatus();
   if (supervisor_gone && !has_ended()) {
+    // Each process led a session. Until this moment the supervisor kept their numbers from being reused.
+    for (const pb::Process& process : report_.status().processes()) {
+      if (!process.has_exit_code() && process.pid() != 0) sessions_.insert(static_cast<pid_t>(process.pid()));
+    }
     OnSupervisorDead();
     changed = true;
   }
@@ -153,8 +157,9 @@ void Replica::OnSupervisorDead() {
 }
 
 void Replica::KillOrphans(Millis pause) {
-  worker_.Post([this, pause, mark = Format("{}={}", supervisor::kDirVariable, dir_.path())] {
-    loop_.Post([this, pause, found = supervisor::KillMarked(mark)] {
+  worker_.Post([this, pause, sessions = sessions_,
+                mark = Format("{}={}", supervisor::kDirVariable, dir_.path())] {
+    loop_.Post([this, pause, found = supervisor::KillMarked(mark, sessions)] {
       if (found)
         return orphan_check_.Start(pause, [this, pause] { KillOrphans(std::min(2 * pause, Millis(5000))); });
       report_.mutable_status()->set_phase(Phase::GONE);

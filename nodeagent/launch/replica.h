@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "common/net/event_loop.h"
 #include "common/process.h"
@@ -60,6 +61,8 @@ class Replica {
   pb::ReplicaReport report_;
   // Only while it prepares.
   std::optional<ProcessHandle> supervisor_;
+  // Of its processes, if this agent saw the supervisor die.
+  std::set<pid_t> sessions_;
   Fd control_;
   std::unique_ptr<net::FdWatch> watch_;
 };

@@ -86,10 +86,9 @@ void SignalDescendants(int signal, const std::set<pid_t>& spared_groups) {
   }
 }
 
-bool KillMarked(const std::string& assignment) {
+bool KillMarked(const std::string& assignment, std::set<pid_t> sessions) {
   const std::vector<Lineage> processes = AllProcesses();
   std::vector<Lineage> doomed;
-  std::set<pid_t> sessions;
   for (const Lineage& process : processes) {
     if (!IsMarked(process, assignment)) continue;
     doomed.push_back(process);
@@ -99,14 +98,15 @@ bool KillMarked(const std::string& assignment) {
     if (process.session > 0 && (!leader || leader->is_zombie || IsMarked(*leader, assignment)))
       sessions.insert(process.session);
   }
-  if (doomed.empty()) return false;
-  std::ranges::copy_if(processes, std::back_inserter(doomed),
-                       [&](const Lineage& process) { return sessions.contains(process.session); });
+
+  std::ranges::copy_if(processes, std::back_inserter(doomed), [&](const Lineage& process) {
+    return !process.is_zombie && sessions.contains(process.session);
+  });
   std::vector<pid_t> parents(doomed.size());
   std::ranges::transform(doomed, parents.begin(), &Lineage::pid);
   std::ranges::copy(DescendantsOf(parents, processes), std::back_inserter(doomed));
   for (const Lineage& process : doomed) Signal(process, SIGKILL);
-  return true;
+  return !doomed.empty();
 }
 
 }  // namespace muster::supervisor

@@ -12,7 +12,7 @@ namespace muster::supervisor {
 void SignalDescendants(int signal, const std::set<pid_t>& spared_groups);
 
 // For when the supervisor is dead: kills every process that has `assignment` (NAME=VALUE) in its
-// environment, with its session and its descendants. False if there was none.
-bool KillMarked(const std::string& assignment);
+// environment, with its session and its descendants, and all of `sessions`. False if there was none.
+bool KillMarked(const std::string& assignment, std::set<pid_t> sessions);
 
 }  // namespace muster::supervisor

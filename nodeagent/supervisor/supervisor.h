@@ -60,7 +60,7 @@ class Supervisor {
   Clock::time_point kill_time_ = kNever;
   // Process groups that have had their TERM.
   std::set<pid_t> warned_groups_;
-  uint32_t last_signal_ = 0;
+  uint64_t last_signal_ = 0;
   // By a signal, not by the scheduler.
   bool told_to_stop_ = false;
   bool stopping_ = false;

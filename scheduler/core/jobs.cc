@@ -121,7 +121,10 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
   } else if (job.failure().reason() == Reason::NODE_LOST && Judge(job.spec(), job.attempt()).succeeded) {
     Succeed(state, job);
   } else if (job.held()) {
-    KeepWaiting(state, job, Reason::HELD, Format("held until `muster release {}`", job.id()));
+    const bool has_cause = job.attempt().reason() == Reason::REQUEUED;
+    KeepWaiting(state, job, Reason::HELD,
+                Format("held until `muster release {}`{}", job.id(),
+                       has_cause ? ": " + job.attempt().message() : ""));
   } else if (const auto node = NodeThatMayStillRun(state, job)) {
     KeepWaiting(state, job, Reason::NODE_LOST,
                 Format("waiting until its old processes on {} are known to be gone", *node));

@@ -169,9 +169,13 @@ Status Handle(State& state, const ResumeNode& input) {
 // Of a node that cannot be asked, this is the administrator's word that nothing runs there.
 Status Handle(State& state, const RemoveNode& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
-  if (node->connected && !node->jobs.empty()) {
+  std::set<uint64_t> jobs = node->jobs;
+  for (const pb::Leftover& leftover : node->record.leftovers()) {
+    if (leftover.kind() != pb::Leftover::ABANDONED) jobs.insert(leftover.id().job());
+  }
+  if (node->connected && !jobs.empty()) {
     return Error{
-        ErrorCode::kConflict, Format("{} still holds job {}", input.node, *node->jobs.begin()),
+        ErrorCode::kConflict, Format("{} still holds job {}", input.node, *jobs.begin()),
         Format("wait for its jobs to end, or move them with `muster node drain --evict {}`", input.node)};
   }
   LoseReplicas(state, *node, "its node was removed");

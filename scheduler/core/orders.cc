@@ -170,13 +170,13 @@ void DriveAll(State& state, const pb::JobRecord& job) {
   }
 }
 
-void DeliverSignal(State& state, const pb::JobRecord& job, int position, int sequence) {
+void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index) {
   const pb::Replica& replica = job.attempt().replicas(position);
   if (HasEnded(replica)) return;
   pb::SchedulerMessage message;
   *message.mutable_signal()->mutable_id() = IdOf(job, position);
-  message.mutable_signal()->set_sequence(sequence);
-  message.mutable_signal()->set_number(job.attempt().signals(sequence - 1));
+  message.mutable_signal()->set_sequence(job.attempt().signal_events(index));
+  message.mutable_signal()->set_number(job.attempt().signals(index));
   Send(state, replica.node(), std::move(message));
 }
 

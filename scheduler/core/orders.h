@@ -14,7 +14,7 @@ pb::ReplicaId IdOf(const pb::JobRecord& job, int position);
 // Doing so again is harmless.
 void Drive(State& state, const pb::JobRecord& job, int position);
 void DriveAll(State& state, const pb::JobRecord& job);
-// The attempt's signal with this sequence number, which counts from 1.
-void DeliverSignal(State& state, const pb::JobRecord& job, int position, int sequence);
+// One of Attempt.signals.
+void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index);
 
 }  // namespace muster::core

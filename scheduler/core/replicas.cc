@@ -76,6 +76,19 @@ void OnEnded(const State& state, pb::Replica& replica, const pb::ReplicaStatus& 
   replica.set_state(FinalState(replica));
 }
 
+// What became of the attempt lies in the time that a restore lost, so a person must decide on the next.
+void HoldForDecision(pb::JobRecord& job, const pb::Replica& replica) {
+  job.set_held(true);
+  if (HasEnded(replica)) return;
+  job.mutable_attempt()->set_stop_reason(pb::Reason::REQUEUED);
+  job.mutable_attempt()->set_message("the store was restored, and it may have ended since the backup");
+}
+
+void DistrustIfRestored(const State& state, pb::JobRecord& job, const pb::Replica& replica) {
+  if (std::max(job.attempt().epoch(), replica.reported_epoch()) < state.cluster.epoch())
+    HoldForDecision(job, replica);
+}
+
 void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
             const pb::ReplicaReport& report) {
   pb::Attempt& attempt = *job.mutable_attempt();
@@ -83,6 +96,12 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   const pb::ReplicaStatus& status = report.status();
   if (HasEnded(replica)) return;
   if (!IsPlausible(job, position, report)) return Lose(state, replica, "its node's report makes no sense");
+  replica.set_reported_epoch(state.cluster.epoch());
+  const bool stopped_unasked = attempt.phase() != pb::Attempt::STOPPING && status.error().empty() &&
+                               !status.has_timed_out_at() &&
+                               (std::ranges::any_of(status.processes(), &pb::Process::prompted) ||
+                                (status.phase() == Phase::ENDED && status.processes().empty()));
+  if (stopped_unasked) HoldForDecision(job, replica);
   if (!status.processes().empty()) *replica.mutable_processes() = status.processes();
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING)
@@ -92,15 +111,10 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (status.phase() == Phase::GONE) OnGone(state, attempt, replica, status.error());
 }
 
-// The attempt may have run to its end in the time that a restore lost, so a person must decide on the next.
-void DistrustIfRestored(const State& state, pb::JobRecord& job) {
-  if (job.attempt().epoch() < state.cluster.epoch()) job.set_held(true);
-}
-
 void OnMissing(State& state, pb::JobRecord& job, pb::Replica& replica, const pb::Hello& hello) {
   pb::Attempt& attempt = *job.mutable_attempt();
   Touch(state, job);
-  if (!replica.logs_stored()) DistrustIfRestored(state, job);
+  if (!replica.logs_stored()) DistrustIfRestored(state, job, replica);
   if (!HasEnded(replica) && attempt.phase() == pb::Attempt::PREPARING)
     return replica.set_state(pb::Replica::PREPARING);
   if (!HasEnded(replica)) {
@@ -113,15 +127,23 @@ void OnMissing(State& state, pb::JobRecord& job, pb::Replica& replica, const pb:
 }
 
 // It finished its work while it was out of reach, and no new attempt has begun: that need not run again.
-bool AcceptLateSuccess(pb::Replica& replica, const pb::ReplicaStatus& status) {
-  if (replica.state() != pb::Replica::LOST || status.phase() != Phase::ENDED) return false;
+// False while its last output is still to come, until when it stays a leftover.
+bool AcceptLateSuccess(State& state, pb::JobRecord& job, pb::Replica& replica,
+                       const pb::ReplicaReport& report) {
+  if (replica.state() != pb::Replica::LOST || report.status().phase() != Phase::ENDED) return true;
   pb::Replica ended = replica;
   ended.clear_error();
-  *ended.mutable_processes() = status.processes();
-  *ended.mutable_ended_at() = status.ended_at();
+  *ended.mutable_processes() = report.status().processes();
+  *ended.mutable_ended_at() = report.status().ended_at();
   ended.set_state(FinalState(ended));
-  if (ended.state() == pb::Replica::SUCCEEDED) replica = ended;
-  return replica.state() == pb::Replica::SUCCEEDED;
+  ended.set_logs_stored(!report.logs_incomplete());
+  if (ended.state() != pb::Replica::SUCCEEDED) return true;
+  if (!report.logs_stored()) return false;
+  replica = ended;
+  job.mutable_attempt()->set_logs_incomplete(
+      !std::ranges::all_of(job.attempt().replicas(), &pb::Replica::logs_stored));
+  Touch(state, job);
+  return true;
 }
 
 template <typename Visit>
@@ -144,7 +166,7 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
   const int position = static_cast<int>(report.id().position());
   pb::Replica& replica = *job->mutable_attempt()->mutable_replicas(position);
   if (!HasLiveAttempt(*job) || IsGivenUp(*job, position)) {
-    if (!HasLiveAttempt(*job) && AcceptLateSuccess(replica, report.status())) Touch(state, *job);
+    if (!HasLiveAttempt(*job) && !AcceptLateSuccess(state, *job, replica, report)) return;
     return OnUnwanted(state, node, report);
   }
   Absorb(state, node, *job, position, report);
@@ -174,8 +196,8 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
     // The node may only now hear what it should have done long ago.
     SetAttemptDeadline(state, job);
     Drive(state, job, position);
-    for (int sequence = 1; sequence <= job.attempt().signals_size(); ++sequence)
-      DeliverSignal(state, job, position, sequence);
+    for (int index = 0; index < job.attempt().signals_size(); ++index)
+      DeliverSignal(state, job, position, index);
   });
 }
 
@@ -183,7 +205,7 @@ void LoseReplicas(State& state, const Node& node, const std::string& why) {
   ForEachReplicaOn(state, node, [&](pb::JobRecord& job, int position, pb::Replica& replica) {
     if (HasEnded(replica)) return;
     Touch(state, job);
-    DistrustIfRestored(state, job);
+    DistrustIfRestored(state, job, replica);
     OnGone(state, *job.mutable_attempt(), replica, why);
     LeaveBehind(state, job, position, pb::Leftover::STALE);
   });

@@ -106,8 +106,9 @@ Status Handle(State& state, const SendSignal& input) {
   }
   job.mutable_attempt()->add_signals(input.number);
   Announce(state, job, pb::Event::SIGNALLED, "sent " + SignalName(static_cast<int>(input.number)));
+  job.mutable_attempt()->add_signal_events(job.last_event());
   for (int position = 0; position < job.attempt().replicas_size(); ++position) {
-    DeliverSignal(state, job, position, job.attempt().signals_size());
+    DeliverSignal(state, job, position, job.attempt().signals_size() - 1);
   }
   return {};
 }
@@ -176,11 +177,12 @@ Status Handle(State& state, const Expire& input) {
 }
 
 Status Handle(State& state, const Restored& input) {
-  // Far enough for every Watch to be told that it has missed events.
-  constexpr uint64_t kSkippedEvents = 1'000'000'000;
+  // Past all of the lost time, and far enough for every Watch to be told that it has missed events.
+  constexpr uint64_t kEventsPerEpoch = 1'000'000;
   state.cluster.set_epoch(std::max(state.cluster.epoch() + 1, input.epoch));
   state.cluster.set_last_job(std::max(state.cluster.last_job(), input.last_job));
-  state.cluster.set_last_event(state.cluster.last_event() + kSkippedEvents);
+  state.cluster.set_last_event(
+      std::max(state.cluster.last_event() + kEventsPerEpoch, state.cluster.epoch() * kEventsPerEpoch));
   *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
   for (auto& [id, job] : state.jobs) {
     if (HasLiveAttempt(job) && !job.attempt().steps().empty()) continue;

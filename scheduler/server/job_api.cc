@@ -159,8 +159,13 @@ Status ReleaseJob(const Call& call, const pb::ReleaseJobRequest& request, const 
 }
 
 Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const Reply<pb::Job>& reply) {
-  return Change(call, request, reply,
-                [&](const pb::JobRecord& job) { return core::Requeue{job, request.hold()}; });
+  // Or the tidying after its last run might remove the directories of its next.
+  call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
+    const Status changed = Change(
+        call, request, reply, [&](const pb::JobRecord& job) { return core::Requeue{job, request.hold()}; });
+    if (!changed.ok()) reply(changed.error());
+  });
+  return {};
 }
 
 }  // namespace muster::server

@@ -47,6 +47,10 @@ std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t
   return logs::StreamPath(log_dir_, stream);
 }
 
+void JobFiles::AwaitTidying(Done<bool> done) {
+  RunOn(log_thread_, [] { return true; }, std::move(done));
+}
+
 void JobFiles::BackUp(std::string dir, Done<store::BackupInfo> done) {
   RunOn(slow_thread_, [this, dir = std::move(dir)] { return engine_.store().Backup(dir); }, std::move(done));
 }

@@ -22,6 +22,8 @@ class JobFiles {
   // Of step 0.
   [[nodiscard]] std::string LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const;
 
+  // Calls back once the empty directories of the jobs that have finished so far are gone.
+  void AwaitTidying(Done<bool> done);
   void BackUp(std::string dir, Done<store::BackupInfo> done);
   // Deletes a removed job's logs and directories, and then the record of its removal.
   void Sweep(const pb::Removal& removal);

@@ -1,6 +1,6 @@
 import shutil
 
-from harness import FOREVER, eventually, gate, is_alive
+from harness import FOREVER, PYTHON, eventually, gate, is_alive, kill, read_until
 
 
 def states(user):
@@ -64,3 +64,35 @@ def test_a_bad_backup_changes_nothing(user):
         path.write_bytes(bytes(path.stat().st_size))
     assert "cannot restore" in user("admin", "restore", "backups", status=1).stderr
     assert len(user.json("queue", "--all")) == 1
+
+
+def test_what_happened_to_running_jobs_since_the_backup_misleads_nobody(user):
+    user.write("s.yaml", "node_timeout: 3s")
+    agent = user.json("up", "--cpus", 4, "--config", "s.yaml")["agents"][0]["pid"]
+    stubborn = user.submit("-J", "stubborn", sh=f"trap '' TERM; echo up; {gate('end')}")
+    strict = user.submit("-J", "strict", "--on-node-lost", "fail", sh=f"echo up; {gate('go')}")
+    code = (
+        "import signal as s, time; s.signal(s.SIGUSR1, lambda *_: print('got')); print('up'); time.sleep(600)"
+    )
+    steady = user("submit", "-J", "steady", "--", PYTHON, "-c", code).stdout.strip()
+    for job in (stubborn, strict, steady):
+        user.await_log(job, "up")
+    user("admin", "backup", "backups")
+    user.touch("go")
+    user("wait", strict)
+    user("cancel", stubborn)
+    user("signal", "USR1", steady)
+    user.await_log(steady, "got")
+    follower = user.start("run", "--", "sh", "-c", f"echo up; {gate('end')}")
+    read_until(follower.stdout.fileno(), "up")
+
+    user("admin", "restore", "backups")
+    assert b"no longer knows job 4" in follower.communicate()[1]
+    assert follower.returncode == 125
+    user.touch("end")
+    eventually(lambda: states(user) == {"stubborn": "HELD", "strict": "HELD", "steady": "RUNNING"})
+    user("signal", "USR1", steady)
+    user.await_log(steady, "got", 2)
+    # It has been seen since the restore, so a lost node is an ordinary one.
+    kill(agent)
+    eventually(lambda: states(user)["steady"] == "WAITING_FOR_NODES")

@@ -135,3 +135,21 @@ def test_large_orders_do_not_choke_a_node(user):
     user("up", "--cpus", 300)
     user.write("big.sh", "#!/bin/sh\nexit\n" + "#" * 1_000_000)
     assert user.json("run", "--replicas", 280, "big.sh")["attempt"] == 0
+
+
+def test_a_killed_supervisor_leaves_nothing_of_a_job_without_an_environment(muster):
+    job = muster(
+        "submit",
+        "--on-node-lost",
+        "fail",
+        "--",
+        "env",
+        "-i",
+        "/bin/sh",
+        "-c",
+        f"/bin/{FOREVER} & echo $!; wait",
+    ).stdout.strip()
+    child = int(eventually(lambda: muster.log(job, "--raw"))[0])
+    kill(supervisor_of(pids(muster, job)[0]))
+    muster("wait", job, status=1)
+    assert not is_alive(child)

@@ -187,3 +187,10 @@ def test_a_program_that_cannot_start_is_a_launch_failure(muster):
     job = muster.json("run", "--max-restarts", 2, "--", "./tool", status=127)
     assert (job["reason"], job["attempt"]) == ("LAUNCH_FAILED", 0)
     assert "Windows line ends" in job["message"]
+
+
+def test_a_follower_learns_how_a_removed_job_ended(muster):
+    child = muster.start("run", "--", "sh", "-c", f"echo up; {FOREVER}")
+    read_until(child.stdout.fileno(), "up")
+    muster("rm", 1)
+    assert child.wait() == 143

@@ -104,7 +104,7 @@ def test_work_that_was_finished_out_of_reach_is_not_done_again(testbed):
     )
     bed.mend("h0")
     assert bed.json("wait", job)[0]["attempt"] == 0
-    eventually(lambda: bed.muster("logs", job, "--raw").stdout == "up\ndown\n")
+    assert bed.muster("logs", job, "--raw").stdout == "up\ndown\n"
     assert bed.muster("logs", job).stderr == ""
 
 

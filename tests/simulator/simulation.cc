@@ -19,7 +19,9 @@ class Simulation {
 
   // Every kind of fault and request at once.
   void RunStorm() {
-    AddNodes({.failing = 8});
+    hasty_ = time_.OneIn(2);
+    // Some must outlast a node's timeout, for attempts to overlap.
+    AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s});
     for (uint32_t jobs = 2 + time_.Pick(6); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
     for (uint32_t requests = time_.Pick(6); requests > 0; --requests) Sometime([this] { Interfere(); });
     for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Disturb(); });
@@ -140,7 +142,15 @@ class Simulation {
           Expect(truth_.disk.removed.contains(*id) ||
                      (truth_.disk.jobs.contains(*id) && truth_.disk.jobs.at(*id).spec().name() == name),
                  1, "{} was acknowledged, but is not in the store", name);
+          if (hasty_ && time_.OneIn(4))
+            time_.After(time_.UpTo(30ms), [this, job = *id] { CancelAmidReconnects(job); });
         });
+  }
+
+  // Orders that are sent again then share a batch with the cancellation.
+  void CancelAmidReconnects(uint64_t job) {
+    for (Node& node : nodes_) node.Reconnect();
+    time_.After(time_.UpTo(50ms), [this, job] { Ask([job] { return core::Cancel{job}; }); });
   }
 
   void Interfere() {
@@ -258,6 +268,8 @@ class Simulation {
   std::set<std::string> unanswered_;
   uint64_t last_key_ = 0;
   size_t submitted_ = 0;
+  // Users cancel jobs as they start.
+  bool hasty_ = false;
 };
 
 }  // namespace
