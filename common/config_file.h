@@ -18,8 +18,8 @@ struct ConfigKey {
 
 // A key with one value, which `parse` turns from text into a Result for `target`.
 template <typename T, typename Parse>
-ConfigKey ParsedKey(std::string name, T& target, Parse parse) {
-  return {std::move(name), [&target, parse](const YamlNode& node) -> Status {
+ConfigKey ParsedKey(std::string name, T& target, const Parse& parse) {
+  return {std::move(name), [&target, parse = std::decay_t<Parse>(parse)](const YamlNode& node) -> Status {
             MUSTER_ASSIGN(const std::string text, node.Text());
             MUSTER_ASSIGN(auto value, parse(text));
             target = static_cast<T>(std::move(value));

@@ -39,7 +39,7 @@ Status CheckSelection(const pb::JobRecord& job, const pb::ReadLogsRequest& reque
 // One request, through its reads and waits.
 class LogRead : public std::enable_shared_from_this<LogRead> {
  public:
-  LogRead(Call call, const pb::ReadLogsRequest& request, const Reply<pb::ReadLogsResponse>& reply)
+  LogRead(Call call, pb::ReadLogsRequest request, Reply<pb::ReadLogsResponse> reply)
       : call_(std::move(call)),
         request_(std::move(request)),
         reply_(std::move(reply)),

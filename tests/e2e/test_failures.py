@@ -83,9 +83,10 @@ def test_a_killed_supervisor_leaves_no_process_behind(user, agent_too):
     agent = user.json("up")["agents"][0]["pid"]
     script = f"""
         [ $MUSTER_ATTEMPT = 1 ] && exit
+        {FOREVER} &
         setsid {FOREVER} & echo $!
         env -i {FOREVER} & echo $!
-        {FOREVER}"""
+        wait"""
     job = user.submit(sh=script)
     eventually(lambda: len(user.log(job)) == 2)
     children = [int(line) for line in user.log(job, "--raw")]

@@ -125,9 +125,14 @@ def test_a_signal_reaches_every_process(muster):
     assert "is not running" in muster("signal", "-s", 10, job, status=1).stderr
 
 
+def heed_hangups():
+    """The tests themselves may run under nohup."""
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+
 def test_ctrl_c_cancels_but_a_lost_terminal_does_not(muster):
     for number, status in [(signal.SIGHUP, -signal.SIGHUP), (signal.SIGINT, 143)]:
-        child = muster.start("run", "--", "sh", "-c", f"echo up; {FOREVER}")
+        child = muster.start("run", "--", "sh", "-c", f"echo up; {FOREVER}", preexec_fn=heed_hangups)
         read_until(child.stdout.fileno(), "up")
         child.send_signal(number)
         assert child.wait() == status

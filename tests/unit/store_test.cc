@@ -65,6 +65,7 @@ TEST_F(StoreTest, RemovesAllOfAJobAndRemembersToSweep) {
 
 TEST_F(StoreTest, BoundsTheEventLogs) {
   std::vector<pb::Record> records;
+  records.reserve(kKeptEvents + 5);
   for (uint64_t ordinal = 0; ordinal < kKeptEvents + 5; ++ordinal) records.push_back(EventOf(1, ordinal));
   Commit(records);
   EXPECT_EQ(store_->Events(0, 1)->at(0).sequence(), 6);
