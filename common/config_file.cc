@@ -46,8 +46,9 @@ Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys) 
   if (!text.ok()) return text.error().At(path);
   MUSTER_ASSIGN(const YamlNode root, ParseYaml(*text, path));
   if (root.kind == YamlNode::Kind::kNull) return {};
-  if (root.kind != YamlNode::Kind::kMap)
+  if (root.kind != YamlNode::Kind::kMap) {
     return Invalid(root.place + ": expected lines of the form 'key: value'");
+  }
   for (const YamlNode& entry : root.children) {
     const auto key = std::ranges::find(keys, entry.NormalKey(), &ConfigKey::name);
     if (key == keys.end()) {

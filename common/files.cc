@@ -30,12 +30,14 @@ void MakeDirsWritable(const std::string& root) {
   namespace fs = std::filesystem;
   std::error_code code;
   const auto open_up = [&](const fs::path& path) {
-    if (fs::is_directory(fs::symlink_status(path, code)))
+    if (fs::is_directory(fs::symlink_status(path, code))) {
       fs::permissions(path, fs::perms::owner_all, fs::perm_options::add, code);
+    }
   };
   open_up(root);
-  for (fs::recursive_directory_iterator entry(root, code); entry != fs::end(entry); entry.increment(code))
+  for (fs::recursive_directory_iterator entry(root, code); entry != fs::end(entry); entry.increment(code)) {
     open_up(entry->path());
+  }
 }
 
 }  // namespace
@@ -104,8 +106,9 @@ Result<std::string> ReadAll(int fd, size_t limit) {
   while (const ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer.data(), buffer.size()))) {
     if (got < 0) return SystemError("cannot read");
     bytes.append(buffer.data(), static_cast<size_t>(got));
-    if (bytes.size() > limit)
+    if (bytes.size() > limit) {
       return Error{ErrorCode::kTooLarge, Format("larger than the limit of {} KiB", limit / 1024)};
+    }
   }
   return bytes;
 }

@@ -38,8 +38,9 @@ Error MissingValue(const Flag& flag) {
 // Building an option costs time on every start, so only those that the arguments might name are built.
 bool Mentioned(const Flag& flag, const std::vector<std::string>& args) {
   return std::ranges::any_of(args, [&](std::string_view arg) {
-    if (!arg.starts_with("--"))
+    if (!arg.starts_with("--")) {
       return arg.starts_with('-') && arg.find(flag.letter) != std::string_view::npos;
+    }
     const std::string_view name = arg.substr(2, arg.find('=') - 2);
     return name == flag.name || (!flag.alias.empty() && name == flag.alias);
   });

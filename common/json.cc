@@ -20,8 +20,9 @@ std::string Base64(std::string_view bytes) {
   for (size_t i = 0; i < bytes.size(); i += 3) {
     const std::string_view group = bytes.substr(i, 3);
     uint32_t bits = 0;
-    for (size_t j = 0; j < 3; ++j)
+    for (size_t j = 0; j < 3; ++j) {
       bits = bits << 8 | (j < group.size() ? static_cast<unsigned char>(group[j]) : 0);
+    }
     for (size_t j = 0; j < 4; ++j) text += j <= group.size() ? kDigits[bits >> (18 - 6 * j) & 63] : '=';
   }
   return text;

@@ -65,9 +65,10 @@ Result<std::string> FindProgram(const std::string& program, std::string_view sea
     return Error{ErrorCode::kDenied, Quoted(unusable) + " is not executable",
                  "run chmod +x on it, or put its interpreter first"};
   }
-  if (is_path)
+  if (is_path) {
     return Error{ErrorCode::kNotFound, "there is no program " + Quoted(Resolve(dir, program)),
                  "check the path"};
+  }
   Error error{ErrorCode::kNotFound, "there is no program " + Quoted(program) + " on the job's PATH",
               "check the spelling, activate its environment before you submit, or give its full path"};
   if (program.find(' ') != std::string::npos) {
@@ -81,8 +82,9 @@ Result<std::string> FindProgram(const std::string& program, std::string_view sea
 
 Result<std::string> SiblingProgram(const std::string& name) {
   std::array<char, PATH_MAX> self{};
-  if (readlink("/proc/self/exe", self.data(), self.size() - 1) < 0)
+  if (readlink("/proc/self/exe", self.data(), self.size() - 1) < 0) {
     return SystemError("cannot find this program");
+  }
   std::string path = Resolve(DirName(self.data()), name);
   if (access(path.c_str(), X_OK) != 0) {
     return Error{ErrorCode::kFailed, "cannot run " + path, "keep all of Muster's programs in one directory"};

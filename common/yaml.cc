@@ -52,8 +52,9 @@ class Converter {
     std::set<std::string> keys;
     std::vector<YamlNode> merged;
     for (const auto& entry : source) {
-      if (!entry.first.IsScalar())
+      if (!entry.first.IsScalar()) {
         return Invalid(Place(entry.first) + ": a key must be a word", "put quotes around text with braces");
+      }
       bytes_ += entry.first.Scalar().size();
       MUSTER_ASSIGN(YamlNode value, Convert(entry.second, depth + 1));
       value.key = entry.first.Scalar();
@@ -62,8 +63,9 @@ class Converter {
         std::vector<YamlNode> sources =
             value.kind == YamlNode::Kind::kList ? value.children : std::vector{value};
         for (YamlNode& from : sources) {
-          if (from.kind != YamlNode::Kind::kMap)
+          if (from.kind != YamlNode::Kind::kMap) {
             return Invalid(value.place + ": << needs a mapping to merge");
+          }
           std::ranges::move(from.children, std::back_inserter(merged));
         }
       } else if (keys.insert(value.key).second) {
@@ -103,8 +105,9 @@ std::string SyntaxHint(const std::string& text, int failed_line) {
     if (++number > failed_line) break;
     if (line.starts_with("```")) return Format("line {} is a Markdown fence; remove both", number);
     if (Trim(line).starts_with("//")) return Format("line {}: comments start with #", number);
-    if (line.find("\xC2\xA0") != std::string_view::npos)
+    if (line.find("\xC2\xA0") != std::string_view::npos) {
       return Format("line {} has a no-break space; type a plain one", number);
+    }
     if (line.starts_with('\t') && text.find("\n ") != std::string::npos) {
       return Format("line {} is indented with a tab and others with spaces; use one kind", number);
     }
@@ -122,8 +125,9 @@ std::string YamlNode::NormalKey() const {
 
 Result<std::string> YamlNode::Text() const {
   if (kind == Kind::kScalar) return scalar;
-  if (kind == Kind::kNull)
+  if (kind == Kind::kNull) {
     return Invalid("the value is missing", "give one; to mean the word null or ~, put it in quotes");
+  }
   return Invalid(Format("expected one value, found {}", kind == Kind::kList ? "a list" : "a mapping"),
                  "put quotes around text that has brackets, braces or ': ' in it");
 }

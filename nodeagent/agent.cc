@@ -46,8 +46,9 @@ void Agent::SayHello() {
 
 void Agent::OnMessage(std::string_view bytes) {
   pb::SchedulerMessage message;
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return control_.Break(Invalid("its message is malformed"));
+  }
   if (message.has_refusal()) return control_.Break(Invalid("it refuses this node: " + message.refusal()));
   if (message.cluster_id() != setup_.identity.cluster_id || message.epoch() < setup_.identity.epoch) {
     return control_.Break(Invalid("it serves another cluster, or an earlier state of this one"));
@@ -59,8 +60,9 @@ void Agent::OnMessage(std::string_view bytes) {
 
 void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   if (std::exchange(setup_.identity.epoch, message.epoch()) != message.epoch()) {
-    if (const Status saved = Save(setup_.identity, setup_.config.state_dir); !saved.ok())
+    if (const Status saved = Save(setup_.identity, setup_.config.state_dir); !saved.ok()) {
       log::Warn("{}", saved.error().Line());
+    }
   }
   log::Info("connected to the scheduler at {}", setup_.route.scheduler.Text());
   last_trouble_.clear();

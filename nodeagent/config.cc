@@ -8,8 +8,9 @@ namespace muster::agent {
 namespace {
 
 Result<std::string> ParseAddress(const std::string& text) {
-  if (!net::IsIpAddress(text))
+  if (!net::IsIpAddress(text)) {
     return Invalid(Quoted(text) + " is not an IP address", "peers do not go by host names");
+  }
   MUSTER_TRY(net::InterfaceOf(text));
   return text;
 }

@@ -61,8 +61,9 @@ LogShipper::Progress LogShipper::ProgressOf(const std::string& key) const {
   if (shipment == shipments_.end() || !shipment->second.ended) return Progress::kShipping;
   Progress progress = Progress::kStored;
   for (const auto& [rank, stream] : shipment->second.streams) {
-    if (stream.state == Stream::State::kQueued || stream.state == Stream::State::kSent)
+    if (stream.state == Stream::State::kQueued || stream.state == Stream::State::kSent) {
       return Progress::kShipping;
+    }
     if (stream.stored < stream.final_size) progress = Progress::kIncomplete;
   }
   return progress;
@@ -92,8 +93,9 @@ void LogShipper::OnOpen() {
 
 void LogShipper::OnAck(std::string_view bytes) {
   pb::LogAck ack;
-  if (!ack.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+  if (!ack.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return link_.Break(Invalid("malformed answer"));
+  }
   link_.ResetBackOff();
   unanswered_bytes_ -= ack.chunk_bytes();
   if (Stream* stream = Find(ack.stream())) {

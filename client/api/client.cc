@@ -27,8 +27,9 @@ Millis Patience(Deadline deadline, Millis most) {
 
 Error NoCluster(const Endpoint& endpoint, Error error) {
   if (error.code != ErrorCode::kUnavailable) return error;
-  if (endpoint.local_dir.empty())
+  if (endpoint.local_dir.empty()) {
     return {error.code, error.message, "check that muster-scheduler runs there"};
+  }
   if (Exists(endpoint.socket)) {
     return {error.code, "the scheduler of the cluster in " + endpoint.local_dir + " is not running",
             "`muster up` starts it again"};
@@ -75,8 +76,9 @@ Result<std::string> Client::Send(std::string_view method, const google::protobuf
 
   if (response->status == 200) return std::move(response->body);
   pb::ApiError error;
-  if (!error.ParseFromString(response->body))
+  if (!error.ParseFromString(response->body)) {
     error.set_message(Format("the scheduler answered with status {}", response->status));
+  }
   return Error{net::FromHttp(response->status), error.message(), error.hint()};
 }
 
@@ -99,8 +101,9 @@ Result<std::string> Client::SendUntilAnswered(std::string_view method,
       give_up = now + longest_outage_;
       on_outage_();
     }
-    if (AwaitReadable(interrupt_fd_, std::min(pause, deadline - now)))
+    if (AwaitReadable(interrupt_fd_, std::min(pause, deadline - now))) {
       return Error{ErrorCode::kInterrupted, "interrupted"};
+    }
   }
 }
 

@@ -50,8 +50,9 @@ class Client {
   static Result<Response> Decode(const Result<std::string>& body) {
     MUSTER_TRY(body);
     Response response;
-    if (!response.ParseFromString(*body))
+    if (!response.ParseFromString(*body)) {
       return Error{ErrorCode::kFailed, "the scheduler's answer is malformed"};
+    }
     return response;
   }
 

@@ -105,8 +105,9 @@ Result<pb::ListNodesResponse> ListAllNodes(Client& client) {
 
 Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline) {
   auto done = Await(client, jobs, until, deadline);
-  if (!done.ok() && done.error().code == ErrorCode::kUnavailable && net::MonotonicNow() >= deadline)
+  if (!done.ok() && done.error().code == ErrorCode::kUnavailable && net::MonotonicNow() >= deadline) {
     return false;
+  }
   return done;
 }
 

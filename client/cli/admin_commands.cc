@@ -32,8 +32,9 @@ Result<int> CreateToken(const ParsedFlags& given) {
 }
 
 Result<std::string> ExpectDir(const ParsedFlags& given) {
-  if (given.words.size() != 1 || given.words[0].empty() || !IsUtf8(given.words[0]))
+  if (given.words.size() != 1 || given.words[0].empty() || !IsUtf8(given.words[0])) {
     return Invalid("give one directory");
+  }
   MUSTER_ASSIGN(const std::string here, CurrentDir());
   return Resolve(here, given.words[0]);
 }

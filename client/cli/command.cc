@@ -61,8 +61,9 @@ Result<pb::ListJobsRequest> ReadFilter(const ParsedFlags& given) {
   // An unset shell variable must not widen `cancel --name "$NAME"` to all jobs.
   for (const std::string name : {"user", "project", "name"}) {
     if (given.Has(name) && given.Value(name).empty()) return Invalid("--" + name + " is empty");
-    if (const Status valid = jobspec::CheckText(given.Value(name), jobspec::kMaxNameBytes); !valid.ok())
+    if (const Status valid = jobspec::CheckText(given.Value(name), jobspec::kMaxNameBytes); !valid.ok()) {
       return valid.error().At("--" + name);
+    }
   }
   pb::ListJobsRequest filter;
   filter.set_all(given.Has("all"));

@@ -17,10 +17,12 @@ class Batch {
   static Result<Batch> Select(const ParsedFlags& given, bool (*concerns)(const pb::Job&)) {
     const bool filtered =
         std::ranges::any_of(FilterFlags(), [&](const Flag& flag) { return given.Has(flag.name); });
-    if (filtered && !given.words.empty())
+    if (filtered && !given.words.empty()) {
       return Invalid("jobs are named, and so is a filter", "give one or the other");
-    if (!filtered && given.words.empty())
+    }
+    if (!filtered && given.words.empty()) {
       return Invalid("no job is named", "give ids or names, or a filter such as --all");
+    }
     MUSTER_ASSIGN(pb::ListJobsRequest filter, ReadFilter(given));
     MUSTER_ASSIGN(client::Client client, Connect());
     Batch batch(std::move(client), given.words);
@@ -46,8 +48,9 @@ class Batch {
         done_.push_back(std::move(*job));
         continue;
       }
-      if (job.error().code != ErrorCode::kNotFound && job.error().code != ErrorCode::kConflict)
+      if (job.error().code != ErrorCode::kNotFound && job.error().code != ErrorCode::kConflict) {
         return job.error();
+      }
       Report(job.error());
     }
     return {};
@@ -103,9 +106,10 @@ Result<int> TakeSignal(ParsedFlags& given) {
   if (given.Has("signal")) return ParseSignal(given.Value("signal"));
   const auto word = std::ranges::find_if(
       given.words, [](const std::string& text) { return !ParseDigits(text) && ParseSignal(text).ok(); });
-  if (word == given.words.end())
+  if (word == given.words.end()) {
     return Invalid("no signal is named",
                    "write, for example, `muster signal USR1 17`, or `muster signal -s 10 17`");
+  }
   const auto number = ParseSignal(*word);
   given.words.erase(word);
   return number;

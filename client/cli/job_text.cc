@@ -34,8 +34,9 @@ std::string RunTime(const pb::Job& job) {
 
 std::string Assignments(const google::protobuf::Map<std::string, std::string>& map) {
   std::vector<std::string> pairs;
-  for (const auto& [key, value] : std::map(map.begin(), map.end()))
+  for (const auto& [key, value] : std::map(map.begin(), map.end())) {
     pairs.push_back(key + "=" + ShellQuote(value));
+  }
   return Join(pairs, " ");
 }
 
@@ -66,9 +67,10 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
   AddIfSet(table, "on node lost", spec.on_node_lost());
   for (const pb::RoleSpec& role : spec.roles()) {
-    if (spec.roles_size() > 1)
+    if (spec.roles_size() > 1) {
       AddIfSet(table, "role",
                role.name() + (role.leader() ? " (leader)" : "") + (role.service() ? " (service)" : ""));
+    }
     AddRole(table, role, spec.roles_size() > 1 ? "  " : "");
   }
 }
@@ -109,8 +111,9 @@ std::string AttemptsText(const pb::Job& job) {
 
 std::string EventsText(const pb::Job& job) {
   Table table({"TIME", "EVENT", "DETAIL"});
-  for (const pb::Event& event : job.events())
+  for (const pb::Event& event : job.events()) {
     table.Add({FormatLocal(event.time()), pb::Event::Kind_Name(event.kind()), event.message()});
+  }
   return "\n" + table.Text();
 }
 
@@ -139,8 +142,9 @@ std::string JobText(const pb::Job& job) {
   Table table;
   AddIfSet(table, "job", job.id());
   table.Add({{"state", Style::kDim}, StateCell(pb::JobState::Value_Name(job.state()))});
-  if (job.reason() != pb::Reason::NONE)
+  if (job.reason() != pb::Reason::NONE) {
     AddIfSet(table, "reason", ReasonName(job.reason()) + ": " + job.message());
+  }
   if (job.has_failure() && job.failure().message() != job.message()) {
     AddIfSet(table, "last failure",
              Format("in attempt {}, {}", job.failure().attempt(), job.failure().message()));
@@ -163,8 +167,9 @@ std::string OutcomeText(const pb::Job& job) {
   const std::string after = job.has_started_at() && job.has_ended_at() ? " after " + RunTime(job) : "";
   if (job.state() == pb::JobState::SUCCEEDED) return Format("job {} succeeded{}", job.id(), after);
   if (job.state() == pb::JobState::CANCELLED) return Format("job {} was cancelled{}", job.id(), after);
-  if (job.state() == pb::JobState::FAILED)
+  if (job.state() == pb::JobState::FAILED) {
     return Format("job {} failed{}: {}", job.id(), after, job.message());
+  }
   if (job.reason() == pb::Reason::HELD) return Format("job {} is held", job.id());
   return Format("job {} is {}", job.id(), Lower(pb::JobState::Value_Name(job.state())));
 }
@@ -172,8 +177,9 @@ std::string OutcomeText(const pb::Job& job) {
 std::string LastLinesText(const pb::Failure& failure) {
   if (failure.log_tail().empty()) return "";
   std::string text = Format("last lines of rank {} in attempt {}:\n", failure.rank(), failure.attempt());
-  for (const std::string_view line : Split(failure.log_tail(), '\n'))
+  for (const std::string_view line : Split(failure.log_tail(), '\n')) {
     text += "  " + CleanLine(line, Colour::kDrop) + "\n";
+  }
   return text;
 }
 

@@ -52,8 +52,9 @@ Result<int> Up(const ParsedFlags& given) {
   MUSTER_ASSIGN(shape, local::LoadShape(dir));
   MUSTER_TRY(Reshape(given, shape));
   MUSTER_ASSIGN(const pb::LocalCluster running, cluster.Up(shape));
-  if (const Status set = client::SetContext(dir); !set.ok())
+  if (const Status set = client::SetContext(dir); !set.ok()) {
     Warn("it is not the current context: " + set.error().message);
+  }
   if (!GetEnv("MUSTER_ADDR").empty()) Warn("MUSTER_ADDR is set, so other commands go there instead");
   Note(Format("the cluster in {} is up, with {}", dir, Count(shape.nodes, "node")));
   if (given.Has("json")) PrintJson(running);

@@ -52,8 +52,9 @@ std::optional<int64_t> ParseMoment(const std::string& text) {
 
 Result<int64_t> ParseSince(const std::string& text) {
   // "14:05" would be read as a duration, which is hardly what is meant.
-  if (const auto ago = ParseDuration(text); ago.ok() && text.find(':') == std::string::npos)
+  if (const auto ago = ParseDuration(text); ago.ok() && text.find(':') == std::string::npos) {
     return WallMicros() - ago->count() * 1000;
+  }
   if (const auto moment = ParseMoment(text)) return *moment;
   return Invalid("--since: " + Quoted(text) + " is neither a duration nor a date and time",
                  "write 10m, '2026-01-31 14:05' or 2026-01-31T14:05:09Z");
@@ -88,8 +89,9 @@ Result<LogPrinter::Options> ReadOptions(const ParsedFlags& given) {
   if (given.Has("json")) options.form = LogPrinter::Form::kJson;
   if (given.Has("raw")) options.form = LogPrinter::Form::kRaw;
   for (const char* other : {"json", "grep", "timestamps"}) {
-    if (given.Has("raw") && given.Has(other))
+    if (given.Has("raw") && given.Has(other)) {
       return Invalid(Format("--raw gives bytes, and --{} needs lines", other), "drop one of the two");
+    }
   }
   if (!given.Has("grep")) return options;
   const auto pattern = CompilePattern(given.Value("grep"));

@@ -44,8 +44,9 @@ LogPrinter::LogPrinter(Options options)
 void LogPrinter::Show(const pb::ReadLogsResponse& page) {
   const Millis now = net::MonotonicNow();
   attempt_ = page.attempt();
-  for (const pb::LogStream& about : page.streams())
+  for (const pb::LogStream& about : page.streams()) {
     streams_.try_emplace(about.rank(), Stream{.about = about, .shown_at = now});
+  }
   EraseLiveLines();
   for (const pb::LogPiece& piece : page.pieces()) {
     if (options_.form == Form::kRaw) {

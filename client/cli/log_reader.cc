@@ -26,8 +26,9 @@ Result<bool> LogReader::Read(client::Deadline deadline) {
   while (true) {
     auto page = ReadPage(deadline);
     const bool late = net::MonotonicNow() >= deadline;
-    if (!page.ok())
+    if (!page.ok()) {
       return late && page.error().code == ErrorCode::kUnavailable ? Result<bool>(false) : page.error();
+    }
     printer_.Show(*page);
     if (page->complete()) printer_.EndAttempt();
     ShowEvents(*page);
@@ -44,8 +45,9 @@ Result<pb::ReadLogsResponse> LogReader::ReadPage(client::Deadline deadline) {
                   client_.Call<pb::ReadLogsResponse>("ReadLogs", request_, deadline));
     request_.set_job(page.job());
     request_.set_attempt(page.attempt());
-    for (const pb::LogStream& stream : page.streams())
+    for (const pb::LogStream& stream : page.streams()) {
       (*request_.mutable_offsets())[stream.rank()] = stream.offset();
+    }
     found_streams_ |= !page.streams().empty();
     if (!request_.has_tail()) return page;
     backlog_.mutable_pieces()->MergeFrom(page.pieces());
@@ -66,16 +68,18 @@ void LogReader::ShowEvents(const pb::ReadLogsResponse& page) {
   for (const pb::Event& event : page.events()) {
     request_.set_after_event(event.sequence());
     if (event.kind() != pb::Event::WAITING && event.kind() != pb::Event::STOPPING &&
-        event.kind() != pb::Event::RESTARTING)
+        event.kind() != pb::Event::RESTARTING) {
       continue;
+    }
     printer_.HideLiveLines();
     Note(Format("job {}: {}", event.job(), event.message()));
   }
 }
 
 bool LogReader::FinishAttempt(const pb::ReadLogsResponse& page) {
-  if (page.incomplete())
+  if (page.incomplete()) {
     Warn(Format("the log of attempt {} may be incomplete: a node has not confirmed its end", page.attempt()));
+  }
   request_.set_attempt(page.attempt() + 1);
   request_.clear_offsets();
   return reach_ == Reach::kToEndOfJob && !page.last();

@@ -59,10 +59,12 @@ Error Unknown(const std::vector<Command>& commands, const std::string& word) {
     if (command.name.starts_with(word + " ")) family.push_back(command.name);
     names.push_back(command.name);
   }
-  if (!family.empty())
+  if (!family.empty()) {
     return Invalid(Quoted(word) + " is only the start of a command", "they are: " + Join(family, ", "));
-  if (word.starts_with('-'))
+  }
+  if (word.starts_with('-')) {
     return Invalid("the command comes before " + Quoted(word), "`muster --help` lists the commands");
+  }
   return Invalid("there is no command " + Quoted(word),
                  DidYouMean(word, names, "`muster --help` lists the commands"));
 }

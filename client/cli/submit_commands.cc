@@ -53,9 +53,10 @@ Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, con
   *request.mutable_payload() = std::move(submission.payload);
   MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
   const pb::Job& job = response.job();
-  if (!job.has_spec())
+  if (!job.has_spec()) {
     return Error{ErrorCode::kNotFound,
                  Format("this was submitted as job {}, which has been removed", job.id())};
+  }
   Note(Format("job {} ({}): {}", job.id(), job.name(), jobspec::DescribeRequest(job.spec())));
   if (job.state() == pb::JobState::PENDING) Note(Format("job {}: {}", job.id(), job.message()));
   return std::move(*response.mutable_job());
@@ -142,8 +143,9 @@ Result<int> Run(const ParsedFlags& given) {
   }
   MUSTER_ASSIGN(job, client::GetJob(client, job.id(), client::Detail::kFull));
   // One process's last lines are on the screen already.
-  if (job.state() == pb::JobState::FAILED && jobspec::CountProcesses(job.spec()) > 1)
+  if (job.state() == pb::JobState::FAILED && jobspec::CountProcesses(job.spec()) > 1) {
     Write(STDERR_FILENO, LastLinesText(job.failure()));
+  }
   Note(OutcomeText(job));
   const bool lacks_rank = job.failure().log_tail().find("RANK") != std::string::npos;
   if (lacks_rank && std::ranges::any_of(job.spec().roles(), &pb::RoleSpec::starts_own_workers)) {

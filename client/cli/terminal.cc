@@ -31,8 +31,9 @@ void Warn(std::string_view text) {
 void Report(const Error& error) {
   std::string text =
       Format("{} {}\n", Styled(STDERR_FILENO, Style::kBad, "error:"), Printable(error.message));
-  if (!error.hint.empty())
+  if (!error.hint.empty()) {
     text += Format("{} {}\n", Styled(STDERR_FILENO, Style::kBold, "hint:"), Printable(error.hint));
+  }
   Write(STDERR_FILENO, text);
 }
 

@@ -35,8 +35,9 @@ bool IsFree(uint16_t port) {
 
 // Between the jobs' ports and the kernel's ephemeral ones, so that it is still free after a restart.
 uint16_t ChoosePort(uint16_t port) {
-  for (int tries = 0; tries < 100 && (port == 0 || !IsFree(port)); ++tries)
+  for (int tries = 0; tries < 100 && (port == 0 || !IsFree(port)); ++tries) {
     port = static_cast<uint16_t>(29000 + RandomSeed() % 3700);
+  }
   return port;
 }
 
@@ -81,11 +82,13 @@ Result<pid_t> Cluster::StartScheduler(Shape& shape) {
   std::string digest;
   if (!shape.config.empty()) {
     const auto content = ReadFile(shape.config, kMaxYamlBytes);
-    if (!content.ok())
+    if (!content.ok()) {
       return Invalid(content.error().message, "name another file with --config, or /dev/null for none");
+    }
     MUSTER_TRY(CheckUserConfig(shape.config, *content));
-    if (const Status valid = scheduler.RunOnce({"--check", "--config", shape.config}); !valid.ok())
+    if (const Status valid = scheduler.RunOnce({"--check", "--config", shape.config}); !valid.ok()) {
       return Invalid(valid.error().message, valid.error().hint);
+    }
     // So that a change to the user's file restarts the scheduler too.
     digest = Format("# --config has the SHA-256 {}\n", net::Sha256(*content));
   }
@@ -101,8 +104,9 @@ Status Cluster::RemoveNodesFrom(uint32_t first) {
     pb::RemoveNodeRequest request;
     request.set_node(NodeName(index));
     const auto removed = client_.Change<pb::Node>("RemoveNode", request);
-    if (!removed.ok() && removed.error().code != ErrorCode::kNotFound)
+    if (!removed.ok() && removed.error().code != ErrorCode::kNotFound) {
       return removed.error().At("cannot shrink the cluster");
+    }
     MUSTER_TRY(agent.Remove());
   }
   return {};

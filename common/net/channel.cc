@@ -60,8 +60,9 @@ class WebSocket : public Channel, public std::enable_shared_from_this<WebSocket>
   template <typename... Results>
   std::function<void(error_code, Results...)> Then(std::function<void(Results...)> next) {
     return [self = shared_from_this(), next = std::move(next)](error_code error, Results... results) {
-      if (error == beast::websocket::error::upgrade_declined)
+      if (error == beast::websocket::error::upgrade_declined) {
         return self->Fail({ErrorCode::kDenied, "it does not accept this certificate"});
+      }
       if (error) return self->Fail({ErrorCode::kUnavailable, error.message()});
       if (!self->closed_) next(std::move(results)...);
     };

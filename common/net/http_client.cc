@@ -161,8 +161,9 @@ Result<HttpResponse> HttpClient::Send(const HttpRequest& request, Millis timeout
     MUSTER_TRY(stream_->ReadMore(unparsed, patience));
     boost::system::error_code error;
     unparsed.erase(0, parser.put(boost::asio::buffer(unparsed), error));
-    if (error && error != http::error::need_more)
+    if (error && error != http::error::need_more) {
       return Error{ErrorCode::kFailed, "bad answer: " + error.message()};
+    }
   }
   auto& response = parser.get();
   return HttpResponse{response.result_int(), std::string(response[http::field::content_type]),

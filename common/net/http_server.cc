@@ -108,8 +108,9 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
     request_ = {std::string(head.method_string()), std::string(head.target()),
                 std::string(head[http::field::content_type]), std::string(head[http::field::authorization]),
                 ""};
-    if (const Status admitted = handler_.Admit(peer_, request_); !admitted.ok())
+    if (const Status admitted = handler_.Admit(peer_, request_); !admitted.ok()) {
       return Refuse(admitted.error());
+    }
     if constexpr (kSecure) {
       if (boost::beast::websocket::is_upgrade(head)) {
         deadline_.Cancel();
@@ -172,8 +173,9 @@ class Listener : public std::enable_shared_from_this<Listener<Protocol>> {
       : loop_(loop), acceptor_(std::move(acceptor)), serve_(std::move(serve)) {}
 
   void Accept() {
-    if (static_cast<size_t>(tally_.use_count()) > HttpServer::kMaxConnections)
+    if (static_cast<size_t>(tally_.use_count()) > HttpServer::kMaxConnections) {
       return Pause("too many are open");
+    }
     acceptor_.async_accept(
         [self = this->shared_from_this()](error_code error, typename Protocol::socket socket) {
           if (error) return self->Pause(error.message());

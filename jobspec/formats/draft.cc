@@ -25,8 +25,9 @@ Status Apply(const Settings& settings, Target& target) {
   for (const bool counts : {true, false}) {
     for (const Setting& setting : settings) {
       if ((setting.option->scope == Option::Scope::kRoleCount) != counts) continue;
-      if (const Status set = setting.option->apply(setting.value, target); !set.ok())
+      if (const Status set = setting.option->apply(setting.value, target); !set.ok()) {
         return set.error().At(setting.place);
+      }
     }
   }
   return {};
@@ -58,8 +59,9 @@ Status CheckUnambiguous(const Draft& draft, const Settings& flags) {
 Settings ToSettings(const ParsedFlags& flags, const std::string& prefix) {
   Settings settings;
   for (const ParsedFlags::Given& given : flags.given) {
-    if (const Option* option = FindOption(given.name))
+    if (const Option* option = FindOption(given.name)) {
       settings.push_back({option, given.value, prefix + "--" + given.name});
+    }
   }
   return settings;
 }
@@ -85,8 +87,9 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
       return Invalid(source.place + ": this role has no command", "add `command:` to it, or above the roles");
     }
     if (!target.procs_follow_gpus) continue;
-    if (role.gpus() == 0 && draft.roles.size() <= 1)
+    if (role.gpus() == 0 && draft.roles.size() <= 1) {
       return Invalid("procs is 'gpu', but there are no GPUs", "add --gpus N");
+    }
     role.set_procs(std::max(role.gpus(), 1U));
   }
   MUSTER_TRY(Apply(flags, top));

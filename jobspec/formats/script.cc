@@ -49,9 +49,10 @@ Result<Draft> ReadScript(std::string_view text, const std::string& file_name) {
   if (Trim(text).empty()) return Invalid(file_name + " is empty");
   Draft draft{.command = Interpreter(text, file_name)};
   if (HasDirective(text, "SBATCH")) {
-    if (!HasDirectives(text))
+    if (!HasDirectives(text)) {
       return Invalid(file_name + " has #SBATCH lines, which Muster does not read",
                      "add #MUSTER lines; `muster submit --help` lists the options");
+    }
     draft.warnings.push_back(file_name + ": its #SBATCH lines are not read");
   }
   bool at_top = true;

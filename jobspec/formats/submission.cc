@@ -35,8 +35,9 @@ bool IsBinaryProgram(const Fd& file) {
 Result<bool> IsSpec(const std::string& format, const std::string& name, const std::string& text) {
   if (format == "yaml" || format == "json") return true;
   if (format == "script") return false;
-  if (!format.empty())
+  if (!format.empty()) {
     return Invalid("--format: there is no format " + Quoted(format), "use script, yaml or json");
+  }
   if (text.starts_with("#!") || name.ends_with(".py") || name.ends_with(".sh")) return false;
   if (name.ends_with(".yaml") || name.ends_with(".yml") || name.ends_with(".json")) return true;
   return !HasDirectives(text) && LooksLikeYaml(text);
@@ -79,16 +80,19 @@ std::vector<std::string> UnreadDirectives(const std::string& program, const Subm
 }
 
 Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) {
-  if (given.words.empty())
+  if (given.words.empty()) {
     return Invalid("there is nothing to run", "give a script or a spec, or a command after --");
+  }
   const Source command{{.command = given.words}};
-  if (given.words_after_dashes)
+  if (given.words_after_dashes) {
     return Source{{.command = given.words, .warnings = UnreadDirectives(given.words[0], submitter)}};
+  }
   const std::string& word = given.words[0];
   const std::string path = Resolve(submitter.dir, word == "-" ? "stdin" : word);
   if (word != "-" && (!Exists(path) || IsDirectory(path))) {
-    if (FindProgram(word, SearchPath(submitter.environment, kDefaultPath), submitter.dir).ok())
+    if (FindProgram(word, SearchPath(submitter.environment, kDefaultPath), submitter.dir).ok()) {
       return command;
+    }
     return Invalid(
         IsDirectory(path) ? Quoted(word) + " is a directory" : "there is no file or program " + Quoted(word),
         "give a script or a spec, or a command after --");

@@ -41,11 +41,13 @@ Result<std::vector<std::string>> ReadCommand(const YamlNode& entry) {
   for (const YamlNode& argument : entry.children) {
     MUSTER_ASSIGN(command.emplace_back(), TextAt(argument, argument.place + ": command"));
   }
-  if (command.empty())
+  if (command.empty()) {
     return Invalid(PlaceOf(entry) + " is empty", "give a list of arguments, or a string for the shell");
+  }
   for (const std::string& argument : command) {
-    if (const Status valid = CheckText(argument, kMaxArgumentBytes); !valid.ok())
+    if (const Status valid = CheckText(argument, kMaxArgumentBytes); !valid.ok()) {
       return valid.error().At(PlaceOf(entry));
+    }
   }
   return command;
 }
@@ -60,8 +62,9 @@ Status ReadPairs(const Option& option, const YamlNode& entry, Settings& settings
       settings.push_back({&option, pair.key, place});
       continue;
     }
-    if (pair.key.find('=') != std::string::npos)
+    if (pair.key.find('=') != std::string::npos) {
       return Invalid(place + ": " + Quoted(pair.key) + " has a '='");
+    }
     MUSTER_ASSIGN(const std::string text, TextAt(pair, place));
     settings.push_back({&option, keyed ? pair.key + "=" + text : text, place});
   }
@@ -73,8 +76,9 @@ Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
   std::ranges::replace(name, '_', '-');
   const Option* option = FindOption(name == "labels" ? "label" : name);
   if (option == nullptr) return UnknownKey(entry, in_role);
-  if (option->in_role_only && !in_role)
+  if (option->in_role_only && !in_role) {
     return Invalid(PlaceOf(entry) + " belongs to a role", "move it into `roles:`");
+  }
   if (option->is_map) return ReadPairs(*option, entry, settings);
   MUSTER_ASSIGN(const std::string value, TextAt(entry, PlaceOf(entry)));
   settings.push_back({option, value, PlaceOf(entry)});
@@ -85,22 +89,25 @@ Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
 Status CheckDistinctKeys(const YamlNode& map) {
   std::set<std::string> keys;
   for (const YamlNode& entry : map.children) {
-    if (!keys.insert(entry.NormalKey()).second)
+    if (!keys.insert(entry.NormalKey()).second) {
       return Invalid(PlaceOf(entry) + " is given twice", "keep one");
+    }
   }
   return {};
 }
 
 Result<RoleDraft> ReadRole(const YamlNode& node) {
-  if (node.kind != Kind::kMap)
+  if (node.kind != Kind::kMap) {
     return Invalid(node.place + ": expected a role", "write, for example: - {name: worker, replicas: 2}");
+  }
   MUSTER_TRY(CheckDistinctKeys(node));
   RoleDraft role{.place = node.place};
   for (const YamlNode& entry : node.children) {
     if (entry.NormalKey() == "name") {
       MUSTER_ASSIGN(role.name, TextAt(entry, PlaceOf(entry)));
-      if (const Status valid = CheckIdentifier(role.name); !valid.ok())
+      if (const Status valid = CheckIdentifier(role.name); !valid.ok()) {
         return valid.error().At(PlaceOf(entry));
+      }
     } else if (entry.NormalKey() == "command") {
       MUSTER_ASSIGN(role.command, ReadCommand(entry));
     } else {
@@ -116,8 +123,9 @@ Status ReadRoles(const YamlNode& entry, std::vector<RoleDraft>& roles) {
   }
   for (const YamlNode& node : entry.children) {
     MUSTER_ASSIGN(RoleDraft role, ReadRole(node));
-    if (role.name.empty() && entry.children.size() > 1)
+    if (role.name.empty() && entry.children.size() > 1) {
       return Invalid(node.place + ": this role has no name", "add `name:`");
+    }
     if (std::ranges::count(roles, role.name, &RoleDraft::name) != 0) {
       return Invalid(node.place + ": there is already a role " + Quoted(role.name),
                      "give each role a name of its own");

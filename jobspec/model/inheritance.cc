@@ -57,8 +57,9 @@ void DropUninheritable(pb::Payload& payload) {
     for (const std::string_view assignment : Split(defaults, ' ')) {
       const size_t equals = assignment.find('=');
       const auto found = environment.find(std::string(assignment.substr(0, equals)));
-      if (found != environment.end() && found->second == assignment.substr(equals + 1))
+      if (found != environment.end() && found->second == assignment.substr(equals + 1)) {
         environment.erase(found);
+      }
     }
   }
   for (auto entry = environment.begin(); entry != environment.end();) {

@@ -55,8 +55,9 @@ Result<std::string> Expand(std::string_view pattern, const OutputFacts& facts) {
 
 Status CheckOutputPattern(std::string_view pattern) {
   MUSTER_TRY(Expand(pattern, {}));
-  if (pattern.ends_with('/'))
+  if (pattern.ends_with('/')) {
     return Invalid(Quoted(pattern) + " is a directory", "add a file name, such as %j.log");
+  }
   return {};
 }
 

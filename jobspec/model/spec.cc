@@ -14,8 +14,9 @@ namespace {
 
 std::string DefaultName(const pb::JobSpec& spec) {
   std::string program = spec.script();
-  if (program.empty() && spec.roles_size() > 0 && spec.roles(0).command_size() > 0)
+  if (program.empty() && spec.roles_size() > 0 && spec.roles(0).command_size() > 0) {
     program = spec.roles(0).command(0);
+  }
   const std::string name = Shorten(Printable(BaseName(program)), kMaxNameBytes / 4);
   if (name.empty()) return "job";
   // It must not be taken for an id.
@@ -81,8 +82,9 @@ bool IsFinal(pb::JobState::Value state) {
 
 std::string DescribeNeeds(const pb::RoleSpec& role) {
   std::vector<std::string> needs;
-  if (role.gpus() > 0)
+  if (role.gpus() > 0) {
     needs.push_back(Count(role.gpus(), role.gpu_type().empty() ? "GPU" : role.gpu_type() + " GPU"));
+  }
   if (role.cpus() > 0) needs.push_back(Count(role.cpus(), "CPU"));
   if (role.memory_mib() > 0) needs.push_back(FormatMebibytes(role.memory_mib()));
   return Join(needs, ", ");

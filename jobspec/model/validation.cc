@@ -24,8 +24,9 @@ Status Within(std::string_view place, const Status& status) {
 
 Status CheckOneLine(std::string_view text) {
   MUSTER_TRY(CheckText(text, kMaxNameBytes));
-  if (Printable(text) != text)
+  if (Printable(text) != text) {
     return Invalid(Quoted(text) + " has a control character", "use printable text");
+  }
   return {};
 }
 
@@ -42,8 +43,9 @@ Status ValidateResources(const pb::RoleSpec& role) {
   MUSTER_TRY(AtMost(role.cpus(), kMaxCpus, "CPUs"));
   MUSTER_TRY(AtMost(role.gpus(), kMaxGpus, "GPUs"));
   MUSTER_TRY(AtMost(role.memory_mib(), kMaxMemoryMib, "MiB of memory"));
-  if (!role.gpu_type().empty() && role.gpus() == 0)
+  if (!role.gpu_type().empty() && role.gpus() == 0) {
     return Invalid("a GPU type needs a count", "write gpus as TYPE:N");
+  }
   return Within("gpu_type", CheckOneLine(role.gpu_type()));
 }
 
@@ -55,12 +57,14 @@ Status ValidateRole(const pb::RoleSpec& role) {
   if (role.command().empty() || role.command(0).empty()) {
     return Invalid("there is no command", "give one after --, or as `command:` in the spec");
   }
-  for (const std::string& argument : role.command())
+  for (const std::string& argument : role.command()) {
     MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
+  }
   for (const auto& [name, value] : role.env()) MUSTER_TRY(CheckVariable(name, value));
   MUSTER_TRY(Within("chdir", CheckText(role.chdir(), kMaxPathBytes)));
-  if (!role.chdir().empty() && !role.chdir().starts_with('/'))
+  if (!role.chdir().empty() && !role.chdir().starts_with('/')) {
     return Invalid("chdir must be an absolute path");
+  }
   MUSTER_TRY(Within("output", CheckText(role.output(), kMaxPathBytes)));
   return Within("output", CheckOutputPattern(role.output()));
 }
@@ -86,8 +90,9 @@ Status ValidateRoles(const pb::JobSpec& spec) {
 Status ValidatePayload(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(Within("script", CheckText(spec.script(), kMaxPathBytes)));
   MUSTER_TRY(AtMost(payload.script().size(), kMaxScriptBytes, "bytes of script"));
-  if (spec.script().empty() != payload.script().empty())
+  if (spec.script().empty() != payload.script().empty()) {
     return Invalid("a script needs both a name and content");
+  }
   size_t bytes = 0;
   for (const auto& [name, value] : payload.environment()) {
     MUSTER_TRY(CheckAssignment(name, value));
@@ -121,8 +126,9 @@ Status CheckIdentifier(std::string_view name) {
 }
 
 Status CheckText(std::string_view text, size_t max_bytes) {
-  if (text.size() > max_bytes)
+  if (text.size() > max_bytes) {
     return Invalid(Format("{} is over the limit of {} bytes", Quoted(text), max_bytes));
+  }
   if (text.find('\0') != std::string_view::npos) return Invalid(Quoted(text) + " has a NUL byte");
   if (!IsUtf8(text)) return Invalid(Quoted(text) + " is not UTF-8", "convert it, or put it in a script");
   return {};
@@ -133,8 +139,9 @@ Status CheckVariable(std::string_view name, std::string_view value) {
     return Invalid("CUDA_VISIBLE_DEVICES is set by Muster, to the job's own GPUs",
                    "ask for GPUs with --gpus");
   }
-  if (name.starts_with("MUSTER_"))
+  if (name.starts_with("MUSTER_")) {
     return Invalid(Quoted(name) + ": names that start with MUSTER_ are Muster's own");
+  }
   return CheckAssignment(name, value);
 }
 

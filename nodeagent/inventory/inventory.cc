@@ -17,8 +17,9 @@ constexpr size_t kMaxProcFileBytes = 65536;
 // Those that this process may use, and so its jobs.
 uint32_t CountCpus() {
   std::array<cpu_set_t, 8> mask{};
-  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0)
+  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) {
     return static_cast<uint32_t>(sysconf(_SC_NPROCESSORS_ONLN));
+  }
   return static_cast<uint32_t>(CPU_COUNT_S(sizeof(mask), mask.data()));
 }
 

@@ -37,8 +37,9 @@ bool IsFree(uint16_t port) {
 
 Result<PortRange> ParsePortRange(std::string_view text) {
   const auto ends = Split(text, '-');
-  if (ends.size() != 2)
+  if (ends.size() != 2) {
     return Invalid(Quoted(text) + " is not a range of ports", "write FIRST-LAST, such as 20000-28999");
+  }
   MUSTER_ASSIGN(const int64_t first, ParseInteger(ends[0], 1024, UINT16_MAX));
   MUSTER_ASSIGN(const int64_t last, ParseInteger(ends[1], first, UINT16_MAX));
   return PortRange{static_cast<uint16_t>(first), static_cast<uint16_t>(last)};

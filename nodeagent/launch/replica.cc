@@ -43,8 +43,9 @@ Status Replica::Create(const std::string& supervisor_program, const pb::Supervis
 bool Replica::Adopt(const std::string& boot_id) {
   const Status connected = Connect();
   // To give up a replica that may be alive would let its work run twice.
-  if (!connected.ok() && connected.error().code != ErrorCode::kUnavailable)
+  if (!connected.ok() && connected.error().code != ErrorCode::kUnavailable) {
     log::Fatal(connected.error().Line());
+  }
   ReadStatus();
   if (connected.ok() || has_ended()) return true;
   if (!dir_.HasStart()) return false;
@@ -105,8 +106,10 @@ void Replica::Disconnect() {
 void Replica::Order(const pb::SupervisorOrder& order) {
   if (!control_.valid()) return;
   const std::string packet = order.SerializeAsString();
-  if (send(control_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT) >= 0 || errno != EAGAIN)
+  if (send(control_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT) >= 0 ||
+      errno != EAGAIN) {
     return;
+  }
   // Its queue is full. It reads all that is in there before it turns to a new connection.
   Disconnect();
   if (Connect().ok()) {
@@ -121,8 +124,9 @@ void Replica::OnBell() {
   std::string bells;
   std::array<char, 16> packet{};
   ssize_t size = 0;
-  while ((size = recv(control_.get(), packet.data(), packet.size(), MSG_DONTWAIT)) > 0)
+  while ((size = recv(control_.get(), packet.data(), packet.size(), MSG_DONTWAIT)) > 0) {
     bells.append(packet.data(), size);
+  }
   const bool supervisor_gone = size == 0 || errno != EAGAIN;
   if (supervisor_gone) Disconnect();
   bool changed =
@@ -160,8 +164,9 @@ void Replica::KillOrphans(Millis pause) {
   worker_.Post([this, pause, sessions = sessions_,
                 mark = Format("{}={}", supervisor::kDirVariable, dir_.path())] {
     loop_.Post([this, pause, found = supervisor::KillMarked(mark, sessions)] {
-      if (found)
+      if (found) {
         return orphan_check_.Start(pause, [this, pause] { KillOrphans(std::min(2 * pause, Millis(5000))); });
+      }
       report_.mutable_status()->set_phase(Phase::GONE);
       listener_.on_status(*this);
     });

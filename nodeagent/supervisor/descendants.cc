@@ -53,8 +53,9 @@ std::vector<Lineage> AllProcesses() {
   if (!names.ok()) return processes;
   for (const std::string& name : *names) {
     const auto pid = ParseDigits(name);
-    if (const auto process = pid ? ReadLineage(static_cast<pid_t>(*pid)) : std::nullopt)
+    if (const auto process = pid ? ReadLineage(static_cast<pid_t>(*pid)) : std::nullopt) {
       processes.push_back(*process);
+    }
   }
   return processes;
 }
@@ -95,8 +96,9 @@ bool KillMarked(const std::string& assignment, std::set<pid_t> sessions) {
     // A session whose leader is a live stranger, such as a shell that has copied the variable, is not the
     // job's.
     const auto leader = ReadLineage(process.session);
-    if (process.session > 0 && (!leader || leader->is_zombie || IsMarked(*leader, assignment)))
+    if (process.session > 0 && (!leader || leader->is_zombie || IsMarked(*leader, assignment))) {
       sessions.insert(process.session);
+    }
   }
 
   std::ranges::copy_if(processes, std::back_inserter(doomed), [&](const Lineage& process) {

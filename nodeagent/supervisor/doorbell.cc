@@ -47,8 +47,9 @@ void Doorbell::Receive(std::vector<pb::SupervisorOrder>& orders) {
 
 void Doorbell::Flush() {
   if (agent_.valid() && !unsent_.empty() &&
-      send(agent_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL) > 0)
+      send(agent_.get(), unsent_.data(), unsent_.size(), MSG_NOSIGNAL) > 0) {
     unsent_.clear();
+  }
 }
 
 }  // namespace muster::supervisor

@@ -22,8 +22,9 @@ Status Run(const std::string& argument) {
   sigprocmask(SIG_BLOCK, &signals, nullptr);
   Fd signal_fd(signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK));
   // Orphans come to this process instead of init, so none can slip away.
-  if (!signal_fd.valid() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+  if (!signal_fd.valid() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0) {
     return SystemError("cannot watch over processes");
+  }
 
   const ReplicaDir dir(argument);
   MUSTER_ASSIGN(pb::SupervisorPlan plan, dir.ReadPlan());

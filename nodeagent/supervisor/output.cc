@@ -51,8 +51,9 @@ bool Output::Pump() {
     if (size <= 0) return false;
     const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
     AppendFrames(WallMicros(), bytes, spooled_, unspooled_);
-    if (quota_bytes_ != 0 && spooled_ > quota_bytes_)
+    if (quota_bytes_ != 0 && spooled_ > quota_bytes_) {
       rest_until_ = Clock::now() + size * kTimePerByteOverQuota;
+    }
     if (copy_.valid()) Copy(bytes);
   }
   if (!stalled() || !WriteAt(spool_.get(), spooled_, unspooled_).ok()) return false;
@@ -70,8 +71,9 @@ void Output::Finish() {
 // A file that several processes share gets whole lines, each write of which O_APPEND keeps in one piece.
 void Output::Copy(std::string_view bytes) {
   std::string lines;
-  if (!prefix_.empty())
+  if (!prefix_.empty()) {
     lines_.Feed(bytes, [&](std::string_view line) { lines.append(prefix_).append(line).append("\n"); });
+  }
   const Status written = WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
   if (written.ok()) return;
   copy_.Close();

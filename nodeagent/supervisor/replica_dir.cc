@@ -27,8 +27,9 @@ template <typename Message>
 Result<Message> ReadMessage(const std::string& path) {
   MUSTER_ASSIGN(const std::string bytes, ReadFile(path, kMaxFileBytes));
   Message message;
-  if (bytes.empty() || !message.ParseFromString(bytes))
+  if (bytes.empty() || !message.ParseFromString(bytes)) {
     return Error{ErrorCode::kFailed, path + " is damaged"};
+  }
   return message;
 }
 
@@ -57,8 +58,9 @@ Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {
 Status ReplicaDir::WriteStart(const pb::Start& start) const {
   // A repeated order replaces the file while the supervisor may be reading it.
   MUSTER_TRY(WriteFile(path_ + "/start.new", start.SerializeAsString()));
-  if (rename((path_ + "/start.new").c_str(), (path_ + "/start").c_str()) != 0)
+  if (rename((path_ + "/start.new").c_str(), (path_ + "/start").c_str()) != 0) {
     return SystemError("cannot write in " + path_);
+  }
   return {};
 }
 

@@ -52,8 +52,9 @@ void Become(Image& image, int output_fd, pid_t supervisor) {
   sigprocmask(SIG_SETMASK, &none, nullptr);
   setsid();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != supervisor || dup2(output_fd, STDOUT_FILENO) < 0 || dup2(output_fd, STDERR_FILENO) < 0)
+  if (getppid() != supervisor || dup2(output_fd, STDOUT_FILENO) < 0 || dup2(output_fd, STDERR_FILENO) < 0) {
     return;
+  }
   execve(image.program.c_str(), ToArgv(image.args).data(), ToArgv(image.environment).data());
   if (errno != ENOEXEC) return;
   // A script without a #! line, which a shell would run too.

@@ -105,8 +105,9 @@ void Supervisor::Launch() {
   status_.set_node_at_fault(!start.ok());
   if (!start.ok()) return Fail(start.error());
   for (const auto& [name, content] : start->files()) {
-    if (const Status written = WriteFile(Resolve(dir_.path(), name), content); !written.ok())
+    if (const Status written = WriteFile(Resolve(dir_.path(), name), content); !written.ok()) {
       return Fail(written.error());
+    }
   }
   status_.set_phase(pb::ReplicaStatus::RUNNING);
   changed_ = true;
@@ -204,16 +205,18 @@ void Supervisor::Conclude() {
   Publish();
   signals_.Close();
   const Clock::time_point deadline = Clock::now() + kSyncDelay;
-  for (doorbell_.TakeOrders(); doorbell_.has_agent() && Clock::now() < deadline; doorbell_.TakeOrders())
+  for (doorbell_.TakeOrders(); doorbell_.has_agent() && Clock::now() < deadline; doorbell_.TakeOrders()) {
     Await(deadline);
+  }
   if (!dir_.IsDisowned()) (void)dir_.Sync();
 }
 
 void Supervisor::Fail(const Error& error) {
   status_.set_error(Brief(error));
   status_.set_error_exit_code(LaunchExitCode(error));
-  if (const auto free = FreeBytes(dir_.path()); free.ok() && *free < kSegmentBytes)
+  if (const auto free = FreeBytes(dir_.path()); free.ok() && *free < kSegmentBytes) {
     status_.set_node_at_fault(true);
+  }
   over_ = true;
 }
 

@@ -116,8 +116,10 @@ void AdvanceRunning(State& state, pb::JobRecord& job) {
              "started " + Count(jobspec::CountProcesses(job.spec()), "process"));
   }
   const Verdict verdict = Judge(job.spec(), attempt);
-  if (job.cancel_requested() || attempt.stop_reason() != Reason::NONE || verdict.succeeded || verdict.failure)
+  if (job.cancel_requested() || attempt.stop_reason() != Reason::NONE || verdict.succeeded ||
+      verdict.failure) {
     return StopGang(state, job, verdict);
+  }
   if (can_start) StartGang(state, job);
 }
 
@@ -151,24 +153,29 @@ void BeginAttempt(State& state, pb::JobRecord& job) {
 bool AdvanceAttempt(State& state, pb::JobRecord& job) {
   if (job.attempt().phase() != pb::Attempt::STOPPING) AdvanceRunning(state, job);
   const auto& replicas = job.attempt().replicas();
-  if (job.attempt().phase() != pb::Attempt::STOPPING || !std::ranges::all_of(replicas, HasEnded))
+  if (job.attempt().phase() != pb::Attempt::STOPPING || !std::ranges::all_of(replicas, HasEnded)) {
     return false;
+  }
   state.job_deadlines.Clear(job.id());
   bool awaits_logs = false;
-  for (int position = 0; position < replicas.size(); ++position)
+  for (int position = 0; position < replicas.size(); ++position) {
     awaits_logs |= !replicas[position].logs_stored() && !IsGivenUp(job, position);
+  }
   if (!awaits_logs) return true;
-  if (!state.log_deadlines.Has(job.id()))
+  if (!state.log_deadlines.Has(job.id())) {
     state.log_deadlines.Set(job.id(), state.now.monotonic + state.settings.log_timeout);
+  }
   return false;
 }
 
 void SetAttemptDeadline(State& state, const pb::JobRecord& job) {
   const Millis stopping = std::chrono::seconds(job.spec().grace_s()) + state.settings.abandon_timeout;
-  if (job.attempt().phase() == pb::Attempt::PREPARING)
+  if (job.attempt().phase() == pb::Attempt::PREPARING) {
     state.job_deadlines.Set(job.id(), state.now.monotonic + state.settings.prepare_timeout);
-  if (job.attempt().phase() == pb::Attempt::STOPPING)
+  }
+  if (job.attempt().phase() == pb::Attempt::STOPPING) {
     state.job_deadlines.Set(job.id(), state.now.monotonic + stopping);
+  }
 }
 
 void OnAttemptDeadline(State& state, pb::JobRecord& job) {

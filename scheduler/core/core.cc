@@ -24,15 +24,19 @@ Status Core::Apply(Input input, Now now) {
 
 void Core::Plan(Now now, size_t budget) {
   SetTime(now);
-  while (const auto node = state_.node_deadlines.TakeDue(now.monotonic))
+  while (const auto node = state_.node_deadlines.TakeDue(now.monotonic)) {
     OnSilence(state_, state_.nodes.at(*node));
+  }
   AdvanceJobs();
-  while (const auto job = state_.job_deadlines.TakeDue(now.monotonic))
+  while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
     OnDeadline(state_, state_.jobs.at(*job));
-  while (const auto job = state_.log_deadlines.TakeDue(now.monotonic))
+  }
+  while (const auto job = state_.log_deadlines.TakeDue(now.monotonic)) {
     EndAttempt(state_, state_.jobs.at(*job));
-  while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic))
+  }
+  while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic)) {
     AbandonStaleLeftovers(state_, state_.nodes.at(*node));
+  }
   AdvanceJobs();
   for (; budget > 0; --budget) {
     std::optional<policy::Decision> decision = state_.policy->Next(state_.supply);
@@ -61,10 +65,12 @@ Effects Core::TakeEffects() {
     state_.jobs_to_advance.erase(id);
     state_.jobs.erase(id);
   }
-  for (const std::string& node : std::exchange(state_.changed_nodes, {}))
+  for (const std::string& node : std::exchange(state_.changed_nodes, {})) {
     *records.emplace_back().mutable_node() = state_.nodes.at(node).record;
-  for (auto& [key, request] : std::exchange(state_.requests, {}))
+  }
+  for (auto& [key, request] : std::exchange(state_.requests, {})) {
     *records.emplace_back().mutable_request() = std::move(request);
+  }
   if (!records.empty()) *records.emplace_back().mutable_cluster() = state_.cluster;
   return std::exchange(state_.effects, {});
 }

@@ -97,8 +97,9 @@ void Conclude(State& state, pb::JobRecord& job) {
 void Relaunch(State& state, pb::JobRecord& job) {
   for (int position = 0; position < job.allocation().placements_size(); ++position) {
     const auto host = state.supply.hosts.find(job.allocation().placements(position).node());
-    if (host != state.supply.hosts.end() && host->second.standing != policy::Host::Standing::kReady)
+    if (host != state.supply.hosts.end() && host->second.standing != policy::Host::Standing::kReady) {
       Vacate(state, job, position);
+    }
   }
   std::optional<pb::Allocation> whole = policy::Refill(job.spec(), state.supply, job.allocation());
   Deallocate(state, job);
@@ -153,8 +154,9 @@ void EndAttempt(State& state, pb::JobRecord& job) {
   pb::Attempt& attempt = *job.mutable_attempt();
   attempt.set_phase(pb::Attempt::ENDED);
   *attempt.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
-  if (!attempt.steps().empty() && !std::ranges::all_of(attempt.replicas(), &pb::Replica::logs_stored))
+  if (!attempt.steps().empty() && !std::ranges::all_of(attempt.replicas(), &pb::Replica::logs_stored)) {
     attempt.set_logs_incomplete(true);
+  }
   Conclude(state, job);
   AdvanceWaiting(state, job);
 }
@@ -170,13 +172,15 @@ void Resume(State& state, pb::JobRecord& job) {
 // One that is stopping already keeps its own outcome, and its restart avoids the node.
 void Evict(State& state, pb::JobRecord& job, const std::string& node) {
   if (!HasLiveAttempt(job) || job.attempt().phase() == pb::Attempt::STOPPING ||
-      job.attempt().stop_reason() != Reason::NONE)
+      job.attempt().stop_reason() != Reason::NONE) {
     return;
+  }
   const auto is_there = [&](const pb::Replica& replica) {
     return replica.node() == node && !HasEnded(replica);
   };
-  if (std::ranges::none_of(job.attempt().replicas(), is_there) || Judge(job.spec(), job.attempt()).failure)
+  if (std::ranges::none_of(job.attempt().replicas(), is_there) || Judge(job.spec(), job.attempt()).failure) {
     return;
+  }
   job.mutable_attempt()->set_stop_reason(Reason::EVICTED);
   job.mutable_attempt()->set_message(node + " was drained");
   Touch(state, job);

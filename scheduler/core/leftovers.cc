@@ -34,13 +34,15 @@ Leftover& Add(State& state, Node& node, Leftover::Kind kind, const pb::ReplicaId
 
 void Kill(State& state, Node& node, const Leftover& leftover) {
   if (!node.connected ||
-      !node.told_to_stop.emplace(leftover.id().attempt_uid(), leftover.id().position()).second)
+      !node.told_to_stop.emplace(leftover.id().attempt_uid(), leftover.id().position()).second) {
     return;
+  }
   pb::SchedulerMessage message;
   *message.mutable_stop()->mutable_id() = leftover.id();
   Send(state, node.record.name(), std::move(message));
-  if (leftover.kind() == Leftover::STALE)
+  if (leftover.kind() == Leftover::STALE) {
     state.cleanup_deadlines.Set(node.record.name(), state.now.monotonic + state.settings.abandon_timeout);
+  }
 }
 
 const Leftover& FindOrAdd(State& state, Node& node, const pb::ReplicaReport& report) {
@@ -53,9 +55,10 @@ const Leftover& FindOrAdd(State& state, Node& node, const pb::ReplicaReport& rep
       Add(state, node, keep ? Leftover::KEPT : Leftover::STALE, report.id(), report.placement());
   leftover.set_started(running);
   state.cluster.set_last_job(std::max(state.cluster.last_job(), report.id().job()));
-  if (keep)
+  if (keep) {
     Announce(state, node, pb::Event::NODE_NOTICE,
              Format("it runs a replica of job {} that began after the backup", report.id().job()));
+  }
   return leftover;
 }
 
@@ -70,8 +73,9 @@ void LeaveBehind(State& state, pb::JobRecord& job, int position, Leftover::Kind 
 
 void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report) {
   if (report.status().phase() < pb::ReplicaStatus::ENDED) {
-    if (const Leftover& leftover = FindOrAdd(state, node, report); leftover.kind() != Leftover::KEPT)
+    if (const Leftover& leftover = FindOrAdd(state, node, report); leftover.kind() != Leftover::KEPT) {
       Kill(state, node, leftover);
+    }
     return;
   }
   DropLeftovers(state, node, [&](const Leftover& leftover) { return IsSame(leftover.id(), report.id()); });
@@ -122,8 +126,9 @@ std::optional<std::string> NodeThatMayStillRun(const State& state, const pb::Job
        entry != state.leftovers.end() && entry->first == job.id(); ++entry) {
     for (const Leftover& leftover : state.nodes.at(entry->second).record.leftovers()) {
       if (leftover.id().job() == job.id() && leftover.started() &&
-          (!may_overlap || leftover.kind() == Leftover::KEPT))
+          (!may_overlap || leftover.kind() == Leftover::KEPT)) {
         return entry->second;
+      }
     }
   }
   return std::nullopt;

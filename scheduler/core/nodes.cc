@@ -22,8 +22,9 @@ void DropMessages(State& state, const std::string& node) {
 }
 
 Status CheckHello(const State& state, const pb::AgentMessage& message) {
-  if (message.cluster_id() != state.cluster.id())
+  if (message.cluster_id() != state.cluster.id()) {
     return Invalid("this node belongs to another cluster", "join it afresh");
+  }
   if (message.epoch() > state.cluster.epoch()) {
     return Invalid("this node has known a later state of the cluster",
                    "start the scheduler on its newest data");
@@ -46,8 +47,9 @@ Status CheckHello(const State& state, const pb::AgentMessage& message) {
 Status OnHello(State& state, const FromAgent& input) {
   MUSTER_TRY(CheckHello(state, input.message));
   // Such a hello would tell of the past, and make later replicas look lost.
-  if (state.nodes.contains(input.node) && state.nodes.at(input.node).connection > input.connection)
+  if (state.nodes.contains(input.node) && state.nodes.at(input.node).connection > input.connection) {
     return Invalid("it has a newer connection");
+  }
   const pb::Hello& hello = input.message.hello();
   DropMessages(state, input.node);
   Node& node = state.nodes[input.node];
@@ -119,8 +121,10 @@ Result<Node*> Find(State& state, const std::string& name) {
 Status Handle(State& state, const FromAgent& input) {
   if (input.message.has_hello()) return OnHello(state, input);
   const auto found = state.nodes.find(input.node);
-  if (found == state.nodes.end() || !found->second.connected || found->second.connection != input.connection)
+  if (found == state.nodes.end() || !found->second.connected ||
+      found->second.connection != input.connection) {
     return Invalid("this connection is void, or did not start with a hello");
+  }
   ExpectWord(state, input.node);
   Node& node = found->second;
   if (std::exchange(node.reprieved, false)) Recount(state, node);
@@ -131,8 +135,10 @@ Status Handle(State& state, const FromAgent& input) {
 
 Status Handle(State& state, const AgentLeft& input) {
   const auto found = state.nodes.find(input.node);
-  if (found == state.nodes.end() || !found->second.connected || found->second.connection != input.connection)
+  if (found == state.nodes.end() || !found->second.connected ||
+      found->second.connection != input.connection) {
     return {};
+  }
   DropMessages(state, input.node);
   found->second.connected = false;
   Recount(state, found->second);
@@ -216,8 +222,9 @@ void OnSilence(State& state, Node& node) {
 void Resume(State& state, pb::NodeRecord record) {
   Node& node = state.nodes[record.name()];
   node.record = std::move(record);
-  for (const pb::Leftover& leftover : node.record.leftovers())
+  for (const pb::Leftover& leftover : node.record.leftovers()) {
     state.leftovers.emplace(leftover.id().job(), node.record.name());
+  }
   Recount(state, node);
   if (!node.record.down()) ExpectWord(state, node.record.name());
 }

@@ -20,8 +20,9 @@ pb::JobRecord* FindJob(State& state, const Node& node, const pb::ReplicaId& id) 
   const auto found = state.jobs.find(id.job());
   if (found == state.jobs.end() || jobspec::IsFinal(found->second.state())) return nullptr;
   const pb::Attempt& attempt = found->second.attempt();
-  if (attempt.uid() != id.attempt_uid() || std::cmp_greater_equal(id.position(), attempt.replicas_size()))
+  if (attempt.uid() != id.attempt_uid() || std::cmp_greater_equal(id.position(), attempt.replicas_size())) {
     return nullptr;
+  }
   return attempt.replicas(static_cast<int>(id.position())).node() == node.record.name() ? &found->second
                                                                                         : nullptr;
 }
@@ -85,8 +86,9 @@ void HoldForDecision(pb::JobRecord& job, const pb::Replica& replica) {
 }
 
 void DistrustIfRestored(const State& state, pb::JobRecord& job, const pb::Replica& replica) {
-  if (std::max(job.attempt().epoch(), replica.reported_epoch()) < state.cluster.epoch())
+  if (std::max(job.attempt().epoch(), replica.reported_epoch()) < state.cluster.epoch()) {
     HoldForDecision(job, replica);
+  }
 }
 
 void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
@@ -104,8 +106,9 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (stopped_unasked) HoldForDecision(job, replica);
   if (!status.processes().empty()) *replica.mutable_processes() = status.processes();
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
-  if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING)
+  if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING) {
     OnPrepared(node, replica, report);
+  }
   if (status.phase() == Phase::RUNNING) OnRunning(state, replica, status);
   if (status.phase() == Phase::ENDED) OnEnded(state, replica, status);
   if (status.phase() == Phase::GONE) OnGone(state, attempt, replica, status.error());
@@ -115,8 +118,9 @@ void OnMissing(State& state, pb::JobRecord& job, pb::Replica& replica, const pb:
   pb::Attempt& attempt = *job.mutable_attempt();
   Touch(state, job);
   if (!replica.logs_stored()) DistrustIfRestored(state, job, replica);
-  if (!HasEnded(replica) && attempt.phase() == pb::Attempt::PREPARING)
+  if (!HasEnded(replica) && attempt.phase() == pb::Attempt::PREPARING) {
     return replica.set_state(pb::Replica::PREPARING);
+  }
   if (!HasEnded(replica)) {
     OnGone(state, attempt, replica,
            replica.boot_id() == hello.boot_id() ? "its node no longer has it" : "its node rebooted");
@@ -196,8 +200,9 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
     // The node may only now hear what it should have done long ago.
     SetAttemptDeadline(state, job);
     Drive(state, job, position);
-    for (int index = 0; index < job.attempt().signals_size(); ++index)
+    for (int index = 0; index < job.attempt().signals_size(); ++index) {
       DeliverSignal(state, job, position, index);
+    }
   });
 }
 

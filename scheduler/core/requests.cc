@@ -41,8 +41,9 @@ Status Admit(const State& state, const Submit& input) {
     return Invalid("there is no queue " + Quoted(input.spec.queue()), "the only queue is 'default'");
   }
   MUSTER_TRY(CheckRoom(state, input.user));
-  if (input.spec.wait_for_nodes() || policy::Place(input.spec, state.supply, policy::Horizon::kEver))
+  if (input.spec.wait_for_nodes() || policy::Place(input.spec, state.supply, policy::Horizon::kEver)) {
     return {};
+  }
   return policy::ExplainShortfall(input.spec, state.supply);
 }
 
@@ -50,8 +51,9 @@ Status Admit(const State& state, const Submit& input) {
 
 Status Handle(State& state, Submit input) {
   jobspec::ApplyDefaults(input.spec);
-  if (const Status admitted = Admit(state, input); !admitted.ok())
+  if (const Status admitted = Admit(state, input); !admitted.ok()) {
     return admitted.error().At("job not submitted");
+  }
   const uint64_t id = state.cluster.last_job() + 1;
   state.cluster.set_last_job(id);
   pb::JobRecord fresh;
@@ -91,8 +93,9 @@ Status Handle(State& state, const Cancel& input) {
 }
 
 Status Handle(State& state, const SendSignal& input) {
-  if (input.number == 0 || input.number > kHighestSignal)
+  if (input.number == 0 || input.number > kHighestSignal) {
     return Invalid(Format("there is no signal {}", input.number));
+  }
   const auto found = state.jobs.find(input.job);
   if (found == state.jobs.end() || !HasLiveAttempt(found->second) ||
       found->second.attempt().steps().empty()) {

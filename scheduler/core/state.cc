@@ -94,8 +94,9 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   Node& node = state.nodes.at(placement.node());
   placement.Clear();
   Touch(state, job);
-  if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0)
+  if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {
     node.jobs.erase(job.id());
+  }
   Recount(state, node);
 }
 

@@ -34,15 +34,17 @@ std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
   for (const pb::Replica& replica : attempt.replicas()) {
     if (replica.state() == pb::Replica::LOST) {
       // One that had done its work is no loss.
-      if (!AllSucceeded(replica))
+      if (!AllSucceeded(replica)) {
         faults.push_back({Reason::NODE_LOST, ToMicros(replica.ended_at()), &replica});
+      }
     } else if (!replica.error().empty()) {
       // Once it has processes, only its node can be at fault.
       const Reason::Value reason = replica.processes().empty() ? Reason::LAUNCH_FAILED : Reason::NODE_LOST;
       faults.push_back({reason, ToMicros(replica.ended_at()), &replica});
     }
-    if (replica.has_timed_out_at())
+    if (replica.has_timed_out_at()) {
       faults.push_back({Reason::TIME_LIMIT, ToMicros(replica.timed_out_at()), &replica});
+    }
     for (const pb::Process& process : replica.processes()) {
       if (!IsFault(process)) continue;
       Reason::Value reason = process.signal() != 0 ? Reason::SIGNAL : Reason::EXIT_CODE;
@@ -85,10 +87,12 @@ std::string Describe(const Fault& fault, const pb::JobSpec& spec) {
     return Format("{} {}: {}", who, fault.reason == Reason::NODE_LOST ? "was lost" : "could not start",
                   replica.error());
   }
-  if (fault.reason == Reason::LAUNCH_FAILED)
+  if (fault.reason == Reason::LAUNCH_FAILED) {
     return Format("{} could not start: {}", who, fault.process->error());
-  if (fault.reason == Reason::SIGNAL)
+  }
+  if (fault.reason == Reason::SIGNAL) {
     return Format("{} was killed by {}", who, SignalName(static_cast<int>(fault.process->signal())));
+  }
   return Format("{} exited with code {}", who, fault.process->exit_code());
 }
 
@@ -118,8 +122,9 @@ Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt) {
 bool HasEnded(const pb::Replica& replica) { return replica.state() >= pb::Replica::SUCCEEDED; }
 
 pb::Replica::State FinalState(const pb::Replica& replica) {
-  if (!replica.error().empty() || std::ranges::any_of(replica.processes(), IsFault))
+  if (!replica.error().empty() || std::ranges::any_of(replica.processes(), IsFault)) {
     return pb::Replica::FAILED;
+  }
   return AllSucceeded(replica) ? pb::Replica::SUCCEEDED : pb::Replica::STOPPED;
 }
 

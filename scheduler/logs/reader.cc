@@ -110,8 +110,9 @@ Result<Page> ReadPage(const Query& query) {
     MUSTER_ASSIGN(Block block,
                   ReadBlock(source, query.tail, total < kMaxPageBytes ? share : 0, kMaxTailBytes));
     total += block.run.frames.size();
-    if (block.run.more && !block.run.frames.empty())
+    if (block.run.more && !block.run.frames.empty()) {
       horizon = std::min(horizon, LatestTime(block.run.frames));
+    }
     blocks.push_back(std::move(block));
   }
   Page page;

@@ -57,8 +57,9 @@ Result<pb::LogAck> Writer::Write(const pb::LogChunk& chunk, Unsynced& unsynced) 
   }
   uint64_t& size = sizes[path];
   const uint64_t before = size;
-  if (chunk.has_gap_from() && chunk.gap_from() <= size && chunk.offset() % kSegmentBytes == 0)
+  if (chunk.has_gap_from() && chunk.gap_from() <= size && chunk.offset() % kSegmentBytes == 0) {
     size = std::max(size, chunk.offset());
+  }
   pb::LogAck ack;
   *ack.mutable_stream() = chunk.stream();
   ack.set_chunk_bytes(chunk.frames().size());

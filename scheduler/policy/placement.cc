@@ -79,8 +79,9 @@ bool PlaceRole(const pb::RoleSpec& role, std::vector<Room>& rooms, std::vector<p
   std::ranges::stable_sort(candidates, {},
                            [](const Room* r) { return std::tuple(r->gpus.size(), r->cpus, r->memory_mib); });
   for (Room* room : candidates) {
-    while (placements.size() < role.replicas() && Fits(*room, role))
+    while (placements.size() < role.replicas() && Fits(*room, role)) {
       placements.push_back(Occupy(*room, role));
+    }
   }
   return placements.size() == role.replicas();
 }

@@ -54,15 +54,18 @@ Access::Access(Engine& engine, net::Credential authority)
 
 Result<Caller> Access::IdentifyUser(const net::Peer& peer, const std::string& authorization) const {
   if (peer.uid == owner_uid_) return Caller{owner_};
-  if (peer.uid)
+  if (peer.uid) {
     return Error{ErrorCode::kDenied, "this cluster serves only " + owner_, "start your own with `muster up`"};
+  }
   constexpr std::string_view kScheme = "bearer ";
-  if (!Lower(authorization).starts_with(kScheme))
+  if (!Lower(authorization).starts_with(kScheme)) {
     return Error{ErrorCode::kUnauthenticated, "the request has no token", kGetToken};
+  }
   const auto token =
       engine_.store().Token(net::Sha256(Trim(std::string_view(authorization).substr(kScheme.size()))));
-  if (IsMissing(token))
+  if (IsMissing(token)) {
     return Error{ErrorCode::kUnauthenticated, "this cluster does not know the token", kGetToken};
+  }
   MUSTER_TRY(token);
   if (ToMicros(token->expires_at()) < WallMicros()) {
     return Error{ErrorCode::kUnauthenticated, "the token expired at " + FormatUtc(token->expires_at()),
@@ -72,8 +75,9 @@ Result<Caller> Access::IdentifyUser(const net::Peer& peer, const std::string& au
 }
 
 Result<std::string> Access::IdentifyNode(const net::Peer& peer) const {
-  if (!peer.certificate)
+  if (!peer.certificate) {
     return Error{ErrorCode::kUnauthenticated, "only a node, with its certificate, may connect here"};
+  }
   const auto member = engine_.store().Member(peer.certificate->name);
   if (!IsMissing(member)) MUSTER_TRY(member);
   if (member.ok() && member->key_sha256() == peer.certificate->key_fingerprint) return member->node();

@@ -46,12 +46,14 @@ void Agents::Accept(const std::string& node, const std::shared_ptr<net::Channel>
 void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes) {
   if (link->refused) return;
   pb::AgentMessage message;
-  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return Refuse(*link, Invalid("its message is malformed"));
+  }
   const auto current = links_.find(link->node);
   const bool is_new = current == links_.end() || current->second != link;
-  if (is_new != message.has_hello())
+  if (is_new != message.has_hello()) {
     return Refuse(*link, Invalid("a connection must have one hello, at its start"));
+  }
   if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message), link->serial});
       !applied.ok()) {
     return Refuse(*link, applied.error());

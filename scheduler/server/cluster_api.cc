@@ -56,8 +56,9 @@ Status GetCluster(const Call& call, const pb::GetClusterRequest& /*request*/,
 }
 
 Status Watch(const Call& call, const pb::WatchRequest& request, const Reply<pb::WatchResponse>& reply) {
-  if (request.jobs_size() > kMaxWatchedJobs)
+  if (request.jobs_size() > kMaxWatchedJobs) {
     return Invalid(Format("more than {} jobs are named", kMaxWatchedJobs), "watch all");
+  }
   const std::set<std::string> jobs(request.jobs().begin(), request.jobs().end());
   for (const std::string& job : jobs) {
     if (std::to_string(ParseDigits(job).value_or(0)) != job) return Invalid(Quoted(job) + " is not a job id");
@@ -83,8 +84,9 @@ Status Watch(const Call& call, const pb::WatchRequest& request, const Reply<pb::
   call.services.waiters.Add({{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
                             [&store, response, reply](const std::vector<pb::Event>& events) mutable {
                               response.mutable_events()->Assign(events.begin(), events.end());
-                              if (const auto now = store.Cluster(); now.ok())
+                              if (const auto now = store.Cluster(); now.ok()) {
                                 response.set_next(now->last_event());
+                              }
                               reply(std::move(response));
                             });
   return {};
@@ -120,8 +122,9 @@ Status ResumeNode(const Call& call, const pb::ResumeNodeRequest& request, const 
 Status RemoveNode(const Call& call, const pb::RemoveNodeRequest& request, const Reply<pb::Node>& reply) {
   Engine& engine = call.services.engine;
   return ChangeNode(call, request, reply, [&]() -> Status {
-    if (engine.state().nodes.contains(request.node()) || !engine.store().Member(request.node()).ok())
+    if (engine.state().nodes.contains(request.node()) || !engine.store().Member(request.node()).ok()) {
       return engine.Apply(core::RemoveNode{request.node()});
+    }
     // It joined but never connected, so it has only its name to give up.
     pb::Record record;
     record.set_node_removed(request.node());

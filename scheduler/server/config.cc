@@ -36,8 +36,9 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
   };
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
-  if (config.core.node_timeout > std::chrono::hours(24))
+  if (config.core.node_timeout > std::chrono::hours(24)) {
     return Invalid("node_timeout is over the limit of 24h");
+  }
   if (config.core.files_dir.empty()) config.core.files_dir = config.state_dir + "/files";
   return config;
 }

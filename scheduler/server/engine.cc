@@ -67,8 +67,9 @@ void Engine::Flush() {
   std::ranges::move(std::exchange(staged_, {}), std::back_inserter(effects.records));
   if (!effects.records.empty()) {
     disk_.MakeRoom();
-    if (const Status committed = store_.Commit(effects.records); !committed.ok())
+    if (const Status committed = store_.Commit(effects.records); !committed.ok()) {
       log::Fatal(committed.error().Line());
+    }
   }
   for (const Observer& observer : observers_) observer(effects);
   for (const net::Task& task : std::exchange(after_commit_, {})) task();

@@ -84,8 +84,9 @@ Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
     auto job = CurrentView(engine.store(), id);
     if (!job.ok()) return reply(job.error());
     pb::SubmitJobResponse response;
-    for (std::string& warning : jobspec::KnownMistakes(job->spec()))
+    for (std::string& warning : jobspec::KnownMistakes(job->spec())) {
       response.add_warnings(std::move(warning));
+    }
     *response.mutable_job() = std::move(*job);
     reply(std::move(response));
   });

@@ -13,9 +13,10 @@ namespace {
 Status CheckSelection(const pb::JobRecord& job, const pb::ReadLogsRequest& request) {
   const uint64_t processes = jobspec::CountProcesses(job.spec());
   for (const uint32_t rank : request.ranks()) {
-    if (rank >= processes)
+    if (rank >= processes) {
       return Invalid(Format("job {} has no rank {}", job.id(), rank),
                      Format("its ranks are 0 to {}", processes - 1));
+    }
   }
   for (const std::string& name : request.replicas()) {
     const size_t dash = name.rfind('-');
@@ -113,8 +114,9 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
       if (!whole && std::ranges::count(request_.ranks(), rank) == 0) continue;
       logs::Source& source =
           query.sources.emplace_back(logs::Source{call_.services.files.LogPath(job, attempt, rank), rank});
-      if (const auto offset = request_.offsets().find(rank); offset != request_.offsets().end())
+      if (const auto offset = request_.offsets().find(rank); offset != request_.offsets().end()) {
         source.offset = offset->second;
+      }
       const auto process = std::ranges::find(replica.processes(), rank, &pb::Process::rank);
       const bool known = process != replica.processes().end() && replica.state() < pb::Replica::LOST;
       final_sizes_.push_back(known ? process->log_bytes() : UINT64_MAX);

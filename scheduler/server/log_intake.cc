@@ -10,8 +10,9 @@ constexpr size_t kMaxUnansweredBytes = size_t{16} << 20;
 
 bool HasStream(const pb::Attempt& attempt, const std::string& node, const pb::StreamId& stream) {
   const pb::ReplicaId& id = stream.replica();
-  if (attempt.uid() != id.attempt_uid() || std::cmp_greater_equal(id.position(), attempt.replicas_size()))
+  if (attempt.uid() != id.attempt_uid() || std::cmp_greater_equal(id.position(), attempt.replicas_size())) {
     return false;
+  }
   const pb::Replica& replica = attempt.replicas(static_cast<int>(id.position()));
   return replica.node() == node && stream.step() == 0 &&
          stream.rank() - replica.first_rank() < replica.procs();
@@ -41,8 +42,9 @@ void LogIntake::OnChunk(const std::shared_ptr<Sender>& sender, std::string_view 
   pb::LogChunk chunk;
   const bool parsed = chunk.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   sender->unanswered_bytes += chunk.frames().size();
-  if (!parsed || chunk.frames().empty() || sender->unanswered_bytes > kMaxUnansweredBytes)
+  if (!parsed || chunk.frames().empty() || sender->unanswered_bytes > kMaxUnansweredBytes) {
     return sender->HangUp();
+  }
   waiting_.emplace_back(sender, std::move(chunk));
   if (!writing_) WriteWaiting();
 }
@@ -54,8 +56,9 @@ bool LogIntake::IsWanted(const std::string& node, const pb::StreamId& stream) co
   if (live != engine_.state().jobs.end() && live->second.attempt().number() == id.attempt()) {
     return HasStream(live->second.attempt(), node, stream);
   }
-  if (const auto past = engine_.store().PastAttempt(id.job(), id.attempt()); past.ok())
+  if (const auto past = engine_.store().PastAttempt(id.job(), id.attempt()); past.ok()) {
     return HasStream(*past, node, stream);
+  }
   const auto job = engine_.store().Job(id.job());
   return job.ok() && job->attempt().number() == id.attempt() && HasStream(job->attempt(), node, stream);
 }
@@ -83,8 +86,9 @@ void LogIntake::WriteWaiting() {
     sender->Answer(discard);
   }
   writing_ = !chunks.empty();
-  if (writing_)
+  if (writing_) {
     files_.Append(std::move(chunks), [this, senders](const auto& acks) { OnWritten(senders, acks); });
+  }
 }
 
 void LogIntake::OnWritten(const Senders& senders, const Result<std::vector<pb::LogAck>>& acks) {

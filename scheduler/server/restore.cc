@@ -49,8 +49,9 @@ Status Restore(const Config& config, const std::string& backup_dir) {
     MUSTER_TRY(store::RestoreBackup(backup_dir, spare));
     MUSTER_TRY(MoveOn(config, spare));
     MUSTER_TRY(MakeDirs(store));
-    if (renameat2(AT_FDCWD, spare.c_str(), AT_FDCWD, store.c_str(), RENAME_EXCHANGE) != 0)
+    if (renameat2(AT_FDCWD, spare.c_str(), AT_FDCWD, store.c_str(), RENAME_EXCHANGE) != 0) {
       return SystemError("cannot replace " + store);
+    }
     return {};
   };
   if (Status swapped = prepare(); !swapped.ok()) {

@@ -20,8 +20,9 @@ uint64_t BytesOnDisk(const std::string& dir) {
   uint64_t bytes = 0;
   for (const std::string& name : *names) {
     struct stat status{};
-    if (stat(Format("{}/{}", dir, name).c_str(), &status) == 0)
+    if (stat(Format("{}/{}", dir, name).c_str(), &status) == 0) {
       bytes += static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
+    }
   }
   return bytes;
 }
@@ -62,8 +63,9 @@ void Retention::Expire(const std::vector<store::FinishedJob>& jobs) {
   for (const store::FinishedJob& chosen : std::span(jobs).first(count)) {
     // It may have been requeued meanwhile.
     const auto job = engine_.store().Job(chosen.id);
-    if (job.ok() && ToMicros(job->ended_at()) == chosen.ended_micros)
+    if (job.ok() && ToMicros(job->ended_at()) == chosen.ended_micros) {
       MUSTER_CHECK(engine_.Apply(core::Expire{*job}).ok());
+    }
   }
   if (count == jobs.size()) return LookLater(limits_.interval);
   engine_.AfterCommit([this, rest = std::vector(jobs.begin() + kJobsPerBatch, jobs.end())] { Expire(rest); });

@@ -40,8 +40,9 @@ Route To(Method<Request, Response>* method) {
   return [method](const Call& call, const net::HttpRequest& http, const net::Respond& respond) -> Status {
     const bool protobuf = IsProtobuf(http);
     Request request;
-    if (protobuf && !request.ParseFromString(http.body))
+    if (protobuf && !request.ParseFromString(http.body)) {
       return Invalid("the body is not a " + request.GetTypeName());
+    }
     if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
     request.DiscardUnknownFields();
     return method(call, request, [protobuf, respond](const Result<Response>& response) {

@@ -21,8 +21,9 @@ void SetState(const core::Node& node, const core::State& state, pb::Node& view) 
   } else {
     view.set_state(pb::NodeState::READY);
   }
-  if (node.record.drained())
+  if (node.record.drained()) {
     reasons.push_back(node.record.drain_reason().empty() ? "drained" : node.record.drain_reason());
+  }
   view.set_reason(Join(reasons, "; "));
 }
 
@@ -66,15 +67,17 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   *view.mutable_leftovers() = node.record.leftovers();
   std::map<std::string, std::pair<pb::Node::Device::State, uint64_t>> holders;
   for (const pb::Leftover& leftover : view.leftovers()) {
-    for (const std::string& uuid : leftover.placement().gpus())
+    for (const std::string& uuid : leftover.placement().gpus()) {
       holders[uuid] = {pb::Node::Device::HELD, leftover.id().job()};
+    }
   }
   for (const uint64_t job : node.jobs) {
     view.add_jobs(std::to_string(job));
     for (const pb::Placement& placement : state.jobs.at(job).allocation().placements()) {
       if (placement.node() != view.name()) continue;
-      for (const std::string& uuid : placement.gpus())
+      for (const std::string& uuid : placement.gpus()) {
         holders.try_emplace(uuid, pb::Node::Device::ALLOCATED, job);
+      }
     }
   }
   for (const pb::Gpu& gpu : inventory.gpus()) {

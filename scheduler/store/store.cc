@@ -31,8 +31,9 @@ std::string Number(uint64_t value) {
 
 uint64_t TrailingNumber(std::string_view key) {
   uint64_t value = 0;
-  for (const char byte : key.substr(key.size() - kNumberBytes))
+  for (const char byte : key.substr(key.size() - kNumberBytes)) {
     value = value << 8 | static_cast<unsigned char>(byte);
+  }
   return value;
 }
 
@@ -55,9 +56,10 @@ std::string NameKey(const std::string& user, const std::string& name, uint64_t j
 Status Check(const rocksdb::Status& status) {
   if (status.ok()) return {};
   if (status.IsNotFound()) return Error{ErrorCode::kNotFound, "the store has no such record"};
-  if (status.IsNoSpace())
+  if (status.IsNoSpace()) {
     return Error{ErrorCode::kFailed, "the disk is full: " + status.ToString(),
                  "free some space, and try again"};
+  }
   return Error{ErrorCode::kFailed, "the store failed: " + status.ToString(),
                "check its disk, and the space left on it"};
 }
@@ -196,8 +198,9 @@ class Batch {
   }
 
   void AddAttempt(const pb::AttemptRecord& past) {
-    if (!removed_.contains(past.job()))
+    if (!removed_.contains(past.job())) {
       Put(AttemptPrefix(past.job()) + Number(past.attempt().number()), past.attempt());
+    }
   }
 
   void AddEvent(const pb::EventRecord& record) {
@@ -216,8 +219,9 @@ class Batch {
     // A ring of slots, each of which names the key that it keeps alive.
     const std::string slot = "slot/" + Number(request.sequence() % kKeptRequests);
     std::string displaced;
-    if (request.sequence() > kKeptRequests && db_.Get({}, slot, &displaced).ok())
+    if (request.sequence() > kKeptRequests && db_.Get({}, slot, &displaced).ok()) {
       batch_.Delete("request/" + displaced);
+    }
     return Check(batch_.Put(slot, request.key()));
   }
 
@@ -278,8 +282,9 @@ Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   rocksdb::DB* opened = nullptr;
-  if (const Status status = Check(rocksdb::DB::Open(options, dir, &opened)); !status.ok())
+  if (const Status status = Check(rocksdb::DB::Open(options, dir, &opened)); !status.ok()) {
     return status.error().At(dir);
+  }
   std::unique_ptr<rocksdb::DB> db(opened);
   MUSTER_TRY(CheckFormat(*db, dir));
   return db;
@@ -328,9 +333,10 @@ Result<BackupInfo> Store::Backup(const std::string& dir) const {
 
 Status RestoreBackup(const std::string& backup_dir, const std::string& dir) {
   const auto backups = ListDir(backup_dir + "/meta");
-  if (!backups.ok() || backups->empty())
+  if (!backups.ok() || backups->empty()) {
     return Invalid("there is no backup in " + backup_dir,
                    "name a directory that `muster admin backup` wrote");
+  }
   rocksdb::BackupEngineReadOnly* opened = nullptr;
   MUSTER_TRY(Check(rocksdb::BackupEngineReadOnly::Open(rocksdb::BackupEngineOptions(backup_dir),
                                                        rocksdb::Env::Default(), &opened)));
@@ -341,8 +347,9 @@ Status RestoreBackup(const std::string& backup_dir, const std::string& dir) {
   const rocksdb::Status restored = damaged.empty()
                                        ? engine->RestoreDBFromLatestBackup(dir, dir)
                                        : rocksdb::Status::Corruption(Format("see meta/{}", damaged[0]));
-  if (!restored.ok())
+  if (!restored.ok()) {
     return Error{ErrorCode::kFailed, Format("cannot restore from {}: {}", backup_dir, restored.ToString())};
+  }
   MUSTER_ASSIGN(const std::unique_ptr<rocksdb::DB> db, OpenDatabase(dir));
   return Check(db->DeleteRange({}, db->DefaultColumnFamily(), EventKey(0), EventKey(UINT64_MAX)));
 }

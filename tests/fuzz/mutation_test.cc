@@ -24,8 +24,9 @@ void RunMutations(const Target& target) {
 }
 
 TEST(FuzzTargetsDeathTest, KeepTheirPropertiesOnDamagedInput) {
-  for (const Target& target : Targets())
+  for (const Target& target : Targets()) {
     EXPECT_EXIT(RunMutations(target), testing::ExitedWithCode(0), "") << target.name;
+  }
 }
 
 }  // namespace

@@ -22,10 +22,12 @@ void Units(std::string_view bytes) {
   if (const auto duration = ParseDuration(bytes); duration.ok()) {
     MUSTER_CHECK(*duration >= Millis(0) && *ParseDuration(FormatDuration(*duration)) <= *duration);
   }
-  if (const auto size = ParseMebibytes(bytes); size.ok())
+  if (const auto size = ParseMebibytes(bytes); size.ok()) {
     MUSTER_CHECK(*size <= 1 << 30 && ParseMebibytes(FormatMebibytes(*size)).ok());
-  if (const auto number = ParseInteger(bytes, -5, 5); number.ok())
+  }
+  if (const auto number = ParseInteger(bytes, -5, 5); number.ok()) {
     MUSTER_CHECK(*number >= -5 && *number <= 5);
+  }
   if (const auto signal = ParseSignal(bytes); signal.ok()) MUSTER_CHECK(*signal > 0 && *signal <= 64);
 }
 
@@ -44,8 +46,9 @@ void Lines(std::string_view bytes) {
   std::array<std::vector<std::string>, 2> lines;
   std::array<LineAssembler, 2> assemblers;
   assemblers[0].Feed(bytes, [&](std::string_view line) { lines[0].emplace_back(line); });
-  for (const char& byte : bytes)
+  for (const char& byte : bytes) {
     assemblers[1].Feed({&byte, 1}, [&](std::string_view line) { lines[1].emplace_back(line); });
+  }
   MUSTER_CHECK(lines[0] == lines[1] && assemblers[0].unfinished() == assemblers[1].unfinished());
   const std::string clean = CleanLine(bytes, Colour::kDrop);
   MUSTER_CHECK(IsUtf8(clean) && clean.find_first_of("\033\r\n\a\b") == std::string::npos);
@@ -74,7 +77,7 @@ void Frames(std::string_view bytes) {
 void Job(std::string_view bytes, auto read) {
   const auto text = NormalizeTextFile(bytes);
   const Result<jobspec::Draft> draft = text.ok() ? read(*text, "job") : text.error();
-  auto spec = draft.ok() ? jobspec::Assemble(*draft, {}, {"/work", {{"HOME", "/home"}}}) : draft.error();
+  auto spec = draft.ok() ? jobspec::Assemble(*draft, {}, {"/data", {{"HOME", "/home"}}}) : draft.error();
   if (!spec.ok()) return MUSTER_CHECK(!spec.error().message.empty());
   jobspec::ApplyDefaults(*spec);
   if (!jobspec::Validate(*spec, {}).ok()) return;

@@ -174,8 +174,9 @@ void World::Act(const Command& command, Replica& replica) {
   } else if (verb == "running") {
     ASSERT_TRUE(replica.start.has_id()) << "it was not told to start";
     status.set_phase(Phase::RUNNING);
-    for (const pb::ProcessLaunch& launch : replica.start.processes())
+    for (const pb::ProcessLaunch& launch : replica.start.processes()) {
       status.add_processes()->set_rank(launch.rank());
+    }
   } else if (verb == "exit") {
     Exit(command, replica);
   } else if (verb == "cannot-prepare") {
@@ -206,8 +207,9 @@ void World::Exit(const Command& command, Replica& replica) {
     *process.mutable_ended_at() = time;
   }
   if (!std::ranges::all_of(status.processes(), &pb::Process::has_exit_code) ||
-      command.Has("leaving-children"))
+      command.Has("leaving-children")) {
     return;
+  }
   status.set_phase(Phase::ENDED);
   *status.mutable_ended_at() = time;
   replica.report.set_logs_stored(!command.Has("logs-pending"));
@@ -229,8 +231,9 @@ void World::ShowVariables(const Command& command, const Replica& replica) {
 }
 
 void World::Apply(core::Input input) {
-  if (const Status applied = core_->Apply(std::move(input), now_); !applied.ok())
+  if (const Status applied = core_->Apply(std::move(input), now_); !applied.ok()) {
     transcript_ += "refused: " + applied.error().Line() + "\n";
+  }
 }
 
 void World::Tell(const std::string& node, pb::AgentMessage message) {
@@ -297,8 +300,9 @@ void World::CheckInvariants() {
     EXPECT_TRUE(google::protobuf::util::MessageDifferencer::Equals(reloaded.state().jobs.at(id), job))
         << "job " << id << " differs on disk";
     for (const pb::Placement& placement : job.allocation().placements()) {
-      for (const std::string& gpu : placement.gpus())
+      for (const std::string& gpu : placement.gpus()) {
         EXPECT_TRUE(held.insert(gpu).second) << gpu << " has two holders";
+      }
     }
   }
   for (const auto& [name, host] : state.supply.hosts) {

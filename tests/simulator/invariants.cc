@@ -63,8 +63,9 @@ void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus) 
   for (const auto& [key, life] : truth.lives) {
     if (!life.holds_resources || life.placement.node() != node) continue;
     taken += life.placement.cpus();
-    for (const std::string& gpu : life.placement.gpus())
+    for (const std::string& gpu : life.placement.gpus()) {
       Expect(gpus.insert(gpu).second, 3, "{} has two holders", gpu);
+    }
   }
   Expect(taken <= cpus, 3, "{} has {} of {} CPUs taken", node, taken, cpus);
 }
@@ -79,8 +80,9 @@ void CheckStart(const Truth& truth, const Life& life) {
   }
   for (const auto& [key, other] : truth.lives) {
     if (other.id.job() != job || key.first == life.id.attempt_uid() || !other.started ||
-        !other.holds_resources)
+        !other.holds_resources) {
       continue;
+    }
     const Life& older = other.id.attempt() < life.id.attempt() ? other : life;
     Expect(truth.on_node_lost.at(job) == "restart" && (older.node_declared_down || older.unkillable), 4,
            "attempts {} and {} of job {} overlap", other.id.attempt(), life.id.attempt(), job);
@@ -93,9 +95,10 @@ void CheckReload(const Disk& disk, const core::State& state) {
   Expect(Same(reloaded.cluster, state.cluster) && reloaded.jobs.size() == state.jobs.size() &&
              reloaded.nodes.size() == state.nodes.size(),
          10, "the store has other jobs, nodes or counters");
-  for (const auto& [id, job] : state.jobs)
+  for (const auto& [id, job] : state.jobs) {
     Expect(reloaded.jobs.contains(id) && Same(reloaded.jobs.at(id), job), 10, "job {} differs in the store",
            id);
+  }
   Expect(reloaded.leftovers == state.leftovers && reloaded.jobs_by_user == state.jobs_by_user, 3,
          "an index differs from a recount");
   for (const auto& [name, node] : state.nodes) {
@@ -110,10 +113,12 @@ void CheckReload(const Disk& disk, const core::State& state) {
 }
 
 void CheckAtRest(const Truth& truth, const core::State& state) {
-  for (const auto& [id, job] : state.jobs)
+  for (const auto& [id, job] : state.jobs) {
     Expect(false, 9, "job {} is still {}: {}", id, pb::JobState::Value_Name(job.state()), job.message());
-  for (const auto& [key, life] : truth.lives)
+  }
+  for (const auto& [key, life] : truth.lives) {
     Expect(!life.holds_resources, 9, "a replica of job {} is left", life.id.job());
+  }
   for (const auto& [name, host] : state.supply.hosts) {
     const bool all_free =
         host.free_cpus == host.cpus && std::ranges::all_of(host.gpus, &policy::Host::Gpu::free);

@@ -85,8 +85,9 @@ std::optional<uint32_t> Node::Inject(Fault fault) {
 
 void Node::OnPeerDeath(const std::string& attempt_uid) {
   for (const auto& [key, replica] : replicas_) {
-    if (key.first == attempt_uid && time_.OneIn(2))
+    if (key.first == attempt_uid && time_.OneIn(2)) {
       Later(replica, 1ms + time_.UpTo(30ms), [this](Replica& same) { Exit(same, 1, 0); });
+    }
   }
 }
 
@@ -105,8 +106,9 @@ void Node::Dial(uint64_t generation) {
   hello.set_boot_id(std::to_string(boot_));
   hello.set_trouble(Trouble());
   hello.mutable_inventory()->set_cpus(kCpus);
-  for (uint32_t gpu = 0; gpu < kGpus; ++gpu)
+  for (uint32_t gpu = 0; gpu < kGpus; ++gpu) {
     hello.mutable_inventory()->add_gpus()->set_uuid(Format("{}-gpu{}", name_, gpu));
+  }
   for (const auto& [key, replica] : replicas_) *hello.add_replicas() = replica.report;
   Send(message);
   Beat(generation);
@@ -225,10 +227,12 @@ void Node::Start(Replica& replica, const pb::Start& start) {
 
 void Node::Stop(Replica& replica, Millis grace) {
   pb::ReplicaStatus& status = *replica.report.mutable_status();
-  if (status.phase() < Phase::RUNNING)
+  if (status.phase() < Phase::RUNNING) {
     return End(replica, status.phase() == Phase::PREPARING ? Phase::GONE : Phase::ENDED);
-  for (pb::Process& process : *status.mutable_processes())
+  }
+  for (pb::Process& process : *status.mutable_processes()) {
     process.set_prompted(process.prompted() || !process.has_exit_code());
+  }
   // Some save their work and exit 0.
   Later(replica, time_.UpTo(time_.OneIn(3) ? grace : 10ms),
         [this](Replica& same) { Exit(same, 0, time_.OneIn(2) ? 15 : 0); });
@@ -282,8 +286,9 @@ void Node::Report(const Replica& replica) {
 
 void Node::Later(const Replica& replica, Millis delay, Step step) {
   time_.After(delay, [this, key = KeyOf(replica.report.id()), boot = boot_, step = std::move(step)] {
-    if (const auto found = replicas_.find(key); found != replicas_.end() && boot == boot_)
+    if (const auto found = replicas_.find(key); found != replicas_.end() && boot == boot_) {
       step(found->second);
+    }
   });
 }
 

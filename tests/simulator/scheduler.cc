@@ -22,8 +22,9 @@ std::shared_ptr<Connection> Scheduler::Accept(const std::string& node) {
 void Scheduler::Receive(const std::shared_ptr<Connection>& connection, const pb::AgentMessage& message) {
   if (!connection->at_scheduler) return;
   FlushSoon(time_.UpTo(3ms));
-  if (!core_->Apply(core::FromAgent{connection->node, message, connection->serial}, Now()).ok())
+  if (!core_->Apply(core::FromAgent{connection->node, message, connection->serial}, Now()).ok()) {
     return OnClosed(connection);
+  }
   if (message.has_hello()) current_[connection->node] = connection;
 }
 
@@ -106,16 +107,18 @@ void Scheduler::Flush() {
   }
   for (const core::Message& message : effects.messages) {
     CheckMessage(truth_, message.body);
-    if (const auto& connection = current_.at(message.node); connection->at_scheduler)
+    if (const auto& connection = current_.at(message.node); connection->at_scheduler) {
       connection->send(&message.body);
+    }
     if (!message.body.has_heartbeat() && CrashesHere()) return;
   }
   for (const auto& answer : std::exchange(answers_, {})) {
     answer();
     if (CrashesHere()) return;
   }
-  if (const Millis next = core_->NextWakeup(); next != Millis::max())
+  if (const Millis next = core_->NextWakeup(); next != Millis::max()) {
     FlushSoon(std::max(next - time_.now(), 0ms));
+  }
 }
 
 void Scheduler::Write(const pb::Record& record) {
@@ -124,8 +127,9 @@ void Scheduler::Write(const pb::Record& record) {
   if (record.has_node()) disk.nodes[record.node().name()] = record.node();
   if (record.has_node_removed()) disk.nodes.erase(record.node_removed());
   if (record.has_request()) disk.requests[record.request().key()] = record.request();
-  if (record.has_attempt())
+  if (record.has_attempt()) {
     truth_.gang_sizes[record.attempt().attempt().uid()] = record.attempt().attempt().replicas_size();
+  }
   if (record.has_removal()) {
     disk.jobs.erase(record.removal().job());
     disk.removed.insert(record.removal().job());
@@ -139,10 +143,11 @@ void Scheduler::Write(const pb::Record& record) {
   if (!record.has_event()) return;
   const pb::Event& event = record.event().event();
   digest_ = digest_ * 31 + std::hash<std::string>()(event.SerializeAsString());
-  if (trace_)
+  if (trace_) {
     std::puts(Format("{:8} {} {}{}: {}", time_.now().count(), pb::Event::Kind_Name(event.kind()), event.job(),
                      event.node(), event.message())
                   .c_str());
+  }
   if (event.kind() != pb::Event::NODE_DOWN) return;
   for (auto& [key, life] : truth_.lives) life.node_declared_down |= life.placement.node() == event.node();
 }

@@ -34,8 +34,9 @@ class Simulation {
     AddNodes({});
     for (uint32_t jobs = 2 + time_.Pick(4); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
     // Far enough apart that their outages do not add up to a node's timeout.
-    for (Millis when = 0s; when < kStormLength; when += 20s)
+    for (Millis when = 0s; when < kStormLength; when += 20s) {
       time_.At(when + time_.UpTo(5s), [this] { Disturb(); });
+    }
     Settle();
     for (const auto& [id, job] : truth_.disk.jobs) {
       Expect(job.attempt().number() == 0 && job.state() == pb::JobState::SUCCEEDED, 6,
@@ -77,8 +78,9 @@ class Simulation {
     habits.on_death = [this](const std::string& attempt_uid) {
       for (Node& node : nodes_) node.OnPeerDeath(attempt_uid);
     };
-    for (uint32_t count = 3 + time_.Pick(2); count > 0; --count)
+    for (uint32_t count = 3 + time_.Pick(2); count > 0; --count) {
       nodes_.emplace_back(time_, truth_, scheduler_, Format("n{}", nodes_.size()), habits);
+    }
   }
 
   pb::RoleSpec& AddRole(pb::JobSpec& spec, const std::string& name, uint32_t replicas) {
@@ -102,9 +104,10 @@ class Simulation {
     worker.set_spread(time_.OneIn(2));
     worker.set_gpus(time_.Pick(Node::kGpus + 1));
     worker.set_cpus(1 + time_.Pick(Node::kCpus - 1));
-    if (time_.OneIn(3))
+    if (time_.OneIn(3)) {
       time_.OneIn(2) ? AddRole(spec, "chief", 1).set_leader(true)
                      : AddRole(spec, "helper", 1).set_service(true);
+    }
     return spec;
   }
 
@@ -142,8 +145,9 @@ class Simulation {
           Expect(truth_.disk.removed.contains(*id) ||
                      (truth_.disk.jobs.contains(*id) && truth_.disk.jobs.at(*id).spec().name() == name),
                  1, "{} was acknowledged, but is not in the store", name);
-          if (hasty_ && time_.OneIn(4))
+          if (hasty_ && time_.OneIn(4)) {
             time_.After(time_.UpTo(30ms), [this, job = *id] { CancelAmidReconnects(job); });
+          }
         });
   }
 
@@ -191,8 +195,9 @@ class Simulation {
       case 4:
         return AnyNode().JumpClock(jump);
       default:
-        for (int round = 0; round < 12; ++round)
+        for (int round = 0; round < 12; ++round) {
           time_.After(time_.UpTo(2s), [this] { AnyNode().Reconnect(); });
+        }
     }
   }
 
@@ -232,8 +237,9 @@ class Simulation {
   }
 
   [[nodiscard]] bool IsQuiet() const {
-    if (!scheduler_.is_up() || !unanswered_.empty() || !std::ranges::all_of(nodes_, &Node::is_empty))
+    if (!scheduler_.is_up() || !unanswered_.empty() || !std::ranges::all_of(nodes_, &Node::is_empty)) {
       return false;
+    }
     const core::State& state = scheduler_.state();
     const auto is_ready = [](const auto& entry) {
       return entry.second.standing == policy::Host::Standing::kReady;

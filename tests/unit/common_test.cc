@@ -23,12 +23,14 @@ std::string RandomText(std::mt19937& random, std::string_view alphabet, size_t l
 }
 
 TEST(Units, ReadsSizesAsPeopleWriteThem) {
-  for (const char* text : {"16G", "16Gi", "16gb", "16 GiB", "16384", " 16384M "})
+  for (const char* text : {"16G", "16Gi", "16gb", "16 GiB", "16384", " 16384M "}) {
     EXPECT_EQ(*ParseMebibytes(text), 16384) << text;
+  }
   EXPECT_EQ(*ParseMebibytes("1.5G"), 1536);
   EXPECT_EQ(*ParseMebibytes("1K"), 1);
-  for (const char* text : {"", "G", "-1G", "16X", "1,5G", "nan", "1e400", "99999999T"})
+  for (const char* text : {"", "G", "-1G", "16X", "1,5G", "nan", "1e400", "99999999T"}) {
     EXPECT_FALSE(ParseMebibytes(text).ok()) << text;
+  }
 }
 
 TEST(Units, ReadsDurationsInBothStyles) {
@@ -39,8 +41,9 @@ TEST(Units, ReadsDurationsInBothStyles) {
   EXPECT_EQ(*ParseDuration("02:30:00"), 150min);
   EXPECT_EQ(*ParseDuration("1-12"), 36h);
   EXPECT_EQ(*ParseDuration("1-00:30"), 24h + 30min);
-  for (const char* text : {"", "h", "-5s", "5x", "1:2:3:4", "99999d"})
+  for (const char* text : {"", "h", "-5s", "5x", "1:2:3:4", "99999d"}) {
     EXPECT_FALSE(ParseDuration(text).ok()) << text;
+  }
 }
 
 TEST(Text, ShellQuotingSurvivesSplitting) {
@@ -128,8 +131,9 @@ TEST(Address, ReadsTheUsualForms) {
   EXPECT_EQ(net::ParseHostPort("head")->Text(), "head:7460");
   EXPECT_EQ(net::ParseHostPort("HTTPS://10.0.0.1:80/")->Text(), "10.0.0.1:80");
   EXPECT_EQ(net::ParseHostPort("[::1]:80")->host, "::1");
-  for (const char* text : {"", "http://head", "head:", "head:70000", "[::1", "::1"})
+  for (const char* text : {"", "http://head", "head:", "head:70000", "[::1", "::1"}) {
     EXPECT_FALSE(net::ParseHostPort(text).ok()) << text;
+  }
 }
 
 }  // namespace

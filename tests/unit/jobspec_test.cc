@@ -37,7 +37,7 @@ TEST_F(Reading, FlagsDirectivesAndKeysAreTheSameWords) {
   const std::string flags =
       "-J a --project p --priority -3 --label k=v -N 2 --gpus a100:4 -c 6 --mem 2G --procs gpu --runtime "
       "plain -t 90 "
-      "--grace 5 --max-restarts 2 -D /work -e A=b -e MINE --export none -o %j.log --wait-for-nodes";
+      "--grace 5 --max-restarts 2 -D /data -e A=b -e MINE --export none -o %j.log --wait-for-nodes";
   pb::JobSpec expected = Read(flags + " -- x")->spec;
   EXPECT_EQ(DescribeRequest(expected), "2 nodes x 4 a100 GPUs, 6 CPUs, 2 GiB, 4 processes each");
   EXPECT_EQ(expected.time_limit_s(), 5400);
@@ -45,7 +45,7 @@ TEST_F(Reading, FlagsDirectivesAndKeysAreTheSameWords) {
   EXPECT_EQ(Spec("job",
                  "name: a\nproject: p\npriority: -3\nlabel: {k: v}\nnodes: 2\ngpus: a100:4\ncpus: 6\nmem: "
                  "2G\nprocs: gpu\n"
-                 "runtime: plain\ntime: 1:30:00\ngrace: 5s\nmax_restarts: 2\nchdir: /work\nenv: [A=b, "
+                 "runtime: plain\ntime: 1:30:00\ngrace: 5s\nmax_restarts: 2\nchdir: /data\nenv: [A=b, "
                  "MINE]\nexport: none\n"
                  "output: '%j.log'\nwait_for_nodes: true\ncommand: [x]\n"),
             expected.DebugString());
@@ -127,8 +127,9 @@ TEST_F(Reading, ErrorsNameCausePlaceAndFix) {
       {"-o %q -- x", "", "'%q' is not a placeholder"},
       {"-- x \xFF", "", "is not UTF-8"},
   };
-  for (const auto& [args, content, error] : cases)
+  for (const auto& [args, content, error] : cases) {
     EXPECT_THAT(Outcome(Read(args, content)), HasSubstr(error)) << args << "\n" << content;
+  }
 }
 
 TEST_F(Reading, WarnsOfKnownMistakes) {
@@ -156,8 +157,9 @@ TEST_F(Reading, ADamagedFileGivesAnErrorOrAValidJob) {
   int valid = 0;
   for (int round = 0; round < 2000; ++round) {
     std::string file = whole;
-    for (int edits = 0; edits <= round % 3; ++edits)
+    for (int edits = 0; edits <= round % 3; ++edits) {
       file[random() % file.size()] = kNoise[random() % kNoise.size()];
+    }
     const auto submission = Read("--format yaml job", file);
     valid += submission.ok() ? 1 : 0;
     EXPECT_TRUE(submission.ok() ? Validate(submission->spec, submission->payload).ok()

@@ -15,8 +15,9 @@ Supply RandomSupply(std::mt19937& random) {
     host.standing = random() % 5 == 0 ? Host::Standing::kAway : Host::Standing::kReady;
     host.cpus = host.free_cpus = static_cast<int64_t>(1 + random() % 16);
     host.memory_mib = host.free_memory_mib = static_cast<int64_t>(random() % 16);
-    for (uint64_t gpu = random() % 5; gpu > 0; --gpu)
+    for (uint64_t gpu = random() % 5; gpu > 0; --gpu) {
       host.gpus.push_back({Format("n{}g{}", node, gpu), random() % 2 == 0 ? "A100" : "L4"});
+    }
   }
   return supply;
 }
@@ -43,8 +44,9 @@ int64_t Capacity(const pb::RoleSpec& role, const Supply& supply) {
       return gpu.free && (role.gpu_type().empty() || gpu.model == "A100");
     };
     int64_t fit = std::min<int64_t>(role.spread() ? 1 : INT32_MAX, host.free_cpus / role.cpus());
-    if (role.memory_mib() > 0)
+    if (role.memory_mib() > 0) {
       fit = std::min(fit, host.free_memory_mib / static_cast<int64_t>(role.memory_mib()));
+    }
     if (role.gpus() > 0) fit = std::min(fit, std::ranges::count_if(host.gpus, usable) / role.gpus());
     total += host.standing == Host::Standing::kReady ? fit : 0;
   }
