@@ -1,9 +1,12 @@
 #include "common/yaml.h"
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
 #include <set>
+#include <sstream>
+#include <utility>
 
 #include "common/format.h"
 #include "common/text.h"
@@ -98,6 +101,37 @@ std::string ExpandLeadingTabs(const std::string& text) {
   return Join(lines, "\n");
 }
 
+// At a comma outside any brackets, yaml-cpp finds empty documents without end. This throws instead.
+class ProgressCheck : public YAML::EventHandler {
+ public:
+  static void Run(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    ProgressCheck check;
+    while (parser.HandleNextDocument(check)) {
+    }
+  }
+
+ private:
+  using Mark = const YAML::Mark&;
+  using Text = const std::string&;
+
+  void OnDocumentStart(Mark mark) override {
+    if (std::exchange(position_, mark.pos) == mark.pos)
+      throw YAML::ParserException(mark, "a stray comma or other sign");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(Mark, YAML::anchor_t) override {}
+  void OnAlias(Mark, YAML::anchor_t) override {}
+  void OnScalar(Mark, Text, YAML::anchor_t, Text) override {}
+  void OnSequenceStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(Mark, Text, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+  int position_ = -1;
+};
+
 // The parser's own words do not help with what an editor or a web page slips in.
 std::string SyntaxHint(const std::string& text, int failed_line) {
   int number = 0;
@@ -143,7 +177,9 @@ Result<YamlNode> ParseYaml(const std::string& text, const std::string& file_name
     }
   }
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(ExpandLeadingTabs(text));
+    const std::string expanded = ExpandLeadingTabs(text);
+    ProgressCheck::Run(expanded);
+    std::vector<YAML::Node> documents = YAML::LoadAll(expanded);
     const auto filled = [](const YAML::Node& document) { return !document.IsNull(); };
     if (std::ranges::count_if(documents, filled) > 1) {
       return Invalid(file_name + ": the file has several documents", "put each in a file of its own");

@@ -103,6 +103,7 @@ TEST(Yaml, RefusesWhatWouldExhaustMemoryOrStack) {
   EXPECT_FALSE(ParseYaml(bomb, "f").ok());
   EXPECT_FALSE(ParseYaml(std::string(100'000, '['), "f").ok());
   EXPECT_FALSE(ParseYaml("a: &a [*a]", "f").ok());
+  EXPECT_THAT(Outcome(ParseYaml("{a: 1}\n,", "f")), HasSubstr("f:2: not valid YAML: a stray comma"));
 }
 
 TEST(Yaml, QuotingSurvivesParsing) {
