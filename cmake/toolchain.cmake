@@ -20,6 +20,8 @@ if(MUSTER_SANITIZE)
   # Unoptimised, it builds three times as fast. NDEBUG stays, as protobuf's archive was built with it.
   set(CMAKE_CXX_FLAGS_RELEASE "-O0 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS")
   add_compile_options(-fsanitize=${MUSTER_SANITIZE} -fno-sanitize-recover=all $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+  # With this macro, protobuf's headers lay classes out differently from its archive.
+  add_compile_options(-U__SANITIZE_THREAD__)
   add_link_options(-fsanitize=${MUSTER_SANITIZE} -rdynamic)
 endif()
 
