@@ -116,12 +116,13 @@ def test_a_wrapped_program_has_its_grace_after_the_wrapper_dies(muster):
 
 def test_a_signal_reaches_every_process(muster):
     job = muster.submit(
-        "--nodes", 2, "--procs", 2, sh="trap 'echo got; exit' USR1; echo up; while :; do sleep 1; done"
+        "--nodes", 2, "--procs", 2, sh="trap 'echo got' USR1; echo up; while :; do sleep 1; done"
     )
     muster.await_log(job, "up", 4)
     muster("signal", "usr1", job)
     muster.await_log(job, "got", 4)
-    muster("wait", job, status=138)
+    muster("cancel", job)
+    muster("wait", job, status=143)
     assert "is not running" in muster("signal", "-s", 10, job, status=1).stderr
 
 
