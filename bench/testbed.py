@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,32 @@ def processes_of(directory: Path) -> dict[int, bytes]:
     return found
 
 
+def clear_host(state_dir: Path) -> None:
+    """Does to a dead agent's replicas what a power cut would: their processes and cgroups go."""
+    for pid in processes_of(state_dir):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, 9)
+    for replica in state_dir.glob("replicas/*"):
+        for cgroup in cgroups_of(replica.name):
+            # It is busy until the last of those has gone.
+            for _ in range(1000):
+                with contextlib.suppress(OSError):
+                    cgroup.rmdir()
+                if not cgroup.exists():
+                    break
+                time.sleep(0.005)
+
+
+def cgroups_of(replica: str) -> list[Path]:
+    """Agents make them below their own, which are this process's."""
+    found: list[Path] = []
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        for mount in [controllers] if controllers else ["", "unified"]:
+            found += Path("/sys/fs/cgroup", mount, path.lstrip("/")).glob(f"muster-{replica}*")
+    return found
+
+
 def ip(*args: str) -> None:
     subprocess.run(["ip", *" ".join(args).split()], check=True)
 
@@ -74,14 +101,13 @@ class Testbed:
     def __enter__(self) -> "Testbed":
         try:
             self._wire()
-            self._write_config(
-                "scheduler", f"socket: {self.dir}/scheduler.sock\nlisten: 10.77.0.1\n{self.config}"
-            )
+            self._write_config("scheduler", f"listen: 10.77.0.1\n{self.scheduler_config()}{self.config}")
             self.start("scheduler")
             (self.dir / "token").write_text(self.muster("admin", "token", "create", "--join").stdout)
             for host in self.hosts:
                 self._write_config(
-                    host, f"name: {host}\nscheduler: 10.77.0.1\ntoken_file: {self.dir}/token\ncpus: 8"
+                    host,
+                    f"name: {host}\nscheduler: 10.77.0.1\ntoken_file: {self.dir}/token\n{self.agent_config(host)}",
                 )
                 self.start(host)
         except BaseException:
@@ -94,6 +120,16 @@ class Testbed:
             self.power_off(name)
         for name in ["scheduler", *self.hosts]:
             subprocess.run(["ip", "netns", "delete", self._namespace(name)], check=False)
+
+    def scheduler_config(self) -> str:
+        return f"socket: {self.dir}/scheduler.sock\nshared_paths: [/]\n"
+
+    def agent_config(self, host: str) -> str:
+        return "cpus: 8\nallow_root: true\n"
+
+    def boot_script(self, name: str) -> str:
+        """Shell code that runs in the host's namespaces before its daemon."""
+        return f"echo {name}.invalid > /proc/sys/kernel/hostname"
 
     def muster(self, *args: object, check: bool = True) -> subprocess.CompletedProcess[str]:
         command = [str(self.programs / "muster"), *map(str, args)]
@@ -111,8 +147,10 @@ class Testbed:
         """Starts "scheduler", or a host's agent."""
         reading, writing = os.pipe()
         program = self.programs / ("muster-scheduler" if name == "scheduler" else "muster-agent")
-        rename = f'echo {name}.invalid > /proc/sys/kernel/hostname; exec "$@"'
-        enter = ["ip", "netns", "exec", self._namespace(name), "unshare", "--uts", "sh", "-c", rename, "-"]
+        boot = f'{self.boot_script(name)}; exec "$@"'
+        # `ip netns exec` would hide the cgroups.
+        network = f"--net=/run/netns/{self._namespace(name)}"
+        enter = ["nsenter", network, "unshare", "--uts", "--mount", "sh", "-ec", boot, "-"]
         options = ["--config", f"{self.dir}/{name}.yaml", "--ready-fd", str(writing)]
         with (self.dir / f"{name}.log").open("a") as log, os.fdopen(reading) as ready:
             self.daemons[name] = subprocess.Popen([*enter, program, *options], pass_fds=[writing], stderr=log)
@@ -128,9 +166,7 @@ class Testbed:
     def power_off(self, host: str) -> None:
         """Kills its agent, and then the supervisors and jobs that this leaves."""
         self.kill(host)
-        for pid in processes_of(self.dir / host):
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, 9)
+        clear_host(self.dir / host)
 
     def cut(self, host: str) -> None:
         """Its packets vanish, and neither end is told."""

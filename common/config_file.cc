@@ -24,11 +24,28 @@ ConfigKey TextKey(std::string name, std::string& target) {
                    [](const std::string& text) { return Result<std::string>(text); });
 }
 
+Result<std::string> ParsePath(const std::string& text) {
+  if (!text.starts_with('/')) return Invalid(Quoted(text) + " is not an absolute path", "start it with /");
+  return Resolve("/", text);
+}
+
 ConfigKey PathKey(std::string name, std::string& target) {
-  return ParsedKey(std::move(name), target, [](const std::string& text) -> Result<std::string> {
-    if (!text.starts_with('/')) return Invalid(Quoted(text) + " is not an absolute path", "start it with /");
-    return Resolve("/", text);
-  });
+  return ParsedKey(std::move(name), target, ParsePath);
+}
+
+ConfigKey ListKey(std::string name, std::vector<std::string>& target,
+                  std::function<Result<std::vector<std::string>>(const std::string&)> parse) {
+  return {
+      std::move(name), [&target, parse = std::move(parse)](const YamlNode& node) -> Status {
+        target.clear();
+        if (node.kind == YamlNode::Kind::kNull) return {};
+        for (const YamlNode& item : node.kind == YamlNode::Kind::kList ? node.children : std::vector{node}) {
+          MUSTER_ASSIGN(const std::string text, item.Text());
+          MUSTER_ASSIGN(const std::vector<std::string> values, parse(text));
+          target.insert(target.end(), values.begin(), values.end());
+        }
+        return {};
+      }};
 }
 
 ConfigKey DurationKey(std::string name, Millis& target, Millis min) {

@@ -35,6 +35,10 @@ ConfigKey TextKey(std::string name, std::string& target);
 // The path must be absolute.
 ConfigKey PathKey(std::string name, std::string& target);
 ConfigKey DurationKey(std::string name, Millis& target, Millis min);
+// A list, or one value alone.
+ConfigKey ListKey(std::string name, std::vector<std::string>& target,
+                  std::function<Result<std::vector<std::string>>(const std::string&)> parse);
+Result<std::string> ParsePath(const std::string& text);
 
 // Keys that the file does not have keep their values.
 Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys);

@@ -178,7 +178,8 @@ Result<std::vector<std::string>> ListDir(const std::string& path) {
 Status RemoveTree(const std::string& path) {
   std::error_code code;
   std::filesystem::remove_all(path, code);
-  if (code == std::errc::permission_denied) {
+  // Root is refused only by what a user has mounted, and must not change modes by that user's paths.
+  if (code == std::errc::permission_denied && geteuid() != 0) {
     MakeDirsWritable(path);
     std::filesystem::remove_all(path, code);
   }
@@ -209,6 +210,15 @@ std::string Resolve(std::string_view base, std::string_view path) {
     if (!part.empty() && part != ".") resolved.append("/").append(part);
   }
   return resolved.empty() ? "/" : resolved;
+}
+
+bool IsWithin(std::string_view path, std::string_view dir) {
+  return !dir.empty() && path.starts_with(dir) &&
+         (dir == "/" || path.size() == dir.size() || path[dir.size()] == '/');
+}
+
+std::string Normalize(std::string_view path) {
+  return Resolve("/", std::filesystem::path(path).lexically_normal().string());
 }
 
 Result<std::string> CurrentDir() {

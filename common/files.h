@@ -72,5 +72,9 @@ std::string DirName(std::string_view path);
 // `path` if it is absolute, else `path` below `base`. Resolves no links and no "..".
 std::string Resolve(std::string_view base, std::string_view path);
 Result<std::string> CurrentDir();
+// Whether `path` is `dir` or lies below it, going by the text of two absolute paths.
+bool IsWithin(std::string_view path, std::string_view dir);
+// Absolute `path` without "..", going by its text.
+std::string Normalize(std::string_view path);
 
 }  // namespace muster

@@ -50,7 +50,8 @@ CLI::Option* Declare(CLI::App& app, const Flag& flag) {
   std::string names = "--" + flag.name;
   if (flag.letter != 0) names += std::string(",-") + flag.letter;
   if (!flag.alias.empty()) names += ",--" + flag.alias;
-  CLI::Option* option = flag.value.empty() ? app.add_flag(names) : app.add_option(names);
+  CLI::Option* option =
+      flag.value.empty() || !flag.implied.empty() ? app.add_flag(names) : app.add_option(names);
   return option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
@@ -116,6 +117,7 @@ Result<ParsedFlags> ParseFlags(std::span<const Flag> flags, std::vector<std::str
   for (const CLI::Option* option : app.parse_order()) {
     const Flag& flag = *declared.at(option);
     std::string value = WithoutMark(option->results().at(used[option]++));
+    if (!flag.implied.empty() && value == "true") value = flag.implied;
     if (flag.value.empty() && value != "true") return Invalid(Format("--{} takes no value", flag.name));
     if (value == "--" ||
         (value.starts_with("--") && std::ranges::count(flags, value.substr(2), &Flag::name) != 0)) {
@@ -144,7 +146,7 @@ std::string FlagHelp(std::span<const Flag> flags) {
   for (const Flag& flag : flags) {
     std::string line =
         flag.letter != 0 ? Format("  -{}, --{}", flag.letter, flag.name) : "      --" + flag.name;
-    if (!flag.value.empty()) line += " " + flag.value;
+    if (!flag.value.empty()) line += flag.implied.empty() ? " " + flag.value : "[=" + flag.value + "]";
     const std::string help = flag.help + (flag.alias.empty() ? "" : "; also --" + flag.alias);
     bool fresh = true;
     for (const std::string_view word : Split(help, ' ')) {

@@ -16,6 +16,8 @@ struct Flag {
   std::string alias = {};
   std::string value = {};  // What help calls the value. Empty for a switch.
   std::string help;
+  // If set, the value is optional and follows a "="; the bare flag has this one.
+  std::string implied = {};
 };
 
 Flag HelpFlag();

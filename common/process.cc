@@ -1,6 +1,7 @@
 #include "common/process.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <poll.h>
 #include <pwd.h>
 #include <spawn.h>
@@ -41,8 +42,46 @@ Account LookUpAccount(uid_t uid) {
   passwd* found = nullptr;
   std::vector<char> buffer(16384);
   getpwuid_r(uid, &entry, buffer.data(), buffer.size(), &found);
-  if (found == nullptr) return {std::to_string(uid), "/", "/bin/sh"};
-  return {entry.pw_name, entry.pw_dir, entry.pw_shell};
+  if (found == nullptr) return {std::to_string(uid), "/", "/bin/sh", uid, static_cast<gid_t>(-1)};
+  return {entry.pw_name, entry.pw_dir, entry.pw_shell, uid, entry.pw_gid};
+}
+
+Result<Account> FindAccount(const std::string& name) {
+  passwd entry{};
+  passwd* found = nullptr;
+  std::vector<char> buffer(16384);
+  errno = getpwnam_r(name.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  if (found != nullptr) {
+    return Account{entry.pw_name, entry.pw_dir, entry.pw_shell, entry.pw_uid, entry.pw_gid};
+  }
+  if (errno != 0 && errno != ENOENT) return SystemError("cannot look up the user " + Quoted(name));
+  return Error{ErrorCode::kDenied, "it has no user " + Quoted(name),
+               "have its administrator add that account"};
+}
+
+std::vector<gid_t> GroupsOf(const Account& account) {
+  std::vector<gid_t> groups(64);
+  int count = static_cast<int>(groups.size());
+  while (getgrouplist(account.name.c_str(), account.gid, groups.data(), &count) < 0) groups.resize(count);
+  groups.resize(count);
+  return groups;
+}
+
+bool IsInGroup(const Account& account, const std::string& group) {
+  struct group entry{};
+  struct group* found = nullptr;
+  // It lists the group's members.
+  std::vector<char> buffer(size_t{1} << 20);
+  getgrnam_r(group.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  return found != nullptr && std::ranges::count(GroupsOf(account), entry.gr_gid) != 0;
+}
+
+Environment LoginEnvironment(const Account& account) {
+  return {{"HOME", account.home},
+          {"USER", account.name},
+          {"LOGNAME", account.name},
+          {"SHELL", account.shell},
+          {"PATH", kDefaultPath}};
 }
 
 std::string HostName() {

@@ -25,10 +25,18 @@ struct Account {
   std::string name;  // The uid, if the system knows no name for it.
   std::string home;
   std::string shell;
+  uid_t uid = 0;
+  gid_t gid = 0;
 };
-// May block: it can ask a directory service.
+// These may block: they can ask a directory service.
 Account LookUpAccount(uid_t uid);
+Result<Account> FindAccount(const std::string& name);
+std::vector<gid_t> GroupsOf(const Account& account);
+bool IsInGroup(const Account& account, const std::string& group);
+
 std::string HostName();
+// HOME, PATH and the like.
+Environment LoginEnvironment(const Account& account);
 
 // The file that a shell in `dir` would run for `program`. kNotFound, or kDenied if it is not executable.
 Result<std::string> FindProgram(const std::string& program, std::string_view search_path,

@@ -68,6 +68,9 @@ class [[nodiscard]] Status {
   std::variant<std::monostate, Error> state_;
 };
 
+// For a Result or a Status.
+bool IsMissing(const auto& result) { return !result.ok() && result.error().code == ErrorCode::kNotFound; }
+
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
 
 }  // namespace muster

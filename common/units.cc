@@ -117,6 +117,14 @@ Result<uint64_t> ParseMebibytes(std::string_view text) {
   return static_cast<uint64_t>(mib);
 }
 
+std::string FormatBytes(uint64_t bytes) {
+  if (bytes < 1024) return Format("{} B", bytes);
+  auto size = static_cast<double>(bytes) / 1024;
+  const char* unit = "KMGT";
+  for (; size >= 1024 && *unit != 'T'; ++unit) size /= 1024;
+  return Format("{:.1f} {}iB", size, *unit);
+}
+
 std::string FormatMebibytes(uint64_t mib) {
   if (mib < 1024) return Format("{} MiB", mib);
   const bool tera = mib >= uint64_t{1024} * 1024;

@@ -18,6 +18,8 @@ Result<bool> ParseBool(std::string_view text);
 // "16G", "16Gi", "16gb", "1.5 GiB": all powers of 1024, rounded up. A bare number is MiB.
 Result<uint64_t> ParseMebibytes(std::string_view text);
 std::string FormatMebibytes(uint64_t mib);
+// "12 B", "3.4 MiB".
+std::string FormatBytes(uint64_t bytes);
 
 // "90s", "2h30m", "500ms", or Slurm's M:S, H:M:S, D-H, D-H:M and D-H:M:S. A bare number counts `bare`.
 // At most ten years.

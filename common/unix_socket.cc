@@ -30,12 +30,12 @@ int Reach(int (*call)(int, const sockaddr*, socklen_t), int socket_fd, const std
 
 }  // namespace
 
-Result<Fd> ListenUnix(const std::string& path, int type) {
+Result<Fd> ListenUnix(const std::string& path, int type, mode_t mode) {
   Fd fd(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
   unlink(path.c_str());
   // On Linux the file takes its mode from the socket, which leaves no moment with a wider one.
   if (!fd.valid() || fchmod(fd.get(), 0600) != 0 || Reach(bind, fd.get(), path) != 0 ||
-      listen(fd.get(), SOMAXCONN) != 0) {
+      (mode != 0600 && chmod(path.c_str(), mode) != 0) || listen(fd.get(), SOMAXCONN) != 0) {
     return SystemError("cannot listen on " + path);
   }
   return fd;

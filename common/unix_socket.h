@@ -7,8 +7,8 @@
 
 namespace muster {
 
-// Replaces whatever is at `path`. Only the owner may connect.
-Result<Fd> ListenUnix(const std::string& path, int type);
+// Replaces whatever is at `path`. `mode` says who may connect.
+Result<Fd> ListenUnix(const std::string& path, int type, mode_t mode = 0600);
 // kUnavailable if nobody listens there.
 Result<Fd> ConnectUnix(const std::string& path, int type);
 

@@ -1,6 +1,8 @@
+add_subdirectory(cgroups)
 add_subdirectory(inventory)
 add_subdirectory(supervisor)
 add_subdirectory(launch)
+add_subdirectory(stage)
 
-muster_program(muster-agent agent.cc config.cc identity.cc link.cc log_shipper.cc main.cc
-               USES agent_inventory agent_launch common_daemon common_yaml proto_api)
+muster_program(muster-agent agent.cc config.cc identity.cc keeper.cc link.cc log_shipper.cc main.cc submit_socket.cc
+               USES agent_inventory agent_launch agent_stage common_api common_daemon common_yaml proto_api)

@@ -6,24 +6,57 @@
 namespace muster::agent {
 
 Agent::Agent(net::EventLoop& loop, Setup setup)
-    : setup_(std::move(setup)),
-      replicas_(loop, setup_.site,
+    : loop_(loop),
+      setup_(std::move(setup)),
+      gpus_(
+          loop,
+          {setup_.driver, setup_.site.share.gpus, setup_.site.boot_id, setup_.config.gpu_interval,
+           setup_.config.gpu_idle_memory_mib},
+          [this] { return replicas_.GpuHolders(); }, [this] { SendHeartbeat(); }),
+      replicas_(loop, setup_.site, gpus_,
                 {.on_status = [this](const Replica& replica) { OnStatus(replica); },
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
+      keeper_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
+      submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsFinished(key); }),
       control_(loop, setup_.route, "/agent/control",
                {.on_open = [this] { SayHello(); },
                 .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
                 .on_close = [this](const Error& error) { OnTrouble(error); }}),
-      heartbeat_(loop) {}
+      heartbeat_(loop),
+      renewal_(loop) {}
 
 Status Agent::Start() {
   MUSTER_TRY(replicas_.Adopt());
   for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
   log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
             replicas_.all().size());
-  control_.Dial();
+  // So that no job is offered a GPU that a stranger has.
+  gpus_.Refresh([this] { control_.Dial(); });
+  RenewLater();
   return {};
+}
+
+void Agent::RenewLater() {
+  renewal_.Start(TimeToRenewal(setup_.identity), [this] {
+    std::thread([this, identity = setup_.identity] {
+      loop_.Post([this, certificate = RenewCertificate(setup_.config, identity)] { OnRenewal(certificate); });
+    }).detach();
+  });
+}
+
+void Agent::OnRenewal(const Result<std::string>& certificate) {
+  const auto adopt = [&]() -> Status {
+    Identity renewed = setup_.identity;
+    MUSTER_ASSIGN(renewed.credential.certificate, certificate);
+    MUSTER_ASSIGN(*setup_.route.tls, MakeTls(renewed));
+    setup_.identity = renewed;
+    return Save(renewed, setup_.config.state_dir);
+  };
+  const Status adopted = adopt();
+  const std::string error = adopted.ok() ? "" : adopted.error().Line();
+  if (std::exchange(last_renewal_error_, error) != error && !error.empty()) log::Warn("{}", error);
+  RenewLater();
 }
 
 void Agent::SayHello() {
@@ -36,7 +69,8 @@ void Agent::SayHello() {
   hello.set_version(std::string(kVersion));
   hello.set_boot_id(setup_.site.boot_id);
   hello.set_trouble(replicas_.Trouble());
-  *hello.mutable_inventory() = setup_.inventory;
+  *hello.mutable_inventory() = setup_.site.share.inventory;
+  for (const auto& [uuid, reading] : gpus_.readings()) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_address(address);
   hello.mutable_inventory()->set_interface(*interface);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
@@ -71,6 +105,10 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   Beat(Millis(message.welcome().heartbeat_ms()));
   // Whatever broke the last control connection may have broken that one without a sign.
   shipper_.Connect();
+  keeper_.Connect();
+  const Status listening =
+      message.welcome().submit_host() ? submit_socket_.Listen(setup_.config.socket) : Status();
+  if (!listening.ok()) log::Warn("{}", listening.error().Line());
   setup_.on_ready();
 }
 
@@ -94,7 +132,16 @@ void Agent::Beat(Millis interval) {
 
 void Agent::SendHeartbeat() {
   pb::AgentMessage message;
-  message.mutable_heartbeat()->set_trouble(replicas_.Trouble());
+  pb::Heartbeat& beat = *message.mutable_heartbeat();
+  beat.set_trouble(replicas_.Trouble());
+  for (const auto& [uuid, reading] : gpus_.readings()) *beat.add_gpus() = reading;
+  for (const auto& [key, replica] : replicas_.all()) {
+    const auto usage = replica->has_ended() ? std::nullopt : replica->cgroups().job.Usage();
+    if (!usage) continue;
+    pb::Heartbeat::ReplicaUsage& entry = *beat.add_replicas();
+    *entry.mutable_id() = replica->report().id();
+    *entry.mutable_usage() = *usage;
+  }
   Send(std::move(message));
 }
 
@@ -142,6 +189,11 @@ void Agent::OnLogsFinished(const std::string& key) {
     *message.mutable_report() = ReportOf(*replicas_.Find(key));
     return Send(std::move(message));
   }
+  const Replica& replica = *replicas_.Find(key);
+  // Its directory then stays, and the next connection tries again.
+  if (const Status kept = replica.has_unsaved_files() ? keeper_.Keep(replica) : Status(); !kept.ok()) {
+    return log::Warn("{}", kept.error().Line());
+  }
   shipper_.Drop(key);
   replicas_.Remove(key);
 }
@@ -150,6 +202,7 @@ pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
   pb::ReplicaReport report = replica.report();
   const LogShipper::Progress progress = shipper_.ProgressOf(KeyOf(report.id()));
   report.set_logs_stored(progress != LogShipper::Progress::kShipping);
+  if (replica.has_unsaved_files()) report.set_kept_dir(keeper_.PathFor(replica));
   const bool cut_short =
       report.status().phase() == pb::ReplicaStatus::GONE && !report.status().processes().empty();
   report.set_logs_incomplete(cut_short || progress == LogShipper::Progress::kIncomplete);

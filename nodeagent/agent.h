@@ -5,8 +5,10 @@
 #include <set>
 
 #include "nodeagent/identity.h"
+#include "nodeagent/keeper.h"
 #include "nodeagent/launch/replicas.h"
 #include "nodeagent/log_shipper.h"
+#include "nodeagent/submit_socket.h"
 
 namespace muster::agent {
 
@@ -15,7 +17,7 @@ class Agent {
   struct Setup {
     Config config;
     Identity identity;
-    pb::Inventory inventory;
+    std::shared_ptr<const Driver> driver;
     Replicas::Site site;
     Link::Route route;
     // Called whenever the scheduler accepts the agent.
@@ -24,6 +26,7 @@ class Agent {
 
   Agent(net::EventLoop& loop, Setup setup);
 
+  // The agent must live until the process ends.
   Status Start();
 
  private:
@@ -33,6 +36,8 @@ class Agent {
   void OnTrouble(const Error& error);
   void Beat(Millis interval);
   void SendHeartbeat();
+  void RenewLater();
+  void OnRenewal(const Result<std::string>& certificate);
   void Obey(const pb::SchedulerMessage& message);
   // Null, and reported as gone, if the node does not have it.
   Replica* Require(const pb::ReplicaId& id);
@@ -41,16 +46,22 @@ class Agent {
   [[nodiscard]] pb::ReplicaReport ReportOf(const Replica& replica) const;
   void Send(pb::AgentMessage message);
 
+  net::EventLoop& loop_;
   Setup setup_;
+  GpuMonitor gpus_;
   Replicas replicas_;
+  Keeper keeper_;
+  SubmitSocket submit_socket_;
   LogShipper shipper_;
   Link control_;
   net::Timer heartbeat_;
+  net::Timer renewal_;
   Millis timeout_ = std::chrono::seconds(30);
   // The scheduler is done with these, but not yet with their logs.
   std::set<std::string> forgotten_;
   // So that one outage is logged once.
   std::string last_trouble_;
+  std::string last_renewal_error_;
 };
 
 }  // namespace muster::agent

@@ -35,6 +35,12 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("slot", offer.slot, Between(0, 1023)),
       ParsedKey("slots", offer.slots, Between(1, 1024)),
       ParsedKey("simulate_gpus", offer.simulate_gpus, ParseBool),
+      PathKey("socket", config.socket),
+      ParsedKey("allow_root", config.allow_root, ParseBool),
+      ParsedKey("cgroups", config.cgroups, cgroups::ParseVersion),
+      ParsedKey("cache_limit", config.cache_limit_mib, SizeFrom(1)),
+      DurationKey("gpu_interval", config.gpu_interval, Millis(50)),
+      ParsedKey("gpu_idle_memory", config.gpu_idle_memory_mib, SizeFrom(1)),
   };
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
   if (offer.slot >= offer.slots) return Invalid("slot must be less than slots", "slots are counted from 0");

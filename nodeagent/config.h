@@ -4,6 +4,8 @@
 #include <vector>
 
 #include "common/net/address.h"
+#include "common/units.h"
+#include "nodeagent/cgroups/root.h"
 #include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/ports.h"
 
@@ -21,6 +23,14 @@ struct Config {
   PortRange ports;
   uint64_t disk_reserve_mib = 32;
   Offer offer;
+  // On a submit host.
+  std::string socket = "/run/muster/agent.sock";
+  bool allow_root = false;
+  cgroups::Version cgroups = cgroups::Version::kAuto;
+  // For each user.
+  uint64_t cache_limit_mib = uint64_t{100} << 10;
+  Millis gpu_interval = std::chrono::seconds(3);
+  uint64_t gpu_idle_memory_mib = 1024;
 };
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths);

@@ -34,16 +34,21 @@ Result<std::string> ReadToken(const std::string& path) {
   return std::string(Trim(text));
 }
 
-Result<pb::JoinNodeResponse> AskToJoin(const net::HostPort& scheduler, const std::string& token,
-                                       const pb::JoinNodeRequest& request) {
+// With a token it joins; without one, it renews.
+Result<pb::JoinNodeResponse> Ask(const Config& config, const Identity& identity, const std::string& token) {
+  pb::JoinNodeRequest request;
+  request.set_node(config.name);
+  MUSTER_ASSIGN(*request.mutable_public_key_pem(), net::PublicKeyOf(identity.credential.key));
   MUSTER_ASSIGN(const net::TlsContext tls,
-                net::TlsContext::ForClient(*net::AuthorityOfToken(token), std::nullopt));
-  MUSTER_ASSIGN(net::HttpClient client, net::HttpClient::ConnectTls(scheduler, tls, kJoinTimeout));
-  MUSTER_ASSIGN(const net::HttpResponse answer, client.Send({.target = "/api/v1/JoinNode",
-                                                             .content_type = std::string(net::kProtobufType),
-                                                             .authorization = "Bearer " + token,
-                                                             .body = request.SerializeAsString()},
-                                                            kJoinTimeout));
+                token.empty() ? MakeTls(identity)
+                              : net::TlsContext::ForClient(*net::AuthorityOfToken(token), std::nullopt));
+  MUSTER_ASSIGN(net::HttpClient client, net::HttpClient::ConnectTls(config.scheduler, tls, kJoinTimeout));
+  MUSTER_ASSIGN(const net::HttpResponse answer,
+                client.Send({.target = token.empty() ? "/api/v1/RenewCertificate" : "/api/v1/JoinNode",
+                             .content_type = std::string(net::kProtobufType),
+                             .authorization = token.empty() ? "" : "Bearer " + token,
+                             .body = request.SerializeAsString()},
+                            kJoinTimeout));
   pb::JoinNodeResponse response;
   if (answer.status == 200 && response.ParseFromString(answer.body)) return response;
   pb::ApiError refusal;
@@ -53,15 +58,12 @@ Result<pb::JoinNodeResponse> AskToJoin(const net::HostPort& scheduler, const std
 
 Status Join(const Config& config, Identity& identity) {
   MUSTER_ASSIGN(const std::string token, ReadToken(config.token_file));
-  pb::JoinNodeRequest request;
-  request.set_node(config.name);
-  MUSTER_ASSIGN(*request.mutable_public_key_pem(), net::PublicKeyOf(identity.credential.key));
-  auto response = AskToJoin(config.scheduler, token, request);
+  auto response = Ask(config, identity, token);
   for (Millis delay(250); !response.ok() && response.error().code == ErrorCode::kUnavailable; delay *= 2) {
     delay = std::min(delay, kJoinTimeout);
     log::Warn("cannot join yet: {}", response.error().Line());
     std::this_thread::sleep_for(delay);
-    response = AskToJoin(config.scheduler, token, request);
+    response = Ask(config, identity, token);
   }
   if (!response.ok()) return response.error().At("cannot join");
   identity.name = config.name;
@@ -87,6 +89,26 @@ Result<Identity> LoadOrJoin(const Config& config) {
   return Invalid(
       Format("this node joined as {}, but is now named {}", Quoted(identity.name), Quoted(config.name)),
       "set `name` back, or delete " + path + " and join again");
+}
+
+Result<std::string> RenewCertificate(const Config& config, const Identity& identity) {
+  MUSTER_ASSIGN(const std::chrono::seconds left, net::TimeLeft(identity.credential.certificate));
+  const bool expired = left <= std::chrono::seconds(0);
+  const auto token = expired ? ReadToken(config.token_file) : std::string();
+  const auto response = token.ok() ? Ask(config, identity, *token) : token.error();
+  if (response.ok() && response->cluster_id() == identity.cluster_id) return response->certificate_pem();
+  const std::string why = response.ok() ? "the token is another cluster's" : response.error().message;
+  if (!expired) return Error{ErrorCode::kFailed, "cannot renew this node's certificate: " + why};
+  return Error{ErrorCode::kDenied, "this node's certificate has expired",
+               "put a new join token in " + config.token_file};
+}
+
+// Soon once less than half a year is left, so that a node can be off for that long.
+Millis TimeToRenewal(const Identity& identity) {
+  using namespace std::chrono_literals;
+  const auto left = net::TimeLeft(identity.credential.certificate);
+  if (!left.ok() || *left <= 0s) return 2s;
+  return std::min<Millis>(Millis(*left) / 3, std::max<Millis>(*left - std::chrono::days(180), 1h));
 }
 
 Status Save(const Identity& identity, const std::string& state_dir) {

@@ -17,6 +17,9 @@ struct Identity {
 
 // Without an identity it trades the join token for one, and waits for the scheduler if it has to.
 Result<Identity> LoadOrJoin(const Config& config);
+// A new certificate: for the present one or, if that has expired, for a join token. It blocks.
+Result<std::string> RenewCertificate(const Config& config, const Identity& identity);
+Millis TimeToRenewal(const Identity& identity);
 Status Save(const Identity& identity, const std::string& state_dir);
 Result<net::TlsContext> MakeTls(const Identity& identity);
 

@@ -13,7 +13,7 @@ constexpr Millis kLongestBackOff = std::chrono::seconds(1);
 void Link::Dial() {
   if (channel_) channel_->Close();
   open_ = false;
-  channel_ = net::Dial(loop_, route_.tls, route_.scheduler, target_);
+  channel_ = net::Dial(loop_, *route_.tls, route_.scheduler, target_);
   ExpectWord(kDialTimeout);
   channel_->Open({.on_open =
                       [this] {

@@ -8,7 +8,8 @@ namespace muster::agent {
 class Link {
  public:
   struct Route {
-    net::TlsContext tls;
+    // Replaced, on the loop's thread, when the certificate is renewed.
+    std::shared_ptr<net::TlsContext> tls;
     net::HostPort scheduler;
   };
 

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -5,29 +7,80 @@
 #include "common/daemon.h"
 #include "common/log.h"
 #include "nodeagent/agent.h"
+#include "nodeagent/stage/stager.h"
+#include "nodeagent/supervisor/stage_link.h"
 
 namespace muster::agent {
 namespace {
 
+// RDMA locks its buffers in memory. Jobs inherit the limit.
+void RaiseMemoryLock() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  if (setrlimit(RLIMIT_MEMLOCK, &limit) == 0) return;
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_MEMLOCK, &limit);
+}
+
+// Root's jobs are other users', who must be able to reach their own directories.
+Status MakeStateDirs(const Config& config) {
+  const mode_t mode = geteuid() == 0 ? 0711 : 0700;
+  for (const std::string& dir :
+       {config.state_dir, config.state_dir + "/replicas", config.state_dir + "/kept", config.cache_dir}) {
+    MUSTER_TRY(MakeDirs(dir, mode));
+    if (geteuid() == 0 && chmod(dir.c_str(), mode) != 0) return SystemError("cannot set the mode of " + dir);
+  }
+  return {};
+}
+
+void DescribeLimits(const Driver& driver, Replicas::Site& site) {
+  pb::Inventory& inventory = site.share.inventory;
+  inventory.set_driver(driver.version());
+  for (const std::string& limit : cgroups::LimitsOf(site.cgroups)) {
+    if (limit != "cpus" || !site.share.cpus.empty()) inventory.add_limits(limit);
+  }
+  for (const std::string& warning : driver.warnings()) inventory.add_warnings(warning);
+  if (const auto bytes = LowMemoryLock(); bytes && !inventory.gpus().empty()) {
+    inventory.add_warnings(Format("memlock is {}, too low for RDMA", FormatBytes(*bytes)));
+  }
+  for (const std::string& warning : inventory.warnings()) log::Warn("{}", warning);
+}
+
 Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
-  MUSTER_ASSIGN(const pb::Inventory inventory, TakeInventory(config.name, config.offer, ListGpus()));
-  if (start.check_only) return {};
-  MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  const std::shared_ptr<const Driver> driver = Driver::Load();
   Replicas::Site site{.dir = config.state_dir + "/replicas",
                       .cache_dir = config.cache_dir,
+                      .cache_limit_mib = config.cache_limit_mib,
+                      .scheduler = config.scheduler.Text(),
                       .account = LookUpAccount(geteuid()),
+                      .allow_root = config.allow_root,
                       .ports = config.ports,
-                      .disk_reserve_mib = config.disk_reserve_mib};
-  MUSTER_ASSIGN(site.supervisor_program, SiblingProgram("muster-supervisor"));
+                      .disk_reserve_mib = config.disk_reserve_mib,
+                      .host_gpus = driver->gpus()};
+  MUSTER_ASSIGN(site.share, TakeShare(config.name, config.offer, ListCpus(), driver->gpus()));
+  if (start.check_only) return {};
+  MUSTER_TRY(MakeStateDirs(config));
+  MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  RaiseMemoryLock();
+  site.cgroups = cgroups::FindRoot(config.cgroups);
+  DescribeLimits(*driver, site);
+  MUSTER_ASSIGN(const std::string supervisor, SiblingProgram("muster-supervisor"));
+  site.programs_dir = DirName(supervisor);
   MUSTER_ASSIGN(site.boot_id, BootId());
   MUSTER_ASSIGN(const Identity identity, LoadOrJoin(config));
   MUSTER_ASSIGN(const net::TlsContext tls, MakeTls(identity));
   // A supervisor's end shows on its socket, whichever agent started it, so the kernel may reap it.
   std::signal(SIGCHLD, SIG_IGN);
 
-  net::EventLoop loop;
-  Agent agent(loop, {config, identity, inventory, site, {tls, config.scheduler}, start.ready});
+  // Never destroyed: threads that wait for the driver use them.
+  static auto& loop = *new net::EventLoop();
+  static auto& agent = *new Agent(loop, {config,
+                                         identity,
+                                         driver,
+                                         site,
+                                         {std::make_shared<net::TlsContext>(tls), config.scheduler},
+                                         start.ready});
   MUSTER_TRY(agent.Start());
   loop.RunUntilSignalled();
   log::Info("stopped; jobs run on");
@@ -38,6 +91,7 @@ Status Run(const DaemonStart& start) {
 }  // namespace muster::agent
 
 int main(int argc, char** argv) {
+  if (argc == 3 && argv[1] == muster::supervisor::kStageFlag) return muster::stage::StagerMain();
   return muster::DaemonMain(
       {"muster-agent", "Runs a cluster's jobs on this host.", "/etc/muster/agent.yaml", muster::agent::Run},
       argc, argv);

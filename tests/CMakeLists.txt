@@ -4,7 +4,7 @@ include(GoogleTest)
 add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/node_test.cc unit/placement_test.cc
-  unit/store_test.cc)
+  unit/store_test.cc unit/trees_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_inventory agent_launch client_cli common_yaml scheduler_server
                       dep::rocksdb GTest::gmock GTest::gtest_main)
 # Optimising test macros takes long and gains nothing.
@@ -16,9 +16,13 @@ add_executable(muster-simulator simulator/invariants.cc simulator/main.cc simula
 target_link_libraries(muster-simulator PRIVATE common_flags scheduler_core)
 add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
 
-muster_library(fuzz_targets fuzz/targets.cc USES jobspec_formats)
+muster_library(fuzz_targets fuzz/targets.cc USES common_trees jobspec_formats)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)
 add_executable(muster-fuzz EXCLUDE_FROM_ALL fuzz/entry.cc)
 target_link_libraries(muster-fuzz PRIVATE fuzz_targets)
 target_link_options(muster-fuzz PRIVATE -fsanitize=fuzzer)
+
+add_library(stand-in-nvml SHARED nvml/stand_in.cc)
+set_target_properties(stand-in-nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY nvml)
+add_dependencies(muster-tests stand-in-nvml)

@@ -33,7 +33,7 @@ needs_of() {
         "libspdlog-dev header spdlog/logger.h" "libfmt-dev header fmt/core.h" "libcli11-dev header CLI/CLI.hpp" \
         "libyaml-cpp-dev header yaml-cpp/yaml.h" "libssl-dev header openssl/ssl.h" "libsnappy-dev header snappy.h" \
         "liblz4-dev header lz4.h" "libzstd-dev header zstd.h" "libbz2-dev header bzlib.h" "zlib1g-dev header zlib.h" \
-        "liburing-dev optional"
+        "libhwloc-dev header hwloc.h" "libudev-dev optional" "liburing-dev optional"
       ;;
     python) printf '%s\n' "python3-venv program python3" "ca-certificates optional" ;;
     data) echo "dataset-fashion-mnist optional" ;;
@@ -41,6 +41,11 @@ needs_of() {
       printf '%s\n' "libgtest-dev header gtest/gtest.h" "libgmock-dev header gmock/gmock.h" "strace program strace"
       ;;
     network) echo "iproute2 program ip" ;;
+    containers)
+      printf '%s\n' "podman program podman" "runc program runc" "uidmap program newuidmap" "skopeo program skopeo" \
+        "docker-registry program docker-registry" "busybox-static program busybox" "apache2-utils program htpasswd" \
+        "git program git" "curl program curl" "openssl program openssl" "procps program pkill"
+      ;;
     fuzz) printf '%s\n' "clang-19 program clang++-19" "libclang-rt-19-dev optional" ;;
     lint)
       printf '%s\n' "clang-format-19 program clang-format-19" "clang-tidy-19 program clang-tidy-19" \

@@ -1,5 +1,6 @@
 """Stores a small cluster's files in tests/fixtures/NAME.tar.gz, with what they must show in NAME.json.
 
+A NAME that starts with "blobs" gets what goes through the blob store instead, and no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -68,6 +69,23 @@ def leave_unreported_job() -> None:
     time.sleep(3)
 
 
+def fill_blobs() -> None:
+    (SCRATCH / "apart").write_text("shared_paths: []\nblob_quota: 1M\n")
+    (SCRATCH / "project").mkdir()
+    (SCRATCH / "project" / "code").write_text("from the snapshot\n")
+    muster("up", "--config", f"{SCRATCH}/apart")
+    muster("secret", "set", "KEY", stdin="a secret")
+    write = """echo 7 > $MUSTER_CHECKPOINT_DIR/step; cd $MUSTER_OUTPUT_DIR; mkdir sub
+        echo stored > sub/small; ln -s sub/small link; head -c 3M /dev/zero > large"""
+    muster("run", "--no-sync", "--", "sh", "-c", write)
+    options = [f"--sync={SCRATCH}/project", "--hold", "--resume-from=1", "--secret=KEY"]
+    muster("submit", *options, "--", "sh", "-c", "echo $(cat code $MUSTER_CHECKPOINT_DIR/step) $KEY")
+    cluster = query("up")
+    time.sleep(1)
+    for daemon in [cluster["scheduler"], *cluster["agents"]]:
+        os.kill(daemon["pid"], signal.SIGKILL)
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -76,12 +94,14 @@ def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 def main() -> None:
     name = sys.argv[1]
     SCRATCH.mkdir()
-    expected = fill()
-    leave_unreported_job()
+    if name.startswith("blobs"):
+        fill_blobs()
+    else:
+        lines = [f"{json.dumps(command)}: {json.dumps(value)}" for command, value in fill().items()]
+        (FIXTURES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+        leave_unreported_job()
     with tarfile.open(FIXTURES / f"{name}.tar.gz", "x:gz") as archive:
         archive.add(SCRATCH / "cluster", "cluster", filter=is_state)
-    lines = [f"{json.dumps(command)}: {json.dumps(value)}" for command, value in expected.items()]
-    (FIXTURES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     shutil.rmtree(SCRATCH)
 
 

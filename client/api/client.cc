@@ -17,7 +17,10 @@ constexpr Millis kLongestHold = 20s;
 constexpr Millis kConnectTimeout = 10s;
 
 Millis CallTimeout(std::string_view method) {
-  return method == "CreateBackup" ? Millis(6h) : kLongestHold + 20s;
+  if (method == "CreateBackup") return 6h;
+  // They take turns with all other transfers.
+  const bool has_files = method.ends_with("Blobs") || method.ends_with("Tree") || method.ends_with("Files");
+  return has_files ? Millis(10min) : kLongestHold + 20s;
 }
 
 // A little past the deadline, so that an answer that is due then still counts.
@@ -35,7 +38,7 @@ Error NoCluster(const Endpoint& endpoint, Error error) {
             "`muster up` starts it again"};
   }
   return {error.code, "no cluster is running in " + endpoint.local_dir,
-          "start one on this machine with `muster up`, or set MUSTER_ADDR and MUSTER_TOKEN"};
+          "start one on this machine with `muster up`, or reach another with `muster login`"};
 }
 
 }  // namespace

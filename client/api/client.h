@@ -39,6 +39,8 @@ class Client {
 
   // Otherwise a call gives up on the scheduler after a minute.
   void WaitOutAnyOutage() { longest_outage_ = std::chrono::years(100); }
+  // For one who knows that there is a scheduler: even the first call waits for it.
+  void ExpectScheduler() { ever_connected_ = true; }
   // While `fd` is readable, calls end with kInterrupted.
   void InterruptOn(int fd) { interrupt_fd_ = fd; }
   // Told when a call starts to wait for the scheduler.

@@ -1,8 +1,6 @@
 #include "client/api/endpoint.h"
 
-#include <unistd.h>
-
-#include "common/config_file.h"
+#include "client/api/contexts.h"
 #include "common/net/pki.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -10,57 +8,68 @@
 namespace muster::client {
 namespace {
 
-std::string XdgDir(const char* variable, const std::string& below_home) {
-  if (const std::string dir = GetEnv(variable); dir.starts_with('/')) return dir;
-  const std::string home = GetEnv("HOME");
-  return Resolve(home.starts_with('/') ? home : LookUpAccount(geteuid()).home, below_home);
-}
-
-std::string ContextPath() { return XdgDir("XDG_CONFIG_HOME", ".config") + "/muster/context.yaml"; }
-
-Result<Endpoint> RemoteEndpoint(const std::string& text) {
-  const auto address = net::ParseHostPort(text);
-  if (!address.ok()) return address.error().At("MUSTER_ADDR");
+Result<Endpoint> FromVariables(const std::string& address) {
+  if (address.starts_with('/')) return Endpoint{address};
+  if (const auto valid = net::ParseHostPort(address); !valid.ok()) return valid.error().At("MUSTER_ADDR");
   const std::string token(Trim(GetEnv("MUSTER_TOKEN")));
   if (token.empty()) {
     return Invalid("MUSTER_ADDR is set, but MUSTER_TOKEN is not",
                    "get one on the scheduler's host, with `muster admin token create`");
   }
-  if (const auto valid = net::AuthorityOfToken(token); !valid.ok()) return valid.error().At("MUSTER_TOKEN");
-  return Endpoint{.address = *address, .token = token};
+  auto endpoint = RemoteEndpoint(address, token);
+  return endpoint.ok() ? endpoint : endpoint.error().At("MUSTER_TOKEN");
 }
 
 }  // namespace
 
 Result<Endpoint> FindEndpoint() {
-  if (const std::string address = GetEnv("MUSTER_ADDR"); !address.empty()) return RemoteEndpoint(address);
+  if (const std::string address = GetEnv("MUSTER_ADDR"); !address.empty()) return FromVariables(address);
   MUSTER_ASSIGN(const std::string dir, LocalClusterDir());
-  if (GetEnv("MUSTER_DIR").empty() && !Exists(dir) && Exists(kSystemSocket)) return Endpoint{kSystemSocket};
-  return LocalEndpoint(dir);
+  const Endpoint local = LocalEndpoint(dir);
+  const std::string job_token = GetEnv("MUSTER_JOB_TOKEN");
+  // A job may have inherited it on a host that does not have that directory.
+  if (!GetEnv("MUSTER_DIR").empty() && (job_token.empty() || Exists(local.socket))) return local;
+  if (!job_token.empty()) {
+    MUSTER_ASSIGN(Endpoint endpoint, RemoteEndpoint(GetEnv("MUSTER_JOB_SCHEDULER"), job_token));
+    endpoint.is_outside = false;
+    return endpoint;
+  }
+  MUSTER_ASSIGN(const Contexts contexts, LoadContexts());
+  if (const auto current = contexts.all.find(contexts.current); current != contexts.all.end()) {
+    // After `muster down`, the host's own cluster is the likelier meaning.
+    if (current->second.local_dir.empty() || Exists(current->second.socket)) return current->second;
+  }
+  return Exists(local.socket) ? local : HostEndpoint().value_or(local);
 }
 
 Endpoint LocalEndpoint(const std::string& dir) {
   return {.socket = dir + "/scheduler.sock", .local_dir = dir};
 }
 
+Result<Endpoint> RemoteEndpoint(const std::string& address, const std::string& token) {
+  MUSTER_ASSIGN(const net::HostPort scheduler, net::ParseHostPort(address));
+  MUSTER_TRY(net::AuthorityOfToken(token));
+  return Endpoint{.address = scheduler, .token = token, .is_outside = true};
+}
+
+std::optional<Endpoint> HostEndpoint() {
+  for (const char* socket : {kSystemSocket, kAgentSocket}) {
+    if (Exists(socket)) return Endpoint{socket};
+  }
+  return std::nullopt;
+}
+
 Result<std::string> LocalClusterDir() {
-  std::string dir = GetEnv("MUSTER_DIR");
-  if (!dir.empty()) {
+  if (const std::string dir = GetEnv("MUSTER_DIR"); !dir.empty()) {
     MUSTER_ASSIGN(const std::string here, dir.starts_with('/') ? dir : CurrentDir());
     return Resolve(here, dir);
   }
-  if (const std::string context = ContextPath(); Exists(context)) {
-    const std::vector<ConfigKey> keys = {PathKey("dir", dir)};
-    MUSTER_TRY(ReadConfigFile(context, keys));
-  }
-  return IsDirectory(dir) ? dir : XdgDir("XDG_STATE_HOME", ".local/state") + "/muster/local";
+  MUSTER_ASSIGN(const Contexts contexts, LoadContexts());
+  const auto local = contexts.all.find(kLocalContext);
+  if (local != contexts.all.end() && IsDirectory(local->second.local_dir)) return local->second.local_dir;
+  return XdgDir("XDG_STATE_HOME", ".local/state") + "/muster/local";
 }
 
 std::string DownMarker(const std::string& dir) { return dir + "/down"; }
-
-Status SetContext(const std::string& local_dir) {
-  MUSTER_TRY(MakeDirs(DirName(ContextPath())));
-  return ReplaceFile(ContextPath(), "dir: " + YamlQuote(local_dir) + "\n");
-}
 
 }  // namespace muster::client

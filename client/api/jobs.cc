@@ -1,5 +1,6 @@
 #include "client/api/jobs.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/net/event_loop.h"
@@ -101,6 +102,15 @@ Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest req
 
 Result<pb::ListNodesResponse> ListAllNodes(Client& client) {
   return ListAll<pb::ListNodesResponse>(client, "ListNodes", pb::ListNodesRequest());
+}
+
+Result<pb::ListTokensResponse> ListAllTokens(Client& client) {
+  return ListAll<pb::ListTokensResponse>(client, "ListTokens", pb::ListTokensRequest());
+}
+
+void PutWaitingFirst(pb::ListJobsResponse& listing) {
+  std::stable_partition(listing.mutable_jobs()->begin(), listing.mutable_jobs()->end(),
+                        [](const pb::Job& job) { return job.state() == pb::JobState::PENDING; });
 }
 
 Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline) {

@@ -13,6 +13,9 @@ Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail,
                        Deadline deadline = kNoDeadline);
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request);
 Result<pb::ListNodesResponse> ListAllNodes(Client& client);
+Result<pb::ListTokensResponse> ListAllTokens(Client& client);
+// Whoever stops these jobs must take them in this order, or some would start on what the others free.
+void PutWaitingFirst(pb::ListJobsResponse& listing);
 
 // For a job whose record has gone: fills in how it ended, from the events since `job` was read.
 Status LearnFate(Client& client, pb::Job& job);

@@ -4,32 +4,9 @@
 #include "client/local/daemons.h"
 #include "common/format.h"
 #include "common/text.h"
-#include "common/timestamps.h"
 
 namespace muster::cli {
 namespace {
-
-std::vector<Flag> TokenFlags() {
-  return {
-      {.name = "join", .help = "A token that lets nodes join, and nothing else"},
-      {.name = "ttl", .value = "DURATION", .help = "How long it holds (default: 1h with --join, else 30d)"}};
-}
-
-Result<int> CreateToken(const ParsedFlags& given) {
-  MUSTER_TRY(ExpectNoWords(given));
-  pb::CreateTokenRequest request;
-  request.set_join(given.Has("join"));
-  if (given.Has("ttl")) {
-    MUSTER_ASSIGN(const Millis ttl, given.Duration("ttl"));
-    if (ttl < std::chrono::seconds(1)) return Invalid("--ttl must be at least 1s");
-    request.set_ttl_s(static_cast<uint32_t>(ttl.count() / 1000));
-  }
-  MUSTER_ASSIGN(client::Client client, Connect());
-  MUSTER_ASSIGN(const pb::Token token, client.Call<pb::Token>("CreateToken", request));
-  given.Has("json") ? PrintJson(token) : Print(token.token() + "\n");
-  Note("it holds until " + FormatLocal(token.expires_at()));
-  return 0;
-}
 
 Result<std::string> ExpectDir(const ParsedFlags& given) {
   if (given.words.size() != 1 || given.words[0].empty() || !IsUtf8(given.words[0])) {
@@ -60,7 +37,7 @@ Result<int> Restore(const ParsedFlags& given) {
     MUSTER_TRY(local::Daemon("muster-scheduler", "", "").RunOnce(options));
     Note("restored; start the scheduler again");
   } else if (endpoint.local_dir.empty()) {
-    return Invalid("a restore works on the scheduler's own host, and MUSTER_ADDR is set", "run it there");
+    return Invalid("a restore works on the scheduler's own host", "run it there");
   } else {
     MUSTER_ASSIGN(local::Cluster cluster, local::Cluster::Lock(endpoint.local_dir));
     MUSTER_TRY(cluster.Restore(backup.dir()));
@@ -77,11 +54,6 @@ Result<int> Restore(const ParsedFlags& given) {
 
 std::vector<Command> AdminCommands() {
   return {
-      {.name = "admin token create",
-       .summary = "Print a new token, for a node to join with or for MUSTER_TOKEN",
-       .usage = {"[OPTIONS]"},
-       .flags = TokenFlags,
-       .run = CreateToken},
       {.name = "admin backup",
        .summary = "Back up the scheduler's store while it runs",
        .usage = {"DIR"},

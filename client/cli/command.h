@@ -35,6 +35,10 @@ std::vector<Command> NodeCommands();
 std::vector<Command> AdminCommands();
 std::vector<Command> ClusterCommands();
 std::vector<Command> LocalCommands();
+std::vector<Command> FileCommands();
+std::vector<Command> GpuCommands();
+std::vector<Command> AccountCommands();
+std::vector<Command> TokenCommands();
 
 Result<client::Client> Connect();
 Status ExpectNoWords(const ParsedFlags& given);

@@ -1,9 +1,13 @@
+#include <unistd.h>
+
 #include <algorithm>
+#include <map>
 
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "jobspec/model/spec.h"
 
@@ -29,9 +33,7 @@ class Batch {
     if (!filtered) return batch;
     filter.set_mine(true);
     MUSTER_ASSIGN(pb::ListJobsResponse listing, client::ListAllJobs(batch.client_, filter));
-    // Waiting jobs first, or they would start on what the others free.
-    std::stable_partition(listing.mutable_jobs()->begin(), listing.mutable_jobs()->end(),
-                          [](const pb::Job& job) { return job.state() == pb::JobState::PENDING; });
+    client::PutWaitingFirst(listing);
     for (const pb::Job& job : listing.jobs()) {
       if (concerns(job)) batch.names_.push_back(job.id());
     }
@@ -48,7 +50,8 @@ class Batch {
         done_.push_back(std::move(*job));
         continue;
       }
-      if (job.error().code != ErrorCode::kNotFound && job.error().code != ErrorCode::kConflict) {
+      if (job.error().code != ErrorCode::kNotFound && job.error().code != ErrorCode::kConflict &&
+          job.error().code != ErrorCode::kDenied) {
         return job.error();
       }
       Report(job.error());
@@ -56,8 +59,27 @@ class Batch {
     return {};
   }
 
+  // For RemoveJob, whose answer has only the id of a job that went at once.
+  void NoteSharedFiles() {
+    for (const std::string& name : names_) {
+      const auto job = client::GetJob(client_, name, client::Detail::kBrief);
+      if (job.ok() && !job->output_dir().empty()) {
+        shared_files_[job->id()] = {job->user(), DirName(job->output_dir())};
+      }
+    }
+  }
+
+  // The scheduler deletes only its own user's files on a shared path. The owner is the one to delete the
+  // rest.
   Status AwaitRemoval() {
     MUSTER_TRY(client::AwaitJobs(client_, done_, client::Until::kRemoved, client::kNoDeadline));
+    const std::string me = LookUpAccount(geteuid()).name;
+    for (const pb::Job& job : done_) {
+      const auto& [owner, dir] = shared_files_[job.id()];
+      if (!BaseName(dir).starts_with(job.id() + "-")) continue;
+      if (owner == me) (void)RemoveTree(dir);
+      if (Exists(dir)) Warn(Format("the checkpoints and outputs of job {} stay in {}", job.id(), dir));
+    }
     return {};
   }
 
@@ -75,6 +97,8 @@ class Batch {
   client::Client client_;
   std::vector<std::string> names_;
   std::vector<pb::Job> done_;
+  // By job: its owner and its directory.
+  std::map<std::string, std::pair<std::string, std::string>> shared_files_;
 };
 
 std::vector<Flag> SelectionFlags(const std::string& all) {
@@ -131,6 +155,7 @@ Result<int> Signal(const ParsedFlags& flags) {
 
 Result<int> Remove(const ParsedFlags& given) {
   MUSTER_ASSIGN(Batch batch, Batch::Select(given, [](const pb::Job&) { return true; }));
+  batch.NoteSharedFiles();
   MUSTER_TRY(batch.Send("RemoveJob", pb::RemoveJobRequest()));
   MUSTER_TRY(batch.AwaitRemoval());
   return batch.Conclude(given, [](const pb::Job& job) { return "removed job " + job.id(); });

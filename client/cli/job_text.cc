@@ -52,6 +52,15 @@ void AddRole(Table& table, const pb::RoleSpec& role, const std::string& indent) 
   AddIfSet(table, indent + "directory", role.chdir());
   AddIfSet(table, indent + "env", Assignments(role.env()));
   AddIfSet(table, indent + "log copy", role.output());
+  AddIfSet(table, indent + "image", role.image());
+  for (const pb::Mount& mount : role.mounts()) {
+    AddIfSet(table, indent + "mount",
+             mount.source() + ":" + mount.target() + (mount.read_only() ? ":ro" : ""));
+  }
+  AddIfSet(table, indent + "setup", role.setup());
+  AddIfSet(table, indent + "secrets", Join(role.secrets(), ", "));
+  AddIfSet(table, indent + "constraint", role.constraint());
+  AddIfSet(table, indent + "exclusive", role.exclusive() ? "yes" : "");
 }
 
 void AddSpec(Table& table, const pb::JobSpec& spec) {
@@ -66,6 +75,11 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "grace", FormatDuration(std::chrono::seconds(spec.grace_s())));
   AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
   AddIfSet(table, "on node lost", spec.on_node_lost());
+  AddIfSet(table, "nodelist", Join(spec.nodelist(), ","));
+  AddIfSet(table, "exclude", Join(spec.exclude(), ","));
+  AddIfSet(table, "snapshot of", spec.snapshot().empty() && spec.sync() != "always" ? "" : spec.dir());
+  AddIfSet(table, "requirements", spec.requirements());
+  AddIfSet(table, "resumes from", spec.resume_from().empty() ? "" : "job " + spec.resume_from());
   for (const pb::RoleSpec& role : spec.roles()) {
     if (spec.roles_size() > 1) {
       AddIfSet(table, "role",
@@ -83,16 +97,37 @@ std::string ExitCodes(const pb::Replica& replica) {
   return Join(codes, ",");
 }
 
+std::string MemoryText(const pb::Replica& replica) {
+  if (!replica.has_usage()) return "-";
+  const pb::Usage& usage = replica.usage();
+  const std::string present = replica.state() == pb::Replica::RUNNING && usage.memory_mib() > 0
+                                  ? FormatBytes(usage.memory_mib() << 20) + ", "
+                                  : "";
+  return present + "peak " +
+         (usage.peak_memory_mib() > 0 ? FormatBytes(usage.peak_memory_mib() << 20) : "under 1 MiB");
+}
+
+std::string NoteText(const pb::Replica& replica) {
+  if (!replica.kept_dir().empty()) return "files kept in " + replica.kept_dir();
+  if (replica.state() > pb::Replica::RUNNING) return "";
+  std::vector<std::string> parts = {replica.progress().activity(), replica.progress().extent(),
+                                    replica.progress().output()};
+  std::erase(parts, "");
+  return Join(parts, ": ");
+}
+
 std::string ReplicasText(const pb::Job& job) {
   if (job.replicas().empty()) return "";
-  Table table({"REPLICA", "STATE", "NODE", "ADDRESS", "RANKS", "CPUS", "GPUS", "EXIT"});
+  Table table({"REPLICA", "STATE", "NODE", "ADDRESS", "RANKS", "CPUS", "GPUS", "CPU TIME", "MEMORY", "EXIT"});
   for (const pb::Replica& replica : job.replicas()) {
     const std::string last_rank =
         replica.procs() > 1 ? Format("-{}", replica.first_rank() + replica.procs() - 1) : "";
     table.Add({replica.name(), StateCell(pb::Replica::State_Name(replica.state())), replica.node(),
                replica.address().empty() ? "-" : replica.address(),
                to_string(replica.first_rank()) + last_rank, to_string(replica.cpus()),
-               to_string(replica.gpus_size()), ExitCodes(replica)});
+               to_string(replica.gpus_size()),
+               replica.has_usage() ? FormatDuration(Millis(replica.usage().cpu_ms())) : "-",
+               MemoryText(replica), ExitCodes(replica), NoteText(replica)});
   }
   return "\n" + table.Text();
 }
@@ -142,6 +177,9 @@ std::string JobText(const pb::Job& job) {
   Table table;
   AddIfSet(table, "job", job.id());
   table.Add({{"state", Style::kDim}, StateCell(pb::JobState::Value_Name(job.state()))});
+  if (job.state() == pb::JobState::STARTING && job.message() != "starting") {
+    AddIfSet(table, "progress", job.message());
+  }
   if (job.reason() != pb::Reason::NONE) {
     AddIfSet(table, "reason", ReasonName(job.reason()) + ": " + job.message());
   }
@@ -158,6 +196,12 @@ std::string JobText(const pb::Job& job) {
   AddSpec(table, job.spec());
   AddIfSet(table, "checkpoints", job.checkpoint_dir());
   AddIfSet(table, "outputs", job.output_dir());
+  if (!job.checkpoint_tree().empty()) {
+    AddIfSet(table, "checkpoint", Format("`muster pull {} --checkpoint` fetches it", job.id()));
+  }
+  if (!job.output_tree().empty()) {
+    AddIfSet(table, "outputs", Format("`muster pull {}` fetches them", job.id()));
+  }
   const std::string last_lines = LastLinesText(job.failure());
   return table.Text() + ReplicasText(job) + AttemptsText(job) +
          (last_lines.empty() ? "" : "\n" + last_lines) + EventsText(job);
@@ -176,7 +220,9 @@ std::string OutcomeText(const pb::Job& job) {
 
 std::string LastLinesText(const pb::Failure& failure) {
   if (failure.log_tail().empty()) return "";
-  std::string text = Format("last lines of rank {} in attempt {}:\n", failure.rank(), failure.attempt());
+  const std::string whose = failure.reason() == pb::Reason::LAUNCH_FAILED ? "preparing " + failure.replica()
+                                                                          : Format("rank {}", failure.rank());
+  std::string text = Format("last lines of {} in attempt {}:\n", whose, failure.attempt());
   for (const std::string_view line : Split(failure.log_tail(), '\n')) {
     text += "  " + CleanLine(line, Colour::kDrop) + "\n";
   }

@@ -1,3 +1,4 @@
+#include "client/api/contexts.h"
 #include "client/cli/command.h"
 #include "client/cli/terminal.h"
 #include "client/local/cluster.h"
@@ -52,7 +53,7 @@ Result<int> Up(const ParsedFlags& given) {
   MUSTER_ASSIGN(shape, local::LoadShape(dir));
   MUSTER_TRY(Reshape(given, shape));
   MUSTER_ASSIGN(const pb::LocalCluster running, cluster.Up(shape));
-  if (const Status set = client::SetContext(dir); !set.ok()) {
+  if (const Status set = client::SetContext(client::kLocalContext, client::LocalEndpoint(dir)); !set.ok()) {
     Warn("it is not the current context: " + set.error().message);
   }
   if (!GetEnv("MUSTER_ADDR").empty()) Warn("MUSTER_ADDR is set, so other commands go there instead");

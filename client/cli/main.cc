@@ -16,8 +16,9 @@ constexpr int kExitOwnError = 125;
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
-  for (const auto group : {SubmitCommands, QueryCommands, LogCommands, ControlCommands, LocalCommands,
-                           NodeCommands, AdminCommands, ClusterCommands}) {
+  for (const auto group :
+       {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands, LocalCommands, GpuCommands,
+        NodeCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
     std::ranges::move(group(), std::back_inserter(commands));
   }
   return commands;

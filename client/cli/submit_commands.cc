@@ -6,6 +6,7 @@
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
 #include "client/cli/log_reader.h"
+#include "client/cli/luggage.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/text.h"
@@ -34,19 +35,24 @@ std::vector<Flag> RunFlags() {
 
 Result<jobspec::Submission> ReadJob(const ParsedFlags& given) {
   MUSTER_ASSIGN(const std::string dir, CurrentDir());
-  MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSubmission(given, {dir, CurrentEnvironment()}));
+  const auto endpoint = given.Has("dry-run") ? client::Endpoint() : client::FindEndpoint();
+  MUSTER_ASSIGN(
+      jobspec::Submission submission,
+      jobspec::ReadSubmission(given, {dir, CurrentEnvironment(), endpoint.ok() && endpoint->is_outside}));
   for (const std::string& warning : submission.warnings) Warn(warning);
   if (!given.Has("dry-run")) return submission;
   given.Has("json") ? PrintJson(submission.spec) : Print(SpecText(submission.spec));
   return submission;
 }
 
-Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, const ParsedFlags& given) {
+Status Pack(client::Client& client, jobspec::Submission& submission) {
+  MUSTER_ASSIGN(const bool runs_in_place, SendLuggage(client, submission.spec));
   // Elsewhere, only the nodes can tell what they have.
-  if (const std::string& dir = client.endpoint().local_dir;
-      !dir.empty() && Exists(client.endpoint().socket)) {
-    MUSTER_TRY(jobspec::CheckRunnableHere(submission));
-  }
+  return runs_in_place && !client.endpoint().local_dir.empty() ? jobspec::CheckRunnableHere(submission)
+                                                               : Status();
+}
+
+Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, const ParsedFlags& given) {
   pb::SubmitJobRequest request;
   request.set_request_key(Printable(given.Value("request-key")));
   *request.mutable_spec() = std::move(submission.spec);
@@ -66,6 +72,7 @@ Result<int> Submit(const ParsedFlags& given) {
   MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_TRY(Pack(client, submission));
   MUSTER_ASSIGN(const pb::Job job, Send(client, std::move(submission), given));
   given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
   return 0;
@@ -124,6 +131,7 @@ Result<int> Run(const ParsedFlags& given) {
   MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_TRY(Pack(client, submission));
   Interrupts interrupts;
   client.InterruptOn(interrupts.fd());
   MUSTER_ASSIGN(pb::Job job, Send(client, std::move(submission), given));
@@ -143,10 +151,12 @@ Result<int> Run(const ParsedFlags& given) {
   }
   MUSTER_ASSIGN(job, client::GetJob(client, job.id(), client::Detail::kFull));
   // One process's last lines are on the screen already.
-  if (job.state() == pb::JobState::FAILED && jobspec::CountProcesses(job.spec()) > 1) {
+  if (job.state() == pb::JobState::FAILED &&
+      (jobspec::CountProcesses(job.spec()) > 1 || job.reason() == pb::Reason::LAUNCH_FAILED)) {
     Write(STDERR_FILENO, LastLinesText(job.failure()));
   }
   Note(OutcomeText(job));
+  if (!job.output_tree().empty()) Note(Format("`muster pull {}` fetches its outputs", job.id()));
   const bool lacks_rank = job.failure().log_tail().find("RANK") != std::string::npos;
   if (lacks_rank && std::ranges::any_of(job.spec().roles(), &pb::RoleSpec::starts_own_workers)) {
     Note("hint: a replica with several GPUs has no RANK of its own; add --procs gpu, or use torchrun");

@@ -1,5 +1,6 @@
 #include "client/cli/terminal.h"
 
+#include <termios.h>
 #include <unistd.h>
 
 #include <array>
@@ -7,6 +8,7 @@
 #include <csignal>
 
 #include "common/format.h"
+#include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
 
@@ -35,6 +37,40 @@ void Report(const Error& error) {
     text += Format("{} {}\n", Styled(STDERR_FILENO, Style::kBold, "hint:"), Printable(error.hint));
   }
   Write(STDERR_FILENO, text);
+}
+
+ProgressLine::ProgressLine(std::string activity)
+    : activity_(std::move(activity)), next_(net::MonotonicNow() + std::chrono::seconds(1)) {}
+
+ProgressLine::~ProgressLine() {
+  if (drawn_) Write(STDERR_FILENO, "\r\033[K");
+}
+
+std::function<void(uint64_t, uint64_t)> ProgressLine::meter() {
+  return [this](uint64_t done, uint64_t total) {
+    if (net::MonotonicNow() < next_) return;
+    drawn_ = isatty(STDERR_FILENO) == 1 && GetEnv("TERM") != "dumb";
+    next_ = net::MonotonicNow() + (drawn_ ? Millis(200) : Millis(10'000));
+    const std::string line = Format("{}: {} of {}", activity_, FormatBytes(done), FormatBytes(total));
+    Write(STDERR_FILENO, drawn_ ? "\r" + line + "\033[K" : line + "\n");
+  };
+}
+
+Result<std::string> ReadHidden(std::string_view prompt, size_t limit) {
+  termios usual{};
+  if (tcgetattr(STDIN_FILENO, &usual) != 0) return ReadAll(STDIN_FILENO, limit);
+  // Ctrl-C ends the line instead of the program, which must first put the terminal right.
+  termios hidden = usual;
+  hidden.c_lflag &= ~(ECHO | ISIG);
+  hidden.c_cc[VEOL] = usual.c_cc[VINTR];
+  tcsetattr(STDIN_FILENO, TCSANOW, &hidden);
+  Write(STDERR_FILENO, prompt);
+  std::string line(limit, '\0');
+  line.resize(std::max<ssize_t>(read(STDIN_FILENO, line.data(), line.size()), 0));
+  tcsetattr(STDIN_FILENO, TCSAFLUSH, &usual);
+  Write(STDERR_FILENO, "\n");
+  if (!line.ends_with('\n')) return Error{ErrorCode::kInterrupted, "interrupted"};
+  return line;
 }
 
 bool UsesColour(int fd) {

@@ -1,11 +1,13 @@
 // Text for people: data on stdout, all else on stderr, colour only on a terminal.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "common/result.h"
+#include "common/units.h"
 
 namespace muster::cli {
 
@@ -17,6 +19,25 @@ void Print(std::string_view bytes);
 void Note(std::string_view text);
 void Warn(std::string_view text);
 void Report(const Error& error);
+
+// For a long transfer: one live line on a terminal, else a line now and then. Silent if it is quick.
+class ProgressLine {
+ public:
+  explicit ProgressLine(std::string activity);
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine();
+
+  std::function<void(uint64_t, uint64_t)> meter();
+
+ private:
+  std::string activity_;
+  Millis next_;
+  bool drawn_ = false;
+};
+
+// All of standard input; on a terminal, one line that is not echoed.
+Result<std::string> ReadHidden(std::string_view prompt, size_t limit);
 
 enum class Style { kPlain, kBold, kDim, kGood, kBad, kBusy };
 

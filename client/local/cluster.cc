@@ -208,13 +208,11 @@ Status Cluster::CancelJobs(const std::function<void(const std::string&)>& note, 
     MUSTER_TRY(started);
   }
   while (true) {
-    MUSTER_ASSIGN(const pb::ListJobsResponse listing, client::ListAllJobs(client_, {}));
+    MUSTER_ASSIGN(pb::ListJobsResponse listing, client::ListAllJobs(client_, {}));
+    client::PutWaitingFirst(listing);
     if (listing.jobs().empty()) return {};
     note("cancelling " + Count(listing.jobs_size(), "job"));
     std::vector<pb::Job> jobs(listing.jobs().begin(), listing.jobs().end());
-    // Waiting jobs first, or they would start on what the others free.
-    std::ranges::stable_partition(jobs,
-                                  [](const pb::Job& job) { return job.state() == pb::JobState::PENDING; });
     for (const pb::Job& job : jobs) {
       pb::CancelJobRequest request;
       request.set_job(job.id());

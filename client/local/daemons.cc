@@ -58,7 +58,7 @@ Status Daemon::Spawn(const std::vector<std::string>& options, int log_fd) {
   MUSTER_ASSIGN(Pipe ready, MakePipe());
   std::vector<std::string> args = {program, "--ready-fd", "3"};
   args.insert(args.end(), options.begin(), options.end());
-  MUSTER_ASSIGN(pid_, SpawnDetached(args, {-1, log_fd, log_fd, ready.write.get()}, false));
+  MUSTER_ASSIGN(pid_, SpawnDetached(args, {-1, log_fd, log_fd, ready.write.get()}, true));
   ready_ = std::move(ready.read);
   return {};
 }

@@ -45,16 +45,18 @@ Status SaveShape(const std::string& dir, const Shape& shape) {
 std::string NodeName(uint32_t index) { return Format("node-{}", index); }
 
 std::string SchedulerConfig(const std::string& dir, const Shape& shape) {
-  return Format("{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nlisten: 127.0.0.1:{}\n", kHeading,
-                YamlQuote(dir + "/scheduler"), YamlQuote(client::LocalEndpoint(dir).socket),
-                YamlQuote(dir + "/files"), shape.port);
+  return Format(
+      "{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nlisten: 127.0.0.1:{}\nshared_paths: [/]\nsingle_user: "
+      "true\n",
+      kHeading, YamlQuote(dir + "/scheduler"), YamlQuote(client::LocalEndpoint(dir).socket),
+      YamlQuote(dir + "/files"), shape.port);
 }
 
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,
                         const std::string& scheduler) {
   return Format(
       "{}name: {}\nscheduler: {}\nstate_dir: {}\ncache_dir: {}\ntoken_file: {}\nslot: {}\nslots: "
-      "{}\nsimulate_gpus: true\n{}",
+      "{}\nsimulate_gpus: true\nallow_root: true\n{}",
       kHeading, NodeName(index), YamlQuote(scheduler), YamlQuote(dir + "/" + NodeName(index)),
       YamlQuote(dir + "/cache"), YamlQuote(dir + "/join-token"), index, shape.nodes, Sizes(shape));
 }

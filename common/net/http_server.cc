@@ -199,9 +199,9 @@ class Listener : public std::enable_shared_from_this<Listener<Protocol>> {
 
 }  // namespace
 
-Status HttpServer::ListenUnix(const std::string& path) {
+Status HttpServer::ListenUnix(const std::string& path, mode_t mode) {
   using Unix = asio::local::stream_protocol;
-  MUSTER_ASSIGN(Fd fd, muster::ListenUnix(path, SOCK_STREAM));
+  MUSTER_ASSIGN(Fd fd, muster::ListenUnix(path, SOCK_STREAM, mode));
   const auto serve = [this](UnixStream socket, const Tally& tally) {
     std::make_shared<Connection<UnixStream>>(loop_, handler_, std::move(socket), tally)->Start();
   };

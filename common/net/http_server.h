@@ -46,7 +46,7 @@ class HttpServer {
   // Both must outlive the server, and the loop must not run once the server is gone.
   HttpServer(EventLoop& loop, HttpHandler& handler) : loop_(loop), handler_(handler) {}
 
-  Status ListenUnix(const std::string& path);
+  Status ListenUnix(const std::string& path, mode_t mode);
   // Returns the port, which the kernel chooses if it is 0.
   Result<uint16_t> ListenTls(const HostPort& address, const TlsContext& tls);
 

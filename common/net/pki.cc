@@ -1,5 +1,6 @@
 #include "common/net/pki.h"
 
+#include <openssl/hmac.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -16,7 +17,7 @@ namespace {
 using Bio = Owned<BIO, BIO_free>;
 
 constexpr size_t kFingerprintDigits = 32;
-constexpr int kValidDays = 3650;
+
 // A node's clock may be far behind.
 constexpr int kBackdatedDays = 365;
 
@@ -40,12 +41,12 @@ Result<Key> ReadPublicKey(const std::string& pem) {
   return key;
 }
 
-Certificate Draft(const std::string& name, EVP_PKEY* key) {
+Certificate Draft(const std::string& name, EVP_PKEY* key, std::chrono::seconds lifetime) {
   Certificate draft(X509_new());
   X509_set_version(draft.get(), X509_VERSION_3);
   ASN1_INTEGER_set_uint64(X509_get_serialNumber(draft.get()), (RandomSeed() >> 1) | 1);
   X509_time_adj_ex(X509_getm_notBefore(draft.get()), -kBackdatedDays, 0, nullptr);
-  X509_time_adj_ex(X509_getm_notAfter(draft.get()), kValidDays, 0, nullptr);
+  X509_time_adj_ex(X509_getm_notAfter(draft.get()), 0, lifetime.count(), nullptr);
   X509_set_pubkey(draft.get(), key);
   MUSTER_CHECK(X509_NAME_add_entry_by_NID(X509_get_subject_name(draft.get()), NID_commonName, MBSTRING_UTF8,
                                           reinterpret_cast<const unsigned char*>(name.c_str()), -1, -1,
@@ -109,7 +110,7 @@ Result<std::string> PublicKeyOf(const std::string& key) {
 Credential MakeAuthority(const std::string& name) {
   const std::string pem = MakeKey();
   const Key key = std::move(*ReadPrivateKey(pem));
-  const Certificate draft = Draft(name, key.get());
+  const Certificate draft = Draft(name, key.get(), kLongestLifetime);
   return {*Sign(draft.get(), draft.get(), key.get(),
                 {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                  {NID_key_usage, "critical,keyCertSign,cRLSign"}}),
@@ -128,7 +129,23 @@ Result<std::string> IssueCertificate(const Credential& authority, const Certific
   names.reserve(order.hosts.size());
   for (const std::string& host : order.hosts) names.push_back((IsIpAddress(host) ? "IP:" : "DNS:") + host);
   if (!names.empty()) extensions.emplace_back(NID_subject_alt_name, Join(names, ","));
-  return Sign(Draft(order.name, key.get()).get(), issuer.get(), issuer_key.get(), extensions);
+  return Sign(Draft(order.name, key.get(), order.lifetime).get(), issuer.get(), issuer_key.get(), extensions);
+}
+
+Result<std::chrono::seconds> TimeLeft(const std::string& certificate) {
+  MUSTER_ASSIGN(const Certificate parsed, ReadCertificate(certificate));
+  int days = 0;
+  int seconds = 0;
+  ASN1_TIME_diff(&days, &seconds, nullptr, X509_get0_notAfter(parsed.get()));
+  return std::chrono::days(days) + std::chrono::seconds(seconds);
+}
+
+std::string HmacSha256(std::string_view key, std::string_view bytes) {
+  std::array<char, SHA256_DIGEST_LENGTH> digest{};
+  MUSTER_CHECK(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+                    reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+                    reinterpret_cast<unsigned char*>(digest.data()), nullptr) != nullptr);
+  return Hex({digest.data(), digest.size()});
 }
 
 std::string Sha256(std::string_view bytes) {
@@ -158,7 +175,8 @@ Result<std::string> AuthorityOfToken(std::string_view token) {
     return part.size() == kFingerprintDigits &&
            part.find_first_not_of("0123456789abcdef") == std::string_view::npos;
   };
-  if (parts.size() != 3 || parts[0] != "mst" || !is_digits(parts[1]) || !is_digits(parts[2])) {
+  if ((parts.size() != 3 && (parts.size() != 4 || !ParseDigits(parts[3]))) || parts[0] != "mst" ||
+      !is_digits(parts[1]) || !is_digits(parts[2])) {
     return Invalid("this is not a Muster token",
                    "copy the whole line that `muster admin token create` prints");
   }

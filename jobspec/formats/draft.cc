@@ -4,6 +4,7 @@
 #include <map>
 
 #include "common/format.h"
+#include "common/text.h"
 #include "jobspec/model/runtimes.h"
 
 namespace muster::jobspec {
@@ -54,6 +55,26 @@ Status CheckUnambiguous(const Draft& draft, const Settings& flags) {
   return {};
 }
 
+// An image with no command, or with --no-sync, runs as it was built: in its own WORKDIR.
+Status ChooseDirs(pb::JobSpec& job, const std::string& here) {
+  const bool always = job.sync() == "always";
+  if (!always) job.set_dir(here);
+  bool used = always;
+  for (pb::RoleSpec& role : *job.mutable_roles()) {
+    if (!role.image().empty() && !always && (role.command().empty() || job.sync() == "never")) continue;
+    if (role.chdir().empty()) role.set_chdir(IsWithin(here, job.dir()) ? here : job.dir());
+    const bool inside = IsWithin(Normalize(role.chdir()), job.dir());
+    if (always && !inside) {
+      return Invalid(
+          Format("chdir {} is outside {}, which --sync sends", Quoted(role.chdir()), Quoted(job.dir())),
+          "drop one of the two");
+    }
+    used |= inside;
+  }
+  if (!used) job.clear_dir();
+  return {};
+}
+
 }  // namespace
 
 Settings ToSettings(const ParsedFlags& flags, const std::string& prefix) {
@@ -70,7 +91,7 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
   MUSTER_TRY(CheckUnambiguous(draft, flags));
   pb::JobSpec job;
   pb::RoleSpec shared;
-  shared.set_chdir(submitter.dir);
+
   shared.set_spread(draft.roles.empty());
   Target top{submitter, job, shared};
   MUSTER_TRY(Apply(draft.settings, top));
@@ -83,7 +104,7 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
     MUSTER_TRY(Apply(flags, target));
     const std::vector<std::string>& command = source.command.empty() ? draft.command : source.command;
     role.mutable_command()->Assign(command.begin(), command.end());
-    if (command.empty() && !source.place.empty()) {
+    if (command.empty() && role.image().empty() && !source.place.empty()) {
       return Invalid(source.place + ": this role has no command", "add `command:` to it, or above the roles");
     }
     if (!target.procs_follow_gpus) continue;
@@ -94,6 +115,10 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
   }
   MUSTER_TRY(Apply(flags, top));
   job.set_runtime(shared.runtime());
+  if (job.roles_size() == 1 && job.roles(0).replicas() == 0) {
+    job.mutable_roles(0)->set_replicas(job.nodelist_size());
+  }
+  MUSTER_TRY(ChooseDirs(job, submitter.dir));
   return job;
 }
 

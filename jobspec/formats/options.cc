@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/hostlist.h"
 #include "common/text.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
@@ -108,8 +109,74 @@ std::string WithHome(Value path, const Submitter& submitter) {
   return from_home ? home->second + path.substr(1) : path;
 }
 
+std::string PathOf(Value text, const Target& target) {
+  return Resolve(target.submitter.dir, WithHome(text, target.submitter));
+}
+
+Status SetImage(Value text, Target& target) {
+  std::string image(Trim(text));
+  if (image.starts_with("docker://")) image.erase(0, std::string_view("docker://").size());
+  const bool is_file = image.starts_with('/') || image.starts_with('.') || image.starts_with('~') ||
+                       image.ends_with(".tar") || image.ends_with(".tar.gz") || image.ends_with(".tgz");
+  if (is_file) image = Normalize(PathOf(image, target));
+  return SetText(target.role.mutable_image(), image, CheckImage(image));
+}
+
+Status AddMount(Value text, Target& target) {
+  auto parts = Split(Trim(text), ':');
+  const std::string mode = Lower(parts.back());
+  if (parts.size() > 1 && (mode == "ro" || mode == "rw")) parts.pop_back();
+  if (parts.size() > 2 || parts[0].empty()) {
+    return Invalid(Quoted(text) + " is not a mount", "write SOURCE:TARGET[:ro]");
+  }
+  pb::Mount mount;
+  mount.set_source(Normalize(PathOf(std::string(parts[0]), target)));
+  mount.set_target(parts.size() == 2 ? std::string(parts[1]) : mount.source());
+  mount.set_read_only(mode == "ro");
+  MUSTER_TRY(CheckMount(mount));
+  mount.set_target(Normalize(mount.target()));
+  auto& mounts = *target.role.mutable_mounts();
+  const auto same = std::ranges::find(mounts, mount.target(), &pb::Mount::target);
+  (same == mounts.end() ? *mounts.Add() : *same) = mount;
+  return {};
+}
+
+Status AddSecret(Value text, Target& target) {
+  for (const std::string_view part : Split(text, ',')) {
+    const std::string name(Trim(part));
+    // What follows an = is likely the secret itself, and must not be echoed.
+    if (name.find('=') != std::string::npos) {
+      return Invalid("give only the secret's name", "`muster secret set NAME` takes its value");
+    }
+    MUSTER_TRY(CheckSecretName(name));
+    if (std::ranges::count(target.role.secrets(), name) == 0) target.role.add_secrets(name);
+  }
+  return {};
+}
+
+Status SetNodes(Value text, google::protobuf::RepeatedPtrField<std::string>& nodes) {
+  MUSTER_ASSIGN(const std::vector<std::string> names, ExpandHostList(text));
+  for (const std::string& name : names) MUSTER_TRY(CheckIdentifier(name));
+  nodes.Assign(names.begin(), names.end());
+  return {};
+}
+
+// In a file, `sync: true` and `sync: false` are natural too.
+Status SetSync(Value text, Target& target) {
+  const auto wanted = ParseBool(text);
+  target.job.set_sync(wanted.ok() && !*wanted ? "never" : "always");
+  const std::string dir = Normalize(PathOf(wanted.ok() ? "." : text, target));
+  return SetText(target.job.mutable_dir(), dir, CheckText(dir, kMaxPathBytes));
+}
+
+Status SetNoSync(Value text, Target& target) {
+  MUSTER_ASSIGN(const bool never, ParseBool(text));
+  if (never) target.job.set_sync("never");
+  return {};
+}
+
 Status SetChdir(Value text, Target& target) {
-  const std::string dir = Resolve(target.submitter.dir, WithHome(text, target.submitter));
+  const std::string dir = PathOf(text, target);
   return SetText(target.role.mutable_chdir(), dir, CheckText(dir, kMaxPathBytes));
 }
 
@@ -158,7 +225,7 @@ std::vector<Option> MakeOptions() {
        Scope::kRole,
        [](Value v, Target& t) { return Set(t.role, &Role::set_cpus, ParseCount(v, 1, kMaxCpus)); }},
       {{"mem", 0, "", "SIZE",
-        "Memory to reserve per replica, such as 16G; a bare number is MiB (default: none)"},
+        "Memory per replica, and its limit, such as 16G; a bare number is MiB (default: none)"},
        Scope::kRole,
        [](Value v, Target& t) { return Set(t.role, &Role::set_memory_mib, ParseMebibytes(v)); }},
       {{"procs", 0, "", "N|gpu", "Processes per replica; gpu starts one per GPU (default: 1)"},
@@ -190,11 +257,73 @@ std::vector<Option> MakeOptions() {
        Scope::kJob,
        [](Value v, Target& t) { return Set(t.job, &Job::set_hold, ParseBool(v)); }},
       {{"chdir", 'D', "", "DIR", "The working directory (default: the current one)"}, Scope::kRole, SetChdir},
+      {{"sync", 0, "", "DIR", "Send a snapshot of the current directory, or of DIR, even from a shared path",
+        "."},
+       Scope::kJob,
+       SetSync},
+      {{"no-sync", 0, "", "",
+        "Send no snapshot: run at the same path on each node, or in the image's WORKDIR"},
+       Scope::kJob,
+       SetNoSync},
+      {{"requirements", 0, "", "FILE", "Run in a Python environment that has what this file of pip's lists"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return SetText(t.job.mutable_requirements(), Normalize(PathOf(v, t)), CheckText(v, kMaxPathBytes));
+       }},
+      {{"setup", 0, "", "COMMAND", "A command for the shell, run on each node before the start"},
+       Scope::kRole,
+       [](Value v, Target& t) {
+         return SetText(t.role.mutable_setup(), v, CheckText(v, kMaxArgumentBytes));
+       }},
+      {{"resume-from", 0, "", "JOB", "Start from the checkpoint of another job of yours"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return v.empty() ? Invalid("no job is named")
+                          : SetText(t.job.mutable_resume_from(), v, CheckText(v, kMaxNameBytes));
+       }},
+      {{"image", 0, "", "REF|FILE.tar", "Run in a container; the command is then optional"},
+       Scope::kRole,
+       SetImage},
+      {{"mount", 0, "", "SRC:DST[:ro]", "Show a path of the node in the container; may be repeated"},
+       Scope::kRole,
+       AddMount,
+       true},
+      {{"keep-entrypoint", 0, "", "", "Pass the command to the image's ENTRYPOINT, instead of replacing it"},
+       Scope::kRole,
+       [](Value v, Target& t) { return Set(t.role, &Role::set_keep_entrypoint, ParseBool(v)); }},
+      {{"registry-auth", 0, "", "SECRET",
+        "The secret that has USER:PASSWORD, or an auth.json, for the image's registry"},
+       Scope::kRole,
+       [](Value v, Target& t) {
+         // Not echoed, as it may be the password.
+         if (!CheckSecretName(v).ok()) {
+           return Status(
+               Invalid("this is not a secret's name", "`muster secret set NAME` takes the credentials"));
+         }
+         return SetText(t.role.mutable_registry_auth(), v, {});
+       }},
+      {{"secret", 0, "", "NAME", "Pass this secret of yours as $NAME; may be repeated"},
+       Scope::kRole,
+       AddSecret,
+       true},
+      {{"constraint", 'C', "", "LABELS", "Only nodes with these labels, as in 'ib&(a100|h100)' or rack=2"},
+       Scope::kRole,
+       [](Value v, Target& t) { return SetText(t.role.mutable_constraint(), v, CheckConstraint(v)); }},
+      {{"nodelist", 'w', "", "NODES", "Run on these nodes, as in gpu[01-04]"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetNodes(v, *t.job.mutable_nodelist()); }},
+      {{"exclude", 'x', "", "NODES", "Keep off these nodes"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetNodes(v, *t.job.mutable_exclude()); }},
+      {{"exclusive", 0, "", "", "Share no node with another job"},
+       Scope::kRole,
+       [](Value v, Target& t) { return Set(t.role, &Role::set_exclusive, ParseBool(v)); }},
       {{"env", 'e', "", "NAME[=VALUE]", "Set a variable, or pass one of yours; may be repeated"},
        Scope::kRole,
        SetVariable,
        true},
-      {{"export", 0, "", "all|none", "Whether your environment goes along (default: all)"},
+      {{"export", 0, "", "all|none",
+        "Whether your environment goes along (default: all; none from outside the cluster)"},
        Scope::kJob,
        SetExport},
       {{"output", 'o', "", "PATTERN",

@@ -15,6 +15,8 @@ namespace muster::jobspec {
 struct Submitter {
   std::string dir;
   Environment environment;
+  // The host is not one of the cluster's, so its environment would mean nothing there.
+  bool is_outside = false;
 };
 
 // What an option writes to.
@@ -37,7 +39,7 @@ struct Option {
   Scope scope;
   // Errors need not name the place.
   Status (*apply)(const std::string& value, Target& target);
-  // It takes KEY=VALUE, any number of times.
+  // It takes a value, or KEY=VALUE, any number of times.
   bool is_map = false;
   // It exists only as a key of a role in a spec.
   bool in_role_only = false;

@@ -80,6 +80,7 @@ std::vector<std::string> UnreadDirectives(const std::string& program, const Subm
 }
 
 Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) {
+  if (given.words.empty() && given.Has("image")) return Source{};
   if (given.words.empty()) {
     return Invalid("there is nothing to run", "give a script or a spec, or a command after --");
   }
@@ -90,7 +91,8 @@ Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) 
   const std::string& word = given.words[0];
   const std::string path = Resolve(submitter.dir, word == "-" ? "stdin" : word);
   if (word != "-" && (!Exists(path) || IsDirectory(path))) {
-    if (FindProgram(word, SearchPath(submitter.environment, kDefaultPath), submitter.dir).ok()) {
+    if (given.Has("image") ||
+        FindProgram(word, SearchPath(submitter.environment, kDefaultPath), submitter.dir).ok()) {
       return command;
     }
     return Invalid(
@@ -100,7 +102,10 @@ Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) 
   MUSTER_ASSIGN(const Fd file, word == "-" ? Fd(dup(STDIN_FILENO)) : Open(path, O_RDONLY));
   if (IsBinaryProgram(file)) {
     Source program = command;
-    program.draft.command[0] = path;
+    // It may run in a snapshot.
+    const bool moves = IsWithin(path, submitter.dir) && !word.starts_with('/') && !given.Has("chdir");
+    program.draft.command[0] =
+        moves && !given.Has("sync") ? "./" + word.substr(word.starts_with("./") ? 2 : 0) : path;
     return program;
   }
   const auto bytes = ReadAll(file.get(), kMaxScriptBytes);
@@ -123,14 +128,18 @@ void Inherit(const Environment& environment, Submission& submission) {
   DropUninheritable(submission.payload);
 }
 
-// Python runs a copy of the script, which must still import the modules beside the original.
-void KeepImports(Submission& submission) {
-  pb::RoleSpec& role = *submission.spec.mutable_roles(0);
-  if ((role.command(0) + role.command(1)).find("python") == std::string::npos) return;
-  auto& environment =
-      role.env().contains("PYTHONPATH") ? *role.mutable_env() : *submission.payload.mutable_environment();
-  std::string& path = environment["PYTHONPATH"];
-  path = DirName(submission.spec.script()) + (path.empty() ? "" : ":" + path);
+bool RunsPythonScript(const pb::JobSpec& spec) {
+  return !spec.script().empty() &&
+         (spec.roles(0).command(0) + spec.roles(0).command(1)).find("python") != std::string::npos;
+}
+
+Status ReadRequirements(Submission& submission) {
+  const std::string& path = submission.spec.requirements();
+  const auto bytes = ReadFile(path, kMaxScriptBytes);
+  const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
+  if (!text.ok()) return text.error().At("requirements");
+  submission.payload.set_requirements(*text);
+  return {};
 }
 
 Result<Submission> Read(const ParsedFlags& given, const Submitter& submitter) {
@@ -140,9 +149,14 @@ Result<Submission> Read(const ParsedFlags& given, const Submitter& submitter) {
   MUSTER_ASSIGN(spec, Assemble(source.draft, ToSettings(given, ""), submitter));
   spec.set_script(source.script_path);
   submission.payload.set_script(std::move(source.script));
+  if (spec.export_().empty() && submitter.is_outside) spec.set_export_("none");
   ApplyDefaults(spec);
-  if (spec.export_() == "all") Inherit(submitter.environment, submission);
-  if (!spec.script().empty()) KeepImports(submission);
+  const auto is_process = [](const pb::RoleSpec& role) { return role.image().empty(); };
+  if (spec.export_() == "all" && std::ranges::any_of(spec.roles(), is_process)) {
+    Inherit(submitter.environment, submission);
+  }
+  if (RunsPythonScript(spec)) submission.payload.set_import_dir(DirName(spec.script()));
+  if (!spec.requirements().empty()) MUSTER_TRY(ReadRequirements(submission));
   MUSTER_TRY(Validate(spec, submission.payload));
   std::ranges::move(KnownMistakes(spec), std::back_inserter(submission.warnings));
   return submission;
@@ -166,10 +180,12 @@ Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& sub
 Status CheckRunnableHere(const Submission& submission) {
   const std::string inherited = SearchPath(submission.payload.environment(), kDefaultPath);
   for (const pb::RoleSpec& role : submission.spec.roles()) {
+    if (!role.image().empty()) continue;
     if (!IsDirectory(role.chdir())) {
       return Invalid("there is no directory " + Quoted(role.chdir()) + " to run in",
                      "create it, or change --chdir");
     }
+    if (!role.setup().empty() || !submission.spec.requirements().empty()) continue;
     const auto program = FindProgram(role.command(0), SearchPath(role.env(), inherited), role.chdir());
     if (!program.ok()) return Invalid(program.error().message, program.error().hint);
   }

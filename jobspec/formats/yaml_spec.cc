@@ -74,12 +74,25 @@ Status ReadPairs(const Option& option, const YamlNode& entry, Settings& settings
 Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
   std::string name = entry.NormalKey();
   std::ranges::replace(name, '_', '-');
-  const Option* option = FindOption(name == "labels" ? "label" : name);
+  if (name == "labels" || name == "mounts" || name == "secrets") name.pop_back();
+  const Option* option = FindOption(name);
   if (option == nullptr) return UnknownKey(entry, in_role);
   if (option->in_role_only && !in_role) {
     return Invalid(PlaceOf(entry) + " belongs to a role", "move it into `roles:`");
   }
+  if (name == "mount" && entry.kind == Kind::kMap) {
+    return Invalid(PlaceOf(entry) + " must be a list",
+                   "write [SOURCE:TARGET], with no space after the colon");
+  }
   if (option->is_map) return ReadPairs(*option, entry, settings);
+  if ((name == "nodelist" || name == "exclude") && entry.kind == Kind::kList) {
+    std::vector<std::string> nodes;
+    for (const YamlNode& node : entry.children) {
+      MUSTER_ASSIGN(nodes.emplace_back(), TextAt(node, PlaceOf(entry)));
+    }
+    if (!nodes.empty()) settings.push_back({option, Join(nodes, ","), PlaceOf(entry)});
+    return {};
+  }
   MUSTER_ASSIGN(const std::string value, TextAt(entry, PlaceOf(entry)));
   settings.push_back({option, value, PlaceOf(entry)});
   return {};
@@ -154,7 +167,8 @@ Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name
       MUSTER_TRY(ReadOption(entry, false, draft.settings));
     }
   }
-  if (draft.roles.empty() && draft.command.empty()) {
+  const auto is_image = [](const Setting& setting) { return setting.option->flag.name == "image"; };
+  if (draft.roles.empty() && draft.command.empty() && std::ranges::none_of(draft.settings, is_image)) {
     return Invalid(file_name + " has no command", "add, for example, `command: [python, train.py]`");
   }
   return draft;

@@ -17,6 +17,10 @@ std::string DefaultName(const pb::JobSpec& spec) {
   if (program.empty() && spec.roles_size() > 0 && spec.roles(0).command_size() > 0) {
     program = spec.roles(0).command(0);
   }
+  if (program.empty() && spec.roles_size() > 0) {
+    program = BaseName(spec.roles(0).image());
+    program.resize(std::min(program.find_first_of(":@"), program.size()));
+  }
   const std::string name = Shorten(Printable(BaseName(program)), kMaxNameBytes / 4);
   if (name.empty()) return "job";
   // It must not be taken for an id.
@@ -49,6 +53,7 @@ void ApplyDefaults(pb::JobSpec& spec) {
   if (spec.runtime().empty()) spec.set_runtime(std::string(kDefaultRuntime));
   if (spec.export_().empty()) spec.set_export_("all");
   if (spec.on_node_lost().empty()) spec.set_on_node_lost("restart");
+  if (spec.sync().empty()) spec.set_sync("auto");
   if (!spec.has_grace_s()) spec.set_grace_s(kDefaultGraceSeconds);
   for (pb::RoleSpec& role : *spec.mutable_roles()) ApplyDefaults(role, spec.runtime());
 }
@@ -78,6 +83,19 @@ std::string ProcessLabel(const pb::Replica& replica, uint32_t rank) {
 bool IsFinal(pb::JobState::Value state) {
   return state == pb::JobState::SUCCEEDED || state == pb::JobState::FAILED ||
          state == pb::JobState::CANCELLED;
+}
+
+std::vector<std::string> TreesOf(const pb::JobSpec& spec) {
+  std::vector<std::string> trees = {spec.snapshot()};
+  for (const pb::RoleSpec& role : spec.roles()) trees.push_back(role.image_tree());
+  std::erase(trees, "");
+  return trees;
+}
+
+std::set<std::string> SecretsOf(const pb::RoleSpec& role) {
+  std::set<std::string> names(role.secrets().begin(), role.secrets().end());
+  if (!role.registry_auth().empty()) names.insert(role.registry_auth());
+  return names;
 }
 
 std::string DescribeNeeds(const pb::RoleSpec& role) {

@@ -1,8 +1,10 @@
 // A job's defaults, and facts that follow from its spec.
 #pragma once
 
+#include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/job.pb.h"
 
@@ -24,6 +26,9 @@ const pb::RoleSpec& RoleOf(const pb::JobSpec& spec, const pb::Replica& replica);
 // "worker-1", or "worker-1:3" where the replica has several processes.
 std::string ProcessLabel(const pb::Replica& replica, uint32_t rank);
 bool IsFinal(pb::JobState::Value state);
+// Those that the blob store must have.
+std::vector<std::string> TreesOf(const pb::JobSpec& spec);
+std::set<std::string> SecretsOf(const pb::RoleSpec& role);
 
 // "8 GPUs, 16 GiB": what one replica needs.
 std::string DescribeNeeds(const pb::RoleSpec& role);

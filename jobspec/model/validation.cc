@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/model/constraint.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
@@ -49,22 +51,47 @@ Status ValidateResources(const pb::RoleSpec& role) {
   return Within("gpu_type", CheckOneLine(role.gpu_type()));
 }
 
+Status CheckPath(std::string_view what, const std::string& path) {
+  MUSTER_TRY(Within(what, CheckText(path, kMaxPathBytes)));
+  if (path.empty() || path.starts_with('/')) return {};
+  return Invalid(Format("{} must be an absolute path", what));
+}
+
+Status ValidateContainer(const pb::RoleSpec& role) {
+  if (role.image().empty()) {
+    if (role.mounts().empty() && !role.keep_entrypoint() && role.registry_auth().empty()) return {};
+    return Invalid("mount, keep_entrypoint and registry_auth are for containers",
+                   "add --image, or drop them");
+  }
+  MUSTER_TRY(Within("image", CheckImage(role.image())));
+  MUSTER_TRY(AtMost(role.mounts_size(), kMaxMounts, "mounts"));
+  std::set<std::string> targets;
+  for (const pb::Mount& mount : role.mounts()) {
+    MUSTER_TRY(Within("mount", CheckMount(mount)));
+    if (!targets.insert(mount.target()).second) return Invalid("two mounts go to " + Quoted(mount.target()));
+  }
+  return role.registry_auth().empty() ? Status()
+                                      : Within("registry_auth", CheckSecretName(role.registry_auth()));
+}
+
 Status ValidateRole(const pb::RoleSpec& role) {
   MUSTER_TRY(Within("role name", CheckIdentifier(role.name())));
   MUSTER_TRY(ValidateResources(role));
   MUSTER_TRY(CheckRuntime(role.runtime()));
   if (role.leader() && role.service()) return Invalid("a leader cannot be a service", "drop one of the two");
-  if (role.command().empty() || role.command(0).empty()) {
+  MUSTER_TRY(ValidateContainer(role));
+  MUSTER_TRY(Within("setup", CheckText(role.setup(), kMaxArgumentBytes)));
+  MUSTER_TRY(Within("constraint", CheckConstraint(role.constraint())));
+  MUSTER_TRY(AtMost(role.secrets_size(), kMaxSecretsPerRole, "secrets"));
+  for (const std::string& name : role.secrets()) MUSTER_TRY(Within("secret", CheckSecretName(name)));
+  if (role.command().empty() ? role.image().empty() : role.command(0).empty()) {
     return Invalid("there is no command", "give one after --, or as `command:` in the spec");
   }
   for (const std::string& argument : role.command()) {
     MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
   }
   for (const auto& [name, value] : role.env()) MUSTER_TRY(CheckVariable(name, value));
-  MUSTER_TRY(Within("chdir", CheckText(role.chdir(), kMaxPathBytes)));
-  if (!role.chdir().empty() && !role.chdir().starts_with('/')) {
-    return Invalid("chdir must be an absolute path");
-  }
+  MUSTER_TRY(CheckPath("chdir", role.chdir()));
   MUSTER_TRY(Within("output", CheckText(role.output(), kMaxPathBytes)));
   return Within("output", CheckOutputPattern(role.output()));
 }
@@ -85,6 +112,31 @@ Status ValidateRoles(const pb::JobSpec& spec) {
   }
   MUSTER_TRY(AtMost(CountReplicas(spec), kMaxReplicas, "replicas"));
   return AtMost(CountProcesses(spec), kMaxProcesses, "processes");
+}
+
+Status ValidateNodes(const pb::JobSpec& spec) {
+  for (const std::string& node : spec.exclude()) MUSTER_TRY(Within("exclude", CheckIdentifier(node)));
+  const std::set<std::string> excluded(spec.exclude().begin(), spec.exclude().end());
+  for (const std::string& node : spec.nodelist()) {
+    MUSTER_TRY(Within("nodelist", CheckIdentifier(node)));
+    if (excluded.contains(node)) return Invalid(node + " is both in nodelist and in exclude");
+  }
+  return {};
+}
+
+Status ValidateFiles(const pb::JobSpec& spec, const pb::Payload& payload) {
+  MUSTER_TRY(CheckPath("dir", spec.dir()));
+  MUSTER_TRY(CheckPath("requirements", spec.requirements()));
+  MUSTER_TRY(CheckPath("import_dir", payload.import_dir()));
+  MUSTER_TRY(AtMost(payload.requirements().size(), kMaxScriptBytes, "bytes of requirements"));
+  MUSTER_TRY(Within("resume_from", CheckOneLine(spec.resume_from())));
+  if (spec.sync() != "auto" && spec.sync() != "always" && spec.sync() != "never") {
+    return Invalid("sync must be auto, always or never");
+  }
+  if (!spec.snapshot().empty() && spec.dir().empty()) {
+    return Invalid("a snapshot needs the `dir` that it is of");
+  }
+  return {};
 }
 
 Status ValidatePayload(const pb::JobSpec& spec, const pb::Payload& payload) {
@@ -145,6 +197,50 @@ Status CheckVariable(std::string_view name, std::string_view value) {
   return CheckAssignment(name, value);
 }
 
+Status CheckSecretName(std::string_view name) {
+  const auto is_allowed = [](unsigned char c) { return c == '_' || (c < 0x80 && std::isalnum(c) != 0); };
+  if (name.empty() || name.size() > kMaxNameBytes || (name[0] >= '0' && name[0] <= '9') ||
+      !std::ranges::all_of(name, is_allowed)) {
+    return Invalid(Quoted(name) + " cannot name a secret",
+                   "name it as a variable, such as HF_TOKEN; `muster secret set` takes the value");
+  }
+  return CheckVariable(name, "");
+}
+
+Status CheckUserName(std::string_view name) {
+  MUSTER_TRY(CheckOneLine(name));
+  if (!name.empty() && name[0] != '.' && name.find_first_of("/:") == std::string_view::npos) return {};
+  return Invalid(Quoted(name) + " is not a user's name");
+}
+
+Status CheckImage(std::string_view image) {
+  MUSTER_TRY(CheckText(image, kMaxPathBytes));
+  if (image.starts_with('/')) return {};
+  const auto is_allowed = [](unsigned char c) {
+    return c < 0x80 && (std::isalnum(c) != 0 ||
+                        std::string_view("._-/:@[]").find(static_cast<char>(c)) != std::string_view::npos);
+  };
+  if (!image.empty() && image[0] != '-' && std::ranges::all_of(image, is_allowed)) return {};
+  return Invalid(Quoted(image) + " is not an image",
+                 "write REGISTRY/NAME:TAG, or the path of an archive that ends in .tar");
+}
+
+Status CheckMount(const pb::Mount& mount) {
+  for (const std::string& path : {mount.source(), mount.target()}) {
+    MUSTER_TRY(CheckText(path, kMaxPathBytes));
+    if (!path.starts_with('/')) {
+      return Invalid(Quoted(path) + " is not an absolute path", "write SOURCE:TARGET[:ro]");
+    }
+  }
+  if (Normalize(mount.target()) == "/") return Invalid("nothing can be mounted on /");
+  return {};
+}
+
+Status CheckConstraint(std::string_view constraint) {
+  MUSTER_TRY(Meets({}, constraint));
+  return CheckText(constraint, kMaxConstraintBytes);
+}
+
 Status CheckOnNodeLost(std::string_view choice) {
   if (choice == "restart" || choice == "wait" || choice == "fail") return {};
   return Invalid(Quoted(choice) + " is none of restart, wait and fail");
@@ -169,6 +265,8 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   if (spec.export_() != "all" && spec.export_() != "none") return Invalid("export must be all or none");
   MUSTER_TRY(Within("on_node_lost", CheckOnNodeLost(spec.on_node_lost())));
   MUSTER_TRY(ValidateRoles(spec));
+  MUSTER_TRY(ValidateNodes(spec));
+  MUSTER_TRY(ValidateFiles(spec, payload));
   return ValidatePayload(spec, payload);
 }
 

@@ -17,6 +17,12 @@ Status CheckText(std::string_view text, size_t max_bytes);
 // One that a user sets.
 Status CheckVariable(std::string_view name, std::string_view value);
 
+Status CheckSecretName(std::string_view name);
+// It can name a directory.
+Status CheckUserName(std::string_view name);
+Status CheckImage(std::string_view image);
+Status CheckMount(const pb::Mount& mount);
+Status CheckConstraint(std::string_view constraint);
 Status CheckOnNodeLost(std::string_view choice);
 
 // After ApplyDefaults.

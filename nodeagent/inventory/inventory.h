@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "common/result.h"
+#include "nodeagent/inventory/driver.h"
+#include "nodeagent/inventory/topology.h"
 #include "proto/node.pb.h"
 
 namespace muster::agent {
@@ -15,17 +17,26 @@ struct Offer {
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_mib;
   std::optional<uint32_t> gpus;
-  // This agent is number `slot`, from 0, of `slots` that divide the host's GPUs between them.
+  // This agent is number `slot`, from 0, of `slots` that divide the host's CPUs and GPUs between them.
   uint32_t slot = 0;
   uint32_t slots = 1;
   bool simulate_gpus = false;
 };
 
-// As the NVIDIA driver lists them below `driver_dir`, by bus address. None without a driver.
-std::vector<pb::Gpu> ListGpus(const std::string& driver_dir = "/proc/driver/nvidia/gpus");
-// Without address and interface.
-Result<pb::Inventory> TakeInventory(const std::string& node, const Offer& offer,
-                                    const std::vector<pb::Gpu>& gpus);
+// This agent's part of the host.
+struct Share {
+  // Without address, interface and limits.
+  pb::Inventory inventory;
+  // None if it offers more than it has, so that jobs cannot be given their own.
+  std::vector<Cpu> cpus;
+  // Those that are not simulated.
+  std::vector<HostGpu> gpus;
+};
+
+Result<Share> TakeShare(const std::string& node, const Offer& offer, const std::vector<Cpu>& cpus,
+                        const std::vector<HostGpu>& gpus);
+// The locked memory that jobs can be given, if that is too little for RDMA.
+std::optional<uint64_t> LowMemoryLock();
 // It changes with every boot.
 Result<std::string> BootId();
 

@@ -1,1 +1,1 @@
-muster_library(agent_launch ports.cc replica.cc replicas.cc USES common_log common_net proto_agent replica_dir)
+muster_library(agent_launch caches.cc ports.cc replica.cc replicas.cc USES agent_inventory proto_agent)

@@ -11,6 +11,7 @@
 #include "common/timestamps.h"
 #include "common/unix_socket.h"
 #include "nodeagent/supervisor/descendants.h"
+#include "nodeagent/supervisor/habitat.h"
 
 namespace muster::agent {
 
@@ -18,7 +19,16 @@ using Phase = pb::ReplicaStatus;
 
 Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& listener,
                  supervisor::ReplicaDir dir, const pb::SupervisorPlan& plan)
-    : loop_(loop), worker_(worker), orphan_check_(loop), listener_(listener), dir_(std::move(dir)) {
+    : loop_(loop),
+      worker_(worker),
+      orphan_check_(loop),
+      listener_(listener),
+      dir_(std::move(dir)),
+      user_(plan.prepare().user()),
+      cpus_(plan.confinement().cpus().begin(), plan.confinement().cpus().end()),
+      cgroups_(plan.confinement(), BaseName(dir_.path())),
+      files_travel_(supervisor::FilesTravel(plan.prepare())),
+      has_stager_(supervisor::NeedsStager(plan.prepare())) {
   *report_.mutable_id() = plan.prepare().id();
   *report_.mutable_ports() = plan.ports();
   report_.set_boot_id(plan.boot_id());
@@ -30,6 +40,7 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
 
 Status Replica::Create(const std::string& supervisor_program, const pb::SupervisorPlan& plan,
                        const std::vector<Port>& ports) {
+  created_ = true;
   MUSTER_TRY(dir_.Create(plan));
   MUSTER_ASSIGN(const Fd listening, ListenUnix(dir_.ControlPath(), SOCK_SEQPACKET));
   MUSTER_TRY(Connect());
@@ -41,6 +52,7 @@ Status Replica::Create(const std::string& supervisor_program, const pb::Supervis
 }
 
 bool Replica::Adopt(const std::string& boot_id) {
+  created_ = true;
   const Status connected = Connect();
   // To give up a replica that may be alive would let its work run twice.
   if (!connected.ok() && connected.error().code != ErrorCode::kUnavailable) {
@@ -48,7 +60,11 @@ bool Replica::Adopt(const std::string& boot_id) {
   }
   ReadStatus();
   if (connected.ok() || has_ended()) return true;
-  if (!dir_.HasStart()) return false;
+  if (!dir_.HasStart()) {
+    cgroups_.Kill();
+    cgroups_.Remove();
+    return false;
+  }
   if (boot_id == report_.boot_id()) {
     OnSupervisorDead();
   } else {
@@ -78,6 +94,10 @@ void Replica::Start(const pb::Start& start) {
 }
 
 void Replica::Stop(const pb::Stop& stop) {
+  if (!created_ && !has_ended()) {
+    report_.mutable_status()->set_phase(Phase::GONE);
+    return listener_.on_status(*this);
+  }
   // It reads no order while it hangs on a dead file server, and it has started nothing.
   if (supervisor_) supervisor_->Signal(SIGKILL);
   pb::SupervisorOrder order;
@@ -156,14 +176,17 @@ bool Replica::ReadStatus() {
 void Replica::OnSupervisorDead() {
   pb::ReplicaStatus& status = *report_.mutable_status();
   status.set_error("its supervisor died");
-  status.set_phase(dir_.HasStart() ? Phase::RUNNING : Phase::GONE);
+  status.clear_progress();
+  status.set_phase(dir_.HasStart() ? Phase::RUNNING : Phase::PREPARING);
+  if (!dir_.HasStart() && !has_stager_) status.set_phase(Phase::GONE);
   if (!has_ended()) KillOrphans(Millis(5));
 }
 
 void Replica::KillOrphans(Millis pause) {
-  worker_.Post([this, pause, sessions = sessions_,
+  worker_.Post([this, pause, sessions = sessions_, cgroups = cgroups_,
                 mark = Format("{}={}", supervisor::kDirVariable, dir_.path())] {
-    loop_.Post([this, pause, found = supervisor::KillMarked(mark, sessions)] {
+    const bool confined = cgroups.Kill();
+    loop_.Post([this, pause, found = supervisor::KillMarked(mark, sessions) || confined] {
       if (found) {
         return orphan_check_.Start(pause, [this, pause] { KillOrphans(std::min(2 * pause, Millis(5000))); });
       }

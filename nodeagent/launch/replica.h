@@ -8,6 +8,7 @@
 
 #include "common/net/event_loop.h"
 #include "common/process.h"
+#include "nodeagent/cgroups/cgroup.h"
 #include "nodeagent/launch/ports.h"
 #include "nodeagent/supervisor/replica_dir.h"
 #include "proto/agent.pb.h"
@@ -26,7 +27,7 @@ class Replica {
   Replica(net::EventLoop& loop, net::Worker& worker, const Listener& listener, supervisor::ReplicaDir dir,
           const pb::SupervisorPlan& plan);
 
-  // Starts a supervisor, which prepares the replica.
+  // Starts a supervisor, which prepares the replica. Until then, a Stop ends it at once.
   Status Create(const std::string& supervisor_program, const pb::SupervisorPlan& plan,
                 const std::vector<Port>& ports);
   // Takes up what an earlier agent left. False if nothing of it ran or will run.
@@ -42,6 +43,14 @@ class Replica {
   [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] bool has_ended() const { return report_.status().phase() >= pb::ReplicaStatus::ENDED; }
+  [[nodiscard]] const std::string& user() const { return user_; }
+  [[nodiscard]] const std::vector<uint32_t>& cpus() const { return cpus_; }
+  [[nodiscard]] const cgroups::ReplicaCgroups& cgroups() const { return cgroups_; }
+  // It has ended with files that the scheduler should have, and does not.
+  [[nodiscard]] bool has_unsaved_files() const {
+    return files_travel_ && has_ended() && !report_.status().processes().empty() &&
+           !report_.status().files_saved();
+  }
 
  private:
   Status Connect();
@@ -59,6 +68,12 @@ class Replica {
   const Listener& listener_;
   supervisor::ReplicaDir dir_;
   pb::ReplicaReport report_;
+  std::string user_;
+  std::vector<uint32_t> cpus_;
+  cgroups::ReplicaCgroups cgroups_;
+  bool files_travel_;
+  bool has_stager_;
+  bool created_ = false;
   // Only while it prepares.
   std::optional<ProcessHandle> supervisor_;
   // Of its processes, if this agent saw the supervisor die.

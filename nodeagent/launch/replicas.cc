@@ -1,7 +1,10 @@
 #include "nodeagent/launch/replicas.h"
 
+#include <algorithm>
+
 #include "common/log.h"
 #include "common/text.h"
+#include "nodeagent/launch/caches.h"
 
 namespace muster::agent {
 
@@ -11,14 +14,15 @@ std::string KeyOf(const pb::ReplicaId& id) {
   return Format("{}-{}-{}-{}", id.job(), id.attempt(), BaseName(id.attempt_uid()), id.position());
 }
 
-Replicas::Replicas(net::EventLoop& loop, Site site, Replica::Listener listener)
+Replicas::Replicas(net::EventLoop& loop, Site site, GpuMonitor& gpus, Replica::Listener listener)
     : loop_(loop),
       site_(std::move(site)),
+      gpus_(gpus),
       listener_(std::move(listener)),
+      trim_(loop),
       ports_(site_.ports, RandomSeed() >> 1) {}
 
 Status Replicas::Adopt() {
-  MUSTER_TRY(MakeDirs(site_.dir));
   MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(site_.dir));
   for (const std::string& name : names) {
     const std::string path = Resolve(site_.dir, name);
@@ -27,7 +31,7 @@ Status Replicas::Adopt() {
     if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(site_.boot_id)) continue;
     replicas_.erase(name);
     // At once, as the scheduler may ask for the same replica again.
-    if (const Status removed = RemoveTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
+    if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
   }
   return {};
 }
@@ -35,20 +39,59 @@ Status Replicas::Adopt() {
 void Replicas::Prepare(const pb::Prepare& prepare) {
   if (Replica* known = Find(KeyOf(prepare.id()))) return listener_.on_status(*known);
   pb::SupervisorPlan plan = MakePlan(prepare);
-  std::vector<Port> ports;
-  Status status = ReservePorts(plan, ports);
+  const auto ports = std::make_shared<std::vector<Port>>();
+  Status status = CheckUser(prepare.user());
+  if (status.ok()) status = ReservePorts(plan, *ports);
   if (const std::string trouble = Trouble(); !trouble.empty()) status = Error{ErrorCode::kFailed, trouble};
-  if (prepare.user() != site_.account.name) {
-    status = Error{ErrorCode::kDenied,
-                   Format("its agent runs as {}, and runs no jobs of {}", site_.account.name, prepare.user()),
-                   "run scheduler and agents as one user"};
+  Replica& added = Add(plan);
+  if (!status.ok()) return added.Fail(status.error());
+  const auto create = [this, plan, ports] {
+    Replica* replica = Find(KeyOf(plan.prepare().id()));
+    if (replica == nullptr || replica->has_ended()) return;
+    Status created = CheckGpus(plan.prepare().placement());
+    if (created.ok()) created = replica->Create(site_.programs_dir + "/muster-supervisor", plan, *ports);
+    if (!created.ok()) replica->Fail(created.error());
+  };
+  plan.devices().empty() ? create() : gpus_.Refresh(create);
+}
+
+Status Replicas::CheckUser(const std::string& user) const {
+  if (site_.account.uid != 0 && user != site_.account.name) {
+    return Error{ErrorCode::kDenied,
+                 Format("its agent runs as {}, and runs no jobs of {}", site_.account.name, user),
+                 "run the agent as root"};
   }
-  Replica& replica = Add(plan);
-  if (status.ok()) status = replica.Create(site_.supervisor_program, plan, ports);
-  if (!status.ok()) replica.Fail(status.error());
+  if (site_.account.uid == 0 && user == site_.account.name && !site_.allow_root) {
+    return Error{ErrorCode::kDenied, "it runs no jobs as root",
+                 "submit as another user, or set `allow_root: true` in its agent's configuration"};
+  }
+  return {};
+}
+
+Status Replicas::CheckGpus(const pb::Placement& placement) const {
+  for (const pb::Gpu& gpu : site_.share.inventory.gpus()) {
+    const auto reading = gpus_.readings().find(gpu.uuid());
+    if (reading == gpus_.readings().end() || reading->second.busy().empty() ||
+        std::ranges::count(placement.gpus(), gpu.uuid()) == 0) {
+      continue;
+    }
+    return Error{ErrorCode::kFailed, Format("GPU {} is not free: {}", gpu.index(), reading->second.busy())};
+  }
+  return {};
+}
+
+GpuMonitor::Holders Replicas::GpuHolders() const {
+  GpuMonitor::Holders holders;
+  for (const auto& [key, replica] : replicas_) {
+    const auto supervisor = static_cast<pid_t>(replica->report().status().supervisor_pid());
+    if (replica->has_ended() || supervisor == 0) continue;
+    for (const std::string& uuid : replica->report().placement().gpus()) holders[uuid] = supervisor;
+  }
+  return holders;
 }
 
 std::string Replicas::Trouble() const {
+  if (std::string trouble = gpus_.Trouble(); !trouble.empty()) return trouble;
   const auto free = FreeBytes(site_.dir);
   if (!free.ok()) return Printable(free.error().message);
   if (*free >> 20 >= site_.disk_reserve_mib) return "";
@@ -57,8 +100,30 @@ std::string Replicas::Trouble() const {
 }
 
 void Replicas::Remove(const std::string& key) {
-  Delete(replicas_.at(key)->dir());
+  const Replica& replica = *replicas_.at(key);
+  replica.dir().Disown();
+  sweeper_.Post([path = replica.dir().path(), cgroups = replica.cgroups()] {
+    cgroups.Remove();
+    if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
+  });
   replicas_.erase(key);
+  TrimCachesSoon();
+}
+
+// After jobs, as only they make caches grow. It takes at most a hundredth of the time.
+void Replicas::TrimCachesSoon() {
+  if (std::exchange(trim_due_, true)) return;
+  trim_.Start(std::max<Millis>(next_trim_ - net::MonotonicNow(), std::chrono::seconds(1)), [this] {
+    trim_due_ = false;
+    sweeper_.Post([this] {
+      const Millis start = net::MonotonicNow();
+      if (const Status trimmed = TrimCaches(site_.cache_dir, site_.cache_limit_mib << 20); !trimmed.ok()) {
+        log::Warn("{}", trimmed.error().Line());
+      }
+      loop_.Post([this, next = start + std::min<Millis>(100 * (net::MonotonicNow() - start),
+                                                        std::chrono::minutes(10))] { next_trim_ = next; });
+    });
+  });
 }
 
 Replica* Replicas::Find(const std::string& key) {
@@ -71,16 +136,50 @@ pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
   plan.set_format_version(supervisor::kDirFormatVersion);
   plan.set_boot_id(site_.boot_id);
   *plan.mutable_prepare() = prepare;
-  plan.mutable_prepare()->add_make_dirs(site_.cache_dir);
-  const Account& account = site_.account;
-  plan.mutable_login_env()->insert({{"HOME", account.home},
-                                    {"USER", account.name},
-                                    {"LOGNAME", account.name},
-                                    {"SHELL", account.shell},
-                                    {"PATH", kDefaultPath}});
-  (*plan.mutable_node_env())["MUSTER_CACHE_DIR"] = site_.cache_dir;
+  plan.set_switch_user(prepare.user() != site_.account.name);
+  plan.set_cache_dir(site_.cache_dir);
+  plan.set_scheduler(site_.scheduler);
+  plan.set_programs_dir(site_.programs_dir);
+  const Environment login = LoginEnvironment(site_.account);
+  plan.mutable_login_env()->insert(login.begin(), login.end());
   (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(site_.dir, KeyOf(prepare.id()));
+  Confine(plan);
+  if (!prepare.has_container()) return plan;
+  for (const auto& [name, value] : CurrentEnvironment()) {
+    if (Lower(name).ends_with("_proxy") || name == "CONTAINERS_REGISTRIES_CONF") {
+      (*plan.mutable_podman_env())[name] = Printable(value);
+    }
+  }
   return plan;
+}
+
+void Replicas::Confine(pb::SupervisorPlan& plan) const {
+  const pb::Placement& placement = plan.prepare().placement();
+  const auto is_given = [&](const std::string& uuid) {
+    return std::ranges::count(placement.gpus(), uuid) != 0;
+  };
+  pb::Confinement& confinement = *plan.mutable_confinement();
+  *confinement.mutable_root() = site_.cgroups;
+  std::set<uint32_t> denied;
+  for (const HostGpu& gpu : site_.host_gpus) {
+    if (gpu.minor) denied.insert(*gpu.minor);
+  }
+  for (const HostGpu& gpu : site_.host_gpus) {
+    if (!is_given(gpu.about.uuid())) continue;
+    (*plan.mutable_devices())[gpu.about.uuid()] = gpu.cdi_name;
+    if (gpu.minor) denied.erase(*gpu.minor);
+  }
+  confinement.mutable_denied_gpus()->Assign(denied.begin(), denied.end());
+  std::vector<uint32_t> near;
+  for (const pb::Gpu& gpu : site_.share.inventory.gpus()) {
+    if (is_given(gpu.uuid()) && gpu.has_numa_node()) near.push_back(gpu.numa_node());
+  }
+  std::set<uint32_t> taken;
+  for (const auto& [key, replica] : replicas_) {
+    if (!replica->has_ended()) taken.insert(replica->cpus().begin(), replica->cpus().end());
+  }
+  const std::vector<uint32_t> cpus = ChooseCpus(site_.share.cpus, taken, near, placement.cpus());
+  confinement.mutable_cpus()->Assign(cpus.begin(), cpus.end());
 }
 
 Status Replicas::ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports) {
@@ -96,13 +195,6 @@ Replica& Replicas::Add(const pb::SupervisorPlan& plan) {
   const std::string key = KeyOf(plan.prepare().id());
   return *(replicas_[key] = std::make_unique<Replica>(loop_, worker_, listener_,
                                                       ReplicaDir(Resolve(site_.dir, key)), plan));
-}
-
-void Replicas::Delete(const ReplicaDir& dir) {
-  dir.Disown();
-  worker_.Post([path = dir.path()] {
-    if (const Status removed = RemoveTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
-  });
 }
 
 }  // namespace muster::agent

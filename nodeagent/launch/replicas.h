@@ -3,6 +3,8 @@
 
 #include <map>
 
+#include "nodeagent/inventory/gpu_monitor.h"
+#include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/replica.h"
 
 namespace muster::agent {
@@ -15,15 +17,22 @@ class Replicas {
   struct Site {
     std::string dir;
     std::string cache_dir;
-    std::string supervisor_program;
+    uint64_t cache_limit_mib;
+    std::string programs_dir;
+    std::string scheduler;
     std::string boot_id;
-    // Whom the agent runs as, and the only user whose jobs it runs.
+    // Whom the agent runs as. Unless that is root, it runs only that user's jobs.
     Account account;
+    bool allow_root;
     PortRange ports;
     uint64_t disk_reserve_mib;
+    pb::CgroupRoot cgroups;
+    Share share;
+    // All of the host's.
+    std::vector<HostGpu> host_gpus;
   };
 
-  Replicas(net::EventLoop& loop, Site site, Replica::Listener listener);
+  Replicas(net::EventLoop& loop, Site site, GpuMonitor& gpus, Replica::Listener listener);
 
   // Takes up the replicas that an earlier agent left.
   Status Adopt();
@@ -34,22 +43,32 @@ class Replicas {
 
   // Why it can take no new replica, or empty.
   [[nodiscard]] std::string Trouble() const;
+  [[nodiscard]] GpuMonitor::Holders GpuHolders() const;
   // Null if there is none.
   Replica* Find(const std::string& key);
   [[nodiscard]] const std::map<std::string, std::unique_ptr<Replica>>& all() const { return replicas_; }
 
  private:
   [[nodiscard]] pb::SupervisorPlan MakePlan(const pb::Prepare& prepare) const;
+  void Confine(pb::SupervisorPlan& plan) const;
+  [[nodiscard]] Status CheckUser(const std::string& user) const;
+  [[nodiscard]] Status CheckGpus(const pb::Placement& placement) const;
+  void TrimCachesSoon();
   Status ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports);
   Replica& Add(const pb::SupervisorPlan& plan);
-  void Delete(const supervisor::ReplicaDir& dir);
 
   net::EventLoop& loop_;
   Site site_;
+  GpuMonitor& gpus_;
   Replica::Listener listener_;
+  net::Timer trim_;
+  bool trim_due_ = false;
+  Millis next_trim_{};
   Ports ports_;
   std::map<std::string, std::unique_ptr<Replica>> replicas_;
   net::Worker worker_;
+  // Deleting can take long, and must not hold up the killing of orphans.
+  net::Worker sweeper_;
 };
 
 }  // namespace muster::agent

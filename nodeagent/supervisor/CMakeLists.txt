@@ -1,2 +1,2 @@
-muster_library(replica_dir descendants.cc replica_dir.cc USES common proto_supervisor)
-muster_program(muster-supervisor doorbell.cc main.cc output.cc spawn.cc supervisor.cc USES replica_dir)
+muster_library(replica_dir cache_entry.cc descendants.cc habitat.cc replica_dir.cc spawn.cc USES agent_cgroups)
+muster_program(muster-supervisor doorbell.cc main.cc output.cc stage_link.cc supervisor.cc tenant.cc USES replica_dir)

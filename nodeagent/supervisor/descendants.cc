@@ -73,6 +73,12 @@ std::vector<Lineage> DescendantsOf(std::vector<pid_t> parents, const std::vector
   return found;
 }
 
+std::vector<Lineage> OwnDescendants(pid_t spared) {
+  std::vector<Lineage> processes = AllProcesses();
+  std::erase_if(processes, [&](const Lineage& process) { return process.pid == spared; });
+  return DescendantsOf({getpid()}, processes);
+}
+
 // A zombie has no environment.
 bool IsMarked(const Lineage& process, const std::string& assignment) {
   const auto environment = ReadFile(Format("/proc/{}/environ", process.pid), size_t{8} << 20);
@@ -81,10 +87,20 @@ bool IsMarked(const Lineage& process, const std::string& assignment) {
 
 }  // namespace
 
-void SignalDescendants(int signal, const std::set<pid_t>& spared_groups) {
-  for (const Lineage& process : DescendantsOf({getpid()}, AllProcesses())) {
+void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared) {
+  for (const Lineage& process : OwnDescendants(spared)) {
     if (!spared_groups.contains(process.group)) Signal(process, signal);
   }
+}
+
+bool HasDescendants(pid_t spared) { return !OwnDescendants(spared).empty(); }
+
+bool DescendsFrom(pid_t pid, pid_t ancestor) {
+  for (auto process = ReadLineage(pid); process && process->parent > 0;
+       process = ReadLineage(process->parent)) {
+    if (process->parent == ancestor) return true;
+  }
+  return false;
 }
 
 bool KillMarked(const std::string& assignment, std::set<pid_t> sessions) {

@@ -19,17 +19,25 @@ constexpr auto kTimePerByteOverQuota = std::chrono::nanoseconds(250);
 
 }  // namespace
 
-Result<Fd> Output::Open(const std::string& spool_path, const pb::ProcessLaunch& launch,
-                        const std::string& work_dir, uint64_t quota_bytes) {
+Status Output::OpenCopy(const pb::ProcessLaunch& launch, const std::string& base_dir) {
+  const std::string path = Resolve(base_dir, launch.output());
+  MUSTER_TRY(MakeDirs(DirName(path), 0777));
+  // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
+  MUSTER_ASSIGN(copy_, muster::Open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY, 0666));
+  prefix_ = launch.output_prefix();
+  return {};
+}
+
+void Output::Note(std::string_view text) {
+  if (spool_.valid()) {
+    AppendFrames(WallMicros(), Format("{}muster: {}\n", mid_line_ ? "\n" : "", text), spooled_, unspooled_);
+  }
+  mid_line_ = false;
+}
+
+Result<Fd> Output::Open(const std::string& spool_path, uint64_t quota_bytes) {
   quota_bytes_ = quota_bytes;
   MUSTER_ASSIGN(spool_, muster::Open(spool_path, O_WRONLY | O_CREAT));
-  if (!launch.output().empty()) {
-    const std::string path = Resolve(work_dir, launch.output());
-    MUSTER_TRY(MakeDirs(DirName(path), 0777));
-    // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
-    MUSTER_ASSIGN(copy_, muster::Open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY, 0666));
-    prefix_ = launch.output_prefix();
-  }
   MUSTER_ASSIGN(Pipe pipe, MakePipe());
   pipe_ = std::move(pipe.read);
   fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
@@ -51,6 +59,7 @@ bool Output::Pump() {
     if (size <= 0) return false;
     const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
     AppendFrames(WallMicros(), bytes, spooled_, unspooled_);
+    mid_line_ = !bytes.ends_with('\n');
     if (quota_bytes_ != 0 && spooled_ > quota_bytes_) {
       rest_until_ = Clock::now() + size * kTimePerByteOverQuota;
     }
@@ -65,7 +74,7 @@ bool Output::Pump() {
 
 void Output::Finish() {
   if (copy_.valid() && !lines_.unfinished().empty()) Copy("\n");
-  unspooled_.clear();
+  copy_.Close();
 }
 
 // A file that several processes share gets whole lines, each write of which O_APPEND keeps in one piece.
@@ -77,8 +86,7 @@ void Output::Copy(std::string_view bytes) {
   const Status written = WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
   if (written.ok()) return;
   copy_.Close();
-  AppendFrames(WallMicros(), Format("\nmuster: the --output file ends here: {}\n", written.error().message),
-               spooled_, unspooled_);
+  Note("the --output file ends here: " + written.error().message);
 }
 
 }  // namespace muster::supervisor

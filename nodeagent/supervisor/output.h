@@ -14,8 +14,11 @@ class Output {
   using Clock = std::chrono::steady_clock;
 
   // Returns the end of the pipe that the process writes to.
-  Result<Fd> Open(const std::string& spool_path, const pb::ProcessLaunch& launch, const std::string& work_dir,
-                  uint64_t quota_bytes);
+  Result<Fd> Open(const std::string& spool_path, uint64_t quota_bytes);
+  // The user's own file. A relative path starts at `base_dir`.
+  Status OpenCopy(const pb::ProcessLaunch& launch, const std::string& base_dir);
+  // A line of Muster's own, for the spool.
+  void Note(std::string_view text);
 
   // What to poll, or -1. While the spool cannot be written, or output over the quota comes too fast, the
   // process is left to wait, and `deadline` is brought forward to when to look again.
@@ -37,6 +40,7 @@ class Output {
   std::string unspooled_;
   uint64_t quota_bytes_ = 0;
   Clock::time_point rest_until_;
+  bool mid_line_ = false;
 
   Fd copy_;
   std::string prefix_;

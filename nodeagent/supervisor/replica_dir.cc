@@ -1,6 +1,7 @@
 #include "nodeagent/supervisor/replica_dir.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -41,8 +42,10 @@ std::string ReplicaDir::SpoolPath(uint32_t step, uint32_t rank) const {
 
 Status ReplicaDir::Create(const pb::SupervisorPlan& plan) const {
   MUSTER_TRY(MakeDirs(path_));
-  MUSTER_TRY(
-      WriteFile(path_ + "/status", std::string((plan.prepare().procs() + 1) * kStatusBytesPerProcess, '\0')));
+  if (plan.switch_user() && chmod(path_.c_str(), 0711) != 0) return SystemError("cannot open up " + path_);
+  MUSTER_TRY(WriteFile(
+      path_ + "/status",
+      std::string((plan.prepare().procs() + 3) * kStatusBytesPerProcess + kMaxErrorOutputBytes, '\0')));
   return WriteFile(path_ + "/plan", plan.SerializeAsString());
 }
 

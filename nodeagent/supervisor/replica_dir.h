@@ -6,6 +6,10 @@
 //   control.sock  Orders go in and doorbells come out. It takes connections for just as long as the
 //                 supervisor lives, which makes it the supervisor's lock.
 //   log-STEP-RANK Each process's output, in frames
+//   script/, hostfile   The job's to read
+//   user/         The job's own: work/ for a snapshot, checkpoint/ and output/, and what the stager makes
+//
+// Others may pass through it, but not list or read it.
 #pragma once
 
 #include <string>
@@ -24,6 +28,7 @@ inline constexpr char kStatusBell = 's';
 inline constexpr char kOutputBell = 'o';
 // The longest error that a process may have in the status, which must fit in its file.
 inline constexpr size_t kMaxErrorWidth = 300;
+inline constexpr size_t kMaxErrorOutputBytes = 4096;
 
 class ReplicaDir {
  public:
@@ -31,6 +36,7 @@ class ReplicaDir {
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string ControlPath() const { return path_ + "/control.sock"; }
+  [[nodiscard]] std::string UserDir() const { return path_ + "/user"; }
   [[nodiscard]] std::string SpoolPath(uint32_t step, uint32_t rank) const;
 
   // Makes the directory, with room for the status, so that a full disk cannot lose an exit code.

@@ -1,121 +1,116 @@
 #include "nodeagent/supervisor/spawn.h"
 
+#include <fcntl.h>
+#include <grp.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "common/format.h"
 #include "common/text.h"
 
 namespace muster::supervisor {
 namespace {
 
-void Overlay(Environment& environment, const google::protobuf::Map<std::string, std::string>& layer) {
-  for (const auto& [name, value] : layer) environment[name] = value;
-}
-
-Environment UserEnvironment(const pb::SupervisorPlan& plan) {
-  Environment environment;
-  Overlay(environment, plan.login_env());
-  Overlay(environment, plan.prepare().payload().environment());
-  Overlay(environment, plan.prepare().env());
-  return environment;
-}
-
-Environment FinalEnvironment(const pb::SupervisorPlan& plan, const pb::Start& start,
-                             const pb::ProcessLaunch& launch) {
-  Environment environment = UserEnvironment(plan);
-  // Listed, so that a job submitted from this one can tell them from the user's choices.
-  std::vector<std::string> defaulted;
-  for (const auto& [name, value] : Environment(start.default_env().begin(), start.default_env().end())) {
-    if (environment.try_emplace(name, value).second) defaulted.push_back(name + "=" + value);
+// The container's processes are the supervisor's children like any others, so that signals, exits and
+// limits are the same for both. Rights have been dropped, so a wrong pid gains nothing.
+Status EnterContainer(uint32_t pid) {
+  std::vector<Fd> spaces;
+  for (const std::string_view kind : {"user", "ipc", "mnt"}) {
+    // Root's container has no user namespace of its own.
+    if (kind == "user" && geteuid() == 0) continue;
+    auto space = Open(Format("/proc/{}/ns/{}", pid, kind), O_RDONLY);
+    if (!space.ok()) return Error{ErrorCode::kFailed, "its container has gone: " + space.error().message};
+    spaces.push_back(std::move(*space));
   }
-  environment["MUSTER_DEFAULTED"] = Join(defaulted, " ");
-  environment["PWD"] = WorkDir(plan);
-  Overlay(environment, start.env());
-  Overlay(environment, launch.env());
-  Overlay(environment, plan.node_env());
-  return environment;
+  for (const Fd& space : spaces) {
+    if (setns(space.get(), 0) != 0) return SystemError("cannot enter its container");
+  }
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  return {};
 }
 
-struct Image {
-  std::string program;
-  std::vector<std::string> args;
-  std::vector<std::string> environment;
-};
-
-// In the child. Returns only on failure, with errno set.
-void Become(Image& image, int output_fd, pid_t supervisor) {
+Status MoveTo(const Place& place, pid_t parent) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
+  std::signal(SIGPIPE, SIG_DFL);
   setsid();
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != supervisor || dup2(output_fd, STDOUT_FILENO) < 0 || dup2(output_fd, STDERR_FILENO) < 0) {
-    return;
+  if (place.cgroup != nullptr) MUSTER_TRY(place.cgroup->Enter());
+  if (const Rights* rights = place.rights; rights != nullptr) {
+    if (setgroups(rights->groups.size(), rights->groups.data()) != 0 || setgid(rights->gid) != 0 ||
+        setuid(rights->uid) != 0) {
+      return SystemError("cannot become the job's user");
+    }
   }
-  execve(image.program.c_str(), ToArgv(image.args).data(), ToArgv(image.environment).data());
-  if (errno != ENOEXEC) return;
-  // A script without a #! line, which a shell would run too.
-  image.args[0] = image.program;
-  image.args.insert(image.args.begin(), "/bin/sh");
-  execve("/bin/sh", ToArgv(image.args).data(), ToArgv(image.environment).data());
-}
-
-Error ExecError(const std::string& program) {
-  if (errno != ENOENT) return SystemError("cannot run " + Quoted(program));
-  return {ErrorCode::kNotFound, "the interpreter that " + Quoted(program) + " names does not exist",
-          "check its #! line, and that it has no Windows line ends"};
+  const pb::Habitat* habitat = place.habitat;
+  if (habitat != nullptr && habitat->container_pid() != 0) {
+    MUSTER_TRY(EnterContainer(habitat->container_pid()));
+  }
+  // A change of rights would clear it.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  if (habitat == nullptr || chdir(habitat->work_dir().c_str()) == 0) return {};
+  return Error{ErrorCode::kFailed, SystemError("cannot enter " + Quoted(habitat->work_dir())).message,
+               "pass --chdir with a directory that every node has, or --sync to send this one along"};
 }
 
 }  // namespace
 
 int LaunchExitCode(const Error& error) { return error.code == ErrorCode::kNotFound ? 127 : 126; }
 
-std::string WorkDir(const pb::SupervisorPlan& plan) {
-  const auto home = plan.login_env().find("HOME");
-  return !plan.prepare().chdir().empty() || home == plan.login_env().end() ? plan.prepare().chdir()
-                                                                           : home->second;
-}
-
-Status Prepare(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
-  const pb::Prepare& prepare = plan.prepare();
-  if (chdir(WorkDir(plan).c_str()) != 0) {
-    return Error{ErrorCode::kFailed, SystemError("cannot enter " + Quoted(WorkDir(plan))).message,
-                 "pass --chdir with a directory that every node has"};
-  }
-  MUSTER_TRY(FindProgram(prepare.program(), UserEnvironment(plan)["PATH"], WorkDir(plan)));
-  for (const std::string& path : prepare.make_dirs()) MUSTER_TRY(MakeDirs(path));
-  if (prepare.script_path().empty()) return {};
-  const std::string script = Resolve(dir.path(), prepare.script_path());
-  MUSTER_TRY(MakeDirs(DirName(script)));
-  return WriteFile(script, prepare.payload().script(), 0700);
-}
-
-Result<pid_t> Spawn(const pb::SupervisorPlan& plan, const pb::Start& start, const pb::ProcessLaunch& launch,
-                    int output_fd) {
-  Environment environment = FinalEnvironment(plan, start, launch);
-  Image image{.args = {start.args().begin(), start.args().end()}};
-  MUSTER_ASSIGN(image.program, FindProgram(image.args.at(0), environment["PATH"], WorkDir(plan)));
-  for (const auto& [name, value] : environment) image.environment.push_back(name + "=" + value);
-
+Result<pid_t> Fork(const Place& place, const std::function<Status()>& body) {
   // A successful exec closes it unwritten.
   MUSTER_ASSIGN(Pipe failure, MakePipe());
-  const pid_t supervisor = getpid();
+  const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return SystemError("cannot fork");
-  int error = 0;
   if (pid == 0) {
-    Become(image, output_fd, supervisor);
-    error = errno;
-    _exit(write(failure.write.get(), &error, sizeof(error)) > 0 ? 1 : 2);
+    Status status = MoveTo(place, parent);
+    if (status.ok()) status = body();
+    if (status.ok()) _exit(0);
+    (void)WriteAll(failure.write.get(), static_cast<char>(status.error().code) + status.error().message +
+                                            '\0' + status.error().hint);
+    _exit(1);
   }
   failure.write.Close();
-  if (read(failure.read.get(), &error, sizeof(error)) <= 0) return pid;
+  const auto word = ReadAll(failure.read.get(), size_t{1} << 20);
+  if (!word.ok() || word->empty()) return pid;
   waitpid(pid, nullptr, 0);
-  errno = error;
-  return ExecError(image.program);
+  const auto parts = Split(std::string_view(*word).substr(1), '\0');
+  return Error{static_cast<ErrorCode>(word->front()), std::string(parts.front()), std::string(parts.back())};
+}
+
+Status RunIn(const Place& place, const std::function<Status()>& body) {
+  MUSTER_ASSIGN(const pid_t pid, Fork(place, body));
+  waitpid(pid, nullptr, 0);
+  return {};
+}
+
+Error Exec(std::vector<std::string> args, const Environment& environment, int output_fd, int error_fd) {
+  if (args.empty()) return {ErrorCode::kNotFound, "the image has no ENTRYPOINT or CMD", "give a command"};
+  const auto here = CurrentDir();
+  const auto program = FindProgram(args[0], environment.contains("PATH") ? environment.at("PATH") : "",
+                                   here.ok() ? *here : "/");
+  if (!program.ok()) return program.error();
+  std::vector<std::string> assignments;
+  for (const auto& [name, value] : environment) assignments.push_back(name + "=" + value);
+  if (dup2(output_fd, STDOUT_FILENO) < 0 || dup2(error_fd, STDERR_FILENO) < 0) {
+    return SystemError("cannot pass on its output");
+  }
+  execve(program->c_str(), ToArgv(args).data(), ToArgv(assignments).data());
+  if (errno == ENOEXEC) {
+    // A script without a #! line, which a shell would run too.
+    args[0] = *program;
+    args.insert(args.begin(), "/bin/sh");
+    execve("/bin/sh", ToArgv(args).data(), ToArgv(assignments).data());
+  }
+  if (errno != ENOENT) return SystemError("cannot run " + Quoted(*program));
+  return {ErrorCode::kNotFound, "the interpreter that " + Quoted(*program) + " names does not exist",
+          "check its #! line, and that it has no Windows line ends"};
 }
 
 }  // namespace muster::supervisor

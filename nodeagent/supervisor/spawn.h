@@ -1,19 +1,35 @@
-// Getting a replica ready, and starting its processes.
+// Starting a process where a replica's belong: in its cgroup, as its user, in its container.
 #pragma once
 
+#include <functional>
+
 #include "common/process.h"
-#include "nodeagent/supervisor/replica_dir.h"
+#include "nodeagent/cgroups/cgroup.h"
 
 namespace muster::supervisor {
 
+struct Rights {
+  uid_t uid;
+  gid_t gid;
+  std::vector<gid_t> groups;
+};
+
+// In this order. What is null stays as the caller has it.
+struct Place {
+  const cgroups::Cgroup* cgroup = nullptr;
+  const Rights* rights = nullptr;
+  const pb::Habitat* habitat = nullptr;
+};
+
 // What a shell would exit with after this error.
 int LaunchExitCode(const Error& error);
-std::string WorkDir(const pb::SupervisorPlan& plan);
 
-// Does all that can fail before the gang starts.
-Status Prepare(const ReplicaDir& dir, const pb::SupervisorPlan& plan);
-// The process leads a session of its own, writes to `output_fd`, and dies if the supervisor does.
-Result<pid_t> Spawn(const pb::SupervisorPlan& plan, const pb::Start& start, const pb::ProcessLaunch& launch,
-                    int output_fd);
+// Runs `body` in a child, which leads a session of its own and dies if the caller does. Returns once the
+// child has called exec, or is about to exit. The caller must have one thread.
+Result<pid_t> Fork(const Place& place, const std::function<Status()>& body);
+// The same, and waits for it.
+Status RunIn(const Place& place, const std::function<Status()>& body);
+// For a body. It looks the program up as a shell would, and returns only on failure.
+Error Exec(std::vector<std::string> args, const Environment& environment, int output_fd, int error_fd);
 
 }  // namespace muster::supervisor

@@ -1,5 +1,6 @@
 #include "nodeagent/supervisor/supervisor.h"
 
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,11 +8,12 @@
 #include <algorithm>
 #include <climits>
 
+#include "common/job_dirs.h"
 #include "common/log_frames.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "nodeagent/supervisor/descendants.h"
-#include "nodeagent/supervisor/spawn.h"
+#include "nodeagent/supervisor/habitat.h"
 
 namespace muster::supervisor {
 namespace {
@@ -25,7 +27,11 @@ constexpr Millis kKillAgain = 100ms;
 // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
 constexpr Millis kSyncDelay = 1s;
 
-std::string Brief(const Error& error) { return Shorten(Printable(error.Line()), kMaxErrorWidth); }
+// Podman and pip need room, however little the job does.
+constexpr uint64_t kStagerMemoryMib = 2048;
+
+std::string Brief(std::string_view text) { return Shorten(Printable(text), kMaxErrorWidth); }
+std::string Brief(const Error& error) { return Brief(error.Line()); }
 
 void SetEnded(pb::Process& process, int exit_code) {
   process.set_exit_code(exit_code);
@@ -35,21 +41,105 @@ void SetEnded(pb::Process& process, int exit_code) {
 }  // namespace
 
 void Supervisor::Run() {
-  status_.set_phase(pb::ReplicaStatus::PREPARED);
-  if (const Status prepared = Prepare(dir_, plan_); !prepared.ok()) Fail(prepared.error());
-  if (!over_) Publish();
+  status_.set_phase(pb::ReplicaStatus::PREPARING);
+  status_.set_supervisor_pid(getpid());
+  if (const Status prepared = Prepare(); !prepared.ok()) Fail(prepared.error());
+  if (!over_) {
+    status_.set_phase(pb::ReplicaStatus::PREPARED);
+    Publish();
+  }
   while (!over_) {
     Await(std::min(time_limit_, kill_time_));
     Turn();
   }
+  DrainOutput();
+  for (Output& output : outputs_) output.Finish();
+  if (!status_.processes().empty()) NoteUsage();
+  if (!status_.processes().empty() && FilesTravel(plan_.prepare())) SaveFiles();
+  EndStager();
   Conclude();
+}
+
+Status Supervisor::Prepare() {
+  MUSTER_ASSIGN(tenant_, Tenant::MoveIn(dir_, plan_));
+  habitat_ = PlainHabitat(dir_, plan_);
+  const uint64_t memory_mib = plan_.prepare().placement().memory_mib();
+  const bool staged = NeedsStager(plan_.prepare());
+  Status confined = cgroups_.job.Create(memory_mib);
+  if (confined.ok() && staged) {
+    confined = cgroups_.stage.Create(memory_mib == 0 ? 0 : std::max(memory_mib, kStagerMemoryMib));
+  }
+  status_.set_node_at_fault(!confined.ok());
+  MUSTER_TRY(confined);
+  if (!staged) return CheckReady();
+  // From here on the agent orders a stop, instead of killing the supervisor.
+  Publish();
+  MUSTER_TRY(StartStager(false));
+  while (!staged_ && !over_) {
+    if (stager_.fd() < 0) {
+      return Error{ErrorCode::kFailed, "the process that prepared it was killed",
+                   "it may have run out of memory"};
+    }
+    Await(kNever);
+    Turn();
+  }
+  return over_ ? Status() : CheckReady();
+}
+
+Status Supervisor::StartStager(bool only_save) {
+  pb::StagePlan plan;
+  *plan.mutable_plan() = plan_;
+  plan.set_replica_dir(dir_.path());
+  plan.set_only_save(only_save);
+  return stager_.Start({&cgroups_.stage, tenant_.rights()}, plan);
+}
+
+void Supervisor::OnStageReport(const pb::StageReport& report) {
+  const bool preparing = status_.phase() == pb::ReplicaStatus::PREPARING;
+  if (report.has_note()) {
+    if (!outputs_.empty() && outputs_[0].size() < 2 * plan_.prepare().log_quota_bytes()) {
+      outputs_[0].Note(Brief(report.note()));
+    }
+    return;
+  }
+  if (staged_) return;
+  changed_ = true;
+  status_.clear_progress();
+  if (report.has_progress()) {
+    status_.mutable_progress()->set_activity(
+        Shorten(Printable(report.progress().activity()), kMaxErrorWidth / 2));
+    status_.mutable_progress()->set_extent(
+        Shorten(Printable(report.progress().extent()), kMaxErrorWidth / 2));
+    status_.mutable_progress()->set_output(Brief(report.progress().output()));
+    return;
+  }
+  staged_ = true;
+  if (!preparing) return status_.set_files_saved(report.saved());
+  if (report.has_ready()) return habitat_.CopyFrom(report.ready());
+  Fail({ErrorCode::kFailed, report.failure().message()});
+  status_.set_error_exit_code(std::clamp(report.failure().exit_code(), 1, 255));
+  status_.set_error_output(std::string(
+      WholeCharacters(std::string_view(report.failure().output()).substr(0, kMaxErrorOutputBytes))));
+}
+
+// All that can fail before the gang starts is tried as the user, in a child.
+Status Supervisor::CheckReady() {
+  const pb::Prepare& prepare = plan_.prepare();
+  return RunIn({nullptr, tenant_.rights(), &habitat_}, [&]() -> Status {
+    if (!prepare.program().empty() && !prepare.container().keep_entrypoint()) {
+      MUSTER_TRY(FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, habitat_)["PATH"],
+                             habitat_.work_dir()));
+    }
+    return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
+  });
 }
 
 void Supervisor::Await(Clock::time_point deadline) {
   std::vector<pollfd> watched;
-  watched.reserve(outputs_.size() + 3);
+  watched.reserve(outputs_.size() + 4);
   for (const Output& output : outputs_) watched.push_back({output.Watch(deadline), POLLIN, 0});
   watched.push_back({signals_.get(), POLLIN, 0});
+  watched.push_back({stager_.fd(), POLLIN, 0});
   doorbell_.Watch(watched);
   const int64_t left = std::chrono::ceil<Millis>(deadline - Clock::now()).count();
   poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
@@ -70,6 +160,7 @@ void Supervisor::Turn() {
   TakeSignals();
   // First, so that a process that has already exited is not taken for one that was told to.
   Reap();
+  for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
   for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) Obey(order);
   if (told_to_stop_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
@@ -105,7 +196,7 @@ void Supervisor::Launch() {
   status_.set_node_at_fault(!start.ok());
   if (!start.ok()) return Fail(start.error());
   for (const auto& [name, content] : start->files()) {
-    if (const Status written = WriteFile(Resolve(dir_.path(), name), content); !written.ok()) {
+    if (const Status written = tenant_.Give(Resolve(dir_.path(), name), content, 0600); !written.ok()) {
       return Fail(written.error());
     }
   }
@@ -116,10 +207,7 @@ void Supervisor::Launch() {
     pb::Process& process = *status_.add_processes();
     process.set_step(start->step());
     process.set_rank(launch.rank());
-    const auto pipe = outputs_.emplace_back().Open(dir_.SpoolPath(start->step(), launch.rank()), launch,
-                                                   WorkDir(plan_), plan_.prepare().log_quota_bytes());
-    const Result<pid_t> pid = pipe.ok() ? Spawn(plan_, *start, launch, pipe->get())
-                                        : Error{ErrorCode::kFailed, pipe.error().message};
+    const Result<pid_t> pid = Spawn(*start, launch);
     if (pid.ok()) {
       process.set_pid(*pid);
     } else {
@@ -127,6 +215,26 @@ void Supervisor::Launch() {
       SetEnded(process, LaunchExitCode(pid.error()));
     }
   }
+}
+
+Result<pid_t> Supervisor::Spawn(const pb::Start& start, const pb::ProcessLaunch& launch) {
+  const pb::Prepare& prepare = plan_.prepare();
+  Output& output = outputs_.emplace_back();
+  const auto pipe = output.Open(dir_.SpoolPath(start.step(), launch.rank()), prepare.log_quota_bytes());
+  // In a snapshot or an image, the file would be lost.
+  const bool lasts =
+      prepare.snapshot().empty() && (!prepare.has_container() || IsWithin(prepare.chdir(), prepare.dir()));
+  const auto open_copy = [&] {
+    return output.OpenCopy(launch, lasts ? habitat_.work_dir() : OutputDir(FilesDir(dir_, prepare)));
+  };
+  Status opened = pipe.ok() ? Status() : pipe.error();
+  if (opened.ok() && !launch.output().empty()) opened = tenant_.AsUser(open_copy);
+  if (!opened.ok()) return Error{ErrorCode::kFailed, opened.error().message};
+  const Environment environment = ProcessEnvironment(dir_, plan_, habitat_, start, launch);
+  const std::vector<std::string> args =
+      CommandLine(prepare, habitat_, {start.args().begin(), start.args().end()});
+  return Fork({&cgroups_.job, tenant_.rights(), &habitat_},
+              [&] { return Exec(args, environment, pipe->get(), pipe->get()); });
 }
 
 void Supervisor::Stop(Millis grace) {
@@ -155,10 +263,13 @@ bool Supervisor::Reap() {
     int wait_status = 0;
     const pid_t pid = waitpid(-1, &wait_status, WNOHANG | __WALL);
     if (pid <= 0) return pid == 0;
+    stager_.OnExit(pid);
     for (pb::Process& process : *status_.mutable_processes()) {
       if (process.has_exit_code() || std::cmp_not_equal(process.pid(), pid)) continue;
       process.set_signal(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
       SetEnded(process, WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
+      // With the exit, so that the cause is never first reported as another.
+      if (process.exit_code() != 0) NoteUsage();
       changed_ = true;
     }
   }
@@ -166,15 +277,16 @@ bool Supervisor::Reap() {
 
 // A launcher passes TERM on to its workers, so they hear from the supervisor only once it is gone.
 void Supervisor::ClearAway() {
-  over_ = !Reap();
+  over_ = !Reap() || (stager_.pid() != 0 && !AnyRunning() && !HasDescendants(stager_.pid()));
   if (over_) return;
   if (!AnyRunning() && !std::exchange(leftovers_warned_, true)) {
-    SignalDescendants(SIGTERM, warned_groups_);
+    SignalDescendants(SIGTERM, warned_groups_, stager_.pid());
     if (!stopping_) kill_time_ = Clock::now() + std::min(Grace(), kLeftoverGrace);
   }
   if (Clock::now() < kill_time_) return;
   SignalProcesses(SIGKILL);
-  SignalDescendants(SIGKILL, {});
+  cgroups_.job.Kill();
+  SignalDescendants(SIGKILL, {}, stager_.pid());
   kill_time_ = Clock::now() + kKillAgain;
 }
 
@@ -187,6 +299,62 @@ void Supervisor::DrainOutput() {
   }
 }
 
+// However long the scheduler is away. Only a stop on the node itself cuts it short.
+void Supervisor::SaveFiles() {
+  const auto is_success = [](const pb::Process& process) {
+    return process.exit_code() == 0 && !process.prompted();
+  };
+  Clock::time_point deadline = kNever;
+  Clock::time_point slow = Clock::now() + 400ms;
+  staged_ = false;
+  // The job may have killed the first.
+  for (int tries = 0; tries < 2 && !staged_ && Clock::now() < deadline; ++tries) {
+    if (stager_.fd() < 0 && !StartStager(true).ok()) break;
+    if (stager_.pid() != 0) kill(stager_.pid(), SIGCONT);
+    stager_.OrderSave(std::ranges::all_of(status_.processes(), is_success));
+    while (!staged_ && stager_.fd() >= 0 && Clock::now() < deadline) {
+      if (changed_) Publish();
+      if (told_to_stop_) deadline = std::min(deadline, Clock::now() + Grace());
+      Await(std::min(deadline, slow));
+      if (Clock::now() >= slow) {
+        // Or the scheduler would take it for a replica that does not die.
+        if (!status_.has_progress()) status_.mutable_progress()->set_activity("saving the outputs");
+        changed_ = true;
+        slow = kNever;
+      }
+      TakeSignals();
+      doorbell_.TakeOrders();
+      for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
+    }
+  }
+}
+
+// With its container, and whatever a setup left running.
+void Supervisor::EndStager() {
+  while (Reap()) {
+    cgroups_.Kill();
+    SignalDescendants(SIGKILL, {}, 0);
+    (void)AwaitReadable(signals_.get(), kKillAgain);
+    TakeSignals();
+  }
+  stager_ = {};
+  status_.clear_progress();
+}
+
+void Supervisor::NoteUsage() {
+  pb::Usage usage = cgroups_.job.Usage().value_or(pb::Usage());
+  rusage children{};
+  getrusage(RUSAGE_CHILDREN, &children);
+  const auto millis = [](const timeval& time) { return time.tv_sec * 1000 + time.tv_usec / 1000; };
+  if (usage.cpu_ms() == 0) usage.set_cpu_ms(millis(children.ru_utime) + millis(children.ru_stime));
+  // That of the largest process, where nothing counts them together.
+  if (!plan_.confinement().root().dirs().contains("memory")) {
+    usage.set_peak_memory_mib(children.ru_maxrss >> 10);
+  }
+  if (!AnyRunning()) usage.clear_memory_mib();
+  *status_.mutable_usage() = usage;
+}
+
 void Supervisor::Conclude() {
   // On a full disk the last output waits here until there is room, however long.
   for (DrainOutput(); std::ranges::any_of(outputs_, &Output::stalled) && !told_to_stop_; DrainOutput()) {
@@ -197,12 +365,12 @@ void Supervisor::Conclude() {
   }
   for (int i = 0; i < status_.processes_size(); ++i) {
     status_.mutable_processes(i)->set_log_bytes(outputs_[i].size());
-    outputs_[i].Finish();
   }
   outputs_.clear();
   status_.set_phase(pb::ReplicaStatus::ENDED);
   *status_.mutable_ended_at() = ToTimestamp(WallMicros());
   Publish();
+  cgroups_.Remove();
   signals_.Close();
   const Clock::time_point deadline = Clock::now() + kSyncDelay;
   for (doorbell_.TakeOrders(); doorbell_.has_agent() && Clock::now() < deadline; doorbell_.TakeOrders()) {

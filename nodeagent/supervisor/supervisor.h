@@ -11,6 +11,8 @@
 #include "nodeagent/supervisor/doorbell.h"
 #include "nodeagent/supervisor/output.h"
 #include "nodeagent/supervisor/replica_dir.h"
+#include "nodeagent/supervisor/stage_link.h"
+#include "nodeagent/supervisor/tenant.h"
 
 namespace muster::supervisor {
 
@@ -21,7 +23,8 @@ class Supervisor {
       : dir_(std::move(dir)),
         plan_(std::move(plan)),
         doorbell_(std::move(listener)),
-        signals_(std::move(signals)) {}
+        signals_(std::move(signals)),
+        cgroups_(plan_.confinement(), BaseName(dir_.path())) {}
 
   // Until the replica has ended and that is safely recorded.
   void Run();
@@ -30,17 +33,25 @@ class Supervisor {
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
+  Status Prepare();
+  Status StartStager(bool only_save);
+  void OnStageReport(const pb::StageReport& report);
+  Status CheckReady();
   void Await(Clock::time_point deadline);
   void TakeSignals();
   void Turn();
   void Obey(const pb::SupervisorOrder& order);
   void Launch();
+  Result<pid_t> Spawn(const pb::Start& start, const pb::ProcessLaunch& launch);
   void Stop(Millis grace);
   void SignalProcesses(int number) const;
   // False once there is no child, and so no descendant.
   bool Reap();
   void ClearAway();
   void DrainOutput();
+  void SaveFiles();
+  void EndStager();
+  void NoteUsage();
   void Conclude();
   void Fail(const Error& error);
   void Publish();
@@ -52,6 +63,10 @@ class Supervisor {
   pb::SupervisorPlan plan_;
   Doorbell doorbell_;
   Fd signals_;
+  cgroups::ReplicaCgroups cgroups_;
+  Tenant tenant_;
+  StageLink stager_;
+  pb::Habitat habitat_;
   pb::ReplicaStatus status_;
   // One for each of status_.processes().
   std::vector<Output> outputs_;
@@ -67,6 +82,8 @@ class Supervisor {
   bool leftovers_warned_ = false;
   bool changed_ = false;
   bool over_ = false;
+  // The stager has said what it was last asked for.
+  bool staged_ = false;
 };
 
 }  // namespace muster::supervisor

@@ -41,6 +41,7 @@ void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt) {
       *replica.mutable_gpus() = placement.gpus();
       replica.set_first_rank(rank);
       replica.set_procs(role.procs());
+      replica.set_unsaved(job.files_dir().empty());
       rank += role.procs();
     }
   }
@@ -59,6 +60,17 @@ void RefuseMixedAddresses(const State& state, pb::Attempt& attempt) {
         Format("its peers cannot reach {}; set `address` in that agent's configuration", replica.address()));
     *replica.mutable_ended_at() = WallNow(state);
   }
+}
+
+Millis PrepareTimeout(const State& state, const pb::JobRecord& job) {
+  const auto installs = [](const pb::RoleSpec& role) {
+    return !role.image().empty() || !role.setup().empty();
+  };
+  const bool fetches = !job.spec().snapshot().empty() || !job.checkpoint_tree().empty() ||
+                       !job.output_tree().empty() || !job.resume_dir().empty();
+  return fetches || !job.spec().requirements().empty() || std::ranges::any_of(job.spec().roles(), installs)
+             ? state.settings.setup_timeout
+             : state.settings.prepare_timeout;
 }
 
 void StartGang(State& state, pb::JobRecord& job) {
@@ -168,10 +180,41 @@ bool AdvanceAttempt(State& state, pb::JobRecord& job) {
   return false;
 }
 
+void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb::Progress& progress) {
+  constexpr Millis kQuiet = std::chrono::seconds(10);
+  if (progress.SerializeAsString() == replica.progress().SerializeAsString()) return;
+  const auto is_at_it = [&](const pb::Replica& peer) {
+    return peer.progress().activity() == progress.activity();
+  };
+  const bool is_new = std::ranges::none_of(job.attempt().replicas(), is_at_it);
+  *replica.mutable_progress() = progress;
+  if (progress.activity().empty()) replica.clear_progress();
+  // Saving outputs takes as long as it takes, while it gets on.
+  if (job.attempt().phase() == pb::Attempt::STOPPING) SetAttemptDeadline(state, job);
+  const auto& replicas = job.attempt().replicas();
+  const auto other = std::ranges::find_if(replicas, &pb::Replica::has_progress);
+  const pb::Replica& busy = replica.has_progress() || other == replicas.end() ? replica : *other;
+  const std::string& extent = busy.progress().extent();
+  const std::string message = Format("waiting for {} on {}: {}{}", busy.name(), busy.node(),
+                                     busy.progress().activity(), extent.empty() ? "" : ", " + extent);
+  if (job.state() == JobState::STARTING) job.set_message(busy.has_progress() ? message : "starting");
+  const bool is_due =
+      !state.quiet_until.Has(job.id()) || state.quiet_until.Of(job.id()) <= state.now.monotonic;
+  if (!replica.has_progress() || (!is_new && !is_due)) return;
+  state.quiet_until.Set(job.id(), state.now.monotonic + kQuiet);
+  Announce(state, job, pb::Event::PROGRESS, message);
+}
+
 void SetAttemptDeadline(State& state, const pb::JobRecord& job) {
-  const Millis stopping = std::chrono::seconds(job.spec().grace_s()) + state.settings.abandon_timeout;
+  Millis stopping = std::chrono::seconds(job.spec().grace_s()) + state.settings.abandon_timeout;
+  const auto is_saving = [](const pb::Replica& replica) {
+    return replica.state() == pb::Replica::RUNNING && replica.has_progress();
+  };
+  if (std::ranges::any_of(job.attempt().replicas(), is_saving)) {
+    stopping = std::max(stopping, state.settings.setup_timeout);
+  }
   if (job.attempt().phase() == pb::Attempt::PREPARING) {
-    state.job_deadlines.Set(job.id(), state.now.monotonic + state.settings.prepare_timeout);
+    state.job_deadlines.Set(job.id(), state.now.monotonic + PrepareTimeout(state, job));
   }
   if (job.attempt().phase() == pb::Attempt::STOPPING) {
     state.job_deadlines.Set(job.id(), state.now.monotonic + stopping);
@@ -193,7 +236,8 @@ void OnAttemptDeadline(State& state, pb::JobRecord& job) {
                Format("{} on {} does not end; its resources stay taken", replica.name(), replica.node()));
       LeaveBehind(state, job, position, pb::Leftover::ABANDONED);
     } else {
-      replica.set_error("it was not ready after " + FormatDuration(state.settings.prepare_timeout));
+      const std::string busy = replica.has_progress() ? " of " + replica.progress().activity() : "";
+      replica.set_error("it was not ready after " + FormatDuration(PrepareTimeout(state, job)) + busy);
       *replica.mutable_ended_at() = WallNow(state);
     }
   }

@@ -11,6 +11,8 @@ bool HasLiveAttempt(const pb::JobRecord& job);
 void BeginAttempt(State& state, pb::JobRecord& job);
 // Takes every step that the attempt's present facts allow. True once it waits for nothing more.
 bool AdvanceAttempt(State& state, pb::JobRecord& job);
+// Tells those who wait what a replica is busy with.
+void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb::Progress& progress);
 // For preparing or stopping, from now.
 void SetAttemptDeadline(State& state, const pb::JobRecord& job);
 void OnAttemptDeadline(State& state, pb::JobRecord& job);

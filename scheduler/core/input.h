@@ -1,6 +1,7 @@
 // What goes into the core, and what comes out.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -26,6 +27,8 @@ struct Settings {
   // After the grace, for a replica that KILL does not end.
   Millis abandon_timeout = std::chrono::minutes(1);
   Millis prepare_timeout = std::chrono::minutes(5);
+  // In its place, for a job with files to fetch or something to install.
+  Millis setup_timeout = std::chrono::hours(1);
   // How long an attempt whose processes are gone waits for the rest of their output.
   Millis log_timeout = std::chrono::seconds(30);
   // Restarts after the cluster's faults, which a job's own budget does not pay for.
@@ -33,8 +36,10 @@ struct Settings {
   // Unfinished ones.
   uint32_t max_jobs_per_user = 100'000;
   uint64_t log_quota_mib = 256;
-  // Each job's checkpoint and output directories lie below it.
+  // Jobs' checkpoint and output directories lie below it, if it is on a shared path.
   std::string files_dir;
+  // Those that all nodes see alike.
+  std::vector<std::string> shared_paths = {};
 
   [[nodiscard]] Millis heartbeat() const { return node_timeout / 5; }
 };
@@ -51,6 +56,17 @@ struct Submit {
   std::string user;
   pb::JobSpec spec;
   pb::Payload payload;
+  // The checkpoint that it starts from, if any: one of the two.
+  std::string resume_tree = {};
+  std::string resume_dir = {};
+};
+
+struct Publish {
+  uint64_t job;
+  std::string attempt_uid;
+  // Else outputs.
+  bool checkpoint;
+  std::string tree;
 };
 
 struct Cancel {
@@ -103,10 +119,19 @@ struct Drain {
   std::string node;
   std::string reason = {};
   bool evict = false;
+  // Only these, by index or UUID.
+  std::vector<std::string> gpus = {};
 };
 
 struct ResumeNode {
   std::string node;
+  std::vector<std::string> gpus = {};
+};
+
+struct LabelNode {
+  std::string node;
+  std::map<std::string, std::string> set;
+  std::vector<std::string> remove = {};
 };
 
 // The store has just been taken from a backup. Nothing in the lost time can have gone past these.
@@ -116,11 +141,11 @@ struct Restored {
 };
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
-                           RemoveNode, Drain, ResumeNode, Restored>;
+                           RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored>;
 
 struct Message {
   std::string node;
-  // A Prepare lacks its payload, which the sender takes from the store.
+  // A Prepare lacks its payload, secrets and token, which the sender adds.
   pb::SchedulerMessage body;
 };
 

@@ -37,19 +37,23 @@ void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::V
 // The first retry is at once; then 1 s, 2 s, 4 s and so on.
 Millis BackOff(const pb::JobRecord& job) {
   if (job.attempt().reason() == Reason::EVICTED) return Millis(0);
-  const uint32_t retries = job.attempt().reason() == Reason::NODE_LOST ? job.relocations() : job.restarts();
+  const bool relocates =
+      job.attempt().reason() == Reason::NODE_LOST || job.attempt().reason() == Reason::GPU_FAULT;
+  const uint32_t retries = relocates ? job.relocations() : job.restarts();
   return retries <= 1 ? Millis(0) : std::min(kMaxBackOff, Millis(1000 << std::min(retries - 2, 6U)));
 }
 
 // Charges the budget that the failure belongs to. False if that is spent.
 bool MayRetry(const State& state, pb::JobRecord& job) {
   const Reason::Value reason = job.failure().reason();
-  if (reason == Reason::NODE_LOST && job.spec().on_node_lost() != "fail" &&
+  // Where nothing was told to start, nothing can run twice.
+  const bool may_move = job.spec().on_node_lost() != "fail" || job.attempt().steps().empty();
+  if ((reason == Reason::GPU_FAULT || (reason == Reason::NODE_LOST && may_move)) &&
       job.relocations() < state.settings.max_relocations) {
     job.set_relocations(job.relocations() + 1);
     return true;
   }
-  if ((reason == Reason::EXIT_CODE || reason == Reason::SIGNAL) &&
+  if ((reason == Reason::EXIT_CODE || reason == Reason::SIGNAL || reason == Reason::OOM) &&
       job.restarts() < job.spec().max_restarts()) {
     job.set_restarts(job.restarts() + 1);
     return true;
@@ -92,14 +96,20 @@ void Conclude(State& state, pb::JobRecord& job) {
   Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
 }
 
+bool IsWell(const policy::Host& host, const pb::Placement& placement) {
+  return host.standing == policy::Host::Standing::kReady &&
+         std::ranges::none_of(host.gpus, [&](const policy::Host::Gpu& gpu) {
+           return gpu.blocked && std::ranges::count(placement.gpus(), gpu.uuid) != 0;
+         });
+}
+
 // Keeps the nodes that are well and replaces the others, if that can be done at once. To keep some while
 // waiting for more could deadlock with another gang.
 void Relaunch(State& state, pb::JobRecord& job) {
   for (int position = 0; position < job.allocation().placements_size(); ++position) {
-    const auto host = state.supply.hosts.find(job.allocation().placements(position).node());
-    if (host != state.supply.hosts.end() && host->second.standing != policy::Host::Standing::kReady) {
-      Vacate(state, job, position);
-    }
+    const pb::Placement& placement = job.allocation().placements(position);
+    const auto host = state.supply.hosts.find(placement.node());
+    if (host != state.supply.hosts.end() && !IsWell(host->second, placement)) Vacate(state, job, position);
   }
   std::optional<pb::Allocation> whole = policy::Refill(job.spec(), state.supply, job.allocation());
   Deallocate(state, job);
@@ -150,6 +160,7 @@ void OnDeadline(State& state, pb::JobRecord& job) {
 
 void EndAttempt(State& state, pb::JobRecord& job) {
   state.log_deadlines.Clear(job.id());
+  state.quiet_until.Clear(job.id());
   state.changed_jobs.insert(job.id());
   pb::Attempt& attempt = *job.mutable_attempt();
   attempt.set_phase(pb::Attempt::ENDED);
@@ -170,7 +181,7 @@ void Resume(State& state, pb::JobRecord& job) {
 }
 
 // One that is stopping already keeps its own outcome, and its restart avoids the node.
-void Evict(State& state, pb::JobRecord& job, const std::string& node) {
+void Evict(State& state, pb::JobRecord& job, const std::string& node, const std::string& why) {
   if (!HasLiveAttempt(job) || job.attempt().phase() == pb::Attempt::STOPPING ||
       job.attempt().stop_reason() != Reason::NONE) {
     return;
@@ -182,7 +193,7 @@ void Evict(State& state, pb::JobRecord& job, const std::string& node) {
     return;
   }
   job.mutable_attempt()->set_stop_reason(Reason::EVICTED);
-  job.mutable_attempt()->set_message(node + " was drained");
+  job.mutable_attempt()->set_message(why);
   Touch(state, job);
 }
 

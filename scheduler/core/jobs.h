@@ -14,7 +14,7 @@ void EndAttempt(State& state, pb::JobRecord& job);
 void Resume(State& state, pb::JobRecord& job);
 
 // Moves it off a drained node, at no cost to its budgets.
-void Evict(State& state, pb::JobRecord& job, const std::string& node);
+void Evict(State& state, pb::JobRecord& job, const std::string& node, const std::string& why);
 // Puts it back in the queue with its budgets whole. It must have no live attempt.
 void StartOver(State& state, pb::JobRecord& job);
 // It must be finished.

@@ -4,6 +4,7 @@
 #include "common/text.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
+#include "scheduler/core/gpus.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/replicas.h"
@@ -63,6 +64,7 @@ Status OnHello(State& state, const FromAgent& input) {
   node.reprieved = false;
   node.trouble = hello.trouble();
   node.told_to_stop.clear();
+  node.readings.clear();
   state.cleanup_deadlines.Clear(input.node);
   state.changed_nodes.insert(node.record.name());
   Recount(state, node);
@@ -73,6 +75,7 @@ Status OnHello(State& state, const FromAgent& input) {
   message.mutable_welcome()->set_heartbeat_ms(static_cast<uint32_t>(state.settings.heartbeat().count()));
   message.mutable_welcome()->set_timeout_ms(static_cast<uint32_t>(state.settings.node_timeout.count()));
   Send(state, input.node, std::move(message));
+  OnReadings(state, node, hello.gpus());
   Reconcile(state, node, hello);
   return {};
 }
@@ -82,6 +85,11 @@ void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
     Recount(state, node);
     Announce(state, node, pb::Event::NODE_NOTICE,
              beat.trouble().empty() ? "it takes work again" : beat.trouble());
+  }
+  OnReadings(state, node, beat.gpus());
+  node.usage.clear();
+  for (const pb::Heartbeat::ReplicaUsage& replica : beat.replicas()) {
+    node.usage[{replica.id().attempt_uid(), replica.id().position()}] = replica.usage();
   }
   pb::SchedulerMessage echo;
   echo.mutable_heartbeat();
@@ -149,6 +157,7 @@ Status Handle(State& state, const AgentLeft& input) {
 Status Handle(State& state, const Drain& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
   MUSTER_TRY(jobspec::CheckText(input.reason, jobspec::kMaxPathBytes));
+  if (!input.gpus.empty()) return DrainGpus(state, *node, input);
   node->record.set_drained(true);
   if (!input.reason.empty()) node->record.set_drain_reason(input.reason);
   state.changed_nodes.insert(input.node);
@@ -156,19 +165,41 @@ Status Handle(State& state, const Drain& input) {
   Announce(state, *node, pb::Event::NODE_DRAINED,
            input.reason.empty() ? "drained" : "drained: " + input.reason);
   if (!input.evict) return {};
-  for (const uint64_t job : std::set(node->jobs)) Evict(state, state.jobs.at(job), input.node);
+  for (const uint64_t job : std::set(node->jobs)) {
+    Evict(state, state.jobs.at(job), input.node, input.node + " was drained");
+  }
   StopKeptLeftovers(state, *node);
   return {};
 }
 
 Status Handle(State& state, const ResumeNode& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
-  if (!node->record.drained()) return {};
+  MUSTER_TRY(ResumeGpus(state, *node, input.gpus));
+  if (!input.gpus.empty() || !node->record.drained()) return {};
   node->record.clear_drained();
   node->record.clear_drain_reason();
   state.changed_nodes.insert(input.node);
   Recount(state, *node);
   Announce(state, *node, pb::Event::NODE_RESUMED, "resumed");
+  return {};
+}
+
+Status Handle(State& state, const LabelNode& input) {
+  MUSTER_ASSIGN(Node * node, Find(state, input.node));
+  auto labels = node->record.labels();
+  for (const std::string& key : input.remove) labels.erase(key);
+  for (const auto& [key, value] : input.set) {
+    MUSTER_TRY(jobspec::CheckIdentifier(key));
+    if (!value.empty()) MUSTER_TRY(jobspec::CheckIdentifier(value));
+    labels[key] = value;
+  }
+  if (labels.size() > jobspec::kMaxLabels) {
+    return Invalid(Format("a node has at most {} labels", jobspec::kMaxLabels));
+  }
+  *node->record.mutable_labels() = std::move(labels);
+  state.changed_nodes.insert(input.node);
+  Recount(state, *node);
+  Announce(state, *node, pb::Event::NODE_NOTICE, "its labels changed");
   return {};
 }
 

@@ -11,6 +11,7 @@ Status Handle(State& state, const FromAgent& input);
 Status Handle(State& state, const AgentLeft& input);
 Status Handle(State& state, const Drain& input);
 Status Handle(State& state, const ResumeNode& input);
+Status Handle(State& state, const LabelNode& input);
 Status Handle(State& state, const RemoveNode& input);
 
 void OnSilence(State& state, Node& node);

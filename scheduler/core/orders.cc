@@ -1,5 +1,7 @@
 #include "scheduler/core/orders.h"
 
+#include <algorithm>
+
 #include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
@@ -30,10 +32,18 @@ class Orders {
     *prepare.mutable_id() = IdOf(job_, member_.position);
     prepare.set_user(job_.user());
     prepare.set_chdir(role_.chdir());
-    prepare.set_program(role_.command(0));
+    // A setup may be what makes the program.
+    if (!role_.command().empty() && (role_.setup().empty() || RunsSetup())) {
+      prepare.set_program(role_.command(0));
+    }
     *prepare.mutable_env() = role_.env();
-    prepare.add_make_dirs(CheckpointDir(job_));
-    prepare.add_make_dirs(OutputDir(job_));
+    *prepare.mutable_secret_variables() = role_.secrets();
+    WriteFiles(prepare);
+    if (!role_.image().empty()) Write(*prepare.mutable_container());
+    if (RunsSetup()) prepare.set_setup(role_.setup());
+    if (!prepare.setup().empty() || !prepare.requirements().empty()) {
+      Export(PlaceVariables(), *prepare.mutable_setup_env());
+    }
     prepare.set_ports(runtime_.ports(member_));
     prepare.set_script_path(ScriptPath());
     prepare.set_grace_s(job_.spec().grace_s());
@@ -72,9 +82,40 @@ class Orders {
     return job_.spec().script().empty() ? "" : "script/" + BaseName(job_.spec().script());
   }
 
-  [[nodiscard]] Variables OwnVariables() const {
-    std::vector<std::string_view> hosts;
-    for (const pb::Replica& peer : job_.attempt().replicas()) hosts.emplace_back(peer.address());
+  void WriteFiles(pb::Prepare& prepare) const {
+    prepare.set_dir(job_.spec().dir());
+    prepare.set_snapshot(job_.spec().snapshot());
+    prepare.set_requirements(job_.spec().requirements());
+    pb::JobFiles& files = *prepare.mutable_files();
+    files.set_dir(job_.files_dir());
+    files.set_output(job_.output_tree());
+    // One replica fills a shared directory for all.
+    if (!files.dir().empty() && member_.position != 0) return;
+    files.set_checkpoint(job_.checkpoint_tree());
+    files.set_resume_dir(job_.resume_dir());
+  }
+
+  void Write(pb::Container& container) const {
+    container.set_image(role_.image());
+    container.set_image_tree(role_.image_tree());
+    *container.mutable_mounts() = role_.mounts();
+    container.set_keep_entrypoint(role_.keep_entrypoint());
+    container.set_registry_auth(role_.registry_auth());
+  }
+
+  // Once on each node, unless each replica has files of its own for it to work on.
+  [[nodiscard]] bool RunsSetup() const {
+    if (role_.setup().empty()) return false;
+    if (!role_.image().empty() || !job_.spec().snapshot().empty()) return true;
+    return &replica_ == &*std::ranges::find_if(job_.attempt().replicas(), [&](const pb::Replica& peer) {
+      if (peer.node() != replica_.node()) return false;
+      const pb::RoleSpec& role = jobspec::RoleOf(job_.spec(), peer);
+      return role.setup() == role_.setup() && role.chdir() == role_.chdir() && role.image().empty();
+    });
+  }
+
+  // What is known before the peers are.
+  [[nodiscard]] Variables PlaceVariables() const {
     return {{"MUSTER_JOB_ID", to_string(job_.id())},
             {"MUSTER_JOB_NAME", job_.spec().name()},
             {"MUSTER_ATTEMPT", to_string(job_.attempt().number())},
@@ -82,16 +123,21 @@ class Orders {
             {"MUSTER_REPLICA", to_string(replica_.index())},
             {"MUSTER_NODE", replica_.node()},
             {"MUSTER_NODE_RANK", to_string(member_.position)},
-            {"MUSTER_NUM_NODES", to_string(hosts.size())},
+            {"MUSTER_NUM_NODES", to_string(job_.attempt().replicas_size())},
             {"MUSTER_NUM_PROCS", to_string(jobspec::CountProcesses(job_.spec()))},
             {"MUSTER_CPUS", to_string(replica_.cpus())},
             {"MUSTER_GPUS", to_string(replica_.gpus_size())},
-            {"MUSTER_HOSTS", Join(hosts, ",")},
-            {"MUSTER_HOSTFILE", replica_.dir() + "/" + kHostFile},
-            {"MUSTER_CHECKPOINT_DIR", CheckpointDir(job_)},
-            {"MUSTER_OUTPUT_DIR", OutputDir(job_)},
             {"CUDA_VISIBLE_DEVICES", Join(replica_.gpus(), ",")},
             {"PYTHONUNBUFFERED", "1"}};
+  }
+
+  [[nodiscard]] Variables OwnVariables() const {
+    std::vector<std::string_view> hosts;
+    for (const pb::Replica& peer : job_.attempt().replicas()) hosts.emplace_back(peer.address());
+    Variables variables = PlaceVariables();
+    variables.insert(
+        {{"MUSTER_HOSTS", Join(hosts, ",")}, {"MUSTER_HOSTFILE", replica_.dir() + "/" + kHostFile}});
+    return variables;
   }
 
   // Left alone, the libraries guess an interface from the host's name and start a thread for each of its
@@ -128,9 +174,6 @@ class Orders {
 };
 
 }  // namespace
-
-std::string CheckpointDir(const pb::JobRecord& job) { return job.files_dir() + "/checkpoint"; }
-std::string OutputDir(const pb::JobRecord& job) { return job.files_dir() + "/output"; }
 
 pb::ReplicaId IdOf(const pb::JobRecord& job, int position) {
   pb::ReplicaId id;

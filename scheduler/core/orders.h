@@ -5,9 +5,6 @@
 
 namespace muster::core {
 
-std::string CheckpointDir(const pb::JobRecord& job);
-std::string OutputDir(const pb::JobRecord& job);
-
 pb::ReplicaId IdOf(const pb::JobRecord& job, int position);
 
 // Sends whatever takes the replica from its last reported state to the one that its attempt needs.

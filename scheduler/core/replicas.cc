@@ -43,9 +43,11 @@ void OnGone(const State& state, pb::Attempt& attempt, pb::Replica& replica, cons
 bool IsPlausible(const pb::JobRecord& job, int position, const pb::ReplicaReport& report) {
   const pb::Replica& replica = job.attempt().replicas(position);
   const pb::ReplicaStatus& status = report.status();
-  const jobspec::Runtime& runtime = jobspec::FindRuntime(jobspec::RoleOf(job.spec(), replica).runtime());
-  const uint32_t ports = runtime.ports({job.id(), job.spec(), job.attempt(), position});
-  if (status.phase() == Phase::PREPARED) return std::cmp_equal(report.ports_size(), ports);
+  if (status.phase() == Phase::PREPARED) {
+    const jobspec::Runtime& runtime = jobspec::FindRuntime(jobspec::RoleOf(job.spec(), replica).runtime());
+    return std::cmp_equal(report.ports_size(),
+                          runtime.ports({job.id(), job.spec(), job.attempt(), position}));
+  }
   if (status.phase() == Phase::RUNNING && job.attempt().steps().empty()) return false;
   return std::cmp_less_equal(status.processes_size(), replica.procs());
 }
@@ -68,10 +70,12 @@ void OnRunning(const State& state, pb::Replica& replica, const pb::ReplicaStatus
 }
 
 void OnEnded(const State& state, pb::Replica& replica, const pb::ReplicaStatus& status) {
+  replica.clear_unsaved();
   if (status.node_at_fault() && status.processes().empty()) return Lose(state, replica, status.error());
   if (replica.error().empty()) {
     replica.set_error(status.error());
     replica.set_error_exit_code(status.error_exit_code());
+    replica.set_error_output(status.error_output());
     *replica.mutable_ended_at() = status.ended_at();
   }
   replica.set_state(FinalState(replica));
@@ -106,6 +110,9 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (stopped_unasked) HoldForDecision(job, replica);
   if (!status.processes().empty()) *replica.mutable_processes() = status.processes();
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
+  if (status.has_usage()) *replica.mutable_usage() = status.usage();
+  replica.set_kept_dir(report.kept_dir());
+  OnProgress(state, job, replica, status.progress());
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING) {
     OnPrepared(node, replica, report);
   }
@@ -137,6 +144,7 @@ bool AcceptLateSuccess(State& state, pb::JobRecord& job, pb::Replica& replica,
   if (replica.state() != pb::Replica::LOST || report.status().phase() != Phase::ENDED) return true;
   pb::Replica ended = replica;
   ended.clear_error();
+  ended.clear_unsaved();
   *ended.mutable_processes() = report.status().processes();
   *ended.mutable_ended_at() = report.status().ended_at();
   ended.set_state(FinalState(ended));

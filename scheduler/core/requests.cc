@@ -1,5 +1,8 @@
 #include "scheduler/core/requests.h"
 
+#include <algorithm>
+
+#include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
 #include "common/timestamps.h"
@@ -35,10 +38,27 @@ pb::JobRecord& Attach(State& state, const pb::JobRecord& stored) {
   return AddJob(state, stored);
 }
 
+// Empty if no path is shared that could hold it.
+std::string FilesDir(const State& state, const pb::JobRecord& job) {
+  const auto is_shared = [&](const std::string& path) {
+    return std::ranges::any_of(state.settings.shared_paths,
+                               [&](const std::string& dir) { return IsWithin(path, dir); });
+  };
+  // Another cluster's job of the same id must not be taken for this one's earlier attempt.
+  const std::string name = Format("{}-{}", job.id(), state.cluster.id().substr(0, 6));
+  if (is_shared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
+  return is_shared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
+}
+
 Status Admit(const State& state, const Submit& input) {
   MUSTER_TRY(jobspec::Validate(input.spec, input.payload));
   if (input.spec.queue() != jobspec::kDefaultQueue) {
     return Invalid("there is no queue " + Quoted(input.spec.queue()), "the only queue is 'default'");
+  }
+  for (const std::string& node : input.spec.exclude()) {
+    if (!state.nodes.contains(node) && !input.spec.wait_for_nodes()) {
+      return Invalid("exclude: there is no node " + Quoted(node), "`muster nodes` lists them");
+    }
   }
   MUSTER_TRY(CheckRoom(state, input.user));
   if (input.spec.wait_for_nodes() || policy::Place(input.spec, state.supply, policy::Horizon::kEver)) {
@@ -63,8 +83,9 @@ Status Handle(State& state, Submit input) {
   pb::JobRecord& job = AddJob(state, std::move(fresh));
   *job.mutable_spec() = std::move(input.spec);
   *job.mutable_submitted_at() = ToTimestamp(state.now.wall_micros);
-  // Another cluster's job of the same id must not be taken for this one's earlier attempt.
-  job.set_files_dir(Format("{}/{}-{}", state.settings.files_dir, id, state.cluster.id().substr(0, 6)));
+  job.set_files_dir(FilesDir(state, job));
+  job.set_checkpoint_tree(input.resume_tree);
+  job.set_resume_dir(input.resume_dir);
   SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
 
   pb::PayloadRecord& payload = *state.effects.records.emplace_back().mutable_payload();
@@ -74,6 +95,19 @@ Status Handle(State& state, Submit input) {
   Announce(state, job, pb::Event::SUBMITTED,
            Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
   Touch(state, job);
+  return {};
+}
+
+Status Handle(State& state, const Publish& input) {
+  const auto found = state.jobs.find(input.job);
+  if (found == state.jobs.end() || jobspec::IsFinal(found->second.state()) ||
+      found->second.attempt().uid() != input.attempt_uid) {
+    return Error{ErrorCode::kDenied, Format("this is no longer the newest attempt of job {}", input.job)};
+  }
+  pb::JobRecord& job = found->second;
+  if (!job.files_dir().empty()) return Invalid(Format("the files of job {} lie on a shared path", input.job));
+  input.checkpoint ? job.set_checkpoint_tree(input.tree) : job.set_output_tree(input.tree);
+  state.changed_jobs.insert(job.id());
   return {};
 }
 

@@ -7,6 +7,8 @@
 namespace muster::core {
 
 Status Handle(State& state, Submit input);
+// Refuses a stale attempt.
+Status Handle(State& state, const Publish& input);
 // Does nothing to a job that has finished.
 Status Handle(State& state, const Cancel& input);
 Status Handle(State& state, const SendSignal& input);

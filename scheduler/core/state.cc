@@ -107,6 +107,13 @@ bool IsGivenUp(const pb::JobRecord& job, int position) {
 void Recount(State& state, const Node& node) {
   using Standing = policy::Host::Standing;
   policy::Host host(node.record.inventory());
+  host.labels.insert(node.record.labels().begin(), node.record.labels().end());
+  for (policy::Host::Gpu& gpu : host.gpus) {
+    const auto record = node.record.gpus().find(gpu.uuid);
+    const auto reading = node.readings.find(gpu.uuid);
+    gpu.blocked = (record != node.record.gpus().end() && !record->second.outage().empty()) ||
+                  (reading != node.readings.end() && !reading->second.busy().empty());
+  }
   host.standing = node.connected && !node.reprieved ? Standing::kReady : Standing::kAway;
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     host.Take(leftover.placement());

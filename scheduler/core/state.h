@@ -50,6 +50,9 @@ struct Node {
   bool reprieved = false;
   // Why it can take no work, as its agent says.
   std::string trouble;
+  // From its newest heartbeat, and never stored. GPUs go by UUID, replicas by attempt uid and position.
+  std::map<std::string, pb::GpuReading> readings;
+  std::map<std::pair<std::string, uint32_t>, pb::Usage> usage;
   // Those that hold some of its resources.
   std::set<uint64_t> jobs;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.
@@ -77,6 +80,8 @@ struct State {
   Deadlines<std::string> node_deadlines;
   // For a node's stale replicas to die.
   Deadlines<std::string> cleanup_deadlines;
+  // Until then, progress within one activity of a job is no event.
+  Deadlines<uint64_t> quiet_until;
 
   // Of the current batch.
   std::set<uint64_t> changed_jobs;

@@ -26,6 +26,7 @@ bool IsSuccess(const pb::Process& process) {
 }
 
 bool AllSucceeded(const pb::Replica& replica) {
+  if (replica.state() == pb::Replica::LOST && replica.unsaved()) return false;
   return std::cmp_equal(std::ranges::count_if(replica.processes(), IsSuccess), replica.procs());
 }
 
@@ -42,12 +43,14 @@ std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
       const Reason::Value reason = replica.processes().empty() ? Reason::LAUNCH_FAILED : Reason::NODE_LOST;
       faults.push_back({reason, ToMicros(replica.ended_at()), &replica});
     }
+    if (!replica.gpu_fault().empty()) faults.push_back({Reason::GPU_FAULT, INT64_MAX, &replica});
     if (replica.has_timed_out_at()) {
       faults.push_back({Reason::TIME_LIMIT, ToMicros(replica.timed_out_at()), &replica});
     }
     for (const pb::Process& process : replica.processes()) {
       if (!IsFault(process)) continue;
       Reason::Value reason = process.signal() != 0 ? Reason::SIGNAL : Reason::EXIT_CODE;
+      if (replica.usage().oom_killed()) reason = Reason::OOM;
       if (!process.error().empty()) reason = Reason::LAUNCH_FAILED;
       faults.push_back({reason, ToMicros(process.ended_at()), &replica, &process});
     }
@@ -69,8 +72,8 @@ const Fault& FirstCause(const std::vector<Fault>& faults) {
   const Fault& earliest = *std::ranges::min_element(faults, {}, &Fault::micros);
   if (earliest.reason == Reason::TIME_LIMIT) return earliest;
   return *std::ranges::min_element(faults, {}, [](const Fault& fault) {
-    constexpr std::array kOrder = {Reason::NODE_LOST, Reason::LAUNCH_FAILED, Reason::SIGNAL,
-                                   Reason::EXIT_CODE};
+    constexpr std::array kOrder = {Reason::GPU_FAULT, Reason::NODE_LOST, Reason::LAUNCH_FAILED,
+                                   Reason::OOM,       Reason::SIGNAL,    Reason::EXIT_CODE};
     return std::pair(std::ranges::find(kOrder, fault.reason) - kOrder.begin(), fault.micros);
   });
 }
@@ -82,6 +85,13 @@ std::string Describe(const Fault& fault, const pb::JobSpec& spec) {
                                                    : Format("{} on {}", replica.name(), replica.node());
   if (fault.reason == Reason::TIME_LIMIT) {
     return "it reached its time limit of " + FormatDuration(std::chrono::seconds(spec.time_limit_s()));
+  }
+  if (fault.reason == Reason::GPU_FAULT) return Format("{} lost a GPU: {}", who, replica.gpu_fault());
+  if (fault.reason == Reason::OOM) {
+    return Format("{} ran out of memory at a peak of {}; {}", who,
+                  FormatMebibytes(replica.usage().peak_memory_mib()),
+                  replica.memory_mib() > 0 ? "raise --mem from " + FormatMebibytes(replica.memory_mib())
+                                           : "reserve enough with --mem");
   }
   if (fault.process == nullptr) {
     return Format("{} {}: {}", who, fault.reason == Reason::NODE_LOST ? "was lost" : "could not start",

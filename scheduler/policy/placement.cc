@@ -4,6 +4,9 @@
 #include <numeric>
 #include <set>
 
+#include "jobspec/model/spec.h"
+#include "scheduler/policy/closeness.h"
+
 namespace muster::policy {
 namespace {
 
@@ -18,22 +21,41 @@ struct Room {
   int64_t memory_mib;
   std::vector<const Host::Gpu*> gpus = {};
   bool has_spread_replica = false;
+  bool has_other_jobs = false;
+  // The job's nodelist names it, and it has none of the job's replicas yet.
+  bool is_owed = false;
 };
 
-std::vector<Room> Survey(const Supply& supply, Horizon horizon) {
+// With no more replicas than nodes in its nodelist, a job keeps to those. With more, it has them all.
+std::vector<Room> Survey(const pb::JobSpec& spec, const Supply& supply, Horizon horizon,
+                         const pb::Allocation& held = {}) {
   const bool now = horizon == Horizon::kNow;
+  const std::set<std::string_view> listed(spec.nodelist().begin(), spec.nodelist().end());
+  const std::set<std::string_view> excluded(spec.exclude().begin(), spec.exclude().end());
+  const bool only_listed = jobspec::CountReplicas(spec) <= listed.size();
+  std::map<std::string_view, int64_t> own;
+  for (const pb::Placement& placement : held.placements()) ++own[placement.node()];
   std::vector<Room> rooms;
   for (const auto& [name, host] : supply.hosts) {
-    if (now && host.standing != Host::Standing::kReady) continue;
+    const int64_t own_tenants = own.contains(name) ? own.at(name) : 0;
+    if (now &&
+        (host.standing != Host::Standing::kReady || (host.exclusive_tenants > 0 && own_tenants == 0))) {
+      continue;
+    }
     if (horizon == Horizon::kWhenIdle && host.standing == Host::Standing::kOut) continue;
+    if (excluded.contains(name) || (only_listed && !listed.contains(name))) continue;
     Room& room = rooms.emplace_back(
         Room{&name, &host, now ? host.free_cpus : host.cpus, now ? host.free_memory_mib : host.memory_mib});
+    room.has_other_jobs = now && host.tenants > own_tenants;
+    room.is_owed = listed.contains(name) && own_tenants == 0;
     if (horizon == Horizon::kWhenIdle) {
       room.cpus -= host.written_off_cpus;
       room.memory_mib -= host.written_off_memory_mib;
     }
     for (const Host::Gpu& gpu : host.gpus) {
-      if (now ? gpu.free : horizon == Horizon::kEver || !gpu.written_off) room.gpus.push_back(&gpu);
+      if (horizon == Horizon::kEver || (!gpu.blocked && (now ? gpu.free : !gpu.written_off))) {
+        room.gpus.push_back(&gpu);
+      }
     }
   }
   return rooms;
@@ -45,8 +67,9 @@ int64_t CpusOn(const Host& host, const pb::RoleSpec& role) {
 }
 
 bool Fits(const Room& room, const pb::RoleSpec& role) {
-  const auto matches = [&](const Host::Gpu* gpu) { return MatchesGpuType(gpu->model, role.gpu_type()); };
-  return !(role.spread() && room.has_spread_replica) && room.cpus >= CpusOn(*room.host, role) &&
+  const auto matches = [&](const Host::Gpu* gpu) { return IsOfType(*gpu, role.gpu_type()); };
+  return !(role.spread() && room.has_spread_replica) && !(role.exclusive() && room.has_other_jobs) &&
+         room.cpus >= CpusOn(*room.host, role) &&
          room.memory_mib >= static_cast<int64_t>(role.memory_mib()) &&
          std::ranges::count_if(room.gpus, matches) >= role.gpus();
 }
@@ -54,18 +77,19 @@ bool Fits(const Room& room, const pb::RoleSpec& role) {
 pb::Placement Occupy(Room& room, const pb::RoleSpec& role) {
   pb::Placement placement;
   placement.set_node(*room.name);
-  placement.set_cpus(static_cast<uint32_t>(CpusOn(*room.host, role)));
+  placement.set_exclusive(role.exclusive());
+  placement.set_cpus(
+      static_cast<uint32_t>(role.exclusive() && role.spread() ? room.cpus : CpusOn(*room.host, role)));
   placement.set_memory_mib(role.memory_mib());
   room.cpus -= placement.cpus();
   room.memory_mib -= static_cast<int64_t>(role.memory_mib());
   room.has_spread_replica |= role.spread();
-  for (auto gpu = room.gpus.begin(); std::cmp_less(placement.gpus_size(), role.gpus());) {
-    if (MatchesGpuType((*gpu)->model, role.gpu_type())) {
-      placement.add_gpus((*gpu)->uuid);
-      gpu = room.gpus.erase(gpu);
-    } else {
-      ++gpu;
-    }
+  room.is_owed = false;
+  Gpus candidates = room.gpus;
+  std::erase_if(candidates, [&](const Host::Gpu* gpu) { return !IsOfType(*gpu, role.gpu_type()); });
+  for (const Host::Gpu* gpu : ChooseClose(*room.host, candidates, role.gpus())) {
+    placement.add_gpus(gpu->uuid);
+    std::erase(room.gpus, gpu);
   }
   return placement;
 }
@@ -74,16 +98,31 @@ pb::Placement Occupy(Room& room, const pb::RoleSpec& role) {
 bool PlaceRole(const pb::RoleSpec& role, std::vector<Room>& rooms, std::vector<pb::Placement>& placements) {
   std::vector<Room*> candidates;
   for (Room& room : rooms) {
-    if (Fits(room, role)) candidates.push_back(&room);
+    if (Fits(room, role) && *jobspec::Meets(room.host->labels, role.constraint())) {
+      candidates.push_back(&room);
+    }
   }
   std::ranges::stable_sort(candidates, {},
                            [](const Room* r) { return std::tuple(r->gpus.size(), r->cpus, r->memory_mib); });
+  for (Room* room : candidates) {
+    if (room->is_owed && placements.size() < role.replicas()) placements.push_back(Occupy(*room, role));
+  }
   for (Room* room : candidates) {
     while (placements.size() < role.replicas() && Fits(*room, role)) {
       placements.push_back(Occupy(*room, role));
     }
   }
   return placements.size() == role.replicas();
+}
+
+std::optional<pb::Allocation> IfHasListedNodes(const pb::JobSpec& spec,
+                                               std::optional<pb::Allocation> allocation) {
+  if (!allocation || spec.nodelist().empty() || allocation->placements_size() < spec.nodelist_size()) {
+    return allocation;
+  }
+  std::set<std::string_view> missing(spec.nodelist().begin(), spec.nodelist().end());
+  for (const pb::Placement& placement : allocation->placements()) missing.erase(placement.node());
+  return missing.empty() ? allocation : std::nullopt;
 }
 
 std::optional<pb::Allocation> PlaceInOrder(const pb::JobSpec& spec, const std::vector<int>& order,
@@ -121,7 +160,7 @@ std::optional<pb::Allocation> PlaceIn(const pb::JobSpec& spec, const std::vector
 }  // namespace
 
 std::optional<pb::Allocation> Place(const pb::JobSpec& spec, const Supply& supply, Horizon horizon) {
-  return PlaceIn(spec, Survey(supply, horizon));
+  return IfHasListedNodes(spec, PlaceIn(spec, Survey(spec, supply, horizon)));
 }
 
 std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const Supply& supply,
@@ -138,7 +177,7 @@ std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const Supply& supp
     }
     role.set_replicas(vacant);
   }
-  std::vector<Room> rooms = Survey(supply, Horizon::kNow);
+  std::vector<Room> rooms = Survey(spec, supply, Horizon::kNow, held);
   for (Room& room : rooms) room.has_spread_replica = spread_over.contains(*room.name);
   const std::optional<pb::Allocation> found = PlaceIn(missing, rooms);
   if (!found) return std::nullopt;
@@ -147,7 +186,7 @@ std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const Supply& supp
   for (pb::Placement& placement : *whole.mutable_placements()) {
     if (placement.node().empty()) placement = found->placements(next++);
   }
-  return whole;
+  return IfHasListedNodes(spec, std::move(whole));
 }
 
 }  // namespace muster::policy

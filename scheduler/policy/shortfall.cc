@@ -30,7 +30,7 @@ Largest FindLargest(const Supply& supply, const std::string& gpu_type) {
     int64_t matching = 0;
     for (const Host::Gpu& gpu : host.gpus) {
       largest.models.insert(gpu.model);
-      matching += MatchesGpuType(gpu.model, gpu_type) ? 1 : 0;
+      matching += IsOfType(gpu, gpu_type) ? 1 : 0;
     }
     largest.gpus = std::max(largest.gpus, matching);
   }
@@ -75,6 +75,10 @@ std::string WhatIsShort(const pb::RoleSpec& role, const Supply& supply, const La
     return Format("needs {} per node, and the largest node has {}", needed, present);
   };
   if (role.gpus() > 0 && largest.models.empty()) return "needs GPUs, and no node has any";
+  if (role.gpus() > 0 && largest.gpus == 0 && role.gpu_type().empty()) {
+    return "needs whole GPUs, and the nodes have only MIG devices, which go by type: " +
+           Join(largest.models, ", ");
+  }
   if (role.gpus() > 0 && largest.gpus == 0) {
     return Format("needs GPUs of type {}, and the nodes have {}", Quoted(role.gpu_type()),
                   Join(largest.models, ", "));
@@ -89,16 +93,45 @@ std::string WhatIsShort(const pb::RoleSpec& role, const Supply& supply, const La
                 MostReplicas(role, supply));
 }
 
+Supply AllowedNodes(const pb::JobSpec& spec, const pb::RoleSpec& role, Supply supply) {
+  const bool only_listed = std::cmp_less_equal(jobspec::CountReplicas(spec), spec.nodelist_size());
+  std::erase_if(supply.hosts, [&](const auto& entry) {
+    return std::ranges::count(spec.exclude(), entry.first) != 0 ||
+           (only_listed && std::ranges::count(spec.nodelist(), entry.first) == 0) ||
+           !*jobspec::Meets(entry.second.labels, role.constraint());
+  });
+  return supply;
+}
+
 }  // namespace
 
 Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply) {
   if (supply.hosts.empty()) return Invalid("the cluster has no nodes", Format("start an agent; {}", kOrWait));
+  for (const std::string& node : spec.nodelist()) {
+    if (!supply.hosts.contains(node)) {
+      return Invalid("nodelist: there is no node " + Quoted(node), "`muster nodes` lists them");
+    }
+  }
   for (const pb::RoleSpec& role : spec.roles()) {
-    if (FitsAlone(role, supply)) continue;
-    const Largest largest = FindLargest(supply, role.gpu_type());
+    const Supply allowed = AllowedNodes(spec, role, supply);
+    if (FitsAlone(role, allowed)) continue;
     const std::string subject = spec.roles_size() > 1 ? "role " + role.name() : "it";
-    return Invalid(subject + " " + WhatIsShort(role, supply, largest),
-                   Alternative(role, supply, largest.gpus));
+    if (allowed.hosts.empty()) {
+      return Invalid(role.constraint().empty() ? "every node is excluded"
+                                               : Format("no node that {} may use meets the constraint {}",
+                                                        subject, Quoted(role.constraint())),
+                     Format("`muster nodes` shows the labels; {}", kOrWait));
+    }
+    const Largest largest = FindLargest(allowed, role.gpu_type());
+    const std::string scope =
+        allowed.hosts.size() < supply.hosts.size()
+            ? Format(" (it may use {} of {})", allowed.hosts.size(), Count(supply.hosts.size(), "node"))
+            : "";
+    return Invalid(subject + " " + WhatIsShort(role, allowed, largest) + scope,
+                   Alternative(role, allowed, largest.gpus));
+  }
+  if (!spec.nodelist().empty()) {
+    return Invalid("it does not fit on every node of its nodelist", "name others, or ask for less");
   }
   return Invalid(
       Format("each role fits alone, but not all together on {}", Count(supply.hosts.size(), "node")),

@@ -31,10 +31,17 @@ Host::Host(const pb::Inventory& inventory)
       memory_mib(static_cast<int64_t>(inventory.memory_mib())),
       free_cpus(cpus),
       free_memory_mib(memory_mib) {
-  for (const pb::Gpu& gpu : inventory.gpus()) gpus.push_back({gpu.uuid(), gpu.model()});
+  for (const pb::Gpu& gpu : inventory.gpus()) {
+    gpus.push_back({.uuid = gpu.uuid(), .model = gpu.model(), .slice = gpu.slice()});
+    if (gpu.distances_size() == inventory.gpus_size()) {
+      gpus.back().distances.assign(gpu.distances().begin(), gpu.distances().end());
+    }
+  }
 }
 
 void Host::Adjust(const pb::Placement& placement, int sign) {
+  tenants -= sign;
+  if (placement.exclusive()) exclusive_tenants -= sign;
   free_cpus += sign * int64_t{placement.cpus()};
   free_memory_mib += sign * static_cast<int64_t>(placement.memory_mib());
   for (Gpu& gpu : gpus) {
@@ -56,6 +63,13 @@ bool MatchesGpuType(std::string_view model, std::string_view type) {
     if (!IsDigit(wanted.back()) || !IsDigit(text[at + wanted.size()])) return true;
   }
   return false;
+}
+
+bool IsOfType(const Host::Gpu& gpu, std::string_view type) {
+  const auto names_slice = [&] {
+    return Lower(type).find("mig") != std::string::npos || Lower(type).find("g.") != std::string::npos;
+  };
+  return (!gpu.slice || names_slice()) && MatchesGpuType(gpu.model, type);
 }
 
 }  // namespace muster::policy

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "jobspec/model/constraint.h"
 #include "proto/job.pb.h"
 #include "proto/node.pb.h"
 
@@ -28,6 +29,11 @@ struct Host {
     std::string model;
     bool free = true;
     bool written_off = false;
+    // Faulty, drained or in a stranger's hands.
+    bool blocked = false;
+    bool slice = false;
+    // To each of the host's GPUs. Empty if unknown.
+    std::vector<uint32_t> distances = {};
 
     bool operator==(const Gpu&) const = default;
   };
@@ -50,6 +56,10 @@ struct Host {
   int64_t written_off_cpus = 0;
   int64_t written_off_memory_mib = 0;
   std::vector<Gpu> gpus;
+  jobspec::Labels labels;
+  // How many placements it has, and how many of those tolerate no other job.
+  int64_t tenants = 0;
+  int64_t exclusive_tenants = 0;
 
  private:
   void Adjust(const pb::Placement& placement, int sign);
@@ -65,5 +75,7 @@ struct Supply {
 
 // "a100" matches "NVIDIA A100-SXM4-80GB", but "a10" does not. An empty type matches all.
 bool MatchesGpuType(std::string_view model, std::string_view type);
+// A MIG device goes only to those who name one, as "mig" or "1g.10gb".
+bool IsOfType(const Host::Gpu& gpu, std::string_view type);
 
 }  // namespace muster::policy

@@ -2,136 +2,128 @@
 
 #include <unistd.h>
 
-#include "common/log.h"
-#include "common/process.h"
+#include <algorithm>
+
+#include "common/format.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 
 namespace muster::server {
 namespace {
 
-constexpr uint32_t kJoinTokenSeconds = 3600;
-constexpr uint32_t kUserTokenSeconds = 30 * 24 * 3600;
-constexpr const char* kGetToken = "get one on the scheduler's host, with `muster admin token create`";
+using Proof = Caller::Proof;
 
-bool IsMissing(const auto& result) { return !result.ok() && result.error().code == ErrorCode::kNotFound; }
+constexpr Millis kNameLifetime = std::chrono::minutes(1);
+
+Error Unauthenticated(std::string why) {
+  return {ErrorCode::kUnauthenticated, std::move(why),
+          "get one on the scheduler's host, with `muster admin token create`"};
+}
 
 }  // namespace
 
-Result<net::Credential> FoundCluster(store::Store& store) {
-  if (IsMissing(store.Authority())) {
-    std::vector<pb::Record> records(2);
-    pb::ClusterRecord& cluster = *records[0].mutable_cluster();
-    cluster.set_id(Hex(RandomBytes(8)));
-    cluster.set_epoch(1);
-    const net::Credential made = net::MakeAuthority("Muster cluster " + cluster.id());
-    records[1].mutable_authority()->set_certificate_pem(made.certificate);
-    records[1].mutable_authority()->set_key_pem(made.key);
-    MUSTER_TRY(store.Commit(records));
-  }
-  MUSTER_ASSIGN(const pb::AuthorityRecord authority, store.Authority());
-  return net::Credential{authority.certificate_pem(), authority.key_pem()};
+Access::Access(net::EventLoop& loop, Engine& engine, const Authority& authority, AccessRules rules)
+    : loop_(loop),
+      engine_(engine),
+      authority_(authority),
+      rules_(std::move(rules)),
+      owner_(LookUpAccount(geteuid())) {}
+
+bool Access::IsSubmitHost(const std::string& node) const {
+  return !rules_.single_user && std::ranges::any_of(rules_.submit_hosts, [&](const std::string& name) {
+    return name == node || name == "*";
+  });
 }
 
-Result<net::TlsContext> MakeServerTls(const net::Credential& authority, const net::HostPort& listen) {
-  // Muster's own clients go by the authority alone. The names are for curl and its kind.
-  net::CertificateOrder order{.use = net::CertificateOrder::Use::kServer,
-                              .name = "muster-scheduler",
-                              .hosts = {"localhost", "127.0.0.1", "::1", listen.host}};
-  if (jobspec::CheckIdentifier(HostName()).ok()) order.hosts.push_back(HostName());
-  net::Credential own{.key = net::MakeKey()};
-  MUSTER_ASSIGN(order.public_key, net::PublicKeyOf(own.key));
-  MUSTER_ASSIGN(own.certificate, net::IssueCertificate(authority, order));
-  return net::TlsContext::ForServer(own, authority.certificate);
+Result<std::optional<Caller>> Access::IdentifyAtOnce(const net::Peer& peer,
+                                                     const std::string& authorization) const {
+  if (!peer.uid) {
+    MUSTER_ASSIGN(Caller caller, IdentifyRemote(peer, authorization));
+    return std::optional(std::move(caller));
+  }
+  if (*peer.uid == owner_.uid) return std::optional(Caller{Proof::kKernel, owner_.name, true});
+  if (rules_.single_user) {
+    return Error{ErrorCode::kDenied, "this cluster serves only " + owner_.name,
+                 "start your own with `muster up`"};
+  }
+  const auto known = known_.find(*peer.uid);
+  if (known == known_.end() || known->second.until < net::MonotonicNow()) return std::optional<Caller>();
+  MUSTER_TRY(jobspec::CheckUserName(known->second.caller.user));
+  return std::optional(known->second.caller);
 }
 
-Access::Access(Engine& engine, net::Credential authority)
-    : engine_(engine),
-      authority_(std::move(authority)),
-      owner_uid_(geteuid()),
-      owner_(LookUpAccount(owner_uid_).name) {}
-
-Result<Caller> Access::IdentifyUser(const net::Peer& peer, const std::string& authorization) const {
-  if (peer.uid == owner_uid_) return Caller{owner_};
-  if (peer.uid) {
-    return Error{ErrorCode::kDenied, "this cluster serves only " + owner_, "start your own with `muster up`"};
-  }
-  constexpr std::string_view kScheme = "bearer ";
-  if (!Lower(authorization).starts_with(kScheme)) {
-    return Error{ErrorCode::kUnauthenticated, "the request has no token", kGetToken};
-  }
-  const auto token =
-      engine_.store().Token(net::Sha256(Trim(std::string_view(authorization).substr(kScheme.size()))));
-  if (IsMissing(token)) {
-    return Error{ErrorCode::kUnauthenticated, "this cluster does not know the token", kGetToken};
-  }
-  MUSTER_TRY(token);
-  if (ToMicros(token->expires_at()) < WallMicros()) {
-    return Error{ErrorCode::kUnauthenticated, "the token expired at " + FormatUtc(token->expires_at()),
-                 kGetToken};
-  }
-  return Caller{token->user(), token->join()};
+void Access::Identify(const net::Peer& peer, const std::string& authorization, Done done) {
+  const auto caller = IdentifyAtOnce(peer, authorization);
+  if (!caller.ok()) return done(caller.error());
+  if (const std::optional<Caller>& known = *caller) return done(*known);
+  const uid_t uid = peer.uid.value_or(-1);
+  waiting_[uid].push_back(std::move(done));
+  if (waiting_[uid].size() > 1) return;
+  worker_.Post([this, uid] {
+    loop_.Post([this, uid, found = LookUp(uid)] {
+      known_[uid] = {found, net::MonotonicNow() + kNameLifetime};
+      const auto entry = waiting_.extract(uid);
+      for (Done& waiter : entry.mapped()) Identify({uid}, "", std::move(waiter));
+    });
+  });
 }
 
-Result<std::string> Access::IdentifyNode(const net::Peer& peer) const {
-  if (!peer.certificate) {
-    return Error{ErrorCode::kUnauthenticated, "only a node, with its certificate, may connect here"};
+Caller Access::LookUp(uid_t uid) const {
+  const Account account = LookUpAccount(uid);
+  const auto names_it = [&](const std::string& admin) {
+    return admin.starts_with('@') ? IsInGroup(account, admin.substr(1)) : admin == account.name;
+  };
+  return {Proof::kKernel, account.name, uid == 0 || std::ranges::any_of(rules_.admins, names_it)};
+}
+
+Result<Caller> Access::IdentifyRemote(const net::Peer& peer, std::string_view authorization) const {
+  const size_t space = std::min(authorization.find(' '), authorization.size());
+  const std::string scheme = Lower(authorization.substr(0, space));
+  const std::string word(Trim(authorization.substr(space)));
+  if (scheme == "bearer") return IdentifyToken(word);
+  if (!peer.certificate) return Unauthenticated("the request has no token");
+  MUSTER_ASSIGN(const std::string node, authority_.IdentifyNode(peer));
+  if (scheme != "vouch") return Caller{Proof::kNode, node};
+  if (!IsSubmitHost(node)) {
+    return Error{ErrorCode::kDenied, node + " is not one of the scheduler's submit_hosts",
+                 "use `muster login`"};
   }
-  const auto member = engine_.store().Member(peer.certificate->name);
-  if (!IsMissing(member)) MUSTER_TRY(member);
-  if (member.ok() && member->key_sha256() == peer.certificate->key_fingerprint) return member->node();
-  return Error{ErrorCode::kDenied, "node " + peer.certificate->name + " was removed from the cluster",
-               "delete the identity.yaml in its state_dir and give it a new join token"};
-}
-
-Result<pb::Token> Access::CreateToken(const Caller& caller, const pb::CreateTokenRequest& request) {
-  const uint32_t usual = request.join() ? kJoinTokenSeconds : kUserTokenSeconds;
-  pb::Token token;
-  MUSTER_ASSIGN(const std::string fingerprint, net::CertificateFingerprint(authority_.certificate));
-  token.set_token(net::MakeToken(fingerprint));
-  *token.mutable_expires_at() =
-      ToTimestamp(WallMicros() + int64_t{request.ttl_s() != 0 ? request.ttl_s() : usual} * 1'000'000);
-  pb::Record record;
-  record.mutable_token()->set_sha256(net::Sha256(token.token()));
-  record.mutable_token()->set_join(request.join());
-  record.mutable_token()->set_user(caller.user);
-  *record.mutable_token()->mutable_expires_at() = token.expires_at();
-  engine_.Stage(std::move(record));
-  return token;
-}
-
-Result<pb::JoinNodeResponse> Access::JoinNode(const pb::JoinNodeRequest& request) {
-  MUSTER_TRY(jobspec::CheckIdentifier(request.node()));
-  MUSTER_ASSIGN(const std::string fingerprint, net::KeyFingerprint(request.public_key_pem()));
-  pb::JoinNodeResponse response;
-  MUSTER_ASSIGN(
-      *response.mutable_certificate_pem(),
-      net::IssueCertificate(authority_, {.name = request.node(), .public_key = request.public_key_pem()}));
-  MUSTER_TRY(Claim(request.node(), fingerprint));
-  response.set_cluster_id(engine_.state().cluster.id());
-  response.set_authority_pem(authority_.certificate);
-  return response;
-}
-
-// The same key may ask again: its first answer may have been lost.
-Status Access::Claim(const std::string& node, const std::string& key_fingerprint) {
-  const auto member = engine_.store().Member(node);
-  if (!IsMissing(member)) MUSTER_TRY(member);
-  const std::string holder =
-      member.ok() ? member->key_sha256() : claims_.try_emplace(node, key_fingerprint).first->second;
-  if (holder != key_fingerprint) {
-    return Error{
-        ErrorCode::kConflict, "the cluster already has a node named " + Quoted(node),
-        "set another `name` for this one or, if it replaces that one, run `muster node remove " + node + "`"};
+  MUSTER_TRY(jobspec::CheckUserName(word));
+  // Their jobs would be administrators on the scheduler's own host.
+  if (word == "root" || word == owner_.name) {
+    return Error{ErrorCode::kDenied, "a submit host cannot vouch for " + word,
+                 "work as another user, or on the scheduler's host"};
   }
-  pb::Record record;
-  record.mutable_member()->set_node(node);
-  record.mutable_member()->set_key_sha256(key_fingerprint);
-  engine_.Stage(std::move(record));
-  engine_.AfterCommit([this] { claims_.clear(); });
-  log::Info("node {} joined", node);
-  return {};
+  return Caller{Proof::kVouched, word};
+}
+
+Result<Caller> Access::IdentifyToken(std::string_view token) const {
+  if (const auto parts = Split(token, '_'); parts.size() == 4) {
+    return IdentifyJob(token, ParseDigits(parts[3]).value_or(0));
+  }
+  const auto record = engine_.store().Token(net::Sha256(token));
+  if (IsMissing(record)) return Unauthenticated("this cluster does not know the token");
+  MUSTER_TRY(record);
+  if (record->revoked()) return Unauthenticated("the token has been revoked");
+  if (ToMicros(record->expires_at()) < WallMicros()) {
+    return Unauthenticated("the token expired at " + FormatUtc(record->expires_at()));
+  }
+  return Caller{record->join() ? Proof::kJoinToken : Proof::kToken, record->user(),
+                !record->join() && !record->limited()};
+}
+
+// Compared by hash, so that the time it takes tells nothing.
+Result<Caller> Access::IdentifyJob(std::string_view token, uint64_t job) const {
+  const auto found = engine_.state().jobs.find(job);
+  if (found == engine_.state().jobs.end() || jobspec::IsFinal(found->second.state()) ||
+      found->second.remove_requested() || !found->second.has_attempt() ||
+      net::Sha256(token) != net::Sha256(authority_.JobToken(job, found->second.attempt().uid()))) {
+    return Error{ErrorCode::kUnauthenticated,
+                 Format("the token is not that of the newest attempt of job {}, or the job has ended", job)};
+  }
+  return Caller{Proof::kJobToken, found->second.user(), false, job, found->second.attempt().uid()};
 }
 
 }  // namespace muster::server

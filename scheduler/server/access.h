@@ -1,46 +1,71 @@
-// Who is who: the cluster's authority, tokens and nodes' certificates.
+// Who calls, and with what rights.
 #pragma once
 
 #include <map>
 
-#include "common/net/http_server.h"
-#include "proto/api.pb.h"
-#include "scheduler/server/engine.h"
+#include "common/process.h"
+#include "scheduler/server/authority.h"
+#include "scheduler/server/config.h"
 
 namespace muster::server {
 
 struct Caller {
+  enum class Proof {
+    kKernel,   // On the scheduler's socket.
+    kVouched,  // By a submit host's agent.
+    kToken,
+    kJobToken,
+    kJoinToken,
+    kNode,  // `user` is then the node's name.
+  };
+
+  Proof proof = Proof::kToken;
   std::string user;
-  // It showed a join token.
-  bool may_only_join = false;
+  bool admin = false;
+  // With kJobToken.
+  uint64_t job = 0;
+  std::string attempt_uid = {};
+
+  // Whether it may see the environment, logs and files of this user's job, and change it.
+  [[nodiscard]] bool MayEnter(const std::string& owner) const { return admin || user == owner; }
 };
 
-// Gives a new store its cluster id and its authority.
-Result<net::Credential> FoundCluster(store::Store& store);
-Result<net::TlsContext> MakeServerTls(const net::Credential& authority, const net::HostPort& listen);
-
-// The scheduler serves one user: the one who runs it.
 class Access {
  public:
-  Access(Engine& engine, net::Credential authority);
+  using Done = std::function<void(const Result<Caller>&)>;
 
-  [[nodiscard]] Result<Caller> IdentifyUser(const net::Peer& peer, const std::string& authorization) const;
-  // The node's name.
-  [[nodiscard]] Result<std::string> IdentifyNode(const net::Peer& peer) const;
+  Access(net::EventLoop& loop, Engine& engine, const Authority& authority, AccessRules rules);
 
-  // These two stage records: reply after the commit.
-  Result<pb::Token> CreateToken(const Caller& caller, const pb::CreateTokenRequest& request);
-  Result<pb::JoinNodeResponse> JoinNode(const pb::JoinNodeRequest& request);
+  // Empty for one on the socket whose name has yet to be looked up.
+  [[nodiscard]] Result<std::optional<Caller>> IdentifyAtOnce(const net::Peer& peer,
+                                                             const std::string& authorization) const;
+  // Calls back once, at once or later.
+  void Identify(const net::Peer& peer, const std::string& authorization, Done done);
+
+  [[nodiscard]] bool IsSubmitHost(const std::string& node) const;
+  // Whom the scheduler runs as.
+  [[nodiscard]] const Account& owner() const { return owner_; }
 
  private:
-  Status Claim(const std::string& node, const std::string& key_fingerprint);
+  struct Known {
+    Caller caller;
+    Millis until;
+  };
 
+  [[nodiscard]] Result<Caller> IdentifyRemote(const net::Peer& peer, std::string_view authorization) const;
+  [[nodiscard]] Result<Caller> IdentifyToken(std::string_view token) const;
+  [[nodiscard]] Result<Caller> IdentifyJob(std::string_view token, uint64_t job) const;
+  // On the worker's thread: it may ask a directory service.
+  [[nodiscard]] Caller LookUp(uid_t uid) const;
+
+  net::EventLoop& loop_;
   Engine& engine_;
-  net::Credential authority_;
-  uid_t owner_uid_;
-  std::string owner_;
-  // Names claimed in this batch, which the store does not have yet, and their keys.
-  std::map<std::string, std::string> claims_;
+  const Authority& authority_;
+  const AccessRules rules_;
+  const Account owner_;
+  std::map<uid_t, Known> known_;
+  std::map<uid_t, std::vector<Done>> waiting_;
+  net::Worker worker_;
 };
 
 }  // namespace muster::server

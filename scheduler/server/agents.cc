@@ -31,7 +31,8 @@ struct Agents::Link {
   bool refused = false;
 };
 
-Agents::Agents(net::EventLoop& loop, Engine& engine) : loop_(loop), engine_(engine) {
+Agents::Agents(net::EventLoop& loop, Engine& engine, const Authority& authority, const Access& access)
+    : loop_(loop), engine_(engine), authority_(authority), access_(access) {
   engine.Observe([this](const core::Effects& effects) { Deliver(effects); });
 }
 
@@ -95,19 +96,32 @@ void Agents::Deliver(const core::Effects& effects) {
   }
 }
 
+Status Agents::Complete(pb::Prepare& prepare) const {
+  MUSTER_ASSIGN(*prepare.mutable_payload(), engine_.store().Payload(prepare.id().job()));
+  if (prepare.has_container()) prepare.mutable_payload()->clear_environment();
+  prepare.set_token(authority_.JobToken(prepare.id().job(), prepare.id().attempt_uid()));
+  std::vector<std::string> names(prepare.secret_variables().begin(), prepare.secret_variables().end());
+  if (!prepare.container().registry_auth().empty()) names.push_back(prepare.container().registry_auth());
+  for (const std::string& name : names) {
+    const auto secret = engine_.store().Secret(prepare.user(), name);
+    if (IsMissing(secret)) continue;
+    MUSTER_TRY(secret);
+    (*prepare.mutable_secrets())[name] = secret->value();
+  }
+  return {};
+}
+
 void Agents::Pump(Link& link) {
   constexpr size_t kEnoughQueued = size_t{1} << 20;
   const auto channel = link.channel.lock();
   for (; channel && !link.outbox.empty() && channel->queued_bytes() < kEnoughQueued;
        link.outbox.pop_front()) {
     pb::SchedulerMessage& message = link.outbox.front();
-    if (message.has_prepare()) {
-      auto payload = engine_.store().Payload(message.prepare().id().job());
-      // The job has been removed since.
-      if (!payload.ok() && payload.error().code == ErrorCode::kNotFound) continue;
-      if (!payload.ok()) log::Fatal(payload.error().Line());
-      *message.mutable_prepare()->mutable_payload() = std::move(*payload);
-    }
+    if (message.has_welcome()) message.mutable_welcome()->set_submit_host(access_.IsSubmitHost(link.node));
+    const Status completed = message.has_prepare() ? Complete(*message.mutable_prepare()) : Status();
+    // The job has been removed since.
+    if (IsMissing(completed)) continue;
+    if (!completed.ok()) log::Fatal(completed.error().Line());
     link.Send(message);
   }
 }

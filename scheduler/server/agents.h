@@ -4,13 +4,13 @@
 #include <map>
 
 #include "common/net/channel.h"
-#include "scheduler/server/engine.h"
+#include "scheduler/server/access.h"
 
 namespace muster::server {
 
 class Agents {
  public:
-  Agents(net::EventLoop& loop, Engine& engine);
+  Agents(net::EventLoop& loop, Engine& engine, const Authority& authority, const Access& access);
 
   // It replaces the node's older connection once its Hello is accepted.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
@@ -23,9 +23,12 @@ class Agents {
   void Drop(const Link& link);
   void Deliver(const core::Effects& effects);
   void Pump(Link& link);
+  Status Complete(pb::Prepare& prepare) const;
 
   net::EventLoop& loop_;
   Engine& engine_;
+  const Authority& authority_;
+  const Access& access_;
   std::map<std::string, std::shared_ptr<Link>> links_;
   uint64_t last_serial_ = 0;
 };

@@ -2,14 +2,20 @@
 #pragma once
 
 #include "scheduler/server/access.h"
+#include "scheduler/server/blobs.h"
 #include "scheduler/server/job_files.h"
+#include "scheduler/server/kept_files.h"
 #include "scheduler/server/waiters.h"
 
 namespace muster::server {
 
 struct Services {
+  const Config& config;
   Engine& engine;
+  Authority& authority;
   Access& access;
+  Blobs& blobs;
+  KeptFiles& kept;
   JobFiles& files;
   Waiters& waiters;
   std::string url;
@@ -47,10 +53,35 @@ Method<pb::ResumeNodeRequest, pb::Node> ResumeNode;
 Method<pb::RemoveNodeRequest, pb::Node> RemoveNode;
 Method<pb::CreateBackupRequest, pb::Backup> CreateBackup;
 Method<pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
+Method<pb::LabelNodeRequest, pb::Node> LabelNode;
+
 Method<pb::CreateTokenRequest, pb::Token> CreateToken;
+Method<pb::ListTokensRequest, pb::ListTokensResponse> ListTokens;
+Method<pb::RevokeTokenRequest, pb::Token> RevokeToken;
+Method<pb::SetSecretRequest, pb::Secret> SetSecret;
+Method<pb::ListSecretsRequest, pb::ListSecretsResponse> ListSecrets;
+Method<pb::RemoveSecretRequest, pb::Secret> RemoveSecret;
 Method<pb::JoinNodeRequest, pb::JoinNodeResponse> JoinNode;
+Method<pb::JoinNodeRequest, pb::JoinNodeResponse> RenewCertificate;
+
+Method<pb::OfferTreeRequest, pb::OfferTreeResponse> OfferTree;
+Method<pb::PutBlobsRequest, pb::PutBlobsResponse> PutBlobs;
+Method<pb::GetBlobsRequest, pb::GetBlobsResponse> GetBlobs;
+Method<pb::ReadKeptFileRequest, pb::ReadKeptFileResponse> ReadKeptFile;
+Method<pb::PublishFilesRequest, pb::PublishFilesResponse> PublishFiles;
 
 // By id, or by the name of the caller's newest job of that name.
 Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference);
+// The same, for its owner and administrators alone.
+Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference);
+// One of the caller's.
+Result<pb::SecretRecord> FindSecret(const Call& call, const std::string& name);
+
+template <typename Response>
+Status ReplyAfterCommit(const Call& call, Result<Response> response, const Reply<Response>& reply) {
+  MUSTER_TRY(response);
+  call.services.engine.AfterCommit([response = std::move(response), reply] { reply(response); });
+  return {};
+}
 
 }  // namespace muster::server

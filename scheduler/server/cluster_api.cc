@@ -16,13 +16,6 @@ constexpr size_t kMaxPageEvents = 2000;
 constexpr int kMaxPageNodes = 1000;
 constexpr int kMaxWatchedJobs = 10'000;
 
-template <typename Response>
-Status ReplyAfterCommit(const Call& call, Result<Response> response, const Reply<Response>& reply) {
-  MUSTER_TRY(response);
-  call.services.engine.AfterCommit([response = std::move(response), reply] { reply(response); });
-  return {};
-}
-
 // Of one that has been removed, only the name is left.
 Status ChangeNode(const Call& call, const auto& request, const Reply<pb::Node>& reply,
                   const std::function<Status()>& change) {
@@ -51,6 +44,10 @@ Status GetCluster(const Call& call, const pb::GetClusterRequest& /*request*/,
   cluster.set_trouble(call.services.engine.disk().Trouble());
   cluster.set_url(call.services.url);
   cluster.set_user(call.caller.user);
+  cluster.set_admin(call.caller.admin);
+  const Config& config = call.services.config;
+  cluster.mutable_shared_paths()->Assign(config.core.shared_paths.begin(), config.core.shared_paths.end());
+  cluster.set_snapshot_limit_mib(config.snapshot_limit_mib);
   reply(cluster);
   return {};
 }
@@ -110,13 +107,24 @@ Status ListNodes(const Call& call, const pb::ListNodesRequest& request,
 
 Status DrainNode(const Call& call, const pb::DrainNodeRequest& request, const Reply<pb::Node>& reply) {
   return ChangeNode(call, request, reply, [&] {
-    return call.services.engine.Apply(core::Drain{request.node(), request.reason(), request.evict()});
+    return call.services.engine.Apply(core::Drain{
+        request.node(), request.reason(), request.evict(), {request.gpus().begin(), request.gpus().end()}});
   });
 }
 
 Status ResumeNode(const Call& call, const pb::ResumeNodeRequest& request, const Reply<pb::Node>& reply) {
-  return ChangeNode(call, request, reply,
-                    [&] { return call.services.engine.Apply(core::ResumeNode{request.node()}); });
+  return ChangeNode(call, request, reply, [&] {
+    return call.services.engine.Apply(
+        core::ResumeNode{request.node(), {request.gpus().begin(), request.gpus().end()}});
+  });
+}
+
+Status LabelNode(const Call& call, const pb::LabelNodeRequest& request, const Reply<pb::Node>& reply) {
+  return ChangeNode(call, request, reply, [&] {
+    return call.services.engine.Apply(core::LabelNode{request.node(),
+                                                      {request.set().begin(), request.set().end()},
+                                                      {request.remove().begin(), request.remove().end()}});
+  });
 }
 
 Status RemoveNode(const Call& call, const pb::RemoveNodeRequest& request, const Reply<pb::Node>& reply) {
@@ -160,15 +168,6 @@ Status ListRuntimes(const Call& /*call*/, const pb::ListRuntimesRequest& /*reque
   }
   reply(std::move(response));
   return {};
-}
-
-Status CreateToken(const Call& call, const pb::CreateTokenRequest& request, const Reply<pb::Token>& reply) {
-  return ReplyAfterCommit(call, call.services.access.CreateToken(call.caller, request), reply);
-}
-
-Status JoinNode(const Call& call, const pb::JoinNodeRequest& request,
-                const Reply<pb::JoinNodeResponse>& reply) {
-  return ReplyAfterCommit(call, call.services.access.JoinNode(request), reply);
 }
 
 }  // namespace muster::server

@@ -1,7 +1,10 @@
 #include "scheduler/server/config.h"
 
 #include "common/config_file.h"
+#include "common/files.h"
+#include "common/hostlist.h"
 #include "common/text.h"
+#include "jobspec/model/validation.h"
 
 namespace muster::server {
 namespace {
@@ -11,6 +14,19 @@ Result<net::HostPort> ParseListen(const std::string& text) {
   if (Lower(address.host) == "localhost") address.host = "127.0.0.1";
   if (net::IsIpAddress(address.host)) return address;
   return Invalid(Quoted(address.host) + " is not an IP address", "0.0.0.0 stands for all of this host's");
+}
+
+Result<std::vector<std::string>> ParseAdmins(const std::string& text) {
+  std::vector<std::string> names;
+  for (const std::string_view name : Split(text, ',')) {
+    MUSTER_TRY(jobspec::CheckUserName(names.emplace_back(Trim(name))));
+  }
+  return names;
+}
+
+Result<std::vector<std::string>> ParseSharedPath(const std::string& text) {
+  MUSTER_ASSIGN(const std::string path, ParsePath(text));
+  return std::vector{Normalize(path)};
 }
 
 }  // namespace
@@ -34,6 +50,14 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("keep_logs", config.retention.logs_mib, SizeFrom(1)),
       DurationKey("retention_interval", config.retention.interval, Millis(100)),
       DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
+      DurationKey("setup_timeout", config.core.setup_timeout, Millis(500)),
+      ListKey("shared_paths", config.core.shared_paths, ParseSharedPath),
+      ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),
+      ParsedKey("blob_quota", config.blob_quota_mib, SizeFrom(1)),
+      ListKey("admins", config.access.admins, ParseAdmins),
+      ListKey("submit_hosts", config.access.submit_hosts, ExpandHostList),
+      ParsedKey("single_user", config.access.single_user, ParseBool),
+      DurationKey("certificate_lifetime", config.certificate_lifetime, std::chrono::seconds(2)),
   };
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
   if (config.core.node_timeout > std::chrono::hours(24)) {

@@ -16,6 +16,15 @@ struct RetentionLimits {
   Millis interval = std::chrono::minutes(5);
 };
 
+struct AccessRules {
+  // Users, and groups as "@NAME".
+  std::vector<std::string> admins;
+  // Nodes, or "*".
+  std::vector<std::string> submit_hosts;
+  // The socket serves only the user who runs the scheduler.
+  bool single_user = false;
+};
+
 struct Config {
   std::string state_dir = "/var/lib/muster/scheduler";
   std::string socket = "/run/muster/scheduler.sock";
@@ -23,6 +32,12 @@ struct Config {
   uint64_t disk_reserve_mib = 128;
   RetentionLimits retention;
   core::Settings core;
+  AccessRules access;
+  Millis certificate_lifetime = std::chrono::days(365);
+  uint64_t snapshot_limit_mib = 512;
+  uint64_t blob_quota_mib = uint64_t{100} << 10;
+
+  [[nodiscard]] std::string BlobsDir() const { return state_dir + "/blobs"; }
 };
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths);

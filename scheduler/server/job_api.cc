@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "common/format.h"
+#include "common/job_dirs.h"
 #include "common/text.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/spec.h"
@@ -51,12 +52,70 @@ Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
 Status Change(const Call& call, const auto& request, const Reply<pb::Job>& reply, auto input_for) {
   Engine& engine = call.services.engine;
   const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call, request.job()));
+    MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
     MUSTER_TRY(engine.Apply(input_for(job)));
     return job.id();
   };
   return Once(call, request.request_key(), request, apply,
               [&engine, reply](uint64_t id) { reply(CurrentView(engine.store(), id)); });
+}
+
+Status AddCheckpoint(const Call& call, core::Submit& submit) {
+  MUSTER_ASSIGN(const pb::JobRecord source, FindJob(call, submit.spec.resume_from()));
+  if (source.user() != call.caller.user) {
+    return Error{ErrorCode::kDenied, Format("job {} is {}'s", source.id(), source.user())};
+  }
+  submit.spec.set_resume_from(std::to_string(source.id()));
+  if (!source.files_dir().empty()) {
+    submit.resume_dir = CheckpointDir(source.files_dir());
+  } else if (source.checkpoint_tree().empty()) {
+    return Invalid(Format("job {} has published no checkpoint", source.id()),
+                   "a job does so by renaming a file in MUSTER_CHECKPOINT_DIR, or with `muster checkpoint`");
+  } else {
+    submit.resume_tree = source.checkpoint_tree();
+  }
+  return {};
+}
+
+Result<core::Submit> ToSubmit(const Call& call, const pb::SubmitJobRequest& request) {
+  MUSTER_TRY(call.services.engine.disk().CheckRoom());
+  core::Submit submit{call.caller.user, request.spec(), request.payload()};
+  for (const pb::RoleSpec& role : submit.spec.roles()) {
+    for (const std::string& name : jobspec::SecretsOf(role)) {
+      const auto secret = FindSecret(call, name);
+      if (!secret.ok()) return Invalid("job not submitted: " + secret.error().message, secret.error().hint);
+    }
+  }
+  if (submit.spec.resume_from().empty()) return submit;
+  if (const Status added = AddCheckpoint(call, submit); !added.ok()) return added.error().At("resume_from");
+  return submit;
+}
+
+// The environment and the files are no part of what makes it the same request: they differ from run to run.
+pb::JobSpec Essence(pb::JobSpec spec) {
+  spec.clear_snapshot();
+  for (pb::RoleSpec& role : *spec.mutable_roles()) role.clear_image_tree();
+  return spec;
+}
+
+Status Submit(const Call& call, const pb::SubmitJobRequest& request, const Result<core::Submit>& submit,
+              const Reply<pb::SubmitJobResponse>& reply) {
+  Engine& engine = call.services.engine;
+  const auto apply = [&]() -> Result<uint64_t> {
+    MUSTER_TRY(submit);
+    MUSTER_TRY(engine.Apply(*submit));
+    return engine.state().cluster.last_job();
+  };
+  return Once(call, request.request_key(), Essence(request.spec()), apply, [&engine, reply](uint64_t id) {
+    auto job = CurrentView(engine.store(), id);
+    if (!job.ok()) return reply(job.error());
+    pb::SubmitJobResponse response;
+    for (std::string& warning : jobspec::KnownMistakes(job->spec())) {
+      response.add_warnings(std::move(warning));
+    }
+    *response.mutable_job() = std::move(*job);
+    reply(std::move(response));
+  });
 }
 
 }  // namespace
@@ -71,33 +130,43 @@ Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference) {
                "`muster queue --all` lists the jobs"};
 }
 
+Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference) {
+  auto job = FindJob(call, reference);
+  if (!job.ok() || call.caller.MayEnter(job->user())) return job;
+  return Error{ErrorCode::kDenied, Format("job {} is {}'s", job->id(), job->user()),
+               "only its owner and administrators may do this"};
+}
+
 Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
                  const Reply<pb::SubmitJobResponse>& reply) {
-  Engine& engine = call.services.engine;
-  const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_TRY(engine.disk().CheckRoom());
-    MUSTER_TRY(engine.Apply(core::Submit{call.caller.user, request.spec(), request.payload()}));
-    return engine.state().cluster.last_job();
-  };
-  // The environment is no part of what makes it the same request: a shell's differs from run to run.
-  return Once(call, request.request_key(), request.spec(), apply, [&engine, reply](uint64_t id) {
-    auto job = CurrentView(engine.store(), id);
-    if (!job.ok()) return reply(job.error());
-    pb::SubmitJobResponse response;
-    for (std::string& warning : jobspec::KnownMistakes(job->spec())) {
-      response.add_warnings(std::move(warning));
-    }
-    *response.mutable_job() = std::move(*job);
-    reply(std::move(response));
+  Result<core::Submit> submit = ToSubmit(call, request);
+  std::vector<std::string> trees = jobspec::TreesOf(request.spec());
+  if (submit.ok() && !submit->resume_tree.empty()) trees.push_back(submit->resume_tree);
+  if (!submit.ok() || trees.empty()) return Submit(call, request, submit, reply);
+  call.services.blobs.WithTrees(call.caller.user, trees, [call, request, submit, reply](const Status& whole) {
+    const Status submitted = Submit(call, request, whole.ok() ? submit : whole.error(), reply);
+    if (!submitted.ok()) reply(submitted.error());
   });
+  return {};
 }
 
 Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb::Job>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, request.job()));
   pb::Job job = ViewOf(record);
   if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
+  AddLiveUsage(call.services.engine.state(), record.attempt().uid(), job);
+  if (!call.caller.MayEnter(job.user())) {
+    reply(Public(std::move(job)));
+    return {};
+  }
   const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
   if (!job.has_failure() || failed == job.attempts().end()) {
+    reply(std::move(job));
+    return {};
+  }
+  const auto replica = std::ranges::find(failed->replicas(), job.failure().replica(), &pb::Replica::name);
+  if (replica != failed->replicas().end() && !replica->error_output().empty()) {
+    job.mutable_failure()->set_log_tail(replica->error_output());
     reply(std::move(job));
     return {};
   }
@@ -130,7 +199,9 @@ Status ListJobs(const Call& call, const pb::ListJobsRequest& request,
   while (seen < ids.size() && std::cmp_less(response.jobs_size(), page_size) && bytes < kMaxPageBytes) {
     MUSTER_ASSIGN(pb::JobRecord job, store.Job(ids[seen++]));
     bytes += job.ByteSizeLong();
-    if (Matches(job, request, call.caller)) *response.add_jobs() = ViewOf(std::move(job));
+    if (!Matches(job, request, call.caller)) continue;
+    pb::Job view = ViewOf(std::move(job));
+    *response.add_jobs() = call.caller.MayEnter(view.user()) ? std::move(view) : Public(std::move(view));
   }
   if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(ids[seen - 1]));
   reply(std::move(response));

@@ -2,13 +2,18 @@
 
 #include <unistd.h>
 
+#include "common/job_dirs.h"
 #include "common/log.h"
-#include "scheduler/core/orders.h"
 
 namespace muster::server {
 
-JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes)
-    : loop_(loop), engine_(engine), log_dir_(log_dir), writer_(log_dir, log_quota_bytes) {
+JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
+                   std::string user)
+    : loop_(loop),
+      engine_(engine),
+      log_dir_(log_dir),
+      user_(std::move(user)),
+      writer_(log_dir, log_quota_bytes) {
   engine.Observe([this](const core::Effects& effects) {
     for (const pb::Record& record : effects.records) {
       if (record.has_removal()) Sweep(record.removal());
@@ -58,8 +63,9 @@ void JobFiles::BackUp(std::string dir, Done<store::BackupInfo> done) {
 void JobFiles::Sweep(const pb::Removal& removal) {
   log_thread_.Post([this, removal] {
     slow_thread_.Post([this, removal, logs_removed = writer_.Remove(removal.job())] {
-      const Status removed =
-          logs_removed.ok() && !removal.files_dir().empty() ? RemoveTree(removal.files_dir()) : logs_removed;
+      const Status removed = logs_removed.ok() && removal.user() == user_ && !removal.files_dir().empty()
+                                 ? RemoveTree(removal.files_dir())
+                                 : logs_removed;
       if (!removed.ok()) return log::Warn("{}; the next start tries again", removed.error().Line());
       pb::Record swept;
       swept.set_swept(removal.job());
@@ -70,7 +76,10 @@ void JobFiles::Sweep(const pb::Removal& removal) {
 
 // Most jobs write no files, and would leave three empty directories each.
 void JobFiles::Tidy(const pb::JobRecord& finished) {
-  const std::array dirs = {core::CheckpointDir(finished), core::OutputDir(finished), finished.files_dir()};
+  std::vector<std::string> dirs;
+  if (const std::string& dir = finished.files_dir(); finished.user() == user_ && !dir.empty()) {
+    dirs = {CheckpointDir(dir), OutputDir(dir), dir};
+  }
   log_thread_.Post([this, job = finished.id(), dirs] {
     writer_.Close(job);
     for (const std::string& dir : dirs) rmdir(dir.c_str());

@@ -13,7 +13,9 @@ class JobFiles {
   template <typename T>
   using Done = std::function<void(Result<T>)>;
 
-  JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes);
+  // It touches the directories of `user`'s jobs alone: whose the others are could lead it astray with a link.
+  JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
+           std::string user);
 
   // Appends and reads finish in the order of the calls.
   void Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done);
@@ -36,6 +38,7 @@ class JobFiles {
   net::EventLoop& loop_;
   Engine& engine_;
   const std::string log_dir_;
+  const std::string user_;
   logs::Writer writer_;
   // A backup, or deleting a job's checkpoints, can take long and must not hold up other jobs' output.
   net::Worker slow_thread_;

@@ -53,7 +53,7 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
  private:
   // The job is read before its files, so that "complete" cannot outrun the output.
   Status Begin() {
-    MUSTER_ASSIGN(const pb::JobRecord job, FindJob(call_, request_.job()));
+    MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call_, request_.job()));
     MUSTER_TRY(CheckSelection(job, request_));
     request_.set_job(std::to_string(job.id()));
     last_event_ = job.last_event();

@@ -9,26 +9,30 @@
 namespace muster::server {
 namespace {
 
-Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const net::Credential& authority,
+Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
              const DaemonStart& start) {
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
-  MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(authority, config.listen));
+  MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(credential, config.listen));
   net::EventLoop loop;
   Engine engine(loop, store, disk, config.core, std::move(snapshot));
-  Access access(engine, authority);
-  Agents agents(loop, engine);
+  Authority authority(engine, credential, config.certificate_lifetime);
+  Access access(loop, engine, authority, config.access);
+  Agents agents(loop, engine, authority, access);
+  Blobs blobs(loop, engine, config);
+  KeptFiles kept(loop, engine);
   Waiters waiters(loop, engine);
-  JobFiles files(loop, engine, config.state_dir + "/logs", config.core.log_quota_mib << 20);
+  JobFiles files(loop, engine, config.state_dir + "/logs", config.core.log_quota_mib << 20,
+                 access.owner().name);
   Retention retention(loop, engine, config.state_dir + "/logs", config.retention);
   LogIntake log_intake(loop, engine, files, waiters);
-  Services services{engine, access, files, waiters, ""};
+  Services services{config, engine, authority, access, blobs, kept, files, waiters, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);
   MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls));
   services.url = net::HostPort{config.listen.host, port}.Url();
   MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
-  MUSTER_TRY(http.ListenUnix(config.socket));
+  MUSTER_TRY(http.ListenUnix(config.socket, config.access.single_user ? 0600 : 0666));
   MUSTER_ASSIGN(const std::vector<pb::Removal> unswept, store.Removals());
   for (const pb::Removal& removal : unswept) files.Sweep(removal);
 
@@ -49,6 +53,7 @@ Status Run(const DaemonStart& start) {
   disk.MakeRoom();
   if (start.flags.Has("restore")) return Restore(config, start.flags.Value("restore"));
   MUSTER_TRY(MakeDirs(config.state_dir + "/logs"));
+  MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
   MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store"));
   MUSTER_ASSIGN(const net::Credential authority, FoundCluster(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));

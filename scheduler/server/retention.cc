@@ -46,6 +46,7 @@ void Retention::LookLater(Millis delay) {
 
 Result<std::vector<store::FinishedJob>> Retention::ChooseJobs() const {
   MUSTER_ASSIGN(std::vector<store::FinishedJob> jobs, engine_.store().FinishedJobs());
+  std::erase_if(jobs, [](const store::FinishedJob& job) { return job.has_files; });
   const int64_t oldest_kept = WallMicros() - limits_.age.count() * 1000;
   uint64_t log_bytes = 0;
   for (uint64_t kept = 0; !jobs.empty() && kept < limits_.jobs && jobs.back().ended_micros >= oldest_kept;

@@ -1,4 +1,5 @@
-// Removes the records and logs of finished jobs, oldest first. Their checkpoints and outputs stay.
+// Removes the records and logs of finished jobs, oldest first. Checkpoints and outputs stay, and so
+// does a job that has them in the blob store.
 #pragma once
 
 #include "scheduler/server/config.h"

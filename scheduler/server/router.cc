@@ -1,5 +1,6 @@
 #include "scheduler/server/router.h"
 
+#include "common/api_answers.h"
 #include "common/json.h"
 #include "common/text.h"
 
@@ -9,35 +10,48 @@ namespace {
 constexpr std::string_view kApiPrefix = "/api/v1/";
 constexpr std::string_view kControlTarget = "/agent/control";
 constexpr std::string_view kLogsTarget = "/agent/logs";
+constexpr std::string_view kFilesTarget = "/agent/files";
 
 bool IsForAgents(const net::HttpRequest& head) {
-  return head.target == kControlTarget || head.target == kLogsTarget;
+  return head.target == kControlTarget || head.target == kLogsTarget || head.target == kFilesTarget;
 }
 
-// Anything else is taken for JSON, so that `curl -d` works.
-bool IsProtobuf(const net::HttpRequest& head) {
-  return Lower(head.content_type).starts_with(net::kProtobufType);
-}
+// Who may call a method. What concerns one job, token or blob is checked by the method.
+enum class Right { kUser, kPerson, kAdmin, kJob, kJoin, kNode };
 
-net::HttpResponse Encode(const google::protobuf::Message& message, bool protobuf, unsigned status = 200) {
-  if (protobuf) return {status, std::string(net::kProtobufType), message.SerializeAsString()};
-  return {status, "application/json", ToJson(message, JsonStyle::kOneLine) + "\n"};
-}
+struct Route {
+  Right right;
+  std::function<Status(const Call&, const net::HttpRequest&, const net::Respond&)> call;
+};
 
-net::HttpResponse Encode(const Error& error, bool protobuf) {
-  const net::HttpError http = net::ToHttp(error.code);
-  pb::ApiError body;
-  body.set_code(std::string(http.name));
-  body.set_message(Printable(error.message));
-  body.set_hint(Printable(error.hint));
-  return Encode(body, protobuf, http.status);
+Status CheckRight(const Caller& caller, Right right) {
+  using Proof = Caller::Proof;
+  const auto unless = [](bool allowed, std::string why, std::string hint = "") {
+    return allowed ? Status() : Error{ErrorCode::kDenied, std::move(why), std::move(hint)};
+  };
+  if (caller.proof == Proof::kJoinToken) {
+    return unless(right == Right::kJoin, "a join token only lets nodes join", "use one made without --join");
+  }
+  if (caller.proof == Proof::kNode || right == Right::kNode) {
+    return unless(caller.proof == Proof::kNode && right == Right::kNode,
+                  "a node's certificate renews itself, and does nothing else");
+  }
+  if (right == Right::kJob) {
+    return unless(caller.proof == Proof::kJobToken, "only a job, with its own token, may do this");
+  }
+  if (right == Right::kPerson) {
+    return unless(caller.proof != Proof::kJobToken, "a job's token cannot manage tokens or secrets");
+  }
+  return unless(right == Right::kUser || caller.admin,
+                "only an administrator may do this, and " + caller.user + " is not acting as one",
+                "those rights come on the scheduler's host, to root and the `admins` of its configuration, "
+                "or with their token");
 }
-
-using Route = std::function<Status(const Call&, const net::HttpRequest&, const net::Respond&)>;
 
 template <typename Request, typename Response>
-Route To(Method<Request, Response>* method) {
-  return [method](const Call& call, const net::HttpRequest& http, const net::Respond& respond) -> Status {
+Route To(Method<Request, Response>* method, Right right = Right::kUser) {
+  const auto call = [method](const Call& call, const net::HttpRequest& http,
+                             const net::Respond& respond) -> Status {
     const bool protobuf = IsProtobuf(http);
     Request request;
     if (protobuf && !request.ParseFromString(http.body)) {
@@ -46,23 +60,47 @@ Route To(Method<Request, Response>* method) {
     if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
     request.DiscardUnknownFields();
     return method(call, request, [protobuf, respond](const Result<Response>& response) {
-      respond(response.ok() ? Encode(*response, protobuf) : Encode(response.error(), protobuf));
+      respond(response.ok() ? EncodeAnswer(*response, protobuf) : EncodeRefusal(response.error(), protobuf));
     });
   };
+  return {right, call};
 }
 
-Result<const Route*> FindRoute(const Caller& caller, const net::HttpRequest& head) {
+Result<const Route*> FindRoute(const net::HttpRequest& head) {
   static const std::map<std::string, Route> routes = {
-      {"CancelJob", To(CancelJob)},   {"CreateToken", To(CreateToken)},
-      {"GetCluster", To(GetCluster)}, {"GetJob", To(GetJob)},
-      {"JoinNode", To(JoinNode)},     {"ListJobs", To(ListJobs)},
-      {"ListNodes", To(ListNodes)},   {"ListRuntimes", To(ListRuntimes)},
-      {"ReadLogs", To(ReadLogs)},     {"RemoveJob", To(RemoveJob)},
-      {"RemoveNode", To(RemoveNode)}, {"SignalJob", To(SignalJob)},
-      {"SubmitJob", To(SubmitJob)},   {"Watch", To(Watch)},
-      {"HoldJob", To(HoldJob)},       {"ReleaseJob", To(ReleaseJob)},
-      {"RequeueJob", To(RequeueJob)}, {"DrainNode", To(DrainNode)},
-      {"ResumeNode", To(ResumeNode)}, {"CreateBackup", To(CreateBackup)}};
+      {"CancelJob", To(CancelJob)},
+      {"CreateBackup", To(CreateBackup, Right::kAdmin)},
+      {"CreateToken", To(CreateToken, Right::kPerson)},
+      {"DrainNode", To(DrainNode, Right::kAdmin)},
+      {"GetBlobs", To(GetBlobs)},
+      {"GetCluster", To(GetCluster)},
+      {"GetJob", To(GetJob)},
+      {"HoldJob", To(HoldJob)},
+      {"JoinNode", To(JoinNode, Right::kJoin)},
+      {"LabelNode", To(LabelNode, Right::kAdmin)},
+      {"ListJobs", To(ListJobs)},
+      {"ListNodes", To(ListNodes)},
+      {"ListRuntimes", To(ListRuntimes)},
+      {"ListSecrets", To(ListSecrets)},
+      {"ListTokens", To(ListTokens, Right::kPerson)},
+      {"OfferTree", To(OfferTree)},
+      {"PublishFiles", To(PublishFiles, Right::kJob)},
+      {"PutBlobs", To(PutBlobs)},
+      {"ReadKeptFile", To(ReadKeptFile)},
+      {"ReadLogs", To(ReadLogs)},
+      {"ReleaseJob", To(ReleaseJob)},
+      {"RemoveJob", To(RemoveJob)},
+      {"RemoveNode", To(RemoveNode, Right::kAdmin)},
+      {"RemoveSecret", To(RemoveSecret, Right::kPerson)},
+      {"RenewCertificate", To(RenewCertificate, Right::kNode)},
+      {"RequeueJob", To(RequeueJob)},
+      {"ResumeNode", To(ResumeNode, Right::kAdmin)},
+      {"RevokeToken", To(RevokeToken, Right::kPerson)},
+      {"SetSecret", To(SetSecret, Right::kPerson)},
+      {"SignalJob", To(SignalJob)},
+      {"SubmitJob", To(SubmitJob)},
+      {"Watch", To(Watch)},
+  };
   const auto route =
       routes.find(head.target.starts_with(kApiPrefix) ? head.target.substr(kApiPrefix.size()) : "");
   if (route == routes.end()) {
@@ -70,9 +108,6 @@ Result<const Route*> FindRoute(const Caller& caller, const net::HttpRequest& hea
                  "the API is POST /api/v1/METHOD"};
   }
   if (head.method != "POST") return Invalid("the API takes POST, not " + Quoted(head.method));
-  if (caller.may_only_join && route->first != "JoinNode") {
-    return Error{ErrorCode::kDenied, "a join token only lets nodes join", "use one made without --join"};
-  }
   return &route->second;
 }
 
@@ -80,32 +115,40 @@ Result<const Route*> FindRoute(const Caller& caller, const net::HttpRequest& hea
 
 Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
   if (IsForAgents(head)) {
-    MUSTER_TRY(services_.access.IdentifyNode(peer));
+    MUSTER_TRY(services_.authority.IdentifyNode(peer));
     return {};
   }
-  MUSTER_ASSIGN(const Caller caller, services_.access.IdentifyUser(peer, head.authorization));
-  MUSTER_TRY(FindRoute(caller, head));
-  return {};
+  MUSTER_ASSIGN(const std::optional<Caller> caller,
+                services_.access.IdentifyAtOnce(peer, head.authorization));
+  MUSTER_ASSIGN(const Route* route, FindRoute(head));
+  return caller ? CheckRight(*caller, route->right) : Status();
 }
 
 void Router::Handle(const net::Peer& peer, net::HttpRequest request, net::Respond respond) {
-  const auto dispatch = [&]() -> Status {
-    MUSTER_ASSIGN(const Caller caller, services_.access.IdentifyUser(peer, request.authorization));
-    MUSTER_ASSIGN(const Route* route, FindRoute(caller, request));
-    return (*route)({services_, caller}, request, respond);
-  };
-  if (const Status status = dispatch(); !status.ok()) respond(Refusal(request, status.error()));
+  const std::string authorization = request.authorization;
+  services_.access.Identify(
+      peer, authorization,
+      [this, request = std::move(request), respond = std::move(respond)](const Result<Caller>& caller) {
+        const auto dispatch = [&]() -> Status {
+          MUSTER_TRY(caller);
+          MUSTER_ASSIGN(const Route* route, FindRoute(request));
+          MUSTER_TRY(CheckRight(*caller, route->right));
+          return route->call({services_, *caller}, request, respond);
+        };
+        if (const Status status = dispatch(); !status.ok()) respond(Refusal(request, status.error()));
+      });
 }
 
 void Router::Connect(const net::Peer& peer, const net::HttpRequest& head,
                      std::shared_ptr<net::Channel> channel) {
-  const auto node = services_.access.IdentifyNode(peer);
-  if (node.ok() && head.target == kControlTarget) return agents_.Accept(*node, channel);
+  const auto node = services_.authority.IdentifyNode(peer);
+  if (node.ok() && head.target == kControlTarget) agents_.Accept(*node, channel);
   if (node.ok() && head.target == kLogsTarget) log_intake_.Accept(*node, channel);
+  if (node.ok() && head.target == kFilesTarget) services_.kept.Accept(*node, channel);
 }
 
 net::HttpResponse Router::Refusal(const net::HttpRequest& head, const Error& error) {
-  return Encode(error, IsProtobuf(head));
+  return EncodeRefusal(error, IsProtobuf(head));
 }
 
 }  // namespace muster::server

@@ -1,7 +1,9 @@
 #include "scheduler/server/views.h"
 
+#include <algorithm>
+
+#include "common/job_dirs.h"
 #include "common/text.h"
-#include "scheduler/core/orders.h"
 
 namespace muster::server {
 namespace {
@@ -27,6 +29,43 @@ void SetState(const core::Node& node, const core::State& state, pb::Node& view) 
   view.set_reason(Join(reasons, "; "));
 }
 
+void HideOutput(google::protobuf::RepeatedPtrField<pb::Replica>& replicas) {
+  for (pb::Replica& replica : replicas) {
+    replica.clear_error_output();
+    if (replica.has_progress()) replica.mutable_progress()->clear_output();
+  }
+}
+
+// Without its holder.
+pb::Node::Device ViewOf(const pb::Gpu& gpu, const core::Node& node) {
+  pb::Node::Device device;
+  device.set_node(node.record.name());
+  device.set_index(gpu.index());
+  device.set_uuid(gpu.uuid());
+  device.set_model(gpu.model());
+  device.set_simulated(gpu.simulated());
+  device.set_memory_mib(gpu.memory_mib());
+  device.set_slice(gpu.slice());
+  if (!gpu.simulated()) device.set_driver(node.record.inventory().driver());
+  if (gpu.has_numa_node()) device.set_numa_node(gpu.numa_node());
+  *device.mutable_distances() = gpu.distances();
+  device.set_state(pb::Node::Device::FREE);
+  if (node.connected && node.readings.contains(gpu.uuid())) {
+    *device.mutable_reading() = node.readings.at(gpu.uuid());
+  }
+  if (!device.reading().busy().empty()) {
+    device.set_state(pb::Node::Device::FOREIGN);
+    device.set_reason(device.reading().busy());
+    if (!device.reading().strangers().empty()) device.set_user(device.reading().strangers(0).user());
+  }
+  const auto record = node.record.gpus().find(gpu.uuid());
+  if (record != node.record.gpus().end() && !record->second.outage().empty()) {
+    device.set_state(record->second.faulty() ? pb::Node::Device::FAULTY : pb::Node::Device::DRAINED);
+    device.set_reason(record->second.outage());
+  }
+  return device;
+}
+
 }  // namespace
 
 pb::Job ViewOf(pb::JobRecord record) {
@@ -43,12 +82,42 @@ pb::Job ViewOf(pb::JobRecord record) {
   if (record.has_started_at()) *job.mutable_started_at() = record.started_at();
   if (record.has_ended_at()) *job.mutable_ended_at() = record.ended_at();
   if (record.has_failure()) *job.mutable_failure() = record.failure();
-  job.set_checkpoint_dir(core::CheckpointDir(record));
-  job.set_output_dir(core::OutputDir(record));
+  if (record.files_dir().empty()) {
+    job.set_checkpoint_tree(record.checkpoint_tree());
+    job.set_output_tree(record.output_tree());
+  } else {
+    job.set_checkpoint_dir(CheckpointDir(record.files_dir()));
+    job.set_output_dir(OutputDir(record.files_dir()));
+  }
   job.set_last_event(record.last_event());
   job.mutable_spec()->Swap(record.mutable_spec());
   job.mutable_replicas()->Swap(record.mutable_attempt()->mutable_replicas());
   return job;
+}
+
+pb::Job Public(pb::Job job) {
+  job.clear_checkpoint_tree();
+  job.clear_output_tree();
+  job.mutable_spec()->clear_snapshot();
+  for (pb::RoleSpec& role : *job.mutable_spec()->mutable_roles()) {
+    role.clear_env();
+    role.clear_secrets();
+    role.clear_registry_auth();
+    role.clear_image_tree();
+  }
+  HideOutput(*job.mutable_replicas());
+  for (pb::Attempt& attempt : *job.mutable_attempts()) HideOutput(*attempt.mutable_replicas());
+  return job;
+}
+
+void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job) {
+  for (int position = 0; position < job.replicas_size(); ++position) {
+    pb::Replica& replica = *job.mutable_replicas(position);
+    const auto node = state.nodes.find(replica.node());
+    if (replica.state() != pb::Replica::RUNNING || node == state.nodes.end()) continue;
+    const auto usage = node->second.usage.find({attempt_uid, position});
+    if (usage != node->second.usage.end()) *replica.mutable_usage() = usage->second;
+  }
 }
 
 pb::Node ViewOf(const core::Node& node, const core::State& state) {
@@ -65,6 +134,10 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   view.set_memory_mib(inventory.memory_mib());
   view.set_memory_allocated_mib(host.memory_mib - host.free_memory_mib);
   *view.mutable_leftovers() = node.record.leftovers();
+  *view.mutable_labels() = node.record.labels();
+  *view.mutable_limits() = inventory.limits();
+  *view.mutable_warnings() = inventory.warnings();
+  view.set_confined(std::ranges::count(inventory.limits(), "memory") != 0);
   std::map<std::string, std::pair<pb::Node::Device::State, uint64_t>> holders;
   for (const pb::Leftover& leftover : view.leftovers()) {
     for (const std::string& uuid : leftover.placement().gpus()) {
@@ -81,14 +154,13 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
     }
   }
   for (const pb::Gpu& gpu : inventory.gpus()) {
-    pb::Node::Device& device = *view.add_gpus();
-    device.set_index(gpu.index());
-    device.set_uuid(gpu.uuid());
-    device.set_model(gpu.model());
-    device.set_simulated(gpu.simulated());
+    pb::Node::Device& device = *view.add_gpus() = ViewOf(gpu, node);
     const auto holder = holders.find(gpu.uuid());
-    device.set_state(holder == holders.end() ? pb::Node::Device::FREE : holder->second.first);
-    if (holder != holders.end()) device.set_job(std::to_string(holder->second.second));
+    if (holder == holders.end()) continue;
+    const auto [held_as, job] = holder->second;
+    if (device.state() <= pb::Node::Device::FOREIGN) device.set_state(held_as);
+    device.set_job(std::to_string(job));
+    if (state.jobs.contains(job)) device.set_user(state.jobs.at(job).user());
   }
   return view;
 }

@@ -8,6 +8,10 @@ namespace muster::server {
 
 // Without attempts and events.
 pb::Job ViewOf(pb::JobRecord record);
+// What others than its owner see: no values of variables, no output and no files.
+pb::Job Public(pb::Job job);
+// Of its running replicas, from their nodes' newest heartbeats.
+void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job);
 pb::Node ViewOf(const core::Node& node, const core::State& state);
 
 }  // namespace muster::server

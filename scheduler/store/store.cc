@@ -48,6 +48,8 @@ std::string HistoryPrefix(uint64_t job) { return "history/" + Number(job); }
 std::string NamePrefix(const std::string& user, const std::string& name) {
   return "name/" + user + '\0' + name + '\0';
 }
+std::string SecretPrefix(const std::string& user) { return "secret/" + user + '\0'; }
+std::string TreesPrefix(const std::string& user) { return "trees/" + user + '\0'; }
 // Inverted, so that the newest comes first.
 std::string NameKey(const std::string& user, const std::string& name, uint64_t job) {
   return NamePrefix(user, name) + Number(~job);
@@ -163,6 +165,12 @@ class Batch {
       case pb::Record::kToken:
         Put("token/" + record.token().sha256(), record.token());
         break;
+      case pb::Record::kTokenRemoved:
+        batch_.Delete("token/" + record.token_removed());
+        break;
+      case pb::Record::kSecret:
+        AddSecret(record.secret());
+        break;
       case pb::Record::kMember:
         Put("member/" + record.member().node(), record.member());
         break;
@@ -187,14 +195,33 @@ class Batch {
 
   void AddJob(const pb::JobRecord& job) {
     Put(JobKey(job.id()), job);
+    AddTrees(job);
     batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
     if (job.has_ended_at()) {
       batch_.Delete(UnfinishedKey(job.id()));
-      batch_.Put(FinishedKey(job.id()), Number(ToMicros(job.ended_at())));
+      const bool has_files =
+          !job.output_tree().empty() || (job.files_dir().empty() && !job.checkpoint_tree().empty());
+      batch_.Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
     } else {
       if (job.attempt().phase() != pb::Attempt::STARTED) batch_.Delete(FinishedKey(job.id()));
       batch_.Put(UnfinishedKey(job.id()), "");
     }
+  }
+
+  void AddTrees(const pb::JobRecord& job) {
+    std::set<std::string> trees = {job.spec().snapshot(), job.checkpoint_tree(), job.output_tree()};
+    for (const pb::RoleSpec& role : job.spec().roles()) trees.insert(role.image_tree());
+    trees.erase("");
+    if (trees.empty()) return;
+    pb::TreeList list;
+    list.mutable_trees()->Assign(trees.begin(), trees.end());
+    Put(TreesPrefix(job.user()) + Number(job.id()), list);
+  }
+
+  void AddSecret(const pb::SecretRecord& secret) {
+    const std::string key = SecretPrefix(secret.user()) + secret.name();
+    if (secret.has_value()) return Put(key, secret);
+    batch_.Delete(key);
   }
 
   void AddAttempt(const pb::AttemptRecord& past) {
@@ -227,8 +254,9 @@ class Batch {
 
   Status AddRemoval(const pb::Removal& removal) {
     const uint64_t job = removal.job();
-    for (const std::string& key : {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
-                                   NameKey(removal.user(), removal.name(), job)}) {
+    for (const std::string& key :
+         {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
+          NameKey(removal.user(), removal.name(), job), TreesPrefix(removal.user()) + Number(job)}) {
       batch_.Delete(key);
     }
     Put(RemovalKey(job), removal);
@@ -361,7 +389,8 @@ Result<pb::RequestRecord> Store::Request(const std::string& key) const {
 Result<std::vector<FinishedJob>> Store::FinishedJobs() const {
   std::vector<FinishedJob> jobs;
   MUSTER_TRY(Scan(*db_, {"finished/"}, [&](std::string_view key, std::string_view value) {
-    jobs.push_back({TrailingNumber(key), static_cast<int64_t>(TrailingNumber(value))});
+    jobs.push_back(
+        {TrailingNumber(key), static_cast<int64_t>(TrailingNumber(value)), value.size() > kNumberBytes});
     return Status();
   }));
   std::ranges::stable_sort(jobs, {}, &FinishedJob::ended_micros);
@@ -374,6 +403,22 @@ Result<pb::AuthorityRecord> Store::Authority() const { return Get<pb::AuthorityR
 
 Result<pb::TokenRecord> Store::Token(const std::string& sha256) const {
   return Get<pb::TokenRecord>(*db_, "token/" + sha256);
+}
+
+Result<std::vector<pb::TokenRecord>> Store::Tokens(const std::string& from, size_t limit) const {
+  return List<pb::TokenRecord>(*db_, {"token/", from, limit});
+}
+
+Result<pb::SecretRecord> Store::Secret(const std::string& user, const std::string& name) const {
+  return Get<pb::SecretRecord>(*db_, SecretPrefix(user) + name);
+}
+
+Result<std::vector<pb::SecretRecord>> Store::Secrets(const std::string& user) const {
+  return List<pb::SecretRecord>(*db_, {SecretPrefix(user)});
+}
+
+Result<std::vector<pb::TreeList>> Store::Trees(const std::string& user) const {
+  return List<pb::TreeList>(*db_, {TreesPrefix(user)});
 }
 
 Result<pb::MemberRecord> Store::Member(const std::string& node) const {

@@ -30,6 +30,8 @@ inline constexpr uint64_t kKeptRequests = 1'000'000;
 struct FinishedJob {
   uint64_t id;
   int64_t ended_micros;
+  // A checkpoint or outputs in the blob store.
+  bool has_files = false;
 };
 
 struct BackupInfo {
@@ -61,6 +63,7 @@ class Store {
   [[nodiscard]] Result<pb::AuthorityRecord> Authority() const;
   [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
   [[nodiscard]] Result<pb::MemberRecord> Member(const std::string& node) const;
+  [[nodiscard]] Result<pb::SecretRecord> Secret(const std::string& user, const std::string& name) const;
   [[nodiscard]] Result<pb::RequestRecord> Request(const std::string& key) const;
   [[nodiscard]] Result<pb::JobRecord> Job(uint64_t id) const;
   [[nodiscard]] Result<pb::JobRecord> NewestJobNamed(const std::string& user, const std::string& name) const;
@@ -73,6 +76,11 @@ class Store {
   [[nodiscard]] Result<std::vector<pb::Event>> Events(uint64_t after, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::Event>> JobEvents(uint64_t job) const;
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
+  // By hash, from the first that is not less than `from`.
+  [[nodiscard]] Result<std::vector<pb::TokenRecord>> Tokens(const std::string& from, size_t limit) const;
+  [[nodiscard]] Result<std::vector<pb::SecretRecord>> Secrets(const std::string& user) const;
+  // Of each of the user's jobs that has any.
+  [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
   // Those that ended first come first.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
   // Those whose files may still exist.

@@ -1,8 +1,11 @@
 import contextlib
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from harness import BIN, Agent, User, check_daemon_logs
+from lab import Lab
 from testbed import Testbed
 
 
@@ -51,3 +54,33 @@ def testbed(root, tmp_path):
     with contextlib.ExitStack() as stack:
         yield lambda hosts, config="": stack.enter_context(Testbed(tmp_path, BIN, hosts, config))
     check_daemon_logs(tmp_path)
+
+
+@pytest.fixture
+def lab(root):
+    """Makes a lab of so many hosts. Other users could not reach pytest's own directories."""
+    with tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name:
+        with contextlib.ExitStack() as stack:
+            yield lambda *args, **options: stack.enter_context(Lab(Path(name), *args, **options))
+        check_daemon_logs(Path(name))
+
+
+@pytest.fixture
+def apart(user):
+    """Starts a local cluster that takes no path for shared, with more of a configuration."""
+
+    def start(config="", nodes=2):
+        user(
+            "up",
+            "--nodes",
+            nodes,
+            "--cpus",
+            8,
+            "--config",
+            user.write("s.yaml", f"shared_paths: []\n{config}"),
+        )
+        user.home = user.home / "project"
+        user.home.mkdir()
+        return user
+
+    return start

@@ -77,6 +77,7 @@ class User:
         self.programs = programs
         self.popen_options = popen_options
         self.children = []
+        self.prefix = []
         self.env = {
             "HOME": str(home),
             "PATH": f"{programs}:{Path(PYTHON).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
@@ -89,7 +90,7 @@ class User:
         """A variable that is None in `env` is unset."""
         environment = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [self.programs / "muster", *map(str, args)]
+        command = [*self.prefix, self.programs / "muster", *map(str, args)]
         child = subprocess.Popen(
             command, cwd=self.home, env=environment, **(streams | self.popen_options | options)
         )
@@ -119,6 +120,7 @@ class User:
 
     def write(self, name, content):
         path = self.home / name
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
         return path
 
@@ -141,7 +143,7 @@ class User:
 class Agent:
     """One that joins by hand, as on a real host."""
 
-    def __init__(self, user, name, scheduler, prefix=(), token=None, **config):
+    def __init__(self, user, name, scheduler, prefix=(), token=None, env=None, **config):
         self.state_dir = user.home / f"agent-{name}"
         token_file = user.write(f"{name}.token", (token or user.token("--join")) + "\n")
         config = {
@@ -149,11 +151,14 @@ class Agent:
             "scheduler": scheduler,
             "state_dir": self.state_dir,
             "token_file": token_file,
+            "allow_root": True,
         } | config
         path = user.write(f"{name}.yaml", "".join(f"{key}: '{value}'\n" for key, value in config.items()))
         reading, writing = os.pipe()
         command = [*prefix, BIN / "muster-agent", "--config", path, "--ready-fd", str(writing)]
-        self.process = subprocess.Popen(command, pass_fds=[writing], env=user.env | {"AGENTS_OWN": "1"})
+        self.process = subprocess.Popen(
+            command, pass_fds=[writing], env=user.env | {"AGENTS_OWN": "1"} | (env or {})
+        )
         os.close(writing)
         with os.fdopen(reading) as pipe:
             self.word = pipe.read() if select.select([pipe], [], [], PATIENCE)[0] else "silent"
@@ -161,3 +166,24 @@ class Agent:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+class Gpus:
+    """The cards of one host, as tests/nvml/stand_in.cc shows them to an agent that has `env`."""
+
+    def __init__(self, directory, count, **keys):
+        self.dir = directory
+        self.env = {"LD_LIBRARY_PATH": str(BIN.parent / "tests" / "nvml"), "STAND_IN_GPUS": str(directory)}
+        directory.mkdir()
+        for card in range(count):
+            (directory / str(card)).mkdir()
+            self.set(card, **({"name": "NVIDIA A100-SXM4-80GB"} | keys))
+
+    def set(self, card, **keys):
+        for key, value in keys.items():
+            draft = self.dir / "draft"
+            draft.write_text(str(value))
+            draft.rename(self.dir / str(card) / key)
+
+    def uuid(self, card):
+        return f"GPU-{self.dir.name}-{card}"

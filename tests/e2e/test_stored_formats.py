@@ -11,9 +11,9 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def assert_includes(actual, expected, path):
-    """A later release may add keys."""
+    """A later release may add keys. The version and the confinement are those of the agent that runs now."""
     if isinstance(expected, dict):
-        for key in expected.keys() - {"version"}:
+        for key in expected.keys() - {"version", "confined"}:
             assert_includes(actual[key], expected[key], f"{path}.{key}")
     elif isinstance(expected, list):
         for index, pair in enumerate(zip(actual, expected, strict=True)):
@@ -39,3 +39,17 @@ def test_it_opens_whole(user, name):
     if os.geteuid() == 0:
         user("release", "held")
         assert user.log("held", "-f") == ["[node-0] script with its environment"]
+
+
+@pytest.mark.parametrize("name", ["blobs-1"])
+def test_blobs_kept_files_and_secrets_open_whole(user, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    user("pull", 1, "got")
+    user("pull", 1, "got", "--checkpoint")
+    got = {path.name: path.read_bytes() for path in (user.home / "got").rglob("*") if path.is_file()}
+    assert got == {"small": b"stored\n", "link": b"stored\n", "large": bytes(3 << 20), "step": b"7\n"}
+    assert (user.home / "got" / "link").is_symlink()
+    if os.geteuid() == 0:
+        user("release", 2)
+        assert user.log(2, "-f") == ["[node-0] from the snapshot 7 a secret"]

@@ -58,7 +58,7 @@ def test_a_request_key_makes_one_job_even_across_a_crash(user):
 
 
 def test_a_command_whose_answer_is_lost_has_one_effect(muster, monkeypatch):
-    """A relay passes each request on, and swallows the first answer."""
+    """A relay passes each request on, and swallows the first answer to the submission."""
     (muster.home / "relay").mkdir()
     monkeypatch.chdir(muster.home)
     listener = socket.socket(socket.AF_UNIX)
@@ -69,9 +69,12 @@ def test_a_command_whose_answer_is_lost_has_one_effect(muster, monkeypatch):
         for swallow in (True, False):
             with listener.accept()[0] as client, socket.socket(socket.AF_UNIX) as scheduler:
                 scheduler.connect("cluster/scheduler.sock")
-                scheduler.sendall(client.recv(1 << 20))
-                answer = scheduler.recv(1 << 20)
-                client.sendall(b"" if swallow else answer)
+                while request := client.recv(1 << 20):
+                    scheduler.sendall(request)
+                    answer = scheduler.recv(1 << 20)
+                    if swallow and b"/SubmitJob" in request:
+                        break
+                    client.sendall(answer)
 
     with listener:
         threading.Thread(target=relay, daemon=True).start()

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <array>
 
+#include "common/hostlist.h"
 #include "common/log_frames.h"
 #include "common/log_lines.h"
 #include "common/text.h"
+#include "common/trees/ignore.h"
+#include "common/trees/tree.h"
 #include "jobspec/formats/script.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/advice.h"
+#include "jobspec/model/constraint.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -87,11 +91,39 @@ void Job(std::string_view bytes, auto read) {
   jobspec::KnownMistakes(*spec);
 }
 
+void Nodes(std::string_view bytes) {
+  if (const auto names = ExpandHostList(bytes); names.ok()) {
+    MUSTER_CHECK(!names->empty() && names->size() <= kMaxHosts);
+  }
+  const auto met = jobspec::Meets({{"a", "1"}}, bytes);
+  MUSTER_CHECK(met.ok() == jobspec::Meets({}, bytes).ok());
+  const auto opposite = jobspec::Meets({{"a", "1"}}, "!(" + std::string(bytes) + ")");
+  MUSTER_CHECK(!met.ok() || !opposite.ok() || *met != *opposite);
+}
+
+void Trees(std::string_view bytes) {
+  trees::IgnoreRules rules;
+  rules.Add("/a", bytes);
+  MUSTER_CHECK(!rules.Ignores("/b/c", true));
+  (void)rules.Ignores("/a/b/c", true);
+  pb::TreeRoot root;
+  root.set_format_version(trees::kFormatVersion);
+  root.add_parts(trees::NameOf(bytes));
+  const auto entries =
+      trees::Decode(trees::NameOf("root"), [&](const std::string& name) -> Result<std::string> {
+        return name == trees::NameOf("root") ? root.SerializeAsString() : std::string(bytes);
+      });
+  if (!entries.ok()) return;
+  for (const auto& [path, entry] : *entries) MUSTER_CHECK(Normalize(Resolve("/a", path)) == "/a/" + path);
+}
+
 constexpr std::array kTargets = {
     Target{"units", Units, "1-12:30:00"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},
     Target{"lines", Lines, "1%\r99%\r\n\033[31m\xE2\x82\xAC\033]0;t\a\n"},
     Target{"frames", Frames, "\1\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0x\1\0\0\0"sv},
+    Target{"nodes", Nodes, "(a=1|!b)&c,gpu[01-03,7]x[1-2]"},
+    Target{"trees", Trees, "\n\5\n\1d\20\2\n\10\n\4d/..\20\2\n!**/c/\n"},
     Target{"script", [](std::string_view bytes) { Job(bytes, jobspec::ReadScript); },
            "#!/bin/sh -e\n#MUSTER -N2 --gpus=a:2 --mem 1.5G -t 2h30m -e 'A=b c' --hold -o %j\ntrue\n"},
     Target{"yaml", [](std::string_view bytes) { Job(bytes, jobspec::ReadYamlSpec); },

@@ -242,7 +242,7 @@ void World::Tell(const std::string& node, pb::AgentMessage message) {
 
 void World::Restart() {
   connected_.clear();
-  core_.emplace(core::Settings{.files_dir = "/files"}, *server::LoadSnapshot(store_),
+  core_.emplace(core::Settings{.files_dir = "/files", .shared_paths = {"/"}}, *server::LoadSnapshot(store_),
                 policy::FirstComeFirstServed(), ++seed_, now_);
 }
 

@@ -1,5 +1,7 @@
 #include "tests/simulator/invariants.h"
 
+#include <google/protobuf/util/message_differencer.h>
+
 #include <algorithm>
 
 #include "jobspec/model/spec.h"
@@ -8,9 +10,10 @@
 namespace muster::sim {
 namespace {
 
-// The simulator's jobs have no maps, whose order would vary.
-bool Same(const google::protobuf::MessageLite& a, const google::protobuf::MessageLite& b) {
-  return a.SerializeAsString() == b.SerializeAsString();
+// The order in which maps are written varies.
+bool Same(const google::protobuf::Message& a, const google::protobuf::Message& b) {
+  return a.SerializeAsString() == b.SerializeAsString() ||
+         google::protobuf::util::MessageDifferencer::Equals(a, b);
 }
 
 void CheckSuccess(const Truth& truth, const pb::JobRecord& job) {
@@ -21,6 +24,8 @@ void CheckSuccess(const Truth& truth, const pb::JobRecord& job) {
     const auto life = truth.lives.find({job.attempt().uid(), position});
     Expect(life != truth.lives.end() && life->second.succeeded, 5, "job {} succeeded, but replica {} did not",
            job.id(), position);
+    Expect(!job.files_dir().empty() || life->second.saved || life->second.unkillable, 5,
+           "job {} succeeded without the outputs of replica {}", job.id(), position);
   }
 }
 

@@ -69,6 +69,17 @@ std::optional<uint32_t> Node::Inject(Fault fault) {
   for (auto& [key, replica] : replicas_) {
     pb::ReplicaStatus& status = *replica.report.mutable_status();
     if (status.phase() != Phase::RUNNING || replica.orphaned || status.processes(0).has_exit_code()) continue;
+    if (fault == Fault::kGpuFails) {
+      if (replica.report.placement().gpus().empty()) continue;
+      const std::string& uuid = replica.report.placement().gpus(0);
+      gpu_faults_[uuid].set_uuid(uuid);
+      gpu_faults_[uuid].mutable_fault()->set_id(std::to_string(time_.now().count()));
+      gpu_faults_[uuid].mutable_fault()->set_message("it has fallen off the bus");
+      SendHeartbeat();
+      // Some hang instead.
+      if (time_.OneIn(2)) return key.second;
+    }
+    if (fault == Fault::kOutOfMemory) status.mutable_usage()->set_oom_killed(true);
     if (fault != Fault::kSupervisorKilled) {
       Exit(replica, 42, fault == Fault::kSignal ? 9 : 0);
       return key.second;
@@ -105,6 +116,7 @@ void Node::Dial(uint64_t generation) {
   hello.set_protocol(pb::Protocol::CURRENT);
   hello.set_boot_id(std::to_string(boot_));
   hello.set_trouble(Trouble());
+  for (const auto& [uuid, reading] : gpu_faults_) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_cpus(kCpus);
   for (uint32_t gpu = 0; gpu < kGpus; ++gpu) {
     hello.mutable_inventory()->add_gpus()->set_uuid(Format("{}-gpu{}", name_, gpu));
@@ -118,11 +130,16 @@ void Node::Beat(uint64_t generation) {
   time_.After(3s, [this, generation] {
     if (generation != generation_) return;
     if (time_.now() - last_heard_ >= 15s) return Reconnect();
-    pb::AgentMessage message;
-    message.mutable_heartbeat()->set_trouble(Trouble());
-    Send(message);
+    SendHeartbeat();
     Beat(generation);
   });
+}
+
+void Node::SendHeartbeat() {
+  pb::AgentMessage message;
+  message.mutable_heartbeat()->set_trouble(Trouble());
+  for (const auto& [uuid, reading] : gpu_faults_) *message.mutable_heartbeat()->add_gpus() = reading;
+  Send(message);
 }
 
 void Node::HangUp() {
@@ -197,9 +214,7 @@ void Node::Prepare(const pb::Prepare& prepare) {
       .first->second.holds_resources = true;
   CheckResources(truth_, name_, kCpus);
   if (!Trouble().empty()) {
-    pb::AgentMessage beat;
-    beat.mutable_heartbeat()->set_trouble(Trouble());
-    Send(beat);
+    SendHeartbeat();
     report.mutable_status()->set_error(Trouble());
     report.mutable_status()->set_node_at_fault(true);
     return End(replica, Phase::ENDED);
@@ -264,6 +279,7 @@ void Node::End(Replica& replica, pb::ReplicaStatus::Phase phase) {
   replica.report.mutable_status()->set_phase(phase);
   *replica.report.mutable_status()->mutable_ended_at() = WallNow();
   replica.ended_at = time_.now();
+  LifeOf(replica).saved = phase == Phase::ENDED;
   LifeOf(replica).holds_resources = false;
   Report(replica);
   StoreLogs(replica);

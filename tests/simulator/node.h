@@ -18,7 +18,7 @@ class Node {
     // Hears of a replica that dies, so that its peers can fail of it.
     std::function<void(const std::string& attempt_uid)> on_death;
   };
-  enum class Fault { kExit, kSignal, kSupervisorKilled };
+  enum class Fault { kExit, kSignal, kSupervisorKilled, kOutOfMemory, kGpuFails };
 
   Node(Timeline& time, Truth& truth, Scheduler& scheduler, std::string name, Habits habits);
 
@@ -50,6 +50,7 @@ class Node {
 
   void Dial(uint64_t generation);
   void Beat(uint64_t generation);
+  void SendHeartbeat();
   void HangUp();
   void Send(const pb::AgentMessage& message);
   void Deliver(const std::shared_ptr<Connection>& connection, const pb::SchedulerMessage* message);
@@ -80,6 +81,8 @@ class Node {
   Millis agent_down_until_{};
   Millis full_until_{};
   Millis clock_error_{};
+  // The newest of each GPU, which the agent goes on reporting.
+  std::map<std::string, pb::GpuReading> gpu_faults_;
 
   std::shared_ptr<Connection> connection_;
   // Of the agent's attempts to connect. Timers of an earlier one do nothing.

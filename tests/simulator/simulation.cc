@@ -13,9 +13,14 @@ using namespace std::chrono_literals;
 
 constexpr Millis kStormLength = 60s;
 
+// Without a shared path, outputs are lost with their node.
+core::Settings SettingsFor(uint64_t seed) {
+  return {.files_dir = "/files", .shared_paths = {seed % 3 == 0 ? "/" : "/other"}};
+}
+
 class Simulation {
  public:
-  Simulation(uint64_t seed, bool trace) : time_(seed), scheduler_(time_, truth_, {}, trace) {}
+  Simulation(uint64_t seed, bool trace) : time_(seed), scheduler_(time_, truth_, SettingsFor(seed), trace) {}
 
   // Every kind of fault and request at once.
   void RunStorm() {
@@ -49,12 +54,12 @@ class Simulation {
     AddNodes({.shortest_run = 5min});
     pb::JobSpec spec;
     spec.set_on_node_lost("fail");
-    AddRole(spec, "node", nodes_.size()).set_spread(true);
+    AddRole(spec, "node", nodes_.size()).set_gpus(Node::kGpus);
     Submit(spec);
     time_.RunUntil(30s);
     Node& node = AnyNode();
-    constexpr std::array kReasons = {pb::Reason::EXIT_CODE, pb::Reason::SIGNAL, pb::Reason::NODE_LOST,
-                                     pb::Reason::NODE_LOST};
+    constexpr std::array kReasons = {pb::Reason::EXIT_CODE, pb::Reason::SIGNAL,    pb::Reason::NODE_LOST,
+                                     pb::Reason::OOM,       pb::Reason::GPU_FAULT, pb::Reason::NODE_LOST};
     const uint32_t fault = time_.Pick(kReasons.size());
     if (time_.OneIn(2)) scheduler_.CrashSoon(time_.UpTo(60s));
     if (fault == kReasons.size() - 1) {
@@ -62,8 +67,10 @@ class Simulation {
     } else {
       Expect(node.Inject(static_cast<Node::Fault>(fault)).has_value(), 9, "the job did not start");
     }
+    // After a GPU's fault the job runs again, and its success clears the failure.
+    while (!truth_.disk.jobs.at(1).has_failure() && time_.now() < 1h) time_.RunUntil(time_.now() + 10s);
+    const pb::Failure failure = truth_.disk.jobs.at(1).failure();
     Settle();
-    const pb::Failure& failure = truth_.disk.jobs.at(1).failure();
     Expect(failure.reason() == kReasons.at(fault) && failure.node() == node.name(), 7,
            "fault {} on {} was reported as: {}", fault, node.name(), failure.message());
   }
@@ -160,7 +167,7 @@ class Simulation {
   void Interfere() {
     const uint64_t id = 1 + time_.Pick(std::max<uint64_t>(truth_.disk.cluster.last_job(), 1));
     const std::string node = AnyNode().name();
-    Ask([this, id, node, kind = time_.Pick(7), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
+    Ask([this, id, node, kind = time_.Pick(8), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
       const auto job = truth_.disk.jobs.find(id);
       if (job == truth_.disk.jobs.end()) return std::nullopt;
       switch (kind) {
@@ -176,6 +183,8 @@ class Simulation {
           return core::SendSignal{id, 10};
         case 5:
           return core::Expire{job->second};
+        case 6:
+          return core::Drain{node, "", flag, {node + "-gpu0"}};
         default:
           return core::Drain{node, "", flag};
       }
@@ -218,7 +227,7 @@ class Simulation {
       case 5:
         return node.FillDisk(length);
       case 6:
-        return void(node.Inject(static_cast<Node::Fault>(time_.Pick(3))));
+        return void(node.Inject(static_cast<Node::Fault>(time_.Pick(5))));
       case 7:
         return Replace(node);
       default:
@@ -257,7 +266,10 @@ class Simulation {
         if (job.held() && !job.has_ended_at()) Ask([number = id] { return core::SetHeld{number, false}; });
       }
       for (const auto& [name, node] : truth_.disk.nodes) {
-        if (node.drained()) Ask([drained = name] { return core::ResumeNode{drained}; });
+        const auto is_out = [](const auto& gpu) { return !gpu.second.outage().empty(); };
+        if (node.drained() || std::ranges::any_of(node.gpus(), is_out)) {
+          Ask([drained = name] { return core::ResumeNode{drained}; });
+        }
       }
     }
     Expect(scheduler_.is_up(), 9, "the scheduler is down");

@@ -23,6 +23,8 @@ struct Life {
   bool started = false;
   // All its processes exited 0 unprompted.
   bool succeeded = false;
+  // Its supervisor saw it to its end, and so sent its outputs.
+  bool saved = false;
   bool node_declared_down = false;
   bool unkillable = false;
 };

@@ -11,24 +11,30 @@ namespace {
 
 using testing::HasSubstr;
 
-TEST(Inventory, DividesTheDriversGpusAndSimulatesOnlyWhenAsked) {
-  const TempDir driver;
-  for (const int bus : {1, 2, 3}) {
-    const std::string dir = Format("{}/0000:0{}:00.0", driver.path(), bus);
-    ASSERT_TRUE(MakeDirs(dir).ok());
-    ASSERT_TRUE(WriteFile(dir + "/information",
-                          Format("Model: \t\t NVIDIA L4\nIRQ:   \t\t 11\nGPU UUID: \t GPU-{}\n", bus))
-                    .ok());
-  }
-  const std::vector<pb::Gpu> gpus = ListGpus(driver.path());
-  EXPECT_EQ(TakeInventory("n", {}, gpus)->gpus_size(), 3);
-  EXPECT_EQ(TakeInventory("n", {.slot = 1, .slots = 3}, gpus)->gpus(0).uuid(), "GPU-2");
-  EXPECT_THAT(Outcome(TakeInventory("n", {.gpus = 4}, gpus)), HasSubstr("only 3 GPUs"));
-  const pb::Inventory mixed =
-      *TakeInventory("n", {.gpus = 2, .slot = 1, .slots = 2, .simulate_gpus = true}, gpus);
-  EXPECT_EQ(mixed.gpus(0).model(), "NVIDIA L4");
-  EXPECT_FALSE(mixed.gpus(0).simulated());
-  EXPECT_TRUE(mixed.gpus(1).simulated());
+TEST(Inventory, DividesTheHostAndSimulatesOnlyWhenAsked) {
+  std::vector<HostGpu> gpus(3);
+  for (int card = 0; card < 3; ++card) gpus[card].about.set_uuid(Format("GPU-{}", card));
+  const std::vector<Cpu> cpus = {{0, 0}, {1, 0}, {2, 1}, {3, 1}};
+  EXPECT_EQ(TakeShare("n", {}, cpus, gpus)->inventory.gpus_size(), 3);
+  EXPECT_EQ(TakeShare("n", {.slot = 1, .slots = 3}, cpus, gpus)->inventory.gpus(0).uuid(), "GPU-1");
+  EXPECT_THAT(Outcome(TakeShare("n", {.gpus = 4}, cpus, gpus)), HasSubstr("only 3 GPUs"));
+  const Share mixed =
+      *TakeShare("n", {.cpus = 2, .gpus = 2, .slot = 1, .slots = 2, .simulate_gpus = true}, cpus, gpus);
+  EXPECT_FALSE(mixed.inventory.gpus(0).simulated());
+  EXPECT_TRUE(mixed.inventory.gpus(1).simulated());
+  EXPECT_EQ(mixed.cpus.at(0).id, 2);
+  EXPECT_TRUE(TakeShare("n", {.cpus = 5}, cpus, gpus)->cpus.empty());
+}
+
+TEST(Cpus, AreNearTheGpusAndSharedOnlyForWantOfOthers) {
+  using testing::ElementsAre;
+  // Two sockets of two cores, whose second threads are numbered from 4.
+  const std::vector<Cpu> cpus = {{0, 0}, {4, 0}, {1, 0}, {5, 0}, {2, 1}, {6, 1}, {3, 1}, {7, 1}};
+  EXPECT_THAT(ChooseCpus(cpus, {}, {1}, 2), ElementsAre(2, 6));
+  EXPECT_THAT(ChooseCpus(cpus, {0, 4}, {0, 1}, 4), ElementsAre(1, 2, 5, 6));
+  EXPECT_THAT(ChooseCpus(cpus, {2, 6, 3}, {1}, 2), ElementsAre(0, 7));
+  EXPECT_THAT(ChooseCpus(cpus, {}, {}, 2), ElementsAre(3, 7));
+  EXPECT_THAT(ChooseCpus(cpus, {0, 1, 2, 3, 4, 5, 6}, {0}, 2), ElementsAre(0, 7));
 }
 
 TEST(Ports, AreNotGivenOutTwiceEvenByAnotherAgent) {

@@ -1,0 +1,20 @@
+// Trees to and from the scheduler's blob store.
+#pragma once
+
+#include "client/api/client.h"
+#include "common/trees/source.h"
+
+namespace muster::client {
+
+// Sends what the store lacks of `entries`, which `source` has hashed, and returns the tree's name.
+// kTooLarge if it is over the quota; kConflict if a file has changed since it was hashed.
+Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
+                           const trees::Meter& meter);
+
+// Both read from the store of the job's owner.
+Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree);
+// Blobs in `cache_dir` are not fetched again. It may be empty, for none.
+Status Download(Client& client, const std::string& job, const trees::Entries& entries, const std::string& dir,
+                const std::string& cache_dir, const trees::Meter& meter);
+
+}  // namespace muster::client

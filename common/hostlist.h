@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "common/result.h"
+
+namespace muster {
+
+inline constexpr size_t kMaxHosts = 8192;
+
+// Slurm's form: "gpu[01-03,07],cpu1". The names are in order, and each comes once.
+Result<std::vector<std::string>> ExpandHostList(std::string_view list);
+
+}  // namespace muster

@@ -1,0 +1,141 @@
+#include "common/trees/source.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/trees/ignore.h"
+
+namespace muster::trees {
+namespace {
+
+constexpr size_t kMaxOpenFiles = 512;
+
+void Describe(const struct stat& status, pb::FileEntry& entry) {
+  if (S_ISDIR(status.st_mode)) return entry.set_kind(pb::FileEntry::DIRECTORY);
+  if (S_ISLNK(status.st_mode)) return entry.set_kind(pb::FileEntry::LINK);
+  if (!S_ISREG(status.st_mode)) return;
+  entry.set_kind(pb::FileEntry::FILE);
+  entry.set_mode(status.st_mode & 0777);
+  entry.set_size(status.st_size);
+  entry.set_modified_ns(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec);
+}
+
+}  // namespace
+
+struct Source::Walk {
+  Filter filter;
+  IgnoreRules rules = {};
+  Entries entries = {};
+
+  [[nodiscard]] bool Skips(const std::string& path, bool is_directory) const {
+    return filter == Filter::kProject &&
+           (BaseName(path) == ".git" || BaseName(path) == ".muster" || rules.Ignores(path, is_directory) ||
+            (is_directory && Exists(path + "/pyvenv.cfg")));
+  }
+};
+
+Result<Entries> Source::List(Filter filter) {
+  Walk walk{filter};
+  if (filter == Filter::kProject) walk.rules.AddFilesAbove(dir_);
+  MUSTER_TRY(ListBelow("", walk));
+  return std::move(walk.entries);
+}
+
+Status Source::ListBelow(const std::string& prefix, Walk& walk) {
+  const std::string dir = Resolve(dir_, prefix);
+  const auto names = ListDir(dir);
+  if (!names.ok() && prefix.empty()) return names.error();
+  if (!names.ok() && names.error().code != ErrorCode::kNotFound) unreadable_.push_back(names.error());
+  if (!names.ok()) return {};
+  const size_t inherited = walk.rules.size();
+  if (walk.filter == Filter::kProject) walk.rules.AddFilesOf(dir);
+  for (const std::string& name : *names) {
+    const std::string path = Resolve(dir, name);
+    struct stat status{};
+    if (lstat(path.c_str(), &status) != 0 && errno != ENOENT) {
+      unreadable_.push_back(SystemError("cannot examine " + path));
+    }
+    pb::FileEntry entry;
+    entry.set_path(prefix + name);
+    Describe(status, entry);
+    if (entry.kind() == pb::FileEntry::UNKNOWN || walk.Skips(path, S_ISDIR(status.st_mode))) continue;
+    MUSTER_TRY(CheckPath(entry.path()));
+    if (walk.entries.size() == kMaxEntries) {
+      return Error{ErrorCode::kTooLarge, Format("{} has over {} files; the count reached that in {}", dir_,
+                                                kMaxEntries, Quoted(prefix))};
+    }
+    if (S_ISLNK(status.st_mode)) {
+      std::string target(PATH_MAX, '\0');
+      target.resize(std::max<ssize_t>(readlink(path.c_str(), target.data(), target.size()), 0));
+      if (target.empty()) continue;
+      entry.set_target(target);
+    }
+    walk.entries[entry.path()] = entry;
+    if (S_ISDIR(status.st_mode)) MUSTER_TRY(ListBelow(entry.path() + "/", walk));
+  }
+  walk.rules.Truncate(inherited);
+  return {};
+}
+
+Result<Entries> Source::ListFile(const std::string& name) {
+  MUSTER_ASSIGN(open_[name], Open(Resolve(dir_, name), O_RDONLY | O_NONBLOCK));
+  struct stat status{};
+  fstat(open_[name].get(), &status);
+  pb::FileEntry entry;
+  entry.set_path(name);
+  Describe(status, entry);
+  if (entry.kind() != pb::FileEntry::FILE) return Invalid(Quoted(Resolve(dir_, name)) + " is not a file");
+  return Entries{{name, entry}};
+}
+
+Result<int> Source::OpenFile(const std::string& path) {
+  if (const auto found = open_.find(path); found != open_.end()) return found->second.get();
+  if (last_.first == path) return last_.second.get();
+  MUSTER_ASSIGN(Fd file, Open(Resolve(dir_, path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
+  const int fd = file.get();
+  if (open_.size() < kMaxOpenFiles) {
+    open_[path] = std::move(file);
+  } else {
+    last_ = {path, std::move(file)};
+  }
+  return fd;
+}
+
+Status Source::HashFile(pb::FileEntry& file, const std::function<void(uint64_t)>& advance) {
+  MUSTER_ASSIGN(const int fd, OpenFile(file.path()));
+  // It may have been replaced since it was listed.
+  if (struct stat status{}; fstat(fd, &status) == 0 && S_ISREG(status.st_mode)) Describe(status, file);
+  for (uint64_t offset = 0; offset < file.size(); offset += kBlobBytes) {
+    const uint64_t wanted = BlobSize(file, file.blobs_size());
+    const auto content = ReadAt(fd, offset, wanted);
+    if (!content.ok()) return content.error().At(Resolve(dir_, file.path()));
+    if (content->size() < wanted) file.set_size(offset + content->size());
+    if (!content->empty()) file.add_blobs(NameOf(*content));
+    advance(content->size());
+  }
+  return {};
+}
+
+void Source::Hash(Entries& entries, const Meter& meter) {
+  const uint64_t total = TotalBytes(entries);
+  uint64_t done = 0;
+  for (auto entry = entries.begin(); entry != entries.end();) {
+    const bool is_file = entry->second.kind() == pb::FileEntry::FILE;
+    const Status hashed =
+        is_file ? HashFile(entry->second, [&](uint64_t bytes) { meter(done += bytes, total); }) : Status();
+    if (!hashed.ok() && hashed.error().code != ErrorCode::kNotFound) unreadable_.push_back(hashed.error());
+    entry = hashed.ok() ? std::next(entry) : entries.erase(entry);
+  }
+}
+
+Result<std::string> Source::Read(const pb::FileEntry& file, int index) {
+  MUSTER_ASSIGN(const int fd, OpenFile(file.path()));
+  return ReadAt(fd, index * kBlobBytes, BlobSize(file, index));
+}
+
+}  // namespace muster::trees

@@ -1,0 +1,106 @@
+// The part of the NVIDIA Management Library's binary interface that the agent uses. It is declared here so
+// that building needs nothing of NVIDIA's; a test compares it with their header.
+#pragma once
+
+#include <array>
+
+namespace muster::nvml {
+
+using Code = int;
+inline constexpr Code kSuccess = 0;
+inline constexpr Code kNotSupported = 3;
+inline constexpr Code kInsufficientSize = 7;
+inline constexpr Code kTimeout = 10;
+inline constexpr Code kGpuIsLost = 15;
+inline constexpr Code kResetRequired = 16;
+
+using Wide = unsigned long long;
+inline constexpr Wide kDoubleBitEvent = 0x2;
+inline constexpr Wide kXidEvent = 0x8;
+inline constexpr unsigned kTextBytes = 96;
+inline constexpr unsigned kMaxLinks = 18;
+inline constexpr int kCorrectedErrors = 0;
+inline constexpr int kUncorrectedErrors = 1;
+inline constexpr int kSinceDriverLoad = 0;
+inline constexpr int kDieSensor = 0;
+inline constexpr int kSwitchAtFarEnd = 2;
+inline constexpr int kAcrossSockets = 50;
+inline constexpr unsigned kMigEnabled = 1;
+
+using Device = struct OpaqueDevice*;
+using EventSet = struct OpaqueEventSet*;
+
+struct Memory {
+  Wide total, free, used;
+};
+
+// Unlike in the first version, `used` leaves out what the driver keeps for itself.
+struct Memory2 {
+  unsigned version = sizeof(Memory2) | 2U << 24;
+  Wide total = 0, reserved = 0, free = 0, used = 0;
+};
+
+struct Utilization {
+  unsigned gpu, memory;
+};
+
+struct Pci {
+  std::array<char, 16> legacy_bus_id;
+  unsigned domain, bus, device, device_id, subsystem_id;
+  std::array<char, 32> bus_id;
+};
+
+struct Process {
+  unsigned pid;
+  Wide used_memory;
+  unsigned gpu_instance, compute_instance;
+};
+
+struct Event {
+  Device device;
+  Wide type, data;
+  unsigned gpu_instance, compute_instance;
+};
+
+// Each is exported as "nvml" and this name, and returns a Code.
+#define MUSTER_NVML_FUNCTIONS(X)                                                 \
+  X(Init_v2, ())                                                                 \
+  X(SystemGetDriverVersion, (char*, unsigned))                                   \
+  X(DeviceGetCount_v2, (unsigned*))                                              \
+  X(DeviceGetHandleByIndex_v2, (unsigned, Device*))                              \
+  X(DeviceGetUUID, (Device, char*, unsigned))                                    \
+  X(DeviceGetName, (Device, char*, unsigned))                                    \
+  X(DeviceGetMinorNumber, (Device, unsigned*))                                   \
+  X(DeviceGetPciInfo_v3, (Device, Pci*))                                         \
+  X(DeviceGetMemoryInfo, (Device, Memory*))                                      \
+  X(DeviceGetMemoryInfo_v2, (Device, Memory2*))                                  \
+  X(DeviceGetMigMode, (Device, unsigned*, unsigned*))                            \
+  X(DeviceGetMaxMigDeviceCount, (Device, unsigned*))                             \
+  X(DeviceGetMigDeviceHandleByIndex, (Device, unsigned, Device*))                \
+  X(DeviceGetCpuAffinity, (Device, unsigned, unsigned long*))                    \
+  X(DeviceGetTopologyCommonAncestor, (Device, Device, int*))                     \
+  X(DeviceGetNvLinkState, (Device, unsigned, int*))                              \
+  X(DeviceGetNvLinkRemotePciInfo_v2, (Device, unsigned, Pci*))                   \
+  X(DeviceGetNvLinkRemoteDeviceType, (Device, unsigned, int*))                   \
+  X(DeviceGetUtilizationRates, (Device, Utilization*))                           \
+  X(DeviceGetTemperature, (Device, int, unsigned*))                              \
+  X(DeviceGetPowerUsage, (Device, unsigned*))                                    \
+  X(DeviceGetTotalEccErrors, (Device, int, int, Wide*))                          \
+  X(DeviceGetRemappedRows, (Device, unsigned*, unsigned*, unsigned*, unsigned*)) \
+  X(DeviceGetComputeRunningProcesses_v2, (Device, unsigned*, Process*))          \
+  X(DeviceGetComputeRunningProcesses_v3, (Device, unsigned*, Process*))          \
+  X(EventSetCreate, (EventSet*))                                                 \
+  X(DeviceGetSupportedEventTypes, (Device, Wide*))                               \
+  X(DeviceRegisterEvents, (Device, Wide, EventSet))                              \
+  X(EventSetWait_v2, (EventSet, Event*, unsigned))
+
+// One that an older driver lacks answers kNotSupported.
+struct Api {
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define MUSTER_NVML_MEMBER(name, parameters) Code(*name) parameters = [] parameters { return kNotSupported; };
+  MUSTER_NVML_FUNCTIONS(MUSTER_NVML_MEMBER)
+#undef MUSTER_NVML_MEMBER
+  const char* (*ErrorString)(Code) = [](Code) { return "an error"; };
+};
+
+}  // namespace muster::nvml

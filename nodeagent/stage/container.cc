@@ -1,0 +1,347 @@
+#include "nodeagent/stage/container.h"
+
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/net/address.h"
+#include "common/text.h"
+#include "common/yaml.h"
+
+namespace muster::stage {
+namespace {
+
+using Args = std::vector<std::string>;
+
+constexpr const char* kSearchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+constexpr const char* kPulling = "pulling the image";
+
+std::string RegistryOf(const std::string& image) {
+  const std::string first = image.substr(0, image.find('/'));
+  const bool is_host =
+      first.size() < image.size() && (first == "localhost" || first.find_first_of(".:") != std::string::npos);
+  return is_host ? first : "";
+}
+
+// Tags of one repository share their layers.
+std::string RepositoryOf(std::string image) {
+  image.resize(std::min(image.find('@'), image.size()));
+  return image.substr(0, image.find(':', image.rfind('/') + 1));
+}
+
+bool IsOnLoopback(const std::string& registry) {
+  const auto address = net::ParseHostPort(registry);
+  return address.ok() && (address->host == "localhost" || address->host == "::1" ||
+                          (address->host.starts_with("127.") && net::IsIpAddress(address->host)));
+}
+
+std::string Base64(std::string_view bytes) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); at += 3) {
+    const std::string_view group = bytes.substr(at, 3);
+    uint32_t bits = 0;
+    for (size_t i = 0; i < 3; ++i) {
+      bits = bits << 8 | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0);
+    }
+    for (size_t i = 0; i < 4; ++i) text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
+  }
+  return text;
+}
+
+// Podman reads it as a line of CSV.
+std::string MountOption(const pb::Mount& mount) {
+  const auto field = [](const std::string& text) {
+    return text.find_first_of(",\"\n") == std::string::npos ? text
+                                                            : "\"" + Join(Split(text, '"'), "\"\"") + "\"";
+  };
+  return Format("--mount=type=bind,{},{}{}", field("src=" + mount.source()), field("dst=" + mount.target()),
+                mount.read_only() ? ",ro=true" : "");
+}
+
+// Podman says what it did last, behind all that led there.
+std::string Complaint(const Workshop::Outcome& outcome) {
+  constexpr size_t kWidth = 150;
+  const size_t start = outcome.err.rfind("Error: ");
+  const std::string line = Join(
+      Split(Trim(std::string_view(outcome.err).substr(start == std::string::npos ? 0 : start + 7)), '\n'),
+      " ");
+  const size_t cut = line.size() > kWidth ? line.find(": ", line.size() - kWidth) : std::string::npos;
+  return cut == std::string::npos ? line : line.substr(cut + 2);
+}
+
+// Root is to do as a user does: leave no mount and make no cgroup, as the replica has its own.
+Status KeepRootToItself() {
+  if (unshare(CLONE_NEWNS) != 0 || mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr) != 0) {
+    return SystemError("cannot make a mount namespace");
+  }
+  MUSTER_ASSIGN(const std::string mounts, ReadFile("/proc/self/mounts", size_t{16} << 20));
+  for (const std::string_view line : Split(mounts, '\n')) {
+    const auto fields = Split(line, ' ');
+    if (fields.size() > 2 && fields[2].starts_with("cgroup")) {
+      mount(nullptr, std::string(fields[1]).c_str(), nullptr, MS_REMOUNT | MS_BIND | MS_RDONLY, nullptr);
+    }
+  }
+  return {};
+}
+
+class Podman {
+ public:
+  explicit Podman(Workshop& shop)
+      : shop_(shop), spec_(shop.prepare().container()), dir_(shop.dir().UserDir() + "/podman") {}
+
+  Result<std::string> Make(pb::Habitat& habitat) {
+    if (!FindProgram("podman", kSearchPath, "/").ok()) {
+      return Error{ErrorCode::kFailed, "it has no Podman", "install podman there, or --exclude the node"};
+    }
+    MUSTER_ASSIGN(const Args mounts, Mounts());
+    if (geteuid() == 0) MUSTER_TRY(KeepRootToItself());
+    const std::string key =
+        spec_.image().starts_with('/') ? spec_.image() + spec_.image_tree() : RepositoryOf(spec_.image());
+    MUSTER_ASSIGN(const std::string entry, shop_.HoldCache("image-" + trees::NameOf(key).substr(0, 24)));
+    MUSTER_ASSIGN(const Fd lock, shop_.LockCache(entry, kPulling));
+    MUSTER_TRY(Configure("pull", entry + "/store", ""));
+    MUSTER_ASSIGN(std::string image, spec_.image().starts_with('/') ? Load(entry) : Pull());
+    MUSTER_TRY(Inspect(image, habitat));
+    MUSTER_TRY(Configure("own", dir_ + "/own/store", entry + "/store"));
+    MUSTER_TRY(Create(image, mounts, habitat));
+    return image;
+  }
+
+ private:
+  // Nothing is shared with the user's own Podman, whose state a reboot or a logout would disturb.
+  Status Configure(const std::string& name, const std::string& store, const std::string& images) {
+    const std::string base = Resolve(dir_, name);
+    for (const std::string& dir : {base, dir_ + "/run", dir_ + "/hooks"}) MUSTER_TRY(MakeDirs(dir));
+    const auto below = [&](const char* leaf) { return YamlQuote(base + leaf); };
+    // crun does not work beside cgroups of version 1.
+    const bool has_runc = FindProgram("runc", kSearchPath, "/").ok();
+    uses_runc_ = has_runc && (!Exists("/sys/fs/cgroup/cgroup.controllers") ||
+                              !FindProgram("crun", kSearchPath, "/").ok());
+    MUSTER_TRY(WriteFile(
+        base + "/containers.conf",
+        Format("[containers]\ndefault_ulimits = []\ndefault_sysctls = []\nlabel = false\nkeyring = false\n"
+               "[engine]\nruntime = \"{}\"\ncgroup_manager = \"cgroupfs\"\nevents_logger = "
+               "\"none\"\nlock_type = \"file\"\n"
+               "static_dir = {}\ntmp_dir = {}\nvolume_path = {}\nhooks_dir = "
+               "[{}]\n[network]\nnetwork_config_dir = {}\n",
+               uses_runc_ ? "runc" : "crun", below("/db"), below("/tmp"), below("/volumes"),
+               YamlQuote(dir_ + "/hooks"), below("/networks"))));
+    // A user without subordinate ids owns all of the image's files.
+    MUSTER_TRY(WriteFile(
+        base + "/storage.conf",
+        Format(
+            "[storage]\ndriver = \"overlay\"\ngraphroot = {0}\nrootless_storage_path = {0}\nrunroot = {1}\n"
+            "[storage.options]\nadditionalimagestores = "
+            "[{2}]\n[storage.options.overlay]\nignore_chown_errors = \"true\"\n",
+            YamlQuote(store), below("/run"), images.empty() ? "" : YamlQuote(images))));
+    environment_ = {{"PATH", kSearchPath},
+                    {"HOME", shop_.plan().login_env().at("HOME")},
+                    {"XDG_RUNTIME_DIR", dir_ + "/run"},
+                    {"XDG_DATA_HOME", dir_},
+                    {"TMPDIR", dir_},
+                    {"CONTAINERS_CONF", base + "/containers.conf"},
+                    {"CONTAINERS_STORAGE_CONF", base + "/storage.conf"},
+                    {supervisor::kDirVariable, shop_.dir().path()}};
+    if (access(environment_["HOME"].c_str(), W_OK) != 0) environment_["HOME"] = dir_;
+    environment_.insert(shop_.plan().podman_env().begin(), shop_.plan().podman_env().end());
+    if (geteuid() == 0) {
+      environment_.insert({{"_CONTAINERS_USERNS_CONFIGURED", "done"},
+                           {"_CONTAINERS_ROOTLESS_UID", "0"},
+                           {"_CONTAINERS_ROOTLESS_GID", "0"}});
+    }
+    return {};
+  }
+
+  Result<Workshop::Outcome> Run(Args args, const std::string& activity = "") {
+    const auto layers = [](std::string_view output) {
+      const auto count = std::ranges::count_if(
+          Split(output, '\n'), [](std::string_view line) { return line.starts_with("Copying blob"); });
+      return count == 0 ? "" : Count(count, "layer") + " begun";
+    };
+    if (uses_runc_) args.insert(args.begin(), "--runtime-flag=rootless=true");
+    args.insert(args.begin(), "podman");
+    return shop_.Run({args, environment_, nullptr, activity, layers}, false);
+  }
+
+  // Returns its output.
+  Result<std::string> Expect(const Result<Workshop::Outcome>& outcome, const std::string& what,
+                             const std::string& hint = "") {
+    MUSTER_TRY(outcome);
+    if (outcome->exit_code == 0) return std::string(Trim(outcome->out));
+    shop_.KeepFailure(*outcome);
+    return Error{ErrorCode::kFailed, Format("cannot {}: {}", what, Complaint(*outcome)), hint};
+  }
+
+  Result<std::string> Pull() {
+    std::string registry = RegistryOf(spec_.image());
+    const std::string image = (registry.empty() ? "docker.io/" : "") + spec_.image();
+    if (registry.empty()) registry = "docker.io";
+    Args args = {"pull", "docker://" + image};
+    if (IsOnLoopback(registry)) args.emplace_back("--tls-verify=false");
+    if (!spec_.registry_auth().empty()) {
+      const std::string secret(Trim(shop_.prepare().secrets().at(spec_.registry_auth())));
+      const std::string login =
+          Format(R"({{"auths": {{{}: {{"auth": "{}"}}}}}})", YamlQuote(registry), Base64(secret));
+      MUSTER_TRY(WriteFile(dir_ + "/auth.json", secret.starts_with('{') ? secret : login));
+      args.push_back("--authfile=" + dir_ + "/auth.json");
+    }
+    MUSTER_ASSIGN(const Workshop::Outcome pulled, Run(args, kPulling));
+    // While the registry is out of reach, what the node has will do.
+    if (pulled.exit_code != 0 && pulled.err.find("pinging container registry") != std::string::npos) {
+      MUSTER_ASSIGN(const Workshop::Outcome cached, Run({"image", "inspect", "--format={{.Id}}", image}));
+      if (cached.exit_code == 0) return std::string(Trim(cached.out));
+    }
+    MUSTER_ASSIGN(const std::string out,
+                  Expect(pulled, "pull " + Quoted(image), "check the name, and --registry-auth"));
+    return LastLine(out);
+  }
+
+  Result<std::string> Load(const std::string& entry) {
+    std::string path = spec_.image();
+    struct stat status{};
+    if (spec_.image_tree().empty() && stat(path.c_str(), &status) != 0) {
+      return Error{ErrorCode::kFailed, SystemError("cannot read the image " + Quoted(path)).message,
+                   "check the path"};
+    }
+    const std::string mark =
+        Format("{}/loaded-{}-{}.{}", entry, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    if (const auto id = ReadFile(mark, 1024); id.ok()) return *id;
+    if (!spec_.image_tree().empty()) {
+      MUSTER_TRY(shop_.Fetch(spec_.image_tree(), dir_ + "/archive", "fetching the image"));
+      path = Resolve(dir_ + "/archive", BaseName(path));
+    }
+    // A colon in the path would be taken for the start of a tag.
+    const std::string link = dir_ + "/image.tar";
+    if (symlink(path.c_str(), link.c_str()) != 0) return SystemError("cannot make " + link);
+    MUSTER_ASSIGN(Workshop::Outcome loaded, Run({"pull", "docker-archive:" + link}, "loading the image"));
+    if (loaded.exit_code != 0) {
+      MUSTER_ASSIGN(const Workshop::Outcome other, Run({"pull", "oci-archive:" + link}, "loading the image"));
+      if (other.exit_code == 0) loaded = other;
+    }
+    MUSTER_ASSIGN(const std::string out, Expect(loaded, "load " + Quoted(spec_.image()),
+                                                "make the archive with `podman save` or `docker save`"));
+    MUSTER_TRY(RemoveTree(dir_ + "/archive"));
+    MUSTER_TRY(ReplaceFile(mark, LastLine(out)));
+    return LastLine(out);
+  }
+
+  Status Inspect(const std::string& image, pb::Habitat& habitat) {
+    MUSTER_ASSIGN(const std::string json,
+                  Expect(Run({"image", "inspect", "--format={{json .Config}}", image}), "inspect the image"));
+    MUSTER_ASSIGN(const YamlNode config, ParseYaml(json, "the image's configuration"));
+    for (const YamlNode& entry : config.children) {
+      if (entry.key == "WorkingDir" && habitat.work_dir().empty()) habitat.set_work_dir(entry.scalar);
+      for (const YamlNode& item : entry.children) {
+        const size_t equals = item.scalar.find('=');
+        if (entry.key == "Entrypoint") habitat.add_entrypoint(item.scalar);
+        if (entry.key == "Cmd") habitat.add_default_args(item.scalar);
+        if (entry.key == "Env" && equals != std::string::npos) {
+          (*habitat.mutable_image_env())[item.scalar.substr(0, equals)] = item.scalar.substr(equals + 1);
+        }
+      }
+    }
+    if (habitat.work_dir().empty()) habitat.set_work_dir("/");
+    return {};
+  }
+
+  // The job's own directories have the same paths inside.
+  Result<Args> Mounts() const {
+    const pb::Prepare& prepare = shop_.prepare();
+    std::map<std::string, pb::Mount> mounts;
+    const auto add = [&](const std::string& source, const std::string& target) {
+      mounts[target].set_source(source);
+      mounts[target].set_target(target);
+    };
+    const bool brings_dir =
+        prepare.snapshot().empty() && IsWithin(prepare.chdir(), prepare.dir()) && prepare.dir() != "/";
+    for (const std::string& dir :
+         {shop_.dir().path(), shop_.CacheDir(), prepare.files().dir(), brings_dir ? prepare.dir() : ""}) {
+      if (!dir.empty()) add(dir, dir);
+    }
+    if (const std::string cli = shop_.plan().programs_dir() + "/muster"; Exists(cli)) {
+      add(cli, Resolve(supervisor::kContainerPrograms, "muster"));
+      mounts[Resolve(supervisor::kContainerPrograms, "muster")].set_read_only(true);
+    }
+    for (const pb::Mount& mount : spec_.mounts()) mounts[mount.target()] = mount;
+    Args args;
+    for (const auto& [target, mount] : mounts) {
+      if (!Exists(mount.source())) {
+        return Error{ErrorCode::kFailed, SystemError("cannot mount " + Quoted(mount.source())).message,
+                     "every node must have it, within your reach"};
+      }
+      args.push_back(MountOption(mount));
+    }
+    return args;
+  }
+
+  Status Create(const std::string& image, const Args& mounts, pb::Habitat& habitat) {
+    // Never run, but the runtime looks for it.
+    MUSTER_TRY(WriteFile(dir_ + "/idle", "", 0700));
+    const uint64_t memory_mib = shop_.prepare().placement().memory_mib();
+    const auto half_of_host = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) >> 21;
+    Args args = {"create",
+                 "--name=replica",
+                 "--pull=never",
+                 "--network=host",
+                 "--pid=host",
+                 "--uts=host",
+                 "--cgroupns=host",
+                 "--user=0:0",
+                 "--workdir=/",
+                 "--log-driver=none",
+                 "--image-volume=ignore",
+                 "--no-healthcheck",
+                 "--systemd=false",
+                 uses_runc_ ? "--cgroups=no-conmon" : "--cgroups=disabled",
+                 "--env=NVIDIA_VISIBLE_DEVICES=void",
+                 Format("--env={}={}", supervisor::kDirVariable, shop_.dir().path()),
+                 Format("--shm-size={}m", memory_mib > 0 ? memory_mib : half_of_host),
+                 "--pidfile=" + dir_ + "/pid",
+                 "--entrypoint=" + dir_ + "/idle"};
+    args.insert(args.end(), mounts.begin(), mounts.end());
+    if (const auto devices = ListDir("/dev/infiniband"); devices.ok() && !devices->empty()) {
+      args.emplace_back("--device=/dev/infiniband");
+    }
+    const std::map<std::string, std::string> gpus(shop_.plan().devices().begin(),
+                                                  shop_.plan().devices().end());
+    Result<std::string> made = Error{};
+    // Older specs know GPUs only by index.
+    for (const bool by_uuid : {true, false}) {
+      Args whole = args;
+      for (const auto& [uuid, index] : gpus) {
+        whole.push_back("--device=nvidia.com/gpu=" + (by_uuid ? uuid : index));
+      }
+      if (!by_uuid) whole.emplace_back("--replace");
+      whole.push_back(image);
+      made = Expect(Run(whole), "make its container");
+      if (made.ok()) made = Expect(Run({"init", "replica"}), "start its container");
+      if (made.ok() || gpus.empty() || made.error().message.find("CDI") == std::string::npos) break;
+      made = Error{ErrorCode::kFailed, made.error().message,
+                   "on that node, run: nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"};
+    }
+    MUSTER_TRY(made);
+    shop_.KeepFailure({});
+    MUSTER_ASSIGN(const std::string pid, ReadFile(dir_ + "/pid", 1024));
+    habitat.set_container_pid(static_cast<uint32_t>(ParseDigits(Trim(pid)).value_or(0)));
+    return habitat.container_pid() != 0
+               ? Status()
+               : Error{ErrorCode::kFailed, "Podman did not say which process is the container's"};
+  }
+
+  Workshop& shop_;
+  const pb::Container& spec_;
+  std::string dir_;
+  Environment environment_;
+  bool uses_runc_ = false;
+};
+
+}  // namespace
+
+Result<std::string> MakeContainer(Workshop& shop, pb::Habitat& habitat) { return Podman(shop).Make(habitat); }
+
+}  // namespace muster::stage

@@ -1,0 +1,102 @@
+#include "nodeagent/stage/python_env.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/text.h"
+
+namespace muster::stage {
+namespace {
+
+constexpr const char* kActivity = "installing the requirements";
+
+// Its text then does not say what it installs.
+bool NamesLocalFiles(std::string_view requirements) {
+  return std::ranges::any_of(Split(requirements, '\n'), [](std::string_view raw) {
+    const std::string_view line = Trim(raw.substr(0, raw.find('#')));
+    const auto starts = [&](std::string_view prefix) { return line.starts_with(prefix); };
+    constexpr std::array kPrefixes = {".",           "/", "-e", "-r", "-c", "--editable", "--requirement",
+                                      "--constraint"};
+    const bool is_path = !line.starts_with('-') && line.find(':') == std::string_view::npos &&
+                         (line.find('/') != std::string_view::npos || line.ends_with(".whl"));
+    return is_path || std::ranges::any_of(kPrefixes, starts) ||
+           (!line.starts_with('-') && line.find("file:") != std::string_view::npos);
+  });
+}
+
+// In its own place if it is there, so that the paths in it hold.
+Result<std::string> RequirementsFile(const Workshop& shop) {
+  const pb::Prepare& prepare = shop.prepare();
+  std::string path = supervisor::OnNode(shop.dir(), prepare, prepare.requirements());
+  const auto bytes = ReadFile(path, 4 * prepare.payload().requirements().size() + 4);
+  const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
+  if (text.ok() && *text == prepare.payload().requirements() &&
+      (!prepare.has_container() || IsWithin(prepare.requirements(), prepare.dir()))) {
+    return path;
+  }
+  path = shop.dir().UserDir() + "/requirements.txt";
+  MUSTER_TRY(WriteFile(path, prepare.payload().requirements()));
+  return path;
+}
+
+Status Build(Workshop& shop, const std::string& dir, const pb::Habitat& habitat,
+             const Environment& environment) {
+  MUSTER_TRY(RemoveTree(dir));
+  MUSTER_ASSIGN(const std::string file, RequirementsFile(shop));
+  std::vector<std::string> make = {"python3", "-m", "venv", dir};
+  // An image is chosen for what it has installed, and often has pip but not ensurepip.
+  const auto has_pip = [&] {
+    const auto asked =
+        shop.Run({{"python3", "-c", "import sys, pip; sys.exit(sys.prefix != sys.base_prefix)"},
+                  environment,
+                  &habitat},
+                 true);
+    return asked.ok() && asked->exit_code == 0;
+  };
+  if (shop.prepare().has_container()) make.emplace_back("--system-site-packages");
+  if (shop.prepare().has_container() && has_pip()) make.emplace_back("--without-pip");
+  MUSTER_TRY(shop.RunToSuccess({make, environment, &habitat, kActivity}, "`python3 -m venv`"));
+  const std::vector<std::string> install = {
+      dir + "/bin/python",           "-m",         "pip",           "install",
+      "--disable-pip-version-check", "--no-input", "--requirement", file};
+  return shop.RunToSuccess({install, environment, &habitat, kActivity}, "`pip install` of its requirements");
+}
+
+}  // namespace
+
+Status MakePythonEnv(Workshop& shop, const std::string& image_id, pb::Habitat& habitat) {
+  const std::string& requirements = shop.prepare().payload().requirements();
+  Environment environment = supervisor::SetupEnvironment(shop.dir(), shop.plan(), habitat);
+  // pip would take what it finds there for installed.
+  environment.erase("PYTHONPATH");
+  MUSTER_ASSIGN(const std::string downloads, shop.HoldCache("pip"));
+  environment.try_emplace("PIP_CACHE_DIR", downloads);
+  if (NamesLocalFiles(requirements)) {
+    const std::string dir = shop.dir().UserDir() + "/venv";
+    MUSTER_TRY(Build(shop, dir, habitat, environment));
+    habitat.set_virtual_env(dir);
+    return {};
+  }
+  const auto python = shop.Run(
+      {{"python3", "-S", "-c", "import sys; print(sys.version, sys.base_prefix)"}, environment, &habitat},
+      false);
+  if (!python.ok()) {
+    return Error{python.error().code, python.error().message,
+                 "--requirements needs Python, with its venv module"};
+  }
+  MUSTER_ASSIGN(const std::string entry,
+                shop.HoldCache("venv-" + trees::NameOf(image_id + python->out + requirements).substr(0, 24)));
+  MUSTER_ASSIGN(const Fd lock, shop.LockCache(entry, kActivity));
+  if (!Exists(entry + "/built")) {
+    MUSTER_TRY(Build(shop, entry + "/venv", habitat, environment));
+    // Or a power cut could leave the mark without the files.
+    if (syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry);
+    MUSTER_TRY(WriteFile(entry + "/built", ""));
+  }
+  habitat.set_virtual_env(entry + "/venv");
+  return {};
+}
+
+}  // namespace muster::stage

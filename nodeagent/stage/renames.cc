@@ -1,0 +1,95 @@
+#include "nodeagent/stage/renames.h"
+
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <thread>
+
+#include "common/process.h"
+#include "common/trees/tree.h"
+
+namespace muster::stage {
+namespace {
+
+constexpr uint32_t kEvents = IN_CREATE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW;
+
+// A rename stamps a file's inode, and writing stamps its content too. Within one tick they look alike.
+bool SeemsRenamed(const struct stat& status) {
+  return std::tie(status.st_ctim.tv_sec, status.st_ctim.tv_nsec) >
+         std::tie(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+}
+
+}  // namespace
+
+Status Renames::Watch(const std::string& dir) {
+  dir_ = dir;
+  inotify_ = Fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
+  const int above = inotify_.valid() ? inotify_add_watch(inotify_.get(), DirName(dir).c_str(), kEvents) : -1;
+  if (above < 0) {
+    return Error{ErrorCode::kFailed, SystemError("cannot watch its checkpoint").message,
+                 "raise fs.inotify.max_user_instances on that node"};
+  }
+  bell_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  paths_[above] = DirName(dir);
+  WatchBelow(dir, 0);
+  news_.paths.clear();
+  std::thread([this] {
+    while (AwaitReadable(inotify_.get(), Millis(-1))) {
+      const std::lock_guard lock(mutex_);
+      ReadEvents();
+      if (!news_.paths.empty() || !news_.trouble.empty()) eventfd_write(bell_.get(), 1);
+    }
+  }).detach();
+  return {};
+}
+
+Renames::News Renames::Take() {
+  const std::lock_guard lock(mutex_);
+  eventfd_t rings = 0;
+  eventfd_read(bell_.get(), &rings);
+  ReadEvents();
+  return std::exchange(news_, {});
+}
+
+void Renames::Note(const std::string& path) {
+  news_.paths.insert(path.substr(std::min(dir_.size() + 1, path.size())));
+}
+
+// What was renamed in a new directory before it was watched gives no event.
+void Renames::WatchBelow(const std::string& path, size_t depth) {
+  const int watch = inotify_add_watch(inotify_.get(), path.c_str(), kEvents);
+  if (watch < 0 && errno == ENOSPC) news_.trouble = "the node's fs.inotify.max_user_watches is too low";
+  const auto names = ListDir(path);
+  if (watch < 0 || !names.ok() || depth > trees::kMaxDepth) return;
+  paths_[watch] = path;
+  for (const std::string& name : *names) {
+    const std::string child = Resolve(path, name);
+    struct stat status{};
+    if (lstat(child.c_str(), &status) != 0) continue;
+    if (S_ISDIR(status.st_mode)) WatchBelow(child, depth + 1);
+    if (SeemsRenamed(status)) Note(child);
+  }
+}
+
+void Renames::ReadEvents() {
+  std::array<char, 16384> buffer;
+  for (ssize_t size = 0; (size = read(inotify_.get(), buffer.data(), buffer.size())) > 0;) {
+    inotify_event event{};
+    for (size_t at = 0; std::cmp_less(at, size); at += sizeof(event) + event.len) {
+      std::memcpy(&event, &buffer[at], sizeof(event));
+      if ((event.mask & IN_Q_OVERFLOW) != 0) WatchBelow(dir_, 0);
+      if ((event.mask & IN_IGNORED) != 0) paths_.erase(event.wd);
+      if (event.len == 0 || !paths_.contains(event.wd)) continue;
+      const std::string path = Resolve(paths_.at(event.wd), &buffer[at + sizeof(event)]);
+      if (!IsWithin(path, dir_)) continue;
+      if ((event.mask & IN_ISDIR) != 0) WatchBelow(path, 0);
+      if ((event.mask & IN_MOVED_TO) != 0) Note(path);
+    }
+  }
+}
+
+}  // namespace muster::stage

@@ -1,0 +1,148 @@
+#include "nodeagent/stage/workshop.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <deque>
+
+#include "common/format.h"
+#include "common/log_lines.h"
+#include "common/net/event_loop.h"
+#include "common/text.h"
+#include "nodeagent/supervisor/cache_entry.h"
+#include "nodeagent/supervisor/stage_link.h"
+
+namespace muster::stage {
+namespace {
+
+constexpr Millis kProgressInterval = std::chrono::seconds(1);
+
+// A file, not a pipe: what a command leaves running may write on.
+Result<Fd> OpenScratch(const std::string& path) {
+  auto file = Open(path, O_RDWR | O_CREAT | O_TRUNC | O_APPEND);
+  unlink(path.c_str());
+  return file;
+}
+
+std::string EndOf(const Fd& file) {
+  constexpr uint64_t kBytes = uint64_t{1} << 20;
+  const auto size = FileSize(file.get());
+  const auto text =
+      size.ok() ? ReadAt(file.get(), *size - std::min(*size, kBytes), std::min(*size, kBytes)) : size.error();
+  return text.ok() ? *text : "";
+}
+
+std::string LastLines(std::string_view output, size_t count) {
+  std::deque<std::string> lines;
+  LineAssembler().Feed(std::string(output) + "\n", [&](std::string_view line) {
+    if (!Trim(line).empty()) {
+      lines.push_back(Shorten(CleanLine(line, Colour::kDrop), supervisor::kMaxErrorWidth));
+    }
+    if (lines.size() > count) lines.pop_front();
+  });
+  while (Join(lines, "\n").size() > supervisor::kMaxErrorOutputBytes) lines.pop_front();
+  return Join(lines, "\n");
+}
+
+}  // namespace
+
+std::string LastLine(std::string_view output) { return LastLines(output, 1); }
+
+void Workshop::Report(const pb::StageReport& report) const {
+  const std::string packet = report.SerializeAsString();
+  if (send(supervisor::kStageSocketFd, packet.data(), packet.size(), MSG_NOSIGNAL) < 0) _exit(1);
+}
+
+void Workshop::Note(const std::string& text) const {
+  pb::StageReport report;
+  report.set_note(Printable(text));
+  Report(report);
+}
+
+void Workshop::ShowProgress(const std::string& activity, const std::string& extent,
+                            const std::string& output) const {
+  pb::StageReport report;
+  report.mutable_progress()->set_activity(activity);
+  report.mutable_progress()->set_extent(extent);
+  report.mutable_progress()->set_output(output);
+  Report(report);
+}
+
+trees::Meter Workshop::MeterFor(const std::string& activity) const {
+  return [this, activity, last = net::MonotonicNow()](uint64_t done, uint64_t total) mutable {
+    if (activity.empty() || net::MonotonicNow() - last < kProgressInterval) return;
+    last = net::MonotonicNow();
+    ShowProgress(activity, FormatBytes(done) + " of " + FormatBytes(total));
+  };
+}
+
+Result<std::string> Workshop::HoldCache(const std::string& entry) {
+  std::string path = Resolve(CacheDir(), entry);
+  MUSTER_ASSIGN(held_.emplace_back(), supervisor::HoldCacheEntry(path));
+  return path;
+}
+
+Result<Fd> Workshop::LockCache(const std::string& path, const std::string& activity) const {
+  MUSTER_ASSIGN(Fd lock, Open(path + "/lock", O_RDWR | O_CREAT));
+  if (flock(lock.get(), LOCK_EX | LOCK_NB) == 0) return lock;
+  ShowProgress(activity);
+  if (flock(lock.get(), LOCK_EX) != 0) return SystemError("cannot lock " + path);
+  return lock;
+}
+
+Result<trees::Entries> Workshop::Fetch(const std::string& tree, const std::string& to,
+                                       const std::string& activity, const std::string& cache_dir) {
+  const std::string job = std::to_string(prepare().id().job());
+  auto entries = client::ReadTree(client_, job, tree);
+  const Status fetched = entries.ok()
+                             ? client::Download(client_, job, *entries, to, cache_dir, MeterFor(activity))
+                             : entries.error();
+  return fetched.ok() ? entries
+                      : Error{ErrorCode::kFailed, fetched.error().message, fetched.error().hint}.At(activity);
+}
+
+Result<Workshop::Outcome> Workshop::Run(const Command& command, bool merged) const {
+  MUSTER_ASSIGN(const Fd out, OpenScratch(dir_.UserDir() + "/out"));
+  MUSTER_ASSIGN(const Fd err, OpenScratch(dir_.UserDir() + "/err"));
+  const auto body = [&] {
+    return supervisor::Exec(command.args, command.environment, merged ? err.get() : out.get(), err.get());
+  };
+  MUSTER_ASSIGN(const pid_t pid, supervisor::Fork({.habitat = command.habitat}, body));
+  MUSTER_ASSIGN(const ProcessHandle process, ProcessHandle::Open(pid));
+  std::optional<std::string> shown;
+  do {
+    const std::string output = EndOf(err);
+    if (command.activity.empty() || std::exchange(shown, output) == output) continue;
+    ShowProgress(command.activity, command.extent ? command.extent(output) : "", LastLine(output));
+  } while (!process.AwaitExit(kProgressInterval));
+  int status = 0;
+  waitpid(pid, &status, 0);
+  return Outcome{WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), EndOf(out), EndOf(err)};
+}
+
+Status Workshop::RunToSuccess(const Command& command, const std::string& what) {
+  MUSTER_ASSIGN(const Outcome outcome, Run(command, true));
+  if (outcome.exit_code == 0) return {};
+  KeepFailure(outcome);
+  return Error{ErrorCode::kFailed, Format("{} exited with code {}", what, outcome.exit_code),
+               "`muster show` has its last lines"};
+}
+
+void Workshop::KeepFailure(const Outcome& outcome) {
+  constexpr size_t kLines = 20;
+  failure_.set_exit_code(outcome.exit_code);
+  failure_.set_output(LastLines(outcome.err, kLines));
+}
+
+void Workshop::ReportFailure(const Error& error) {
+  pb::StageReport report;
+  *report.mutable_failure() = failure_;
+  report.mutable_failure()->set_message(Printable(error.Line()));
+  if (failure_.exit_code() == 0) report.mutable_failure()->set_exit_code(supervisor::LaunchExitCode(error));
+  Report(report);
+}
+
+}  // namespace muster::stage

@@ -1,0 +1,136 @@
+#include "nodeagent/supervisor/habitat.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/job_dirs.h"
+#include "common/text.h"
+
+namespace muster::supervisor {
+namespace {
+
+void Overlay(Environment& environment, const google::protobuf::Map<std::string, std::string>& layer) {
+  for (const auto& [name, value] : layer) environment[name] = value;
+}
+
+void Prepend(std::string& list, const std::string& dir) { list = dir + (list.empty() ? "" : ":" + list); }
+
+Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                            const pb::Habitat& habitat) {
+  const pb::Prepare& prepare = plan.prepare();
+  Environment environment;
+  if (prepare.has_container()) {
+    environment = {{"HOME", "/root"},
+                   {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}};
+    Overlay(environment, habitat.image_env());
+    // CUDA's images ask for all GPUs this way.
+    environment["NVIDIA_VISIBLE_DEVICES"] = "void";
+  } else {
+    Overlay(environment, plan.login_env());
+    Overlay(environment, prepare.payload().environment());
+  }
+  Overlay(environment, prepare.env());
+  for (const std::string& name : prepare.secret_variables()) {
+    if (prepare.secrets().contains(name)) environment[name] = prepare.secrets().at(name);
+  }
+  if (!habitat.virtual_env().empty()) {
+    environment["VIRTUAL_ENV"] = habitat.virtual_env();
+    environment.erase("PYTHONHOME");
+    Prepend(environment["PATH"], habitat.virtual_env() + "/bin");
+  }
+  if (!prepare.payload().import_dir().empty()) {
+    Prepend(environment["PYTHONPATH"], OnNode(dir, prepare, prepare.payload().import_dir()));
+  }
+  // For `muster checkpoint`.
+  if (prepare.has_container() || FilesTravel(prepare)) {
+    environment["PATH"] += ":" + (prepare.has_container() ? kContainerPrograms : plan.programs_dir());
+  }
+  environment["PWD"] = habitat.work_dir();
+  return environment;
+}
+
+}  // namespace
+
+bool FilesTravel(const pb::Prepare& prepare) { return prepare.has_files() && prepare.files().dir().empty(); }
+
+bool NeedsStager(const pb::Prepare& prepare) {
+  return FilesTravel(prepare) || prepare.has_container() || !prepare.snapshot().empty() ||
+         !prepare.requirements().empty() || !prepare.setup().empty() ||
+         !prepare.files().checkpoint().empty() || !prepare.files().resume_dir().empty();
+}
+
+std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare) {
+  return prepare.files().dir().empty() ? dir.UserDir() : prepare.files().dir();
+}
+
+std::string OnNode(const ReplicaDir& dir, const pb::Prepare& prepare, const std::string& path) {
+  if (prepare.snapshot().empty() || path.empty() || !IsWithin(Normalize(path), prepare.dir())) return path;
+  return Resolve(dir.UserDir() + "/work", "./" + Normalize(path).substr(prepare.dir().size()));
+}
+
+pb::Habitat PlainHabitat(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+  pb::Habitat habitat;
+  habitat.set_work_dir(OnNode(dir, plan.prepare(), plan.prepare().chdir()));
+  if (habitat.work_dir().empty() && !plan.prepare().has_container()) {
+    habitat.set_work_dir(plan.login_env().at("HOME"));
+  }
+  return habitat;
+}
+
+Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
+  const std::string files = FilesDir(dir, prepare);
+  const Error in_the_way{ErrorCode::kDenied, Quoted(files) + " belongs to another user",
+                         "have it removed, or submit again"};
+  // A parent that others' jobs need too takes the mode of its own parent.
+  if (struct stat above{}; !IsDirectory(DirName(files)) &&
+                           stat(DirName(DirName(files)).c_str(), &above) == 0 &&
+                           mkdir(DirName(files).c_str(), 0700) == 0) {
+    chmod(DirName(files).c_str(), above.st_mode & 07777);
+  }
+  if (const Status made = MakeDirs(files); !made.ok()) {
+    return Error{
+        ErrorCode::kFailed, made.error().message,
+        "checkpoints and outputs go there, so every node must have it and you must be able to write to it"};
+  }
+  // File servers may give root another name.
+  if (struct stat status{}; lstat(files.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+                            (status.st_uid != geteuid() && geteuid() != 0)) {
+    return in_the_way;
+  }
+  MUSTER_TRY(MakeDirs(CheckpointDir(files)));
+  return MakeDirs(OutputDir(files));
+}
+
+Environment SetupEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                             const pb::Habitat& habitat) {
+  Environment environment = UserEnvironment(dir, plan, habitat);
+  Overlay(environment, plan.prepare().setup_env());
+  Overlay(environment, plan.node_env());
+  return environment;
+}
+
+Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                               const pb::Habitat& habitat, const pb::Start& start,
+                               const pb::ProcessLaunch& launch) {
+  Environment environment = UserEnvironment(dir, plan, habitat);
+  // Listed, so that a job submitted from this one can tell them from the user's choices.
+  std::vector<std::string> defaulted;
+  for (const auto& [name, value] : Environment(start.default_env().begin(), start.default_env().end())) {
+    if (environment.try_emplace(name, value).second) defaulted.push_back(name + "=" + value);
+  }
+  environment["MUSTER_DEFAULTED"] = Join(defaulted, " ");
+  Overlay(environment, start.env());
+  Overlay(environment, launch.env());
+  Overlay(environment, plan.node_env());
+  return environment;
+}
+
+std::vector<std::string> CommandLine(const pb::Prepare& prepare, const pb::Habitat& habitat,
+                                     std::vector<std::string> command) {
+  if (!command.empty() && !prepare.container().keep_entrypoint()) return command;
+  if (command.empty()) command.assign(habitat.default_args().begin(), habitat.default_args().end());
+  command.insert(command.begin(), habitat.entrypoint().begin(), habitat.entrypoint().end());
+  return command;
+}
+
+}  // namespace muster::supervisor

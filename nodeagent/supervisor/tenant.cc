@@ -1,0 +1,86 @@
+#include "nodeagent/supervisor/tenant.h"
+
+#include <grp.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/job_dirs.h"
+#include "common/text.h"
+#include "nodeagent/supervisor/cache_entry.h"
+#include "nodeagent/supervisor/habitat.h"
+
+namespace muster::supervisor {
+namespace {
+
+Status CheckSecrets(const pb::Prepare& prepare) {
+  std::vector<std::string> names(prepare.secret_variables().begin(), prepare.secret_variables().end());
+  names.push_back(prepare.container().registry_auth());
+  for (const std::string& name : names) {
+    if (name.empty() || prepare.secrets().contains(name)) continue;
+    return Error{ErrorCode::kFailed, "the secret " + Quoted(name) + " has been removed",
+                 "set it again, and requeue the job"};
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Tenant> Tenant::MoveIn(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
+  const pb::Prepare& prepare = plan.prepare();
+  MUSTER_TRY(CheckSecrets(prepare));
+  Tenant tenant;
+  if (plan.switch_user()) {
+    MUSTER_ASSIGN(const Account account, FindAccount(prepare.user()));
+    if (account.uid == 0) {
+      return Error{ErrorCode::kDenied, Quoted(prepare.user()) + " is root there", "submit as another user"};
+    }
+    tenant.rights_ = Rights{account.uid, account.gid, GroupsOf(account)};
+    for (const auto& [name, value] : LoginEnvironment(account)) (*plan.mutable_login_env())[name] = value;
+  }
+  const std::string cache = Resolve(plan.cache_dir(), prepare.user());
+  plan.mutable_node_env()->insert({{"MUSTER_CACHE_DIR", Resolve(cache, kDataEntry)},
+                                   {"MUSTER_CHECKPOINT_DIR", CheckpointDir(FilesDir(dir, prepare))},
+                                   {"MUSTER_OUTPUT_DIR", OutputDir(FilesDir(dir, prepare))},
+                                   {"MUSTER_JOB_SCHEDULER", plan.scheduler()},
+                                   {"MUSTER_JOB_TOKEN", prepare.token()}});
+  MUSTER_TRY(tenant.GiveDir(cache));
+  if (NeedsStager(prepare)) MUSTER_TRY(tenant.GiveDir(dir.UserDir()));
+  MUSTER_TRY(tenant.AsUser([&]() -> Status {
+    MUSTER_ASSIGN(tenant.cache_, HoldCacheEntry(Resolve(cache, kDataEntry)));
+    return {};
+  }));
+  if (prepare.script_path().empty()) return tenant;
+  const std::string script = Resolve(dir.path(), prepare.script_path());
+  MUSTER_TRY(MakeDirs(DirName(script)));
+  MUSTER_TRY(tenant.Give(script, prepare.payload().script(), 0700));
+  MUSTER_TRY(tenant.GiveDir(DirName(script)));
+  return tenant;
+}
+
+Status Tenant::Give(const std::string& path, std::string_view content, mode_t mode) const {
+  MUSTER_TRY(WriteFile(path, content, mode));
+  if (rights_ && lchown(path.c_str(), rights_->uid, rights_->gid) != 0) {
+    return SystemError("cannot hand over " + path);
+  }
+  return {};
+}
+
+Status Tenant::GiveDir(const std::string& path) const {
+  MUSTER_TRY(MakeDirs(path));
+  if (rights_ && lchown(path.c_str(), rights_->uid, rights_->gid) != 0) {
+    return SystemError("cannot hand over " + path);
+  }
+  return {};
+}
+
+Status Tenant::AsUser(const std::function<Status()>& act) const {
+  if (!rights_) return act();
+  const gid_t own_group = getegid();
+  const bool switched = setgroups(rights_->groups.size(), rights_->groups.data()) == 0 &&
+                        setegid(rights_->gid) == 0 && seteuid(rights_->uid) == 0;
+  Status status = switched ? act() : SystemError("cannot act as the job's user");
+  MUSTER_CHECK(seteuid(0) == 0 && setegid(own_group) == 0);
+  return status;
+}
+
+}  // namespace muster::supervisor

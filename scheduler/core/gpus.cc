@@ -1,0 +1,113 @@
+#include "scheduler/core/gpus.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "scheduler/core/attempts.h"
+#include "scheduler/core/jobs.h"
+
+namespace muster::core {
+namespace {
+
+using Gpus = std::vector<const pb::Gpu*>;
+
+Result<Gpus> Find(const Node& node, const std::vector<std::string>& names) {
+  const auto& all = node.record.inventory().gpus();
+  Gpus found;
+  for (const std::string& name : names) {
+    const auto gpu = std::ranges::find_if(
+        all, [&](const pb::Gpu& g) { return g.uuid() == name || std::to_string(g.index()) == name; });
+    if (gpu == all.end()) {
+      return Error{ErrorCode::kNotFound, Format("{} has no GPU {}", node.record.name(), Quoted(name)),
+                   "`muster gpus` lists them"};
+    }
+    found.push_back(&*gpu);
+  }
+  return found;
+}
+
+template <typename Visit>
+void ForEachHolder(State& state, const Node& node, const pb::Gpu& gpu, Visit visit) {
+  for (const uint64_t id : node.jobs) {
+    pb::JobRecord& job = state.jobs.at(id);
+    if (!HasLiveAttempt(job)) continue;
+    for (pb::Replica& replica : *job.mutable_attempt()->mutable_replicas()) {
+      if (replica.node() == node.record.name() && std::ranges::count(replica.gpus(), gpu.uuid()) != 0) {
+        visit(job, replica);
+      }
+    }
+  }
+}
+
+void OnFault(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading::Fault& fault) {
+  pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu.uuid()];
+  record.set_last_fault_id(fault.id());
+  record.set_outage(fault.message());
+  record.set_faulty(true);
+  state.changed_nodes.insert(node.record.name());
+  const std::string message = Format("GPU {} failed: {}", gpu.index(), fault.message());
+  Announce(state, node, pb::Event::NODE_NOTICE, message);
+  ForEachHolder(state, node, gpu, [&](pb::JobRecord& job, pb::Replica& replica) {
+    if (replica.state() == pb::Replica::SUCCEEDED || !replica.gpu_fault().empty()) return;
+    replica.set_gpu_fault(message);
+    Touch(state, job);
+  });
+}
+
+}  // namespace
+
+void OnReadings(State& state, Node& node,
+                const google::protobuf::RepeatedPtrField<pb::GpuReading>& readings) {
+  const auto& gpus = node.record.inventory().gpus();
+  bool changed = false;
+  for (const pb::GpuReading& reading : readings) {
+    const auto gpu = std::ranges::find(gpus, reading.uuid(), &pb::Gpu::uuid);
+    if (gpu == gpus.end()) continue;
+    changed |= std::exchange(node.readings[reading.uuid()], reading).busy().empty() != reading.busy().empty();
+    const auto known = node.record.gpus().find(reading.uuid());
+    if (reading.has_fault() &&
+        (known == node.record.gpus().end() || known->second.last_fault_id() != reading.fault().id())) {
+      OnFault(state, node, *gpu, reading.fault());
+      changed = true;
+    }
+  }
+  if (changed) Recount(state, node);
+}
+
+Status DrainGpus(State& state, Node& node, const Drain& input) {
+  MUSTER_ASSIGN(const Gpus gpus, Find(node, input.gpus));
+  for (const pb::Gpu* gpu : gpus) {
+    pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu->uuid()];
+    if (!input.reason.empty() || record.outage().empty()) {
+      record.set_outage(input.reason.empty() ? "drained" : input.reason);
+    }
+    Announce(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is out: {}", gpu->index(), record.outage()));
+    if (!input.evict) continue;
+    ForEachHolder(state, node, *gpu, [&](pb::JobRecord& job, const pb::Replica&) {
+      Evict(state, job, input.node, Format("GPU {} of {} was drained", gpu->index(), input.node));
+    });
+  }
+  state.changed_nodes.insert(input.node);
+  Recount(state, node);
+  return {};
+}
+
+Status ResumeGpus(State& state, Node& node, const std::vector<std::string>& names) {
+  MUSTER_ASSIGN(const Gpus named, Find(node, names));
+  for (const pb::Gpu& gpu : node.record.inventory().gpus()) {
+    const auto record = node.record.mutable_gpus()->find(gpu.uuid());
+    if (record == node.record.mutable_gpus()->end() || record->second.outage().empty() ||
+        (!names.empty() && std::ranges::count(named, &gpu) == 0)) {
+      continue;
+    }
+    record->second.clear_outage();
+    record->second.clear_faulty();
+    state.changed_nodes.insert(node.record.name());
+    Recount(state, node);
+    Announce(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is back in service", gpu.index()));
+  }
+  return {};
+}
+
+}  // namespace muster::core

@@ -1,0 +1,195 @@
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/validation.h"
+#include "scheduler/server/once.h"
+
+namespace muster::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr size_t kTokenIdDigits = 12;
+constexpr size_t kMaxPageTokens = 1000;
+constexpr ptrdiff_t kMaxTokensPerUser = 1000;
+// Until then, its holder is told that it expired.
+constexpr std::chrono::microseconds kKeepExpired = std::chrono::days(7);
+constexpr size_t kMaxSecrets = 256;
+constexpr size_t kMaxSecretBytes = size_t{64} << 10;
+
+pb::Token ViewOf(const pb::TokenRecord& record) {
+  pb::Token token;
+  token.set_id(record.sha256().substr(0, kTokenIdDigits));
+  token.set_user(record.user());
+  token.set_kind(record.limited() ? "user" : "admin");
+  if (record.join()) token.set_kind("join");
+  token.set_state(ToMicros(record.expires_at()) < WallMicros() ? "expired" : "valid");
+  if (record.revoked()) token.set_state("revoked");
+  token.set_note(record.note());
+  *token.mutable_expires_at() = record.expires_at();
+  if (record.has_created_at()) *token.mutable_created_at() = record.created_at();
+  return token;
+}
+
+pb::Secret ViewOf(const pb::SecretRecord& record) {
+  pb::Secret secret;
+  secret.set_name(record.name());
+  *secret.mutable_updated_at() = record.updated_at();
+  return secret;
+}
+
+Status CheckMayCreate(const Caller& caller, const pb::CreateTokenRequest& request) {
+  if (caller.admin) return {};
+  if (request.join() || request.admin() || (!request.user().empty() && request.user() != caller.user)) {
+    return Error{ErrorCode::kDenied, "only an administrator can make that token",
+                 "without options, you get one of your own"};
+  }
+  // Or a stolen token could outlive its revocation.
+  if (caller.proof == Caller::Proof::kToken) {
+    return Error{ErrorCode::kDenied, "a token cannot make another", "ask on a host of the cluster"};
+  }
+  return {};
+}
+
+Status MakeRoomForToken(Engine& engine, const std::string& user) {
+  MUSTER_ASSIGN(const std::vector<pb::TokenRecord> tokens, engine.store().Tokens("", SIZE_MAX));
+  ptrdiff_t held = 0;
+  for (const pb::TokenRecord& token : tokens) {
+    if (ToMicros(token.expires_at()) + kKeepExpired.count() < WallMicros()) {
+      pb::Record record;
+      record.set_token_removed(token.sha256());
+      engine.Stage(std::move(record));
+    }
+    held += token.user() == user && ViewOf(token).state() == "valid" ? 1 : 0;
+  }
+  if (held < kMaxTokensPerUser) return {};
+  return Error{ErrorCode::kConflict, Format("{} has the limit of {} tokens", user, kMaxTokensPerUser),
+               "revoke some"};
+}
+
+}  // namespace
+
+Status CreateToken(const Call& call, const pb::CreateTokenRequest& request, const Reply<pb::Token>& reply) {
+  MUSTER_TRY(CheckMayCreate(call.caller, request));
+  const std::string& user = request.user().empty() ? call.caller.user : request.user();
+  MUSTER_TRY(jobspec::CheckUserName(user));
+  MUSTER_TRY(jobspec::CheckText(request.note(), jobspec::kMaxNameBytes));
+  MUSTER_TRY(MakeRoomForToken(call.services.engine, user));
+  std::chrono::microseconds lifetime = request.join() ? 1h : 30 * 24h;
+  if (request.ttl_s() != 0) lifetime = std::chrono::seconds(request.ttl_s());
+  const std::string secret = call.services.authority.MakeToken();
+  pb::Record record;
+  pb::TokenRecord& token = *record.mutable_token();
+  token.set_sha256(net::Sha256(secret));
+  token.set_join(request.join());
+  token.set_user(user);
+  token.set_limited(!call.caller.admin || (user != call.caller.user && !request.admin()));
+  token.set_note(request.note());
+  *token.mutable_created_at() = ToTimestamp(WallMicros());
+  *token.mutable_expires_at() = ToTimestamp(WallMicros() + lifetime.count());
+  pb::Token view = ViewOf(token);
+  view.set_token(secret);
+  call.services.engine.Stage(std::move(record));
+  return ReplyAfterCommit<pb::Token>(call, view, reply);
+}
+
+Status ListTokens(const Call& call, const pb::ListTokensRequest& request,
+                  const Reply<pb::ListTokensResponse>& reply) {
+  MUSTER_ASSIGN(std::vector<pb::TokenRecord> tokens,
+                call.services.engine.store().Tokens(request.page_token(), kMaxPageTokens + 1));
+  pb::ListTokensResponse response;
+  if (tokens.size() > kMaxPageTokens) {
+    response.set_next_page_token(tokens.back().sha256().substr(0, kTokenIdDigits));
+    tokens.pop_back();
+  }
+  for (const pb::TokenRecord& token : tokens) {
+    if (call.caller.MayEnter(token.user())) *response.add_tokens() = ViewOf(token);
+  }
+  reply(std::move(response));
+  return {};
+}
+
+Status RevokeToken(const Call& call, const pb::RevokeTokenRequest& request, const Reply<pb::Token>& reply) {
+  MUSTER_ASSIGN(const std::vector<pb::TokenRecord> found,
+                call.services.engine.store().Tokens(request.id(), 1));
+  if (found.empty() || ViewOf(found[0]).id() != request.id() || !call.caller.MayEnter(found[0].user())) {
+    return Error{ErrorCode::kNotFound, "you have no token with the id " + Quoted(request.id()),
+                 "`muster admin token list` shows them"};
+  }
+  pb::Record record;
+  *record.mutable_token() = found[0];
+  record.mutable_token()->set_revoked(true);
+  call.services.engine.Stage(record);
+  return ReplyAfterCommit<pb::Token>(call, ViewOf(record.token()), reply);
+}
+
+Status SetSecret(const Call& call, const pb::SetSecretRequest& request, const Reply<pb::Secret>& reply) {
+  MUSTER_TRY(jobspec::CheckSecretName(request.name()));
+  // Its own error would quote the value.
+  if (!jobspec::CheckText(request.value(), kMaxSecretBytes).ok()) {
+    return Invalid("a secret is text of at most 64 KiB", "encode other data with base64");
+  }
+  MUSTER_ASSIGN(const std::vector<pb::SecretRecord> held,
+                call.services.engine.store().Secrets(call.caller.user));
+  if (held.size() >= kMaxSecrets && std::ranges::count(held, request.name(), &pb::SecretRecord::name) == 0) {
+    return Error{ErrorCode::kConflict, Format("you have the limit of {} secrets", kMaxSecrets),
+                 "remove some with `muster secret rm`"};
+  }
+  pb::Record record;
+  pb::SecretRecord& secret = *record.mutable_secret();
+  secret.set_user(call.caller.user);
+  secret.set_name(request.name());
+  secret.set_value(request.value());
+  *secret.mutable_updated_at() = ToTimestamp(WallMicros());
+  call.services.engine.Stage(record);
+  return ReplyAfterCommit<pb::Secret>(call, ViewOf(secret), reply);
+}
+
+Status ListSecrets(const Call& call, const pb::ListSecretsRequest& /*request*/,
+                   const Reply<pb::ListSecretsResponse>& reply) {
+  MUSTER_ASSIGN(const std::vector<pb::SecretRecord> secrets,
+                call.services.engine.store().Secrets(call.caller.user));
+  pb::ListSecretsResponse response;
+  for (const pb::SecretRecord& secret : secrets) *response.add_secrets() = ViewOf(secret);
+  reply(std::move(response));
+  return {};
+}
+
+Result<pb::SecretRecord> FindSecret(const Call& call, const std::string& name) {
+  auto secret = call.services.engine.store().Secret(call.caller.user, name);
+  if (!IsMissing(secret)) return secret;
+  return Error{ErrorCode::kNotFound, "you have no secret " + Quoted(name),
+               "`muster secret list` shows yours, and `muster secret set` adds one"};
+}
+
+Status RemoveSecret(const Call& call, const pb::RemoveSecretRequest& request,
+                    const Reply<pb::Secret>& reply) {
+  const auto apply = [&]() -> Result<uint64_t> {
+    pb::Record record;
+    MUSTER_ASSIGN(*record.mutable_secret(), FindSecret(call, request.name()));
+    record.mutable_secret()->clear_value();
+    call.services.engine.Stage(std::move(record));
+    return 0;
+  };
+  pb::Secret removed;
+  removed.set_name(request.name());
+  return Once(call, request.request_key(), request, apply, [removed, reply](uint64_t) { reply(removed); });
+}
+
+Status JoinNode(const Call& call, const pb::JoinNodeRequest& request,
+                const Reply<pb::JoinNodeResponse>& reply) {
+  return ReplyAfterCommit(call, call.services.authority.JoinNode(request), reply);
+}
+
+Status RenewCertificate(const Call& call, const pb::JoinNodeRequest& request,
+                        const Reply<pb::JoinNodeResponse>& reply) {
+  if (request.node() != call.caller.user) {
+    return Error{ErrorCode::kDenied, "a node can renew only its own certificate"};
+  }
+  return JoinNode(call, request, reply);
+}
+
+}  // namespace muster::server

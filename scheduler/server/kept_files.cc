@@ -1,0 +1,90 @@
+#include "scheduler/server/kept_files.h"
+
+#include "common/format.h"
+#include "common/text.h"
+
+namespace muster::server {
+namespace {
+
+constexpr size_t kMaxPending = 64;
+constexpr Millis kPatience = std::chrono::seconds(30);
+
+Error OutOfReach(const std::string& node) {
+  return {ErrorCode::kFailed, Format("it was kept on {}, which does not answer", Printable(node)),
+          "try again when that node is back"};
+}
+
+}  // namespace
+
+KeptFiles::KeptFiles(net::EventLoop& loop, Engine& engine) : loop_(loop), engine_(engine) {
+  engine.Observe([this](const core::Effects& effects) {
+    for (const pb::Record& record : effects.records) {
+      if (record.has_node_removed()) keepers_.erase(record.node_removed());
+      if (!record.has_removal()) continue;
+      for (auto& [node, keeper] : keepers_) {
+        if (keeper.jobs.erase(record.removal().job()) != 0) Drop(node, record.removal().job());
+      }
+    }
+  });
+}
+
+void KeptFiles::Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel) {
+  if (const auto older = std::exchange(keepers_[node], {channel}).channel.lock()) older->Close();
+  channel->Open({.on_message = [this, node](std::string_view bytes) { OnReply(node, bytes); },
+                 .on_close = [](const Error&) {}});
+}
+
+Status KeptFiles::Read(const std::string& user, const pb::ReadKeptFileRequest& request, Done done) {
+  if (pending_.size() >= kMaxPending) {
+    return Error{ErrorCode::kUnavailable, "too many files are being read from nodes"};
+  }
+  const std::string& node = request.kept().node();
+  const uint64_t serial = ++last_serial_;
+  pb::KeptOrder order;
+  order.mutable_read()->set_serial(serial);
+  order.mutable_read()->set_user(user);
+  order.mutable_read()->set_replica(request.kept().replica());
+  order.mutable_read()->set_path(request.kept().path());
+  order.mutable_read()->set_offset(request.offset());
+  if (!Send(node, order)) return OutOfReach(node);
+  Pending& pending = pending_[serial] = {node, std::move(done), std::make_unique<net::Timer>(loop_)};
+  pending.deadline->Start(kPatience, [this, serial, node] { Finish(serial, OutOfReach(node)); });
+  return {};
+}
+
+void KeptFiles::OnReply(const std::string& node, std::string_view bytes) {
+  pb::KeptReply reply;
+  if (!reply.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !keepers_.contains(node)) return;
+  for (const uint64_t job : reply.jobs()) {
+    keepers_[node].jobs.insert(job);
+    // After a restore, one that is unknown may not have been removed.
+    if (IsMissing(engine_.store().Job(job)) && engine_.state().cluster.epoch() == 1) Drop(node, job);
+  }
+  const auto pending = pending_.find(reply.serial());
+  if (pending == pending_.end() || pending->second.node != node) return;
+  if (!reply.error().empty()) {
+    return Finish(reply.serial(), Error{ErrorCode::kNotFound, node + ": " + reply.error()});
+  }
+  pb::ReadKeptFileResponse response;
+  response.set_data(std::move(*reply.mutable_data()));
+  Finish(reply.serial(), std::move(response));
+}
+
+void KeptFiles::Finish(uint64_t serial, Result<pb::ReadKeptFileResponse> result) {
+  pending_.extract(serial).mapped().done(std::move(result));
+}
+
+bool KeptFiles::Send(const std::string& node, const pb::KeptOrder& order) {
+  const auto keeper = keepers_.find(node);
+  const auto channel = keeper == keepers_.end() ? nullptr : keeper->second.channel.lock();
+  if (channel) channel->Send(order.SerializeAsString());
+  return channel != nullptr;
+}
+
+void KeptFiles::Drop(const std::string& node, uint64_t job) {
+  pb::KeptOrder order;
+  order.set_drop(job);
+  Send(node, order);
+}
+
+}  // namespace muster::server

@@ -1,0 +1,47 @@
+// The agents' connections for outputs that stayed on their nodes: reading them, and having them deleted.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "common/net/channel.h"
+#include "proto/api.pb.h"
+#include "scheduler/server/engine.h"
+
+namespace muster::server {
+
+class KeptFiles {
+ public:
+  using Done = std::function<void(Result<pb::ReadKeptFileResponse>)>;
+
+  KeptFiles(net::EventLoop& loop, Engine& engine);
+
+  // It replaces the node's older connection.
+  void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
+  // Calls back once, unless it returns an error.
+  Status Read(const std::string& user, const pb::ReadKeptFileRequest& request, Done done);
+
+ private:
+  struct Keeper {
+    std::weak_ptr<net::Channel> channel;
+    std::set<uint64_t> jobs = {};
+  };
+  struct Pending {
+    std::string node;
+    Done done;
+    std::unique_ptr<net::Timer> deadline;
+  };
+
+  void OnReply(const std::string& node, std::string_view bytes);
+  void Finish(uint64_t serial, Result<pb::ReadKeptFileResponse> result);
+  bool Send(const std::string& node, const pb::KeptOrder& order);
+  void Drop(const std::string& node, uint64_t job);
+
+  net::EventLoop& loop_;
+  Engine& engine_;
+  std::map<std::string, Keeper> keepers_;
+  std::map<uint64_t, Pending> pending_;
+  uint64_t last_serial_ = 0;
+};
+
+}  // namespace muster::server

@@ -1,0 +1,124 @@
+#include <unistd.h>
+
+#include <random>
+
+#include "common/format.h"
+#include "common/trees/destination.h"
+#include "common/trees/source.h"
+#include "scheduler/blobs/blob_store.h"
+#include "scheduler/blobs/merge.h"
+#include "tests/support.h"
+
+namespace muster::trees {
+namespace {
+
+using testing::HasSubstr;
+
+pb::FileEntry EntryAt(const std::string& path, pb::FileEntry::Kind kind, const std::string& content = "") {
+  pb::FileEntry entry;
+  entry.set_path(path);
+  entry.set_kind(kind);
+  entry.set_size(content.size());
+  if (!content.empty()) entry.add_blobs(NameOf(content));
+  return entry;
+}
+
+Result<Entries> RoundTrip(const Entries& entries) {
+  const Encoded tree = *Encode(entries);
+  return Decode(tree.name, [&](const std::string& name) { return Result<std::string>(tree.blobs.at(name)); });
+}
+
+TEST(Trees, AnyChangesLeaveATreeThatCanBeWritten) {
+  std::mt19937 random(1);
+  Entries entries;
+  for (int step = 0; step < 2000; ++step) {
+    std::string path(1, static_cast<char>('a' + random() % 2));
+    while (random() % 3 != 0) {
+      path += std::string(random() % 4 == 0 ? "." : "/") + static_cast<char>('a' + random() % 2);
+    }
+    Apply(EntryAt(path, static_cast<pb::FileEntry::Kind>(1 + random() % 4)), entries);
+    const auto decoded = RoundTrip(entries);
+    ASSERT_EQ(Outcome(decoded), "ok");
+    ASSERT_EQ(decoded->size(), entries.size());
+  }
+}
+
+TEST(Trees, WritingFollowsNoLinkThatIsThereAlready) {
+  const TempDir outside;
+  const TempDir dir;
+  ASSERT_EQ(symlink(outside.path().c_str(), (dir.path() + "/sub").c_str()), 0);
+  ASSERT_EQ(symlink((outside.path() + "/file").c_str(), (dir.path() + "/file").c_str()), 0);
+  const auto write = [&](const std::string& path) {
+    return Outcome(Write(
+        {{path, EntryAt(path, pb::FileEntry::FILE, "x")}}, dir.path(),
+        [](const pb::FileEntry&, int) { return Result<std::string>("x"); }, [](uint64_t, uint64_t) {}));
+  };
+  EXPECT_THAT(write("sub/file"), HasSubstr("is in the way"));
+  EXPECT_THAT(write("../file"), HasSubstr("not a path below"));
+  EXPECT_EQ(write("file"), "ok");
+  EXPECT_TRUE(ListDir(outside.path())->empty());
+}
+
+TEST(Trees, AFileThatIsReplacedAfterItsHashingIsStillReadWhole) {
+  const TempDir dir;
+  ASSERT_TRUE(WriteFile(dir.path() + "/c", "old").ok());
+  Source source(dir.path());
+  Entries entries = *source.List(Source::Filter::kAll);
+  source.Hash(entries, [](uint64_t, uint64_t) {});
+  ASSERT_TRUE(ReplaceFile(dir.path() + "/c", "new").ok());
+  EXPECT_EQ(*source.Read(entries.at("c"), 0), "old");
+}
+
+TEST(Trees, ABlobCannotUnpackToMoreThanItsLimit) {
+  EXPECT_EQ(Decompress(Compress(std::string(kBlobBytes, 'x')))->size(), kBlobBytes);
+  EXPECT_THAT(Outcome(Decompress(Compress(std::string(kBlobBytes + 1, 'x')))), HasSubstr("at most 2 MiB"));
+  EXPECT_THAT(Outcome(Decompress(Compress("other"), NameOf("one"))), HasSubstr("damaged"));
+}
+
+TEST(Outputs, RivalsEndUpAlikeInAnyOrderAndWhenRepeated) {
+  pb::Attempt attempt;
+  for (int position = 0; position < 3; ++position) {
+    attempt.add_replicas()->set_name(Format("node-{}", position));
+  }
+  std::vector<uint32_t> order = {0, 0, 1, 1, 2, 2};
+  do {
+    Entries outputs;
+    for (const uint32_t position : order) {
+      blobs::MergeOutputs({{"f", EntryAt("f", pb::FileEntry::FILE, std::to_string(position))}}, attempt,
+                          position, outputs);
+    }
+    ASSERT_EQ(outputs.size(), 3);
+    ASSERT_EQ(outputs.at("f").blobs(0), NameOf("0"));
+    ASSERT_EQ(outputs.at("f.node-2").blobs(0), NameOf("2"));
+  } while (std::ranges::next_permutation(order).found);
+}
+
+TEST(BlobStore, CollectsOnlyWhatNoJobAndNoUploadNeeds) {
+  const TempDir dir;
+  std::vector<pb::TreeList> stored(1);
+  blobs::BlobStore store({dir.path(), uint64_t{1} << 20, 0, [&](const std::string&) { return stored; }});
+  const auto has = [&](const std::string& content) { return store.Get("owner", {NameOf(content)}).ok(); };
+  const std::string tree = *store.Write("owner", {{"f", EntryAt("f", pb::FileEntry::FILE, "needed")}});
+  EXPECT_EQ(store.Offer("owner", tree)->missing(0), NameOf("needed"));
+  ASSERT_TRUE(store.Put("owner", {Compress("needed"), Compress("stray")}).ok());
+  ASSERT_TRUE(store.Collect().ok());
+  EXPECT_TRUE(has("needed"));
+  EXPECT_FALSE(has("stray"));
+  stored[0].add_trees(tree);
+  store.Release("owner", tree);
+  ASSERT_TRUE(store.Collect().ok());
+  EXPECT_TRUE(has("needed"));
+  stored.clear();
+  store.NoteGarbage("owner");
+  ASSERT_TRUE(store.Collect().ok());
+  EXPECT_FALSE(has("needed"));
+}
+
+TEST(BlobStore, RefusesANewerFormat) {
+  const TempDir dir;
+  ASSERT_TRUE(WriteFile(dir.path() + "/.format", "2").ok());
+  EXPECT_THAT(Outcome(blobs::BlobStore::Prepare(dir.path())), HasSubstr("have format 2"));
+}
+
+}  // namespace
+}  // namespace muster::trees
