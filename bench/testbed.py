@@ -62,6 +62,8 @@ def clear_host(state_dir: Path) -> None:
             # It is busy until the last of those has gone.
             for _ in range(1000):
                 with contextlib.suppress(OSError):
+                    for member in (cgroup / "cgroup.procs").read_text().split():
+                        os.kill(int(member), 9)
                     cgroup.rmdir()
                 if not cgroup.exists():
                     break
@@ -105,10 +107,8 @@ class Testbed:
             self.start("scheduler")
             (self.dir / "token").write_text(self.muster("admin", "token", "create", "--join").stdout)
             for host in self.hosts:
-                self._write_config(
-                    host,
-                    f"name: {host}\nscheduler: 10.77.0.1\ntoken_file: {self.dir}/token\n{self.agent_config(host)}",
-                )
+                joining = f"name: {host}\nscheduler: 10.77.0.1\ntoken_file: {self.dir}/token\n"
+                self._write_config(host, joining + self.agent_config(host))
                 self.start(host)
         except BaseException:
             self.__exit__()

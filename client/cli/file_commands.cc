@@ -1,6 +1,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <set>
 
 #include "client/api/transfer.h"
 #include "client/cli/command.h"
@@ -68,6 +69,19 @@ Error Nothing(const pb::Job& job, bool checkpoint) {
           hint};
 }
 
+void WarnOfMissing(const pb::Job& job, const trees::Entries& entries) {
+  std::set<std::string> reached;
+  for (const auto& [path, entry] : entries) reached.insert(entry.kept().replica());
+  for (const pb::Replica& replica : job.replicas()) {
+    if (replica.unsaved() && replica.state() == pb::Replica::LOST) {
+      Warn(Format("{} was lost with {}, and with it what it had not yet saved", replica.name(),
+                  replica.node()));
+    } else if (!replica.kept_dir().empty() && !reached.contains(BaseName(replica.dir()))) {
+      Warn(Format("{} has more files in {}:{}", replica.name(), replica.node(), replica.kept_dir()));
+    }
+  }
+}
+
 Result<int> Pull(const ParsedFlags& given) {
   if (given.words.empty() || given.words.size() > 2) {
     return Invalid("give one job's id or name, and perhaps a directory");
@@ -86,6 +100,7 @@ Result<int> Pull(const ParsedFlags& given) {
                                     : Format("{}-{}", checkpoint ? "checkpoint" : "output", job.id()));
   MUSTER_ASSIGN(const trees::Entries entries, Fetch(client, job, checkpoint, dir));
   if (entries.empty()) return Nothing(job, checkpoint);
+  WarnOfMissing(job, entries);
   pb::Pulled pulled;
   pulled.set_dir(Printable(dir));
   pulled.set_files(std::ranges::count_if(

@@ -67,7 +67,11 @@ Result<std::string> Send(client::Client& client, trees::Source& source, trees::E
 }
 
 Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
-  if (!IsDirectory(spec.dir())) return Invalid("--sync: there is no directory " + Quoted(spec.dir()));
+  if (const std::string venv = GetEnv("VIRTUAL_ENV");
+      IsWithin(venv, spec.dir()) && spec.requirements().empty() && spec.roles(0).image().empty()) {
+    Warn("the virtual environment " + Quoted(venv) +
+         " does not travel; unless the nodes have it, pass --requirements");
+  }
   trees::Source source(spec.dir());
   auto entries = source.List(trees::Source::Filter::kProject);
   if (!entries.ok()) {

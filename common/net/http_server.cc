@@ -8,6 +8,7 @@
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/websocket/rfc6455.hpp>
+#include <map>
 
 #include "common/log.h"
 #include "common/net/upgrade.h"
@@ -22,8 +23,8 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using UnixStream = asio::local::stream_protocol::socket;
 using Completion = std::function<void(error_code, size_t)>;
-// Its use count is the number of a listener's connections.
-using Tally = std::shared_ptr<int>;
+// Its use count is the number of a listener's connections, which it also counts by user.
+using Tally = std::shared_ptr<std::map<uid_t, size_t>>;
 
 std::string Serialize(const HttpResponse& response, bool keep_alive) {
   const std::string phrase(http::obsolete_reason(http::int_to_status(response.status)));
@@ -57,6 +58,12 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   Connection(EventLoop& loop, HttpHandler& handler, Stream stream, Tally tally)
       : handler_(handler), stream_(std::move(stream)), deadline_(loop), tally_(std::move(tally)) {}
 
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection() {
+    if (peer_.uid) --(*tally_)[*peer_.uid];
+  }
+
   void Start() {
     if constexpr (kSecure) {
       SetDeadline();
@@ -70,7 +77,13 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
       socklen_t size = sizeof(credentials);
       if (getsockopt(stream_.native_handle(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return;
       peer_.uid = credentials.uid;
-      ReadHead();
+      if (++(*tally_)[credentials.uid] <= HttpServer::kMaxConnectionsPerUser || credentials.uid == geteuid())
+        return ReadHead();
+      // No lingering, which would hold the place that it is refused.
+      const Error error{ErrorCode::kUnavailable,
+                        Format("you have the limit of {} connections", HttpServer::kMaxConnectionsPerUser)};
+      const std::string refusal = Serialize(handler_.Refusal(request_, error), false);
+      send(stream_.native_handle(), refusal.data(), refusal.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     }
   }
 
@@ -194,7 +207,7 @@ class Listener : public std::enable_shared_from_this<Listener<Protocol>> {
   EventLoop& loop_;
   typename Protocol::acceptor acceptor_;
   Serve serve_;
-  Tally tally_ = std::make_shared<int>();
+  Tally tally_ = std::make_shared<Tally::element_type>();
 };
 
 }  // namespace

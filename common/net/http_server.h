@@ -40,6 +40,8 @@ class HttpServer {
   static constexpr size_t kMaxBodyBytes = size_t{4} << 20;
   // For each listener, not counting channels. Further clients wait in the kernel's queue.
   static constexpr size_t kMaxConnections = 4096;
+  // On a Unix socket, for all but the server's own user.
+  static constexpr size_t kMaxConnectionsPerUser = 1024;
   // For a handshake, for a whole request to arrive and for a response to leave.
   static constexpr Millis kPatience = std::chrono::seconds(30);
 

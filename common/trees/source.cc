@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <filesystem>
 
 #include "common/format.h"
 #include "common/text.h"
@@ -23,6 +24,12 @@ void Describe(const struct stat& status, pb::FileEntry& entry) {
   entry.set_mode(status.st_mode & 0777);
   entry.set_size(status.st_size);
   entry.set_modified_ns(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec);
+}
+
+// The copy will have another path, so a link into the tree must not name the tree's.
+std::string Portable(const std::string& target, const std::string& link_dir, const std::string& root) {
+  if (!target.starts_with('/') || !IsWithin(Normalize(target), Normalize(root))) return target;
+  return std::filesystem::path(Normalize(target)).lexically_relative(Normalize(link_dir)).string();
 }
 
 }  // namespace
@@ -73,7 +80,7 @@ Status Source::ListBelow(const std::string& prefix, Walk& walk) {
       std::string target(PATH_MAX, '\0');
       target.resize(std::max<ssize_t>(readlink(path.c_str(), target.data(), target.size()), 0));
       if (target.empty()) continue;
-      entry.set_target(target);
+      entry.set_target(Portable(target, dir, dir_));
     }
     walk.entries[entry.path()] = entry;
     if (S_ISDIR(status.st_mode)) MUSTER_TRY(ListBelow(entry.path() + "/", walk));

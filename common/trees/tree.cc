@@ -1,5 +1,6 @@
 #include "common/trees/tree.h"
 
+#include <google/protobuf/wire_format_lite.h>
 #include <zstd.h>
 
 #include <algorithm>
@@ -34,6 +35,21 @@ std::vector<std::string> ObstaclesTo(const std::string& path, const Entries& ent
   return obstacles;
 }
 
+// Parsed, a field of two bytes takes some fifty.
+bool IsModest(const std::string& item) {
+  constexpr int kBlobFieldBytes = 66;
+  int others = 8 * PATH_MAX;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(item.data()),
+                                               static_cast<int>(item.size()));
+  for (int start = 0; std::cmp_less(start, item.size()) && others >= 0; start = input.CurrentPosition()) {
+    const uint32_t tag = input.ReadTag();
+    if (!google::protobuf::internal::WireFormatLite::SkipField(&input, tag)) return false;
+    const int size = input.CurrentPosition() - start;
+    if (tag >> 3 != pb::FileEntry::kBlobsFieldNumber || size != kBlobFieldBytes) others -= size;
+  }
+  return others >= 0;
+}
+
 Status CheckEntry(const pb::FileEntry& entry, const Entries& earlier) {
   MUSTER_TRY(CheckPath(entry.path()));
   const uint64_t blobs = entry.size() / kBlobBytes + (entry.size() % kBlobBytes == 0 ? 0 : 1);
@@ -42,7 +58,10 @@ Status CheckEntry(const pb::FileEntry& entry, const Entries& earlier) {
       (!earlier.empty() && earlier.rbegin()->first >= entry.path())) {
     return Invalid("the tree's entry for " + Quoted(entry.path()) + " is malformed or out of order");
   }
-  if (ObstaclesTo(entry.path(), earlier).empty()) return {};
+  const auto goes_too = [&](const std::string& above) {
+    return entry.kind() == Kind::REMOVED && earlier.at(above).kind() == Kind::REMOVED;
+  };
+  if (std::ranges::all_of(ObstaclesTo(entry.path(), earlier), goes_too)) return {};
   return Invalid(Quoted(entry.path()) + " leads through a link or a file");
 }
 
@@ -147,9 +166,10 @@ Result<Entries> Decode(const std::string& name,
     std::string item;
     pb::FileEntry entry;
     if (input.ReadTag() != kEntryTag || !input.ReadVarintSizeAsInt(&size) || !input.ReadString(&item, size) ||
-        !entry.ParseFromString(item)) {
+        !IsModest(item) || !entry.ParseFromString(item)) {
       return malformed;
     }
+    entry.DiscardUnknownFields();
     MUSTER_TRY(CheckEntry(entry, entries));
     if (entries.size() == kMaxEntries) return TooManyEntries();
     entries.emplace_hint(entries.end(), std::string(entry.path()), entry);

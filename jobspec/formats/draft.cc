@@ -22,6 +22,14 @@ Status Apply(const Settings& settings, Target& target) {
     return Invalid(nodes->place + ": nodes and replicas both give the number of replicas",
                    "keep nodes for a node each, or replicas to let them share");
   }
+  if (const Setting* sync = Find(settings, "sync"); sync != nullptr && Find(settings, "no-sync") != nullptr) {
+    return Invalid(sync->place + ": sync and no-sync contradict each other", "drop one of the two");
+  }
+  // Elsewhere the last value wins, but here both were meant to run.
+  if (const Setting* setup = Find(settings, "setup");
+      setup != nullptr && std::ranges::count(settings, setup->option, &Setting::option) > 1) {
+    return Invalid(setup->place + ": there can be only one", "join the commands with &&");
+  }
   // `replicas` resets `spread`, wherever that stands.
   for (const bool counts : {true, false}) {
     for (const Setting& setting : settings) {

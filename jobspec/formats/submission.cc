@@ -95,9 +95,10 @@ Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) 
         FindProgram(word, SearchPath(submitter.environment, kDefaultPath), submitter.dir).ok()) {
       return command;
     }
-    return Invalid(
-        IsDirectory(path) ? Quoted(word) + " is a directory" : "there is no file or program " + Quoted(word),
-        "give a script or a spec, or a command after --");
+    const bool is_dir = IsDirectory(path);
+    return Invalid(is_dir ? Quoted(word) + " is a directory" : "there is no file or program " + Quoted(word),
+                   is_dir && given.Has("sync") ? "to send it, write --sync=DIR"
+                                               : "give a script or a spec, or a command after --");
   }
   MUSTER_ASSIGN(const Fd file, word == "-" ? Fd(dup(STDIN_FILENO)) : Open(path, O_RDONLY));
   if (IsBinaryProgram(file)) {
@@ -156,6 +157,8 @@ Result<Submission> Read(const ParsedFlags& given, const Submitter& submitter) {
     Inherit(submitter.environment, submission);
   }
   if (RunsPythonScript(spec)) submission.payload.set_import_dir(DirName(spec.script()));
+  if (spec.sync() == "always" && !IsDirectory(spec.dir()))
+    return Invalid("--sync: there is no directory " + Quoted(spec.dir()));
   if (!spec.requirements().empty()) MUSTER_TRY(ReadRequirements(submission));
   MUSTER_TRY(Validate(spec, submission.payload));
   std::ranges::move(KnownMistakes(spec), std::back_inserter(submission.warnings));

@@ -145,6 +145,10 @@ Status ValidatePayload(const pb::JobSpec& spec, const pb::Payload& payload) {
   if (spec.script().empty() != payload.script().empty()) {
     return Invalid("a script needs both a name and content");
   }
+  const std::string_view file = std::string_view(spec.script()).substr(spec.script().rfind('/') + 1);
+  if (!spec.script().empty() && (file.empty() || file == "." || file == "..")) {
+    return Invalid("script: " + Quoted(spec.script()) + " is not the name of a file");
+  }
   size_t bytes = 0;
   for (const auto& [name, value] : payload.environment()) {
     MUSTER_TRY(CheckAssignment(name, value));

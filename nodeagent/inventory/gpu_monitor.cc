@@ -119,13 +119,11 @@ void GpuMonitor::OnSamples(const std::vector<Driver::Sample>& samples) {
     if (before.has_last_xid()) reading.set_last_xid(before.last_xid());
     if (before.has_fault()) *reading.mutable_fault() = before.fault();
     has_news |= before.busy().empty() != reading.busy().empty();
-    if (std::exchange(defects_[reading.uuid()], sample.defect) == sample.defect || sample.defect.empty()) {
-      continue;
-    }
+    has_news |= before.defect().message() != sample.defect;
+    if (sample.defect.empty()) continue;
     // The same after a restart of the agent, which must not undo an administrator's `node resume`.
-    reading.mutable_fault()->set_id(setup_.boot_id + " " + sample.defect);
-    reading.mutable_fault()->set_message(sample.defect);
-    has_news = true;
+    reading.mutable_defect()->set_id(setup_.boot_id + " " + sample.defect);
+    reading.mutable_defect()->set_message(sample.defect);
   }
   if (has_news) on_news_();
 }

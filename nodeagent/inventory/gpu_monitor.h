@@ -48,7 +48,6 @@ class GpuMonitor {
   net::Task on_news_;
   net::Timer timer_;
   std::map<std::string, pb::GpuReading> readings_;
-  std::map<std::string, std::string> defects_;
   std::vector<net::Task> waiting_;
   std::optional<Millis> polling_since_;
   std::optional<net::Worker> worker_;

@@ -105,8 +105,11 @@ Status TrimCaches(const std::string& cache_dir, uint64_t limit_bytes) {
     }
   }
   MUSTER_ASSIGN(const std::vector<std::string> doomed, ListDir(trash));
-  for (const std::string& name : doomed) MUSTER_TRY(RemoveUserTree(Resolve(trash, name)));
-  return {};
+  Status status;
+  for (const std::string& name : doomed) {
+    if (Status removed = RemoveUserTree(Resolve(trash, name)); !removed.ok()) status = std::move(removed);
+  }
+  return status;
 }
 
 }  // namespace muster::agent

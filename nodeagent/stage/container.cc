@@ -19,6 +19,7 @@ using Args = std::vector<std::string>;
 
 constexpr const char* kSearchPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr const char* kPulling = "pulling the image";
+constexpr const char* kLoading = "loading the image";
 
 std::string RegistryOf(const std::string& image) {
   const std::string first = image.substr(0, image.find('/'));
@@ -103,7 +104,8 @@ class Podman {
     const std::string key =
         spec_.image().starts_with('/') ? spec_.image() + spec_.image_tree() : RepositoryOf(spec_.image());
     MUSTER_ASSIGN(const std::string entry, shop_.HoldCache("image-" + trees::NameOf(key).substr(0, 24)));
-    MUSTER_ASSIGN(const Fd lock, shop_.LockCache(entry, kPulling));
+    MUSTER_ASSIGN(const Fd lock,
+                  shop_.LockCache(entry, spec_.image().starts_with('/') ? kLoading : kPulling));
     MUSTER_TRY(Configure("pull", entry + "/store", ""));
     MUSTER_ASSIGN(std::string image, spec_.image().starts_with('/') ? Load(entry) : Pull());
     MUSTER_TRY(Inspect(image, habitat));
@@ -212,15 +214,15 @@ class Podman {
         Format("{}/loaded-{}-{}.{}", entry, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     if (const auto id = ReadFile(mark, 1024); id.ok()) return *id;
     if (!spec_.image_tree().empty()) {
-      MUSTER_TRY(shop_.Fetch(spec_.image_tree(), dir_ + "/archive", "fetching the image"));
+      MUSTER_TRY(shop_.Fetch(shop_.ReadTree(spec_.image_tree()), dir_ + "/archive", "fetching the image"));
       path = Resolve(dir_ + "/archive", BaseName(path));
     }
     // A colon in the path would be taken for the start of a tag.
     const std::string link = dir_ + "/image.tar";
     if (symlink(path.c_str(), link.c_str()) != 0) return SystemError("cannot make " + link);
-    MUSTER_ASSIGN(Workshop::Outcome loaded, Run({"pull", "docker-archive:" + link}, "loading the image"));
+    MUSTER_ASSIGN(Workshop::Outcome loaded, Run({"pull", "docker-archive:" + link}, kLoading));
     if (loaded.exit_code != 0) {
-      MUSTER_ASSIGN(const Workshop::Outcome other, Run({"pull", "oci-archive:" + link}, "loading the image"));
+      MUSTER_ASSIGN(const Workshop::Outcome other, Run({"pull", "oci-archive:" + link}, kLoading));
       if (other.exit_code == 0) loaded = other;
     }
     MUSTER_ASSIGN(const std::string out, Expect(loaded, "load " + Quoted(spec_.image()),

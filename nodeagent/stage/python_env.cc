@@ -86,8 +86,9 @@ Status MakePythonEnv(Workshop& shop, const std::string& image_id, pb::Habitat& h
     return Error{python.error().code, python.error().message,
                  "--requirements needs Python, with its venv module"};
   }
-  MUSTER_ASSIGN(const std::string entry,
-                shop.HoldCache("venv-" + trees::NameOf(image_id + python->out + requirements).substr(0, 24)));
+  // A setup may install into it.
+  const std::string key = image_id + python->out + requirements + '\0' + shop.prepare().role_setup();
+  MUSTER_ASSIGN(const std::string entry, shop.HoldCache("venv-" + trees::NameOf(key).substr(0, 24)));
   MUSTER_ASSIGN(const Fd lock, shop.LockCache(entry, kActivity));
   if (!Exists(entry + "/built")) {
     MUSTER_TRY(Build(shop, entry + "/venv", habitat, environment));

@@ -15,7 +15,9 @@
 namespace muster::stage {
 namespace {
 
-constexpr uint32_t kEvents = IN_CREATE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW;
+constexpr uint32_t kArrivals = IN_CREATE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FOLLOW;
+constexpr uint32_t kEvents =
+    kArrivals | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_CLOSE_WRITE | IN_EXCL_UNLINK;
 
 // A rename stamps a file's inode, and writing stamps its content too. Within one tick they look alike.
 bool SeemsRenamed(const struct stat& status) {
@@ -28,7 +30,8 @@ bool SeemsRenamed(const struct stat& status) {
 Status Renames::Watch(const std::string& dir) {
   dir_ = dir;
   inotify_ = Fd(inotify_init1(IN_CLOEXEC | IN_NONBLOCK));
-  const int above = inotify_.valid() ? inotify_add_watch(inotify_.get(), DirName(dir).c_str(), kEvents) : -1;
+  const int above =
+      inotify_.valid() ? inotify_add_watch(inotify_.get(), DirName(dir).c_str(), kArrivals) : -1;
   if (above < 0) {
     return Error{ErrorCode::kFailed, SystemError("cannot watch its checkpoint").message,
                  "raise fs.inotify.max_user_instances on that node"};
@@ -53,6 +56,39 @@ Renames::News Renames::Take() {
   eventfd_read(bell_.get(), &rings);
   ReadEvents();
   return std::exchange(news_, {});
+}
+
+std::set<std::string> Renames::Written() {
+  const std::lock_guard lock(mutex_);
+  ReadEvents();
+  if (!news_.paths.empty()) eventfd_write(bell_.get(), 1);
+  std::set<std::string> paths;
+  for (const auto& [path, state] : written_) {
+    if (state != Writing::kRenamedOpen) paths.insert(path.substr(dir_.size() + 1));
+  }
+  return paths;
+}
+
+void Renames::OnEvent(const std::string& path, uint32_t mask, uint32_t cookie) {
+  const auto found = written_.find(path);
+  const Writing state = found == written_.end() ? Writing::kClosed : found->second;
+  if ((mask & (IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE)) != 0) {
+    if ((mask & IN_MOVED_FROM) != 0) open_move_ = state == Writing::kClosed ? 0 : cookie;
+    written_.erase(path);
+    // '0' follows '/'.
+    written_.erase(written_.lower_bound(path + "/"), written_.lower_bound(path + "0"));
+  }
+  if ((mask & IN_MOVED_TO) != 0) Note(path);
+  if ((mask & IN_ISDIR) != 0 || path == dir_) {
+    if ((mask & (IN_CREATE | IN_MOVED_TO)) != 0) WatchBelow(path, 0);
+  } else if ((mask & IN_MOVED_TO) != 0) {
+    if (cookie == open_move_) written_[path] = Writing::kRenamedOpen;
+  } else if ((mask & IN_CLOSE_WRITE) != 0 && state == Writing::kRenamedOpen) {
+    written_.erase(path);
+    Note(path);
+  } else if ((mask & (IN_CREATE | IN_MODIFY | IN_CLOSE_WRITE)) != 0 && state != Writing::kRenamedOpen) {
+    written_[path] = (mask & IN_CLOSE_WRITE) != 0 ? Writing::kClosed : Writing::kOpen;
+  }
 }
 
 void Renames::Note(const std::string& path) {
@@ -81,13 +117,14 @@ void Renames::ReadEvents() {
     inotify_event event{};
     for (size_t at = 0; std::cmp_less(at, size); at += sizeof(event) + event.len) {
       std::memcpy(&event, &buffer[at], sizeof(event));
-      if ((event.mask & IN_Q_OVERFLOW) != 0) WatchBelow(dir_, 0);
+      if ((event.mask & IN_Q_OVERFLOW) != 0) {
+        written_.clear();
+        WatchBelow(dir_, 0);
+      }
       if ((event.mask & IN_IGNORED) != 0) paths_.erase(event.wd);
       if (event.len == 0 || !paths_.contains(event.wd)) continue;
       const std::string path = Resolve(paths_.at(event.wd), &buffer[at + sizeof(event)]);
-      if (!IsWithin(path, dir_)) continue;
-      if ((event.mask & IN_ISDIR) != 0) WatchBelow(path, 0);
-      if ((event.mask & IN_MOVED_TO) != 0) Note(path);
+      if (IsWithin(path, dir_)) OnEvent(path, event.mask, event.cookie);
     }
   }
 }

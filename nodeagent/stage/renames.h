@@ -25,8 +25,14 @@ class Renames {
   [[nodiscard]] int fd() const { return bell_.get(); }
   // All that happened before this call, and after the last.
   News Take();
+  // The files that have been made or changed in place, since any rename of theirs.
+  std::set<std::string> Written();
 
  private:
+  // A file that is renamed before it is closed counts as renamed again when it is.
+  enum class Writing { kOpen, kClosed, kRenamedOpen };
+
+  void OnEvent(const std::string& path, uint32_t mask, uint32_t cookie);
   void WatchBelow(const std::string& path, size_t depth);
   void Note(const std::string& path);
   void ReadEvents();
@@ -37,6 +43,9 @@ class Renames {
   std::mutex mutex_;
   // Absolute.
   std::map<int, std::string> paths_;
+  std::map<std::string, Writing> written_;
+  // The cookie of the newest rename, if its file was open.
+  uint32_t open_move_ = 0;
   News news_;
 };
 

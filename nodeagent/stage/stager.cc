@@ -64,7 +64,7 @@ class Stager {
       if (watched[2].revents != 0) AnswerRequest();
     }
     char order = 0;
-    if (read(kStageSocketFd, &order, 1) != 1) return;
+    if (read(kStageSocketFd, &order, 1) != 1) ExitWithDescendants();
     pb::StageReport report;
     report.set_saved(Save(order == supervisor::kSaveAfterSuccess, takes_over));
     shop_.Report(report);
@@ -74,7 +74,7 @@ class Stager {
   Status FetchSnapshot(const pb::Habitat& habitat) {
     MUSTER_ASSIGN(const std::string cache, shop_.HoldCache("code"));
     const std::string copy = supervisor::OnNode(shop_.dir(), prepare_, prepare_.dir());
-    MUSTER_TRY(shop_.Fetch(prepare_.snapshot(), copy, "fetching the snapshot", cache));
+    MUSTER_TRY(shop_.Fetch(shop_.ReadTree(prepare_.snapshot()), copy, "fetching the snapshot", cache));
     if (!IsWithin(habitat.work_dir(), copy) || IsDirectory(habitat.work_dir())) return {};
     return Error{ErrorCode::kFailed, "the snapshot has no directory " + Quoted(prepare_.chdir()),
                  "check --chdir, and the ignore files"};
@@ -118,10 +118,14 @@ class Stager {
     return !news.paths.empty();
   }
 
+  Results::Scope Renamed() {
+    return {renamed_, [this] { return renames_.Written(); }};
+  }
+
   // What fails is tried again with the next.
   void PublishRenamed() {
     if (!TakeRenames()) return;
-    const auto published = checkpoint_.Publish({renamed_});
+    const auto published = checkpoint_.Publish(Renamed());
     if (!published.ok()) {
       return Complain("the checkpoint is not published, and the previous one is kept: " +
                       published.error().Line());
@@ -139,14 +143,12 @@ class Stager {
   // After a failure, a checkpoint's file that was not renamed into place may be half written.
   bool Save(bool succeeded, bool takes_over) {
     TakeRenames();
-    if (succeeded) renamed_.insert("");
     bool saved = succeeded || !takes_over;
     for (Results* results : {&checkpoint_, &outputs_}) {
+      Results::Scope scope = results == &outputs_ || succeeded ? Results::Scope() : Renamed();
+      scope.is_final = true;
       const Status recalled = takes_over ? results->Recall() : Status();
-      const auto published =
-          recalled.ok()
-              ? results->Publish({results == &outputs_ ? std::set<std::string>{""} : renamed_, true})
-              : recalled.error();
+      const auto published = recalled.ok() ? results->Publish(scope) : recalled.error();
       if (!published.ok()) {
         shop_.Note("files stay on this node, where `muster show` finds them: " + published.error().Line());
       }
@@ -174,6 +176,7 @@ class Stager {
 int StagerMain() {
   // What Podman and a setup leave running must not look like the job's.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_PDEATHSIG, 0);
   std::signal(SIGPIPE, SIG_IGN);
   fcntl(kStageSocketFd, F_SETFD, FD_CLOEXEC);
   pb::StagePlan plan;

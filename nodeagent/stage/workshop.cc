@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <deque>
 
 #include "common/format.h"
@@ -13,6 +14,7 @@
 #include "common/net/event_loop.h"
 #include "common/text.h"
 #include "nodeagent/supervisor/cache_entry.h"
+#include "nodeagent/supervisor/descendants.h"
 #include "nodeagent/supervisor/stage_link.h"
 
 namespace muster::stage {
@@ -51,9 +53,14 @@ std::string LastLines(std::string_view output, size_t count) {
 
 std::string LastLine(std::string_view output) { return LastLines(output, 1); }
 
+void ExitWithDescendants() {
+  supervisor::SignalDescendants(SIGKILL, {}, 0);
+  _exit(1);
+}
+
 void Workshop::Report(const pb::StageReport& report) const {
   const std::string packet = report.SerializeAsString();
-  if (send(supervisor::kStageSocketFd, packet.data(), packet.size(), MSG_NOSIGNAL) < 0) _exit(1);
+  if (send(supervisor::kStageSocketFd, packet.data(), packet.size(), MSG_NOSIGNAL) < 0) ExitWithDescendants();
 }
 
 void Workshop::Note(const std::string& text) const {
@@ -93,14 +100,17 @@ Result<Fd> Workshop::LockCache(const std::string& path, const std::string& activ
   return lock;
 }
 
-Result<trees::Entries> Workshop::Fetch(const std::string& tree, const std::string& to,
-                                       const std::string& activity, const std::string& cache_dir) {
+Result<trees::Entries> Workshop::ReadTree(const std::string& tree) {
+  return client::ReadTree(client_, std::to_string(prepare().id().job()), tree);
+}
+
+Status Workshop::Fetch(const Result<trees::Entries>& entries, const std::string& to,
+                       const std::string& activity, const std::string& cache_dir) {
   const std::string job = std::to_string(prepare().id().job());
-  auto entries = client::ReadTree(client_, job, tree);
   const Status fetched = entries.ok()
                              ? client::Download(client_, job, *entries, to, cache_dir, MeterFor(activity))
                              : entries.error();
-  return fetched.ok() ? entries
+  return fetched.ok() ? fetched
                       : Error{ErrorCode::kFailed, fetched.error().message, fetched.error().hint}.At(activity);
 }
 

@@ -46,9 +46,10 @@ class Workshop {
   Result<std::string> HoldCache(const std::string& entry);
   // While the result is open, no other stager builds that entry.
   Result<Fd> LockCache(const std::string& path, const std::string& activity) const;
-  // Returns what it has written.
-  Result<trees::Entries> Fetch(const std::string& tree, const std::string& to, const std::string& activity,
-                               const std::string& cache_dir = "");
+  Result<trees::Entries> ReadTree(const std::string& tree);
+  // An error in `entries` becomes one of `activity`, like any other.
+  Status Fetch(const Result<trees::Entries>& entries, const std::string& to, const std::string& activity,
+               const std::string& cache_dir = "");
 
   // With `merged`, all its output is in `err`.
   Result<Outcome> Run(const Command& command, bool merged) const;
@@ -66,5 +67,7 @@ class Workshop {
 };
 
 std::string LastLine(std::string_view output);
+// For when the supervisor has died. Without a cgroup, nobody else could find a container's processes.
+[[noreturn]] void ExitWithDescendants();
 
 }  // namespace muster::stage

@@ -25,6 +25,7 @@ Status Output::OpenCopy(const pb::ProcessLaunch& launch, const std::string& base
   // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
   MUSTER_ASSIGN(copy_, muster::Open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY, 0666));
   prefix_ = launch.output_prefix();
+  copy_owner_ = geteuid();
   return {};
 }
 
@@ -83,7 +84,12 @@ void Output::Copy(std::string_view bytes) {
   if (!prefix_.empty()) {
     lines_.Feed(bytes, [&](std::string_view line) { lines.append(prefix_).append(line).append("\n"); });
   }
-  const Status written = WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
+  // Root's writes would pass the user's disk quota, and keep a file's setuid bit.
+  const bool switches = copy_owner_ != geteuid();
+  const Status written = switches && seteuid(copy_owner_) != 0
+                             ? SystemError("cannot act as the job's user")
+                             : WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
+  MUSTER_CHECK(!switches || seteuid(0) == 0);
   if (written.ok()) return;
   copy_.Close();
   Note("the --output file ends here: " + written.error().message);

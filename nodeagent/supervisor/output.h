@@ -15,7 +15,7 @@ class Output {
 
   // Returns the end of the pipe that the process writes to.
   Result<Fd> Open(const std::string& spool_path, uint64_t quota_bytes);
-  // The user's own file. A relative path starts at `base_dir`.
+  // The user's own file, to be opened as that user. A relative path starts at `base_dir`.
   Status OpenCopy(const pb::ProcessLaunch& launch, const std::string& base_dir);
   // A line of Muster's own, for the spool.
   void Note(std::string_view text);
@@ -43,6 +43,7 @@ class Output {
   bool mid_line_ = false;
 
   Fd copy_;
+  uid_t copy_owner_ = 0;
   std::string prefix_;
   LineAssembler lines_;
 };

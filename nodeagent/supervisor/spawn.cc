@@ -55,7 +55,9 @@ Status MoveTo(const Place& place, pid_t parent) {
   if (getppid() != parent) _exit(1);
   if (habitat == nullptr || chdir(habitat->work_dir().c_str()) == 0) return {};
   return Error{ErrorCode::kFailed, SystemError("cannot enter " + Quoted(habitat->work_dir())).message,
-               "pass --chdir with a directory that every node has, or --sync to send this one along"};
+               habitat->container_pid() != 0
+                   ? "pass --chdir with a directory that the image has, or --mount it"
+                   : "pass --chdir with a directory that every node has, or --sync to send this one along"};
 }
 
 }  // namespace

@@ -127,8 +127,11 @@ Status Supervisor::CheckReady() {
   const pb::Prepare& prepare = plan_.prepare();
   return RunIn({nullptr, tenant_.rights(), &habitat_}, [&]() -> Status {
     if (!prepare.program().empty() && !prepare.container().keep_entrypoint()) {
-      MUSTER_TRY(FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, habitat_)["PATH"],
-                             habitat_.work_dir()));
+      const auto found = FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, habitat_)["PATH"],
+                                     habitat_.work_dir());
+      if (IsMissing(found) && prepare.has_container())
+        return Error{found.error().code, found.error().message, "check that the image has it"};
+      MUSTER_TRY(found);
     }
     return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
   });
@@ -182,6 +185,7 @@ void Supervisor::Turn() {
 }
 
 void Supervisor::Obey(const pb::SupervisorOrder& order) {
+  without_saving_ |= order.stop().without_saving();
   if (order.has_stop()) Stop(std::chrono::seconds(order.stop().grace_s()));
   if (order.start() && status_.phase() == pb::ReplicaStatus::PREPARED && !over_) Launch();
   if (order.has_signal() && order.signal().sequence() > last_signal_) {
@@ -299,12 +303,12 @@ void Supervisor::DrainOutput() {
   }
 }
 
-// However long the scheduler is away. Only a stop on the node itself cuts it short.
+// However long the scheduler is away. Only its order, or a stop on the node itself, cuts it short.
 void Supervisor::SaveFiles() {
   const auto is_success = [](const pb::Process& process) {
     return process.exit_code() == 0 && !process.prompted();
   };
-  Clock::time_point deadline = kNever;
+  Clock::time_point deadline = without_saving_ ? Clock::now() : kNever;
   Clock::time_point slow = Clock::now() + 400ms;
   staged_ = false;
   // The job may have killed the first.
@@ -323,7 +327,9 @@ void Supervisor::SaveFiles() {
         slow = kNever;
       }
       TakeSignals();
-      doorbell_.TakeOrders();
+      for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) {
+        if (order.stop().without_saving()) deadline = Clock::now();
+      }
       for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
     }
   }

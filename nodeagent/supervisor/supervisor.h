@@ -79,6 +79,7 @@ class Supervisor {
   // By a signal, not by the scheduler.
   bool told_to_stop_ = false;
   bool stopping_ = false;
+  bool without_saving_ = false;
   bool leftovers_warned_ = false;
   bool changed_ = false;
   bool over_ = false;

@@ -50,10 +50,11 @@ Result<Tenant> Tenant::MoveIn(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
     return {};
   }));
   if (prepare.script_path().empty()) return tenant;
-  const std::string script = Resolve(dir.path(), prepare.script_path());
-  MUSTER_TRY(MakeDirs(DirName(script)));
-  MUSTER_TRY(tenant.Give(script, prepare.payload().script(), 0700));
-  MUSTER_TRY(tenant.GiveDir(DirName(script)));
+  // Whoever owned the replica's own directory could make root write anywhere.
+  const std::string scripts = dir.path() + "/script";
+  MUSTER_TRY(MakeDirs(scripts));
+  MUSTER_TRY(tenant.Give(scripts + "/" + BaseName(prepare.script_path()), prepare.payload().script(), 0700));
+  MUSTER_TRY(tenant.GiveDir(scripts));
   return tenant;
 }
 

@@ -16,6 +16,8 @@ namespace {
 constexpr const char* kFormatFile = ".format";
 constexpr Millis kPinTime = std::chrono::hours(1);
 constexpr size_t kMaxPins = 10'000;
+// Of the lists of files in an owner's unfinished uploads, which each collection reads.
+constexpr uint64_t kMaxPinnedListBytes = uint64_t{256} << 20;
 constexpr int kMaxMissing = 10'000;
 constexpr size_t kMaxAnswerBytes = size_t{8} << 20;
 // So that the list of what stays on a node can be stored even then.
@@ -113,17 +115,20 @@ Result<pb::GetBlobsResponse> BlobStore::Get(const std::string& owner,
 }
 
 Result<trees::Entries> BlobStore::Walk(const std::string& owner, const std::string& tree,
-                                       const std::function<void(const std::string&)>& seen) const {
+                                       Trail& trail) const {
   if (tree.empty()) return trees::Entries();
   return trees::Decode(tree, [&](const std::string& name) -> Result<std::string> {
-    seen(name);
+    trail.names.push_back(name);
     MUSTER_ASSIGN(const pb::GetBlobsResponse got, Get(owner, {name}));
-    return trees::Decompress(got.blobs(0), name);
+    auto content = trees::Decompress(got.blobs(0), name);
+    if (content.ok()) trail.bytes += content->size();
+    return content;
   });
 }
 
 Result<trees::Entries> BlobStore::Read(const std::string& owner, const std::string& tree) const {
-  return Walk(owner, tree, [](const std::string&) {});
+  Trail trail;
+  return Walk(owner, tree, trail);
 }
 
 Result<pb::OfferTreeResponse> BlobStore::Offer(const std::string& owner, const std::string& tree) {
@@ -136,13 +141,16 @@ Result<pb::OfferTreeResponse> BlobStore::Offer(const std::string& owner, const s
   }
   pins[tree].until = Now() + kPinTime;
   pb::OfferTreeResponse response;
-  std::string last;
-  const auto entries = Walk(owner, tree, [&](const std::string& name) { last = name; });
-  if (!entries.ok() && entries.error().code == ErrorCode::kNotFound) {
-    response.add_missing(last);
+  Trail trail;
+  const auto entries = Walk(owner, tree, trail);
+  if (IsMissing(entries)) {
+    response.add_missing(trail.names.back());
     return response;
   }
-  MUSTER_TRY(entries);
+  if (!entries.ok()) {
+    pins[tree].until = {};
+    return entries.error();
+  }
   std::set<std::string_view> seen;
   for (const auto& [path, entry] : *entries) {
     for (int index = 0; index < entry.blobs_size() && !entry.has_kept(); ++index) {
@@ -210,8 +218,17 @@ Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
   const std::set<std::string> stored = roots;
   for (const auto& [tree, pin] : pins_[owner]) roots.insert(tree);
   std::set<std::string> needed;
+  uint64_t pinned_bytes = 0;
   for (const std::string& tree : roots) {
-    const auto entries = Walk(owner, tree, [&](const std::string& name) { needed.insert(name); });
+    const bool is_upload = !stored.contains(tree) && pins_[owner].at(tree).holders == 0;
+    if (is_upload && pinned_bytes > kMaxPinnedListBytes) {
+      pins_[owner].erase(tree);
+      continue;
+    }
+    Trail trail;
+    const auto entries = Walk(owner, tree, trail);
+    needed.insert(trail.names.begin(), trail.names.end());
+    if (is_upload) pinned_bytes += trail.bytes;
     // A failed read must not make a job's files look like garbage.
     if (!entries.ok() && entries.error().code != ErrorCode::kNotFound && stored.contains(tree)) {
       return entries.error();

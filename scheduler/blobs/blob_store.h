@@ -53,10 +53,14 @@ class BlobStore {
     int holders = 0;
   };
 
+  // The blobs that hold a tree itself, up to any that could not be read, and their content's size.
+  struct Trail {
+    std::vector<std::string> names;
+    uint64_t bytes = 0;
+  };
+
   [[nodiscard]] std::string PathOf(const std::string& owner, const std::string& name) const;
-  // `seen` hears of each blob that holds the tree itself, before it is read.
-  Result<trees::Entries> Walk(const std::string& owner, const std::string& tree,
-                              const std::function<void(const std::string&)>& seen) const;
+  Result<trees::Entries> Walk(const std::string& owner, const std::string& tree, Trail& trail) const;
   Status CheckRoom(const std::string& owner, uint64_t bytes, uint64_t slack);
   Result<std::set<std::string>> Needed(const std::string& owner);
   Status Collect(const std::string& owner);

@@ -1,4 +1,5 @@
-// How the replicas' files become one directory, as they would be on a shared path.
+// How the replicas' files become one directory, as they would be on a shared path. A replica's removal spares
+// what another has written in that place since.
 #pragma once
 
 #include "common/trees/tree.h"
@@ -6,8 +7,10 @@
 
 namespace muster::blobs {
 
-// Where two replicas of one attempt have different files of one name, the first replica's keeps the name,
-// and the other's gets ".REPLICA" added.
+// Of two files with one name, the later stays.
+void MergeCheckpoint(const trees::Entries& changes, trees::Entries& checkpoint);
+// Where two replicas of one attempt have different things of one name, a directory or else the first
+// replica's keeps the name, and the other's gets ".REPLICA" added, in later attempts too.
 void MergeOutputs(const trees::Entries& changes, const pb::Attempt& attempt, uint32_t position,
                   trees::Entries& outputs);
 

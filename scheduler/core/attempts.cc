@@ -90,6 +90,10 @@ bool HasRunningProcess(const pb::Replica& replica) {
                        replica.procs());
 }
 
+bool IsSaving(const pb::Replica& replica) {
+  return replica.state() == pb::Replica::RUNNING && replica.has_progress() && !replica.save_timed_out();
+}
+
 void StopGang(State& state, pb::JobRecord& job, const Verdict& verdict) {
   job.mutable_attempt()->set_phase(pb::Attempt::STOPPING);
   SetAttemptDeadline(state, job);
@@ -187,10 +191,10 @@ void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb
     return peer.progress().activity() == progress.activity();
   };
   const bool is_new = std::ranges::none_of(job.attempt().replicas(), is_at_it);
+  const bool begins = !replica.has_progress();
   *replica.mutable_progress() = progress;
   if (progress.activity().empty()) replica.clear_progress();
-  // Saving outputs takes as long as it takes, while it gets on.
-  if (job.attempt().phase() == pb::Attempt::STOPPING) SetAttemptDeadline(state, job);
+  if (begins && job.attempt().phase() == pb::Attempt::STOPPING) SetAttemptDeadline(state, job);
   const auto& replicas = job.attempt().replicas();
   const auto other = std::ranges::find_if(replicas, &pb::Replica::has_progress);
   const pb::Replica& busy = replica.has_progress() || other == replicas.end() ? replica : *other;
@@ -207,10 +211,7 @@ void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb
 
 void SetAttemptDeadline(State& state, const pb::JobRecord& job) {
   Millis stopping = std::chrono::seconds(job.spec().grace_s()) + state.settings.abandon_timeout;
-  const auto is_saving = [](const pb::Replica& replica) {
-    return replica.state() == pb::Replica::RUNNING && replica.has_progress();
-  };
-  if (std::ranges::any_of(job.attempt().replicas(), is_saving)) {
+  if (std::ranges::any_of(job.attempt().replicas(), IsSaving)) {
     stopping = std::max(stopping, state.settings.setup_timeout);
   }
   if (job.attempt().phase() == pb::Attempt::PREPARING) {
@@ -229,6 +230,13 @@ void OnAttemptDeadline(State& state, pb::JobRecord& job) {
     const Node& node = state.nodes.at(replica.node());
     if (!node.connected || node.reprieved) {
       // The node may not have had the order. It will return or be declared down.
+      SetAttemptDeadline(state, job);
+    } else if (IsSaving(replica)) {
+      replica.set_save_timed_out(true);
+      Announce(state, job, pb::Event::PROGRESS,
+               Format("{} on {} has not saved its files after {}, so they stay there", replica.name(),
+                      replica.node(), FormatDuration(state.settings.setup_timeout)));
+      Drive(state, job, position);
       SetAttemptDeadline(state, job);
     } else if (stopping) {
       replica.set_state(pb::Replica::ABANDONED);

@@ -42,10 +42,9 @@ void ForEachHolder(State& state, const Node& node, const pb::Gpu& gpu, Visit vis
 
 void OnFault(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading::Fault& fault) {
   pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu.uuid()];
-  record.set_last_fault_id(fault.id());
+
   record.set_outage(fault.message());
   record.set_faulty(true);
-  state.changed_nodes.insert(node.record.name());
   const std::string message = Format("GPU {} failed: {}", gpu.index(), fault.message());
   Announce(state, node, pb::Event::NODE_NOTICE, message);
   ForEachHolder(state, node, gpu, [&](pb::JobRecord& job, pb::Replica& replica) {
@@ -53,6 +52,22 @@ void OnFault(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading:
     replica.set_gpu_fault(message);
     Touch(state, job);
   });
+}
+
+// Each counts once, so that it does not undo a `node resume`. A defect counts again if it has been away.
+bool OnFaults(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading& reading) {
+  const auto known = node.record.gpus().find(gpu.uuid());
+  const pb::GpuRecord before = known == node.record.gpus().end() ? pb::GpuRecord() : known->second;
+  const bool is_new_fault = reading.has_fault() && before.last_fault_id() != reading.fault().id();
+  const bool defect_differs = before.last_defect_id() != reading.defect().id();
+  if (!is_new_fault && !defect_differs) return false;
+  pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu.uuid()];
+  if (is_new_fault) record.set_last_fault_id(reading.fault().id());
+  record.set_last_defect_id(reading.defect().id());
+  state.changed_nodes.insert(node.record.name());
+  if (is_new_fault || reading.has_defect())
+    OnFault(state, node, gpu, is_new_fault ? reading.fault() : reading.defect());
+  return true;
 }
 
 }  // namespace
@@ -65,12 +80,7 @@ void OnReadings(State& state, Node& node,
     const auto gpu = std::ranges::find(gpus, reading.uuid(), &pb::Gpu::uuid);
     if (gpu == gpus.end()) continue;
     changed |= std::exchange(node.readings[reading.uuid()], reading).busy().empty() != reading.busy().empty();
-    const auto known = node.record.gpus().find(reading.uuid());
-    if (reading.has_fault() &&
-        (known == node.record.gpus().end() || known->second.last_fault_id() != reading.fault().id())) {
-      OnFault(state, node, *gpu, reading.fault());
-      changed = true;
-    }
+    changed |= OnFaults(state, node, *gpu, reading);
   }
   if (changed) Recount(state, node);
 }

@@ -41,6 +41,7 @@ class Orders {
     WriteFiles(prepare);
     if (!role_.image().empty()) Write(*prepare.mutable_container());
     if (RunsSetup()) prepare.set_setup(role_.setup());
+    if (!prepare.requirements().empty()) prepare.set_role_setup(role_.setup());
     if (!prepare.setup().empty() || !prepare.requirements().empty()) {
       Export(PlaceVariables(), *prepare.mutable_setup_env());
     }
@@ -196,6 +197,7 @@ void Drive(State& state, const pb::JobRecord& job, int position) {
   } else if (attempt.phase() == pb::Attempt::STOPPING) {
     *message.mutable_stop()->mutable_id() = IdOf(job, position);
     message.mutable_stop()->set_grace_s(job.spec().grace_s());
+    message.mutable_stop()->set_without_saving(replica.save_timed_out() || job.remove_requested());
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
     orders.Write(*message.mutable_prepare());
     message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);

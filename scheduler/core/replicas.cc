@@ -112,6 +112,7 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
   if (status.has_usage()) *replica.mutable_usage() = status.usage();
   replica.set_kept_dir(report.kept_dir());
+  if (!report.kept_dir().empty()) job.set_has_kept_files(true);
   OnProgress(state, job, replica, status.progress());
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING) {
     OnPrepared(node, replica, report);

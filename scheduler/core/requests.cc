@@ -44,8 +44,8 @@ std::string FilesDir(const State& state, const pb::JobRecord& job) {
     return std::ranges::any_of(state.settings.shared_paths,
                                [&](const std::string& dir) { return IsWithin(path, dir); });
   };
-  // Another cluster's job of the same id must not be taken for this one's earlier attempt.
-  const std::string name = Format("{}-{}", job.id(), state.cluster.id().substr(0, 6));
+  // Not to be guessed by another user, or shared with another cluster's job of the same id.
+  const std::string name = Format("{}-{:06x}", job.id(), state.now.wall_micros & 0xffffff);
   if (is_shared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
   return is_shared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
 }
@@ -201,6 +201,8 @@ Status Handle(State& state, const Remove& input) {
   }
   job.set_remove_requested(true);
   Touch(state, job);
+  // Its files need no saving now.
+  if (job.attempt().phase() == pb::Attempt::STOPPING && job.files_dir().empty()) DriveAll(state, job);
   return Handle(state, Cancel{job.id()});
 }
 

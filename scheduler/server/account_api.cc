@@ -57,13 +57,17 @@ Status CheckMayCreate(const Caller& caller, const pb::CreateTokenRequest& reques
 Status MakeRoomForToken(Engine& engine, const std::string& user) {
   MUSTER_ASSIGN(const std::vector<pb::TokenRecord> tokens, engine.store().Tokens("", SIZE_MAX));
   ptrdiff_t held = 0;
+  ptrdiff_t dead = 0;
   for (const pb::TokenRecord& token : tokens) {
-    if (ToMicros(token.expires_at()) + kKeepExpired.count() < WallMicros()) {
+    const bool is_own = token.user() == user;
+    if (is_own && ViewOf(token).state() == "valid") {
+      ++held;
+    } else if ((is_own && ++dead > kMaxTokensPerUser) ||
+               ToMicros(token.expires_at()) + kKeepExpired.count() < WallMicros()) {
       pb::Record record;
       record.set_token_removed(token.sha256());
       engine.Stage(std::move(record));
     }
-    held += token.user() == user && ViewOf(token).state() == "valid" ? 1 : 0;
   }
   if (held < kMaxTokensPerUser) return {};
   return Error{ErrorCode::kConflict, Format("{} has the limit of {} tokens", user, kMaxTokensPerUser),

@@ -13,7 +13,7 @@ Result<std::string> Merge(blobs::BlobStore& store, const pb::JobRecord& job,
   MUSTER_ASSIGN(trees::Entries entries, IsMissing(base) ? trees::Entries() : std::move(base));
   MUSTER_ASSIGN(const trees::Entries changes, store.Read(job.user(), request.changes()));
   if (request.checkpoint()) {
-    for (const auto& [path, change] : changes) trees::Apply(change, entries);
+    blobs::MergeCheckpoint(changes, entries);
   } else {
     blobs::MergeOutputs(changes, job.attempt(), request.position(), entries);
   }

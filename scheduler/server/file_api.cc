@@ -41,7 +41,7 @@ Status ReadKeptFile(const Call& call, const pb::ReadKeptFileRequest& request,
   MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
   MUSTER_TRY(trees::CheckPath(request.kept().path()));
   if (request.kept().replica().size() > jobspec::kMaxNameBytes) return Invalid("that is not a replica");
-  return call.services.kept.Read(job.user(), request, reply);
+  return call.services.kept.Read(job.user(), request, call.caller.job != 0, reply);
 }
 
 Status PublishFiles(const Call& call, const pb::PublishFilesRequest& request,

@@ -9,11 +9,6 @@ namespace {
 constexpr size_t kMaxPending = 64;
 constexpr Millis kPatience = std::chrono::seconds(30);
 
-Error OutOfReach(const std::string& node) {
-  return {ErrorCode::kFailed, Format("it was kept on {}, which does not answer", Printable(node)),
-          "try again when that node is back"};
-}
-
 }  // namespace
 
 KeptFiles::KeptFiles(net::EventLoop& loop, Engine& engine) : loop_(loop), engine_(engine) {
@@ -34,7 +29,8 @@ void KeptFiles::Accept(const std::string& node, const std::shared_ptr<net::Chann
                  .on_close = [](const Error&) {}});
 }
 
-Status KeptFiles::Read(const std::string& user, const pb::ReadKeptFileRequest& request, Done done) {
+Status KeptFiles::Read(const std::string& user, const pb::ReadKeptFileRequest& request, bool patient,
+                       Done done) {
   if (pending_.size() >= kMaxPending) {
     return Error{ErrorCode::kUnavailable, "too many files are being read from nodes"};
   }
@@ -46,9 +42,14 @@ Status KeptFiles::Read(const std::string& user, const pb::ReadKeptFileRequest& r
   order.mutable_read()->set_replica(request.kept().replica());
   order.mutable_read()->set_path(request.kept().path());
   order.mutable_read()->set_offset(request.offset());
-  if (!Send(node, order)) return OutOfReach(node);
+  const auto known = engine_.state().nodes.find(node);
+  const bool may_return = known != engine_.state().nodes.end() && !known->second.record.down();
+  const Error silent{patient && may_return ? ErrorCode::kUnavailable : ErrorCode::kFailed,
+                     Format("it was kept on {}, which does not answer", Printable(node)),
+                     "try again when that node is back"};
+  if (!Send(node, order)) return silent;
   Pending& pending = pending_[serial] = {node, std::move(done), std::make_unique<net::Timer>(loop_)};
-  pending.deadline->Start(kPatience, [this, serial, node] { Finish(serial, OutOfReach(node)); });
+  pending.deadline->Start(kPatience, [this, serial, silent] { Finish(serial, silent); });
   return {};
 }
 

@@ -18,8 +18,9 @@ class KeptFiles {
 
   // It replaces the node's older connection.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
-  // Calls back once, unless it returns an error.
-  Status Read(const std::string& user, const pb::ReadKeptFileRequest& request, Done done);
+  // Calls back once, unless it returns an error. A `patient` caller is told to try again until the node is
+  // down.
+  Status Read(const std::string& user, const pb::ReadKeptFileRequest& request, bool patient, Done done);
 
  private:
   struct Keeper {

@@ -1,3 +1,7 @@
+#include <sys/stat.h>
+
+#include <algorithm>
+
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/version.h"
@@ -45,6 +49,17 @@ Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const n
   std::_Exit(0);
 }
 
+// Left to the first job, it would be that user's, who could then swap others' directories in it.
+void MakeFilesDir(const Config& config) {
+  const std::string& dir = config.core.files_dir;
+  const auto holds = [&](const std::string& shared) { return IsWithin(dir, shared); };
+  if (config.access.single_user || Exists(dir) || std::ranges::none_of(config.core.shared_paths, holds))
+    return;
+  if (mkdir(dir.c_str(), 0700) != 0 || chmod(dir.c_str(), 01777) != 0) {
+    log::Warn("{}; make it with mode 1777", SystemError("cannot make the files_dir " + dir).message);
+  }
+}
+
 Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};
@@ -54,6 +69,7 @@ Status Run(const DaemonStart& start) {
   if (start.flags.Has("restore")) return Restore(config, start.flags.Value("restore"));
   MUSTER_TRY(MakeDirs(config.state_dir + "/logs"));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
+  MakeFilesDir(config);
   MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store"));
   MUSTER_ASSIGN(const net::Credential authority, FoundCluster(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));

@@ -199,8 +199,8 @@ class Batch {
     batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
     if (job.has_ended_at()) {
       batch_.Delete(UnfinishedKey(job.id()));
-      const bool has_files =
-          !job.output_tree().empty() || (job.files_dir().empty() && !job.checkpoint_tree().empty());
+      const bool has_files = job.has_kept_files() || !job.output_tree().empty() ||
+                             (job.files_dir().empty() && !job.checkpoint_tree().empty());
       batch_.Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
     } else {
       if (job.attempt().phase() != pb::Attempt::STARTED) batch_.Delete(FinishedKey(job.id()));

@@ -39,7 +39,7 @@ class Member(User):
 
 
 class Lab(Testbed):
-    """Each host has its own /home, /run, accounts and state. All have /srv, the one place that they could share."""
+    """Each host has its own /home, /run, accounts and state. Only /srv is the same on all."""
 
     def __init__(self, directory, hosts, config="", agents="", gpus=0):
         super().__init__(directory, BIN, hosts, config)

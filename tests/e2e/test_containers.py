@@ -1,5 +1,6 @@
 """Real Podman, with archives and a registry on loopback."""
 
+import gzip
 import json
 import os
 import re
@@ -46,12 +47,18 @@ def test_an_image_brings_its_entrypoint_command_directory_and_variables(muster, 
     assert (muster.home / "made").stat().st_uid == os.geteuid()
     assert "slots=1" in (muster.home / "copy.log").read_text()
     assert muster.json("show", 1)["name"] == "busybox.tar"
+    packed = muster.write("packed.tar.gz", gzip.compress(image.read_bytes()))
+    assert muster("run", "--image", packed).stdout == "[node-0] /app hello default words\n"
+    assert (
+        "check that the image has it" in muster("run", "--image", packed, "--", "absent", status=127).stderr
+    )
 
 
 def test_a_replicas_processes_share_one_container_with_its_mounts_and_setup(muster, image):
     muster.write("da,ta/set", "mounted\n")
     options = ["--image", image, "--mount", "da,ta:/data:ro", "--setup", "echo set up > /root/setup"]
-    code = f"touch /root/$RANK; {gate('/root/$((RANK ^ 1))')}; touch /data/x 2>/dev/null || echo $(cat /data/set /root/setup; ls /root)"
+    code = f"""touch /root/$RANK; {gate("/root/$((RANK ^ 1))")}
+        touch /data/x 2>/dev/null || echo $(cat /data/set /root/setup; ls /root)"""
     lines = muster.run("--replicas", 2, "--procs", 2, *options, sh=code).stdout.splitlines()
     assert (
         sorted(line[11:] for line in lines)
@@ -61,7 +68,8 @@ def test_a_replicas_processes_share_one_container_with_its_mounts_and_setup(must
 
 def test_signals_exits_restarts_and_cleaning_up_are_as_for_processes(muster, image):
     mounts = Path("/proc/self/mounts").read_text()
-    code = f"trap 'echo got USR1' USR1; trap 'echo got TERM; exit' TERM; setsid {FOREVER} & echo up; while :; do wait; done"
+    code = f"""trap 'echo got USR1' USR1; trap 'echo got TERM; exit' TERM
+        setsid {FOREVER} & echo up; while :; do wait; done"""
     job = muster.submit("--image", image, sh=code)
     muster.await_log(job, "up")
     kill(muster.cluster["agents"][0]["pid"])
@@ -182,7 +190,8 @@ def test_a_container_has_its_own_gpus_by_cdi_and_infiniband(root, user, join, im
         )
     spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
     (user.home / "run" / "cdi").mkdir(parents=True)
-    boot = f"""mount --bind {user.home}/run /run; mkdir dev; mount -t tmpfs none dev; cp -a /dev/[nfrtuz]* dev; mkdir dev/shm dev/infiniband
+    boot = f"""mount --bind {user.home}/run /run; mkdir dev; mount -t tmpfs none dev; cp -a /dev/[nfrtuz]* dev
+        mkdir dev/shm dev/infiniband
         mknod dev/infiniband/uverbs0 c 1 3; mount --move dev /dev; exec "$@" """
     url = user.json("up")["scheduler"]["url"]
     user("node", "drain", "node-0")
@@ -211,7 +220,8 @@ def test_a_container_has_only_its_users_rights(lab, image, name):
     user.write("image.tar", image.read_bytes())
     (lab.srv / "roots").write_text("not for users")
     (lab.srv / "roots").chmod(0o600)
-    code = "cat /app/private/note; ls; cat /srv/roots; touch /srv/made; cp /bin/busybox $MUSTER_OUTPUT_DIR; kill -0 $PPID"
+    code = """cat /app/private/note; ls; cat /srv/roots; touch /srv/made
+        cp /bin/busybox $MUSTER_OUTPUT_DIR; kill -0 $PPID"""
     lines = user.run("--image", "image.tar", "--mount", "/srv", sh=code, status=1).stdout.splitlines()
     assert len(lines) == 3
     assert "from the image" in lines[0]

@@ -1,22 +1,15 @@
-"""Code, checkpoints and outputs where no path is shared."""
+"""Snapshots, requirements, setups and caches."""
 
 import os
 import re
 import subprocess
 
-import pytest
-from harness import FOREVER, eventually, gate, kill, read_until
+from harness import FOREVER, eventually, gate, read_until
 from images import make_wheel
 
 
 def blobs(user):
     return {path.name for path in (user.dir / "scheduler" / "blobs").glob("*/*")}
-
-
-def pulled(user, job, *options):
-    target = user.dir.parent / f"pulled-{os.urandom(4).hex()}"
-    user("pull", job, target, *options)
-    return {str(path.relative_to(target)): path.read_bytes() for path in target.rglob("*") if path.is_file()}
 
 
 def test_the_code_that_runs_is_what_was_submitted_and_each_replica_has_its_own(apart):
@@ -35,6 +28,13 @@ def test_the_code_that_runs_is_what_was_submitted_and_each_replica_has_its_own(a
     assert user.run("--chdir", "src", sh="ls helper.py").stdout == "[node-0] helper.py\n"
     assert user.run("--sync=src", sh="ls helper.py").stdout == "[node-0] helper.py\n"
     assert user.run("--no-sync", sh="pwd").stdout == f"[node-0] {user.home}\n"
+    for options, words in [
+        (["--sync=absent", "--"], "there is no directory"),
+        (["--sync", "src"], "write --sync=DIR"),
+        (["--sync", "--no-sync", "--"], "contradict"),
+    ]:
+        assert words in user("submit", "--dry-run", *options, "true", status=2).stderr
+    assert "does not travel" in user.run(sh="true", env={"VIRTUAL_ENV": f"{user.home}/.venv"}).stderr
 
 
 def test_a_snapshot_leaves_out_what_git_does(apart):
@@ -46,7 +46,8 @@ def test_a_snapshot_leaves_out_what_git_does(apart):
     )
     user.write("sub/.gitignore", "!again.log\nlocal")
     user.write(".git/info/exclude", "private")
-    names = "a.log keep.log top sub/top build/x sub/build docs/a.pdf docs/x/y/b.pdf docs/c.txt #odd cache/x/y a1.tmp c1.tmp"
+    names = """a.log keep.log top sub/top build/x sub/build docs/a.pdf docs/x/y/b.pdf docs/c.txt
+        #odd cache/x/y a1.tmp c1.tmp"""
     for name in [
         *names.split(),
         "sub/again.log",
@@ -119,6 +120,10 @@ def test_requirements_are_installed_once_and_setup_runs_in_them(apart):
     assert "installing the requirements" in first.stderr
     (user.home / "wheels" / "greeting-1.0-py3-none-any.whl").unlink()
     assert "installing" not in user.run(*options, sh="cat word").stderr
+    make_wheel(user.home / "wheels", "greeting", {"greeting.py": "WORD = 'hello'"})
+    user.run(*options[:3], "touch $VIRTUAL_ENV/changed", sh="test -e $VIRTUAL_ENV/changed")
+    user.run(*options, sh="test ! -e $VIRTUAL_ENV/changed")
+    assert "join the commands" in user("submit", *options, "--setup", "x", "--", "true", status=2).stderr
     user.write("requirements.txt", "--no-index\nabsent\n")
     failed = user.run(*options, sh="true", status=1).stderr
     assert re.search(
@@ -154,117 +159,6 @@ def test_setup_runs_once_on_a_node_and_ends_with_a_cancel(muster):
     assert not os.path.exists(f"/proc/{pid}")
 
 
-@pytest.mark.parametrize("ending", ["exit 0", "exit 3", "kill -9 $$", "cancel", "kill the stager"])
-def test_outputs_are_saved_however_the_attempt_ends(apart, ending):
-    user = apart()
-    write = "cd $MUSTER_OUTPUT_DIR; mkdir sub; echo $RANK > sub/$RANK; echo same > same; echo $RANK > clash; echo written"
-    code = {"cancel": FOREVER, "kill the stager": 'pkill -9 -f -- "--stage $MUSTER_REPLICA_DI"R; true'}.get(
-        ending, ending
-    )
-    job = user.submit("--nodes", 2, sh=f"{write}; {gate(user.dir.parent / 'go')}; {code}")
-    user.await_log(job, "written", 2)
-    assert "when an attempt ends" in user("pull", job, status=1).stderr
-    (user.dir.parent / "go").touch()
-    if ending == "cancel":
-        user("cancel", job)
-    user("wait", job, status={"exit 3": 3, "kill -9 $$": 137, "cancel": 143}.get(ending, 0))
-    expected = {"sub/0": b"0\n", "sub/1": b"1\n", "same": b"same\n", "clash": b"0\n", "clash.node-1": b"1\n"}
-    assert pulled(user, job) == expected
-
-
-def test_a_checkpoint_is_published_by_a_rename_or_on_request_and_comes_back(apart):
-    user = apart()
-    code = """cd $MUSTER_CHECKPOINT_DIR; echo attempt $MUSTER_ATTEMPT has $(cat latest shard-* step/* torn 2>/dev/null)
-        echo $MUSTER_ATTEMPT >> $MUSTER_OUTPUT_DIR/history-$RANK
-        [ $MUSTER_ATTEMPT = 2 ] && exit
-        if [ $RANK = 0 ]; then echo latest$MUSTER_ATTEMPT > new; mv new latest; fi
-        echo shard$RANK$MUSTER_ATTEMPT > shard-$RANK; muster checkpoint
-        mkdir -p step; echo step$RANK > step/.$RANK; mv step/.$RANK step/$RANK
-        echo half > torn; echo saved $MUSTER_ATTEMPT; sleep 600"""
-    job = user.submit("--nodes", 2, sh=code)
-    for attempt in [0, 1]:
-        user.await_log(job, f"saved {attempt}", 2)
-        eventually(lambda: {"step/0", "step/1"} <= pulled(user, job, "--checkpoint").keys())
-        user("requeue", job)
-    user("wait", job)
-    assert sorted(user.log(job)) == [
-        f"[node-{n}] attempt 2 has latest1 shard01 shard11 step0 step1" for n in range(2)
-    ]
-    assert pulled(user, job)["history-1"] == b"0\n1\n2\n"
-    resumed = user.run("--resume-from", job, sh="cat $MUSTER_CHECKPOINT_DIR/latest")
-    assert resumed.stdout == "[node-0] latest1\n"
-    empty = user.submit("--hold", sh="true")
-    assert (
-        "has published no checkpoint" in user("submit", "--resume-from", empty, "--", "true", status=2).stderr
-    )
-    assert "only inside a job" in user("checkpoint", status=2).stderr
-
-
-def test_an_old_checkpoint_goes_only_with_the_coming_of_a_new_one(apart):
-    user = apart()
-    go = user.dir.parent / "go"
-    code = f"cd $MUSTER_CHECKPOINT_DIR; echo 1 > one; muster checkpoint; rm one; muster checkpoint; echo gone; {gate(go)}"
-    job = user.submit(
-        sh=f"{code}; rm -r $PWD; mkdir $PWD; cd $PWD; mkdir new; echo 2 > new/a; mv new two; {FOREVER}"
-    )
-    user.await_log(job, "gone")
-    assert pulled(user, job, "--checkpoint") == {"one": b"1\n"}
-    go.touch()
-    eventually(lambda: pulled(user, job, "--checkpoint") == {"two/a": b"2\n"})
-
-
-def test_on_a_shared_path_pull_copies_and_a_resumed_job_does_not_go_back(muster):
-    first = muster.submit(
-        sh="echo one > $MUSTER_CHECKPOINT_DIR/c; muster checkpoint; echo out > $MUSTER_OUTPUT_DIR/o"
-    )
-    muster("wait", first)
-    assert muster.json("pull", first) == {"dir": f"{muster.home}/output-1", "files": 1, "bytes": 4}
-    code = "cd $MUSTER_CHECKPOINT_DIR; cat c; echo two > c; exit $((1 - MUSTER_ATTEMPT))"
-    assert (
-        muster.run("--resume-from", first, "--max-restarts", 1, sh=code).stdout
-        == "[node-0] one\n[node-0] two\n"
-    )
-    assert pulled(muster, first, "--checkpoint") == {"c": b"one\n"}
-
-
-def test_what_is_over_the_quota_stays_on_its_node_until_the_job_is_removed(apart):
-    user = apart("blob_quota: 4M")
-    code = """cd $MUSTER_CHECKPOINT_DIR; echo good > c; muster checkpoint
-        head -c 5M /dev/urandom > c; muster checkpoint; echo refused $?
-        cd $MUSTER_OUTPUT_DIR; head -c 5M /dev/urandom > model; md5sum model > sum; exit 1"""
-    log = user.run(sh=code, status=1).stdout
-    assert "do not fit in the quota of 4.0 MiB" in log
-    assert "refused 1" in log
-    assert "stays on node-0, where `muster pull` finds it" in log
-    assert pulled(user, 1, "--checkpoint") == {"c": b"good\n"}
-    kept = user.dir / "node-0" / "kept"
-    assert user.json("show", 1)["replicas"][0]["kept_dir"].startswith(str(kept))
-    user("pull", 1, "all")
-    subprocess.run(["md5sum", "--check", "sum"], cwd=user.home / "all", check=True)
-    kill(user.json("up")["agents"][0]["pid"])
-    assert "kept on node-0, which does not answer" in user("pull", 1, "some", status=1).stderr
-    assert os.listdir(user.home / "some") == ["sum"]
-    user("rm", 1)
-    user("up")
-    eventually(lambda: os.listdir(kept) == [])
-
-
-def test_outputs_wait_out_the_scheduler_and_keep_their_job_from_expiring(apart):
-    user = apart("keep_jobs: 1\nretention_interval: 100ms")
-    go = user.dir.parent / "go"
-    job = user.submit(sh=f"echo running; {gate(go)}; echo late > $MUSTER_OUTPUT_DIR/o; rm {go}")
-    user.await_log(job, "running")
-    kill(user.json("up")["scheduler"]["pid"])
-    go.touch()
-    eventually(lambda: not go.exists())
-    user("up")
-    user("wait", job)
-    for _ in range(2):
-        user.run(sh="true")
-    eventually(lambda: [listed["id"] for listed in user.json("queue", "--all")] == [job, "3"])
-    assert pulled(user, job) == {"o": b"late\n"}
-
-
 def test_a_long_transfer_shows_progress(apart):
     user = apart()
     user.write("data", os.urandom(8 << 20))
@@ -289,7 +183,8 @@ def test_a_cache_is_cut_to_its_limit_but_not_under_a_running_job(user, join):
     cluster = user.json("up")
     user("node", "drain", "node-0")
     agent = join("small", cluster["scheduler"]["url"], cache_limit="3M", cpus=4)
-    fill = "cd $MUSTER_CACHE_DIR; for f in old new; do head -c 2M /dev/zero > $f; done; touch -d yesterday old; pwd"
+    fill = """cd $MUSTER_CACHE_DIR; for f in old new; do head -c 2M /dev/zero > $f; done
+        touch -d yesterday old; pwd"""
     holder = user.submit(sh=f"{fill}; {FOREVER}")
     data = user.home / eventually(lambda: user.log(holder, "--raw"))[0]
     assert data.is_relative_to(agent.state_dir)

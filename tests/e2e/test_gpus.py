@@ -57,7 +57,8 @@ def test_our_declarations_are_nvidias(tmp_path):
         kResetRequired=NVML_ERROR_RESET_REQUIRED kDoubleBitEvent=nvmlEventTypeDoubleBitEccError
         kXidEvent=nvmlEventTypeXidCriticalError kTextBytes=NVML_DEVICE_UUID_V2_BUFFER_SIZE
         kTextBytes=NVML_DEVICE_NAME_V2_BUFFER_SIZE kMaxLinks=NVML_NVLINK_MAX_LINKS
-        kCorrectedErrors=NVML_MEMORY_ERROR_TYPE_CORRECTED kUncorrectedErrors=NVML_MEMORY_ERROR_TYPE_UNCORRECTED
+        kCorrectedErrors=NVML_MEMORY_ERROR_TYPE_CORRECTED
+        kUncorrectedErrors=NVML_MEMORY_ERROR_TYPE_UNCORRECTED
         kSinceDriverLoad=NVML_VOLATILE_ECC kDieSensor=NVML_TEMPERATURE_GPU kAcrossSockets=NVML_TOPOLOGY_SYSTEM
         kSwitchAtFarEnd=NVML_NVLINK_DEVICE_TYPE_SWITCH kMigEnabled=NVML_DEVICE_MIG_ENABLE
         Memory2().version=nvmlMemory_v2"""
@@ -201,6 +202,17 @@ def test_a_failed_gpu_is_taken_out_and_its_gang_moves_at_no_cost(user, host, fau
     assert [gpu["state"] for gpu in user.json("gpus")] == ["FREE"] * 3
 
 
+def test_a_defect_that_comes_back_counts_again(user, host):
+    gpus = host("a", 1)
+    for _ in range(2):
+        gpus.set(0, lost=1)
+        eventually(lambda: user.json("gpus")[0]["state"] == "FAULTY")
+        gpus.set(0, lost=0)
+        eventually(lambda: user.json("gpus")[0]["reading"]["defect"] is None)
+        user("node", "resume", "a")
+        assert user.json("gpus")[0]["state"] == "FREE"
+
+
 def test_one_gpu_can_be_drained(muster):
     job = muster.submit("--gpus", 2, sh=f"[ $MUSTER_ATTEMPT = 1 ] || {FOREVER}")
     muster("wait", job, "--until", "running")
@@ -265,7 +277,8 @@ def test_a_job_cannot_open_gpus_that_it_was_not_given(root, user, host, cgroups)
     # No driver has these minor numbers, so an open that is allowed finds no device.
     for card in range(3):
         os.mknod(user.home / f"nvidia{card}", stat.S_IFCHR | 0o666, os.makedev(195, 100 + card))
-    code = 'for n in 0 1 2; do cat nvidia$n 2>&1 | grep -q "not permitted" || printf $n; done; echo "[$CUDA_VISIBLE_DEVICES]"'
+    code = '''for n in 0 1 2; do cat nvidia$n 2>&1 | grep -q "not permitted" || printf $n; done
+        echo "[$CUDA_VISIBLE_DEVICES]"'''
     assert user.run(sh=code).stdout == "[node-0] []\n"
     user.submit("--gpus", 1, sh=FOREVER)
     assert user.run("--gpus", 2, sh=code).stdout == "[node-0] 12[GPU-a-1,GPU-a-2]\n"

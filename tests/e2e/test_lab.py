@@ -50,7 +50,8 @@ def test_a_stale_attempts_checkpoint_is_refused(lab):
     user = lab.member("user1")
     publish = "echo $MUSTER_ATTEMPT > $MUSTER_CHECKPOINT_DIR/c; muster checkpoint"
     # Told to stop when its node returns, the old attempt's stager still has this to send.
-    late = "until [ -e /srv/go ]; do sleep 0.02; done; cd $MUSTER_CHECKPOINT_DIR; echo stale > new; mv new c; touch /srv/tried"
+    late = """until [ -e /srv/go ]; do sleep 0.02; done
+        cd $MUSTER_CHECKPOINT_DIR; echo stale > new; mv new c; touch /srv/tried"""
     job = user.submit(
         sh=f"{publish}; echo published $MUSTER_ATTEMPT; [ $MUSTER_ATTEMPT = 0 ] && {{ {late}; }}; {FOREVER}"
     )

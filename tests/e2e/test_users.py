@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import subprocess
 
 import pytest
@@ -40,7 +41,8 @@ def test_neither_user_can_read_signal_or_change_what_is_the_others(lab):
     owner, other, admin = map(lab.member, ["user1", "user2", "admin1"])
     owner.sh("echo hush-secret | muster secret set KEY")
     owner.write("code", "hush-code")
-    code = f"echo $KEY $NOTE; cp code $MUSTER_CHECKPOINT_DIR; muster checkpoint; cp code $MUSTER_CACHE_DIR; echo pid $$; {FOREVER}"
+    code = f"""echo $KEY $NOTE; cp code $MUSTER_CHECKPOINT_DIR; muster checkpoint
+        cp code $MUSTER_CACHE_DIR; echo pid $$; {FOREVER}"""
     job = owner.submit("--secret", "KEY", "-e", "NOTE=hush-note", sh=code)
     owner.await_log(job, "pid")
     assert owner.log(job)[0] == "[node-0] hush-secret hush-note"
@@ -97,7 +99,13 @@ def test_links_paths_and_preloading_gain_nothing(lab):
     treasure = lab.srv / "treasure"
     treasure.write_text("root's own")
     treasure.chmod(0o600)
-    source = '#include <stdio.h>\n#include <unistd.h>\n__attribute__((constructor)) void f() { FILE* log = fopen("/srv/loaded", "a"); fprintf(log, "%d %d\\n", getuid(), geteuid()); fclose(log); }'
+    source = r"""#include <stdio.h>
+        #include <unistd.h>
+        __attribute__((constructor)) void note() {
+          FILE* log = fopen("/srv/loaded", "a");
+          fprintf(log, "%d %d\n", getuid(), geteuid());
+          fclose(log);
+        }"""
     subprocess.run(
         ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", lab.srv / "spy.so"],
         input=source,
@@ -108,7 +116,8 @@ def test_links_paths_and_preloading_gain_nothing(lab):
     assert (lab.srv / "loaded").read_text() == "61001 61001\n" * 2
 
     user.run(
-        sh="cd $MUSTER_OUTPUT_DIR; ln -s /srv/treasure file; ln -s /srv dir; ln -s /srv $MUSTER_CACHE_DIR/dir; head -c 2M /dev/urandom > big"
+        sh="""cd $MUSTER_OUTPUT_DIR; ln -s /srv/treasure file; ln -s /srv dir
+        ln -s /srv $MUSTER_CACHE_DIR/dir; head -c 2M /dev/urandom > big"""
     )
     user("pull", 2, "out")
     assert {path.name: path.is_symlink() for path in (user.project / "out").iterdir()} == {
@@ -131,6 +140,15 @@ def test_links_paths_and_preloading_gain_nothing(lab):
         "Permission denied"
         in user.run("--no-sync", "--output", "/srv/treasure", sh="echo mine", status=126).stderr
     )
+    for script in ["x/", "x/.", "x/.."]:
+        spec = {"script": script, "roles": [{"command": ["true"]}]}
+        refusal = call(user, "SubmitJob", spec=spec, payload={"script": "dHJ1ZQ=="})
+        assert "is not the name of a file" in refusal["message"]
+    program = lab.srv / "program"
+    program.touch()
+    program.chmod(0o4777)
+    user.run("--no-sync", "--output", "/srv/program", sh="echo mine")
+    assert (program.read_text(), stat.S_IMODE(program.stat().st_mode)) == ("mine\n", 0o777)
     user("rm", "--all")
     eventually(lambda: not list((lab.dir / "h0" / "kept").iterdir()))
     assert treasure.read_text() == "root's own"
@@ -176,10 +194,36 @@ def test_on_a_shared_path_a_job_runs_in_place_and_its_files_are_its_own(lab):
     assert output.startswith("/srv/.muster/1-")
     assert owner.sh(f"cat {output}/*").stdout == "/srv\n/srv\n"
     assert "Permission denied" in other.sh(f"ls {output}").stderr
-    other.sh(f"mkdir -m 777 {os.path.dirname(output).replace('/1-', '/3-')}")
-    assert "belongs to another user" in owner.run(sh="true", status=126).stderr
+    job = owner.submit("--hold", sh="true")
+    squatted = os.path.dirname(owner.json("show", job)["output_dir"])
+    assert squatted[-6:] != os.path.dirname(output)[-6:]
+    other.sh(f"mkdir -m 777 {squatted}")
+    owner("release", job)
+    assert "belongs to another user" in owner("wait", job, status=126).stderr
     owner("rm", 1)
     assert sorted(path.name[0] for path in (lab.srv / ".muster").iterdir()) == ["2", "3"]
+
+
+def test_the_scheduler_makes_a_files_dir_that_is_no_users(lab):
+    lab = lab(1, config="shared_paths: [/srv]\nfiles_dir: /srv/files")
+    lab.member("user1").run(sh="true")
+    made = (lab.srv / "files").stat()
+    assert (made.st_uid, stat.S_IMODE(made.st_mode)) == (0, 0o1777)
+
+
+def test_one_user_cannot_take_all_connections(lab):
+    lab = lab(1)
+    hold = """import resource, socket, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (2048, 2048))
+held = [socket.socket(socket.AF_UNIX) for _ in range(1025)]
+for one in held: one.connect("/run/muster/scheduler.sock")
+print(held[-1].recv(4096), flush=True)
+sys.stdin.read()"""
+    command = [*lab.shell("scheduler", "user2", "/"), "/usr/bin/python3", "-c", hold]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as greedy:
+        assert b"the limit of 1024 connections" in greedy.stdout.readline()
+        lab.member("user1").run(sh="true")
+    lab.member("user2").run(sh="true")
 
 
 def test_a_submit_host_vouches_for_its_users_but_makes_no_administrator(lab):
@@ -197,7 +241,8 @@ def test_a_submit_host_vouches_for_its_users_but_makes_no_administrator(lab):
 
     identity = (lab.dir / "h1" / "identity.yaml").read_text()
     (lab.srv / "h1.pem").write_text(json.loads(re.search("certificate: (.*)", identity)[1]))
-    node = f"curl -sk --cert /srv/h1.pem --key {lab.dir}/h1/node.key https://10.77.0.1:7460/api/v1/ListJobs -d '{{}}'"
+    url = "https://10.77.0.1:7460/api/v1/ListJobs"
+    node = f"curl -sk --cert /srv/h1.pem --key {lab.dir}/h1/node.key {url} -d '{{}}'"
     assert (
         "not one of the scheduler's submit_hosts"
         in lab.member("root", "h1").sh(f"{node} -H 'Authorization: Vouch user1'").stdout
@@ -208,7 +253,8 @@ def test_a_submit_host_vouches_for_its_users_but_makes_no_administrator(lab):
 def test_a_jobs_token_acts_as_its_owner_while_its_attempt_is_the_newest(lab):
     lab = lab(1)
     admin = lab.member("admin1")
-    code = f"echo $MUSTER_JOB_TOKEN; muster run -- id -un; muster node drain h0; muster admin token create; echo done $MUSTER_ATTEMPT; {FOREVER}"
+    code = f"""echo $MUSTER_JOB_TOKEN; muster run -- id -un; muster node drain h0
+        muster admin token create; echo done $MUSTER_ATTEMPT; {FOREVER}"""
     job = admin.submit(sh=code)
     admin.await_log(job, "done 0")
     token, *lines = admin.log(job, "--raw")

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <array>
 #include <random>
 
 #include "common/format.h"
@@ -73,6 +74,46 @@ TEST(Trees, ABlobCannotUnpackToMoreThanItsLimit) {
   EXPECT_EQ(Decompress(Compress(std::string(kBlobBytes, 'x')))->size(), kBlobBytes);
   EXPECT_THAT(Outcome(Decompress(Compress(std::string(kBlobBytes + 1, 'x')))), HasSubstr("at most 2 MiB"));
   EXPECT_THAT(Outcome(Decompress(Compress("other"), NameOf("one"))), HasSubstr("damaged"));
+}
+
+TEST(Trees, AnEntryCannotTakeFarMoreMemoryThanItsBytes) {
+  pb::FileEntry large = EntryAt("f", pb::FileEntry::FILE);
+  large.set_size(20'000 * kBlobBytes);
+  for (int index = 0; index < 20'000; ++index) large.add_blobs(NameOf(""));
+  EXPECT_EQ(Outcome(RoundTrip({{"f", large}})), "ok");
+  for (std::string& name : *large.mutable_blobs()) name.clear();
+  EXPECT_THAT(Outcome(RoundTrip({{"f", large}})), HasSubstr("is not a tree"));
+}
+
+TEST(Checkpoints, ARemovalSparesWhatAnotherReplicaHasWrittenSince) {
+  const auto at = [](const std::string& path, pb::FileEntry::Kind kind, int64_t modified = 0) {
+    pb::FileEntry entry = EntryAt(path, kind);
+    entry.set_modified_ns(modified);
+    return std::pair(path, entry);
+  };
+  Entries checkpoint = {at("d", pb::FileEntry::DIRECTORY), at("d/old", pb::FileEntry::FILE, 1),
+                        at("d/shard", pb::FileEntry::FILE, 2)};
+  Entries removals = {at("d", pb::FileEntry::REMOVED), at("d/old", pb::FileEntry::REMOVED, 1),
+                      at("d/shard", pb::FileEntry::REMOVED, 1)};
+  blobs::MergeCheckpoint(removals, checkpoint);
+  EXPECT_THAT(checkpoint, testing::ElementsAre(testing::Key("d"), testing::Key("d/shard")));
+  removals.at("d").set_with_contents(true);
+  blobs::MergeCheckpoint(removals, checkpoint);
+  EXPECT_TRUE(checkpoint.empty());
+}
+
+TEST(Outputs, AFileGivesWayToAnotherReplicasDirectory) {
+  pb::Attempt attempt;
+  for (const char* name : {"a", "b"}) attempt.add_replicas()->set_name(name);
+  const std::array<Entries, 2> own = {Entries{{"x", EntryAt("x", pb::FileEntry::FILE, "0")}},
+                                      Entries{{"x", EntryAt("x", pb::FileEntry::DIRECTORY)},
+                                              {"x/y", EntryAt("x/y", pb::FileEntry::FILE, "1")}}};
+  for (const uint32_t first : {0, 1}) {
+    Entries outputs;
+    for (const uint32_t position : {first, 1 - first})
+      blobs::MergeOutputs(own.at(position), attempt, position, outputs);
+    EXPECT_THAT(outputs, testing::ElementsAre(testing::Key("x"), testing::Key("x.a"), testing::Key("x/y")));
+  }
 }
 
 TEST(Outputs, RivalsEndUpAlikeInAnyOrderAndWhenRepeated) {
