@@ -1,11 +1,15 @@
 #include "nodeagent/stage/container.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include <algorithm>
+#include <array>
+#include <memory>
 
 #include "common/format.h"
 #include "common/net/address.h"
@@ -86,6 +90,22 @@ Status KeepRootToItself() {
     if (fields.size() > 2 && fields[2].starts_with("cgroup")) {
       mount(nullptr, std::string(fields[1]).c_str(), nullptr, MS_REMOUNT | MS_BIND | MS_RDONLY, nullptr);
     }
+  }
+  return {};
+}
+
+// Gives the archive a name without a colon, which Podman would take for the start of a tag. Podman 4 reads
+// no gzip.
+Status PresentArchive(const std::string& path, const std::string& name) {
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> archive(gzopen(path.c_str(), "rbe"), gzclose);
+  if (archive == nullptr || gzdirect(archive.get()) != 0) {
+    return symlink(path.c_str(), name.c_str()) == 0 ? Status() : SystemError("cannot make " + name);
+  }
+  MUSTER_ASSIGN(const Fd plain, Open(name, O_WRONLY | O_CREAT | O_EXCL));
+  std::array<char, size_t{1} << 18> buffer;
+  for (int size = 0; (size = gzread(archive.get(), buffer.data(), buffer.size())) != 0;) {
+    if (size < 0) return Error{ErrorCode::kFailed, "the image's archive is damaged", "save it again"};
+    MUSTER_TRY(WriteAll(plain.get(), {buffer.data(), static_cast<size_t>(size)}));
   }
   return {};
 }
@@ -217,9 +237,10 @@ class Podman {
       MUSTER_TRY(shop_.Fetch(shop_.ReadTree(spec_.image_tree()), dir_ + "/archive", "fetching the image"));
       path = Resolve(dir_ + "/archive", BaseName(path));
     }
-    // A colon in the path would be taken for the start of a tag.
+
     const std::string link = dir_ + "/image.tar";
-    if (symlink(path.c_str(), link.c_str()) != 0) return SystemError("cannot make " + link);
+    shop_.ShowProgress(kLoading);
+    MUSTER_TRY(PresentArchive(path, link));
     MUSTER_ASSIGN(Workshop::Outcome loaded, Run({"pull", "docker-archive:" + link}, kLoading));
     if (loaded.exit_code != 0) {
       MUSTER_ASSIGN(const Workshop::Outcome other, Run({"pull", "oci-archive:" + link}, kLoading));
@@ -228,6 +249,7 @@ class Podman {
     MUSTER_ASSIGN(const std::string out, Expect(loaded, "load " + Quoted(spec_.image()),
                                                 "make the archive with `podman save` or `docker save`"));
     MUSTER_TRY(RemoveTree(dir_ + "/archive"));
+    MUSTER_TRY(RemoveTree(link));
     MUSTER_TRY(ReplaceFile(mark, LastLine(out)));
     return LastLine(out);
   }

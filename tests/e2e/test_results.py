@@ -196,8 +196,8 @@ def test_each_replica_finds_its_own_output_again_and_links_lead_within(apart):
 
 @pytest.mark.parametrize("end", ["timeout", "rm"])
 def test_saving_has_an_end(apart, end):
-    user = apart("setup_timeout: 5s" if end == "timeout" else "")
-    job = user.submit(sh="truncate -s 4T $MUSTER_OUTPUT_DIR/huge")
+    user = apart("setup_timeout: 5s\nabandon_timeout: 5s" if end == "timeout" else "")
+    job = user.submit("--grace", 0, sh="truncate -s 4T $MUSTER_OUTPUT_DIR/huge")
     eventually(lambda: "reading the outputs" in user("show", job).stdout)
     if end == "rm":
         user("rm", job)
