@@ -75,6 +75,8 @@ Status Run(const DaemonProgram& program, const std::vector<std::string>& args, F
 }  // namespace
 
 Result<Fd> LockStateDir(const std::string& state_dir) {
+  // An agent may have its own beside it, which users must reach.
+  MUSTER_TRY(MakeDirs(DirName(state_dir), 0755));
   MUSTER_TRY(MakeDirs(state_dir));
   MUSTER_ASSIGN(Fd file, Open(LockPath(state_dir), O_RDWR | O_CREAT));
   struct flock lock = WholeFile();
