@@ -1,10 +1,13 @@
 #include "common/flags.h"
 
+#include <getopt.h>
 #include <CLI/CLI.hpp>
+
 #include <algorithm>
 #include <map>
 
 #include "common/format.h"
+#include "common/process.h"
 #include "common/text.h"
 
 namespace muster {
@@ -136,6 +139,50 @@ Result<ParsedFlags> ParseFlags(std::span<const Flag> flags, std::vector<std::str
     parsed.words.push_back(WithoutMark(std::move(word)));
     literal = literal || order == FlagOrder::kBeforeWords;
   }
+  return parsed;
+}
+
+Result<ParsedFlags> ParseGnuFlags(std::span<const Flag> flags, std::vector<std::string> args,
+                                  FlagOrder order) {
+  constexpr int kFirstIndex = 256;
+  // Words come back as 1, whatever POSIXLY_CORRECT says.
+  std::string letters = order == FlagOrder::kBeforeWords ? "+:" : "-:";
+  std::vector<option> options;
+  for (const Flag& flag : flags) {
+    const int takes = flag.value.empty()     ? no_argument
+                      : flag.implied.empty() ? required_argument
+                                             : optional_argument;
+    const int code = flag.letter != 0 ? flag.letter : kFirstIndex + static_cast<int>(&flag - flags.data());
+    options.push_back({flag.name.c_str(), takes, nullptr, code});
+    if (!flag.alias.empty()) options.push_back({flag.alias.c_str(), takes, nullptr, code});
+    if (flag.letter != 0) letters += flag.letter + std::string(takes, ':');
+  }
+  options.emplace_back();
+  const auto flag_of = [&](int code) {
+    return code >= kFirstIndex ? flags.begin() + (code - kFirstIndex)
+                               : std::ranges::find(flags, code, &Flag::letter);
+  };
+  args.insert(args.begin(), "");
+  const std::vector<char*> argv = ToArgv(args);
+  ParsedFlags parsed;
+  optind = 0;
+  for (int code = 0; (code = getopt_long(static_cast<int>(args.size()), argv.data(), letters.c_str(),
+                                         options.data(), nullptr)) != -1;) {
+    if (code == ':') return MissingValue(*flag_of(optopt));
+    if (code == '?' && optopt == 0) return Unknown(flags, argv[optind - 1]);
+    if (code == '?' && flag_of(optopt) == flags.end())
+      return Unknown(flags, std::string{'-', static_cast<char>(optopt)});
+    if (code == '?') return Invalid(Format("--{} takes no value", flag_of(optopt)->name));
+    if (code == 1) {
+      parsed.words.emplace_back(optarg);
+    } else {
+      const Flag& flag = *flag_of(code);
+      parsed.given.push_back({flag.name, optarg != nullptr    ? optarg
+                                         : flag.value.empty() ? "true"
+                                                              : flag.implied});
+    }
+  }
+  parsed.words.insert(parsed.words.end(), args.begin() + optind, args.end());
   return parsed;
 }
 

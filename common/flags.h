@@ -48,6 +48,10 @@ enum class FlagOrder {
 };
 
 Result<ParsedFlags> ParseFlags(std::span<const Flag> flags, std::vector<std::string> args, FlagOrder order);
+// By GNU's rules, which Slurm's commands have: the start of a name will do, and a value may start with "-".
+Result<ParsedFlags> ParseGnuFlags(std::span<const Flag> flags, std::vector<std::string> args,
+                                  FlagOrder order);
+
 // A line or two for each flag.
 std::string FlagHelp(std::span<const Flag> flags);
 

@@ -37,7 +37,7 @@ Result<Names> ExpandRanges(std::string_view ranges, std::string_view list) {
 Result<Names> ExpandOne(std::string_view& rest, std::string_view list) {
   Names names = {""};
   while (true) {
-    const size_t stop = std::min(rest.find_first_of("[], \t"), rest.size());
+    const size_t stop = std::min(rest.find_first_of("[], \t\n"), rest.size());
     for (std::string& name : names) name += rest.substr(0, stop);
     rest.remove_prefix(stop);
     if (!rest.starts_with('[') && !rest.starts_with(']')) return names;
@@ -52,24 +52,61 @@ Result<Names> ExpandOne(std::string_view& rest, std::string_view list) {
   }
 }
 
+// All of the name, unless it ends in a number that may go in brackets.
+std::string_view StemOf(std::string_view name) {
+  constexpr size_t kMaxDigits = 18;
+  const size_t size = name.find_last_not_of("0123456789") + 1;
+  const bool is_address = name.find(':') != std::string_view::npos ||
+                          name.find_first_not_of("0123456789.") == std::string_view::npos;
+  return is_address || name.size() - size > kMaxDigits ? name : name.substr(0, size);
+}
+
+std::string Ranges(std::span<const std::string> names, size_t stem_size) {
+  Names ranges;
+  for (size_t first = 0, last = 0; first < names.size(); first = ++last) {
+    const std::string start = names[first].substr(stem_size);
+    const auto next = [&] { return Format("{:0{}}", *ParseDigits(start) + last + 1 - first, start.size()); };
+    while (last + 1 < names.size() && names[last + 1].substr(stem_size) == next()) ++last;
+    ranges.push_back(last == first ? start : start + "-" + names[last].substr(stem_size));
+  }
+  return Join(ranges, ",");
+}
+
 }  // namespace
 
-Result<Names> ExpandHostList(std::string_view list) {
-  constexpr size_t kMaxListBytes = 16384;
+Result<Names> ExpandHostListAsIs(std::string_view list) {
+  constexpr size_t kMaxListBytes = 131072;
   if (list.size() > kMaxListBytes) {
-    return Invalid("the list of nodes is over 16 KiB", "use ranges, as in gpu[01-64]");
+    return Invalid("the list of nodes is over 128 KiB", "use ranges, as in gpu[01-64]");
   }
   Names all;
-  std::set<std::string> seen = {""};
   for (std::string_view rest = list; !rest.empty(); rest.remove_prefix(rest.empty() ? 0 : 1)) {
     MUSTER_ASSIGN(const Names names, ExpandOne(rest, list));
-    for (const std::string& name : names) {
-      if (seen.insert(name).second) all.push_back(name);
-    }
+    if (!names[0].empty()) all.insert(all.end(), names.begin(), names.end());
     if (all.size() > kMaxHosts) return TooMany(list);
   }
+  return all;
+}
+
+Result<Names> ExpandHostList(std::string_view list) {
+  MUSTER_ASSIGN(Names all, ExpandHostListAsIs(list));
+  std::set<std::string> seen;
+  std::erase_if(all, [&](const std::string& name) { return !seen.insert(name).second; });
   if (all.empty()) return Malformed(list);
   return all;
+}
+
+std::string CompressHostList(std::span<const std::string> names) {
+  Names groups;
+  while (!names.empty()) {
+    const std::string_view stem = StemOf(names[0]);
+    size_t count = 1;
+    while (stem != names[0] && count < names.size() && StemOf(names[count]) == stem && stem != names[count])
+      ++count;
+    groups.push_back(count == 1 ? names[0] : Format("{}[{}]", stem, Ranges(names.first(count), stem.size())));
+    names = names.subspan(count);
+  }
+  return Join(groups, ",");
 }
 
 }  // namespace muster

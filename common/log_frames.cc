@@ -11,6 +11,7 @@ static_assert(std::endian::native == std::endian::little);
 
 // Version and channel, read as one number.
 constexpr uint16_t kFrameTag = 1;
+constexpr uint16_t kErrorFrameTag = 0x101;
 
 template <typename T>
 void Put(T value, std::string& out) {
@@ -26,13 +27,13 @@ T Get(std::string_view bytes, size_t offset) {
 
 }  // namespace
 
-void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out) {
+void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out, bool is_error) {
   while (!data.empty()) {
     const size_t room = kSegmentBytes - (offset + out.size()) % kSegmentBytes - kFrameOverhead;
     const size_t size = std::min({data.size(), room, kMaxFrameData});
     // What would be left of the segment is too small for another frame.
     const size_t padding = room - size <= kFrameOverhead ? room - size : 0;
-    Put(kFrameTag, out);
+    Put(is_error ? kErrorFrameTag : kFrameTag, out);
     Put(static_cast<uint16_t>(padding), out);
     Put(static_cast<uint32_t>(size), out);
     Put(micros, out);
@@ -43,7 +44,8 @@ void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::s
 }
 
 std::optional<LogFrame> FirstFrame(std::string_view bytes) {
-  if (bytes.size() < kFrameHeaderBytes || Get<uint16_t>(bytes, 0) != kFrameTag) return std::nullopt;
+  const uint16_t tag = bytes.size() < kFrameHeaderBytes ? 0 : Get<uint16_t>(bytes, 0);
+  if (tag != kFrameTag && tag != kErrorFrameTag) return std::nullopt;
   const size_t padding = Get<uint16_t>(bytes, 2);
   const size_t size = Get<uint32_t>(bytes, 4);
   if (size == 0 || size > kMaxFrameData || padding > kFrameOverhead ||
@@ -51,7 +53,8 @@ std::optional<LogFrame> FirstFrame(std::string_view bytes) {
       Get<uint32_t>(bytes, kFrameHeaderBytes + size + padding) != size + padding) {
     return std::nullopt;
   }
-  return LogFrame{Get<int64_t>(bytes, 8), bytes.substr(kFrameHeaderBytes, size), padding};
+  return LogFrame{Get<int64_t>(bytes, 8), bytes.substr(kFrameHeaderBytes, size), padding,
+                  tag == kErrorFrameTag};
 }
 
 std::optional<LogFrame> LastFrame(std::string_view bytes) {

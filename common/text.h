@@ -18,6 +18,8 @@ std::string_view Trim(std::string_view text);
 // Keeps empty parts. The parts point into `text`.
 std::vector<std::string_view> Split(std::string_view text, char separator);
 
+std::string ReplaceAll(std::string text, std::string_view from, std::string_view to);
+
 template <typename Range>
 std::string Join(const Range& parts, std::string_view separator) {
   std::string joined;

@@ -17,8 +17,9 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
                 {.on_status = [this](const Replica& replica) { OnStatus(replica); },
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
       keeper_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
+      taps_(loop, setup_.route, replicas_),
       submit_socket_(loop, setup_.route),
-      shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsFinished(key); }),
+      shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
       control_(loop, setup_.route, "/agent/control",
                {.on_open = [this] { SayHello(); },
                 .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
@@ -73,6 +74,7 @@ void Agent::SayHello() {
   for (const auto& [uuid, reading] : gpus_.readings()) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_address(address);
   hello.mutable_inventory()->set_interface(*interface);
+  hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
   Send(std::move(message));
   control_.ExpectWord(timeout_);
@@ -106,6 +108,7 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   // Whatever broke the last control connection may have broken that one without a sign.
   shipper_.Connect();
   keeper_.Connect();
+  taps_.Connect();
   const Status listening =
       message.welcome().submit_host() ? submit_socket_.Listen(setup_.config.socket) : Status();
   if (!listening.ok()) log::Warn("{}", listening.error().Line());
@@ -154,11 +157,13 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     if (Replica* replica = Require(message.stop().id())) replica->Stop(message.stop());
   } else if (message.has_signal()) {
     if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
+  } else if (message.has_steps()) {
+    if (Replica* replica = replicas_.Find(KeyOf(message.steps().id()))) replica->SetSteps(message.steps());
   } else if (message.has_forget()) {
     const std::string key = KeyOf(message.forget().id());
     if (replicas_.Find(key) == nullptr) return;
     forgotten_.insert(key);
-    if (shipper_.ProgressOf(key) != LogShipper::Progress::kShipping) OnLogsFinished(key);
+    if (shipper_.ProgressOf(key) != LogShipper::Progress::kShipping) OnLogsStored(key);
   }
 }
 
@@ -183,9 +188,9 @@ void Agent::OnStatus(const Replica& replica) {
   Send(std::move(message));
 }
 
-void Agent::OnLogsFinished(const std::string& key) {
+void Agent::OnLogsStored(const std::string& key) {
   pb::AgentMessage message;
-  if (forgotten_.erase(key) == 0) {
+  if (shipper_.ProgressOf(key) == LogShipper::Progress::kShipping || forgotten_.erase(key) == 0) {
     *message.mutable_report() = ReportOf(*replicas_.Find(key));
     return Send(std::move(message));
   }
@@ -202,6 +207,9 @@ pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
   pb::ReplicaReport report = replica.report();
   const LogShipper::Progress progress = shipper_.ProgressOf(KeyOf(report.id()));
   report.set_logs_stored(progress != LogShipper::Progress::kShipping);
+  for (pb::StepStatus& step : *report.mutable_status()->mutable_steps()) {
+    step.set_logs_stored(step.ended() && !shipper_.IsShipping(KeyOf(report.id()), step.number()));
+  }
   if (replica.has_unsaved_files()) report.set_kept_dir(keeper_.PathFor(replica));
   const bool cut_short =
       report.status().phase() == pb::ReplicaStatus::GONE && !report.status().processes().empty();

@@ -9,6 +9,7 @@
 #include "nodeagent/launch/replicas.h"
 #include "nodeagent/log_shipper.h"
 #include "nodeagent/submit_socket.h"
+#include "nodeagent/taps.h"
 
 namespace muster::agent {
 
@@ -22,6 +23,8 @@ class Agent {
     Link::Route route;
     // Called whenever the scheduler accepts the agent.
     net::Task on_ready;
+    // What the node's name resolves to.
+    std::vector<std::string> named_addresses = {};
   };
 
   Agent(net::EventLoop& loop, Setup setup);
@@ -42,7 +45,7 @@ class Agent {
   // Null, and reported as gone, if the node does not have it.
   Replica* Require(const pb::ReplicaId& id);
   void OnStatus(const Replica& replica);
-  void OnLogsFinished(const std::string& key);
+  void OnLogsStored(const std::string& key);
   [[nodiscard]] pb::ReplicaReport ReportOf(const Replica& replica) const;
   void Send(pb::AgentMessage message);
 
@@ -51,6 +54,7 @@ class Agent {
   GpuMonitor gpus_;
   Replicas replicas_;
   Keeper keeper_;
+  Taps taps_;
   SubmitSocket submit_socket_;
   LogShipper shipper_;
   Link control_;

@@ -40,27 +40,51 @@ void LogShipper::Update(const Replica& replica) {
   Shipment& shipment = shipments_[KeyOf(report.id())];
   shipment.ended = replica.has_ended();
   for (const pb::Process& process : report.status().processes()) {
-    Stream& stream = shipment.streams[process.rank()];
-    if (stream.path.empty()) {
-      *stream.id.mutable_replica() = report.id();
-      stream.id.set_step(process.step());
-      stream.id.set_rank(process.rank());
-      stream.path = replica.dir().SpoolPath(process.step(), process.rank());
-    }
-    stream.final_size = process.log_bytes();
-    const bool all_stored =
-        report.status().phase() == pb::ReplicaStatus::ENDED && stream.stored >= stream.final_size;
-    if (stream.state == Stream::State::kIdle && !all_stored) Enqueue(stream);
+    Track(replica, process, report.status().phase() == pb::ReplicaStatus::ENDED, shipment);
   }
+  std::set<uint32_t> steps = {0};
+  for (const pb::StepStatus& step : report.status().steps()) {
+    steps.insert(step.number());
+    for (const pb::Process& process : step.processes()) Track(replica, process, step.ended(), shipment);
+  }
+  std::erase_if(shipment.streams, [&](const auto& entry) { return !steps.contains(entry.first.first); });
   // Other replicas' streams wait only while the window is full, and then nothing is taken here.
   SendQueued();
+  for (const pb::StepStatus& step : report.status().steps()) {
+    if (step.ended() && IsShipping(KeyOf(report.id()), step.number()))
+      shipment.awaited_steps.insert(step.number());
+  }
+}
+
+void LogShipper::Track(const Replica& replica, const pb::Process& process, bool is_final,
+                       Shipment& shipment) {
+  Stream& stream = shipment.streams[{process.step(), process.rank()}];
+  if (stream.path.empty()) {
+    *stream.id.mutable_replica() = replica.report().id();
+    stream.id.set_step(process.step());
+    stream.id.set_rank(process.rank());
+    stream.path = replica.dir().SpoolPath(process.step(), process.rank());
+  }
+  stream.final_size = process.log_bytes();
+  if (stream.state == Stream::State::kIdle && !(is_final && stream.stored >= stream.final_size))
+    Enqueue(stream);
+}
+
+bool LogShipper::IsShipping(const std::string& key, uint32_t step) const {
+  const auto shipment = shipments_.find(key);
+  if (shipment == shipments_.end()) return true;
+  const auto& streams = shipment->second.streams;
+  return std::any_of(
+      streams.lower_bound({step, 0}), streams.upper_bound({step, UINT32_MAX}), [](const auto& entry) {
+        return entry.second.state == Stream::State::kQueued || entry.second.state == Stream::State::kSent;
+      });
 }
 
 LogShipper::Progress LogShipper::ProgressOf(const std::string& key) const {
   const auto shipment = shipments_.find(key);
   if (shipment == shipments_.end() || !shipment->second.ended) return Progress::kShipping;
   Progress progress = Progress::kStored;
-  for (const auto& [rank, stream] : shipment->second.streams) {
+  for (const auto& [name, stream] : shipment->second.streams) {
     if (stream.state == Stream::State::kQueued || stream.state == Stream::State::kSent) {
       return Progress::kShipping;
     }
@@ -72,7 +96,7 @@ LogShipper::Progress LogShipper::ProgressOf(const std::string& key) const {
 LogShipper::Stream* LogShipper::Find(const pb::StreamId& id) {
   const auto shipment = shipments_.find(KeyOf(id.replica()));
   if (shipment == shipments_.end()) return nullptr;
-  const auto stream = shipment->second.streams.find(id.rank());
+  const auto stream = shipment->second.streams.find({id.step(), id.rank()});
   return stream == shipment->second.streams.end() ? nullptr : &stream->second;
 }
 
@@ -84,7 +108,7 @@ void LogShipper::Enqueue(Stream& stream) {
 void LogShipper::OnOpen() {
   unanswered_bytes_ = 0;
   for (auto& [key, shipment] : shipments_) {
-    for (auto& [rank, stream] : shipment.streams) {
+    for (auto& [name, stream] : shipment.streams) {
       if (stream.state == Stream::State::kSent) Enqueue(stream);
     }
   }
@@ -132,7 +156,11 @@ void LogShipper::SendAndReport(std::vector<std::string> keys) {
   std::ranges::sort(keys);
   keys.erase(std::ranges::unique(keys).begin(), keys.end());
   for (const std::string& key : keys) {
-    if (ProgressOf(key) != Progress::kShipping) on_finished_(key);
+    const auto shipment = shipments_.find(key);
+    if (shipment == shipments_.end()) continue;
+    const size_t steps =
+        std::erase_if(shipment->second.awaited_steps, [&](uint32_t step) { return !IsShipping(key, step); });
+    if (steps > 0 || ProgressOf(key) != Progress::kShipping) on_finished_(key);
   }
 }
 

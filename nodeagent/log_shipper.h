@@ -4,6 +4,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "nodeagent/launch/replica.h"
 #include "nodeagent/link.h"
@@ -19,7 +20,7 @@ class LogShipper {
     kIncomplete,
   };
 
-  // `on_finished` gets the key of a replica that has ended, once it is no longer kShipping.
+  // `on_finished` gets the key of a replica once it, or one of its steps, has ended and has no more to ship.
   LogShipper(net::EventLoop& loop, Link::Route route, std::function<void(const std::string&)> on_finished);
 
   void Connect() { link_.Dial(); }
@@ -27,24 +28,28 @@ class LogShipper {
   void Update(const Replica& replica);
   void Drop(const std::string& key) { shipments_.erase(key); }
   [[nodiscard]] Progress ProgressOf(const std::string& key) const;
+  [[nodiscard]] bool IsShipping(const std::string& key, uint32_t step) const;
 
  private:
   struct Stream {
     pb::StreamId id;
     std::string path;
     uint64_t stored = 0;
-    // Known once the replica has ended.
+    // Known once its step has ended.
     uint64_t final_size = 0;
     enum class State { kIdle, kQueued, kSent, kDiscarded } state = State::kIdle;
   };
   struct Shipment {
-    // By rank.
-    std::map<uint32_t, Stream> streams;
+    // By step and rank.
+    std::map<std::pair<uint32_t, uint32_t>, Stream> streams;
+    // They have ended, and had more to ship then.
+    std::set<uint32_t> awaited_steps;
     bool ended = false;
   };
 
   Stream* Find(const pb::StreamId& id);
   void Enqueue(Stream& stream);
+  void Track(const Replica& replica, const pb::Process& process, bool is_final, Shipment& shipment);
   void OnOpen();
   void OnAck(std::string_view bytes);
   // Returns the replicas that have a stream with nothing left to send.

@@ -46,6 +46,13 @@ void DescribeLimits(const Driver& driver, Replicas::Site& site) {
   for (const std::string& warning : inventory.warnings()) log::Warn("{}", warning);
 }
 
+// A cluster within one machine has made-up names, which no name server need be asked about.
+std::vector<std::string> ResolveOwnName(const Config& config) {
+  const std::string& address = config.address.empty() ? config.scheduler.host : config.address;
+  if (address.starts_with("127.") || address == "::1" || address == "localhost") return {};
+  return net::AddressesOf(config.name, std::chrono::seconds(2));
+}
+
 Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   const std::shared_ptr<const Driver> driver = Driver::Load();
@@ -80,7 +87,8 @@ Status Run(const DaemonStart& start) {
                                          driver,
                                          site,
                                          {std::make_shared<net::TlsContext>(tls), config.scheduler},
-                                         start.ready});
+                                         start.ready,
+                                         ResolveOwnName(config)});
   MUSTER_TRY(agent.Start());
   loop.RunUntilSignalled();
   log::Info("stopped; jobs run on");

@@ -5,6 +5,7 @@
 
 #include "common/net/event_loop.h"
 #include "common/text.h"
+#include "jobspec/model/array.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::client {
@@ -47,19 +48,24 @@ Result<bool> Await(Client& client, std::vector<pb::Job>& jobs, Until until, Dead
   news.set_missed(true);
   while (true) {
     std::set<std::string> changed = news.missed() ? awaited : std::set<std::string>();
-    for (const pb::Event& event : news.events()) {
-      if (awaited.contains(event.job())) changed.insert(event.job());
-    }
+    for (const pb::Event& event : news.events()) changed.insert(event.job());
+    std::set<std::string> watched;
+    std::vector<std::string> finished;
     for (pb::Job& job : jobs) {
-      if (!changed.contains(job.id())) continue;
+      // An element that has not started may be cancelled with its array.
+      const std::string& also = job.number() == 0 && job.has_array_id() ? job.array_id() : job.id();
+      if (!awaited.contains(job.id())) continue;
+      watched.insert({job.id(), also});
+      if (!changed.contains(job.id()) && !changed.contains(also)) continue;
       MUSTER_ASSIGN(const bool done, Refresh(client, job, until, deadline));
-      if (done) awaited.erase(job.id());
+      if (done) finished.push_back(job.id());
     }
+    for (const std::string& id : finished) awaited.erase(id);
     if (awaited.empty() || net::MonotonicNow() >= deadline) return awaited.empty();
     pb::WatchRequest request;
     request.set_after(news.next());
     request.set_wait_ms(WaitMillis(deadline));
-    if (awaited.size() <= kMaxWatchedJobs) request.mutable_jobs()->Assign(awaited.begin(), awaited.end());
+    if (watched.size() <= kMaxWatchedJobs) request.mutable_jobs()->Assign(watched.begin(), watched.end());
     MUSTER_ASSIGN(news, client.Call<pb::WatchResponse>("Watch", request, deadline));
   }
 }
@@ -106,6 +112,14 @@ Result<pb::ListNodesResponse> ListAllNodes(Client& client) {
 
 Result<pb::ListTokensResponse> ListAllTokens(Client& client) {
   return ListAll<pb::ListTokensResponse>(client, "ListTokens", pb::ListTokensRequest());
+}
+
+std::vector<std::string> UnstartedElements(const pb::Job& array) {
+  std::vector<std::string> ids;
+  const auto unstarted = jobspec::ParseArray(array.array().unstarted());
+  if (!unstarted.ok()) return ids;
+  for (const uint32_t index : unstarted->indices) ids.push_back(array.id() + "_" + std::to_string(index));
+  return ids;
 }
 
 void PutWaitingFirst(pb::ListJobsResponse& listing) {

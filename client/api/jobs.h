@@ -17,6 +17,9 @@ Result<pb::ListTokensResponse> ListAllTokens(Client& client);
 // Whoever stops these jobs must take them in this order, or some would start on what the others free.
 void PutWaitingFirst(pb::ListJobsResponse& listing);
 
+// The ids of those of an array's elements that are no jobs yet.
+std::vector<std::string> UnstartedElements(const pb::Job& array);
+
 // For a job whose record has gone: fills in how it ended, from the events since `job` was read.
 Status LearnFate(Client& client, pb::Job& job);
 

@@ -1,5 +1,6 @@
-muster_library(client_cli account_commands.cc admin_commands.cc cluster_commands.cc command.cc control_commands.cc
-               file_commands.cc gpu_commands.cc job_text.cc local_commands.cc log_commands.cc log_printer.cc log_reader.cc
-               luggage.cc node_commands.cc query_commands.cc submit_commands.cc terminal.cc token_commands.cc
+muster_library(client_cli account_commands.cc admin_commands.cc attachment.cc cluster_commands.cc command.cc
+               control_commands.cc dispatch.cc file_commands.cc gpu_commands.cc interactive_commands.cc job_text.cc
+               local_commands.cc log_commands.cc log_printer.cc log_reader.cc luggage.cc node_commands.cc
+               query_commands.cc signals.cc submit_commands.cc submitting.cc terminal.cc token_commands.cc
+               transfer_commands.cc
                USES client_local common_json jobspec_formats)
-muster_program(muster main.cc USES client_cli)

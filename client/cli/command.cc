@@ -1,6 +1,9 @@
 #include "client/cli/command.h"
 
+#include "client/api/jobs.h"
+#include "client/cli/submitting.h"
 #include "client/cli/terminal.h"
+#include "common/format.h"
 #include "common/json.h"
 #include "common/net/event_loop.h"
 #include "common/text.h"
@@ -39,6 +42,28 @@ Result<std::string> ExpectOneJob(const ParsedFlags& given) {
   if (given.words.size() == 1) return given.words[0];
   return Invalid(given.words.empty() ? "no job is named" : "more than one job is named",
                  "give one job's id or name");
+}
+
+Result<pb::Job> FindRunningJob(client::Client& client, const std::string& name) {
+  MUSTER_ASSIGN(pb::Job job, client::GetJob(client, name, client::Detail::kBrief));
+  if (job.has_array())
+    return Invalid(Format("job {} is an array", job.id()), Format("name one element, as in {}_0", job.id()));
+  MUSTER_TRY(AwaitStart(client, job, false));
+  return job;
+}
+
+Result<uint32_t> ChooseReplica(const pb::Job& job, const ParsedFlags& given) {
+  if (!given.Has("replica")) return 0;
+  for (const auto field : {&pb::Replica::name, &pb::Replica::role, &pb::Replica::node}) {
+    const auto found = std::ranges::find(job.replicas(), given.Value("replica"), field);
+    if (found != job.replicas().end()) return static_cast<uint32_t>(found - job.replicas().begin());
+  }
+  return Invalid(Format("job {} has no replica {}", job.id(), Quoted(given.Value("replica"))),
+                 Format("`muster show {}` lists them", job.id()));
+}
+
+Flag ReplicaFlag() {
+  return {.name = "replica", .value = "NAME", .help = "The replica, such as worker-1 (default: the first)"};
 }
 
 Result<client::Deadline> ReadDeadline(const ParsedFlags& given) {

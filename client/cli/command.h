@@ -31,6 +31,8 @@ std::vector<Command> SubmitCommands();
 std::vector<Command> QueryCommands();
 std::vector<Command> LogCommands();
 std::vector<Command> ControlCommands();
+std::vector<Command> InteractiveCommands();
+std::vector<Command> TransferCommands();
 std::vector<Command> NodeCommands();
 std::vector<Command> AdminCommands();
 std::vector<Command> ClusterCommands();
@@ -43,6 +45,11 @@ std::vector<Command> TokenCommands();
 Result<client::Client> Connect();
 Status ExpectNoWords(const ParsedFlags& given);
 Result<std::string> ExpectOneJob(const ParsedFlags& given);
+// Waits for it to run, if it has yet to.
+Result<pb::Job> FindRunningJob(client::Client& client, const std::string& name);
+// The position that --replica names, by replica, role or node. The first without it.
+Result<uint32_t> ChooseReplica(const pb::Job& job, const ParsedFlags& given);
+Flag ReplicaFlag();
 // From --timeout, if given.
 Result<client::Deadline> ReadDeadline(const ParsedFlags& given);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
@@ -34,8 +35,17 @@ class Batch {
     filter.set_mine(true);
     MUSTER_ASSIGN(pb::ListJobsResponse listing, client::ListAllJobs(batch.client_, filter));
     client::PutWaitingFirst(listing);
+    // A change to an array reaches its elements, and so must not be made for a state that only the array has.
+    std::set<std::string> arrays;
     for (const pb::Job& job : listing.jobs()) {
-      if (concerns(job)) batch.names_.push_back(job.id());
+      if (job.has_array() && concerns(job) && !given.Has("state")) arrays.insert(job.id());
+    }
+    for (const pb::Job& job : listing.jobs()) {
+      const bool is_partly_meant = job.has_array() && given.Has("state") && !jobspec::IsFinal(job.state());
+      if (is_partly_meant && concerns(job))
+        std::ranges::move(client::UnstartedElements(job), std::back_inserter(batch.names_));
+      if (!is_partly_meant && concerns(job) && !arrays.contains(job.array_id()))
+        batch.names_.push_back(job.id());
     }
     if (batch.names_.empty()) Note("no job matches");
     return batch;
@@ -63,8 +73,17 @@ class Batch {
   void NoteSharedFiles() {
     for (const std::string& name : names_) {
       const auto job = client::GetJob(client_, name, client::Detail::kBrief);
-      if (job.ok() && !job->output_dir().empty()) {
-        shared_files_[job->id()] = {job->user(), DirName(job->output_dir())};
+      if (!job.ok()) continue;
+      pb::ListJobsRequest elements;
+      elements.set_all(true);
+      elements.set_array(job->id());
+      auto parts = job->has_array() ? client::ListAllJobs(client_, elements) : pb::ListJobsResponse();
+      if (!parts.ok()) continue;
+      *parts->add_jobs() = *job;
+      for (const pb::Job& part : parts->jobs()) {
+        const std::string dir = DirName(part.output_dir());
+        if (BaseName(dir).starts_with(Format("{}-", part.number())))
+          shared_files_[job->id()].emplace_back(part.user(), dir);
       }
     }
   }
@@ -75,10 +94,10 @@ class Batch {
     MUSTER_TRY(client::AwaitJobs(client_, done_, client::Until::kRemoved, client::kNoDeadline));
     const std::string me = LookUpAccount(geteuid()).name;
     for (const pb::Job& job : done_) {
-      const auto& [owner, dir] = shared_files_[job.id()];
-      if (!BaseName(dir).starts_with(job.id() + "-")) continue;
-      if (owner == me) (void)RemoveTree(dir);
-      if (Exists(dir)) Warn(Format("the checkpoints and outputs of job {} stay in {}", job.id(), dir));
+      for (const auto& [owner, dir] : shared_files_[job.id()]) {
+        if (owner == me) (void)RemoveTree(dir);
+        if (Exists(dir)) Warn(Format("the checkpoints and outputs of job {} stay in {}", job.id(), dir));
+      }
     }
     return {};
   }
@@ -97,8 +116,8 @@ class Batch {
   client::Client client_;
   std::vector<std::string> names_;
   std::vector<pb::Job> done_;
-  // By job: its owner and its directory.
-  std::map<std::string, std::pair<std::string, std::string>> shared_files_;
+  // By job: the owner and directory of it, or of its elements.
+  std::map<std::string, std::vector<std::pair<std::string, std::string>>> shared_files_;
 };
 
 std::vector<Flag> SelectionFlags(const std::string& all) {

@@ -52,6 +52,7 @@ void AddRole(Table& table, const pb::RoleSpec& role, const std::string& indent) 
   AddIfSet(table, indent + "directory", role.chdir());
   AddIfSet(table, indent + "env", Assignments(role.env()));
   AddIfSet(table, indent + "log copy", role.output());
+  AddIfSet(table, indent + "ports", Join(role.ports(), ", "));
   AddIfSet(table, indent + "image", role.image());
   for (const pb::Mount& mount : role.mounts()) {
     AddIfSet(table, indent + "mount",
@@ -75,6 +76,21 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "grace", FormatDuration(std::chrono::seconds(spec.grace_s())));
   AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
   AddIfSet(table, "on node lost", spec.on_node_lost());
+  AddIfSet(table, "array", spec.array());
+  AddIfSet(table, "dependency", spec.dependency());
+  if (spec.has_begin_at()) AddIfSet(table, "begin", FormatLocal(spec.begin_at()));
+  if (spec.begin_after_s() > 0)
+    AddIfSet(table, "begin",
+             FormatDuration(std::chrono::seconds(spec.begin_after_s())) + " after it is submitted");
+  if (spec.has_warning()) {
+    AddIfSet(table, "signal",
+             Format("{}, {} before the limit", SignalName(static_cast<int>(spec.warning().signal())),
+                    FormatDuration(std::chrono::seconds(spec.warning().before_s()))));
+  }
+  if (spec.idle_timeout_s() > 0)
+    AddIfSet(table, "idle timeout", FormatDuration(std::chrono::seconds(spec.idle_timeout_s())));
+  AddIfSet(table, "output file", spec.slurm().output());
+  AddIfSet(table, "error file", spec.slurm().error());
   AddIfSet(table, "nodelist", Join(spec.nodelist(), ","));
   AddIfSet(table, "exclude", Join(spec.exclude(), ","));
   AddIfSet(table, "snapshot of", spec.snapshot().empty() && spec.sync() != "always" ? "" : spec.dir());
@@ -92,7 +108,7 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
 std::string ExitCodes(const pb::Replica& replica) {
   std::vector<std::string> codes;
   for (const pb::Process& process : replica.processes()) {
-    if (process.has_exit_code()) codes.push_back(to_string(process.exit_code()));
+    if (process.has_exit_code() && !replica.idle()) codes.push_back(to_string(process.exit_code()));
   }
   return Join(codes, ",");
 }
@@ -132,6 +148,34 @@ std::string ReplicasText(const pb::Job& job) {
   return "\n" + table.Text();
 }
 
+std::string StepsText(const pb::Job& job) {
+  constexpr int kShown = 20;
+  if (job.steps().empty()) return "";
+  Table table({"STEP", "NAME", "STATE", "TASKS", "STARTED", "EXIT"});
+  for (int i = std::max(job.steps_size() - kShown, 0); i < job.steps_size(); ++i) {
+    const pb::Step& step = job.steps(i);
+    std::string state = step.has_started_at() ? "RUNNING" : "PENDING";
+    if (step.has_ended_at())
+      state = step.exit_code() == 0 ? "SUCCEEDED" : step.stopping() ? "STOPPED" : "FAILED";
+    table.Add({to_string(step.number()), step.name(), StateCell(state), to_string(step.shape().tasks()),
+               step.has_started_at() ? FormatLocal(step.started_at()) : "-",
+               step.has_exit_code() ? to_string(step.exit_code()) : "", step.error()});
+  }
+  return "\n" + table.Text();
+}
+
+std::string ElementsText(const pb::ArrayProgress& array) {
+  std::vector<std::string> parts;
+  for (const auto& [count, word] : {std::pair(array.waiting(), "waiting"),
+                                    {array.running(), "running"},
+                                    {array.succeeded(), "succeeded"},
+                                    {array.failed(), "failed"},
+                                    {array.cancelled(), "cancelled"}}) {
+    if (count > 0) parts.push_back(Format("{} {}", count, word));
+  }
+  return Join(parts, ", ");
+}
+
 std::string AttemptsText(const pb::Job& job) {
   if (job.attempts_size() < 2 && (job.attempts().empty() || !job.attempts(0).logs_incomplete())) return "";
   Table table({"ATTEMPT", "PLACED", "ENDED", "OUTCOME"});
@@ -162,7 +206,11 @@ std::string QueueText(const pb::ListJobsResponse& listing) {
     for (const pb::RoleSpec& role : job.spec().roles()) gpus += uint64_t{role.gpus()} * role.replicas();
     table.Add({job.id(), Shorten(job.name(), kNameWidth), job.user(),
                StateCell(pb::JobState::Value_Name(job.state())), RunTime(job),
-               to_string(jobspec::CountReplicas(job.spec())), to_string(gpus), ReasonName(job.reason())});
+               to_string(jobspec::CountReplicas(job.spec())), to_string(gpus),
+               ReasonName(job.reason()) + (job.has_array()
+                                               ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ",
+                                                        ElementsText(job.array()))
+                                               : "")});
   }
   return table.Text();
 }
@@ -187,6 +235,7 @@ std::string JobText(const pb::Job& job) {
     AddIfSet(table, "last failure",
              Format("in attempt {}, {}", job.failure().attempt(), job.failure().message()));
   }
+  AddIfSet(table, "elements", ElementsText(job.array()));
   if (job.has_exit_code()) AddIfSet(table, "exit code", to_string(job.exit_code()));
   AddIfSet(table, "user", job.user());
   AddIfSet(table, "submitted", FormatLocal(job.submitted_at()));
@@ -203,14 +252,16 @@ std::string JobText(const pb::Job& job) {
     AddIfSet(table, "outputs", Format("`muster pull {}` fetches them", job.id()));
   }
   const std::string last_lines = LastLinesText(job.failure());
-  return table.Text() + ReplicasText(job) + AttemptsText(job) +
+  return table.Text() + ReplicasText(job) + StepsText(job) + AttemptsText(job) +
          (last_lines.empty() ? "" : "\n" + last_lines) + EventsText(job);
 }
 
 std::string OutcomeText(const pb::Job& job) {
   const std::string after = job.has_started_at() && job.has_ended_at() ? " after " + RunTime(job) : "";
   if (job.state() == pb::JobState::SUCCEEDED) return Format("job {} succeeded{}", job.id(), after);
-  if (job.state() == pb::JobState::CANCELLED) return Format("job {} was cancelled{}", job.id(), after);
+  if (job.state() == pb::JobState::CANCELLED)
+    return Format("job {} was cancelled{}{}", job.id(), after,
+                  job.message() == "cancelled" || job.message().empty() ? "" : ": " + job.message());
   if (job.state() == pb::JobState::FAILED) {
     return Format("job {} failed{}: {}", job.id(), after, job.message());
   }

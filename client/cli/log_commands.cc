@@ -21,6 +21,9 @@ std::vector<Flag> LogFlags() {
            .value = "NAME,...",
            .help = "Only these replicas, such as worker-1, or all of a role"},
           {.name = "attempt", .value = "N", .help = "This attempt, from 0 (default: the newest)"},
+          {.name = "step",
+           .value = "N",
+           .help = "This step, as `muster show` numbers them (default: 0, the job's command)"},
           {.name = "tail", .letter = 'n', .value = "N", .help = "Start at each process's last N lines"},
           {.name = "since",
            .value = "WHEN",
@@ -73,6 +76,10 @@ Result<pb::ReadLogsRequest> ReadRequest(const ParsedFlags& given) {
     MUSTER_ASSIGN(const int64_t attempt, given.Integer("attempt", 0, INT32_MAX));
     request.set_attempt(static_cast<uint32_t>(attempt));
   }
+  if (given.Has("step")) {
+    MUSTER_ASSIGN(const int64_t step, given.Integer("step", 0, INT32_MAX));
+    request.set_step(static_cast<uint32_t>(step));
+  }
   if (given.Has("tail")) {
     MUSTER_ASSIGN(const int64_t lines, given.Integer("tail", 0, 1'000'000));
     request.set_tail(static_cast<uint32_t>(lines));
@@ -113,16 +120,18 @@ Result<int> Logs(const ParsedFlags& given) {
     client.WaitOutAnyOutage();
     if (job.state() == pb::JobState::PENDING) Note(Format("job {}: {}", job.id(), job.message()));
   }
-  if (request.attempt() > job.attempt() && job.has_ended_at()) {
+  if (request.attempt() > job.attempt() && job.has_ended_at() && !job.has_array()) {
     return Error{ErrorCode::kNotFound, Format("job {} has no attempt {}", job.id(), request.attempt()),
                  Format("its newest is {}", job.attempt())};
   }
-  if (!request.has_attempt()) request.set_attempt(job.attempt());
+  if (!request.has_attempt() && !job.has_array()) request.set_attempt(job.attempt());
   LogPrinter printer(options);
-  LogReader reader(client, printer, request, reach);
+  JobLogReader reader(client, printer, job, request, reach);
   MUSTER_TRY(reader.Read(client::kNoDeadline));
   printer.Finish();
-  if (!reader.found_streams()) Note(Format("job {} has no log: it has not started", job.id()));
+  if (reader.found_streams()) return 0;
+  Note(Format("job {} has no log: {}", job.id(),
+              job.spec().alloc() ? "it has no command; --step shows what ran in it" : "it has not started"));
   return 0;
 }
 

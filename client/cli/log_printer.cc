@@ -77,6 +77,11 @@ void LogPrinter::EndAttempt() {
   Flush();
 }
 
+void LogPrinter::StartElement(std::string id) {
+  EndAttempt();
+  element_ = std::move(id);
+}
+
 void LogPrinter::Finish() {
   EndAttempt();
   if (options_.form == Form::kJson && !options_.follow) Write(options_.fd, any_line_ ? "\n]\n" : "[]\n");
@@ -88,7 +93,8 @@ void LogPrinter::HideLiveLines() {
 }
 
 std::string LogPrinter::Prefix(const Stream& stream) const {
-  const std::string label = "[" + Printable(stream.about.label()) + "]";
+  const std::string label =
+      "[" + (element_.empty() ? "" : element_ + " ") + Printable(stream.about.label()) + "]";
   // Green, yellow, blue, magenta and cyan: red is for errors.
   const std::string shown =
       colour_ ? Format("\033[{}m{}\033[0m", 32 + stream.about.rank() % 5, label) : label;
@@ -110,6 +116,7 @@ void LogPrinter::AddLine(Stream& stream, std::string_view line) {
   pb::LogLine record;
   *record.mutable_time() = stream.time;
   record.set_attempt(attempt_);
+  if (!element_.empty()) record.set_job(element_);
   record.set_replica(stream.about.replica());
   record.set_rank(stream.about.rank());
   record.set_text(text);

@@ -33,6 +33,8 @@ class LogPrinter {
   void Show(const pb::ReadLogsResponse& page);
   // Prints what is unfinished, and forgets the attempt's processes.
   void EndAttempt();
+  // The lines from now on are this element's, and say so.
+  void StartElement(std::string id);
   void Finish();
   // Call it before anything else writes to the terminal. The next Show draws them again.
   void HideLiveLines();
@@ -57,6 +59,7 @@ class LogPrinter {
   bool colour_;
   bool live_;
   uint32_t attempt_ = 0;
+  std::string element_;
   std::map<uint32_t, Stream> streams_;
   std::string out_;
   size_t live_rows_ = 0;

@@ -2,9 +2,11 @@
 
 #include <ranges>
 
+#include "client/api/jobs.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/net/event_loop.h"
+#include "jobspec/model/array.h"
 
 namespace muster::cli {
 
@@ -83,6 +85,41 @@ bool LogReader::FinishAttempt(const pb::ReadLogsResponse& page) {
   request_.set_attempt(page.attempt() + 1);
   request_.clear_offsets();
   return reach_ == Reach::kToEndOfJob && !page.last();
+}
+
+JobLogReader::JobLogReader(client::Client& client, LogPrinter& printer, const pb::Job& job,
+                           pb::ReadLogsRequest request, LogReader::Reach reach)
+    : client_(client), printer_(printer), request_(std::move(request)), reach_(reach), jobs_({job.id()}) {
+  if (!job.has_array()) return;
+  array_ = job.id();
+  jobs_.clear();
+  const jobspec::Array array = *jobspec::ParseArray(job.spec().array());
+  for (const uint32_t index : array.indices) jobs_.push_back(Format("{}_{}", job.id(), index));
+  request_.clear_after_event();
+}
+
+Result<bool> JobLogReader::Read(client::Deadline deadline) {
+  for (; !jobs_.empty(); jobs_.pop_front(), reader_.reset()) {
+    auto ended = ReadNext(deadline);
+    // That element has been removed.
+    if (IsMissing(ended) && !array_.empty()) continue;
+    if (!ended.ok() || !*ended) return ended;
+  }
+  if (array_.empty() || reach_ == LogReader::Reach::kSoFar) return true;
+  std::vector<pb::Job> array(1);
+  array[0].set_id(array_);
+  return client::AwaitJobs(client_, array, client::Until::kEnded, deadline);
+}
+
+Result<bool> JobLogReader::ReadNext(client::Deadline deadline) {
+  if (!reader_) {
+    request_.set_job(jobs_.front());
+    reader_.emplace(client_, printer_, request_, reach_);
+    if (!array_.empty()) printer_.StartElement(jobs_.front());
+  }
+  auto ended = reader_->Read(deadline);
+  found_streams_ |= reader_->found_streams();
+  return ended;
 }
 
 }  // namespace muster::cli

@@ -1,6 +1,9 @@
 // Reads a job's log page by page and, when following, attempt after attempt.
 #pragma once
 
+#include <deque>
+#include <optional>
+
 #include "client/api/client.h"
 #include "client/cli/log_printer.h"
 
@@ -38,6 +41,29 @@ class LogReader {
   // The pages from which the tail is yet to be cut.
   pb::ReadLogsResponse backlog_;
   std::string trouble_;
+  bool found_streams_ = false;
+};
+
+// The same for any job: an array's elements are read one after the other.
+class JobLogReader {
+ public:
+  JobLogReader(client::Client& client, LogPrinter& printer, const pb::Job& job, pb::ReadLogsRequest request,
+               LogReader::Reach reach);
+
+  Result<bool> Read(client::Deadline deadline);
+  [[nodiscard]] bool found_streams() const { return found_streams_; }
+
+ private:
+  Result<bool> ReadNext(client::Deadline deadline);
+
+  client::Client& client_;
+  LogPrinter& printer_;
+  pb::ReadLogsRequest request_;
+  LogReader::Reach reach_;
+  // Of an array, else empty.
+  std::string array_;
+  std::deque<std::string> jobs_;
+  std::optional<LogReader> reader_;
   bool found_streams_ = false;
 };
 

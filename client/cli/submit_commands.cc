@@ -1,12 +1,10 @@
-#include <sys/signalfd.h>
-
 #include <algorithm>
-#include <csignal>
 
+#include "client/cli/attachment.h"
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
 #include "client/cli/log_reader.h"
-#include "client/cli/luggage.h"
+#include "client/cli/submitting.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/text.h"
@@ -30,42 +28,34 @@ std::vector<Flag> RunFlags() {
   flags.push_back({.name = "timeout",
                    .value = "DURATION",
                    .help = "Exit with 124 after this long, and leave the job running"});
+  flags.push_back(
+      {.name = "pty",
+       .help = "Give rank 0 this terminal, as for a debugger; `muster logs` has the other ranks"});
   return flags;
 }
 
 Result<jobspec::Submission> ReadJob(const ParsedFlags& given) {
-  MUSTER_ASSIGN(const std::string dir, CurrentDir());
-  const auto endpoint = given.Has("dry-run") ? client::Endpoint() : client::FindEndpoint();
-  MUSTER_ASSIGN(
-      jobspec::Submission submission,
-      jobspec::ReadSubmission(given, {dir, CurrentEnvironment(), endpoint.ok() && endpoint->is_outside}));
+  MUSTER_ASSIGN(const jobspec::Submitter submitter, ThisSubmitter(!given.Has("dry-run")));
+  MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSubmission(given, submitter));
+  submission.spec.set_pty(given.Has("pty"));
+  if (given.Has("pty") && submitter.environment.contains("TERM")) {
+    submission.spec.mutable_roles(0)->mutable_env()->insert(
+        {"TERM", Printable(submitter.environment.at("TERM"))});
+  }
   for (const std::string& warning : submission.warnings) Warn(warning);
   if (!given.Has("dry-run")) return submission;
   given.Has("json") ? PrintJson(submission.spec) : Print(SpecText(submission.spec));
   return submission;
 }
 
-Status Pack(client::Client& client, jobspec::Submission& submission) {
-  MUSTER_ASSIGN(const bool runs_in_place, SendLuggage(client, submission.spec));
-  // Elsewhere, only the nodes can tell what they have.
-  return runs_in_place && !client.endpoint().local_dir.empty() ? jobspec::CheckRunnableHere(submission)
-                                                               : Status();
-}
-
-Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, const ParsedFlags& given) {
-  pb::SubmitJobRequest request;
-  request.set_request_key(Printable(given.Value("request-key")));
-  *request.mutable_spec() = std::move(submission.spec);
-  *request.mutable_payload() = std::move(submission.payload);
-  MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
-  const pb::Job& job = response.job();
-  if (!job.has_spec()) {
-    return Error{ErrorCode::kNotFound,
-                 Format("this was submitted as job {}, which has been removed", job.id())};
-  }
-  Note(Format("job {} ({}): {}", job.id(), job.name(), jobspec::DescribeRequest(job.spec())));
-  if (job.state() == pb::JobState::PENDING) Note(Format("job {}: {}", job.id(), job.message()));
-  return std::move(*response.mutable_job());
+Result<pb::Job> SendAndTell(client::Client& client, jobspec::Submission submission,
+                            const ParsedFlags& given) {
+  MUSTER_ASSIGN(pb::Job job, Send(client, std::move(submission), given.Value("request-key")));
+  const std::string times = job.has_array() ? Count(job.array().size(), "element") + " of " : "";
+  Note(Format("job {} ({}): {}{}", job.id(), job.name(), times, jobspec::DescribeRequest(job.spec())));
+  if (job.state() == pb::JobState::PENDING && !job.spec().pty())
+    Note(Format("job {}: {}", job.id(), job.message()));
+  return job;
 }
 
 Result<int> Submit(const ParsedFlags& given) {
@@ -73,52 +63,37 @@ Result<int> Submit(const ParsedFlags& given) {
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_TRY(Pack(client, submission));
-  MUSTER_ASSIGN(const pb::Job job, Send(client, std::move(submission), given));
+  MUSTER_ASSIGN(const pb::Job job, SendAndTell(client, std::move(submission), given));
   given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
   return 0;
 }
 
-// Ctrl-C as something to read, so that it cannot fall between the submission and its answer.
-class Interrupts {
- public:
-  Interrupts() {
-    sigemptyset(&set_);
-    sigaddset(&set_, SIGINT);
-    sigprocmask(SIG_BLOCK, &set_, nullptr);
-    fd_ = Fd(signalfd(-1, &set_, SFD_CLOEXEC | SFD_NONBLOCK));
-  }
-
-  [[nodiscard]] int fd() const { return fd_.get(); }
-  // The next one ends this program as usual.
-  void TakeOne() {
-    const timespec at_once{};
-    sigtimedwait(&set_, nullptr, &at_once);
-    sigprocmask(SIG_UNBLOCK, &set_, nullptr);
-  }
-
- private:
-  sigset_t set_{};
-  Fd fd_;
-};
+// Ctrl-C cancels the job until it starts, and is then the job's to hear.
+Result<bool> Attach(client::Client& client, pb::Job job, Signals& interrupts) {
+  const Status started = AwaitStartOrCancel(client, job, interrupts, false);
+  if (!started.ok() && started.error().code == ErrorCode::kInterrupted) return started.error();
+  interrupts.Release();
+  MUSTER_TRY(AttachToCommand(
+      client, job.id(), {.input = STDIN_FILENO, .terminal = isatty(STDIN_FILENO) == 1, .on_page = PassOn}));
+  return true;
+}
 
 // False at the deadline.
-Result<bool> Follow(client::Client& client, const pb::Job& job, Interrupts& interrupts, int fd,
+Result<bool> Follow(client::Client& client, const pb::Job& job, Signals& interrupts, int fd,
                     client::Deadline deadline) {
   pb::ReadLogsRequest request;
   request.set_job(job.id());
   request.set_attempt(0);
   request.set_after_event(job.last_event());
   LogPrinter printer({.fd = fd, .follow = true});
-  LogReader reader(client, printer, request, LogReader::Reach::kToEndOfJob);
+  JobLogReader reader(client, printer, job, request, LogReader::Reach::kToEndOfJob);
   client.WaitOutAnyOutage();
   auto ended = reader.Read(deadline);
   client.InterruptOn(-1);
-  interrupts.TakeOne();
+  interrupts.Release();
   if (!ended.ok() && ended.error().code == ErrorCode::kInterrupted) {
     printer.HideLiveLines();
-    pb::CancelJobRequest cancel;
-    cancel.set_job(job.id());
-    MUSTER_TRY(client.Change<pb::Job>("CancelJob", cancel));
+    MUSTER_TRY(Cancel(client, job.id()));
     Note(Format("cancelled job {}; press Ctrl-C again to leave before it has stopped", job.id()));
     ended = reader.Read(deadline);
   }
@@ -127,16 +102,19 @@ Result<bool> Follow(client::Client& client, const pb::Job& job, Interrupts& inte
 }
 
 Result<int> Run(const ParsedFlags& given) {
+  if (given.Has("pty") && (given.Has("timeout") || given.Has("json")) && !given.Has("dry-run"))
+    return Invalid("--pty goes with neither --timeout nor --json", "use --time");
   MUSTER_ASSIGN(const client::Deadline deadline, ReadDeadline(given));
   MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_TRY(Pack(client, submission));
-  Interrupts interrupts;
+  Signals interrupts{SIGINT};
   client.InterruptOn(interrupts.fd());
-  MUSTER_ASSIGN(pb::Job job, Send(client, std::move(submission), given));
-  const auto ended =
-      Follow(client, job, interrupts, given.Has("json") ? STDERR_FILENO : STDOUT_FILENO, deadline);
+  MUSTER_ASSIGN(pb::Job job, SendAndTell(client, std::move(submission), given));
+  const auto ended = given.Has("pty") ? Attach(client, job, interrupts)
+                                      : Follow(client, job, interrupts,
+                                               given.Has("json") ? STDERR_FILENO : STDOUT_FILENO, deadline);
   if (!ended.ok() && ended.error().code == ErrorCode::kNotFound) {
     MUSTER_TRY(client::LearnFate(client, job));
     Note(OutcomeText(job) + ", and has been removed");
@@ -172,7 +150,7 @@ std::vector<Command> SubmitCommands() {
   const std::string files =
       "FILE is a script, which is copied now, or a spec in YAML or JSON; - reads it from stdin.\n"
       "The options also work as #MUSTER lines at the top of a script, and as keys of a spec.\n"
-      "Flags win over the file.\n\n";
+      "A script with #SBATCH lines runs as under Slurm. Flags win over the file.\n\n";
   return {{.name = "run",
            .summary = "Submit a job, follow its output and exit with its code",
            .usage = usage,

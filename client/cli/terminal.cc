@@ -24,17 +24,29 @@ void Write(int fd, std::string_view bytes) {
 
 void Print(std::string_view bytes) { Write(STDOUT_FILENO, bytes); }
 
-void Note(std::string_view text) { Write(STDERR_FILENO, Printable(text) + "\n"); }
+namespace {
+
+std::string& Prefix() {
+  static std::string prefix;
+  return prefix;
+}
+
+}  // namespace
+
+void SetProgramName(std::string_view name) { Prefix() = Format("{}: ", name); }
+
+void Note(std::string_view text) { Write(STDERR_FILENO, Prefix() + Printable(text) + "\n"); }
 
 void Warn(std::string_view text) {
-  Write(STDERR_FILENO, Format("{} {}\n", Styled(STDERR_FILENO, Style::kBusy, "warning:"), Printable(text)));
+  Write(STDERR_FILENO,
+        Prefix() + Format("{} {}\n", Styled(STDERR_FILENO, Style::kBusy, "warning:"), Printable(text)));
 }
 
 void Report(const Error& error) {
   std::string text =
-      Format("{} {}\n", Styled(STDERR_FILENO, Style::kBad, "error:"), Printable(error.message));
+      Prefix() + Format("{} {}\n", Styled(STDERR_FILENO, Style::kBad, "error:"), Printable(error.message));
   if (!error.hint.empty()) {
-    text += Format("{} {}\n", Styled(STDERR_FILENO, Style::kBold, "hint:"), Printable(error.hint));
+    text += Prefix() + Format("{} {}\n", Styled(STDERR_FILENO, Style::kBold, "hint:"), Printable(error.hint));
   }
   Write(STDERR_FILENO, text);
 }

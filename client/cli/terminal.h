@@ -15,6 +15,8 @@ namespace muster::cli {
 void Write(int fd, std::string_view bytes);
 void Print(std::string_view bytes);
 
+// From now on, it starts each note, warning and error.
+void SetProgramName(std::string_view name);
 // One line each, made printable.
 void Note(std::string_view text);
 void Warn(std::string_view text);

@@ -54,11 +54,14 @@ std::string SchedulerConfig(const std::string& dir, const Shape& shape) {
 
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,
                         const std::string& scheduler) {
+  // Slurm's lists tell the nodes apart by these.
+  const std::string address =
+      scheduler.starts_with("127.") ? Format("address: 127.0.{}.{}\n", index / 250, index % 250 + 1) : "";
   return Format(
       "{}name: {}\nscheduler: {}\nstate_dir: {}\ncache_dir: {}\ntoken_file: {}\nslot: {}\nslots: "
       "{}\nsimulate_gpus: true\nallow_root: true\n{}",
       kHeading, NodeName(index), YamlQuote(scheduler), YamlQuote(dir + "/" + NodeName(index)),
-      YamlQuote(dir + "/cache"), YamlQuote(dir + "/join-token"), index, shape.nodes, Sizes(shape));
+      YamlQuote(dir + "/cache"), YamlQuote(dir + "/join-token"), index, shape.nodes, address + Sizes(shape));
 }
 
 Status CheckUserConfig(const std::string& path, const std::string& content) {

@@ -3,9 +3,13 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netdb.h>
 
+#include <array>
 #include <cstring>
+#include <future>
 #include <memory>
+#include <thread>
 
 #include "common/format.h"
 #include "common/text.h"
@@ -66,6 +70,26 @@ Result<std::string> InterfaceOf(const std::string& address) {
     if (entry->ifa_addr != nullptr && Has(*entry, address)) return std::string(entry->ifa_name);
   }
   return Invalid("no network interface of this host has the address " + address, "`ip address` lists them");
+}
+
+std::vector<std::string> AddressesOf(const std::string& name, Millis timeout) {
+  std::packaged_task<std::vector<std::string>()> look_up([name] {
+    std::vector<std::string> addresses;
+    const addrinfo hints{.ai_socktype = SOCK_STREAM};
+    addrinfo* first = nullptr;
+    if (getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return addresses;
+    for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+      std::array<char, NI_MAXHOST> text{};
+      if (getnameinfo(entry->ai_addr, entry->ai_addrlen, text.data(), text.size(), nullptr, 0,
+                      NI_NUMERICHOST) == 0)
+        addresses.emplace_back(text.data());
+    }
+    freeaddrinfo(first);
+    return addresses;
+  });
+  auto result = look_up.get_future();
+  std::thread(std::move(look_up)).detach();
+  return result.wait_for(timeout) == std::future_status::ready ? result.get() : std::vector<std::string>();
 }
 
 }  // namespace muster::net

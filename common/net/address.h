@@ -3,8 +3,10 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/result.h"
+#include "common/units.h"
 
 namespace muster::net {
 
@@ -24,5 +26,8 @@ Result<HostPort> ParseHostPort(std::string_view text);
 bool IsIpAddress(const std::string& text);
 // The network interface of this host that has the IP address.
 Result<std::string> InterfaceOf(const std::string& address);
+
+// What a name resolves to, or nothing if that takes longer than `timeout`.
+std::vector<std::string> AddressesOf(const std::string& name, Millis timeout);
 
 }  // namespace muster::net

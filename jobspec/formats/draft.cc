@@ -6,6 +6,7 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/model/runtimes.h"
+#include "jobspec/model/slurm_shape.h"
 
 namespace muster::jobspec {
 namespace {
@@ -63,13 +64,56 @@ Status CheckUnambiguous(const Draft& draft, const Settings& flags) {
   return {};
 }
 
+// Muster's own options for resources win over Slurm's.
+Status MakeSlurmJob(const Draft& draft, pb::JobSpec& job) {
+  pb::SlurmSpec& slurm = *job.mutable_slurm() = *draft.slurm;
+  pb::RoleSpec& role = *job.mutable_roles(0);
+  if (!role.runtime().empty() && role.runtime() != kSlurmRuntime)
+    return Invalid("a Slurm script has the runtime slurm", "drop --runtime");
+  job.set_runtime(std::string(kSlurmRuntime));
+  if (role.replicas() > 0 || slurm.min_nodes() == 0) {
+    slurm.set_min_nodes(role.replicas() > 0 ? role.replicas() : job.nodelist_size());
+    slurm.set_max_nodes(slurm.min_nodes());
+  }
+  if (role.procs() > 0) {
+    slurm.clear_tasks();
+    slurm.set_tasks_per_node(role.procs());
+  }
+  if (role.gpus() > 0) {
+    slurm.clear_gpus();
+    slurm.clear_gpus_per_task();
+    slurm.set_gpus_per_node(role.gpus());
+    for (const char* name : {"SLURM_GPUS", "SLURM_GPUS_PER_TASK"}) slurm.mutable_variables()->erase(name);
+    (*slurm.mutable_variables())["SLURM_GPUS_PER_NODE"] = std::to_string(role.gpus());
+  } else {
+    role.set_gpu_type(draft.gpu_type);
+  }
+  if (role.cpus() > 0) slurm.set_cpus_per_node(role.cpus());
+  if (role.memory_mib() > 0) {
+    slurm.clear_memory_per_cpu_mib();
+    slurm.clear_memory_per_gpu_mib();
+    slurm.set_memory_mib(role.memory_mib());
+  }
+  if (!role.output().empty()) slurm.set_output(role.output());
+  role.clear_output();
+  if (slurm.output().empty() && !draft.alloc)
+    slurm.set_output(job.array().empty() ? "slurm-%j.out" : "slurm-%A_%a.out");
+  if (job.has_warning() && job.warning().audience() == pb::Audience::COMMAND)
+    job.mutable_warning()->set_audience(pb::Audience::TASKS);
+  MUSTER_TRY(CheckSlurmSpec(slurm));
+  ShapeSlurmJob(job, NodesFor(slurm).fewest);
+  return {};
+}
+
 // An image with no command, or with --no-sync, runs as it was built: in its own WORKDIR.
 Status ChooseDirs(pb::JobSpec& job, const std::string& here) {
   const bool always = job.sync() == "always";
   if (!always) job.set_dir(here);
   bool used = always;
   for (pb::RoleSpec& role : *job.mutable_roles()) {
-    if (!role.image().empty() && !always && (role.command().empty() || job.sync() == "never")) continue;
+    if (!role.image().empty() && !always &&
+        ((role.command().empty() && !job.alloc()) || job.sync() == "never"))
+      continue;
     if (role.chdir().empty()) role.set_chdir(IsWithin(here, job.dir()) ? here : job.dir());
     const bool inside = IsWithin(Normalize(role.chdir()), job.dir());
     if (always && !inside) {
@@ -112,7 +156,8 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
     MUSTER_TRY(Apply(flags, target));
     const std::vector<std::string>& command = source.command.empty() ? draft.command : source.command;
     role.mutable_command()->Assign(command.begin(), command.end());
-    if (command.empty() && role.image().empty() && !source.place.empty()) {
+    if (draft.alloc) role.clear_command();
+    if (command.empty() && role.image().empty() && !draft.alloc && !source.place.empty()) {
       return Invalid(source.place + ": this role has no command", "add `command:` to it, or above the roles");
     }
     if (!target.procs_follow_gpus) continue;
@@ -123,6 +168,8 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
   }
   MUSTER_TRY(Apply(flags, top));
   job.set_runtime(shared.runtime());
+  job.set_alloc(draft.alloc);
+  if (draft.slurm) MUSTER_TRY(MakeSlurmJob(draft, job));
   if (job.roles_size() == 1 && job.roles(0).replicas() == 0) {
     job.mutable_roles(0)->set_replicas(job.nodelist_size());
   }

@@ -1,6 +1,7 @@
 // A job as some source wrote it, with the place of each value, and how it becomes a spec.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,10 @@ struct Draft {
   std::vector<std::string> command;
   std::vector<RoleDraft> roles;
   std::vector<std::string> warnings;
+  // For a Slurm job, what the settings cannot say.
+  std::optional<pb::SlurmSpec> slurm = {};
+  std::string gpu_type = {};
+  bool alloc = false;
 };
 
 // The job options among `flags`. Their places start with `prefix`.

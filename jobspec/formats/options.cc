@@ -4,6 +4,10 @@
 
 #include "common/hostlist.h"
 #include "common/text.h"
+#include "common/timestamps.h"
+#include "jobspec/formats/begin.h"
+#include "jobspec/model/array.h"
+#include "jobspec/model/dependency.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
@@ -117,7 +121,8 @@ Status SetImage(Value text, Target& target) {
   std::string image(Trim(text));
   if (image.starts_with("docker://")) image.erase(0, std::string_view("docker://").size());
   const bool is_file = image.starts_with('/') || image.starts_with('.') || image.starts_with('~') ||
-                       image.ends_with(".tar") || image.ends_with(".tar.gz") || image.ends_with(".tgz");
+                       image.ends_with(".tar") || image.ends_with(".tar.gz") || image.ends_with(".tgz") ||
+                       image.ends_with(".sqsh");
   if (is_file) image = Normalize(PathOf(image, target));
   return SetText(target.role.mutable_image(), image, CheckImage(image));
 }
@@ -185,6 +190,55 @@ Status SetOutput(Value text, Target& target) {
   return SetText(target.role.mutable_output(), WithHome(text, target.submitter), CheckOutputPattern(text));
 }
 
+Status SetArray(Value text, Target& target) {
+  MUSTER_TRY(ParseArray(text));
+  target.job.set_array(std::string(Trim(text)));
+  return {};
+}
+
+Status SetDependency(Value text, Target& target) {
+  MUSTER_TRY(ParseDependency(text));
+  return SetText(target.job.mutable_dependency(), std::string(Trim(text)),
+                 CheckText(text, kMaxArgumentBytes));
+}
+
+Status SetBegin(Value text, Target& target) {
+  MUSTER_ASSIGN(const Moment moment, ParseMoment(text, WallMicros() / 1'000'000));
+  target.job.clear_begin_at();
+  target.job.set_begin_after_s(
+      moment.is_relative ? static_cast<uint32_t>(std::max<int64_t>(moment.seconds, 0)) : 0);
+  if (!moment.is_relative) target.job.mutable_begin_at()->set_seconds(moment.seconds);
+  return {};
+}
+
+Status SetWarning(Value text, Target& target) {
+  constexpr uint32_t kUsualSeconds = 60;
+  const auto halves = Split(Trim(text), '@');
+  const size_t colon = halves[0].find(':');
+  const std::string prefix = colon == std::string_view::npos ? "" : Upper(halves[0].substr(0, colon));
+  if (halves.size() > 2 || prefix.find_first_not_of("BR") != std::string::npos) {
+    return Invalid(Quoted(text) + " is not a signal and a time", "write it like USR1@120");
+  }
+  pb::Warning& warning = *target.job.mutable_warning();
+  warning.set_audience(prefix.find('B') != std::string::npos ? pb::Audience::SCRIPT : pb::Audience::COMMAND);
+  MUSTER_TRY(Set(warning, &pb::Warning::set_signal, ParseSignal(halves[0].substr(colon + 1))));
+  return Set(
+      warning, &pb::Warning::set_before_s,
+      halves.size() == 1 ? kUsualSeconds : ParseSeconds(std::string(halves[1]), std::chrono::seconds(1)));
+}
+
+Status AddPort(Value text, Target& target) {
+  for (const std::string_view part : Split(text, ',')) {
+    const std::string name(Trim(part));
+    if (ParseDigits(name))
+      return Invalid(Quoted(name) + " is a number, but Muster picks that",
+                     "give a name, as in --port jupyter for $MUSTER_PORT_JUPYTER");
+    MUSTER_TRY(CheckIdentifier(name));
+    if (std::ranges::count(target.role.ports(), name) == 0) target.role.add_ports(name);
+  }
+  return {};
+}
+
 template <void (Role::*Setter)(bool)>
 Option RoleSwitch(const char* name) {
   return {.flag = {.name = name},
@@ -231,7 +285,8 @@ std::vector<Option> MakeOptions() {
       {{"procs", 0, "", "N|gpu", "Processes per replica; gpu starts one per GPU (default: 1)"},
        Scope::kRole,
        SetProcs},
-      {{"runtime", 0, "", "NAME", "Whose variables the processes get: torch or plain (default: torch)"},
+      {{"runtime", 0, "", "NAME",
+        "Whose variables the processes get: torch, mpi, slurm or plain (default: torch)"},
        Scope::kRole,
        SetRuntime},
       {{"time", 't', "", "DURATION",
@@ -256,6 +311,26 @@ std::vector<Option> MakeOptions() {
       {{"hold", 0, "", "", "Do not start it until `muster release`"},
        Scope::kJob,
        [](Value v, Target& t) { return Set(t.job, &Job::set_hold, ParseBool(v)); }},
+      {{"signal", 0, "", "SIG[@SECONDS]", "Send this signal so long before the time limit (default: 60 s)"},
+       Scope::kJob,
+       SetWarning},
+      {{"array", 'a', "", "INDICES[%LIMIT]", "Run it once for each index, as in 0-99%4 for four at a time"},
+       Scope::kJob,
+       SetArray},
+      {{"dependency", 'd', "", "TYPE:JOB",
+        "Wait for other jobs: after, afterany, afterok, afternotok, aftercorr or singleton"},
+       Scope::kJob,
+       SetDependency},
+      {{"kill-on-invalid-dep", 0, "", "", "Cancel it once its dependency cannot be met, instead of waiting"},
+       Scope::kJob,
+       [](Value v, Target& t) { return Set(t.job, &Job::set_cancel_if_dependency_fails, ParseBool(v)); }},
+      {{"begin", 'b', "", "WHEN", "Start no earlier than this, as in now+2hours, 16:00 or 2026-01-31T14:05"},
+       Scope::kJob,
+       SetBegin},
+      {{"port", 0, "", "NAME", "Put a free port in $MUSTER_PORT_NAME; may be repeated"},
+       Scope::kRole,
+       AddPort,
+       true},
       {{"chdir", 'D', "", "DIR", "The working directory (default: the current one)"}, Scope::kRole, SetChdir},
       {{"sync", 0, "", "DIR", "Send a snapshot of the current directory, or of DIR, even from a shared path",
         "."},
@@ -327,7 +402,8 @@ std::vector<Option> MakeOptions() {
        Scope::kJob,
        SetExport},
       {{"output", 'o', "", "PATTERN",
-        "Also append the log to this file: %j is the job, %x its name, %r the replica, %t the rank"},
+        "Also append the log to this file: %j is the job, %x its name, %r the replica, %t the rank, %a the "
+        "array index"},
        Scope::kRole,
        SetOutput},
       {{"wait-for-nodes", 0, "", "",

@@ -28,7 +28,12 @@ bool HasDirective(std::string_view text, std::string_view word) {
 
 // As Linux reads it: a program and at most one argument.
 std::vector<std::string> Interpreter(std::string_view text, const std::string& file_name) {
-  const std::string_view line = text.starts_with("#!") ? Trim(text.substr(2, text.find('\n') - 2)) : "";
+  std::string_view line;
+  // A blank line or a comment may have slipped in above it.
+  for (const std::string_view raw : Split(text, '\n')) {
+    if (Trim(raw).starts_with("#!")) line = Trim(Trim(raw).substr(2));
+    if (!line.empty() || (!Trim(raw).empty() && !Trim(raw).starts_with('#'))) break;
+  }
   if (line.empty()) return {Lower(file_name).ends_with(".py") ? "python3" : "bash"};
   const size_t gap = line.find_first_of(" \t");
   if (gap == std::string_view::npos) return {std::string(line)};
@@ -48,13 +53,6 @@ Result<ParsedFlags> ParseDirective(std::string_view text) {
 Result<Draft> ReadScript(std::string_view text, const std::string& file_name) {
   if (Trim(text).empty()) return Invalid(file_name + " is empty");
   Draft draft{.command = Interpreter(text, file_name)};
-  if (HasDirective(text, "SBATCH")) {
-    if (!HasDirectives(text)) {
-      return Invalid(file_name + " has #SBATCH lines, which Muster does not read",
-                     "add #MUSTER lines; `muster submit --help` lists the options");
-    }
-    draft.warnings.push_back(file_name + ": its #SBATCH lines are not read");
-  }
   bool at_top = true;
   int number = 0;
   for (const std::string_view line : Split(text, '\n')) {

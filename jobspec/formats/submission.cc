@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "common/format.h"
 #include "common/text.h"
+#include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"
+#include "jobspec/formats/slurm_job.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/inheritance.h"
@@ -34,16 +37,30 @@ bool IsBinaryProgram(const Fd& file) {
 
 Result<bool> IsSpec(const std::string& format, const std::string& name, const std::string& text) {
   if (format == "yaml" || format == "json") return true;
-  if (format == "script") return false;
+  if (format == "script" || format == "sbatch") return false;
   if (!format.empty()) {
-    return Invalid("--format: there is no format " + Quoted(format), "use script, yaml or json");
+    return Invalid("--format: there is no format " + Quoted(format), "use script, sbatch, yaml or json");
   }
   if (text.starts_with("#!") || name.ends_with(".py") || name.ends_with(".sh")) return false;
   if (name.ends_with(".yaml") || name.ends_with(".yml") || name.ends_with(".json")) return true;
-  return !HasDirectives(text) && LooksLikeYaml(text);
+  return !HasDirectives(text) && !HasSbatchLines(text) && LooksLikeYaml(text);
 }
 
-Result<Source> ParseFile(const ParsedFlags& given, const std::string& path, const std::string& bytes) {
+// Returns the options that count.
+Result<SlurmOptions> AddSbatch(const std::string& text, const std::string& name, const SlurmOptions& given,
+                               const Submitter& submitter, Draft& draft) {
+  if (!text.starts_with("#!"))
+    draft.warnings.push_back(name + " does not start with a #! line; it runs with " +
+                             Printable(Join(draft.command, " ")));
+  MUSTER_ASSIGN(SlurmOptions options, ReadSbatchLines(text, name, draft.warnings));
+  options.AddEnvironment(submitter.environment);
+  options.Append(given);
+  MUSTER_TRY(AddSlurmOptions(options, submitter, draft));
+  return options;
+}
+
+Result<Source> ParseFile(const ParsedFlags& given, const Submitter& submitter, const std::string& path,
+                         const std::string& bytes) {
   const std::string name = given.words[0] == "-" ? "stdin" : Printable(given.words[0]);
   auto text = NormalizeTextFile(bytes);
   if (!text.ok()) return text.error().At(name);
@@ -57,6 +74,11 @@ Result<Source> ParseFile(const ParsedFlags& given, const std::string& path, cons
     return Source{std::move(draft)};
   }
   MUSTER_ASSIGN(Draft draft, ReadScript(*text, name));
+  if (HasSbatchLines(*text) || Lower(given.Value("format")) == "sbatch") {
+    MUSTER_TRY(AddSbatch(*text, name, SlurmOptions(SlurmCommand::kSbatch), submitter, draft));
+  } else {
+    MUSTER_TRY(ReadSbatchLines(*text, name, draft.warnings));
+  }
   draft.command.push_back(path);
   for (size_t i = 1; i < given.words.size(); ++i) {
     const std::string& word = given.words[i];
@@ -75,8 +97,9 @@ std::vector<std::string> UnreadDirectives(const std::string& program, const Subm
   if (program.find('/') == std::string::npos) return {};
   const auto file = Open(Resolve(submitter.dir, program), O_RDONLY | O_NONBLOCK);
   const auto top = file.ok() ? ReadAt(file->get(), 0, kTopBytes) : file.error();
-  if (!top.ok() || !HasDirectives(*top)) return {};
-  return {"after --, the #MUSTER lines of " + Quoted(program) + " are not read; drop the --"};
+  if (!top.ok() || (!HasDirectives(*top) && !HasSbatchLines(*top))) return {};
+  return {Format("after --, the {} lines of ", HasDirectives(*top) ? "#MUSTER" : "#SBATCH") +
+          Quoted(program) + " are not read; drop the --"};
 }
 
 Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) {
@@ -115,7 +138,7 @@ Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) 
                    "to run it in place, without a copy, put -- before it");
   }
   if (!bytes.ok()) return bytes.error().At(Printable(word));
-  return ParseFile(given, path, *bytes);
+  return ParseFile(given, submitter, path, *bytes);
 }
 
 void Inherit(const Environment& environment, Submission& submission) {
@@ -143,11 +166,23 @@ Status ReadRequirements(Submission& submission) {
   return {};
 }
 
-Result<Submission> Read(const ParsedFlags& given, const Submitter& submitter) {
-  MUSTER_ASSIGN(Source source, ReadSource(given, submitter));
+Result<std::string> ReadBatchScript(const SlurmOptions& given, const std::vector<std::string>& words,
+                                    const std::string& path) {
+  if (given.Has("wrap") && !words.empty())
+    return Invalid("--wrap takes the place of a script, and " + Quoted(words[0]) + " follows it",
+                   "put the whole command in quotes");
+  if (given.Has("wrap")) return "#!/bin/sh\n" + given.Value("wrap") + "\n";
+  MUSTER_ASSIGN(const std::string bytes,
+                words.empty() ? ReadAll(STDIN_FILENO, kMaxScriptBytes) : ReadFile(path, kMaxScriptBytes));
+  if (bytes.starts_with("\177ELF"))
+    return Invalid(Quoted(BaseName(path)) + " is a program, not a script", "use --wrap");
+  return NormalizeTextFile(bytes);
+}
+
+Result<Submission> Complete(Source source, const Settings& flags, const Submitter& submitter) {
   Submission submission{.warnings = source.draft.warnings};
   pb::JobSpec& spec = submission.spec;
-  MUSTER_ASSIGN(spec, Assemble(source.draft, ToSettings(given, ""), submitter));
+  MUSTER_ASSIGN(spec, Assemble(source.draft, flags, submitter));
   spec.set_script(source.script_path);
   submission.payload.set_script(std::move(source.script));
   if (spec.export_().empty() && submitter.is_outside) spec.set_export_("none");
@@ -165,19 +200,57 @@ Result<Submission> Read(const ParsedFlags& given, const Submitter& submitter) {
   return submission;
 }
 
+Result<Submission> AsInvalid(Result<Submission> submission) {
+  if (submission.ok()) return submission;
+  return Invalid(submission.error().message, submission.error().hint);
+}
+
 }  // namespace
 
 std::vector<Flag> SubmissionFlags() {
   std::vector<Flag> flags = OptionFlags();
-  flags.push_back(
-      {.name = "format", .value = "script|yaml|json", .help = "What FILE is (default: told by its content)"});
+  flags.push_back({.name = "format",
+                   .value = "script|sbatch|yaml|json",
+                   .help = "What FILE is (default: told by its content)"});
   return flags;
 }
 
 Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& submitter) {
-  auto submission = Read(given, submitter);
-  if (submission.ok()) return submission;
-  return Invalid(submission.error().message, submission.error().hint);
+  const auto source = ReadSource(given, submitter);
+  return AsInvalid(source.ok() ? Complete(*source, ToSettings(given, ""), submitter) : source.error());
+}
+
+Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter) {
+  auto source = given.words.empty() ? Source() : ReadSource(given, submitter);
+  if (!source.ok()) return AsInvalid(source.error());
+  if (!given.words.empty() &&
+      (given.words_after_dashes || !source->script.empty() || source->draft.command == given.words)) {
+    return Invalid("an allocation has no command", "`muster exec` runs one in it");
+  }
+  source->draft.alloc = true;
+  return AsInvalid(Complete(*source, ToSettings(given, ""), submitter));
+}
+
+Result<Submission> ReadSlurmJob(const SlurmOptions& given, const std::vector<std::string>& words,
+                                const Submitter& submitter) {
+  Source source;
+  SlurmOptions options = given;
+  if (given.command() == SlurmCommand::kSbatch) {
+    const std::string name = words.empty() ? given.Has("wrap") ? "wrap" : "sbatch" : words[0];
+    source.script_path = Resolve(submitter.dir, name);
+    MUSTER_ASSIGN(source.script, ReadBatchScript(given, words, source.script_path));
+    MUSTER_ASSIGN(source.draft, ReadScript(source.script, Printable(name)));
+    MUSTER_ASSIGN(options, AddSbatch(source.script, Printable(name), given, submitter, source.draft));
+    source.draft.command.push_back(source.script_path);
+    if (!words.empty())
+      source.draft.command.insert(source.draft.command.end(), words.begin() + 1, words.end());
+  } else {
+    source.draft.alloc = true;
+    MUSTER_TRY(AddSlurmOptions(given, submitter, source.draft));
+  }
+  MUSTER_ASSIGN(Submission submission, Complete(std::move(source), {}, submitter));
+  submission.slurm_options = std::move(options);
+  return submission;
 }
 
 Status CheckRunnableHere(const Submission& submission) {
@@ -188,7 +261,7 @@ Status CheckRunnableHere(const Submission& submission) {
       return Invalid("there is no directory " + Quoted(role.chdir()) + " to run in",
                      "create it, or change --chdir");
     }
-    if (!role.setup().empty() || !submission.spec.requirements().empty()) continue;
+    if (!role.setup().empty() || !submission.spec.requirements().empty() || submission.spec.alloc()) continue;
     const auto program = FindProgram(role.command(0), SearchPath(role.env(), inherited), role.chdir());
     if (!program.ok()) return Invalid(program.error().message, program.error().hint);
   }

@@ -1,2 +1,2 @@
-muster_library(jobspec_model advice.cc constraint.cc inheritance.cc output_pattern.cc runtimes.cc spec.cc validation.cc
-               USES common proto_job)
+muster_library(jobspec_model advice.cc array.cc constraint.cc dependency.cc inheritance.cc output_pattern.cc runtimes.cc
+               slurm_shape.cc slurm_variables.cc spec.cc validation.cc USES common proto_launch)

@@ -33,7 +33,13 @@ void Check(const pb::RoleSpec& role, uint64_t replicas, std::vector<std::string>
         "--procs {} starts the launcher {} times in each replica; drop --procs, or run python directly",
         role.procs(), role.procs()));
   }
-  if (replicas == 1) return;
+  if (role.image().ends_with(".sqsh") || role.image().ends_with(".sif")) {
+    warnings.emplace_back("Podman cannot load .sqsh or .sif files; name the image in its registry");
+  }
+  if (role.runtime() == "torch" && replicas > 1 && (words.contains("mpirun") || words.contains("mpiexec"))) {
+    warnings.emplace_back("each replica will start its own mpirun; use --runtime mpi");
+  }
+  if (replicas == 1 || role.tasks() > 0) return;
   if (torchrun && words.contains("--standalone")) {
     warnings.emplace_back("with torchrun --standalone each replica trains alone; drop --standalone");
   } else if (torchrun && role.runtime() != "torch" && !words.contains("--nnodes")) {
@@ -52,6 +58,8 @@ void Check(const pb::RoleSpec& role, uint64_t replicas, std::vector<std::string>
 std::vector<std::string> KnownMistakes(const pb::JobSpec& spec) {
   std::vector<std::string> warnings;
   for (const pb::RoleSpec& role : spec.roles()) Check(role, CountReplicas(spec), warnings);
+  if (spec.has_warning() && spec.time_limit_s() == 0)
+    warnings.emplace_back("--signal comes before the time limit, and there is none; add --time");
   std::ranges::sort(warnings);
   warnings.erase(std::ranges::unique(warnings).begin(), warnings.end());
   return warnings;

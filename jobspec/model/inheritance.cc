@@ -8,9 +8,9 @@
 namespace muster::jobspec {
 namespace {
 
-constexpr auto kPrefixes =
-    std::to_array<std::string_view>({"MUSTER_", "SLURM_", "SLURMD_", "PET_", "TORCHELASTIC_",
-                                     "OMPI_COMM_WORLD_", "OMPI_MCA_orte_", "PMI_", "PMIX_"});
+constexpr auto kPrefixes = std::to_array<std::string_view>(
+    {"MUSTER_", "SLURM_", "SLURMD_", "PET_", "TORCHELASTIC_", "OMPI_COMM_WORLD_", "OMPI_MCA_orte_",
+     "OMPI_MCA_plm_rsh_", "PRTE_MCA_prte_", "PRTE_MCA_plm_ssh_", "PMI_", "PMIX_"});
 
 constexpr auto kNames = std::to_array<std::string_view>({"RANK",
                                                          "LOCAL_RANK",
@@ -49,9 +49,7 @@ bool IsUninheritable(std::string_view name) {
 
 }  // namespace
 
-void DropUninheritable(pb::Payload& payload) {
-  auto& environment = *payload.mutable_environment();
-  // Inside a job, these are the defaults of that job and its node, not the user's choice.
+void DropDefaulted(google::protobuf::Map<std::string, std::string>& environment) {
   if (const auto listed = environment.find("MUSTER_DEFAULTED"); listed != environment.end()) {
     const std::string defaults = listed->second;
     for (const std::string_view assignment : Split(defaults, ' ')) {
@@ -61,6 +59,19 @@ void DropUninheritable(pb::Payload& payload) {
         environment.erase(found);
       }
     }
+  }
+}
+
+void DropUninheritable(pb::Payload& payload) {
+  auto& environment = *payload.mutable_environment();
+  DropDefaulted(environment);
+  // The links of the job that the submitter is in.
+  if (environment.contains("MUSTER_REPLICA_DIR")) {
+    const std::string dir = environment.at("MUSTER_REPLICA_DIR");
+    if (environment.contains("PATH"))
+      environment["PATH"] = ReplaceAll(environment["PATH"], dir + "/bin:", "");
+    if (environment.contains("BASH_ENV") && environment["BASH_ENV"].starts_with(dir + "/"))
+      environment.erase("BASH_ENV");
   }
   for (auto entry = environment.begin(); entry != environment.end();) {
     entry = IsUninheritable(entry->first) ? environment.erase(entry) : std::next(entry);

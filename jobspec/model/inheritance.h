@@ -8,4 +8,7 @@ namespace muster::jobspec {
 // host, or of credentials for the cluster.
 void DropUninheritable(pb::Payload& payload);
 
+// Only those that are the defaults of the job that the caller runs in, and so not the user's choice.
+void DropDefaulted(google::protobuf::Map<std::string, std::string>& environment);
+
 }  // namespace muster::jobspec

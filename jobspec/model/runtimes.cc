@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
+#include "common/format.h"
 #include "common/text.h"
+#include "jobspec/model/slurm_variables.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::jobspec {
@@ -75,11 +78,56 @@ void AddTorchVariables(const Member& member, RuntimeVariables& out) {
   if (!role.starts_own_workers()) AddWorkerVariables(member, world, out);
 }
 
+// Made-up names, or replicas that share a host would be one node to mpirun.
+void AddMpiVariables(const Member& member, RuntimeVariables& out) {
+  const pb::Replica& own = member.attempt.replicas(member.position);
+  std::set<std::string> interfaces;
+  int position = 0;
+  for (const pb::Replica& replica : member.attempt.replicas()) {
+    const pb::RoleSpec& role = RoleOf(member.spec, replica);
+    const std::string host = &replica == &own ? "localhost" : Format("{}{}", kMpiHostPrefix, position);
+    ++position;
+    if (role.runtime() != "mpi") continue;
+    interfaces.insert(replica.interface());
+    out.files["mpi-hosts"] += Format("{} slots={}\n", host, role.tasks());
+  }
+  // Open MPI 4's names, then 5's.
+  for (const char* name : {"OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"})
+    out.shared[name] = own.dir() + "/mpi-hosts";
+  for (const char* name : {"OMPI_MCA_plm_rsh_agent", "PRTE_MCA_plm_ssh_agent"})
+    out.shared[name] = kRemoteShell;
+  for (const char* name : {"OMPI_MCA_plm_rsh_no_tree_spawn", "PRTE_MCA_plm_ssh_no_tree_spawn",
+                           "OMPI_MCA_orte_leave_session_attached", "PRTE_MCA_prte_leave_session_attached",
+                           "OMPI_MCA_if_base_do_not_resolve", "PRTE_MCA_prte_do_not_resolve"}) {
+    out.shared[name] = "1";
+  }
+  for (const char* name :
+       {"OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include", "PRTE_MCA_prte_if_include"})
+    out.defaults[name] = Join(interfaces, ",");
+  // Two jobs on an unconfined node would both take its first cores.
+  out.defaults["OMPI_MCA_hwloc_base_binding_policy"] = out.defaults["PRTE_MCA_hwloc_default_binding_policy"] =
+      "none";
+  // In a container everybody shows as root.
+  if (RoleOf(member.spec, own).image().empty()) return;
+  out.defaults["OMPI_ALLOW_RUN_AS_ROOT"] = out.defaults["OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"] = "1";
+}
+
+uint32_t NoPorts(const Member& /*member*/) { return 0; }
+
+constexpr std::array kMpiLinks = {kRemoteShell};
+constexpr auto kSlurmLinks = std::to_array<std::string_view>(
+    {"sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"});
+
 constexpr std::array kRuntimes = {
     Runtime{"torch", "PyTorch: `python train.py` and a bare `torchrun train.py` find their peers", TorchPorts,
             AddTorchVariables},
-    Runtime{"plain", "Any program: only the MUSTER_* variables tell of its peers",
-            [](const Member&) { return 0U; }, [](const Member&, RuntimeVariables&) {}},
+    Runtime{"plain", "Any program: only the MUSTER_* variables tell of its peers", NoPorts,
+            [](const Member&, RuntimeVariables&) {}},
+    Runtime{"mpi", "Open MPI: the command runs once, and its `mpirun` starts the ranks", NoPorts,
+            AddMpiVariables, true, kMpiLinks},
+    Runtime{kSlurmRuntime,
+            "Slurm's variables and commands: the command runs once, and its `srun` starts the tasks", NoPorts,
+            AddScriptVariables, true, kSlurmLinks},
 };
 
 }  // namespace

@@ -13,6 +13,10 @@
 namespace muster::jobspec {
 
 inline constexpr std::string_view kDefaultRuntime = "torch";
+inline constexpr std::string_view kSlurmRuntime = "slurm";
+inline constexpr std::string_view kRemoteShell = "muster-rsh";
+// In mpirun's list of hosts, before a replica's position.
+inline constexpr std::string_view kMpiHostPrefix = "muster-replica-";
 
 using Variables = std::map<std::string, std::string>;
 
@@ -22,6 +26,10 @@ struct Member {
   const pb::JobSpec& spec;
   const pb::Attempt& attempt;
   int position;
+  std::string_view user = {};
+  // Of an element.
+  uint64_t array = 0;
+  uint32_t array_index = 0;
 };
 
 struct RuntimeVariables {
@@ -30,6 +38,8 @@ struct RuntimeVariables {
   Variables defaults;
   // One for each of the replica's processes.
   std::vector<Variables> per_process;
+  // For the replica's directory, by name.
+  Variables files = {};
 };
 
 struct Runtime {
@@ -39,6 +49,10 @@ struct Runtime {
   uint32_t (*ports)(const Member&);
   // Once all replicas have their ports.
   void (*add_variables)(const Member&, RuntimeVariables&);
+  // The command runs once, in the first replica, and starts the rest through steps.
+  bool runs_once = false;
+  // The names under which it calls `muster` for that.
+  std::span<const std::string_view> links = {};
 };
 
 std::span<const Runtime> Runtimes();

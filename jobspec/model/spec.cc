@@ -22,7 +22,7 @@ std::string DefaultName(const pb::JobSpec& spec) {
     program.resize(std::min(program.find_first_of(":@"), program.size()));
   }
   const std::string name = Shorten(Printable(BaseName(program)), kMaxNameBytes / 4);
-  if (name.empty()) return "job";
+  if (name.empty()) return spec.alloc() ? "alloc" : "job";
   // It must not be taken for an id.
   return name.find_first_not_of("0123456789_") == std::string::npos ? "job-" + name : name;
 }
@@ -31,16 +31,21 @@ void ApplyDefaults(pb::RoleSpec& role, const std::string& runtime) {
   if (role.name().empty()) role.set_name(std::string(kDefaultRole));
   if (role.runtime().empty()) role.set_runtime(runtime);
   if (role.replicas() == 0) role.set_replicas(1);
+  if (CheckRuntime(role.runtime()).ok() && FindRuntime(role.runtime()).runs_once) {
+    if (role.tasks() == 0) role.set_tasks(role.procs() > 0 ? role.procs() : std::max(role.gpus(), 1U));
+    role.set_procs(1);
+  }
   if (role.procs() == 0) {
     role.set_procs(1);
     role.set_starts_own_workers(role.gpus() > 1);
   }
-  if (role.cpus() == 0 && role.gpus() == 0) role.set_cpus(role.procs());
+  if (role.cpus() == 0 && role.gpus() == 0) role.set_cpus(SlotsOf(role));
 }
 
 std::string DescribeRole(const pb::RoleSpec& role) {
   std::string text = Count(role.replicas(), role.spread() ? "node" : "replica") + " x " + DescribeNeeds(role);
   if (role.procs() > 1) text += Format(", {} processes{}", role.procs(), role.replicas() > 1 ? " each" : "");
+  if (role.tasks() > 1) text += Format(", {} tasks{}", role.tasks(), role.replicas() > 1 ? " each" : "");
   return text;
 }
 
@@ -80,6 +85,12 @@ std::string ProcessLabel(const pb::Replica& replica, uint32_t rank) {
   return replica.procs() > 1 ? Format("{}:{}", replica.name(), rank - replica.first_rank()) : replica.name();
 }
 
+uint32_t SlotsOf(const pb::RoleSpec& role) { return std::max(role.tasks(), role.procs()); }
+
+std::string PortVariable(std::string_view name) {
+  return "MUSTER_PORT_" + ReplaceAll(ReplaceAll(Upper(name), "-", "_"), ".", "_");
+}
+
 bool IsFinal(pb::JobState::Value state) {
   return state == pb::JobState::SUCCEEDED || state == pb::JobState::FAILED ||
          state == pb::JobState::CANCELLED;
@@ -105,6 +116,8 @@ std::string DescribeNeeds(const pb::RoleSpec& role) {
   }
   if (role.cpus() > 0) needs.push_back(Count(role.cpus(), "CPU"));
   if (role.memory_mib() > 0) needs.push_back(FormatMebibytes(role.memory_mib()));
+  if (role.all_memory()) needs.emplace_back("all memory");
+  if (role.all_gpus()) needs.emplace_back("the whole node");
   return Join(needs, ", ");
 }
 

@@ -13,6 +13,7 @@ namespace muster::jobspec {
 inline constexpr std::string_view kDefaultRole = "node";
 inline constexpr std::string_view kDefaultQueue = "default";
 inline constexpr uint32_t kDefaultGraceSeconds = 30;
+inline constexpr uint32_t kDefaultIdleSeconds = 3600;
 // Of a job that was cancelled or ran out of time: what a process killed by TERM would give.
 inline constexpr int kStoppedExitCode = 143;
 
@@ -25,6 +26,11 @@ uint64_t CountProcesses(const pb::JobSpec& spec);
 const pb::RoleSpec& RoleOf(const pb::JobSpec& spec, const pb::Replica& replica);
 // "worker-1", or "worker-1:3" where the replica has several processes.
 std::string ProcessLabel(const pb::Replica& replica, uint32_t rank);
+// How many tasks one of its replicas has room for.
+uint32_t SlotsOf(const pb::RoleSpec& role);
+// The variable that has a named port.
+std::string PortVariable(std::string_view name);
+
 bool IsFinal(pb::JobState::Value state);
 // Those that the blob store must have.
 std::vector<std::string> TreesOf(const pb::JobSpec& spec);

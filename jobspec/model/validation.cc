@@ -6,10 +6,13 @@
 #include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
+#include "jobspec/model/dependency.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
+#include "jobspec/model/slurm_shape.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::jobspec {
@@ -42,6 +45,7 @@ Status CheckAssignment(std::string_view name, std::string_view value) {
 
 Status ValidateResources(const pb::RoleSpec& role) {
   MUSTER_TRY(AtMost(role.procs(), kMaxProcsPerReplica, "processes per replica"));
+  MUSTER_TRY(AtMost(role.tasks(), kMaxProcsPerReplica, "tasks per node"));
   MUSTER_TRY(AtMost(role.cpus(), kMaxCpus, "CPUs"));
   MUSTER_TRY(AtMost(role.gpus(), kMaxGpus, "GPUs"));
   MUSTER_TRY(AtMost(role.memory_mib(), kMaxMemoryMib, "MiB of memory"));
@@ -74,7 +78,19 @@ Status ValidateContainer(const pb::RoleSpec& role) {
                                       : Within("registry_auth", CheckSecretName(role.registry_auth()));
 }
 
-Status ValidateRole(const pb::RoleSpec& role) {
+Status ValidatePorts(const pb::RoleSpec& role) {
+  MUSTER_TRY(AtMost(role.ports_size(), kMaxPortsPerRole, "ports"));
+  std::set<std::string> variables;
+  for (const std::string& name : role.ports()) {
+    MUSTER_TRY(Within("port", CheckIdentifier(name)));
+    if (!variables.insert(PortVariable(name)).second)
+      return Invalid("two ports would be " + PortVariable(name));
+  }
+  return {};
+}
+
+Status ValidateRole(const pb::RoleSpec& role, bool alloc) {
+  MUSTER_TRY(ValidatePorts(role));
   MUSTER_TRY(Within("role name", CheckIdentifier(role.name())));
   MUSTER_TRY(ValidateResources(role));
   MUSTER_TRY(CheckRuntime(role.runtime()));
@@ -84,7 +100,10 @@ Status ValidateRole(const pb::RoleSpec& role) {
   MUSTER_TRY(Within("constraint", CheckConstraint(role.constraint())));
   MUSTER_TRY(AtMost(role.secrets_size(), kMaxSecretsPerRole, "secrets"));
   for (const std::string& name : role.secrets()) MUSTER_TRY(Within("secret", CheckSecretName(name)));
-  if (role.command().empty() ? role.image().empty() : role.command(0).empty()) {
+  if (alloc && !role.command().empty()) {
+    return Invalid("an allocation has no command", "`muster exec` runs one in it");
+  }
+  if (role.command().empty() ? role.image().empty() && !alloc : role.command(0).empty()) {
     return Invalid("there is no command", "give one after --, or as `command:` in the spec");
   }
   for (const std::string& argument : role.command()) {
@@ -101,7 +120,7 @@ Status ValidateRoles(const pb::JobSpec& spec) {
   MUSTER_TRY(AtMost(spec.roles_size(), kMaxRoles, "roles"));
   std::set<std::string> names;
   for (const pb::RoleSpec& role : spec.roles()) {
-    const Status valid = ValidateRole(role);
+    const Status valid = ValidateRole(role, spec.alloc());
     MUSTER_TRY(spec.roles_size() > 1 ? Within("role " + Quoted(role.name()), valid) : valid);
     if (!names.insert(role.name()).second) {
       return Invalid("two roles are named " + Quoted(role.name()), "give each role a name of its own");
@@ -121,6 +140,23 @@ Status ValidateNodes(const pb::JobSpec& spec) {
     MUSTER_TRY(Within("nodelist", CheckIdentifier(node)));
     if (excluded.contains(node)) return Invalid(node + " is both in nodelist and in exclude");
   }
+  return {};
+}
+
+Status ValidateTiming(const pb::JobSpec& spec) {
+  constexpr uint32_t kHighestSignal = 64;
+  if (const auto array = ParseArray(spec.array()); !spec.array().empty() && !array.ok())
+    return array.error().At("array");
+  if (const auto dependency = ParseDependency(spec.dependency()); !dependency.ok())
+    return dependency.error().At("dependency");
+  if (!spec.array().empty() && (spec.alloc() || spec.pty()))
+    return Invalid("an array cannot be interactive", "drop --array");
+  if (spec.has_warning() && (spec.warning().signal() == 0 || spec.warning().signal() > kHighestSignal)) {
+    return Invalid(Format("there is no signal {}", spec.warning().signal()));
+  }
+  constexpr int64_t kYear2200 = 7'258'118'400;
+  if (spec.begin_at().seconds() < 0 || spec.begin_at().seconds() > kYear2200)
+    return Invalid("begin: that is not between 1970 and 2200");
   return {};
 }
 
@@ -268,10 +304,40 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   }
   if (spec.export_() != "all" && spec.export_() != "none") return Invalid("export must be all or none");
   MUSTER_TRY(Within("on_node_lost", CheckOnNodeLost(spec.on_node_lost())));
+  MUSTER_TRY(CheckSlurmSpec(spec.slurm()));
   MUSTER_TRY(ValidateRoles(spec));
   MUSTER_TRY(ValidateNodes(spec));
+  MUSTER_TRY(ValidateTiming(spec));
   MUSTER_TRY(ValidateFiles(spec, payload));
   return ValidatePayload(spec, payload);
+}
+
+Status ValidateStep(const pb::Step& step, const pb::StepCommand& command) {
+  if (step.kind() == pb::Step::COMMAND || !pb::Step::Kind_IsValid(step.kind())) {
+    return Invalid("a step is of kind EXEC, SRUN or STREAM");
+  }
+  MUSTER_TRY(Within("name", CheckOneLine(step.name())));
+  const pb::StepShape& shape = step.shape();
+  MUSTER_TRY(AtMost(shape.tasks(), kMaxProcesses, "tasks"));
+  MUSTER_TRY(AtMost(shape.cpus_per_task(), kMaxCpus, "CPUs"));
+  MUSTER_TRY(AtMost(std::max(shape.gpus_per_node(), shape.gpus_per_task()), kMaxGpus, "GPUs"));
+  MUSTER_TRY(AtMost(std::max(shape.include_size(), shape.exclude_size()), kMaxReplicas, "replicas"));
+  if (shape.nodes() == 0 || shape.tasks() < shape.nodes())
+    return Invalid("a step needs a task for each of its nodes");
+  if (step.kind() == pb::Step::STREAM && shape.tasks() > 1) return Invalid("a STREAM has one task");
+  MUSTER_TRY(AtMost(command.ByteSizeLong(), 2 * kMaxEnvironmentBytes, "bytes of arguments and variables"));
+  if (command.port() > UINT16_MAX) return Invalid(Format("there is no port {}", command.port()));
+  for (const std::string& argument : command.args())
+    MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
+  for (const auto& [name, value] : command.env()) MUSTER_TRY(CheckAssignment(name, value));
+  MUSTER_TRY(Within("chdir", CheckText(command.chdir(), kMaxPathBytes)));
+  MUSTER_TRY(CheckPath("origin_dir", command.origin_dir()));
+  if (!command.has_container()) return {};
+  pb::RoleSpec role;
+  role.set_image(command.container().image());
+  *role.mutable_mounts() = command.container().mounts();
+  MUSTER_TRY(Within("image", CheckImage(role.image())));
+  return ValidateContainer(role);
 }
 
 }  // namespace muster::jobspec

@@ -6,6 +6,7 @@
 
 #include "common/result.h"
 #include "proto/job.pb.h"
+#include "proto/launch.pb.h"
 
 namespace muster::jobspec {
 
@@ -27,5 +28,7 @@ Status CheckOnNodeLost(std::string_view choice);
 
 // After ApplyDefaults.
 Status Validate(const pb::JobSpec& spec, const pb::Payload& payload);
+
+Status ValidateStep(const pb::Step& step, const pb::StepCommand& command);
 
 }  // namespace muster::jobspec

@@ -111,6 +111,14 @@ void Replica::Signal(const pb::Signal& signal) {
   Order(order);
 }
 
+void Replica::SetSteps(const pb::Steps& steps) {
+  if (!control_.valid()) return;
+  if (const Status written = dir_.WriteSteps(steps); !written.ok()) log::Warn("{}", written.error().Line());
+  pb::SupervisorOrder order;
+  order.set_steps(true);
+  Order(order);
+}
+
 Status Replica::Connect() {
   MUSTER_ASSIGN(control_, ConnectUnix(dir_.ControlPath(), SOCK_SEQPACKET));
   watch_ = std::make_unique<net::FdWatch>(loop_, control_.get(), [this] { OnBell(); });

@@ -38,6 +38,7 @@ class Replica {
   void Start(const pb::Start& start);
   void Stop(const pb::Stop& stop);
   void Signal(const pb::Signal& signal);
+  void SetSteps(const pb::Steps& steps);
 
   // It does not know whether the logs are stored.
   [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }

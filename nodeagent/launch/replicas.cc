@@ -144,7 +144,8 @@ pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
   plan.mutable_login_env()->insert(login.begin(), login.end());
   (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(site_.dir, KeyOf(prepare.id()));
   Confine(plan);
-  if (!prepare.has_container()) return plan;
+  // Steps may name an image too.
+  if (!prepare.has_container() && prepare.links().empty()) return plan;
   for (const auto& [name, value] : CurrentEnvironment()) {
     if (Lower(name).ends_with("_proxy") || name == "CONTAINERS_REGISTRIES_CONF") {
       (*plan.mutable_podman_env())[name] = Printable(value);

@@ -113,7 +113,10 @@ Status PresentArchive(const std::string& path, const std::string& name) {
 class Podman {
  public:
   explicit Podman(Workshop& shop)
-      : shop_(shop), spec_(shop.prepare().container()), dir_(shop.dir().UserDir() + "/podman") {}
+      : shop_(shop),
+        spec_(shop.prepare().container()),
+        dir_(shop.dir().UserDir() + "/podman" +
+             (shop.step_container() == 0 ? "" : std::to_string(shop.step_container()))) {}
 
   Result<std::string> Make(pb::Habitat& habitat) {
     if (!FindProgram("podman", kSearchPath, "/").ok()) {

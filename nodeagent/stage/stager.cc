@@ -171,6 +171,18 @@ class Stager {
   std::string complained_;
 };
 
+// It keeps the container, and its image in the cache, until the supervisor lets go.
+[[noreturn]] void ServeStepContainer(Workshop& shop) {
+  pb::StageReport report;
+  *report.mutable_ready() = supervisor::PlainHabitat(shop.dir(), shop.plan());
+  const auto made = MakeContainer(shop, *report.mutable_ready());
+  made.ok() ? shop.Report(report) : shop.ReportFailure(made.error());
+  pollfd link{kStageSocketFd, POLLIN, 0};
+  while (poll(&link, 1, -1) < 0) {
+  }
+  ExitWithDescendants();
+}
+
 }  // namespace
 
 int StagerMain() {
@@ -186,6 +198,7 @@ int StagerMain() {
   Workshop shop(plan, client::Client(*endpoint));
   shop.client().ExpectScheduler();
   shop.client().WaitOutAnyOutage();
+  if (plan.step_container() != 0) ServeStepContainer(shop);
   Stager stager(shop);
   if (!plan.only_save()) {
     const auto habitat = stager.Prepare();

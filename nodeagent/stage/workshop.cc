@@ -115,8 +115,8 @@ Status Workshop::Fetch(const Result<trees::Entries>& entries, const std::string&
 }
 
 Result<Workshop::Outcome> Workshop::Run(const Command& command, bool merged) const {
-  MUSTER_ASSIGN(const Fd out, OpenScratch(dir_.UserDir() + "/out"));
-  MUSTER_ASSIGN(const Fd err, OpenScratch(dir_.UserDir() + "/err"));
+  MUSTER_ASSIGN(const Fd out, OpenScratch(Format("{}/out-{}", dir_.UserDir(), getpid())));
+  MUSTER_ASSIGN(const Fd err, OpenScratch(Format("{}/err-{}", dir_.UserDir(), getpid())));
   const auto body = [&] {
     return supervisor::Exec(command.args, command.environment, merged ? err.get() : out.get(), err.get());
   };

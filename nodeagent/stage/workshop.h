@@ -33,6 +33,8 @@ class Workshop {
   [[nodiscard]] const pb::Prepare& prepare() const { return plan().prepare(); }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] std::string CacheDir() const { return Resolve(plan().cache_dir(), prepare().user()); }
+  // 0 for the replica's own stager.
+  [[nodiscard]] uint32_t step_container() const { return plan_.step_container(); }
   client::Client& client() { return client_; }
 
   void Report(const pb::StageReport& report) const;

@@ -15,24 +15,32 @@ void Overlay(Environment& environment, const google::protobuf::Map<std::string, 
 
 void Prepend(std::string& list, const std::string& dir) { list = dir + (list.empty() ? "" : ":" + list); }
 
+void AddSecrets(const pb::Prepare& prepare, Environment& environment) {
+  for (const std::string& name : prepare.secret_variables()) {
+    if (prepare.secrets().contains(name)) environment[name] = prepare.secrets().at(name);
+  }
+}
+
+void AddImage(const pb::Habitat& habitat, Environment& environment) {
+  environment["PATH"] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+  environment.try_emplace("HOME", "/root");
+  Overlay(environment, habitat.image_env());
+  // CUDA's images ask for all GPUs this way.
+  environment["NVIDIA_VISIBLE_DEVICES"] = "void";
+}
+
 Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                             const pb::Habitat& habitat) {
   const pb::Prepare& prepare = plan.prepare();
   Environment environment;
   if (prepare.has_container()) {
-    environment = {{"HOME", "/root"},
-                   {"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}};
-    Overlay(environment, habitat.image_env());
-    // CUDA's images ask for all GPUs this way.
-    environment["NVIDIA_VISIBLE_DEVICES"] = "void";
+    AddImage(habitat, environment);
   } else {
     Overlay(environment, plan.login_env());
     Overlay(environment, prepare.payload().environment());
   }
   Overlay(environment, prepare.env());
-  for (const std::string& name : prepare.secret_variables()) {
-    if (prepare.secrets().contains(name)) environment[name] = prepare.secrets().at(name);
-  }
+  AddSecrets(prepare, environment);
   if (!habitat.virtual_env().empty()) {
     environment["VIRTUAL_ENV"] = habitat.virtual_env();
     environment.erase("PYTHONHOME");
@@ -49,6 +57,34 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   return environment;
 }
 
+// Before the variables of its rank and node.
+Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan, const pb::Habitat& habitat,
+                            const pb::Start& start) {
+  const pb::StepCommand& command = start.command();
+  Environment environment = command.replaces_env() ? Environment() : UserEnvironment(dir, plan, habitat);
+  if (command.replaces_env()) AddSecrets(plan.prepare(), environment);
+  Overlay(environment, start.job_env());
+  Overlay(environment, command.env());
+  environment["PWD"] = habitat.work_dir();
+  if (command.has_container()) {
+    const Environment outside = environment;
+    AddImage(habitat, environment);
+    for (const std::string& name : command.container_env()) {
+      if (outside.contains(name)) environment[name] = outside.at(name);
+    }
+    return environment;
+  }
+  if (plan.prepare().links().empty()) return environment;
+  std::string& path = environment.try_emplace("PATH", kDefaultPath).first->second;
+  if (path.find(dir.LinksDir()) == std::string::npos) Prepend(path, dir.LinksDir());
+  if (start.args_size() > 1 &&
+      (start.args(1) == "--login" ||
+       (start.args(1).starts_with('-') && start.args(1).find('l') != std::string::npos))) {
+    environment.try_emplace("BASH_ENV", Resolve(dir.LinksDir(), kBashEnv));
+  }
+  return environment;
+}
+
 }  // namespace
 
 bool FilesTravel(const pb::Prepare& prepare) { return prepare.has_files() && prepare.files().dir().empty(); }
@@ -57,6 +93,12 @@ bool NeedsStager(const pb::Prepare& prepare) {
   return FilesTravel(prepare) || prepare.has_container() || !prepare.snapshot().empty() ||
          !prepare.requirements().empty() || !prepare.setup().empty() ||
          !prepare.files().checkpoint().empty() || !prepare.files().resume_dir().empty();
+}
+
+// Podman and pip need room, however little the job does.
+uint64_t StagerMemoryMib(const pb::Prepare& prepare) {
+  constexpr uint64_t kLeast = 2048;
+  return prepare.placement().memory_mib() == 0 ? 0 : std::max(prepare.placement().memory_mib(), kLeast);
 }
 
 std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare) {
@@ -112,7 +154,7 @@ Environment SetupEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pl
 Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                                const pb::Habitat& habitat, const pb::Start& start,
                                const pb::ProcessLaunch& launch) {
-  Environment environment = UserEnvironment(dir, plan, habitat);
+  Environment environment = StepEnvironment(dir, plan, habitat, start);
   // Listed, so that a job submitted from this one can tell them from the user's choices.
   std::vector<std::string> defaulted;
   for (const auto& [name, value] : Environment(start.default_env().begin(), start.default_env().end())) {
@@ -126,7 +168,12 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
 }
 
 std::vector<std::string> CommandLine(const pb::Prepare& prepare, const pb::Habitat& habitat,
-                                     std::vector<std::string> command) {
+                                     const pb::Start& start) {
+  if (start.step() != 0 && start.command().args().empty()) {
+    return {"/bin/sh", "-c", R"sh(exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)")sh"};
+  }
+  if (start.step() != 0) return {start.command().args().begin(), start.command().args().end()};
+  std::vector<std::string> command(start.args().begin(), start.args().end());
   if (!command.empty() && !prepare.container().keep_entrypoint()) return command;
   if (command.empty()) command.assign(habitat.default_args().begin(), habitat.default_args().end());
   command.insert(command.begin(), habitat.entrypoint().begin(), habitat.entrypoint().end());

@@ -8,11 +8,15 @@ namespace muster::supervisor {
 
 // Where containers have `muster`.
 inline constexpr const char* kContainerPrograms = "/.muster";
+// Among the links: it puts them back on a PATH that a login shell has reset.
+inline constexpr const char* kBashEnv = ".bash_env";
 
 // Its checkpoint and outputs go through the scheduler.
 bool FilesTravel(const pb::Prepare& prepare);
 // It has more to be done than a supervisor does itself.
 bool NeedsStager(const pb::Prepare& prepare);
+// 0: no limit.
+uint64_t StagerMemoryMib(const pb::Prepare& prepare);
 // Holds its checkpoint and output directories.
 std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare);
 // Where a path of the submitter's is on this node, if it is in the snapshot.
@@ -29,6 +33,6 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
                                const pb::ProcessLaunch& launch);
 // With the image's ENTRYPOINT and CMD, where they apply.
 std::vector<std::string> CommandLine(const pb::Prepare& prepare, const pb::Habitat& habitat,
-                                     std::vector<std::string> command);
+                                     const pb::Start& start);
 
 }  // namespace muster::supervisor

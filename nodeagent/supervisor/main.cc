@@ -7,6 +7,7 @@
 
 #include "common/format.h"
 #include "common/version.h"
+#include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/supervisor.h"
 
 namespace muster::supervisor {
@@ -37,8 +38,10 @@ Status Run(const std::string& argument) {
 }  // namespace muster::supervisor
 
 int main(int argc, char** argv) {
-  const muster::Status status = muster::supervisor::Run(argc == 2 ? argv[1] : "");
+  const bool relays = argc == 3 && argv[1] == muster::supervisor::kRelayFlag;
+  const muster::Status status =
+      relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argc == 2 ? argv[1] : "");
   if (status.ok()) return 0;
-  (void)muster::WriteAll(STDERR_FILENO, "muster-supervisor: " + status.error().Line() + "\n");
+  (void)muster::WriteAll(STDERR_FILENO, (relays ? "" : "muster-supervisor: ") + status.error().Line() + "\n");
   return status.error().code == muster::ErrorCode::kInvalid ? 2 : 1;
 }

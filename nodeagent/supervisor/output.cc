@@ -19,11 +19,17 @@ constexpr auto kTimePerByteOverQuota = std::chrono::nanoseconds(250);
 
 }  // namespace
 
-Status Output::OpenCopy(const pb::ProcessLaunch& launch, const std::string& base_dir) {
-  const std::string path = Resolve(base_dir, launch.output());
-  MUSTER_TRY(MakeDirs(DirName(path), 0777));
-  // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
-  MUSTER_ASSIGN(copy_, muster::Open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY, 0666));
+Status Output::OpenCopies(const pb::ProcessLaunch& launch, const std::string& base_dir) {
+  for (const Channel channel : {kOut, kError}) {
+    const std::string& name = channel == kOut ? launch.output() : launch.error();
+    if (name.empty()) continue;
+    const std::string path = Resolve(base_dir, name);
+    MUSTER_TRY(MakeDirs(DirName(path), 0777));
+    // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
+    const int flags =
+        O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | (launch.truncate() ? O_TRUNC : 0);
+    MUSTER_ASSIGN(sources_[channel].copy, muster::Open(path, flags, 0666));
+  }
   prefix_ = launch.output_prefix();
   copy_owner_ = geteuid();
   return {};
@@ -36,35 +42,59 @@ void Output::Note(std::string_view text) {
   mid_line_ = false;
 }
 
-Result<Fd> Output::Open(const std::string& spool_path, uint64_t quota_bytes) {
+Status Output::Open(const std::string& spool_path, uint64_t quota_bytes) {
   quota_bytes_ = quota_bytes;
   MUSTER_ASSIGN(spool_, muster::Open(spool_path, O_WRONLY | O_CREAT));
+  return {};
+}
+
+Result<Fd> Output::AddPipe(Channel channel) {
   MUSTER_ASSIGN(Pipe pipe, MakePipe());
-  pipe_ = std::move(pipe.read);
-  fcntl(pipe_.get(), F_SETFL, O_NONBLOCK);
+  fcntl(pipe.read.get(), F_SETFL, O_NONBLOCK);
+  sources_[channel].pipe = std::move(pipe.read);
   return std::move(pipe.write);
 }
 
-int Output::Watch(Clock::time_point& deadline) const {
+void Output::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   const Clock::time_point now = Clock::now();
-  if (!stalled() && now >= rest_until_) return pipe_.get();
-  deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
-  return -1;
+  const bool waits = stalled() || now < rest_until_;
+  if (waits) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  watched_at_ = watched.size();
+  for (const Source& source : sources_) watched.push_back({waits ? -1 : source.pipe.get(), POLLIN, 0});
 }
 
-bool Output::Pump() {
-  if (pipe_.valid() && !stalled()) {
+bool Output::OnPoll(std::span<const pollfd> watched) {
+  bool grew = false;
+  for (const Channel channel : {kOut, kError}) {
+    if (watched[watched_at_ + channel].revents != 0 || stalled()) grew |= Pump(channel);
+  }
+  return grew;
+}
+
+void Output::Drain() {
+  // More than the largest pipe holds. Only a stranger that was handed the pipe can write on.
+  constexpr int kMaxFrames = 1024;
+
+  for (const Channel channel : {kOut, kError}) {
+    for (int frames = 0; frames < kMaxFrames && Pump(channel); ++frames) {
+    }
+  }
+}
+
+bool Output::Pump(Channel channel) {
+  if (Source& source = sources_[channel]; source.pipe.valid() && !stalled()) {
     std::array<char, kMaxFrameData> buffer;
-    const ssize_t size = read(pipe_.get(), buffer.data(), buffer.size());
-    if (size == 0) pipe_.Close();
+    const ssize_t size = read(source.pipe.get(), buffer.data(), buffer.size());
+    // A terminal ends with EIO.
+    if (size == 0 || (size < 0 && errno == EIO)) source.pipe.Close();
     if (size <= 0) return false;
     const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
-    AppendFrames(WallMicros(), bytes, spooled_, unspooled_);
+    AppendFrames(WallMicros(), bytes, spooled_, unspooled_, channel == kError);
     mid_line_ = !bytes.ends_with('\n');
     if (quota_bytes_ != 0 && spooled_ > quota_bytes_) {
       rest_until_ = Clock::now() + size * kTimePerByteOverQuota;
     }
-    if (copy_.valid()) Copy(bytes);
+    if (source.copy.valid()) Copy(source.copy, bytes);
   }
   if (!stalled() || !WriteAt(spool_.get(), spooled_, unspooled_).ok()) return false;
   (void)EnforceQuota(spool_.get(), spooled_, size(), quota_bytes_);
@@ -74,12 +104,12 @@ bool Output::Pump() {
 }
 
 void Output::Finish() {
-  if (copy_.valid() && !lines_.unfinished().empty()) Copy("\n");
-  copy_.Close();
+  if (sources_[kOut].copy.valid() && !lines_.unfinished().empty()) Copy(sources_[kOut].copy, "\n");
+  for (Source& source : sources_) source.copy.Close();
 }
 
 // A file that several processes share gets whole lines, each write of which O_APPEND keeps in one piece.
-void Output::Copy(std::string_view bytes) {
+void Output::Copy(Fd& copy, std::string_view bytes) {
   std::string lines;
   if (!prefix_.empty()) {
     lines_.Feed(bytes, [&](std::string_view line) { lines.append(prefix_).append(line).append("\n"); });
@@ -88,10 +118,10 @@ void Output::Copy(std::string_view bytes) {
   const bool switches = copy_owner_ != geteuid();
   const Status written = switches && seteuid(copy_owner_) != 0
                              ? SystemError("cannot act as the job's user")
-                             : WriteAll(copy_.get(), prefix_.empty() ? bytes : lines);
+                             : WriteAll(copy.get(), prefix_.empty() ? bytes : lines);
   MUSTER_CHECK(!switches || seteuid(0) == 0);
   if (written.ok()) return;
-  copy_.Close();
+  copy.Close();
   Note("the --output file ends here: " + written.error().message);
 }
 

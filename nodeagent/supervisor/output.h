@@ -1,7 +1,11 @@
-// One process's stdout and stderr, on their way from a pipe to its spool and to the user's own file.
 #pragma once
 
+#include <poll.h>
+
+#include <array>
 #include <chrono>
+#include <span>
+#include <vector>
 
 #include "common/files.h"
 #include "common/log_lines.h"
@@ -9,40 +13,53 @@
 
 namespace muster::supervisor {
 
+// One process's stdout and stderr, on their way to its spool and to the user's own files.
 class Output {
  public:
   using Clock = std::chrono::steady_clock;
+  enum Channel { kOut, kError };
 
+  Status Open(const std::string& spool_path, uint64_t quota_bytes);
   // Returns the end of the pipe that the process writes to.
-  Result<Fd> Open(const std::string& spool_path, uint64_t quota_bytes);
-  // The user's own file, to be opened as that user. A relative path starts at `base_dir`.
-  Status OpenCopy(const pb::ProcessLaunch& launch, const std::string& base_dir);
+  Result<Fd> AddPipe(Channel channel);
+  // In place of a pipe: the master side of its terminal.
+  void AddTerminal(Fd terminal) { sources_[kOut].pipe = std::move(terminal); }
+  // The user's own files, to be opened as that user. A relative path starts at `base_dir`.
+  Status OpenCopies(const pb::ProcessLaunch& launch, const std::string& base_dir);
   // A line of Muster's own, for the spool.
   void Note(std::string_view text);
 
-  // What to poll, or -1. While the spool cannot be written, or output over the quota comes too fast, the
+  // Adds what to poll. While the spool cannot be written, or output over the quota comes too fast, the
   // process is left to wait, and `deadline` is brought forward to when to look again.
-  int Watch(Clock::time_point& deadline) const;
+  void Watch(std::vector<pollfd>& watched, Clock::time_point& deadline);
+  // Whether the spool grew.
+  bool OnPoll(std::span<const pollfd> watched);
+  // Takes what its pipes hold now.
+  void Drain();
   [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
-  // Moves one frame, or tries the stalled one again. False if the spool did not grow.
-  bool Pump();
   // Ends the last line of the user's file.
   void Finish();
   // With anything stalled, so that its loss shows.
   [[nodiscard]] uint64_t size() const { return spooled_ + unspooled_.size(); }
 
  private:
-  void Copy(std::string_view bytes);
+  struct Source {
+    Fd pipe;
+    Fd copy;
+  };
 
-  Fd pipe_;
+  // Moves one frame, or tries the stalled one again.
+  bool Pump(Channel channel);
+  void Copy(Fd& copy, std::string_view bytes);
+
+  std::array<Source, 2> sources_;
+  size_t watched_at_ = 0;
   Fd spool_;
   uint64_t spooled_ = 0;
   std::string unspooled_;
   uint64_t quota_bytes_ = 0;
   Clock::time_point rest_until_;
   bool mid_line_ = false;
-
-  Fd copy_;
   uid_t copy_owner_ = 0;
   std::string prefix_;
   LineAssembler lines_;

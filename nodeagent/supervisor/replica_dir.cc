@@ -12,7 +12,7 @@
 namespace muster::supervisor {
 namespace {
 
-constexpr size_t kMaxFileBytes = size_t{16} << 20;
+constexpr size_t kMaxFileBytes = size_t{64} << 20;
 constexpr size_t kStatusBytesPerProcess = 4 * kMaxErrorWidth + 128;
 
 struct StatusHeader {
@@ -22,6 +22,16 @@ struct StatusHeader {
 
 uint32_t Checksum(std::string_view bytes) {
   return static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+size_t StatusBytes(const pb::SupervisorPlan& plan, size_t more_entries) {
+  return (plan.prepare().procs() + 3 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes;
+}
+
+// A repeated order replaces the file while the supervisor may be reading it.
+Status WriteMessage(const std::string& path, const google::protobuf::MessageLite& message) {
+  MUSTER_TRY(WriteFile(path + ".new", message.SerializeAsString()));
+  return rename((path + ".new").c_str(), path.c_str()) == 0 ? Status() : SystemError("cannot write " + path);
 }
 
 template <typename Message>
@@ -43,9 +53,7 @@ std::string ReplicaDir::SpoolPath(uint32_t step, uint32_t rank) const {
 Status ReplicaDir::Create(const pb::SupervisorPlan& plan) const {
   MUSTER_TRY(MakeDirs(path_));
   if (plan.switch_user() && chmod(path_.c_str(), 0711) != 0) return SystemError("cannot open up " + path_);
-  MUSTER_TRY(WriteFile(
-      path_ + "/status",
-      std::string((plan.prepare().procs() + 3) * kStatusBytesPerProcess + kMaxErrorOutputBytes, '\0')));
+  MUSTER_TRY(WriteFile(path_ + "/status", std::string(StatusBytes(plan, 0), '\0')));
   return WriteFile(path_ + "/plan", plan.SerializeAsString());
 }
 
@@ -58,13 +66,35 @@ Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {
                "run the release that wrote it, or a newer one"};
 }
 
-Status ReplicaDir::WriteStart(const pb::Start& start) const {
-  // A repeated order replaces the file while the supervisor may be reading it.
-  MUSTER_TRY(WriteFile(path_ + "/start.new", start.SerializeAsString()));
-  if (rename((path_ + "/start.new").c_str(), (path_ + "/start").c_str()) != 0) {
-    return SystemError("cannot write in " + path_);
+Status ReplicaDir::WriteStart(const pb::Start& start) const { return WriteMessage(path_ + "/start", start); }
+
+Status ReplicaDir::WriteSteps(pb::Steps steps) const {
+  Status status;
+  for (pb::Steps::Wanted& wanted : *steps.mutable_wanted()) {
+    if (!wanted.has_start()) continue;
+    // Without the file, the supervisor reports that step's failure.
+    if (Status written = WriteMessage(Format("{}/start-{}", path_, wanted.number()), wanted.start());
+        !written.ok())
+      status = written;
+    wanted.clear_start();
   }
-  return {};
+  MUSTER_TRY(WriteMessage(path_ + "/steps", steps));
+  return status;
+}
+
+Result<pb::Steps> ReplicaDir::ReadSteps() const { return ReadMessage<pb::Steps>(path_ + "/steps"); }
+
+Result<pb::Start> ReplicaDir::TakeStart(uint32_t step) const {
+  const std::string path = Format("{}/start-{}", path_, step);
+  auto start = ReadMessage<pb::Start>(path);
+  unlink(path.c_str());
+  return start;
+}
+
+Status ReplicaDir::ReserveStatus(const pb::SupervisorPlan& plan, size_t entries) const {
+  MUSTER_ASSIGN(const Fd file, Open(path_ + "/status", O_RDWR));
+  errno = posix_fallocate(file.get(), 0, static_cast<off_t>(StatusBytes(plan, entries)));
+  return errno == 0 ? Status() : SystemError("cannot make room for its status");
 }
 
 Result<pb::Start> ReplicaDir::ReadStart() const { return ReadMessage<pb::Start>(path_ + "/start"); }
@@ -79,12 +109,13 @@ Status ReplicaDir::WriteStatus(const pb::ReplicaStatus& status) const {
 }
 
 Result<pb::ReplicaStatus> ReplicaDir::ReadStatus() const {
-  MUSTER_ASSIGN(const std::string bytes, ReadFile(path_ + "/status", kMaxFileBytes));
+  MUSTER_ASSIGN(const Fd file, Open(path_ + "/status", O_RDONLY));
+  MUSTER_ASSIGN(const std::string front, ReadAt(file.get(), 0, sizeof(StatusHeader)));
   StatusHeader header{};
-  if (bytes.size() >= sizeof(header)) std::memcpy(&header, bytes.data(), sizeof(header));
+  if (front.size() == sizeof(header)) std::memcpy(&header, front.data(), sizeof(header));
   pb::ReplicaStatus status;
-  if (header.size > 0) {
-    const std::string message = bytes.substr(sizeof(header), header.size);
+  if (header.size > 0 && header.size <= kMaxFileBytes) {
+    MUSTER_ASSIGN(const std::string message, ReadAt(file.get(), sizeof(header), header.size));
     if (Checksum(message) == header.checksum && status.ParseFromString(message)) return status;
   }
   return Error{ErrorCode::kFailed, path_ + " has no whole status"};

@@ -2,11 +2,14 @@
 //
 //   plan          SupervisorPlan, from the agent
 //   start         Start, from the agent
+//   steps         Steps, from the agent, less each one's Start
+//   start-STEP    That Start, until the supervisor has read it
 //   status        ReplicaStatus, from the supervisor: u32 size, u32 CRC-32, the message
 //   control.sock  Orders go in and doorbells come out. It takes connections for just as long as the
 //                 supervisor lives, which makes it the supervisor's lock.
+//   tap.sock      Takes one TapOrder on each connection
 //   log-STEP-RANK Each process's output, in frames
-//   script/, hostfile   The job's to read
+//   script/, bin/, hostfile   The job's to read
 //   user/         The job's own: work/ for a snapshot, checkpoint/ and output/, and what the stager makes
 //
 // Others may pass through it, but not list or read it.
@@ -37,6 +40,8 @@ class ReplicaDir {
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string ControlPath() const { return path_ + "/control.sock"; }
   [[nodiscard]] std::string UserDir() const { return path_ + "/user"; }
+  [[nodiscard]] std::string TapPath() const { return path_ + "/tap.sock"; }
+  [[nodiscard]] std::string LinksDir() const { return path_ + "/bin"; }
   [[nodiscard]] std::string SpoolPath(uint32_t step, uint32_t rank) const;
 
   // Makes the directory, with room for the status, so that a full disk cannot lose an exit code.
@@ -47,6 +52,13 @@ class ReplicaDir {
   Status WriteStart(const pb::Start& start) const;
   [[nodiscard]] Result<pb::Start> ReadStart() const;
   [[nodiscard]] bool HasStart() const;
+
+  Status WriteSteps(pb::Steps steps) const;
+  [[nodiscard]] Result<pb::Steps> ReadSteps() const;
+  // Deletes the file.
+  [[nodiscard]] Result<pb::Start> TakeStart(uint32_t step) const;
+  // Room in the status for so many more processes and steps than step 0 has.
+  Status ReserveStatus(const pb::SupervisorPlan& plan, size_t entries) const;
 
   Status WriteStatus(const pb::ReplicaStatus& status) const;
   // Fails before the first write, and during one.

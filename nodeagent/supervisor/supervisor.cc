@@ -27,17 +27,6 @@ constexpr Millis kKillAgain = 100ms;
 // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
 constexpr Millis kSyncDelay = 1s;
 
-// Podman and pip need room, however little the job does.
-constexpr uint64_t kStagerMemoryMib = 2048;
-
-std::string Brief(std::string_view text) { return Shorten(Printable(text), kMaxErrorWidth); }
-std::string Brief(const Error& error) { return Brief(error.Line()); }
-
-void SetEnded(pb::Process& process, int exit_code) {
-  process.set_exit_code(exit_code);
-  *process.mutable_ended_at() = ToTimestamp(WallMicros());
-}
-
 }  // namespace
 
 void Supervisor::Run() {
@@ -49,11 +38,14 @@ void Supervisor::Run() {
     Publish();
   }
   while (!over_) {
-    Await(std::min(time_limit_, kill_time_));
+    Await(std::min({time_limit_, warning_time_, kill_time_}));
     Turn();
   }
-  DrainOutput();
-  for (Output& output : outputs_) output.Finish();
+  steps_.ForEach(&Step::Drain);
+  steps_.ForEach(&Step::FinishCopies);
+  // What is left of the other steps must not hold up the end.
+  changed_ |= steps_.Advance();
+  steps_.Describe(status_);
   if (!status_.processes().empty()) NoteUsage();
   if (!status_.processes().empty() && FilesTravel(plan_.prepare())) SaveFiles();
   EndStager();
@@ -67,7 +59,7 @@ Status Supervisor::Prepare() {
   const bool staged = NeedsStager(plan_.prepare());
   Status confined = cgroups_.job.Create(memory_mib);
   if (confined.ok() && staged) {
-    confined = cgroups_.stage.Create(memory_mib == 0 ? 0 : std::max(memory_mib, kStagerMemoryMib));
+    confined = cgroups_.stage.Create(StagerMemoryMib(plan_.prepare()));
   }
   status_.set_node_at_fault(!confined.ok());
   MUSTER_TRY(confined);
@@ -97,9 +89,7 @@ Status Supervisor::StartStager(bool only_save) {
 void Supervisor::OnStageReport(const pb::StageReport& report) {
   const bool preparing = status_.phase() == pb::ReplicaStatus::PREPARING;
   if (report.has_note()) {
-    if (!outputs_.empty() && outputs_[0].size() < 2 * plan_.prepare().log_quota_bytes()) {
-      outputs_[0].Note(Brief(report.note()));
-    }
+    if (steps_.command() != nullptr) steps_.command()->Note(report.note());
     return;
   }
   if (staged_) return;
@@ -139,18 +129,13 @@ Status Supervisor::CheckReady() {
 
 void Supervisor::Await(Clock::time_point deadline) {
   std::vector<pollfd> watched;
-  watched.reserve(outputs_.size() + 4);
-  for (const Output& output : outputs_) watched.push_back({output.Watch(deadline), POLLIN, 0});
+  steps_.Watch(watched, deadline);
   watched.push_back({signals_.get(), POLLIN, 0});
   watched.push_back({stager_.fd(), POLLIN, 0});
   doorbell_.Watch(watched);
   const int64_t left = std::chrono::ceil<Millis>(deadline - Clock::now()).count();
   poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
-  bool grew = false;
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    if (watched[i].revents != 0 || outputs_[i].stalled()) grew |= outputs_[i].Pump();
-  }
-  if (grew) doorbell_.Ring(kOutputBell);
+  if (steps_.OnPoll(watched)) doorbell_.Ring(kOutputBell);
 }
 
 void Supervisor::TakeSignals() {
@@ -167,10 +152,14 @@ void Supervisor::Turn() {
   for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) Obey(order);
   if (told_to_stop_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
-    if (AnyRunning() || status_.processes().empty()) status_.set_error("it was stopped on its node");
+    if (AnyRunning() || steps_.command() == nullptr) status_.set_error("it was stopped on its node");
     status_.set_node_at_fault(!status_.error().empty());
     changed_ = true;
     Stop(Grace());
+  }
+  if (Clock::now() >= warning_time_) {
+    warning_time_ = kNever;
+    steps_.Signal(static_cast<int>(warning_.signal()), warning_.audience());
   }
   if (Clock::now() >= time_limit_) {
     time_limit_ = kNever;
@@ -181,6 +170,13 @@ void Supervisor::Turn() {
     }
   }
   if (status_.phase() == pb::ReplicaStatus::RUNNING) ClearAway();
+  changed_ |= steps_.Advance();
+  if (any_exit_ && steps_.command() != nullptr && steps_.command()->start().idle() && !steps_.AnyOthers()) {
+    any_exit_ = false;
+    const bool busy = HasDescendants(stager_.pid());
+    changed_ |= busy != status_.busy();
+    status_.set_busy(busy);
+  }
   if (changed_ && !over_) Publish();
 }
 
@@ -190,8 +186,9 @@ void Supervisor::Obey(const pb::SupervisorOrder& order) {
   if (order.start() && status_.phase() == pb::ReplicaStatus::PREPARED && !over_) Launch();
   if (order.has_signal() && order.signal().sequence() > last_signal_) {
     last_signal_ = order.signal().sequence();
-    SignalProcesses(static_cast<int>(order.signal().number()));
+    steps_.Signal(static_cast<int>(order.signal().number()), order.signal().audience());
   }
+  if (order.steps() && status_.phase() == pb::ReplicaStatus::RUNNING) steps_.Reconcile();
 }
 
 void Supervisor::Launch() {
@@ -204,62 +201,20 @@ void Supervisor::Launch() {
       return Fail(written.error());
     }
   }
+  if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());
   status_.set_phase(pb::ReplicaStatus::RUNNING);
-  changed_ = true;
-  if (start->time_limit_s() > 0) time_limit_ = Clock::now() + std::chrono::seconds(start->time_limit_s());
-  for (const pb::ProcessLaunch& launch : start->processes()) {
-    pb::Process& process = *status_.add_processes();
-    process.set_step(start->step());
-    process.set_rank(launch.rank());
-    const Result<pid_t> pid = Spawn(*start, launch);
-    if (pid.ok()) {
-      process.set_pid(*pid);
-    } else {
-      process.set_error(Brief(pid.error()));
-      SetEnded(process, LaunchExitCode(pid.error()));
-    }
-  }
-}
-
-Result<pid_t> Supervisor::Spawn(const pb::Start& start, const pb::ProcessLaunch& launch) {
-  const pb::Prepare& prepare = plan_.prepare();
-  Output& output = outputs_.emplace_back();
-  const auto pipe = output.Open(dir_.SpoolPath(start.step(), launch.rank()), prepare.log_quota_bytes());
-  // In a snapshot or an image, the file would be lost.
-  const bool lasts =
-      prepare.snapshot().empty() && (!prepare.has_container() || IsWithin(prepare.chdir(), prepare.dir()));
-  const auto open_copy = [&] {
-    return output.OpenCopy(launch, lasts ? habitat_.work_dir() : OutputDir(FilesDir(dir_, prepare)));
-  };
-  Status opened = pipe.ok() ? Status() : pipe.error();
-  if (opened.ok() && !launch.output().empty()) opened = tenant_.AsUser(open_copy);
-  if (!opened.ok()) return Error{ErrorCode::kFailed, opened.error().message};
-  const Environment environment = ProcessEnvironment(dir_, plan_, habitat_, start, launch);
-  const std::vector<std::string> args =
-      CommandLine(prepare, habitat_, {start.args().begin(), start.args().end()});
-  return Fork({&cgroups_.job, tenant_.rights(), &habitat_},
-              [&] { return Exec(args, environment, pipe->get(), pipe->get()); });
+  if (start->time_limit_s() == 0) return;
+  time_limit_ = Clock::now() + std::chrono::seconds(start->time_limit_s());
+  warning_ = start->warning();
+  if (start->has_warning()) warning_time_ = time_limit_ - std::chrono::seconds(warning_.before_s());
 }
 
 void Supervisor::Stop(Millis grace) {
   if (status_.phase() != pb::ReplicaStatus::RUNNING) over_ = true;
-  time_limit_ = kNever;
+  time_limit_ = warning_time_ = kNever;
   kill_time_ = std::min(kill_time_, Clock::now() + grace);
-  if (std::exchange(stopping_, true)) return;
-  for (pb::Process& process : *status_.mutable_processes()) {
-    if (process.has_exit_code()) continue;
-    process.set_prompted(true);
-    warned_groups_.insert(static_cast<pid_t>(process.pid()));
-  }
-  SignalProcesses(SIGTERM);
-  SignalProcesses(SIGCONT);
-}
-
-// A child that has not been reaped keeps its number, so the group cannot be a stranger's.
-void Supervisor::SignalProcesses(int number) const {
-  for (const pb::Process& process : status_.processes()) {
-    if (!process.has_exit_code()) killpg(static_cast<pid_t>(process.pid()), number);
-  }
+  stopping_ = true;
+  if (!std::exchange(steps_stopped_, true)) warned_groups_ = steps_.Stop();
 }
 
 bool Supervisor::Reap() {
@@ -268,39 +223,29 @@ bool Supervisor::Reap() {
     const pid_t pid = waitpid(-1, &wait_status, WNOHANG | __WALL);
     if (pid <= 0) return pid == 0;
     stager_.OnExit(pid);
-    for (pb::Process& process : *status_.mutable_processes()) {
-      if (process.has_exit_code() || std::cmp_not_equal(process.pid(), pid)) continue;
-      process.set_signal(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
-      SetEnded(process, WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
-      // With the exit, so that the cause is never first reported as another.
-      if (process.exit_code() != 0) NoteUsage();
-      changed_ = true;
-    }
+    any_exit_ = true;
+    const pb::Process* process = steps_.OnExit(pid, wait_status);
+    // With the exit, so that the cause is never first reported as another.
+    if (process != nullptr && process->exit_code() != 0) NoteUsage();
   }
 }
 
 // A launcher passes TERM on to its workers, so they hear from the supervisor only once it is gone.
 void Supervisor::ClearAway() {
-  over_ = !Reap() || (stager_.pid() != 0 && !AnyRunning() && !HasDescendants(stager_.pid()));
-  if (over_) return;
-  if (!AnyRunning() && !std::exchange(leftovers_warned_, true)) {
-    SignalDescendants(SIGTERM, warned_groups_, stager_.pid());
-    if (!stopping_) kill_time_ = Clock::now() + std::min(Grace(), kLeftoverGrace);
+  const bool has_children = Reap();
+  if (!AnyRunning() && !std::exchange(steps_stopped_, true)) {
+    warned_groups_ = steps_.Stop();
+    kill_time_ = Clock::now() + std::min(Grace(), kLeftoverGrace);
   }
+  over_ = !steps_.AnyRunning() && (!has_children || (stager_.pid() != 0 && !HasDescendants(stager_.pid())));
+  if (over_) return;
+  if (!steps_.AnyRunning() && !std::exchange(leftovers_warned_, true))
+    SignalDescendants(SIGTERM, warned_groups_, stager_.pid());
   if (Clock::now() < kill_time_) return;
-  SignalProcesses(SIGKILL);
+  steps_.command()->Signal(SIGKILL);
   cgroups_.job.Kill();
   SignalDescendants(SIGKILL, {}, stager_.pid());
   kill_time_ = Clock::now() + kKillAgain;
-}
-
-void Supervisor::DrainOutput() {
-  // More than the largest pipe holds. Only a stranger that was handed the pipe can write on.
-  constexpr int kMaxFrames = 1024;
-  for (Output& output : outputs_) {
-    for (int frames = 0; frames < kMaxFrames && output.Pump(); ++frames) {
-    }
-  }
 }
 
 // However long the scheduler is away. Only its order, or a stop on the node itself, cuts it short.
@@ -327,6 +272,7 @@ void Supervisor::SaveFiles() {
         slow = kNever;
       }
       TakeSignals();
+      changed_ |= steps_.Advance();
       for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) {
         if (order.stop().without_saving()) deadline = Clock::now();
       }
@@ -363,16 +309,13 @@ void Supervisor::NoteUsage() {
 
 void Supervisor::Conclude() {
   // On a full disk the last output waits here until there is room, however long.
-  for (DrainOutput(); std::ranges::any_of(outputs_, &Output::stalled) && !told_to_stop_; DrainOutput()) {
+  for (steps_.ForEach(&Step::Drain); steps_.stalled() && !told_to_stop_; steps_.ForEach(&Step::Drain)) {
     if (changed_) Publish();
     (void)AwaitReadable(signals_.get(), 1s);
     TakeSignals();
     doorbell_.TakeOrders();
   }
-  for (int i = 0; i < status_.processes_size(); ++i) {
-    status_.mutable_processes(i)->set_log_bytes(outputs_[i].size());
-  }
-  outputs_.clear();
+  steps_.ForEach(&Step::Close);
   status_.set_phase(pb::ReplicaStatus::ENDED);
   *status_.mutable_ended_at() = ToTimestamp(WallMicros());
   Publish();
@@ -381,6 +324,7 @@ void Supervisor::Conclude() {
   const Clock::time_point deadline = Clock::now() + kSyncDelay;
   for (doorbell_.TakeOrders(); doorbell_.has_agent() && Clock::now() < deadline; doorbell_.TakeOrders()) {
     Await(deadline);
+    steps_.Advance();
   }
   if (!dir_.IsDisowned()) (void)dir_.Sync();
 }
@@ -396,12 +340,9 @@ void Supervisor::Fail(const Error& error) {
 
 // If even the space set aside cannot be written, the agent will report the replica as lost.
 void Supervisor::Publish() {
+  steps_.Describe(status_);
   changed_ = !dir_.WriteStatus(status_).ok();
   doorbell_.Ring(kStatusBell);
-}
-
-bool Supervisor::AnyRunning() const {
-  return !std::ranges::all_of(status_.processes(), &pb::Process::has_exit_code);
 }
 
 }  // namespace muster::supervisor

@@ -9,9 +9,9 @@
 
 #include "common/units.h"
 #include "nodeagent/supervisor/doorbell.h"
-#include "nodeagent/supervisor/output.h"
 #include "nodeagent/supervisor/replica_dir.h"
 #include "nodeagent/supervisor/stage_link.h"
+#include "nodeagent/supervisor/steps.h"
 #include "nodeagent/supervisor/tenant.h"
 
 namespace muster::supervisor {
@@ -24,7 +24,8 @@ class Supervisor {
         plan_(std::move(plan)),
         doorbell_(std::move(listener)),
         signals_(std::move(signals)),
-        cgroups_(plan_.confinement(), BaseName(dir_.path())) {}
+        cgroups_(plan_.confinement(), BaseName(dir_.path())),
+        steps_({dir_, plan_, tenant_, cgroups_, habitat_}) {}
 
   // Until the replica has ended and that is safely recorded.
   void Run();
@@ -42,13 +43,13 @@ class Supervisor {
   void Turn();
   void Obey(const pb::SupervisorOrder& order);
   void Launch();
-  Result<pid_t> Spawn(const pb::Start& start, const pb::ProcessLaunch& launch);
+
   void Stop(Millis grace);
-  void SignalProcesses(int number) const;
+
   // False once there is no child, and so no descendant.
   bool Reap();
   void ClearAway();
-  void DrainOutput();
+
   void SaveFiles();
   void EndStager();
   void NoteUsage();
@@ -56,7 +57,8 @@ class Supervisor {
   void Fail(const Error& error);
   void Publish();
 
-  [[nodiscard]] bool AnyRunning() const;
+  // Of step 0.
+  [[nodiscard]] bool AnyRunning() { return steps_.command() != nullptr && steps_.command()->AnyRunning(); }
   [[nodiscard]] Millis Grace() const { return std::chrono::seconds(plan_.prepare().grace_s()); }
 
   ReplicaDir dir_;
@@ -68,8 +70,9 @@ class Supervisor {
   StageLink stager_;
   pb::Habitat habitat_;
   pb::ReplicaStatus status_;
-  // One for each of status_.processes().
-  std::vector<Output> outputs_;
+  Steps steps_;
+  pb::Warning warning_;
+  Clock::time_point warning_time_ = kNever;
 
   Clock::time_point time_limit_ = kNever;
   Clock::time_point kill_time_ = kNever;
@@ -81,6 +84,9 @@ class Supervisor {
   bool stopping_ = false;
   bool without_saving_ = false;
   bool leftovers_warned_ = false;
+  bool steps_stopped_ = false;
+  // Since `busy` was last looked at.
+  bool any_exit_ = false;
   bool changed_ = false;
   bool over_ = false;
   // The stager has said what it was last asked for.

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/format.h"
 #include "common/job_dirs.h"
 #include "common/text.h"
 #include "nodeagent/supervisor/cache_entry.h"
@@ -21,6 +22,23 @@ Status CheckSecrets(const pb::Prepare& prepare) {
                  "set it again, and requeue the job"};
   }
   return {};
+}
+
+Status MakeLinks(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+  const pb::Prepare& prepare = plan.prepare();
+  const std::string program =
+      Resolve(prepare.has_container() ? kContainerPrograms : plan.programs_dir(), "muster");
+  MUSTER_TRY(MakeDirs(dir.LinksDir()));
+  for (const std::string& name : prepare.links()) {
+    if (symlink(program.c_str(), Resolve(dir.LinksDir(), BaseName(name)).c_str()) != 0)
+      return SystemError("cannot make " + dir.LinksDir());
+  }
+  const std::string script = Resolve(dir.LinksDir(), kBashEnv);
+  MUSTER_TRY(WriteFile(
+      script, Format("case :$PATH: in *:\"${0}\"/bin:*) ;; *) PATH=${0}/bin:$PATH ;; esac\n", kDirVariable)));
+  return chmod(script.c_str(), 0644) == 0 && chmod(dir.LinksDir().c_str(), 0755) == 0
+             ? Status()
+             : SystemError("cannot open up " + dir.LinksDir());
 }
 
 }  // namespace
@@ -49,6 +67,7 @@ Result<Tenant> Tenant::MoveIn(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
     MUSTER_ASSIGN(tenant.cache_, HoldCacheEntry(Resolve(cache, kDataEntry)));
     return {};
   }));
+  if (!prepare.links().empty()) MUSTER_TRY(MakeLinks(dir, plan));
   if (prepare.script_path().empty()) return tenant;
   // Whoever owned the replica's own directory could make root write anywhere.
   const std::string scripts = dir.path() + "/script";

@@ -20,9 +20,9 @@ class Tenant {
   // Whatever `act` opens, it opens with the user's rights.
   Status AsUser(const std::function<Status()>& act) const;
 
- private:
   Status GiveDir(const std::string& path) const;
 
+ private:
   std::optional<Rights> rights_;
   Fd cache_;
 };

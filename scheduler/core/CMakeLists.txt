@@ -1,2 +1,3 @@
-muster_library(scheduler_core attempts.cc core.cc gpus.cc jobs.cc leftovers.cc nodes.cc orders.cc replicas.cc requests.cc state.cc verdict.cc
+muster_library(scheduler_core admission.cc arrays.cc attempts.cc core.cc gate.cc gpus.cc jobs.cc leftovers.cc nodes.cc
+               orders.cc replicas.cc requests.cc state.cc steps.cc verdict.cc
                USES scheduler_policy proto_agent proto_store)

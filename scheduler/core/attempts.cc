@@ -5,9 +5,12 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/gate.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -27,7 +30,9 @@ std::string NameNodes(const pb::Allocation& allocation) {
 
 void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt) {
   uint32_t rank = 0;
+  bool has_launcher = false;
   for (const pb::RoleSpec& role : job.spec().roles()) {
+    const bool runs_once = jobspec::FindRuntime(role.runtime()).runs_once;
     for (uint32_t index = 0; index < role.replicas(); ++index) {
       const pb::Placement& placement = job.allocation().placements(attempt.replicas_size());
       pb::Replica& replica = *attempt.add_replicas();
@@ -41,6 +46,7 @@ void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt) {
       *replica.mutable_gpus() = placement.gpus();
       replica.set_first_rank(rank);
       replica.set_procs(role.procs());
+      replica.set_idle(job.spec().alloc() || (runs_once && std::exchange(has_launcher, true)));
       replica.set_unsaved(job.files_dir().empty());
       rank += role.procs();
     }
@@ -82,6 +88,7 @@ void StartGang(State& state, pb::JobRecord& job) {
   *step.mutable_started_at() = WallNow(state);
   if (!job.has_started_at()) *job.mutable_started_at() = WallNow(state);
   DriveAll(state, job);
+  InformDependents(state, job);
 }
 
 bool HasRunningProcess(const pb::Replica& replica) {
@@ -98,12 +105,19 @@ void StopGang(State& state, pb::JobRecord& job, const Verdict& verdict) {
   job.mutable_attempt()->set_phase(pb::Attempt::STOPPING);
   SetAttemptDeadline(state, job);
   // A node that connected in this batch was about to be told again to start.
-  std::erase_if(state.effects.messages,
-                [&](const Message& message) { return message.body.start().id().job() == job.id(); });
+  std::erase_if(state.effects.messages, [&](const Message& message) {
+    return message.body.start().id().job() == job.id() || message.body.steps().id().job() == job.id();
+  });
   // What processes leave behind, their supervisors clear away unasked.
   if (std::ranges::none_of(job.attempt().replicas(), HasRunningProcess)) return;
+  const auto is_at_work = [](const pb::Replica& replica) {
+    return !replica.idle() && HasRunningProcess(replica);
+  };
+  if (verdict.succeeded && std::ranges::none_of(job.attempt().replicas(), is_at_work))
+    return DriveAll(state, job);
   if (job.cancel_requested()) {
-    SetState(job, JobState::STOPPING, Reason::CANCELLED, "stopping because it was cancelled");
+    SetState(job, JobState::STOPPING, CancelReason(job),
+             "stopping because it was " + (job.has_release_code() ? "released" : CancelText(job)));
   } else if (job.attempt().stop_reason() != Reason::NONE) {
     SetState(job, JobState::STOPPING, job.attempt().stop_reason(),
              "stopping because " + job.attempt().message());
@@ -128,8 +142,10 @@ void AdvanceRunning(State& state, pb::JobRecord& job) {
   const auto has_started = [](const pb::Replica& replica) { return !replica.processes().empty(); };
   if (job.state() == JobState::STARTING && std::ranges::all_of(attempt.replicas(), has_started)) {
     SetState(job, JobState::RUNNING, Reason::NONE, "running");
+    uint64_t processes = 0;
+    for (const pb::Replica& replica : attempt.replicas()) processes += replica.idle() ? 0 : replica.procs();
     Announce(state, job, pb::Event::STARTED,
-             "started " + Count(jobspec::CountProcesses(job.spec()), "process"));
+             processes == 0 ? "allocated" : "started " + Count(processes, "process"));
   }
   const Verdict verdict = Judge(job.spec(), attempt);
   if (job.cancel_requested() || attempt.stop_reason() != Reason::NONE || verdict.succeeded ||
@@ -143,6 +159,26 @@ void AdvanceRunning(State& state, pb::JobRecord& job) {
 
 bool HasLiveAttempt(const pb::JobRecord& job) {
   return job.has_attempt() && job.attempt().phase() != pb::Attempt::ENDED;
+}
+
+// What srun leaves behind is only its containers.
+bool IsIdle(const pb::JobRecord& job) {
+  return job.spec().alloc() && job.spec().idle_timeout_s() > 0 && job.state() == JobState::RUNNING &&
+         !job.cancel_requested() && job.attempt().steps_size() == 1 &&
+         (job.spec().has_slurm() || std::ranges::none_of(job.attempt().replicas(), &pb::Replica::busy));
+}
+
+Reason::Value CancelReason(const pb::JobRecord& job) {
+  if (job.has_release_code()) return job.release_code() == 0 ? Reason::NONE : Reason::EXIT_CODE;
+  return job.cancel_reason() != Reason::NONE ? job.cancel_reason() : Reason::CANCELLED;
+}
+
+std::string CancelText(const pb::JobRecord& job) {
+  if (job.has_release_code())
+    return job.release_code() == 0 ? "succeeded" : Format("it was released with code {}", job.release_code());
+  if (job.cancel_reason() == Reason::IDLE)
+    return "idle for " + FormatDuration(std::chrono::seconds(job.spec().idle_timeout_s()));
+  return job.cancel_reason() == Reason::DEPENDENCY_FAILED ? "its dependency has failed" : "cancelled";
 }
 
 void BeginAttempt(State& state, pb::JobRecord& job) {
@@ -168,6 +204,12 @@ void BeginAttempt(State& state, pb::JobRecord& job) {
 
 bool AdvanceAttempt(State& state, pb::JobRecord& job) {
   if (job.attempt().phase() != pb::Attempt::STOPPING) AdvanceRunning(state, job);
+  AdvanceSteps(state, job);
+  if (!IsIdle(job)) {
+    state.alarms.Clear(job.id());
+  } else if (!state.alarms.Has(job.id())) {
+    state.alarms.Set(job.id(), state.now.monotonic + std::chrono::seconds(job.spec().idle_timeout_s()));
+  }
   const auto& replicas = job.attempt().replicas();
   if (job.attempt().phase() != pb::Attempt::STOPPING || !std::ranges::all_of(replicas, HasEnded)) {
     return false;

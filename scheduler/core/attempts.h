@@ -6,6 +6,11 @@
 namespace muster::core {
 
 bool HasLiveAttempt(const pb::JobRecord& job);
+// An allocation with an idle timeout, in which nothing runs.
+bool IsIdle(const pb::JobRecord& job);
+// For a job that has been cancelled or released.
+pb::Reason::Value CancelReason(const pb::JobRecord& job);
+std::string CancelText(const pb::JobRecord& job);
 
 // Launches the gang on the allocation that the job holds.
 void BeginAttempt(State& state, pb::JobRecord& job);

@@ -1,11 +1,15 @@
 #include "scheduler/core/core.h"
 
 #include "jobspec/model/spec.h"
+#include "scheduler/core/admission.h"
+#include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/gate.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
 #include "scheduler/core/requests.h"
+#include "scheduler/core/steps.h"
 
 namespace muster::core {
 
@@ -34,6 +38,7 @@ void Core::Plan(Now now, size_t budget) {
   while (const auto job = state_.log_deadlines.TakeDue(now.monotonic)) {
     EndAttempt(state_, state_.jobs.at(*job));
   }
+  while (const auto job = state_.alarms.TakeDue(now.monotonic)) OnAlarm(state_, state_.jobs.at(*job));
   while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic)) {
     AbandonStaleLeftovers(state_, state_.nodes.at(*node));
   }
@@ -42,6 +47,7 @@ void Core::Plan(Now now, size_t budget) {
     std::optional<policy::Decision> decision = state_.policy->Next(state_.supply);
     if (!decision) break;
     Enact(std::move(*decision));
+    AdvanceJobs();
   }
   budget_ran_out_ = budget == 0;
 }
@@ -57,13 +63,12 @@ Effects Core::TakeEffects() {
       removal.set_user(job.user());
       removal.set_name(job.spec().name());
       removal.set_files_dir(job.files_dir());
+      removal.set_array(job.array());
+      removal.set_array_index(job.array_index());
     } else {
       *records.emplace_back().mutable_job() = job;
     }
-    if (!finished) continue;
-    if (--state_.jobs_by_user.at(job.user()) == 0) state_.jobs_by_user.erase(job.user());
-    state_.jobs_to_advance.erase(id);
-    state_.jobs.erase(id);
+    if (finished) EraseJob(state_, id);
   }
   for (const std::string& node : std::exchange(state_.changed_nodes, {})) {
     *records.emplace_back().mutable_node() = state_.nodes.at(node).record;
@@ -77,8 +82,9 @@ Effects Core::TakeEffects() {
 
 Millis Core::NextWakeup() const {
   if (budget_ran_out_) return state_.now.monotonic;
-  const Millis due = std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
-                               state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest()});
+  const Millis due =
+      std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
+                state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(), state_.alarms.Earliest()});
   // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
   return due == Millis::max() ? due : std::min(due, state_.now.monotonic + state_.settings.heartbeat());
 }
@@ -111,14 +117,22 @@ void Core::SetTime(Now now) {
 }
 
 void Core::AdvanceJobs() {
-  for (const uint64_t id : std::exchange(state_.jobs_to_advance, {})) Advance(state_, state_.jobs.at(id));
+  // One job's end may be another's turn.
+  while (!state_.jobs_to_advance.empty()) {
+    for (const uint64_t id : std::exchange(state_.jobs_to_advance, {})) Advance(state_, state_.jobs.at(id));
+  }
 }
 
 void Core::Enact(policy::Decision decision) {
   pb::JobRecord& job = state_.jobs.at(decision.job);
   if (decision.allocation) {
-    Allocate(state_, job, std::move(*decision.allocation));
-    BeginAttempt(state_, job);
+    // A gate can close again unannounced: a namesake starts, or the clock is set back.
+    if ((IsArray(job) ? NextTurn(state_, job).reason : Gate(state_, job).At(0)) != pb::Reason::NONE)
+      return Touch(state_, job);
+    pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
+    DropConditions(state_, starter);
+    Allocate(state_, starter, std::move(*decision.allocation));
+    BeginAttempt(state_, starter);
   } else if (job.reason() != decision.reason || job.message() != decision.message) {
     SetState(job, pb::JobState::PENDING, decision.reason, std::move(decision.message));
     Announce(state_, job, pb::Event::WAITING, job.message());

@@ -59,6 +59,8 @@ struct Submit {
   // The checkpoint that it starts from, if any: one of the two.
   std::string resume_tree = {};
   std::string resume_dir = {};
+  // The job that each term of its dependency names.
+  std::vector<pb::JobRecord> awaited = {};
 };
 
 struct Publish {
@@ -71,11 +73,36 @@ struct Publish {
 
 struct Cancel {
   uint64_t job;
+  // For an allocation that has served its purpose.
+  std::optional<int32_t> exit_code = {};
+};
+
+// Makes a job of an element that has not started, so that it can be changed alone. State.elements has its id.
+struct Detach {
+  uint64_t array;
+  uint32_t index;
+};
+
+// Its number is then the attempt's `last_step`.
+struct StartStep {
+  uint64_t job;
+  std::optional<uint32_t> attempt;
+  pb::Step step;
+  pb::StepCommand command;
+};
+
+struct SignalStep {
+  uint64_t job;
+  uint32_t attempt;
+  uint32_t step;
+  // 0 stops it.
+  uint32_t number;
 };
 
 struct SendSignal {
   uint64_t job;
   uint32_t number;
+  std::optional<pb::Audience::Value> audience = {};
 };
 
 struct SetHeld {
@@ -87,6 +114,8 @@ struct SetHeld {
 struct Requeue {
   pb::JobRecord job;
   bool hold = false;
+  // Of an element, if it still has one.
+  std::optional<pb::JobRecord> array = {};
 };
 
 struct Remove {
@@ -140,12 +169,13 @@ struct Restored {
   uint64_t last_job;
 };
 
-using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
-                           RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored>;
+using Input =
+    std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
+                 RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored, Detach, StartStep, SignalStep>;
 
 struct Message {
   std::string node;
-  // A Prepare lacks its payload, secrets and token, which the sender adds.
+  // A Prepare lacks its payload, secrets and token, and a step its command. The sender adds those.
   pb::SchedulerMessage body;
 };
 

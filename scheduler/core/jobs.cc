@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "common/format.h"
+#include "common/text.h"
 #include "common/timestamps.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/gate.h"
 #include "scheduler/core/leftovers.h"
+#include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 #include "scheduler/policy/placement.h"
 
@@ -15,6 +19,7 @@ namespace {
 
 using pb::JobState;
 using pb::Reason;
+namespace element = jobspec::element;
 
 constexpr Millis kMaxBackOff = std::chrono::minutes(1);
 
@@ -31,6 +36,11 @@ void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::V
   job.set_exit_code(exit_code);
   *job.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
   Announce(state, job, pb::Event::ENDED, job.message());
+  state.alarms.Clear(job.id());
+  DropConditions(state, job);
+  const char failure = outcome == JobState::FAILED ? element::kFailed : element::kCancelled;
+  SetElementState(state, job, outcome == JobState::SUCCEEDED ? element::kSucceeded : failure);
+  InformDependents(state, job);
   if (job.remove_requested()) Delete(state, job);
 }
 
@@ -84,7 +94,7 @@ void Succeed(State& state, pb::JobRecord& job) {
 // A cancellation is left to the caller.
 void Conclude(State& state, pb::JobRecord& job) {
   pb::Attempt& attempt = *job.mutable_attempt();
-  if (job.cancel_requested()) return SetOutcome(attempt, Reason::CANCELLED, "cancelled");
+  if (job.cancel_requested()) return SetOutcome(attempt, CancelReason(job), CancelText(job));
   attempt.set_reason(attempt.stop_reason());
   if (attempt.stop_reason() == Reason::REQUEUED) return StartOver(state, job);
   const Verdict verdict = Judge(job.spec(), attempt);
@@ -125,22 +135,91 @@ void KeepWaiting(State& state, pb::JobRecord& job, Reason::Value reason, std::st
   Announce(state, job, pb::Event::WAITING, job.message());
 }
 
+void FinishCancelled(State& state, pb::JobRecord& job) {
+  JobState::Value outcome = JobState::CANCELLED;
+  if (job.has_release_code()) outcome = job.release_code() == 0 ? JobState::SUCCEEDED : JobState::FAILED;
+  Finish(state, job, outcome, CancelReason(job), CancelText(job),
+         job.has_release_code() ? job.release_code() : jobspec::kStoppedExitCode);
+}
+
+void FinishArray(State& state, pb::JobRecord& array) {
+  const size_t size = array.elements().size();
+  const size_t failed = std::ranges::count(array.elements(), element::kFailed);
+  const size_t succeeded = std::ranges::count(array.elements(), element::kSucceeded);
+  if (array.cancel_requested()) return FinishCancelled(state, array);
+  if (succeeded == size) return Finish(state, array, JobState::SUCCEEDED, Reason::NONE, "succeeded", 0);
+  if (failed > 0) {
+    return Finish(state, array, JobState::FAILED, Reason::EXIT_CODE,
+                  Format("{} of {} failed", failed, Count(size, "element")), array.highest_exit_code());
+  }
+  Finish(state, array, JobState::CANCELLED, Reason::CANCELLED,
+         Format("{} of {} cancelled", size - succeeded, Count(size, "element")), jobspec::kStoppedExitCode);
+}
+
+// It is pending for as long as one of its elements is.
+void AdvanceArray(State& state, pb::JobRecord& array) {
+  const auto has = [&](std::string_view bytes) {
+    return array.elements().find_first_of(bytes) != std::string::npos;
+  };
+  Turn turn;
+  if (array.cancel_requested()) CancelElements(state, array, true);
+  if (has(element::kPending)) turn = NextTurn(state, array);
+  if (turn.reason == Reason::DEPENDENCY_FAILED && array.spec().cancel_if_dependency_fails())
+    CancelElements(state, array, false);
+  if (!has(element::kUnfinished)) return FinishArray(state, array);
+  if (array.cancel_requested() || !has(element::kPending)) {
+    Withdraw(state, array);
+    const JobState::Value now = array.cancel_requested() ? JobState::STOPPING : JobState::RUNNING;
+    if (array.state() == now) return;
+    SetState(array, now, array.cancel_requested() ? Reason::CANCELLED : Reason::NONE,
+             array.cancel_requested() ? "stopping because it was cancelled" : "running");
+    Announce(state, array, array.cancel_requested() ? pb::Event::STOPPING : pb::Event::STARTED,
+             array.cancel_requested() ? array.message() : "its last element has been placed");
+    return InformDependents(state, array);
+  }
+  if (array.state() != JobState::PENDING) {
+    SetState(array, JobState::PENDING, Reason::NONE, "queued");
+    state.changed_jobs.insert(array.id());
+  }
+  if (array.held())
+    turn = {.reason = Reason::HELD, .message = Format("held until `muster release {}`", array.id())};
+  if (turn.reason != Reason::NONE) return KeepWaiting(state, array, turn.reason, turn.message);
+  state.policy->Enqueue(array.id(), array.spec());
+}
+
+void Queue(State& state, pb::JobRecord& job) {
+  if (ElementState(state, job) != element::kActive) {
+    SetElementState(state, job, element::kWaiting);
+    return KeepWaiting(state, job, Reason::PRIORITY, Format("waiting for its turn in array {}", job.array()));
+  }
+  const Gate gate(state, job);
+  const Reason::Value reason = gate.At(0);
+  if (reason == Reason::NONE) return state.policy->Enqueue(job.id(), job.spec());
+  if (reason != Reason::DEPENDENCY_FAILED || !job.spec().cancel_if_dependency_fails()) {
+    return KeepWaiting(state, job, reason, gate.Explain(reason));
+  }
+  job.set_cancel_reason(reason);
+  FinishCancelled(state, job);
+}
+
 void AdvanceWaiting(State& state, pb::JobRecord& job) {
   if (jobspec::IsFinal(job.state())) return;
+  if (IsArray(job)) return AdvanceArray(state, job);
   if (job.cancel_requested()) {
-    Finish(state, job, JobState::CANCELLED, Reason::CANCELLED, "cancelled", jobspec::kStoppedExitCode);
+    FinishCancelled(state, job);
   } else if (job.failure().reason() == Reason::NODE_LOST && Judge(job.spec(), job.attempt()).succeeded) {
     Succeed(state, job);
   } else if (job.held()) {
     const bool has_cause = job.attempt().reason() == Reason::REQUEUED;
+    SetElementState(state, job, element::kHeld);
     KeepWaiting(state, job, Reason::HELD,
-                Format("held until `muster release {}`{}", job.id(),
+                Format("held until `muster release {}`{}", LabelOf(job),
                        has_cause ? ": " + job.attempt().message() : ""));
   } else if (const auto node = NodeThatMayStillRun(state, job)) {
     KeepWaiting(state, job, Reason::NODE_LOST,
                 Format("waiting until its old processes on {} are known to be gone", *node));
   } else if (!job.has_allocation()) {
-    state.policy->Enqueue(job.id(), job.spec());
+    Queue(state, job);
   } else if (!state.job_deadlines.Has(job.id())) {
     Relaunch(state, job);
   }
@@ -158,6 +237,14 @@ void OnDeadline(State& state, pb::JobRecord& job) {
   if (HasLiveAttempt(job)) OnAttemptDeadline(state, job);
 }
 
+void OnAlarm(State& state, pb::JobRecord& job) {
+  state.jobs_to_advance.insert(job.id());
+  if (!IsIdle(job)) return;
+  job.set_cancel_requested(true);
+  job.set_cancel_reason(Reason::IDLE);
+  Touch(state, job);
+}
+
 void EndAttempt(State& state, pb::JobRecord& job) {
   state.log_deadlines.Clear(job.id());
   state.quiet_until.Clear(job.id());
@@ -168,12 +255,15 @@ void EndAttempt(State& state, pb::JobRecord& job) {
   if (!attempt.steps().empty() && !std::ranges::all_of(attempt.replicas(), &pb::Replica::logs_stored)) {
     attempt.set_logs_incomplete(true);
   }
+  state.alarms.Clear(job.id());
+  AdvanceSteps(state, job);
   Conclude(state, job);
   AdvanceWaiting(state, job);
 }
 
 void Resume(State& state, pb::JobRecord& job) {
   state.jobs_to_advance.insert(job.id());
+  WatchConditions(state, job);
   if (!job.has_allocation()) return;
   Allocate(state, job, job.allocation());
   if (HasLiveAttempt(job)) return SetAttemptDeadline(state, job);
@@ -202,11 +292,15 @@ void StartOver(State& state, pb::JobRecord& job) {
   job.clear_restarts();
   job.clear_relocations();
   job.clear_cancel_requested();
+  job.clear_cancel_reason();
+  job.clear_release_code();
   job.clear_failure();
   job.clear_exit_code();
   job.clear_started_at();
   job.clear_ended_at();
   SetState(job, JobState::PENDING, Reason::NONE, "requeued");
+  // Its array must not start it before it is known to be free to.
+  SetElementState(state, job, element::kHeld);
   Announce(state, job, pb::Event::RESTARTING, job.message());
 }
 

@@ -8,6 +8,7 @@ namespace muster::core {
 // Takes every step that the job's present facts allow.
 void Advance(State& state, pb::JobRecord& job);
 void OnDeadline(State& state, pb::JobRecord& job);
+void OnAlarm(State& state, pb::JobRecord& job);
 // All its replicas must have ended.
 void EndAttempt(State& state, pb::JobRecord& job);
 // Takes up an unfinished job from the store.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/format.h"
+#include "scheduler/core/gate.h"
 #include "scheduler/core/orders.h"
 
 namespace muster::core {
@@ -96,6 +97,7 @@ void DropLeftovers(State& state, Node& node, const std::function<bool(const Left
     state.leftovers.erase(state.leftovers.find({id.job(), node.record.name()}));
     node.told_to_stop.erase({id.attempt_uid(), id.position()});
     if (state.jobs.contains(id.job())) state.jobs_to_advance.insert(id.job());
+    WakeDependents(state, id.job());
     leftover = leftovers.erase(leftover);
   }
   if (leftovers.size() != before) Changed(state, node);

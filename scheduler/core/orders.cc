@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
+#include "jobspec/model/slurm_variables.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/verdict.h"
 
@@ -23,7 +24,7 @@ class Orders {
  public:
   Orders(const pb::JobRecord& job, int position)
       : job_(job),
-        member_{job.id(), job.spec(), job.attempt(), position},
+        member_{job.id(), job.spec(), job.attempt(), position, job.user(), job.array(), job.array_index()},
         replica_(job.attempt().replicas(position)),
         role_(jobspec::RoleOf(job.spec(), replica_)),
         runtime_(jobspec::FindRuntime(role_.runtime())) {}
@@ -33,7 +34,7 @@ class Orders {
     prepare.set_user(job_.user());
     prepare.set_chdir(role_.chdir());
     // A setup may be what makes the program.
-    if (!role_.command().empty() && (role_.setup().empty() || RunsSetup())) {
+    if (!role_.command().empty() && !replica_.idle() && (role_.setup().empty() || RunsSetup())) {
       prepare.set_program(role_.command(0));
     }
     *prepare.mutable_env() = role_.env();
@@ -45,7 +46,8 @@ class Orders {
     if (!prepare.setup().empty() || !prepare.requirements().empty()) {
       Export(PlaceVariables(), *prepare.mutable_setup_env());
     }
-    prepare.set_ports(runtime_.ports(member_));
+    prepare.set_ports(CountPorts());
+    for (const std::string_view name : runtime_.links) prepare.add_links(std::string(name));
     prepare.set_script_path(ScriptPath());
     prepare.set_grace_s(job_.spec().grace_s());
     prepare.set_procs(replica_.procs());
@@ -56,29 +58,73 @@ class Orders {
   void Write(pb::Start& start) const {
     *start.mutable_id() = IdOf(job_, member_.position);
     start.set_time_limit_s(job_.spec().time_limit_s());
+    start.set_idle(replica_.idle());
+    if (job_.spec().has_warning()) *start.mutable_warning() = job_.spec().warning();
     for (const std::string& argument : role_.command()) {
       const bool is_script = !argument.empty() && argument == job_.spec().script();
       start.add_args(is_script ? replica_.dir() + "/" + ScriptPath() : argument);
     }
     for (const pb::Replica& peer : job_.attempt().replicas()) {
-      const uint32_t slots = std::max<uint32_t>(peer.procs(), peer.gpus_size());
+      const uint32_t tasks = jobspec::RoleOf(job_.spec(), peer).tasks();
+      const uint32_t slots = tasks > 0 ? tasks : std::max<uint32_t>(peer.procs(), peer.gpus_size());
       (*start.mutable_files())[kHostFile] += Format("{} slots={}\n", peer.address(), slots);
     }
-    jobspec::RuntimeVariables variables{OwnVariables(), Defaults(), std::vector<Variables>(replica_.procs())};
-    runtime_.add_variables(member_, variables);
+    const jobspec::RuntimeVariables variables = CommandVariables();
+    start.mutable_files()->insert(variables.files.begin(), variables.files.end());
     Export(variables.shared, *start.mutable_env());
     Export(variables.defaults, *start.mutable_default_env());
+    if (IsSlurm()) start.set_pid_variable("SLURM_TASK_PID");
     for (uint32_t local = 0; local < replica_.procs(); ++local) {
       pb::ProcessLaunch& process = *start.add_processes();
       process.set_rank(replica_.first_rank() + local);
-      variables.per_process[local].insert(
-          {{"MUSTER_RANK", to_string(process.rank())}, {"MUSTER_LOCAL_RANK", to_string(local)}});
+      if (replica_.idle()) continue;
+      process.set_pty(job_.spec().pty() && process.rank() == 0);
       Export(variables.per_process[local], *process.mutable_env());
       if (!role_.output().empty()) SetOutput(process);
+      if (job_.spec().has_slurm()) SetSlurmFiles(process);
     }
   }
 
+  void Write(const pb::Step& step, const pb::Step::Part& part, pb::Start& start) const {
+    start.set_step(step.number());
+    start.set_kind(step.kind());
+    jobspec::RuntimeVariables variables{OwnVariables(), Defaults(),
+                                        std::vector<Variables>(part.ranks_size())};
+    if (step.kind() == pb::Step::SRUN) {
+      Export(jobspec::SlurmJobVariables(member_), *start.mutable_job_env());
+      jobspec::AddTaskVariables(member_, step, variables);
+      start.set_pid_variable("SLURM_TASK_PID");
+    } else {
+      // As if it were the replica's first process.
+      jobspec::RuntimeVariables first = CommandVariables();
+      Export(first.shared, *start.mutable_job_env());
+      Export(first.per_process[0], *start.mutable_job_env());
+      variables.defaults = std::move(first.defaults);
+    }
+    start.mutable_env()->insert(variables.shared.begin(), variables.shared.end());
+    Export(variables.defaults, *start.mutable_default_env());
+    for (int local = 0; local < part.ranks_size(); ++local) {
+      pb::ProcessLaunch& process = *start.add_processes();
+      process.set_rank(part.ranks(local));
+      process.mutable_env()->insert(variables.per_process[local].begin(), variables.per_process[local].end());
+    }
+  }
+
+  [[nodiscard]] uint32_t CountPorts() const { return runtime_.ports(member_) + role_.ports_size(); }
+
  private:
+  [[nodiscard]] bool IsSlurm() const { return runtime_.name == jobspec::kSlurmRuntime; }
+
+  [[nodiscard]] jobspec::RuntimeVariables CommandVariables() const {
+    jobspec::RuntimeVariables variables{OwnVariables(), Defaults(), std::vector<Variables>(replica_.procs())};
+    runtime_.add_variables(member_, variables);
+    for (uint32_t local = 0; local < replica_.procs(); ++local) {
+      variables.per_process[local].insert({{"MUSTER_RANK", to_string(replica_.first_rank() + local)},
+                                           {"MUSTER_LOCAL_RANK", to_string(local)}});
+    }
+    return variables;
+  }
+
   [[nodiscard]] std::string ScriptPath() const {
     return job_.spec().script().empty() ? "" : "script/" + BaseName(job_.spec().script());
   }
@@ -117,19 +163,23 @@ class Orders {
 
   // What is known before the peers are.
   [[nodiscard]] Variables PlaceVariables() const {
-    return {{"MUSTER_JOB_ID", to_string(job_.id())},
-            {"MUSTER_JOB_NAME", job_.spec().name()},
-            {"MUSTER_ATTEMPT", to_string(job_.attempt().number())},
-            {"MUSTER_ROLE", replica_.role()},
-            {"MUSTER_REPLICA", to_string(replica_.index())},
-            {"MUSTER_NODE", replica_.node()},
-            {"MUSTER_NODE_RANK", to_string(member_.position)},
-            {"MUSTER_NUM_NODES", to_string(job_.attempt().replicas_size())},
-            {"MUSTER_NUM_PROCS", to_string(jobspec::CountProcesses(job_.spec()))},
-            {"MUSTER_CPUS", to_string(replica_.cpus())},
-            {"MUSTER_GPUS", to_string(replica_.gpus_size())},
-            {"CUDA_VISIBLE_DEVICES", Join(replica_.gpus(), ",")},
-            {"PYTHONUNBUFFERED", "1"}};
+    Variables variables = {{"MUSTER_JOB_ID", LabelOf(job_)},
+                           {"MUSTER_JOB_NAME", job_.spec().name()},
+                           {"MUSTER_ATTEMPT", to_string(job_.attempt().number())},
+                           {"MUSTER_ROLE", replica_.role()},
+                           {"MUSTER_REPLICA", to_string(replica_.index())},
+                           {"MUSTER_NODE", replica_.node()},
+                           {"MUSTER_NODE_RANK", to_string(member_.position)},
+                           {"MUSTER_NUM_NODES", to_string(job_.attempt().replicas_size())},
+                           {"MUSTER_NUM_PROCS", to_string(jobspec::CountProcesses(job_.spec()))},
+                           {"MUSTER_CPUS", to_string(replica_.cpus())},
+                           {"MUSTER_GPUS", to_string(replica_.gpus_size())},
+                           {"CUDA_VISIBLE_DEVICES", Join(replica_.gpus(), ",")},
+                           {"PYTHONUNBUFFERED", "1"}};
+    if (job_.array() != 0)
+      variables.insert({{"MUSTER_ARRAY_ID", to_string(job_.array())},
+                        {"MUSTER_ARRAY_INDEX", to_string(job_.array_index())}});
+    return variables;
   }
 
   [[nodiscard]] Variables OwnVariables() const {
@@ -138,16 +188,23 @@ class Orders {
     Variables variables = PlaceVariables();
     variables.insert(
         {{"MUSTER_HOSTS", Join(hosts, ",")}, {"MUSTER_HOSTFILE", replica_.dir() + "/" + kHostFile}});
+    for (int i = 0; i < role_.ports_size(); ++i) {
+      variables[jobspec::PortVariable(role_.ports(i))] =
+          to_string(replica_.ports(replica_.ports_size() - role_.ports_size() + i));
+    }
     return variables;
   }
 
   // Left alone, the libraries guess an interface from the host's name and start a thread for each of its
   // CPUs.
   [[nodiscard]] Variables Defaults() const {
-    const uint32_t workers = role_.starts_own_workers() ? std::max(role_.gpus(), 1U) : replica_.procs();
-    return {{"GLOO_SOCKET_IFNAME", replica_.interface()},
-            {"NCCL_SOCKET_IFNAME", "=" + replica_.interface()},
-            {"OMP_NUM_THREADS", to_string(std::max(replica_.cpus() / workers, 1U))}};
+    const uint32_t workers =
+        role_.starts_own_workers() ? std::max(role_.gpus(), 1U) : jobspec::SlotsOf(role_);
+    Variables defaults = {{"GLOO_SOCKET_IFNAME", replica_.interface()},
+                          {"NCCL_SOCKET_IFNAME", "=" + replica_.interface()}};
+    // A Slurm script has its own ideas of that.
+    if (!IsSlurm()) defaults["OMP_NUM_THREADS"] = to_string(std::max(replica_.cpus() / workers, 1U));
+    return defaults;
   }
 
   // What the user set explicitly stands.
@@ -157,11 +214,35 @@ class Orders {
     }
   }
 
+  [[nodiscard]] jobspec::OutputFacts FactsFor(const pb::ProcessLaunch& process) const {
+    return {job_.id(),
+            job_.spec().name(),
+            job_.user(),
+            replica_.node(),
+            replica_.name(),
+            static_cast<uint32_t>(member_.position),
+            process.rank(),
+            job_.array(),
+            job_.array_index(),
+            job_.attempt().number(),
+            "batch"};
+  }
+
+  void SetSlurmFiles(pb::ProcessLaunch& process) const {
+    const pb::SlurmSpec& slurm = job_.spec().slurm();
+    jobspec::OutputFacts facts = FactsFor(process);
+    facts.node = replica_.host();
+    if (!slurm.name().empty()) facts.name = slurm.name();
+    process.set_output(jobspec::ExpandSlurmPattern(slurm.output(), facts));
+    process.set_error(jobspec::ExpandSlurmPattern(slurm.error(), facts));
+    process.set_input(jobspec::ExpandSlurmPattern(slurm.input(), facts));
+    if (process.error() == process.output()) process.clear_error();
+    process.set_truncate(slurm.open_mode().empty() ? facts.attempt == 0 : slurm.open_mode() == "truncate");
+  }
+
   void SetOutput(pb::ProcessLaunch& process) const {
-    process.set_output(jobspec::ExpandOutputPattern(
-        role_.output(), {job_.id(), job_.spec().name(), job_.user(), replica_.node(), replica_.name(),
-                         static_cast<uint32_t>(member_.position), process.rank()}));
-    if (jobspec::CountProcesses(job_.spec()) > 1 &&
+    process.set_output(jobspec::ExpandOutputPattern(role_.output(), FactsFor(process)));
+    if (jobspec::CountProcesses(job_.spec()) > 1 && !runtime_.runs_once &&
         !jobspec::SeparatesProcesses(role_.output(), replica_.procs())) {
       process.set_output_prefix(Format("[{}] ", jobspec::ProcessLabel(replica_, process.rank())));
     }
@@ -184,6 +265,8 @@ pb::ReplicaId IdOf(const pb::JobRecord& job, int position) {
   id.set_position(position);
   return id;
 }
+
+uint32_t CountPorts(const pb::JobRecord& job, int position) { return Orders(job, position).CountPorts(); }
 
 void Drive(State& state, const pb::JobRecord& job, int position) {
   const pb::Attempt& attempt = job.attempt();
@@ -215,6 +298,31 @@ void DriveAll(State& state, const pb::JobRecord& job) {
   }
 }
 
+void DriveSteps(State& state, const pb::JobRecord& job, int position) {
+  const pb::Replica& replica = job.attempt().replicas(position);
+  if (HasEnded(replica)) return;
+  const auto has_exit = [](const pb::Step::Part& part) {
+    return std::ranges::any_of(part.processes(), &pb::Process::has_exit_code);
+  };
+  pb::SchedulerMessage message;
+  *message.mutable_steps()->mutable_id() = IdOf(job, position);
+  for (const pb::Step& step : job.attempt().steps()) {
+    const auto part = std::ranges::find(step.parts(), position, &pb::Step::Part::position);
+    if (part == step.parts().end() || part->done()) continue;
+    pb::Steps::Wanted& wanted = *message.mutable_steps()->add_wanted();
+    wanted.set_number(step.number());
+    *wanted.mutable_signals() = step.signals();
+    if (step.wait_s() > 0 && std::ranges::any_of(step.parts(), has_exit))
+      wanted.set_stop_after_s(step.wait_s());
+    if (step.stopping() || job.cancel_requested()) {
+      wanted.set_stop_after_s(0);
+    } else if (part->processes().empty()) {
+      Orders(job, position).Write(step, *part, *wanted.mutable_start());
+    }
+  }
+  Send(state, replica.node(), std::move(message));
+}
+
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index) {
   const pb::Replica& replica = job.attempt().replicas(position);
   if (HasEnded(replica)) return;
@@ -222,6 +330,8 @@ void DeliverSignal(State& state, const pb::JobRecord& job, int position, int ind
   *message.mutable_signal()->mutable_id() = IdOf(job, position);
   message.mutable_signal()->set_sequence(job.attempt().signal_events(index));
   message.mutable_signal()->set_number(job.attempt().signals(index));
+  if (index < job.attempt().signal_audiences_size())
+    message.mutable_signal()->set_audience(job.attempt().signal_audiences(index));
   Send(state, replica.node(), std::move(message));
 }
 

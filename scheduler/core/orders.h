@@ -6,11 +6,15 @@
 namespace muster::core {
 
 pb::ReplicaId IdOf(const pb::JobRecord& job, int position);
+// Its runtime's come first, then its role's.
+uint32_t CountPorts(const pb::JobRecord& job, int position);
 
 // Sends whatever takes the replica from its last reported state to the one that its attempt needs.
 // Doing so again is harmless.
 void Drive(State& state, const pb::JobRecord& job, int position);
 void DriveAll(State& state, const pb::JobRecord& job);
+// The same for the steps after step 0.
+void DriveSteps(State& state, const pb::JobRecord& job, int position);
 // One of Attempt.signals.
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index);
 

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "common/timestamps.h"
-#include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -43,11 +43,8 @@ void OnGone(const State& state, pb::Attempt& attempt, pb::Replica& replica, cons
 bool IsPlausible(const pb::JobRecord& job, int position, const pb::ReplicaReport& report) {
   const pb::Replica& replica = job.attempt().replicas(position);
   const pb::ReplicaStatus& status = report.status();
-  if (status.phase() == Phase::PREPARED) {
-    const jobspec::Runtime& runtime = jobspec::FindRuntime(jobspec::RoleOf(job.spec(), replica).runtime());
-    return std::cmp_equal(report.ports_size(),
-                          runtime.ports({job.id(), job.spec(), job.attempt(), position}));
-  }
+  if (status.phase() == Phase::PREPARED)
+    return std::cmp_equal(report.ports_size(), CountPorts(job, position));
   if (status.phase() == Phase::RUNNING && job.attempt().steps().empty()) return false;
   return std::cmp_less_equal(status.processes_size(), replica.procs());
 }
@@ -56,6 +53,13 @@ void OnPrepared(const Node& node, pb::Replica& replica, const pb::ReplicaReport&
   replica.set_state(pb::Replica::PREPARED);
   replica.set_address(node.record.inventory().address());
   replica.set_interface(node.record.inventory().interface());
+  replica.set_host(HostOf(node));
+  replica.clear_gpu_indices();
+  for (const std::string& uuid : replica.gpus()) {
+    const auto& gpus = node.record.inventory().gpus();
+    replica.add_gpu_indices(
+        static_cast<uint32_t>(std::ranges::find(gpus, uuid, &pb::Gpu::uuid) - gpus.begin()));
+  }
   replica.set_dir(report.dir());
   replica.set_boot_id(report.boot_id());
   *replica.mutable_ports() = report.ports();
@@ -112,6 +116,7 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
   if (status.has_usage()) *replica.mutable_usage() = status.usage();
   replica.set_kept_dir(report.kept_dir());
+  replica.set_busy(status.busy());
   if (!report.kept_dir().empty()) job.set_has_kept_files(true);
   OnProgress(state, job, replica, status.progress());
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING) {
@@ -183,6 +188,7 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
     return OnUnwanted(state, node, report);
   }
   Absorb(state, node, *job, position, report);
+  OnStepReports(state, *job, position, report.status());
   Touch(state, *job);
   if (!HasEnded(replica)) return;
   if (report.status().phase() < Phase::ENDED) {
@@ -209,6 +215,7 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
     // The node may only now hear what it should have done long ago.
     SetAttemptDeadline(state, job);
     Drive(state, job, position);
+    if (job.attempt().last_step() > 0) DriveSteps(state, job, position);
     for (int index = 0; index < job.attempt().signals_size(); ++index) {
       DeliverSignal(state, job, position, index);
     }

@@ -2,33 +2,21 @@
 
 #include <algorithm>
 
-#include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
-#include "common/timestamps.h"
-#include "jobspec/model/inheritance.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
-#include "jobspec/model/validation.h"
+#include "scheduler/core/admission.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
-#include "scheduler/policy/placement.h"
-#include "scheduler/policy/shortfall.h"
 
 namespace muster::core {
 namespace {
 
 constexpr int kMaxSignalsPerAttempt = 1000;
 constexpr uint32_t kHighestSignal = 64;
-
-Status CheckRoom(const State& state, const std::string& user) {
-  const auto count = state.jobs_by_user.find(user);
-  if (count == state.jobs_by_user.end() || count->second < state.settings.max_jobs_per_user) return {};
-  return Error{
-      ErrorCode::kConflict,
-      Format("{} has the limit of {}", user, Count(state.settings.max_jobs_per_user, "unfinished job")),
-      "wait for some to end, cancel some, or raise max_jobs_per_user"};
-}
 
 // What the core has of a job is newer than what the store had.
 pb::JobRecord& Attach(State& state, const pb::JobRecord& stored) {
@@ -38,65 +26,7 @@ pb::JobRecord& Attach(State& state, const pb::JobRecord& stored) {
   return AddJob(state, stored);
 }
 
-// Empty if no path is shared that could hold it.
-std::string FilesDir(const State& state, const pb::JobRecord& job) {
-  const auto is_shared = [&](const std::string& path) {
-    return std::ranges::any_of(state.settings.shared_paths,
-                               [&](const std::string& dir) { return IsWithin(path, dir); });
-  };
-  // Not to be guessed by another user, or shared with another cluster's job of the same id.
-  const std::string name = Format("{}-{:06x}", job.id(), state.now.wall_micros & 0xffffff);
-  if (is_shared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
-  return is_shared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
-}
-
-Status Admit(const State& state, const Submit& input) {
-  MUSTER_TRY(jobspec::Validate(input.spec, input.payload));
-  if (input.spec.queue() != jobspec::kDefaultQueue) {
-    return Invalid("there is no queue " + Quoted(input.spec.queue()), "the only queue is 'default'");
-  }
-  for (const std::string& node : input.spec.exclude()) {
-    if (!state.nodes.contains(node) && !input.spec.wait_for_nodes()) {
-      return Invalid("exclude: there is no node " + Quoted(node), "`muster nodes` lists them");
-    }
-  }
-  MUSTER_TRY(CheckRoom(state, input.user));
-  if (input.spec.wait_for_nodes() || policy::Place(input.spec, state.supply, policy::Horizon::kEver)) {
-    return {};
-  }
-  return policy::ExplainShortfall(input.spec, state.supply);
-}
-
 }  // namespace
-
-Status Handle(State& state, Submit input) {
-  jobspec::ApplyDefaults(input.spec);
-  if (const Status admitted = Admit(state, input); !admitted.ok()) {
-    return admitted.error().At("job not submitted");
-  }
-  const uint64_t id = state.cluster.last_job() + 1;
-  state.cluster.set_last_job(id);
-  pb::JobRecord fresh;
-  fresh.set_id(id);
-  fresh.set_user(input.user);
-  fresh.set_held(input.spec.hold());
-  pb::JobRecord& job = AddJob(state, std::move(fresh));
-  *job.mutable_spec() = std::move(input.spec);
-  *job.mutable_submitted_at() = ToTimestamp(state.now.wall_micros);
-  job.set_files_dir(FilesDir(state, job));
-  job.set_checkpoint_tree(input.resume_tree);
-  job.set_resume_dir(input.resume_dir);
-  SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
-
-  pb::PayloadRecord& payload = *state.effects.records.emplace_back().mutable_payload();
-  payload.set_job(id);
-  jobspec::DropUninheritable(input.payload);
-  *payload.mutable_payload() = std::move(input.payload);
-  Announce(state, job, pb::Event::SUBMITTED,
-           Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
-  Touch(state, job);
-  return {};
-}
 
 Status Handle(State& state, const Publish& input) {
   const auto found = state.jobs.find(input.job);
@@ -116,6 +46,12 @@ Status Handle(State& state, const Cancel& input) {
   if (found == state.jobs.end()) return {};
   pb::JobRecord& job = found->second;
   if (jobspec::IsFinal(job.state()) || job.cancel_requested()) return {};
+  if (input.exit_code && !job.spec().alloc())
+    return Invalid("only an allocation ends with a code of its user's choice");
+  // Whatever stopped it first is its outcome.
+  if (input.exit_code && job.attempt().phase() == pb::Attempt::STOPPING) return {};
+  if (input.exit_code && job.attempt().phase() == pb::Attempt::STARTED)
+    job.set_release_code(*input.exit_code);
   job.set_cancel_requested(true);
   Touch(state, job);
   if (job.attempt().phase() == pb::Attempt::STOPPING) {
@@ -142,6 +78,9 @@ Status Handle(State& state, const SendSignal& input) {
                  Format("job {} has had its limit of {} signals", input.job, kMaxSignalsPerAttempt)};
   }
   job.mutable_attempt()->add_signals(input.number);
+  job.mutable_attempt()->add_signal_audiences(
+      input.audience.value_or(job.spec().runtime() == jobspec::kSlurmRuntime ? pb::Audience::SCRIPT_AND_TASKS
+                                                                             : pb::Audience::COMMAND));
   Announce(state, job, pb::Event::SIGNALLED, "sent " + SignalName(static_cast<int>(input.number)));
   job.mutable_attempt()->add_signal_events(job.last_event());
   for (int position = 0; position < job.attempt().replicas_size(); ++position) {
@@ -153,7 +92,7 @@ Status Handle(State& state, const SendSignal& input) {
 Status Handle(State& state, const SetHeld& input) {
   const auto found = state.jobs.find(input.job);
   const bool finished = found == state.jobs.end() || jobspec::IsFinal(found->second.state());
-  if (finished || (input.held && HasLiveAttempt(found->second))) {
+  if (finished || (input.held && found->second.state() != pb::JobState::PENDING)) {
     return Error{ErrorCode::kConflict, Format("job {} has {}", input.job, finished ? "ended" : "started"),
                  input.held ? "`muster requeue --hold` puts it back in the queue, held"
                             : "`muster requeue` runs it again"};
@@ -163,30 +102,43 @@ Status Handle(State& state, const SetHeld& input) {
   job.set_held(input.held);
   Touch(state, job);
   if (input.held) return {};
-  if (!HasLiveAttempt(job)) SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
+  if (job.state() == pb::JobState::PENDING) SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
   Announce(state, job, pb::Event::RELEASED, "released");
   return {};
 }
 
 Status Handle(State& state, const Requeue& input) {
+  if (input.job.spec().slurm().no_requeue()) {
+    return Error{ErrorCode::kConflict, Format("job {} was submitted with --no-requeue", LabelOf(input.job)),
+                 "submit it again"};
+  }
   if (!state.jobs.contains(input.job.id())) MUSTER_TRY(CheckRoom(state, input.job.user()));
   pb::JobRecord& job = Attach(state, input.job);
+  pb::JobRecord* array = input.array ? &Attach(state, *input.array) : nullptr;
   const bool finished = jobspec::IsFinal(job.state());
-  if (job.remove_requested() || (job.cancel_requested() && !finished)) {
-    return Error{ErrorCode::kConflict,
-                 Format("job {} is being {}", job.id(), job.remove_requested() ? "removed" : "cancelled"),
-                 "`muster wait` waits for its end"};
+  for (const pb::JobRecord* whole : {&job, array}) {
+    if (whole == nullptr ||
+        (!whole->remove_requested() && (!whole->cancel_requested() || jobspec::IsFinal(whole->state()))))
+      continue;
+    return Error{
+        ErrorCode::kConflict,
+        Format("job {} is being {}", LabelOf(*whole), whole->remove_requested() ? "removed" : "cancelled"),
+        "`muster wait` waits for its end"};
   }
-  if (!finished && !HasLiveAttempt(job)) {
-    return Error{ErrorCode::kConflict, Format("job {} is in the queue already", job.id()),
+  if (!finished && !HasLiveAttempt(job) && !IsArray(job)) {
+    return Error{ErrorCode::kConflict, Format("job {} is in the queue already", LabelOf(job)),
                  "`muster hold` and `muster release` hold it and let it go"};
+  }
+  if (array != nullptr && jobspec::IsFinal(array->state())) {
+    array->clear_held();
+    StartOver(state, *array);
   }
   job.set_held(input.hold);
   Touch(state, job);
-  if (finished) {
-    StartOver(state, job);
-    return {};
-  }
+  if (IsArray(job))
+    std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);
+  if (finished) StartOver(state, job);
+  if (!HasLiveAttempt(job)) return {};
   job.mutable_attempt()->set_stop_reason(pb::Reason::REQUEUED);
   job.mutable_attempt()->set_message("it was requeued");
   return {};
@@ -224,7 +176,12 @@ Status Handle(State& state, const Restored& input) {
       std::max(state.cluster.last_event() + kEventsPerEpoch, state.cluster.epoch() * kEventsPerEpoch));
   *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
   for (auto& [id, job] : state.jobs) {
-    if (HasLiveAttempt(job) && !job.attempt().steps().empty()) continue;
+    if (HasLiveAttempt(job) && !job.attempt().steps().empty()) {
+      // Its nodes may know steps of the lost time.
+      job.mutable_attempt()->set_last_step(job.attempt().last_step() + jobspec::kMaxSteps);
+      state.changed_jobs.insert(id);
+      continue;
+    }
     // It may have run since the backup.
     job.set_held(true);
     if (HasLiveAttempt(job)) job.mutable_attempt()->set_phase(pb::Attempt::ENDED);

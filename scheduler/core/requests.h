@@ -6,7 +6,6 @@
 
 namespace muster::core {
 
-Status Handle(State& state, Submit input);
 // Refuses a stale attempt.
 Status Handle(State& state, const Publish& input);
 // Does nothing to a job that has finished.

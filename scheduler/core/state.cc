@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "common/files.h"
+#include "common/format.h"
 #include "common/timestamps.h"
+#include "jobspec/model/spec.h"
 
 namespace muster::core {
 namespace {
@@ -18,6 +21,18 @@ pb::EventRecord& AddEvent(State& state, pb::Event::Kind kind, std::string messag
   return record;
 }
 
+// Empty if no path is shared that could hold it.
+std::string FilesDir(const State& state, const pb::JobRecord& job) {
+  const auto is_shared = [&](const std::string& path) {
+    return std::ranges::any_of(state.settings.shared_paths,
+                               [&](const std::string& dir) { return IsWithin(path, dir); });
+  };
+  // Not to be guessed by another user, or shared with another cluster's job of the same id.
+  const std::string name = Format("{}-{:06x}", job.id(), state.now.wall_micros & 0xffffff);
+  if (is_shared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
+  return is_shared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
+}
+
 }  // namespace
 
 void Touch(State& state, const pb::JobRecord& job) {
@@ -29,7 +44,7 @@ void Announce(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::strin
   pb::EventRecord& record = AddEvent(state, kind, std::move(message));
   record.set_job(job.id());
   record.set_ordinal(job.event_count());
-  record.mutable_event()->set_job(std::to_string(job.id()));
+  record.mutable_event()->set_job(LabelOf(job));
   record.mutable_event()->set_state(job.state());
   record.mutable_event()->set_reason(job.reason());
   job.set_event_count(job.event_count() + 1);
@@ -58,7 +73,46 @@ void Send(State& state, const std::string& node, pb::SchedulerMessage message) {
 pb::JobRecord& AddJob(State& state, pb::JobRecord job) {
   ++state.jobs_by_user[job.user()];
   const uint64_t id = job.id();
+  if (job.array() != 0) state.elements[{job.array(), job.array_index()}] = id;
+  if (job.array() == 0) state.namesakes.emplace(NameHash(job), id);
   return state.jobs.emplace(id, std::move(job)).first->second;
+}
+
+pb::JobRecord& CreateJob(State& state, pb::JobRecord job) {
+  state.cluster.set_last_job(state.cluster.last_job() + 1);
+  job.set_id(state.cluster.last_job());
+  if (!IsArray(job)) job.set_files_dir(FilesDir(state, job));
+  SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
+  return AddJob(state, std::move(job));
+}
+
+void EraseJob(State& state, uint64_t id) {
+  const pb::JobRecord& job = state.jobs.at(id);
+  if (--state.jobs_by_user.at(job.user()) == 0) state.jobs_by_user.erase(job.user());
+  state.elements.erase({job.array(), job.array_index()});
+  state.namesakes.erase({NameHash(job), id});
+  state.arrays.erase(id);
+  state.jobs_to_advance.erase(id);
+  state.jobs.erase(id);
+}
+
+pb::JobRecord* FindUnfinished(State& state, uint64_t id) {
+  const auto found = state.jobs.find(id);
+  return found == state.jobs.end() || jobspec::IsFinal(found->second.state()) ? nullptr : &found->second;
+}
+
+std::string LabelOf(const pb::JobRecord& job) {
+  return job.array() != 0 ? Format("{}_{}", job.array(), job.array_index()) : std::to_string(job.id());
+}
+
+size_t NameHash(const pb::JobRecord& job) {
+  return std::hash<std::string>()(job.user() + '\0' + job.spec().name());
+}
+
+const jobspec::Array& ArrayOf(State& state, const pb::JobRecord& array) {
+  const auto [entry, is_new] = state.arrays.try_emplace(array.id());
+  if (is_new) entry->second = *jobspec::ParseArray(array.spec().array());
+  return entry->second;
 }
 
 void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {

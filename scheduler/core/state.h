@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "jobspec/model/array.h"
 #include "scheduler/core/input.h"
 #include "scheduler/policy/policy.h"
 
@@ -59,6 +60,11 @@ struct Node {
   std::set<std::pair<std::string, uint32_t>> told_to_stop;
 };
 
+// Its name in Slurm's lists.
+inline const std::string& HostOf(const Node& node) {
+  return node.record.inventory().name_resolves() ? node.record.name() : node.record.inventory().address();
+}
+
 struct State {
   Settings settings;
   Now now;
@@ -73,10 +79,19 @@ struct State {
   std::map<std::string, uint32_t> jobs_by_user;
   // Each leftover's job and node.
   std::multiset<std::pair<uint64_t, std::string>> leftovers;
+  // Arrays' specs as they have been read, and the ids of their elements among `jobs`, by array and index.
+  std::map<uint64_t, jobspec::Array> arrays;
+  std::map<std::pair<uint64_t, uint32_t>, uint64_t> elements;
+  // A job, and one that waits to hear of it.
+  std::set<std::pair<uint64_t, uint64_t>> dependents;
+  // A hash of user and name, and a job that has them. Elements are left out.
+  std::set<std::pair<size_t, uint64_t>> namesakes;
 
   // What a job's means follows from its phase: the end of preparing, of stopping or of a back-off.
   Deadlines<uint64_t> job_deadlines;
   Deadlines<uint64_t> log_deadlines;
+  // When a waiting job may begin, or an allocation has been idle for too long.
+  Deadlines<uint64_t> alarms;
   Deadlines<std::string> node_deadlines;
   // For a node's stale replicas to die.
   Deadlines<std::string> cleanup_deadlines;
@@ -102,6 +117,17 @@ void Send(State& state, const std::string& node, pb::SchedulerMessage message);
 
 // The job must not be in the state yet.
 pb::JobRecord& AddJob(State& state, pb::JobRecord job);
+// With the next id, and as yet without an event. `job` has its user, spec and place in an array.
+pb::JobRecord& CreateJob(State& state, pb::JobRecord job);
+void EraseJob(State& state, uint64_t id);
+// Null if it has finished.
+pb::JobRecord* FindUnfinished(State& state, uint64_t id);
+
+// What users call it: "17", or "17_3".
+std::string LabelOf(const pb::JobRecord& job);
+size_t NameHash(const pb::JobRecord& job);
+inline bool IsArray(const pb::JobRecord& job) { return !job.elements().empty(); }
+const jobspec::Array& ArrayOf(State& state, const pb::JobRecord& array);
 
 void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation);
 void Deallocate(State& state, pb::JobRecord& job);

@@ -61,10 +61,14 @@ std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
 // What else failed does not matter then: nodes' clocks cannot tell whether it came before or after.
 bool AwaitedSucceeded(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   const bool has_leader = std::ranges::any_of(spec.roles(), &pb::RoleSpec::leader);
-  return std::ranges::all_of(attempt.replicas(), [&](const pb::Replica& replica) {
+  bool awaits_any = false;
+  for (const pb::Replica& replica : attempt.replicas()) {
     const pb::RoleSpec& role = jobspec::RoleOf(spec, replica);
-    return (has_leader ? !role.leader() : role.service()) || AllSucceeded(replica);
-  });
+    if (replica.idle() || (has_leader ? !role.leader() : role.service())) continue;
+    if (!AllSucceeded(replica)) return false;
+    awaits_any = true;
+  }
+  return awaits_any;
 }
 
 // Peers of a lost or killed process fail with ordinary exit codes, often before the cause is reported.

@@ -85,6 +85,7 @@ size_t TakeFrames(std::string_view bytes, uint32_t rank, int64_t since, int64_t 
     piece.set_rank(rank);
     *piece.mutable_time() = ToTimestamp(frame->micros);
     piece.set_data(std::string(frame->data));
+    piece.set_is_error(frame->is_error);
   }
   return taken;
 }

@@ -71,6 +71,7 @@ bool Fits(const Room& room, const pb::RoleSpec& role) {
   return !(role.spread() && room.has_spread_replica) && !(role.exclusive() && room.has_other_jobs) &&
          room.cpus >= CpusOn(*room.host, role) &&
          room.memory_mib >= static_cast<int64_t>(role.memory_mib()) &&
+         (!role.all_memory() || room.memory_mib == room.host->memory_mib) &&
          std::ranges::count_if(room.gpus, matches) >= role.gpus();
 }
 
@@ -80,14 +81,15 @@ pb::Placement Occupy(Room& room, const pb::RoleSpec& role) {
   placement.set_exclusive(role.exclusive());
   placement.set_cpus(
       static_cast<uint32_t>(role.exclusive() && role.spread() ? room.cpus : CpusOn(*room.host, role)));
-  placement.set_memory_mib(role.memory_mib());
+  placement.set_memory_mib(role.all_memory() ? room.memory_mib : role.memory_mib());
   room.cpus -= placement.cpus();
-  room.memory_mib -= static_cast<int64_t>(role.memory_mib());
+  room.memory_mib -= static_cast<int64_t>(placement.memory_mib());
   room.has_spread_replica |= role.spread();
   room.is_owed = false;
   Gpus candidates = room.gpus;
   std::erase_if(candidates, [&](const Host::Gpu* gpu) { return !IsOfType(*gpu, role.gpu_type()); });
-  for (const Host::Gpu* gpu : ChooseClose(*room.host, candidates, role.gpus())) {
+  for (const Host::Gpu* gpu :
+       role.all_gpus() ? candidates : ChooseClose(*room.host, candidates, role.gpus())) {
     placement.add_gpus(gpu->uuid);
     std::erase(room.gpus, gpu);
   }

@@ -111,6 +111,17 @@ Status Agents::Complete(pb::Prepare& prepare) const {
   return {};
 }
 
+Status Agents::Complete(pb::Steps& steps) const {
+  for (pb::Steps::Wanted& wanted : *steps.mutable_wanted()) {
+    if (!wanted.has_start()) continue;
+    MUSTER_ASSIGN(pb::StepRecord record,
+                  engine_.store().Step(steps.id().job(), steps.id().attempt(), wanted.number()));
+    wanted.mutable_start()->mutable_command()->Swap(record.mutable_command());
+    if (record.has_ended()) wanted.clear_start();
+  }
+  return {};
+}
+
 void Agents::Pump(Link& link) {
   constexpr size_t kEnoughQueued = size_t{1} << 20;
   const auto channel = link.channel.lock();
@@ -118,7 +129,8 @@ void Agents::Pump(Link& link) {
        link.outbox.pop_front()) {
     pb::SchedulerMessage& message = link.outbox.front();
     if (message.has_welcome()) message.mutable_welcome()->set_submit_host(access_.IsSubmitHost(link.node));
-    const Status completed = message.has_prepare() ? Complete(*message.mutable_prepare()) : Status();
+    Status completed = message.has_prepare() ? Complete(*message.mutable_prepare()) : Status();
+    if (message.has_steps()) completed = Complete(*message.mutable_steps());
     // The job has been removed since.
     if (IsMissing(completed)) continue;
     if (!completed.ok()) log::Fatal(completed.error().Line());

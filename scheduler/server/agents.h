@@ -24,6 +24,7 @@ class Agents {
   void Deliver(const core::Effects& effects);
   void Pump(Link& link);
   Status Complete(pb::Prepare& prepare) const;
+  Status Complete(pb::Steps& steps) const;
 
   net::EventLoop& loop_;
   Engine& engine_;

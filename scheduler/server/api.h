@@ -5,6 +5,7 @@
 #include "scheduler/server/blobs.h"
 #include "scheduler/server/job_files.h"
 #include "scheduler/server/kept_files.h"
+#include "scheduler/server/taps.h"
 #include "scheduler/server/waiters.h"
 
 namespace muster::server {
@@ -16,6 +17,7 @@ struct Services {
   Access& access;
   Blobs& blobs;
   KeptFiles& kept;
+  Taps& taps;
   JobFiles& files;
   Waiters& waiters;
   std::string url;
@@ -44,6 +46,9 @@ Method<pb::ReleaseJobRequest, pb::Job> ReleaseJob;
 Method<pb::RequeueJobRequest, pb::Job> RequeueJob;
 
 Method<pb::ReadLogsRequest, pb::ReadLogsResponse> ReadLogs;
+Method<pb::StartStepRequest, pb::StartStepResponse> StartStep;
+Method<pb::SignalStepRequest, pb::SignalStepResponse> SignalStep;
+Method<pb::ExchangeStepRequest, pb::ExchangeResult> ExchangeStep;
 
 Method<pb::GetClusterRequest, pb::Cluster> GetCluster;
 Method<pb::WatchRequest, pb::WatchResponse> Watch;
@@ -70,10 +75,13 @@ Method<pb::GetBlobsRequest, pb::GetBlobsResponse> GetBlobs;
 Method<pb::ReadKeptFileRequest, pb::ReadKeptFileResponse> ReadKeptFile;
 Method<pb::PublishFilesRequest, pb::PublishFilesResponse> PublishFiles;
 
-// By id, or by the name of the caller's newest job of that name.
+// By id, or by the name of the caller's newest job of that name. An element that is no job yet has the id 0.
 Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference);
 // The same, for its owner and administrators alone.
 Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference);
+// Live or ended, and after step 0.
+Result<pb::Step> FindStep(const store::Store& store, const pb::JobRecord& job, uint32_t attempt,
+                          uint32_t number);
 // One of the caller's.
 Result<pb::SecretRecord> FindSecret(const Call& call, const std::string& name);
 

@@ -3,6 +3,7 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "common/version.h"
+#include "jobspec/model/array.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
@@ -58,7 +59,8 @@ Status Watch(const Call& call, const pb::WatchRequest& request, const Reply<pb::
   }
   const std::set<std::string> jobs(request.jobs().begin(), request.jobs().end());
   for (const std::string& job : jobs) {
-    if (std::to_string(ParseDigits(job).value_or(0)) != job) return Invalid(Quoted(job) + " is not a job id");
+    if (std::to_string(ParseDigits(job).value_or(0)) != job && !jobspec::ParseElementId(job))
+      return Invalid(Quoted(job) + " is not a job id");
   }
   const store::Store& store = call.services.engine.store();
   MUSTER_ASSIGN(const pb::ClusterRecord cluster, store.Cluster());

@@ -50,6 +50,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("keep_logs", config.retention.logs_mib, SizeFrom(1)),
       DurationKey("retention_interval", config.retention.interval, Millis(100)),
       DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
+      DurationKey("attend_timeout", config.attend_timeout, Millis(500)),
       DurationKey("setup_timeout", config.core.setup_timeout, Millis(500)),
       ListKey("shared_paths", config.core.shared_paths, ParseSharedPath),
       ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),

@@ -34,6 +34,8 @@ struct Config {
   core::Settings core;
   AccessRules access;
   Millis certificate_lifetime = std::chrono::days(365);
+  // How long an interactive step outlives its client.
+  Millis attend_timeout = std::chrono::minutes(2);
   uint64_t snapshot_limit_mib = 512;
   uint64_t blob_quota_mib = uint64_t{100} << 10;
 

@@ -4,6 +4,8 @@
 #include "common/job_dirs.h"
 #include "common/text.h"
 #include "jobspec/model/advice.h"
+#include "jobspec/model/array.h"
+#include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/server/once.h"
 #include "scheduler/server/views.h"
@@ -38,26 +40,53 @@ Status AddHistory(const store::Store& store, const pb::JobRecord& record, pb::Jo
   return {};
 }
 
-// Of one that has been removed, only the id is left.
-Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
-  auto record = store.Job(id);
-  if (record.ok()) return ViewOf(std::move(*record));
-  if (record.error().code != ErrorCode::kNotFound) return record.error();
-  pb::Job gone;
-  gone.set_id(std::to_string(id));
-  return gone;
+Status AddSteps(const store::Store& store, const pb::JobRecord& record, pb::Job& job) {
+  constexpr uint32_t kShownSteps = 1000;
+  const pb::Attempt& attempt = record.attempt();
+  if (attempt.step_count() == 0) return {};
+  std::map<uint32_t, pb::Step> steps;
+  MUSTER_ASSIGN(std::vector<pb::StepRecord> records,
+                store.Steps(record.id(), attempt.number(),
+                            attempt.last_step() - std::min(attempt.last_step(), kShownSteps - 1)));
+  for (pb::StepRecord& step : records) steps[step.number()] = std::move(*step.mutable_ended());
+  for (const pb::Step& step : attempt.steps()) steps[step.number()] = step;
+  for (auto& [number, step] : steps) {
+    if (step.kind() == pb::Step::EXEC || step.kind() == pb::Step::SRUN) *job.add_steps() = std::move(step);
+  }
+  return {};
 }
 
-// `input_for` makes the core's input from the job's record.
-Status Change(const Call& call, const auto& request, const Reply<pb::Job>& reply, auto input_for) {
-  Engine& engine = call.services.engine;
-  const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
-    MUSTER_TRY(engine.Apply(input_for(job)));
-    return job.id();
-  };
-  return Once(call, request.request_key(), request, apply,
-              [&engine, reply](uint64_t id) { reply(CurrentView(engine.store(), id)); });
+// One that has not started is made up from its array.
+Result<pb::JobRecord> FindElement(const store::Store& store, jobspec::ElementId id) {
+  auto element = store.Element(id.array, id.index);
+  if (!IsMissing(element)) return element;
+  MUSTER_ASSIGN(pb::JobRecord job, store.Job(id.array));
+  const auto position =
+      core::IsArray(job) ? jobspec::ParseArray(job.spec().array())->PositionOf(id.index) : std::nullopt;
+  const char byte = position ? job.elements()[*position] : '\0';
+  if (byte != jobspec::element::kUnstarted && byte != jobspec::element::kSkipped) return element;
+  job.clear_id();
+  job.clear_elements();
+  job.clear_started_at();
+  job.set_array(id.array);
+  job.set_array_index(id.index);
+  if (byte == jobspec::element::kUnstarted) return job;
+  core::SetState(job, pb::JobState::CANCELLED, pb::Reason::CANCELLED, "cancelled");
+  job.set_exit_code(jobspec::kStoppedExitCode);
+  if (!job.has_ended_at()) *job.mutable_ended_at() = job.submitted_at();
+  return job;
+}
+
+// The core finds what is wrong with the text.
+Status AddAwaited(const Call& call, core::Submit& submit) {
+  const auto dependency = jobspec::ParseDependency(submit.spec.dependency());
+  if (!dependency.ok()) return {};
+  for (const jobspec::Dependency::Term& term : dependency->terms) {
+    auto job = term.job.empty() ? pb::JobRecord() : FindJob(call, term.job);
+    if (!job.ok()) return Invalid("job not submitted: dependency: " + job.error().message, job.error().hint);
+    submit.awaited.push_back(std::move(*job));
+  }
+  return {};
 }
 
 Status AddCheckpoint(const Call& call, core::Submit& submit) {
@@ -65,7 +94,7 @@ Status AddCheckpoint(const Call& call, core::Submit& submit) {
   if (source.user() != call.caller.user) {
     return Error{ErrorCode::kDenied, Format("job {} is {}'s", source.id(), source.user())};
   }
-  submit.spec.set_resume_from(std::to_string(source.id()));
+  submit.spec.set_resume_from(core::LabelOf(source));
   if (!source.files_dir().empty()) {
     submit.resume_dir = CheckpointDir(source.files_dir());
   } else if (source.checkpoint_tree().empty()) {
@@ -86,6 +115,7 @@ Result<core::Submit> ToSubmit(const Call& call, const pb::SubmitJobRequest& requ
       if (!secret.ok()) return Invalid("job not submitted: " + secret.error().message, secret.error().hint);
     }
   }
+  MUSTER_TRY(AddAwaited(call, submit));
   if (submit.spec.resume_from().empty()) return submit;
   if (const Status added = AddCheckpoint(call, submit); !added.ok()) return added.error().At("resume_from");
   return submit;
@@ -123,17 +153,20 @@ Status Submit(const Call& call, const pb::SubmitJobRequest& request, const Resul
 Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference) {
   const store::Store& store = call.services.engine.store();
   const std::optional<uint64_t> id = ParseDigits(reference);
-  auto job = id ? store.Job(*id) : store.NewestJobNamed(call.caller.user, reference);
+  const auto element = jobspec::ParseElementId(reference);
+  auto job = element ? FindElement(store, *element)
+             : id    ? store.Job(*id)
+                     : store.NewestJobNamed(call.caller.user, reference);
   if (job.ok() || job.error().code != ErrorCode::kNotFound) return job;
   return Error{ErrorCode::kNotFound,
-               id ? Format("there is no job {}", *id) : "you have no job named " + Quoted(reference),
+               id || element ? "there is no job " + reference : "you have no job named " + Quoted(reference),
                "`muster queue --all` lists the jobs"};
 }
 
 Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference) {
   auto job = FindJob(call, reference);
   if (!job.ok() || call.caller.MayEnter(job->user())) return job;
-  return Error{ErrorCode::kDenied, Format("job {} is {}'s", job->id(), job->user()),
+  return Error{ErrorCode::kDenied, Format("job {} is {}'s", core::LabelOf(*job), job->user()),
                "only its owner and administrators may do this"};
 }
 
@@ -154,6 +187,7 @@ Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb
   MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, request.job()));
   pb::Job job = ViewOf(record);
   if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
+  if (!request.brief()) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
   AddLiveUsage(call.services.engine.state(), record.attempt().uid(), job);
   if (!call.caller.MayEnter(job.user())) {
     reply(Public(std::move(job)));
@@ -190,53 +224,26 @@ Status ListJobs(const Call& call, const pb::ListJobsRequest& request,
       request.page_size() == 0 ? kMaxPageJobs : std::min(request.page_size(), kMaxPageJobs);
   const auto is_final = [](int state) { return jobspec::IsFinal(static_cast<pb::JobState::Value>(state)); };
   const bool all = request.all() || std::ranges::any_of(request.states(), is_final);
-  MUSTER_ASSIGN(
-      const std::vector<uint64_t> ids,
-      store.JobIds(all ? store::Store::Which::kAll : store::Store::Which::kUnfinished, *after, kMaxPageScan));
+  // With an array, the page token is an index.
+  const bool by_index = !request.array().empty();
+  MUSTER_ASSIGN(const pb::JobRecord array, by_index ? FindJob(call, request.array()) : pb::JobRecord());
+  const auto which = all ? store::Store::Which::kAll : store::Store::Which::kUnfinished;
+  MUSTER_ASSIGN(const std::vector<uint64_t> ids, by_index ? store.ElementIds(array.id(), *after, kMaxPageScan)
+                                                          : store.JobIds(which, *after, kMaxPageScan));
+  uint64_t next = 0;
   pb::ListJobsResponse response;
   size_t bytes = 0;
   size_t seen = 0;
   while (seen < ids.size() && std::cmp_less(response.jobs_size(), page_size) && bytes < kMaxPageBytes) {
     MUSTER_ASSIGN(pb::JobRecord job, store.Job(ids[seen++]));
     bytes += job.ByteSizeLong();
-    if (!Matches(job, request, call.caller)) continue;
+    next = by_index ? job.array_index() + 1 : job.id();
+    if (!Matches(job, request, call.caller) || (!all && job.has_ended_at())) continue;
     pb::Job view = ViewOf(std::move(job));
     *response.add_jobs() = call.caller.MayEnter(view.user()) ? std::move(view) : Public(std::move(view));
   }
-  if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(ids[seen - 1]));
+  if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(next));
   reply(std::move(response));
-  return {};
-}
-
-Status CancelJob(const Call& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
-  return Change(call, request, reply, [](const pb::JobRecord& job) { return core::Cancel{job.id()}; });
-}
-
-Status SignalJob(const Call& call, const pb::SignalJobRequest& request, const Reply<pb::Job>& reply) {
-  return Change(call, request, reply,
-                [&](const pb::JobRecord& job) { return core::SendSignal{job.id(), request.signal()}; });
-}
-
-Status RemoveJob(const Call& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
-  return Change(call, request, reply, [](const pb::JobRecord& job) { return core::Remove{job}; });
-}
-
-Status HoldJob(const Call& call, const pb::HoldJobRequest& request, const Reply<pb::Job>& reply) {
-  return Change(call, request, reply, [](const pb::JobRecord& job) { return core::SetHeld{job.id(), true}; });
-}
-
-Status ReleaseJob(const Call& call, const pb::ReleaseJobRequest& request, const Reply<pb::Job>& reply) {
-  return Change(call, request, reply,
-                [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; });
-}
-
-Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const Reply<pb::Job>& reply) {
-  // Or the tidying after its last run might remove the directories of its next.
-  call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
-    const Status changed = Change(
-        call, request, reply, [&](const pb::JobRecord& job) { return core::Requeue{job, request.hold()}; });
-    if (!changed.ok()) reply(changed.error());
-  });
   return {};
 }
 

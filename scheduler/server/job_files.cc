@@ -43,12 +43,13 @@ void JobFiles::ReadLastLines(std::string path, Done<std::string> done) {
   RunOn(log_thread_, [path = std::move(path)] { return logs::LastLines(path, kLines); }, std::move(done));
 }
 
-std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const {
+std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank, uint32_t step) const {
   pb::StreamId stream;
   stream.mutable_replica()->set_job(job);
   stream.mutable_replica()->set_attempt(attempt.number());
   stream.mutable_replica()->set_attempt_uid(attempt.uid());
   stream.set_rank(rank);
+  stream.set_step(step);
   return logs::StreamPath(log_dir_, stream);
 }
 

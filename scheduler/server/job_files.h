@@ -21,8 +21,9 @@ class JobFiles {
   void Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done);
   void Read(logs::Query query, Done<logs::Page> done);
   void ReadLastLines(std::string path, Done<std::string> done);
-  // Of step 0.
-  [[nodiscard]] std::string LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank) const;
+
+  [[nodiscard]] std::string LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank,
+                                    uint32_t step = 0) const;
 
   // Calls back once the empty directories of the jobs that have finished so far are gone.
   void AwaitTidying(Done<bool> done);

@@ -13,7 +13,7 @@ namespace {
 Status CheckSelection(const pb::JobRecord& job, const pb::ReadLogsRequest& request) {
   const uint64_t processes = jobspec::CountProcesses(job.spec());
   for (const uint32_t rank : request.ranks()) {
-    if (rank >= processes) {
+    if (rank >= processes && request.step() == 0) {
       return Invalid(Format("job {} has no rank {}", job.id(), rank),
                      Format("its ranks are 0 to {}", processes - 1));
     }
@@ -55,15 +55,30 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
   Status Begin() {
     MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call_, request_.job()));
     MUSTER_TRY(CheckSelection(job, request_));
-    request_.set_job(std::to_string(job.id()));
+    if (core::IsArray(job))
+      return Invalid(Format("job {} is an array", job.id()),
+                     Format("name one element, as in {}_0", job.id()));
+    request_.set_job(core::LabelOf(job));
     last_event_ = job.last_event();
+    // An element that is no job yet may be cancelled with its array.
+    topics_ = {request_.job(),
+               job.id() == 0 ? std::to_string(job.array()) : Waiters::StepTopic(job.id(), request_.step())};
     response_.Clear();
     response_.set_job(request_.job());
     MUSTER_ASSIGN(const pb::Attempt attempt, ChooseAttempt(job));
     MUSTER_TRY(AddEvents(job));
     logs::Query query{.since_micros = ToMicros(request_.since())};
     if (request_.has_tail()) query.tail = request_.tail();
-    for (const pb::Replica& replica : attempt.replicas()) AddSources(job.id(), attempt, replica, query);
+    if (request_.step() != 0) MUSTER_TRY(AddStepSources(job, attempt, query));
+    for (const pb::Replica& replica : attempt.replicas()) {
+      if (request_.step() != 0 || replica.idle()) continue;
+      for (uint32_t rank = replica.first_rank(); rank < replica.first_rank() + replica.procs(); ++rank) {
+        const auto process = std::ranges::find(replica.processes(), rank, &pb::Process::rank);
+        const bool known = process != replica.processes().end() && replica.state() < pb::Replica::LOST;
+        AddSource({call_.services.files.LogPath(job.id(), attempt, rank), rank}, replica,
+                  jobspec::ProcessLabel(replica, rank), known ? process->log_bytes() : UINT64_MAX, query);
+      }
+    }
     call_.services.files.Read(std::move(query), [self = shared_from_this()](Result<logs::Page> page) {
       page.ok() ? self->OnPage(std::move(*page)) : self->reply_(page.error());
     });
@@ -104,27 +119,51 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
     return {};
   }
 
-  void AddSources(uint64_t job, const pb::Attempt& attempt, const pb::Replica& replica, logs::Query& query) {
+  Status AddStepSources(const pb::JobRecord& job, const pb::Attempt& attempt, logs::Query& query) {
+    MUSTER_ASSIGN(*response_.mutable_step(),
+                  FindStep(call_.services.engine.store(), job, request_.attempt(), request_.step()));
+    const pb::Step& step = response_.step();
+    response_.set_complete(step.has_ended_at());
+    response_.set_last(step.has_ended_at());
+    marked_incomplete_ = step.has_ended_at();
+    for (const pb::Step::Part& part : step.parts()) {
+      const pb::Replica& replica = attempt.replicas(static_cast<int>(part.position()));
+      for (int local = 0; local < part.ranks_size(); ++local) {
+        const uint32_t rank = part.ranks(local);
+        AddSource({call_.services.files.LogPath(job.id(), attempt, rank, step.number()), rank}, replica,
+                  replica.name() + (part.ranks_size() > 1 ? Format(":{}", local) : ""),
+                  local < part.processes_size() ? part.processes(local).log_bytes() : 0, query);
+      }
+    }
+    return {};
+  }
+
+  // Unless the request leaves it out.
+  void AddSource(logs::Source source, const pb::Replica& replica, const std::string& label,
+                 uint64_t final_size, logs::Query& query) {
     const auto is_this = [&](const std::string& name) {
       return name == replica.name() || name == replica.role();
     };
-    const bool whole = (request_.ranks().empty() && request_.replicas().empty()) ||
-                       std::ranges::any_of(request_.replicas(), is_this);
-    for (uint32_t rank = replica.first_rank(); rank < replica.first_rank() + replica.procs(); ++rank) {
-      if (!whole && std::ranges::count(request_.ranks(), rank) == 0) continue;
-      logs::Source& source =
-          query.sources.emplace_back(logs::Source{call_.services.files.LogPath(job, attempt, rank), rank});
-      if (const auto offset = request_.offsets().find(rank); offset != request_.offsets().end()) {
-        source.offset = offset->second;
-      }
-      const auto process = std::ranges::find(replica.processes(), rank, &pb::Process::rank);
-      const bool known = process != replica.processes().end() && replica.state() < pb::Replica::LOST;
-      final_sizes_.push_back(known ? process->log_bytes() : UINT64_MAX);
-      pb::LogStream& stream = *response_.add_streams();
-      stream.set_rank(rank);
-      stream.set_label(jobspec::ProcessLabel(replica, rank));
-      stream.set_replica(replica.name());
-    }
+    const bool all = request_.ranks().empty() && request_.replicas().empty();
+    if (!all && std::ranges::none_of(request_.replicas(), is_this) &&
+        std::ranges::count(request_.ranks(), source.rank) == 0)
+      return;
+    if (const auto offset = request_.offsets().find(source.rank); offset != request_.offsets().end())
+      source.offset = offset->second;
+    final_sizes_.push_back(final_size);
+    pb::LogStream& stream = *response_.add_streams();
+    stream.set_rank(source.rank);
+    stream.set_label(label);
+    stream.set_replica(replica.name());
+    query.sources.push_back(std::move(source));
+  }
+
+  // Since it was read.
+  [[nodiscard]] bool HasChanged() const {
+    const auto job = FindJob(call_, request_.job());
+    if (!job.ok() || job->last_event() != last_event_ || (job->id() == 0 && job->has_ended_at())) return true;
+    return request_.step() != 0 &&
+           std::ranges::count(job->attempt().steps(), request_.step(), &pb::Step::number) == 0;
   }
 
   void OnPage(logs::Page page) {
@@ -142,10 +181,8 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
         page.more || response_.complete() || !response_.pieces().empty() || !response_.events().empty();
     if (has_news || left <= Millis(0)) return reply_(std::move(response_));
     // Output cannot slip past, as its news queues behind this read; an event can.
-    const auto job = FindJob(call_, request_.job());
-    if (!job.ok() || job->last_event() != last_event_) return Try();
-    call_.services.waiters.Add({{request_.job()}, true}, left,
-                               [self = shared_from_this()](const auto&) { self->Try(); });
+    if (HasChanged()) return Try();
+    call_.services.waiters.Add({topics_}, left, [self = shared_from_this()](const auto&) { self->Try(); });
   }
 
   Call call_;
@@ -153,6 +190,7 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
   Reply<pb::ReadLogsResponse> reply_;
   Millis deadline_;
   uint64_t last_event_ = 0;
+  std::vector<std::string> topics_;
   bool marked_incomplete_ = false;
   // Of each stream, where known.
   std::vector<uint64_t> final_sizes_;

@@ -1,5 +1,7 @@
 #include "scheduler/server/log_intake.h"
 
+#include <algorithm>
+
 #include "common/log.h"
 
 namespace muster::server {
@@ -14,8 +16,13 @@ bool HasStream(const pb::Attempt& attempt, const std::string& node, const pb::St
     return false;
   }
   const pb::Replica& replica = attempt.replicas(static_cast<int>(id.position()));
-  return replica.node() == node && stream.step() == 0 &&
-         stream.rank() - replica.first_rank() < replica.procs();
+  if (replica.node() != node) return false;
+  if (stream.step() == 0) return stream.rank() - replica.first_rank() < replica.procs();
+  // One that has ended is gone from its attempt, and has all the output that it will get.
+  const auto step = std::ranges::find(attempt.steps(), stream.step(), &pb::Step::number);
+  return step != attempt.steps().end() && std::ranges::any_of(step->parts(), [&](const pb::Step::Part& part) {
+           return part.position() == id.position() && std::ranges::count(part.ranks(), stream.rank()) != 0;
+         });
 }
 
 }  // namespace
@@ -99,7 +106,7 @@ void LogIntake::OnWritten(const Senders& senders, const Result<std::vector<pb::L
   }
   for (size_t i = 0; i < senders.size(); ++i) {
     senders[i]->Answer((*acks)[i]);
-    waiters_.OnOutput((*acks)[i].stream().replica().job());
+    waiters_.OnOutput((*acks)[i].stream().replica().job(), (*acks)[i].stream().step());
   }
   WriteWaiting();
 }

@@ -24,12 +24,13 @@ Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const n
   Agents agents(loop, engine, authority, access);
   Blobs blobs(loop, engine, config);
   KeptFiles kept(loop, engine);
+  Taps taps(loop, engine, config.attend_timeout);
   Waiters waiters(loop, engine);
   JobFiles files(loop, engine, config.state_dir + "/logs", config.core.log_quota_mib << 20,
                  access.owner().name);
   Retention retention(loop, engine, config.state_dir + "/logs", config.retention);
   LogIntake log_intake(loop, engine, files, waiters);
-  Services services{config, engine, authority, access, blobs, kept, files, waiters, ""};
+  Services services{config, engine, authority, access, blobs, kept, taps, files, waiters, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);

@@ -11,9 +11,11 @@ constexpr std::string_view kApiPrefix = "/api/v1/";
 constexpr std::string_view kControlTarget = "/agent/control";
 constexpr std::string_view kLogsTarget = "/agent/logs";
 constexpr std::string_view kFilesTarget = "/agent/files";
+constexpr std::string_view kTapsTarget = "/agent/taps";
 
 bool IsForAgents(const net::HttpRequest& head) {
-  return head.target == kControlTarget || head.target == kLogsTarget || head.target == kFilesTarget;
+  return head.target == kControlTarget || head.target == kLogsTarget || head.target == kFilesTarget ||
+         head.target == kTapsTarget;
 }
 
 // Who may call a method. What concerns one job, token or blob is checked by the method.
@@ -72,6 +74,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"CreateBackup", To(CreateBackup, Right::kAdmin)},
       {"CreateToken", To(CreateToken, Right::kPerson)},
       {"DrainNode", To(DrainNode, Right::kAdmin)},
+      {"ExchangeStep", To(ExchangeStep)},
       {"GetBlobs", To(GetBlobs)},
       {"GetCluster", To(GetCluster)},
       {"GetJob", To(GetJob)},
@@ -98,6 +101,8 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"RevokeToken", To(RevokeToken, Right::kPerson)},
       {"SetSecret", To(SetSecret, Right::kPerson)},
       {"SignalJob", To(SignalJob)},
+      {"SignalStep", To(SignalStep)},
+      {"StartStep", To(StartStep)},
       {"SubmitJob", To(SubmitJob)},
       {"Watch", To(Watch)},
   };
@@ -145,6 +150,7 @@ void Router::Connect(const net::Peer& peer, const net::HttpRequest& head,
   if (node.ok() && head.target == kControlTarget) agents_.Accept(*node, channel);
   if (node.ok() && head.target == kLogsTarget) log_intake_.Accept(*node, channel);
   if (node.ok() && head.target == kFilesTarget) services_.kept.Accept(*node, channel);
+  if (node.ok() && head.target == kTapsTarget) services_.taps.Accept(*node, channel);
 }
 
 net::HttpResponse Router::Refusal(const net::HttpRequest& head, const Error& error) {

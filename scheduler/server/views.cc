@@ -36,6 +36,24 @@ void HideOutput(google::protobuf::RepeatedPtrField<pb::Replica>& replicas) {
   }
 }
 
+pb::ArrayProgress ProgressOf(const pb::JobRecord& array) {
+  namespace element = jobspec::element;
+  const std::vector<uint32_t> indices = jobspec::ParseArray(array.spec().array())->indices;
+  std::map<char, std::vector<uint32_t>> by_state;
+  for (size_t at = 0; at < indices.size(); ++at) by_state[array.elements()[at]].push_back(indices[at]);
+  const auto count = [&](auto... bytes) { return static_cast<uint32_t>((by_state[bytes].size() + ...)); };
+  pb::ArrayProgress progress;
+  progress.set_size(static_cast<uint32_t>(indices.size()));
+  progress.set_waiting(count(element::kUnstarted, element::kWaiting, element::kHeld));
+  progress.set_running(count(element::kActive));
+  progress.set_succeeded(count(element::kSucceeded));
+  progress.set_failed(count(element::kFailed));
+  progress.set_cancelled(count(element::kCancelled, element::kSkipped));
+  progress.set_unstarted(jobspec::FormatIndices(by_state[element::kUnstarted]));
+  progress.set_skipped(jobspec::FormatIndices(by_state[element::kSkipped]));
+  return progress;
+}
+
 // Without its holder.
 pb::Node::Device ViewOf(const pb::Gpu& gpu, const core::Node& node) {
   pb::Node::Device device;
@@ -70,7 +88,14 @@ pb::Node::Device ViewOf(const pb::Gpu& gpu, const core::Node& node) {
 
 pb::Job ViewOf(pb::JobRecord record) {
   pb::Job job;
-  job.set_id(std::to_string(record.id()));
+  job.set_id(core::LabelOf(record));
+  job.set_number(record.id());
+  job.set_step_count(record.attempt().step_count());
+  if (core::IsArray(record)) *job.mutable_array() = ProgressOf(record);
+  if (record.array() != 0) {
+    job.set_array_id(std::to_string(record.array()));
+    job.set_array_index(record.array_index());
+  }
   job.set_name(record.spec().name());
   job.set_user(record.user());
   job.set_state(record.state());
@@ -95,10 +120,20 @@ pb::Job ViewOf(pb::JobRecord record) {
   return job;
 }
 
+Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
+  auto record = store.Job(id);
+  if (record.ok()) return ViewOf(std::move(*record));
+  if (record.error().code != ErrorCode::kNotFound) return record.error();
+  pb::Job gone;
+  gone.set_id(std::to_string(id));
+  return gone;
+}
+
 pb::Job Public(pb::Job job) {
   job.clear_checkpoint_tree();
   job.clear_output_tree();
   job.mutable_spec()->clear_snapshot();
+  if (job.spec().has_slurm()) job.mutable_spec()->mutable_slurm()->clear_variables();
   for (pb::RoleSpec& role : *job.mutable_spec()->mutable_roles()) {
     role.clear_env();
     role.clear_secrets();
@@ -127,6 +162,7 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   view.set_name(node.record.name());
   SetState(node, state, view);
   view.set_address(inventory.address());
+  view.set_host(core::HostOf(node));
   view.set_interface(inventory.interface());
   view.set_version(node.record.version());
   view.set_cpus(inventory.cpus());
@@ -145,7 +181,7 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
     }
   }
   for (const uint64_t job : node.jobs) {
-    view.add_jobs(std::to_string(job));
+    view.add_jobs(core::LabelOf(state.jobs.at(job)));
     for (const pb::Placement& placement : state.jobs.at(job).allocation().placements()) {
       if (placement.node() != view.name()) continue;
       for (const std::string& uuid : placement.gpus()) {
@@ -159,7 +195,7 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
     if (holder == holders.end()) continue;
     const auto [held_as, job] = holder->second;
     if (device.state() <= pb::Node::Device::FOREIGN) device.set_state(held_as);
-    device.set_job(std::to_string(job));
+    device.set_job(state.jobs.contains(job) ? core::LabelOf(state.jobs.at(job)) : std::to_string(job));
     if (state.jobs.contains(job)) device.set_user(state.jobs.at(job).user());
   }
   return view;

@@ -3,11 +3,14 @@
 
 #include "proto/api.pb.h"
 #include "scheduler/core/state.h"
+#include "scheduler/store/store.h"
 
 namespace muster::server {
 
 // Without attempts and events.
 pb::Job ViewOf(pb::JobRecord record);
+// Of one that has been removed, only the id is left.
+Result<pb::Job> CurrentView(const store::Store& store, uint64_t id);
 // What others than its owner see: no values of variables, no output and no files.
 pb::Job Public(pb::Job job);
 // Of its running replicas, from their nodes' newest heartbeats.

@@ -14,15 +14,17 @@ void Waiters::Add(Interest interest, Millis timeout, Wake wake) {
   waiter.timeout->Start(std::min(timeout, kLongestWait), [this, id] { Finish(id, {}); });
 }
 
-void Waiters::OnOutput(uint64_t job) {
-  for (const uint64_t id : WaitingFor(std::to_string(job))) {
-    if (waiters_.at(id).interest.output_too) Finish(id, {});
-  }
+void Waiters::OnOutput(uint64_t job, uint32_t step) {
+  for (const uint64_t id : WaitingFor(StepTopic(job, step))) Finish(id, {});
 }
 
 void Waiters::OnCommit(const core::Effects& effects) {
   std::map<uint64_t, std::vector<pb::Event>> news;
   for (const pb::Record& record : effects.records) {
+    if (record.step().has_ended()) {
+      for (const uint64_t id : WaitingFor(StepTopic(record.step().job(), record.step().number())))
+        news.try_emplace(id);
+    }
     if (!record.has_event()) continue;
     const pb::Event& event = record.event().event();
     for (const std::string& job : std::set<std::string>{"", event.job()}) {

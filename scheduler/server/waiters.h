@@ -15,7 +15,6 @@ class Waiters {
   struct Interest {
     // With none, all events.
     std::vector<std::string> jobs;
-    bool output_too = false;
   };
   // Gets one batch's events of interest: none if output arrived or the time is up.
   using Wake = std::function<void(std::vector<pb::Event>)>;
@@ -24,7 +23,11 @@ class Waiters {
 
   // Calls `wake` once.
   void Add(Interest interest, Millis timeout, Wake wake);
-  void OnOutput(uint64_t job);
+  void OnOutput(uint64_t job, uint32_t step);
+  // In place of a job, for the output of one of its steps and, after step 0, for that step's end.
+  static std::string StepTopic(uint64_t job, uint32_t step) {
+    return std::to_string(job) + "." + std::to_string(step);
+  }
 
  private:
   struct Waiter {

@@ -13,263 +13,11 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "scheduler/store/batch.h"
+#include "scheduler/store/keys.h"
 
 namespace muster::store {
 namespace {
-
-constexpr const char* kFormatKey = "format";
-constexpr const char* kClusterKey = "cluster";
-constexpr const char* kAuthorityKey = "authority";
-constexpr size_t kNumberBytes = 8;
-
-// Big-endian, so that keys sort as numbers do.
-std::string Number(uint64_t value) {
-  std::string bytes(kNumberBytes, '\0');
-  for (size_t i = kNumberBytes; i-- > 0; value >>= 8) bytes[i] = static_cast<char>(value & 0xFF);
-  return bytes;
-}
-
-uint64_t TrailingNumber(std::string_view key) {
-  uint64_t value = 0;
-  for (const char byte : key.substr(key.size() - kNumberBytes)) {
-    value = value << 8 | static_cast<unsigned char>(byte);
-  }
-  return value;
-}
-
-std::string JobKey(uint64_t job) { return "job/" + Number(job); }
-std::string UnfinishedKey(uint64_t job) { return "unfinished/" + Number(job); }
-std::string FinishedKey(uint64_t job) { return "finished/" + Number(job); }
-std::string PayloadKey(uint64_t job) { return "payload/" + Number(job); }
-std::string RemovalKey(uint64_t job) { return "removal/" + Number(job); }
-std::string EventKey(uint64_t sequence) { return "event/" + Number(sequence); }
-std::string AttemptPrefix(uint64_t job) { return "attempt/" + Number(job); }
-std::string HistoryPrefix(uint64_t job) { return "history/" + Number(job); }
-std::string NamePrefix(const std::string& user, const std::string& name) {
-  return "name/" + user + '\0' + name + '\0';
-}
-std::string SecretPrefix(const std::string& user) { return "secret/" + user + '\0'; }
-std::string TreesPrefix(const std::string& user) { return "trees/" + user + '\0'; }
-// Inverted, so that the newest comes first.
-std::string NameKey(const std::string& user, const std::string& name, uint64_t job) {
-  return NamePrefix(user, name) + Number(~job);
-}
-
-Status Check(const rocksdb::Status& status) {
-  if (status.ok()) return {};
-  if (status.IsNotFound()) return Error{ErrorCode::kNotFound, "the store has no such record"};
-  if (status.IsNoSpace()) {
-    return Error{ErrorCode::kFailed, "the disk is full: " + status.ToString(),
-                 "free some space, and try again"};
-  }
-  return Error{ErrorCode::kFailed, "the store failed: " + status.ToString(),
-               "check its disk, and the space left on it"};
-}
-
-template <typename Message>
-Result<Message> Parse(std::string_view bytes) {
-  Message message;
-  if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return message;
-  return Error{ErrorCode::kFailed, "the store has a damaged " + message.GetTypeName()};
-}
-
-template <typename Message>
-Result<Message> Get(rocksdb::DB& db, const std::string& key) {
-  rocksdb::PinnableSlice value;
-  MUSTER_TRY(Check(db.Get({}, db.DefaultColumnFamily(), key, &value)));
-  return Parse<Message>(value.ToStringView());
-}
-
-struct Range {
-  std::string prefix;
-  // What follows the prefix in the first key of interest.
-  std::string from = {};
-  size_t limit = SIZE_MAX;
-};
-
-Status Scan(rocksdb::DB& db, const Range& range,
-            const std::function<Status(std::string_view, std::string_view)>& visit) {
-  // Without a bound the iterator would wade through the deleted keys that follow.
-  const std::string end = range.prefix + std::string(kNumberBytes + 1, '\xFF');
-  const rocksdb::Slice bound(end);
-  rocksdb::ReadOptions options;
-  options.iterate_upper_bound = &bound;
-  const std::unique_ptr<rocksdb::Iterator> cursor(db.NewIterator(options));
-  cursor->Seek(range.prefix + range.from);
-  for (size_t seen = 0; seen < range.limit && cursor->Valid(); ++seen, cursor->Next()) {
-    MUSTER_TRY(visit(cursor->key().ToStringView(), cursor->value().ToStringView()));
-  }
-  return Check(cursor->status());
-}
-
-template <typename Message>
-Result<std::vector<Message>> List(rocksdb::DB& db, const Range& range) {
-  std::vector<Message> messages;
-  MUSTER_TRY(Scan(db, range, [&](std::string_view, std::string_view value) -> Status {
-    MUSTER_ASSIGN(messages.emplace_back(), Parse<Message>(value));
-    return {};
-  }));
-  return messages;
-}
-
-Result<std::vector<uint64_t>> ListNumbers(rocksdb::DB& db, const Range& range) {
-  std::vector<uint64_t> numbers;
-  MUSTER_TRY(Scan(db, range, [&](std::string_view key, std::string_view) {
-    numbers.push_back(TrailingNumber(key));
-    return Status();
-  }));
-  return numbers;
-}
-
-// Turns records into keys.
-class Batch {
- public:
-  Batch(rocksdb::DB& db, std::span<const pb::Record> records) : db_(db) {
-    for (const pb::Record& record : records) {
-      if (record.has_removal()) removed_.insert(record.removal().job());
-    }
-  }
-
-  Status Add(const pb::Record& record) {
-    switch (record.change_case()) {
-      case pb::Record::kCluster:
-        Put(kClusterKey, record.cluster());
-        break;
-      case pb::Record::kJob:
-        AddJob(record.job());
-        break;
-      case pb::Record::kPayload:
-        Put(PayloadKey(record.payload().job()), record.payload().payload());
-        break;
-      case pb::Record::kAttempt:
-        AddAttempt(record.attempt());
-        break;
-      case pb::Record::kEvent:
-        AddEvent(record.event());
-        break;
-      case pb::Record::kRemoval:
-        return AddRemoval(record.removal());
-      case pb::Record::kSwept:
-        batch_.Delete(RemovalKey(record.swept()));
-        break;
-      case pb::Record::kNode:
-        Put("node/" + record.node().name(), record.node());
-        break;
-      case pb::Record::kNodeRemoved:
-        batch_.Delete("node/" + record.node_removed());
-        batch_.Delete("member/" + record.node_removed());
-        break;
-      case pb::Record::kAuthority:
-        Put(kAuthorityKey, record.authority());
-        break;
-      case pb::Record::kToken:
-        Put("token/" + record.token().sha256(), record.token());
-        break;
-      case pb::Record::kTokenRemoved:
-        batch_.Delete("token/" + record.token_removed());
-        break;
-      case pb::Record::kSecret:
-        AddSecret(record.secret());
-        break;
-      case pb::Record::kMember:
-        Put("member/" + record.member().node(), record.member());
-        break;
-      case pb::Record::kRequest:
-        return AddRequest(record.request());
-      case pb::Record::CHANGE_NOT_SET:
-        MUSTER_CHECK(false);
-    }
-    return {};
-  }
-
-  Status Write() {
-    rocksdb::WriteOptions options;
-    options.sync = true;
-    return Check(db_.Write(options, &batch_));
-  }
-
- private:
-  void Put(const std::string& key, const google::protobuf::MessageLite& value) {
-    batch_.Put(key, value.SerializeAsString());
-  }
-
-  void AddJob(const pb::JobRecord& job) {
-    Put(JobKey(job.id()), job);
-    AddTrees(job);
-    batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
-    if (job.has_ended_at()) {
-      batch_.Delete(UnfinishedKey(job.id()));
-      const bool has_files = job.has_kept_files() || !job.output_tree().empty() ||
-                             (job.files_dir().empty() && !job.checkpoint_tree().empty());
-      batch_.Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
-    } else {
-      if (job.attempt().phase() != pb::Attempt::STARTED) batch_.Delete(FinishedKey(job.id()));
-      batch_.Put(UnfinishedKey(job.id()), "");
-    }
-  }
-
-  void AddTrees(const pb::JobRecord& job) {
-    std::set<std::string> trees = {job.spec().snapshot(), job.checkpoint_tree(), job.output_tree()};
-    for (const pb::RoleSpec& role : job.spec().roles()) trees.insert(role.image_tree());
-    trees.erase("");
-    if (trees.empty()) return;
-    pb::TreeList list;
-    list.mutable_trees()->Assign(trees.begin(), trees.end());
-    Put(TreesPrefix(job.user()) + Number(job.id()), list);
-  }
-
-  void AddSecret(const pb::SecretRecord& secret) {
-    const std::string key = SecretPrefix(secret.user()) + secret.name();
-    if (secret.has_value()) return Put(key, secret);
-    batch_.Delete(key);
-  }
-
-  void AddAttempt(const pb::AttemptRecord& past) {
-    if (!removed_.contains(past.job())) {
-      Put(AttemptPrefix(past.job()) + Number(past.attempt().number()), past.attempt());
-    }
-  }
-
-  void AddEvent(const pb::EventRecord& record) {
-    const uint64_t sequence = record.event().sequence();
-    Put(EventKey(sequence), record.event());
-    if (sequence > kKeptEvents) batch_.Delete(EventKey(sequence - kKeptEvents));
-    if (record.job() == 0 || removed_.contains(record.job())) return;
-    Put(HistoryPrefix(record.job()) + Number(record.ordinal()), record.event());
-    if (record.ordinal() >= kFirstJobEvents + kLastJobEvents) {
-      batch_.Delete(HistoryPrefix(record.job()) + Number(record.ordinal() - kLastJobEvents));
-    }
-  }
-
-  Status AddRequest(const pb::RequestRecord& request) {
-    Put("request/" + request.key(), request);
-    // A ring of slots, each of which names the key that it keeps alive.
-    const std::string slot = "slot/" + Number(request.sequence() % kKeptRequests);
-    std::string displaced;
-    if (request.sequence() > kKeptRequests && db_.Get({}, slot, &displaced).ok()) {
-      batch_.Delete("request/" + displaced);
-    }
-    return Check(batch_.Put(slot, request.key()));
-  }
-
-  Status AddRemoval(const pb::Removal& removal) {
-    const uint64_t job = removal.job();
-    for (const std::string& key :
-         {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
-          NameKey(removal.user(), removal.name(), job), TreesPrefix(removal.user()) + Number(job)}) {
-      batch_.Delete(key);
-    }
-    Put(RemovalKey(job), removal);
-    const auto erase = [this](std::string_view key, std::string_view) { return Check(batch_.Delete(key)); };
-    MUSTER_TRY(Scan(db_, {AttemptPrefix(job)}, erase));
-    return Scan(db_, {HistoryPrefix(job)}, erase);
-  }
-
-  rocksdb::DB& db_;
-  rocksdb::WriteBatch batch_;
-  // A scan cannot see this batch, so nothing is put that it would have to find.
-  std::set<uint64_t> removed_;
-};
 
 Status CheckFormat(rocksdb::DB& db, const std::string& dir) {
   std::string version;
@@ -330,11 +78,7 @@ Result<Store> Store::Open(const std::string& dir) {
   return Store(std::move(db));
 }
 
-Status Store::Commit(std::span<const pb::Record> records) {
-  Batch batch(*db_, records);
-  for (const pb::Record& record : records) MUSTER_TRY(batch.Add(record));
-  return batch.Write();
-}
+Status Store::Commit(std::span<const pb::Record> records) { return WriteRecords(*db_, records); }
 
 Result<BackupInfo> Store::Backup(const std::string& dir) const {
   // It has the authority's key, and users' environments.
@@ -455,5 +199,31 @@ Result<std::vector<pb::Event>> Store::JobEvents(uint64_t job) const {
 Result<std::vector<pb::NodeRecord>> Store::Nodes() const { return List<pb::NodeRecord>(*db_, {"node/"}); }
 
 Result<std::vector<pb::Removal>> Store::Removals() const { return List<pb::Removal>(*db_, {"removal/"}); }
+
+Result<pb::StepRecord> Store::Step(uint64_t job, uint32_t attempt, uint32_t number) const {
+  return Get<pb::StepRecord>(*db_, StepKey(job, attempt, number));
+}
+
+Result<std::vector<pb::StepRecord>> Store::Steps(uint64_t job, uint32_t attempt, uint32_t from_number) const {
+  const std::string first = StepKey(job, attempt, from_number);
+  const size_t split = first.size() - sizeof(from_number);
+  return List<pb::StepRecord>(*db_, {first.substr(0, split), first.substr(split)});
+}
+
+Result<pb::JobRecord> Store::Element(uint64_t array, uint32_t index) const {
+  std::string id;
+  MUSTER_TRY(Check(db_->Get({}, ElementsPrefix(array) + Number(index), &id)));
+  return Job(TrailingNumber(id));
+}
+
+Result<std::vector<uint64_t>> Store::ElementIds(uint64_t array, uint64_t from_index, size_t limit) const {
+  std::vector<uint64_t> ids;
+  MUSTER_TRY(Scan(*db_, {ElementsPrefix(array), Number(from_index), limit},
+                  [&](std::string_view, std::string_view value) {
+                    ids.push_back(TrailingNumber(value));
+                    return Status();
+                  }));
+  return ids;
+}
 
 }  // namespace muster::store

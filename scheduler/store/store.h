@@ -69,11 +69,18 @@ class Store {
   [[nodiscard]] Result<pb::JobRecord> NewestJobNamed(const std::string& user, const std::string& name) const;
   [[nodiscard]] Result<pb::Payload> Payload(uint64_t job) const;
   [[nodiscard]] Result<pb::Attempt> PastAttempt(uint64_t job, uint32_t number) const;
+  [[nodiscard]] Result<pb::StepRecord> Step(uint64_t job, uint32_t attempt, uint32_t number) const;
+  [[nodiscard]] Result<pb::JobRecord> Element(uint64_t array, uint32_t index) const;
 
   enum class Which { kUnfinished, kAll };
   // By rising id. Fewer than `limit` only at the end.
   [[nodiscard]] Result<std::vector<uint64_t>> JobIds(Which which, uint64_t after, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::Event>> Events(uint64_t after, size_t limit) const;
+  // The ids of an array's elements that are jobs, by rising index.
+  [[nodiscard]] Result<std::vector<uint64_t>> ElementIds(uint64_t array, uint64_t from_index,
+                                                         size_t limit) const;
+  [[nodiscard]] Result<std::vector<pb::StepRecord>> Steps(uint64_t job, uint32_t attempt,
+                                                          uint32_t from_number) const;
   [[nodiscard]] Result<std::vector<pb::Event>> JobEvents(uint64_t job) const;
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
   // By hash, from the first that is not less than `from`.

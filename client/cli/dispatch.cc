@@ -1,7 +1,8 @@
+#include "client/cli/dispatch.h"
+
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "client/cli/command.h"
 #include "client/cli/terminal.h"
@@ -16,9 +17,9 @@ constexpr int kExitOwnError = 125;
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
-  for (const auto group :
-       {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands, LocalCommands, GpuCommands,
-        NodeCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
+  for (const auto group : {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands,
+                           InteractiveCommands, TransferCommands, LocalCommands, GpuCommands, NodeCommands,
+                           AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
     std::ranges::move(group(), std::back_inserter(commands));
   }
   return commands;
@@ -70,6 +71,8 @@ Error Unknown(const std::vector<Command>& commands, const std::string& word) {
                  DidYouMean(word, names, "`muster --help` lists the commands"));
 }
 
+}  // namespace
+
 int Main(std::vector<std::string> args) {
   const std::vector<Command> commands = AllCommands();
   if (args.empty()) {
@@ -99,11 +102,4 @@ int Main(std::vector<std::string> args) {
   return kExitUsage;
 }
 
-}  // namespace
 }  // namespace muster::cli
-
-int main(int argc, char** argv) {
-  // A scheduler that hangs up must give an error, not end the program.
-  std::signal(SIGPIPE, SIG_IGN);
-  return muster::cli::Main({argv + 1, argv + argc});
-}

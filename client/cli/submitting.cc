@@ -1,0 +1,80 @@
+#include "client/cli/submitting.h"
+
+#include "client/api/jobs.h"
+#include "client/cli/job_text.h"
+#include "client/cli/luggage.h"
+#include "client/cli/terminal.h"
+#include "common/format.h"
+#include "common/net/event_loop.h"
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::cli {
+
+Result<jobspec::Submitter> ThisSubmitter(bool needs_cluster) {
+  MUSTER_ASSIGN(const std::string dir, CurrentDir());
+  const auto endpoint = needs_cluster ? client::FindEndpoint() : client::Endpoint();
+  return jobspec::Submitter{dir, CurrentEnvironment(), endpoint.ok() && endpoint->is_outside};
+}
+
+Status Pack(client::Client& client, jobspec::Submission& submission) {
+  MUSTER_ASSIGN(const bool runs_in_place, SendLuggage(client, submission.spec));
+  // Elsewhere, only the nodes can tell what they have.
+  return runs_in_place && !client.endpoint().local_dir.empty() ? jobspec::CheckRunnableHere(submission)
+                                                               : Status();
+}
+
+Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, const std::string& request_key) {
+  pb::SubmitJobRequest request;
+  request.set_request_key(Printable(request_key));
+  *request.mutable_spec() = std::move(submission.spec);
+  *request.mutable_payload() = std::move(submission.payload);
+  MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
+  if (response.job().has_spec()) return std::move(*response.mutable_job());
+  return Error{ErrorCode::kNotFound,
+               Format("this was submitted as job {}, which has been removed", response.job().id())};
+}
+
+Result<bool> AwaitStart(client::Client& client, pb::Job& job, bool quiet, client::Deadline deadline) {
+  std::string said = "starting";
+  while (job.state() != pb::JobState::RUNNING) {
+    if (jobspec::IsFinal(job.state())) return Error{ErrorCode::kConflict, OutcomeText(job)};
+    if (net::MonotonicNow() >= deadline) return false;
+    if (std::exchange(said, job.message()) != job.message() && !quiet && said != "starting")
+      Note(Format("job {}: {}", job.id(), said));
+    pb::WatchRequest request;
+    request.add_jobs(job.id());
+    if (job.number() == 0) request.add_jobs(job.array_id());
+    request.set_after(job.last_event());
+    request.set_wait_ms(client::WaitMillis(deadline));
+    MUSTER_ASSIGN(const pb::WatchResponse news, client.Call<pb::WatchResponse>("Watch", request));
+    MUSTER_ASSIGN(job, client::GetJob(client, job.id(), client::Detail::kBrief));
+    // Its own last event may be long past.
+    job.set_last_event(std::max(job.last_event(), news.next()));
+  }
+  return true;
+}
+
+Status AwaitStartOrCancel(client::Client& client, pb::Job& job, Signals& signals, bool quiet,
+                          client::Deadline deadline) {
+  client.InterruptOn(signals.fd());
+  client.WaitOutAnyOutage();
+  const auto started = AwaitStart(client, job, quiet, deadline);
+  client.InterruptOn(-1);
+  if (started.ok() ? *started : started.error().code != ErrorCode::kInterrupted)
+    return started.ok() ? Status() : started.error();
+  signals.Release();
+  MUSTER_TRY(Cancel(client, job.id()));
+  return Error{ErrorCode::kInterrupted, Format("job {} {}, and is cancelled", job.id(),
+                                               started.ok() ? "did not start in time" : "had not started")};
+}
+
+Status Cancel(client::Client& client, const std::string& job, std::optional<int> exit_code) {
+  pb::CancelJobRequest request;
+  request.set_job(job);
+  if (exit_code) request.set_exit_code(*exit_code);
+  MUSTER_TRY(client.Change<pb::Job>("CancelJob", request));
+  return {};
+}
+
+}  // namespace muster::cli

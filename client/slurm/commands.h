@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/flags.h"
+#include "jobspec/formats/slurm_options.h"
+
+namespace muster::slurm {
+
+// Slurm's commands. Each returns its exit status.
+
+using Args = std::vector<std::string>;
+
+Result<int> Sbatch(const jobspec::SlurmOptions& options, const Args& words);
+Result<int> Salloc(const jobspec::SlurmOptions& options, const Args& words);
+Result<int> Srun(const jobspec::SlurmOptions& options, const Args& words);
+
+std::vector<Flag> SacctFlags();
+std::vector<Flag> ScancelFlags();
+std::vector<Flag> ScontrolFlags();
+std::vector<Flag> SinfoFlags();
+std::vector<Flag> SqueueFlags();
+Result<int> Sacct(const ParsedFlags& given);
+Result<int> Scancel(const ParsedFlags& given);
+Result<int> Scontrol(const ParsedFlags& given);
+Result<int> Sinfo(const ParsedFlags& given);
+Result<int> Squeue(const ParsedFlags& given);
+
+// As ssh would: HOST WORDS...
+Result<int> RemoteShell(const Args& args);
+
+}  // namespace muster::slurm

@@ -1,0 +1,180 @@
+#include "client/slurm/job_fields.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/format.h"
+#include "common/hostlist.h"
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::slurm {
+namespace {
+
+using pb::JobState;
+using pb::Reason;
+
+bool IsPlaced(const pb::Job& job) { return job.state() != JobState::PENDING && !job.replicas().empty(); }
+
+}  // namespace
+
+std::string JobId(const pb::Job& job) {
+  if (!job.has_array()) return job.id();
+  const bool is_over = job.state() == JobState::CANCELLED;
+  const size_t limit = is_over ? std::string::npos : job.spec().array().find('%');
+  return Format("{}_[{}{}]", job.id(), is_over ? job.array().skipped() : job.array().unstarted(),
+                limit == std::string::npos ? "" : job.spec().array().substr(limit));
+}
+
+std::string JobName(const pb::Job& job) {
+  return job.spec().slurm().name().empty() ? job.name() : job.spec().slurm().name();
+}
+
+std::string StateName(const pb::Job& job) {
+  static const std::map<Reason::Value, std::string> failures = {{Reason::TIME_LIMIT, "TIMEOUT"},
+                                                                {Reason::NODE_LOST, "NODE_FAIL"},
+                                                                {Reason::GPU_FAULT, "NODE_FAIL"},
+                                                                {Reason::OOM, "OUT_OF_MEMORY"}};
+  static const std::map<JobState::Value, std::string> others = {{JobState::STARTING, "RUNNING"},
+                                                                {JobState::STOPPING, "COMPLETING"},
+                                                                {JobState::SUCCEEDED, "COMPLETED"}};
+  if (job.state() == JobState::FAILED && failures.contains(job.reason())) return failures.at(job.reason());
+  return others.contains(job.state()) ? others.at(job.state()) : JobState::Value_Name(job.state());
+}
+
+std::string ShortState(const std::string& name) {
+  static const std::map<std::string, std::string> names = {
+      {"PENDING", "PD"},   {"RUNNING", "R"},  {"COMPLETING", "CG"}, {"COMPLETED", "CD"},     {"FAILED", "F"},
+      {"CANCELLED", "CA"}, {"TIMEOUT", "TO"}, {"NODE_FAIL", "NF"},  {"OUT_OF_MEMORY", "OOM"}};
+  return names.contains(name) ? names.at(name) : name;
+}
+
+std::string ReasonName(const pb::Job& job) {
+  static const std::map<Reason::Value, std::string> names = {
+      {Reason::RESOURCES, "Resources"},
+      {Reason::PRIORITY, "Priority"},
+      {Reason::WAITING_FOR_NODES, "ReqNodeNotAvail"},
+      {Reason::BACKOFF, "BeginTime"},
+      {Reason::BEGIN_TIME, "BeginTime"},
+      {Reason::HELD, "JobHeldUser"},
+      {Reason::DEPENDENCY, "Dependency"},
+      {Reason::DEPENDENCY_FAILED, "DependencyNeverSatisfied"},
+      {Reason::ARRAY_LIMIT, "JobArrayTaskLimit"},
+      {Reason::EXIT_CODE, "NonZeroExitCode"},
+      {Reason::SIGNAL, "RaisedSignal"},
+      {Reason::TIME_LIMIT, "TimeLimit"},
+      {Reason::NODE_LOST, "NodeDown"},
+      {Reason::GPU_FAULT, "NodeDown"},
+      {Reason::LAUNCH_FAILED, "JobLaunchFailure"},
+      {Reason::OOM, "OutOfMemory"},
+      {Reason::IDLE, "InactiveLimit"}};
+  return names.contains(job.reason()) ? names.at(job.reason()) : "None";
+}
+
+std::string ExitText(const pb::Job& job) {
+  if (job.state() != JobState::FAILED) return "0:0";
+  if (job.reason() == Reason::TIME_LIMIT || job.reason() == Reason::SIGNAL)
+    return Format("0:{}", job.exit_code() - 128);
+  return Format("{}:0", job.exit_code());
+}
+
+std::string ExitText(const pb::Step& step) {
+  const auto was_killed = [&](const pb::Step::Part& part) {
+    return std::ranges::any_of(part.processes(), [&](const pb::Process& process) {
+      return process.signal() != 0 && process.exit_code() == step.exit_code();
+    });
+  };
+  return std::ranges::any_of(step.parts(), was_killed) ? Format("0:{}", step.exit_code() - 128)
+                                                       : Format("{}:0", step.exit_code());
+}
+
+std::string NodeList(const pb::Job& job) {
+  std::vector<std::string> hosts;
+  for (const pb::Replica& replica : job.replicas()) {
+    const std::string& host = replica.host().empty() ? replica.node() : replica.host();
+    if (IsPlaced(job) && std::ranges::count(hosts, host) == 0) hosts.push_back(host);
+  }
+  return CompressHostList(hosts);
+}
+
+std::string Command(const pb::Job& job) {
+  const auto& words = job.spec().roles(0).command();
+  const auto script = std::ranges::find(words, job.spec().script());
+  return words.empty()
+             ? "(null)"
+             : Join(std::ranges::subrange(script == words.end() ? words.begin() : script, words.end()), " ");
+}
+
+Totals TotalsOf(const pb::Job& job) {
+  Totals totals;
+  for (const pb::RoleSpec& role : job.spec().roles()) {
+    totals.nodes += role.replicas();
+    totals.tasks += uint64_t{role.replicas()} * jobspec::SlotsOf(role);
+    if (IsPlaced(job)) continue;
+    totals.cpus += uint64_t{role.replicas()} * role.cpus();
+    totals.memory_mib += role.replicas() * role.memory_mib();
+    totals.gpus += uint64_t{role.replicas()} * role.gpus();
+  }
+  if (!IsPlaced(job)) return totals;
+  std::set<std::string_view> nodes;
+  for (const pb::Replica& replica : job.replicas()) {
+    nodes.insert(replica.node());
+    totals.cpus += replica.cpus();
+    totals.memory_mib += replica.memory_mib();
+    totals.gpus += replica.gpus_size();
+  }
+  totals.nodes = nodes.size();
+  return totals;
+}
+
+std::string Tres(const Totals& totals) {
+  return Format("cpu={}{},node={}{}", totals.cpus,
+                totals.memory_mib > 0 ? ",mem=" + MemoryText(totals.memory_mib) : "", totals.nodes,
+                totals.gpus > 0 ? Format(",gres/gpu={}", totals.gpus) : "");
+}
+
+std::string GpusPerNode(const pb::Job& job) {
+  const pb::RoleSpec& role = job.spec().roles(0);
+  return role.gpus() == 0
+             ? "N/A"
+             : Format("gres:gpu:{}{}", role.gpu_type().empty() ? "" : role.gpu_type() + ":", role.gpus());
+}
+
+std::string MemoryText(uint64_t mib) {
+  if (mib == 0) return "0";
+  if (mib % (1 << 20) == 0) return Format("{}T", mib >> 20);
+  return mib % 1024 == 0 ? Format("{}G", mib >> 10) : Format("{}M", mib);
+}
+
+int64_t ElapsedSeconds(const pb::Job& job) {
+  if (!job.has_started_at() || !IsPlaced(job)) return 0;
+  return std::max<int64_t>(
+      (job.has_ended_at() ? job.ended_at().seconds() : WallMicros() / 1'000'000) - job.started_at().seconds(),
+      0);
+}
+
+std::string DurationText(int64_t seconds, bool padded) {
+  const int64_t days = seconds / 86400;
+  const int64_t hours = seconds / 3600 % 24;
+  const std::string rest = Format("{:02}:{:02}", seconds / 60 % 60, seconds % 60);
+  if (days > 0) return Format("{}-{:02}:{}", days, hours, rest);
+  if (padded) return Format("{:02}:{}", hours, rest);
+  return hours > 0 ? Format("{}:{}", hours, rest) : Format("{}:{:02}", seconds / 60, seconds % 60);
+}
+
+std::string LimitText(const pb::Job& job, bool padded) {
+  return job.spec().time_limit_s() == 0 ? "UNLIMITED" : DurationText(job.spec().time_limit_s(), padded);
+}
+
+std::string TimeText(const Timestamp& time, const char* otherwise) {
+  return time.seconds() == 0 ? otherwise : ReplaceAll(FormatLocal(time), " ", "T");
+}
+
+Timestamp EndTime(const pb::Job& job) {
+  if (job.has_ended_at() || !job.has_started_at() || !IsPlaced(job) || job.spec().time_limit_s() == 0)
+    return job.ended_at();
+  return ToTimestamp((job.started_at().seconds() + job.spec().time_limit_s()) * 1'000'000);
+}
+
+}  // namespace muster::slurm

@@ -1,0 +1,33 @@
+#include "client/slurm/node_fields.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/format.h"
+#include "common/text.h"
+
+namespace muster::slurm {
+
+std::string NodeState(const pb::Node& node) {
+  if (node.state() == pb::NodeState::DOWN) return "down*";
+  if (node.state() == pb::NodeState::DRAINED) return "drained";
+  if (node.state() == pb::NodeState::DRAINING) return "draining";
+  const std::string mark = node.state() == pb::NodeState::UNREACHABLE ? "*" : "";
+  if (node.jobs().empty()) return "idle" + mark;
+  return (node.cpus_allocated() >= node.cpus() ? "allocated" : "mixed") + mark;
+}
+
+std::string NodeGres(const pb::Node& node, bool only_used) {
+  if (node.gpus().empty()) return "(null)";
+  const auto free = std::ranges::count(node.gpus(), pb::Node::Device::FREE, &pb::Node::Device::state);
+  return Format("gpu:{}", node.gpus_size() - (only_used ? free : 0));
+}
+
+std::string NodeFeatures(const pb::Node& node) {
+  std::vector<std::string> features;
+  for (const auto& [key, value] : std::map(node.labels().begin(), node.labels().end()))
+    features.push_back(value.empty() ? key : key + "=" + value);
+  return features.empty() ? "(null)" : Join(features, ",");
+}
+
+}  // namespace muster::slurm

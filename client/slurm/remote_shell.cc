@@ -1,0 +1,44 @@
+#include "client/api/jobs.h"
+#include "client/cli/attachment.h"
+#include "client/cli/command.h"
+#include "client/cli/terminal.h"
+#include "client/slurm/commands.h"
+#include "client/slurm/step_request.h"
+#include "common/text.h"
+#include "jobspec/model/runtimes.h"
+
+namespace muster::slurm {
+namespace {
+
+// Open MPI names its files after the host, which replicas may share.
+constexpr const char* kWrapper = R"sh(own=$(mktemp -d /dev/shm/muster-mpi-XXXXXX) || exit
+trap 'rm -rf "$own"' EXIT
+trap 'exit 143' TERM
+OMPI_MCA_btl_vader_backing_directory=$own OMPI_MCA_btl_sm_backing_directory=$own OMPI_MCA_orte_tmpdir_base=$own \
+  PRTE_MCA_prte_tmpdir_base=$own /bin/sh -c "$1")sh";
+
+}  // namespace
+
+Result<int> RemoteShell(const Args& args) {
+  if (args.size() < 2 || GetEnv("MUSTER_JOB_ID").empty())
+    return Invalid("mpirun calls this within a job, with a host and a command");
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  client.ExpectScheduler();
+  client.WaitOutAnyOutage();
+  MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, GetEnv("MUSTER_JOB_ID"), client::Detail::kBrief));
+  const auto listed = args[0].starts_with(jobspec::kMpiHostPrefix)
+                          ? ParseDigits(args[0].substr(jobspec::kMpiHostPrefix.size()))
+                          : std::nullopt;
+  MUSTER_ASSIGN(const uint32_t position, listed ? static_cast<uint32_t>(*listed) : FindHost(job, args[0]));
+  pb::StartStepRequest request = cli::ExecRequest(
+      job.id(), {position}, {"/bin/sh", "-c", kWrapper, "mpi", Join(std::span(args).subspan(1), " ")});
+  request.mutable_step()->set_name("mpi");
+  request.mutable_step()->set_attended(false);
+  SetOrigin(job, request);
+  MUSTER_ASSIGN(const pb::Step step,
+                cli::RunStep(client, request, {.input = cli::UsefulInput(), .on_page = cli::PassOn}));
+  for (const std::string& error : cli::StepErrors(step)) cli::Report({ErrorCode::kFailed, error});
+  return step.exit_code();
+}
+
+}  // namespace muster::slurm

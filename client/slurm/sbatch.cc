@@ -1,0 +1,33 @@
+#include "client/api/jobs.h"
+#include "client/cli/command.h"
+#include "client/cli/submitting.h"
+#include "client/cli/terminal.h"
+#include "client/slurm/commands.h"
+#include "common/format.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::slurm {
+
+Result<int> Sbatch(const jobspec::SlurmOptions& options, const Args& words) {
+  MUSTER_ASSIGN(const jobspec::Submitter submitter, cli::ThisSubmitter(!options.Has("test-only")));
+  MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSlurmJob(options, words, submitter));
+  const jobspec::SlurmOptions all = *submission.slurm_options;
+  for (const std::string& warning : submission.warnings) cli::Warn(warning);
+  if (all.Has("test-only")) {
+    cli::Note("the job would ask for " + jobspec::DescribeRequest(submission.spec));
+    return 0;
+  }
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  MUSTER_TRY(cli::Pack(client, submission));
+  std::vector<pb::Job> jobs(1);
+  MUSTER_ASSIGN(jobs[0], cli::Send(client, std::move(submission)));
+  if (!all.Has("quiet") || all.Has("parsable"))
+    cli::Print(Format("{}{}\n", all.Has("parsable") ? "" : "Submitted batch job ", jobs[0].id()));
+  if (!all.Has("wait")) return 0;
+  client.WaitOutAnyOutage();
+  MUSTER_TRY(client::AwaitJobs(client, jobs, client::Until::kEnded, client::kNoDeadline));
+  if (jobs[0].state() == pb::JobState::SUCCEEDED) return 0;
+  return jobs[0].reason() == pb::Reason::EXIT_CODE ? jobs[0].exit_code() : 1;
+}
+
+}  // namespace muster::slurm

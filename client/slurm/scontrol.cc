@@ -1,0 +1,210 @@
+#include <algorithm>
+#include <csignal>
+
+#include "client/api/jobs.h"
+#include "client/cli/command.h"
+#include "client/cli/terminal.h"
+#include "client/slurm/commands.h"
+#include "client/slurm/job_fields.h"
+#include "client/slurm/node_fields.h"
+#include "client/slurm/selection.h"
+#include "common/files.h"
+#include "common/format.h"
+#include "common/hostlist.h"
+#include "common/process.h"
+#include "common/text.h"
+#include "jobspec/model/output_pattern.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::slurm {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+std::string Record(Lines lines, const ParsedFlags& given) {
+  std::erase(lines, "");
+  for (std::string& line : lines) line = Printable(line);
+  return given.Has("oneliner") ? Join(lines, " ") + "\n" : Join(lines, "\n   ") + "\n\n";
+}
+
+std::string FileOf(const pb::Job& job, const std::string& pattern) {
+  if (pattern.empty()) return "/dev/null";
+  const std::string host = job.replicas().empty() ? "%N" : job.replicas(0).host();
+  const jobspec::OutputFacts facts{
+      job.number(),      JobName(job),  job.user(), host, "", 0, 0, ParseDigits(job.array_id()).value_or(0),
+      job.array_index(), job.attempt(), "batch"};
+  return Resolve(job.spec().roles(0).chdir(), job.has_array() || job.number() == 0
+                                                  ? pattern
+                                                  : jobspec::ExpandSlurmPattern(pattern, facts));
+}
+
+Lines Describe(const pb::Job& job) {
+  const pb::JobSpec& spec = job.spec();
+  const pb::SlurmSpec& slurm = spec.slurm();
+  const Totals totals = TotalsOf(job);
+  const auto or_null = [](const std::string& text) { return text.empty() ? "(null)" : text; };
+  std::string array;
+  if (job.has_array_id()) array = Format(" ArrayJobId={} ArrayTaskId={}", job.array_id(), job.array_index());
+  if (job.has_array())
+    array = Format(" ArrayJobId={} ArrayTaskId={}", job.id(),
+                   job.state() == pb::JobState::PENDING ? job.array().unstarted() : job.array().skipped());
+  const bool is_batch = spec.has_slurm() && !spec.alloc();
+  return {
+      Format("JobId={}{} JobName={}", job.number() != 0 ? std::to_string(job.number()) : job.array_id(),
+             array, JobName(job)),
+      Format("UserId={}", job.user()),
+      Format("Priority={} Nice={} Account={} QOS=(null)", spec.priority(), -spec.priority(), spec.project()),
+      Format("JobState={} Reason={} Dependency={}", StateName(job), ReasonName(job),
+             or_null(job.state() == pb::JobState::PENDING ? spec.dependency() : "")),
+      Format("Requeue={:d} Restarts={} BatchFlag={:d} ExitCode={}", !slurm.no_requeue(), job.attempt(),
+             !spec.alloc(), ExitText(job)),
+      Format("RunTime={} TimeLimit={}", DurationText(ElapsedSeconds(job), true), LimitText(job, true)),
+      Format("SubmitTime={}", TimeText(job.submitted_at(), "Unknown")),
+      Format("StartTime={} EndTime={}", TimeText(job.started_at(), "Unknown"),
+             TimeText(EndTime(job), "Unknown")),
+      Format("Partition={}", spec.queue()),
+      Format("ReqNodeList={} ExcNodeList={}", or_null(Join(spec.nodelist(), ",")),
+             or_null(Join(spec.exclude(), ","))),
+      Format("NodeList={}", or_null(NodeList(job))),
+      NodeList(job).empty() ? "" : "BatchHost=" + job.replicas(0).host(),
+      Format("NumNodes={} NumCPUs={} NumTasks={} CPUs/Task={}", totals.nodes, totals.cpus, totals.tasks,
+             std::max(slurm.cpus_per_task(), 1U)),
+      Format("TRES={}", Tres(totals)),
+      Format("MinCPUsNode={} MinMemoryNode={}", spec.roles(0).cpus(), MemoryText(spec.roles(0).memory_mib())),
+      Format("Features={}", or_null(spec.roles(0).constraint())),
+      Format("Command={}", Command(job)),
+      Format("WorkDir={}", spec.roles(0).chdir()),
+      slurm.comment().empty() ? "" : "Comment=" + slurm.comment(),
+      is_batch ? "StdErr=" + FileOf(job, slurm.error().empty() ? slurm.output() : slurm.error()) : "",
+      is_batch ? "StdIn=" + FileOf(job, slurm.input()) : "",
+      is_batch ? "StdOut=" + FileOf(job, slurm.output()) : "",
+      totals.gpus > 0 ? "TresPerNode=" + GpusPerNode(job) : ""};
+}
+
+Lines Describe(const pb::Node& node) {
+  return {Format("NodeName={}", node.host()),
+          Format("CPUAlloc={} CPUTot={}", node.cpus_allocated(), node.cpus()),
+          Format("AvailableFeatures={}", NodeFeatures(node)),
+          Format("ActiveFeatures={}", NodeFeatures(node)),
+          Format("Gres={} GresUsed={}", NodeGres(node), NodeGres(node, true)),
+          Format("NodeAddr={} NodeHostName={} Version={}", node.address(), node.name(), node.version()),
+          Format("RealMemory={} AllocMem={}", node.memory_mib(), node.memory_allocated_mib()),
+          Format("State={}", Upper(NodeState(node))),
+          Format("Partitions={}", jobspec::kDefaultQueue),
+          node.reason().empty() ? "" : "Reason=" + node.reason()};
+}
+
+Status ShowJobs(const ParsedFlags& given, const std::string& id) {
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  const auto rows = id.empty() ? AllRows(client, false) : RowsOf(client, id);
+  if (IsMissing(rows)) return Invalid("Invalid job id specified");
+  MUSTER_TRY(rows);
+  if (rows->empty()) cli::Print("No jobs in the system\n");
+  for (const pb::Job& job : *rows) cli::Print(Record(Describe(job), given));
+  return {};
+}
+
+Status ShowNodes(const ParsedFlags& given, const std::string& list) {
+  MUSTER_ASSIGN(const Lines names, ExpandHostListAsIs(list));
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
+  for (const pb::Node& node : listing.nodes()) {
+    if (names.empty()) cli::Print(Record(Describe(node), given));
+  }
+  for (const std::string& name : names) {
+    const auto node = std::ranges::find_if(
+        listing.nodes(), [&](const pb::Node& known) { return known.name() == name || known.host() == name; });
+    if (node == listing.nodes().end())
+      return Invalid("Node " + Printable(name) + " not found", "`sinfo` lists them");
+    cli::Print(Record(Describe(*node), given));
+  }
+  return {};
+}
+
+Status ShowHosts(const std::string& what, std::string list) {
+  const bool expands = what.starts_with("hostn");
+  if (expands && list.empty()) list = GetEnv("SLURM_JOB_NODELIST");
+  if (!expands && list.starts_with('/')) {
+    MUSTER_ASSIGN(list, ReadFile(list, size_t{1} << 20));
+    std::erase(list, '\r');
+  }
+  MUSTER_ASSIGN(Lines names, ExpandHostListAsIs(list));
+  if (names.empty()) return Invalid("the host list is empty", "outside a job, give one, as in gpu[01-04]");
+  if (what == "hostlistsorted") {
+    std::ranges::sort(names, {}, [](const std::string& name) {
+      return std::tuple(name.substr(0, name.find_last_not_of("0123456789") + 1), name.size(), name);
+    });
+    names.erase(std::ranges::unique(names).begin(), names.end());
+  }
+  for (std::string& name : names) name = Printable(name);
+  cli::Print((expands ? Join(names, "\n") : CompressHostList(names)) + "\n");
+  return {};
+}
+
+Status Show(const ParsedFlags& given) {
+  const std::string entity = given.words.size() > 1 ? given.words[1] : "";
+  const size_t equals = entity.find('=');
+  const std::string what = Lower(entity.substr(0, equals));
+  const std::string which =
+      equals != std::string::npos
+          ? entity.substr(equals + 1)
+          : Join(std::span(given.words).subspan(std::min<size_t>(2, given.words.size())), ",");
+  if (what == "job" || what == "jobs" || what == "jobid") return ShowJobs(given, which);
+  if (what == "node" || what == "nodes" || what == "nodename") return ShowNodes(given, which);
+  if (what == "hostname" || what == "hostnames" || what == "hostlist" || what == "hostlistsorted")
+    return ShowHosts(what, which);
+  return Invalid("cannot show " + Quoted(what), "it shows job, node, hostnames, hostlist and hostlistsorted");
+}
+
+template <typename Request>
+Result<int> Change(const ParsedFlags& given, std::string_view method, Request request) {
+  Lines lists(given.words.begin() + 1, given.words.end());
+  for (std::string& list : lists) {
+    if (Lower(list).starts_with("jobid=") || Lower(list).starts_with("job="))
+      list.erase(0, list.find('=') + 1);
+  }
+  MUSTER_ASSIGN(const Lines ids, ExpandJobIds(lists));
+  if (ids.empty()) return Invalid("no job is named");
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  int status = 0;
+  for (const std::string& id : ids) {
+    request.set_job(id);
+    const auto changed = client.Change<pb::Job>(method, request);
+    if (changed.ok()) continue;
+    cli::Report(changed.error());
+    status = 1;
+    if (changed.error().code == ErrorCode::kUnavailable) break;
+  }
+  return status;
+}
+
+}  // namespace
+
+std::vector<Flag> ScontrolFlags() {
+  return {{.name = "oneliner", .letter = 'o', .help = "One line for each job or node"},
+          {.name = "details", .letter = 'd'},
+          {.name = "all", .letter = 'a'},
+          {.name = "quiet", .letter = 'Q'}};
+}
+
+Result<int> Scontrol(const ParsedFlags& given) {
+  const std::string verb = given.words.empty() ? "" : Lower(given.words[0]);
+  if (verb == "show") {
+    MUSTER_TRY(Show(given));
+    return 0;
+  }
+  if (verb == "hold" || verb == "uhold") return Change(given, "HoldJob", pb::HoldJobRequest());
+  if (verb == "release") return Change(given, "ReleaseJob", pb::ReleaseJobRequest());
+  if (verb != "requeue" && verb != "requeuehold") {
+    return Invalid(
+        verb.empty() ? "there is no command" : "there is no command " + Quoted(verb),
+        "they are show, hold, release, requeue and requeuehold; `muster --help` lists Muster's own");
+  }
+  // A job that requeues itself is told to stop before it has the answer.
+  if (!GetEnv("MUSTER_JOB_ID").empty()) std::signal(SIGTERM, SIG_IGN);
+  pb::RequeueJobRequest request;
+  request.set_hold(verb == "requeuehold");
+  return Change(given, "RequeueJob", request);
+}
+
+}  // namespace muster::slurm

@@ -1,0 +1,229 @@
+#include "client/slurm/step_request.h"
+
+#include <set>
+
+#include "client/cli/terminal.h"
+#include "common/files.h"
+#include "common/format.h"
+#include "common/hostlist.h"
+#include "common/text.h"
+#include "jobspec/formats/options.h"
+#include "jobspec/formats/slurm_values.h"
+#include "jobspec/model/inheritance.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::slurm {
+namespace {
+
+using jobspec::SlurmOptions;
+
+Result<uint32_t> CountOf(const SrunContext& context, std::string_view option, const std::string& variable,
+                         uint32_t max) {
+  const std::string text = context.Setting(option, variable);
+  if (context.options.Has(option) || text.empty()) return context.options.Count(option, max);
+  // SLURM_GPUS_PER_TASK may have a type.
+  const auto count = ParseInteger(text.substr(text.rfind(':') + 1), 0, max);
+  return count.ok() ? Result<uint32_t>(static_cast<uint32_t>(*count)) : count.error().At(variable);
+}
+
+bool IsOn(const SrunContext& context, std::string_view option, const std::string& variable) {
+  const std::string text = context.Setting(option, variable);
+  return !text.empty() && text != "0";
+}
+
+Status ChooseReplicas(const SrunContext& context, pb::StepShape& shape) {
+  const SlurmOptions& options = context.options;
+  if (context.owns_job) return {};
+  MUSTER_ASSIGN(const auto wanted, options.Has("nodelist") ? ExpandHostList(options.Value("nodelist"))
+                                                           : std::vector<std::string>());
+  for (const std::string& host : wanted) {
+    MUSTER_ASSIGN(const uint32_t position, FindHost(context.job, host));
+    shape.add_include(position);
+  }
+  MUSTER_ASSIGN(const auto unwanted, options.Has("exclude") ? ExpandHostList(options.Value("exclude"))
+                                                            : std::vector<std::string>());
+  std::set<uint32_t> excluded;
+  for (const std::string& host : unwanted) {
+    if (const auto position = FindHost(context.job, host); position.ok()) excluded.insert(*position);
+  }
+  const auto first = options.Has("relative")
+                         ? ParseInteger(options.Value("relative"), 0, context.job.replicas_size() - 1)
+                         : 0;
+  if (!first.ok()) return first.error().At("--relative");
+  for (uint32_t position = 0; position < *first; ++position) excluded.insert(position);
+  shape.mutable_exclude()->Assign(excluded.begin(), excluded.end());
+  return {};
+}
+
+// What is typed wins over what the job has, also where it only follows from that.
+Status CountTasks(const SrunContext& context, pb::StepShape& shape) {
+  const SlurmOptions& options = context.options;
+  MUSTER_ASSIGN(const auto range, jobspec::ReadNodeRange(options));
+  MUSTER_ASSIGN(uint32_t tasks, CountOf(context, "ntasks", "SLURM_NTASKS", jobspec::kMaxProcesses));
+  MUSTER_ASSIGN(uint32_t per_node,
+                CountOf(context, "ntasks-per-node", "SLURM_NTASKS_PER_NODE", jobspec::kMaxProcsPerReplica));
+  const auto available = static_cast<uint32_t>(context.job.replicas_size() - shape.exclude_size());
+  if (range.first > available || available == 0) {
+    return Invalid(Format("the step asks for {}, and job {} has {} for it",
+                          Count(std::max(range.first, 1U), "node"), context.job.id(), available));
+  }
+  uint32_t nodes = shape.include().empty() ? available : shape.include_size();
+  if (range.first > 0) nodes = std::min(range.second, available);
+  if (context.owns_job) {
+    tasks = 0;
+    for (const pb::RoleSpec& role : context.job.spec().roles()) tasks += role.replicas() * role.tasks();
+  } else if (!options.Has("ntasks") && per_node > 0) {
+    tasks =
+        tasks == 0 || options.Has("ntasks-per-node") ? nodes * per_node : std::min(tasks, nodes * per_node);
+  }
+  if (tasks == 0) tasks = nodes;
+  if (range.first == 0 && shape.include().empty() && options.Has("ntasks-per-node") && !context.owns_job)
+    nodes = std::min(nodes, (tasks + per_node - 1) / per_node);
+  shape.set_nodes(std::min(nodes, tasks));
+  shape.set_tasks(tasks);
+  shape.set_tasks_per_node(options.Has("ntasks-per-node") || tasks <= shape.nodes() * per_node ? per_node
+                                                                                               : 0);
+  return {};
+}
+
+Status ReadShape(const SrunContext& context, pb::StepShape& shape, std::vector<std::string>& ineffective) {
+  const SlurmOptions& options = context.options;
+  MUSTER_TRY(ChooseReplicas(context, shape));
+  MUSTER_TRY(CountTasks(context, shape));
+  const char* cpus_variable =
+      context.environment.contains("SRUN_CPUS_PER_TASK") ? "SRUN_CPUS_PER_TASK" : "SLURM_CPUS_PER_TASK";
+  MUSTER_ASSIGN(const uint32_t cpus, CountOf(context, "cpus-per-task", cpus_variable, jobspec::kMaxCpus));
+  shape.set_cpus_per_task(cpus);
+  shape.set_exact(cpus > 0 || options.Has("exclusive") || IsOn(context, "exact", "SLURM_EXACT"));
+  shape.set_overlap(IsOn(context, "overlap", "SLURM_OVERLAP"));
+  shape.set_overcommit(IsOn(context, "overcommit", "SLURM_OVERCOMMIT"));
+  MUSTER_ASSIGN(const bool cyclic, jobspec::IsCyclic(context.Setting("distribution", "SLURM_DISTRIBUTION")));
+  shape.set_cyclic(cyclic);
+
+  MUSTER_ASSIGN(jobspec::GpuRequest gpus, jobspec::ReadGpus(options));
+  ineffective.insert(ineffective.end(), gpus.ineffective.begin(), gpus.ineffective.end());
+  if (options.Last({"gres", "gpus", "gpus-per-node", "gpus-per-task"}) == nullptr) {
+    MUSTER_ASSIGN(gpus.per_task, CountOf(context, "gpus-per-task", "SLURM_GPUS_PER_TASK", jobspec::kMaxGpus));
+  }
+  const std::string binding = context.Setting("gpu-bind", "SLURM_GPU_BIND");
+  if (binding == "single:1" || binding.starts_with("per_task:")) {
+    gpus.per_task = static_cast<uint32_t>(std::min<uint64_t>(
+        ParseDigits(binding.substr(binding.find(':') + 1)).value_or(1), jobspec::kMaxGpus));
+  }
+  if (binding == "none" && gpus.per_task > 0)
+    gpus.per_node = shape.tasks() / shape.nodes() * std::exchange(gpus.per_task, 0);
+  shape.set_gpus_per_task(gpus.per_task);
+  // A step that has the job to itself sees all of its GPUs.
+  if (!context.owns_job) shape.set_gpus_per_node(std::max(gpus.per_node, gpus.total / shape.nodes()));
+  return {};
+}
+
+// Muster's own variables, and the ranks of a step that srun runs in, are set anew on each node.
+void ReadEnvironment(const SrunContext& context, pb::StepCommand& command) {
+  const jobspec::ExportList list =
+      jobspec::ParseExport(context.Setting("export", "SLURM_EXPORT_ENV"), context.environment);
+  const bool is_inside =
+      context.environment.contains("MUSTER_REPLICA_DIR") && context.environment.contains("SLURM_JOB_ID");
+  // A shell's variables go neither into a container nor from outside the cluster.
+  const bool travels =
+      is_inside || (context.job.spec().export_() == "all" && context.job.spec().roles(0).image().empty());
+  command.set_replaces_env(list.all && travels && !context.owns_job);
+  auto& env = *command.mutable_env();
+  for (const auto& [name, value] : context.environment) {
+    if ((command.replaces_env() || name.starts_with("SLURM_")) && IsUtf8(name) && IsUtf8(value))
+      env[name] = value;
+  }
+  jobspec::DropDefaulted(env);
+  for (auto entry = env.begin(); entry != env.end();) {
+    const bool is_stale =
+        (entry->first.starts_with("MUSTER_") && entry->first != "MUSTER_DIR") || entry->first == "HOSTNAME";
+    entry = is_stale ? env.erase(entry) : std::next(entry);
+  }
+  for (const auto& [name, value] : list.variables) env[name] = value;
+  if (context.options.Has("pty") && context.environment.contains("TERM"))
+    env["TERM"] = Printable(context.environment.at("TERM"));
+}
+
+Status ReadContainer(const SrunContext& context, const std::string& here, pb::StepCommand& command) {
+  const jobspec::ImageRequest request = jobspec::ReadImage(context.options, context.environment);
+  if (request.image.empty() && request.mounts.empty()) return {};
+  const pb::RoleSpec& own = context.job.spec().roles(0);
+  pb::JobSpec job;
+  pb::RoleSpec role;
+  role.set_image(own.image());
+  if (request.image.empty()) *role.mutable_mounts() = own.mounts();
+  const jobspec::Submitter submitter{here, context.environment};
+  jobspec::Target target{submitter, job, role};
+  if (!request.image.empty()) MUSTER_TRY(jobspec::FindOption("image")->apply(request.image, target));
+  if (role.image().empty()) return Invalid("--container-mounts needs an image", "add --container-image");
+  for (const std::string& mount : request.mounts)
+    MUSTER_TRY(jobspec::FindOption("mount")->apply(mount, target));
+  command.mutable_container()->set_image(role.image());
+  *command.mutable_container()->mutable_mounts() = role.mounts();
+  for (const std::string& name : request.variables) {
+    command.add_container_env(name);
+    (*command.mutable_env())[name] = context.environment.at(name);
+  }
+  // The job's own directory is the one that the container is sure to have.
+  command.clear_chdir();
+  return {};
+}
+
+}  // namespace
+
+std::string SrunContext::Setting(std::string_view option, const std::string& variable) const {
+  if (options.Has(option)) return options.Value(option);
+  return environment.contains(variable) ? environment.at(variable) : "";
+}
+
+Result<pb::StartStepRequest> MakeStepRequest(const SrunContext& context,
+                                             const std::vector<std::string>& args) {
+  const SlurmOptions& options = context.options;
+  pb::StartStepRequest request;
+  request.set_job(context.job.id());
+  pb::Step& step = *request.mutable_step();
+  step.set_kind(pb::Step::SRUN);
+  step.set_name(
+      Shorten(Printable(options.Has("job-name") ? options.Value("job-name") : BaseName(args[0])), 32));
+  step.set_kill_on_bad_exit(IsOn(context, "kill-on-bad-exit", "SLURM_KILL_BAD_EXIT"));
+  MUSTER_ASSIGN(const uint32_t wait_s, options.Value("wait") == "0" ? 0 : options.Count("wait", INT32_MAX));
+  step.set_wait_s(wait_s);
+  std::vector<std::string> ineffective = options.Ineffective(true);
+  MUSTER_TRY(ReadShape(context, *step.mutable_shape(), ineffective));
+
+  pb::StepCommand& command = *request.mutable_command();
+  command.mutable_args()->Assign(args.begin(), args.end());
+  ReadEnvironment(context, command);
+  SetOrigin(context.job, request);
+  step.set_attended(!request.has_attempt());
+  if (!context.owns_job) {
+    if (!ineffective.empty()) cli::Warn(jobspec::IneffectiveWarning(ineffective));
+    MUSTER_ASSIGN(const uint32_t limit, jobspec::ReadTimeLimit(options));
+    command.set_time_limit_s(limit);
+    MUSTER_ASSIGN(const std::string here, CurrentDir());
+    if (request.has_attempt() || IsWithin(here, context.job.spec().dir())) command.set_chdir(here);
+    MUSTER_TRY(ReadContainer(context, here, command));
+    if (const auto* dir = options.Last({"chdir", "container-workdir"}))
+      command.set_chdir(Resolve(here, dir->value));
+  }
+  MUSTER_TRY(jobspec::ValidateStep(step, command));
+  return request;
+}
+
+void SetOrigin(const pb::Job& job, pb::StartStepRequest& request) {
+  if (GetEnv("MUSTER_JOB_ID") != job.id()) return;
+  request.set_attempt(static_cast<uint32_t>(ParseDigits(GetEnv("MUSTER_ATTEMPT")).value_or(job.attempt())));
+  request.mutable_command()->set_origin_dir(GetEnv("MUSTER_REPLICA_DIR"));
+}
+
+Result<uint32_t> FindHost(const pb::Job& job, const std::string& host) {
+  for (const auto field : {&pb::Replica::host, &pb::Replica::node, &pb::Replica::address}) {
+    const auto found = std::ranges::find(job.replicas(), host, field);
+    if (found != job.replicas().end()) return static_cast<uint32_t>(found - job.replicas().begin());
+  }
+  return Invalid(Format("job {} has no node {}", job.id(), Quoted(host)),
+                 "`scontrol show hostnames` lists those that it has");
+}
+
+}  // namespace muster::slurm

@@ -1,0 +1,259 @@
+#include "jobspec/formats/slurm_options.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "common/text.h"
+
+namespace muster::jobspec {
+namespace {
+
+// Which commands have it.
+constexpr int kB = 1 << static_cast<int>(SlurmCommand::kSbatch);
+constexpr int kA = 1 << static_cast<int>(SlurmCommand::kSalloc);
+constexpr int kR = 1 << static_cast<int>(SlurmCommand::kSrun);
+constexpr int kAll = kB | kA | kR;
+
+enum Effect {
+  kHonoured,
+  // Honoured for a job, and nothing to a step within one.
+  kOfJob,
+  // It means nothing here, and the job does the same work without it.
+  kOfSite,
+  // The job would do other work without it.
+  kRefused,
+};
+
+struct Entry {
+  const char* name;
+  char letter;
+  // Empty for a switch. In brackets if it is optional.
+  std::string_view value;
+  int commands;
+  Effect effect;
+  const char* help = "";
+  const char* alias = "";
+};
+
+// clang-format off
+constexpr auto kEntries = std::to_array<Entry>({
+    {"job-name", 'J', "NAME", kAll, kHonoured, "The name of the job or step"},
+    {"nodes", 'N', "MIN[-MAX]", kAll, kHonoured, "Nodes (default: as many as the tasks need)"},
+    {"ntasks", 'n', "N", kAll, kHonoured, "Tasks in all"},
+    {"ntasks-per-node", 0, "N", kAll, kHonoured, "Tasks on each node", "tasks-per-node"},
+    {"ntasks-per-gpu", 0, "N", kAll, kOfJob, "Tasks for each GPU"},
+    {"cpus-per-task", 'c', "N", kAll, kHonoured, "CPUs for each task"},
+    {"cpus-per-gpu", 0, "N", kAll, kOfJob, "CPUs for each GPU"},
+    {"mincpus", 0, "N", kAll, kOfJob, "CPUs on each node, at least"},
+    {"overcommit", 'O', "", kAll, kHonoured, "Let tasks share CPUs"},
+    {"mem", 0, "SIZE", kAll, kOfJob, "Memory on each node; 0 is all of it"},
+    {"mem-per-cpu", 0, "SIZE", kAll, kOfJob, "Memory for each CPU"},
+    {"mem-per-gpu", 0, "SIZE", kAll, kOfJob, "Memory for each GPU"},
+    {"gres", 0, "gpu[:TYPE][:N]", kAll, kHonoured, "GPUs on each node"},
+    {"gpus", 'G', "[TYPE:]N", kAll, kHonoured, "GPUs in all"},
+    {"gpus-per-node", 0, "[TYPE:]N", kAll, kHonoured, "GPUs on each node"},
+    {"gpus-per-task", 0, "[TYPE:]N", kAll, kHonoured, "GPUs for each task, which sees no others"},
+    {"gpu-bind", 0, "HOW", kAll, kHonoured, "none, single:1 or per_task:N"},
+    {"exclusive", 0, "[user|mcs]", kAll, kHonoured, "Whole nodes; for a step, the same as --exact"},
+    {"time", 't', "TIME", kAll, kHonoured, "The time limit"},
+    {"signal", 0, "[B:]SIG[@S]", kAll, kOfJob, "A signal before the time limit, to the tasks or, with B:, the script"},
+    {"constraint", 'C', "LABELS", kAll, kOfJob, "Only nodes with these labels"},
+    {"nodelist", 'w', "NODES", kAll, kHonoured, "Run on these nodes"},
+    {"nodefile", 'F', "FILE", kB | kA, kOfJob, "The same, from a file"},
+    {"exclude", 'x', "NODES", kAll, kHonoured, "Keep off these nodes"},
+    {"distribution", 'm', "block|cyclic", kAll, kHonoured, "The order of ranks over nodes"},
+    {"partition", 'p', "NAME", kAll, kOfJob, "The queue"},
+    {"account", 'A', "NAME", kAll, kOfJob, "The project"},
+    {"comment", 0, "TEXT", kAll, kOfJob, "A note to keep with the job"},
+    {"nice", 0, "[N]", kAll, kOfJob, "Lower the priority (default: by 100)"},
+    {"priority", 0, "N", kAll, kOfJob, "Higher goes first"},
+    {"array", 'a', "INDICES[%LIMIT]", kB, kOfJob, "Run it once for each index"},
+    {"dependency", 'd', "TYPE:JOB", kAll, kOfJob, "Wait for other jobs"},
+    {"kill-on-invalid-dep", 0, "yes|no", kB, kOfJob, "Cancel it once its dependency cannot be met"},
+    {"begin", 'b', "WHEN", kAll, kOfJob, "Start no earlier than this"},
+    {"hold", 'H', "", kAll, kOfJob, "Do not start it until `scontrol release`"},
+    {"immediate", 'I', "[SECONDS]", kA | kR, kOfJob, "Give up unless it starts within this time (default: 1)"},
+    {"requeue", 0, "", kB, kOfJob, "It may be run again (the default)"},
+    {"no-requeue", 0, "", kB, kOfJob, "It is never run again"},
+    {"chdir", 'D', "DIR", kAll, kHonoured, "The working directory"},
+    {"export", 0, "[ALL,]NAME[=V]|NONE", kB | kR, kHonoured, "Which variables go along"},
+    {"output", 'o', "PATTERN", kB | kR, kHonoured, "The file for standard output"},
+    {"error", 'e', "PATTERN", kB | kR, kHonoured, "The file for standard error"},
+    {"input", 'i', "FILE", kB | kR, kHonoured, "The file for standard input"},
+    {"open-mode", 0, "append|truncate", kB | kR, kHonoured, "What becomes of files that exist"},
+    {"container-image", 0, "[REGISTRY#]IMAGE", kAll, kHonoured, "Run in a container"},
+    {"container-mounts", 0, "SRC:DST[:ro],...", kAll, kHonoured, "Show paths of the node in it"},
+    {"container-workdir", 0, "DIR", kAll, kHonoured, "The working directory in it"},
+    {"container-env", 0, "NAME,...", kAll, kHonoured, "Variables of yours that win over the image's"},
+    {"container-mount-home", 0, "", kAll, kHonoured, "Show your home in it"},
+    {"no-container-mount-home", 0, "", kAll, kHonoured},
+    {"container-entrypoint", 0, "", kB, kHonoured, "Pass the script to the image's ENTRYPOINT"},
+    {"no-container-entrypoint", 0, "", kAll, kHonoured},
+    {"container-writable", 0, "", kAll, kHonoured},
+    {"container-remap-root", 0, "", kAll, kHonoured},
+    {"image", 0, "[docker:]IMAGE", kAll, kHonoured, "The same as --container-image"},
+    {"volume", 0, "SRC:DST[:ro];...", kAll, kHonoured, "The same as --container-mounts"},
+    {"wrap", 0, "COMMAND", kB, kHonoured, "Run this in place of a script"},
+    {"wait", 'W', "", kB, kHonoured, "Wait for the end, and exit with the job's code"},
+    {"parsable", 0, "", kB, kHonoured, "Print the id alone"},
+    {"test-only", 0, "", kB, kHonoured, "Check the job, and submit nothing"},
+    {"no-shell", 0, "", kA, kHonoured, "Exit at once, and leave the allocation to `srun --jobid`"},
+    {"jobid", 0, "JOB", kR, kHonoured, "Start the tasks in this job (default: $SLURM_JOB_ID)"},
+    {"relative", 'r', "N", kR, kHonoured, "Begin at this node of the job"},
+    {"exact", 0, "", kR, kHonoured, "Hold only the tasks' CPUs, and not all of their nodes'"},
+    {"overlap", 0, "[force]", kR, kHonoured, "Hold nothing, and wait for no other step"},
+    {"label", 'l', "", kR, kHonoured, "Put the task's number before each line"},
+    {"unbuffered", 'u', "", kR, kHonoured, "Pass output on before its line has ended"},
+    {"kill-on-bad-exit", 'K', "[0|1]", kR, kHonoured, "Stop all tasks when one fails"},
+    {"wait", 'W', "SECONDS", kR, kHonoured, "Stop all tasks this long after one has exited"},
+    {"pty", 0, "", kR, kHonoured, "Give task 0 a terminal"},
+    {"quiet", 'Q', "", kAll, kHonoured, "Print only errors and warnings"},
+    {"verbose", 'v', "", kAll, kHonoured},
+    {"wait-all-nodes", 0, "0|1", kB | kA, kHonoured},
+    {"whole", 0, "", kR, kHonoured},
+    {"version", 'V', "", kAll, kHonoured, "Print the version"},
+    {"help", 'h', "", kAll, kHonoured, "Show this help", "usage"},
+
+    {"qos", 'q', "V", kAll, kOfSite}, {"reservation", 0, "V", kAll, kOfSite}, {"hint", 0, "V", kAll, kOfSite},
+    {"mail-type", 0, "V", kAll, kOfSite}, {"mail-user", 0, "V", kAll, kOfSite}, {"wckey", 0, "V", kAll, kOfSite},
+    {"licenses", 'L', "V", kAll, kOfSite}, {"clusters", 'M', "V", kAll, kOfSite, "", "cluster"},
+    {"cluster-constraint", 0, "V", kAll, kOfSite}, {"tmp", 0, "V", kAll, kOfSite}, {"prefer", 0, "V", kAll, kOfSite},
+    {"time-min", 0, "V", kAll, kOfSite}, {"deadline", 0, "V", kAll, kOfSite}, {"switches", 0, "V", kAll, kOfSite},
+    {"oversubscribe", 's', "", kAll, kOfSite}, {"contiguous", 0, "", kAll, kOfSite},
+    {"spread-job", 0, "", kAll, kOfSite}, {"use-min-nodes", 0, "", kAll, kOfSite},
+    {"no-kill", 'k', "[V]", kAll, kOfSite}, {"extra-node-info", 'B', "V", kAll, kOfSite},
+    {"sockets-per-node", 0, "V", kAll, kOfSite}, {"cores-per-socket", 0, "V", kAll, kOfSite},
+    {"threads-per-core", 0, "V", kAll, kOfSite}, {"ntasks-per-core", 0, "V", kAll, kOfSite},
+    {"ntasks-per-socket", 0, "V", kAll, kOfSite}, {"core-spec", 'S', "V", kAll, kOfSite},
+    {"thread-spec", 0, "V", kAll, kOfSite}, {"cpu-freq", 0, "V", kAll, kOfSite}, {"gpu-freq", 0, "V", kAll, kOfSite},
+    {"gres-flags", 0, "V", kAll, kOfSite}, {"mem-bind", 0, "V", kAll, kOfSite, "", "mem_bind"},
+    {"cpu-bind", 0, "V", kR, kOfSite, "", "cpu_bind"}, {"accel-bind", 0, "V", kR, kOfSite},
+    {"mpi", 0, "V", kR, kOfSite}, {"network", 0, "V", kAll, kOfSite}, {"profile", 0, "V", kAll, kOfSite},
+    {"acctg-freq", 0, "V", kAll, kOfSite}, {"power", 0, "V", kAll, kOfSite}, {"mcs-label", 0, "V", kAll, kOfSite},
+    {"propagate", 0, "[V]", kB | kR, kOfSite}, {"get-user-env", 0, "[V]", kB | kA, kOfSite},
+    {"ignore-pbs", 0, "", kB, kOfSite}, {"delay-boot", 0, "V", kAll, kOfSite}, {"extra", 0, "V", kAll, kOfSite},
+    {"bell", 0, "", kA, kOfSite}, {"no-bell", 0, "", kA, kOfSite}, {"x11", 0, "[V]", kA | kR, kOfSite},
+    {"preserve-env", 'E', "", kR, kOfSite}, {"disable-status", 'X', "", kR, kOfSite},
+    {"quit-on-interrupt", 0, "", kR, kOfSite}, {"slurmd-debug", 0, "V", kR, kOfSite},
+    {"external-launcher", 0, "", kR, kOfSite}, {"container-name", 0, "V", kAll, kOfSite},
+    {"container-readonly", 0, "", kAll, kOfSite}, {"no-container-remap-root", 0, "", kAll, kOfSite},
+    {"module", 0, "V", kAll, kOfSite},
+
+    {"gpus-per-socket", 0, "V", kAll, kRefused, "use --gpus-per-node"},
+    {"multi-prog", 0, "", kR, kRefused, "run a script that looks at $SLURM_PROCID"},
+    {"het-group", 0, "V", kR, kRefused, "a Muster spec can have several roles"},
+    {"task-prolog", 0, "V", kR, kRefused, "put it in a script, before the command"},
+    {"task-epilog", 0, "V", kR, kRefused, "put it in a script, after the command"},
+    {"prolog", 0, "V", kR, kRefused, "run it before srun"}, {"epilog", 0, "V", kR, kRefused, "run it after srun"},
+    {"bcast", 0, "[V]", kR, kRefused, "each node gets a snapshot of the job's directory"},
+    {"export-file", 0, "V", kB, kRefused, "use --export"}, {"reboot", 0, "", kAll, kRefused, "drop it"},
+    {"uid", 0, "V", kAll, kRefused, "submit as that user"}, {"gid", 0, "V", kAll, kRefused, "use `sg` in the script"},
+    {"bb", 0, "V", kAll, kRefused, "copy the data in the script"},
+    {"bbf", 0, "V", kAll, kRefused, "copy the data in the script"},
+    {"container", 0, "V", kAll, kRefused, "use --container-image"},
+    {"container-save", 0, "V", kAll, kRefused, "build the image with Podman"},
+});
+// clang-format on
+
+bool Takes(SlurmCommand command, const Entry& entry) {
+  return (entry.commands >> static_cast<int>(command) & 1) != 0;
+}
+
+const Entry& EntryOf(SlurmCommand command, std::string_view name) {
+  return *std::ranges::find_if(
+      kEntries, [&](const Entry& entry) { return entry.name == name && Takes(command, entry); });
+}
+
+}  // namespace
+
+std::vector<Flag> SlurmFlags(SlurmCommand command) {
+  std::vector<Flag> flags;
+  for (const Entry& entry : kEntries) {
+    if (!Takes(command, entry)) continue;
+    const bool is_optional = entry.value.starts_with('[') && entry.value.find(']') == entry.value.size() - 1;
+    flags.push_back({entry.name, entry.letter, entry.alias,
+                     std::string(is_optional ? entry.value.substr(1, entry.value.size() - 2) : entry.value),
+                     entry.effect == kRefused ? "" : entry.help, is_optional ? "true" : ""});
+  }
+  return flags;
+}
+
+Result<std::vector<std::string>> SlurmOptions::Add(std::vector<std::string> args, Source source,
+                                                   const std::string& prefix) {
+  auto parsed = ParseGnuFlags(SlurmFlags(command_), std::move(args), FlagOrder::kBeforeWords);
+  if (!parsed.ok()) return Invalid(prefix + parsed.error().message, parsed.error().hint);
+  for (const ParsedFlags::Given& flag : parsed->given) {
+    const Entry& entry = EntryOf(command_, flag.name);
+    if (entry.effect == kRefused) return Invalid(prefix + "--" + flag.name + " is not supported", entry.help);
+    given_.push_back({flag.name, flag.value, prefix + "--" + flag.name, source});
+  }
+  return std::move(parsed->words);
+}
+
+void SlurmOptions::AddEnvironment(const Environment& environment) {
+  static const std::map<std::string, std::string> irregular = {
+      {"time", "TIMELIMIT"}, {"array", "ARRAY_INX"}, {"mem", "MEM_PER_NODE"}};
+  constexpr auto kRegular =
+      std::to_array<std::string_view>({"account",      "constraint",    "container-image", "cpus-per-gpu",
+                                       "distribution", "error",         "exclusive",       "export",
+                                       "gpus",         "gpus-per-node", "gpus-per-task",   "gpu-bind",
+                                       "gres",         "hint",          "input",           "job-name",
+                                       "mem-per-cpu",  "mem-per-gpu",   "no-requeue",      "open-mode",
+                                       "output",       "overcommit",    "partition",       "qos",
+                                       "requeue",      "reservation",   "signal",          "wait"});
+  for (const Entry& entry : kEntries) {
+    if (!Takes(command_, entry) ||
+        (!irregular.contains(entry.name) && std::ranges::count(kRegular, entry.name) == 0))
+      continue;
+    const std::string name =
+        (command_ == SlurmCommand::kSbatch ? "SBATCH_" : "SALLOC_") +
+        (irregular.contains(entry.name) ? irregular.at(entry.name) : ReplaceAll(Upper(entry.name), "-", "_"));
+    const auto found = environment.find(name);
+    if (found != environment.end())
+      given_.push_back(
+          {entry.name, entry.value.empty() ? "true" : found->second, name, Source::kEnvironment});
+  }
+}
+
+void SlurmOptions::Append(const SlurmOptions& stronger) {
+  given_.insert(given_.end(), stronger.given_.begin(), stronger.given_.end());
+}
+
+const SlurmOptions::Given* SlurmOptions::Find(std::string_view name) const { return Last({name}); }
+
+const SlurmOptions::Given* SlurmOptions::Last(std::initializer_list<std::string_view> names) const {
+  const auto last = std::find_if(given_.rbegin(), given_.rend(), [&](const Given& given) {
+    return std::ranges::count(names, given.name) != 0;
+  });
+  return last == given_.rend() ? nullptr : &*last;
+}
+
+std::string SlurmOptions::Value(std::string_view name) const { return Has(name) ? Find(name)->value : ""; }
+
+Result<uint32_t> SlurmOptions::Count(std::string_view name, uint32_t max) const {
+  if (!Has(name)) return 0;
+  const auto count = ParseInteger(Value(name), 1, max);
+  if (!count.ok()) return count.error().At(Find(name)->place);
+  return static_cast<uint32_t>(*count);
+}
+
+std::vector<std::string> SlurmOptions::Ineffective(bool for_step) const {
+  std::vector<std::string> names;
+  for (const Given& given : given_) {
+    const Effect effect = EntryOf(command_, given.name).effect;
+    // To ask for none of something is to ask for what there is.
+    const bool asks = Lower(given.value) != "none" && given.value != "0";
+    if (&given == Find(given.name) && asks && (effect == kOfSite || (for_step && effect == kOfJob)))
+      names.push_back("--" + given.name);
+  }
+  return names;
+}
+
+std::string IneffectiveWarning(const std::vector<std::string>& names) {
+  if (names.empty()) return "";
+  const bool has_mpi = std::ranges::count(names, "--mpi") != 0;
+  return "without effect here: " + Join(names, ", ") + (has_mpi ? "; start an MPI program with mpirun" : "");
+}
+
+}  // namespace muster::jobspec

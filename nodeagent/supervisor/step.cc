@@ -1,0 +1,255 @@
+#include "nodeagent/supervisor/step.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "common/format.h"
+#include "common/job_dirs.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "nodeagent/supervisor/descendants.h"
+#include "nodeagent/supervisor/habitat.h"
+#include "nodeagent/supervisor/relay.h"
+
+namespace muster::supervisor {
+namespace {
+
+// What a step leaves behind is found by this.
+constexpr const char* kMarkVariable = "MUSTER_STEP_MARK";
+
+void SetEnded(pb::Process& process, int exit_code) {
+  process.set_exit_code(exit_code);
+  *process.mutable_ended_at() = ToTimestamp(WallMicros());
+}
+
+Status TakeInput(const Fd& given, const std::string& path) {
+  // A named pipe without a writer must not stop the supervisor, which waits for the exec.
+  MUSTER_ASSIGN(const Fd file, path.empty() ? Fd() : Open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY));
+  if (file.valid()) fcntl(file.get(), F_SETFL, 0);
+  const int fd = file.valid() ? file.get() : given.get();
+  return fd < 0 || dup2(fd, STDIN_FILENO) >= 0 ? Status() : SystemError("cannot pass on its input");
+}
+
+}  // namespace
+
+std::string Brief(std::string_view text) { return Shorten(Printable(text), kMaxErrorWidth); }
+std::string Brief(const Error& error) { return Brief(error.Line()); }
+
+Step::Step(const Site& site, pb::Start start) : site_(site), start_(std::move(start)) {
+  status_.set_number(start_.step());
+  pb::StepCommand& command = *start_.mutable_command();
+  const auto bring_here = [&](std::string& text) {
+    text = ReplaceAll(text, command.origin_dir(), site.dir.path());
+  };
+  std::ranges::for_each(*command.mutable_args(), bring_here);
+  for (auto& [name, value] : *command.mutable_env()) bring_here(value);
+  bring_here(*command.mutable_chdir());
+  if (!command.has_container()) return;
+  for (pb::Mount& mount : *command.mutable_container()->mutable_mounts()) bring_here(*mount.mutable_source());
+}
+
+void Step::Launch(pb::Habitat habitat) {
+  const pb::StepCommand& command = start_.command();
+  if (!command.chdir().empty())
+    habitat.set_work_dir(
+        Resolve(habitat.work_dir(), OnNode(site_.dir, site_.plan.prepare(), command.chdir())));
+  if (command.time_limit_s() > 0) time_limit_ = Clock::now() + std::chrono::seconds(command.time_limit_s());
+  for (const pb::ProcessLaunch& launch : start_.processes()) {
+    pb::Process& process = *status_.add_processes();
+    process.set_step(start_.step());
+    process.set_rank(launch.rank());
+    const Result<pid_t> pid = Spawn(launch, habitat);
+    if (pid.ok()) {
+      process.set_pid(*pid);
+    } else {
+      process.set_error(Brief(pid.error()));
+      SetEnded(process, LaunchExitCode(pid.error()));
+    }
+  }
+  start_.clear_command();
+  start_.clear_job_env();
+}
+
+void Step::Fail(const Error& error) {
+  status_.set_error(Brief(error));
+  status_.set_ended(true);
+}
+
+Result<Fd> Step::OpenTerminal(Output& output) {
+  Fd master;
+  // It belongs to whoever opens it.
+  MUSTER_TRY(site_.tenant.AsUser([&]() -> Status {
+    MUSTER_ASSIGN(master, Open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK));
+    return {};
+  }));
+  Fd slave(unlockpt(master.get()) == 0 ? ioctl(master.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC)
+                                       : -1);
+  Fd twin(fcntl(master.get(), F_DUPFD_CLOEXEC, 0));
+  if (!slave.valid() || !twin.valid()) return SystemError("cannot make a terminal");
+  const winsize usual{24, 80};
+  ioctl(master.get(), TIOCSWINSZ, &usual);
+  Resize(master.get(), start_.command().pty());
+  output.AddTerminal(std::move(master));
+  tap_.AddTerminal(std::move(twin));
+  return slave;
+}
+
+Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool has_pty, Output& output) {
+  const pb::Prepare& prepare = site_.plan.prepare();
+  MUSTER_TRY(output.Open(site_.dir.SpoolPath(start_.step(), launch.rank()), prepare.log_quota_bytes()));
+  if (!launch.output().empty() || !launch.error().empty()) {
+    // In a snapshot or an image, the file would be lost.
+    const bool lasts =
+        prepare.snapshot().empty() && (!prepare.has_container() || IsWithin(prepare.chdir(), prepare.dir()));
+    const std::string base = lasts ? site_.habitat.work_dir() : OutputDir(FilesDir(site_.dir, prepare));
+    MUSTER_TRY(site_.tenant.AsUser([&] { return output.OpenCopies(launch, base); }));
+  }
+  Streams streams;
+  if (has_pty) {
+    MUSTER_ASSIGN(streams.output, OpenTerminal(output));
+    return streams;
+  }
+  MUSTER_ASSIGN(streams.input,
+                start_.command().input() && !start_.command().has_pty() ? tap_.AddInput() : Fd());
+  MUSTER_ASSIGN(streams.output,
+                start_.kind() == pb::Step::STREAM ? tap_.AddOutput() : output.AddPipe(Output::kOut));
+  // One pipe keeps the two in order.
+  MUSTER_ASSIGN(streams.error,
+                start_.step() != 0 || !launch.error().empty() ? output.AddPipe(Output::kError) : Fd());
+  return streams;
+}
+
+Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& habitat) {
+  Output& output = outputs_.emplace_back();
+  if (start_.idle()) {
+    MUSTER_TRY(output.Open(site_.dir.SpoolPath(0, launch.rank()), 0));
+    return 0;
+  }
+  const pb::StepCommand& command = start_.command();
+  const bool has_pty = launch.pty() || (command.has_pty() && launch.rank() == 0);
+  const auto streams = OpenStreams(launch, has_pty, output);
+  if (!streams.ok()) return Error{ErrorCode::kFailed, streams.error().message};
+  Environment environment = ProcessEnvironment(site_.dir, site_.plan, habitat, start_, launch);
+  if (start_.step() != 0) environment[kMarkVariable] = Mark();
+  const std::vector<std::string> args =
+      command.port() != 0 ? RelayCommand(command.port()) : CommandLine(site_.plan.prepare(), habitat, start_);
+  return Fork({&site_.cgroups.job, site_.tenant.rights(), command.port() != 0 ? nullptr : &habitat},
+              [&]() -> Status {
+                const int out = streams->output.get();
+                if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0) return SystemError("cannot take its terminal");
+                MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
+                if (!start_.pid_variable().empty())
+                  environment[start_.pid_variable()] = std::to_string(getpid());
+                return Exec(args, environment, out, streams->error.valid() ? streams->error.get() : out);
+              });
+}
+
+void Step::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
+  for (Output& output : outputs_) output.Watch(watched, deadline);
+  tap_.Watch(watched);
+  if (!status_.ended()) deadline = std::min({deadline, stop_time_, time_limit_, kill_time_});
+}
+
+bool Step::OnPoll(std::span<const pollfd> watched) {
+  bool grew = false;
+  for (Output& output : outputs_) grew |= output.OnPoll(watched);
+  tap_.Pump();
+  return grew;
+}
+
+const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
+  for (pb::Process& process : *status_.mutable_processes()) {
+    if (process.has_exit_code() || std::cmp_not_equal(process.pid(), pid)) continue;
+    process.set_signal(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
+    SetEnded(process, WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
+    // At once, while the number of its session cannot be a stranger's.
+    if (start_.kind() == pb::Step::SRUN && !AnyRunning())
+      KillMarked(Format("{}={}", kMarkVariable, Mark()), {pid});
+    return &process;
+  }
+  return nullptr;
+}
+
+bool Step::Advance() {
+  if (start_.step() == 0 || status_.ended()) return false;
+  const Clock::time_point now = Clock::now();
+  const bool timed_out = now >= time_limit_;
+  if (timed_out) status_.set_error("it reached its time limit");
+  if (timed_out || now >= stop_time_) Stop();
+  if (now >= kill_time_) KillAll();
+  if (now >= kill_time_) kill_time_ = kNever;
+  if (awaits_launch() || AnyRunning() || (!tap_.is_drained() && !stopping_))
+    return timed_out || status_.ended();
+  Drain();
+  if (!stalled()) Close();
+  return timed_out || status_.ended();
+}
+
+void Step::Obey(const pb::Steps::Wanted& wanted) {
+  for (; signals_sent_ < wanted.signals_size(); ++signals_sent_)
+    Signal(static_cast<int>(wanted.signals(signals_sent_)));
+  if (wanted.has_stop_after_s() && !stopping_)
+    stop_time_ = std::min(stop_time_, Clock::now() + std::chrono::seconds(wanted.stop_after_s()));
+}
+
+// A child that has not been reaped keeps its number, so the group cannot be a stranger's.
+void Step::Signal(int number, bool whole_groups) const {
+  for (const pb::Process& process : status_.processes()) {
+    const auto pid = static_cast<pid_t>(process.pid());
+    if (!process.has_exit_code() && pid != 0) kill(whole_groups ? -pid : pid, number);
+  }
+}
+
+void Step::Stop() {
+  if (std::exchange(stopping_, true)) return;
+  stop_time_ = time_limit_ = kNever;
+  if (awaits_launch()) return Fail({ErrorCode::kFailed, "it was stopped before it started"});
+  if (start_.step() != 0) kill_time_ = Clock::now() + std::chrono::seconds(site_.plan.prepare().grace_s());
+  for (pb::Process& process : *status_.mutable_processes()) {
+    if (process.has_exit_code()) continue;
+    process.set_prompted(true);
+    if (start_.idle()) SetEnded(process, 0);
+  }
+  Signal(SIGTERM);
+  // An interactive shell ignores TERM.
+  if (tap_.is_terminal()) Signal(SIGHUP);
+  Signal(SIGCONT);
+}
+
+void Step::KillAll() const {
+  std::set<pid_t> sessions;
+  for (const pb::Process& process : status_.processes()) {
+    if (!process.has_exit_code()) sessions.insert(static_cast<pid_t>(process.pid()));
+  }
+  KillMarked(Format("{}={}", kMarkVariable, Mark()), sessions);
+}
+
+std::string Step::Mark() const { return Format("{}.{}", BaseName(site_.dir.path()), start_.step()); }
+
+void Step::Note(std::string_view text) {
+  if (!outputs_.empty() && outputs_[0].size() < 2 * site_.plan.prepare().log_quota_bytes())
+    outputs_[0].Note(Brief(text));
+}
+
+void Step::Drain() {
+  for (Output& output : outputs_) output.Drain();
+}
+
+void Step::FinishCopies() {
+  for (Output& output : outputs_) output.Finish();
+}
+
+void Step::Close() {
+  for (size_t i = 0; i < outputs_.size(); ++i)
+    status_.mutable_processes(static_cast<int>(i))->set_log_bytes(outputs_[i].size());
+  outputs_.clear();
+  tap_ = {};
+  status_.set_ended(true);
+}
+
+}  // namespace muster::supervisor

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "common/result.h"
+#include "scheduler/core/state.h"
+
+namespace muster::core {
+
+// Which jobs are taken, and in what shape.
+
+Status Handle(State& state, Submit input);
+// Whether the user may have one more unfinished job.
+Status CheckRoom(const State& state, const std::string& user);
+
+}  // namespace muster::core

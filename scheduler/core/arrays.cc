@@ -1,0 +1,114 @@
+#include "scheduler/core/arrays.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/core/gate.h"
+
+namespace muster::core {
+namespace {
+
+using pb::Reason;
+namespace element = jobspec::element;
+
+pb::JobRecord& JobAt(State& state, const pb::JobRecord& array, size_t position) {
+  const uint32_t index = ArrayOf(state, array).indices[position];
+  if (const auto known = state.elements.find({array.id(), index}); known != state.elements.end())
+    return state.jobs.at(known->second);
+  pb::JobRecord fresh;
+  fresh.set_user(array.user());
+  fresh.set_array(array.id());
+  fresh.set_array_index(index);
+  fresh.set_checkpoint_tree(array.checkpoint_tree());
+  fresh.set_resume_dir(array.resume_dir());
+  *fresh.mutable_spec() = array.spec();
+  *fresh.mutable_submitted_at() = array.submitted_at();
+  pb::JobRecord& job = CreateJob(state, std::move(fresh));
+  // It may outlive its array.
+  pb::PayloadRecord& payload = *state.effects.records.emplace_back().mutable_payload();
+  payload.set_job(job.id());
+  payload.set_copy_of(array.id());
+  state.changed_jobs.insert(job.id());
+  return job;
+}
+
+}  // namespace
+
+Turn NextTurn(State& state, const pb::JobRecord& array) {
+  const std::string& elements = array.elements();
+  const Gate gate(state, array);
+  Turn turn{.reason = Reason::HELD, .message = "its elements that have yet to run are held"};
+  for (size_t at = 0; (at = elements.find_first_of(element::kReady, at)) != std::string::npos; ++at) {
+    const Reason::Value reason = gate.At(at);
+    if (turn.reason == Reason::HELD || reason != Reason::DEPENDENCY_FAILED) turn = {at, reason};
+    if (reason == Reason::NONE || !gate.is_uneven()) break;
+  }
+  if (turn.reason == Reason::HELD) return turn;
+  if (turn.reason != Reason::NONE) return {.reason = turn.reason, .message = gate.Explain(turn.reason)};
+  const uint32_t limit = ArrayOf(state, array).limit;
+  if (limit == 0 || std::ranges::count(elements, element::kActive) < limit) return turn;
+  return {.reason = Reason::ARRAY_LIMIT,
+          .message = Format("it runs at most {} at once", Count(limit, "element"))};
+}
+
+pb::JobRecord& TakeTurn(State& state, pb::JobRecord& array) {
+  const Turn turn = NextTurn(state, array);
+  MUSTER_CHECK(turn.reason == Reason::NONE);
+  if (!array.has_started_at()) *array.mutable_started_at() = ToTimestamp(state.now.wall_micros);
+  pb::JobRecord& job = JobAt(state, array, turn.position);
+  SetElementState(state, job, element::kActive);
+  return job;
+}
+
+char ElementState(State& state, const pb::JobRecord& job) {
+  const pb::JobRecord* array = FindUnfinished(state, job.array());
+  return array == nullptr ? element::kActive
+                          : array->elements()[*ArrayOf(state, *array).PositionOf(job.array_index())];
+}
+
+void SetElementState(State& state, const pb::JobRecord& job, char byte) {
+  pb::JobRecord* array = FindUnfinished(state, job.array());
+  if (array == nullptr) return;
+  const size_t position = *ArrayOf(state, *array).PositionOf(job.array_index());
+  if (std::exchange((*array->mutable_elements())[position], byte) == byte) return;
+  if (byte == element::kFailed)
+    array->set_highest_exit_code(std::max(array->highest_exit_code(), job.exit_code()));
+  Touch(state, *array);
+  InformDependents(state, *array, position);
+}
+
+void CancelElements(State& state, pb::JobRecord& array, bool active_too) {
+  for (auto entry = state.elements.lower_bound({array.id(), 0});
+       entry != state.elements.end() && entry->first.first == array.id(); ++entry) {
+    pb::JobRecord* job = FindUnfinished(state, entry->second);
+    if (job == nullptr || job->cancel_requested() ||
+        (!active_too && ElementState(state, *job) == element::kActive))
+      continue;
+    job->set_cancel_requested(true);
+    Touch(state, *job);
+  }
+  if (array.elements().find(element::kUnstarted) == std::string::npos) return;
+  std::ranges::replace(*array.mutable_elements(), element::kUnstarted, element::kSkipped);
+  state.changed_jobs.insert(array.id());
+  InformDependents(state, array);
+}
+
+Status Handle(State& state, const Detach& input) {
+  if (state.elements.contains({input.array, input.index})) return {};
+  const pb::JobRecord* array = FindUnfinished(state, input.array);
+  const auto position =
+      array != nullptr && IsArray(*array) ? ArrayOf(state, *array).PositionOf(input.index) : std::nullopt;
+  if (!position || array->elements()[*position] != element::kUnstarted) {
+    return Error{ErrorCode::kConflict,
+                 Format("job {}_{} was cancelled with its array", input.array, input.index)};
+  }
+  const pb::JobRecord& job = JobAt(state, *array, *position);
+  SetElementState(state, job, element::kWaiting);
+  Touch(state, job);
+  return {};
+}
+
+}  // namespace muster::core

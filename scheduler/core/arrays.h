@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "common/result.h"
+#include "scheduler/core/state.h"
+
+namespace muster::core {
+
+// An array waits in the queue for its elements, which become jobs of their own as they start.
+
+// The element that is to start next or, if none may, why not.
+struct Turn {
+  size_t position = 0;
+  pb::Reason::Value reason = pb::Reason::NONE;
+  std::string message = {};
+};
+// Some element must be pending.
+Turn NextTurn(State& state, const pb::JobRecord& array);
+// Makes the next element active, and a job if it is none yet.
+pb::JobRecord& TakeTurn(State& state, pb::JobRecord& array);
+
+// A job's byte in its array. It is active if it has none.
+char ElementState(State& state, const pb::JobRecord& job);
+// Does nothing for a job without an array.
+void SetElementState(State& state, const pb::JobRecord& job, char byte);
+// Those that are pending, or all.
+void CancelElements(State& state, pb::JobRecord& array, bool active_too);
+
+Status Handle(State& state, const Detach& input);
+
+}  // namespace muster::core

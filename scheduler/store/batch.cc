@@ -1,0 +1,192 @@
+#include "scheduler/store/batch.h"
+
+#include <rocksdb/write_batch.h>
+
+#include <map>
+#include <set>
+
+#include "common/timestamps.h"
+#include "scheduler/store/store.h"
+
+namespace muster::store {
+namespace {
+
+class Batch {
+ public:
+  Batch(rocksdb::DB& db, std::span<const pb::Record> records) : db_(db) {
+    for (const pb::Record& record : records) {
+      if (record.has_removal()) removed_.insert(record.removal().job());
+    }
+  }
+
+  Status Add(const pb::Record& record) {
+    switch (record.change_case()) {
+      case pb::Record::kCluster:
+        Put(kClusterKey, record.cluster());
+        break;
+      case pb::Record::kJob:
+        AddJob(record.job());
+        break;
+      case pb::Record::kPayload:
+        return AddPayload(record.payload());
+      case pb::Record::kStep:
+        AddStep(record.step());
+        break;
+      case pb::Record::kAttempt:
+        AddAttempt(record.attempt());
+        break;
+      case pb::Record::kEvent:
+        AddEvent(record.event());
+        break;
+      case pb::Record::kRemoval:
+        return AddRemoval(record.removal());
+      case pb::Record::kSwept:
+        batch_.Delete(RemovalKey(record.swept()));
+        break;
+      case pb::Record::kNode:
+        Put("node/" + record.node().name(), record.node());
+        break;
+      case pb::Record::kNodeRemoved:
+        batch_.Delete("node/" + record.node_removed());
+        batch_.Delete("member/" + record.node_removed());
+        break;
+      case pb::Record::kAuthority:
+        Put(kAuthorityKey, record.authority());
+        break;
+      case pb::Record::kToken:
+        Put("token/" + record.token().sha256(), record.token());
+        break;
+      case pb::Record::kTokenRemoved:
+        batch_.Delete("token/" + record.token_removed());
+        break;
+      case pb::Record::kSecret:
+        AddSecret(record.secret());
+        break;
+      case pb::Record::kMember:
+        Put("member/" + record.member().node(), record.member());
+        break;
+      case pb::Record::kRequest:
+        return AddRequest(record.request());
+      case pb::Record::CHANGE_NOT_SET:
+        MUSTER_CHECK(false);
+    }
+    return {};
+  }
+
+  Status Write() {
+    rocksdb::WriteOptions options;
+    options.sync = true;
+    return Check(db_.Write(options, &batch_));
+  }
+
+ private:
+  void Put(const std::string& key, const google::protobuf::MessageLite& value) {
+    batch_.Put(key, value.SerializeAsString());
+  }
+
+  void AddJob(const pb::JobRecord& job) {
+    Put(JobKey(job.id()), job);
+    AddTrees(job);
+    if (job.array() == 0) batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
+    if (job.array() != 0)
+      batch_.Put(ElementsPrefix(job.array()) + Number(job.array_index()), Number(job.id()));
+    if (job.has_ended_at()) {
+      batch_.Delete(UnfinishedKey(job.id()));
+      const bool has_files = job.has_kept_files() || !job.output_tree().empty() ||
+                             (job.files_dir().empty() && !job.checkpoint_tree().empty());
+      batch_.Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
+    } else {
+      if (job.attempt().phase() != pb::Attempt::STARTED) batch_.Delete(FinishedKey(job.id()));
+      batch_.Put(UnfinishedKey(job.id()), "");
+    }
+  }
+
+  Status AddPayload(const pb::PayloadRecord& record) {
+    const auto [entry, is_new] =
+        payloads_.try_emplace(record.copy_of() != 0 ? record.copy_of() : record.job());
+    if (record.copy_of() == 0) entry->second = record.payload().SerializeAsString();
+    if (record.copy_of() != 0 && is_new)
+      MUSTER_TRY(Check(db_.Get({}, PayloadKey(record.copy_of()), &entry->second)));
+    return Check(batch_.Put(PayloadKey(record.job()), entry->second));
+  }
+
+  void AddStep(const pb::StepRecord& step) {
+    if (!removed_.contains(step.job())) Put(StepKey(step.job(), step.attempt(), step.number()), step);
+  }
+
+  void AddTrees(const pb::JobRecord& job) {
+    std::set<std::string> trees = {job.spec().snapshot(), job.checkpoint_tree(), job.output_tree()};
+    for (const pb::RoleSpec& role : job.spec().roles()) trees.insert(role.image_tree());
+    trees.erase("");
+    if (trees.empty()) return;
+    pb::TreeList list;
+    list.mutable_trees()->Assign(trees.begin(), trees.end());
+    Put(TreesPrefix(job.user()) + Number(job.id()), list);
+  }
+
+  void AddSecret(const pb::SecretRecord& secret) {
+    const std::string key = SecretPrefix(secret.user()) + secret.name();
+    if (secret.has_value()) return Put(key, secret);
+    batch_.Delete(key);
+  }
+
+  void AddAttempt(const pb::AttemptRecord& past) {
+    if (!removed_.contains(past.job())) {
+      Put(AttemptPrefix(past.job()) + Number(past.attempt().number()), past.attempt());
+    }
+  }
+
+  void AddEvent(const pb::EventRecord& record) {
+    const uint64_t sequence = record.event().sequence();
+    Put(EventKey(sequence), record.event());
+    if (sequence > kKeptEvents) batch_.Delete(EventKey(sequence - kKeptEvents));
+    if (record.job() == 0 || removed_.contains(record.job())) return;
+    Put(HistoryPrefix(record.job()) + Number(record.ordinal()), record.event());
+    if (record.ordinal() >= kFirstJobEvents + kLastJobEvents) {
+      batch_.Delete(HistoryPrefix(record.job()) + Number(record.ordinal() - kLastJobEvents));
+    }
+  }
+
+  Status AddRequest(const pb::RequestRecord& request) {
+    Put("request/" + request.key(), request);
+    // A ring of slots, each of which names the key that it keeps alive.
+    const std::string slot = "slot/" + Number(request.sequence() % kKeptRequests);
+    std::string displaced;
+    if (request.sequence() > kKeptRequests && db_.Get({}, slot, &displaced).ok()) {
+      batch_.Delete("request/" + displaced);
+    }
+    return Check(batch_.Put(slot, request.key()));
+  }
+
+  Status AddRemoval(const pb::Removal& removal) {
+    const uint64_t job = removal.job();
+    for (const std::string& key :
+         {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
+          NameKey(removal.user(), removal.name(), job), TreesPrefix(removal.user()) + Number(job)}) {
+      batch_.Delete(key);
+    }
+    Put(RemovalKey(job), removal);
+    if (removal.array() != 0) batch_.Delete(ElementsPrefix(removal.array()) + Number(removal.array_index()));
+    const auto erase = [this](std::string_view key, std::string_view) { return Check(batch_.Delete(key)); };
+    MUSTER_TRY(Scan(db_, {AttemptPrefix(job)}, erase));
+    MUSTER_TRY(Scan(db_, {StepsPrefix(job)}, erase));
+    return Scan(db_, {HistoryPrefix(job)}, erase);
+  }
+
+  rocksdb::DB& db_;
+  rocksdb::WriteBatch batch_;
+  // A scan cannot see this batch, so nothing is put that it would have to find.
+  std::set<uint64_t> removed_;
+  // Nor can a read, and an array may be submitted in the batch that starts its elements.
+  std::map<uint64_t, std::string> payloads_;
+};
+
+}  // namespace
+
+Status WriteRecords(rocksdb::DB& db, std::span<const pb::Record> records) {
+  Batch batch(db, records);
+  for (const pb::Record& record : records) MUSTER_TRY(batch.Add(record));
+  return batch.Write();
+}
+
+}  // namespace muster::store

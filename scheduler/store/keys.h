@@ -1,0 +1,126 @@
+#pragma once
+
+#include <rocksdb/db.h>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/result.h"
+
+namespace muster::store {
+
+// The store's keys, and how to read them.
+
+inline constexpr const char* kFormatKey = "format";
+inline constexpr const char* kClusterKey = "cluster";
+inline constexpr const char* kAuthorityKey = "authority";
+inline constexpr size_t kNumberBytes = 8;
+
+// Big-endian, so that keys sort as numbers do.
+inline std::string Number(uint64_t value) {
+  std::string bytes(kNumberBytes, '\0');
+  for (size_t i = kNumberBytes; i-- > 0; value >>= 8) bytes[i] = static_cast<char>(value & 0xFF);
+  return bytes;
+}
+
+inline uint64_t TrailingNumber(std::string_view key) {
+  uint64_t value = 0;
+  for (const char byte : key.substr(key.size() - kNumberBytes)) {
+    value = value << 8 | static_cast<unsigned char>(byte);
+  }
+  return value;
+}
+
+inline std::string JobKey(uint64_t job) { return "job/" + Number(job); }
+inline std::string UnfinishedKey(uint64_t job) { return "unfinished/" + Number(job); }
+inline std::string FinishedKey(uint64_t job) { return "finished/" + Number(job); }
+inline std::string PayloadKey(uint64_t job) { return "payload/" + Number(job); }
+inline std::string RemovalKey(uint64_t job) { return "removal/" + Number(job); }
+inline std::string EventKey(uint64_t sequence) { return "event/" + Number(sequence); }
+inline std::string AttemptPrefix(uint64_t job) { return "attempt/" + Number(job); }
+inline std::string HistoryPrefix(uint64_t job) { return "history/" + Number(job); }
+inline std::string NamePrefix(const std::string& user, const std::string& name) {
+  return "name/" + user + '\0' + name + '\0';
+}
+inline std::string SecretPrefix(const std::string& user) { return "secret/" + user + '\0'; }
+inline std::string TreesPrefix(const std::string& user) { return "trees/" + user + '\0'; }
+// Inverted, so that the newest comes first.
+inline std::string NameKey(const std::string& user, const std::string& name, uint64_t job) {
+  return NamePrefix(user, name) + Number(~job);
+}
+
+inline std::string StepsPrefix(uint64_t job) { return "step/" + Number(job); }
+inline std::string StepKey(uint64_t job, uint32_t attempt, uint32_t number) {
+  return StepsPrefix(job) + Number(uint64_t{attempt} << 32 | number);
+}
+inline std::string ElementsPrefix(uint64_t array) { return "element/" + Number(array); }
+
+inline Status Check(const rocksdb::Status& status) {
+  if (status.ok()) return {};
+  if (status.IsNotFound()) return Error{ErrorCode::kNotFound, "the store has no such record"};
+  if (status.IsNoSpace()) {
+    return Error{ErrorCode::kFailed, "the disk is full: " + status.ToString(),
+                 "free some space, and try again"};
+  }
+  return Error{ErrorCode::kFailed, "the store failed: " + status.ToString(),
+               "check its disk, and the space left on it"};
+}
+
+template <typename Message>
+Result<Message> Parse(std::string_view bytes) {
+  Message message;
+  if (message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return message;
+  return Error{ErrorCode::kFailed, "the store has a damaged " + message.GetTypeName()};
+}
+
+template <typename Message>
+Result<Message> Get(rocksdb::DB& db, const std::string& key) {
+  rocksdb::PinnableSlice value;
+  MUSTER_TRY(Check(db.Get({}, db.DefaultColumnFamily(), key, &value)));
+  return Parse<Message>(value.ToStringView());
+}
+
+struct Range {
+  std::string prefix;
+  // What follows the prefix in the first key of interest.
+  std::string from = {};
+  size_t limit = SIZE_MAX;
+};
+
+inline Status Scan(rocksdb::DB& db, const Range& range,
+                   const std::function<Status(std::string_view, std::string_view)>& visit) {
+  // Without a bound the iterator would wade through the deleted keys that follow.
+  const std::string end = range.prefix + std::string(kNumberBytes + 1, '\xFF');
+  const rocksdb::Slice bound(end);
+  rocksdb::ReadOptions options;
+  options.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> cursor(db.NewIterator(options));
+  cursor->Seek(range.prefix + range.from);
+  for (size_t seen = 0; seen < range.limit && cursor->Valid(); ++seen, cursor->Next()) {
+    MUSTER_TRY(visit(cursor->key().ToStringView(), cursor->value().ToStringView()));
+  }
+  return Check(cursor->status());
+}
+
+template <typename Message>
+Result<std::vector<Message>> List(rocksdb::DB& db, const Range& range) {
+  std::vector<Message> messages;
+  MUSTER_TRY(Scan(db, range, [&](std::string_view, std::string_view value) -> Status {
+    MUSTER_ASSIGN(messages.emplace_back(), Parse<Message>(value));
+    return {};
+  }));
+  return messages;
+}
+
+inline Result<std::vector<uint64_t>> ListNumbers(rocksdb::DB& db, const Range& range) {
+  std::vector<uint64_t> numbers;
+  MUSTER_TRY(Scan(db, range, [&](std::string_view key, std::string_view) {
+    numbers.push_back(TrailingNumber(key));
+    return Status();
+  }));
+  return numbers;
+}
+
+}  // namespace muster::store
