@@ -46,6 +46,10 @@ needs_of() {
         "docker-registry program docker-registry" "busybox-static program busybox" "apache2-utils program htpasswd" \
         "git program git" "curl program curl" "openssl program openssl" "procps program pkill"
       ;;
+    mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
+    slurm)
+      printf '%s\n' "slurmctld program slurmctld" "slurmd program slurmd" "slurm-client program sbatch" "munge program munged"
+      ;;
     vm) printf '%s\n' "qemu-system-x86 program qemu-system-x86_64" "crun program crun" "e2fsprogs program mke2fs" ;;
     fuzz) printf '%s\n' "clang-19 program clang++-19" "libclang-rt-19-dev optional" ;;
     lint)

@@ -35,17 +35,19 @@ class Batch {
     filter.set_mine(true);
     MUSTER_ASSIGN(pb::ListJobsResponse listing, client::ListAllJobs(batch.client_, filter));
     client::PutWaitingFirst(listing);
-    // A change to an array reaches its elements, and so must not be made for a state that only the array has.
+    // A change to an array reaches all its elements, which need not be in the array's own state.
+    const auto is_meant = [&](const pb::Job& job) {
+      return concerns(job) &&
+             (!job.has_array() || !given.Has("state") || job.state() == pb::JobState::SUCCEEDED);
+    };
     std::set<std::string> arrays;
     for (const pb::Job& job : listing.jobs()) {
-      if (job.has_array() && concerns(job) && !given.Has("state")) arrays.insert(job.id());
+      if (job.has_array() && is_meant(job)) arrays.insert(job.id());
     }
     for (const pb::Job& job : listing.jobs()) {
-      const bool is_partly_meant = job.has_array() && given.Has("state") && !jobspec::IsFinal(job.state());
-      if (is_partly_meant && concerns(job))
+      if (is_meant(job) && !arrays.contains(job.array_id())) batch.names_.push_back(job.id());
+      if (!is_meant(job) && concerns(job))
         std::ranges::move(client::UnstartedElements(job), std::back_inserter(batch.names_));
-      if (!is_partly_meant && concerns(job) && !arrays.contains(job.array_id()))
-        batch.names_.push_back(job.id());
     }
     if (batch.names_.empty()) Note("no job matches");
     return batch;

@@ -12,7 +12,8 @@ Signals::Signals(std::initializer_list<int> numbers) {
   sigset_t heard = set_;
   for (const int number : numbers) {
     struct sigaction action{};
-    if (sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+    if (number == SIGHUP && sigaction(number, nullptr, &action) == 0 && action.sa_handler == SIG_IGN)
+      continue;
     sigaddset(&heard, number);
     // An outer one of these may go on holding it.
     if (sigismember(&blocked, number) == 0) sigaddset(&set_, number);

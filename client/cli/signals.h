@@ -8,7 +8,7 @@
 namespace muster::cli {
 
 // Signals as something to read, so that none can fall between a request and its answer. Make it before any
-// thread. One that is ignored, as under nohup, stays so.
+// thread. Under nohup, HUP stays ignored.
 class Signals {
  public:
   Signals(std::initializer_list<int> numbers);

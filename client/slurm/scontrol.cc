@@ -134,7 +134,6 @@ Status ShowHosts(const std::string& what, std::string list) {
     std::ranges::sort(names, {}, [](const std::string& name) {
       return std::tuple(name.substr(0, name.find_last_not_of("0123456789") + 1), name.size(), name);
     });
-    names.erase(std::ranges::unique(names).begin(), names.end());
   }
   for (std::string& name : names) name = Printable(name);
   cli::Print((expands ? Join(names, "\n") : CompressHostList(names)) + "\n");

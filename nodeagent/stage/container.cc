@@ -188,7 +188,9 @@ class Podman {
           Split(output, '\n'), [](std::string_view line) { return line.starts_with("Copying blob"); });
       return count == 0 ? "" : Count(count, "layer") + " begun";
     };
-    if (uses_runc_) args.insert(args.begin(), "--runtime-flag=rootless=true");
+    // The replica has its cgroup already.
+    args.insert(args.begin(),
+                uses_runc_ ? "--runtime-flag=rootless=true" : "--runtime-flag=cgroup-manager=disabled");
     args.insert(args.begin(), "podman");
     return shop_.Run({args, environment_, nullptr, activity, layers}, false);
   }
@@ -324,7 +326,7 @@ class Podman {
                  "--image-volume=ignore",
                  "--no-healthcheck",
                  "--systemd=false",
-                 uses_runc_ ? "--cgroups=no-conmon" : "--cgroups=disabled",
+                 "--cgroups=no-conmon",
                  "--env=NVIDIA_VISIBLE_DEVICES=void",
                  Format("--env={}={}", supervisor::kDirVariable, shop_.dir().path()),
                  Format("--shm-size={}m", memory_mib > 0 ? memory_mib : half_of_host),

@@ -75,20 +75,20 @@ void Stop(State& state, const pb::JobRecord& job, pb::Step& step) {
   DriveParts(state, job, step);
 }
 
-// With srun the highest, where any code beats a signal. Otherwise the first that is not 0.
+// With srun the highest, otherwise the first that is not 0.
 int ExitCode(const pb::Step& step) {
-  std::pair<bool, int> worst;
+  int highest = 0;
   bool is_whole = !step.parts().empty();
   for (const Part& part : step.parts()) {
     is_whole &= std::ranges::count_if(part.processes(), &pb::Process::has_exit_code) == part.ranks_size();
     for (const pb::Process& process : part.processes()) {
       if (process.exit_code() == 0) continue;
       if (step.kind() != pb::Step::SRUN) return process.exit_code();
-      worst = std::max(worst, {process.signal() == 0, process.exit_code()});
+      highest = std::max(highest, process.exit_code());
     }
   }
-  if (worst.second != 0 || is_whole) return worst.second;
-  return step.stopping() ? jobspec::kStoppedExitCode : 1;
+  if (highest != 0 || is_whole) return highest;
+  return step.stopping() && step.error().empty() ? jobspec::kStoppedExitCode : 1;
 }
 
 bool IsOver(const pb::JobRecord& job, const pb::Step& step) {
@@ -102,6 +102,7 @@ bool IsOver(const pb::JobRecord& job, const pb::Step& step) {
 }
 
 void Record(State& state, const pb::JobRecord& job, pb::Step step) {
+  step.set_exit_code(ExitCode(step));
   if (step.error().empty() && !step.has_started_at()) step.set_error("it was stopped before it started");
   for (const Part& part : step.parts()) {
     const pb::Replica& replica = job.attempt().replicas(static_cast<int>(part.position()));
@@ -111,7 +112,7 @@ void Record(State& state, const pb::JobRecord& job, pb::Step step) {
     step.set_error(Format("{} on {} {}", replica.name(), replica.node(),
                           replica.state() == pb::Replica::LOST ? "was lost" : "has ended"));
   }
-  step.set_exit_code(ExitCode(step));
+
   *step.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
   pb::StepRecord& record = *state.effects.records.emplace_back().mutable_step();
   record.set_job(job.id());

@@ -1,5 +1,6 @@
 """Drives the real programs as a user would."""
 
+import fcntl
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import termios
 import time
 from pathlib import Path
 
@@ -86,11 +88,11 @@ class User:
             "TERM": "xterm",
         }
 
-    def start(self, *args, env=None, **options):
+    def start(self, *args, env=None, program="muster", **options):
         """A variable that is None in `env` is unset."""
         environment = {name: value for name, value in (self.env | (env or {})).items() if value is not None}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [*self.prefix, self.programs / "muster", *map(str, args)]
+        command = [*self.prefix, self.programs / program, *map(str, args)]
         child = subprocess.Popen(
             command, cwd=self.home, env=environment, **(streams | self.popen_options | options)
         )
@@ -100,8 +102,22 @@ class User:
     def __call__(self, *args, status=0, text=True, **options):
         child = self.start(*args, text=text, **options)
         stdout, stderr = child.communicate(timeout=PATIENCE)
-        assert child.returncode == status, f"{args} gave {child.returncode}:\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(args, status, stdout, stderr)
+        assert status in (None, child.returncode), f"{args} gave {child.returncode}:\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(args, child.returncode, stdout, stderr)
+
+    def slurm(self, name, *args, **options):
+        return self(*args, program=f"slurm/{name}", **options)
+
+    def sbatch(self, *options, sh, **more):
+        """Returns its id. With --wait, that is after its end."""
+        script = self.write("job.sbatch", f"#!/bin/bash\n{sh}\n")
+        return self.slurm("sbatch", "--parsable", *options, script, **more).stdout.strip()
+
+    def read(self, name):
+        return (self.home / name).read_text()
+
+    def await_file(self, name):
+        eventually((self.home / name).exists)
 
     def json(self, command, *args, **options):
         return json.loads(self(command, "--json", *args, **options).stdout)
@@ -138,6 +154,36 @@ class User:
         assert processes_of(self.dir) == {}
         check_daemon_logs(self.dir)
         shutil.rmtree(self.dir, ignore_errors=True)
+
+
+class Terminal:
+    """A program on a real terminal, as its user sees and drives it."""
+
+    def __init__(self, user, *args, rows=30, columns=100, **options):
+        self.fd, self.inner = os.openpty()
+        self.resize(rows, columns)
+        self.modes = termios.tcgetattr(self.inner)
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], self.inner)
+        self.process = user.start(
+            *args,
+            start_new_session=True,
+            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+            **streams,
+            **options,
+        )
+
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self.fd, (rows, columns))
+
+    def type(self, keys, until=""):
+        os.write(self.fd, keys.encode())
+        return read_until(self.fd, until)
+
+    def leave(self):
+        """Returns the exit status. The terminal must be as it was."""
+        status = self.process.wait(PATIENCE)
+        assert termios.tcgetattr(self.inner) == self.modes
+        return status
 
 
 class Agent:

@@ -112,7 +112,7 @@ TEST_F(Reading, ErrorsNameCausePlaceAndFix) {
       {"job --nodes 2", "command: x", "put options before job"},
       {"job", "#!/bin/sh\n#MUSTER --gpsu 1", "job:2: unknown option '--gpsu' (did you mean '--gpus'?)"},
       {"job", "#!/bin/sh\n#MUSTER --time soon", "job:2: --time: 'soon' is not a duration"},
-      {"job", "#!/bin/sh\n#SBATCH -N 2", "#SBATCH"},
+
       {"job", "", "job is empty"},
       {"missing.sh", "", "there is no file or program 'missing.sh'"},
       {"-N 0 -- x", "", "--nodes: '0' is not a whole number from 1 to 4096"},

@@ -20,6 +20,7 @@ run() { su user1 -c 'cd /home/user1/project; PATH=/muster:/bin exec muster run "
 unit=/sys/fs/cgroup/unit
 echo '+memory +cpuset' >/sys/fs/cgroup/cgroup.subtree_control
 mkdir $unit
+# The test's timeout bounds these loops.
 start_agent() {
   # shellcheck disable=SC2016
   sh -c 'echo 0 >"$0/cgroup.procs"; exec muster-agent' "$1" &
@@ -27,6 +28,7 @@ start_agent() {
   until muster nodes | grep -q READY; do sleep 0.2; done
 }
 
+echo 'allow_root: true' >/etc/muster/agent.yaml
 muster-scheduler &
 until muster admin token create --join >/etc/muster/join-token; do sleep 0.2; done
 start_agent $unit
@@ -38,6 +40,7 @@ run --gpus 1 -- sh -c 'cat /dev/nvidia0 /dev/nvidia1' | fact devices
 run --mem 32M -- dd if=/dev/zero of=/dev/null bs=100M count=1
 muster show --json 3 | fact memory
 run --image /image.tar --cpus 1 -- sh -c "$look; cat /app/private/note" | fact container
+muster run --image /image.tar --no-sync -- cat /app/private/note | fact root_container
 
 kill $agent
 wait $agent

@@ -18,7 +18,9 @@ def make_disk(directory):
     root = directory / "root"
     programs = [shutil.which(name) for name in ["podman", "conmon", "crun"]]
     with tarfile.open(directory / "libraries.tar", "w") as archive:
-        add_with_libraries(archive, [*programs, *BIN.glob("muster*"), BIN.parent / "tests/nvml/libnvidia-ml.so.1"])
+        add_with_libraries(
+            archive, [*programs, *BIN.glob("muster*"), BIN.parent / "tests/nvml/libnvidia-ml.so.1"]
+        )
     for name in ["bin", "dev", "proc", "sys", "run", "root", "tmp", "var/tmp", "home/user1/project"]:
         (root / name).mkdir(parents=True)
     for name in ["muster", "containers"]:
@@ -55,7 +57,7 @@ def test_limits_hold_and_containers_run(tmp_path):
     options = "console=ttyS0 quiet panic=-1 root=/dev/nvme0n1 rootwait rw init=/init"
     boot = ["-kernel", next(KERNEL.glob("boot/vmlinuz-*")), "-append", options]
     console = subprocess.check_output(
-        [*machine, *disk, *boot], stdin=subprocess.DEVNULL, text=True, timeout=900
+        [*machine, *disk, *boot], stdin=subprocess.DEVNULL, text=True, timeout=300
     )
     print(console)
     facts = dict(re.findall(r"^FACT (\w+) (.*)", console, re.MULTILINE))
@@ -65,10 +67,11 @@ def test_limits_hold_and_containers_run(tmp_path):
     own = r"Cpus_allowed_list:\s1 .*0::/unit/muster-{}-0-\w+-0 \S+ {} "
     assert re.search(own.format(1, 1000), facts["process"])
     assert re.search(own.format(4, 0) + ".*from the image", facts["container"])
+    assert "from the image" in facts["root_container"]
     assert re.search("nvidia0': No such device.*nvidia1': Operation not permitted", facts["devices"])
     killed = json.loads(facts["memory"])
     assert (killed["reason"], killed["replicas"][0]["usage"]["peak_memory_mib"]) == ("OOM", 32)
-    assert [path for path in facts["cgroups"].split() if "muster-5-" not in path] == [
+    assert [path for path in facts["cgroups"].split() if "muster-6-" not in path] == [
         "/sys/fs/cgroup/unit/muster-daemons"
     ]
     assert json.loads(facts["crowded"])[0]["limits"] == ["gpus"]

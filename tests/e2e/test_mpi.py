@@ -1,0 +1,43 @@
+"""Open MPI's own mpirun, with no sshd."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+MPIRUN = ["mpirun", "--allow-run-as-root"]
+
+
+@pytest.fixture(scope="module")
+def all_reduce(tmp_path_factory):
+    program = tmp_path_factory.mktemp("mpi") / "all_reduce"
+    subprocess.run(
+        ["mpicc", "-o", program, Path(__file__).with_name("programs") / "all_reduce.c"], check=True
+    )
+    return program
+
+
+def sums(output):
+    return sorted(re.findall(r"rank (\d) on (\S+) has the sum (\d+)", output))
+
+
+def test_an_all_reduce_crosses_namespaces(testbed, all_reduce):
+    bed = testbed(3)
+    options = ["run", "--runtime", "mpi", "--nodes", 3, "--procs", 2, "--", *MPIRUN, all_reduce]
+    assert sums(bed.muster(*options).stdout) == [(str(rank), f"h{rank // 2}", "15") for rank in range(6)]
+    assert [step["name"] for step in bed.json("show", 1)["steps"]] == ["mpi", "mpi"]
+    assert bed.muster(*options, 7, check=False).returncode == 7
+
+
+def test_mpirun_in_a_slurm_job_goes_through_srun(testbed, all_reduce):
+    bed = testbed(2)
+    (bed.dir / "job.sh").write_text(
+        f"#!/bin/sh\n#SBATCH -N 2 --ntasks-per-node=1\n{' '.join(MPIRUN)} {all_reduce}\n"
+    )
+    assert sums(bed.muster("run", "job.sh").stdout) == [("0", "h0", "1"), ("1", "h1", "1")]
+
+
+def test_replicas_may_share_a_machine(muster, all_reduce):
+    ran = muster("run", "--runtime", "mpi", "--nodes", 3, "--gpus", 2, "--", *MPIRUN, all_reduce)
+    assert sums(ran.stdout) == [(str(rank), f"node-{rank // 2}", "15") for rank in range(6)]
