@@ -2,8 +2,9 @@
 # JupyterLab and TensorBoard in one job:
 #
 #   job=$(muster submit --gpus 1 examples/notebook.sh)
-#   muster forward $job 8888:jupyter 6006:tensorboard
-#   muster logs $job --grep token      # then open http://127.0.0.1:8888/?token=...
+#   muster wait --until running $job
+#   muster logs $job --grep token
+#   muster forward $job 8888:jupyter 6006:tensorboard    # open http://127.0.0.1:8888/?token=...
 #
 #MUSTER --name notebook --port jupyter --port tensorboard --cpus 2 --time 8h
 set -e

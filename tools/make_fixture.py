@@ -1,6 +1,7 @@
 """Stores a small cluster's files in tests/fixtures/NAME.tar.gz, with what they must show in NAME.json.
 
-A NAME that starts with "blobs" gets what goes through the blob store instead, and no NAME.json.
+A NAME that starts with "blobs" gets what goes through the blob store instead, and one that starts with
+"steps" gets steps, an array and a dependency. Neither has a NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -57,14 +58,18 @@ def fill() -> dict[str, Any]:
     return shown | {"logs 1 --attempt 0": query("logs", "1", "--attempt", "0"), "nodes": query("nodes")}
 
 
+def kill_daemons() -> None:
+    cluster = query("up")
+    for daemon in [cluster["scheduler"], *cluster["agents"]]:
+        os.kill(daemon["pid"], signal.SIGKILL)
+
+
 def leave_unreported_job() -> None:
     muster(
         "submit", "--", "sh", "-c", f"until [ -e {SCRATCH}/go ]; do sleep 0.1; done; echo unreported; exit 7"
     )
     muster("wait", "4", "--until", "running")
-    cluster = query("up")
-    for daemon in [cluster["scheduler"], *cluster["agents"]]:
-        os.kill(daemon["pid"], signal.SIGKILL)
+    kill_daemons()
     (SCRATCH / "go").touch()
     time.sleep(3)
 
@@ -80,10 +85,21 @@ def fill_blobs() -> None:
     muster("run", "--no-sync", "--", "sh", "-c", write)
     options = [f"--sync={SCRATCH}/project", "--hold", "--resume-from=1", "--secret=KEY"]
     muster("submit", *options, "--", "sh", "-c", "echo $(cat code $MUSTER_CHECKPOINT_DIR/step) $KEY")
-    cluster = query("up")
     time.sleep(1)
-    for daemon in [cluster["scheduler"], *cluster["agents"]]:
-        os.kill(daemon["pid"], signal.SIGKILL)
+    kill_daemons()
+
+
+def fill_steps() -> None:
+    muster("up", "--nodes", "2")
+    muster("run", "--array", "1,3", "--", "sh", "-c", "echo $MUSTER_JOB_ID; exit $((MUSTER_ARRAY_INDEX - 1))")
+    muster("submit", "--hold", "--array", "1-4%1", "-d", "aftercorr:1", "--", "printenv", "KEPT")
+    task = f"echo early; until [ -e {SCRATCH}/go ]; do sleep 0.1; done; echo late; exit 6"
+    script = f"#!/bin/sh\n#SBATCH -N2 -o none\nsrun true\nsrun -N1 -r1 sh -c '{task}' &\n{task}"
+    muster("submit", "-", stdin=script)
+    time.sleep(3)
+    kill_daemons()
+    (SCRATCH / "go").touch()
+    time.sleep(5)
 
 
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
@@ -96,6 +112,8 @@ def main() -> None:
     SCRATCH.mkdir()
     if name.startswith("blobs"):
         fill_blobs()
+    elif name.startswith("steps"):
+        fill_steps()
     else:
         lines = [f"{json.dumps(command)}: {json.dumps(value)}" for command, value in fill().items()]
         (FIXTURES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -5,7 +5,7 @@ import os
 import subprocess
 
 import pytest
-from harness import ROOT
+from harness import ROOT, eventually
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -53,3 +53,19 @@ def test_blobs_kept_files_and_secrets_open_whole(user, name):
     if os.geteuid() == 0:
         user("release", 2)
         assert user.log(2, "-f") == ["[node-0] from the snapshot 7 a secret"]
+
+
+@pytest.mark.parametrize("name", ["steps-1"])
+def test_steps_arrays_and_dependencies_open_whole(user, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    user("wait", 1, status=2)
+    assert user.log(1) == ["[1_1 node-0] 1_1", "[1_3 node-0] 1_3"]
+    # The end of its last step was only in a supervisor's files.
+    user("wait", 5, status=6)
+    assert [step["exit_code"] for step in user.json("show", 5)["steps"]] == [0, 6]
+    assert user("logs", 5, "--step", 2, "--raw").stdout == "early\nlate\n"
+    if os.geteuid() == 0:
+        user("release", 4)
+        assert user("logs", "4_1", "-f", "--raw").stdout == "its environment\n"
+        eventually(lambda: user.json("show", 4)["reason"] == "DEPENDENCY_FAILED")
