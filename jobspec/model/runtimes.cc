@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
+#include <arpa/inet.h>
+#include <bit>
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/model/slurm_variables.h"
@@ -78,17 +79,40 @@ void AddTorchVariables(const Member& member, RuntimeVariables& out) {
   if (!role.starts_own_workers()) AddWorkerVariables(member, world, out);
 }
 
+// Left alone, Open MPI tries every interface, and hangs on a bridge that has one address on all nodes. All
+// nodes get this one value, so where their interfaces differ in name it is the smallest subnet that has them.
+std::string MpiNetwork(const pb::Attempt& attempt) {
+  constexpr int kFewestBits = 8;
+  const pb::Replica& first = attempt.replicas(0);
+  const auto number = [](const pb::Replica& replica) { return ntohl(inet_addr(replica.address().c_str())); };
+  bool is_uniform = true;
+  int bits = 32;
+  for (const pb::Replica& replica : attempt.replicas()) {
+    is_uniform &= replica.interface() == first.interface();
+    bits = std::min(bits, std::countl_zero(number(replica) ^ number(first)));
+  }
+  if (is_uniform) return first.interface();
+  return bits < kFewestBits || number(first) == INADDR_NONE ? "" : Format("{}/{}", first.address(), bits);
+}
+
+// Open MPI refuses to be told both which interfaces to use and which not to.
+bool ExcludesInterfaces(const pb::RoleSpec& role) {
+  const auto does = [](const std::string& text) { return text.find("_if_exclude") != std::string::npos; };
+  return std::ranges::any_of(role.command(), does) ||
+         std::ranges::any_of(role.env(), [&](const auto& entry) { return does(entry.first); });
+}
+
 // Made-up names, or replicas that share a host would be one node to mpirun.
 void AddMpiVariables(const Member& member, RuntimeVariables& out) {
   const pb::Replica& own = member.attempt.replicas(member.position);
-  std::set<std::string> interfaces;
+
   int position = 0;
   for (const pb::Replica& replica : member.attempt.replicas()) {
     const pb::RoleSpec& role = RoleOf(member.spec, replica);
     const std::string host = &replica == &own ? "localhost" : Format("{}{}", kMpiHostPrefix, position);
     ++position;
     if (role.runtime() != "mpi") continue;
-    interfaces.insert(replica.interface());
+
     out.files["mpi-hosts"] += Format("{} slots={}\n", host, role.tasks());
   }
   // Open MPI 4's names, then 5's.
@@ -101,9 +125,12 @@ void AddMpiVariables(const Member& member, RuntimeVariables& out) {
                            "OMPI_MCA_if_base_do_not_resolve", "PRTE_MCA_prte_do_not_resolve"}) {
     out.shared[name] = "1";
   }
-  for (const char* name :
-       {"OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include", "PRTE_MCA_prte_if_include"})
-    out.defaults[name] = Join(interfaces, ",");
+  if (const std::string network = MpiNetwork(member.attempt);
+      !network.empty() && !ExcludesInterfaces(RoleOf(member.spec, own))) {
+    for (const char* name :
+         {"OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include", "PRTE_MCA_prte_if_include"})
+      out.defaults[name] = network;
+  }
   // Two jobs on an unconfined node would both take its first cores.
   out.defaults["OMPI_MCA_hwloc_base_binding_policy"] = out.defaults["PRTE_MCA_hwloc_default_binding_policy"] =
       "none";

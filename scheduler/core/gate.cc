@@ -42,13 +42,18 @@ Condition::Standing Judge(Condition::Type type, Facts facts) {
              : Condition::FAILED;
 }
 
+// One that the core does not have is parsed into `spare`.
+const jobspec::Array& IndicesOf(State& state, const pb::JobRecord& array, jobspec::Array& spare) {
+  return state.jobs.contains(array.id()) ? ArrayOf(state, array)
+                                         : spare = *jobspec::ParseArray(array.spec().array());
+}
+
 // An element without a counterpart waits for the whole array.
 void UpdateEach(State& state, const pb::JobRecord& job, Condition& condition, const pb::JobRecord& other,
                 std::optional<size_t> changed) {
   const jobspec::Array& own = ArrayOf(state, job);
-  const jobspec::Array parsed =
-      state.jobs.contains(other.id()) ? jobspec::Array() : *jobspec::ParseArray(other.spec().array());
-  const jobspec::Array& theirs = parsed.indices.empty() ? ArrayOf(state, other) : parsed;
+  jobspec::Array spare;
+  const jobspec::Array& theirs = IndicesOf(state, other, spare);
   const auto update = [&](size_t position) {
     const auto counterpart = theirs.PositionOf(own.indices[position]);
     char& standing = (*condition.mutable_each())[position];
@@ -69,9 +74,11 @@ bool Update(State& state, const pb::JobRecord& job, Condition& condition, const 
     return true;
   }
   if (condition.standing() == Condition::MET) return false;
-  const Facts facts = condition.has_index()
-                          ? FactsOf(other.elements()[*ArrayOf(state, other).PositionOf(condition.index())])
-                          : FactsOf(other);
+  jobspec::Array spare;
+  const Facts facts =
+      condition.has_index()
+          ? FactsOf(other.elements()[*IndicesOf(state, other, spare).PositionOf(condition.index())])
+          : FactsOf(other);
   const Condition::Standing before = condition.standing();
   condition.set_standing(Judge(condition.type(), facts));
   if (condition.standing() == Condition::MET && condition.delay_s() > 0) {
@@ -164,11 +171,34 @@ void WatchConditions(State& state, const pb::JobRecord& job) {
   for (const uint64_t other : job.unconfirmed()) state.dependents.emplace(other, job.id());
 }
 
-void DropConditions(State& state, pb::JobRecord& job) {
+void IgnoreConditions(State& state, const pb::JobRecord& job) {
   for (const Condition& condition : job.conditions()) state.dependents.erase({condition.job(), job.id()});
   for (const uint64_t other : job.unconfirmed()) state.dependents.erase({other, job.id()});
+}
+
+void DropConditions(State& state, pb::JobRecord& job) {
+  IgnoreConditions(state, job);
   job.clear_conditions();
   job.clear_unconfirmed();
+}
+
+void ReviveConditions(State& state, pb::JobRecord& job, std::span<const pb::JobRecord> awaited) {
+  for (Condition& condition : *job.mutable_conditions()) {
+    if (condition.job() == 0) continue;
+    const auto stored = std::ranges::find(awaited, condition.job(), &pb::JobRecord::id);
+    const pb::JobRecord* other = stored == awaited.end() ? nullptr : &*stored;
+    if (state.jobs.contains(condition.job())) other = &state.jobs.at(condition.job());
+    if (other != nullptr) {
+      Update(state, job, condition, *other, {});
+      if (condition.type() != Condition::AFTER) AwaitConfirmation(state, job, *other);
+    } else if (condition.standing() == Condition::OPEN) {
+      // It has been removed, so nobody knows how it ended.
+      const bool any_end = condition.type() == Condition::AFTER || condition.type() == Condition::AFTERANY;
+      condition.set_standing(any_end ? Condition::MET : Condition::FAILED);
+      std::ranges::replace(*condition.mutable_each(), Condition::OPEN, Condition::FAILED);
+    }
+  }
+  WatchConditions(state, job);
 }
 
 void InformDependents(State& state, const pb::JobRecord& job, std::optional<size_t> position) {

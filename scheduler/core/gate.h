@@ -13,7 +13,11 @@ namespace muster::core {
 void AddConditions(State& state, pb::JobRecord& job, std::span<const pb::JobRecord> awaited);
 // For a job from the store.
 void WatchConditions(State& state, const pb::JobRecord& job);
+// For one that starts.
 void DropConditions(State& state, pb::JobRecord& job);
+// One that ends keeps them, in case it is requeued. `awaited` then has the stored jobs that they name.
+void IgnoreConditions(State& state, const pb::JobRecord& job);
+void ReviveConditions(State& state, pb::JobRecord& job, std::span<const pb::JobRecord> awaited);
 
 // Tells those who depend on it that it has started or ended or, with a `position`, that an element has.
 void InformDependents(State& state, const pb::JobRecord& job, std::optional<size_t> position = {});

@@ -116,6 +116,8 @@ struct Requeue {
   bool hold = false;
   // Of an element, if it still has one.
   std::optional<pb::JobRecord> array = {};
+  // The jobs that the conditions of the two name, as far as they exist.
+  std::vector<pb::JobRecord> awaited = {};
 };
 
 struct Remove {

@@ -37,7 +37,7 @@ void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::V
   *job.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
   Announce(state, job, pb::Event::ENDED, job.message());
   state.alarms.Clear(job.id());
-  DropConditions(state, job);
+  IgnoreConditions(state, job);
   const char failure = outcome == JobState::FAILED ? element::kFailed : element::kCancelled;
   SetElementState(state, job, outcome == JobState::SUCCEEDED ? element::kSucceeded : failure);
   InformDependents(state, job);

@@ -9,6 +9,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/core/admission.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/gate.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
 
@@ -132,12 +133,16 @@ Status Handle(State& state, const Requeue& input) {
   if (array != nullptr && jobspec::IsFinal(array->state())) {
     array->clear_held();
     StartOver(state, *array);
+    ReviveConditions(state, *array, input.awaited);
   }
   job.set_held(input.hold);
   Touch(state, job);
   if (IsArray(job))
     std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);
-  if (finished) StartOver(state, job);
+  if (finished) {
+    StartOver(state, job);
+    ReviveConditions(state, job, input.awaited);
+  }
   if (!HasLiveAttempt(job)) return {};
   job.mutable_attempt()->set_stop_reason(pb::Reason::REQUEUED);
   job.mutable_attempt()->set_message("it was requeued");

@@ -48,7 +48,8 @@ void DriveParts(State& state, const pb::JobRecord& job, const pb::Step& step) {
   }
 }
 
-void StartWaiting(State& state, pb::JobRecord& job) {
+// Returns whether it has given up on one.
+bool StartWaiting(State& state, pb::JobRecord& job) {
   const Rooms empty = EmptyRooms(job.attempt());
   Rooms rooms = empty;
   for (const pb::Step& step : job.attempt().steps()) Occupy(rooms, step);
@@ -57,6 +58,13 @@ void StartWaiting(State& state, pb::JobRecord& job) {
                            ? std::nullopt
                            : policy::LayOutStep(step.shape(), step.shape().overlap() ? empty : rooms);
     if (!parts) continue;
+    for (const Part& part : *parts) {
+      const pb::Replica& replica = job.attempt().replicas(static_cast<int>(part.position()));
+      if (!HasEnded(replica)) continue;
+      step.set_error(Format("{} on {} has ended", replica.name(), replica.node()));
+      step.set_stopping(true);
+      return true;
+    }
     step.mutable_parts()->Assign(parts->begin(), parts->end());
     *step.mutable_started_at() = ToTimestamp(state.now.wall_micros);
     if (step.kind() == pb::Step::SRUN) {
@@ -67,6 +75,7 @@ void StartWaiting(State& state, pb::JobRecord& job) {
     state.changed_jobs.insert(job.id());
     DriveParts(state, job, step);
   }
+  return false;
 }
 
 void Stop(State& state, const pb::JobRecord& job, pb::Step& step) {
@@ -112,7 +121,6 @@ void Record(State& state, const pb::JobRecord& job, pb::Step step) {
     step.set_error(Format("{} on {} {}", replica.name(), replica.node(),
                           replica.state() == pb::Replica::LOST ? "was lost" : "has ended"));
   }
-
   *step.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
   pb::StepRecord& record = *state.effects.records.emplace_back().mutable_step();
   record.set_job(job.id());
@@ -120,6 +128,19 @@ void Record(State& state, const pb::JobRecord& job, pb::Step step) {
   record.set_number(step.number());
   *record.mutable_ended() = std::move(step);
   state.changed_jobs.insert(job.id());
+}
+
+void RecordEnded(State& state, pb::JobRecord& job) {
+  auto& steps = *job.mutable_attempt()->mutable_steps();
+  for (auto step = steps.begin() + 1; step != steps.end();) {
+    if (job.attempt().phase() == pb::Attempt::STOPPING) Stop(state, job, *step);
+    if (!IsOver(job, *step)) {
+      ++step;
+      continue;
+    }
+    Record(state, job, std::move(*step));
+    step = steps.erase(step);
+  }
 }
 
 Status CheckStart(const pb::JobRecord* job, const StartStep& input) {
@@ -226,19 +247,12 @@ void OnStepReports(State& state, pb::JobRecord& job, int position, const pb::Rep
 }
 
 void AdvanceSteps(State& state, pb::JobRecord& job) {
-  auto& steps = *job.mutable_attempt()->mutable_steps();
-  if (steps.size() <= 1) return;
-  for (auto step = steps.begin() + 1; step != steps.end();) {
-    if (job.attempt().phase() == pb::Attempt::STOPPING) Stop(state, job, *step);
-    if (!IsOver(job, *step)) {
-      ++step;
-      continue;
-    }
-    Record(state, job, std::move(*step));
-    step = steps.erase(step);
-  }
-  if (job.attempt().phase() == pb::Attempt::STARTED && !std::ranges::all_of(steps, &pb::Step::has_started_at))
-    StartWaiting(state, job);
+  if (job.attempt().steps_size() <= 1) return;
+  RecordEnded(state, job);
+  if (job.attempt().phase() != pb::Attempt::STARTED ||
+      std::ranges::all_of(job.attempt().steps(), &pb::Step::has_started_at))
+    return;
+  while (StartWaiting(state, job)) RecordEnded(state, job);
 }
 
 }  // namespace muster::core

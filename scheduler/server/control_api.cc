@@ -56,6 +56,15 @@ Status Change(const Call& call, const auto& request, const Reply<pb::Job>& reply
               [&engine, reply](uint64_t id) { reply(CurrentView(engine.store(), id)); });
 }
 
+core::Requeue ToRequeue(const store::Store& store, const pb::JobRecord& job, bool hold) {
+  core::Requeue requeue{job, hold};
+  if (auto array = store.Job(job.array()); array.ok()) requeue.array = std::move(*array);
+  for (const pb::Condition& condition : (requeue.array ? *requeue.array : job).conditions()) {
+    if (auto other = store.Job(condition.job()); other.ok()) requeue.awaited.push_back(std::move(*other));
+  }
+  return requeue;
+}
+
 }  // namespace
 
 Status CancelJob(const Call& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
@@ -91,10 +100,7 @@ Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const 
   // Or the tidying after its last run might remove the directories of its next.
   call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
     const Status changed = Change(call, request, reply, Reach::kStartedOnes, [&](const pb::JobRecord& job) {
-      core::Requeue requeue{job, request.hold()};
-      if (auto array = call.services.engine.store().Job(job.array()); array.ok())
-        requeue.array = std::move(*array);
-      return requeue;
+      return ToRequeue(call.services.engine.store(), job, request.hold());
     });
     if (!changed.ok()) reply(changed.error());
   });

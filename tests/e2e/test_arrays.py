@@ -1,6 +1,6 @@
 """Arrays, dependencies, begin times and warning signals of native jobs."""
 
-from harness import FOREVER, eventually, gate, kill
+from harness import FOREVER, PATIENCE, eventually, gate, kill
 
 
 def states(user):
@@ -39,7 +39,7 @@ def test_an_array_is_one_record_until_its_elements_start(user):
     waiter = user.start("wait", "1_77")
     user("cancel", job)
     user("wait", job, status=143)
-    assert waiter.wait() == 143
+    assert waiter.wait(PATIENCE) == 143
     assert user.read("out/1-1") == "1_1 inherited\n"
     assert "there is no job 1_100000" in user("show", "1_100000", status=1).stderr
     user("rm", job)
@@ -75,8 +75,11 @@ def test_dependencies_outlast_a_restart_and_the_removal_of_what_they_named(user)
     user("up")
     assert "its dependency has failed" in user("wait", doomed, status=143).stderr
     assert (states(user)[both], reason(user, both)) == ("PENDING", "DEPENDENCY_FAILED")
-    user("requeue", flaky)
-    user("wait", both)
+    user("requeue", doomed)
+    user("wait", doomed, status=143)
+    user("requeue", flaky, doomed)
+    user("wait", both, doomed)
+    assert user.json("show", doomed)["started_at"] > user.json("show", flaky)["ended_at"]
     assert (
         "dependency: there is no job 99" in user("submit", "-d", "afterok:99", "--", "true", status=2).stderr
     )

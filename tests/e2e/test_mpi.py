@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 MPIRUN = ["mpirun", "--allow-run-as-root"]
+NO_BRIDGE = ["--mca", "btl_tcp_if_exclude", "lo,docker0"]
 
 
 @pytest.fixture(scope="module")
@@ -24,16 +25,30 @@ def sums(output):
 
 def test_an_all_reduce_crosses_namespaces(testbed, all_reduce):
     bed = testbed(3)
-    options = ["run", "--runtime", "mpi", "--nodes", 3, "--procs", 2, "--", *MPIRUN, all_reduce]
+    options = [
+        "run",
+        "--time",
+        "2m",
+        "--runtime",
+        "mpi",
+        "--nodes",
+        3,
+        "--procs",
+        2,
+        "--",
+        *MPIRUN,
+        all_reduce,
+    ]
     assert sums(bed.muster(*options).stdout) == [(str(rank), f"h{rank // 2}", "15") for rank in range(6)]
     assert [step["name"] for step in bed.json("show", 1)["steps"]] == ["mpi", "mpi"]
+    assert len(sums(bed.muster(*options[:-1], *NO_BRIDGE, all_reduce).stdout)) == 6
     assert bed.muster(*options, 7, check=False).returncode == 7
 
 
 def test_mpirun_in_a_slurm_job_goes_through_srun(testbed, all_reduce):
     bed = testbed(2)
     (bed.dir / "job.sh").write_text(
-        f"#!/bin/sh\n#SBATCH -N 2 --ntasks-per-node=1\n{' '.join(MPIRUN)} {all_reduce}\n"
+        f"#!/bin/sh\n#SBATCH -t 2 -N 2 --ntasks-per-node=1\n{' '.join(MPIRUN + NO_BRIDGE)} {all_reduce}\n"
     )
     assert sums(bed.muster("run", "job.sh").stdout) == [("0", "h0", "1"), ("1", "h1", "1")]
 

@@ -48,6 +48,13 @@ def test_neither_user_can_read_signal_or_change_what_is_the_others(lab):
     assert owner.log(job)[0] == "[node-0] hush-secret hush-note"
     for command in ["logs", "pull", "cancel", "hold", "release", "requeue", "rm", "signal USR1"]:
         assert f"job {job} is user1's" in other(*command.split(), job, status=1).stderr
+    for command in [f"exec {job} -- id", f"shell {job}", f"cp {job}:code .", f"forward {job} 0:22"]:
+        assert f"job {job} is user1's" in other(*command.split(), status=None).stderr
+    assert owner("exec", job, "--", "id", "-un").stdout == "user1\n"
+    step = {"job": job, "number": 1}
+    for method in ["SignalStep", "ExchangeStep"]:
+        assert call(other, method, step=step)["code"] == "DENIED"
+    assert call(other, "ReadLogs", job=job, step=1)["code"] == "DENIED"
     assert "is user1's" in other("submit", "--resume-from", job, "--", "true", status=1).stderr
     other("cancel", "--user", "user1", status=1)
     assert other.json("queue")[0]["state"] == "RUNNING"

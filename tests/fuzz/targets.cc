@@ -9,10 +9,15 @@
 #include "common/text.h"
 #include "common/trees/ignore.h"
 #include "common/trees/tree.h"
+#include "jobspec/formats/begin.h"
+#include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"
+#include "jobspec/formats/slurm_job.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/advice.h"
+#include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
+#include "jobspec/model/dependency.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -94,11 +99,29 @@ void Job(std::string_view bytes, auto read) {
 void Nodes(std::string_view bytes) {
   if (const auto names = ExpandHostList(bytes); names.ok()) {
     MUSTER_CHECK(!names->empty() && names->size() <= kMaxHosts);
+    MUSTER_CHECK(*ExpandHostListAsIs(CompressHostList(*names)) == *names);
   }
   const auto met = jobspec::Meets({{"a", "1"}}, bytes);
   MUSTER_CHECK(met.ok() == jobspec::Meets({}, bytes).ok());
   const auto opposite = jobspec::Meets({{"a", "1"}}, "!(" + std::string(bytes) + ")");
   MUSTER_CHECK(!met.ok() || !opposite.ok() || *met != *opposite);
+}
+
+void Order(std::string_view bytes) {
+  if (const auto array = jobspec::ParseArray(bytes); array.ok()) {
+    MUSTER_CHECK(jobspec::ParseArray(jobspec::FormatIndices(array->indices))->indices == array->indices);
+  }
+  if (const auto dependency = jobspec::ParseDependency(bytes); dependency.ok()) {
+    for (const auto& term : dependency->terms) MUSTER_CHECK(term.job.empty() == (term.type == "singleton"));
+  }
+  (void)jobspec::ParseMoment(bytes, 1'800'000'000);
+}
+
+Result<jobspec::Draft> ReadBatchScript(std::string_view text, const std::string& name) {
+  MUSTER_ASSIGN(jobspec::Draft draft, jobspec::ReadScript(text, name));
+  MUSTER_ASSIGN(const auto options, jobspec::ReadSbatchLines(text, name, draft.warnings));
+  MUSTER_TRY(jobspec::AddSlurmOptions(options, {"/data", {}}, draft));
+  return draft;
 }
 
 void Trees(std::string_view bytes) {
@@ -126,6 +149,12 @@ constexpr std::array kTargets = {
     Target{"trees", Trees, "\n\5\n\1d\20\2\n\10\n\4d/..\20\2\n!**/c/\n"},
     Target{"script", [](std::string_view bytes) { Job(bytes, jobspec::ReadScript); },
            "#!/bin/sh -e\n#MUSTER -N2 --gpus=a:2 --mem 1.5G -t 2h30m -e 'A=b c' --hold -o %j\ntrue\n"},
+    Target{"array", Order, "1,3,10-20:2%4"},
+    Target{"dependency", Order, "afterok:17:18_2,after:19+5,singleton"},
+    Target{"begin", Order, "2026-01-31T14:05:00+02:00"},
+    Target{"sbatch", [](std::string_view bytes) { Job(bytes, ReadBatchScript); },
+           "#!/bin/sh\n#SBATCH -N2-3 -n5 --gres=gpu:a:2 --mem-per-cpu 1G\n#SBATCH -t 1-0 -J 'a b' -o %4j "
+           "--export=A=b # c\nx\n"},
     Target{"yaml", [](std::string_view bytes) { Job(bytes, jobspec::ReadYamlSpec); },
            "command: [x]\nenv: &e {A: b}\nroles:\n- {name: w, nodes: 2, procs: gpu, gpus: 1, env: *e}\n- "
            "name: p\n  service: yes\n"},

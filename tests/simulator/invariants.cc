@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "jobspec/model/array.h"
+#include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
 #include "tests/simulator/timeline.h"
 
@@ -27,6 +29,36 @@ void CheckSuccess(const Truth& truth, const pb::JobRecord& job) {
     Expect(!job.files_dir().empty() || life->second.saved || life->second.unkillable, 5,
            "job {} succeeded without the outputs of replica {}", job.id(), position);
   }
+}
+
+void CheckDependency(const Truth& truth, const pb::JobRecord& job) {
+  const jobspec::Dependency dependency = *jobspec::ParseDependency(job.spec().dependency());
+  for (const jobspec::Dependency::Term& term : dependency.terms) {
+    const auto found = truth.outcomes.find(term.job);
+    const auto outcomes = found == truth.outcomes.end() ? std::set<pb::JobState::Value>() : found->second;
+    const size_t successes = outcomes.count(pb::JobState::SUCCEEDED);
+    const bool is_met = term.type == "afterok"
+                            ? successes > 0
+                            : outcomes.size() > (term.type == "afternotok" ? successes : 0);
+    Expect(is_met, 11, "job {} starts although {} is not met", job.id(), job.spec().dependency());
+  }
+}
+
+void CheckElement(const Truth& truth, const pb::JobRecord& job) {
+  std::set<uint64_t> running = {job.id()};
+  for (const auto& [key, life] : truth.lives) {
+    const pb::JobRecord& other = truth.known_jobs.at(life.id.job());
+    if (other.array() != job.array() || other.id() == job.id()) continue;
+    Expect(other.array_index() != job.array_index(), 11, "jobs {} and {} are one element", job.id(),
+           other.id());
+    // An element that is requeued after its array's removal is a job like any other.
+    if (life.started && life.holds_resources && !life.node_declared_down && !life.unkillable &&
+        !truth.disk.removed.contains(job.array())) {
+      running.insert(other.id());
+    }
+  }
+  const uint32_t limit = jobspec::ParseArray(job.spec().array())->limit;
+  Expect(limit == 0 || running.size() <= limit, 11, "array {} runs {} at once", job.array(), running.size());
 }
 
 }  // namespace
@@ -62,6 +94,17 @@ void CheckRecord(const Truth& truth, const pb::JobRecord& job) {
          7, "job {} was charged too often", job.id());
 }
 
+void CheckRecord(const Truth& truth, const pb::StepRecord& step) {
+  if (!step.has_ended() || step.ended().exit_code() != 0) return;
+  const auto has_succeeded = [&](const auto& entry) {
+    const Life& life = entry.second;
+    return life.id.job() == step.job() && life.id.attempt() == step.attempt() &&
+           life.steps_succeeded.contains(step.number());
+  };
+  Expect(std::cmp_equal(std::ranges::count_if(truth.lives, has_succeeded), step.ended().shape().nodes()), 5,
+         "step {} of job {} succeeded, but not on all its nodes", step.number(), step.job());
+}
+
 void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus) {
   std::set<std::string> gpus;
   uint32_t taken = 0;
@@ -78,6 +121,8 @@ void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus) 
 void CheckStart(const Truth& truth, const Life& life) {
   const uint64_t job = life.id.job();
   Expect(!life.started, 2, "a replica of job {} starts twice", job);
+  CheckDependency(truth, truth.known_jobs.at(job));
+  if (truth.known_jobs.at(job).array() != 0) CheckElement(truth, truth.known_jobs.at(job));
   for (uint32_t position = 0; position < truth.gang_sizes.at(life.id.attempt_uid()); ++position) {
     const auto peer = truth.lives.find({life.id.attempt_uid(), position});
     Expect(peer != truth.lives.end() && peer->second.prepared, 2,
@@ -89,8 +134,9 @@ void CheckStart(const Truth& truth, const Life& life) {
       continue;
     }
     const Life& older = other.id.attempt() < life.id.attempt() ? other : life;
-    Expect(truth.on_node_lost.at(job) == "restart" && (older.node_declared_down || older.unkillable), 4,
-           "attempts {} and {} of job {} overlap", other.id.attempt(), life.id.attempt(), job);
+    Expect(truth.known_jobs.at(job).spec().on_node_lost() == "restart" &&
+               (older.node_declared_down || older.unkillable),
+           4, "attempts {} and {} of job {} overlap", other.id.attempt(), life.id.attempt(), job);
   }
 }
 
@@ -104,8 +150,10 @@ void CheckReload(const Disk& disk, const core::State& state) {
     Expect(reloaded.jobs.contains(id) && Same(reloaded.jobs.at(id), job), 10, "job {} differs in the store",
            id);
   }
-  Expect(reloaded.leftovers == state.leftovers && reloaded.jobs_by_user == state.jobs_by_user, 3,
-         "an index differs from a recount");
+  Expect(reloaded.leftovers == state.leftovers && reloaded.jobs_by_user == state.jobs_by_user &&
+             reloaded.elements == state.elements && reloaded.namesakes == state.namesakes &&
+             reloaded.dependents == state.dependents,
+         3, "an index differs from a recount");
   for (const auto& [name, node] : state.nodes) {
     Expect(Same(reloaded.nodes.at(name).record, node.record), 10, "{} differs in the store", name);
     const policy::Host& host = state.supply.hosts.at(name);
@@ -120,6 +168,9 @@ void CheckReload(const Disk& disk, const core::State& state) {
 void CheckAtRest(const Truth& truth, const core::State& state) {
   for (const auto& [id, job] : state.jobs) {
     Expect(false, 9, "job {} is still {}: {}", id, pb::JobState::Value_Name(job.state()), job.message());
+  }
+  for (const auto& [attempt, steps] : truth.open_steps) {
+    Expect(steps.empty(), 9, "a step of job {} has no outcome", attempt.first);
   }
   for (const auto& [key, life] : truth.lives) {
     Expect(!life.holds_resources, 9, "a replica of job {} is left", life.id.job());

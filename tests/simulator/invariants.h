@@ -10,6 +10,7 @@ core::Snapshot SnapshotOf(const Disk& disk);
 
 void CheckMessage(const Truth& truth, const pb::SchedulerMessage& message);
 void CheckRecord(const Truth& truth, const pb::JobRecord& job);
+void CheckRecord(const Truth& truth, const pb::StepRecord& step);
 // When a node has taken a replica on.
 void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus);
 // Just before it starts.

@@ -174,6 +174,10 @@ void Node::Deliver(const std::shared_ptr<Connection>& connection, const pb::Sche
 
 void Node::Obey(const pb::SchedulerMessage& message) {
   if (message.has_prepare()) return Prepare(message.prepare());
+  if (message.has_steps()) {
+    const auto found = replicas_.find(KeyOf(message.steps().id()));
+    if (found != replicas_.end()) SetSteps(found->second, message.steps());
+  }
   const pb::ReplicaId* id = nullptr;
   if (message.has_start()) id = &message.start().id();
   if (message.has_stop()) id = &message.stop().id();
@@ -237,7 +241,7 @@ void Node::Start(Replica& replica, const pb::Start& start) {
   Report(replica);
   const int code = habits_.failing != 0 && time_.OneIn(habits_.failing) ? 3 : 0;
   Later(replica, habits_.shortest_run + time_.UpTo(time_.OneIn(4) ? 10ms : 30s),
-        [this, code](Replica& same) { Exit(same, code, 0); });
+        [this, code](Replica& same) { ExitAfterSteps(same, code); });
 }
 
 void Node::Stop(Replica& replica, Millis grace) {
@@ -276,6 +280,7 @@ void Node::End(Replica& replica, pb::ReplicaStatus::Phase phase) {
     return Later(replica, replica.unkillable_until - time_.now(),
                  [this, phase](Replica& same) { End(same, phase); });
   }
+  for (const pb::StepStatus& step : replica.report.status().steps()) EndStep(replica, step.number(), 143);
   replica.report.mutable_status()->set_phase(phase);
   *replica.report.mutable_status()->mutable_ended_at() = WallNow();
   replica.ended_at = time_.now();

@@ -60,6 +60,9 @@ class Node {
   void Prepare(const pb::Prepare& prepare);
   void Start(Replica& replica, const pb::Start& start);
   void Stop(Replica& replica, Millis grace);
+  void SetSteps(Replica& replica, const pb::Steps& steps);
+  void EndStep(Replica& replica, uint32_t number, int code);
+  void ExitAfterSteps(Replica& replica, int code);
   void Exit(Replica& replica, int code, int signal);
   void End(Replica& replica, pb::ReplicaStatus::Phase phase);
   void StoreLogs(Replica& replica);

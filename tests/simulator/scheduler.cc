@@ -133,11 +133,19 @@ void Scheduler::Write(const pb::Record& record) {
   if (record.has_removal()) {
     disk.jobs.erase(record.removal().job());
     disk.removed.insert(record.removal().job());
+    if (record.removal().array() != 0) ++disk.removed_elements;
+  }
+  if (record.has_step()) {
+    CheckRecord(truth_, record.step());
+    std::set<uint32_t>& open = truth_.open_steps[{record.step().job(), record.step().attempt()}];
+    record.step().has_ended() ? void(open.erase(record.step().number()))
+                              : void(open.insert(record.step().number()));
   }
   if (record.has_job()) {
     const pb::JobRecord& job = disk.jobs[record.job().id()] = record.job();
     truth_.gang_sizes[job.attempt().uid()] = job.attempt().replicas_size();
-    truth_.on_node_lost[job.id()] = job.spec().on_node_lost();
+
+    truth_.known_jobs[job.id()] = job;
     CheckRecord(truth_, job);
   }
   if (!record.has_event()) return;
@@ -148,6 +156,7 @@ void Scheduler::Write(const pb::Record& record) {
                      event.node(), event.message())
                   .c_str());
   }
+  if (event.kind() == pb::Event::ENDED) truth_.outcomes[event.job()].insert(event.state());
   if (event.kind() != pb::Event::NODE_DOWN) return;
   for (auto& [key, life] : truth_.lives) life.node_declared_down |= life.placement.node() == event.node();
 }

@@ -27,7 +27,9 @@ class Simulation {
     hasty_ = time_.OneIn(2);
     // Some must outlast a node's timeout, for attempts to overlap.
     AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s});
-    for (uint32_t jobs = 2 + time_.Pick(6); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
+    for (uint32_t jobs = 2 + time_.Pick(6); jobs > 0; --jobs)
+      Sometime([this] { Submit(Entangled(RandomSpec())); });
+    for (uint32_t steps = time_.Pick(12); steps > 0; --steps) Sometime([this] { StartSteps(); });
     for (uint32_t requests = time_.Pick(6); requests > 0; --requests) Sometime([this] { Interfere(); });
     for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Disturb(); });
     for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Harm(); });
@@ -38,6 +40,7 @@ class Simulation {
   void RunCalm() {
     AddNodes({});
     for (uint32_t jobs = 2 + time_.Pick(4); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
+    for (uint32_t steps = time_.Pick(6); steps > 0; --steps) Sometime([this] { StartSteps(); });
     // Far enough apart that their outages do not add up to a node's timeout.
     for (Millis when = 0s; when < kStormLength; when += 20s) {
       time_.At(when + time_.UpTo(5s), [this] { Disturb(); });
@@ -80,6 +83,7 @@ class Simulation {
  private:
   void Sometime(std::function<void()> task) { time_.At(time_.UpTo(kStormLength), std::move(task)); }
   Node& AnyNode() { return nodes_[time_.Pick(nodes_.size())]; }
+  uint64_t AnyJob() { return 1 + time_.Pick(std::max<uint64_t>(truth_.disk.cluster.last_job(), 1)); }
 
   void AddNodes(Node::Habits habits) {
     habits.on_death = [this](const std::string& attempt_uid) {
@@ -118,6 +122,35 @@ class Simulation {
     return spec;
   }
 
+  // Makes some of them arrays, and lets some wait for a job that exists.
+  pb::JobSpec Entangled(pb::JobSpec spec) {
+    if (time_.OneIn(4)) spec.set_array(Format("1-{}%{}", 1 + time_.Pick(3), time_.Pick(3)));
+    const auto other = truth_.disk.jobs.find(AnyJob());
+    if (other == truth_.disk.jobs.end() || time_.OneIn(2)) return spec;
+    spec.set_dependency(Format("{}:{}", std::array{"afterok", "afterany", "afternotok"}.at(time_.Pick(3)),
+                               core::LabelOf(other->second)));
+    spec.set_cancel_if_dependency_fails(true);
+    return spec;
+  }
+
+  // Several at once, so that some must wait.
+  void StartSteps() {
+    const uint64_t id = AnyJob();
+    for (uint32_t count = 1 + time_.Pick(3); count > 0; --count) {
+      core::StartStep start{id};
+      start.step.set_kind(pb::Step::SRUN);
+      start.step.set_kill_on_bad_exit(time_.OneIn(2));
+      pb::StepShape& shape = *start.step.mutable_shape();
+      shape.set_nodes(1 + time_.Pick(2));
+      shape.set_tasks(shape.nodes() + time_.Pick(2));
+      shape.set_exact(time_.OneIn(2));
+      Ask([start] { return start; });
+    }
+    if (time_.OneIn(3))
+      time_.After(time_.UpTo(time_.OneIn(2) ? 5ms : 5s),
+                  [this, id] { Ask([id] { return core::SignalStep{id, 0, 1, 0}; }); });
+  }
+
   // Sends it until it is answered, at times twice at once. `input` is made afresh each time, as the server
   // attaches the record that its store has then.
   void Ask(
@@ -146,16 +179,24 @@ class Simulation {
     spec.set_name(Format("job{}", last_key_));
     spec.set_wait_for_nodes(true);
     ++submitted_;
-    Ask([spec] { return core::Submit{"user", spec, {}}; },
-        [this, name = spec.name()](const Result<uint64_t>& id) {
-          Expect(id.ok(), 9, "{} was refused", name);
-          Expect(truth_.disk.removed.contains(*id) ||
-                     (truth_.disk.jobs.contains(*id) && truth_.disk.jobs.at(*id).spec().name() == name),
-                 1, "{} was acknowledged, but is not in the store", name);
-          if (hasty_ && time_.OneIn(4)) {
-            time_.After(time_.UpTo(30ms), [this, job = *id] { CancelAmidReconnects(job); });
-          }
-        });
+    const auto input = [this, spec] {
+      core::Submit submit{"user", spec, {}};
+      const std::string label = spec.dependency().substr(spec.dependency().find(':') + 1);
+      for (const auto& [id, job] : truth_.disk.jobs) {
+        if (core::LabelOf(job) == label) submit.awaited.push_back(job);
+      }
+      if (submit.awaited.empty()) submit.spec.clear_dependency();
+      return submit;
+    };
+    Ask(input, [this, name = spec.name()](const Result<uint64_t>& id) {
+      Expect(id.ok(), 9, "{} was refused", name);
+      Expect(truth_.disk.removed.contains(*id) ||
+                 (truth_.disk.jobs.contains(*id) && truth_.disk.jobs.at(*id).spec().name() == name),
+             1, "{} was acknowledged, but is not in the store", name);
+      if (hasty_ && time_.OneIn(4)) {
+        time_.After(time_.UpTo(30ms), [this, job = *id] { CancelAmidReconnects(job); });
+      }
+    });
   }
 
   // Orders that are sent again then share a batch with the cancellation.
@@ -164,10 +205,19 @@ class Simulation {
     time_.After(time_.UpTo(50ms), [this, job] { Ask([job] { return core::Cancel{job}; }); });
   }
 
+  [[nodiscard]] core::Requeue ToRequeue(const pb::JobRecord& job, bool hold) const {
+    core::Requeue requeue{job, hold};
+    for (const auto& [id, other] : truth_.disk.jobs) {
+      if (id == job.array()) requeue.array = other;
+      requeue.awaited.push_back(other);
+    }
+    return requeue;
+  }
+
   void Interfere() {
-    const uint64_t id = 1 + time_.Pick(std::max<uint64_t>(truth_.disk.cluster.last_job(), 1));
+    const uint64_t id = AnyJob();
     const std::string node = AnyNode().name();
-    Ask([this, id, node, kind = time_.Pick(8), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
+    Ask([this, id, node, kind = time_.Pick(9), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
       const auto job = truth_.disk.jobs.find(id);
       if (job == truth_.disk.jobs.end()) return std::nullopt;
       switch (kind) {
@@ -176,7 +226,7 @@ class Simulation {
         case 1:
           return core::Remove{job->second};
         case 2:
-          return core::Requeue{job->second, flag};
+          return ToRequeue(job->second, flag);
         case 3:
           return core::SetHeld{id, true};
         case 4:
@@ -185,6 +235,8 @@ class Simulation {
           return core::Expire{job->second};
         case 6:
           return core::Drain{node, "", flag, {node + "-gpu0"}};
+        case 7:
+          return core::Detach{id, flag ? 2U : 3U};
         default:
           return core::Drain{node, "", flag};
       }
@@ -275,8 +327,10 @@ class Simulation {
     Expect(scheduler_.is_up(), 9, "the scheduler is down");
     CheckAtRest(truth_, scheduler_.state());
     Expect(IsQuiet(), 9, "a node keeps a replica, or is not ready");
-    Expect(truth_.disk.jobs.size() + truth_.disk.removed.size() == submitted_, 1,
-           "{} submissions made {} jobs", submitted_, truth_.disk.cluster.last_job());
+    const size_t jobs =
+        truth_.disk.removed.size() - truth_.disk.removed_elements +
+        std::ranges::count_if(truth_.disk.jobs, [](const auto& entry) { return entry.second.array() == 0; });
+    Expect(jobs == submitted_, 1, "{} submissions made {} jobs", submitted_, jobs);
   }
 
   Timeline time_;

@@ -27,6 +27,8 @@ struct Life {
   bool saved = false;
   bool node_declared_down = false;
   bool unkillable = false;
+  std::set<uint32_t> steps_started = {};
+  std::set<uint32_t> steps_succeeded = {};
 };
 
 // The scheduler's store. A commit is all or nothing.
@@ -34,6 +36,7 @@ struct Disk {
   pb::ClusterRecord cluster;
   std::map<uint64_t, pb::JobRecord> jobs;
   std::set<uint64_t> removed;
+  size_t removed_elements = 0;
   std::map<std::string, pb::NodeRecord> nodes;
   std::map<std::string, pb::RequestRecord> requests;
 };
@@ -43,8 +46,13 @@ struct Truth {
   std::map<ReplicaKey, Life> lives;
   // By attempt uid.
   std::map<std::string, uint32_t> gang_sizes;
-  // By job.
-  std::map<uint64_t, std::string> on_node_lost;
+
+  // By job, and removed ones too: their newest records.
+  std::map<uint64_t, pb::JobRecord> known_jobs;
+  // By label: the states in which a job has ended.
+  std::map<std::string, std::set<pb::JobState::Value>> outcomes;
+  // By job and attempt: steps that are stored, and have no outcome yet.
+  std::map<std::pair<uint64_t, uint32_t>, std::set<uint32_t>> open_steps;
 };
 
 }  // namespace muster::sim
