@@ -16,9 +16,16 @@
 #include <csignal>
 #include <cstring>
 
+#include <sys/stat.h>
 #include "common/text.h"
 
 namespace muster {
+
+uint32_t CurrentUmask() {
+  const mode_t mask = umask(0);
+  umask(mask);
+  return mask;
+}
 
 Environment CurrentEnvironment() {
   Environment environment;

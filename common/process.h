@@ -18,6 +18,8 @@ using Environment = std::map<std::string, std::string>;
 inline constexpr const char* kDefaultPath = "/usr/local/bin:/usr/bin:/bin";
 
 Environment CurrentEnvironment();
+// Call it before any thread is started.
+uint32_t CurrentUmask();
 // Empty if unset.
 std::string GetEnv(const char* name);
 

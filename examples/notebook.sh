@@ -3,8 +3,8 @@
 #
 #   job=$(muster submit --gpus 1 examples/notebook.sh)
 #   muster wait --until running $job
-#   muster logs $job --grep token
-#   muster forward $job 8888:jupyter 6006:tensorboard    # open http://127.0.0.1:8888/?token=...
+#   muster forward $job 8888:jupyter 6006:tensorboard &
+#   muster logs -f $job    # has the token for http://127.0.0.1:8888
 #
 #MUSTER --name notebook --port jupyter --port tensorboard --cpus 2 --time 8h
 set -e

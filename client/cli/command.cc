@@ -6,6 +6,7 @@
 #include "common/format.h"
 #include "common/json.h"
 #include "common/net/event_loop.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
@@ -28,8 +29,20 @@ Result<pb::JobState::Value> ParseState(const std::string& text) {
 Result<client::Client> Connect() {
   MUSTER_ASSIGN(client::Endpoint endpoint, client::FindEndpoint());
   client::Client client(std::move(endpoint));
+  // A job outlives a restart of the scheduler, and so must its script.
+  if (!GetEnv("MUSTER_JOB_TOKEN").empty() && GetEnv("MUSTER_ADDR").empty()) {
+    client.ExpectScheduler();
+    client.WaitOutAnyOutage();
+  }
   client.OnOutage([] { Warn("lost the scheduler; waiting for it to return"); });
   return client;
+}
+
+Status ExpectOwnJob(client::Client& client, const pb::Job& job) {
+  MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  if (job.user() == cluster.user() || cluster.admin()) return {};
+  return Error{ErrorCode::kDenied, Format("job {} is {}'s", job.id(), job.user()),
+               "only its owner and administrators may do this"};
 }
 
 Status ExpectNoWords(const ParsedFlags& given) {

@@ -43,6 +43,8 @@ std::vector<Command> AccountCommands();
 std::vector<Command> TokenCommands();
 
 Result<client::Client> Connect();
+// Where the scheduler would say so only later, or not at all.
+Status ExpectOwnJob(client::Client& client, const pb::Job& job);
 Status ExpectNoWords(const ParsedFlags& given);
 Result<std::string> ExpectOneJob(const ParsedFlags& given);
 // Waits for it to run, if it has yet to.

@@ -88,11 +88,7 @@ Result<int> Pull(const ParsedFlags& given) {
   }
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, given.words[0], client::Detail::kBrief));
-  MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
-  if (job.user() != cluster.user() && !cluster.admin()) {
-    return Error{ErrorCode::kDenied, Format("job {} is {}'s", job.id(), job.user()),
-                 "only its owner and administrators may do this"};
-  }
+  MUSTER_TRY(ExpectOwnJob(client, job));
   const bool checkpoint = given.Has("checkpoint");
   MUSTER_ASSIGN(const std::string here, CurrentDir());
   const std::string dir = Resolve(

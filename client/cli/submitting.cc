@@ -29,6 +29,7 @@ Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, con
   request.set_request_key(Printable(request_key));
   *request.mutable_spec() = std::move(submission.spec);
   *request.mutable_payload() = std::move(submission.payload);
+  request.mutable_payload()->set_umask(CurrentUmask());
   MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
   if (response.job().has_spec()) return std::move(*response.mutable_job());
   return Error{ErrorCode::kNotFound,

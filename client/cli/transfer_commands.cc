@@ -117,6 +117,7 @@ Result<int> Forward(const ParsedFlags& given) {
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Job job, FindRunningJob(client, given.words[0]));
   MUSTER_ASSIGN(const uint32_t position, ChooseReplica(job, given));
+  MUSTER_TRY(ExpectOwnJob(client, job));
   std::vector<std::pair<Tunnel, Fd>> tunnels;
   pb::Forwards forwards;
   for (const std::string& word : std::span(given.words).subspan(1)) {
@@ -180,6 +181,7 @@ Result<Place> ReadPlace(const std::string& word) {
   MUSTER_TRY(jobspec::CheckText(word, PATH_MAX));
   if (colon != std::string::npos && colon > 0 && word.find('/') > colon) {
     const std::string path = word.substr(colon + 1);
+    if (path.starts_with('~')) return Invalid("no shell sees " + Quoted(path), "write the path in full");
     return Place{word.substr(0, colon), path.starts_with('/') ? path : "./" + path};
   }
   MUSTER_ASSIGN(const std::string here, CurrentDir());
@@ -235,7 +237,12 @@ std::vector<Command> TransferCommands() {
           {.name = "cp",
            .summary = "Copy a file or directory to or from a running job",
            .usage = {"[OPTIONS] JOB:SOURCE DESTINATION", "[OPTIONS] SOURCE JOB:[DESTINATION]"},
-           .flags = [] { return std::vector{ReplicaFlag()}; },
+           .flags =
+               [] {
+                 return std::vector{ReplicaFlag(), Flag{.name = "recursive",
+                                                        .letter = 'r',
+                                                        .help = "As in cp; directories are copied anyway"}};
+               },
            .run = Copy,
            .details = "A relative path in the job starts at its working directory. Both sides need tar."}};
 }

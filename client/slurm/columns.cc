@@ -22,6 +22,11 @@ void TakeWidth(std::string_view& rest, Column& column) {
 
 Result<std::vector<Column>> ParseLetters(std::string_view format, std::span<const FieldName> fields) {
   std::vector<Column> columns(1);
+  if (format == "%all") {
+    for (const FieldName& field : fields)
+      columns.emplace_back(Column{&field}).suffix = &field == &fields.back() ? "" : "|";
+    return columns;
+  }
   for (std::string_view rest = format; !rest.empty(); rest.remove_prefix(1)) {
     if (rest[0] != '%' || rest.starts_with("%%")) {
       if (rest[0] == '%') rest.remove_prefix(1);

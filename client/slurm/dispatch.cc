@@ -36,13 +36,14 @@ constexpr auto kLaunchers =
     std::to_array<Launcher>({{"sbatch", SlurmCommand::kSbatch, Sbatch, " [SCRIPT [ARGS]]"},
                              {"salloc", SlurmCommand::kSalloc, Salloc, " [COMMAND...]"},
                              {"srun", SlurmCommand::kSrun, Srun, " COMMAND..."}});
-constexpr auto kQueries = std::to_array<Query>(
-    {{"sacct", SacctFlags, Sacct, ""},
-     {"scancel", ScancelFlags, Scancel, " [JOB[_INDEX][.STEP]...]"},
-     {"scontrol", ScontrolFlags, Scontrol,
-      " show job|node|hostnames|hostlist [NAME]\n       scontrol hold|release|requeue|requeuehold JOB..."},
-     {"sinfo", SinfoFlags, Sinfo, ""},
-     {"squeue", SqueueFlags, Squeue, ""}});
+constexpr auto kQueries =
+    std::to_array<Query>({{"sacct", SacctFlags, Sacct, ""},
+                          {"scancel", ScancelFlags, Scancel, " [JOB[_INDEX][.STEP]...]"},
+                          {"scontrol", ScontrolFlags, Scontrol,
+                           " show job|node|partition|hostnames|hostlist [NAME]\n       scontrol "
+                           "hold|release|requeue|requeuehold JOB..."},
+                          {"sinfo", SinfoFlags, Sinfo, ""},
+                          {"squeue", SqueueFlags, Squeue, ""}});
 
 int Help(std::string_view name, const char* usage, std::vector<Flag> flags) {
   std::erase_if(flags, [](const Flag& flag) { return flag.help.empty(); });
@@ -59,7 +60,12 @@ int Version() {
 
 int Conclude(const Result<int>& status, int on_error = 1) {
   if (status.ok()) return *status;
-  cli::Report(status.error());
+  Error error = status.error();
+  // Those are `muster submit`'s.
+  if (error.hint.find("--wait-for-nodes") != std::string::npos ||
+      error.hint.find("--replicas") != std::string::npos)
+    error.hint = "`sinfo -N -l` shows what the nodes have";
+  cli::Report(error);
   return on_error;
 }
 

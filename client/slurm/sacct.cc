@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include <cmath>
 #include "client/api/jobs.h"
 #include "client/cli/command.h"
 #include "client/cli/terminal.h"
@@ -18,6 +19,8 @@ namespace {
 
 using std::to_string;
 
+constexpr std::string_view kUnits = "KMGTP";
+
 // A job, its batch script or one of its steps.
 struct Row {
   const pb::Job& job;
@@ -30,6 +33,14 @@ struct Row {
   Totals totals = TotalsOf(job);
   Timestamp start = job.started_at();
   Timestamp end = job.ended_at();
+  // One of kUnits, if it was asked for.
+  char unit = 0;
+
+  [[nodiscard]] std::string Memory(uint64_t mib, char otherwise) const {
+    const char letter = unit != 0 ? unit : otherwise;
+    const double size = std::ldexp(static_cast<double>(mib), 10 - 10 * static_cast<int>(kUnits.find(letter)));
+    return Format("{:.{}f}{}", size, size == std::floor(size) ? 0 : 2, letter);
+  }
 
   [[nodiscard]] std::string OfJob(const std::string& text) const { return suffix.empty() ? text : ""; }
   [[nodiscard]] int64_t Elapsed() const {
@@ -78,9 +89,12 @@ const auto kFields = std::to_array<Field>({
     {"Timelimit", 10, [](R r) { return r.OfJob(LimitText(r.job, true)); }},
     {"CPUTime", 10,
      [](R r) { return DurationText(r.Elapsed() * static_cast<int64_t>(r.totals.cpus), true); }},
+    {"CPUTimeRAW", 10, [](R r) { return to_string(r.Elapsed() * static_cast<int64_t>(r.totals.cpus)); }},
+    {"Priority", 10, [](R r) { return r.OfJob(to_string(r.job.spec().priority())); }},
+    {"ReqNodes", 8, [](R r) { return to_string(r.totals.nodes); }},
     {"TotalCPU", 10,
      [](R r) { return r.OfJob(DurationText(static_cast<int64_t>(UsageOf(r.job).cpu_ms() / 1000), true)); }},
-    {"MaxRSS", 10, [](R r) { return r.OfJob(Format("{}K", UsageOf(r.job).peak_memory_mib() << 10)); }},
+    {"MaxRSS", 10, [](R r) { return r.OfJob(r.Memory(UsageOf(r.job).peak_memory_mib(), 'K')); }},
     {"NodeList", 15, [](R r) { return r.nodes.empty() ? "None assigned" : r.nodes; }},
     {"NNodes", 8, [](R r) { return to_string(r.totals.nodes); }},
     {"AllocNodes", 10, [](R r) { return to_string(r.totals.nodes); }},
@@ -88,7 +102,10 @@ const auto kFields = std::to_array<Field>({
     {"AllocCPUS", 10, [](R r) { return to_string(r.totals.cpus); }},
     {"NCPUS", 10, [](R r) { return to_string(r.totals.cpus); }},
     {"ReqCPUS", 8, [](R r) { return to_string(r.totals.cpus); }},
-    {"ReqMem", 10, [](R r) { return r.OfJob(MemoryText(r.totals.memory_mib)); }},
+    {"ReqMem", 10,
+     [](R r) {
+       return r.OfJob(r.unit == 0 ? MemoryText(r.totals.memory_mib) : r.Memory(r.totals.memory_mib, r.unit));
+     }},
     {"AllocTRES", 10, [](R r) { return r.nodes.empty() ? "" : Tres(r.totals); }},
     {"ReqTRES", 10, [](R r) { return r.OfJob(Tres(r.totals)); }},
     {"WorkDir", 20, [](R r) { return r.OfJob(r.job.spec().roles(0).chdir()); }},
@@ -96,14 +113,34 @@ const auto kFields = std::to_array<Field>({
     {"Restarts", 8, [](R r) { return r.OfJob(to_string(r.job.attempt())); }},
 });
 
+// Sites recommend these, so they are empty instead of an error.
+constexpr auto kUnmeasured = std::to_array<std::string_view>(
+    {"AveCPU",         "AveCPUFreq",     "AveDiskRead", "AveDiskWrite", "AvePages",  "AveRSS",
+     "AveVMSize",      "ConsumedEnergy", "MaxDiskRead", "MaxDiskWrite", "MaxPages",  "MaxRSSNode",
+     "MaxRSSTask",     "MaxVMSize",      "MinCPU",      "Reservation",  "SystemCPU", "TRESUsageInMax",
+     "TRESUsageInTot", "UserCPU",        "WCKey"});
+
 class Printer {
  public:
   Status Read(const ParsedFlags& given) {
     std::string format = given.Has("format") ? Join(given.List("format"), ",") : GetEnv("SACCT_FORMAT");
+    if (given.Has("long"))
+      format =
+          "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,"
+          "AllocTRES";
+    if (Lower(format) == "all") {
+      format.clear();
+      for (const Field& field : kFields) format += Format("{},", field.name);
+    }
     if (given.Has("brief")) format = "JobID,State,ExitCode";
     if (format.empty()) format = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
     for (const std::string_view item : Split(format, ',')) {
       if (!Trim(item).empty()) MUSTER_TRY(Add(Trim(item)));
+    }
+    if (const std::string unit = Upper(given.Value("units")); !unit.empty()) {
+      if (kUnits.find(unit[0]) == std::string_view::npos)
+        return Invalid("--units: " + Quoted(unit) + " is none of K, M, G, T and P");
+      unit_ = unit[0];
     }
     is_parsable_ = given.Has("parsable") || given.Has("parsable2");
     delimiter_ = !is_parsable_ ? " " : given.Value("delimiter").empty() ? "|" : given.Value("delimiter");
@@ -118,7 +155,8 @@ class Printer {
                : names + Line([](const Field& field) { return std::string(std::abs(field.width), '-'); });
   }
 
-  [[nodiscard]] std::string Text(const Row& row) const {
+  [[nodiscard]] std::string Text(Row row) const {
+    row.unit = unit_;
     return Line([&](const Field& field) { return field.text(row); });
   }
 
@@ -131,6 +169,9 @@ class Printer {
     if (field == kFields.end())
       field = std::ranges::find_if(kFields,
                                    [&](const Field& known) { return Lower(known.name).starts_with(name); });
+    const auto* const unknown = std::ranges::find(kUnmeasured, name, Lower);
+    const Field blank{unknown == kUnmeasured.end() ? "" : *unknown, 10, [](R) { return std::string(); }};
+    if (!blank.name.empty()) field = &blank;
     if (field == kFields.end())
       return Invalid("Invalid field requested: " + Quoted(item), "--helpformat lists the fields");
     MUSTER_ASSIGN(const int64_t width, name.size() < item.size()
@@ -158,6 +199,7 @@ class Printer {
   std::string delimiter_;
   bool is_parsable_ = false;
   bool ends_with_delimiter_ = false;
+  char unit_ = 0;
 };
 
 Row BatchRow(const pb::Job& job) {
@@ -250,6 +292,9 @@ std::vector<Flag> SacctFlags() {
           {"format", 'o', "fields", "FIELD[%WIDTH],...", "The fields"},
           {.name = "helpformat", .letter = 'e', .help = "List the fields"},
           {.name = "brief", .letter = 'b', .help = "Id, state and exit code"},
+          {.name = "long", .letter = 'l', .help = "More fields"},
+          {"units", 0, "", "K|M|G|T|P", "For memory"},
+          {.name = "allclusters", .letter = 'L'},
           {.name = "allocations", .letter = 'X', .help = "No lines for steps"},
           {.name = "array", .help = "A line for each element of an array"},
           {.name = "noheader", .letter = 'n', .help = "No headings"},
@@ -268,17 +313,26 @@ Result<int> Sacct(const ParsedFlags& given) {
   MUSTER_TRY(printer.Read(given));
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   MUSTER_ASSIGN(const std::vector<pb::Job> jobs, FindRows(client, given));
+  const std::vector<std::string> ids = given.List("jobs");
   std::string text = given.Has("noheader") ? "" : printer.Headings();
   for (const pb::Job& job : jobs) {
-    text += printer.Text({job});
+    // A job that is named only by its steps shows only those.
+    const auto add = [&](const Row& row) {
+      const auto names = [&](const std::string& id) { return std::ranges::count(ids, id) != 0; };
+      const auto is_its_step = [&](const std::string& id) { return id.starts_with(job.id() + "."); };
+      if (row.suffix.empty() || names(job.id()) || names(job.id() + row.suffix) ||
+          std::ranges::none_of(ids, is_its_step))
+        text += printer.Text(row);
+    };
+    add({job});
     if (given.Has("allocations") || NodeList(job).empty()) continue;
-    if (job.spec().has_slurm() && !job.spec().alloc()) text += printer.Text(BatchRow(job));
+    if (job.spec().has_slurm() && !job.spec().alloc()) add(BatchRow(job));
     const auto full =
         job.step_count() > 0 ? client::GetJob(client, job.id(), client::Detail::kFull) : pb::Job();
     if (IsMissing(full)) continue;
     MUSTER_TRY(full);
     for (const pb::Step& step : full->steps()) {
-      if (step.kind() == pb::Step::SRUN && step.has_started_at()) text += printer.Text(StepRow(*full, step));
+      if (step.kind() == pb::Step::SRUN && step.has_started_at()) add(StepRow(*full, step));
     }
   }
   cli::Print(text);

@@ -14,7 +14,9 @@ Result<int> Sbatch(const jobspec::SlurmOptions& options, const Args& words) {
   const jobspec::SlurmOptions all = *submission.slurm_options;
   for (const std::string& warning : submission.warnings) cli::Warn(warning);
   if (all.Has("test-only")) {
-    cli::Note("the job would ask for " + jobspec::DescribeRequest(submission.spec));
+    cli::Note(Format(
+        "the job asks for {}; whether the cluster has that, or needs more nodes for it, is not checked",
+        jobspec::DescribeRequest(submission.spec)));
     return 0;
   }
   MUSTER_ASSIGN(client::Client client, cli::Connect());
@@ -27,6 +29,7 @@ Result<int> Sbatch(const jobspec::SlurmOptions& options, const Args& words) {
   client.WaitOutAnyOutage();
   MUSTER_TRY(client::AwaitJobs(client, jobs, client::Until::kEnded, client::kNoDeadline));
   if (jobs[0].state() == pb::JobState::SUCCEEDED) return 0;
+  if (jobs[0].reason() == pb::Reason::LAUNCH_FAILED) cli::Report({ErrorCode::kFailed, jobs[0].message()});
   return jobs[0].reason() == pb::Reason::EXIT_CODE ? jobs[0].exit_code() : 1;
 }
 

@@ -121,6 +121,26 @@ Status ShowNodes(const ParsedFlags& given, const std::string& list) {
   return {};
 }
 
+Status ShowPartition(const ParsedFlags& given) {
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
+  Lines hosts;
+  Totals totals;
+  for (const pb::Node& node : listing.nodes()) {
+    hosts.push_back(node.host());
+    ++totals.nodes;
+    totals.cpus += node.cpus();
+    totals.memory_mib += node.memory_mib();
+    totals.gpus += node.gpus_size();
+  }
+  cli::Print(Record(
+      {Format("PartitionName={}", jobspec::kDefaultQueue), "Default=YES DefaultTime=NONE MaxTime=UNLIMITED",
+       "Nodes=" + CompressHostList(hosts),
+       Format("State=UP TotalCPUs={} TotalNodes={}", totals.cpus, totals.nodes), "TRES=" + Tres(totals)},
+      given));
+  return {};
+}
+
 Status ShowHosts(const std::string& what, std::string list) {
   const bool expands = what.starts_with("hostn");
   if (expands && list.empty()) list = GetEnv("SLURM_JOB_NODELIST");
@@ -150,9 +170,11 @@ Status Show(const ParsedFlags& given) {
           : Join(std::span(given.words).subspan(std::min<size_t>(2, given.words.size())), ",");
   if (what == "job" || what == "jobs" || what == "jobid") return ShowJobs(given, which);
   if (what == "node" || what == "nodes" || what == "nodename") return ShowNodes(given, which);
+  if (what.starts_with("part")) return ShowPartition(given);
   if (what == "hostname" || what == "hostnames" || what == "hostlist" || what == "hostlistsorted")
     return ShowHosts(what, which);
-  return Invalid("cannot show " + Quoted(what), "it shows job, node, hostnames, hostlist and hostlistsorted");
+  return Invalid("cannot show " + Quoted(what),
+                 "it shows job, node, partition, hostnames, hostlist and hostlistsorted");
 }
 
 template <typename Request>

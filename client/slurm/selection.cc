@@ -67,7 +67,7 @@ Result<std::vector<std::string>> ExpandJobIds(const std::vector<std::string>& li
   for (const std::string& id : ids) {
     const std::string job = id.substr(0, id.find('.'));
     if (!ParseDigits(job) && !jobspec::ParseElementId(job))
-      return Invalid("Invalid job id: " + Printable(id), "--name finds a job by its name");
+      return Invalid("Invalid job id: " + Printable(id), "`squeue --name` finds a job's id");
   }
   return ids;
 }
@@ -123,7 +123,7 @@ Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::
   MUSTER_ASSIGN(
       const pb::Cluster cluster,
       given.Has("me") ? client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()) : pb::Cluster());
-  const auto passes = [&](const char* flag, std::initializer_list<std::string_view> values) {
+  const auto passes = [&](const char* flag, const std::vector<std::string_view>& values) {
     const std::vector<std::string> wanted = given.List(flag);
     return wanted.empty() || std::ranges::find_first_of(wanted, values) != wanted.end();
   };
@@ -131,9 +131,10 @@ Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::
     return std::ranges::count(nodes, replica.node()) + std::ranges::count(nodes, replica.host()) > 0;
   };
   std::erase_if(rows, [&](const pb::Job& job) {
+    const std::string partitions = job.spec().queue() + "," + job.spec().slurm().partition();
     return !passes("user", {job.user()}) || (given.Has("me") && job.user() != cluster.user()) ||
            !passes("account", {job.spec().project(), job.spec().slurm().account()}) ||
-           !passes("partition", {job.spec().queue()}) || !passes("name", {JobName(job)}) ||
+           !passes("partition", Split(partitions, ',')) || !passes("name", {JobName(job)}) ||
            (!states.empty() && !states.contains(StateName(job))) ||
            (!nodes.empty() &&
             (job.state() == pb::JobState::PENDING || std::ranges::none_of(job.replicas(), is_listed)));

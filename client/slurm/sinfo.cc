@@ -128,6 +128,8 @@ std::vector<Flag> SinfoFlags() {
 
 Result<int> Sinfo(const ParsedFlags& given) {
   MUSTER_TRY(cli::ExpectNoWords(given));
+  if (given.Has("partition") && std::ranges::count(given.List("partition"), jobspec::kDefaultQueue) == 0)
+    cli::Warn(Format("the only partition is {}", jobspec::kDefaultQueue));
   MUSTER_ASSIGN(const auto wanted,
                 given.Has("nodes") ? ExpandHostList(given.Value("nodes")) : std::vector<std::string>());
   MUSTER_ASSIGN(client::Client client, cli::Connect());

@@ -157,6 +157,7 @@ std::vector<Flag> SqueueFlags() {
           {"sort", 'S', "", "LETTERS", "The order, as in u,-i"},
           {.name = "noheader", .letter = 'h', .help = "No headings"},
           {.name = "long", .letter = 'l', .help = "More fields"},
+          {.name = "start", .help = "Waiting jobs, with their --begin; other starts are not foreseen"},
           {.name = "array", .letter = 'r', .help = "A line for each element of an array"},
           {.name = "all", .letter = 'a'}};
 }
@@ -167,6 +168,7 @@ Result<int> Squeue(const ParsedFlags& given) {
   for (const Field& field : kFields) names.push_back(field.name);
   std::string format = given.Has("format") ? given.Value("format") : GetEnv("SQUEUE_FORMAT");
   if (given.Has("long") && !given.Has("format")) format = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
+  if (given.Has("start") && !given.Has("format")) format = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R";
   if (format.empty()) format = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
   MUSTER_ASSIGN(const std::vector<Column> columns,
                 given.Has("Format") ? ParseNames(given.Value("Format"), names) : ParseLetters(format, names));
@@ -174,6 +176,7 @@ Result<int> Squeue(const ParsedFlags& given) {
   MUSTER_ASSIGN(std::vector<pb::Job> rows, FindRows(client, given));
   MUSTER_TRY(Filter(client, given, rows));
   if (!given.Has("states")) std::erase_if(rows, [](Job job) { return jobspec::IsFinal(job.state()); });
+  if (given.Has("start")) std::erase_if(rows, [](Job job) { return job.state() != pb::JobState::PENDING; });
   if (given.Has("array")) rows = Unfold(std::move(rows));
   std::ranges::stable_partition(rows, [](Job job) { return job.state() == pb::JobState::PENDING; });
   if (given.Has("sort")) MUSTER_TRY(Sort(given.Value("sort"), names, rows));

@@ -50,6 +50,9 @@ Result<int> RunTasks(client::Client& client, const SrunContext& context, const A
                                   .label = !context.Setting("label", "SLURM_LABELIO").empty(),
                                   .unbuffered = options.Has("unbuffered") || options.Has("pty")});
   const std::string source = Lower(options.Value("input"));
+  if (ParseDigits(source))
+    return Invalid("--input cannot name one task",
+                   "all tasks get the input; for a file of that name, write ./" + source);
   MUSTER_ASSIGN(const Fd file, source.empty() || source == "all" || source == "none"
                                    ? Fd()
                                    : Open(options.Value("input"), O_RDONLY));
@@ -69,13 +72,20 @@ Result<int> RunTasks(client::Client& client, const SrunContext& context, const A
   return step->exit_code();
 }
 
+// A Slurm job, or one of `muster alloc`. Empty if it runs in neither.
+Result<std::string> OwnJob(client::Client& client) {
+  if (!GetEnv("SLURM_JOB_ID").empty() || GetEnv("MUSTER_JOB_ID").empty()) return GetEnv("SLURM_JOB_ID");
+  MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, GetEnv("MUSTER_JOB_ID"), client::Detail::kBrief));
+  return job.spec().alloc() ? job.id() : "";
+}
+
 }  // namespace
 
 Result<int> Srun(const jobspec::SlurmOptions& options, const Args& words) {
   if (words.empty()) return Invalid("there is no command", "write `srun [OPTIONS] COMMAND`");
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   Environment environment = CurrentEnvironment();
-  const std::string own = GetEnv("SLURM_JOB_ID");
+  MUSTER_ASSIGN(const std::string own, OwnJob(client));
   const std::string id = options.Has("jobid") ? options.Value("jobid") : own;
   if (id != own || id.empty())
     std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("SLURM_"); });

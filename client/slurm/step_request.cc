@@ -64,7 +64,7 @@ Status CountTasks(const SrunContext& context, pb::StepShape& shape) {
   MUSTER_ASSIGN(uint32_t per_node,
                 CountOf(context, "ntasks-per-node", "SLURM_NTASKS_PER_NODE", jobspec::kMaxProcsPerReplica));
   const auto available = static_cast<uint32_t>(context.job.replicas_size() - shape.exclude_size());
-  if (range.first > available || available == 0) {
+  if ((range.first > available && !context.owns_job) || available == 0) {
     return Invalid(Format("the step asks for {}, and job {} has {} for it",
                           Count(std::max(range.first, 1U), "node"), context.job.id(), available));
   }
@@ -114,6 +114,9 @@ Status ReadShape(const SrunContext& context, pb::StepShape& shape, std::vector<s
   if (binding == "none" && gpus.per_task > 0)
     gpus.per_node = shape.tasks() / shape.nodes() * std::exchange(gpus.per_task, 0);
   shape.set_gpus_per_task(gpus.per_task);
+  const bool names_gpus = options.Last({"gpus", "gpus-per-node", "gpus-per-task"}) != nullptr ||
+                          (options.Has("gres") && gpus.ineffective.empty());
+  shape.set_without_gpus(names_gpus && gpus.total + gpus.per_node + gpus.per_task == 0);
   // A step that has the job to itself sees all of its GPUs.
   if (!context.owns_job) shape.set_gpus_per_node(std::max(gpus.per_node, gpus.total / shape.nodes()));
   return {};
@@ -124,15 +127,17 @@ void ReadEnvironment(const SrunContext& context, pb::StepCommand& command) {
   const jobspec::ExportList list =
       jobspec::ParseExport(context.Setting("export", "SLURM_EXPORT_ENV"), context.environment);
   const bool is_inside =
-      context.environment.contains("MUSTER_REPLICA_DIR") && context.environment.contains("SLURM_JOB_ID");
+      context.environment.contains("MUSTER_REPLICA_DIR") &&
+      (context.environment.contains("SLURM_JOB_ID") || GetEnv("MUSTER_JOB_ID") == context.job.id());
   // A shell's variables go neither into a container nor from outside the cluster.
   const bool travels =
       is_inside || (context.job.spec().export_() == "all" && context.job.spec().roles(0).image().empty());
-  command.set_replaces_env(list.all && travels && !context.owns_job);
+  command.set_replaces_env((list.all ? travels : is_inside) && !context.owns_job);
+  static const std::set<std::string> basics = {"HOME", "LOGNAME", "MUSTER_DIR", "PATH", "SHELL", "USER"};
   auto& env = *command.mutable_env();
   for (const auto& [name, value] : context.environment) {
-    if ((command.replaces_env() || name.starts_with("SLURM_")) && IsUtf8(name) && IsUtf8(value))
-      env[name] = value;
+    const bool goes = command.replaces_env() && (list.all || basics.contains(name));
+    if ((goes || name.starts_with("SLURM_")) && IsUtf8(name) && IsUtf8(value)) env[name] = value;
   }
   jobspec::DropDefaulted(env);
   for (auto entry = env.begin(); entry != env.end();) {
@@ -195,6 +200,7 @@ Result<pb::StartStepRequest> MakeStepRequest(const SrunContext& context,
   pb::StepCommand& command = *request.mutable_command();
   command.mutable_args()->Assign(args.begin(), args.end());
   ReadEnvironment(context, command);
+  command.set_umask(CurrentUmask());
   SetOrigin(context.job, request);
   step.set_attended(!request.has_attempt());
   if (!context.owns_job) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/files.h"
+#include "common/format.h"
 #include "common/text.h"
 #include "jobspec/formats/slurm_values.h"
 #include "jobspec/model/limits.h"
@@ -32,6 +33,10 @@ class Reader {
     draft.slurm = std::move(slurm_);
     draft.gpu_type = gpu_type_;
     if (!ineffective_.empty()) draft.warnings.push_back(IneffectiveWarning(ineffective_));
+    if (const uint32_t tasks = draft.slurm->tasks(); tasks > 0 && tasks < draft.slurm->min_nodes()) {
+      draft.warnings.push_back(Format("{} cannot use {} nodes, so the job gets {}", Count(tasks, "task"),
+                                      draft.slurm->min_nodes(), tasks));
+    }
     return {};
   }
 
@@ -119,6 +124,7 @@ class Reader {
       Set("exclusive", "true", "exclusive");
     }
     const std::string partition = options_.Value("partition");
+    slurm_.set_partition(Printable(partition));
     if (!partition.empty() && std::ranges::count(Split(partition, ','), kDefaultQueue) == 0)
       ineffective_.emplace_back("--partition");
     return {};

@@ -176,6 +176,8 @@ Result<std::string> ReadBatchScript(const SlurmOptions& given, const std::vector
                 words.empty() ? ReadAll(STDIN_FILENO, kMaxScriptBytes) : ReadFile(path, kMaxScriptBytes));
   if (bytes.starts_with("\177ELF"))
     return Invalid(Quoted(BaseName(path)) + " is a program, not a script", "use --wrap");
+  if (words.empty() && bytes.empty())
+    return Invalid("there is no script", "name one, pipe one in, or use --wrap");
   return NormalizeTextFile(bytes);
 }
 

@@ -67,7 +67,8 @@ Status CheckSlurmSpec(const pb::SlurmSpec& slurm) {
   }
   for (const std::string& pattern : {slurm.output(), slurm.error(), slurm.input()})
     MUSTER_TRY(CheckText(pattern, kMaxPathBytes));
-  for (const std::string& text : {slurm.name(), slurm.account(), slurm.comment(), slurm.open_mode()})
+  for (const std::string& text :
+       {slurm.name(), slurm.account(), slurm.comment(), slurm.open_mode(), slurm.partition()})
     MUSTER_TRY(CheckText(text, kMaxPathBytes));
   for (const auto& [name, value] : slurm.variables()) {
     if (!name.starts_with("SLURM_")) return Invalid(Quoted(name) + " is not a variable of Slurm's");

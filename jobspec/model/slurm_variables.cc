@@ -121,7 +121,7 @@ void AddTaskVariables(const Member& member, const pb::Step& step, RuntimeVariabl
   }
   const pb::Replica& replica = member.attempt.replicas(member.position);
   const auto part = std::ranges::find(step.parts(), member.position, &pb::Step::Part::position);
-  const auto& gpus = part->gpus().empty() ? replica.gpus() : part->gpus();
+  const auto& gpus = part->gpus().empty() && !step.shape().without_gpus() ? replica.gpus() : part->gpus();
   Variables& shared = out.shared;
   AddNode(replica, part->cpus(), gpus.size(), shared);
   shared["SLURM_STEP_ID"] = shared["SLURM_STEPID"] = to_string(step.srun_id());

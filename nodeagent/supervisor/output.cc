@@ -42,6 +42,11 @@ void Output::Note(std::string_view text) {
   mid_line_ = false;
 }
 
+void Output::AddToCopy(std::string_view text) {
+  Fd& copy = sources_[sources_[kError].copy.valid() ? kError : kOut].copy;
+  if (copy.valid()) Copy(copy, text);
+}
+
 Status Output::Open(const std::string& spool_path, uint64_t quota_bytes) {
   quota_bytes_ = quota_bytes;
   MUSTER_ASSIGN(spool_, muster::Open(spool_path, O_WRONLY | O_CREAT));

@@ -28,6 +28,8 @@ class Output {
   Status OpenCopies(const pb::ProcessLaunch& launch, const std::string& base_dir);
   // A line of Muster's own, for the spool.
   void Note(std::string_view text);
+  // For the user's file that has its standard error.
+  void AddToCopy(std::string_view text);
 
   // Adds what to poll. While the spool cannot be written, or output over the quota comes too fast, the
   // process is left to wait, and `deadline` is brought forward to when to look again.

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include <sys/stat.h>
 #include "common/format.h"
 #include "common/job_dirs.h"
 #include "common/text.h"
@@ -107,7 +108,10 @@ Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool ha
     const bool lasts =
         prepare.snapshot().empty() && (!prepare.has_container() || IsWithin(prepare.chdir(), prepare.dir()));
     const std::string base = lasts ? site_.habitat.work_dir() : OutputDir(FilesDir(site_.dir, prepare));
-    MUSTER_TRY(site_.tenant.AsUser([&] { return output.OpenCopies(launch, base); }));
+    const mode_t own = umask(Umask());
+    const Status opened = site_.tenant.AsUser([&] { return output.OpenCopies(launch, base); });
+    umask(own);
+    MUSTER_TRY(opened);
   }
   Streams streams;
   if (has_pty) {
@@ -140,6 +144,7 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& ha
       command.port() != 0 ? RelayCommand(command.port()) : CommandLine(site_.plan.prepare(), habitat, start_);
   return Fork({&site_.cgroups.job, site_.tenant.rights(), command.port() != 0 ? nullptr : &habitat},
               [&]() -> Status {
+                umask(Umask());
                 const int out = streams->output.get();
                 if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0) return SystemError("cannot take its terminal");
                 MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
@@ -229,11 +234,23 @@ void Step::KillAll() const {
   KillMarked(Format("{}={}", kMarkVariable, Mark()), sessions);
 }
 
+mode_t Step::Umask() const {
+  if (start_.command().has_umask()) return start_.command().umask();
+  const pb::Payload& payload = site_.plan.prepare().payload();
+  return payload.has_umask() ? payload.umask() : CurrentUmask();
+}
+
 std::string Step::Mark() const { return Format("{}.{}", BaseName(site_.dir.path()), start_.step()); }
 
 void Step::Note(std::string_view text) {
   if (!outputs_.empty() && outputs_[0].size() < 2 * site_.plan.prepare().log_quota_bytes())
     outputs_[0].Note(Brief(text));
+}
+
+void Step::OnJobTimeLimit() {
+  if (outputs_.empty() || start_.time_limit_notice().empty()) return;
+  outputs_[0].Drain();
+  outputs_[0].AddToCopy(start_.time_limit_notice());
 }
 
 void Step::Drain() {

@@ -47,6 +47,7 @@ class Step {
   // TERM now. KILL follows after the grace, except for step 0.
   void Stop();
   void Note(std::string_view text);
+  void OnJobTimeLimit();
 
   void Drain();
   [[nodiscard]] bool stalled() const { return std::ranges::any_of(outputs_, &Output::stalled); }
@@ -73,6 +74,7 @@ class Step {
   Result<Fd> OpenTerminal(Output& output);
   Result<pid_t> Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& habitat);
   [[nodiscard]] std::string Mark() const;
+  [[nodiscard]] mode_t Umask() const;
   void KillAll() const;
 
   const Site& site_;

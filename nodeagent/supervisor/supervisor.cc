@@ -165,6 +165,7 @@ void Supervisor::Turn() {
     time_limit_ = kNever;
     if (AnyRunning()) {
       *status_.mutable_timed_out_at() = ToTimestamp(WallMicros());
+      steps_.command()->OnJobTimeLimit();
       changed_ = true;
       Stop(Grace());
     }

@@ -40,8 +40,12 @@ pb::JobRecord& JobAt(State& state, const pb::JobRecord& array, size_t position) 
 Turn NextTurn(State& state, const pb::JobRecord& array) {
   const std::string& elements = array.elements();
   const Gate gate(state, array);
-  Turn turn{.reason = Reason::HELD, .message = "its elements that have yet to run are held"};
-  for (size_t at = 0; (at = elements.find_first_of(element::kReady, at)) != std::string::npos; ++at) {
+  Turn turn{.reason = Reason::HELD,
+            .message = array.held() ? Format("held until `muster release {}`", array.id())
+                                    : "its elements that have yet to run are held"};
+  const std::string_view ready = array.held() ? std::string_view(&element::kWaiting, 1) : element::kReady;
+  for (size_t at = 0; (at = elements.find_first_of(ready, at)) != std::string::npos; ++at) {
+    if (array.held() && !JobAt(state, array, at).released_alone()) continue;
     const Reason::Value reason = gate.At(at);
     if (turn.reason == Reason::HELD || reason != Reason::DEPENDENCY_FAILED) turn = {at, reason};
     if (reason == Reason::NONE || !gate.is_uneven()) break;
@@ -94,6 +98,23 @@ void CancelElements(State& state, pb::JobRecord& array, bool active_too) {
   std::ranges::replace(*array.mutable_elements(), element::kUnstarted, element::kSkipped);
   state.changed_jobs.insert(array.id());
   InformDependents(state, array);
+}
+
+void ExemptFromHold(State& state, pb::JobRecord& job) {
+  const pb::JobRecord* array = FindUnfinished(state, job.array());
+  if (array == nullptr || !array->held()) return;
+  job.set_released_alone(true);
+  Touch(state, job);
+  Touch(state, *array);
+}
+
+void EndExemptions(State& state, const pb::JobRecord& array) {
+  for (auto entry = state.elements.lower_bound({array.id(), 0});
+       entry != state.elements.end() && entry->first.first == array.id(); ++entry) {
+    pb::JobRecord& job = state.jobs.at(entry->second);
+    if (job.released_alone()) state.changed_jobs.insert(job.id());
+    job.clear_released_alone();
+  }
 }
 
 Status Handle(State& state, const Detach& input) {

@@ -29,4 +29,8 @@ void CancelElements(State& state, pb::JobRecord& array, bool active_too);
 
 Status Handle(State& state, const Detach& input);
 
+// Lets an element run although its array is held, until that is held anew.
+void ExemptFromHold(State& state, pb::JobRecord& job);
+void EndExemptions(State& state, const pb::JobRecord& array);
+
 }  // namespace muster::core

@@ -181,8 +181,6 @@ void AdvanceArray(State& state, pb::JobRecord& array) {
     SetState(array, JobState::PENDING, Reason::NONE, "queued");
     state.changed_jobs.insert(array.id());
   }
-  if (array.held())
-    turn = {.reason = Reason::HELD, .message = Format("held until `muster release {}`", array.id())};
   if (turn.reason != Reason::NONE) return KeepWaiting(state, array, turn.reason, turn.message);
   state.policy->Enqueue(array.id(), array.spec());
 }

@@ -74,6 +74,9 @@ class Orders {
     Export(variables.shared, *start.mutable_env());
     Export(variables.defaults, *start.mutable_default_env());
     if (IsSlurm()) start.set_pid_variable("SLURM_TASK_PID");
+    if (IsSlurm())
+      start.set_time_limit_notice(
+          Format("*** JOB {} ON {} CANCELLED DUE TO TIME LIMIT ***\n", job_.id(), replica_.host()));
     for (uint32_t local = 0; local < replica_.procs(); ++local) {
       pb::ProcessLaunch& process = *start.add_processes();
       process.set_rank(replica_.first_rank() + local);

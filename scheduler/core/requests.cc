@@ -8,6 +8,7 @@
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/admission.h"
+#include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/gate.h"
 #include "scheduler/core/jobs.h"
@@ -99,6 +100,7 @@ Status Handle(State& state, const SetHeld& input) {
                             : "`muster requeue` runs it again"};
   }
   pb::JobRecord& job = found->second;
+  input.held ? EndExemptions(state, job) : ExemptFromHold(state, job);
   if (job.held() == input.held) return {};
   job.set_held(input.held);
   Touch(state, job);
@@ -136,6 +138,7 @@ Status Handle(State& state, const Requeue& input) {
     ReviveConditions(state, *array, input.awaited);
   }
   job.set_held(input.hold);
+  if (!input.hold) ExemptFromHold(state, job);
   Touch(state, job);
   if (IsArray(job))
     std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);

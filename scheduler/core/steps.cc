@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <csignal>
 #include "common/format.h"
 #include "common/text.h"
 #include "common/timestamps.h"
@@ -210,7 +211,7 @@ Status Handle(State& state, const SignalStep& input) {
     return Error{ErrorCode::kConflict, Format("the step has had its limit of {} signals", kMaxSignals)};
   }
   Touch(state, *job);
-  if (input.number == 0) {
+  if (input.number == 0 || (input.number == SIGINT && !step->has_started_at())) {
     Stop(state, *job, *step);
   } else if (step->has_started_at()) {
     step->add_signals(input.number);

@@ -47,7 +47,10 @@ Status KeptFiles::Read(const std::string& user, const pb::ReadKeptFileRequest& r
   const Error silent{patient && may_return ? ErrorCode::kUnavailable : ErrorCode::kFailed,
                      Format("it was kept on {}, which does not answer", Printable(node)),
                      "try again when that node is back"};
-  if (!Send(node, order)) return silent;
+  if (!Send(node, order)) {
+    // An agent opens this connection just after its first.
+    return may_return && known->second.connected ? Error{ErrorCode::kUnavailable, silent.message} : silent;
+  }
   Pending& pending = pending_[serial] = {node, std::move(done), std::make_unique<net::Timer>(loop_)};
   pending.deadline->Start(kPatience, [this, serial, silent] { Finish(serial, silent); });
   return {};

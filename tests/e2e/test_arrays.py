@@ -104,3 +104,14 @@ def test_the_warning_comes_before_the_limit_even_without_a_scheduler(user):
     user.await_file("warned1")
     user("up")
     user("wait", job)
+
+
+def test_one_element_is_released_from_a_held_array(muster):
+    muster.submit("--hold", "--array", "1-3", sh="true")
+    muster("release", "1_2")
+    muster("wait", "1_2")
+    muster("requeue", "1_2")
+    muster("wait", "1_2")
+    assert (states(muster), reason(muster, 1)) == ({"1": "PENDING", "1_2": "SUCCEEDED"}, "HELD")
+    muster("release", 1)
+    muster("wait", 1)

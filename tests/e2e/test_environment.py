@@ -30,7 +30,7 @@ def test_every_process_learns_its_place(muster):
     expected = """
         MUSTER_JOB_ID=1 MUSTER_JOB_NAME=x MUSTER_ATTEMPT=0 MUSTER_ROLE=node MUSTER_REPLICA=1 MINE=1
         MUSTER_NODE=node-1 MUSTER_NODE_RANK=1 MUSTER_NUM_NODES=2 MUSTER_GPUS=2 PYTHONUNBUFFERED=1
-        MUSTER_HOSTS=127.0.0.1,127.0.0.1 RANK=3 LOCAL_RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 NODE_RANK=1
+        MUSTER_HOSTS=127.0.0.1,127.0.0.2 RANK=3 LOCAL_RANK=1 WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 NODE_RANK=1
         PET_NNODES=2 PET_NPROC_PER_NODE=2"""
     assert env.items() >= variables([*expected.split(), "A=b c"]).items()
     assert len(env["CUDA_VISIBLE_DEVICES"].split(",")) == 2

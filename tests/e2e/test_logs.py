@@ -95,6 +95,7 @@ def test_selecting_lines(muster):
     assert muster.json("logs", 1, "--rank", 0)[0] == {
         "time": time,
         "attempt": 0,
+        "job": None,
         "replica": "chief-0",
         "rank": 0,
         "text": "r0-1",

@@ -223,3 +223,39 @@ def test_the_example_trains_under_srun(muster):
     )
     muster.slurm("sbatch", "--wait", EXAMPLES / "train.sbatch", script)
     assert muster.read("slurm-1.out").count("sum 2.0") == 2
+
+
+def test_a_step_gets_only_what_it_asks_for(muster):
+    code = """umask; umask 007; srun sh -c umask
+        srun --export=NONE sh -c 'echo ${MINE-unset}'
+        srun --gres=none sh -c 'echo "[$CUDA_VISIBLE_DEVICES]"'"""
+    muster.sbatch("--wait", "--gres=gpu:1", sh=code, env={"MINE": "x"}, umask=0o077)
+    assert muster.read("slurm-1.out").split() == ["0077", "0007", "unset", "[]"]
+    assert (muster.home / "slurm-1.out").stat().st_mode & 0o777 == 0o600
+    steps = muster.slurm("sacct", "-nP", "-j", "1.2", "--units=G", "-o", "JobID,ReqMem,AveRSS")
+    assert steps.stdout == "1|0G|\n1.2||\n"
+    assert "cannot use 2 nodes" in muster.slurm("srun", "-N2", "-n1", "true").stderr
+
+
+def test_ctrl_c_ends_a_step_that_waits(muster):
+    job = muster("alloc").stdout.strip()
+    muster.start("exec", job, "--", BIN / "slurm/srun", "sh", "-c", f"touch up; {FOREVER}")
+    muster.await_file("up")
+    waiting = muster.start(f"--jobid={job}", "true", program="slurm/srun")
+    read_until(waiting.stderr.fileno(), "waiting for other steps")
+    waiting.send_signal(signal.SIGINT)
+    assert waiting.wait(PATIENCE) == 143
+
+
+def test_a_script_waits_for_the_scheduler_and_is_told_of_its_time_limit(user):
+    cluster = user.json("up")
+    user.sbatch("-p", "gpu", sh=f"touch up; {gate('go')}; squeue -h -p gpu -o %i >seen")
+    user.await_file("up")
+    kill(cluster["scheduler"]["pid"])
+    user.touch("go")
+    eventually(lambda: "waiting for it" in user.read("slurm-1.out"))
+    user("up")
+    user("wait", 1)
+    assert user.read("seen") == "1\n"
+    user("run", "--time", "1s", user.write("slow", f"#!/bin/sh\n#SBATCH -o out\n{FOREVER}\n"), status=143)
+    assert "JOB 2 ON 127.0.0.1 CANCELLED DUE TO TIME LIMIT" in user.read("out")

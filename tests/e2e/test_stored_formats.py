@@ -11,9 +11,11 @@ FIXTURES = ROOT / "tests" / "fixtures"
 
 
 def assert_includes(actual, expected, path):
-    """A later release may add keys. The version and the confinement are those of the agent that runs now."""
+    """A later release may add keys. A node's version, confinement and address are those of its agent now."""
     if isinstance(expected, dict):
-        for key in expected.keys() - {"version", "confined"}:
+        for key in expected.keys() - (
+            {"version", "confined", "address"} if path.startswith("nodes") else set()
+        ):
             assert_includes(actual[key], expected[key], f"{path}.{key}")
     elif isinstance(expected, list):
         for index, pair in enumerate(zip(actual, expected, strict=True)):
