@@ -200,3 +200,12 @@ class Testbed:
             )
             ip("-n", host, f"address add 10.77.0.{number + 10}/24 dev eth{number}")
             ip("-n", host, f"link set eth{number} up")
+
+
+class NamedHosts(Testbed):
+    """Its hosts' names resolve to their addresses."""
+
+    def boot_script(self, name: str) -> str:
+        lines = [f"10.77.0.{10 + number} {host}\n" for number, host in enumerate(self.hosts)]
+        (self.dir / "hosts").write_text("".join(["127.0.0.1 localhost\n", *lines]))
+        return f"mount --bind {self.dir}/hosts /etc/hosts; echo {name} > /proc/sys/kernel/hostname"

@@ -166,7 +166,7 @@ Result<std::string> YamlNode::Text() const {
                  "put quotes around text that has brackets, braces or ': ' in it");
 }
 
-Result<YamlNode> ParseYaml(const std::string& text, const std::string& file_name) {
+Result<std::vector<YamlNode>> ParseYamlDocuments(const std::string& text, const std::string& file_name) {
   int line_number = 0;
   for (const std::string_view line : Split(text, '\n')) {
     ++line_number;
@@ -179,17 +179,24 @@ Result<YamlNode> ParseYaml(const std::string& text, const std::string& file_name
   try {
     const std::string expanded = ExpandLeadingTabs(text);
     ProgressCheck::Run(expanded);
-    std::vector<YAML::Node> documents = YAML::LoadAll(expanded);
-    const auto filled = [](const YAML::Node& document) { return !document.IsNull(); };
-    if (std::ranges::count_if(documents, filled) > 1) {
-      return Invalid(file_name + ": the file has several documents", "put each in a file of its own");
+    Converter converter(file_name);
+    std::vector<YamlNode> documents;
+    for (const YAML::Node& document : YAML::LoadAll(expanded)) {
+      if (document.IsNull()) continue;
+      MUSTER_ASSIGN(documents.emplace_back(), converter.Convert(document, 0));
     }
-    const auto document = std::ranges::find_if(documents, filled);
-    return Converter(file_name).Convert(document == documents.end() ? YAML::Node() : *document, 0);
+    if (documents.empty()) documents.push_back({.place = file_name + ":1"});
+    return documents;
   } catch (const YAML::Exception& error) {
     return Invalid(Format("{}:{}: not valid YAML: {}", file_name, error.mark.line + 1, Printable(error.msg)),
                    SyntaxHint(text, error.mark.line + 1));
   }
+}
+
+Result<YamlNode> ParseYaml(const std::string& text, const std::string& file_name) {
+  MUSTER_ASSIGN(std::vector<YamlNode> documents, ParseYamlDocuments(text, file_name));
+  if (documents.size() == 1) return std::move(documents[0]);
+  return Invalid(file_name + ": the file has several documents", "put each in a file of its own");
 }
 
 std::string YamlQuote(std::string_view text) {

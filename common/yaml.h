@@ -32,6 +32,8 @@ inline constexpr size_t kMaxYamlBytes = size_t{1} << 20;
 // Reads one document from the output of NormalizeTextFile. Tabs may indent. Anchors and merge keys are
 // resolved. A repeated key, over 100,000 values or over 32 levels are errors.
 Result<YamlNode> ParseYaml(const std::string& text, const std::string& file_name);
+// The same for one or more. The limits are for all together.
+Result<std::vector<YamlNode>> ParseYamlDocuments(const std::string& text, const std::string& file_name);
 // `text` as a YAML or JSON string.
 std::string YamlQuote(std::string_view text);
 

@@ -44,7 +44,8 @@ needs_of() {
     containers)
       printf '%s\n' "podman program podman" "runc program runc" "uidmap program newuidmap" "skopeo program skopeo" \
         "docker-registry program docker-registry" "busybox-static program busybox" "apache2-utils program htpasswd" \
-        "git program git" "curl program curl" "openssl program openssl" "procps program pkill"
+        "git program git" "curl program curl" "openssl program openssl" "procps program pkill" \
+        "pypy3 program pypy3"
       ;;
     mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
     slurm)

@@ -94,7 +94,7 @@ def fill_steps() -> None:
     muster("run", "--array", "1,3", "--", "sh", "-c", "echo $MUSTER_JOB_ID; exit $((MUSTER_ARRAY_INDEX - 1))")
     muster("submit", "--hold", "--array", "1-4%1", "-d", "aftercorr:1", "--", "printenv", "KEPT")
     task = f"echo early; until [ -e {SCRATCH}/go ]; do sleep 0.1; done; echo late; exit 6"
-    script = f"#!/bin/sh\n#SBATCH -o none\nsrun true\nsrun sh -c '{task}' &\n{task}"
+    script = f"#!/bin/sh\n#SBATCH -o none\nsrun true\nsrun sh -c '{task}' &\n({task}); sleep 1; exit 6"
     muster("submit", "-", stdin=script)
     time.sleep(3)
     kill_daemons()

@@ -14,11 +14,19 @@ Result<int> Runtimes(const ParsedFlags& given) {
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const auto listing,
                 client.Call<pb::ListRuntimesResponse>("ListRuntimes", pb::ListRuntimesRequest()));
-  Table table({"NAME", "DESCRIPTION"});
+  Table table({"NAME", "RUNTIME", "DEFAULTS", "DESCRIPTION"});
   for (const pb::Runtime& runtime : listing.runtimes()) {
-    table.Add({runtime.name(), runtime.description() + (runtime.is_default() ? " (default)" : "")});
+    std::vector<std::string> defaults(runtime.defaults().begin(), runtime.defaults().end());
+    if (runtime.has_image()) defaults.insert(defaults.begin(), "image=" + runtime.image());
+    table.Add({runtime.name(), runtime.runtime(), defaults.empty() ? "-" : Join(defaults, " "),
+               runtime.description() + (runtime.is_default() ? " (default)" : "")});
   }
-  given.Has("json") ? PrintJson(listing, "runtimes") : Print(table.Text());
+  Table gpus({"ACCELERATOR", "COUNT", "MOST PER NODE"});
+  for (const pb::Accelerator& kind : listing.site().accelerators())
+    gpus.Add({kind.model(), std::to_string(kind.count()), std::to_string(kind.most_per_node())});
+  const std::string on_offer =
+      listing.site().accelerators().empty() ? "There are no accelerators.\n" : gpus.Text();
+  given.Has("json") ? PrintJson(listing, "runtimes") : Print(table.Text() + "\n" + on_offer);
   return 0;
 }
 
@@ -41,7 +49,7 @@ Result<int> Version(const ParsedFlags& given) {
 
 std::vector<Command> ClusterCommands() {
   return {{.name = "runtimes",
-           .summary = "List the runtimes that --runtime can name",
+           .summary = "List the runtimes and presets that --runtime can name, and the accelerators",
            .usage = {"[OPTIONS]"},
            .run = Runtimes},
           {.name = "version",

@@ -56,7 +56,8 @@ void AddRole(Table& table, const pb::RoleSpec& role, const std::string& indent) 
   AddIfSet(table, indent + "image", role.image());
   for (const pb::Mount& mount : role.mounts()) {
     AddIfSet(table, indent + "mount",
-             mount.source() + ":" + mount.target() + (mount.read_only() ? ":ro" : ""));
+             (mount.scratch() ? "(empty)" : mount.source()) + ":" + mount.target() +
+                 (mount.read_only() ? ":ro" : ""));
   }
   AddIfSet(table, indent + "setup", role.setup());
   AddIfSet(table, indent + "secrets", Join(role.secrets(), ", "));
@@ -95,6 +96,9 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "exclude", Join(spec.exclude(), ","));
   AddIfSet(table, "snapshot of", spec.snapshot().empty() && spec.sync() != "always" ? "" : spec.dir());
   AddIfSet(table, "requirements", spec.requirements());
+  AddIfSet(table, "packages", Join(spec.packages(), ", "));
+  AddIfSet(table, "preset", spec.preset());
+  AddIfSet(table, "written as", spec.manifest().kind());
   AddIfSet(table, "resumes from", spec.resume_from().empty() ? "" : "job " + spec.resume_from());
   for (const pb::RoleSpec& role : spec.roles()) {
     if (spec.roles_size() > 1) {

@@ -148,7 +148,8 @@ Result<int> Run(const ParsedFlags& given) {
 std::vector<Command> SubmitCommands() {
   const std::vector<std::string> usage = {"[OPTIONS] FILE [ARGS]", "[OPTIONS] -- COMMAND..."};
   const std::string files =
-      "FILE is a script, which is copied now, or a spec in YAML or JSON; - reads it from stdin.\n"
+      "FILE is a script, which is copied now, or in YAML or JSON a spec or a job of Kubeflow's or Vertex "
+      "AI's;\n- reads it from stdin. "
       "The options also work as #MUSTER lines at the top of a script, and as keys of a spec.\n"
       "A script with #SBATCH lines runs as under Slurm. Flags win over the file.\n\n";
   return {{.name = "run",

@@ -1,6 +1,7 @@
 #include "client/cli/submitting.h"
 
 #include "client/api/jobs.h"
+#include "client/cli/command.h"
 #include "client/cli/job_text.h"
 #include "client/cli/luggage.h"
 #include "client/cli/terminal.h"
@@ -10,11 +11,27 @@
 #include "jobspec/model/spec.h"
 
 namespace muster::cli {
+namespace {
+
+// Where a cluster is needed, its absence is reported when the job is sent.
+const pb::Site* ThisSite() {
+  static const auto listing = []() -> Result<pb::ListRuntimesResponse> {
+    MUSTER_ASSIGN(client::Client client, Connect());
+    return client.Call<pb::ListRuntimesResponse>("ListRuntimes", pb::ListRuntimesRequest());
+  }();
+  return listing.ok() ? &listing->site() : nullptr;
+}
+
+}  // namespace
 
 Result<jobspec::Submitter> ThisSubmitter(bool needs_cluster) {
   MUSTER_ASSIGN(const std::string dir, CurrentDir());
   const auto endpoint = needs_cluster ? client::FindEndpoint() : client::Endpoint();
-  return jobspec::Submitter{dir, CurrentEnvironment(), endpoint.ok() && endpoint->is_outside};
+  return jobspec::Submitter{.dir = dir,
+                            .environment = CurrentEnvironment(),
+                            .is_outside = endpoint.ok() && endpoint->is_outside,
+                            .site = ThisSite,
+                            .is_dry_run = !needs_cluster};
 }
 
 Status Pack(client::Client& client, jobspec::Submission& submission) {

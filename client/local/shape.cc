@@ -46,10 +46,11 @@ std::string NodeName(uint32_t index) { return Format("node-{}", index); }
 
 std::string SchedulerConfig(const std::string& dir, const Shape& shape) {
   return Format(
-      "{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nlisten: 127.0.0.1:{}\nshared_paths: [/]\nsingle_user: "
+      "{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nbuckets_dir: {}\nlisten: 127.0.0.1:{}\nshared_paths: "
+      "[/]\nsingle_user: "
       "true\n",
       kHeading, YamlQuote(dir + "/scheduler"), YamlQuote(client::LocalEndpoint(dir).socket),
-      YamlQuote(dir + "/files"), shape.port);
+      YamlQuote(dir + "/files"), YamlQuote(dir + "/buckets"), shape.port);
 }
 
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,

@@ -121,6 +121,8 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
     request_ = {std::string(head.method_string()), std::string(head.target()),
                 std::string(head[http::field::content_type]), std::string(head[http::field::authorization]),
                 ""};
+    // Some are admitted without a credential, and must not fill memory.
+    if (request_.method == "GET" && !parser_->is_done()) return Refuse(Invalid("a GET has no body"));
     if (const Status admitted = handler_.Admit(peer_, request_); !admitted.ok()) {
       return Refuse(admitted.error());
     }

@@ -1,3 +1,5 @@
-muster_library(jobspec_formats begin.cc draft.cc options.cc sbatch.cc script.cc slurm_job.cc slurm_options.cc
+muster_library(jobspec_formats begin.cc draft.cc options.cc presets.cc sbatch.cc script.cc slurm_job.cc slurm_options.cc
                slurm_values.cc submission.cc yaml_spec.cc
-               USES jobspec_model common_flags HIDES common_yaml)
+               manifests/fields.cc manifests/manifest.cc manifests/operator_job.cc manifests/pod.cc
+               manifests/quantity.cc manifests/train_job.cc manifests/vertex_job.cc
+               USES jobspec_model common_flags common_yaml)

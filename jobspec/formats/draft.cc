@@ -141,7 +141,7 @@ Settings ToSettings(const ParsedFlags& flags, const std::string& prefix) {
 
 Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Submitter& submitter) {
   MUSTER_TRY(CheckUnambiguous(draft, flags));
-  pb::JobSpec job;
+  pb::JobSpec job = draft.base;
   pb::RoleSpec shared;
 
   shared.set_spread(draft.roles.empty());
@@ -151,13 +151,15 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
   for (const RoleDraft& source : draft.roles.empty() ? std::vector<RoleDraft>(1) : draft.roles) {
     pb::RoleSpec& role = *job.add_roles() = shared;
     Target target{submitter, job, role, top.procs_follow_gpus};
+    role.MergeFrom(source.base);
     role.set_name(source.name);
     MUSTER_TRY(Apply(source.settings, target));
     MUSTER_TRY(Apply(flags, target));
     const std::vector<std::string>& command = source.command.empty() ? draft.command : source.command;
     role.mutable_command()->Assign(command.begin(), command.end());
     if (draft.alloc) role.clear_command();
-    if (command.empty() && role.image().empty() && !draft.alloc && !source.place.empty()) {
+    if (command.empty() && role.image().empty() && !draft.alloc && !source.place.empty() &&
+        !job.has_manifest()) {
       return Invalid(source.place + ": this role has no command", "add `command:` to it, or above the roles");
     }
     if (!target.procs_follow_gpus) continue;

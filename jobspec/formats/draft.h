@@ -23,6 +23,8 @@ struct RoleDraft {
   std::string place;
   Settings settings;
   std::vector<std::string> command;
+  // What no setting can say. The settings win over it.
+  pb::RoleSpec base = {};
 };
 
 struct Draft {
@@ -35,6 +37,9 @@ struct Draft {
   std::optional<pb::SlurmSpec> slurm = {};
   std::string gpu_type = {};
   bool alloc = false;
+  pb::JobSpec base = {};
+  // What would make the job do other work here than where it was written for.
+  std::vector<Error> obstacles = {};
 };
 
 // The job options among `flags`. Their places start with `prefix`.

@@ -286,7 +286,7 @@ std::vector<Option> MakeOptions() {
        Scope::kRole,
        SetProcs},
       {{"runtime", 0, "", "NAME",
-        "Whose variables the processes get: torch, mpi, slurm or plain (default: torch)"},
+        "Whose variables the processes get, or a preset; `muster runtimes` lists them (default: torch)"},
        Scope::kRole,
        SetRuntime},
       {{"time", 't', "", "DURATION",
@@ -345,6 +345,17 @@ std::vector<Option> MakeOptions() {
        [](Value v, Target& t) {
          return SetText(t.job.mutable_requirements(), Normalize(PathOf(v, t)), CheckText(v, kMaxPathBytes));
        }},
+      {{"package", 0, "", "NAME", "Add this to the job's Python, with pip; may be repeated"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         if (std::ranges::count(t.job.packages(), v) == 0) t.job.add_packages(v);
+         return CheckPackage(v);
+       },
+       true},
+      {{"store-files", 0, "", "",
+        "Keep checkpoints and outputs on the scheduler, even where a path is shared"},
+       Scope::kJob,
+       [](Value v, Target& t) { return Set(t.job, &Job::set_store_files, ParseBool(v)); }},
       {{"setup", 0, "", "COMMAND", "A command for the shell, run on each node before the start"},
        Scope::kRole,
        [](Value v, Target& t) {

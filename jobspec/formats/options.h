@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <functional>
 #include "common/flags.h"
 #include "common/process.h"
 #include "proto/job.pb.h"
@@ -17,6 +18,12 @@ struct Submitter {
   Environment environment;
   // The host is not one of the cluster's, so its environment would mean nothing there.
   bool is_outside = false;
+  // Null without a cluster. Few jobs need it, so it is fetched on demand.
+  std::function<const pb::Site*()> site = [] { return nullptr; };
+  // The job is read on another host, so no file may be opened.
+  bool is_remote = false;
+  // It is only to be shown, so what Muster cannot run is a warning.
+  bool is_dry_run = false;
 };
 
 // What an option writes to.

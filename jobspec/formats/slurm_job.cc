@@ -107,6 +107,9 @@ class Reader {
 
   Status ReadPlace() {
     if (options_.Has("nodefile")) {
+      if (submitter_.is_remote)
+        return Invalid(options_.Find("nodefile")->place + ": the scheduler cannot read that",
+                       "use --nodelist");
       const auto names = ReadFile(Resolve(submitter_.dir, options_.Value("nodefile")), kMaxScriptBytes);
       const auto text = names.ok() ? NormalizeTextFile(*names) : names;
       if (!text.ok()) return text.error().At(options_.Find("nodefile")->place);

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <set>
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/formats/presets.h"
 #include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"
 #include "jobspec/formats/slurm_job.h"
@@ -12,6 +14,7 @@
 #include "jobspec/model/advice.h"
 #include "jobspec/model/inheritance.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 
@@ -70,7 +73,7 @@ Result<Source> ParseFile(const ParsedFlags& given, const Submitter& submitter, c
       return Invalid(Quoted(given.words[1]) + " follows a spec, which takes no arguments",
                      "put options before " + name);
     }
-    MUSTER_ASSIGN(Draft draft, ReadYamlSpec(*text, name));
+    MUSTER_ASSIGN(Draft draft, ReadYamlSpec(*text, name, submitter));
     return Source{std::move(draft)};
   }
   MUSTER_ASSIGN(Draft draft, ReadScript(*text, name));
@@ -103,7 +106,10 @@ std::vector<std::string> UnreadDirectives(const std::string& program, const Subm
 }
 
 Result<Source> ReadSource(const ParsedFlags& given, const Submitter& submitter) {
-  if (given.words.empty() && given.Has("image")) return Source{};
+  if (given.words.empty() &&
+      (given.Has("image") ||
+       !CheckRuntime(Lower(given.Has("runtime") ? given.Value("runtime") : "plain")).ok()))
+    return Source{};
   if (given.words.empty()) {
     return Invalid("there is nothing to run", "give a script or a spec, or a command after --");
   }
@@ -181,8 +187,31 @@ Result<std::string> ReadBatchScript(const SlurmOptions& given, const std::vector
   return NormalizeTextFile(bytes);
 }
 
-Result<Submission> Complete(Source source, const Settings& flags, const Submitter& submitter) {
+// A pod runs in its image's directory, and brings none along.
+void LeaveDirToImages(Draft& draft) {
+  const auto has_image = [](const RoleDraft& role) {
+    return std::ranges::count(role.settings, FindOption("image"), &Setting::option) != 0;
+  };
+  if (draft.base.has_manifest() && std::ranges::all_of(draft.roles, has_image)) draft.base.set_sync("never");
+}
+
+Status WeighObstacles(const std::vector<Error>& obstacles, const Submitter& submitter,
+                      Submission& submission) {
+  constexpr size_t kMostShown = 20;
+  std::set<std::string> seen;
+  for (const Error& obstacle : obstacles) {
+    if (!submitter.is_dry_run) return obstacle;
+    if (seen.size() < kMostShown && seen.insert(obstacle.message).second)
+      submission.warnings.push_back("it would be refused: " + obstacle.Line());
+  }
+  return {};
+}
+
+Result<Submission> Complete(Source source, Settings flags, const Submitter& submitter) {
   Submission submission{.warnings = source.draft.warnings};
+  MUSTER_TRY(WeighObstacles(source.draft.obstacles, submitter, submission));
+  MUSTER_TRY(ExpandPresets(source.draft, flags, submitter));
+  LeaveDirToImages(source.draft);
   pb::JobSpec& spec = submission.spec;
   MUSTER_ASSIGN(spec, Assemble(source.draft, flags, submitter));
   spec.set_script(source.script_path);
@@ -194,10 +223,11 @@ Result<Submission> Complete(Source source, const Settings& flags, const Submitte
     Inherit(submitter.environment, submission);
   }
   if (RunsPythonScript(spec)) submission.payload.set_import_dir(DirName(spec.script()));
-  if (spec.sync() == "always" && !IsDirectory(spec.dir()))
+  if (spec.sync() == "always" && !submitter.is_remote && !IsDirectory(spec.dir()))
     return Invalid("--sync: there is no directory " + Quoted(spec.dir()));
-  if (!spec.requirements().empty()) MUSTER_TRY(ReadRequirements(submission));
-  MUSTER_TRY(Validate(spec, submission.payload));
+  if (!spec.requirements().empty() && !submitter.is_remote) MUSTER_TRY(ReadRequirements(submission));
+  // What an obstacle has left out may be missed here.
+  if (source.draft.obstacles.empty()) MUSTER_TRY(Validate(spec, submission.payload));
   std::ranges::move(KnownMistakes(spec), std::back_inserter(submission.warnings));
   return submission;
 }
@@ -220,6 +250,24 @@ std::vector<Flag> SubmissionFlags() {
 Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& submitter) {
   const auto source = ReadSource(given, submitter);
   return AsInvalid(source.ok() ? Complete(*source, ToSettings(given, ""), submitter) : source.error());
+}
+
+Result<Submission> ReadText(const JobText& job, const Submitter& submitter) {
+  MUSTER_ASSIGN(const YamlNode root, ParseYaml(job.options, "options"));
+  if (root.kind != YamlNode::Kind::kMap && root.kind != YamlNode::Kind::kNull)
+    return Invalid("the options are not a mapping");
+  MUSTER_ASSIGN(Draft options, ReadSpecKeys(root));
+  if (job.text.empty()) return AsInvalid(Complete({std::move(options)}, {}, submitter));
+  if (!options.command.empty() || !options.roles.empty())
+    return Invalid("`command` and `roles` cannot be added to a file", "put them in it");
+  if (job.text.size() > kMaxScriptBytes)
+    return Invalid(Quoted(job.file_name) + " is over the limit of 1 MiB");
+  ParsedFlags given;
+  given.words = job.args;
+  given.words.insert(given.words.begin(), job.file_name.empty() ? "-" : job.file_name);
+  const auto source = ParseFile(
+      given, submitter, Resolve(submitter.dir, job.file_name.empty() ? "stdin" : job.file_name), job.text);
+  return AsInvalid(source.ok() ? Complete(*source, options.settings, submitter) : source.error());
 }
 
 Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter) {
@@ -263,7 +311,10 @@ Status CheckRunnableHere(const Submission& submission) {
       return Invalid("there is no directory " + Quoted(role.chdir()) + " to run in",
                      "create it, or change --chdir");
     }
-    if (!role.setup().empty() || !submission.spec.requirements().empty() || submission.spec.alloc()) continue;
+    if (!role.setup().empty() || !submission.spec.requirements().empty() ||
+        !submission.spec.packages().empty() || submission.spec.alloc() ||
+        role.command(0).find("$(") != std::string::npos)
+      continue;
     const auto program = FindProgram(role.command(0), SearchPath(role.env(), inherited), role.chdir());
     if (!program.ok()) return Invalid(program.error().message, program.error().hint);
   }

@@ -18,6 +18,14 @@ struct Submission {
 std::vector<Flag> SubmissionFlags();
 // Reads the file that the first word names, if it names one; "-" is standard input. All errors are kInvalid.
 Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& submitter);
+// The same from the API, where options are the keys of a spec.
+struct JobText {
+  std::string text;
+  std::string file_name;
+  std::vector<std::string> args;
+  std::string options;
+};
+Result<Submission> ReadText(const JobText& job, const Submitter& submitter);
 // For a job without a command. The word, if any, names a spec.
 Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter);
 // The same for sbatch, with the words after its options, and for salloc and srun, which have no script.

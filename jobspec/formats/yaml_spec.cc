@@ -5,7 +5,9 @@
 
 #include "common/text.h"
 #include "common/yaml.h"
+#include "jobspec/formats/manifests/manifest.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
 
 namespace muster::jobspec {
@@ -26,10 +28,8 @@ Error UnknownKey(const YamlNode& entry, bool in_role) {
   for (const Option& option : Options()) {
     std::ranges::replace(keys.emplace_back(option.flag.name), '-', '_');
   }
-  const std::string hint = entry.NormalKey() == "apiversion"
-                               ? "this is a Kubernetes manifest; write it as a Muster spec"
-                               : DidYouMean(entry.NormalKey(), keys, "the keys are " + Join(keys, ", "));
-  return Invalid(entry.place + ": unknown key " + Quoted(entry.key), hint);
+  return Invalid(entry.place + ": unknown key " + Quoted(entry.key),
+                 DidYouMean(entry.NormalKey(), keys, "the keys are " + Join(keys, ", ")));
 }
 
 Result<std::vector<std::string>> ReadCommand(const YamlNode& entry) {
@@ -74,7 +74,8 @@ Status ReadPairs(const Option& option, const YamlNode& entry, Settings& settings
 Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
   std::string name = entry.NormalKey();
   std::ranges::replace(name, '_', '-');
-  if (name == "labels" || name == "mounts" || name == "secrets") name.pop_back();
+  if (name == "labels" || name == "mounts" || name == "secrets" || name == "packages" || name == "ports")
+    name.pop_back();
   const Option* option = FindOption(name);
   if (option == nullptr) return UnknownKey(entry, in_role);
   if (option->in_role_only && !in_role) {
@@ -150,12 +151,7 @@ Status ReadRoles(const YamlNode& entry, std::vector<RoleDraft>& roles) {
 
 }  // namespace
 
-Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name) {
-  MUSTER_ASSIGN(const YamlNode root, ParseYaml(text, file_name));
-  if (root.kind != Kind::kMap) {
-    return Invalid(file_name + " is not a spec",
-                   "write lines of the form 'key: value', or pass --format script");
-  }
+Result<Draft> ReadSpecKeys(const YamlNode& root) {
   MUSTER_TRY(CheckDistinctKeys(root));
   Draft draft;
   for (const YamlNode& entry : root.children) {
@@ -167,8 +163,26 @@ Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name
       MUSTER_TRY(ReadOption(entry, false, draft.settings));
     }
   }
-  const auto is_image = [](const Setting& setting) { return setting.option->flag.name == "image"; };
-  if (draft.roles.empty() && draft.command.empty() && std::ranges::none_of(draft.settings, is_image)) {
+  return draft;
+}
+
+Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name,
+                           const Submitter& submitter) {
+  MUSTER_ASSIGN(const std::vector<YamlNode> documents, ParseYamlDocuments(text, file_name));
+  if (std::ranges::any_of(documents, IsManifest)) return ReadManifest(documents, submitter);
+  if (documents.size() > 1)
+    return Invalid(file_name + ": the file has several documents", "put each in a file of its own");
+  if (documents[0].kind != Kind::kMap) {
+    return Invalid(file_name + " is not a spec",
+                   "write lines of the form 'key: value', or pass --format script");
+  }
+  MUSTER_ASSIGN(Draft draft, ReadSpecKeys(documents[0]));
+  const auto may_have_command = [](const Setting& setting) {
+    return setting.option->flag.name == "image" ||
+           (setting.option->flag.name == "runtime" && !CheckRuntime(setting.value).ok());
+  };
+  if (draft.roles.empty() && draft.command.empty() &&
+      std::ranges::none_of(draft.settings, may_have_command)) {
     return Invalid(file_name + " has no command", "add, for example, `command: [python, train.py]`");
   }
   return draft;

@@ -1,2 +1,3 @@
-muster_library(jobspec_model advice.cc array.cc constraint.cc dependency.cc inheritance.cc output_pattern.cc runtimes.cc
-               slurm_shape.cc slurm_variables.cc spec.cc validation.cc USES common proto_launch)
+muster_library(jobspec_model advice.cc array.cc cluster_variables.cc constraint.cc coordinator_variables.cc
+               dependency.cc inheritance.cc mpi_variables.cc output_pattern.cc runtimes.cc slurm_shape.cc
+               slurm_variables.cc spec.cc torch_variables.cc validation.cc USES common proto_launch)

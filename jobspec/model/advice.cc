@@ -24,7 +24,9 @@ std::set<std::string> WordsOf(const pb::RoleSpec& role) {
   return words;
 }
 
-void Check(const pb::RoleSpec& role, uint64_t replicas, std::vector<std::string>& warnings) {
+void Check(const pb::JobSpec& spec, const pb::RoleSpec& role, std::vector<std::string>& warnings) {
+  const uint64_t replicas = CountReplicas(spec);
+  const bool has_leader = std::ranges::any_of(spec.roles(), &pb::RoleSpec::leader);
   const std::set<std::string> words = WordsOf(role);
   const bool torchrun = words.contains("torchrun") || words.contains("torch.distributed.run");
   const bool accelerate = words.contains("accelerate") && words.contains("launch");
@@ -38,6 +40,10 @@ void Check(const pb::RoleSpec& role, uint64_t replicas, std::vector<std::string>
   }
   if (role.runtime() == "torch" && replicas > 1 && (words.contains("mpirun") || words.contains("mpiexec"))) {
     warnings.emplace_back("each replica will start its own mpirun; use --runtime mpi");
+  }
+  if (role.runtime() == "tensorflow" && role.name() == "ps" && !role.service() && !has_leader) {
+    warnings.emplace_back(
+        "parameter servers never exit; mark the role ps as a `service`, and the chief as `leader`");
   }
   if (replicas == 1 || role.tasks() > 0) return;
   if (torchrun && words.contains("--standalone")) {
@@ -57,7 +63,7 @@ void Check(const pb::RoleSpec& role, uint64_t replicas, std::vector<std::string>
 
 std::vector<std::string> KnownMistakes(const pb::JobSpec& spec) {
   std::vector<std::string> warnings;
-  for (const pb::RoleSpec& role : spec.roles()) Check(role, CountReplicas(spec), warnings);
+  for (const pb::RoleSpec& role : spec.roles()) Check(spec, role, warnings);
   if (spec.has_warning() && spec.time_limit_s() == 0)
     warnings.emplace_back("--signal comes before the time limit, and there is none; add --time");
   std::ranges::sort(warnings);

@@ -18,6 +18,7 @@ inline constexpr int32_t kMaxPriority = 1'000'000;
 inline constexpr uint32_t kMaxGraceSeconds = 24 * 3600;
 inline constexpr size_t kMaxLabels = 64;
 inline constexpr size_t kMaxMounts = 64;
+inline constexpr int kMaxLateVariables = 64;
 inline constexpr size_t kMaxPortsPerRole = 16;
 // Of one attempt: at once, and in all.
 inline constexpr int kMaxLiveSteps = 1000;

@@ -30,6 +30,8 @@ struct Member {
   // Of an element.
   uint64_t array = 0;
   uint32_t array_index = 0;
+  // Has the checkpoint's and the outputs' directory, on its node.
+  std::string files_dir = {};
 };
 
 struct RuntimeVariables {
@@ -54,6 +56,11 @@ struct Runtime {
   // The names under which it calls `muster` for that.
   std::span<const std::string_view> links = {};
 };
+
+std::string HostAndPort(const std::string& address, const std::string& port);
+// As Kubernetes does: $(NAME) becomes its value if it has one, and $$ becomes $. It stops just past the limit
+// of an argument.
+std::string ExpandReferences(std::string_view text, const Variables& variables);
 
 std::span<const Runtime> Runtimes();
 Status CheckRuntime(std::string_view name);

@@ -49,6 +49,14 @@ std::string DescribeRole(const pb::RoleSpec& role) {
   return text;
 }
 
+bool IsDigit(char c) { return c >= '0' && c <= '9'; }
+
+std::string Plain(std::string_view text) {
+  std::string plain = Lower(text);
+  std::ranges::replace_if(plain, [](char c) { return c == '-' || c == '_'; }, ' ');
+  return plain;
+}
+
 }  // namespace
 
 void ApplyDefaults(pb::JobSpec& spec) {
@@ -91,13 +99,23 @@ std::string PortVariable(std::string_view name) {
   return "MUSTER_PORT_" + ReplaceAll(ReplaceAll(Upper(name), "-", "_"), ".", "_");
 }
 
+bool MatchesGpuType(std::string_view model, std::string_view type) {
+  if (type.empty()) return true;
+  const std::string text = Plain(model);
+  const std::string wanted = Plain(type);
+  for (size_t at = text.find(wanted); at != std::string::npos; at = text.find(wanted, at + 1)) {
+    if (!IsDigit(wanted.back()) || !IsDigit(text[at + wanted.size()])) return true;
+  }
+  return false;
+}
+
 bool IsFinal(pb::JobState::Value state) {
   return state == pb::JobState::SUCCEEDED || state == pb::JobState::FAILED ||
          state == pb::JobState::CANCELLED;
 }
 
 std::vector<std::string> TreesOf(const pb::JobSpec& spec) {
-  std::vector<std::string> trees = {spec.snapshot()};
+  std::vector<std::string> trees = {spec.snapshot(), spec.modules()};
   for (const pb::RoleSpec& role : spec.roles()) trees.push_back(role.image_tree());
   std::erase(trees, "");
   return trees;

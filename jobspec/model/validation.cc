@@ -89,8 +89,20 @@ Status ValidatePorts(const pb::RoleSpec& role) {
   return {};
 }
 
+Status ValidateManifestRole(const pb::RoleSpec& role) {
+  if (!role.restart_on().empty() && role.restart_on() != "never" && role.restart_on() != "signal")
+    return Invalid("restart_on must be never or signal");
+  MUSTER_TRY(AtMost(role.late_env_size(), kMaxLateVariables, "late variables"));
+  MUSTER_TRY(AtMost(role.make_dirs_size(), kMaxMounts, "directories"));
+  for (const pb::Setting& variable : role.late_env())
+    MUSTER_TRY(CheckVariable(variable.name(), variable.value()));
+  for (const std::string& dir : role.make_dirs()) MUSTER_TRY(CheckPath("make_dirs", dir));
+  return {};
+}
+
 Status ValidateRole(const pb::RoleSpec& role, bool alloc) {
   MUSTER_TRY(ValidatePorts(role));
+  MUSTER_TRY(ValidateManifestRole(role));
   MUSTER_TRY(Within("role name", CheckIdentifier(role.name())));
   MUSTER_TRY(ValidateResources(role));
   MUSTER_TRY(CheckRuntime(role.runtime()));
@@ -166,6 +178,7 @@ Status ValidateFiles(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(CheckPath("import_dir", payload.import_dir()));
   MUSTER_TRY(AtMost(payload.requirements().size(), kMaxScriptBytes, "bytes of requirements"));
   MUSTER_TRY(Within("resume_from", CheckOneLine(spec.resume_from())));
+  for (const std::string& package : spec.packages()) MUSTER_TRY(Within("package", CheckPackage(package)));
   if (spec.sync() != "auto" && spec.sync() != "always" && spec.sync() != "never") {
     return Invalid("sync must be auto, always or never");
   }
@@ -266,7 +279,7 @@ Status CheckImage(std::string_view image) {
 }
 
 Status CheckMount(const pb::Mount& mount) {
-  for (const std::string& path : {mount.source(), mount.target()}) {
+  for (const std::string& path : {mount.scratch() ? "/" : mount.source(), mount.target()}) {
     MUSTER_TRY(CheckText(path, kMaxPathBytes));
     if (!path.starts_with('/')) {
       return Invalid(Quoted(path) + " is not an absolute path", "write SOURCE:TARGET[:ro]");
@@ -274,6 +287,13 @@ Status CheckMount(const pb::Mount& mount) {
   }
   if (Normalize(mount.target()) == "/") return Invalid("nothing can be mounted on /");
   return {};
+}
+
+Status CheckPackage(std::string_view package) {
+  MUSTER_TRY(CheckText(package, kMaxPathBytes));
+  if (!Trim(package).empty() && !Trim(package).starts_with('-') && Printable(package) == package) return {};
+  return Invalid(Quoted(package) + " is not a package",
+                 "write it like tqdm or 'numpy<3'; pip's options go in variables, such as PIP_INDEX_URL");
 }
 
 Status CheckConstraint(std::string_view constraint) {
@@ -297,6 +317,10 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(AtMost(std::abs(int64_t{spec.priority()}), kMaxPriority, "points of priority"));
   MUSTER_TRY(AtMost(spec.max_restarts(), kMaxRestarts, "restarts"));
   MUSTER_TRY(AtMost(spec.grace_s(), kMaxGraceSeconds, "seconds of grace"));
+  MUSTER_TRY(AtMost(spec.linger_s(), kMaxGraceSeconds, "seconds of lingering"));
+  for (const std::string& text : {spec.preset(), spec.manifest().kind(), spec.manifest().procs_per_node()})
+    MUSTER_TRY(Within("manifest", CheckOneLine(text)));
+  MUSTER_TRY(Within("manifest", CheckText(spec.manifest().rendezvous_settings(), kMaxPathBytes)));
   MUSTER_TRY(AtMost(spec.labels_size(), kMaxLabels, "labels"));
   for (const auto& [key, value] : spec.labels()) {
     MUSTER_TRY(Within("label", CheckIdentifier(key)));

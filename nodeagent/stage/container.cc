@@ -296,7 +296,12 @@ class Podman {
       add(cli, Resolve(supervisor::kContainerPrograms, "muster"));
       mounts[Resolve(supervisor::kContainerPrograms, "muster")].set_read_only(true);
     }
-    for (const pb::Mount& mount : spec_.mounts()) mounts[mount.target()] = mount;
+    for (const pb::Mount& mount : spec_.mounts()) {
+      mounts[mount.target()] = mount;
+      if (!mount.scratch()) continue;
+      mounts[mount.target()].set_source(Format("{}/scratch-{}", shop_.dir().UserDir(), mounts.size()));
+      MUSTER_TRY(MakeDirs(mounts[mount.target()].source()));
+    }
     Args args;
     for (const auto& [target, mount] : mounts) {
       if (!Exists(mount.source())) {
@@ -311,7 +316,7 @@ class Podman {
   Status Create(const std::string& image, const Args& mounts, pb::Habitat& habitat) {
     // Never run, but the runtime looks for it.
     MUSTER_TRY(WriteFile(dir_ + "/idle", "", 0700));
-    const uint64_t memory_mib = shop_.prepare().placement().memory_mib();
+    const uint64_t memory_mib = supervisor::MemoryLimitMib(shop_.prepare());
     const auto half_of_host = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) >> 21;
     Args args = {"create",
                  "--name=replica",

@@ -11,6 +11,11 @@ namespace muster::stage {
 namespace {
 
 constexpr const char* kActivity = "installing the requirements";
+// --system-site-packages would miss what a virtual environment has.
+constexpr const char* kLendPackages = R"py(import site, sys, sysconfig
+own = sysconfig.get_path("purelib", "posix_prefix", {"base": sys.argv[1]})
+lent = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
+open(own + "/muster-lent.pth", "w").write("".join("import site; site.addsitedir(%r)\n" % path for path in lent)))py";
 
 // Its text then does not say what it installs.
 bool NamesLocalFiles(std::string_view requirements) {
@@ -44,7 +49,8 @@ Result<std::string> RequirementsFile(const Workshop& shop) {
 Status Build(Workshop& shop, const std::string& dir, const pb::Habitat& habitat,
              const Environment& environment) {
   MUSTER_TRY(RemoveTree(dir));
-  MUSTER_ASSIGN(const std::string file, RequirementsFile(shop));
+  const pb::Prepare& prepare = shop.prepare();
+
   std::vector<std::string> make = {"python3", "-m", "venv", dir};
   // An image is chosen for what it has installed, and often has pip but not ensurepip.
   const auto has_pip = [&] {
@@ -58,16 +64,24 @@ Status Build(Workshop& shop, const std::string& dir, const pb::Habitat& habitat,
   if (shop.prepare().has_container()) make.emplace_back("--system-site-packages");
   if (shop.prepare().has_container() && has_pip()) make.emplace_back("--without-pip");
   MUSTER_TRY(shop.RunToSuccess({make, environment, &habitat, kActivity}, "`python3 -m venv`"));
-  const std::vector<std::string> install = {
-      dir + "/bin/python",           "-m",         "pip",           "install",
-      "--disable-pip-version-check", "--no-input", "--requirement", file};
+  std::vector<std::string> install = {dir + "/bin/python",           "-m",        "pip", "install",
+                                      "--disable-pip-version-check", "--no-input"};
+  if (prepare.requirements().empty()) {
+    MUSTER_TRY(shop.RunToSuccess({{"python3", "-c", kLendPackages, dir}, environment, &habitat, kActivity},
+                                 "adding to the job's Python"));
+  } else {
+    install.emplace_back("--requirement");
+    MUSTER_ASSIGN(install.emplace_back(), RequirementsFile(shop));
+  }
+  install.insert(install.end(), prepare.packages().begin(), prepare.packages().end());
   return shop.RunToSuccess({install, environment, &habitat, kActivity}, "`pip install` of its requirements");
 }
 
 }  // namespace
 
 Status MakePythonEnv(Workshop& shop, const std::string& image_id, pb::Habitat& habitat) {
-  const std::string& requirements = shop.prepare().payload().requirements();
+  const std::string requirements =
+      shop.prepare().payload().requirements() + "\n" + Join(shop.prepare().packages(), "\n");
   Environment environment = supervisor::SetupEnvironment(shop.dir(), shop.plan(), habitat);
   // pip would take what it finds there for installed.
   environment.erase("PYTHONPATH");
@@ -79,9 +93,10 @@ Status MakePythonEnv(Workshop& shop, const std::string& image_id, pb::Habitat& h
     habitat.set_virtual_env(dir);
     return {};
   }
-  const auto python = shop.Run(
-      {{"python3", "-S", "-c", "import sys; print(sys.version, sys.base_prefix)"}, environment, &habitat},
-      false);
+  const char* const which = shop.prepare().requirements().empty()
+                                ? "import sys; print(sys.version, sys.executable, 'lends')"
+                                : "import sys; print(sys.version, sys.base_prefix)";
+  const auto python = shop.Run({{"python3", "-S", "-c", which}, environment, &habitat}, false);
   if (!python.ok()) {
     return Error{python.error().code, python.error().message,
                  "--requirements needs Python, with its venv module"};

@@ -37,13 +37,19 @@ class Stager {
       habitat.set_work_dir(shop_.dir().UserDir());
     }
     if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchSnapshot(habitat));
+    if (!prepare_.modules().empty()) {
+      MUSTER_ASSIGN(const std::string cache, shop_.HoldCache("code"));
+      MUSTER_TRY(shop_.Fetch(shop_.ReadTree(prepare_.modules()), supervisor::ModulesDir(shop_.dir()),
+                             "fetching the function", cache));
+    }
     MUSTER_TRY(supervisor::MakeFileDirs(shop_.dir(), prepare_));
     MUSTER_TRY(FilesTravel(prepare_) ? RestoreOwnFiles() : SeedSharedFiles());
     std::string image_id;
     if (prepare_.has_container()) {
       MUSTER_ASSIGN(image_id, MakeContainer(shop_, habitat));
     }
-    if (!prepare_.requirements().empty()) MUSTER_TRY(MakePythonEnv(shop_, image_id, habitat));
+    if (!prepare_.requirements().empty() || !prepare_.packages().empty())
+      MUSTER_TRY(MakePythonEnv(shop_, image_id, habitat));
     if (!prepare_.setup().empty()) {
       const Environment environment = supervisor::SetupEnvironment(shop_.dir(), shop_.plan(), habitat);
       MUSTER_TRY(shop_.RunToSuccess(

@@ -49,6 +49,7 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   if (!prepare.payload().import_dir().empty()) {
     Prepend(environment["PYTHONPATH"], OnNode(dir, prepare, prepare.payload().import_dir()));
   }
+  if (!prepare.modules().empty()) Prepend(environment["PYTHONPATH"], ModulesDir(dir));
   // For `muster checkpoint`.
   if (prepare.has_container() || FilesTravel(prepare)) {
     environment["PATH"] += ":" + (prepare.has_container() ? kContainerPrograms : plan.programs_dir());
@@ -91,15 +92,22 @@ bool FilesTravel(const pb::Prepare& prepare) { return prepare.has_files() && pre
 
 bool NeedsStager(const pb::Prepare& prepare) {
   return FilesTravel(prepare) || prepare.has_container() || !prepare.snapshot().empty() ||
-         !prepare.requirements().empty() || !prepare.setup().empty() ||
-         !prepare.files().checkpoint().empty() || !prepare.files().resume_dir().empty();
+         !prepare.requirements().empty() || !prepare.packages().empty() || !prepare.modules().empty() ||
+         !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
+         !prepare.files().resume_dir().empty();
+}
+
+uint64_t MemoryLimitMib(const pb::Prepare& prepare) {
+  return prepare.memory_uncapped() ? 0 : prepare.placement().memory_mib();
 }
 
 // Podman and pip need room, however little the job does.
 uint64_t StagerMemoryMib(const pb::Prepare& prepare) {
   constexpr uint64_t kLeast = 2048;
-  return prepare.placement().memory_mib() == 0 ? 0 : std::max(prepare.placement().memory_mib(), kLeast);
+  return MemoryLimitMib(prepare) == 0 ? 0 : std::max(MemoryLimitMib(prepare), kLeast);
 }
+
+std::string ModulesDir(const ReplicaDir& dir) { return dir.UserDir() + "/modules"; }
 
 std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare) {
   return prepare.files().dir().empty() ? dir.UserDir() : prepare.files().dir();
@@ -139,6 +147,7 @@ Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
                             (status.st_uid != geteuid() && geteuid() != 0)) {
     return in_the_way;
   }
+  for (const std::string& wanted : prepare.make_dirs()) MUSTER_TRY(MakeDirs(wanted, 0777));
   MUSTER_TRY(MakeDirs(CheckpointDir(files)));
   return MakeDirs(OutputDir(files));
 }

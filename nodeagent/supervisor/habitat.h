@@ -16,7 +16,9 @@ bool FilesTravel(const pb::Prepare& prepare);
 // It has more to be done than a supervisor does itself.
 bool NeedsStager(const pb::Prepare& prepare);
 // 0: no limit.
+uint64_t MemoryLimitMib(const pb::Prepare& prepare);
 uint64_t StagerMemoryMib(const pb::Prepare& prepare);
+std::string ModulesDir(const ReplicaDir& dir);
 // Holds its checkpoint and output directories.
 std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare);
 // Where a path of the submitter's is on this node, if it is in the snapshot.

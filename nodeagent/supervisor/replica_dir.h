@@ -18,6 +18,7 @@
 #include <string>
 
 #include "common/files.h"
+#include "common/job_dirs.h"
 #include "proto/supervisor.pb.h"
 
 namespace muster::supervisor {
@@ -39,7 +40,7 @@ class ReplicaDir {
 
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::string ControlPath() const { return path_ + "/control.sock"; }
-  [[nodiscard]] std::string UserDir() const { return path_ + "/user"; }
+  [[nodiscard]] std::string UserDir() const { return UserDirOf(path_); }
   [[nodiscard]] std::string TapPath() const { return path_ + "/tap.sock"; }
   [[nodiscard]] std::string LinksDir() const { return path_ + "/bin"; }
   [[nodiscard]] std::string SpoolPath(uint32_t step, uint32_t rank) const;

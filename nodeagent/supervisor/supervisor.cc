@@ -55,7 +55,7 @@ void Supervisor::Run() {
 Status Supervisor::Prepare() {
   MUSTER_ASSIGN(tenant_, Tenant::MoveIn(dir_, plan_));
   habitat_ = PlainHabitat(dir_, plan_);
-  const uint64_t memory_mib = plan_.prepare().placement().memory_mib();
+  const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());
   const bool staged = NeedsStager(plan_.prepare());
   Status confined = cgroups_.job.Create(memory_mib);
   if (confined.ok() && staged) {

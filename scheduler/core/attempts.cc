@@ -72,7 +72,8 @@ Millis PrepareTimeout(const State& state, const pb::JobRecord& job) {
   const auto installs = [](const pb::RoleSpec& role) {
     return !role.image().empty() || !role.setup().empty();
   };
-  const bool fetches = !job.spec().snapshot().empty() || !job.checkpoint_tree().empty() ||
+  const bool fetches = !job.spec().snapshot().empty() || !job.spec().modules().empty() ||
+                       !job.spec().packages().empty() || !job.checkpoint_tree().empty() ||
                        !job.output_tree().empty() || !job.resume_dir().empty();
   return fetches || !job.spec().requirements().empty() || std::ranges::any_of(job.spec().roles(), installs)
              ? state.settings.setup_timeout
@@ -131,6 +132,20 @@ void StopGang(State& state, pb::JobRecord& job, const Verdict& verdict) {
   DriveAll(state, job);
 }
 
+// The leaders' peers may still be saving their part.
+bool Lingers(State& state, pb::JobRecord& job) {
+  const auto is_at_work = [&](const pb::Replica& replica) {
+    return !replica.idle() && !jobspec::RoleOf(job.spec(), replica).service() && HasRunningProcess(replica);
+  };
+  if (job.spec().linger_s() == 0 || std::ranges::none_of(job.attempt().replicas(), is_at_work)) return false;
+  if (!job.attempt().lingering()) {
+    job.mutable_attempt()->set_lingering(true);
+    state.changed_jobs.insert(job.id());
+    SetAttemptDeadline(state, job);
+  }
+  return state.job_deadlines.Has(job.id());
+}
+
 void AdvanceRunning(State& state, pb::JobRecord& job) {
   const pb::Attempt& attempt = job.attempt();
   const auto is_prepared = [](const pb::Replica& replica) {
@@ -148,8 +163,8 @@ void AdvanceRunning(State& state, pb::JobRecord& job) {
              processes == 0 ? "allocated" : "started " + Count(processes, "process"));
   }
   const Verdict verdict = Judge(job.spec(), attempt);
-  if (job.cancel_requested() || attempt.stop_reason() != Reason::NONE || verdict.succeeded ||
-      verdict.failure) {
+  if (job.cancel_requested() || attempt.stop_reason() != Reason::NONE ||
+      (verdict.succeeded && !Lingers(state, job)) || verdict.failure) {
     return StopGang(state, job, verdict);
   }
   if (can_start) StartGang(state, job);
@@ -258,6 +273,9 @@ void SetAttemptDeadline(State& state, const pb::JobRecord& job) {
   }
   if (job.attempt().phase() == pb::Attempt::PREPARING) {
     state.job_deadlines.Set(job.id(), state.now.monotonic + PrepareTimeout(state, job));
+  }
+  if (job.attempt().phase() == pb::Attempt::STARTED && job.attempt().lingering()) {
+    state.job_deadlines.Set(job.id(), state.now.monotonic + std::chrono::seconds(job.spec().linger_s()));
   }
   if (job.attempt().phase() == pb::Attempt::STOPPING) {
     state.job_deadlines.Set(job.id(), state.now.monotonic + stopping);

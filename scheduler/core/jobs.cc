@@ -53,6 +53,14 @@ Millis BackOff(const pb::JobRecord& job) {
   return retries <= 1 ? Millis(0) : std::min(kMaxBackOff, Millis(1000 << std::min(retries - 2, 6U)));
 }
 
+bool RoleAllowsRestart(const pb::JobRecord& job) {
+  constexpr int kFirstSignalCode = 128;
+  const auto replica =
+      std::ranges::find(job.attempt().replicas(), job.failure().replica(), &pb::Replica::name);
+  const std::string& rule = jobspec::RoleOf(job.spec(), *replica).restart_on();
+  return rule.empty() || (rule == "signal" && job.failure().exit_code() >= kFirstSignalCode);
+}
+
 // Charges the budget that the failure belongs to. False if that is spent.
 bool MayRetry(const State& state, pb::JobRecord& job) {
   const Reason::Value reason = job.failure().reason();
@@ -64,7 +72,7 @@ bool MayRetry(const State& state, pb::JobRecord& job) {
     return true;
   }
   if ((reason == Reason::EXIT_CODE || reason == Reason::SIGNAL || reason == Reason::OOM) &&
-      job.restarts() < job.spec().max_restarts()) {
+      job.restarts() < job.spec().max_restarts() && RoleAllowsRestart(job)) {
     job.set_restarts(job.restarts() + 1);
     return true;
   }

@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "common/format.h"
+#include "common/job_dirs.h"
 #include "common/text.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
@@ -24,7 +25,15 @@ class Orders {
  public:
   Orders(const pb::JobRecord& job, int position)
       : job_(job),
-        member_{job.id(), job.spec(), job.attempt(), position, job.user(), job.array(), job.array_index()},
+        member_{
+            job.id(),
+            job.spec(),
+            job.attempt(),
+            position,
+            job.user(),
+            job.array(),
+            job.array_index(),
+            job.files_dir().empty() ? UserDirOf(job.attempt().replicas(position).dir()) : job.files_dir()},
         replica_(job.attempt().replicas(position)),
         role_(jobspec::RoleOf(job.spec(), replica_)),
         runtime_(jobspec::FindRuntime(role_.runtime())) {}
@@ -34,7 +43,8 @@ class Orders {
     prepare.set_user(job_.user());
     prepare.set_chdir(role_.chdir());
     // A setup may be what makes the program.
-    if (!role_.command().empty() && !replica_.idle() && (role_.setup().empty() || RunsSetup())) {
+    if (!role_.command().empty() && !replica_.idle() && (role_.setup().empty() || RunsSetup()) &&
+        !(role_.expands_references() && role_.command(0).find('$') != std::string::npos)) {
       prepare.set_program(role_.command(0));
     }
     *prepare.mutable_env() = role_.env();
@@ -42,8 +52,9 @@ class Orders {
     WriteFiles(prepare);
     if (!role_.image().empty()) Write(*prepare.mutable_container());
     if (RunsSetup()) prepare.set_setup(role_.setup());
-    if (!prepare.requirements().empty()) prepare.set_role_setup(role_.setup());
-    if (!prepare.setup().empty() || !prepare.requirements().empty()) {
+    const bool installs = !prepare.requirements().empty() || !prepare.packages().empty();
+    if (installs) prepare.set_role_setup(role_.setup());
+    if (!prepare.setup().empty() || installs) {
       Export(PlaceVariables(), *prepare.mutable_setup_env());
     }
     prepare.set_ports(CountPorts());
@@ -51,6 +62,7 @@ class Orders {
     prepare.set_script_path(ScriptPath());
     prepare.set_grace_s(job_.spec().grace_s());
     prepare.set_procs(replica_.procs());
+    prepare.set_memory_uncapped(role_.memory_uncapped());
     prepare.set_epoch(job_.attempt().epoch());
     *prepare.mutable_placement() = job_.allocation().placements(member_.position);
   }
@@ -70,6 +82,11 @@ class Orders {
       (*start.mutable_files())[kHostFile] += Format("{} slots={}\n", peer.address(), slots);
     }
     const jobspec::RuntimeVariables variables = CommandVariables();
+    if (role_.expands_references()) {
+      const Variables known = AllOf(variables);
+      for (std::string& argument : *start.mutable_args())
+        argument = jobspec::ExpandReferences(argument, known);
+    }
     start.mutable_files()->insert(variables.files.begin(), variables.files.end());
     Export(variables.shared, *start.mutable_env());
     Export(variables.defaults, *start.mutable_default_env());
@@ -125,7 +142,20 @@ class Orders {
       variables.per_process[local].insert({{"MUSTER_RANK", to_string(replica_.first_rank() + local)},
                                            {"MUSTER_LOCAL_RANK", to_string(local)}});
     }
+    for (const pb::Setting& late : role_.late_env())
+      variables.shared[late.name()] = jobspec::ExpandReferences(late.value(), AllOf(variables));
     return variables;
+  }
+
+  // Of the first process.
+  [[nodiscard]] Variables AllOf(const jobspec::RuntimeVariables& variables) const {
+    Variables all(role_.env().begin(), role_.env().end());
+    all.insert(variables.per_process[0].begin(), variables.per_process[0].end());
+    all.insert(variables.shared.begin(), variables.shared.end());
+    all.insert({{"MUSTER_ADDRESS", replica_.address()},
+                {"MUSTER_OUTPUT_DIR", OutputDir(member_.files_dir)},
+                {"MUSTER_CHECKPOINT_DIR", CheckpointDir(member_.files_dir)}});
+    return all;
   }
 
   [[nodiscard]] std::string ScriptPath() const {
@@ -136,6 +166,9 @@ class Orders {
     prepare.set_dir(job_.spec().dir());
     prepare.set_snapshot(job_.spec().snapshot());
     prepare.set_requirements(job_.spec().requirements());
+    *prepare.mutable_packages() = job_.spec().packages();
+    prepare.set_modules(job_.spec().modules());
+    *prepare.mutable_make_dirs() = role_.make_dirs();
     pb::JobFiles& files = *prepare.mutable_files();
     files.set_dir(job_.files_dir());
     files.set_output(job_.output_tree());

@@ -29,6 +29,7 @@ std::string FilesDir(const State& state, const pb::JobRecord& job) {
   };
   // Not to be guessed by another user, or shared with another cluster's job of the same id.
   const std::string name = Format("{}-{:06x}", job.id(), state.now.wall_micros & 0xffffff);
+  if (job.spec().store_files()) return "";
   if (is_shared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
   return is_shared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
 }

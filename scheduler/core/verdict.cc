@@ -64,7 +64,8 @@ bool AwaitedSucceeded(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   bool awaits_any = false;
   for (const pb::Replica& replica : attempt.replicas()) {
     const pb::RoleSpec& role = jobspec::RoleOf(spec, replica);
-    if (replica.idle() || (has_leader ? !role.leader() : role.service())) continue;
+    const bool leads = role.leader() && (!role.only_first_leads() || replica.index() == 0);
+    if (replica.idle() || (has_leader ? !leads : role.service())) continue;
     if (!AllSucceeded(replica)) return false;
     awaits_any = true;
   }

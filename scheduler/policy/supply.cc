@@ -4,20 +4,13 @@
 #include <tuple>
 
 #include "common/text.h"
+#include "jobspec/model/spec.h"
 
 namespace muster::policy {
 namespace {
 
-bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-
 auto NaturalKey(std::string_view name) {
   return std::tuple(name.substr(0, name.find_last_not_of("0123456789") + 1), name.size(), name);
-}
-
-std::string Plain(std::string_view text) {
-  std::string plain = Lower(text);
-  std::ranges::replace_if(plain, [](char c) { return c == '-' || c == '_'; }, ' ');
-  return plain;
 }
 
 }  // namespace
@@ -55,21 +48,11 @@ void Host::WriteOff(const pb::Placement& placement) {
   for (Gpu& gpu : gpus) gpu.written_off |= std::ranges::count(placement.gpus(), gpu.uuid) != 0;
 }
 
-bool MatchesGpuType(std::string_view model, std::string_view type) {
-  if (type.empty()) return true;
-  const std::string text = Plain(model);
-  const std::string wanted = Plain(type);
-  for (size_t at = text.find(wanted); at != std::string::npos; at = text.find(wanted, at + 1)) {
-    if (!IsDigit(wanted.back()) || !IsDigit(text[at + wanted.size()])) return true;
-  }
-  return false;
-}
-
 bool IsOfType(const Host::Gpu& gpu, std::string_view type) {
   const auto names_slice = [&] {
     return Lower(type).find("mig") != std::string::npos || Lower(type).find("g.") != std::string::npos;
   };
-  return (!gpu.slice || names_slice()) && MatchesGpuType(gpu.model, type);
+  return (!gpu.slice || names_slice()) && jobspec::MatchesGpuType(gpu.model, type);
 }
 
 }  // namespace muster::policy

@@ -73,8 +73,6 @@ struct Supply {
   uint64_t hosts_version = 0;
 };
 
-// "a100" matches "NVIDIA A100-SXM4-80GB", but "a10" does not. An empty type matches all.
-bool MatchesGpuType(std::string_view model, std::string_view type);
 // A MIG device goes only to those who name one, as "mig" or "1g.10gb".
 bool IsOfType(const Host::Gpu& gpu, std::string_view type);
 

@@ -20,6 +20,8 @@ struct Services {
   Taps& taps;
   JobFiles& files;
   Waiters& waiters;
+  net::EventLoop& loop;
+  net::Worker& reader;
   std::string url;
 };
 
@@ -35,6 +37,7 @@ using Reply = std::function<void(Result<Response>)>;
 template <typename Request, typename Response>
 using Method = Status(const Call&, const Request&, const Reply<Response>&);
 
+Method<pb::ReadSpecRequest, pb::ReadSpecResponse> ReadSpec;
 Method<pb::SubmitJobRequest, pb::SubmitJobResponse> SubmitJob;
 Method<pb::GetJobRequest, pb::Job> GetJob;
 Method<pb::ListJobsRequest, pb::ListJobsResponse> ListJobs;

@@ -22,6 +22,7 @@ class Authority {
   // It stages a record: reply after the commit.
   Result<pb::JoinNodeResponse> JoinNode(const pb::JoinNodeRequest& request);
 
+  [[nodiscard]] const std::string& certificate() const { return credential_.certificate; }
   [[nodiscard]] std::string MakeToken() const { return net::MakeToken(fingerprint_); }
   // Derived, so that it need not be stored.
   [[nodiscard]] std::string JobToken(uint64_t job, const std::string& attempt_uid) const;

@@ -5,7 +5,6 @@
 #include "common/version.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/limits.h"
-#include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
 #include "scheduler/server/once.h"
 #include "scheduler/server/views.h"
@@ -156,19 +155,6 @@ Status CreateBackup(const Call& call, const pb::CreateBackupRequest& request,
                                backup.set_bytes(made->bytes);
                                reply(backup);
                              });
-  return {};
-}
-
-Status ListRuntimes(const Call& /*call*/, const pb::ListRuntimesRequest& /*request*/,
-                    const Reply<pb::ListRuntimesResponse>& reply) {
-  pb::ListRuntimesResponse response;
-  for (const jobspec::Runtime& runtime : jobspec::Runtimes()) {
-    pb::Runtime& view = *response.add_runtimes();
-    view.set_name(std::string(runtime.name));
-    view.set_description(std::string(runtime.description));
-    view.set_is_default(runtime.name == jobspec::kDefaultRuntime);
-  }
-  reply(std::move(response));
   return {};
 }
 

@@ -4,6 +4,7 @@
 #include "common/files.h"
 #include "common/hostlist.h"
 #include "common/text.h"
+#include "jobspec/formats/presets.h"
 #include "jobspec/model/validation.h"
 
 namespace muster::server {
@@ -27,6 +28,19 @@ Result<std::vector<std::string>> ParseAdmins(const std::string& text) {
 Result<std::vector<std::string>> ParseSharedPath(const std::string& text) {
   MUSTER_ASSIGN(const std::string path, ParsePath(text));
   return std::vector{Normalize(path)};
+}
+
+Status ReadPresets(const YamlNode& node, pb::Site& site) {
+  constexpr size_t kMaxPresets = 256;
+  if (node.kind == YamlNode::Kind::kScalar || node.kind == YamlNode::Kind::kList ||
+      node.children.size() > kMaxPresets) {
+    return Invalid("expected up to 256 names, each with its options below it");
+  }
+  site.clear_presets();
+  for (const YamlNode& entry : node.children) {
+    MUSTER_ASSIGN(*site.add_presets(), jobspec::ReadPreset(entry));
+  }
+  return {};
 }
 
 }  // namespace
@@ -55,6 +69,8 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ListKey("shared_paths", config.core.shared_paths, ParseSharedPath),
       ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),
       ParsedKey("blob_quota", config.blob_quota_mib, SizeFrom(1)),
+      PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
+      {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
       ListKey("admins", config.access.admins, ParseAdmins),
       ListKey("submit_hosts", config.access.submit_hosts, ExpandHostList),
       ParsedKey("single_user", config.access.single_user, ParseBool),

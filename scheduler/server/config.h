@@ -38,6 +38,8 @@ struct Config {
   Millis attend_timeout = std::chrono::minutes(2);
   uint64_t snapshot_limit_mib = 512;
   uint64_t blob_quota_mib = uint64_t{100} << 10;
+  // Without its accelerators.
+  pb::Site site;
 
   [[nodiscard]] std::string BlobsDir() const { return state_dir + "/blobs"; }
 };

@@ -124,6 +124,7 @@ Result<core::Submit> ToSubmit(const Call& call, const pb::SubmitJobRequest& requ
 // The environment and the files are no part of what makes it the same request: they differ from run to run.
 pb::JobSpec Essence(pb::JobSpec spec) {
   spec.clear_snapshot();
+  spec.clear_modules();
   for (pb::RoleSpec& role : *spec.mutable_roles()) role.clear_image_tree();
   return spec;
 }

@@ -30,7 +30,8 @@ Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const n
                  access.owner().name);
   Retention retention(loop, engine, config.state_dir + "/logs", config.retention);
   LogIntake log_intake(loop, engine, files, waiters);
-  Services services{config, engine, authority, access, blobs, kept, taps, files, waiters, ""};
+  net::Worker reader;
+  Services services{config, engine, authority, access, blobs, kept, taps, files, waiters, loop, reader, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);

@@ -68,6 +68,11 @@ Route To(Method<Request, Response>* method, Right right = Right::kUser) {
   return {right, call};
 }
 
+// Every handshake shows it anyway, but not every TLS library lets its caller see that.
+bool AsksForAuthority(const net::HttpRequest& head) {
+  return head.method == "GET" && head.target == "/ca.pem";
+}
+
 Result<const Route*> FindRoute(const net::HttpRequest& head) {
   static const std::map<std::string, Route> routes = {
       {"CancelJob", To(CancelJob)},
@@ -91,6 +96,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"PutBlobs", To(PutBlobs)},
       {"ReadKeptFile", To(ReadKeptFile)},
       {"ReadLogs", To(ReadLogs)},
+      {"ReadSpec", To(ReadSpec)},
       {"ReleaseJob", To(ReleaseJob)},
       {"RemoveJob", To(RemoveJob)},
       {"RemoveNode", To(RemoveNode, Right::kAdmin)},
@@ -119,6 +125,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
 }  // namespace
 
 Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
+  if (AsksForAuthority(head)) return {};
   if (IsForAgents(head)) {
     MUSTER_TRY(services_.authority.IdentifyNode(peer));
     return {};
@@ -130,6 +137,8 @@ Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
 }
 
 void Router::Handle(const net::Peer& peer, net::HttpRequest request, net::Respond respond) {
+  if (AsksForAuthority(request))
+    return respond({.content_type = "application/x-pem-file", .body = services_.authority.certificate()});
   const std::string authorization = request.authorization;
   services_.access.Identify(
       peer, authorization,

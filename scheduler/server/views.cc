@@ -133,9 +133,13 @@ pb::Job Public(pb::Job job) {
   job.clear_checkpoint_tree();
   job.clear_output_tree();
   job.mutable_spec()->clear_snapshot();
+  job.mutable_spec()->clear_modules();
+  job.mutable_spec()->clear_packages();
+  if (job.spec().has_manifest()) job.mutable_spec()->mutable_manifest()->clear_document();
   if (job.spec().has_slurm()) job.mutable_spec()->mutable_slurm()->clear_variables();
   for (pb::RoleSpec& role : *job.mutable_spec()->mutable_roles()) {
     role.clear_env();
+    role.clear_late_env();
     role.clear_secrets();
     role.clear_registry_auth();
     role.clear_image_tree();

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from harness import BIN, Agent, User, check_daemon_logs
 from lab import Lab
+from muster import Client
 from testbed import Testbed
 
 
@@ -84,3 +85,23 @@ def apart(user):
         return user
 
     return start
+
+
+@pytest.fixture
+def enter(monkeypatch):
+    """Makes this process that user's notebook, and returns a client of the SDK."""
+
+    def become(user):
+        for name in os.environ.keys() - {"PYTEST_CURRENT_TEST"}:
+            monkeypatch.delenv(name)
+        for name, value in user.env.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.chdir(user.home)
+        return Client()
+
+    return become
+
+
+@pytest.fixture
+def client(muster, enter):
+    return enter(muster)

@@ -10,15 +10,18 @@ import signal
 import subprocess
 import sys
 import termios
+import textwrap
 import time
 from pathlib import Path
 
+import nbformat
 from testbed import processes_of
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MUSTER_BUILD_DIR", ROOT / "build")).resolve() / "bin"
 DATA = "/usr/share/datasets/fashion-mnist"
 EXAMPLES = ROOT / "examples"
+PROGRAMS = Path(__file__).with_name("programs")
 PYTHON = sys.executable
 # Only a hang gets near it.
 PATIENCE = 180
@@ -86,6 +89,10 @@ class User:
             "MUSTER_DIR": str(self.dir),
             "LANG": "C.UTF-8",
             "TERM": "xterm",
+            # No framework is to look for a cloud.
+            "NO_GCE_CHECK": "true",
+            "JAX_PLATFORMS": "cpu",
+            "HF_HUB_OFFLINE": "1",
         }
 
     def start(self, *args, env=None, program="muster", **options):
@@ -104,6 +111,26 @@ class User:
         stdout, stderr = child.communicate(timeout=PATIENCE)
         assert status in (None, child.returncode), f"{args} gave {child.returncode}:\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(args, child.returncode, stdout, stderr)
+
+    def python(self, code, program=PYTHON, **options):
+        """Runs a script in the working directory, and returns its output."""
+        script = self.write("driver.py", textwrap.dedent(code))
+        return self(script, program=program, **options).stdout
+
+    def notebook(self, cells):
+        """Runs a notebook, or cells of code, in a real kernel. Returns each cell's outputs."""
+        book = (
+            nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+            if isinstance(cells, list)
+            else nbformat.read(cells, 4)
+        )
+        nbformat.write(book, self.home / "run.ipynb")
+        self("execute", "--allow-errors", "--inplace", "run.ipynb", program=Path(PYTHON).with_name("jupyter"))
+        return [
+            cell.outputs
+            for cell in nbformat.read(self.home / "run.ipynb", 4).cells
+            if cell.cell_type == "code"
+        ]
 
     def slurm(self, name, *args, **options):
         return self(*args, program=f"slurm/{name}", **options)

@@ -77,7 +77,7 @@ def test_an_impossible_request_is_refused_unless_it_waits_for_nodes(user):
 def test_colour_is_for_terminals_and_a_jobs_text_stays_text(muster):
     muster("submit", "-e", "A=\x1b[2J", "--", "sh", "-c", f"{FOREVER} # \x1b]0;title\a")
     assert not re.search("[\x1b\a]", muster("show", 1).stdout + muster("queue").stdout)
-    assert [runtime["name"] for runtime in muster.json("runtimes")] == ["torch", "plain", "mpi", "slurm"]
+    assert [runtime["name"] for runtime in muster.json("runtimes")][:3] == ["torch", "tensorflow", "jax"]
     for no_colour, coloured in [(None, True), ("1", False)]:
         ours, theirs = pty.openpty()
         muster("nodes", stdout=theirs, env={"NO_COLOR": no_colour})

@@ -2,9 +2,9 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
+from harness import PROGRAMS
 
 MPIRUN = ["mpirun", "--allow-run-as-root"]
 NO_BRIDGE = ["--mca", "btl_tcp_if_exclude", "lo,docker0"]
@@ -13,9 +13,7 @@ NO_BRIDGE = ["--mca", "btl_tcp_if_exclude", "lo,docker0"]
 @pytest.fixture(scope="module")
 def all_reduce(tmp_path_factory):
     program = tmp_path_factory.mktemp("mpi") / "all_reduce"
-    subprocess.run(
-        ["mpicc", "-o", program, Path(__file__).with_name("programs") / "all_reduce.c"], check=True
-    )
+    subprocess.run(["mpicc", "-o", program, PROGRAMS / "all_reduce.c"], check=True)
     return program
 
 

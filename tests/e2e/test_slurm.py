@@ -5,9 +5,9 @@ import re
 import signal
 import subprocess
 
+from corpus import read_headers
 from harness import BIN, EXAMPLES, FOREVER, PATIENCE, Terminal, eventually, gate, is_alive, kill, read_until
 from images import make_image
-from sbatch_corpus import read_headers
 
 
 def test_public_headers_are_read():

@@ -2,11 +2,8 @@
 
 import re
 import subprocess
-from pathlib import Path
 
-from harness import BIN, PATIENCE, PYTHON, eventually
-
-PROGRAMS = Path(__file__).with_name("programs")
+from harness import BIN, PATIENCE, PROGRAMS, PYTHON, eventually
 
 
 def test_submitit_runs_a_gang_an_array_and_a_requeue(muster):

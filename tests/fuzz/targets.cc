@@ -96,6 +96,14 @@ void Job(std::string_view bytes, auto read) {
   jobspec::KnownMistakes(*spec);
 }
 
+void Yaml(std::string_view bytes) {
+  pb::Site site;
+  site.set_buckets_dir("/buckets");
+  Job(bytes, [&](const std::string& text, const std::string& name) {
+    return jobspec::ReadYamlSpec(text, name, {.dir = "/data", .site = [&] { return &site; }});
+  });
+}
+
 void Nodes(std::string_view bytes) {
   if (const auto names = ExpandHostList(bytes); names.ok()) {
     MUSTER_CHECK(!names->empty() && names->size() <= kMaxHosts);
@@ -155,7 +163,18 @@ constexpr std::array kTargets = {
     Target{"sbatch", [](std::string_view bytes) { Job(bytes, ReadBatchScript); },
            "#!/bin/sh\n#SBATCH -N2-3 -n5 --gres=gpu:a:2 --mem-per-cpu 1G\n#SBATCH -t 1-0 -J 'a b' -o %4j "
            "--export=A=b # c\nx\n"},
-    Target{"yaml", [](std::string_view bytes) { Job(bytes, jobspec::ReadYamlSpec); },
+    Target{"manifest", Yaml,
+           "kind: PyTorchJob\nmetadata: {name: a}\nspec:\n elasticPolicy: {maxRestarts: 1}\n "
+           "pytorchReplicaSpecs:\n  Worker: {replicas: 2, template: {spec: {volumes: [{name: v, hostPath: "
+           "{path: /a}}], containers: [{image: i, args: [$(A)], env: [{name: A, value: $$b}], volumeMounts: "
+           "[{name: v, mountPath: /b}], resources: {limits: {cpu: 500m, memory: 1Gi}}}]}}}\n"},
+    Target{"trainjob", Yaml,
+           "kind: TrainJob\nspec: {runtimeRef: {name: r}, trainer: {numNodes: 2, image: i}}\n---\nkind: "
+           "TrainingRuntime\nmetadata: {name: r}\nspec: {mlPolicy: {mpi: {numProcPerNode: 2}}}\n"},
+    Target{"vertex", Yaml,
+           "workerPoolSpecs:\n- machineSpec: {machineType: a2-highgpu-2g, acceleratorCount: 2}\n  "
+           "containerSpec: {imageUri: i, args: [gs://b/c]}\n"},
+    Target{"yaml", Yaml,
            "command: [x]\nenv: &e {A: b}\nroles:\n- {name: w, nodes: 2, procs: gpu, gpus: 1, env: *e}\n- "
            "name: p\n  service: yes\n"},
 };

@@ -111,6 +111,7 @@ class Simulation {
     spec.set_max_restarts(time_.Pick(3));
     spec.set_priority(static_cast<int>(time_.Pick(2)));
     spec.set_grace_s(time_.Pick(10));
+    spec.set_linger_s(5 * time_.Pick(2));
     pb::RoleSpec& worker = AddRole(spec, "worker", 1 + time_.Pick(3));
     worker.set_spread(time_.OneIn(2));
     worker.set_gpus(time_.Pick(Node::kGpus + 1));

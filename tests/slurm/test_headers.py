@@ -4,9 +4,9 @@ import json
 import re
 import subprocess
 
+from corpus import read_headers
 from harness import BIN, eventually
 from real_slurm import RealSlurm
-from sbatch_corpus import read_headers
 
 CPUS, MEMORY_MIB, GPUS_OF_A_TYPE, NODES = 256, 2_000_000, 8, 256
 # Those of plug-ins that Debian's Slurm lacks.

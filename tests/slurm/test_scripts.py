@@ -8,19 +8,15 @@ from pathlib import Path
 import pytest
 from harness import BIN, PATIENCE, PYTHON, check_daemon_logs
 from real_slurm import RealSlurm
-from testbed import Testbed
+from testbed import NamedHosts
 
 CASES = Path(__file__).with_name("cases")
 HOSTS = ["h0", "h1", "h2"]
 
 
-class NamedHosts(Testbed):
+class Hosts(NamedHosts):
     def agent_config(self, host):
         return "cpus: 4\nmem: 8000M\ngpus: 2\nsimulate_gpus: true\nallow_root: true\n"
-
-    def boot_script(self, name):
-        (self.dir / "hosts").write_text("".join(f"10.77.0.{10 + n} {host}\n" for n, host in enumerate(HOSTS)))
-        return f"mount --bind {self.dir}/hosts /etc/hosts"
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +29,7 @@ def clusters(tmp_path_factory):
     directory = tmp_path_factory.mktemp("muster")
     with (
         RealSlurm(config, "Name=gpu File={dir}/gpu[0-1]\n", HOSTS) as slurm,
-        NamedHosts(directory, BIN, len(HOSTS)),
+        Hosts(directory, BIN, len(HOSTS)),
     ):
         yield {
             "slurm": (slurm.prefix, slurm.env),

@@ -1,0 +1,22 @@
+// Each framework's part of the table of runtimes.
+#pragma once
+
+#include "jobspec/model/runtimes.h"
+
+namespace muster::jobspec {
+
+uint32_t TorchPorts(const Member& member);
+void AddTorchVariables(const Member& member, RuntimeVariables& out);
+
+void AddMpiVariables(const Member& member, RuntimeVariables& out);
+
+uint32_t PortForEachProcess(const Member& member);
+void AddTensorflowVariables(const Member& member, RuntimeVariables& out);
+void AddVertexVariables(const Member& member, RuntimeVariables& out);
+
+uint32_t JaxPorts(const Member& member);
+void AddJaxVariables(const Member& member, RuntimeVariables& out);
+uint32_t XgboostPorts(const Member& member);
+void AddXgboostVariables(const Member& member, RuntimeVariables& out);
+
+}  // namespace muster::jobspec

@@ -1,0 +1,163 @@
+"""The scheduler's API, as JSON over HTTP."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import http.client
+import json
+import math
+import os
+import socket
+import ssl
+import time
+import uuid
+from typing import Any
+
+from muster._endpoint import Endpoint
+from muster.errors import InvalidJob, MusterError, NotFound
+
+Json = dict[str, Any]
+
+LONGEST_HOLD_S = 30
+LONGEST_OUTAGE_S = 60
+CONNECT_TIMEOUT_S = 10
+ANSWER_TIMEOUT_S = LONGEST_HOLD_S + 90
+MAX_BODY_BYTES = 4 << 20
+ERRORS = {"INVALID": InvalidJob, "NOT_FOUND": NotFound}
+
+
+def deadline_in(seconds: float | None) -> float:
+    return math.inf if seconds is None else time.monotonic() + seconds
+
+
+def hold_ms(deadline: float) -> int:
+    """How long the scheduler may hold a request."""
+    return math.ceil(1000 * max(0, min(LONGEST_HOLD_S, deadline - time.monotonic())))
+
+
+class Api:
+    """Each call has a connection of its own, so threads can share this."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self._authority = ""
+        self._was_reached = False
+
+    def call(self, method: str, request: Json | None = None, until: float | None = None) -> Json:
+        """After a first answer, calls ride out a restart of the scheduler: for a minute, or `until` then."""
+        body = json.dumps(request or {}).encode()
+        if len(body) > MAX_BODY_BYTES:
+            raise InvalidJob(f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB", code="TOO_LARGE")
+        pause = 0.02
+        while True:
+            try:
+                return self._send(method, body)
+            except MusterError as error:
+                until = deadline_in(LONGEST_OUTAGE_S) if until is None else until
+                is_down = bool(self.endpoint.local_dir) and not os.path.isdir(self.endpoint.local_dir)
+                is_down |= bool(self.endpoint.local_dir) and os.path.exists(f"{self.endpoint.local_dir}/down")
+                if (
+                    error.code != "UNAVAILABLE"
+                    or not self._was_reached
+                    or is_down
+                    or time.monotonic() >= until
+                ):
+                    raise
+            time.sleep(pause)
+            pause = min(2 * pause, 0.5)
+
+    def change(self, method: str, request: Json) -> Json:
+        """With a key, so that it has one effect however often it is sent."""
+        return self.call(method, {"request_key": uuid.uuid4().hex, **request})
+
+    def pages(self, method: str, key: str, request: Json) -> list[Json]:
+        page = self.call(method, request)
+        items: list[Json] = page[key]
+        while page["next_page_token"]:
+            page = self.call(method, {**request, "page_token": page["next_page_token"]})
+            items += page[key]
+        return items
+
+    def _send(self, method: str, body: bytes) -> Json:
+        headers = {"Content-Type": "application/json"}
+        if self.endpoint.token:
+            headers["Authorization"] = f"Bearer {self.endpoint.token}"
+        try:
+            with contextlib.closing(self._connect()) as connection:
+                # A refusal may come, and the connection close, before all is sent.
+                with contextlib.suppress(BrokenPipeError):
+                    connection.request("POST", f"/api/v1/{method}", body, headers)
+                response = connection.getresponse()
+                answer: Json = json.loads(response.read())
+        except ssl.SSLCertVerificationError as error:
+            raise self._stranger(error.verify_message) from None
+        except PermissionError:
+            raise MusterError(f"you may not use the cluster at {self.endpoint}", code="DENIED") from None
+        except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
+            raise self._unreachable(error) from None
+        self._was_reached = True
+        if response.status != 200:
+            raise ERRORS.get(answer["code"], MusterError)(answer["message"], answer["hint"], answer["code"])
+        return answer
+
+    def _connect(self) -> http.client.HTTPConnection:
+        if not self.endpoint.socket:
+            self._authority = self._authority or self._fetch_authority()
+            return self._connect_tls(self._authority)
+        connection = http.client.HTTPConnection("localhost")
+        connection.sock = socket.socket(socket.AF_UNIX)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(connection.close)
+            connection.sock.settimeout(ANSWER_TIMEOUT_S)
+            directory, name = os.path.split(self.endpoint.socket)
+            # A socket's path has at most 107 bytes.
+            handle = os.open(directory, os.O_PATH) if len(os.fsencode(self.endpoint.socket)) > 100 else None
+            try:
+                connection.sock.connect(
+                    self.endpoint.socket if handle is None else f"/proc/self/fd/{handle}/{name}"
+                )
+            finally:
+                if handle is not None:
+                    os.close(handle)
+            on_failure.pop_all()
+        return connection
+
+    def _connect_tls(self, authority: str | None) -> http.client.HTTPConnection:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        # The authority signs no other server.
+        context.check_hostname = False
+        if authority:
+            context.load_verify_locations(cadata=authority)
+        else:
+            context.verify_mode = ssl.CERT_NONE
+        connection = http.client.HTTPSConnection(
+            self.endpoint.host, self.endpoint.port, timeout=CONNECT_TIMEOUT_S, context=context
+        )
+        connection.connect()
+        connection.sock.settimeout(ANSWER_TIMEOUT_S)
+        return connection
+
+    def _fetch_authority(self) -> str:
+        """Nothing secret is sent until it matches the token."""
+        with contextlib.closing(self._connect_tls(None)) as connection:
+            connection.request("GET", "/ca.pem")
+            text = connection.getresponse().read(1 << 16)
+        with contextlib.suppress(ValueError):
+            certificate = ssl.PEM_cert_to_DER_cert(text.decode())
+            if hashlib.sha256(certificate).hexdigest().startswith(self.endpoint.authority):
+                return ssl.DER_cert_to_PEM_cert(certificate)
+        raise self._stranger("its authority is not the one that the token names")
+
+    def _stranger(self, why: str) -> MusterError:
+        hint = "check the address and this host's clock, or get a token from that scheduler"
+        return MusterError(f"{self.endpoint} is not this cluster's scheduler: {why}", hint, "DENIED")
+
+    def _unreachable(self, cause: Exception) -> MusterError:
+        if self.endpoint.local_dir:
+            hint = (
+                "start one with muster.local_cluster() or `muster up`, or reach another with `muster login`"
+            )
+            return MusterError(f"no cluster is running in {self.endpoint}", hint, "UNAVAILABLE")
+        hint = "check that muster-scheduler runs there"
+        return MusterError(f"cannot reach {self.endpoint}: {cause}", hint, "UNAVAILABLE")

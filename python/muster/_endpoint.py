@@ -1,0 +1,95 @@
+"""Finds the cluster, in the order of the `muster` command."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from muster.errors import MusterError
+
+DEFAULT_PORT = 7460
+HOST_SOCKETS = ["/run/muster/scheduler.sock", "/run/muster/agent.sock"]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    socket: str = ""
+    host: str = ""
+    port: int = DEFAULT_PORT
+    token: str = field(default="", repr=False)
+    # Of a cluster that `muster up` started.
+    local_dir: str = ""
+    # This machine is none of the cluster's.
+    is_outside: bool = False
+
+    def __str__(self) -> str:
+        return self.local_dir or self.socket or f"{self.host}:{self.port}"
+
+    @property
+    def authority(self) -> str:
+        """The start of the SHA-256 of the cluster's root certificate."""
+        return self.token.split("_")[1]
+
+
+def local_endpoint(directory: str | Path) -> Endpoint:
+    path = os.path.abspath(directory)
+    return Endpoint(socket=f"{path}/scheduler.sock", local_dir=path)
+
+
+def remote_endpoint(address: str, token: str, is_outside: bool = True) -> Endpoint:
+    if address.startswith("/"):
+        return Endpoint(socket=address)
+    found = re.fullmatch(r"(?:https://)?(?:\[([^]]+)]|([^:/\s]+))(?::(\d{1,5}))?/?", address.strip())
+    if not found or int(found[3] or 1) > 65535:
+        raise MusterError(f"{address!r} is not an address", "write HOST or HOST:PORT", "INVALID")
+    if not re.fullmatch(r"mst_[0-9a-f]{32}_[0-9a-f]{32}(_\d+)?", token.strip()):
+        problem = "this is not a Muster token" if token else f"there is no token for {address}"
+        hint = "set MUSTER_TOKEN to the whole line that `muster admin token create` prints"
+        raise MusterError(problem, hint, "INVALID")
+    return Endpoint("", found[1] or found[2], int(found[3] or DEFAULT_PORT), token.strip(), "", is_outside)
+
+
+def _xdg_dir(variable: str, below_home: str) -> Path:
+    value = os.environ.get(variable, "")
+    return Path(value) if value.startswith("/") else Path.home() / below_home
+
+
+def _read_contexts() -> dict[str, Any]:
+    path = _xdg_dir("XDG_CONFIG_HOME", ".config") / "muster" / "context.yaml"
+    if not path.exists():
+        return {}
+    # A node has no need of it.
+    import yaml
+
+    try:
+        return dict(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
+    except (yaml.YAMLError, OSError, TypeError, ValueError) as error:
+        raise MusterError(f"cannot read {path}: {error}", "delete it, and run `muster login` again") from None
+
+
+def find_endpoint() -> Endpoint:
+    variables = os.environ
+    if variables.get("MUSTER_ADDR"):
+        return remote_endpoint(variables["MUSTER_ADDR"], variables.get("MUSTER_TOKEN", ""))
+    job_token = variables.get("MUSTER_JOB_TOKEN")
+    if variables.get("MUSTER_DIR"):
+        named = local_endpoint(variables["MUSTER_DIR"])
+        # A job may have inherited it on a host that does not have that directory.
+        if not job_token or os.path.exists(named.socket):
+            return named
+    if job_token:
+        return remote_endpoint(variables.get("MUSTER_JOB_SCHEDULER", ""), job_token, is_outside=False)
+    contexts = _read_contexts()
+    current = contexts.get("current", "local")
+    if login := (contexts.get("logins") or {}).get(current):
+        return remote_endpoint(login.get("address", ""), login.get("token", ""))
+    last = contexts.get("dir", "")
+    local = local_endpoint(
+        last if os.path.isdir(last) else _xdg_dir("XDG_STATE_HOME", ".local/state") / "muster" / "local"
+    )
+    hosts = [Endpoint(socket=path) for path in HOST_SOCKETS]
+    candidates = [*hosts, local] if current == "host" else [local, *hosts]
+    return next((each for each in candidates if os.path.exists(each.socket)), local)

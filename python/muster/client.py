@@ -1,0 +1,138 @@
+"""The way into a cluster."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Union
+
+from muster import _function
+from muster._api import Api, Json
+from muster._endpoint import find_endpoint, remote_endpoint
+from muster._submission import Submission
+from muster._tables import Listing
+from muster.errors import InvalidJob
+from muster.job import HEADINGS, Job
+
+Work = Union[Callable[..., Any], Sequence[Any], Mapping[str, Any], "os.PathLike[str]", None]
+
+
+def _submission(
+    work: Work, args: Sequence[Any], kwargs: Mapping[str, Any] | None, options: Json
+) -> Submission:
+    submission = Submission(options)
+    if isinstance(args, str):
+        raise InvalidJob("args is a list", f"write args=[{args!r}]")
+    if callable(work):
+        submission.call = _function.Call(work, args, kwargs or {})
+        options.update(command=_function.COMMAND, name=options.get("name") or submission.call.name)
+        return submission
+    is_file = isinstance(work, os.PathLike) or (
+        isinstance(work, str) and "\n" not in work and os.path.isfile(work)
+    )
+    if kwargs or (args and not is_file):
+        raise InvalidJob("only a function takes kwargs, and only a function or a script args")
+    if is_file:
+        submission.take_file(str(work))
+        submission.args = list(map(str, args))
+    elif isinstance(work, Mapping):
+        submission.take_mapping(work)
+    elif isinstance(work, str) and "\n" in work:
+        submission.text, submission.file_name = work.encode(), "text"
+    elif isinstance(work, str):
+        if work.endswith((".yaml", ".yml", ".json", ".py", ".sbatch")) and " " not in work:
+            raise InvalidJob(f"there is no file {work!r} in {os.getcwd()}")
+        options.update(command=work)
+    elif isinstance(work, Sequence):
+        options.update(command=list(map(str, work)))
+    elif work is not None:
+        raise InvalidJob(
+            f"a {type(work).__name__} is nothing to run", "pass the function itself, without calling it"
+        )
+    return submission
+
+
+class Client:
+    """With no arguments it finds the cluster as `muster` does. It connects when it is first used."""
+
+    def __init__(self, address: str | None = None, token: str | None = None) -> None:
+        """`address` is HOST[:PORT], or the path of a socket. The token defaults to MUSTER_TOKEN."""
+        token = token or os.environ.get("MUSTER_TOKEN", "")
+        self._api = Api(remote_endpoint(address, token) if address else find_endpoint())
+
+    def submit(
+        self,
+        work: Work = None,
+        *,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        request_key: str | None = None,
+        **options: object,
+    ) -> Job:
+        """Queues a job, and returns at once.
+
+        `work` is a function, which every process calls; a command, as a list or as one line for the shell;
+        the path or text of a script, a spec or a manifest; or one of the last two as a dict. The options are
+        those of `muster submit`, with underscores, such as nodes=2, gpus=1, time="2h" and packages=["tqdm"].
+        """
+        return Job(self._api, _submission(work, args, kwargs, options).send(self._api, request_key))
+
+    def dry_run(
+        self,
+        work: Work = None,
+        *,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: object,
+    ) -> Json:
+        """Returns the spec that `submit` would send."""
+        spec: Json = _submission(work, args, kwargs, options).read(self._api, dry_run=True)["spec"]
+        return spec
+
+    def job(self, job: str | int) -> Job:
+        """By its id, or your newest of that name."""
+        return Job(self._api, self._api.call("GetJob", {"job": str(job), "brief": True}))
+
+    def jobs(
+        self,
+        *,
+        all: bool = False,
+        user: str = "",
+        project: str = "",
+        name: str = "",
+        state: str | Sequence[str] = (),
+    ) -> Listing[Job]:
+        """Everybody's unfinished jobs, as `muster queue` lists them; with `all`, finished ones too."""
+        states = [each.upper() for each in ([state] if isinstance(state, str) else state)]
+        request = {"all": all, "user": user, "project": project, "name": name, "states": states}
+        return Listing(
+            (Job(self._api, info) for info in self._api.pages("ListJobs", "jobs", request)),
+            HEADINGS,
+            Job._row,
+        )
+
+    def nodes(self) -> Listing[Json]:
+        """As `muster nodes --json` prints them."""
+        return Listing(
+            self._api.pages("ListNodes", "nodes", {}),
+            ["NAME", "STATE", "CPUS", "GPUS", "JOBS"],
+            lambda node: [
+                node["name"],
+                node["state"],
+                f"{node['cpus_allocated']}/{node['cpus']}",
+                len(node["gpus"]),
+                " ".join(node["jobs"]),
+            ],
+        )
+
+    def runtimes(self) -> Listing[Json]:
+        """The runtimes and presets, each with the accelerators on offer."""
+        keys = ["name", "runtime", "image", "description"]
+        return Listing(
+            self._api.call("ListRuntimes")["runtimes"],
+            [key.upper() for key in keys],
+            lambda each: [each[key] for key in keys],
+        )
+
+    def __repr__(self) -> str:
+        return f"<Client of {self._api.endpoint}>"

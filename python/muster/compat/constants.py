@@ -1,0 +1,34 @@
+"""Kubeflow's names for kinds, roles and conditions."""
+
+GROUP = "kubeflow.org"
+VERSION = "v1"
+API_VERSION = f"{GROUP}/{VERSION}"
+DEFAULT_NAMESPACE = "default"
+DEFAULT_TIMEOUT = 120
+DEFAULT_PIP_INDEX_URL = "https://pypi.org/simple"
+ISTIO_SIDECAR_INJECTION = "sidecar.istio.io/inject"
+
+JOB_CONDITION_CREATED = "Created"
+JOB_CONDITION_RUNNING = "Running"
+JOB_CONDITION_RESTARTING = "Restarting"
+JOB_CONDITION_SUSPENDED = "Suspended"
+JOB_CONDITION_SUCCEEDED = "Succeeded"
+JOB_CONDITION_FAILED = "Failed"
+JOB_CONDITIONS = {"Created", "Running", "Restarting", "Suspended", "Succeeded", "Failed"}
+CONDITION_STATUS_TRUE = "True"
+
+REPLICA_TYPE_CHIEF = "Chief"
+REPLICA_TYPE_LAUNCHER = "Launcher"
+REPLICA_TYPE_MASTER = "Master"
+REPLICA_TYPE_PS = "PS"
+REPLICA_TYPE_WORKER = "Worker"
+
+JAXJOB_KIND, JAXJOB_CONTAINER = "JAXJob", "jax"
+MPIJOB_KIND, MPIJOB_CONTAINER = "MPIJob", "mpi"
+PYTORCHJOB_KIND, PYTORCHJOB_CONTAINER = "PyTorchJob", "pytorch"
+TFJOB_KIND, TFJOB_CONTAINER = "TFJob", "tensorflow"
+XGBOOSTJOB_KIND, XGBOOSTJOB_CONTAINER = "XGBoostJob", "xgboost"
+TFJOB_GROUP, TFJOB_VERSION, TFJOB_PLURAL = GROUP, VERSION, "tfjobs"
+
+# No image: the node's Python runs.
+PYTORCHJOB_BASE_IMAGE = TFJOB_BASE_IMAGE = TFJOB_BASE_IMAGE_GPU = JAXJOB_BASE_IMAGE = None

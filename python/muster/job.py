@@ -1,0 +1,251 @@
+"""A job on the cluster."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from muster import _logs, _results, _runner, _tables, _trees
+from muster._api import Api, Json, deadline_in, hold_ms
+from muster._logs import LogLine
+from muster.errors import MusterError, NotFound
+
+FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
+HEADINGS = ["ID", "NAME", "USER", "STATE", "REPLICAS", "GPUS", "MESSAGE"]
+
+
+@dataclass(frozen=True)
+class Replica:
+    """Until it is placed, its state is PENDING and it has no node."""
+
+    name: str
+    role: str
+    index: int
+    state: str
+    node: str | None
+    cpus: int
+    gpus: tuple[str, ...]
+
+
+def replicas_of(info: Json) -> list[Replica]:
+    if info["replicas"]:
+        return [
+            Replica(
+                each["name"],
+                each["role"],
+                each["index"],
+                each["state"],
+                each["node"],
+                each["cpus"],
+                tuple(each["gpus"]),
+            )
+            for each in info["replicas"]
+        ]
+    return [
+        Replica(f"{role['name']}-{index}", role["name"], index, "PENDING", None, role["cpus"], ())
+        for role in info["spec"]["roles"]
+        for index in range(role["replicas"])
+    ]
+
+
+class Job:
+    """Each property asks the scheduler anew. `Client.submit`, `job` and `jobs` give these."""
+
+    def __init__(self, api: Api, info: Json) -> None:
+        self._api = api
+        self._seen = info
+        self.id: str = info["id"]
+        self.name: str = info["name"]
+
+    def info(self) -> Json:
+        """All that `muster show --json` prints."""
+        self._seen = self._api.call("GetJob", {"job": self.id})
+        return self._seen
+
+    @property
+    def state(self) -> str:
+        """PENDING, STARTING, RUNNING, STOPPING, SUCCEEDED, FAILED or CANCELLED."""
+        return str(self._glance()["state"])
+
+    @property
+    def message(self) -> str:
+        """Why it waits, or how it ended."""
+        return str(self._glance()["message"])
+
+    @property
+    def exit_code(self) -> int | None:
+        code: int | None = self._glance()["exit_code"]
+        return code
+
+    @property
+    def replicas(self) -> list[Replica]:
+        return replicas_of(self._glance())
+
+    def wait(
+        self,
+        timeout: float | None = None,
+        *,
+        until: Literal["ended", "running"] = "ended",
+        check: bool = False,
+    ) -> Job:
+        """Raises TimeoutError after `timeout` seconds and, with `check`, JobFailed. It stops nothing."""
+        if until not in ("ended", "running"):
+            raise ValueError(f"until is 'ended' or 'running', not {until!r}")
+        for info in self.changes(timeout):
+            if info["state"] in FINAL or (until == "running" and info["state"] == "RUNNING"):
+                break
+        if check and self._seen["state"] in ("FAILED", "CANCELLED"):
+            raise _results.failure_of(self.info())
+        return self
+
+    def changes(self, timeout: float | None = None) -> Iterator[Json]:
+        """Its `info`, less events and earlier attempts: now, and whenever it may have changed."""
+        deadline = deadline_in(timeout)
+        after = 0
+        while True:
+            info = self._glance(deadline)
+            yield info
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"job {self.id} is still {info['state']}: {info['message']}")
+            jobs = [self.id] if info["number"] else [self.id, info["array_id"]]
+            request = {"jobs": jobs, "after": after or info["last_event"], "wait_ms": hold_ms(deadline)}
+            after = self._api.call("Watch", request, deadline)["next"]
+
+    def logs(
+        self,
+        follow: bool = False,
+        *,
+        rank: int | Sequence[int] = (),
+        replica: str | Sequence[str] = (),
+        attempt: int | None = None,
+        tail: int | None = None,
+        prefix: bool = True,
+    ) -> Iterator[LogLine]:
+        """Lines without their ends. With `follow`, until the job ends, through its wait and its restarts."""
+        request: Json = {
+            "job": self.id,
+            "ranks": [rank] if isinstance(rank, int) else list(rank),
+            "replicas": [replica] if isinstance(replica, str) else list(replica),
+        }
+        if attempt is not None:
+            request["attempt"] = attempt
+        if tail is None:
+            return _logs.read_lines(self._api, request, follow, prefix)
+        if follow:
+            return _logs.read_lines(self._api, {**request, "tail": tail}, follow, prefix)
+        # The scheduler may start earlier than it was asked to.
+        last: dict[int, deque[LogLine]] = defaultdict(lambda: deque(maxlen=tail))
+        for line in _logs.read_lines(self._api, {**request, "tail": tail}, follow, prefix):
+            last[line.rank].append(line)
+        return (line for lines in last.values() for line in lines)
+
+    def follow(self) -> None:
+        """Prints why it waits, its log as that comes, and how it ended. An interrupt leaves it running."""
+        said = ""
+        for info in self.changes():
+            if info["state"] not in ("PENDING", "STARTING"):
+                break
+            if info["message"] not in (said, "starting"):
+                said = self._say(info["message"])
+        for line in self.logs(follow=True):
+            print(line, flush=True)
+        self._say(self.wait().message)
+
+    def result(self, timeout: float | None = None) -> Any:  # noqa: ANN401
+        """Waits, and returns what rank 0's function returned, or raises what the first to fail raised."""
+        info = self.wait(timeout).info()
+        if info["array"]:
+            raise MusterError(
+                f"job {self.id} is an array", f"ask each element, as in client.job('{self.id}_0')", "INVALID"
+            )
+        if info["spec"]["modules"]:
+            return _results.outcome_of(self._api, info)
+        self.wait(check=True)
+        return None
+
+    def pull(self, directory: str | os.PathLike[str] | None = None, *, checkpoint: bool = False) -> Path:
+        """Fetches its outputs or checkpoint, and returns the directory: by default output-ID or the like."""
+        kind = "checkpoint" if checkpoint else "output"
+        files = _results.Files(self._api, self._glance(), kind)
+        entries = [entry for entry in files.entries if entry.path.partition("/")[0] != _runner.RESULTS]
+        if not entries:
+            raise NotFound(
+                f"job {self.id} has no {kind}", f"a job writes that to MUSTER_{kind.upper()}_DIR", "NOT_FOUND"
+            )
+        target = Path(directory or f"{kind}-{self.id}")
+        target.mkdir(parents=True, exist_ok=True)
+        # What the store has comes first, so that a node that is down keeps back only its own.
+        for entry in sorted(entries, key=lambda entry: entry.kept is not None):
+            _trees.write(entry, files.read(entry), target)
+        return target
+
+    def cancel(self) -> None:
+        """Starts to stop it, and returns."""
+        self._change("CancelJob")
+
+    def hold(self) -> None:
+        self._change("HoldJob")
+
+    def release(self) -> None:
+        self._change("ReleaseJob")
+
+    def requeue(self, hold: bool = False) -> None:
+        """Runs it again, under the same id."""
+        self._change("RequeueJob", hold=hold)
+
+    def signal(self, number: int) -> None:
+        """To each process's group. The number is Linux's."""
+        self._change("SignalJob", signal=int(number))
+
+    def delete(self) -> None:
+        """Cancels it, and returns when its record, logs and files are gone."""
+        self._change("RemoveJob")
+        try:
+            deque(self.changes(), maxlen=0)
+        except NotFound:
+            return
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and (other.id, other._api.endpoint) == (self.id, self._api.endpoint)
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id} {self.name!r}>"
+
+    def _repr_html_(self) -> str:
+        try:
+            replicas = [
+                [each.name, each.state, each.node, each.cpus, len(each.gpus)] for each in self.replicas
+            ]
+        except MusterError as error:
+            return _tables.as_html(HEADINGS[:2] + HEADINGS[-1:], [[self.id, self.name, error.message]])
+        return _tables.as_html(HEADINGS, [self._row()]) + _tables.as_html(
+            ["REPLICA", "STATE", "NODE", "CPUS", "GPUS"], replicas
+        )
+
+    def _row(self) -> list[object]:
+        info, roles = self._seen, self._seen["spec"]["roles"]
+        counts = [
+            sum(role["replicas"] for role in roles),
+            sum(role["replicas"] * role["gpus"] for role in roles),
+        ]
+        return [self.id, self.name, info["user"], info["state"], *counts, info["message"]]
+
+    def _glance(self, until: float | None = None) -> Json:
+        self._seen = self._api.call("GetJob", {"job": self.id, "brief": True}, until)
+        return self._seen
+
+    def _change(self, method: str, **fields: object) -> None:
+        self._api.change(method, {"job": self.id, **fields})
+
+    def _say(self, message: str) -> str:
+        print(_logs.printable(f"job {self.id}: {message}"), file=sys.stderr, flush=True)
+        return message

@@ -1,0 +1,305 @@
+"""The Python SDK's own calls."""
+
+import os
+import shutil
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import muster as sdk
+import pytest
+from harness import FOREVER, PATIENCE, PYTHON, ROOT, eventually, gate, kill
+from images import make_wheel
+
+DRIVER = r"""
+import json, muster
+from helpers import twice
+import tools.text
+
+def make(offset):
+    def train(x):
+        import late
+        return json.dumps([twice(x) + offset, tools.text.WORD, late.WORD]), '$HOME `id` \\n\\\\'
+    return train
+
+job = muster.Client().submit(make(1), args=[20], hold=True)
+for name in ["helpers.py", "late.py", "tools/text.py"]:
+    open(name, "w").write("raise SystemExit('edited')")
+job.release()
+assert job.result() == ('[41, "packaged", "late"]', '$HOME `id` \\n\\\\')
+"""
+
+
+def write_modules(user):
+    user.write("helpers.py", "from factors import TWO\ndef twice(x): return TWO * x\n")
+    user.write("factors.py", "TWO = 2\n")
+    user.write("late.py", "WORD = 'late'\n")
+    user.write("tools/__init__.py", "")
+    user.write("tools/word.txt", "packaged")
+    user.write(
+        "tools/text.py", "import pathlib\nWORD = pathlib.Path(__file__).with_name('word.txt').read_text()"
+    )
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_code_that_runs_is_the_code_that_was_submitted(user, apart, shared):
+    user("up") if shared else apart()
+    write_modules(user)
+    user.write(".musterignore", "*.py\n")
+    user.python(DRIVER)
+    assert user.json("show", 1)["state"] == "SUCCEEDED"
+
+
+def test_the_same_holds_from_a_notebook_and_a_traceback_has_its_lines(apart):
+    user = apart()
+    write_modules(user)
+    cells = [
+        DRIVER,
+        "def fail():\n    return {}['absent key']",
+        "muster.Client().submit(fail).result()",
+        "job",
+    ]
+    outputs = user.notebook(cells)
+    assert outputs[2][0]["ename"] == "KeyError"
+    assert "    return {}['absent key']" in "".join(outputs[2][0]["traceback"])
+    assert ">SUCCEEDED</td>" in outputs[3][0]["data"]["text/html"]
+
+
+def test_another_python_runs_source_or_says_why_not(client, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python3").symlink_to(shutil.which("pypy3"))
+    other = {"PATH": f"{tmp_path}/bin"}
+
+    def alone(words, end="$`\\"):
+        import sys
+
+        return f"{sys.implementation.name} {words['a']}{end}"
+
+    assert client.submit(alone, args=[{"a": 1}], env=other).result() == "pypy 1$`\\"
+    with pytest.raises(
+        sdk.PythonMismatch, match=r"comes from cpython 3\.\d+, but .* on node-0 is pypy 3\.\d+"
+    ):
+        client.submit(lambda: alone({}), env=other).result()
+
+
+def test_the_first_exception_comes_back_with_its_traceback(client):
+    class Diverged(ValueError):
+        pass
+
+    class Odd(Exception):
+        def __init__(self, first, second):
+            super().__init__(first + second)
+
+    def train(error):
+        if os.environ["RANK"] == "3":
+            raise error(*["lo", "ss"][: 1 + (error is Odd)])
+        time.sleep(600)
+
+    with pytest.raises(Diverged, match="lo") as caught:
+        client.submit(train, args=[Diverged], nodes=2, procs=2).result()
+    assert "on node-1 (node-1)" in str(caught.value.__cause__)
+    assert "raise error(" in str(caught.value.__cause__)
+    with pytest.raises(sdk.JobFailed, match="Odd: loss"):
+        client.submit(train, args=[Odd], procs=4).result()
+    with pytest.raises(sdk.JobFailed, match="killed by SIGABRT"):
+        client.submit(os.abort).result()
+    with pytest.raises(TypeError, match="cannot pickle"):
+        client.submit(threading.Lock).result()
+
+
+def test_mistakes_are_refused_before_a_job_exists(client, muster):
+    muster.write("job.yaml", "command: [x]\nmem: 3X\n")
+    muster.write("job.sh", "#!/bin/sh\n#SBATCH --nodefile=/etc/passwd\ntrue\n")
+    for work, options, words in [
+        (print, {"gpsu": 1}, "^unknown key 'gpsu'\nhint: did you mean 'gpus'"),
+        (print, {"nodes": 9}, "job not submitted"),
+        (print, {"args": [threading.Lock()]}, "an argument of print cannot be sent"),
+        (print, {"packages": ["--index-url=x"]}, "is not a package"),
+        (print, {"runtime": "troch"}, "did you mean 'torch'"),
+        (print, {"env": {"A": object()}}, "cannot have a object"),
+        (lambda lr: lr, {"kwargs": {"rate": 1}}, "missing a required argument: 'lr'"),
+        ("job.yaml", {}, "job.yaml:2: mem: '3X' is not a size"),
+        ("absent.yaml", {}, "there is no file"),
+        (Path("job.sh"), {}, "the scheduler cannot read that"),
+        (0.5, {}, "without calling it"),
+    ]:
+        with pytest.raises(sdk.InvalidJob, match=words):
+            client.submit(work, **options)
+    assert client.jobs(all=True) == []
+    with pytest.raises(sdk.NotFound):
+        client.job(7)
+
+
+def test_commands_scripts_and_specs_are_read_as_the_command_reads_them(client, muster):
+    script = muster.write("job.sh", "\ufeff#!/bin/sh\r\n#MUSTER --nodes 3 -J named\r\necho $1 $RANK\r\n")
+    assert client.dry_run(script, args=["a"], nodes=2) == muster.json(
+        "submit", "--dry-run", "--nodes", 2, script, "a"
+    )
+    assert sorted(client.submit(script, args=["é"], nodes=2).logs(follow=True)) == [
+        "[node-0] é 0",
+        "[node-1] é 1",
+    ]
+    assert list(client.submit(["echo", "$HOME", 1]).logs(True, prefix=False)) == ["$HOME 1"]
+    assert client.submit("exit 3").wait().exit_code == 3
+    job = client.submit({"command": "true", "roles": [{"name": "a", "gpus": 2}, {"name": "b"}]}, hold=True)
+    assert [(replica.name, replica.state) for replica in job.replicas] == [
+        ("a-0", "PENDING"),
+        ("b-0", "PENDING"),
+    ]
+    with pytest.raises(TimeoutError, match="held until"):
+        job.wait(0.05)
+    with pytest.warns(sdk.MusterWarning, match="trains alone") as warned:
+        client.dry_run("torchrun --standalone x.py", nodes=2)
+    assert warned[0].filename == __file__
+    keyed = [client.submit("true", request_key="once") for _ in range(2)]
+    assert keyed[0] == keyed[1] == client.jobs(all=True)[-1]
+    job.delete()
+    assert job not in client.jobs(all=True)
+    array = client.submit(lambda: os.environ["MUSTER_ARRAY_INDEX"], array=range(3))
+    assert client.job(f"{array.id}_2").result() == "2"
+
+
+def test_logs_follow_through_a_restart_of_the_job_and_of_the_scheduler(user, enter):
+    cluster = user.json("up")
+    code = rf"printf '1%%\r\033[1m100%%\n'; {gate('go')}; printf end$MUSTER_ATTEMPT; [ $MUSTER_ATTEMPT = 1 ]"
+    job = enter(user).submit(code, max_restarts=1)
+    lines = job.logs(follow=True, prefix=False)
+    assert next(lines) == "100%"
+    kill(cluster["scheduler"]["pid"])
+    user.touch("go")
+    user.start("up")
+    assert [(line, line.attempt) for line in lines] == [("end0", 0), ("100%", 1), ("end1", 1)]
+    assert list(job.logs(attempt=0, tail=1)) == ["[node-0] end0"]
+
+
+def test_a_jobs_words_stay_text_in_tables(client):
+    job = client.submit(FOREVER, name="<img src=x>$a$").wait(until="running")
+    for shown in [job._repr_html_(), client.jobs()._repr_html_()]:
+        assert "&lt;img src=x&gt;$a$" in shown
+        assert "<img" not in shown
+    assert repr(client.nodes()).splitlines()[1].split() == ["node-0", "READY", "1/8", "4", "1"]
+    job.cancel()
+    with pytest.raises(sdk.JobFailed, match="was cancelled"):
+        job.result()
+
+
+def test_from_outside_files_travel_both_ways_and_the_token_pins_the_scheduler(muster, enter, monkeypatch):
+    address = muster.cluster["scheduler"]["url"].removeprefix("https://")
+    token = muster.token()
+    muster("login", address, env={"MUSTER_TOKEN": token})
+    muster.env |= {"MUSTER_DIR": "", "PRIVATE": "stays"}
+    client = enter(muster)
+    muster.env["MUSTER_DIR"] = str(muster.dir)
+
+    def train(data):
+        Path(os.environ["MUSTER_CHECKPOINT_DIR"], "step").write_text("7")
+        sdk.checkpoint()
+        Path(os.environ["MUSTER_OUTPUT_DIR"], "model").write_bytes(data)
+        return data[::-1], os.environ.get("PRIVATE")
+
+    data = os.urandom(9 << 20)
+    job = client.submit(train, args=[data])
+    assert job.result() == (data[::-1], None)
+    assert job.info()["output_tree"]
+    assert [path.read_bytes() for path in job.pull().iterdir()] == [data]
+    assert (job.pull("got", checkpoint=True) / "step").read_text() == "7"
+    with pytest.raises(sdk.MusterError, match="is not this cluster's scheduler"):
+        sdk.Client(address, f"mst_{'0' * 32}_{token[-32:]}").nodes()
+    monkeypatch.setenv("MUSTER_ADDR", address)
+    with pytest.raises(sdk.MusterError, match="there is no token"):
+        sdk.Client()
+
+
+def test_a_snapshot_is_the_one_that_the_command_makes(apart, enter):
+    user = apart("snapshot_limit: 1M")
+    (user.home.parent / ".git").mkdir()
+    user.write("../.gitignore", "*.log\n")
+    user.write(".gitignore", "\ufeff/top\r\ndata/\r\nsub/**\r\n!sub/kept\r\n\\#hash\r\n[^a]x \r\n")
+    user.write(".musterignore", "!wanted.log\n")
+    for name in [
+        "top",
+        "a/top",
+        "data/x",
+        "a/data",
+        "sub/kept",
+        "sub/lost",
+        "#hash",
+        "ax",
+        "bx",
+        "é.log",
+        "wanted.log",
+        "env/pyvenv.cfg",
+    ]:
+        user.write(name, name)
+    (user.home / "link").symlink_to(user.home / "a/top")
+    client = enter(user)
+    job = client.submit("find . ! -type d | sort")
+    assert (
+        " ".join(job.logs(True, prefix=False))
+        == "./.gitignore ./.musterignore ./a/data ./a/top ./ax ./link ./sub/kept ./wanted.log"
+    )
+    assert job.info()["spec"]["snapshot"] == user.json("submit", "--", "true")["spec"]["snapshot"]
+    user.write("large", bytes(2 << 20))
+    with pytest.raises(sdk.InvalidJob, match=r"the biggest files are large \(2.0 MiB\)"):
+        client.submit("true")
+    with pytest.raises(sdk.InvalidJob, match="the function with all that it uses would be"):
+        client.submit(len, args=[bytes(2 << 20)], sync=False)
+
+
+def test_packages_add_to_the_jobs_python(client, muster):
+    make_wheel(muster.home / "wheels", "extra", {"extra.py": "WORD = 'added'\n"})
+
+    def look():
+        import extra
+        import numpy
+
+        return extra.WORD, numpy.ones(2)
+
+    word, array = client.submit(
+        look, packages=["extra"], env={"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": muster.home / "wheels"}
+    ).result()
+    assert (word, array.sum()) == ("added", 2)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_it_installs_into_a_clean_environment_and_trains_from_there(user, source):
+    def run(*command):
+        subprocess.run(command, check=True, cwd=user.home, timeout=PATIENCE)
+
+    shutil.copytree(ROOT / "python", user.home / "repository/python")
+    wanted = f"git+file://{user.home}/repository#subdirectory=python"
+    if source == "wheel":
+        run(PYTHON, "-m", "pip", "wheel", "--quiet", "--no-deps", "repository/python")
+        (wanted,) = user.home.glob("muster_sdk-*-py3-none-any.whl")
+    else:
+        run(
+            "sh",
+            "-ec",
+            "cd repository; git init -q; git add .; git -c user.name=t -c user.email=t commit -qm t",
+        )
+    run(PYTHON, "-m", "venv", "clean")
+    run("clean/bin/pip", "install", "--quiet", wanted)
+    code = f"""
+        import muster
+
+        def train():
+            import torch, torch.distributed as dist
+            dist.init_process_group("gloo")
+            model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+            optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
+            for _ in range(100):
+                x = torch.randn(32, 1)
+                optimizer.zero_grad()
+                (model(x) - 3 * x).square().mean().backward()
+                optimizer.step()
+            dist.barrier()
+            return round(model.module.weight.item(), 2), dist.get_world_size()
+
+        with muster.local_cluster(nodes=2) as cluster:
+            job = muster.Client().submit(train, nodes=2, env={{"PATH": "{Path(PYTHON).parent}"}})
+            print(muster.__version__, *job.result(), cluster.dir)
+    """
+    version, slope, world, directory = user.python(code, program=user.home / "clean/bin/python").split()
+    assert (version, slope, world) == (user("--version").stdout.split()[1], "3.0", "2")
+    eventually(lambda: not os.path.exists(directory))
