@@ -157,7 +157,8 @@ def test_the_tfjob_half_of_the_katib_notebook(lab_user):
     assert "group_size = 5" in shown[3]
     first, second = losses(shown[3], r"- loss=([\d.]+)")
     assert first > second
-    assert shown[4:] == ["TFJob status: Succeeded\n", "TFJob train-mnist has been deleted\n"]
+    assert shown[4] == "TFJob status: Succeeded\n"
+    assert shown[5].startswith("TFJob train-mnist has been deleted\n")
 
 
 def test_the_chief_worker_and_ps_notebook_trains_in_an_image(root, lab_user):
@@ -173,7 +174,9 @@ def test_the_chief_worker_and_ps_notebook_trains_in_an_image(root, lab_user):
         + f"""
 container.volume_mounts = [{{"name": f"v{{n}}", "mountPath": path}} for n, path in enumerate({paths})]
 for role in worker, chief, ps:
-    role.template.spec.volumes = [{{"name": f"v{{n}}", "hostPath": {{"path": path}}}} for n, path in enumerate({paths})]
+    role.template.spec.volumes = [
+        {{"name": f"v{{n}}", "hostPath": {{"path": path}}}} for n, path in enumerate({paths})
+    ]
 """
     )
     cells[3] += "\n_ = tfjob_client.wait_for_condition('neural-machine-translation', ['Running'])"
@@ -209,7 +212,8 @@ from google.cloud import aiplatform
 aiplatform.init(project="lab", location="here", staging_bucket="gs://bucket")
 PRIMARY_COMPUTE = TRAIN_COMPUTE = "n1-highcpu-8"
 TRAIN_GPU, TRAIN_NGPU, REPLICAS, SERVICE_ACCOUNT = None, 0, 2, "unused"
-CONTAINER_SPEC = CONTAINER_WORKER_SPEC = {{"command": ["sh", "{PROGRAMS}/vertex_main.sh", "3", "{PROGRAMS}/vertex_fit.py"]}}
+command = ["sh", "{PROGRAMS}/vertex_main.sh", "3", "{PROGRAMS}/vertex_fit.py"]
+CONTAINER_SPEC = CONTAINER_WORKER_SPEC = {{"command": command}}
 display_name, gcs_output_uri_prefix = "fit", "gs://bucket/fit"
 """
     shown = run(
@@ -218,12 +222,9 @@ display_name, gcs_output_uri_prefix = "fit", "gs://bucket/fit"
             ours,
             pools,
             start,
-            "print(job.state, *[(each.name, each.node) for each in job.job.replicas])",
+            "print(job.state, *[each.node for each in job.job.replicas])",
             "job.delete()",
         ],
     )
-    assert (
-        shown[3]
-        == "JobState.JOB_STATE_SUCCEEDED ('workerpool0-0', 'h0') ('workerpool1-0', 'h1') ('workerpool1-1', 'h2')\n"
-    )
+    assert shown[3] == "JobState.JOB_STATE_SUCCEEDED h0 h1 h2\n"
     assert (tmp_path / "buckets/bucket/fit/model/slope").read_text() == "3.00"

@@ -61,7 +61,7 @@ def init(
 
 
 def _project(given: str | None) -> str:
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", given or _settings.get("project", "")).strip("_.-")[:63]
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", given or str(_settings.get("project", ""))).strip("_.-")[:63]
     return name or "default"
 
 
