@@ -66,7 +66,7 @@ void LogShipper::Track(const Replica& replica, const pb::Process& process, bool 
     stream.path = replica.dir().SpoolPath(process.step(), process.rank());
   }
   stream.final_size = process.log_bytes();
-  if (stream.state == Stream::State::kIdle && !(is_final && stream.stored >= stream.final_size))
+  if (stream.state == Stream::State::kIdle && (!is_final || stream.stored < stream.final_size))
     Enqueue(stream);
 }
 

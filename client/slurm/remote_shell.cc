@@ -14,8 +14,10 @@ namespace {
 constexpr const char* kWrapper = R"sh(own=$(mktemp -d /dev/shm/muster-mpi-XXXXXX) || exit
 trap 'rm -rf "$own"' EXIT
 trap 'exit 143' TERM
-OMPI_MCA_btl_vader_backing_directory=$own OMPI_MCA_btl_sm_backing_directory=$own OMPI_MCA_orte_tmpdir_base=$own \
-  PRTE_MCA_prte_tmpdir_base=$own /bin/sh -c "$1")sh";
+export OMPI_MCA_btl_vader_backing_directory=$own OMPI_MCA_btl_sm_backing_directory=$own \
+  OMPI_MCA_orte_tmpdir_base=$own PRTE_MCA_prte_tmpdir_base=$own
+exec 3>&2 2>/dev/null # Or it would say "Terminated" when mpirun is done with it.
+(exec /bin/sh -c "$1" 2>&3 3>&-))sh";
 
 }  // namespace
 

@@ -97,7 +97,7 @@ Result<int> Salloc(const jobspec::SlurmOptions& options, const Args& words) {
   if (options.Has("no-shell")) return 0;
   MUSTER_ASSIGN(job, client::GetJob(client, job.id(), client::Detail::kFull));
   const std::string shell = GetEnv("SHELL").empty() ? "/bin/sh" : GetEnv("SHELL");
-  const auto status =
+  auto status =
       RunHere(words.empty() ? Args{shell} : words,
               jobspec::SlurmJobVariables({job.number(), job.spec(), *job.attempts().rbegin(), 0, job.user()}),
               options.Value("chdir"), signals);

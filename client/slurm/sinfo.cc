@@ -134,8 +134,8 @@ Result<int> Sinfo(const ParsedFlags& given) {
                 given.Has("nodes") ? ExpandHostList(given.Value("nodes")) : std::vector<std::string>());
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
-  std::vector<FieldName> names;
-  for (const Field& field : kFields) names.push_back(field.name);
+  std::vector<FieldName> names(kFields.size());
+  std::ranges::transform(kFields, names.begin(), &Field::name);
   const std::string format = given.Has("format") ? given.Value("format") : UsualFormat(given, listing);
   MUSTER_ASSIGN(const std::vector<Column> columns,
                 given.Has("Format") ? ParseNames(given.Value("Format"), names) : ParseLetters(format, names));

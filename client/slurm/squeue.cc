@@ -164,8 +164,8 @@ std::vector<Flag> SqueueFlags() {
 
 Result<int> Squeue(const ParsedFlags& given) {
   if (!given.Has("jobs")) MUSTER_TRY(cli::ExpectNoWords(given));
-  std::vector<FieldName> names;
-  for (const Field& field : kFields) names.push_back(field.name);
+  std::vector<FieldName> names(kFields.size());
+  std::ranges::transform(kFields, names.begin(), &Field::name);
   std::string format = given.Has("format") ? given.Value("format") : GetEnv("SQUEUE_FORMAT");
   if (given.Has("long") && !given.Has("format")) format = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
   if (given.Has("start") && !given.Has("format")) format = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R";

@@ -153,6 +153,7 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
     Target target{submitter, job, role, top.procs_follow_gpus};
     role.MergeFrom(source.base);
     role.set_name(source.name);
+    if (Find(flags, "max-restarts") != nullptr) role.clear_restart_on();
     MUSTER_TRY(Apply(source.settings, target));
     MUSTER_TRY(Apply(flags, target));
     const std::vector<std::string>& command = source.command.empty() ? draft.command : source.command;

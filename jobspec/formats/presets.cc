@@ -24,7 +24,8 @@ Status Expand(Settings& named, Settings& into, Draft& draft, const Submitter& su
     return setting.option->flag.name == "runtime";
   });
   if (runtime == named.rend() || CheckRuntime(Lower(Trim(runtime->value))).ok()) return {};
-  const Setting naming = *runtime;
+  // A copy, as it is about to be erased.
+  const Setting naming{runtime->option, runtime->value, runtime->place};
   const auto preset = FindPreset(naming.value, submitter);
   if (!preset) {
     std::vector<std::string> names;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include <array>
 #include "common/text.h"
 #include "common/yaml.h"
 #include "jobspec/formats/manifests/manifest.h"
@@ -192,7 +193,11 @@ bool LooksLikeYaml(std::string_view text) {
   for (const std::string_view raw : Split(text, '\n')) {
     const std::string_view line = Trim(raw);
     if (line.empty() || line.starts_with('#')) continue;
-    if (line.starts_with("---") || line.starts_with("%YAML") || line.starts_with('{')) return true;
+    // The parser has words for a Markdown fence, a comment of JavaScript's and a no-break space.
+    const auto starts = [&](std::string_view prefix) { return line.starts_with(prefix); };
+    if (std::ranges::any_of(std::array{"---", "%YAML", "{", "```", "// "}, starts) ||
+        line.find(":\xC2\xA0") != std::string_view::npos)
+      return true;
     const std::string_view key = line.substr(0, line.find(": "));
     return (key.size() < line.size() || line.ends_with(':')) && Trim(key).find(' ') == std::string_view::npos;
   }

@@ -7,10 +7,10 @@
 
 namespace muster::supervisor {
 
-Status Steps::Launch(pb::Start start) {
+Status Steps::Launch(const pb::Start& start) {
   if (std::ranges::any_of(start.processes(), &pb::ProcessLaunch::pty))
     MUSTER_TRY(taps_.Listen(site_.dir.TapPath()));
-  steps_.try_emplace(0, site_, std::move(start)).first->second.Launch(site_.habitat);
+  steps_.try_emplace(0, site_, start).first->second.Launch(site_.habitat);
   changed_ = true;
   return {};
 }

@@ -15,7 +15,7 @@ class Steps {
   explicit Steps(Site site) : site_(site) {}
 
   // Step 0, before any other.
-  Status Launch(pb::Start start);
+  Status Launch(const pb::Start& start);
   // Null before that.
   Step* command() { return steps_.empty() ? nullptr : &steps_.begin()->second; }
   // Starts, stops, signals and forgets, as the file `steps` says.

@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import contextlib
 import dis
+import functools
 import importlib.util
 import inspect
 import io
 import json
 import linecache
 import marshal
+import os
 import site
 import sys
 import sysconfig
-import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,8 +28,10 @@ from muster import _runner, _snapshot
 from muster._trees import DIRECTORY, FILE, LINK, Entry
 from muster.errors import InvalidJob
 
-COMMAND = ["python3", "-m", _runner.MODULE]
-UNDER_TORCHRUN = ["python3", "-m", "torch.distributed.run", "-m", _runner.MODULE]
+MODULE = "_muster_function"
+STARTER = b"import _muster_runner\n\n_muster_runner.start(globals())\n"
+COMMAND = ["python3", "-m", MODULE]
+UNDER_TORCHRUN = ["python3", "-m", "torch.distributed.run", "-m", MODULE]
 # They travel although they are installed.
 COMPANIONS = {"cloudpickle", "muster"}
 
@@ -58,28 +61,44 @@ def _imports(code: CodeType) -> set[str]:
     return {step.argval for step in _instructions(code) if step.opname == "IMPORT_NAME"}
 
 
+@dataclass
+class _Findings:
+    modules: set[str] = field(default_factory=lambda: {"cloudpickle"})
+    # Of the code that is copied.
+    files: set[str] = field(default_factory=set)
+    # What is copied, and has a name in __main__.
+    names: dict[str, object] = field(default_factory=dict)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the modules that it meets, and the files of the code that it copies."""
-
-    def __init__(self, file: io.BytesIO, modules: set[str], files: set[str]) -> None:
+    def __init__(self, file: io.BytesIO, findings: _Findings) -> None:
         super().__init__(file, _runner.PROTOCOL)
-        self._modules = modules
-        self._files = files
+        self._findings = findings
 
-    def reducer_override(self, value: object) -> object:
+    def reducer_override(self, value: Any) -> object:  # noqa: ANN401
         # cloudpickle would drop the file's name, which a traceback needs.
         if isinstance(value, CodeType):
             return marshal.loads, (marshal.dumps(value),)
-        reduced = super().reducer_override(value)
-        if isinstance(value, ModuleType):
-            self._modules.add(value.__name__)
-        else:
-            self._modules.add(
-                str((value if isinstance(value, (type, FunctionType)) else type(value)).__module__)
+        is_cache = isinstance(value, functools._lru_cache_wrapper)
+        is_named = is_cache or isinstance(value, (type, FunctionType))
+        module = (
+            value.__name__
+            if isinstance(value, ModuleType)
+            else str((value if is_named else type(value)).__module__)
+        )
+        self._findings.modules.add(module)
+        name = getattr(value, "__name__", "") if is_named and module == "__main__" else ""
+        if name and vars(sys.modules["__main__"]).get(name) is value:
+            self._findings.names[name] = value
+        if is_cache and (module == "__main__" or "<locals>" in value.__qualname__):
+            return lambda function, options: functools.lru_cache(**options)(function), (
+                value.__wrapped__,
+                value.cache_parameters(),
             )
+        reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
-            self._modules |= _imports(value.__code__)
-            self._files.add(value.__code__.co_filename)
+            self._findings.modules |= _imports(value.__code__)
+            self._findings.files.add(value.__code__.co_filename)
         return reduced
 
 
@@ -146,8 +165,11 @@ def _portable_source(function: object) -> str:
         return ""
     try:
         lines, first = inspect.getsourcelines(function.__code__)
-        text = textwrap.dedent("".join(lines))
+        # To take its indentation away would change its strings.
+        text = "\n" * (first - 2) + "if True:\n" if lines[0][0].isspace() else "\n" * (first - 1)
+        text += "".join(lines)
         definition = ast.parse(text).body[0]
+        definition = definition.body[0] if isinstance(definition, ast.If) else definition
     except (OSError, SyntaxError):
         return ""
     if not isinstance(definition, ast.FunctionDef) or definition.decorator_list:
@@ -159,22 +181,13 @@ def _portable_source(function: object) -> str:
     }
     heading = [definition.args, *filter(None, [definition.returns])]
     used |= {node.id for part in heading for node in ast.walk(part) if isinstance(node, ast.Name)}
-    outside = (used & set(function.__globals__)) - {function.__name__, "__name__"}
-    return "" if outside else "\n" * (first - 1) + text
+    outside = {name for name in used & set(function.__globals__) if not name.startswith("__")}
+    return "" if outside - {function.__name__} else text
 
 
-def pack(call: Call) -> list[Entry]:
-    modules, files = {"cloudpickle"}, set[str]()
-
-    def dump(value: object, what: str) -> bytes:
-        buffer = io.BytesIO()
-        try:
-            _Pickler(buffer, modules, files).dump(value)
-        except Exception as error:
-            hint = "open files, locks and connections cannot travel; make them inside the function"
-            raise InvalidJob(f"{what} cannot be sent: {error}", hint) from error
-        return buffer.getvalue()
-
+def _check(call: Call) -> None:
+    if inspect.isgeneratorfunction(call.function) or inspect.isasyncgenfunction(call.function):
+        raise InvalidJob(f"{call.name} is a generator, so calling it runs nothing", "return a list instead")
     try:
         inspect.signature(call.function, follow_wrapped=False).bind(*call.args, **call.kwargs)
     except TypeError as error:
@@ -182,23 +195,56 @@ def pack(call: Call) -> list[Entry]:
     except ValueError:
         # Some builtins have no signature.
         pass
-    function = dump(call.function, f"{call.name}, or something that it uses,")
-    arguments = dump((tuple(call.args), dict(call.kwargs)), f"an argument of {call.name}")
-    source = "" if b"cloudpickle" in arguments else _portable_source(call.function)
+
+
+def _origin(entry: Entry) -> str:
+    """The directory that it was imported from; below the working directory, as a relative path."""
+    place = Path(str(entry.source)).parents[entry.path.count("/")]
+    return os.path.relpath(place) if place.is_relative_to(Path.cwd()) else str(place)
+
+
+def pack(call: Call) -> list[Entry]:
+    findings = _Findings()
+
+    def dump(value: object, what: str) -> bytes:
+        buffer = io.BytesIO()
+        try:
+            _Pickler(buffer, findings).dump(value)
+        except Exception as error:
+            hint = "open files, locks, connections and IPython's ! and % cannot travel"
+            raise InvalidJob(f"{what} cannot be sent: {error}", hint) from error
+        return buffer.getvalue()
+
+    _check(call)
+    given = (tuple(call.args), dict(call.kwargs))
+    dump(call.function, f"{call.name}, or something that it uses,")
+    arguments = dump(given, f"an argument of {call.name}")
+    are_plain = b"cloudpickle" not in arguments
+    # In one pickle, what several of them use stays one object.
+    function = dump((call.function, None if are_plain else given, dict(findings.names)), call.name)
+    source = _portable_source(call.function) if are_plain else ""
+    # A script's `__main__` has no name to be found by.
+    modules = _gather(
+        {name for name in findings.modules if sys.modules.get(name) is not sys.modules["__main__"]}
+    )
     description = {
         "python": _runner.python_version(),
         "name": call.function.__name__ if source else call.name,
         "returns": call.returns,
         "source": source,
         "file": call.function.__code__.co_filename if source else "",
-        "lines": {name: lines for name in sorted(files) if (lines := linecache.getlines(name))},
+        "lines": {name: lines for name in sorted(findings.files) if (lines := linecache.getlines(name))},
+        "origins": {
+            entry.path.partition("/")[0]: _origin(entry)
+            for entry in modules
+            if entry.path.endswith(".py") and len(Path(str(entry.source)).parents) > entry.path.count("/")
+        },
     }
     own = {
-        f"{_runner.MODULE}.py": Path(_runner.__file__).read_bytes(),
+        f"{MODULE}.py": STARTER,
+        "_muster_runner.py": Path(_runner.__file__).read_bytes(),
         "_muster_call.json": json.dumps(description).encode(),
         "_muster_function.pickle": function,
-        "_muster_arguments.pickle": arguments,
+        "_muster_arguments.pickle": arguments if are_plain else b"",
     }
-    # A script's `__main__` has no name to be found by.
-    modules -= {name for name in modules if sys.modules.get(name) is sys.modules["__main__"]}
-    return [Entry(name, FILE, size=len(data), source=data) for name, data in own.items()] + _gather(modules)
+    return [Entry(name, FILE, size=len(data), source=data) for name, data in own.items()] + modules

@@ -23,7 +23,9 @@ class Files:
             self.entries = [entry for entry in self._tree.entries if entry.path.startswith(below)]
             return
         directory = Path(job[f"{kind}_dir"])
-        if not directory.parent.exists() and job["started_at"]:
+        # A job that wrote nothing has lost its own directory.
+        above = directory.parents[2 if directory.parents[1].name == ".muster" else 1]
+        if not above.exists() and job["started_at"]:
             hint = "use a host that has that shared path, or submit with store_files=True"
             raise NotFound(
                 f"the job's files lie in {directory}, which this host does not have", hint, "NOT_FOUND"
@@ -70,7 +72,9 @@ def outcome_of(api: Api, job: Json) -> Any:  # noqa: ANN401
         f"in job {job['id']}, on {job['failure']['replica']} ({job['failure']['node']}):\n{error['text']}"
     )
     try:
-        exception = pickle.loads(error["exception"])
+        exception, args = pickle.loads(error["exception"])
+        # Unpickling passes them through __init__ once more.
+        exception.args = args
     except Exception:
         # Its class may be the node's alone, or need other arguments.
         exception = JobFailed(f"job {job['id']} failed: {error['text'].splitlines()[-1]}")

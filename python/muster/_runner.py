@@ -1,4 +1,4 @@
-"""Calls a function on a node, as `python3 -m _muster_function`. It needs only the standard library."""
+"""Calls a function on a node. It needs only the standard library."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ import pickle
 import sys
 import time
 import traceback
+from importlib.machinery import FileFinder, SourceFileLoader
 from pathlib import Path
+from types import CoroutineType, ModuleType
 from typing import Any
 
-MODULE = "_muster_function"
+HERE = Path(__file__).parent
 # In the job's outputs.
 RESULTS = ".muster-function"
 PROTOCOL = 4
@@ -50,22 +52,53 @@ def _fail(text: str, exception: bytes | None, status: int) -> int:
     return status
 
 
-def _load(here: Path, call: dict[str, Any], same_python: bool) -> Any:  # noqa: ANN401
+def _keep_origins(origins: dict[str, str]) -> None:
+    """A copy's __file__ names its original, where the node has that: it may read what lies beside."""
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            relative = os.path.relpath(self.path, HERE)
+            original = os.path.join(origins.get(relative.split("/")[0], HERE), relative)
+            module.__file__ = original if os.path.exists(original) else self.path
+            super().exec_module(module)
+
+    def find(path: str) -> FileFinder:
+        if not (path + "/").startswith(f"{HERE}/"):
+            raise ImportError
+        return FileFinder(path, (Loader, [".py"]))
+
+    sys.path_hooks.insert(0, find)
+    sys.path_importer_cache.pop(str(HERE), None)
+    # Ahead of the working directory, whose modules may have changed since.
+    sys.path.insert(0, str(HERE))
+
+
+def _load(call: dict[str, Any], scope: dict[str, Any]) -> tuple[Any, Any]:
+    """Returns the function, and its arguments if they came with it.
+
+    `scope` is that of __main__. It gets the names that the user's own had, so that pickle finds them there.
+    """
     # So that a traceback shows a notebook's lines.
     for name, lines in call["lines"].items():
         linecache.cache[name] = (0, None, lines, name)
-    if same_python:
-        return pickle.loads((here / "_muster_function.pickle").read_bytes())
-    scope: dict[str, Any] = {"__name__": "__main__"}
-    exec(compile(call["source"], call["file"], "exec"), scope)
-    return scope[call["name"]]
+    _keep_origins({name: os.path.abspath(place) for name, place in call["origins"].items()})
+    if call["python"] != python_version():
+        exec(compile(call["source"], call["file"], "exec", dont_inherit=True), scope)
+        return scope[call["name"]], None
+    function, arguments, names = pickle.loads((HERE / "_muster_function.pickle").read_bytes())
+    scope.update(names)
+    return function, arguments
 
 
-def main() -> int:
-    here = Path(__file__).parent
-    # Ahead of the working directory, whose modules may have changed since.
-    sys.path.insert(0, str(here))
-    call = json.loads((here / "_muster_call.json").read_text())
+def start(scope: dict[str, Any]) -> None:
+    call = json.loads((HERE / "_muster_call.json").read_text())
+    if scope["__name__"] == "__main__":
+        sys.exit(_run(call, scope))
+    # In a process that multiprocessing has spawned.
+    _load(call, scope)
+
+
+def _run(call: dict[str, Any], scope: dict[str, Any]) -> int:
     same_python = call["python"] == python_version()
     if not same_python and not call["source"]:
         text = (
@@ -75,9 +108,13 @@ def main() -> int:
         )
         return _fail(text, None, EXIT_MISMATCH)
     try:
-        function = _load(here, call, same_python)
-        args, kwargs = pickle.loads((here / "_muster_arguments.pickle").read_bytes())
+        function, arguments = _load(call, scope)
+        args, kwargs = arguments or pickle.loads((HERE / "_muster_arguments.pickle").read_bytes())
         value = function(*args, **kwargs)
+        if isinstance(value, CoroutineType):
+            import asyncio
+
+            value = asyncio.run(value)
         if (
             value is not None
             and call["returns"]
@@ -88,12 +125,8 @@ def main() -> int:
         frames = error.__traceback__ and (error.__traceback__.tb_next or error.__traceback__)
         text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
         try:
-            exception = _dump(error, same_python)
+            exception = _dump((error, error.args), same_python)
         except Exception:
             exception = None
         return _fail(text, exception, 1)
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -21,8 +21,10 @@ def _submission(
     work: Work, args: Sequence[Any], kwargs: Mapping[str, Any] | None, options: Json
 ) -> Submission:
     submission = Submission(options)
-    if isinstance(args, str):
-        raise InvalidJob("args is a list", f"write args=[{args!r}]")
+    if isinstance(args, (str, bytes, Mapping)):
+        raise InvalidJob("args is a list", "write args=[...], or kwargs={...}")
+    if "command" in options and work is not None:
+        raise InvalidJob("there is both something to run and a `command`", "drop one of the two")
     if callable(work):
         submission.call = _function.Call(work, args, kwargs or {})
         options.update(command=_function.COMMAND, name=options.get("name") or submission.call.name)

@@ -109,13 +109,23 @@ class Job:
         deadline = deadline_in(timeout)
         after = 0
         while True:
-            info = self._glance(deadline)
-            yield info
-            if time.monotonic() >= deadline:
-                raise TimeoutError(f"job {self.id} is still {info['state']}: {info['message']}")
-            jobs = [self.id] if info["number"] else [self.id, info["array_id"]]
-            request = {"jobs": jobs, "after": after or info["last_event"], "wait_ms": hold_ms(deadline)}
-            after = self._api.call("Watch", request, deadline)["next"]
+            try:
+                info = self._glance(deadline)
+                yield info
+                if time.monotonic() < deadline:
+                    jobs = [self.id] if info["number"] else [self.id, info["array_id"]]
+                    request = {
+                        "jobs": jobs,
+                        "after": after or info["last_event"],
+                        "wait_ms": hold_ms(deadline),
+                    }
+                    after = self._api.call("Watch", request, deadline)["next"]
+                    continue
+            except MusterError as error:
+                if error.code == "UNAVAILABLE" and time.monotonic() >= deadline:
+                    raise TimeoutError(f"job {self.id}: {error.message}") from None
+                raise
+            raise TimeoutError(f"job {self.id} is still {info['state']}: {info['message']}")
 
     def logs(
         self,

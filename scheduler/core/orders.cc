@@ -44,7 +44,7 @@ class Orders {
     prepare.set_chdir(role_.chdir());
     // A setup may be what makes the program.
     if (!role_.command().empty() && !replica_.idle() && (role_.setup().empty() || RunsSetup()) &&
-        !(role_.expands_references() && role_.command(0).find('$') != std::string::npos)) {
+        (!role_.expands_references() || role_.command(0).find('$') == std::string::npos)) {
       prepare.set_program(role_.command(0));
     }
     *prepare.mutable_env() = role_.env();

@@ -151,6 +151,8 @@ def test_the_failed_roles_policy_decides_on_a_restart(muster, restart, code, att
     roles = {"Master": role(FOREVER), "Worker": role(f"exit {code}", restart=restart)}
     muster("run", save(muster, manifest("PyTorchJob", roles, runPolicy={"backoffLimit": 1})), status=code)
     assert len(muster.json("show", 1)["attempts"]) == attempts
+    muster("run", "--max-restarts=1", "job.yaml", status=code)
+    assert len(muster.json("show", 2)["attempts"]) == 2
 
 
 def test_success_is_the_leaders_and_its_peers_may_finish(muster):
@@ -205,6 +207,7 @@ def worker(**fields):
         (worker(env=[{"name": "K", "valueFrom": {"secretKeyRef": {"name": "s"}}}]), "muster secret set"),
         (worker(pod={"initContainers": [{"name": "fetch"}]}), "one container"),
         (worker(resources={"limits": {"google.com/tpu": 4}}), "only NVIDIA"),
+        (worker(resources={"limits": {"nvidia.com/gpus": 1}}), "ask for nvidia.com/gpu"),
         (worker(args=["/gcs/bucket"]), "buckets_dir"),
         (manifest("MPIJob", {"Launcher": role()}, mpiImplementation="MPICH"), "Open MPI"),
         (train_job("flux-distributed", command=["x"]), "no runtime 'flux-distributed'"),
@@ -225,6 +228,7 @@ def test_what_would_change_the_result_is_refused_and_a_dry_run_warns(user, docum
         ([worker(resources={"limits": {"memory": "16GB"}})], "memory: '16GB' is not a quantity"),
         ([worker(resources={"limits": {"memory": "512m"}})], "write it like 512Mi"),
         ([worker(comand=["x"], command=None, image="i") | {"status": {}}], "did you mean"),
+        ([worker(volumeMounts=[{"mountPath": "/d"}], pod={"volumes": [{}]})], "there is no volume"),
         ([worker(restart="Sometimes")], "is none of Always"),
         ([manifest("PyTorchJob", {"Wroker": role()})], "did you mean 'worker'"),
         ([manifest("PyTorchJob", {"Master": role(replicas=2)})], "at most one master"),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -66,6 +67,42 @@ def test_the_same_holds_from_a_notebook_and_a_traceback_has_its_lines(apart):
     assert ">SUCCEEDED</td>" in outputs[3][0]["data"]["text/html"]
 
 
+def test_a_scripts_classes_and_helpers_work_on_the_node_as_they_do_here(apart):
+    user = apart()
+    user.write(
+        "reader.py", "import pathlib\ndef read(): return pathlib.Path(__file__).with_name('word').read_text()"
+    )
+    user.write("word", "beside")
+    code = """
+        import collections, functools, multiprocessing, muster, reader
+        Pair = collections.namedtuple("Pair", "a b")
+
+        class Diverged(Exception):
+            def __init__(self, step):
+                super().__init__(f"at step {step}")
+
+        @functools.lru_cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        def pair(n):
+            return Pair(n, fibonacci(n))
+
+        async def main(method):
+            if not method:
+                raise Diverged(5)
+            with multiprocessing.get_context(method).Pool(1) as pool:
+                return pool.map(pair, [50])[0], reader.read()
+
+        for method in ["fork", "spawn", ""]:
+            try:
+                print(*muster.Client().submit(main, args=[method]).result())
+            except Diverged as error:
+                print(error)
+    """
+    assert user.python(code).splitlines() == [*2 * ["Pair(a=50, b=12586269025) beside"], "at step 5"]
+
+
 def test_another_python_runs_source_or_says_why_not(client, tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python3").symlink_to(shutil.which("pypy3"))
@@ -74,9 +111,10 @@ def test_another_python_runs_source_or_says_why_not(client, tmp_path):
     def alone(words, end="$`\\"):
         import sys
 
-        return f"{sys.implementation.name} {words['a']}{end}"
+        return f"""{sys.implementation.name} {words["a"]}
+        {end}"""
 
-    assert client.submit(alone, args=[{"a": 1}], env=other).result() == "pypy 1$`\\"
+    assert client.submit(alone, args=[{"a": 1}], env=other).result() == "pypy 1\n        $`\\"
     with pytest.raises(
         sdk.PythonMismatch, match=r"comes from cpython 3\.\d+, but .* on node-0 is pypy 3\.\d+"
     ):
@@ -102,6 +140,9 @@ def test_the_first_exception_comes_back_with_its_traceback(client):
     assert "raise error(" in str(caught.value.__cause__)
     with pytest.raises(sdk.JobFailed, match="Odd: loss"):
         client.submit(train, args=[Odd], procs=4).result()
+    assert client.submit(print).result() is None
+    with pytest.raises(sdk.JobFailed, match="exited with code 3"):
+        client.submit(sys.exit, args=[3]).result()
     with pytest.raises(sdk.JobFailed, match="killed by SIGABRT"):
         client.submit(os.abort).result()
     with pytest.raises(TypeError, match="cannot pickle"):
@@ -113,6 +154,7 @@ def test_mistakes_are_refused_before_a_job_exists(client, muster):
     muster.write("job.sh", "#!/bin/sh\n#SBATCH --nodefile=/etc/passwd\ntrue\n")
     for work, options, words in [
         (print, {"gpsu": 1}, "^unknown key 'gpsu'\nhint: did you mean 'gpus'"),
+        (print, {"args": {"lr": 1}}, "args is a list"),
         (print, {"nodes": 9}, "job not submitted"),
         (print, {"args": [threading.Lock()]}, "an argument of print cannot be sent"),
         (print, {"packages": ["--index-url=x"]}, "is not a package"),
@@ -167,6 +209,8 @@ def test_logs_follow_through_a_restart_of_the_job_and_of_the_scheduler(user, ent
     lines = job.logs(follow=True, prefix=False)
     assert next(lines) == "100%"
     kill(cluster["scheduler"]["pid"])
+    with pytest.raises(TimeoutError):
+        job.wait(0.05)
     user.touch("go")
     user.start("up")
     assert [(line, line.attempt) for line in lines] == [("end0", 0), ("100%", 1), ("end1", 1)]

@@ -1,8 +1,10 @@
 #include <random>
 
 #include "common/text.h"
+#include "jobspec/formats/manifests/quantity.h"
 #include "jobspec/formats/submission.h"
 #include "jobspec/model/output_pattern.h"
+#include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 #include "tests/support.h"
@@ -175,6 +177,27 @@ TEST(OutputPattern, KeepsANameFromChoosingTheDirectory) {
   EXPECT_TRUE(SeparatesProcesses("%r.log", 1));
   EXPECT_FALSE(SeparatesProcesses("%r.log", 2));
   EXPECT_FALSE(SeparatesProcesses("%N.log", 1));
+}
+
+TEST(Kubernetes, QuantitiesAreRoundedUp) {
+  for (const auto& [text, count] :
+       std::initializer_list<std::pair<const char*, uint64_t>>{{"2000m", 2},
+                                                               {"2001m", 3},
+                                                               {".5", 1},
+                                                               {"1.", 1},
+                                                               {"+1.5Ki", 1536},
+                                                               {"1e3", 1000},
+                                                               {"1E", 1'000'000'000'000'000'000},
+                                                               {"0", 0}}) {
+    EXPECT_EQ(*ParseQuantity(text, 1), count) << text;
+  }
+  for (const char* text : {"", "1K", "-1", "1GB", "nan", "inf", "0x10", "9Ei"})
+    EXPECT_FALSE(ParseQuantity(text, 1).ok()) << text;
+}
+
+TEST(Kubernetes, ReferencesAreExpandedInOnePass) {
+  EXPECT_EQ(ExpandReferences("$(A) $$(A) $$$(A) $(B) $(date) ${A} $A $$ $(A", {{"A", "$(B)"}, {"B", "b"}}),
+            "$(B) $(A) $$(B) b $(date) ${A} $A $ $(A");
 }
 
 }  // namespace

@@ -78,6 +78,7 @@ TEST(Order, ArraysAndDependenciesAreRead) {
   EXPECT_EQ(array.limit, 4);
   const Dependency dependency = *ParseDependency("5?After:6+2:7_1?singleton");
   std::vector<std::string> terms;
+  terms.reserve(dependency.terms.size());
   for (const auto& term : dependency.terms)
     terms.push_back(Format("{} {} {}", term.type, term.job, term.delay_s));
   EXPECT_THAT(terms, ElementsAre("afterany 5 0", "after 6 120", "after 7_1 0", "singleton  0"));

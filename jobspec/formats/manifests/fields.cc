@@ -69,8 +69,10 @@ Field Field::Peek(std::string_view key) const {
   if (*this && node_->kind != Kind::kMap)
     Fail(Invalid("expected keys and values below it", "check the indentation"));
   if (!*this || node_->kind != Kind::kMap) return {*reading_, nullptr, place_};
-  const auto found =
-      std::ranges::find(node_->children, Bare(key), [](const YamlNode& child) { return Bare(child.key); });
+  auto found = std::ranges::find(node_->children, key, &YamlNode::key);
+  if (found == node_->children.end())
+    found =
+        std::ranges::find(node_->children, Bare(key), [](const YamlNode& child) { return Bare(child.key); });
   if (found == node_->children.end()) return {*reading_, nullptr, place_};
   return {*reading_, &*found, found->place + ": " + Printable(found->key)};
 }

@@ -52,6 +52,7 @@ class Field {
   [[nodiscard]] Field Peek(std::string_view key) const;
   // Null, empty lists and empty mappings are absent.
   explicit operator bool() const;
+  [[nodiscard]] bool is_mapping() const { return *this && node_->kind == YamlNode::Kind::kMap; }
   [[nodiscard]] Field Or(const Field& other) const { return *this ? *this : other; }
 
   [[nodiscard]] std::string Text(const std::string& otherwise = "") const;

@@ -186,6 +186,8 @@ std::string ReadProcsPerNode(const Field& field) {
 }
 
 void ReadDeadline(const Field& seconds) {
+  if (seconds.Count(1, INT32_MAX) == 0)
+    seconds.Fail(Invalid("it must be at least 1", "for no limit, drop it"));
   if (seconds) seconds.reading().Set("time", Format("{}s", seconds.Count(0, INT32_MAX)), seconds);
 }
 

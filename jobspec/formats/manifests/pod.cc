@@ -116,7 +116,9 @@ void Pod::ReadVariable(const Field& variable) {
   const auto is_named = [&](const pb::Setting& late) {
     return value.find("$(" + late.name() + ")") != std::string::npos;
   };
-  const bool is_late = source || std::ranges::any_of(role().late_env(), is_named);
+  const bool is_late = source || std::ranges::any_of(role().late_env(), is_named) ||
+                       value.find("$(MUSTER_") != std::string::npos ||
+                       value.find("$(MASTER_") != std::string::npos;
   const std::string expanded = is_late ? value : ExpandReferences(value, env_);
   const Status valid =
       role().late_env_size() < kMaxLateVariables && (env_bytes_ += expanded.size()) < kMaxSpecBytes
@@ -147,12 +149,11 @@ void Pod::ReadResources(const Field& resources) {
   for (const Field& list : {requests, limits}) {
     for (const std::string& key : list.Keys()) {
       constexpr std::string_view kSlice = "nvidia.com/mig-";
-      const bool is_gpu = key == "gpu" || key.ends_with("/gpu") || key.starts_with(kSlice);
+      const bool is_gpu = Lower(key) == "gpu" || Lower(key) == "nvidia.com/gpu" || key.starts_with(kSlice);
       if (is_gpu) role().set_gpus(static_cast<uint32_t>(Amount(list[key], 1, kMaxGpus)));
       if (key.starts_with(kSlice) && role().gpus() > 0) role().set_gpu_type(key.substr(kSlice.size()));
-      const bool is_other = key.ends_with("/tpu") || key.find("/neuron") != std::string::npos ||
-                            key.starts_with("habana.ai/") ||
-                            (key.ends_with("/gpu") && !key.starts_with("nvidia.com"));
+      const auto has = [&](const char* word) { return Lower(key).find(word) != std::string::npos; };
+      const bool is_other = !is_gpu && (has("gpu") || has("/tpu") || has("/neuron") || has("habana.ai/"));
       if (is_other) list[key].Block("Muster schedules only NVIDIA's GPUs", "ask for nvidia.com/gpu");
     }
   }
@@ -186,7 +187,7 @@ void Pod::ShowBuckets() {
 
 void Pod::Mount(const Field& mount) {
   const auto volume = volumes_.find(mount["name"].Text());
-  if (volume == volumes_.end())
+  if (volume == volumes_.end() || volume->first.empty())
     return mount.Fail(Invalid("there is no volume " + Quoted(mount["name"].Text()), "add it to `volumes`"));
   pb::Mount made;
   made.set_target(Normalize(Resolve("/", mount["mountPath"].Text())));

@@ -60,7 +60,9 @@ void ReadAccelerators(const Field& machine, pb::RoleSpec& role) {
   const Field field = machine["acceleratorType"];
   const std::string name = Lower(field.Text());
   if (name.starts_with("tpu")) return field.Block("there are no TPUs here", "ask for GPUs");
-  if (role.gpus() == 0 || !name.starts_with("nvidia_")) return;
+  if (role.gpus() == 0 || name.empty() || name.ends_with("unspecified")) return;
+  if (!name.starts_with("nvidia_"))
+    return field.Block("Muster schedules only NVIDIA's GPUs", "name one of those");
   // NVIDIA_TESLA_T4, NVIDIA_A100_80GB.
   const std::string model = ReplaceAll(ReplaceAll(name, "nvidia_", ""), "tesla_", "");
   const std::string type = model.substr(0, model.find('_'));
@@ -154,7 +156,8 @@ void ReadVertexJob(const Field& spec) {
     }
   }
   const Field scheduling = spec["scheduling"];
-  reading.Set("time", scheduling["timeout"].Text("7d"), scheduling["timeout"]);
+  const Field timeout = scheduling["timeout"];
+  reading.Set("time", timeout.is_mapping() ? timeout["seconds"].Text() + "s" : timeout.Text("7d"), timeout);
   // Muster always restarts the whole gang.
   scheduling["restartJobOnWorkerRestart"].Skip();
   const bool retries = !scheduling["disableRetries"].Flag();

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from muster._api import Json
-from muster._function import Call
+from muster._function import MODULE, Call
 from muster._submission import Submission
 from muster.client import Client
 from muster.compat import constants
@@ -124,6 +124,12 @@ class Jobs:
         return self.submit({**document, "metadata": metadata}, call, options)
 
     def submit(self, document: Json, call: Call | None = None, options: Json | None = None) -> Job:
+        if call is None and MODULE in str(document):
+            raise MusterError(
+                "a copy of a function's job lacks the function",
+                "create it from the function again",
+                "INVALID",
+            )
         # Pods share no files, so programs download into ./data from all replicas at once.
         submission = Submission(options or {}, call=call, private=True, document=document)
         submission.take_mapping(document)

@@ -174,11 +174,14 @@ def tell_logs(job: Job, pods: Sequence[Pod], follow: bool, word: str) -> None:
 
 def patch(job: Job, changed: object) -> None:
     """Only `suspend` can change."""
-    wanted, present = to_document(changed).get("spec", {}), view(job)["spec"]
+    document, shown = to_document(changed), view(job)
+    wanted, present = document.get("spec", {}), shown["spec"]
+    labels = document.get("metadata", {}).get("labels", {})
+    same_labels = labels.items() <= shown["metadata"].get("labels", {}).items()
     suspend = wanted.get("runPolicy", {}).pop("suspend", None)
     policy = present.get("runPolicy", {})
     same_policy = all(policy.get(key) == value for key, value in wanted.pop("runPolicy", {}).items())
-    if not same_policy or any(present.get(key) != value for key, value in wanted.items()):
+    if not (same_policy and same_labels) or any(present.get(key) != value for key, value in wanted.items()):
         raise MusterError(
             "only runPolicy.suspend of a job can change", "delete it, and create it anew", "INVALID"
         )

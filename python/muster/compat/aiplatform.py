@@ -71,7 +71,7 @@ def _state(info: Json) -> JobState:
     if info["state"] == "STOPPING":
         return JobState.JOB_STATE_CANCELLING if info["reason"] == "CANCELLED" else JobState.JOB_STATE_RUNNING
     return JobState[
-        "JOB_STATE_" + {"PENDING": "QUEUED", "STARTING": "PENDING"}.get(info["state"], info["state"])
+        "JOB_STATE_" + {"PENDING": "QUEUED", "STARTING": "PENDING"}.get(info["state"], str(info["state"]))
     ]
 
 

@@ -269,12 +269,18 @@ class TrainerClient:
         return self._view(self._jobs.find(name, self.namespace))
 
     def get_job_logs(
-        self, name: str, follow: bool | str = False, step: str | bool = "node", node_rank: int = 0
+        self,
+        name: str,
+        *given: bool | str | int,
+        follow: bool = False,
+        step: str = "node",
+        node_rank: int = 0,
     ) -> dict[str, str] | Iterator[str]:
         """For a numbered step, such as "node-0", its lines. Else a dict, and `follow` prints them."""
-        # The later SDK has the two the other way round.
-        if isinstance(follow, str):
-            follow, step = step is True, follow
+        # The two SDKs have them in different orders.
+        follow = next((each for each in given if isinstance(each, bool)), follow)
+        step = next((each for each in given if isinstance(each, str)), step)
+        node_rank = next((int(each) for each in given if type(each) is int), node_rank)
         found = re.fullmatch(r"(?:trainer-)?node(?:-(\d+))?", str(step))
         if not found:
             raise ValueError(f"a job has no step {step!r}; they are trainer-node-0 and so on")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from muster.compat.tfjob import TFJobClient
 from muster.errors import JobFailed, warn
 from muster.job import Job
 
-__all__ = ["TFJobClient", "TrainingClient", "constants", "utils"]
+__all__ = ["TFJobClient", "TrainingClient", "constants", "models", "utils"]
+models = sys.modules[__name__]
 
 
 def _asks(condition: str) -> Callable[..., bool]:
@@ -79,7 +81,17 @@ class TrainingClient:
         volume_mounts: object = None,
     ) -> None:
         """From an object, or from a function or an image. A PyTorchJob has `num_workers` replicas in all."""
-        if job is not None and (name or base_image or train_func):
+        others = [
+            name,
+            labels,
+            base_image,
+            train_func,
+            resources_per_worker,
+            packages_to_install,
+            env_vars,
+            volumes,
+        ]
+        if job is not None and any(others):
             raise ValueError("with `job`, only `namespace` can be set")
         if job is not None:
             self._create(job_kind or self.job_kind, job, namespace)
@@ -89,6 +101,12 @@ class TrainingClient:
             raise ValueError(
                 "give `job`, or a name and `train_func` or `base_image` for a PyTorchJob, TFJob or JAXJob"
             )
+        if (kind != "TFJob" and (num_chief_replicas or num_ps_replicas)) or (
+            kind != "PyTorchJob" and num_procs_per_worker
+        ):
+            raise ValueError(
+                "chief and PS replicas are for a TFJob, and num_procs_per_worker for a PyTorchJob"
+            )
         if queue_name:
             warn("without effect here: queue_name")
         workers = num_workers or 0
@@ -97,7 +115,7 @@ class TrainingClient:
         if kind == "PyTorchJob":
             replicas = {"Master": min(workers, 1), "Worker": max(workers - 1, 0)}
             command = _function.UNDER_TORCHRUN if workers > 1 or num_procs_per_worker else command
-        resources = to_document(resources_per_worker) or {}
+        resources = {key.lower(): value for key, value in (to_document(resources_per_worker) or {}).items()}
         container = {
             "image": base_image,
             "command": command if train_func else None,
@@ -267,6 +285,9 @@ class TrainingClient:
         container: str | None = None,
     ) -> tuple[dict[str, str], dict[str, list[str]]] | None:
         """Returns logs by pod, and events. With `container`, or after a call of 1.7's, it logs instead."""
+        if isinstance(job_kind, bool):
+            # 1.7 has no such argument, and `is_master` in its place.
+            job_kind, is_master, container = None, job_kind, "any"
         job = self._find(name, namespace, job_kind)
         pods = _operator.choose_pods(job, is_master, replica_type, replica_index)
         if container or self._is_older:
