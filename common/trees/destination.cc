@@ -35,8 +35,12 @@ Status Fill(int dir, const std::string& name, const pb::FileEntry& entry, const 
     return symlinkat(entry.target().c_str(), dir, name.c_str()) == 0 ? Status()
                                                                      : SystemError("cannot make the link");
   }
-  const Fd file(
-      openat(dir, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (entry.mode() & 0777) | 0600));
+  const mode_t mode = (entry.mode() & 0777) | 0600;
+  // A large one has no name until it is whole, so that an interrupt leaves nothing behind. NFS cannot do
+  // that.
+  Fd file(entry.size() > kBlobBytes ? openat(dir, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode) : -1);
+  const bool is_nameless = file.valid();
+  if (!is_nameless) file = Fd(openat(dir, name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file.valid()) return SystemError("cannot write");
   for (int index = 0; index * kBlobBytes < entry.size(); ++index) {
     MUSTER_ASSIGN(const std::string content, fetch(entry, index));
@@ -48,6 +52,10 @@ Status Fill(int dir, const std::string& name, const pb::FileEntry& entry, const 
   const timespec modified{entry.modified_ns() / 1'000'000'000, entry.modified_ns() % 1'000'000'000};
   const std::array times = {timespec{0, UTIME_OMIT}, modified};
   futimens(file.get(), times.data());
+  if (is_nameless && linkat(AT_FDCWD, Format("/proc/self/fd/{}", file.get()).c_str(), dir, name.c_str(),
+                            AT_SYMLINK_FOLLOW) != 0) {
+    return SystemError("cannot write");
+  }
   return {};
 }
 

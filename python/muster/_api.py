@@ -23,6 +23,8 @@ LONGEST_HOLD_S = 30
 LONGEST_OUTAGE_S = 60
 CONNECT_TIMEOUT_S = 10
 ANSWER_TIMEOUT_S = LONGEST_HOLD_S + 90
+# For an answer that is held until its caller's deadline.
+LATENESS_S = 5
 MAX_BODY_BYTES = 4 << 20
 ERRORS = {"INVALID": InvalidJob, "NOT_FOUND": NotFound}
 
@@ -50,9 +52,10 @@ class Api:
         if len(body) > MAX_BODY_BYTES:
             raise InvalidJob(f"the request is over the limit of {MAX_BODY_BYTES >> 20} MiB", code="TOO_LARGE")
         pause = 0.02
+        last_moment = math.inf if until is None else max(until, time.monotonic()) + LATENESS_S
         while True:
             try:
-                return self._send(method, body)
+                return self._send(method, body, min(ANSWER_TIMEOUT_S, last_moment - time.monotonic()))
             except MusterError as error:
                 until = deadline_in(LONGEST_OUTAGE_S) if until is None else until
                 is_down = bool(self.endpoint.local_dir) and not os.path.isdir(self.endpoint.local_dir)
@@ -79,12 +82,13 @@ class Api:
             items += page[key]
         return items
 
-    def _send(self, method: str, body: bytes) -> Json:
+    def _send(self, method: str, body: bytes, timeout_s: float) -> Json:
         headers = {"Content-Type": "application/json"}
         if self.endpoint.token:
             headers["Authorization"] = f"Bearer {self.endpoint.token}"
         try:
             with contextlib.closing(self._connect()) as connection:
+                connection.sock.settimeout(max(timeout_s, 1))
                 # A refusal may come, and the connection close, before all is sent.
                 with contextlib.suppress(BrokenPipeError):
                     connection.request("POST", f"/api/v1/{method}", body, headers)
@@ -135,7 +139,6 @@ class Api:
             self.endpoint.host, self.endpoint.port, timeout=CONNECT_TIMEOUT_S, context=context
         )
         connection.connect()
-        connection.sock.settimeout(ANSWER_TIMEOUT_S)
         return connection
 
     def _fetch_authority(self) -> str:

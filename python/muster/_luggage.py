@@ -62,7 +62,7 @@ class Luggage:
         _snapshot.check_size(
             entries, self._cluster["snapshot_limit_mib"], "the function with all that it uses", hint
         )
-        return _trees.upload(self._api, entries)
+        return _trees.upload(self._api, entries, "the function")
 
     def _is_shared(self, path: str) -> bool:
         return any(Path(path).is_relative_to(shared) for shared in self._cluster["shared_paths"])
@@ -72,7 +72,7 @@ class Luggage:
         # One that is not here may be on the nodes.
         if path.startswith("/") and not self._is_shared(path) and os.path.isfile(path):
             entry = _snapshot.describe(Path(path).resolve(), os.path.basename(path))
-            role["image_tree"] = _trees.upload(self._api, [entry] if entry else [])
+            role["image_tree"] = _trees.upload(self._api, [entry] if entry else [], "the image")
 
     def _send_snapshot(self, spec: Json) -> None:
         root = Path(spec["dir"])
@@ -83,7 +83,7 @@ class Luggage:
             _snapshot.check_size(
                 entries, self._cluster["snapshot_limit_mib"], f"the snapshot of {root}", _snapshot.LEAVE_OUT
             )
-            spec["snapshot"] = _trees.upload(self._api, entries)
+            spec["snapshot"] = _trees.upload(self._api, entries, "the snapshot")
         except OSError as error:
             raise InvalidJob(
                 f"the snapshot: cannot read {error.filename!r}: {error.strerror}", _snapshot.LEAVE_OUT

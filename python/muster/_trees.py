@@ -12,6 +12,7 @@ from pathlib import Path
 
 from muster import _wire
 from muster._api import Api, Json
+from muster._progress import Progress
 from muster.errors import MusterError
 
 FILE, DIRECTORY, LINK = 1, 2, 3
@@ -101,7 +102,7 @@ def _put(api: Api, contents: Iterable[bytes]) -> None:
     api.call("PutBlobs", {"blobs": frames})
 
 
-def upload(api: Api, entries: list[Entry]) -> str:
+def upload(api: Api, entries: list[Entry], what: str) -> str:
     """Sends what the scheduler lacks, and returns the tree's name."""
     entries = sorted(entries, key=lambda entry: os.fsencode(entry.path))
     places = {}
@@ -124,8 +125,9 @@ def upload(api: Api, entries: list[Entry]) -> str:
             raise MusterError(f"{entry.path!r} changed while it was being sent", "submit again", "CONFLICT")
         return content
 
+    progress = Progress(f"sending {what}", sum(entry.size for entry in entries))
     while missing := api.call("OfferTree", {"tree": _name_of(root)})["missing"]:
-        _put(api, map(read, missing))
+        _put(api, progress.count(map(read, missing)))
     return _name_of(root)
 
 

@@ -14,6 +14,7 @@ from typing import Any, Literal
 from muster import _logs, _results, _runner, _tables, _trees
 from muster._api import Api, Json, deadline_in, hold_ms
 from muster._logs import LogLine
+from muster._progress import Progress
 from muster.errors import MusterError, NotFound
 
 FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
@@ -190,9 +191,10 @@ class Job:
             )
         target = Path(directory or f"{kind}-{self.id}")
         target.mkdir(parents=True, exist_ok=True)
+        progress = Progress("fetching", sum(entry.size for entry in entries))
         # What the store has comes first, so that a node that is down keeps back only its own.
         for entry in sorted(entries, key=lambda entry: entry.kept is not None):
-            _trees.write(entry, files.read(entry), target)
+            _trees.write(entry, progress.count(files.read(entry)), target)
         return target
 
     def cancel(self) -> None:

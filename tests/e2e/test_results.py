@@ -91,6 +91,26 @@ def test_on_a_shared_path_pull_copies_and_a_resumed_job_does_not_go_back(muster)
     assert pulled(muster, first, "--checkpoint") == {"c": b"one\n"}
 
 
+def test_an_interrupted_pull_leaves_no_part_of_a_file(muster):
+    muster("run", "--", "sh", "-c", "head -c 8M /dev/zero > $MUSTER_OUTPUT_DIR/model")
+    older = muster.write("got/model", "older")
+    muster.prefix = [
+        "strace",
+        "-o",
+        "/dev/null",
+        "-e",
+        "trace=write",
+        "-e",
+        "inject=write:signal=KILL:when=3",
+    ]
+    muster("pull", 1, "got", status=-signal.SIGKILL)
+    muster.prefix = []
+    assert list(older.parent.iterdir()) == [older]
+    assert older.read_text() == "older"
+    muster("pull", 1, "got")
+    assert older.read_bytes() == bytes(8 << 20)
+
+
 def test_what_is_over_the_quota_stays_on_its_node_until_the_job_is_removed(apart):
     user = apart("blob_quota: 4M")
     code = """cd $MUSTER_CHECKPOINT_DIR; echo good > c; muster checkpoint

@@ -1,11 +1,14 @@
 """The Python SDK's own calls."""
 
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import muster as sdk
@@ -215,6 +218,32 @@ def test_logs_follow_through_a_restart_of_the_job_and_of_the_scheduler(user, ent
     user.start("up")
     assert [(line, line.attempt) for line in lines] == [("end0", 0), ("100%", 1), ("end1", 1)]
     assert list(job.logs(attempt=0, tail=1)) == ["[node-0] end0"]
+
+
+def test_a_timeout_holds_against_a_frozen_scheduler(client, muster, monkeypatch):
+    # So that only the caller's timeout can end the wait.
+    monkeypatch.setattr(sdk._api, "ANSWER_TIMEOUT_S", 86400)
+    job = client.submit(FOREVER)
+    os.kill(muster.cluster["scheduler"]["pid"], signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        try:
+            assert "timed out" in str(pool.submit(job.wait, 0.05).exception(PATIENCE))
+        finally:
+            os.kill(muster.cluster["scheduler"]["pid"], signal.SIGCONT)
+
+
+def test_long_transfers_show_progress(client, monkeypatch, capsys):
+    monkeypatch.setattr(sdk._progress, "SILENT_S", 0)
+    monkeypatch.setattr(sdk._progress, "INTERVAL_S", 0)
+    job = client.submit(
+        lambda data: Path(os.environ["MUSTER_OUTPUT_DIR"], "model").write_bytes(data),
+        args=[os.urandom(5 << 20)],
+    )
+    assert re.search(r"sending the function: [1-4]\.\d MiB of 5\.\d MiB", capsys.readouterr().err)
+    job.wait(check=True).pull()
+    assert capsys.readouterr().err.splitlines() == [
+        f"fetching: {done}.0 MiB of 5.0 MiB" for done in (2, 4, 5)
+    ]
 
 
 def test_a_jobs_words_stay_text_in_tables(client):
