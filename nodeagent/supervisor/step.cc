@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
 
-#include <sys/stat.h>
 #include "common/format.h"
 #include "common/job_dirs.h"
 #include "common/text.h"
