@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <spawn.h>
 #include <sys/random.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -16,7 +17,6 @@
 #include <csignal>
 #include <cstring>
 
-#include <sys/stat.h>
 #include "common/text.h"
 
 namespace muster {

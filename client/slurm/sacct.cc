@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <array>
-
 #include <cmath>
+
 #include "client/api/jobs.h"
 #include "client/cli/command.h"
 #include "client/cli/terminal.h"

@@ -1,11 +1,11 @@
 // The one table of a job's options. It drives flags, #MUSTER lines, YAML keys and help.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <functional>
 #include "common/flags.h"
 #include "common/process.h"
 #include "proto/job.pb.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+
 #include "common/text.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/runtimes.h"

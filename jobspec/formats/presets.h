@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+
 #include "common/yaml.h"
 #include "jobspec/formats/draft.h"
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <set>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/formats/presets.h"

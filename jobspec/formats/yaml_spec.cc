@@ -1,9 +1,9 @@
 #include "jobspec/formats/yaml_spec.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 
-#include <array>
 #include "common/text.h"
 #include "common/yaml.h"
 #include "jobspec/formats/manifests/manifest.h"

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+
 #include "common/format.h"
 #include "common/job_dirs.h"
 #include "common/text.h"

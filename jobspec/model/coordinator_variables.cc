@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "common/text.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/spec.h"

@@ -1,6 +1,7 @@
 #include <arpa/inet.h>
 #include <algorithm>
 #include <bit>
+
 #include "common/format.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/spec.h"

@@ -1,4 +1,5 @@
 #include <algorithm>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/model/frameworks.h"

@@ -1,8 +1,8 @@
 #include "scheduler/core/steps.h"
 
 #include <algorithm>
-
 #include <csignal>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "common/timestamps.h"

@@ -1,7 +1,7 @@
 // Slurm's syntax, and the layout of steps.
+#include <numeric>
 #include <random>
 
-#include <numeric>
 #include "common/format.h"
 #include "common/hostlist.h"
 #include "common/text.h"

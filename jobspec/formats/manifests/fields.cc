@@ -1,6 +1,7 @@
 #include "jobspec/formats/manifests/fields.h"
 
 #include <algorithm>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "common/units.h"

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <set>
+
 #include "common/yaml.h"
 #include "jobspec/formats/draft.h"
 

@@ -1,6 +1,7 @@
 #include "jobspec/formats/manifests/manifest.h"
 
 #include <algorithm>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/formats/manifests/kinds.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+
 #include "common/yaml.h"
 #include "jobspec/formats/draft.h"
 

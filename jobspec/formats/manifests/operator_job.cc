@@ -1,5 +1,6 @@
 // PyTorchJob, TFJob, JAXJob, XGBoostJob and MPIJob.
 #include <algorithm>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "common/units.h"

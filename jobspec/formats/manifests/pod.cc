@@ -1,6 +1,7 @@
 #include "jobspec/formats/manifests/pod.h"
 
 #include <algorithm>
+
 #include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 #include <map>
+
 #include "common/text.h"
 
 namespace muster::jobspec {

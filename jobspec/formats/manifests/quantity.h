@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string_view>
+
 #include "common/result.h"
 
 namespace muster::jobspec {

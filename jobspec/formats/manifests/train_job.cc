@@ -1,5 +1,6 @@
 // Kubeflow Trainer's TrainJob, with its runtime.
 #include <algorithm>
+
 #include "common/format.h"
 #include "common/text.h"
 #include "jobspec/formats/manifests/kinds.h"

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+
 #include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
