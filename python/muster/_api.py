@@ -157,7 +157,7 @@ class Api:
         return MusterError(f"{self.endpoint} is not this cluster's scheduler: {why}", hint, "DENIED")
 
     def _unreachable(self, cause: Exception) -> MusterError:
-        if self.endpoint.local_dir:
+        if self.endpoint.local_dir and not isinstance(cause, socket.timeout):
             hint = (
                 "start one with muster.local_cluster() or `muster up`, or reach another with `muster login`"
             )

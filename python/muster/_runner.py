@@ -9,7 +9,8 @@ import pickle
 import sys
 import time
 import traceback
-from importlib.machinery import FileFinder, SourceFileLoader
+from collections.abc import Sequence
+from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CoroutineType, ModuleType
 from typing import Any
@@ -73,6 +74,28 @@ def _keep_origins(origins: dict[str, str]) -> None:
     sys.path.insert(0, str(HERE))
 
 
+def _free_group_last(model: object) -> None:
+    """Attributes are freed in order. Were PyTorch's reducer the last to hold a gloo group, it would wait,
+    with the GIL, for threads that need the GIL: a function that ends as usual could hang."""
+    vars(model)["process_group"] = vars(model).pop("process_group", None)
+
+
+class _DdpMender:
+    """Waits for the function to import PyTorch: it may set variables first."""
+
+    class Loader(SourceFileLoader):
+        def exec_module(self, module: ModuleType) -> None:
+            super().exec_module(module)
+            if not hasattr(module.DistributedDataParallel, "__del__"):
+                module.DistributedDataParallel.__del__ = _free_group_last
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "torch.nn.parallel.distributed" else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = self.Loader(name, spec.loader.path)
+        return spec
+
+
 def _load(call: dict[str, Any], scope: dict[str, Any]) -> tuple[Any, Any]:
     """Returns the function, and its arguments if they came with it.
 
@@ -82,6 +105,7 @@ def _load(call: dict[str, Any], scope: dict[str, Any]) -> tuple[Any, Any]:
     for name, lines in call["lines"].items():
         linecache.cache[name] = (0, None, lines, name)
     _keep_origins({name: os.path.abspath(place) for name, place in call["origins"].items()})
+    sys.meta_path.insert(0, _DdpMender())
     if call["python"] != python_version():
         exec(compile(call["source"], call["file"], "exec", dont_inherit=True), scope)
         return scope[call["name"]], None

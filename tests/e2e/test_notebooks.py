@@ -46,6 +46,17 @@ def code_cells(text):
     return [cell for cell in cells if cell.strip() and "!pip" not in cell]
 
 
+def seeded(function):
+    """On little data, where the loss ends depends much on the first weights."""
+    function, count = re.subn(r"(?m)^ +import torch$", r"\g<0>; torch.manual_seed(0)", function)
+    if not count:
+        function, count = re.subn(
+            r"import tensorflow as tf", r"\g<0>; tf.keras.utils.set_random_seed(0)", function
+        )
+    assert count == 1
+    return function
+
+
 def losses(text, pattern=r"[Ll]oss[=:] ?([\d.]+)"):
     return list(map(float, re.findall(pattern, text)))
 
@@ -75,7 +86,7 @@ def test_the_pytorchjob_notebook(lab_user):
     shown = run(
         lab_user,
         [
-            function,
+            seeded(function),
             variables,
             create,
             until.format("Running"),
@@ -120,7 +131,7 @@ def indent(cell):
 def test_the_trainjob_notebook(lab_user):
     place_data(lab_user, 18000)
     cells = [indent(cell) for cell in code_cells(capture("trainjob-fashion-mnist"))]
-    cells[1] = cells[1].replace("train_fashion_mnist()", "")
+    cells[:2] = seeded(cells[0]), cells[1].replace("train_fashion_mnist()", "")
     shown = run(lab_user, [*cells, "client.wait_for_job_status(job_name).status"])
     assert shown[3].startswith(
         "Runtime(name='torch-distributed', trainer=Trainer(trainer_type=<TrainerType.CUSTOM_TRAINER"
@@ -145,7 +156,7 @@ def test_the_tfjob_half_of_the_katib_notebook(lab_user):
     )
     lab_user.env["TF_USE_LEGACY_KERAS"] = "1"
     cells = [
-        function.replace("datasets.mnist", "datasets.fashion_mnist"),
+        seeded(function).replace("datasets.mnist", "datasets.fashion_mnist"),
         "best_lr, best_num_epoch = '0.16', '2'",
         create,
         logs,

@@ -152,6 +152,27 @@ def test_the_first_exception_comes_back_with_its_traceback(client):
         client.submit(threading.Lock).result()
 
 
+def test_a_ddp_model_lets_go_of_its_group_last(client):
+    """In the other order PyTorch deadlocks, now and then."""
+
+    def train():
+        import weakref
+
+        # Imported later, by the model, it would hold the group for good.
+        import torch._dynamo
+
+        torch.distributed.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        freed = []
+        for name in "process_group", "reducer":
+            weakref.finalize(getattr(model, name), freed.append, name)
+        torch.distributed.destroy_process_group()
+        del model
+        return freed
+
+    assert client.submit(train).result(PATIENCE) == ["reducer", "process_group"]
+
+
 def test_mistakes_are_refused_before_a_job_exists(client, muster):
     muster.write("job.yaml", "command: [x]\nmem: 3X\n")
     muster.write("job.sh", "#!/bin/sh\n#SBATCH --nodefile=/etc/passwd\ntrue\n")
