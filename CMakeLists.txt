@@ -14,6 +14,7 @@ add_subdirectory(jobspec)
 add_subdirectory(scheduler)
 add_subdirectory(nodeagent)
 add_subdirectory(client)
+add_subdirectory(bench)
 
 add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor)
 

@@ -3,6 +3,10 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# Headers take most of the compiler's and the linter's time, so a target's files share them. Their private
+# names must therefore differ.
+option(CMAKE_UNITY_BUILD "Compile several files of a target as one" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -1,7 +1,9 @@
 #include "common/json.h"
 
+#include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>
 
+#include <cmath>
 #include <map>
 
 #include "common/format.h"
@@ -38,6 +40,10 @@ class Printer {
     if (message.GetDescriptor() == Timestamp::descriptor()) {
       String(FormatUtc(static_cast<const Timestamp&>(message)));
       return;
+    }
+    if (message.GetDescriptor() == google::protobuf::Value::descriptor()) {
+      const auto* kind = message.GetDescriptor()->oneof_decl(0);
+      return Value(message, message.GetReflection()->GetOneofFieldDescriptor(message, kind), -1);
     }
     Open('{');
     for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
@@ -111,8 +117,11 @@ class Printer {
         return std::to_string(i < 0 ? r->GetUInt32(m, f) : r->GetRepeatedUInt32(m, f, i));
       case FieldDescriptor::CPPTYPE_INT64:
         return std::to_string(i < 0 ? r->GetInt64(m, f) : r->GetRepeatedInt64(m, f, i));
+      case FieldDescriptor::CPPTYPE_DOUBLE: {
+        const double value = i < 0 ? r->GetDouble(m, f) : r->GetRepeatedDouble(m, f, i);
+        return std::isfinite(value) ? Format("{}", value) : "null";
+      }
       default:
-        // No message has a floating-point field; the first will need a rule for NaN.
         MUSTER_CHECK(f->cpp_type() == FieldDescriptor::CPPTYPE_UINT64);
         return std::to_string(i < 0 ? r->GetUInt64(m, f) : r->GetRepeatedUInt64(m, f, i));
     }

@@ -1,5 +1,5 @@
 // Protobuf messages as JSON. Keys are the fields' own names, and all of them are printed. Unlike in
-// protobuf's mapping, 64-bit numbers are numbers. What is unset, and an enum's zero, is null.
+// protobuf's mapping, 64-bit numbers are numbers. What is unset or not finite, and an enum's zero, is null.
 #pragma once
 
 #include <google/protobuf/message.h>

@@ -9,9 +9,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// Version and channel, read as one number.
-constexpr uint16_t kFrameTag = 1;
-constexpr uint16_t kErrorFrameTag = 0x101;
+constexpr uint8_t kFrameVersion = 1;
 
 template <typename T>
 void Put(T value, std::string& out) {
@@ -27,13 +25,15 @@ T Get(std::string_view bytes, size_t offset) {
 
 }  // namespace
 
-void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out, bool is_error) {
+void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out,
+                  LogChannel channel) {
   while (!data.empty()) {
     const size_t room = kSegmentBytes - (offset + out.size()) % kSegmentBytes - kFrameOverhead;
     const size_t size = std::min({data.size(), room, kMaxFrameData});
     // What would be left of the segment is too small for another frame.
     const size_t padding = room - size <= kFrameOverhead ? room - size : 0;
-    Put(is_error ? kErrorFrameTag : kFrameTag, out);
+    Put(kFrameVersion, out);
+    Put(channel, out);
     Put(static_cast<uint16_t>(padding), out);
     Put(static_cast<uint32_t>(size), out);
     Put(micros, out);
@@ -44,8 +44,9 @@ void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::s
 }
 
 std::optional<LogFrame> FirstFrame(std::string_view bytes) {
-  const uint16_t tag = bytes.size() < kFrameHeaderBytes ? 0 : Get<uint16_t>(bytes, 0);
-  if (tag != kFrameTag && tag != kErrorFrameTag) return std::nullopt;
+  if (bytes.size() < kFrameHeaderBytes || Get<uint8_t>(bytes, 0) != kFrameVersion ||
+      Get<uint8_t>(bytes, 1) >= kLogChannels)
+    return std::nullopt;
   const size_t padding = Get<uint16_t>(bytes, 2);
   const size_t size = Get<uint32_t>(bytes, 4);
   if (size == 0 || size > kMaxFrameData || padding > kFrameOverhead ||
@@ -54,7 +55,7 @@ std::optional<LogFrame> FirstFrame(std::string_view bytes) {
     return std::nullopt;
   }
   return LogFrame{Get<int64_t>(bytes, 8), bytes.substr(kFrameHeaderBytes, size), padding,
-                  tag == kErrorFrameTag};
+                  Get<LogChannel>(bytes, 1)};
 }
 
 std::optional<LogFrame> LastFrame(std::string_view bytes) {

@@ -1,8 +1,7 @@
 // The format of a process's output, the same in a node's spool and in the scheduler's files.
 // A file is a run of frames, each little-endian:
-//   u8 version (1), u8 channel (1: a stderr that is kept apart, 0: all else), u16 padding, u32 size, i64
-//   microseconds since 1970, `size` bytes of output, `padding` zero bytes, and u32 size + padding so that
-//   the file can be read backwards.
+//   u8 version (1), u8 LogChannel, u16 padding, u32 size, i64 microseconds since 1970, `size` bytes of
+//   output, `padding` zero bytes, and u32 size + padding so that the file can be read backwards.
 // No frame crosses a multiple of kSegmentBytes. So what is over a quota can be cut out as a hole in the
 // file, and a reader that meets the hole finds a frame again at the next segment that has data.
 #pragma once
@@ -21,18 +20,25 @@ inline constexpr size_t kFrameOverhead = kFrameHeaderBytes + kFrameTrailerBytes;
 inline constexpr size_t kMaxFrameBytes = kMaxFrameData + 2 * kFrameOverhead;
 inline constexpr uint64_t kSegmentBytes = uint64_t{1} << 20;
 
+enum class LogChannel : uint8_t {
+  kOutput,
+  kError,        // A stderr that is kept apart.
+  kMetricsFile,  // No part of what people see as the log.
+};
+inline constexpr size_t kLogChannels = 3;
+
 struct LogFrame {
   int64_t micros = 0;
   std::string_view data;
   size_t padding = 0;
-  bool is_error = false;
+  LogChannel channel = LogChannel::kOutput;
 
   [[nodiscard]] size_t encoded_size() const { return kFrameOverhead + data.size() + padding; }
 };
 
 // Appends frames for `data` to `out`, which will be written at `offset` of the file.
 void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out,
-                  bool is_error = false);
+                  LogChannel channel = LogChannel::kOutput);
 // The frame that starts or ends `bytes`, if it is whole and valid. It points into `bytes`.
 std::optional<LogFrame> FirstFrame(std::string_view bytes);
 std::optional<LogFrame> LastFrame(std::string_view bytes);

@@ -17,6 +17,8 @@ class LineAssembler {
   void Feed(std::string_view bytes, const std::function<void(std::string_view)>& on_line);
   // The line so far, which may end inside a character.
   [[nodiscard]] const std::string& unfinished() const { return line_; }
+  // What would bring a new one to the same point.
+  [[nodiscard]] std::string Saved() const { return line_ + (returned_ ? "\r" : ""); }
   // Whether the unfinished line is being redrawn.
   [[nodiscard]] bool is_bar() const { return is_bar_; }
 

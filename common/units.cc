@@ -93,6 +93,15 @@ Result<int64_t> ParseInteger(std::string_view text, int64_t min, int64_t max) {
   return value;
 }
 
+Result<double> ParseNumber(std::string_view text) {
+  std::string_view digits = Trim(text);
+  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+  if (error == std::errc() && end == digits.end() && std::isfinite(value)) return value;
+  return Invalid(Quoted(text) + " is not a number", "write it like 0.01 or 1e-2");
+}
+
 Result<bool> ParseBool(std::string_view text) {
   const std::string word = Lower(Trim(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;

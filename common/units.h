@@ -13,6 +13,8 @@ namespace muster {
 using Millis = std::chrono::milliseconds;
 
 Result<int64_t> ParseInteger(std::string_view text, int64_t min, int64_t max);
+// Finite, as in 0.1 or 1e-3.
+Result<double> ParseNumber(std::string_view text);
 Result<bool> ParseBool(std::string_view text);
 
 // "16G", "16Gi", "16gb", "1.5 GiB": all powers of 1024, rounded up. A bare number is MiB.

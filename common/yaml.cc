@@ -142,6 +142,8 @@ std::string SyntaxHint(const std::string& text, int failed_line) {
     if (line.find("\xC2\xA0") != std::string_view::npos) {
       return Format("line {} has a no-break space; type a plain one", number);
     }
+    if (number == failed_line && line.find("{{") != std::string_view::npos)
+      return "put quotes around text with braces";
     if (line.starts_with('\t') && text.find("\n ") != std::string::npos) {
       return Format("line {} is indented with a tab and others with spaces; use one kind", number);
     }

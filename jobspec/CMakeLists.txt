@@ -1,2 +1,3 @@
 add_subdirectory(model)
+add_subdirectory(search)
 add_subdirectory(formats)

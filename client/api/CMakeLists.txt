@@ -1,2 +1,2 @@
-muster_library(client_api client.cc contexts.cc endpoint.cc jobs.cc transfer.cc USES common_net common_trees proto_api
-               HIDES common_yaml jobspec_model)
+muster_library(client_api client.cc contexts.cc endpoint.cc experiments.cc jobs.cc transfer.cc
+               USES common_net common_trees proto_api proto_tuning_api HIDES common_yaml jobspec_model)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "client/api/pages.h"
 #include "common/net/event_loop.h"
 #include "common/text.h"
 #include "jobspec/model/array.h"
@@ -13,18 +14,6 @@ namespace {
 
 // With more, a Watch gets all events.
 constexpr size_t kMaxWatchedJobs = 1000;
-
-template <typename Response, typename Request>
-Result<Response> ListAll(Client& client, std::string_view method, Request request) {
-  Response all;
-  do {
-    MUSTER_ASSIGN(Response page, client.Call<Response>(method, request));
-    request.set_page_token(page.next_page_token());
-    all.MergeFrom(page);
-  } while (!request.page_token().empty());
-  all.clear_next_page_token();
-  return all;
-}
 
 // Returns whether it has got far enough.
 Result<bool> Refresh(Client& client, pb::Job& job, Until until, Deadline deadline) {

@@ -18,8 +18,8 @@ constexpr int kExitOwnError = 125;
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
   for (const auto group : {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands,
-                           InteractiveCommands, TransferCommands, LocalCommands, GpuCommands, NodeCommands,
-                           AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
+                           InteractiveCommands, TransferCommands, TuneCommands, LocalCommands, GpuCommands,
+                           NodeCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
     std::ranges::move(group(), std::back_inserter(commands));
   }
   return commands;

@@ -11,7 +11,7 @@ namespace {
 
 using Device = pb::Node::Device;
 
-Table::Cell StateCell(const Device& gpu) {
+Table::Cell DeviceCell(const Device& gpu) {
   Style style = gpu.state() == Device::FREE ? Style::kGood : Style::kBad;
   if (gpu.state() == Device::ALLOCATED || gpu.state() == Device::FOREIGN) style = Style::kBusy;
   return {Device::State_Name(gpu.state()), style};
@@ -41,7 +41,7 @@ std::vector<Table::Cell> Row(const pb::Node& node, const Device& gpu) {
       node.name(),
       std::to_string(gpu.index()),
       gpu.model(),
-      StateCell(gpu),
+      DeviceCell(gpu),
       known(gpu.has_job(), gpu.job()),
       known(!gpu.user().empty(), gpu.user()),
       known(reading.has_utilization_percent(), Format("{}%", reading.utilization_percent())),

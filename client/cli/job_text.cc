@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "client/cli/terminal.h"
+#include "client/cli/metric_text.h"
 #include "common/format.h"
 #include "common/log_lines.h"
 #include "common/text.h"
@@ -14,12 +14,6 @@ namespace muster::cli {
 namespace {
 
 using std::to_string;
-
-Table::Cell StateCell(const std::string& state) {
-  if (state == "RUNNING" || state == "SUCCEEDED") return {state, Style::kGood};
-  if (state == "FAILED" || state == "LOST" || state == "ABANDONED") return {state, Style::kBad};
-  return {state, state == "CANCELLED" || state == "STOPPED" ? Style::kDim : Style::kBusy};
-}
 
 std::string ReasonName(pb::Reason::Value reason) {
   return reason == pb::Reason::NONE ? "" : pb::Reason::Value_Name(reason);
@@ -97,6 +91,8 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "snapshot of", spec.snapshot().empty() && spec.sync() != "always" ? "" : spec.dir());
   AddIfSet(table, "requirements", spec.requirements());
   AddIfSet(table, "packages", Join(spec.packages(), ", "));
+  AddIfSet(table, "metrics file", spec.metrics_file());
+  for (const std::string& pattern : spec.metrics_patterns()) AddIfSet(table, "metrics pattern", pattern);
   AddIfSet(table, "preset", spec.preset());
   AddIfSet(table, "written as", spec.manifest().kind());
   AddIfSet(table, "resumes from", spec.resume_from().empty() ? "" : "job " + spec.resume_from());
@@ -202,6 +198,13 @@ std::string EventsText(const pb::Job& job) {
 
 }  // namespace
 
+Table::Cell StateCell(const std::string& state) {
+  if (state == "RUNNING" || state == "SUCCEEDED") return {state, Style::kGood};
+  if (state == "FAILED" || state == "LOST" || state == "ABANDONED" || state == "METRIC_MISSING")
+    return {state, Style::kBad};
+  return {state, state == "CANCELLED" || state.ends_with("STOPPED") ? Style::kDim : Style::kBusy};
+}
+
 std::string QueueText(const pb::ListJobsResponse& listing) {
   constexpr size_t kNameWidth = 32;
   Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "REASON"});
@@ -256,8 +259,8 @@ std::string JobText(const pb::Job& job) {
     AddIfSet(table, "outputs", Format("`muster pull {}` fetches them", job.id()));
   }
   const std::string last_lines = LastLinesText(job.failure());
-  return table.Text() + ReplicasText(job) + StepsText(job) + AttemptsText(job) +
-         (last_lines.empty() ? "" : "\n" + last_lines) + EventsText(job);
+  return table.Text() + ReplicasText(job) + (job.metrics().empty() ? "" : "\n" + MetricsText(job.metrics())) +
+         StepsText(job) + AttemptsText(job) + (last_lines.empty() ? "" : "\n" + last_lines) + EventsText(job);
 }
 
 std::string OutcomeText(const pb::Job& job) {

@@ -3,10 +3,13 @@
 
 #include <string>
 
+#include "client/cli/terminal.h"
 #include "proto/api.pb.h"
 
 namespace muster::cli {
 
+// Of a job, a replica, an experiment or a trial.
+Table::Cell StateCell(const std::string& state);
 std::string QueueText(const pb::ListJobsResponse& listing);
 std::string SpecText(const pb::JobSpec& spec);
 std::string JobText(const pb::Job& job);

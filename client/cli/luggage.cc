@@ -56,8 +56,8 @@ Error TooLarge(const std::string& dir, const trees::Entries& entries, uint64_t l
       "name them in .musterignore, or pass --no-sync");
 }
 
-Result<std::string> Send(client::Client& client, trees::Source& source, trees::Entries entries,
-                         const std::string& what) {
+Result<std::string> SendTree(client::Client& client, trees::Source& source, trees::Entries entries,
+                             const std::string& what) {
   source.Hash(entries, ProgressLine("reading " + what).meter());
   if (!source.unreadable().empty()) {
     return Invalid(source.unreadable().front().message, "make it readable, or name it in .musterignore");
@@ -84,7 +84,7 @@ Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobS
   if (trees::TotalBytes(*entries) > cluster.snapshot_limit_mib() << 20) {
     return TooLarge(spec.dir(), *entries, cluster.snapshot_limit_mib());
   }
-  MUSTER_ASSIGN(*spec.mutable_snapshot(), Send(client, source, std::move(*entries), "the snapshot"));
+  MUSTER_ASSIGN(*spec.mutable_snapshot(), SendTree(client, source, std::move(*entries), "the snapshot"));
   return {};
 }
 
@@ -97,7 +97,7 @@ Status SendImages(client::Client& client, const pb::Cluster& cluster, pb::JobSpe
     if (!sent.contains(path)) {
       trees::Source source(DirName(path));
       MUSTER_ASSIGN(trees::Entries entries, source.ListFile(BaseName(path)));
-      MUSTER_ASSIGN(sent[path], Send(client, source, std::move(entries), "the image"));
+      MUSTER_ASSIGN(sent[path], SendTree(client, source, std::move(entries), "the image"));
     }
     role.set_image_tree(sent[path]);
   }

@@ -19,7 +19,7 @@ std::string GpuText(const pb::Node& node) {
                 Join(models, ", "));
 }
 
-std::string NoteText(const pb::Node& node) {
+std::string NodeNoteText(const pb::Node& node) {
   std::vector<std::string> notes;
   if (!node.reason().empty()) notes.push_back(node.reason());
   for (const pb::Leftover& leftover : node.leftovers()) {
@@ -43,7 +43,7 @@ std::string LabelText(const pb::Node& node) {
   return labels.empty() ? "-" : Join(labels, ",");
 }
 
-std::string OutcomeText(const std::string& name, const pb::Node& node, const ParsedFlags& given) {
+std::string ChangeText(const std::string& name, const pb::Node& node, const ParsedFlags& given) {
   if (node.state() == pb::NodeState::UNKNOWN) return name + " is removed";
   std::vector<std::string> states = {
       Format("{} is {}", name, Lower(pb::NodeState::Value_Name(node.state())))};
@@ -81,7 +81,7 @@ Result<int> Nodes(const ParsedFlags& given) {
                GpuText(node),
                node.jobs().empty() ? "-" : Shorten(Join(node.jobs(), ","), 24),
                LabelText(node),
-               NoteText(node)});
+               NodeNoteText(node)});
   }
   Print(table.Text());
   return 0;
@@ -98,7 +98,7 @@ Result<int> ChangeNodes(const ParsedFlags& given, std::string_view method, auto 
     const auto node = client.Change<pb::Node>(method, request);
     if (node.ok()) {
       *done.add_nodes() = *node;
-      Note(OutcomeText(name, *node, given));
+      Note(ChangeText(name, *node, given));
     } else if (node.error().code == ErrorCode::kNotFound || node.error().code == ErrorCode::kConflict) {
       Report(node.error());
     } else {

@@ -1,6 +1,8 @@
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
+#include "client/cli/metric_text.h"
 #include "client/cli/terminal.h"
+#include "common/format.h"
 #include "common/text.h"
 
 namespace muster::cli {
@@ -20,6 +22,32 @@ Result<int> Show(const ParsedFlags& given) {
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, name, client::Detail::kFull));
   given.Has("json") ? PrintJson(job) : Print(JobText(job));
+  return 0;
+}
+
+Result<int> Metrics(const ParsedFlags& given) {
+  if (given.words.empty()) return Invalid("no job is named", "give one job's id or name");
+  if (given.Has("csv") && given.Has("json")) return Invalid("--csv and --json are two formats", "keep one");
+  pb::GetMetricsRequest request;
+  request.set_job(Printable(given.words[0]));
+  for (const std::string& name : std::span(given.words).subspan(1)) request.add_names(Printable(name));
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const pb::MetricList list, client.Call<pb::MetricList>("GetMetrics", request));
+  for (const std::string& name : request.names()) {
+    if (std::ranges::count(list.metrics(), name, &pb::Metric::name) != 0) continue;
+    return Error{ErrorCode::kNotFound, Format("job {} has reported no {}", request.job(), Quoted(name)),
+                 Format("`muster metrics {}` lists its metrics", ShellQuote(request.job()))};
+  }
+  if (list.metrics().empty())
+    Note("it has reported no metric; its first rank does so by printing name=value");
+  if (list.truncated()) Warn("it has reported too many names, and the later ones are left out");
+  if (given.Has("json")) {
+    PrintJson(list, "metrics");
+  } else {
+    Print(given.Has("csv")          ? PointsCsv(list)
+          : request.names().empty() ? MetricsText(list.metrics())
+                                    : PointsText(list));
+  }
   return 0;
 }
 
@@ -66,10 +94,17 @@ std::vector<Command> QueryCommands() {
        .flags = FilterFlags,
        .run = Queue},
       {.name = "show",
-       .summary = "Show a job's spec, replicas, attempts, cause of failure and events",
+       .summary = "Show a job's spec, replicas, metrics, attempts, cause of failure and events",
        .usage = {"[OPTIONS] JOB"},
        .run = Show,
        .details = "JOB is an id, or a name, which stands for your newest job of that name."},
+      {.name = "metrics",
+       .summary = "Show the numbers that a job has reported",
+       .usage = {"[OPTIONS] JOB [NAME...]"},
+       .flags = [] { return std::vector<Flag>{{.name = "csv", .help = "Print each value, as CSV"}}; },
+       .run = Metrics,
+       .details = "A job reports one when its first rank prints name=value. With names, it lists each value "
+                  "of those."},
       {.name = "wait",
        .summary = "Wait for jobs to end",
        .usage = {"[OPTIONS] JOB..."},

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "client/api/experiments.h"
 #include "client/api/jobs.h"
 #include "client/local/daemons.h"
 #include "common/format.h"
@@ -46,6 +47,18 @@ Result<std::string> DialAddress(const std::string& url) {
   if (address.host == "0.0.0.0") address.host = "127.0.0.1";
   if (address.host == "::") address.host = "::1";
   return address.Text();
+}
+
+// Or each cancelled trial would make room for another.
+Status StopExperiments(client::Client& client) {
+  MUSTER_ASSIGN(const pb::ListExperimentsResponse listing, client::ListAllExperiments(client, {}));
+  for (const pb::Experiment& experiment : listing.experiments()) {
+    pb::StopExperimentRequest request;
+    request.set_experiment(experiment.id());
+    request.set_drain(true);
+    if (!experiment.has_ended_at()) MUSTER_TRY(client.Change<pb::Experiment>("StopExperiment", request));
+  }
+  return {};
 }
 
 }  // namespace
@@ -198,7 +211,8 @@ Result<pb::Shutdown> Cluster::Down(const std::function<void(const std::string&)>
 // Whatever has crashed is started first: only a whole cluster can record how its jobs end.
 Status Cluster::CancelJobs(const std::function<void(const std::string&)>& note, pb::Shutdown& shutdown) {
   MUSTER_ASSIGN(const Shape shape, LoadShape(dir_));
-  if (const auto idle = client::ListAllJobs(client_, {}); idle.ok() && idle->jobs().empty()) return {};
+  const auto idle = StopExperiments(client_).ok() ? client::ListAllJobs(client_, {}) : Error();
+  if (idle.ok() && idle->jobs().empty()) return {};
   if (!Up(shape).ok() && !Scheduler(dir_).IsRunning()) {
     // The user's configuration may have gone, and jobs can be cancelled without it.
     Shape plain = shape;
@@ -207,6 +221,7 @@ Status Cluster::CancelJobs(const std::function<void(const std::string&)>& note, 
     MUSTER_TRY(SaveShape(dir_, shape));
     MUSTER_TRY(started);
   }
+  MUSTER_TRY(StopExperiments(client_));
   while (true) {
     MUSTER_ASSIGN(pb::ListJobsResponse listing, client::ListAllJobs(client_, {}));
     client::PutWaitingFirst(listing);

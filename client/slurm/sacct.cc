@@ -60,7 +60,7 @@ pb::Usage UsageOf(const pb::Job& job) {
   return total;
 }
 
-struct Field {
+struct AccountField {
   std::string_view name;
   // Below 0, it stands left.
   int width;
@@ -68,7 +68,7 @@ struct Field {
 };
 
 using R = const Row&;
-const auto kFields = std::to_array<Field>({
+const auto kAccountFields = std::to_array<AccountField>({
     {"JobID", -12, [](R r) { return JobId(r.job) + r.suffix; }},
     {"JobIDRaw", -12,
      [](R r) { return (r.job.number() != 0 ? to_string(r.job.number()) : r.job.array_id()) + r.suffix; }},
@@ -130,7 +130,7 @@ class Printer {
           "AllocTRES";
     if (Lower(format) == "all") {
       format.clear();
-      for (const Field& field : kFields) format += Format("{},", field.name);
+      for (const AccountField& field : kAccountFields) format += Format("{},", field.name);
     }
     if (given.Has("brief")) format = "JobID,State,ExitCode";
     if (format.empty()) format = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
@@ -149,15 +149,15 @@ class Printer {
   }
 
   [[nodiscard]] std::string Headings() const {
-    const std::string names = Line([](const Field& field) { return std::string(field.name); });
-    return is_parsable_
-               ? names
-               : names + Line([](const Field& field) { return std::string(std::abs(field.width), '-'); });
+    const std::string names = Line([](const AccountField& field) { return std::string(field.name); });
+    return is_parsable_ ? names : names + Line([](const AccountField& field) {
+                                    return std::string(std::abs(field.width), '-');
+                                  });
   }
 
   [[nodiscard]] std::string Text(Row row) const {
     row.unit = unit_;
-    return Line([&](const Field& field) { return field.text(row); });
+    return Line([&](const AccountField& field) { return field.text(row); });
   }
 
  private:
@@ -165,14 +165,15 @@ class Printer {
   Status Add(std::string_view item) {
     const std::string name = Lower(item.substr(0, item.find('%')));
     const auto* field =
-        std::ranges::find(kFields, name, [](const Field& known) { return Lower(known.name); });
-    if (field == kFields.end())
-      field = std::ranges::find_if(kFields,
-                                   [&](const Field& known) { return Lower(known.name).starts_with(name); });
+        std::ranges::find(kAccountFields, name, [](const AccountField& known) { return Lower(known.name); });
+    if (field == kAccountFields.end())
+      field = std::ranges::find_if(
+          kAccountFields, [&](const AccountField& known) { return Lower(known.name).starts_with(name); });
     const auto* const unknown = std::ranges::find(kUnmeasured, name, Lower);
-    const Field blank{unknown == kUnmeasured.end() ? "" : *unknown, 10, [](R) { return std::string(); }};
+    const AccountField blank{unknown == kUnmeasured.end() ? "" : *unknown, 10,
+                             [](R) { return std::string(); }};
     if (!blank.name.empty()) field = &blank;
-    if (field == kFields.end())
+    if (field == kAccountFields.end())
       return Invalid("Invalid field requested: " + Quoted(item), "--helpformat lists the fields");
     MUSTER_ASSIGN(const int64_t width, name.size() < item.size()
                                            ? ParseInteger(item.substr(name.size() + 1), -1000, 1000)
@@ -181,9 +182,9 @@ class Printer {
     return {};
   }
 
-  [[nodiscard]] std::string Line(const std::function<std::string(const Field&)>& text_of) const {
+  [[nodiscard]] std::string Line(const std::function<std::string(const AccountField&)>& text_of) const {
     std::vector<std::string> cells;
-    for (const Field& field : fields_) {
+    for (const AccountField& field : fields_) {
       const std::string text = Printable(text_of(field));
       const size_t width = std::abs(field.width);
       // A job's name must not add a column.
@@ -195,7 +196,7 @@ class Printer {
     return Join(cells, delimiter_) + (ends_with_delimiter_ ? delimiter_ : "") + "\n";
   }
 
-  std::vector<Field> fields_;
+  std::vector<AccountField> fields_;
   std::string delimiter_;
   bool is_parsable_ = false;
   bool ends_with_delimiter_ = false;
@@ -306,7 +307,7 @@ std::vector<Flag> SacctFlags() {
 Result<int> Sacct(const ParsedFlags& given) {
   MUSTER_TRY(cli::ExpectNoWords(given));
   if (given.Has("helpformat")) {
-    for (const Field& field : kFields) cli::Print(Format("{}\n", field.name));
+    for (const AccountField& field : kAccountFields) cli::Print(Format("{}\n", field.name));
     return 0;
   }
   Printer printer;

@@ -21,7 +21,7 @@ using std::to_string;
 using Group = std::vector<const pb::Node*>;
 using G = const Group&;
 
-std::string ShortState(const pb::Node& node) {
+std::string ShortNodeState(const pb::Node& node) {
   std::string state = NodeState(node);
   for (const auto& [name, brief] :
        {std::pair("allocated", "alloc"), {"mixed", "mix"}, {"drained", "drain"}, {"draining", "drng"}})
@@ -29,7 +29,7 @@ std::string ShortState(const pb::Node& node) {
   return state;
 }
 
-std::string Hosts(G group) {
+std::string GroupHosts(G group) {
   std::vector<std::string> hosts;
   for (const pb::Node* node : group) hosts.push_back(node->host());
   return CompressHostList(hosts);
@@ -49,26 +49,26 @@ std::string Tally(G group, bool of_cpus, size_t fields = 4) {
                      : Format("{}/{}/{}/{}", sums[0], sums[1], sums[2], sums[3]);
 }
 
-struct Field {
+struct NodeField {
   FieldName name;
   std::string (*text)(G);
   // It sums nodes up, instead of telling them apart.
   bool is_total = false;
 };
 
-const auto kFields = std::to_array<Field>({
+const auto kNodeFields = std::to_array<NodeField>({
     {{'P', "partition", "PARTITION"}, [](G) { return std::string(jobspec::kDefaultQueue) + "*"; }},
     {{'R', "partitionname", "PARTITION"}, [](G) { return std::string(jobspec::kDefaultQueue); }},
     {{'a', "available", "AVAIL"}, [](G) { return std::string("up"); }},
     {{'l', "time", "TIMELIMIT"}, [](G) { return std::string("infinite"); }},
     {{'D', "nodes", "NODES"}, [](G g) { return to_string(g.size()); }, true},
-    {{'N', "nodelist", "NODELIST"}, Hosts, true},
+    {{'N', "nodelist", "NODELIST"}, GroupHosts, true},
     {{'A', "nodeai", "NODES(A/I)"}, [](G g) { return Tally(g, false, 2); }, true},
     {{'F', "nodeaiot", "NODES(A/I/O/T)"}, [](G g) { return Tally(g, false); }, true},
     {{'C', "cpusstate", "CPUS(A/I/O/T)"}, [](G g) { return Tally(g, true); }, true},
     {{'n', "nodehost", "HOSTNAMES"}, [](G g) { return g[0]->name(); }},
     {{'o', "nodeaddr", "NODE_ADDR"}, [](G g) { return g[0]->address(); }},
-    {{'t', "statecompact", "STATE"}, [](G g) { return ShortState(*g[0]); }},
+    {{'t', "statecompact", "STATE"}, [](G g) { return ShortNodeState(*g[0]); }},
     {{'T', "statelong", "STATE"}, [](G g) { return NodeState(*g[0]); }},
     {{'E', "reason", "REASON"}, [](G g) { return g[0]->reason().empty() ? "none" : g[0]->reason(); }},
     {{'c', "cpus", "CPUS"}, [](G g) { return to_string(g[0]->cpus()); }},
@@ -98,7 +98,7 @@ std::string UsualFormat(const ParsedFlags& given, const pb::ListNodesResponse& l
 
 bool IsWanted(const pb::Node& node, const ParsedFlags& given, const std::vector<std::string>& names) {
   const auto is_its_state = [&](const std::string& state) {
-    return NodeState(node).starts_with(Lower(state)) || ShortState(node) == Lower(state) ||
+    return NodeState(node).starts_with(Lower(state)) || ShortNodeState(node) == Lower(state) ||
            Lower(state) == "all";
   };
   return (!given.Has("nodes") ||
@@ -134,12 +134,14 @@ Result<int> Sinfo(const ParsedFlags& given) {
                 given.Has("nodes") ? ExpandHostList(given.Value("nodes")) : std::vector<std::string>());
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
-  std::vector<FieldName> names(kFields.size());
-  std::ranges::transform(kFields, names.begin(), &Field::name);
+  std::vector<FieldName> names(kNodeFields.size());
+  std::ranges::transform(kNodeFields, names.begin(), &NodeField::name);
   const std::string format = given.Has("format") ? given.Value("format") : UsualFormat(given, listing);
   MUSTER_ASSIGN(const std::vector<Column> columns,
                 given.Has("Format") ? ParseNames(given.Value("Format"), names) : ParseLetters(format, names));
-  const auto field_of = [&](const FieldName& name) -> const Field& { return kFields[&name - names.data()]; };
+  const auto field_of = [&](const FieldName& name) -> const NodeField& {
+    return kNodeFields[&name - names.data()];
+  };
 
   std::vector<Group> groups;
   std::map<std::string, size_t> by_text;

@@ -5,6 +5,7 @@
 
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/formats/tune_keys.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/slurm_shape.h"
 
@@ -142,6 +143,7 @@ Settings ToSettings(const ParsedFlags& flags, const std::string& prefix) {
 Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Submitter& submitter) {
   MUSTER_TRY(CheckUnambiguous(draft, flags));
   pb::JobSpec job = draft.base;
+  for (const YamlNode& entry : draft.tune) MUSTER_TRY(ApplyTuneKey(entry, *job.mutable_tune()));
   pb::RoleSpec shared;
 
   shared.set_spread(draft.roles.empty());

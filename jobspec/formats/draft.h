@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/yaml.h"
 #include "jobspec/formats/options.h"
 
 namespace muster::jobspec {
@@ -40,6 +41,8 @@ struct Draft {
   pb::JobSpec base = {};
   // What would make the job do other work here than where it was written for.
   std::vector<Error> obstacles = {};
+  // The keys below `tune:`. Later ones win, also over `base`.
+  std::vector<YamlNode> tune = {};
 };
 
 // The job options among `flags`. Their places start with `prefix`.

@@ -417,6 +417,22 @@ std::vector<Option> MakeOptions() {
         "array index"},
        Scope::kRole,
        SetOutput},
+      {{"metrics-file", 0, "", "PATTERN",
+        "Read metrics from this file, which the job finds in $MUSTER_METRICS_FILE, instead of from its "
+        "output"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return SetText(t.job.mutable_metrics_file(), WithHome(v, t.submitter), CheckOutputPattern(v));
+       }},
+      {{"metrics-pattern", 0, "", "REGEX",
+        "Find metrics with this, as in 'Loss: (?P<loss>\\S+)', instead of as name=value; may be repeated"},
+       Scope::kJob,
+       [](Value v, Target& t) -> Status {
+         MUSTER_TRY(CheckText(v, kMaxPathBytes));
+         if (std::ranges::count(t.job.metrics_patterns(), v) == 0) t.job.add_metrics_patterns(v);
+         return CheckMetricsPatterns(t.job);
+       },
+       true},
       {{"wait-for-nodes", 0, "", "",
         "Queue a request that no present node could satisfy, instead of refusing it"},
        Scope::kJob,

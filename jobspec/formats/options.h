@@ -24,6 +24,8 @@ struct Submitter {
   bool is_remote = false;
   // It is only to be shown, so what Muster cannot run is a warning.
   bool is_dry_run = false;
+  // Else it must be a job.
+  bool wants_experiment = false;
 };
 
 // What an option writes to.

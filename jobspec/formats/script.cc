@@ -5,6 +5,7 @@
 
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/formats/tune_keys.h"
 
 namespace muster::jobspec {
 namespace {
@@ -42,7 +43,9 @@ std::vector<std::string> Interpreter(std::string_view text, const std::string& f
 
 Result<ParsedFlags> ParseDirective(std::string_view text) {
   MUSTER_ASSIGN(std::vector<std::string> words, SplitWords(text));
-  MUSTER_ASSIGN(ParsedFlags flags, ParseFlags(OptionFlags(), std::move(words), FlagOrder::kAnywhere));
+  std::vector<Flag> known = OptionFlags();
+  std::ranges::move(TuneFlags(), std::back_inserter(known));
+  MUSTER_ASSIGN(ParsedFlags flags, ParseFlags(known, std::move(words), FlagOrder::kAnywhere));
   if (flags.words.empty()) return flags;
   return Invalid(Quoted(flags.words[0]) + " is not an option",
                  "write --option VALUE, with quotes around a value that has spaces");
@@ -69,6 +72,8 @@ Result<Draft> ReadScript(std::string_view text, const std::string& file_name) {
     const auto flags = ParseDirective(*directive);
     if (!flags.ok()) return flags.error().At(place);
     std::ranges::move(ToSettings(*flags, place + ": "), std::back_inserter(draft.settings));
+    MUSTER_ASSIGN(std::vector<YamlNode> keys, ToTuneKeys(*flags, place + ": "));
+    std::ranges::move(keys, std::back_inserter(draft.tune));
   }
   return draft;
 }

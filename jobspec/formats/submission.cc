@@ -11,6 +11,7 @@
 #include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"
 #include "jobspec/formats/slurm_job.h"
+#include "jobspec/formats/tune_keys.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/inheritance.h"
@@ -18,6 +19,7 @@
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
+#include "jobspec/search/validation.h"
 
 namespace muster::jobspec {
 namespace {
@@ -208,6 +210,21 @@ Status WeighObstacles(const std::vector<Error>& obstacles, const Submitter& subm
   return {};
 }
 
+Status CheckWhole(Submission& submission, const Submitter& submitter, bool has_obstacles) {
+  pb::JobSpec& spec = submission.spec;
+  // What an obstacle has left out may be missed here.
+  if (!submitter.wants_experiment)
+    return has_obstacles && !spec.has_tune() ? Status() : Validate(spec, submission.payload);
+  if (!spec.has_tune()) {
+    return Invalid("this is a job, with nothing to tune",
+                   "add `tune:` to its spec, or pass --parameter with --maximize or --minimize");
+  }
+  if (has_obstacles) return {};
+  MUSTER_TRY(CompleteSearch(*spec.mutable_tune()));
+  std::ranges::move(KnownSearchMistakes(spec.tune()), std::back_inserter(submission.warnings));
+  return ValidateExperiment(spec, submission.payload);
+}
+
 Result<Submission> Complete(Source source, Settings flags, const Submitter& submitter) {
   Submission submission{.warnings = source.draft.warnings};
   MUSTER_TRY(WeighObstacles(source.draft.obstacles, submitter, submission));
@@ -227,8 +244,7 @@ Result<Submission> Complete(Source source, Settings flags, const Submitter& subm
   if (spec.sync() == "always" && !submitter.is_remote && !IsDirectory(spec.dir()))
     return Invalid("--sync: there is no directory " + Quoted(spec.dir()));
   if (!spec.requirements().empty() && !submitter.is_remote) MUSTER_TRY(ReadRequirements(submission));
-  // What an obstacle has left out may be missed here.
-  if (source.draft.obstacles.empty()) MUSTER_TRY(Validate(spec, submission.payload));
+  MUSTER_TRY(CheckWhole(submission, submitter, !source.draft.obstacles.empty()));
   std::ranges::move(KnownMistakes(spec), std::back_inserter(submission.warnings));
   return submission;
 }
@@ -249,8 +265,11 @@ std::vector<Flag> SubmissionFlags() {
 }
 
 Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& submitter) {
-  const auto source = ReadSource(given, submitter);
-  return AsInvalid(source.ok() ? Complete(*source, ToSettings(given, ""), submitter) : source.error());
+  auto source = ReadSource(given, submitter);
+  if (!source.ok()) return AsInvalid(source.error());
+  MUSTER_ASSIGN(std::vector<YamlNode> keys, ToTuneKeys(given, ""));
+  std::ranges::move(keys, std::back_inserter(source->draft.tune));
+  return AsInvalid(Complete(*source, ToSettings(given, ""), submitter));
 }
 
 Result<Submission> ReadText(const JobText& job, const Submitter& submitter) {
@@ -266,9 +285,11 @@ Result<Submission> ReadText(const JobText& job, const Submitter& submitter) {
   ParsedFlags given;
   given.words = job.args;
   given.words.insert(given.words.begin(), job.file_name.empty() ? "-" : job.file_name);
-  const auto source = ParseFile(
-      given, submitter, Resolve(submitter.dir, job.file_name.empty() ? "stdin" : job.file_name), job.text);
-  return AsInvalid(source.ok() ? Complete(*source, options.settings, submitter) : source.error());
+  auto source = ParseFile(given, submitter,
+                          Resolve(submitter.dir, job.file_name.empty() ? "stdin" : job.file_name), job.text);
+  if (!source.ok()) return AsInvalid(source.error());
+  std::ranges::move(options.tune, std::back_inserter(source->draft.tune));
+  return AsInvalid(Complete(*source, options.settings, submitter));
 }
 
 Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter) {
@@ -314,7 +335,8 @@ Status CheckRunnableHere(const Submission& submission) {
     }
     if (!role.setup().empty() || !submission.spec.requirements().empty() ||
         !submission.spec.packages().empty() || submission.spec.alloc() ||
-        role.command(0).find("$(") != std::string::npos)
+        role.command(0).find("$(") != std::string::npos ||
+        (submission.spec.has_tune() && role.command(0).find("{{") != std::string::npos))
       continue;
     const auto program = FindProgram(role.command(0), SearchPath(role.env(), inherited), role.chdir());
     if (!program.ok()) return Invalid(program.error().message, program.error().hint);

@@ -7,6 +7,7 @@
 #include "common/text.h"
 #include "common/yaml.h"
 #include "jobspec/formats/manifests/manifest.h"
+#include "jobspec/formats/tune_keys.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
@@ -25,10 +26,13 @@ Result<std::string> TextAt(const YamlNode& node, const std::string& place) {
 
 Error UnknownKey(const YamlNode& entry, bool in_role) {
   std::vector<std::string> keys = {"command"};
-  if (!in_role) keys.emplace_back("roles");
+  if (!in_role) keys.insert(keys.end(), {"roles", "tune"});
   for (const Option& option : Options()) {
     std::ranges::replace(keys.emplace_back(option.flag.name), '-', '_');
   }
+  const YamlNode alone{.kind = Kind::kMap, .children = {entry}};
+  if (TuneKeysOf(alone).ok())
+    return Invalid(PlaceOf(entry) + " belongs to an experiment", "move it below `tune:`");
   return Invalid(entry.place + ": unknown key " + Quoted(entry.key),
                  DidYouMean(entry.NormalKey(), keys, "the keys are " + Join(keys, ", ")));
 }
@@ -75,7 +79,8 @@ Status ReadPairs(const Option& option, const YamlNode& entry, Settings& settings
 Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
   std::string name = entry.NormalKey();
   std::ranges::replace(name, '_', '-');
-  if (name == "labels" || name == "mounts" || name == "secrets" || name == "packages" || name == "ports")
+  if (name == "labels" || name == "mounts" || name == "secrets" || name == "packages" || name == "ports" ||
+      name == "metrics-patterns")
     name.pop_back();
   const Option* option = FindOption(name);
   if (option == nullptr) return UnknownKey(entry, in_role);
@@ -158,6 +163,8 @@ Result<Draft> ReadSpecKeys(const YamlNode& root) {
   for (const YamlNode& entry : root.children) {
     if (entry.NormalKey() == "roles") {
       MUSTER_TRY(ReadRoles(entry, draft.roles));
+    } else if (entry.NormalKey() == "tune") {
+      MUSTER_ASSIGN(draft.tune, TuneKeysOf(entry));
     } else if (entry.NormalKey() == "command") {
       MUSTER_ASSIGN(draft.command, ReadCommand(entry));
     } else {

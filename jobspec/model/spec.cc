@@ -71,6 +71,18 @@ void ApplyDefaults(pb::JobSpec& spec) {
   for (pb::RoleSpec& role : *spec.mutable_roles()) ApplyDefaults(role, spec.runtime());
 }
 
+uint32_t ReportingRank(const pb::JobSpec& spec) {
+  // There only the first replica runs the command.
+  if (spec.roles(0).tasks() > 0) return 0;
+  const bool has_leader = std::ranges::any_of(spec.roles(), &pb::RoleSpec::leader);
+  uint32_t rank = 0;
+  for (const pb::RoleSpec& role : spec.roles()) {
+    if (has_leader ? role.leader() : !role.service()) break;
+    rank += role.replicas() * role.procs();
+  }
+  return rank;
+}
+
 uint64_t CountReplicas(const pb::JobSpec& spec) {
   uint64_t count = 0;
   for (const pb::RoleSpec& role : spec.roles()) count += role.replicas();

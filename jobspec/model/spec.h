@@ -26,6 +26,8 @@ uint64_t CountProcesses(const pb::JobSpec& spec);
 const pb::RoleSpec& RoleOf(const pb::JobSpec& spec, const pb::Replica& replica);
 // "worker-1", or "worker-1:3" where the replica has several processes.
 std::string ProcessLabel(const pb::Replica& replica, uint32_t rank);
+// The rank whose output has the job's metrics: the first that leads, or else the first that is no service.
+uint32_t ReportingRank(const pb::JobSpec& spec);
 // How many tasks one of its replicas has room for.
 uint32_t SlotsOf(const pb::RoleSpec& role);
 // The variable that has a named port.

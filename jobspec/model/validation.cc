@@ -5,6 +5,7 @@
 
 #include "common/files.h"
 #include "common/format.h"
+#include "common/metric_lines.h"
 #include "common/text.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
@@ -188,6 +189,13 @@ Status ValidateFiles(const pb::JobSpec& spec, const pb::Payload& payload) {
   return {};
 }
 
+Status ValidateMetrics(const pb::JobSpec& spec) {
+  MUSTER_TRY(Within("metrics_file", CheckText(spec.metrics_file(), kMaxPathBytes)));
+  MUSTER_TRY(Within("metrics_file", CheckOutputPattern(spec.metrics_file())));
+  MUSTER_TRY(AtMost(spec.trial().metrics_size(), kMaxLabels, "metrics of a trial"));
+  return Within("metrics_pattern", CheckMetricsPatterns(spec));
+}
+
 Status ValidatePayload(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(Within("script", CheckText(spec.script(), kMaxPathBytes)));
   MUSTER_TRY(AtMost(payload.script().size(), kMaxScriptBytes, "bytes of script"));
@@ -301,12 +309,19 @@ Status CheckConstraint(std::string_view constraint) {
   return CheckText(constraint, kMaxConstraintBytes);
 }
 
+Status CheckMetricsPatterns(const pb::JobSpec& spec) {
+  MUSTER_TRY(MetricScanner::Make({spec.metrics_patterns().begin(), spec.metrics_patterns().end()}));
+  return {};
+}
+
 Status CheckOnNodeLost(std::string_view choice) {
   if (choice == "restart" || choice == "wait" || choice == "fail") return {};
   return Invalid(Quoted(choice) + " is none of restart, wait and fail");
 }
 
 Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
+  if (spec.has_tune())
+    return Invalid("this is an experiment, not a job", "use `muster tune submit`, or the SDK's `tune`");
   if (spec.ByteSizeLong() > kMaxSpecBytes) {
     return Invalid(Format("the spec is over {} KiB", kMaxSpecBytes >> 10), "move long arguments into a file");
   }
@@ -333,6 +348,7 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(ValidateNodes(spec));
   MUSTER_TRY(ValidateTiming(spec));
   MUSTER_TRY(ValidateFiles(spec, payload));
+  MUSTER_TRY(ValidateMetrics(spec));
   return ValidatePayload(spec, payload);
 }
 

@@ -25,6 +25,7 @@ Status CheckImage(std::string_view image);
 Status CheckMount(const pb::Mount& mount);
 Status CheckPackage(std::string_view package);
 Status CheckConstraint(std::string_view constraint);
+Status CheckMetricsPatterns(const pb::JobSpec& spec);
 Status CheckOnNodeLost(std::string_view choice);
 
 // After ApplyDefaults.

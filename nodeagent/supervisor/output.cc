@@ -64,12 +64,14 @@ void Output::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   const Clock::time_point now = Clock::now();
   const bool waits = stalled() || now < rest_until_;
   if (waits) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  if (metrics_file_ && !waits) deadline = std::min(deadline, metrics_file_->next_look());
   watched_at_ = watched.size();
   for (const Source& source : sources_) watched.push_back({waits ? -1 : source.pipe.get(), POLLIN, 0});
 }
 
 bool Output::OnPoll(std::span<const pollfd> watched) {
   bool grew = false;
+  if (metrics_file_ && !stalled() && Clock::now() >= metrics_file_->next_look()) TakeMetrics(false);
   for (const Channel channel : {kOut, kError}) {
     if (watched[watched_at_ + channel].revents != 0 || stalled()) grew |= Pump(channel);
   }
@@ -84,6 +86,22 @@ void Output::Drain() {
     for (int frames = 0; frames < kMaxFrames && Pump(channel); ++frames) {
     }
   }
+  constexpr int kMaxLooks = 64;
+  for (int looks = 0; looks < kMaxLooks && metrics_file_ && !stalled() && TakeMetrics(true); ++looks)
+    Pump(kOut);
+}
+
+bool Output::TakeMetrics(bool is_last) {
+  const auto bytes = metrics_file_->Take(is_last);
+  if (bytes.ok()) {
+    AppendFrames(WallMicros(), *bytes, spooled_, unspooled_, LogChannel::kMetricsFile);
+    return !bytes->empty();
+  }
+  // Until the end, the job may yet put it right.
+  if (!is_last) return false;
+  Note(bytes.error().message);
+  metrics_file_.reset();
+  return true;
 }
 
 bool Output::Pump(Channel channel) {
@@ -94,7 +112,8 @@ bool Output::Pump(Channel channel) {
     if (size == 0 || (size < 0 && errno == EIO)) source.pipe.Close();
     if (size <= 0) return false;
     const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
-    AppendFrames(WallMicros(), bytes, spooled_, unspooled_, channel == kError);
+    AppendFrames(WallMicros(), bytes, spooled_, unspooled_,
+                 channel == kError ? LogChannel::kError : LogChannel::kOutput);
     mid_line_ = !bytes.ends_with('\n');
     if (quota_bytes_ != 0 && spooled_ > quota_bytes_) {
       rest_until_ = Clock::now() + size * kTimePerByteOverQuota;

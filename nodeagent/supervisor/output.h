@@ -9,6 +9,7 @@
 
 #include "common/files.h"
 #include "common/log_lines.h"
+#include "nodeagent/supervisor/metrics_file.h"
 #include "proto/launch.pb.h"
 
 namespace muster::supervisor {
@@ -26,6 +27,7 @@ class Output {
   void AddTerminal(Fd terminal) { sources_[kOut].pipe = std::move(terminal); }
   // The user's own files, to be opened as that user. A relative path starts at `base_dir`.
   Status OpenCopies(const pb::ProcessLaunch& launch, const std::string& base_dir);
+  void Follow(MetricsFile file) { metrics_file_ = std::move(file); }
   // A line of Muster's own, for the spool.
   void Note(std::string_view text);
   // For the user's file that has its standard error.
@@ -36,7 +38,7 @@ class Output {
   void Watch(std::vector<pollfd>& watched, Clock::time_point& deadline);
   // Whether the spool grew.
   bool OnPoll(std::span<const pollfd> watched);
-  // Takes what its pipes hold now.
+  // Takes what its pipes and its metrics file hold now.
   void Drain();
   [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
   // Ends the last line of the user's file.
@@ -52,6 +54,8 @@ class Output {
 
   // Moves one frame, or tries the stalled one again.
   bool Pump(Channel channel);
+  // False if the file has nothing new.
+  bool TakeMetrics(bool is_last);
   void Copy(Fd& copy, std::string_view bytes);
 
   std::array<Source, 2> sources_;
@@ -65,6 +69,7 @@ class Output {
   uid_t copy_owner_ = 0;
   std::string prefix_;
   LineAssembler lines_;
+  std::optional<MetricsFile> metrics_file_;
 };
 
 }  // namespace muster::supervisor

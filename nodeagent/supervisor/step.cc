@@ -140,6 +140,11 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& ha
   if (!streams.ok()) return Error{ErrorCode::kFailed, streams.error().message};
   Environment environment = ProcessEnvironment(site_.dir, site_.plan, habitat, start_, launch);
   if (start_.step() != 0) environment[kMarkVariable] = Mark();
+  if (!launch.metrics_file().empty()) {
+    MetricsFile file(site_.tenant, habitat, launch.metrics_file());
+    environment["MUSTER_METRICS_FILE"] = file.path();
+    output.Follow(std::move(file));
+  }
   const std::vector<std::string> args =
       command.port() != 0 ? RelayCommand(command.port()) : CommandLine(site_.plan.prepare(), habitat, start_);
   return Fork({&site_.cgroups.job, site_.tenant.rights(), command.port() != 0 ? nullptr : &habitat},

@@ -5,12 +5,15 @@
 >>> job.result()
 """
 
+from muster import search
 from muster._logs import LogLine
 from muster.client import Client
 from muster.errors import InvalidJob, JobFailed, MusterError, MusterWarning, NotFound, PythonMismatch
-from muster.inside import checkpoint
+from muster.inside import checkpoint, report
 from muster.job import Job, Replica
 from muster.local import LocalCluster, local_cluster
+from muster.metric import Metric
+from muster.study import Study, Trial
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,11 +23,16 @@ __all__ = [
     "JobFailed",
     "LocalCluster",
     "LogLine",
+    "Metric",
     "MusterError",
     "MusterWarning",
     "NotFound",
     "PythonMismatch",
     "Replica",
+    "Study",
+    "Trial",
     "checkpoint",
     "local_cluster",
+    "report",
+    "search",
 ]

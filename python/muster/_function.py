@@ -43,6 +43,11 @@ class Call:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
     # Whether the value is wanted.
     returns: bool = True
+    # In a trial: the arguments whose values follow the command, and how to read each. They are in `kwargs`,
+    # or else in the dict that is the first of `args`. There a "label" has a dict of what each stands for.
+    searched: Mapping[str, str] = field(default_factory=dict)
+    # The metric that a number is, if the function returns one.
+    objective: str = ""
 
     @property
     def name(self) -> str:
@@ -231,6 +236,8 @@ def pack(call: Call) -> list[Entry]:
         "python": _runner.python_version(),
         "name": call.function.__name__ if source else call.name,
         "returns": call.returns,
+        "searched": call.searched,
+        "objective": call.objective,
         "source": source,
         "file": call.function.__code__.co_filename if source else "",
         "lines": {name: lines for name in sorted(findings.files) if (lines := linecache.getlines(name))},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import linecache
 import os
@@ -9,7 +10,7 @@ import pickle
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CoroutineType, ModuleType
@@ -51,6 +52,39 @@ def _fail(text: str, exception: bytes | None, status: int) -> int:
         pickle.dumps({"text": text, "exception": exception, "status": status, "time": time.time()}, PROTOCOL),
     )
     return status
+
+
+def report(metrics: dict[str, float]) -> None:
+    # The output may be in the middle of a line.
+    text = "\n" + json.dumps(metrics, ensure_ascii=False) + "\n"
+    if path := os.environ.get("MUSTER_METRICS_FILE"):
+        with open(path, "a", encoding="utf-8") as file:
+            file.write(text)
+    else:
+        print(text, end="", flush=True)
+
+
+def _report_value(value: Any, objective: str) -> None:  # noqa: ANN401
+    numbers = {}
+    for name, each in (value if isinstance(value, Mapping) else {objective: value}).items():
+        # A tensor of several numbers has __float__ too.
+        with contextlib.suppress(AttributeError, TypeError, ValueError, RuntimeError):
+            numbers[str(name)] = each.__float__()
+    if numbers:
+        report(numbers)
+
+
+def _fill_in(searched: dict[str, str], arguments: dict[str, Any]) -> None:
+    """Takes a trial's values off the command line, where the function's own parser would find them."""
+    for word in sys.argv[1:]:
+        name, _, text = word.partition("=")
+        kind = searched[name]
+        arguments[name] = (
+            arguments[name][text]
+            if kind == "label"
+            else {"float": float, "int": int, "text": str}[kind](text)
+        )
+    del sys.argv[1:]
 
 
 def _keep_origins(origins: dict[str, str]) -> None:
@@ -134,6 +168,8 @@ def _run(call: dict[str, Any], scope: dict[str, Any]) -> int:
     try:
         function, arguments = _load(call, scope)
         args, kwargs = arguments or pickle.loads((HERE / "_muster_arguments.pickle").read_bytes())
+        if call["searched"]:
+            _fill_in(call["searched"], kwargs or args[0])
         value = function(*args, **kwargs)
         if isinstance(value, CoroutineType):
             import asyncio
@@ -144,6 +180,8 @@ def _run(call: dict[str, Any], scope: dict[str, Any]) -> int:
             and call["returns"]
             and os.environ["MUSTER_RANK"] == os.environ.get("LOCAL_RANK", "0") == "0"
         ):
+            if call["objective"]:
+                _report_value(value, call["objective"])
             _save("result", _dump(value, same_python))
     except Exception as error:
         frames = error.__traceback__ and (error.__traceback__.tb_next or error.__traceback__)

@@ -61,6 +61,7 @@ class Submission:
     private: bool = False
     # What the spec gets beside what is read.
     document: Json = field(default_factory=dict)
+    is_experiment: bool = False
 
     def take_file(self, path: str | Path) -> None:
         self.text, self.file_name = read_text_file(path), os.fspath(path)
@@ -83,6 +84,7 @@ class Submission:
             "dir": os.getcwd(),
             "is_outside": api.endpoint.is_outside,
             "dry_run": dry_run,
+            "experiment": self.is_experiment,
         }
         try:
             read = api.call(
@@ -105,10 +107,12 @@ class Submission:
         if self.document:
             spec["manifest"]["document"] = to_json(self.document)
         key = {"request_key": request_key} if request_key else {}
-        job: Json = api.change("SubmitJob", {"spec": spec, "payload": payload, **key})["job"]
-        if not job["spec"]:
-            raise InvalidJob(f"this was submitted as job {job['id']}, which has been removed")
-        return job
+        kind = "experiment" if self.is_experiment else "job"
+        answer = api.change(f"Submit{kind.title()}", {"spec": spec, "payload": payload, **key})
+        made: Json = answer if self.is_experiment else answer["job"]
+        if not made["spec"]:
+            raise InvalidJob(f"this was submitted as {kind} {made['id']}, which has been removed")
+        return made
 
     def _environment(self, api: Api, options: str) -> dict[str, str]:
         variables = {

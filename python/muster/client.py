@@ -6,13 +6,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Union
 
-from muster import _function
+from muster import _function, _tuning
 from muster._api import Api, Json
 from muster._endpoint import find_endpoint, remote_endpoint
 from muster._submission import Submission
 from muster._tables import Listing
 from muster.errors import InvalidJob
 from muster.job import HEADINGS, Job
+from muster.study import HEADINGS as STUDY_HEADINGS
+from muster.study import Study
 
 Work = Union[Callable[..., Any], Sequence[Any], Mapping[str, Any], "os.PathLike[str]", None]
 
@@ -78,6 +80,45 @@ class Client:
         those of `muster submit`, with underscores, such as nodes=2, gpus=1, time="2h" and packages=["tqdm"].
         """
         return Job(self._api, _submission(work, args, kwargs, options).send(self._api, request_key))
+
+    def tune(
+        self,
+        work: Work = None,
+        parameters: Mapping[str, object] | None = None,
+        *,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        request_key: str | None = None,
+        **options: object,
+    ) -> Study:
+        """Starts an experiment, and returns at once.
+
+        `work` is as for `submit`. A function gets the parameters as keyword arguments, and may return its
+        score or a dict of metrics; anything else has {{name}} where a value goes. The options are those of
+        `muster tune submit`, such as gpus=1, maximize="accuracy", max_trials=12 and early_stopping="asha".
+        """
+        search = {key: value for key in _tuning.KEYS if (value := options.pop(key, None)) is not None}
+        submission = _submission(work, args, kwargs, options)
+        submission.is_experiment = True
+        described, labels = _tuning.describe(parameters or {}, submission.call is not None)
+        if submission.call:
+            objective = str(search.get("maximize") or search.get("minimize"))
+            options["command"] = [
+                *_function.COMMAND,
+                *_tuning.bind(submission.call, described, labels, objective),
+            ]
+        if search or described:
+            options["tune"] = {**search, "parameters": described}
+        return Study(self._api, submission.send(self._api, request_key), labels)
+
+    def study(self, experiment: str | int) -> Study:
+        """By its id, or your newest of that name."""
+        return Study(self._api, self._api.call("GetExperiment", {"experiment": str(experiment)}))
+
+    def studies(self, *, all_users: bool = False) -> Listing[Study]:
+        """Your experiments, as `muster tune list` lists them."""
+        found = self._api.pages("ListExperiments", "experiments", {"all_users": all_users})
+        return Listing((Study(self._api, info) for info in found), STUDY_HEADINGS, Study._row)
 
     def dry_run(
         self,

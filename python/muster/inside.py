@@ -1,8 +1,13 @@
 """For code that runs in a job."""
 
+from __future__ import annotations
+
 import os
 import subprocess
+from collections.abc import Mapping
+from typing import SupportsFloat
 
+from muster import _runner
 from muster.errors import MusterError
 
 
@@ -17,3 +22,8 @@ def checkpoint() -> None:
     ran = subprocess.run(["muster", "checkpoint"], capture_output=True, text=True)
     if ran.returncode != 0:
         raise MusterError(ran.stderr.strip().removeprefix("error: "))
+
+
+def report(metrics: Mapping[str, SupportsFloat] | None = None, /, **more: SupportsFloat) -> None:
+    """Reports metrics, by printing a line of JSON or adding it to the job's metrics file."""
+    _runner.report({name: float(value) for name, value in {**(metrics or {}), **more}.items()})

@@ -16,6 +16,7 @@ from muster._api import Api, Json, deadline_in, hold_ms
 from muster._logs import LogLine
 from muster._progress import Progress
 from muster.errors import MusterError, NotFound
+from muster.metric import Metric, metric_of
 
 FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
 HEADINGS = ["ID", "NAME", "USER", "STATE", "REPLICAS", "GPUS", "MESSAGE"]
@@ -167,6 +168,11 @@ class Job:
         for line in self.logs(follow=True):
             print(line, flush=True)
         self._say(self.wait().message)
+
+    def metrics(self) -> dict[str, Metric]:
+        """What it has reported so far, through all its attempts."""
+        found = self._api.call("GetMetrics", {"job": self.id})["metrics"]
+        return {each["name"]: metric_of(each) for each in found}
 
     def result(self, timeout: float | None = None) -> Any:  # noqa: ANN401
         """Waits, and returns what rank 0's function returned, or raises what the first to fail raised."""

@@ -45,6 +45,8 @@ void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
   jobspec::ShapeSlurmJob(spec, fewest);
 }
 
+}  // namespace
+
 Status Admit(const State& state, Submit& input) {
   pb::JobSpec& spec = input.spec;
   jobspec::ApplyDefaults(spec);
@@ -67,8 +69,6 @@ Status Admit(const State& state, Submit& input) {
   if (spec.wait_for_nodes() || policy::Place(spec, state.supply, policy::Horizon::kEver)) return {};
   return policy::ExplainShortfall(spec, state.supply);
 }
-
-}  // namespace
 
 Status Handle(State& state, Submit input) {
   if (const Status admitted = Admit(state, input); !admitted.ok())
@@ -94,6 +94,12 @@ Status Handle(State& state, Submit input) {
   Announce(state, job, pb::Event::SUBMITTED,
            Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
   Touch(state, job);
+  return {};
+}
+
+Status Handle(State& state, TakeId /*input*/) {
+  state.cluster.set_last_job(state.cluster.last_job() + 1);
+  *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
   return {};
 }
 

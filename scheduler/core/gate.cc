@@ -34,7 +34,7 @@ Facts FactsOf(char byte) {
   return {!is_in(element::kPending), !is_in(element::kUnfinished), byte == element::kSucceeded};
 }
 
-Condition::Standing Judge(Condition::Type type, Facts facts) {
+Condition::Standing StandingOf(Condition::Type type, Facts facts) {
   if (type == Condition::AFTER) return facts.started ? Condition::MET : Condition::OPEN;
   if (!facts.ended) return Condition::OPEN;
   return type == Condition::AFTERANY || facts.succeeded != (type == Condition::AFTERNOTOK)
@@ -58,8 +58,8 @@ void UpdateEach(State& state, const pb::JobRecord& job, Condition& condition, co
     const auto counterpart = theirs.PositionOf(own.indices[position]);
     char& standing = (*condition.mutable_each())[position];
     if (standing == Condition::MET) return;
-    standing = static_cast<char>(
-        Judge(Condition::AFTEROK, counterpart ? FactsOf(other.elements()[*counterpart]) : FactsOf(other)));
+    standing = static_cast<char>(StandingOf(
+        Condition::AFTEROK, counterpart ? FactsOf(other.elements()[*counterpart]) : FactsOf(other)));
   };
   for (size_t position = 0; !changed && position < own.indices.size(); ++position) update(position);
   if (const auto position = changed ? own.PositionOf(theirs.indices[*changed]) : std::nullopt)
@@ -80,7 +80,7 @@ bool Update(State& state, const pb::JobRecord& job, Condition& condition, const 
           ? FactsOf(other.elements()[*IndicesOf(state, other, spare).PositionOf(condition.index())])
           : FactsOf(other);
   const Condition::Standing before = condition.standing();
-  condition.set_standing(Judge(condition.type(), facts));
+  condition.set_standing(StandingOf(condition.type(), facts));
   if (condition.standing() == Condition::MET && condition.delay_s() > 0) {
     const bool has_start = other.has_started_at() && !IsArray(other);
     const int64_t start = has_start ? ToMicros(other.started_at()) : state.now.wall_micros;

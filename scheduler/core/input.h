@@ -63,6 +63,9 @@ struct Submit {
   std::vector<pb::JobRecord> awaited = {};
 };
 
+// Uses up a job's id, which is then cluster().last_job(), so that it can stand for something else.
+struct TakeId {};
+
 struct Publish {
   uint64_t job;
   std::string attempt_uid;
@@ -171,9 +174,9 @@ struct Restored {
   uint64_t last_job;
 };
 
-using Input =
-    std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
-                 RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored, Detach, StartStep, SignalStep>;
+using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
+                           RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored, Detach, StartStep,
+                           SignalStep, TakeId>;
 
 struct Message {
   std::string node;

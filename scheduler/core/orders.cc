@@ -102,6 +102,8 @@ class Orders {
       Export(variables.per_process[local], *process.mutable_env());
       if (!role_.output().empty()) SetOutput(process);
       if (job_.spec().has_slurm()) SetSlurmFiles(process);
+      if (process.rank() == jobspec::ReportingRank(job_.spec()))
+        process.set_metrics_file(jobspec::ExpandOutputPattern(job_.spec().metrics_file(), FactsFor(process)));
     }
   }
 
@@ -215,6 +217,9 @@ class Orders {
     if (job_.array() != 0)
       variables.insert({{"MUSTER_ARRAY_ID", to_string(job_.array())},
                         {"MUSTER_ARRAY_INDEX", to_string(job_.array_index())}});
+    if (job_.spec().has_trial())
+      variables.insert({{"MUSTER_EXPERIMENT", to_string(job_.spec().trial().experiment())},
+                        {"MUSTER_TRIAL", to_string(job_.spec().trial().number())}});
     return variables;
   }
 

@@ -5,6 +5,7 @@
 #include "common/timestamps.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
+#include "scheduler/server/lookups.h"
 #include "scheduler/server/once.h"
 
 namespace muster::server {
@@ -20,7 +21,7 @@ constexpr std::chrono::microseconds kKeepExpired = std::chrono::days(7);
 constexpr size_t kMaxSecrets = 256;
 constexpr size_t kMaxSecretBytes = size_t{64} << 10;
 
-pb::Token ViewOf(const pb::TokenRecord& record) {
+pb::Token TokenView(const pb::TokenRecord& record) {
   pb::Token token;
   token.set_id(record.sha256().substr(0, kTokenIdDigits));
   token.set_user(record.user());
@@ -34,7 +35,7 @@ pb::Token ViewOf(const pb::TokenRecord& record) {
   return token;
 }
 
-pb::Secret ViewOf(const pb::SecretRecord& record) {
+pb::Secret SecretView(const pb::SecretRecord& record) {
   pb::Secret secret;
   secret.set_name(record.name());
   *secret.mutable_updated_at() = record.updated_at();
@@ -60,7 +61,7 @@ Status MakeRoomForToken(Engine& engine, const std::string& user) {
   ptrdiff_t dead = 0;
   for (const pb::TokenRecord& token : tokens) {
     const bool is_own = token.user() == user;
-    if (is_own && ViewOf(token).state() == "valid") {
+    if (is_own && TokenView(token).state() == "valid") {
       ++held;
     } else if ((is_own && ++dead > kMaxTokensPerUser) ||
                ToMicros(token.expires_at()) + kKeepExpired.count() < WallMicros()) {
@@ -94,7 +95,7 @@ Status CreateToken(const Call& call, const pb::CreateTokenRequest& request, cons
   token.set_note(request.note());
   *token.mutable_created_at() = ToTimestamp(WallMicros());
   *token.mutable_expires_at() = ToTimestamp(WallMicros() + lifetime.count());
-  pb::Token view = ViewOf(token);
+  pb::Token view = TokenView(token);
   view.set_token(secret);
   call.services.engine.Stage(std::move(record));
   return ReplyAfterCommit<pb::Token>(call, view, reply);
@@ -110,7 +111,7 @@ Status ListTokens(const Call& call, const pb::ListTokensRequest& request,
     tokens.pop_back();
   }
   for (const pb::TokenRecord& token : tokens) {
-    if (call.caller.MayEnter(token.user())) *response.add_tokens() = ViewOf(token);
+    if (call.caller.MayEnter(token.user())) *response.add_tokens() = TokenView(token);
   }
   reply(std::move(response));
   return {};
@@ -119,7 +120,7 @@ Status ListTokens(const Call& call, const pb::ListTokensRequest& request,
 Status RevokeToken(const Call& call, const pb::RevokeTokenRequest& request, const Reply<pb::Token>& reply) {
   MUSTER_ASSIGN(const std::vector<pb::TokenRecord> found,
                 call.services.engine.store().Tokens(request.id(), 1));
-  if (found.empty() || ViewOf(found[0]).id() != request.id() || !call.caller.MayEnter(found[0].user())) {
+  if (found.empty() || TokenView(found[0]).id() != request.id() || !call.caller.MayEnter(found[0].user())) {
     return Error{ErrorCode::kNotFound, "you have no token with the id " + Quoted(request.id()),
                  "`muster admin token list` shows them"};
   }
@@ -127,7 +128,7 @@ Status RevokeToken(const Call& call, const pb::RevokeTokenRequest& request, cons
   *record.mutable_token() = found[0];
   record.mutable_token()->set_revoked(true);
   call.services.engine.Stage(record);
-  return ReplyAfterCommit<pb::Token>(call, ViewOf(record.token()), reply);
+  return ReplyAfterCommit<pb::Token>(call, TokenView(record.token()), reply);
 }
 
 Status SetSecret(const Call& call, const pb::SetSecretRequest& request, const Reply<pb::Secret>& reply) {
@@ -149,7 +150,7 @@ Status SetSecret(const Call& call, const pb::SetSecretRequest& request, const Re
   secret.set_value(request.value());
   *secret.mutable_updated_at() = ToTimestamp(WallMicros());
   call.services.engine.Stage(record);
-  return ReplyAfterCommit<pb::Secret>(call, ViewOf(secret), reply);
+  return ReplyAfterCommit<pb::Secret>(call, SecretView(secret), reply);
 }
 
 Status ListSecrets(const Call& call, const pb::ListSecretsRequest& /*request*/,
@@ -157,23 +158,17 @@ Status ListSecrets(const Call& call, const pb::ListSecretsRequest& /*request*/,
   MUSTER_ASSIGN(const std::vector<pb::SecretRecord> secrets,
                 call.services.engine.store().Secrets(call.caller.user));
   pb::ListSecretsResponse response;
-  for (const pb::SecretRecord& secret : secrets) *response.add_secrets() = ViewOf(secret);
+  for (const pb::SecretRecord& secret : secrets) *response.add_secrets() = SecretView(secret);
   reply(std::move(response));
   return {};
-}
-
-Result<pb::SecretRecord> FindSecret(const Call& call, const std::string& name) {
-  auto secret = call.services.engine.store().Secret(call.caller.user, name);
-  if (!IsMissing(secret)) return secret;
-  return Error{ErrorCode::kNotFound, "you have no secret " + Quoted(name),
-               "`muster secret list` shows yours, and `muster secret set` adds one"};
 }
 
 Status RemoveSecret(const Call& call, const pb::RemoveSecretRequest& request,
                     const Reply<pb::Secret>& reply) {
   const auto apply = [&]() -> Result<uint64_t> {
     pb::Record record;
-    MUSTER_ASSIGN(*record.mutable_secret(), FindSecret(call, request.name()));
+    MUSTER_ASSIGN(*record.mutable_secret(),
+                  FindSecret(call.services.engine.store(), call.caller.user, request.name()));
     record.mutable_secret()->clear_value();
     call.services.engine.Stage(std::move(record));
     return 0;

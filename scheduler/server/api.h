@@ -1,8 +1,10 @@
-// The methods of proto/api.proto. Each calls its `reply` once, at once or later.
+// The methods of proto/api.proto and tuning_api.proto. Each calls its `reply` once, at once or later.
 #pragma once
 
+#include "proto/tuning_api.pb.h"
 #include "scheduler/server/access.h"
 #include "scheduler/server/blobs.h"
+#include "scheduler/server/experiments.h"
 #include "scheduler/server/job_files.h"
 #include "scheduler/server/kept_files.h"
 #include "scheduler/server/taps.h"
@@ -19,6 +21,8 @@ struct Services {
   KeptFiles& kept;
   Taps& taps;
   JobFiles& files;
+  JobMetrics& metrics;
+  Experiments& experiments;
   Waiters& waiters;
   net::EventLoop& loop;
   net::Worker& reader;
@@ -48,6 +52,15 @@ Method<pb::HoldJobRequest, pb::Job> HoldJob;
 Method<pb::ReleaseJobRequest, pb::Job> ReleaseJob;
 Method<pb::RequeueJobRequest, pb::Job> RequeueJob;
 
+Method<pb::SubmitExperimentRequest, pb::Experiment> SubmitExperiment;
+Method<pb::GetExperimentRequest, pb::Experiment> GetExperiment;
+Method<pb::ListExperimentsRequest, pb::ListExperimentsResponse> ListExperiments;
+Method<pb::ListTrialsRequest, pb::ListTrialsResponse> ListTrials;
+Method<pb::UpdateExperimentRequest, pb::Experiment> UpdateExperiment;
+Method<pb::StopExperimentRequest, pb::Experiment> StopExperiment;
+Method<pb::RemoveExperimentRequest, pb::Experiment> RemoveExperiment;
+
+Method<pb::GetMetricsRequest, pb::MetricList> GetMetrics;
 Method<pb::ReadLogsRequest, pb::ReadLogsResponse> ReadLogs;
 Method<pb::StartStepRequest, pb::StartStepResponse> StartStep;
 Method<pb::SignalStepRequest, pb::SignalStepResponse> SignalStep;
@@ -78,15 +91,13 @@ Method<pb::GetBlobsRequest, pb::GetBlobsResponse> GetBlobs;
 Method<pb::ReadKeptFileRequest, pb::ReadKeptFileResponse> ReadKeptFile;
 Method<pb::PublishFilesRequest, pb::PublishFilesResponse> PublishFiles;
 
-// By id, or by the name of the caller's newest job of that name. An element that is no job yet has the id 0.
+// Names are the caller's.
 Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference);
 // The same, for its owner and administrators alone.
 Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference);
 // Live or ended, and after step 0.
 Result<pb::Step> FindStep(const store::Store& store, const pb::JobRecord& job, uint32_t attempt,
                           uint32_t number);
-// One of the caller's.
-Result<pb::SecretRecord> FindSecret(const Call& call, const std::string& name);
 
 template <typename Response>
 Status ReplyAfterCommit(const Call& call, Result<Response> response, const Reply<Response>& reply) {

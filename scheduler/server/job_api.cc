@@ -1,12 +1,10 @@
 #include <algorithm>
 
 #include "common/format.h"
-#include "common/job_dirs.h"
 #include "common/text.h"
 #include "jobspec/model/advice.h"
-#include "jobspec/model/array.h"
-#include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/server/lookups.h"
 #include "scheduler/server/once.h"
 #include "scheduler/server/views.h"
 
@@ -56,77 +54,20 @@ Status AddSteps(const store::Store& store, const pb::JobRecord& record, pb::Job&
   return {};
 }
 
-// One that has not started is made up from its array.
-Result<pb::JobRecord> FindElement(const store::Store& store, jobspec::ElementId id) {
-  auto element = store.Element(id.array, id.index);
-  if (!IsMissing(element)) return element;
-  MUSTER_ASSIGN(pb::JobRecord job, store.Job(id.array));
-  const auto position =
-      core::IsArray(job) ? jobspec::ParseArray(job.spec().array())->PositionOf(id.index) : std::nullopt;
-  const char byte = position ? job.elements()[*position] : '\0';
-  if (byte != jobspec::element::kUnstarted && byte != jobspec::element::kSkipped) return element;
-  job.clear_id();
-  job.clear_elements();
-  job.clear_started_at();
-  job.set_array(id.array);
-  job.set_array_index(id.index);
-  if (byte == jobspec::element::kUnstarted) return job;
-  core::SetState(job, pb::JobState::CANCELLED, pb::Reason::CANCELLED, "cancelled");
-  job.set_exit_code(jobspec::kStoppedExitCode);
-  if (!job.has_ended_at()) *job.mutable_ended_at() = job.submitted_at();
-  return job;
-}
-
-// The core finds what is wrong with the text.
-Status AddAwaited(const Call& call, core::Submit& submit) {
-  const auto dependency = jobspec::ParseDependency(submit.spec.dependency());
-  if (!dependency.ok()) return {};
-  for (const jobspec::Dependency::Term& term : dependency->terms) {
-    auto job = term.job.empty() ? pb::JobRecord() : FindJob(call, term.job);
-    if (!job.ok()) return Invalid("job not submitted: dependency: " + job.error().message, job.error().hint);
-    submit.awaited.push_back(std::move(*job));
+void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& reply) {
+  const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
+  if (!job.has_failure() || failed == job.attempts().end()) return reply(std::move(job));
+  const auto replica = std::ranges::find(failed->replicas(), job.failure().replica(), &pb::Replica::name);
+  if (replica != failed->replicas().end() && !replica->error_output().empty()) {
+    job.mutable_failure()->set_log_tail(replica->error_output());
+    return reply(std::move(job));
   }
-  return {};
-}
-
-Status AddCheckpoint(const Call& call, core::Submit& submit) {
-  MUSTER_ASSIGN(const pb::JobRecord source, FindJob(call, submit.spec.resume_from()));
-  if (source.user() != call.caller.user) {
-    return Error{ErrorCode::kDenied, Format("job {} is {}'s", source.id(), source.user())};
-  }
-  submit.spec.set_resume_from(core::LabelOf(source));
-  if (!source.files_dir().empty()) {
-    submit.resume_dir = CheckpointDir(source.files_dir());
-  } else if (source.checkpoint_tree().empty()) {
-    return Invalid(Format("job {} has published no checkpoint", source.id()),
-                   "a job does so by renaming a file in MUSTER_CHECKPOINT_DIR, or with `muster checkpoint`");
-  } else {
-    submit.resume_tree = source.checkpoint_tree();
-  }
-  return {};
-}
-
-Result<core::Submit> ToSubmit(const Call& call, const pb::SubmitJobRequest& request) {
-  MUSTER_TRY(call.services.engine.disk().CheckRoom());
-  core::Submit submit{call.caller.user, request.spec(), request.payload()};
-  for (const pb::RoleSpec& role : submit.spec.roles()) {
-    for (const std::string& name : jobspec::SecretsOf(role)) {
-      const auto secret = FindSecret(call, name);
-      if (!secret.ok()) return Invalid("job not submitted: " + secret.error().message, secret.error().hint);
-    }
-  }
-  MUSTER_TRY(AddAwaited(call, submit));
-  if (submit.spec.resume_from().empty()) return submit;
-  if (const Status added = AddCheckpoint(call, submit); !added.ok()) return added.error().At("resume_from");
-  return submit;
-}
-
-// The environment and the files are no part of what makes it the same request: they differ from run to run.
-pb::JobSpec Essence(pb::JobSpec spec) {
-  spec.clear_snapshot();
-  spec.clear_modules();
-  for (pb::RoleSpec& role : *spec.mutable_roles()) role.clear_image_tree();
-  return spec;
+  files.ReadLastLines(
+      files.LogPath(job.number(), *failed, job.failure().rank()),
+      [job, reply](const Result<std::string>& lines) mutable {
+        job.mutable_failure()->set_log_tail(lines.ok() ? *lines : Printable(lines.error().message));
+        reply(std::move(job));
+      });
 }
 
 Status Submit(const Call& call, const pb::SubmitJobRequest& request, const Result<core::Submit>& submit,
@@ -152,16 +93,7 @@ Status Submit(const Call& call, const pb::SubmitJobRequest& request, const Resul
 }  // namespace
 
 Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference) {
-  const store::Store& store = call.services.engine.store();
-  const std::optional<uint64_t> id = ParseDigits(reference);
-  const auto element = jobspec::ParseElementId(reference);
-  auto job = element ? FindElement(store, *element)
-             : id    ? store.Job(*id)
-                     : store.NewestJobNamed(call.caller.user, reference);
-  if (job.ok() || job.error().code != ErrorCode::kNotFound) return job;
-  return Error{ErrorCode::kNotFound,
-               id || element ? "there is no job " + reference : "you have no job named " + Quoted(reference),
-               "`muster queue --all` lists the jobs"};
+  return FindJob(call.services.engine.store(), call.caller.user, reference);
 }
 
 Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference) {
@@ -173,7 +105,10 @@ Result<pb::JobRecord> EnterJob(const Call& call, const std::string& reference) {
 
 Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
                  const Reply<pb::SubmitJobResponse>& reply) {
-  Result<core::Submit> submit = ToSubmit(call, request);
+  Result<core::Submit> submit =
+      ToSubmit(call.services.engine, call.caller.user, request.spec(), request.payload());
+  if (!submit.ok() && submit.error().code == ErrorCode::kInvalid)
+    submit = submit.error().At("job not submitted");
   std::vector<std::string> trees = jobspec::TreesOf(request.spec());
   if (submit.ok() && !submit->resume_tree.empty()) trees.push_back(submit->resume_tree);
   if (!submit.ok() || trees.empty()) return Submit(call, request, submit, reply);
@@ -194,23 +129,38 @@ Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb
     reply(Public(std::move(job)));
     return {};
   }
-  const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
-  if (!job.has_failure() || failed == job.attempts().end()) {
+  if (request.brief()) {
     reply(std::move(job));
     return {};
   }
-  const auto replica = std::ranges::find(failed->replicas(), job.failure().replica(), &pb::Replica::name);
-  if (replica != failed->replicas().end() && !replica->error_output().empty()) {
-    job.mutable_failure()->set_log_tail(replica->error_output());
-    reply(std::move(job));
-    return {};
-  }
-  JobFiles& files = call.services.files;
-  files.ReadLastLines(
-      files.LogPath(record.id(), *failed, job.failure().rank()),
-      [job, reply](const Result<std::string>& lines) mutable {
-        job.mutable_failure()->set_log_tail(lines.ok() ? *lines : Printable(lines.error().message));
-        reply(std::move(job));
+  call.services.metrics.Read(
+      record, std::vector<std::string>(),
+      [&files = call.services.files, job, reply](const Result<pb::MetricList>& list) mutable {
+        // A log that cannot be read must not hide the rest. GetMetrics tells of it.
+        if (list.ok()) *job.mutable_metrics() = list->metrics();
+        ReplyWithLastLines(files, std::move(job), reply);
+      });
+  return {};
+}
+
+Status GetMetrics(const Call& call, const pb::GetMetricsRequest& request,
+                  const Reply<pb::MetricList>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  if (core::IsArray(record))
+    return Invalid(Format("job {} is an array", record.id()),
+                   Format("name one element, as in {}_0", record.id()));
+  const std::vector<std::string> names(request.names().begin(), request.names().end());
+  if (names.size() > metrics::kMaxNames)
+    return Invalid(Format("a job has at most {} metrics", metrics::kMaxNames));
+  call.services.metrics.Read(
+      record, names.empty() ? std::nullopt : std::optional(names), [reply](Result<pb::MetricList> list) {
+        if (list.ok()) {
+          auto& all = *list->mutable_metrics();
+          all.erase(std::remove_if(all.begin(), all.end(),
+                                   [](const pb::Metric& each) { return each.points().empty(); }),
+                    all.end());
+        }
+        reply(std::move(list));
       });
   return {};
 }

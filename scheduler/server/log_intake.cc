@@ -106,7 +106,7 @@ void LogIntake::OnWritten(const Senders& senders, const Result<std::vector<pb::L
   }
   for (size_t i = 0; i < senders.size(); ++i) {
     senders[i]->Answer((*acks)[i]);
-    waiters_.OnOutput((*acks)[i].stream().replica().job(), (*acks)[i].stream().step());
+    on_stored_((*acks)[i]);
   }
   WriteWaiting();
 }

@@ -5,14 +5,15 @@
 
 #include "common/net/channel.h"
 #include "scheduler/server/job_files.h"
-#include "scheduler/server/waiters.h"
 
 namespace muster::server {
 
 class LogIntake {
  public:
-  LogIntake(net::EventLoop& loop, Engine& engine, JobFiles& files, Waiters& waiters)
-      : engine_(engine), files_(files), waiters_(waiters), pause_(loop) {}
+  using OnStored = std::function<void(const pb::LogAck&)>;
+
+  LogIntake(net::EventLoop& loop, Engine& engine, JobFiles& files, OnStored on_stored)
+      : engine_(engine), files_(files), on_stored_(std::move(on_stored)), pause_(loop) {}
 
   // It replaces the node's older connection.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
@@ -35,7 +36,7 @@ class LogIntake {
 
   Engine& engine_;
   JobFiles& files_;
-  Waiters& waiters_;
+  OnStored on_stored_;
   net::Timer pause_;
   std::map<std::string, std::shared_ptr<Sender>> senders_;
   std::vector<std::pair<std::shared_ptr<Sender>, pb::LogChunk>> waiting_;

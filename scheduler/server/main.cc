@@ -29,9 +29,17 @@ Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const n
   JobFiles files(loop, engine, config.state_dir + "/logs", config.core.log_quota_mib << 20,
                  access.owner().name);
   Retention retention(loop, engine, config.state_dir + "/logs", config.retention);
-  LogIntake log_intake(loop, engine, files, waiters);
+  JobMetrics metrics(loop, engine, config.state_dir + "/logs");
+  Experiments experiments(loop, engine, metrics);
+  MUSTER_TRY(experiments.Resume());
+  LogIntake log_intake(loop, engine, files, [&](const pb::LogAck& ack) {
+    waiters.OnOutput(ack.stream().replica().job(), ack.stream().step());
+    metrics.OnStored(ack);
+    experiments.OnStored(ack);
+  });
   net::Worker reader;
-  Services services{config, engine, authority, access, blobs, kept, taps, files, waiters, loop, reader, ""};
+  Services services{config, engine,  authority,   access,  blobs, kept,   taps,
+                    files,  metrics, experiments, waiters, loop,  reader, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);

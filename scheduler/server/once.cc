@@ -23,6 +23,13 @@ std::string DigestOf(const google::protobuf::Message& request) {
 
 }  // namespace
 
+pb::JobSpec Essence(pb::JobSpec spec) {
+  spec.clear_snapshot();
+  spec.clear_modules();
+  for (pb::RoleSpec& role : *spec.mutable_roles()) role.clear_image_tree();
+  return spec;
+}
+
 Status Once(const Call& call, const std::string& key, const google::protobuf::Message& request,
             const std::function<Result<uint64_t>()>& apply, std::function<void(uint64_t)> answer) {
   if (key.size() > kMaxKeyBytes) return Invalid(Format("a request key has at most {} bytes", kMaxKeyBytes));

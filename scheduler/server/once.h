@@ -12,4 +12,7 @@ namespace muster::server {
 Status Once(const Call& call, const std::string& key, const google::protobuf::Message& request,
             const std::function<Result<uint64_t>()>& apply, std::function<void(uint64_t)> answer);
 
+// The environment and the files are no part of what makes it the same request: they differ from run to run.
+pb::JobSpec Essence(pb::JobSpec spec);
+
 }  // namespace muster::server

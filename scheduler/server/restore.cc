@@ -9,6 +9,7 @@
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "scheduler/server/engine.h"
+#include "scheduler/tuning/study.h"
 
 namespace muster::server {
 namespace {
@@ -26,6 +27,20 @@ uint64_t HighestJobSeen(const std::string& state_dir) {
   return std::max(highest, cluster.ok() ? cluster->last_job() : 0);
 }
 
+// They may have run more trials since the backup.
+Status StopExperiments(const store::Store& store, int64_t now_micros, std::vector<pb::Record>& records) {
+  MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.ExperimentIds(0, SIZE_MAX));
+  for (const uint64_t id : ids) {
+    MUSTER_ASSIGN(pb::ExperimentRecord record, store.Experiment(id));
+    MUSTER_ASSIGN(std::vector<pb::TrialRecord> trials, store.Trials(id, 0, SIZE_MAX));
+    tuning::Study study(std::move(record), std::move(trials));
+    study.WindDown(pb::ExperimentState::STOPPED,
+                   Format("stopped by a restore; `muster tune update {}` lets it go on", id));
+    std::ranges::move(study.TakeEffects(now_micros).records, std::back_inserter(records));
+  }
+  return {};
+}
+
 Status MoveOn(const Config& config, const std::string& dir) {
   MUSTER_ASSIGN(store::Store store, store::Store::Open(dir));
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
@@ -37,7 +52,9 @@ Status MoveOn(const Config& config, const std::string& dir) {
                                        (highest / kSkippedJobs + 2) * kSkippedJobs},
                         now));
   core.Plan(now, 0);
-  return store.Commit(core.TakeEffects().records);
+  std::vector<pb::Record> records = core.TakeEffects().records;
+  MUSTER_TRY(StopExperiments(store, now.wall_micros, records));
+  return store.Commit(records);
 }
 
 }  // namespace

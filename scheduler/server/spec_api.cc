@@ -35,7 +35,8 @@ Result<pb::ReadSpecResponse> Read(const pb::ReadSpecRequest& request, const pb::
       .is_outside = request.is_outside(),
       .site = [&] { return &site; },
       .is_remote = true,
-      .is_dry_run = request.dry_run()};
+      .is_dry_run = request.dry_run(),
+      .wants_experiment = request.experiment()};
   MUSTER_ASSIGN(jobspec::Submission submission,
                 jobspec::ReadText({request.text(),
                                    request.file_name(),

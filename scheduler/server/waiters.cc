@@ -25,6 +25,11 @@ void Waiters::OnCommit(const core::Effects& effects) {
       for (const uint64_t id : WaitingFor(StepTopic(record.step().job(), record.step().number())))
         news.try_emplace(id);
     }
+    const pb::ExperimentRecord& experiment =
+        record.has_experiment() ? record.experiment() : record.experiment_removed();
+    if (experiment.has_ended_at()) {
+      for (const uint64_t id : WaitingFor(ExperimentTopic(experiment.id()))) news.try_emplace(id);
+    }
     if (!record.has_event()) continue;
     const pb::Event& event = record.event().event();
     for (const std::string& job : std::set<std::string>{"", event.job()}) {

@@ -28,6 +28,8 @@ class Waiters {
   static std::string StepTopic(uint64_t job, uint32_t step) {
     return std::to_string(job) + "." + std::to_string(step);
   }
+  // For an experiment's end.
+  static std::string ExperimentTopic(uint64_t id) { return "experiment " + std::to_string(id); }
 
  private:
   struct Waiter {

@@ -67,6 +67,15 @@ class Batch {
         break;
       case pb::Record::kRequest:
         return AddRequest(record.request());
+      case pb::Record::kExperiment:
+        AddExperiment(record.experiment());
+        break;
+      case pb::Record::kTrial:
+        Put(TrialsPrefix(record.trial().experiment()) + Number(record.trial().number()), record.trial());
+        break;
+      case pb::Record::kExperimentRemoved:
+        RemoveExperiment(record.experiment_removed());
+        break;
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
@@ -86,7 +95,7 @@ class Batch {
 
   void AddJob(const pb::JobRecord& job) {
     Put(JobKey(job.id()), job);
-    AddTrees(job);
+    AddTrees(job.user(), job.id(), job.spec(), {job.checkpoint_tree(), job.output_tree()});
     if (job.array() == 0) batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
     if (job.array() != 0)
       batch_.Put(ElementsPrefix(job.array()) + Number(job.array_index()), Number(job.id()));
@@ -114,14 +123,31 @@ class Batch {
     if (!removed_.contains(step.job())) Put(StepKey(step.job(), step.attempt(), step.number()), step);
   }
 
-  void AddTrees(const pb::JobRecord& job) {
-    std::set<std::string> trees = {job.spec().snapshot(), job.checkpoint_tree(), job.output_tree()};
-    for (const pb::RoleSpec& role : job.spec().roles()) trees.insert(role.image_tree());
+  void AddExperiment(const pb::ExperimentRecord& experiment) {
+    Put(ExperimentKey(experiment.id()), experiment);
+    batch_.Put(OwnedPrefix(experiment.user()) + Number(experiment.id()), experiment.spec().name());
+    AddTrees(experiment.user(), experiment.id(), experiment.spec(), {});
+  }
+
+  void RemoveExperiment(const pb::ExperimentRecord& experiment) {
+    const uint64_t id = experiment.id();
+    for (const std::string& key :
+         {ExperimentKey(id), PayloadKey(id), OwnedPrefix(experiment.user()) + Number(id),
+          TreesPrefix(experiment.user()) + Number(id)}) {
+      batch_.Delete(key);
+    }
+    for (uint32_t trial = 1; trial <= experiment.counts().total(); ++trial)
+      batch_.Delete(TrialsPrefix(id) + Number(trial));
+  }
+
+  void AddTrees(const std::string& user, uint64_t id, const pb::JobSpec& spec, std::set<std::string> trees) {
+    trees.insert({spec.snapshot(), spec.modules()});
+    for (const pb::RoleSpec& role : spec.roles()) trees.insert(role.image_tree());
     trees.erase("");
     if (trees.empty()) return;
     pb::TreeList list;
     list.mutable_trees()->Assign(trees.begin(), trees.end());
-    Put(TreesPrefix(job.user()) + Number(job.id()), list);
+    Put(TreesPrefix(user) + Number(id), list);
   }
 
   void AddSecret(const pb::SecretRecord& secret) {

@@ -210,6 +210,31 @@ Result<std::vector<pb::StepRecord>> Store::Steps(uint64_t job, uint32_t attempt,
   return List<pb::StepRecord>(*db_, {first.substr(0, split), first.substr(split)});
 }
 
+Result<pb::ExperimentRecord> Store::Experiment(uint64_t id) const {
+  return Get<pb::ExperimentRecord>(*db_, ExperimentKey(id));
+}
+
+Result<pb::TrialRecord> Store::Trial(uint64_t experiment, uint32_t number) const {
+  return Get<pb::TrialRecord>(*db_, TrialsPrefix(experiment) + Number(number));
+}
+
+Result<std::vector<uint64_t>> Store::ExperimentIds(uint64_t after, size_t limit) const {
+  return ListNumbers(*db_, {"experiment/", Number(after) + '\0', limit});
+}
+
+Result<std::vector<std::pair<uint64_t, std::string>>> Store::ExperimentNames(const std::string& user) const {
+  std::vector<std::pair<uint64_t, std::string>> names;
+  MUSTER_TRY(Scan(*db_, {OwnedPrefix(user)}, [&](std::string_view key, std::string_view name) {
+    names.emplace_back(TrailingNumber(key), name);
+    return Status();
+  }));
+  return names;
+}
+
+Result<std::vector<pb::TrialRecord>> Store::Trials(uint64_t experiment, uint64_t after, size_t limit) const {
+  return List<pb::TrialRecord>(*db_, {TrialsPrefix(experiment), Number(after) + '\0', limit});
+}
+
 Result<pb::JobRecord> Store::Element(uint64_t array, uint32_t index) const {
   std::string id;
   MUSTER_TRY(Check(db_->Get({}, ElementsPrefix(array) + Number(index), &id)));

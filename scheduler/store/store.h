@@ -71,6 +71,8 @@ class Store {
   [[nodiscard]] Result<pb::Attempt> PastAttempt(uint64_t job, uint32_t number) const;
   [[nodiscard]] Result<pb::StepRecord> Step(uint64_t job, uint32_t attempt, uint32_t number) const;
   [[nodiscard]] Result<pb::JobRecord> Element(uint64_t array, uint32_t index) const;
+  [[nodiscard]] Result<pb::ExperimentRecord> Experiment(uint64_t id) const;
+  [[nodiscard]] Result<pb::TrialRecord> Trial(uint64_t experiment, uint32_t number) const;
 
   enum class Which { kUnfinished, kAll };
   // By rising id. Fewer than `limit` only at the end.
@@ -86,7 +88,13 @@ class Store {
   // By hash, from the first that is not less than `from`.
   [[nodiscard]] Result<std::vector<pb::TokenRecord>> Tokens(const std::string& from, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::SecretRecord>> Secrets(const std::string& user) const;
-  // Of each of the user's jobs that has any.
+  // By rising id and number.
+  [[nodiscard]] Result<std::vector<uint64_t>> ExperimentIds(uint64_t after, size_t limit) const;
+  [[nodiscard]] Result<std::vector<std::pair<uint64_t, std::string>>> ExperimentNames(
+      const std::string& user) const;
+  [[nodiscard]] Result<std::vector<pb::TrialRecord>> Trials(uint64_t experiment, uint64_t after,
+                                                            size_t limit) const;
+  // Of each of the user's jobs and experiments that has any.
   [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
   // Those that ended first come first.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;

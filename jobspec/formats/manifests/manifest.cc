@@ -4,6 +4,7 @@
 
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/formats/manifests/experiment.h"
 #include "jobspec/formats/manifests/kinds.h"
 #include "jobspec/model/validation.h"
 
@@ -22,7 +23,8 @@ std::string KindOf(const YamlNode& document) {
     return "CustomJob";
   const YamlNode* kind = Child(document, "kind");
   if (kind == nullptr) return "";
-  for (const char* known : {"PyTorchJob", "TFJob", "JAXJob", "MPIJob", "XGBoostJob", "TrainJob"}) {
+  for (const char* known :
+       {"PyTorchJob", "TFJob", "JAXJob", "MPIJob", "XGBoostJob", "TrainJob", "Experiment"}) {
     if (Lower(known) == Lower(kind->scalar)) return known;
   }
   return kind->scalar;
@@ -30,7 +32,7 @@ std::string KindOf(const YamlNode& document) {
 
 bool IsJob(const YamlNode& document) {
   const std::string kind = KindOf(document);
-  return IsOperatorJob(kind) || kind == "TrainJob" || kind == "CustomJob";
+  return IsOperatorJob(kind) || kind == "TrainJob" || kind == "CustomJob" || kind == "Experiment";
 }
 
 void ReadLabels(const Field& labels) {
@@ -70,6 +72,32 @@ Field OpenRuntime(std::span<const YamlNode> documents, const Field& reference, c
   return {reference.reading(), nullptr, reference.place()};
 }
 
+void ReadKubeflowJob(const std::string& kind, const Field& spec, std::span<const YamlNode> documents,
+                     const YamlNode*& runtime) {
+  spec.reading().draft().base.mutable_manifest()->set_kind(kind);
+  kind == "TrainJob" ? ReadTrainJob(spec, OpenRuntime(documents, spec["runtimeRef"]["name"], runtime))
+                     : ReadOperatorJob(kind, spec);
+}
+
+void ReadExperiment(const Field& spec, std::span<const YamlNode> documents, const YamlNode*& runtime) {
+  ReadSearch(spec);
+  const Field holder = spec["trialTemplate"];
+  const Field trial = holder["trialSpec"];
+  if (!trial) {
+    return holder.Fail(holder["configMap"]
+                           ? Invalid("there are no config maps here", "put the template in trialSpec")
+                           : Invalid("there is no trialTemplate with a trialSpec"));
+  }
+  for (const char* key : {"apiVersion", "metadata"}) trial[key].Skip();
+  ReadLabels(trial["metadata"]["labels"]);
+  const std::string kind =
+      trial["kind"].Choice({"Job", "PyTorchJob", "TFJob", "JAXJob", "MPIJob", "XGBoostJob", "TrainJob"});
+  if (kind.empty()) return trial.Fail(Invalid("it has no kind"));
+  kind == "Job" ? ReadBatchJob(trial["spec"], holder["primaryContainerName"].Text())
+                : ReadKubeflowJob(kind, trial["spec"], documents, runtime);
+  ReadMetricsCollector(spec["metricsCollectorSpec"]);
+}
+
 // Such a name resolves only in Kubernetes.
 void WarnOfPodNames(Reading& reading, const std::string& job) {
   const std::vector<RoleDraft>& roles = reading.draft().roles;
@@ -95,19 +123,21 @@ Result<Draft> ReadManifest(std::span<const YamlNode> documents, const Submitter&
   const auto job = std::ranges::find_if(documents, IsJob);
   if (job == documents.end()) {
     const std::string kind = KindOf(*std::ranges::find_if(documents, IsManifest));
-    return Invalid(
-        documents[0].place +
-            (kind.empty() ? ": the manifest has no kind" : ": Muster does not run the kind " + Quoted(kind)),
-        kind.ends_with("TrainingRuntime")
-            ? "put it in one file with its TrainJob, after a line ---"
-            : "it runs PyTorchJob, TFJob, JAXJob, MPIJob, XGBoostJob, TrainJob and Vertex's CustomJob");
+    return Invalid(documents[0].place + (kind.empty() ? ": the manifest has no kind"
+                                                      : ": Muster does not run the kind " + Quoted(kind)),
+                   kind.ends_with("TrainingRuntime")
+                       ? "put it in one file with its TrainJob, after a line ---"
+                       : "it runs PyTorchJob, TFJob, JAXJob, MPIJob, XGBoostJob, TrainJob, Katib's "
+                         "Experiment and Vertex's CustomJob");
   }
   if (const auto second = std::find_if(job + 1, documents.end(), IsJob); second != documents.end()) {
     return Invalid(second->place + ": this is a second job", "put each in a file of its own");
   }
   Reading reading(submitter);
-  const Field root = reading.Open(*job);
   const std::string kind = KindOf(*job);
+  YamlNode document = *job;
+  if (kind == "Experiment") MUSTER_TRY(MarkTrialParameters(document));
+  const Field root = reading.Open(document);
   reading.draft().base.mutable_manifest()->set_kind(kind);
   const YamlNode* runtime = nullptr;
   if (kind == "CustomJob") {
@@ -116,9 +146,8 @@ Result<Draft> ReadManifest(std::span<const YamlNode> documents, const Submitter&
     ReadVertexJob(root["jobSpec"].Or(root));
   } else {
     ReadMetadata(root);
-    const Field spec = root["spec"];
-    kind == "TrainJob" ? ReadTrainJob(spec, OpenRuntime(documents, spec["runtimeRef"]["name"], runtime))
-                       : ReadOperatorJob(kind, spec);
+    kind == "Experiment" ? ReadExperiment(root["spec"], documents, runtime)
+                         : ReadKubeflowJob(kind, root["spec"], documents, runtime);
     WarnOfPodNames(reading, root["metadata"]["name"].Text());
   }
   for (const YamlNode& other : documents) {

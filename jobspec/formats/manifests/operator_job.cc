@@ -11,7 +11,7 @@
 namespace muster::jobspec {
 namespace {
 
-struct Kind {
+struct OperatorKind {
   std::string_view name;
   const char* specs_key;
   const char* runtime;
@@ -21,8 +21,8 @@ struct Kind {
   std::vector<std::string> roles;
 };
 
-const Kind* FindKind(std::string_view name) {
-  static const std::vector<Kind> kinds = {
+const OperatorKind* FindKind(std::string_view name) {
+  static const std::vector<OperatorKind> kinds = {
       {"PyTorchJob", "pytorchReplicaSpecs", "torch", "pytorch", "OnFailure", {"master", "worker"}},
       {"TFJob",
        "tfReplicaSpecs",
@@ -33,13 +33,13 @@ const Kind* FindKind(std::string_view name) {
       {"JAXJob", "jaxReplicaSpecs", "jax", "jax", "Never", {"worker"}},
       {"XGBoostJob", "xgbReplicaSpecs", "xgboost", "xgboost", "Never", {"master", "worker"}},
       {"MPIJob", "mpiReplicaSpecs", "mpi", "mpi", "Never", {"launcher", "worker"}}};
-  const auto found = std::ranges::find(kinds, name, &Kind::name);
+  const auto found = std::ranges::find(kinds, name, &OperatorKind::name);
   return found == kinds.end() ? nullptr : &*found;
 }
 
 class Reader {
  public:
-  Reader(const Kind& kind, const Field& spec)
+  Reader(const OperatorKind& kind, const Field& spec)
       : kind_(kind),
         spec_(spec),
         reading_(spec.reading()),
@@ -159,7 +159,7 @@ class Reader {
     }
   }
 
-  const Kind& kind_;
+  const OperatorKind& kind_;
   Field spec_;
   Reading& reading_;
   pb::JobSpec& job_;

@@ -45,7 +45,7 @@ def _unfold(value: object) -> object:
 @functools.cache
 def model_class(name: str) -> type[Model]:
     """For a module's `__getattr__`."""
-    if not re.match("(KubeflowOrg)?V1[A-Z]", name):
+    if not re.match("(KubeflowOrg)?V1(beta1)?[A-Z]", name):
         raise AttributeError(f"muster.compat has no {name!r}")
     return type(name, (Model,), {})
 

@@ -1,0 +1,103 @@
+#include "scheduler/server/lookups.h"
+
+#include "common/format.h"
+#include "common/job_dirs.h"
+#include "common/text.h"
+#include "jobspec/model/array.h"
+#include "jobspec/model/dependency.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::server {
+namespace {
+
+// One that has not started is made up from its array.
+Result<pb::JobRecord> FindElement(const store::Store& store, jobspec::ElementId id) {
+  auto element = store.Element(id.array, id.index);
+  if (!IsMissing(element)) return element;
+  MUSTER_ASSIGN(pb::JobRecord job, store.Job(id.array));
+  const auto position =
+      core::IsArray(job) ? jobspec::ParseArray(job.spec().array())->PositionOf(id.index) : std::nullopt;
+  const char byte = position ? job.elements()[*position] : '\0';
+  if (byte != jobspec::element::kUnstarted && byte != jobspec::element::kSkipped) return element;
+  job.clear_id();
+  job.clear_elements();
+  job.clear_started_at();
+  job.set_array(id.array);
+  job.set_array_index(id.index);
+  if (byte == jobspec::element::kUnstarted) return job;
+  core::SetState(job, pb::JobState::CANCELLED, pb::Reason::CANCELLED, "cancelled");
+  job.set_exit_code(jobspec::kStoppedExitCode);
+  if (!job.has_ended_at()) *job.mutable_ended_at() = job.submitted_at();
+  return job;
+}
+
+// The core finds what is wrong with the text.
+Status AddAwaited(const store::Store& store, core::Submit& submit) {
+  const auto dependency = jobspec::ParseDependency(submit.spec.dependency());
+  if (!dependency.ok()) return {};
+  for (const jobspec::Dependency::Term& term : dependency->terms) {
+    auto job = term.job.empty() ? pb::JobRecord() : FindJob(store, submit.user, term.job);
+    if (!job.ok()) return Invalid("dependency: " + job.error().message, job.error().hint);
+    submit.awaited.push_back(std::move(*job));
+  }
+  return {};
+}
+
+Status AddCheckpoint(const store::Store& store, core::Submit& submit) {
+  MUSTER_ASSIGN(const pb::JobRecord source, FindJob(store, submit.user, submit.spec.resume_from()));
+  if (source.user() != submit.user) {
+    return Error{ErrorCode::kDenied, Format("job {} is {}'s", source.id(), source.user())};
+  }
+  submit.spec.set_resume_from(core::LabelOf(source));
+  if (!source.files_dir().empty()) {
+    submit.resume_dir = CheckpointDir(source.files_dir());
+  } else if (source.checkpoint_tree().empty()) {
+    return Invalid(Format("job {} has published no checkpoint", source.id()),
+                   "a job does so by renaming a file in MUSTER_CHECKPOINT_DIR, or with `muster checkpoint`");
+  } else {
+    submit.resume_tree = source.checkpoint_tree();
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<pb::JobRecord> FindJob(const store::Store& store, const std::string& user,
+                              const std::string& reference) {
+  const std::optional<uint64_t> id = ParseDigits(reference);
+  const auto element = jobspec::ParseElementId(reference);
+  auto job = element ? FindElement(store, *element)
+             : id    ? store.Job(*id)
+                     : store.NewestJobNamed(user, reference);
+  if (job.ok() || job.error().code != ErrorCode::kNotFound) return job;
+  return Error{ErrorCode::kNotFound,
+               id || element ? "there is no job " + reference : "you have no job named " + Quoted(reference),
+               "`muster queue --all` lists the jobs"};
+}
+
+Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string& user,
+                                    const std::string& name) {
+  auto secret = store.Secret(user, name);
+  if (!IsMissing(secret)) return secret;
+  return Error{ErrorCode::kNotFound, "you have no secret " + Quoted(name),
+               "`muster secret list` shows yours, and `muster secret set` adds one"};
+}
+
+Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb::JobSpec spec,
+                              pb::Payload payload) {
+  MUSTER_TRY(engine.disk().CheckRoom());
+  core::Submit submit{user, std::move(spec), std::move(payload)};
+  for (const pb::RoleSpec& role : submit.spec.roles()) {
+    for (const std::string& name : jobspec::SecretsOf(role)) {
+      const auto secret = FindSecret(engine.store(), user, name);
+      if (!secret.ok()) return Invalid(secret.error().message, secret.error().hint);
+    }
+  }
+  MUSTER_TRY(AddAwaited(engine.store(), submit));
+  if (submit.spec.resume_from().empty()) return submit;
+  if (const Status added = AddCheckpoint(engine.store(), submit); !added.ok())
+    return added.error().At("resume_from");
+  return submit;
+}
+
+}  // namespace muster::server
