@@ -1,7 +1,7 @@
 """Stores a small cluster's files in tests/fixtures/NAME.tar.gz, with what they must show in NAME.json.
 
-A NAME that starts with "blobs" gets what goes through the blob store instead, and one that starts with
-"steps" gets steps, an array and a dependency. Neither has a NAME.json.
+A NAME that starts with "blobs" gets what goes through the blob store instead, one that starts with
+"steps" gets steps, an array and a dependency, and "tuning" gets experiments. These have no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -102,6 +102,26 @@ def fill_steps() -> None:
     time.sleep(5)
 
 
+def fill_tuning() -> None:
+    (SCRATCH / "quota").write_text("shared_paths: []\nlog_quota: 8M\n")
+    (SCRATCH / "project").mkdir()
+    (SCRATCH / "project" / "name").write_text("loss")
+    muster("up", "--cpus", "2", "--config", f"{SCRATCH}/quota")
+    noise = "yes | head -c 5000000"
+    muster("run", "--no-sync", "--", "sh", "-c", f"{noise}; echo middle=1; {noise}; echo end=2")
+    grid = ["tune", "submit", "--algorithm=grid", "--minimize=loss", "--parallel=1"]
+    grid += [f"--sync={SCRATCH}/project", "--parameter=x=[2, 9, 1]", "--env=X={{x}}"]
+    rule = "--early-stopping={name: asha, min_trials: 1}"
+    muster(*grid, "-Jended", rule, "--max-trials=2", "--", "sh", "-c", "echo loss=$X; sleep 1")
+    muster("tune", "wait", "ended")
+    task = f"until [ -e {SCRATCH}/go -o $X != 9 ]; do sleep 0.1; done; echo $(cat name)=$X > m"
+    muster(*grid, "-Jrunning", "--metrics-file=m", "--", "sh", "-c", task)
+    time.sleep(3)
+    kill_daemons()
+    (SCRATCH / "go").touch()
+    time.sleep(3)
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -114,6 +134,8 @@ def main() -> None:
         fill_blobs()
     elif name.startswith("steps"):
         fill_steps()
+    elif name.startswith("tuning"):
+        fill_tuning()
     else:
         lines = [f"{json.dumps(command)}: {json.dumps(value)}" for command, value in fill().items()]
         (FIXTURES / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -106,9 +106,9 @@ class User:
         self.children.append(child)
         return child
 
-    def __call__(self, *args, status=0, text=True, **options):
+    def __call__(self, *args, status=0, text=True, timeout=PATIENCE, **options):
         child = self.start(*args, text=text, **options)
-        stdout, stderr = child.communicate(timeout=PATIENCE)
+        stdout, stderr = child.communicate(timeout=timeout)
         assert status in (None, child.returncode), f"{args} gave {child.returncode}:\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(args, child.returncode, stdout, stderr)
 
@@ -117,7 +117,7 @@ class User:
         script = self.write("driver.py", textwrap.dedent(code))
         return self(script, program=program, **options).stdout
 
-    def notebook(self, cells):
+    def notebook(self, cells, **options):
         """Runs a notebook, or cells of code, in a real kernel. Returns each cell's outputs."""
         book = (
             nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
@@ -125,7 +125,8 @@ class User:
             else nbformat.read(cells, 4)
         )
         nbformat.write(book, self.home / "run.ipynb")
-        self("execute", "--allow-errors", "--inplace", "run.ipynb", program=Path(PYTHON).with_name("jupyter"))
+        jupyter = Path(PYTHON).with_name("jupyter")
+        self("execute", "--allow-errors", "--inplace", "run.ipynb", program=jupyter, **options)
         return [
             cell.outputs
             for cell in nbformat.read(self.home / "run.ipynb", 4).cells

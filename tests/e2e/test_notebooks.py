@@ -1,7 +1,9 @@
 """Our notebooks, and Kubeflow's and Google's with their import lines changed, in a real kernel."""
 
+import ast
 import gzip
 import json
+import os
 import re
 import struct
 import sys
@@ -25,12 +27,14 @@ def place_data(user, count):
         Path(user.env["HOME"], ".keras/datasets/fashion-mnist", path.name).write_bytes(gzip.compress(data, 1))
 
 
-def run(user, cells):
+def run(user, cells, **options):
     """Returns what each cell showed."""
     if isinstance(cells, list):
-        cells = [re.sub(r"from (kubeflow|google\.cloud)\b", "from muster.compat", cell) for cell in cells]
+        cells = [
+            re.sub(r"(from|import) (kubeflow|google\.cloud)\b", r"\1 muster.compat", cell) for cell in cells
+        ]
     shown = []
-    for outputs in user.notebook(cells):
+    for outputs in user.notebook(cells, **options):
         assert [line for each in outputs for line in each.get("traceback", [])] == [], shown
         shown.append("".join(each.get("text") or each["data"]["text/plain"] for each in outputs))
     return shown
@@ -146,30 +150,44 @@ def test_the_trainjob_notebook(lab_user):
     assert shown[-1] == "'Complete'"
 
 
-def test_the_tfjob_half_of_the_katib_notebook(lab_user):
-    place_data(lab_user, 6000)
-    text = capture("katib-tune-then-train")
-    function = re.search(r"(?m)^def train_mnist_model.*\n(?:(?: .*)?\n)+", text)[0]
-    create = re.search(r"(?ms)^from kubeflow.training import TFJobClient.*?^\)", text)[0]
-    status, logs, delete = re.findall(
-        r"(?m)^(?:print\(f\"TFJob status|tfjob_client\.(?:get_logs|delete)).*", text
+def test_the_katib_notebook(lab_user):
+    """An epoch has 2 of its 70 steps, unless MUSTER_TEST_FULL is set."""
+    is_full = "MUSTER_TEST_FULL" in os.environ
+    place_data(lab_user, 60000 if is_full else 6000)
+    # The capture does not mark where a cell ends and its output starts.
+    output = r"(?m)^(?:2022-|Run Training|Experiment tune|Katib Experiment is|TFJob status)"
+    cells = [
+        re.split(output, cell)[0] for cell in re.split(r"In \[\d+\]:", capture("katib-tune-then-train"))[1:]
+    ]
+    # Keras takes no other file for MNIST's.
+    cells[0] = cells[0].replace("datasets.mnist", "datasets.fashion_mnist")
+    if not is_full:
+        cells[0] = seeded(cells[0]).replace("steps_per_epoch=70", "steps_per_epoch=2")
+    cells.insert(
+        3, "katib_client.wait_for_experiment_condition(exp_name, timeout=3600).status.trials_succeeded"
     )
     lab_user.env["TF_USE_LEGACY_KERAS"] = "1"
-    cells = [
-        seeded(function).replace("datasets.mnist", "datasets.fashion_mnist"),
-        "best_lr, best_num_epoch = '0.16', '2'",
-        create,
-        logs,
-        status,
-        delete,
+    _, local, created, trials, best, _, status, logs, *deleted = run(lab_user, cells, timeout=3600)
+    assert "Epoch 2/2. accuracy=" in local
+    assert (created, trials) == ("Experiment tune-mnist has been created\n", "12")
+    assert best.startswith("Katib Experiment is Succeeded: True\n")
+    best = ast.literal_eval(best[best.index("{") :])
+    values = {each["name"]: each["value"] for each in best["parameter_assignments"]}
+    assert 0.1 <= float(values["lr"]) <= 0.2
+    assert [each["name"] for each in best["observation"]["metrics"]] == ["accuracy", "loss"]
+    assert float(best["observation"]["metrics"][0]["max"]) > 0.4
+    assert status.startswith("TFJob status: ")
+    assert all(" INFO     [Pod train-mnist-worker-0]: " in line for line in logs.splitlines())
+    assert f"'lr': '{values['lr']}'" in logs
+    assert "group_size = 5" in logs
+    seen = losses(logs, r"- loss=([\d.]+)")
+    assert len(seen) == int(values["num_epoch"])
+    assert min(seen) < 0.8 * seen[0]
+    assert [each.partition("\n")[0] for each in deleted] == [
+        "Experiment tune-mnist has been deleted",
+        "TFJob train-mnist has been deleted",
     ]
-    shown = run(lab_user, cells)
-    assert all(line.startswith("[Pod train-mnist-worker-0]: ") for line in shown[3].splitlines())
-    assert "group_size = 5" in shown[3]
-    first, second = losses(shown[3], r"- loss=([\d.]+)")
-    assert first > second
-    assert shown[4] == "TFJob status: Succeeded\n"
-    assert shown[5].startswith("TFJob train-mnist has been deleted\n")
+    assert lab_user.json("queue", "--all") == []
 
 
 def test_the_chief_worker_and_ps_notebook_trains_in_an_image(root, lab_user):

@@ -71,3 +71,20 @@ def test_steps_arrays_and_dependencies_open_whole(user, name):
         user("release", 4)
         assert user("logs", "4_1", "-f", "--raw").stdout == "its environment\n"
         eventually(lambda: user.json("show", 4)["reason"] == "DEPENDENCY_FAILED")
+
+
+@pytest.mark.parametrize("name", ["tuning-1"])
+def test_experiments_and_metrics_open_whole(user, name):
+    def outcomes(experiment):
+        user("tune", "wait", experiment)
+        trials = json.loads(user("tune", "show", "--json", experiment).stdout)["trials"]
+        return [(trial["parameters"]["x"], trial["state"], trial["score"]) for trial in trials]
+
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    # The first was cut out of the log.
+    assert {each["name"]: each["latest"] for each in user.json("metrics", 1)} == {"middle": 1, "end": 2}
+    if os.geteuid() == 0:
+        assert outcomes("ended") == [(2, "SUCCEEDED", 2), (9, "EARLY_STOPPED", 9)]
+        # Its second trial's score was only in a supervisor's files, and its third had not started.
+        assert outcomes("running") == [(1, "SUCCEEDED", 1), (2, "SUCCEEDED", 2), (9, "SUCCEEDED", 9)]

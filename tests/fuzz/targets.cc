@@ -6,6 +6,7 @@
 #include "common/hostlist.h"
 #include "common/log_frames.h"
 #include "common/log_lines.h"
+#include "common/metric_lines.h"
 #include "common/text.h"
 #include "common/trees/ignore.h"
 #include "common/trees/tree.h"
@@ -21,6 +22,9 @@
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
+#include "jobspec/search/template.h"
+#include "jobspec/search/validation.h"
+#include "scheduler/tuning/suggest.h"
 
 namespace muster::fuzz {
 namespace {
@@ -83,12 +87,40 @@ void Frames(std::string_view bytes) {
   MUSTER_CHECK(decoded == bytes);
 }
 
+void Metrics(std::string_view bytes) {
+  static const auto usual = MetricScanner::Make({});
+  static const auto own = MetricScanner::Make({R"((\S*): ?(\S*))"});
+  const auto check = [](std::string_view name, double) {
+    MUSTER_CHECK(CheckMetricName(name).ok() && IsUtf8(name));
+  };
+  for (const std::string_view line : Split(bytes, '\n')) {
+    for (const bool in_file : {false, true}) usual->Scan(line, in_file, check);
+    own->Scan(line, false, check);
+  }
+}
+
+// What is accepted has a first trial, with numbers in their ranges.
+void Experiment(pb::JobSpec spec) {
+  pb::Payload payload;
+  if (!jobspec::CompleteSearch(*spec.mutable_tune()).ok() || !jobspec::ValidateExperiment(spec, payload).ok())
+    return;
+  MUSTER_CHECK(pb::JobSpec().ParseFromString(spec.SerializeAsString()));
+  const std::vector<std::string> values = tuning::Suggest(spec.tune(), {}).values;
+  for (int i = 0; i < spec.tune().parameters_size(); ++i) {
+    const pb::Parameter& parameter = spec.tune().parameters(i);
+    MUSTER_CHECK(!parameter.has_min() ||
+                 (*ParseNumber(values[i]) >= parameter.min() && *ParseNumber(values[i]) <= parameter.max()));
+  }
+  jobspec::FillTemplate(1, 1, values, spec, payload);
+}
+
 void Job(std::string_view bytes, auto read) {
   const auto text = NormalizeTextFile(bytes);
   const Result<jobspec::Draft> draft = text.ok() ? read(*text, "job") : text.error();
   auto spec = draft.ok() ? jobspec::Assemble(*draft, {}, {"/data", {{"HOME", "/home"}}}) : draft.error();
   if (!spec.ok()) return MUSTER_CHECK(!spec.error().message.empty());
   jobspec::ApplyDefaults(*spec);
+  if (spec->has_tune()) return Experiment(*spec);
   if (!jobspec::Validate(*spec, {}).ok()) return;
   // What is valid can be sent: protobuf refuses text that is not UTF-8.
   MUSTER_CHECK(pb::JobSpec().ParseFromString(spec->SerializeAsString()) &&
@@ -174,6 +206,21 @@ constexpr std::array kTargets = {
     Target{"vertex", Yaml,
            "workerPoolSpecs:\n- machineSpec: {machineType: a2-highgpu-2g, acceleratorCount: 2}\n  "
            "containerSpec: {imageUri: i, args: [gs://b/c]}\n"},
+    Target{"metrics", Metrics,
+           "a/b=1e-3, c = nan\n{\"d\": {'e\\'': [1], \"f\": \"2\"}}\n\033[1mg: tensor(.5)"},
+    Target{"tune", Yaml,
+           "command: [x, '{{a}}{{ b }}{{!c}}{{c}}']\ntune:\n parameters: {a: {min: 1e-3, max: 2, log: yes, "
+           "step: .5}, "
+           "b: {mean: 9, stddev: 2, type: int}, c: [d, 1]}\n minimize: e\n algorithm: {name: cmaes, sigma: "
+           "1}\n"},
+    Target{"katib", Yaml,
+           "kind: Experiment\nspec:\n objective: {type: maximize, objectiveMetricName: a}\n algorithm: "
+           "{algorithmName: grid}\n parameters: [{name: b, parameterType: int, feasibleSpace: {min: 1, max: "
+           "3}}]\n "
+           "trialTemplate:\n  trialParameters: [{name: c, reference: b}, {name: d, reference: "
+           "'${trialSpec.Kind}'}]\n  "
+           "trialSpec: {kind: Job, spec: {template: {spec: {containers: [{command: "
+           "['${trialParameters.c}${trialParameters.d}']}]}}}}\n"},
     Target{"yaml", Yaml,
            "command: [x]\nenv: &e {A: b}\nroles:\n- {name: w, nodes: 2, procs: gpu, gpus: 1, env: *e}\n- "
            "name: p\n  service: yes\n"},

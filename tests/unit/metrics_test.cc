@@ -1,0 +1,134 @@
+#include <fcntl.h>
+
+#include <cmath>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "scheduler/metrics/reader.h"
+#include "tests/support.h"
+
+namespace muster::metrics {
+namespace {
+
+using testing::HasSubstr;
+
+std::string Scanned(std::string_view line, const std::vector<std::string>& patterns = {},
+                    bool in_file = false) {
+  const auto scanner = MetricScanner::Make(patterns);
+  if (!scanner.ok()) return scanner.error().Line();
+  std::vector<std::string> found;
+  scanner->Scan(line, in_file,
+                [&](std::string_view name, double value) { found.push_back(Format("{} {}", name, value)); });
+  return Join(found, ", ");
+}
+
+TEST(MetricLines, HaveExactNamesAndNumbers) {
+  for (const auto& [line, expected] : std::vector<std::pair<std::string, std::string>>{
+           {"a=-7.5e-05 b=888.33 c=.5 d=1E+3 e=+2 f=5.", "a -7.5e-05, b 888.33, c 0.5, d 1000, e 2, f 5"},
+           {"a=nan b=inf c=-Infinity d=1e999 e=1e-999", "a nan, b inf, c -inf, d inf, e 0"},
+           {"Epoch 1/13. accuracy=0.7755 - loss = 0.7565.", "accuracy 0.7755, loss 0.7565"},
+           {"val/loss=1,train.loss=2;top-1=3 mAP@.5=4", "val/loss 1, train.loss 2, top-1 3, mAP@.5 4"},
+           {"training...loss=1 --lr=2 acc=97%", "loss 1, lr 2, acc 97"},
+           {"50%|##| [00:01<00:01, loss=0.25]", "loss 0.25"},
+           {"\033[32mloss\033[0m=tensor(0.5, grad_fn=<Nll>) b=np.float32(2)", "loss 0.5, b 2"},
+           {"took=3s version=1.2.3 at=12:30 day=2026-01-31 id=0x1f level=info who=nancy a==1 1=2 b=", ""},
+           {R"({"loss": 0.5, "acc": "0.25", "val": {"loss": NaN}, "all": [1, {"a": 2}], "say": "x=1"})",
+            "loss 0.5, acc 0.25, val.loss nan"},
+           {"{'loss': 1e-05, 'done': True, 'epoch': 3.0}", "loss 1e-05, epoch 3"},
+           {"Loss: 2.3", ""},
+           {std::string(70'000, ' ') + "a=1", ""}}) {
+    EXPECT_EQ(Scanned(line), expected) << Shorten(line, 100);
+  }
+  EXPECT_EQ(Scanned(R"(  "loss": 0.5,)"), "");
+  EXPECT_EQ(Scanned(R"(  "loss": 0.5,)", {}, true), "loss 0.5");
+}
+
+TEST(MetricLines, PatternsReplaceTheUsualForms) {
+  EXPECT_EQ(Scanned("Loss: 2.3 acc=1", {R"(Loss: (?P<loss>\S+))"}), "loss 2.3");
+  EXPECT_EQ(Scanned("a: 1 b: x c: 3e2", {R"((\w+): (\S+))"}), "a 1, c 300");
+  EXPECT_EQ(Scanned("aaa", {"(x*)(y*)"}), "");
+  EXPECT_THAT(Scanned("", {R"(Loss: (\S+))"}), HasSubstr("does not say what the metric is called"));
+  EXPECT_THAT(Scanned("", {"(?<=a)(b)(c)"}), HasSubstr("no regular expression"));
+  EXPECT_THAT(Scanned("", {"(a{900})(b{900})"}), HasSubstr("too complex"));
+  EXPECT_THAT(Scanned("", std::vector<std::string>(9, "(a)(b)")), HasSubstr("over 8 patterns"));
+}
+
+TEST(MetricSeries, ThinOutEvenlyAndKeepTheirExtremes) {
+  SeriesSet set({"kept"});
+  for (int step = 1; step <= 12'346; ++step) set.Add("a", step == 778 ? -1 : step, step, 0);
+  set.Add("a", NAN, 0, 1);
+  const pb::Metric metric = set.List(nullptr).metrics(0);
+  EXPECT_EQ(std::tuple(metric.count(), metric.min(), metric.max(), metric.has_latest()),
+            std::tuple(12'347, -1, 12'346, false));
+  ASSERT_THAT(metric.points_size(), testing::AllOf(testing::Gt(500), testing::Le(1000)));
+  for (int i = 0; i + 1 < metric.points_size(); ++i) EXPECT_EQ(metric.points(i).value(), 1 + 16 * i);
+  EXPECT_EQ(metric.points().rbegin()->step(), 12'347);
+  for (int name = 0; name < 200; ++name) set.Add(Format("n{}", name), 0, 0, 0);
+  set.Add("kept", 1, 0, 0);
+  const pb::MetricList list = set.List(nullptr);
+  EXPECT_EQ(std::tuple(list.metrics_size(), list.metrics(100).name(), list.truncated()),
+            std::tuple(101, "kept", true));
+}
+
+class LoggedMetrics : public testing::Test {
+ protected:
+  void Print(std::string_view text, LogChannel channel = LogChannel::kOutput) {
+    std::string& log = logs_[source_.attempt];
+    std::string frames;
+    AppendFrames(1, text, log.size(), frames, channel);
+    ASSERT_TRUE(WriteFile(*source_.path_of(source_.attempt), log += frames).ok());
+  }
+
+  std::string Seen() {
+    const SeriesSet* series = nullptr;
+    while ((series = *reader_->Read(source_)) == nullptr) {
+    }
+    const pb::MetricList list = series->List(nullptr);
+    std::string text;
+    for (const pb::Metric& metric : list.metrics()) {
+      for (const auto& point : metric.points()) text += Format("{}={} ", metric.name(), point.value());
+    }
+    return text;
+  }
+
+  TempDir dir_;
+  std::map<uint32_t, std::string> logs_;
+  Source source_{.path_of = [this](uint32_t attempt) { return Format("{}/{}", dir_.path(), attempt); },
+                 .checkpoint_path = dir_.path() + "/metrics"};
+  std::unique_ptr<Reader> reader_ = std::make_unique<Reader>();
+};
+
+TEST_F(LoggedMetrics, WaitForTheEndOfALineOrOfItsAttempt) {
+  EXPECT_EQ(Seen(), "");
+  Print("a=0.1");
+  Print("b=5\n", LogChannel::kError);
+  Print("c=6\n", LogChannel::kMetricsFile);
+  EXPECT_EQ(Seen(), "b=5 ");
+  Print("25\nplain\na=2");
+  EXPECT_EQ(Seen(), "b=5 a=0.125 ");
+  source_.attempt = 2;
+  Print("3\na=4");
+  EXPECT_EQ(Seen(), "b=5 a=0.125 a=2 ");
+  source_.ended = true;
+  EXPECT_EQ(Seen(), "b=5 a=0.125 a=2 a=4 ");
+  EXPECT_EQ(Seen(), "b=5 a=0.125 a=2 a=4 ");
+}
+
+TEST_F(LoggedMetrics, OutlastTheMiddleOfALongLogAndADamagedCheckpoint) {
+  std::string noise;
+  while (noise.size() < 2 * kSegmentBytes + 100) noise += "nothing to see here\n";
+  Print("a=1\n" + noise + "a=2\n" + noise + "a=3");
+  EXPECT_EQ(Seen(), "a=1 a=2 ");
+  Print("4\n");
+  const auto log = Open(*source_.path_of(0), O_WRONLY);
+  ASSERT_EQ(
+      fallocate(log->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kSegmentBytes, 2 * kSegmentBytes), 0);
+  reader_ = std::make_unique<Reader>();
+  EXPECT_EQ(Seen(), "a=1 a=2 a=34 ");
+  ASSERT_TRUE(WriteFile(source_.checkpoint_path, "damaged").ok());
+  reader_ = std::make_unique<Reader>();
+  EXPECT_EQ(Seen(), "a=1 a=34 ");
+}
+
+}  // namespace
+}  // namespace muster::metrics
