@@ -35,6 +35,10 @@ Status CompleteParameters(pb::Search& search) {
 }
 
 Status CompleteObjective(pb::Search& search) {
+  for (const std::string key : {"maximize", "minimize"}) {
+    if (search.objective().empty() && std::ranges::count(search.parameters(), key, &pb::Parameter::name) != 0)
+      return Invalid(key + " stands among the parameters", "indent it just like `parameters`, with spaces");
+  }
   if (search.objective().empty())
     return Invalid("there is no objective", "name a metric, as in `maximize: accuracy` or `minimize: loss`");
   MUSTER_TRY(CheckMetricName(search.objective()));

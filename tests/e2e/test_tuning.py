@@ -46,7 +46,10 @@ def test_a_spec_finds_its_best_and_values_stay_text(muster):
 name: fit
 command: [python, train.py, "--lr={{{{lr}}}}", "{{{{ epochs }}}}", "{{{{opt}}}}", "{{{{!lr}}}}"]
 tune:
-  parameters: {{lr: {{min: 0.001, max: 0.1, log: true}}, epochs: {{min: 1, max: 5, type: int}}, opt: {json.dumps(words)}}}
+  parameters:
+    lr: {{min: 0.001, max: 0.1, log: true}}
+    epochs: {{min: 1, max: 5, type: int}}
+    opt: {json.dumps(words)}
   maximize: accuracy
   algorithm: cmaes
   max_trials: 12

@@ -172,7 +172,7 @@ def test_katibs_client_has_its_types_and_rules(client):
         ours.create_experiment(experiment(FOREVER))
     ours.delete_experiment("fit")
     ours.create_experiment(experiment("true", maxFailedTrialCount=1))
-    with pytest.raises(RuntimeError, match="is Failed.*never reported acc"):
+    with pytest.raises(RuntimeError, match=r"is Failed.*never reported acc"):
         ours.wait_for_experiment_condition("fit")
     assert ours.get_optimal_hyperparameters("fit") is None
     assert katib.KatibClient().list_experiments() == []
