@@ -114,6 +114,7 @@ void ProposeByTpe(const Space& space, History history, std::span<const size_t> a
   }
   std::vector<double> weights;
   // The better a trial, the more it weighs; on average, 1.
+  weights.reserve(good.size());
   for (size_t rank = 0; rank < good.size(); ++rank) {
     weights.push_back(3 *
                       std::pow(1 - (static_cast<double>(rank) + 0.5) / static_cast<double>(good.size()), 2));
