@@ -62,6 +62,10 @@ Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys) 
   const auto text = NormalizeTextFile(*bytes);
   if (!text.ok()) return text.error().At(path);
   MUSTER_ASSIGN(const YamlNode root, ParseYaml(*text, path));
+  return ReadKeys(root, keys);
+}
+
+Status ReadKeys(const YamlNode& root, std::span<const ConfigKey> keys) {
   if (root.kind == YamlNode::Kind::kNull) return {};
   if (root.kind != YamlNode::Kind::kMap) {
     return Invalid(root.place + ": expected lines of the form 'key: value'");
@@ -74,7 +78,11 @@ Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys) 
       return Invalid(entry.place + ": unknown key " + Quoted(entry.key),
                      DidYouMean(entry.key, names, "the keys are " + Join(names, ", ")));
     }
-    if (const Status read = key->read(entry); !read.ok()) return read.error().At(key->name).At(entry.place);
+    const Status read = key->read(entry);
+    if (read.ok()) continue;
+    const bool has_place =
+        read.error().message.starts_with(entry.place.substr(0, entry.place.rfind(':') + 1));
+    return has_place ? read.error() : read.error().At(key->name).At(entry.place);
   }
   return {};
 }

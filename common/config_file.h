@@ -40,6 +40,8 @@ ConfigKey ListKey(std::string name, std::vector<std::string>& target,
                   std::function<Result<std::vector<std::string>>(const std::string&)> parse);
 Result<std::string> ParsePath(const std::string& text);
 
+// For a mapping at any depth. Errors name the place.
+Status ReadKeys(const YamlNode& root, std::span<const ConfigKey> keys);
 // Keys that the file does not have keep their values.
 Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys);
 

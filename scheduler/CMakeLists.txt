@@ -1,5 +1,7 @@
 add_subdirectory(policy)
 add_subdirectory(core)
+add_subdirectory(config)
+add_subdirectory(replay)
 add_subdirectory(store)
 add_subdirectory(logs)
 add_subdirectory(metrics)

@@ -4,8 +4,8 @@ include(GoogleTest)
 add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/metrics_test.cc unit/node_test.cc
-  unit/placement_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc unit/study_test.cc
-  unit/trees_test.cc)
+  unit/placement_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
+  unit/study_test.cc unit/trees_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_inventory agent_launch client_cli common_yaml scheduler_server
                       dep::rocksdb GTest::gmock GTest::gtest_main)
 # Optimising test macros takes long and gains nothing.
@@ -17,7 +17,7 @@ add_executable(muster-simulator simulator/invariants.cc simulator/main.cc simula
 target_link_libraries(muster-simulator PRIVATE common_flags scheduler_core)
 add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
 
-muster_library(fuzz_targets fuzz/targets.cc USES common_trees jobspec_formats scheduler_tuning)
+muster_library(fuzz_targets fuzz/targets.cc USES common_trees jobspec_formats scheduler_replay scheduler_tuning)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)
 add_executable(muster-fuzz EXCLUDE_FROM_ALL fuzz/entry.cc)

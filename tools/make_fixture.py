@@ -122,6 +122,20 @@ def fill_tuning() -> None:
     time.sleep(3)
 
 
+def fill_sharing() -> None:
+    muster("up", "--gpus", "2")
+    muster("run", "--project=past", "--gpus=2", "--", "sleep", "1.8")
+    task = f"trap '' TERM; until [ -e {SCRATCH}/go -o $MUSTER_ATTEMPT = 1 ]; do sleep 0.1; done"
+    muster("submit", "--no-sync", "-D/", "--preemptible", "--gpus=2", "--", "sh", "-c", task)
+    time.sleep(1)
+    muster("submit", "--no-sync", "-D/", "--gpus=2", "--", "true")
+    muster("submit", "--no-sync", "-D/", "--gpus=2", "--priority=1", "--", "true")
+    time.sleep(1)
+    kill_daemons()
+    (SCRATCH / "go").touch()
+    time.sleep(3)
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -134,6 +148,8 @@ def main() -> None:
         fill_blobs()
     elif name.startswith("steps"):
         fill_steps()
+    elif name.startswith("sharing"):
+        fill_sharing()
     elif name.startswith("tuning"):
         fill_tuning()
     else:

@@ -8,6 +8,7 @@
 #include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
 
@@ -22,6 +23,26 @@ Result<pb::JobState::Value> ParseState(const std::string& text) {
   }
   return Invalid("--state: there is no state " + Quoted(text),
                  DidYouMean(Lower(text), names, "the states are " + Join(names, ", ")));
+}
+
+// With Z or an offset, or else in local time.
+std::optional<int64_t> ParseMoment(const std::string& text) {
+  for (const char* form :
+       {"%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {
+    std::tm time{.tm_isdst = -1};
+    const char* rest = strptime(text.c_str(), form, &time);
+    if (rest == nullptr) continue;
+    int64_t micros = 0;
+    if (*rest == '.') {
+      for (int64_t unit = 100'000; std::isdigit(static_cast<unsigned char>(*++rest)) != 0; unit /= 10)
+        micros += (*rest - '0') * unit;
+    }
+    if (*rest == '\0') return std::mktime(&time) * 1'000'000 + micros;
+    rest = strptime(rest, " %z", &time);
+    const int64_t offset = time.tm_gmtoff;
+    if (rest != nullptr && *rest == '\0') return (timegm(&time) - offset) * 1'000'000 + micros;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -83,6 +104,16 @@ Result<client::Deadline> ReadDeadline(const ParsedFlags& given) {
   if (!given.Has("timeout")) return client::kNoDeadline;
   MUSTER_ASSIGN(const Millis timeout, given.Duration("timeout"));
   return net::MonotonicNow() + timeout;
+}
+
+Result<int64_t> ParsePast(const std::string& flag, const std::string& text) {
+  // "14:05" would be read as a duration, which is hardly what is meant.
+  if (const auto ago = ParseDuration(text); ago.ok() && text.find(':') == std::string::npos) {
+    return WallMicros() - ago->count() * 1000;
+  }
+  if (const auto moment = ParseMoment(text)) return *moment;
+  return Invalid("--" + flag + ": " + Quoted(text) + " is neither a duration nor a date and time",
+                 "write 10m, '2026-01-31 14:05' or 2026-01-31T14:05:09Z");
 }
 
 std::vector<Flag> FilterFlags() {

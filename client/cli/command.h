@@ -29,6 +29,9 @@ struct Command {
 
 std::vector<Command> SubmitCommands();
 std::vector<Command> QueryCommands();
+std::vector<Command> SharingCommands();
+std::vector<Command> UsageCommands();
+std::vector<Command> SimulateCommands();
 std::vector<Command> LogCommands();
 std::vector<Command> ControlCommands();
 std::vector<Command> InteractiveCommands();
@@ -53,6 +56,8 @@ Result<pb::Job> FindRunningJob(client::Client& client, const std::string& name);
 // The position that --replica names, by replica, role or node. The first without it.
 Result<uint32_t> ChooseReplica(const pb::Job& job, const ParsedFlags& given);
 Flag ReplicaFlag();
+// A time, or so long ago, in microseconds since 1970. Errors name the flag.
+Result<int64_t> ParsePast(const std::string& flag, const std::string& text);
 // From --timeout, if given.
 Result<client::Deadline> ReadDeadline(const ParsedFlags& given);
 

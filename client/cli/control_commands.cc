@@ -10,7 +10,9 @@
 #include "common/format.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "jobspec/formats/options.h"
 #include "jobspec/model/spec.h"
+#include "proto/sharing_api.pb.h"
 
 namespace muster::cli {
 namespace {
@@ -62,8 +64,10 @@ class Batch {
         done_.push_back(std::move(*job));
         continue;
       }
-      if (job.error().code != ErrorCode::kNotFound && job.error().code != ErrorCode::kConflict &&
-          job.error().code != ErrorCode::kDenied) {
+      // An update may suit one job and not another.
+      const ErrorCode code = job.error().code;
+      if (code != ErrorCode::kNotFound && code != ErrorCode::kConflict && code != ErrorCode::kDenied &&
+          (code != ErrorCode::kInvalid || names_.size() == 1)) {
         return job.error();
       }
       Report(job.error());
@@ -213,6 +217,47 @@ Result<int> Requeue(const ParsedFlags& given) {
   return batch.Conclude(given, [](const pb::Job& job) { return "requeued job " + job.id(); });
 }
 
+std::vector<Flag> UpdateFlags() {
+  std::vector<Flag> flags = SelectionFlags("All your waiting jobs");
+  flags.insert(flags.begin(), {{.name = "priority", .value = "N", .help = "The new priority"},
+                               {.name = "time",
+                                .letter = 't',
+                                .value = "DURATION",
+                                .help = "The new time limit; a bare number is minutes"},
+                               {.name = "queue", .letter = 'p', .value = "NAME", .help = "The new queue"},
+                               {.name = "preemptible",
+                                .value = "true|false",
+                                .help = "Whether it borrows and gives way",
+                                .implied = "true"}});
+  return flags;
+}
+
+Result<pb::UpdateJobRequest> ReadUpdate(const ParsedFlags& given) {
+  pb::JobSpec spec;
+  pb::UpdateJobRequest request;
+  for (const auto& [name, value] : given.given) {
+    if (name != "priority" && name != "time" && name != "queue" && name != "preemptible") continue;
+    if (const Status set = jobspec::SetJobOption(spec, name, value); !set.ok())
+      return set.error().At("--" + name);
+    if (name == "priority") request.set_priority(spec.priority());
+    if (name == "time") request.set_time_limit_s(spec.time_limit_s());
+    if (name == "queue") request.set_queue(spec.queue());
+    if (name == "preemptible") request.set_preemptible(spec.preemptible());
+  }
+  if (request.ByteSizeLong() == 0)
+    return Invalid("there is nothing to change", "give --priority, --time, --queue or --preemptible");
+  return request;
+}
+
+Result<int> Update(const ParsedFlags& given) {
+  MUSTER_ASSIGN(const pb::UpdateJobRequest request, ReadUpdate(given));
+  MUSTER_ASSIGN(Batch batch, Batch::Select(given, [](const pb::Job& job) {
+                  return job.state() == pb::JobState::PENDING && !job.has_array_id();
+                }));
+  MUSTER_TRY(batch.Send("UpdateJob", request));
+  return batch.Conclude(given, [](const pb::Job& job) { return "changed job " + job.id(); });
+}
+
 }  // namespace
 
 std::vector<Command> ControlCommands() {
@@ -241,6 +286,12 @@ std::vector<Command> ControlCommands() {
        .run = Requeue,
        .details =
            "A job keeps its place by age, its checkpoints and its earlier logs, and gets its restarts back."},
+      {.name = "update",
+       .summary = "Change the priority, time limit or queue of waiting jobs",
+       .usage = {"CHANGE... JOB...", "CHANGE... FILTER..."},
+       .flags = UpdateFlags,
+       .run = Update,
+       .details = "A job keeps its age. Administrators may go beyond the queue's priority and time."},
       {.name = "signal",
        .summary = "Send a signal to all processes of running jobs",
        .usage = {"SIGNAL JOB...", "SIGNAL FILTER..."},

@@ -17,9 +17,10 @@ constexpr int kExitOwnError = 125;
 
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
-  for (const auto group : {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands,
-                           InteractiveCommands, TransferCommands, TuneCommands, LocalCommands, GpuCommands,
-                           NodeCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
+  for (const auto group :
+       {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands, InteractiveCommands,
+        TransferCommands, TuneCommands, SharingCommands, UsageCommands, SimulateCommands, LocalCommands,
+        GpuCommands, NodeCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
     std::ranges::move(group(), std::back_inserter(commands));
   }
   return commands;

@@ -8,12 +8,14 @@
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/job_dirs.h"
+#include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "common/trees/destination.h"
 #include "common/unix_socket.h"
 #include "jobspec/model/spec.h"
 #include "proto/cli.pb.h"
+#include "proto/sharing_api.pb.h"
 
 namespace muster::cli {
 namespace {
@@ -132,6 +134,10 @@ Result<int> Checkpoint(const ParsedFlags& given) {
     return Error{ErrorCode::kFailed, "the checkpoint is not published: " + sent.error().message,
                  sent.error().hint};
   }
+  // It only guides preemption, so a scheduler that is away is no error.
+  if (auto client = published.sent() ? Error{} : Connect(); client.ok())
+    (void)client->Call<pb::NoteCheckpointResponse>("NoteCheckpoint", pb::NoteCheckpointRequest(),
+                                                   net::MonotonicNow() + std::chrono::seconds(2));
   if (given.Has("json")) PrintJson(published);
   return 0;
 }
@@ -152,7 +158,8 @@ std::vector<Command> FileCommands() {
        .summary = "From inside a job, publish its replica's MUSTER_CHECKPOINT_DIR",
        .usage = {"[OPTIONS]"},
        .run = Checkpoint,
-       .details = "It returns when the scheduler has it all. On a shared path there is nothing to do."}};
+       .details = "It returns when the scheduler has it all. On a shared path it only notes the time,\nso "
+                  "that the job is preempted where little work is lost."}};
 }
 
 }  // namespace muster::cli

@@ -6,7 +6,7 @@
 #include "common/format.h"
 #include "common/log_lines.h"
 #include "common/text.h"
-#include "common/timestamps.h"
+
 #include "common/units.h"
 #include "jobspec/model/spec.h"
 
@@ -63,7 +63,8 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "name", spec.name());
   AddIfSet(table, "project", spec.project());
   AddIfSet(table, "queue",
-           spec.queue() + (spec.priority() != 0 ? Format(", priority {}", spec.priority()) : ""));
+           spec.queue() + (spec.priority() != 0 ? Format(", priority {}", spec.priority()) : "") +
+               (spec.preemptible() ? ", preemptible" : ""));
   AddIfSet(table, "labels", Assignments(spec.labels()));
   AddIfSet(table, "request", jobspec::DescribeRequest(spec));
   AddIfSet(table, "time limit",
@@ -205,15 +206,21 @@ Table::Cell StateCell(const std::string& state) {
   return {state, state == "CANCELLED" || state.ends_with("STOPPED") ? Style::kDim : Style::kBusy};
 }
 
+std::string FromNowText(const Timestamp& time) {
+  const int64_t seconds = (ToMicros(time) - WallMicros() + 999'999) / 1'000'000;
+  return seconds <= 0 ? "now" : "in " + FormatDuration(std::chrono::seconds(seconds));
+}
+
 std::string QueueText(const pb::ListJobsResponse& listing) {
   constexpr size_t kNameWidth = 32;
-  Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "REASON"});
+  Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "START", "REASON"});
   for (const pb::Job& job : listing.jobs()) {
     uint64_t gpus = 0;
     for (const pb::RoleSpec& role : job.spec().roles()) gpus += uint64_t{role.gpus()} * role.replicas();
     table.Add({job.id(), Shorten(job.name(), kNameWidth), job.user(),
                StateCell(pb::JobState::Value_Name(job.state())), RunTime(job),
                to_string(jobspec::CountReplicas(job.spec())), to_string(gpus),
+               job.has_expected_start_at() ? FromNowText(job.expected_start_at()) : "-",
                ReasonName(job.reason()) + (job.has_array()
                                                ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ",
                                                         ElementsText(job.array()))
@@ -246,6 +253,7 @@ std::string JobText(const pb::Job& job) {
   if (job.has_exit_code()) AddIfSet(table, "exit code", to_string(job.exit_code()));
   AddIfSet(table, "user", job.user());
   AddIfSet(table, "submitted", FormatLocal(job.submitted_at()));
+  if (job.has_expected_start_at()) AddIfSet(table, "expected start", FormatLocal(job.expected_start_at()));
   if (job.has_started_at()) AddIfSet(table, "started", FormatLocal(job.started_at()));
   if (job.has_ended_at()) AddIfSet(table, "ended", FormatLocal(job.ended_at()));
   if (job.has_started_at()) AddIfSet(table, "run time", RunTime(job));

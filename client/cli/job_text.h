@@ -4,12 +4,15 @@
 #include <string>
 
 #include "client/cli/terminal.h"
+#include "common/timestamps.h"
 #include "proto/api.pb.h"
 
 namespace muster::cli {
 
 // Of a job, a replica, an experiment or a trial.
 Table::Cell StateCell(const std::string& state);
+// "in 2h5m", or "now".
+std::string FromNowText(const Timestamp& time);
 std::string QueueText(const pb::ListJobsResponse& listing);
 std::string SpecText(const pb::JobSpec& spec);
 std::string JobText(const pb::Job& job);

@@ -33,36 +33,6 @@ std::vector<Flag> LogFlags() {
           {.name = "raw", .help = "The bytes alone, as they were written"}};
 }
 
-// With Z or an offset, or else in local time.
-std::optional<int64_t> ParseMoment(const std::string& text) {
-  for (const char* form :
-       {"%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {
-    std::tm time{.tm_isdst = -1};
-    const char* rest = strptime(text.c_str(), form, &time);
-    if (rest == nullptr) continue;
-    int64_t micros = 0;
-    if (*rest == '.') {
-      for (int64_t unit = 100'000; std::isdigit(static_cast<unsigned char>(*++rest)) != 0; unit /= 10)
-        micros += (*rest - '0') * unit;
-    }
-    if (*rest == '\0') return std::mktime(&time) * 1'000'000 + micros;
-    rest = strptime(rest, " %z", &time);
-    const int64_t offset = time.tm_gmtoff;
-    if (rest != nullptr && *rest == '\0') return (timegm(&time) - offset) * 1'000'000 + micros;
-  }
-  return std::nullopt;
-}
-
-Result<int64_t> ParseSince(const std::string& text) {
-  // "14:05" would be read as a duration, which is hardly what is meant.
-  if (const auto ago = ParseDuration(text); ago.ok() && text.find(':') == std::string::npos) {
-    return WallMicros() - ago->count() * 1000;
-  }
-  if (const auto moment = ParseMoment(text)) return *moment;
-  return Invalid("--since: " + Quoted(text) + " is neither a duration nor a date and time",
-                 "write 10m, '2026-01-31 14:05' or 2026-01-31T14:05:09Z");
-}
-
 Result<pb::ReadLogsRequest> ReadRequest(const ParsedFlags& given) {
   pb::ReadLogsRequest request;
   MUSTER_ASSIGN(*request.mutable_job(), ExpectOneJob(given));
@@ -85,7 +55,7 @@ Result<pb::ReadLogsRequest> ReadRequest(const ParsedFlags& given) {
     request.set_tail(static_cast<uint32_t>(lines));
   }
   if (given.Has("since")) {
-    MUSTER_ASSIGN(const int64_t since, ParseSince(given.Value("since")));
+    MUSTER_ASSIGN(const int64_t since, ParsePast("since", given.Value("since")));
     *request.mutable_since() = ToTimestamp(std::max<int64_t>(since, 0));
   }
   return request;

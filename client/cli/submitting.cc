@@ -1,5 +1,7 @@
 #include "client/cli/submitting.h"
 
+#include <algorithm>
+
 #include "client/api/jobs.h"
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
@@ -48,6 +50,10 @@ Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, con
   *request.mutable_payload() = std::move(submission.payload);
   request.mutable_payload()->set_umask(CurrentUmask());
   MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
+  const std::string& partition = response.job().spec().slurm().partition();
+  if (!partition.empty() && std::ranges::count(Split(partition, ','), response.job().spec().queue()) == 0)
+    Warn(Format("--partition has no effect: there is no queue {}, so the job is in queue {}",
+                Quoted(partition), response.job().spec().queue()));
   if (response.job().has_spec()) return std::move(*response.mutable_job());
   return Error{ErrorCode::kNotFound,
                Format("this was submitted as job {}, which has been removed", response.job().id())};

@@ -41,7 +41,8 @@ constexpr auto kQueries =
                           {"scancel", ScancelFlags, Scancel, " [JOB[_INDEX][.STEP]...]"},
                           {"scontrol", ScontrolFlags, Scontrol,
                            " show job|node|partition|hostnames|hostlist [NAME]\n       scontrol "
-                           "hold|release|requeue|requeuehold JOB..."},
+                           "hold|release|requeue|requeuehold JOB...\n       scontrol update JobId=JOB "
+                           "TimeLimit=|Partition=|Priority=|Nice=VALUE..."},
                           {"sinfo", SinfoFlags, Sinfo, ""},
                           {"squeue", SqueueFlags, Squeue, ""}});
 

@@ -35,6 +35,7 @@ std::string StateName(const pb::Job& job) {
   static const std::map<Reason::Value, std::string> failures = {{Reason::TIME_LIMIT, "TIMEOUT"},
                                                                 {Reason::NODE_LOST, "NODE_FAIL"},
                                                                 {Reason::GPU_FAULT, "NODE_FAIL"},
+                                                                {Reason::PREEMPTED, "PREEMPTED"},
                                                                 {Reason::OOM, "OUT_OF_MEMORY"}};
   static const std::map<JobState::Value, std::string> others = {{JobState::STARTING, "RUNNING"},
                                                                 {JobState::STOPPING, "COMPLETING"},
@@ -45,8 +46,9 @@ std::string StateName(const pb::Job& job) {
 
 std::string ShortState(const std::string& name) {
   static const std::map<std::string, std::string> names = {
-      {"PENDING", "PD"},   {"RUNNING", "R"},  {"COMPLETING", "CG"}, {"COMPLETED", "CD"},     {"FAILED", "F"},
-      {"CANCELLED", "CA"}, {"TIMEOUT", "TO"}, {"NODE_FAIL", "NF"},  {"OUT_OF_MEMORY", "OOM"}};
+      {"PENDING", "PD"},        {"RUNNING", "R"},    {"COMPLETING", "CG"}, {"COMPLETED", "CD"},
+      {"FAILED", "F"},          {"CANCELLED", "CA"}, {"TIMEOUT", "TO"},    {"NODE_FAIL", "NF"},
+      {"OUT_OF_MEMORY", "OOM"}, {"PREEMPTED", "PR"}};
   return names.contains(name) ? names.at(name) : name;
 }
 
@@ -54,6 +56,8 @@ std::string ReasonName(const pb::Job& job) {
   static const std::map<Reason::Value, std::string> names = {
       {Reason::RESOURCES, "Resources"},
       {Reason::PRIORITY, "Priority"},
+      {Reason::QUOTA, "AssocGrpGRES"},
+      {Reason::PREEMPTED, "Preempted"},
       {Reason::WAITING_FOR_NODES, "ReqNodeNotAvail"},
       {Reason::BACKOFF, "BeginTime"},
       {Reason::BEGIN_TIME, "BeginTime"},
@@ -169,6 +173,11 @@ std::string LimitText(const pb::Job& job, bool padded) {
 
 std::string TimeText(const Timestamp& time, const char* otherwise) {
   return time.seconds() == 0 ? otherwise : ReplaceAll(FormatLocal(time), " ", "T");
+}
+
+Timestamp StartTime(const pb::Job& job) {
+  if (job.has_expected_start_at()) return job.expected_start_at();
+  return job.has_started_at() ? job.started_at() : job.spec().begin_at();
 }
 
 Timestamp EndTime(const pb::Job& job) {

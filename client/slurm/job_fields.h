@@ -45,6 +45,8 @@ std::string DurationText(int64_t seconds, bool padded);
 std::string LimitText(const pb::Job& job, bool padded);
 // In local time, or `otherwise` if it is unset.
 std::string TimeText(const Timestamp& time, const char* otherwise);
+// When it started, or is expected to. Unset if that is unknown.
+Timestamp StartTime(const pb::Job& job);
 // When it ended, or will at its limit. Unset if that is unknown.
 Timestamp EndTime(const pb::Job& job);
 

@@ -7,12 +7,14 @@
 #include "client/slurm/commands.h"
 #include "client/slurm/job_fields.h"
 #include "client/slurm/node_fields.h"
+#include "client/slurm/partitions.h"
 #include "client/slurm/selection.h"
 #include "common/files.h"
 #include "common/format.h"
 #include "common/hostlist.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "jobspec/formats/options.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 
@@ -60,7 +62,7 @@ Lines Describe(const pb::Job& job) {
              !spec.alloc(), ExitText(job)),
       Format("RunTime={} TimeLimit={}", DurationText(ElapsedSeconds(job), true), LimitText(job, true)),
       Format("SubmitTime={}", TimeText(job.submitted_at(), "Unknown")),
-      Format("StartTime={} EndTime={}", TimeText(job.started_at(), "Unknown"),
+      Format("StartTime={} EndTime={}", TimeText(StartTime(job), "Unknown"),
              TimeText(EndTime(job), "Unknown")),
       Format("Partition={}", spec.queue()),
       Format("ReqNodeList={} ExcNodeList={}", or_null(Join(spec.nodelist(), ",")),
@@ -81,7 +83,7 @@ Lines Describe(const pb::Job& job) {
       totals.gpus > 0 ? "TresPerNode=" + GpusPerNode(job) : ""};
 }
 
-Lines Describe(const pb::Node& node) {
+Lines Describe(const pb::Node& node, const Partitions& partitions) {
   return {Format("NodeName={}", node.host()),
           Format("CPUAlloc={} CPUTot={}", node.cpus_allocated(), node.cpus()),
           Format("AvailableFeatures={}", NodeFeatures(node)),
@@ -90,7 +92,7 @@ Lines Describe(const pb::Node& node) {
           Format("NodeAddr={} NodeHostName={} Version={}", node.address(), node.name(), node.version()),
           Format("RealMemory={} AllocMem={}", node.memory_mib(), node.memory_allocated_mib()),
           Format("State={}", Upper(NodeState(node))),
-          Format("Partitions={}", jobspec::kDefaultQueue),
+          Format("Partitions={}", partitions.NamesOf(node)),
           node.reason().empty() ? "" : "Reason=" + node.reason()};
 }
 
@@ -107,37 +109,47 @@ Status ShowJobs(const ParsedFlags& given, const std::string& id) {
 Status ShowNodes(const ParsedFlags& given, const std::string& list) {
   MUSTER_ASSIGN(const Lines names, ExpandHostListAsIs(list));
   MUSTER_ASSIGN(client::Client client, cli::Connect());
-  MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
-  for (const pb::Node& node : listing.nodes()) {
-    if (names.empty()) cli::Print(Record(Describe(node), given));
+  MUSTER_ASSIGN(const Partitions partitions, Partitions::List(client));
+  for (const pb::Node& node : partitions.nodes()) {
+    if (names.empty()) cli::Print(Record(Describe(node, partitions), given));
   }
   for (const std::string& name : names) {
-    const auto node = std::ranges::find_if(
-        listing.nodes(), [&](const pb::Node& known) { return known.name() == name || known.host() == name; });
-    if (node == listing.nodes().end())
+    const auto node = std::ranges::find_if(partitions.nodes(), [&](const pb::Node& known) {
+      return known.name() == name || known.host() == name;
+    });
+    if (node == partitions.nodes().end())
       return Invalid("Node " + Printable(name) + " not found", "`sinfo` lists them");
-    cli::Print(Record(Describe(*node), given));
+    cli::Print(Record(Describe(*node, partitions), given));
   }
   return {};
 }
 
-Status ShowPartition(const ParsedFlags& given) {
+Status ShowPartitions(const ParsedFlags& given, const std::string& name) {
   MUSTER_ASSIGN(client::Client client, cli::Connect());
-  MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
-  Lines hosts;
-  Totals totals;
-  for (const pb::Node& node : listing.nodes()) {
-    hosts.push_back(node.host());
-    ++totals.nodes;
-    totals.cpus += node.cpus();
-    totals.memory_mib += node.memory_mib();
-    totals.gpus += node.gpus_size();
+  MUSTER_ASSIGN(const Partitions partitions, Partitions::List(client));
+  std::string text;
+  for (const pb::Queue& queue : partitions.queues()) {
+    if (!name.empty() && name != queue.name()) continue;
+    Lines hosts;
+    Totals totals;
+    for (const pb::Node* node : partitions.NodesOf(queue)) {
+      hosts.push_back(node->host());
+      ++totals.nodes;
+      totals.cpus += node->cpus();
+      totals.memory_mib += node->memory_mib();
+      totals.gpus += node->gpus_size();
+    }
+    text += Record(
+        {"PartitionName=" + queue.name(),
+         Format("Default={} DefaultTime={} MaxTime={}", queue.name() == jobspec::kDefaultQueue ? "YES" : "NO",
+                queue.default_time_s() > 0 ? DurationText(queue.default_time_s(), true) : "NONE",
+                queue.max_time_s() > 0 ? DurationText(queue.max_time_s(), true) : "UNLIMITED"),
+         "Nodes=" + CompressHostList(hosts),
+         Format("State=UP TotalCPUs={} TotalNodes={}", totals.cpus, totals.nodes), "TRES=" + Tres(totals)},
+        given);
   }
-  cli::Print(Record(
-      {Format("PartitionName={}", jobspec::kDefaultQueue), "Default=YES DefaultTime=NONE MaxTime=UNLIMITED",
-       "Nodes=" + CompressHostList(hosts),
-       Format("State=UP TotalCPUs={} TotalNodes={}", totals.cpus, totals.nodes), "TRES=" + Tres(totals)},
-      given));
+  if (text.empty()) return Invalid("Partition " + Printable(name) + " not found", "`sinfo` lists them");
+  cli::Print(text);
   return {};
 }
 
@@ -170,7 +182,7 @@ Status Show(const ParsedFlags& given) {
           : Join(std::span(given.words).subspan(std::min<size_t>(2, given.words.size())), ",");
   if (what == "job" || what == "jobs" || what == "jobid") return ShowJobs(given, which);
   if (what == "node" || what == "nodes" || what == "nodename") return ShowNodes(given, which);
-  if (what.starts_with("part")) return ShowPartition(given);
+  if (what.starts_with("part")) return ShowPartitions(given, which);
   if (what == "hostname" || what == "hostnames" || what == "hostlist" || what == "hostlistsorted")
     return ShowHosts(what, which);
   return Invalid("cannot show " + Quoted(what),
@@ -199,6 +211,36 @@ Result<int> Change(const ParsedFlags& given, std::string_view method, Request re
   return status;
 }
 
+Result<int> UpdateJobs(ParsedFlags given) {
+  pb::UpdateJobRequest request;
+  Lines words = {given.words[0]};
+  for (const std::string& word : std::span(given.words).subspan(1)) {
+    const std::string key = Lower(word.substr(0, word.find('=')));
+    const std::string value = word.substr(std::min(key.size() + 1, word.size()));
+    pb::JobSpec spec;
+    if (key == "jobid" || key == "job") {
+      if (!value.empty()) words.push_back(value);
+    } else if (key == "timelimit") {
+      MUSTER_TRY(jobspec::SetJobOption(spec, "time", value));
+      request.set_time_limit_s(spec.time_limit_s());
+    } else if (key == "priority" || key == "nice") {
+      MUSTER_TRY(jobspec::SetJobOption(spec, "priority", value));
+      request.set_priority(key == "nice" ? -spec.priority() : spec.priority());
+    } else if (key == "partition") {
+      request.set_queue(Printable(value));
+    } else if (word.find('=') == std::string::npos) {
+      words.push_back(word);
+    } else {
+      return Invalid("cannot update " + Quoted(word),
+                     "it takes JobId, with TimeLimit, Partition, Priority or Nice");
+    }
+  }
+  if (request.ByteSizeLong() == 0)
+    return Invalid("there is nothing to change", "give TimeLimit, Partition, Priority or Nice");
+  given.words = words;
+  return Change(given, "UpdateJob", request);
+}
+
 }  // namespace
 
 std::vector<Flag> ScontrolFlags() {
@@ -215,11 +257,12 @@ Result<int> Scontrol(const ParsedFlags& given) {
     return 0;
   }
   if (verb == "hold" || verb == "uhold") return Change(given, "HoldJob", pb::HoldJobRequest());
+  if (verb == "update") return UpdateJobs(given);
   if (verb == "release") return Change(given, "ReleaseJob", pb::ReleaseJobRequest());
   if (verb != "requeue" && verb != "requeuehold") {
     return Invalid(
         verb.empty() ? "there is no command" : "there is no command " + Quoted(verb),
-        "they are show, hold, release, requeue and requeuehold; `muster --help` lists Muster's own");
+        "they are show, update, hold, release, requeue and requeuehold; `muster --help` lists Muster's own");
   }
   // A job that requeues itself is told to stop before it has the answer.
   if (!GetEnv("MUSTER_JOB_ID").empty()) std::signal(SIGTERM, SIG_IGN);

@@ -7,7 +7,9 @@
 #include "client/cli/terminal.h"
 #include "client/slurm/columns.h"
 #include "client/slurm/commands.h"
+#include "client/slurm/job_fields.h"
 #include "client/slurm/node_fields.h"
+#include "client/slurm/partitions.h"
 #include "common/format.h"
 #include "common/hostlist.h"
 #include "common/text.h"
@@ -18,7 +20,10 @@ namespace {
 
 using std::to_string;
 // Nodes that share a line.
-using Group = std::vector<const pb::Node*>;
+struct Group {
+  const pb::Queue* queue;
+  std::vector<const pb::Node*> nodes;
+};
 using G = const Group&;
 
 std::string ShortNodeState(const pb::Node& node) {
@@ -31,14 +36,14 @@ std::string ShortNodeState(const pb::Node& node) {
 
 std::string GroupHosts(G group) {
   std::vector<std::string> hosts;
-  for (const pb::Node* node : group) hosts.push_back(node->host());
+  for (const pb::Node* node : group.nodes) hosts.push_back(node->host());
   return CompressHostList(hosts);
 }
 
 // Allocated, idle, other and total.
 std::string Tally(G group, bool of_cpus, size_t fields = 4) {
   std::array<uint64_t, 4> sums{};
-  for (const pb::Node* node : group) {
+  for (const pb::Node* node : group.nodes) {
     const uint32_t all = of_cpus ? node->cpus() : 1;
     const uint32_t used = of_cpus ? std::min(node->cpus_allocated(), all) : !node->jobs().empty();
     sums[0] += used;
@@ -57,35 +62,39 @@ struct NodeField {
 };
 
 const auto kNodeFields = std::to_array<NodeField>({
-    {{'P', "partition", "PARTITION"}, [](G) { return std::string(jobspec::kDefaultQueue) + "*"; }},
-    {{'R', "partitionname", "PARTITION"}, [](G) { return std::string(jobspec::kDefaultQueue); }},
+    {{'P', "partition", "PARTITION"},
+     [](G g) { return g.queue->name() + (g.queue->name() == jobspec::kDefaultQueue ? "*" : ""); }},
+    {{'R', "partitionname", "PARTITION"}, [](G g) { return g.queue->name(); }},
     {{'a', "available", "AVAIL"}, [](G) { return std::string("up"); }},
-    {{'l', "time", "TIMELIMIT"}, [](G) { return std::string("infinite"); }},
-    {{'D', "nodes", "NODES"}, [](G g) { return to_string(g.size()); }, true},
+    {{'l', "time", "TIMELIMIT"},
+     [](G g) { return g.queue->max_time_s() > 0 ? DurationText(g.queue->max_time_s(), false) : "infinite"; }},
+    {{'D', "nodes", "NODES"}, [](G g) { return to_string(g.nodes.size()); }, true},
     {{'N', "nodelist", "NODELIST"}, GroupHosts, true},
     {{'A', "nodeai", "NODES(A/I)"}, [](G g) { return Tally(g, false, 2); }, true},
     {{'F', "nodeaiot", "NODES(A/I/O/T)"}, [](G g) { return Tally(g, false); }, true},
     {{'C', "cpusstate", "CPUS(A/I/O/T)"}, [](G g) { return Tally(g, true); }, true},
-    {{'n', "nodehost", "HOSTNAMES"}, [](G g) { return g[0]->name(); }},
-    {{'o', "nodeaddr", "NODE_ADDR"}, [](G g) { return g[0]->address(); }},
-    {{'t', "statecompact", "STATE"}, [](G g) { return ShortNodeState(*g[0]); }},
-    {{'T', "statelong", "STATE"}, [](G g) { return NodeState(*g[0]); }},
-    {{'E', "reason", "REASON"}, [](G g) { return g[0]->reason().empty() ? "none" : g[0]->reason(); }},
-    {{'c', "cpus", "CPUS"}, [](G g) { return to_string(g[0]->cpus()); }},
-    {{'m', "memory", "MEMORY"}, [](G g) { return to_string(g[0]->memory_mib()); }},
+    {{'n', "nodehost", "HOSTNAMES"}, [](G g) { return g.nodes[0]->name(); }},
+    {{'o', "nodeaddr", "NODE_ADDR"}, [](G g) { return g.nodes[0]->address(); }},
+    {{'t', "statecompact", "STATE"}, [](G g) { return ShortNodeState(*g.nodes[0]); }},
+    {{'T', "statelong", "STATE"}, [](G g) { return NodeState(*g.nodes[0]); }},
+    {{'E', "reason", "REASON"},
+     [](G g) { return g.nodes[0]->reason().empty() ? "none" : g.nodes[0]->reason(); }},
+    {{'c', "cpus", "CPUS"}, [](G g) { return to_string(g.nodes[0]->cpus()); }},
+    {{'m', "memory", "MEMORY"}, [](G g) { return to_string(g.nodes[0]->memory_mib()); }},
     {{'e', "freemem", "FREE_MEM"},
      [](G g) {
-       return to_string(g[0]->memory_mib() - std::min(g[0]->memory_allocated_mib(), g[0]->memory_mib()));
+       return to_string(g.nodes[0]->memory_mib() -
+                        std::min(g.nodes[0]->memory_allocated_mib(), g.nodes[0]->memory_mib()));
      }},
-    {{0, "allocmem", "ALLOCMEM"}, [](G g) { return to_string(g[0]->memory_allocated_mib()); }},
-    {{'G', "gres", "GRES"}, [](G g) { return NodeGres(*g[0]); }},
-    {{0, "gresused", "GRES_USED"}, [](G g) { return NodeGres(*g[0], true); }},
-    {{'f', "features", "AVAIL_FEATURES"}, [](G g) { return NodeFeatures(*g[0]); }},
-    {{'b', "features_act", "ACTIVE_FEATURES"}, [](G g) { return NodeFeatures(*g[0]); }},
-    {{'v', "version", "VERSION"}, [](G g) { return g[0]->version(); }},
+    {{0, "allocmem", "ALLOCMEM"}, [](G g) { return to_string(g.nodes[0]->memory_allocated_mib()); }},
+    {{'G', "gres", "GRES"}, [](G g) { return NodeGres(*g.nodes[0]); }},
+    {{0, "gresused", "GRES_USED"}, [](G g) { return NodeGres(*g.nodes[0], true); }},
+    {{'f', "features", "AVAIL_FEATURES"}, [](G g) { return NodeFeatures(*g.nodes[0]); }},
+    {{'b', "features_act", "ACTIVE_FEATURES"}, [](G g) { return NodeFeatures(*g.nodes[0]); }},
+    {{'v', "version", "VERSION"}, [](G g) { return g.nodes[0]->version(); }},
 });
 
-std::string UsualFormat(const ParsedFlags& given, const pb::ListNodesResponse& listing) {
+std::string UsualFormat(const ParsedFlags& given, const Partitions& listing) {
   size_t width = std::string_view("NODELIST").size();
   for (const pb::Node& node : listing.nodes()) width = std::max(width, node.host().size());
   if (given.Has("list-reasons")) return "%20E %N";
@@ -104,8 +113,7 @@ bool IsWanted(const pb::Node& node, const ParsedFlags& given, const std::vector<
   return (!given.Has("nodes") ||
           std::ranges::count(names, node.name()) + std::ranges::count(names, node.host()) > 0) &&
          (!given.Has("states") || std::ranges::any_of(given.List("states"), is_its_state)) &&
-         (!given.Has("partition") ||
-          std::ranges::count(given.List("partition"), jobspec::kDefaultQueue) > 0) &&
+
          (!given.Has("list-reasons") || node.state() != pb::NodeState::READY);
 }
 
@@ -128,12 +136,16 @@ std::vector<Flag> SinfoFlags() {
 
 Result<int> Sinfo(const ParsedFlags& given) {
   MUSTER_TRY(cli::ExpectNoWords(given));
-  if (given.Has("partition") && std::ranges::count(given.List("partition"), jobspec::kDefaultQueue) == 0)
-    cli::Warn(Format("the only partition is {}", jobspec::kDefaultQueue));
+
   MUSTER_ASSIGN(const auto wanted,
                 given.Has("nodes") ? ExpandHostList(given.Value("nodes")) : std::vector<std::string>());
   MUSTER_ASSIGN(client::Client client, cli::Connect());
-  MUSTER_ASSIGN(const pb::ListNodesResponse listing, client::ListAllNodes(client));
+  MUSTER_ASSIGN(const Partitions listing, Partitions::List(client));
+  const std::vector<std::string> queues = given.List("partition");
+  for (const std::string& name : queues) {
+    if (std::ranges::count(listing.queues(), name, &pb::Queue::name) == 0)
+      cli::Warn("there is no partition " + Quoted(name));
+  }
   std::vector<FieldName> names(kNodeFields.size());
   std::ranges::transform(kNodeFields, names.begin(), &NodeField::name);
   const std::string format = given.Has("format") ? given.Value("format") : UsualFormat(given, listing);
@@ -145,15 +157,21 @@ Result<int> Sinfo(const ParsedFlags& given) {
 
   std::vector<Group> groups;
   std::map<std::string, size_t> by_text;
-  for (const pb::Node& node : listing.nodes()) {
-    if (!IsWanted(node, given, wanted)) continue;
-    std::string key = given.Has("Node") ? node.name() : "";
+  const auto add = [&](const pb::Queue& queue, const pb::Node* node) {
+    std::string key = given.Has("Node") ? node->name() : "";
     for (const Column& column : columns) {
       if (column.field != nullptr && !field_of(*column.field).is_total)
-        key += field_of(*column.field).text({&node}) + '\n';
+        key += field_of(*column.field).text({&queue, {node}}) + '\n';
     }
     const auto [entry, is_new] = by_text.try_emplace(key, groups.size());
-    (is_new ? groups.emplace_back() : groups[entry->second]).push_back(&node);
+    Group& group = is_new ? groups.emplace_back(Group{&queue, {}}) : groups[entry->second];
+    if (std::ranges::count(group.nodes, node) == 0) group.nodes.push_back(node);
+  };
+  for (const pb::Queue& queue : listing.queues()) {
+    if (given.Has("partition") && std::ranges::count(queues, queue.name()) == 0) continue;
+    for (const pb::Node* node : listing.NodesOf(queue)) {
+      if (IsWanted(*node, given, wanted)) add(queue, node);
+    }
   }
   std::string text = given.Has("noheader") ? "" : FormatHeadings(columns);
   for (G group : groups)

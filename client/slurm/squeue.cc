@@ -69,8 +69,7 @@ const auto kFields = std::to_array<Field>({
                   : DurationText(std::max<int64_t>(j.spec().time_limit_s() - ElapsedSeconds(j), 0), false);
      }},
     {{'V', "submittime", "SUBMIT_TIME"}, [](Job j) { return TimeText(j.submitted_at(), "N/A"); }},
-    {{'S', "starttime", "START_TIME"},
-     [](Job j) { return TimeText(j.has_started_at() ? j.started_at() : j.spec().begin_at(), "N/A"); }},
+    {{'S', "starttime", "START_TIME"}, [](Job j) { return TimeText(StartTime(j), "N/A"); }},
     {{'e', "endtime", "END_TIME"}, [](Job j) { return TimeText(EndTime(j), "N/A"); }},
     {{'D', "numnodes", "NODES"}, [](Job j) { return to_string(TotalsOf(j).nodes); }},
     {{'C', "numcpus", "CPUS"}, [](Job j) { return to_string(TotalsOf(j).cpus); }},
@@ -157,7 +156,7 @@ std::vector<Flag> SqueueFlags() {
           {"sort", 'S', "", "LETTERS", "The order, as in u,-i"},
           {.name = "noheader", .letter = 'h', .help = "No headings"},
           {.name = "long", .letter = 'l', .help = "More fields"},
-          {.name = "start", .help = "Waiting jobs, with their --begin; other starts are not foreseen"},
+          {.name = "start", .help = "Waiting jobs, with their expected starts"},
           {.name = "array", .letter = 'r', .help = "A line for each element of an array"},
           {.name = "all", .letter = 'a'}};
 }

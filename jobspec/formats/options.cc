@@ -263,6 +263,10 @@ std::vector<Option> MakeOptions() {
        [](Value v, Target& t) {
          return Set(t.job, &Job::set_priority, ParseInteger(v, -kMaxPriority, kMaxPriority));
        }},
+      {{"preemptible", 0, "", "",
+        "It may borrow beyond its quota, and is stopped and requeued when others need the room"},
+       Scope::kJob,
+       [](Value v, Target& t) { return Set(t.job, &Job::set_preemptible, ParseBool(v)); }},
       {{"label", 0, "", "KEY=VALUE", "A note to keep with the job; may be repeated"},
        Scope::kJob,
        SetLabel,
@@ -455,6 +459,13 @@ const Option* FindOption(std::string_view name) {
     return candidate.flag.name == name || (!name.empty() && candidate.flag.alias == name);
   });
   return option == Options().end() ? nullptr : &*option;
+}
+
+Status SetJobOption(pb::JobSpec& spec, std::string_view name, const std::string& value) {
+  const Submitter nobody;
+  pb::RoleSpec role;
+  Target target{nobody, spec, role};
+  return FindOption(name)->apply(value, target);
 }
 
 std::vector<Flag> OptionFlags() {

@@ -58,5 +58,7 @@ std::span<const Option> Options();
 // By its name or alias, with dashes. Null if there is none.
 const Option* FindOption(std::string_view name);
 std::vector<Flag> OptionFlags();
+// One of the job's own that needs no submitter.
+Status SetJobOption(pb::JobSpec& spec, std::string_view name, const std::string& value);
 
 }  // namespace muster::jobspec

@@ -126,10 +126,7 @@ class Reader {
     } else if (options_.Has("exclusive")) {
       Set("exclusive", "true", "exclusive");
     }
-    const std::string partition = options_.Value("partition");
-    slurm_.set_partition(Printable(partition));
-    if (!partition.empty() && std::ranges::count(Split(partition, ','), kDefaultQueue) == 0)
-      ineffective_.emplace_back("--partition");
+    slurm_.set_partition(Printable(options_.Value("partition")));
     return {};
   }
 

@@ -215,7 +215,7 @@ void Step::Signal(int number, bool whole_groups) const {
   }
 }
 
-void Step::Stop() {
+void Step::Stop(bool with_term) {
   if (std::exchange(stopping_, true)) return;
   stop_time_ = time_limit_ = kNever;
   if (awaits_launch()) return Fail({ErrorCode::kFailed, "it was stopped before it started"});
@@ -225,7 +225,7 @@ void Step::Stop() {
     process.set_prompted(true);
     if (start_.idle()) SetEnded(process, 0);
   }
-  Signal(SIGTERM);
+  if (with_term) Signal(SIGTERM);
   // An interactive shell ignores TERM.
   if (tap_.is_terminal()) Signal(SIGHUP);
   Signal(SIGCONT);

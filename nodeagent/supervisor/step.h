@@ -45,7 +45,7 @@ class Step {
   void Obey(const pb::Steps::Wanted& wanted);
   void Signal(int number, bool whole_groups = true) const;
   // TERM now. KILL follows after the grace, except for step 0.
-  void Stop();
+  void Stop(bool with_term = true);
   void Note(std::string_view text);
   void OnJobTimeLimit();
 

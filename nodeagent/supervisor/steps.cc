@@ -159,14 +159,14 @@ void Steps::Signal(int number, pb::Audience::Value audience) {
   }
 }
 
-std::set<pid_t> Steps::Stop() {
+std::set<pid_t> Steps::Stop(bool with_term) {
   stopping_ = true;
   std::set<pid_t> groups;
   for (auto& [number, step] : steps_) {
     for (const pb::Process& process : step.status().processes()) {
       if (!process.has_exit_code()) groups.insert(static_cast<pid_t>(process.pid()));
     }
-    if (!step.status().ended()) step.Stop();
+    if (!step.status().ended()) step.Stop(with_term);
   }
   return groups;
 }

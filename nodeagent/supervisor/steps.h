@@ -31,7 +31,7 @@ class Steps {
 
   void Signal(int number, pb::Audience::Value audience);
   // No more start after this. Returns the process groups that it has sent TERM.
-  std::set<pid_t> Stop();
+  std::set<pid_t> Stop(bool with_term = true);
   [[nodiscard]] bool AnyRunning() const;
   // It has steps after step 0 that have not ended.
   [[nodiscard]] bool AnyOthers() const;

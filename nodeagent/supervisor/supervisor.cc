@@ -183,7 +183,7 @@ void Supervisor::Turn() {
 
 void Supervisor::Obey(const pb::SupervisorOrder& order) {
   without_saving_ |= order.stop().without_saving();
-  if (order.has_stop()) Stop(std::chrono::seconds(order.stop().grace_s()));
+  if (order.has_stop()) Stop(std::chrono::seconds(order.stop().grace_s()), order.stop().warning());
   if (order.start() && status_.phase() == pb::ReplicaStatus::PREPARED && !over_) Launch();
   if (order.has_signal() && order.signal().sequence() > last_signal_) {
     last_signal_ = order.signal().sequence();
@@ -210,12 +210,14 @@ void Supervisor::Launch() {
   if (start->has_warning()) warning_time_ = time_limit_ - std::chrono::seconds(warning_.before_s());
 }
 
-void Supervisor::Stop(Millis grace) {
+void Supervisor::Stop(Millis grace, const pb::Warning& warning) {
   if (status_.phase() != pb::ReplicaStatus::RUNNING) over_ = true;
   time_limit_ = warning_time_ = kNever;
   kill_time_ = std::min(kill_time_, Clock::now() + grace);
   stopping_ = true;
-  if (!std::exchange(steps_stopped_, true)) warned_groups_ = steps_.Stop();
+  if (std::exchange(steps_stopped_, true)) return;
+  warned_groups_ = steps_.Stop(warning.signal() == 0);
+  if (warning.signal() != 0) steps_.Signal(static_cast<int>(warning.signal()), warning.audience());
 }
 
 bool Supervisor::Reap() {

@@ -44,7 +44,8 @@ class Supervisor {
   void Obey(const pb::SupervisorOrder& order);
   void Launch();
 
-  void Stop(Millis grace);
+  // A warning's signal takes the place of TERM.
+  void Stop(Millis grace, const pb::Warning& warning = {});
 
   // False once there is no child, and so no descendant.
   bool Reap();

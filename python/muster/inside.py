@@ -14,10 +14,9 @@ from muster.errors import MusterError
 def checkpoint() -> None:
     """Publishes this replica's MUSTER_CHECKPOINT_DIR, and returns when the scheduler has it all.
 
-    On a shared path, and outside a job, there is nothing to do.
+    On a shared path it only notes the time, for preemption. Outside a job it does nothing.
     """
-    replica = os.environ.get("MUSTER_REPLICA_DIR")
-    if not replica or not os.environ["MUSTER_CHECKPOINT_DIR"].startswith(replica + "/"):
+    if not os.environ.get("MUSTER_REPLICA_DIR"):
         return
     ran = subprocess.run(["muster", "checkpoint"], capture_output=True, text=True)
     if ran.returncode != 0:

@@ -169,6 +169,27 @@ class Job:
             print(line, flush=True)
         self._say(self.wait().message)
 
+    def explain(self) -> Json:
+        """All that `muster explain --json` prints: why it waits, until when, and what would start sooner."""
+        return self._api.call("ExplainJob", {"job": self.id})
+
+    def update(
+        self,
+        *,
+        priority: int | None = None,
+        time_limit_s: int | None = None,
+        queue: str | None = None,
+        preemptible: bool | None = None,
+    ) -> None:
+        """Changes it while it waits."""
+        terms = {
+            "priority": priority,
+            "time_limit_s": time_limit_s,
+            "queue": queue,
+            "preemptible": preemptible,
+        }
+        self._change("UpdateJob", **{key: value for key, value in terms.items() if value is not None})
+
     def metrics(self) -> dict[str, Metric]:
         """What it has reported so far, through all its attempts."""
         found = self._api.call("GetMetrics", {"job": self.id})["metrics"]

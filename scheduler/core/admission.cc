@@ -11,6 +11,8 @@
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 #include "scheduler/core/gate.h"
+#include "scheduler/core/jobs.h"
+#include "scheduler/policy/permits.h"
 #include "scheduler/policy/placement.h"
 #include "scheduler/policy/shortfall.h"
 
@@ -34,7 +36,7 @@ void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
   const auto fits = [&](uint32_t nodes, policy::Horizon horizon) {
     jobspec::ShapeSlurmJob(spec, nodes);
     return jobspec::SlotsOf(spec.roles(0)) <= jobspec::kMaxProcsPerReplica &&
-           policy::Place(spec, state.supply, horizon);
+           policy::Place(spec, state.supply, horizon, state.settings.rules);
   };
   for (uint32_t nodes = most; spec.slurm().max_nodes() > 0 && nodes > fewest; --nodes) {
     if (fits(nodes, policy::Horizon::kNow)) return;
@@ -45,20 +47,56 @@ void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
   jobspec::ShapeSlurmJob(spec, fewest);
 }
 
+Status CheckFit(const State& state, const std::string& user, const pb::JobSpec& spec) {
+  const policy::Rules& rules = state.settings.rules;
+  if (const auto allocation = policy::Place(spec, state.supply, policy::Horizon::kEver, rules))
+    return policy::CheckQuotas(rules, user, spec, policy::AmountOf(*allocation));
+  return spec.wait_for_nodes() ? Status() : policy::ExplainShortfall(spec, state.supply, rules);
+}
+
+Result<pb::JobSpec> Updated(const State& state, const pb::JobRecord& job, const Amend& input) {
+  const policy::Rules& rules = state.settings.rules;
+  const pb::JobSpec& old = job.spec();
+  pb::JobSpec spec = old;
+  spec.set_queue(input.queue.value_or(old.queue()));
+  spec.set_time_limit_s(input.time_limit_s.value_or(old.time_limit_s()));
+  spec.set_preemptible(input.preemptible.value_or(old.preemptible()));
+  const bool moves = spec.queue() != old.queue();
+  if (rules.queues.contains(old.queue()) && old.priority() == rules.queues.at(old.queue()).default_priority)
+    spec.clear_priority();
+  policy::ApplyQueueDefaults(rules, spec);
+  if (input.priority || !moves) spec.set_priority(input.priority.value_or(old.priority()));
+  // What an administrator has granted may stay.
+  MUSTER_TRY(policy::Permit(rules, job.user(), spec,
+                            {.priority = input.by_admin || (!moves && spec.priority() <= old.priority()),
+                             .time = !moves && (input.by_admin || spec.time_limit_s() <= old.time_limit_s() ||
+                                                old.time_limit_s() == 0)}));
+  if (moves || !spec.preemptible()) MUSTER_TRY(CheckFit(state, job.user(), spec));
+  return spec;
+}
+
+std::string DescribeTerms(const pb::JobSpec& spec) {
+  return Format("queue {}, priority {}, {}{}", spec.queue(), spec.priority(),
+                spec.time_limit_s() > 0
+                    ? "time limit " + FormatDuration(std::chrono::seconds(spec.time_limit_s()))
+                    : "no time limit",
+                spec.preemptible() ? ", preemptible" : "");
+}
+
 }  // namespace
 
 Status Admit(const State& state, Submit& input) {
   pb::JobSpec& spec = input.spec;
   jobspec::ApplyDefaults(spec);
   MUSTER_TRY(jobspec::Validate(spec, input.payload));
+  MUSTER_TRY(policy::ChooseQueue(state.settings.rules, spec));
+  policy::ApplyQueueDefaults(state.settings.rules, spec);
+  MUSTER_TRY(policy::Permit(state.settings.rules, input.user, spec, {.priority = input.any_priority}));
   NameNodes(state, *spec.mutable_nodelist());
   NameNodes(state, *spec.mutable_exclude());
   if (spec.has_slurm()) {
     ChooseNodeCount(state, spec);
     MUSTER_TRY(jobspec::Validate(spec, input.payload));
-  }
-  if (spec.queue() != jobspec::kDefaultQueue) {
-    return Invalid("there is no queue " + Quoted(spec.queue()), "the only queue is 'default'");
   }
   for (const std::string& node : spec.exclude()) {
     if (!state.nodes.contains(node) && !spec.wait_for_nodes()) {
@@ -66,8 +104,7 @@ Status Admit(const State& state, Submit& input) {
     }
   }
   MUSTER_TRY(CheckRoom(state, input.user));
-  if (spec.wait_for_nodes() || policy::Place(spec, state.supply, policy::Horizon::kEver)) return {};
-  return policy::ExplainShortfall(spec, state.supply);
+  return CheckFit(state, input.user, spec);
 }
 
 Status Handle(State& state, Submit input) {
@@ -94,6 +131,34 @@ Status Handle(State& state, Submit input) {
   Announce(state, job, pb::Event::SUBMITTED,
            Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
   Touch(state, job);
+  return {};
+}
+
+Status Handle(State& state, const Amend& input) {
+  pb::JobRecord* job = FindUnfinished(state, input.job);
+  if (job == nullptr || job->state() != pb::JobState::PENDING) {
+    return Error{ErrorCode::kConflict,
+                 Format("job {} has {}", job != nullptr ? LabelOf(*job) : std::to_string(input.job),
+                        job != nullptr ? "started" : "ended"),
+                 "only a waiting job can be changed; `muster requeue --hold` makes it one"};
+  }
+  if (std::abs(int64_t{input.priority.value_or(0)}) > jobspec::kMaxPriority ||
+      input.time_limit_s > jobspec::kMaxTimeLimitSeconds)
+    return Invalid("the priority or the time limit is out of range");
+  const auto spec = Updated(state, *job, input);
+  if (!spec.ok()) return spec.error().At(Format("job {} not changed", LabelOf(*job)));
+  std::vector<pb::JobRecord*> jobs = {job};
+  for (auto entry = state.elements.lower_bound({input.job, 0});
+       entry != state.elements.end() && entry->first.first == input.job; ++entry) {
+    if (state.jobs.at(entry->second).state() == pb::JobState::PENDING)
+      jobs.push_back(&state.jobs.at(entry->second));
+  }
+  for (pb::JobRecord* each : jobs) {
+    Withdraw(state, *each);
+    *each->mutable_spec() = *spec;
+    Announce(state, *each, pb::Event::UPDATED, "changed to " + DescribeTerms(*spec));
+    Touch(state, *each);
+  }
   return {};
 }
 

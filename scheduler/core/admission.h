@@ -9,6 +9,8 @@ namespace muster::core {
 
 Status Handle(State& state, Submit input);
 Status Handle(State& state, TakeId input);
+// An array takes its waiting elements along.
+Status Handle(State& state, const Amend& input);
 // Whether it would be taken. It gets its final shape.
 Status Admit(const State& state, Submit& input);
 // Whether the user may have one more unfinished job.

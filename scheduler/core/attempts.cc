@@ -7,6 +7,7 @@
 #include "common/timestamps.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/accounts.h"
 #include "scheduler/core/gate.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
@@ -87,7 +88,10 @@ void StartGang(State& state, pb::JobRecord& job) {
   pb::Step& step = *attempt.add_steps();
   for (int position = 0; position < attempt.replicas_size(); ++position) step.add_replicas(position);
   *step.mutable_started_at() = WallNow(state);
-  if (!job.has_started_at()) *job.mutable_started_at() = WallNow(state);
+  if (!job.has_started_at()) {
+    *job.mutable_started_at() = WallNow(state);
+    CountStart(state, job);
+  }
   DriveAll(state, job);
   InformDependents(state, job);
 }
@@ -267,7 +271,7 @@ void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb
 }
 
 void SetAttemptDeadline(State& state, const pb::JobRecord& job) {
-  Millis stopping = std::chrono::seconds(job.spec().grace_s()) + state.settings.abandon_timeout;
+  Millis stopping = std::chrono::seconds(GraceSeconds(state, job)) + state.settings.abandon_timeout;
   if (std::ranges::any_of(job.attempt().replicas(), IsSaving)) {
     stopping = std::max(stopping, state.settings.setup_timeout);
   }

@@ -1,6 +1,7 @@
 #include "scheduler/core/core.h"
 
 #include "jobspec/model/spec.h"
+#include "scheduler/core/accounts.h"
 #include "scheduler/core/admission.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
@@ -13,10 +14,10 @@
 
 namespace muster::core {
 
-Core::Core(Settings settings, Snapshot snapshot, std::unique_ptr<policy::Policy> policy, uint64_t seed,
-           Now now)
-    : state_{std::move(settings), now, std::mt19937_64(seed), std::move(policy),
-             std::move(snapshot.cluster)} {
+Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
+    : state_{{}, now, std::mt19937_64(seed), policy::Policy(settings.rules), std::move(snapshot.cluster)} {
+  state_.settings = std::move(settings);
+  for (const pb::UsageRecord& record : snapshot.usage) Resume(state_, record);
   for (pb::NodeRecord& node : snapshot.nodes) Resume(state_, std::move(node));
   for (pb::JobRecord& job : snapshot.jobs) Resume(state_, AddJob(state_, std::move(job)));
 }
@@ -44,7 +45,7 @@ void Core::Plan(Now now, size_t budget) {
   }
   AdvanceJobs();
   for (; budget > 0; --budget) {
-    std::optional<policy::Decision> decision = state_.policy->Next(state_.supply);
+    std::optional<policy::Decision> decision = state_.policy.Next(state_.supply, WallTime(state_));
     if (!decision) break;
     Enact(std::move(*decision));
     AdvanceJobs();
@@ -124,19 +125,30 @@ void Core::AdvanceJobs() {
 }
 
 void Core::Enact(policy::Decision decision) {
+  using Kind = policy::Decision::Kind;
   pb::JobRecord& job = state_.jobs.at(decision.job);
-  if (decision.allocation) {
-    // A gate can close again unannounced: a namesake starts, or the clock is set back.
-    if ((IsArray(job) ? NextTurn(state_, job).reason : Gate(state_, job).At(0)) != pb::Reason::NONE)
-      return Touch(state_, job);
-    pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
-    DropConditions(state_, starter);
-    Allocate(state_, starter, std::move(*decision.allocation));
-    BeginAttempt(state_, starter);
-  } else if (job.reason() != decision.reason || job.message() != decision.message) {
-    SetState(job, pb::JobState::PENDING, decision.reason, std::move(decision.message));
-    Announce(state_, job, pb::Event::WAITING, job.message());
+  if (decision.kind == Kind::kWait) {
+    if (job.reason() == decision.wait.reason && job.message() == decision.wait.message) return;
+    SetState(job, pb::JobState::PENDING, decision.wait.reason, std::move(decision.wait.message));
+    return Announce(state_, job, pb::Event::WAITING, job.message());
   }
+  LeaveQueue(state_, job);
+  // A gate can close again unannounced: a namesake starts, or the clock is set back.
+  if (decision.kind == Kind::kDropClaim ||
+      (IsArray(job) ? NextTurn(state_, job).reason : Gate(state_, job).At(0)) != pb::Reason::NONE) {
+    return Touch(state_, job);
+  }
+  if (decision.kind == Kind::kStart) return Start(job, std::move(decision.allocation));
+  *job.mutable_claim() = std::move(decision.allocation);
+  Touch(state_, job);
+  Preempt(state_, job, decision.victims);
+}
+
+void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
+  pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
+  DropConditions(state_, starter);
+  Allocate(state_, starter, std::move(allocation));
+  BeginAttempt(state_, starter);
 }
 
 }  // namespace muster::core

@@ -11,7 +11,7 @@ namespace muster::core {
 
 class Core {
  public:
-  Core(Settings settings, Snapshot snapshot, std::unique_ptr<policy::Policy> policy, uint64_t seed, Now now);
+  Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now);
 
   // Bad input is refused and changes nothing. After a Submit, the job's id is cluster().last_job().
   Status Apply(Input input, Now now);
@@ -36,6 +36,7 @@ class Core {
   void SetTime(Now now);
   void AdvanceJobs();
   void Enact(policy::Decision decision);
+  void Start(pb::JobRecord& job, pb::Allocation allocation);
 
   State state_;
   bool budget_ran_out_ = true;

@@ -10,13 +10,14 @@
 #include "common/units.h"
 #include "proto/agent.pb.h"
 #include "proto/store.pb.h"
+#include "scheduler/policy/rules.h"
 
 namespace muster::core {
 
 struct Now {
   // For timeouts.
   Millis monotonic{};
-  // For labels alone.
+  // For labels, usage and the order of the queue.
   int64_t wall_micros = 0;
 };
 
@@ -40,6 +41,7 @@ struct Settings {
   std::string files_dir;
   // Those that all nodes see alike.
   std::vector<std::string> shared_paths = {};
+  policy::Rules rules = {};
 
   [[nodiscard]] Millis heartbeat() const { return node_timeout / 5; }
 };
@@ -50,6 +52,8 @@ struct Snapshot {
   std::vector<pb::NodeRecord> nodes;
   // The unfinished ones.
   std::vector<pb::JobRecord> jobs;
+  // As far back as it matters to fair share.
+  std::vector<pb::UsageRecord> usage = {};
 };
 
 struct Submit {
@@ -61,6 +65,28 @@ struct Submit {
   std::string resume_dir = {};
   // The job that each term of its dependency names.
   std::vector<pb::JobRecord> awaited = {};
+  // As for an administrator.
+  bool any_priority = false;
+};
+
+// Of a job that waits.
+struct Amend {
+  uint64_t job;
+  std::optional<int32_t> priority = {};
+  std::optional<uint32_t> time_limit_s = {};
+  std::optional<std::string> queue = {};
+  std::optional<bool> preemptible = {};
+  bool by_admin = false;
+};
+
+// On a shared path, where the scheduler does not see it.
+struct Checkpointed {
+  uint64_t job;
+};
+
+// node_timeout must stay, as the agents have been told it.
+struct Configure {
+  Settings settings;
 };
 
 // Uses up a job's id, which is then cluster().last_job(), so that it can stand for something else.
@@ -176,7 +202,7 @@ struct Restored {
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
                            RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored, Detach, StartStep,
-                           SignalStep, TakeId>;
+                           SignalStep, TakeId, Amend, Checkpointed, Configure>;
 
 struct Message {
   std::string node;

@@ -6,13 +6,13 @@
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/accounts.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/gate.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
-#include "scheduler/policy/placement.h"
 
 namespace muster::core {
 namespace {
@@ -22,12 +22,6 @@ using pb::Reason;
 namespace element = jobspec::element;
 
 constexpr Millis kMaxBackOff = std::chrono::minutes(1);
-
-void Withdraw(State& state, pb::JobRecord& job) {
-  state.policy->Dequeue(job.id());
-  state.job_deadlines.Clear(job.id());
-  Deallocate(state, job);
-}
 
 void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::Value reason,
             std::string message, int exit_code) {
@@ -99,6 +93,15 @@ void Succeed(State& state, pb::JobRecord& job) {
   Finish(state, job, JobState::SUCCEEDED, Reason::NONE, "succeeded", 0);
 }
 
+void GiveWay(State& state, pb::JobRecord& job) {
+  // Its user has gone on from an allocation by the time that it could run again.
+  if (job.spec().slurm().no_requeue() || job.spec().alloc())
+    return Finish(state, job, JobState::FAILED, Reason::PREEMPTED, job.attempt().message(),
+                  jobspec::kStoppedExitCode);
+  SetState(job, JobState::PENDING, Reason::PREEMPTED, "requeued because " + job.attempt().message());
+  Announce(state, job, pb::Event::RESTARTING, job.message());
+}
+
 // A cancellation is left to the caller.
 void Conclude(State& state, pb::JobRecord& job) {
   pb::Attempt& attempt = *job.mutable_attempt();
@@ -107,6 +110,7 @@ void Conclude(State& state, pb::JobRecord& job) {
   if (attempt.stop_reason() == Reason::REQUEUED) return StartOver(state, job);
   const Verdict verdict = Judge(job.spec(), attempt);
   if (verdict.succeeded) return Succeed(state, job);
+  if (attempt.stop_reason() == Reason::PREEMPTED) return GiveWay(state, job);
   if (attempt.stop_reason() == Reason::EVICTED || !verdict.failure) return ScheduleRestart(state, job);
   const pb::Failure& failure = *job.mutable_failure() = *verdict.failure;
   SetOutcome(attempt, failure.reason(), failure.message());
@@ -129,9 +133,10 @@ void Relaunch(State& state, pb::JobRecord& job) {
     const auto host = state.supply.hosts.find(placement.node());
     if (host != state.supply.hosts.end() && !IsWell(host->second, placement)) Vacate(state, job, position);
   }
-  std::optional<pb::Allocation> whole = policy::Refill(job.spec(), state.supply, job.allocation());
+  std::optional<pb::Allocation> whole =
+      state.policy.Refill(job.spec(), job.allocation(), state.supply, WallTime(state));
   Deallocate(state, job);
-  if (!whole) return state.policy->Enqueue(job.id(), job.spec());
+  if (!whole) return JoinQueue(state, job);
   Allocate(state, job, std::move(*whole));
   BeginAttempt(state, job);
 }
@@ -190,7 +195,7 @@ void AdvanceArray(State& state, pb::JobRecord& array) {
     state.changed_jobs.insert(array.id());
   }
   if (turn.reason != Reason::NONE) return KeepWaiting(state, array, turn.reason, turn.message);
-  state.policy->Enqueue(array.id(), array.spec());
+  JoinQueue(state, array);
 }
 
 void Queue(State& state, pb::JobRecord& job) {
@@ -200,7 +205,7 @@ void Queue(State& state, pb::JobRecord& job) {
   }
   const Gate gate(state, job);
   const Reason::Value reason = gate.At(0);
-  if (reason == Reason::NONE) return state.policy->Enqueue(job.id(), job.spec());
+  if (reason == Reason::NONE) return JoinQueue(state, job);
   if (reason != Reason::DEPENDENCY_FAILED || !job.spec().cancel_if_dependency_fails()) {
     return KeepWaiting(state, job, reason, gate.Explain(reason));
   }
@@ -211,6 +216,7 @@ void Queue(State& state, pb::JobRecord& job) {
 void AdvanceWaiting(State& state, pb::JobRecord& job) {
   if (jobspec::IsFinal(job.state())) return;
   if (IsArray(job)) return AdvanceArray(state, job);
+  if (job.preemptor() != 0) Withdraw(state, job);
   if (job.cancel_requested()) {
     FinishCancelled(state, job);
   } else if (job.failure().reason() == Reason::NODE_LOST && Judge(job.spec(), job.attempt()).succeeded) {
@@ -234,8 +240,12 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
 }  // namespace
 
 void Advance(State& state, pb::JobRecord& job) {
-  if (!HasLiveAttempt(job)) return AdvanceWaiting(state, job);
-  if (AdvanceAttempt(state, job)) EndAttempt(state, job);
+  if (!HasLiveAttempt(job)) {
+    AdvanceWaiting(state, job);
+  } else if (AdvanceAttempt(state, job)) {
+    EndAttempt(state, job);
+  }
+  if (job.has_allocation()) ShowHolding(state, job);
 }
 
 void OnDeadline(State& state, pb::JobRecord& job) {
@@ -271,6 +281,7 @@ void Resume(State& state, pb::JobRecord& job) {
   state.jobs_to_advance.insert(job.id());
   WatchConditions(state, job);
   if (!job.has_allocation()) return;
+  if (!job.has_held_since()) *job.mutable_held_since() = job.attempt().placed_at();
   Allocate(state, job, job.allocation());
   if (HasLiveAttempt(job)) return SetAttemptDeadline(state, job);
   state.job_deadlines.Set(job.id(), state.now.monotonic + BackOff(job));
@@ -291,6 +302,34 @@ void Evict(State& state, pb::JobRecord& job, const std::string& node, const std:
   job.mutable_attempt()->set_stop_reason(Reason::EVICTED);
   job.mutable_attempt()->set_message(why);
   Touch(state, job);
+}
+
+// One that is stopping already keeps its own outcome.
+void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& victims) {
+  constexpr size_t kNamed = 8;
+  std::vector<std::string> labels;
+  for (const uint64_t id : victims) {
+    pb::JobRecord& victim = state.jobs.at(id);
+    labels.push_back(LabelOf(victim));
+    victim.set_preemptor(job.id());
+    Touch(state, victim);
+    if (!HasLiveAttempt(victim) || victim.attempt().phase() == pb::Attempt::STOPPING ||
+        victim.attempt().stop_reason() != Reason::NONE) {
+      continue;
+    }
+    victim.mutable_attempt()->set_stop_reason(Reason::PREEMPTED);
+    victim.mutable_attempt()->set_message(Format("it was preempted by job {}", LabelOf(job)));
+  }
+  Announce(state, job, pb::Event::PREEMPTING,
+           labels.size() > kNamed
+               ? "preempting " + Count(labels.size(), "job")
+               : Format("preempting job{} {}", labels.size() > 1 ? "s" : "", Join(labels, ", ")));
+}
+
+void Withdraw(State& state, pb::JobRecord& job) {
+  LeaveQueue(state, job);
+  state.job_deadlines.Clear(job.id());
+  Deallocate(state, job);
 }
 
 void StartOver(State& state, pb::JobRecord& job) {

@@ -243,6 +243,9 @@ class Orders {
         role_.starts_own_workers() ? std::max(role_.gpus(), 1U) : jobspec::SlotsOf(role_);
     Variables defaults = {{"GLOO_SOCKET_IFNAME", replica_.interface()},
                           {"NCCL_SOCKET_IFNAME", "=" + replica_.interface()}};
+    // Or torchrun kills its workers 30 s after TERM.
+    if (job_.spec().grace_s() > jobspec::kDefaultGraceSeconds)
+      defaults["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] = to_string(job_.spec().grace_s());
     // A Slurm script has its own ideas of that.
     if (!IsSlurm()) defaults["OMP_NUM_THREADS"] = to_string(std::max(replica_.cpus() / workers, 1U));
     return defaults;
@@ -309,6 +312,11 @@ pb::ReplicaId IdOf(const pb::JobRecord& job, int position) {
 
 uint32_t CountPorts(const pb::JobRecord& job, int position) { return Orders(job, position).CountPorts(); }
 
+uint32_t GraceSeconds(const State& state, const pb::JobRecord& job) {
+  const auto longest = static_cast<uint32_t>(state.settings.rules.max_preemption_grace.count() / 1000);
+  return job.preemptor() != 0 ? std::min(job.spec().grace_s(), longest) : job.spec().grace_s();
+}
+
 void Drive(State& state, const pb::JobRecord& job, int position) {
   const pb::Attempt& attempt = job.attempt();
   const pb::Replica& replica = attempt.replicas(position);
@@ -320,7 +328,9 @@ void Drive(State& state, const pb::JobRecord& job, int position) {
     *message.mutable_forget()->mutable_id() = IdOf(job, position);
   } else if (attempt.phase() == pb::Attempt::STOPPING) {
     *message.mutable_stop()->mutable_id() = IdOf(job, position);
-    message.mutable_stop()->set_grace_s(job.spec().grace_s());
+    message.mutable_stop()->set_grace_s(GraceSeconds(state, job));
+    if (attempt.stop_reason() == pb::Reason::PREEMPTED && job.spec().has_warning())
+      *message.mutable_stop()->mutable_warning() = job.spec().warning();
     message.mutable_stop()->set_without_saving(replica.save_timed_out() || job.remove_requested());
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
     orders.Write(*message.mutable_prepare());

@@ -9,6 +9,9 @@ pb::ReplicaId IdOf(const pb::JobRecord& job, int position);
 // Its runtime's come first, then its role's.
 uint32_t CountPorts(const pb::JobRecord& job, int position);
 
+// Shorter for a job that is preempted, if the rules say so.
+uint32_t GraceSeconds(const State& state, const pb::JobRecord& job);
+
 // Sends whatever takes the replica from its last reported state to the one that its attempt needs.
 // Doing so again is harmless.
 void Drive(State& state, const pb::JobRecord& job, int position);

@@ -4,6 +4,7 @@
 
 #include "common/format.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
@@ -40,6 +41,20 @@ Status Handle(State& state, const Publish& input) {
   if (!job.files_dir().empty()) return Invalid(Format("the files of job {} lie on a shared path", input.job));
   input.checkpoint ? job.set_checkpoint_tree(input.tree) : job.set_output_tree(input.tree);
   state.changed_jobs.insert(job.id());
+  return input.checkpoint ? Handle(state, Checkpointed{job.id()}) : Status();
+}
+
+Status Handle(State& state, const Checkpointed& input) {
+  pb::JobRecord* job = FindUnfinished(state, input.job);
+  if (job == nullptr) return {};
+  *job->mutable_checkpointed_at() = ToTimestamp(state.now.wall_micros);
+  Touch(state, *job);
+  return {};
+}
+
+Status Handle(State& state, Configure input) {
+  state.settings = std::move(input.settings);
+  state.policy.SetRules(state.settings.rules);
   return {};
 }
 

@@ -8,6 +8,8 @@ namespace muster::core {
 
 // Refuses a stale attempt.
 Status Handle(State& state, const Publish& input);
+Status Handle(State& state, const Checkpointed& input);
+Status Handle(State& state, Configure input);
 // Does nothing to a job that has finished.
 Status Handle(State& state, const Cancel& input);
 Status Handle(State& state, const SendSignal& input);

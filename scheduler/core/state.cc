@@ -6,6 +6,7 @@
 #include "common/format.h"
 #include "common/timestamps.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/accounts.h"
 
 namespace muster::core {
 namespace {
@@ -123,10 +124,16 @@ void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
     state.nodes.at(placement.node()).jobs.insert(job.id());
   }
   *job.mutable_allocation() = std::move(allocation);
+  if (!job.has_held_since()) *job.mutable_held_since() = ToTimestamp(state.now.wall_micros);
+  ShowHolding(state, job);
 }
 
 void Deallocate(State& state, pb::JobRecord& job) {
   if (!job.has_allocation()) return;
+  SettleUsage(state, job);
+  state.policy.Release(job.id(), WallTime(state));
+  job.clear_held_since();
+  job.clear_preemptor();
   const pb::Allocation freed = std::move(*job.mutable_allocation());
   job.clear_allocation();
   state.changed_jobs.insert(job.id());
@@ -147,6 +154,7 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   pb::Placement& placement = *job.mutable_allocation()->mutable_placements(position);
   if (placement.node().empty()) return;
   Node& node = state.nodes.at(placement.node());
+  SettleUsage(state, job);
   placement.Clear();
   Touch(state, job);
   if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {

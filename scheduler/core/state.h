@@ -2,7 +2,7 @@
 #pragma once
 
 #include <map>
-#include <memory>
+
 #include <random>
 #include <set>
 
@@ -69,7 +69,7 @@ struct State {
   Settings settings;
   Now now;
   std::mt19937_64 random;
-  std::unique_ptr<policy::Policy> policy;
+  policy::Policy policy;
 
   pb::ClusterRecord cluster;
   std::map<uint64_t, pb::JobRecord> jobs;

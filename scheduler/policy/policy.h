@@ -1,36 +1,52 @@
-// Which waiting job starts next, and where. Pure: equal calls give equal decisions.
+// Which waiting job starts next, where, and at whose expense. Pure: equal calls give equal decisions.
+// docs/sharing.md has the rules.
 #pragma once
 
-#include <memory>
-#include <optional>
-#include <string>
-
-#include "scheduler/policy/supply.h"
+#include "scheduler/policy/pass.h"
 
 namespace muster::policy {
 
-struct Decision {
-  uint64_t job = 0;
-  // With an allocation the job has left the queue. Without, this is why it waits, until further notice.
-  std::optional<pb::Allocation> allocation = {};
-  pb::Reason::Value reason = pb::Reason::NONE;
-  std::string message = {};
-};
-
 class Policy {
  public:
-  virtual ~Policy() = default;
+  explicit Policy(Rules rules) : board_(std::move(rules)) {}
 
-  // `spec` must live for as long as the job is queued. Harmless if it is queued already.
-  virtual void Enqueue(uint64_t job, const pb::JobSpec& spec) = 0;
-  // Harmless if the job is not queued.
-  virtual void Dequeue(uint64_t job) = 0;
-  // One decision, which the caller applies to `supply` before it asks again. Cheap when there is none.
-  virtual std::optional<Decision> Next(const Supply& supply) = 0;
+  // Each is harmless if it changes nothing. A job whose spec changes must leave the queue first.
+  void Enqueue(const Application& application);
+  void Dequeue(uint64_t job);
+  void Hold(const Holding& holding, Millis now) { Changed(board_.Hold(holding, now)); }
+  void Release(uint64_t job, Millis now);
+  // Usage from before this policy was made.
+  void Charge(const Party& party, double gpu_seconds, Millis when, Millis now) {
+    board_.Charge(party, gpu_seconds, when, now);
+  }
+  void SetRules(Rules rules);
+
+  // One decision, which the caller applies to `supply` and tells of before it asks again. A job that is to
+  // start has left the queue. Cheap when there is none.
+  std::optional<Decision> Next(const Supply& supply, Millis now);
+  // For a job that restarts: its allocation with the vacant placements filled, if that can be done now.
+  std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const pb::Allocation& held,
+                                       const Supply& supply, Millis now);
+
+  // As of the last pass. A job is told only when it arrives and while it is the first of its group.
+  [[nodiscard]] Wait WhyWaits(uint64_t job) const;
+  [[nodiscard]] const Board& board() const { return board_; }
+  [[nodiscard]] const Rules& rules() const { return board_.rules(); }
+  [[nodiscard]] bool needs_pass() const { return needs_pass_; }
+  // Raised by every change to the board.
+  [[nodiscard]] uint64_t version() const { return version_; }
+
+ private:
+  void Changed(bool needs_pass);
+  void Learn(const Pass& pass);
+
+  Board board_;
+  // They have yet to hear why they wait.
+  std::set<uint64_t> untold_;
+  bool needs_pass_ = true;
+  uint64_t version_ = 0;
+  uint64_t room_version_ = 0;
+  Millis last_pass_{};
 };
-
-// By priority, then by age. No job passes one that waits for resources, so a large gang cannot starve;
-// one that waits for nodes to join or return blocks nobody.
-std::unique_ptr<Policy> FirstComeFirstServed();
 
 }  // namespace muster::policy

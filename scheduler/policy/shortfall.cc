@@ -93,10 +93,11 @@ std::string WhatIsShort(const pb::RoleSpec& role, const Supply& supply, const La
                 MostReplicas(role, supply));
 }
 
-Supply AllowedNodes(const pb::JobSpec& spec, const pb::RoleSpec& role, Supply supply) {
+Supply AllowedNodes(const pb::JobSpec& spec, const pb::RoleSpec& role, const Queue& queue, Supply supply) {
   const bool only_listed = std::cmp_less_equal(jobspec::CountReplicas(spec), spec.nodelist_size());
   std::erase_if(supply.hosts, [&](const auto& entry) {
-    return std::ranges::count(spec.exclude(), entry.first) != 0 ||
+    return !IsInQueue(queue, entry.first, entry.second) ||
+           std::ranges::count(spec.exclude(), entry.first) != 0 ||
            (only_listed && std::ranges::count(spec.nodelist(), entry.first) == 0) ||
            !*jobspec::Meets(entry.second.labels, role.constraint());
   });
@@ -105,15 +106,23 @@ Supply AllowedNodes(const pb::JobSpec& spec, const pb::RoleSpec& role, Supply su
 
 }  // namespace
 
-Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply) {
+Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply, const Rules& rules) {
   if (supply.hosts.empty()) return Invalid("the cluster has no nodes", Format("start an agent; {}", kOrWait));
+  const Queue& queue = rules.queues.at(spec.queue());
+  if (std::ranges::none_of(supply.hosts,
+                           [&](const auto& entry) { return IsInQueue(queue, entry.first, entry.second); }))
+    return Invalid(Format("queue {} has no nodes", spec.queue()),
+                   Format("`muster queues` lists the others; {}", kOrWait));
   for (const std::string& node : spec.nodelist()) {
     if (!supply.hosts.contains(node)) {
       return Invalid("nodelist: there is no node " + Quoted(node), "`muster nodes` lists them");
     }
+    if (!IsInQueue(queue, node, supply.hosts.at(node)))
+      return Invalid(Format("nodelist: {} is not in queue {}", node, spec.queue()),
+                     "`muster queues` lists their nodes");
   }
   for (const pb::RoleSpec& role : spec.roles()) {
-    const Supply allowed = AllowedNodes(spec, role, supply);
+    const Supply allowed = AllowedNodes(spec, role, queue, supply);
     if (FitsAlone(role, allowed)) continue;
     const std::string subject = spec.roles_size() > 1 ? "role " + role.name() : "it";
     if (allowed.hosts.empty()) {
@@ -129,6 +138,11 @@ Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply) {
             : "";
     return Invalid(subject + " " + WhatIsShort(role, allowed, largest) + scope,
                    Alternative(role, allowed, largest.gpus));
+  }
+  if (Place(spec, supply, Horizon::kEver, {.queues = rules.queues})) {
+    return Invalid(
+        Format("a job without GPUs must leave {} for each free GPU", Count(rules.keep_cpus_per_gpu, "CPU")),
+        "ask for fewer CPUs");
   }
   if (!spec.nodelist().empty()) {
     return Invalid("it does not fit on every node of its nodelist", "name others, or ask for less");

@@ -22,6 +22,15 @@ Error Unauthenticated(std::string why) {
           "get one on the scheduler's host, with `muster admin token create`"};
 }
 
+// It may ask a directory service.
+Caller LookUpCaller(uid_t uid, const std::vector<std::string>& admins) {
+  const Account account = LookUpAccount(uid);
+  const auto names_it = [&](const std::string& admin) {
+    return admin.starts_with('@') ? IsInGroup(account, admin.substr(1)) : admin == account.name;
+  };
+  return {Proof::kKernel, account.name, uid == 0 || std::ranges::any_of(admins, names_it)};
+}
+
 }  // namespace
 
 Access::Access(net::EventLoop& loop, Engine& engine, const Authority& authority, AccessRules rules)
@@ -61,21 +70,19 @@ void Access::Identify(const net::Peer& peer, const std::string& authorization, D
   const uid_t uid = peer.uid.value_or(-1);
   waiting_[uid].push_back(std::move(done));
   if (waiting_[uid].size() > 1) return;
-  worker_.Post([this, uid] {
-    loop_.Post([this, uid, found = LookUp(uid)] {
-      known_[uid] = {found, net::MonotonicNow() + kNameLifetime};
+  worker_.Post([this, uid, admins = rules_.admins] {
+    loop_.Post([this, uid, admins, found = LookUpCaller(uid, admins)] {
+      // Else it is looked up again, under the new rules.
+      if (admins == rules_.admins) known_[uid] = {found, net::MonotonicNow() + kNameLifetime};
       const auto entry = waiting_.extract(uid);
       for (Done& waiter : entry.mapped()) Identify({uid}, "", std::move(waiter));
     });
   });
 }
 
-Caller Access::LookUp(uid_t uid) const {
-  const Account account = LookUpAccount(uid);
-  const auto names_it = [&](const std::string& admin) {
-    return admin.starts_with('@') ? IsInGroup(account, admin.substr(1)) : admin == account.name;
-  };
-  return {Proof::kKernel, account.name, uid == 0 || std::ranges::any_of(rules_.admins, names_it)};
+void Access::SetAdmins(std::vector<std::string> admins) {
+  rules_.admins = std::move(admins);
+  known_.clear();
 }
 
 Result<Caller> Access::IdentifyRemote(const net::Peer& peer, std::string_view authorization) const {

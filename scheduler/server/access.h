@@ -4,8 +4,8 @@
 #include <map>
 
 #include "common/process.h"
+#include "scheduler/config/config.h"
 #include "scheduler/server/authority.h"
-#include "scheduler/server/config.h"
 
 namespace muster::server {
 
@@ -42,6 +42,7 @@ class Access {
   // Calls back once, at once or later.
   void Identify(const net::Peer& peer, const std::string& authorization, Done done);
 
+  void SetAdmins(std::vector<std::string> admins);
   [[nodiscard]] bool IsSubmitHost(const std::string& node) const;
   // Whom the scheduler runs as.
   [[nodiscard]] const Account& owner() const { return owner_; }
@@ -55,13 +56,11 @@ class Access {
   [[nodiscard]] Result<Caller> IdentifyRemote(const net::Peer& peer, std::string_view authorization) const;
   [[nodiscard]] Result<Caller> IdentifyToken(std::string_view token) const;
   [[nodiscard]] Result<Caller> IdentifyJob(std::string_view token, uint64_t job) const;
-  // On the worker's thread: it may ask a directory service.
-  [[nodiscard]] Caller LookUp(uid_t uid) const;
 
   net::EventLoop& loop_;
   Engine& engine_;
   const Authority& authority_;
-  const AccessRules rules_;
+  AccessRules rules_;
   const Account owner_;
   std::map<uid_t, Known> known_;
   std::map<uid_t, std::vector<Done>> waiting_;

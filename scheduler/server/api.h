@@ -1,4 +1,5 @@
-// The methods of proto/api.proto and tuning_api.proto. Each calls its `reply` once, at once or later.
+// The methods of proto/api.proto, sharing_api.proto and tuning_api.proto. Each calls its `reply` once, at
+// once or later.
 #pragma once
 
 #include "proto/tuning_api.pb.h"
@@ -7,13 +8,14 @@
 #include "scheduler/server/experiments.h"
 #include "scheduler/server/job_files.h"
 #include "scheduler/server/kept_files.h"
+#include "scheduler/server/outlook.h"
 #include "scheduler/server/taps.h"
 #include "scheduler/server/waiters.h"
 
 namespace muster::server {
 
 struct Services {
-  const Config& config;
+  Config& config;
   Engine& engine;
   Authority& authority;
   Access& access;
@@ -24,6 +26,7 @@ struct Services {
   JobMetrics& metrics;
   Experiments& experiments;
   Waiters& waiters;
+  Outlook& outlook;
   net::EventLoop& loop;
   net::Worker& reader;
   std::string url;
@@ -51,6 +54,14 @@ Method<pb::RemoveJobRequest, pb::Job> RemoveJob;
 Method<pb::HoldJobRequest, pb::Job> HoldJob;
 Method<pb::ReleaseJobRequest, pb::Job> ReleaseJob;
 Method<pb::RequeueJobRequest, pb::Job> RequeueJob;
+
+Method<pb::ExplainJobRequest, pb::Explanation> ExplainJob;
+Method<pb::UpdateJobRequest, pb::Job> UpdateJob;
+Method<pb::ListQueuesRequest, pb::ListQueuesResponse> ListQueues;
+Method<pb::ListSharesRequest, pb::ListSharesResponse> ListShares;
+Method<pb::GetUsageRequest, pb::UsageReport> GetUsage;
+Method<pb::NoteCheckpointRequest, pb::NoteCheckpointResponse> NoteCheckpoint;
+Method<pb::ReloadConfigRequest, pb::ReloadConfigResponse> ReloadConfig;
 
 Method<pb::SubmitExperimentRequest, pb::Experiment> SubmitExperiment;
 Method<pb::GetExperimentRequest, pb::Experiment> GetExperiment;

@@ -96,6 +96,21 @@ Status ReleaseJob(const Call& call, const pb::ReleaseJobRequest& request, const 
                 [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; });
 }
 
+Status UpdateJob(const Call& call, const pb::UpdateJobRequest& request, const Reply<pb::Job>& reply) {
+  if (const auto job = EnterJob(call, request.job()); job.ok() && job->array() != 0) {
+    return Error{ErrorCode::kConflict, Format("job {} waits on the terms of its array", core::LabelOf(*job)),
+                 Format("change job {}", job->array())};
+  }
+  return Change(call, request, reply, Reach::kJob, [&](const pb::JobRecord& job) {
+    core::Amend update{.job = job.id(), .by_admin = call.caller.admin};
+    if (request.has_priority()) update.priority = request.priority();
+    if (request.has_time_limit_s()) update.time_limit_s = request.time_limit_s();
+    if (request.has_queue()) update.queue = request.queue();
+    if (request.has_preemptible()) update.preemptible = request.preemptible();
+    return update;
+  });
+}
+
 Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const Reply<pb::Job>& reply) {
   // Or the tidying after its last run might remove the directories of its next.
   call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {

@@ -14,7 +14,9 @@ core::Now Now() { return {net::MonotonicNow(), WallMicros()}; }
 
 }  // namespace
 
-Result<core::Snapshot> LoadSnapshot(const store::Store& store) {
+Result<core::Snapshot> LoadSnapshot(const store::Store& store, Millis usage_half_life) {
+  // Of anything older, less than 1% is left.
+  constexpr int kHalfLives = 7;
   core::Snapshot snapshot;
   MUSTER_ASSIGN(snapshot.cluster, store.Cluster());
   MUSTER_ASSIGN(snapshot.nodes, store.Nodes());
@@ -22,6 +24,11 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store) {
   for (const uint64_t id : ids) {
     MUSTER_ASSIGN(snapshot.jobs.emplace_back(), store.Job(id));
   }
+  const Millis since = Millis(WallMicros() / 1000) - kHalfLives * usage_half_life;
+  MUSTER_TRY(store.Usage(since / std::chrono::hours(1), INT64_MAX)([&](const pb::UsageRecord& record) {
+    snapshot.usage.push_back(record);
+    return Status();
+  }));
   return snapshot;
 }
 
@@ -30,7 +37,7 @@ Engine::Engine(net::EventLoop& loop, store::Store& store, DiskGuard& disk, core:
     : loop_(loop),
       store_(store),
       disk_(disk),
-      core_(std::move(settings), std::move(snapshot), policy::FirstComeFirstServed(), RandomSeed(), Now()),
+      core_(std::move(settings), std::move(snapshot), RandomSeed(), Now()),
       wakeup_(loop) {
   ScheduleFlush();
 }

@@ -12,7 +12,7 @@
 
 namespace muster::server {
 
-Result<core::Snapshot> LoadSnapshot(const store::Store& store);
+Result<core::Snapshot> LoadSnapshot(const store::Store& store, Millis usage_half_life = {});
 
 class Engine {
  public:

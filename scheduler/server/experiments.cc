@@ -196,6 +196,8 @@ Status Experiments::SubmitTrial(tuning::Study& study, const tuning::Suggestion& 
   MUSTER_ASSIGN(pb::Payload payload, engine_.store().Payload(record.id()));
   jobspec::FillTemplate(record.id(), number, suggestion.values, spec, payload);
   MUSTER_ASSIGN(core::Submit submit, ToSubmit(engine_, record.user(), std::move(spec), std::move(payload)));
+  // It was checked with the experiment, when the caller's rights were known.
+  submit.any_priority = true;
   MUSTER_TRY(engine_.Apply(std::move(submit)));
   const uint64_t job = engine_.state().cluster.last_job();
   study.Begin(suggestion, job, WallMicros());

@@ -109,6 +109,7 @@ Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
       ToSubmit(call.services.engine, call.caller.user, request.spec(), request.payload());
   if (!submit.ok() && submit.error().code == ErrorCode::kInvalid)
     submit = submit.error().At("job not submitted");
+  if (submit.ok()) submit->any_priority = call.caller.admin;
   std::vector<std::string> trees = jobspec::TreesOf(request.spec());
   if (submit.ok() && !submit->resume_tree.empty()) trees.push_back(submit->resume_tree);
   if (!submit.ok() || trees.empty()) return Submit(call, request, submit, reply);
@@ -125,6 +126,7 @@ Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb
   if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
   if (!request.brief()) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
   AddLiveUsage(call.services.engine.state(), record.attempt().uid(), job);
+  call.services.outlook.Annotate(job);
   if (!call.caller.MayEnter(job.user())) {
     reply(Public(std::move(job)));
     return {};
@@ -191,6 +193,7 @@ Status ListJobs(const Call& call, const pb::ListJobsRequest& request,
     next = by_index ? job.array_index() + 1 : job.id();
     if (!Matches(job, request, call.caller) || (!all && job.has_ended_at())) continue;
     pb::Job view = ViewOf(std::move(job));
+    call.services.outlook.Annotate(view);
     *response.add_jobs() = call.caller.MayEnter(view.user()) ? std::move(view) : Public(std::move(view));
   }
   if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(next));

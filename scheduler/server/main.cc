@@ -5,7 +5,7 @@
 #include "common/daemon.h"
 #include "common/log.h"
 #include "common/version.h"
-#include "scheduler/server/config.h"
+#include "scheduler/config/config.h"
 #include "scheduler/server/restore.h"
 #include "scheduler/server/retention.h"
 #include "scheduler/server/router.h"
@@ -13,9 +13,9 @@
 namespace muster::server {
 namespace {
 
-Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
+Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
              const DaemonStart& start) {
-  MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
+  MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store, config.core.rules.half_life));
   MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(credential, config.listen));
   net::EventLoop loop;
   Engine engine(loop, store, disk, config.core, std::move(snapshot));
@@ -37,9 +37,10 @@ Status Serve(const Config& config, store::Store& store, DiskGuard& disk, const n
     metrics.OnStored(ack);
     experiments.OnStored(ack);
   });
+  Outlook outlook(engine.state());
   net::Worker reader;
-  Services services{config, engine,  authority,   access,  blobs, kept,   taps,
-                    files,  metrics, experiments, waiters, loop,  reader, ""};
+  Services services{config,  engine,      authority, access,  blobs, kept,   taps, files,
+                    metrics, experiments, waiters,   outlook, loop,  reader, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);

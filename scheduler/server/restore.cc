@@ -46,7 +46,7 @@ Status MoveOn(const Config& config, const std::string& dir) {
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store));
   const uint64_t highest = std::max(snapshot.cluster.last_job(), HighestJobSeen(config.state_dir));
   const core::Now now{net::MonotonicNow(), WallMicros()};
-  core::Core core(config.core, std::move(snapshot), policy::FirstComeFirstServed(), 0, now);
+  core::Core core(config.core, std::move(snapshot), 0, now);
   // The clock makes the epoch rise even if one backup is restored twice.
   MUSTER_TRY(core.Apply(core::Restored{static_cast<uint64_t>(now.wall_micros / 1'000'000),
                                        (highest / kSkippedJobs + 2) * kSkippedJobs},

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "scheduler/server/config.h"
+#include "scheduler/config/config.h"
 
 namespace muster::server {
 

@@ -2,7 +2,7 @@
 // does a job that has them in the blob store.
 #pragma once
 
-#include "scheduler/server/config.h"
+#include "scheduler/config/config.h"
 #include "scheduler/server/engine.h"
 
 namespace muster::server {

@@ -69,6 +69,7 @@ Result<pb::JobSpec> AdmitExperiment(const Call& call, const pb::SubmitExperiment
   jobspec::FillSample(sample, payload);
   MUSTER_ASSIGN(core::Submit submit,
                 ToSubmit(engine, call.caller.user, std::move(sample), std::move(payload)));
+  submit.any_priority = call.caller.admin;
   MUSTER_TRY(core::Admit(engine.state(), submit));
   // A name may come to stand for another job.
   spec.set_resume_from(submit.spec.resume_from());

@@ -76,6 +76,8 @@ class Batch {
       case pb::Record::kExperimentRemoved:
         RemoveExperiment(record.experiment_removed());
         break;
+      case pb::Record::kUsage:
+        return AddUsage(record.usage());
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
@@ -83,6 +85,7 @@ class Batch {
   }
 
   Status Write() {
+    for (const auto& [key, sum] : usage_) Put(key, sum);
     rocksdb::WriteOptions options;
     options.sync = true;
     return Check(db_.Write(options, &batch_));
@@ -150,6 +153,20 @@ class Batch {
     Put(TreesPrefix(user) + Number(id), list);
   }
 
+  Status AddUsage(const pb::UsageRecord& more) {
+    const std::string key = kUsagePrefix + Number(more.hour()) + more.user() + '\0' + more.project();
+    const auto [entry, is_new] = usage_.try_emplace(key, more);
+    const Result<pb::UsageRecord> other = is_new ? Get<pb::UsageRecord>(db_, key) : more;
+    if (IsMissing(other)) return {};
+    MUSTER_TRY(other);
+    pb::UsageRecord& sum = entry->second;
+    sum.set_gpu_ms(sum.gpu_ms() + other->gpu_ms());
+    sum.set_cpu_ms(sum.cpu_ms() + other->cpu_ms());
+    sum.set_weighted_ms(sum.weighted_ms() + other->weighted_ms());
+    sum.set_jobs(sum.jobs() + other->jobs());
+    return {};
+  }
+
   void AddSecret(const pb::SecretRecord& secret) {
     const std::string key = SecretPrefix(secret.user()) + secret.name();
     if (secret.has_value()) return Put(key, secret);
@@ -205,6 +222,7 @@ class Batch {
   std::set<uint64_t> removed_;
   // Nor can a read, and an array may be submitted in the batch that starts its elements.
   std::map<uint64_t, std::string> payloads_;
+  std::map<std::string, pb::UsageRecord> usage_;
 };
 
 }  // namespace

@@ -58,6 +58,7 @@ inline std::string StepKey(uint64_t job, uint32_t attempt, uint32_t number) {
 inline std::string ExperimentKey(uint64_t id) { return "experiment/" + Number(id); }
 inline std::string OwnedPrefix(const std::string& user) { return "owned/" + user + '\0'; }
 inline std::string TrialsPrefix(uint64_t experiment) { return "trial/" + Number(experiment); }
+inline constexpr const char* kUsagePrefix = "usage/";
 inline std::string ElementsPrefix(uint64_t array) { return "element/" + Number(array); }
 
 inline Status Check(const rocksdb::Status& status) {

@@ -141,6 +141,18 @@ Result<std::vector<FinishedJob>> Store::FinishedJobs() const {
   return jobs;
 }
 
+Store::UsageScan Store::Usage(int64_t from_hour, int64_t until_hour) const {
+  const std::shared_ptr<rocksdb::Iterator> cursor(db_->NewIterator({}));
+  const auto key_of = [](int64_t hour) { return kUsagePrefix + Number(std::max<int64_t>(hour, 0)); };
+  return [cursor, from = key_of(from_hour), until = key_of(until_hour)](const auto& visit) -> Status {
+    for (cursor->Seek(from); cursor->Valid() && cursor->key().compare(until) < 0; cursor->Next()) {
+      MUSTER_ASSIGN(const pb::UsageRecord record, Parse<pb::UsageRecord>(cursor->value().ToStringView()));
+      MUSTER_TRY(visit(record));
+    }
+    return Check(cursor->status());
+  };
+}
+
 Result<pb::ClusterRecord> Store::Cluster() const { return Get<pb::ClusterRecord>(*db_, kClusterKey); }
 
 Result<pb::AuthorityRecord> Store::Authority() const { return Get<pb::AuthorityRecord>(*db_, kAuthorityKey); }

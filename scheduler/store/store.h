@@ -2,6 +2,7 @@
 // Reads see only what has been committed. An error from a read means that the disk is failing.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -98,6 +99,9 @@ class Store {
   [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
   // Those that ended first come first.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
+  // Visits the records of those hours as they are now, whenever and on whichever thread it is called.
+  using UsageScan = std::function<Status(const std::function<Status(const pb::UsageRecord&)>&)>;
+  [[nodiscard]] UsageScan Usage(int64_t from_hour, int64_t until_hour) const;
   // Those whose files may still exist.
   [[nodiscard]] Result<std::vector<pb::Removal>> Removals() const;
 

@@ -88,3 +88,15 @@ def test_experiments_and_metrics_open_whole(user, name):
         assert outcomes("ended") == [(2, "SUCCEEDED", 2), (9, "EARLY_STOPPED", 9)]
         # Its second trial's score was only in a supervisor's files, and its third had not started.
         assert outcomes("running") == [(1, "SUCCEEDED", 1), (2, "SUCCEEDED", 2), (9, "SUCCEEDED", 9)]
+
+
+@pytest.mark.parametrize("name", ["sharing-1"])
+def test_usage_and_claims_open_whole(user, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    [past] = user.json("usage", "--project", "past", "--since", "2026-01-01")
+    assert (past["jobs"], round(past["gpu_hours"], 3)) == (1, 0.001)
+    user("wait", 2, 3, 4, status=None)
+    victim, preemptor, urgent = (user.json("show", job)["attempts"] for job in (2, 3, 4))
+    assert victim[0]["reason"] == "PREEMPTED"
+    assert preemptor[0]["placed_at"] < urgent[0]["placed_at"]

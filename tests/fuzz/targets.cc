@@ -24,6 +24,7 @@
 #include "jobspec/model/validation.h"
 #include "jobspec/search/template.h"
 #include "jobspec/search/validation.h"
+#include "scheduler/replay/trace.h"
 #include "scheduler/tuning/suggest.h"
 
 namespace muster::fuzz {
@@ -180,7 +181,15 @@ void Trees(std::string_view bytes) {
   for (const auto& [path, entry] : *entries) MUSTER_CHECK(Normalize(Resolve("/a", path)) == "/a/" + path);
 }
 
+void Trace(std::string_view bytes) {
+  const auto trace = replay::ReadTrace(bytes, "t.csv");
+  if (!trace.ok()) return;
+  MUSTER_CHECK(trace->jobs.front().submit_s == 0 &&
+               std::ranges::is_sorted(trace->jobs, {}, &replay::TraceJob::submit_s));
+}
+
 constexpr std::array kTargets = {
+    Target{"trace", Trace, "submit_s,duration_s,\"GPUs\",user\r\n5,1e2,16,a\n\n1.5,0,1,\"b,c\"\n"},
     Target{"units", Units, "1-12:30:00"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},
     Target{"lines", Lines, "1%\r99%\r\n\033[31m\xE2\x82\xAC\033]0;t\a\n"},

@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "jobspec/formats/submission.h"
+#include "scheduler/config/config.h"
 #include "scheduler/server/engine.h"
 
 namespace muster::scenario {
@@ -76,6 +77,7 @@ void World::Execute(const std::string& line) {
   const Command command(line);
   const std::string& verb = command.verb;
   if (verb == "submit") return Submit(command);
+  if (verb == "configure") return Configure(command);
   if (verb == "join") return Join(command);
   if (verb == "wait") return Wait(command);
   if (verb == "restart-scheduler") return Restart();
@@ -117,7 +119,17 @@ void World::Submit(const Command& command) {
   ASSERT_EQ(Outcome(flags), "ok");
   const auto submission = jobspec::ReadSubmission(*flags, {dir_.path(), {}});
   ASSERT_EQ(Outcome(submission), "ok");
-  Apply(core::Submit{"user", submission->spec, submission->payload});
+  Apply(core::Submit{
+      .user = "user", .spec = submission->spec, .payload = submission->payload, .any_priority = true});
+}
+
+void World::Configure(const Command& command) {
+  const std::string path = dir_.path() + "/scheduler.yaml";
+  MUSTER_CHECK(WriteFile(path, command.all.at(1)).ok());
+  const auto config = server::ReadConfig({path});
+  ASSERT_EQ(Outcome(config), "ok");
+  settings_.rules = config->core.rules;
+  Apply(core::Configure{settings_});
 }
 
 void World::Join(const Command& command) {
@@ -242,8 +254,7 @@ void World::Tell(const std::string& node, pb::AgentMessage message) {
 
 void World::Restart() {
   connected_.clear();
-  core_.emplace(core::Settings{.files_dir = "/files", .shared_paths = {"/"}}, *server::LoadSnapshot(store_),
-                policy::FirstComeFirstServed(), ++seed_, now_);
+  core_.emplace(settings_, *server::LoadSnapshot(store_), ++seed_, now_);
 }
 
 void World::Commit() {
@@ -279,6 +290,7 @@ void World::Deliver(const core::Message& message) {
   } else if (body.has_stop()) {
     replicas_.at(KeyOf(body.stop().id())).told_to_stop = true;
     text = Format("stop {} grace={}", Name(body.stop().id()), body.stop().grace_s());
+    if (body.stop().has_warning()) text += Format(" signal={}", body.stop().warning().signal());
   } else if (body.has_signal()) {
     text = Format("signal {} number={} sequence={}", Name(body.signal().id()), body.signal().number(),
                   body.signal().sequence());
@@ -291,7 +303,7 @@ void World::Deliver(const core::Message& message) {
 
 void World::CheckInvariants() {
   const core::State& state = core_->state();
-  const core::Core reloaded({}, *server::LoadSnapshot(store_), policy::FirstComeFirstServed(), 0, now_);
+  const core::Core reloaded({}, *server::LoadSnapshot(store_), 0, now_);
   ASSERT_EQ(reloaded.state().jobs.size(), state.jobs.size());
   ASSERT_EQ(reloaded.state().nodes.size(), state.nodes.size());
   EXPECT_EQ(reloaded.cluster().DebugString(), state.cluster.DebugString());

@@ -29,6 +29,7 @@ class World {
 
   void Execute(const std::string& line);
   void Submit(const Command& command);
+  void Configure(const Command& command);
   void Join(const Command& command);
   void Wait(const Command& command);
   void Act(const Command& command, Replica& replica);
@@ -44,6 +45,7 @@ class World {
   TempDir dir_;
   store::Store store_;
   std::optional<core::Core> core_;
+  core::Settings settings_{.files_dir = "/files", .shared_paths = {"/"}};
   core::Now now_;
   uint64_t seed_ = 0;
   std::set<std::string> connected_;

@@ -61,7 +61,69 @@ void CheckElement(const Truth& truth, const pb::JobRecord& job) {
   Expect(limit == 0 || running.size() <= limit, 11, "array {} runs {} at once", job.array(), running.size());
 }
 
+// From the records alone: what is claimed is free, or held by jobs that are giving it up.
+void CheckClaims(const core::State& state, const pb::JobRecord& claimant) {
+  for (const pb::Placement& claimed : claimant.claim().placements()) {
+    const std::string& node = claimed.node();
+    int64_t cpus = state.nodes.at(node).record.inventory().cpus();
+    std::set<std::string> gpus;
+    const auto take = [&](const pb::Allocation& allocation) {
+      for (const pb::Placement& placement : allocation.placements()) {
+        if (placement.node() != node) continue;
+        cpus -= placement.cpus();
+        for (const std::string& gpu : placement.gpus())
+          Expect(gpus.insert(gpu).second, 8, "{}, which job {} claims, is taken", gpu, claimant.id());
+      }
+    };
+    for (const auto& [id, job] : state.jobs) {
+      take(job.claim());
+      if (job.preemptor() == 0 && !job.cancel_requested() &&
+          job.attempt().stop_reason() != pb::Reason::REQUEUED)
+        take(job.allocation());
+    }
+    Expect(cpus >= 0, 8, "job {} would not fit on {} once its victims are gone", claimant.id(), node);
+  }
+}
+
+void CheckQuotas(const core::State& state) {
+  std::map<std::string, int64_t> gpus;
+  std::map<std::string, int64_t> jobs;
+  for (const auto& [id, job] : state.jobs) {
+    if (job.spec().preemptible() || !job.has_allocation()) continue;
+    for (const pb::Placement& placement : job.allocation().placements())
+      gpus[job.spec().project()] += placement.gpus_size();
+    Expect(++jobs[job.user()] <= policy::AccountOf(state.settings.rules.users, job.user()).quota.jobs &&
+               gpus[job.spec().project()] <=
+                   policy::AccountOf(state.settings.rules.projects, job.spec().project()).quota.gpus,
+           12, "job {} is over a quota", id);
+  }
+}
+
 }  // namespace
+
+void CheckSharing(const Disk& disk, const core::State& state, const core::Effects& effects) {
+  CheckQuotas(state);
+  for (const pb::Record& record : effects.records) {
+    const pb::JobRecord& job = record.job();
+    const auto before = disk.jobs.find(job.id());
+    if (job.preemptor() != 0 && (before == disk.jobs.end() || before->second.preemptor() == 0)) {
+      const auto preemptor = state.jobs.find(job.preemptor());
+      Expect(job.spec().preemptible() && preemptor != state.jobs.end() &&
+                 (preemptor->second.has_claim() || preemptor->second.has_allocation() ||
+                  core::IsArray(preemptor->second)),
+             8, "job {} is preempted for nobody", job.id());
+      CheckClaims(state, preemptor->second);
+    }
+    if (job.attempt().reason() == pb::Reason::PREEMPTED && before != disk.jobs.end() &&
+        before->second.attempt().number() == job.attempt().number())
+      Expect(job.restarts() <= before->second.restarts() && job.relocations() <= before->second.relocations(),
+             8, "job {} pays for its preemption", job.id());
+  }
+  // Otherwise the policy has yet to look at them again.
+  for (const auto& [id, job] : state.jobs) {
+    if (job.has_claim() && !state.policy.needs_pass()) CheckClaims(state, job);
+  }
+}
 
 core::Snapshot SnapshotOf(const Disk& disk) {
   core::Snapshot snapshot{disk.cluster};
@@ -141,7 +203,7 @@ void CheckStart(const Truth& truth, const Life& life) {
 }
 
 void CheckReload(const Disk& disk, const core::State& state) {
-  const core::Core core(state.settings, SnapshotOf(disk), policy::FirstComeFirstServed(), 0, state.now);
+  const core::Core core(state.settings, SnapshotOf(disk), 0, state.now);
   const core::State& reloaded = core.state();
   Expect(Same(reloaded.cluster, state.cluster) && reloaded.jobs.size() == state.jobs.size() &&
              reloaded.nodes.size() == state.nodes.size(),
@@ -154,6 +216,9 @@ void CheckReload(const Disk& disk, const core::State& state) {
              reloaded.elements == state.elements && reloaded.namesakes == state.namesakes &&
              reloaded.dependents == state.dependents,
          3, "an index differs from a recount");
+  const auto holders = static_cast<size_t>(
+      std::ranges::count_if(state.jobs, [](const auto& entry) { return entry.second.has_allocation(); }));
+  Expect(state.policy.board().holders().size() == holders, 3, "the policy knows of other allocations");
   for (const auto& [name, node] : state.nodes) {
     Expect(Same(reloaded.nodes.at(name).record, node.record), 10, "{} differs in the store", name);
     const policy::Host& host = state.supply.hosts.at(name);

@@ -15,6 +15,8 @@ void CheckRecord(const Truth& truth, const pb::StepRecord& step);
 void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus);
 // Just before it starts.
 void CheckStart(const Truth& truth, const Life& life);
+// For the jobs of a batch that is about to be stored.
+void CheckSharing(const Disk& disk, const core::State& state, const core::Effects& effects);
 void CheckReload(const Disk& disk, const core::State& state);
 // Once faults have long stopped.
 void CheckAtRest(const Truth& truth, const core::State& state);

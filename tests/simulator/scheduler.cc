@@ -60,8 +60,7 @@ void Scheduler::CrashSoon(Millis outage) {
 core::Now Scheduler::Now() const { return {time_.now(), (time_.now() + clock_error_ + 24h).count() * 1000}; }
 
 void Scheduler::Boot() {
-  core_.emplace(settings_, SnapshotOf(truth_.disk), policy::FirstComeFirstServed(), time_.Pick(UINT32_MAX),
-                Now());
+  core_.emplace(settings_, SnapshotOf(truth_.disk), time_.Pick(UINT32_MAX), Now());
   FlushSoon(0ms);
 }
 
@@ -96,6 +95,7 @@ void Scheduler::Flush() {
   core_->Plan(Now(), 1 + time_.Pick(8));
   const core::Effects effects = core_->TakeEffects();
   if (!effects.records.empty()) {
+    CheckSharing(truth_.disk, core_->state(), effects);
     // All that is unsynced goes with it.
     if (CrashesHere()) return;
     for (const pb::Record& record : effects.records) Write(record);

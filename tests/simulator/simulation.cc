@@ -15,7 +15,11 @@ constexpr Millis kStormLength = 60s;
 
 // Without a shared path, outputs are lost with their node.
 core::Settings SettingsFor(uint64_t seed) {
-  return {.files_dir = "/files", .shared_paths = {seed % 3 == 0 ? "/" : "/other"}};
+  core::Settings settings{.files_dir = "/files", .shared_paths = {seed % 3 == 0 ? "/" : "/other"}};
+  // The largest job just fits.
+  if (seed % 5 < 3) settings.rules.projects["*"].quota.gpus = int64_t{3} * Node::kGpus;
+  if (seed % 5 < 2) settings.rules.users["*"].quota.jobs = 1 + static_cast<int64_t>(seed % 5);
+  return settings;
 }
 
 class Simulation {
@@ -27,7 +31,7 @@ class Simulation {
     hasty_ = time_.OneIn(2);
     // Some must outlast a node's timeout, for attempts to overlap.
     AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s});
-    for (uint32_t jobs = 2 + time_.Pick(6); jobs > 0; --jobs)
+    for (uint32_t jobs = 2 + time_.Pick(10); jobs > 0; --jobs)
       Sometime([this] { Submit(Entangled(RandomSpec())); });
     for (uint32_t steps = time_.Pick(12); steps > 0; --steps) Sometime([this] { StartSteps(); });
     for (uint32_t requests = time_.Pick(6); requests > 0; --requests) Sometime([this] { Interfere(); });
@@ -110,6 +114,9 @@ class Simulation {
     spec.set_on_node_lost(std::array{"restart", "restart", "wait", "fail"}.at(time_.Pick(4)));
     spec.set_max_restarts(time_.Pick(3));
     spec.set_priority(static_cast<int>(time_.Pick(2)));
+    spec.set_project(time_.OneIn(2) ? "a" : "b");
+    // The model nodes do not enforce it, so some jobs outrun it.
+    spec.set_time_limit_s(30 * time_.Pick(3));
     spec.set_grace_s(time_.Pick(10));
     spec.set_linger_s(5 * time_.Pick(2));
     pb::RoleSpec& worker = AddRole(spec, "worker", 1 + time_.Pick(3));
@@ -123,8 +130,9 @@ class Simulation {
     return spec;
   }
 
-  // Makes some of them arrays, and lets some wait for a job that exists.
+  // Makes some of them preemptible or arrays, and lets some wait for a job that exists.
   pb::JobSpec Entangled(pb::JobSpec spec) {
+    spec.set_preemptible(time_.OneIn(2));
     if (time_.OneIn(4)) spec.set_array(Format("1-{}%{}", 1 + time_.Pick(3), time_.Pick(3)));
     const auto other = truth_.disk.jobs.find(AnyJob());
     if (other == truth_.disk.jobs.end() || time_.OneIn(2)) return spec;
@@ -180,8 +188,8 @@ class Simulation {
     spec.set_name(Format("job{}", last_key_));
     spec.set_wait_for_nodes(true);
     ++submitted_;
-    const auto input = [this, spec] {
-      core::Submit submit{"user", spec, {}};
+    const auto input = [this, spec, user = time_.OneIn(2) ? "one" : "two"] {
+      core::Submit submit{.user = user, .spec = spec, .payload = {}, .any_priority = true};
       const std::string label = spec.dependency().substr(spec.dependency().find(':') + 1);
       for (const auto& [id, job] : truth_.disk.jobs) {
         if (core::LabelOf(job) == label) submit.awaited.push_back(job);
@@ -218,7 +226,7 @@ class Simulation {
   void Interfere() {
     const uint64_t id = AnyJob();
     const std::string node = AnyNode().name();
-    Ask([this, id, node, kind = time_.Pick(9), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
+    Ask([this, id, node, kind = time_.Pick(10), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
       const auto job = truth_.disk.jobs.find(id);
       if (job == truth_.disk.jobs.end()) return std::nullopt;
       switch (kind) {
@@ -238,6 +246,10 @@ class Simulation {
           return core::Drain{node, "", flag, {node + "-gpu0"}};
         case 7:
           return core::Detach{id, flag ? 2U : 3U};
+        case 8:
+          return core::Amend{.job = job->second.array() != 0 ? job->second.array() : id,
+                             .priority = flag ? 2 : -1,
+                             .by_admin = true};
         default:
           return core::Drain{node, "", flag};
       }

@@ -1,4 +1,6 @@
-#include "scheduler/server/config.h"
+#include "scheduler/config/config.h"
+
+#include <algorithm>
 
 #include "common/config_file.h"
 #include "common/files.h"
@@ -6,6 +8,7 @@
 #include "common/text.h"
 #include "jobspec/formats/presets.h"
 #include "jobspec/model/validation.h"
+#include "scheduler/config/rules_keys.h"
 
 namespace muster::server {
 namespace {
@@ -43,45 +46,90 @@ Status ReadPresets(const YamlNode& node, pb::Site& site) {
   return {};
 }
 
+std::string Canonical(const YamlNode& node) {
+  std::string text = YamlQuote(node.key) + YamlQuote(node.scalar) + "(";
+  for (const YamlNode& child : node.children) text += Canonical(child);
+  return text + ")";
+}
+
+// The keys that can change while the scheduler runs.
+std::vector<ConfigKey> LiveKeys(Config& config) {
+  std::vector<ConfigKey> keys = {
+      DurationKey("mass_silence_wait", config.core.mass_silence_wait, Millis(0)),
+      DurationKey("abandon_timeout", config.core.abandon_timeout, Millis(500)),
+      ParsedKey("max_relocations", config.core.max_relocations, Between(0, 1000)),
+      ParsedKey("max_jobs_per_user", config.core.max_jobs_per_user, Between(1, 1'000'000)),
+      DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
+      DurationKey("setup_timeout", config.core.setup_timeout, Millis(500)),
+      ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),
+      PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
+      {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
+      ListKey("admins", config.access.admins, ParseAdmins),
+  };
+  std::ranges::move(RulesKeys(config.core.rules), std::back_inserter(keys));
+  return keys;
+}
+
 }  // namespace
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths) {
   Config config;
-  const std::vector<ConfigKey> keys = {
+  std::vector<ConfigKey> keys = {
       PathKey("state_dir", config.state_dir),
       PathKey("socket", config.socket),
       ParsedKey("listen", config.listen, ParseListen),
       PathKey("files_dir", config.core.files_dir),
       DurationKey("node_timeout", config.core.node_timeout, Millis(500)),
-      DurationKey("mass_silence_wait", config.core.mass_silence_wait, Millis(0)),
-      DurationKey("abandon_timeout", config.core.abandon_timeout, Millis(500)),
-      ParsedKey("max_relocations", config.core.max_relocations, Between(0, 1000)),
-      ParsedKey("max_jobs_per_user", config.core.max_jobs_per_user, Between(1, 1'000'000)),
       ParsedKey("log_quota", config.core.log_quota_mib, SizeFrom(2)),
       ParsedKey("disk_reserve", config.disk_reserve_mib, SizeFrom(4)),
       DurationKey("keep_jobs_for", config.retention.age, std::chrono::seconds(1)),
       ParsedKey("keep_jobs", config.retention.jobs, Between(1, 10'000'000)),
       ParsedKey("keep_logs", config.retention.logs_mib, SizeFrom(1)),
       DurationKey("retention_interval", config.retention.interval, Millis(100)),
-      DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
       DurationKey("attend_timeout", config.attend_timeout, Millis(500)),
-      DurationKey("setup_timeout", config.core.setup_timeout, Millis(500)),
       ListKey("shared_paths", config.core.shared_paths, ParseSharedPath),
-      ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),
       ParsedKey("blob_quota", config.blob_quota_mib, SizeFrom(1)),
-      PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
-      {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
-      ListKey("admins", config.access.admins, ParseAdmins),
       ListKey("submit_hosts", config.access.submit_hosts, ExpandHostList),
       ParsedKey("single_user", config.access.single_user, ParseBool),
       DurationKey("certificate_lifetime", config.certificate_lifetime, std::chrono::seconds(2)),
   };
+  std::ranges::move(LiveKeys(config), std::back_inserter(keys));
+  for (ConfigKey& key : keys) {
+    key.read = [&config, name = key.name, read = std::move(key.read)](const YamlNode& node) {
+      config.written[name] = Canonical(node);
+      return read(node);
+    };
+  }
+  config.paths = paths;
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
+  MUSTER_TRY(CheckRules(config.core.rules));
   if (config.core.node_timeout > std::chrono::hours(24)) {
     return Invalid("node_timeout is over the limit of 24h");
   }
   if (config.core.files_dir.empty()) config.core.files_dir = config.state_dir + "/files";
   return config;
+}
+
+Reloaded TakeOver(const Config& fresh, Config& config) {
+  const std::vector<ConfigKey> live = LiveKeys(config);
+  std::map<std::string, std::string> now = fresh.written;
+  for (const auto& [name, text] : config.written) now.try_emplace(name);
+  Reloaded keys;
+  for (const auto& [name, text] : now) {
+    if (config.written[name] == text) continue;
+    const bool is_live = std::ranges::count(live, name, &ConfigKey::name) != 0;
+    (is_live ? keys.changed : keys.need_restart).push_back(name);
+    if (is_live) config.written[name] = text;
+  }
+  const core::Settings old = std::exchange(config.core, fresh.core);
+  config.core.node_timeout = old.node_timeout;
+  config.core.log_quota_mib = old.log_quota_mib;
+  config.core.files_dir = old.files_dir;
+  config.core.shared_paths = old.shared_paths;
+  config.snapshot_limit_mib = fresh.snapshot_limit_mib;
+  config.site = fresh.site;
+  config.access.admins = fresh.access.admins;
+  return keys;
 }
 
 }  // namespace muster::server

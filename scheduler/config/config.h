@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -40,10 +41,21 @@ struct Config {
   uint64_t blob_quota_mib = uint64_t{100} << 10;
   // Without its accelerators.
   pb::Site site;
+  // The files that it is from, and by key what they say.
+  std::vector<std::string> paths;
+  std::map<std::string, std::string> written;
 
   [[nodiscard]] std::string BlobsDir() const { return state_dir + "/blobs"; }
 };
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths);
+
+// Keys that differ.
+struct Reloaded {
+  std::vector<std::string> changed;
+  std::vector<std::string> need_restart;
+};
+// Copies what can change while the scheduler runs.
+Reloaded TakeOver(const Config& fresh, Config& config);
 
 }  // namespace muster::server

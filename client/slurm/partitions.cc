@@ -1,0 +1,36 @@
+#include "client/slurm/partitions.h"
+
+#include <algorithm>
+#include <set>
+
+#include "client/api/jobs.h"
+#include "common/text.h"
+
+namespace muster::slurm {
+
+Result<Partitions> Partitions::List(client::Client& client) {
+  Partitions partitions;
+  MUSTER_ASSIGN(partitions.queues_,
+                client.Call<pb::ListQueuesResponse>("ListQueues", pb::ListQueuesRequest()));
+  MUSTER_ASSIGN(partitions.nodes_, client::ListAllNodes(client));
+  return partitions;
+}
+
+std::vector<const pb::Node*> Partitions::NodesOf(const pb::Queue& queue) const {
+  const std::set<std::string_view> names(queue.nodes().begin(), queue.nodes().end());
+  std::vector<const pb::Node*> members;
+  for (const pb::Node& node : nodes()) {
+    if (names.contains(node.name())) members.push_back(&node);
+  }
+  return members;
+}
+
+std::string Partitions::NamesOf(const pb::Node& node) const {
+  std::vector<std::string_view> names;
+  for (const pb::Queue& queue : queues()) {
+    if (std::ranges::count(queue.nodes(), node.name()) != 0) names.emplace_back(queue.name());
+  }
+  return Join(names, ",");
+}
+
+}  // namespace muster::slurm

@@ -1,0 +1,26 @@
+// The queues, with their nodes.
+#pragma once
+
+#include <vector>
+
+#include "client/api/client.h"
+#include "proto/sharing_api.pb.h"
+
+namespace muster::slurm {
+
+class Partitions {
+ public:
+  static Result<Partitions> List(client::Client& client);
+
+  [[nodiscard]] const auto& queues() const { return queues_.queues(); }
+  [[nodiscard]] const auto& nodes() const { return nodes_.nodes(); }
+  [[nodiscard]] std::vector<const pb::Node*> NodesOf(const pb::Queue& queue) const;
+  // With commas.
+  [[nodiscard]] std::string NamesOf(const pb::Node& node) const;
+
+ private:
+  pb::ListQueuesResponse queues_;
+  pb::ListNodesResponse nodes_;
+};
+
+}  // namespace muster::slurm

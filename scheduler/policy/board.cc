@@ -1,0 +1,187 @@
+#include "scheduler/policy/board.h"
+
+#include "common/format.h"
+#include "common/text.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/policy/placement.h"
+#include "scheduler/policy/shortfall.h"
+
+namespace muster::policy {
+namespace {
+
+pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
+  pb::JobSpec shape;
+  shape.set_project(spec.project());
+  shape.set_queue(spec.queue());
+  shape.set_priority(spec.priority());
+  shape.set_preemptible(spec.preemptible());
+  shape.set_time_limit_s(spec.time_limit_s());
+  shape.set_grace_s(spec.grace_s());
+  *shape.mutable_nodelist() = spec.nodelist();
+  *shape.mutable_exclude() = spec.exclude();
+  for (const pb::RoleSpec& role : spec.roles()) {
+    pb::RoleSpec& needs = *shape.add_roles();
+    needs.set_name(role.name());
+    needs.set_replicas(role.replicas());
+    needs.set_spread(role.spread());
+    needs.set_cpus(role.cpus());
+    needs.set_memory_mib(role.memory_mib());
+    needs.set_gpus(role.gpus());
+    needs.set_gpu_type(role.gpu_type());
+    needs.set_procs(role.procs());
+    needs.set_tasks(role.tasks());
+    needs.set_constraint(role.constraint());
+    needs.set_exclusive(role.exclusive());
+    needs.set_all_memory(role.all_memory());
+    needs.set_all_gpus(role.all_gpus());
+  }
+  return shape;
+}
+
+void StartAfresh(Group& group) {
+  group.kept_rooms.clear();
+  group.insists = false;
+}
+
+}  // namespace
+
+// The usual grace is left out, or no job would fit a gap of just its limit.
+Millis LengthOf(const pb::JobSpec& spec) {
+  if (spec.time_limit_s() == 0) return kNever;
+  return std::chrono::seconds(int64_t{spec.time_limit_s()} +
+                              std::max(spec.grace_s(), jobspec::kDefaultGraceSeconds) -
+                              jobspec::kDefaultGraceSeconds);
+}
+
+bool Board::Enqueue(const Application& application) {
+  if (const auto known = tickets_.find(application.job); known != tickets_.end()) {
+    Group& group = groups_.at(known->second.group);
+    group.line.at({known->second.submitted, application.job}) = application.count;
+    if (group.claim.has_value() == (application.claim != nullptr)) return false;
+    Dequeue(application.job);
+  }
+  pb::JobSpec shape = ShapeOf(*application.spec);
+  const std::string key = Format("{} {} {}", application.claim != nullptr ? application.job : 0,
+                                 application.user, shape.SerializeAsString());
+  const auto [entry, is_new] = groups_by_key_.try_emplace(key, last_group_ + 1);
+  Group& group = groups_[entry->second];
+  if (is_new) {
+    ++last_group_;
+    is_incomplete_ = true;
+    group.party = {shape.project(), application.user};
+    group.key = key;
+    group.length = LengthOf(shape);
+    group.shape = std::make_shared<const pb::JobSpec>(std::move(shape));
+    if (application.claim != nullptr) group.claim = *application.claim;
+  }
+  group.line[{application.submitted, application.job}] = application.count;
+  tickets_[application.job] = {entry->second, application.submitted};
+  return group.first() == application.job;
+}
+
+bool Board::Dequeue(uint64_t job) {
+  const auto ticket = tickets_.extract(job);
+  if (ticket.empty()) return false;
+  Group& group = groups_.at(ticket.mapped().group);
+  const bool was_first = group.first() == job;
+  if (was_first) StartAfresh(group);
+  group.line.erase({ticket.mapped().submitted, job});
+  if (group.line.empty()) {
+    groups_by_key_.erase(group.key);
+    groups_.erase(ticket.mapped().group);
+  }
+  return was_first;
+}
+
+bool Board::Hold(const Holding& holding, Millis now) {
+  const auto [entry, is_new] = holders_.try_emplace(holding.job);
+  Holder& holder = entry->second;
+  const Amount amount = AmountOf(*holding.allocation);
+  if (holding == static_cast<const Holding&>(holder) && amount == holder.amount) return false;
+  static_cast<Holding&>(holder) = holding;
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.ChangeRate(holder.party(), amount.weight() - holder.amount.weight(), is_new ? holding.since : now);
+  holder.amount = amount;
+  holder.end = std::min(holding.started + LengthOf(*holding.spec), kNever);
+  is_incomplete_ |= is_new;
+  return true;
+}
+
+void Board::Release(uint64_t job, Millis now) {
+  const auto holder = holders_.extract(job);
+  if (holder.empty()) return;
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.ChangeRate(holder.mapped().party(), -holder.mapped().amount.weight(), now);
+  ledger_.NoteRunTime(now - holder.mapped().started);
+}
+
+void Board::Charge(const Party& party, double gpu_seconds, Millis when, Millis now) {
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.Charge(party, gpu_seconds, when);
+}
+
+void Board::SetRules(Rules rules) {
+  rules_ = std::move(rules);
+  hosts_version_.reset();
+}
+
+void Board::Refresh(const Supply& supply, Millis now) {
+  ledger_.Advance(now, rules_.half_life);
+  const bool is_stale = std::exchange(hosts_version_, supply.hosts_version) != supply.hosts_version;
+  if (!std::exchange(is_incomplete_, false) && !is_stale) return;
+  const Rooms idle = Survey(supply, Horizon::kWhenIdle);
+  for (auto& [job, holder] : holders_) {
+    if (!std::exchange(holder.has_slots, true) || is_stale) holder.slots = ToSlots(*holder.allocation, idle);
+  }
+  for (auto& [id, group] : groups_) {
+    if (!group.demand || is_stale) Assess(group, supply, idle);
+  }
+}
+
+void Board::Assess(Group& group, const Supply& supply, const Rooms& idle) const {
+  const pb::JobSpec& shape = *group.shape;
+  group.demand = std::make_shared<const Demand>(shape, rules_, idle);
+  group.shortfall.clear();
+  if (const std::optional<Slots> slots = Place(*group.demand, idle)) {
+    group.amount = AmountOf(*slots);
+    group.fits_in_one_rack =
+        rules_.topology_wait > Millis(0) &&
+        Place(*group.demand, idle, {.topology = rules_.topology, .must_stay_together = true});
+  } else if (!rules_.queues.contains(shape.queue())) {
+    group.shortfall =
+        Format("there is no queue {} any more; `muster update` moves it", Quoted(shape.queue()));
+  } else if (Place(shape, supply, Horizon::kEver, rules_)) {
+    group.shortfall = "it needs a node or GPU that is out of service; `muster nodes` says why";
+  } else {
+    group.shortfall = ExplainShortfall(shape, supply, rules_).message;
+  }
+}
+
+Board Board::Excerpt(size_t jobs) const {
+  Board excerpt(rules_);
+  excerpt.ledger_ = ledger_;
+  excerpt.holders_ = holders_;
+  excerpt.groups_by_key_ = groups_by_key_;
+  excerpt.last_group_ = last_group_;
+  excerpt.hosts_version_ = hosts_version_;
+  excerpt.is_incomplete_ = is_incomplete_;
+  const size_t each = tickets_.size() <= jobs ? jobs : 1 + jobs / groups_.size();
+  for (const auto& [id, group] : groups_) {
+    Group& copy = excerpt.groups_[id] = {
+        group.party, group.key,    group.shape,      group.length,           group.claim,
+        {},          group.demand, group.amount,     group.fits_in_one_rack, group.shortfall,
+        group.wait,  group.told,   group.kept_rooms, group.insists};
+    for (auto next = group.line.begin(); next != group.line.end() && copy.line.size() < each; ++next) {
+      copy.line.insert(copy.line.end(), *next);
+      excerpt.tickets_[next->first.second] = {id, next->first.first};
+    }
+  }
+  return excerpt;
+}
+
+const Group* Board::GroupOf(uint64_t job) const {
+  const auto ticket = tickets_.find(job);
+  return ticket == tickets_.end() ? nullptr : &groups_.at(ticket->second.group);
+}
+
+}  // namespace muster::policy

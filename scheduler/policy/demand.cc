@@ -1,0 +1,124 @@
+#include "scheduler/policy/demand.h"
+
+#include <algorithm>
+
+#include "jobspec/model/spec.h"
+
+namespace muster::policy {
+namespace {
+
+bool Satisfies(const Host& host, const std::string& constraint) {
+  return constraint.empty() || *jobspec::Meets(host.labels, constraint);
+}
+
+// A job that asks for none is stopped only by a node that has shrunk under its jobs.
+int64_t TimesIn(int64_t free, int64_t each) {
+  if (free < each) return 0;
+  return each == 0 ? INT32_MAX : free / each;
+}
+
+}  // namespace
+
+bool IsInQueue(const Queue& queue, const std::string& node, const Host& host) {
+  return (queue.nodes.empty() || queue.nodes.contains(node)) && Satisfies(host, queue.constraint);
+}
+
+int64_t CpusOn(const Host& host, const pb::RoleSpec& role) {
+  if (role.cpus() > 0 || host.gpus.empty()) return role.cpus();
+  return host.cpus * role.gpus() / static_cast<int64_t>(host.gpus.size());
+}
+
+// With no more replicas than nodes in its nodelist, a job keeps to those. With no fewer, it has them all.
+Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const Rooms& rooms)
+    : spec_(&spec), access_(spec.roles_size()) {
+  const std::set<std::string_view> listed(spec.nodelist().begin(), spec.nodelist().end());
+  const std::set<std::string_view> excluded(spec.exclude().begin(), spec.exclude().end());
+  const uint64_t replicas = jobspec::CountReplicas(spec);
+  const auto queue =
+      rules.queues.find(spec.queue().empty() ? std::string(jobspec::kDefaultQueue) : spec.queue());
+  if (std::ranges::none_of(spec.roles(),
+                           [](const auto& role) { return role.gpus() > 0 || role.exclusive(); }))
+    spared_cpus_per_gpu_ = rules.keep_cpus_per_gpu;
+  for (size_t at = 0; at < rooms.size(); ++at) {
+    const std::string& name = *rooms[at].name;
+    const Host& host = *rooms[at].host;
+    Refusal barred = Refusal::kNone;
+    if (excluded.contains(name) || (replicas <= listed.size() && !listed.contains(name)))
+      barred = Refusal::kNodeList;
+    if (queue == rules.queues.end() || !IsInQueue(queue->second, name, host)) barred = Refusal::kQueue;
+    if (listed.contains(name)) owed_.push_back(at);
+    for (int index = 0; index < spec.roles_size(); ++index) {
+      const pb::RoleSpec& role = spec.roles(index);
+      const auto matching = std::ranges::count_if(
+          host.gpus, [&](const Host::Gpu& gpu) { return IsOfType(gpu, role.gpu_type()); });
+      Refusal refusal = barred;
+      if (refusal == Refusal::kNone && !Satisfies(host, role.constraint())) refusal = Refusal::kConstraint;
+      if (refusal == Refusal::kNone && matching < role.gpus()) refusal = Refusal::kGpuType;
+      access_[index].push_back({refusal, std::cmp_equal(matching, host.gpus.size())});
+    }
+  }
+  owed_.resize(replicas >= listed.size() ? listed.size() : 0, rooms.size());
+}
+
+Demand::Fit Demand::FitIn(int role, size_t at, const Room& room) const {
+  const Access& access = access_[role][at];
+  const pb::RoleSpec& needs = spec_->roles(role);
+  if (access.refusal != Refusal::kNone) return {.refusal = access.refusal};
+  if (!room.open) return {.refusal = Refusal::kClosed};
+  if (room.exclusive_tenants > 0 || (needs.exclusive() && room.tenants > 0))
+    return {.refusal = Refusal::kExclusive};
+  const int64_t by_gpus =
+      TimesIn(access.all_gpus_match ? room.gpu_count : static_cast<int64_t>(GpusIn(role, at, room).count()),
+              needs.gpus());
+  if (by_gpus == 0) return {.refusal = Refusal::kGpus};
+  const int64_t by_cpus =
+      TimesIn(room.cpus - spared_cpus_per_gpu_ * room.gpu_count, CpusOn(*room.host, needs));
+  if (by_cpus == 0) return {.refusal = Refusal::kCpus};
+  const int64_t by_memory = TimesIn(room.memory_mib, static_cast<int64_t>(needs.memory_mib()));
+  if (by_memory == 0 || (needs.all_memory() && room.memory_mib != room.host->memory_mib))
+    return {.refusal = Refusal::kMemory};
+  return {.replicas =
+              std::min<int64_t>({needs.spread() ? 1 : needs.replicas(), by_gpus, by_cpus, by_memory})};
+}
+
+GpuSet Demand::GpusIn(int role, size_t at, const Room& room) const {
+  GpuSet gpus = room.gpus;
+  if (access_[role][at].all_gpus_match) return gpus;
+  for (size_t gpu = 0; gpu < room.host->gpus.size(); ++gpu)
+    gpus[gpu] = gpus[gpu] && IsOfType(room.host->gpus[gpu], spec_->roles(role).gpu_type());
+  return gpus;
+}
+
+bool Demand::MayUse(size_t at, const Room& room) const {
+  for (int role = 0; role < spec_->roles_size(); ++role) {
+    if (FitIn(role, at, room).replicas > 0) return true;
+  }
+  return false;
+}
+
+Tally::Tally(const Demand& demand, Rooms rooms)
+    : demand_(demand), rooms_(std::move(rooms)), fitting_(demand.spec().roles_size()) {
+  for (size_t at = 0; at < rooms_.size(); ++at) Recount(at, +1);
+}
+
+int64_t Tally::missing() const {
+  int64_t missing = 0;
+  for (int role = 0; role < demand_.spec().roles_size(); ++role)
+    missing += std::max<int64_t>(demand_.spec().roles(role).replicas() - fitting_[role], 0);
+  return missing;
+}
+
+void Tally::Adjust(const Slots& slots, void (Room::*change)(const Slot&)) {
+  for (const Slot& slot : slots) {
+    Recount(slot.room, -1);
+    (rooms_[slot.room].*change)(slot);
+    Recount(slot.room, +1);
+  }
+}
+
+void Tally::Recount(size_t at, int sign) {
+  for (int role = 0; role < demand_.spec().roles_size(); ++role)
+    fitting_[role] += sign * demand_.FitIn(role, at, rooms_[at]).replicas;
+}
+
+}  // namespace muster::policy

@@ -1,0 +1,153 @@
+#include "scheduler/policy/explain.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/hostlist.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "scheduler/policy/pass.h"
+
+namespace muster::policy {
+namespace {
+
+constexpr int kMaxBlockers = 20;
+constexpr int kShownRivals = 5;
+
+void AddHolders(std::vector<const Holder*> holders, const std::string& why, pb::Explanation& into) {
+  // Those that end last matter most.
+  std::ranges::stable_sort(holders, std::greater(), &Holder::end);
+  for (const Holder* holder : holders) {
+    if (into.blockers_size() >= kMaxBlockers) {
+      into.set_more_blockers(into.more_blockers() + 1);
+      continue;
+    }
+    pb::Explanation::Blocker& blocker = *into.add_blockers();
+    blocker.set_job(std::to_string(holder->job));
+    blocker.set_user(holder->user);
+    blocker.set_gpus(static_cast<uint32_t>(holder->amount.gpus));
+    blocker.set_why(holder->leaving ? "is stopping" : why);
+    blocker.set_running(true);
+    if (holder->end != kNever) *blocker.mutable_ends_by() = ToTimestamp(holder->end.count() * 1000);
+  }
+}
+
+void AddRival(const Group& group, const std::string& why, pb::Explanation& into) {
+  pb::Explanation::Blocker& blocker = *into.add_blockers();
+  blocker.set_job(std::to_string(group.first()));
+  blocker.set_user(group.party.user);
+  blocker.set_gpus(static_cast<uint32_t>(group.amount.gpus));
+  blocker.set_why(why);
+}
+
+std::string WhyAhead(const Contender& rival, const Contender& own) {
+  if (rival.tier.within_quota != own.tier.within_quota)
+    return "is within its quota, and this job would borrow";
+  if (rival.tier.priority != own.tier.priority) return "has a higher priority";
+  if (rival.tier.firm != own.tier.firm) return "is not preemptible";
+  if (rival.group->insists) return "has had nodes kept free for it";
+  if ((rival.is_newcomer && !own.is_newcomer) || rival.for_usage < own.for_usage) {
+    return rival.group->party.project == own.group->party.project
+               ? "is of a user who has had less of their share"
+               : "is of a project that has had less of its share";
+  }
+  return rival.group->submitted() <= own.group->submitted() ? "has waited longer"
+                                                            : "has a shorter time limit";
+}
+
+void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanation& into) {
+  const auto own = std::ranges::find(pass.line(), &group, &Contender::group);
+  if (own == pass.line().end()) return;
+  for (auto rival = pass.line().begin(); rival != own && into.blockers_size() < kShownRivals; ++rival) {
+    if (!pass.barred().contains(rival->group) && pass.ReservationOf(group) == nullptr &&
+        !pass.barred().contains(&group))
+      AddRival(*rival->group, WhyAhead(*rival, *own), into);
+  }
+  if (group.first() != job) AddRival(group, "asks for the same, and has waited longer", into);
+}
+
+void AddBlockers(const Board& board, const Pass& pass, const Group& group, uint64_t job,
+                 pb::Explanation& into) {
+  AddRivals(pass, group, job, into);
+  if (const auto bar = pass.barred().find(&group); bar != pass.barred().end())
+    return AddHolders(bar->second.holders, "holds part of the quota", into);
+  if (const Reservation* own = pass.ReservationOf(group))
+    return AddHolders(own->awaited, "runs on the nodes that are kept for it", into);
+  if (group.claim) {
+    const Slots claim = ToSlots(*group.claim, pass.unclaimed());
+    return AddHolders(LeaversOn(board, claim), "", into);
+  }
+  if (group.shortfall.empty() && !pass.reservations().empty()) {
+    const Reservation& first = pass.reservations().front();
+    AddHolders(first.awaited, "runs where the first in line is to start", into);
+  }
+}
+
+std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& spec,
+                                            const pb::RoleSpec& role) {
+  switch (refusal) {
+    case Refusal::kQueue:
+      return {"QUEUE", "not in queue " + spec.queue()};
+    case Refusal::kNodeList:
+      return {"NODELIST", "ruled out by --nodelist or --exclude"};
+    case Refusal::kConstraint:
+      return {"CONSTRAINT", "without the constraint " + Quoted(role.constraint())};
+    case Refusal::kGpuType:
+      return {"GPU_TYPE",
+              "without " + Count(role.gpus(), role.gpu_type().empty() ? "GPU" : role.gpu_type() + " GPU")};
+    case Refusal::kClosed:
+      return {"OUT_OF_SERVICE", "down, drained or not connected"};
+    case Refusal::kExclusive:
+      return {"EXCLUSIVE", role.exclusive() ? "not empty" : "held by an exclusive job"};
+    case Refusal::kGpus:
+      return {"GPUS", role.gpus() == 1 ? "no GPU free" : Format("fewer than {} GPUs free", role.gpus())};
+    case Refusal::kCpus:
+      return {"CPUS", "too few CPUs free"};
+    case Refusal::kMemory:
+      return {"MEMORY", "too little memory free"};
+    case Refusal::kNone:
+      break;
+  }
+  return {"FREE", "has room"};
+}
+
+void AddNodes(const Pass& pass, const Group& group, const Supply& supply, pb::Explanation& into) {
+  const Rooms free = Survey(supply, Horizon::kNow);
+  const Rooms open = pass.OpenTo(group);
+  for (int index = 0; index < group.shape->roles_size(); ++index) {
+    const pb::RoleSpec& role = group.shape->roles(index);
+    std::map<std::pair<std::string, std::string>, std::vector<std::string>> by_cause;
+    for (size_t at = 0; at < free.size(); ++at) {
+      const Refusal refusal = group.demand->FitIn(index, at, free[at]).refusal;
+      auto cause = CauseOf(refusal, *group.shape, role);
+      if (refusal == Refusal::kNone && !group.claim && group.demand->FitIn(index, at, open[at]).replicas == 0)
+        cause = {"KEPT", "has room, but it is kept for a job ahead"};
+      by_cause[cause].push_back(*free[at].name);
+    }
+    for (const auto& [cause, names] : by_cause) {
+      pb::Explanation::Nodes& nodes = *into.add_nodes();
+      nodes.set_role(role.name());
+      nodes.set_cause(cause.first);
+      nodes.set_text(cause.second);
+      nodes.set_count(static_cast<uint32_t>(names.size()));
+      nodes.set_names(CompressHostList(names));
+    }
+  }
+}
+
+}  // namespace
+
+void Explain(const Board& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into) {
+  Board board = real.Excerpt(0);
+  board.Refresh(supply, now);
+  const Group& group = *board.GroupOf(real.GroupOf(job)->first());
+  const Pass pass(board, supply, now);
+  // Else things are about to change.
+  if (!pass.decision()) AddBlockers(board, pass, group, job, into);
+  AddNodes(pass, group, supply, into);
+  if (pass.ReservationOf(group) != nullptr && MightFit(*group.demand, pass.OpenTo(group)) &&
+      group.fits_in_one_rack)
+    into.set_message(into.message() + ", within one rack");
+}
+
+}  // namespace muster::policy

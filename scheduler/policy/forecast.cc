@@ -1,0 +1,107 @@
+#include "scheduler/policy/forecast.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "scheduler/policy/pass.h"
+
+namespace muster::policy {
+namespace {
+
+constexpr size_t kForeseenJobs = 1000;
+// Passes, times the hosts, holders and groups that each looks at. It runs on the thread that schedules.
+constexpr int64_t kForecastWork = 300'000;
+
+class Future {
+ public:
+  Future(const Board& real, Supply supply, Millis now)
+      : board_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
+    for (const auto& [job, holder] : board_.holders()) ExpectEnd(job, holder.leaving ? now : holder.end);
+    forecast_.is_partial = board_.waiting() < real.waiting();
+  }
+
+  Forecast Run() && {
+    for (int64_t work = kForecastWork; !board_.groups().empty();) {
+      if (work < 0) return CutShort();
+      work -= static_cast<int64_t>(supply_.hosts.size() + board_.holders().size() + board_.groups().size());
+      board_.Refresh(supply_, now_);
+      const Pass pass(board_, supply_, now_);
+      if (const std::optional<Decision>& decision = pass.decision()) {
+        Apply(*decision);
+        continue;
+      }
+      NoteReservations(pass);
+      pass.Teach(board_);
+      if (ends_.empty()) break;
+      now_ = ends_.begin()->first;
+      while (!ends_.empty() && ends_.begin()->first == now_) End(ends_.extract(ends_.begin()).value().second);
+    }
+    return std::move(forecast_);
+  }
+
+ private:
+  void ExpectEnd(uint64_t job, Millis end) {
+    if (end != kNever) ends_.emplace(std::max(end, now_), job);
+  }
+
+  void End(uint64_t job) {
+    const auto holder = board_.holders().find(job);
+    if (holder == board_.holders().end()) return;
+    for (const pb::Placement& placement : holder->second.allocation->placements()) {
+      if (!placement.node().empty()) supply_.hosts.at(placement.node()).Give(placement);
+    }
+    board_.Release(job, now_);
+  }
+
+  void Apply(const Decision& decision) {
+    const Group& group = *board_.GroupOf(decision.job);
+    const pb::JobSpec* spec = specs_.emplace_back(group.shape).get();
+    Application rest{decision.job, group.party.user, spec, group.submitted(), group.line.begin()->second};
+    board_.Dequeue(decision.job);
+    for (const uint64_t victim : decision.victims) End(victim);
+    if (decision.kind == Decision::Kind::kStart) {
+      const pb::Allocation& allocation = allocations_.emplace_back(decision.allocation);
+      for (const pb::Placement& placement : allocation.placements())
+        supply_.hosts.at(placement.node()).Take(placement);
+      // An array's elements each need an id.
+      const uint64_t id = UINT64_MAX - allocations_.size();
+      board_.Hold({id, rest.user, spec, &allocation, now_, now_, now_}, now_);
+      ExpectEnd(id, board_.holders().at(id).end);
+      forecast_.starts.try_emplace(decision.job, now_);
+      --rest.count;
+    }
+    if (rest.count > 0) board_.Enqueue(rest);
+  }
+
+  void NoteReservations(const Pass& pass) {
+    reserved_.clear();
+    for (const Reservation& reservation : pass.reservations()) {
+      if (!reservation.awaited.empty() && std::ranges::count(reservation.awaited, kNever, &Holder::end) == 0)
+        reserved_.emplace(reservation.group->first(), reservation.until);
+    }
+  }
+
+  Forecast CutShort() {
+    forecast_.starts.merge(reserved_);
+    forecast_.is_partial = true;
+    return std::move(forecast_);
+  }
+
+  Board board_;
+  Supply supply_;
+  Millis now_;
+  std::set<std::pair<Millis, uint64_t>> ends_;
+  // What the board's new holders point to.
+  std::vector<std::shared_ptr<const pb::JobSpec>> specs_;
+  std::deque<pb::Allocation> allocations_;
+  std::map<uint64_t, Millis> reserved_;
+  Forecast forecast_;
+};
+
+}  // namespace
+
+Forecast Foresee(const Board& real, Supply supply, Millis now) {
+  return Future(real, std::move(supply), now).Run();
+}
+
+}  // namespace muster::policy

@@ -1,0 +1,127 @@
+#include "scheduler/policy/order.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace muster::policy {
+namespace {
+
+constexpr double InMillis(Millis length) { return static_cast<double>(length.count()); }
+
+// A job of this length or more lets short ones that come up to this much later go first.
+constexpr Millis kLongJob = std::chrono::days(3);
+// Such a job finds gaps by itself, so it does not pass a wider one of its own user's.
+constexpr Millis kBriefJob = std::chrono::hours(1);
+// What it costs to have had all of the recent usage.
+constexpr Millis kAllUsage = std::chrono::days(14);
+// A user who holds nothing, and has had less than this part of what another in the line has, goes first.
+constexpr double kNewcomerPart = 0.01;
+
+double PartOf(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+// A load is usage over share.
+void WeighUsage(const Board& board, std::vector<Contender>& line) {
+  struct Project {
+    double load = 0;
+    double users_load = 0;
+    double lightest_user = 1;
+  };
+  const Rules& rules = board.rules();
+  const Ledger& ledger = board.ledger();
+  const auto load_of = [&](const Party& party) {
+    const auto meter = ledger.meters().find(party);
+    return meter == ledger.meters().end()
+               ? 0
+               : ledger.Projected(meter->second) / AccountOf(rules.users, party.user).share;
+  };
+  std::map<std::string_view, Project> projects;
+  double total = 0;
+  for (const auto& [party, meter] : ledger.meters()) {
+    const double load = ledger.Projected(meter) / AccountOf(rules.projects, party.project).share;
+    Project& project = projects[party.project];
+    total += load;
+    project.load += load;
+    project.users_load += ledger.Projected(meter) / AccountOf(rules.users, party.user).share;
+  }
+  std::vector<double> loads;
+  for (Contender& contender : line) {
+    const Party& party = contender.group->party;
+    Project& project = projects[party.project];
+    const double load = load_of(party);
+    contender.for_usage = PartOf(load, project.users_load);
+    project.lightest_user = std::min(project.lightest_user, contender.for_usage);
+    loads.push_back(load / AccountOf(rules.projects, party.project).share);
+  }
+  const double heaviest = std::ranges::max(loads);
+  for (size_t i = 0; i < line.size(); ++i) {
+    const Party& party = line[i].group->party;
+    const Project& project = projects[party.project];
+    // A project's lightest user stands for it against other projects, however many users it has.
+    line[i].for_usage =
+        InMillis(kAllUsage) * (PartOf(project.load, total) + line[i].for_usage - project.lightest_user);
+    if (loads[i] >= kNewcomerPart * heaviest) continue;
+    const auto meter = ledger.meters().find(party);
+    line[i].is_newcomer = meter == ledger.meters().end() || meter->second.rate == 0;
+  }
+}
+
+void KeepBriefJobsBehindWiderOnes(std::vector<Contender>& line) {
+  const auto is_brief = [](const Contender& contender) { return contender.group->length < kBriefJob; };
+  if (std::ranges::none_of(line, is_brief)) return;
+  std::ranges::sort(line, {}, [](const Contender& each) { return each.group->line.begin()->first; });
+  // The latest `due` so far, by width.
+  std::map<std::pair<Party, Tier>, std::map<std::pair<int64_t, int64_t>, double>> older;
+  for (Contender& contender : line) {
+    auto& by_width = older[{contender.group->party, contender.tier}];
+    const Amount& amount = contender.group->amount;
+    const std::pair width(amount.gpus, amount.gpus > 0 ? 0 : amount.cpus);
+    for (auto wider = by_width.upper_bound(width); is_brief(contender) && wider != by_width.end(); ++wider)
+      contender.due = std::max(contender.due, wider->second);
+    by_width[width] = std::max(by_width[width], contender.due);
+  }
+}
+
+}  // namespace
+
+std::vector<Contender> LineUp(const Board& board, const Quotas& quotas, Millis now) {
+  const bool is_fair = board.rules().order == Rules::Order::kFair;
+  std::vector<Contender> line;
+  line.reserve(board.groups().size());
+  for (const auto& [id, group] : board.groups()) {
+    if (!group.shortfall.empty() || group.claim) continue;
+    // The root tells an hour from a day as well as a day from three.
+    const double for_length =
+        is_fair ? std::sqrt(InMillis(std::min(group.length, kLongJob)) * InMillis(kLongJob)) : 0;
+    line.push_back({.group = &group,
+                    .tier = quotas.TierOf(group),
+                    .for_length = for_length,
+                    .due = InMillis(group.submitted()) + for_length});
+  }
+  if (is_fair && line.size() > 1) {
+    KeepBriefJobsBehindWiderOnes(line);
+    WeighUsage(board, line);
+  }
+  // Age does not count beyond `due` against others, or an old flood would outweigh their shares.
+  const auto rank = [now](const Contender& each) {
+    return std::tuple(!each.group->insists, !each.is_newcomer,
+                      std::max(each.due, InMillis(now)) + each.for_usage, each.due);
+  };
+  std::ranges::sort(line, [&](const Contender& a, const Contender& b) {
+    if (a.tier != b.tier) return a.tier > b.tier;
+    return rank(a) != rank(b) ? rank(a) < rank(b)
+                              : a.group->line.begin()->first < b.group->line.begin()->first;
+  });
+  return line;
+}
+
+void SortForBackfill(const Rules& rules, std::vector<Contender>& contenders) {
+  if (rules.order != Rules::Order::kFair) return;
+  const auto rank = [](const Contender& each) {
+    return std::pair(!each.is_newcomer, each.for_length + each.for_usage);
+  };
+  std::ranges::stable_sort(contenders, [&](const Contender& a, const Contender& b) {
+    return a.tier != b.tier ? a.tier > b.tier : rank(a) < rank(b);
+  });
+}
+
+}  // namespace muster::policy

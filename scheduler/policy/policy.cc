@@ -1,0 +1,87 @@
+#include "scheduler/policy/policy.h"
+
+namespace muster::policy {
+namespace {
+
+// Time alone changes the order, and the guesses.
+constexpr Millis kPassInterval = std::chrono::seconds(5);
+
+}  // namespace
+
+void Policy::Enqueue(const Application& application) {
+  const bool is_new = board_.GroupOf(application.job) == nullptr;
+  Changed(board_.Enqueue(application));
+  if (!is_new) return;
+  untold_.insert(application.job);
+  ++version_;
+}
+
+void Policy::Dequeue(uint64_t job) {
+  if (board_.GroupOf(job) == nullptr) return;
+  untold_.erase(job);
+  Changed(board_.Dequeue(job));
+  ++version_;
+}
+
+void Policy::Release(uint64_t job, Millis now) {
+  board_.Release(job, now);
+  Changed(true);
+}
+
+void Policy::SetRules(Rules rules) {
+  board_.SetRules(std::move(rules));
+  Changed(true);
+}
+
+void Policy::Changed(bool needs_pass) {
+  version_ += needs_pass ? 1 : 0;
+  needs_pass_ |= needs_pass;
+}
+
+std::optional<Decision> Policy::Next(const Supply& supply, Millis now) {
+  Changed(std::exchange(room_version_, supply.room_version) != supply.room_version);
+  if (board_.groups().empty()) return std::nullopt;
+  if (needs_pass_ || std::chrono::abs(now - last_pass_) >= kPassInterval) {
+    board_.Refresh(supply, now);
+    const Pass pass(board_, supply, now);
+    if (std::optional<Decision> decision = pass.decision()) {
+      if (decision->kind == Decision::Kind::kStart) Dequeue(decision->job);
+      Changed(true);
+      return decision;
+    }
+    Learn(pass);
+    needs_pass_ = false;
+    last_pass_ = now;
+  }
+  if (untold_.empty()) return std::nullopt;
+  const uint64_t job = untold_.extract(untold_.begin()).value();
+  return Decision{.job = job, .wait = WhyWaits(job)};
+}
+
+void Policy::Learn(const Pass& pass) {
+  for (auto& [id, group] : board_.groups()) {
+    Wait wait = pass.WaitOf(group);
+    if (wait != group.wait || group.told != group.first()) untold_.insert(group.first());
+    group.wait = std::move(wait);
+    group.told = group.first();
+  }
+  pass.Teach(board_);
+}
+
+std::optional<pb::Allocation> Policy::Refill(const pb::JobSpec& spec, const pb::Allocation& held,
+                                             const Supply& supply, Millis now) {
+  if (std::ranges::count(held.placements(), "", &pb::Placement::node) == 0) return held;
+  board_.Refresh(supply, now);
+  const Rooms rooms = UnclaimedRooms(board_, supply);
+  return policy::Refill(Demand(spec, rules(), rooms), rooms, held, {.topology = rules().topology});
+}
+
+Wait Policy::WhyWaits(uint64_t job) const {
+  const Group* group = board_.GroupOf(job);
+  if (group == nullptr) return {};
+  if (group->wait.reason == pb::Reason::RESOURCES && group->told != job)
+    return {pb::Reason::PRIORITY, kBehindOthers};
+  return group->wait;
+}
+
+}  // namespace muster::policy

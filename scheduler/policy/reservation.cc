@@ -1,0 +1,69 @@
+#include "scheduler/policy/reservation.h"
+
+#include <algorithm>
+
+#include "scheduler/policy/preemption.h"
+
+namespace muster::policy {
+namespace {
+
+// A job without a limit is guessed to run as long again, so one that never ends is given up on in time. Where
+// room is kept already the guess is lower, or the reservation would chase the youngest jobs from node to
+// node.
+Millis GuessEnd(const Holder& holder, const Group& group, Millis now) {
+  constexpr int kLoyalty = 8;
+  if (holder.end != kNever) return std::max(holder.end, now);
+  const bool is_kept = std::ranges::any_of(holder.slots, [&](const Slot& slot) {
+    return std::ranges::binary_search(group.kept_rooms, slot.room);
+  });
+  return now + std::max(now - holder.started, Millis(0)) / (is_kept ? kLoyalty : 1);
+}
+
+}  // namespace
+
+Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group, Rooms future,
+                    const Rooms& idle, const Preferences& preferences, Millis now) {
+  Reservation reservation{.group = &group, .tier = quotas.TierOf(group), .until = now};
+  using End = std::tuple<Millis, uint64_t, const Holder*>;
+  std::vector<End> ends;
+  ends.reserve(board.holders().size());
+  std::vector<const Holder*> gone;
+  for (const auto& [job, holder] : board.holders()) {
+    if (holder.leaving) {
+      gone.push_back(&holder);
+    } else {
+      ends.emplace_back(MayPreempt(reservation.tier, holder, quotas) ? now : GuessEnd(holder, group, now),
+                        job, &holder);
+    }
+  }
+  std::ranges::make_heap(ends, std::greater());
+  Tally tally(*group.demand, std::move(future));
+  const auto place = [&] {
+    return tally.missing() == 0 ? Place(*group.demand, tally.rooms(), preferences) : std::nullopt;
+  };
+  std::optional<Slots> slots = place();
+  while (!slots && !ends.empty()) {
+    reservation.until = std::get<Millis>(ends.front());
+    while (!ends.empty() && std::get<Millis>(ends.front()) == reservation.until) {
+      std::ranges::pop_heap(ends, std::greater());
+      tally.Give(gone.emplace_back(std::get<const Holder*>(ends.back()))->slots);
+      ends.pop_back();
+    }
+    slots = place();
+  }
+  const Rooms& then = slots ? tally.rooms() : idle;
+  if (!slots) {
+    // A claim or a leftover is in its way, for who knows how long.
+    reservation.until = now;
+    slots = Place(*group.demand, idle);
+  }
+  for (const Slot& slot : slots.value_or(Slots()))
+    reservation.rooms.try_emplace(slot.room, then[slot.room]).first->second.Take(slot);
+  std::ranges::copy_if(gone, std::back_inserter(reservation.awaited), [&](const Holder* holder) {
+    return std::ranges::any_of(holder->slots,
+                               [&](const Slot& slot) { return reservation.rooms.contains(slot.room); });
+  });
+  return reservation;
+}
+
+}  // namespace muster::policy

@@ -1,0 +1,25 @@
+// Where and when a job that does not fit now should start, so that others can keep out of its way.
+#pragma once
+
+#include "scheduler/policy/placement.h"
+#include "scheduler/policy/quotas.h"
+
+namespace muster::policy {
+
+struct Reservation {
+  const Group* group = nullptr;
+  Tier tier = {};
+  // Whatever ends by then cannot delay it.
+  Millis until{};
+  // Its rooms by position, as they will be once it has started.
+  std::map<size_t, Room> rooms = {};
+  // The jobs there that it waits for.
+  std::vector<const Holder*> awaited = {};
+  bool has_turned_away = false;
+};
+
+// `future` is without the jobs that are leaving. The group must fit in the rooms that are open in `idle`.
+Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group, Rooms future,
+                    const Rooms& idle, const Preferences& preferences, Millis now);
+
+}  // namespace muster::policy

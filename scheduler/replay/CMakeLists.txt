@@ -1,0 +1,1 @@
+muster_library(scheduler_replay replay.cc trace.cc USES proto_cli scheduler_core)

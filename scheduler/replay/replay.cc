@@ -1,0 +1,205 @@
+#include "scheduler/replay/replay.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "common/format.h"
+#include "scheduler/core/core.h"
+
+namespace muster::replay {
+namespace {
+
+constexpr int64_t kLargeJobGpus = 16;
+constexpr uint32_t kCpusPerGpu = 8;
+constexpr const char* kClusterId = "replay";
+
+int64_t LimitOf(const TraceJob& job, Limits limits) {
+  if (job.time_limit_s > 0 || limits == Limits::kNone) return job.time_limit_s;
+  if (limits != Limits::kRounded)
+    return std::max<int64_t>(job.duration_s * (limits == Limits::kExact ? 1 : 3), 1);
+  const int64_t least = (job.duration_s * 3 + 1) / 2;
+  for (const int64_t hours : {1, 4, 12, 24, 3 * 24, 7 * 24, 14 * 24, 30 * 24, 90 * 24}) {
+    if (hours * 3600 >= least) return hours * 3600;
+  }
+  return least;
+}
+
+core::Submit ToSubmit(const TraceJob& job, const Setup& setup) {
+  core::Submit submit{job.user, {}, {}};
+  submit.spec.set_name("job");
+  submit.spec.set_runtime("plain");
+  submit.spec.set_project(job.project);
+  submit.spec.set_queue(job.queue);
+  submit.spec.set_time_limit_s(static_cast<uint32_t>(LimitOf(job, setup.limits)));
+  pb::RoleSpec& role = *submit.spec.add_roles();
+  role.set_name("node");
+  role.set_spread(true);
+  role.set_replicas(static_cast<uint32_t>(
+      std::max<int64_t>((job.gpus + setup.gpus_per_node - 1) / setup.gpus_per_node, 1)));
+  role.set_gpus(static_cast<uint32_t>(std::min(job.gpus, setup.gpus_per_node)));
+  role.add_command("true");
+  return submit;
+}
+
+core::Settings SettingsOf(const Setup& setup) {
+  // The nodes send no heartbeats.
+  return {.node_timeout = std::chrono::years(10'000),
+          .max_jobs_per_user = UINT32_MAX,
+          .files_dir = "/files",
+          .shared_paths = {"/"},
+          .rules = setup.rules};
+}
+
+core::Snapshot EmptyCluster() {
+  core::Snapshot snapshot;
+  snapshot.cluster.set_id(kClusterId);
+  return snapshot;
+}
+
+class Player {
+ public:
+  Player(const Trace& trace, const Setup& setup)
+      : trace_(trace),
+        setup_(setup),
+        core_(SettingsOf(setup), EmptyCluster(), 0, {}),
+        waits_(trace.jobs.size(), -1) {}
+
+  // At each moment all that ends does, then all that arrives, and then the core plans.
+  Result<pb::Replay> Run() {
+    for (int64_t node = 0; node < setup_.nodes; ++node) MUSTER_TRY(Join(Format("node-{}", node)));
+    for (auto next = trace_.jobs.begin(); next != trace_.jobs.end() || !ends_.empty();) {
+      now_s_ = std::min(next == trace_.jobs.end() ? INT64_MAX : next->submit_s,
+                        ends_.empty() ? INT64_MAX : ends_.begin()->first);
+      while (!ends_.empty() && ends_.begin()->first == now_s_) MUSTER_TRY(End(ends_.begin()->second, false));
+      for (; next != trace_.jobs.end() && next->submit_s == now_s_; ++next) {
+        const Status submitted = core_.Apply(ToSubmit(*next, setup_), Now());
+        if (!submitted.ok())
+          return Invalid(Format("{}:{}: {}", trace_.name, next->line, submitted.error().message),
+                         "change --nodes, --gpus, --limits or the configuration");
+      }
+      MUSTER_TRY(Settle());
+    }
+    if (core_.state().jobs.empty()) return Sum();
+    const auto& [id, job] = *core_.state().jobs.begin();
+    return Invalid(
+        Format("{}:{}: this job never starts: {}", trace_.name, trace_.jobs[id - 1].line, job.message()));
+  }
+
+ private:
+  struct Stay {
+    int64_t start_s;
+    int64_t end_s;
+    std::vector<std::pair<std::string, pb::ReplicaId>> replicas = {};
+  };
+
+  [[nodiscard]] core::Now Now() const { return {std::chrono::seconds(now_s_), now_s_ * 1'000'000}; }
+
+  Status Join(const std::string& node) {
+    pb::AgentMessage message;
+    message.set_cluster_id(kClusterId);
+    message.mutable_hello()->set_protocol(pb::Protocol::CURRENT);
+    pb::Inventory& inventory = *message.mutable_hello()->mutable_inventory();
+    inventory.set_cpus(kCpusPerGpu * static_cast<uint32_t>(setup_.gpus_per_node));
+    for (int64_t gpu = 0; gpu < setup_.gpus_per_node; ++gpu)
+      inventory.add_gpus()->set_uuid(std::to_string(gpu));
+    return core_.Apply(core::FromAgent{node, std::move(message)}, Now());
+  }
+
+  Status Settle() {
+    for (bool answered = true; std::exchange(answered, false);) {
+      core_.Plan(Now(), SIZE_MAX);
+      for (const auto& [node, message] : core_.TakeEffects().messages) {
+        if (message.has_start()) OnStart(node, message.start());
+        if (message.has_prepare())
+          MUSTER_TRY(Report(node, message.prepare().id(), pb::ReplicaStatus::PREPARED));
+        if (message.has_stop()) MUSTER_TRY(OnStop(node, message.stop().id()));
+        answered |= message.has_prepare() || message.has_stop();
+      }
+    }
+    return {};
+  }
+
+  void OnStart(const std::string& node, const pb::Start& start) {
+    const uint64_t id = start.id().job();
+    const TraceJob& job = trace_.jobs[id - 1];
+    const int64_t length =
+        std::min<int64_t>(job.duration_s, start.time_limit_s() > 0 ? start.time_limit_s() : INT64_MAX);
+    running_.try_emplace(id, Stay{now_s_, now_s_ + length})
+        .first->second.replicas.emplace_back(node, start.id());
+    ends_.emplace(now_s_ + length, id);
+    if (waits_[id - 1] < 0) waits_[id - 1] = now_s_ - job.submit_s;
+  }
+
+  // A job that is preempted starts over.
+  Status OnStop(const std::string& node, const pb::ReplicaId& id) {
+    return running_.contains(id.job()) ? End(id.job(), true) : Report(node, id, pb::ReplicaStatus::GONE);
+  }
+
+  Status End(uint64_t id, bool prompted) {
+    const Stay stay = std::move(running_.extract(id).mapped());
+    ends_.erase({stay.end_s, id});
+    const int64_t window = trace_.jobs.back().submit_s;
+    busy_s_ += static_cast<double>(trace_.jobs[id - 1].gpus) *
+               static_cast<double>(std::min(now_s_, window) - std::min(stay.start_s, window));
+    for (const auto& [node, replica] : stay.replicas)
+      MUSTER_TRY(Report(node, replica, pb::ReplicaStatus::ENDED, prompted));
+    return {};
+  }
+
+  Status Report(const std::string& node, const pb::ReplicaId& id, pb::ReplicaStatus::Phase phase,
+                bool prompted = false) {
+    pb::AgentMessage message;
+    pb::ReplicaReport& report = *message.mutable_report();
+    *report.mutable_id() = id;
+    report.mutable_status()->set_phase(phase);
+    if (phase == pb::ReplicaStatus::ENDED) {
+      pb::Process& process = *report.mutable_status()->add_processes();
+      process.set_exit_code(0);
+      process.set_prompted(prompted);
+      report.set_logs_stored(true);
+    }
+    return core_.Apply(core::FromAgent{node, std::move(message)}, Now());
+  }
+
+  pb::Replay Sum() {
+    const auto mean = [](const std::vector<int64_t>& values) {
+      return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+    };
+    std::vector<int64_t> large;
+    for (size_t at = 0; at < waits_.size(); ++at) {
+      if (trace_.jobs[at].gpus >= kLargeJobGpus) large.push_back(waits_[at]);
+    }
+    std::ranges::sort(waits_);
+    // By nearest rank.
+    const auto percentile = [&](size_t percent) {
+      return static_cast<double>(waits_[(waits_.size() * percent + 99) / 100 - 1]);
+    };
+    pb::Replay sum;
+    sum.set_jobs(waits_.size());
+    sum.set_mean_wait_s(mean(waits_));
+    sum.set_p50_wait_s(percentile(50));
+    sum.set_p99_wait_s(percentile(99));
+    sum.set_max_wait_s(percentile(100));
+    if (!large.empty()) sum.set_mean_wait_large_s(mean(large));
+    const double capacity = static_cast<double>(setup_.nodes * setup_.gpus_per_node) *
+                            static_cast<double>(trace_.jobs.back().submit_s);
+    sum.set_utilization(capacity > 0 ? busy_s_ / capacity : 0);
+    return sum;
+  }
+
+  const Trace& trace_;
+  const Setup& setup_;
+  core::Core core_;
+  int64_t now_s_ = 0;
+  // By job, whose id is its position in the trace, from 1.
+  std::map<uint64_t, Stay> running_;
+  std::set<std::pair<int64_t, uint64_t>> ends_;
+  std::vector<int64_t> waits_;
+  double busy_s_ = 0;
+};
+
+}  // namespace
+
+Result<pb::Replay> Replay(const Trace& trace, const Setup& setup) { return Player(trace, setup).Run(); }
+
+}  // namespace muster::replay

@@ -1,0 +1,23 @@
+// Plays a trace against the real core and policy, with nodes that start and stop a job in no time.
+#pragma once
+
+#include "proto/cli.pb.h"
+#include "scheduler/policy/rules.h"
+#include "scheduler/replay/trace.h"
+
+namespace muster::replay {
+
+// The time limit of a job that the trace gives none. It is all that the policy learns of a run time in
+// advance.
+enum class Limits { kExact, kTriple, kRounded, kNone };
+
+struct Setup {
+  int64_t nodes = 0;
+  int64_t gpus_per_node = 0;
+  Limits limits = Limits::kRounded;
+  policy::Rules rules = {};
+};
+
+Result<pb::Replay> Replay(const Trace& trace, const Setup& setup);
+
+}  // namespace muster::replay

@@ -1,0 +1,63 @@
+"""Replays of traces. bench/sharing.py has all three public ones, and the time that they take."""
+
+import re
+
+import corpus
+import pytest
+
+TRACE = "job_id,submit_s,duration_s,gpus,user\n1,0,100,6,a\n2,10,50,16,a\n3,20,30,2,b\n4,200,1,1,b\n"
+KEYS = ["mean_wait_s", "p50_wait_s", "p99_wait_s", "mean_wait_large_s", "max_wait_s"]
+
+
+def test_a_small_trace_gives_what_can_be_worked_out_by_hand(user):
+    path = user.write("trace.csv", TRACE)
+    assert user.json("simulate", path, "--nodes", 2, "--policy", "fifo") == {
+        "jobs": 4,
+        "mean_wait_s": (90 + 130) / 4,
+        "p50_wait_s": 0,
+        "p99_wait_s": 130,
+        "max_wait_s": 130,
+        "mean_wait_large_s": 90,
+        "utilization": (600 + 800 + 60) / (16 * 200),
+    }
+    for limits, longest in {"exact": 90, "3x": 90, "rounded": 130, "none": 130}.items():
+        assert (
+            user.json("simulate", path, "-N2", "--policy=easy", "--limits", limits)["max_wait_s"] == longest
+        )
+    assert "45.6%" in user("simulate", path, "-N2").stdout
+
+
+def test_a_configuration_applies_and_a_spreadsheets_file_is_read(user):
+    path = user.write(
+        "t.csv", '\ufeffGPUs;"User";Submit_s;duration_s\r\n4;a;1000,0;60\r\n;;;\r\n4;a;990;60\r\n'
+    )
+    assert user.json("simulate", path, "-N1")["max_wait_s"] == 0
+    config = user.write("c.yaml", "users: {a: {max_gpus: 4}}")
+    assert user.json("simulate", path, "-N1", "--config", config)["max_wait_s"] == 50
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        ("", "t.csv has no jobs"),
+        ("submit_s,gpus\n0,1", "t.csv:1: there is no column duration_s"),
+        (TRACE + "5,x,1,1,a", "t.csv:6: submit_s: 'x'"),
+        (TRACE + "5,0,-1,1,a", "t.csv:6: duration_s: '-1' is not between"),
+        (TRACE + "5,0,1", "t.csv:6: it has 3 cells"),
+        (TRACE + "5,0,1,17,a", "t.csv:6: job not submitted: it needs 3 nodes"),
+    ],
+)
+def test_a_bad_trace_is_refused_with_its_line(user, text, error):
+    user.write("t.csv", text)
+    assert error in user("simulate", "t.csv", "-N2", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "tolerance"),
+    [("strict FIFO", ["--policy=fifo"], 0), ("EASY, exact", ["--policy=easy", "--limits=exact"], 0.1)],
+)
+def test_the_yardsticks_give_the_published_figures(user, row, options, tolerance):
+    table = corpus.find("corpus/traces/README.md").read_text().partition("### itp-cluster02.csv")[2]
+    published = map(int, re.search(rf"\| {row}[^|]*\|(.*)", table)[1].split("|")[:5])
+    ours = user.json("simulate", corpus.find("corpus/traces/itp-cluster02.csv"), "-N12", *options)
+    assert [round(ours[key]) for key in KEYS] == pytest.approx(list(published), rel=tolerance)
