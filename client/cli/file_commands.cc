@@ -134,9 +134,11 @@ Result<int> Checkpoint(const ParsedFlags& given) {
     return Error{ErrorCode::kFailed, "the checkpoint is not published: " + sent.error().message,
                  sent.error().hint};
   }
+  pb::NoteCheckpointRequest note;
+  note.set_job(Printable(GetEnv("MUSTER_JOB_ID")));
   // It only guides preemption, so a scheduler that is away is no error.
   if (auto client = published.sent() ? Error{} : Connect(); client.ok())
-    (void)client->Call<pb::NoteCheckpointResponse>("NoteCheckpoint", pb::NoteCheckpointRequest(),
+    (void)client->Call<pb::NoteCheckpointResponse>("NoteCheckpoint", note,
                                                    net::MonotonicNow() + std::chrono::seconds(2));
   if (given.Has("json")) PrintJson(published);
   return 0;

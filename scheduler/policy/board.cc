@@ -67,7 +67,6 @@ bool Board::Enqueue(const Application& application) {
   Group& group = groups_[entry->second];
   if (is_new) {
     ++last_group_;
-    is_incomplete_ = true;
     group.party = {shape.project(), application.user};
     group.key = key;
     group.length = LengthOf(shape);
@@ -103,13 +102,16 @@ bool Board::Hold(const Holding& holding, Millis now) {
   ledger_.ChangeRate(holder.party(), amount.weight() - holder.amount.weight(), is_new ? holding.since : now);
   holder.amount = amount;
   holder.end = std::min(holding.started + LengthOf(*holding.spec), kNever);
-  is_incomplete_ |= is_new;
+  if (is_new) unslotted_.insert(holding.job);
+  if (holding.leaving || holding.spec->preemptible()) yielding_.insert(holding.job);
   return true;
 }
 
 void Board::Release(uint64_t job, Millis now) {
   const auto holder = holders_.extract(job);
   if (holder.empty()) return;
+  unslotted_.erase(job);
+  yielding_.erase(job);
   ledger_.Advance(now, rules_.half_life);
   ledger_.ChangeRate(holder.mapped().party(), -holder.mapped().amount.weight(), now);
   ledger_.NoteRunTime(now - holder.mapped().started);
@@ -128,25 +130,26 @@ void Board::SetRules(Rules rules) {
 void Board::Refresh(const Supply& supply, Millis now) {
   ledger_.Advance(now, rules_.half_life);
   const bool is_stale = std::exchange(hosts_version_, supply.hosts_version) != supply.hosts_version;
-  if (!std::exchange(is_incomplete_, false) && !is_stale) return;
-  const Rooms idle = Survey(supply, Horizon::kWhenIdle);
-  for (auto& [job, holder] : holders_) {
-    if (!std::exchange(holder.has_slots, true) || is_stale) holder.slots = ToSlots(*holder.allocation, idle);
+  if (is_stale) {
+    idle_ = Survey(supply, Horizon::kWhenIdle);
+    for (const auto& [job, holder] : holders_) unslotted_.insert(job);
   }
+  for (const uint64_t job : std::exchange(unslotted_, {}))
+    holders_.at(job).slots = ToSlots(*holders_.at(job).allocation, idle_);
   for (auto& [id, group] : groups_) {
-    if (!group.demand || is_stale) Assess(group, supply, idle);
+    if (!group.demand || is_stale) Assess(group, supply);
   }
 }
 
-void Board::Assess(Group& group, const Supply& supply, const Rooms& idle) const {
+void Board::Assess(Group& group, const Supply& supply) const {
   const pb::JobSpec& shape = *group.shape;
-  group.demand = std::make_shared<const Demand>(shape, rules_, idle);
+  group.demand = std::make_shared<const Demand>(shape, rules_, idle_);
   group.shortfall.clear();
-  if (const std::optional<Slots> slots = Place(*group.demand, idle)) {
+  if (const std::optional<Slots> slots = Place(*group.demand, idle_)) {
     group.amount = AmountOf(*slots);
     group.fits_in_one_rack =
         rules_.topology_wait > Millis(0) &&
-        Place(*group.demand, idle, {.topology = rules_.topology, .must_stay_together = true});
+        Place(*group.demand, idle_, {.topology = rules_.topology, .must_stay_together = true});
   } else if (!rules_.queues.contains(shape.queue())) {
     group.shortfall =
         Format("there is no queue {} any more; `muster update` moves it", Quoted(shape.queue()));
@@ -164,7 +167,9 @@ Board Board::Excerpt(size_t jobs) const {
   excerpt.groups_by_key_ = groups_by_key_;
   excerpt.last_group_ = last_group_;
   excerpt.hosts_version_ = hosts_version_;
-  excerpt.is_incomplete_ = is_incomplete_;
+  excerpt.idle_ = idle_;
+  excerpt.unslotted_ = unslotted_;
+  excerpt.yielding_ = yielding_;
   const size_t each = tickets_.size() <= jobs ? jobs : 1 + jobs / groups_.size();
   for (const auto& [id, group] : groups_) {
     Group& copy = excerpt.groups_[id] = {
@@ -177,6 +182,13 @@ Board Board::Excerpt(size_t jobs) const {
     }
   }
   return excerpt;
+}
+
+std::vector<const Holder*> Board::Yielding() const {
+  std::vector<const Holder*> holders;
+  holders.reserve(yielding_.size());
+  for (const uint64_t job : yielding_) holders.push_back(&holders_.at(job));
+  return holders;
 }
 
 const Group* Board::GroupOf(uint64_t job) const {

@@ -53,7 +53,6 @@ struct Holder : Holding {
   Amount amount = {};
   Millis end{};
   Slots slots = {};
-  bool has_slots = false;
 };
 
 struct Wait {
@@ -112,6 +111,10 @@ class Board {
 
   // Null if it does not wait.
   [[nodiscard]] const Group* GroupOf(uint64_t job) const;
+  // The holders that are leaving or preemptible.
+  [[nodiscard]] std::vector<const Holder*> Yielding() const;
+  // Horizon::kWhenIdle.
+  [[nodiscard]] const Rooms& idle() const { return idle_; }
   [[nodiscard]] size_t waiting() const { return tickets_.size(); }
   [[nodiscard]] const Rules& rules() const { return rules_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
@@ -125,7 +128,7 @@ class Board {
     Millis submitted;
   };
 
-  void Assess(Group& group, const Supply& supply, const Rooms& idle) const;
+  void Assess(Group& group, const Supply& supply) const;
 
   Rules rules_;
   Ledger ledger_;
@@ -135,8 +138,10 @@ class Board {
   std::map<uint64_t, Ticket> tickets_;
   uint64_t last_group_ = 0;
   std::optional<uint64_t> hosts_version_;
-  // Some group lacks its demand, or some holder its slots.
-  bool is_incomplete_ = false;
+  Rooms idle_;
+  // Holders that lack their slots.
+  std::set<uint64_t> unslotted_;
+  std::set<uint64_t> yielding_;
 };
 
 }  // namespace muster::policy

@@ -12,9 +12,9 @@ bool Satisfies(const Host& host, const std::string& constraint) {
 }
 
 // A job that asks for none is stopped only by a node that has shrunk under its jobs.
-int64_t TimesIn(int64_t free, int64_t each) {
+int64_t TimesIn(int64_t free, int64_t each, int64_t most) {
   if (free < each) return 0;
-  return each == 0 ? INT32_MAX : free / each;
+  return free >= each * most ? most : free / each;
 }
 
 }  // namespace
@@ -67,18 +67,18 @@ Demand::Fit Demand::FitIn(int role, size_t at, const Room& room) const {
   if (!room.open) return {.refusal = Refusal::kClosed};
   if (room.exclusive_tenants > 0 || (needs.exclusive() && room.tenants > 0))
     return {.refusal = Refusal::kExclusive};
+  const int64_t most = needs.spread() ? 1 : std::max(needs.replicas(), 1U);
   const int64_t by_gpus =
       TimesIn(access.all_gpus_match ? room.gpu_count : static_cast<int64_t>(GpusIn(role, at, room).count()),
-              needs.gpus());
+              needs.gpus(), most);
   if (by_gpus == 0) return {.refusal = Refusal::kGpus};
   const int64_t by_cpus =
-      TimesIn(room.cpus - spared_cpus_per_gpu_ * room.gpu_count, CpusOn(*room.host, needs));
+      TimesIn(room.cpus - spared_cpus_per_gpu_ * room.gpu_count, CpusOn(*room.host, needs), most);
   if (by_cpus == 0) return {.refusal = Refusal::kCpus};
-  const int64_t by_memory = TimesIn(room.memory_mib, static_cast<int64_t>(needs.memory_mib()));
+  const int64_t by_memory = TimesIn(room.memory_mib, static_cast<int64_t>(needs.memory_mib()), most);
   if (by_memory == 0 || (needs.all_memory() && room.memory_mib != room.host->memory_mib))
     return {.refusal = Refusal::kMemory};
-  return {.replicas =
-              std::min<int64_t>({needs.spread() ? 1 : needs.replicas(), by_gpus, by_cpus, by_memory})};
+  return {.replicas = std::min({by_gpus, by_cpus, by_memory})};
 }
 
 GpuSet Demand::GpusIn(int role, size_t at, const Room& room) const {

@@ -68,7 +68,7 @@ void WeighUsage(const Board& board, std::vector<Contender>& line) {
 void KeepBriefJobsBehindWiderOnes(std::vector<Contender>& line) {
   const auto is_brief = [](const Contender& contender) { return contender.group->length < kBriefJob; };
   if (std::ranges::none_of(line, is_brief)) return;
-  std::ranges::sort(line, {}, [](const Contender& each) { return each.group->line.begin()->first; });
+  std::ranges::sort(line, {}, &Contender::ticket);
   // The latest `due` so far, by width.
   std::map<std::pair<Party, Tier>, std::map<std::pair<int64_t, int64_t>, double>> older;
   for (Contender& contender : line) {
@@ -93,6 +93,8 @@ std::vector<Contender> LineUp(const Board& board, const Quotas& quotas, Millis n
     const double for_length =
         is_fair ? std::sqrt(InMillis(std::min(group.length, kLongJob)) * InMillis(kLongJob)) : 0;
     line.push_back({.group = &group,
+                    .ticket = group.line.begin()->first,
+                    .insists = group.insists,
                     .tier = quotas.TierOf(group),
                     .for_length = for_length,
                     .due = InMillis(group.submitted()) + for_length});
@@ -102,14 +104,15 @@ std::vector<Contender> LineUp(const Board& board, const Quotas& quotas, Millis n
     WeighUsage(board, line);
   }
   // Age does not count beyond `due` against others, or an old flood would outweigh their shares.
-  const auto rank = [now](const Contender& each) {
-    return std::tuple(!each.group->insists, !each.is_newcomer,
-                      std::max(each.due, InMillis(now)) + each.for_usage, each.due);
+  const auto turn = [now = InMillis(now)](const Contender& each) {
+    return std::max(each.due, now) + each.for_usage;
   };
   std::ranges::sort(line, [&](const Contender& a, const Contender& b) {
     if (a.tier != b.tier) return a.tier > b.tier;
-    return rank(a) != rank(b) ? rank(a) < rank(b)
-                              : a.group->line.begin()->first < b.group->line.begin()->first;
+    if (a.insists != b.insists) return a.insists;
+    if (a.is_newcomer != b.is_newcomer) return a.is_newcomer;
+    if (turn(a) != turn(b)) return turn(a) < turn(b);
+    return a.due != b.due ? a.due < b.due : a.ticket < b.ticket;
   });
   return line;
 }

@@ -8,6 +8,9 @@ namespace muster::policy {
 // The first job of a group.
 struct Contender {
   const Group* group = nullptr;
+  // Copies, for the sort: its time and id, and Group.insists.
+  std::pair<Millis, uint64_t> ticket = {};
+  bool insists = false;
   Tier tier = {};
   bool is_newcomer = false;
   // In milliseconds: what it gives up for its length and for what its project and user have had.

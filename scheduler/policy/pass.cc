@@ -26,10 +26,11 @@ bool TakeClaim(const pb::Allocation& claim, Rooms& rooms) {
   return is_whole;
 }
 
-Rooms AfterLeavers(const Board& board, const Supply& supply) {
-  Rooms rooms = Survey(supply, Horizon::kSoon);
-  for (const auto& [job, holder] : board.holders()) {
-    if (holder.leaving) Give(rooms, holder.slots);
+// With the nodes that are expected back, too.
+Rooms AfterLeavers(const Board& board, Rooms rooms) {
+  for (size_t at = 0; at < rooms.size(); ++at) rooms[at].open = board.idle()[at].open;
+  for (const Holder* holder : board.Yielding()) {
+    if (holder->leaving) Give(rooms, holder->slots);
   }
   return rooms;
 }
@@ -46,34 +47,30 @@ std::vector<const Holder*> LeaversOn(const Board& board, const Slots& slots) {
     return std::ranges::count(slots, slot.room, &Slot::room) != 0;
   };
   std::vector<const Holder*> leavers;
-  for (const auto& [job, holder] : board.holders()) {
-    if (holder.leaving && std::ranges::any_of(holder.slots, is_there)) leavers.push_back(&holder);
+  for (const Holder* holder : board.Yielding()) {
+    if (holder->leaving && std::ranges::any_of(holder->slots, is_there)) leavers.push_back(holder);
   }
   return leavers;
 }
 
 Rooms UnclaimedRooms(const Board& board, const Supply& supply) {
-  Rooms settled = AfterLeavers(board, supply);
+  const Rooms free = Survey(supply, Horizon::kNow);
+  Rooms settled = AfterLeavers(board, free);
   for (const auto& [id, group] : board.groups()) {
     if (group.claim) TakeClaim(*group.claim, settled);
   }
-  return Narrowed(Survey(supply, Horizon::kNow), settled);
+  return Narrowed(free, settled);
 }
 
 Pass::Pass(const Board& board, const Supply& supply, Millis now)
-    : board_(board),
-      supply_(supply),
-      now_(now),
-      quotas_(board, now),
-      unclaimed_(Survey(supply, Horizon::kNow)) {
+    : board_(board), now_(now), quotas_(board, now), unclaimed_(Survey(supply, Horizon::kNow)) {
   Run();
 }
 
 void Pass::Run() {
   if (HonourClaims()) return;
-  for (const auto& [job, holder] : board_.holders()) {
-    if (holder.spec->preemptible()) preemptible_.push_back(&holder);
-  }
+  preemptible_ = board_.Yielding();
+  std::erase_if(preemptible_, [](const Holder* holder) { return holder->leaving; });
   line_ = LineUp(board_, quotas_, now_);
   std::vector<Contender> behind;
   for (const Contender& contender : line_) {
@@ -114,7 +111,7 @@ bool Pass::HonourClaims() {
     if (group.claim) claimants.push_back(&group);
   }
   if (claimants.empty()) return false;
-  settled_ = AfterLeavers(board_, supply_);
+  settled_ = AfterLeavers(board_, unclaimed_);
   for (const Group* group : claimants) {
     if (TakeClaim(*group->claim, settled_) && group->shortfall.empty() &&
         quotas_.Allows(*group, AmountOf(*group->claim)))
@@ -203,7 +200,7 @@ bool Pass::TryToPreempt(const Contender& contender) {
   std::ranges::copy_if(preemptible_, std::back_inserter(candidates),
                        [&](const Holder* holder) { return MayPreempt(contender.tier, *holder, quotas_); });
   if (candidates.empty()) return false;
-  if (settled_.empty()) settled_ = AfterLeavers(board_, supply_);
+  if (settled_.empty()) settled_ = AfterLeavers(board_, unclaimed_);
   Rooms rooms = settled_;
   // Nobody is stopped for a job that would fit once the nodes are back.
   if (Place(*group.demand, rooms, PreferencesOf(group)) &&
@@ -230,8 +227,8 @@ bool Pass::HasNoRival(const Group& group) const {
 }
 
 void Pass::AddReservation(const Group& group) {
-  if (settled_.empty()) settled_ = AfterLeavers(board_, supply_);
-  if (uncontested_.empty()) uncontested_ = Survey(supply_, Horizon::kWhenIdle);
+  if (settled_.empty()) settled_ = AfterLeavers(board_, unclaimed_);
+  if (uncontested_.empty()) uncontested_ = board_.idle();
   Rooms future = settled_;
   for (size_t at = 0; at < future.size(); ++at) future[at].open = uncontested_[at].open;
   Preferences preferences = PreferencesOf(group);

@@ -56,7 +56,7 @@ class Pass {
   void AddReservation(const Group& group);
 
   const Board& board_;
-  const Supply& supply_;
+
   Millis now_;
   Quotas quotas_;
   Rooms unclaimed_;

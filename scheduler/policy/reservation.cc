@@ -19,6 +19,9 @@ Millis GuessEnd(const Holder& holder, const Group& group, Millis now) {
   return now + std::max(now - holder.started, Millis(0)) / (is_kept ? kLoyalty : 1);
 }
 
+// An end within this time that is certain is worth more than any guess.
+constexpr Millis kDoubt = std::chrono::days(1);
+
 }  // namespace
 
 Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group, Rooms future,
@@ -32,8 +35,8 @@ Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group
     if (holder.leaving) {
       gone.push_back(&holder);
     } else {
-      ends.emplace_back(MayPreempt(reservation.tier, holder, quotas) ? now : GuessEnd(holder, group, now),
-                        job, &holder);
+      const Millis end = GuessEnd(holder, group, now) + (holder.end == kNever ? kDoubt : Millis(0));
+      ends.emplace_back(MayPreempt(reservation.tier, holder, quotas) ? now : end, job, &holder);
     }
   }
   std::ranges::make_heap(ends, std::greater());
@@ -43,26 +46,28 @@ Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group
   };
   std::optional<Slots> slots = place();
   while (!slots && !ends.empty()) {
-    reservation.until = std::get<Millis>(ends.front());
-    while (!ends.empty() && std::get<Millis>(ends.front()) == reservation.until) {
+    const Millis next = std::get<Millis>(ends.front());
+    while (!ends.empty() && std::get<Millis>(ends.front()) == next) {
       std::ranges::pop_heap(ends, std::greater());
       tally.Give(gone.emplace_back(std::get<const Holder*>(ends.back()))->slots);
       ends.pop_back();
     }
     slots = place();
   }
-  const Rooms& then = slots ? tally.rooms() : idle;
-  if (!slots) {
-    // A claim or a leftover is in its way, for who knows how long.
-    reservation.until = now;
-    slots = Place(*group.demand, idle);
-  }
+  // Else a claim or a leftover is in its way, for who knows how long.
+  const bool is_foreseen = slots.has_value();
+  const Rooms& then = is_foreseen ? tally.rooms() : idle;
+  if (!is_foreseen) slots = Place(*group.demand, idle);
   for (const Slot& slot : slots.value_or(Slots()))
     reservation.rooms.try_emplace(slot.room, then[slot.room]).first->second.Take(slot);
   std::ranges::copy_if(gone, std::back_inserter(reservation.awaited), [&](const Holder* holder) {
     return std::ranges::any_of(holder->slots,
                                [&](const Slot& slot) { return reservation.rooms.contains(slot.room); });
   });
+  for (const Holder* holder : reservation.awaited) {
+    if (is_foreseen && !holder->leaving && !MayPreempt(reservation.tier, *holder, quotas))
+      reservation.until = std::max(reservation.until, GuessEnd(*holder, group, now));
+  }
   return reservation;
 }
 

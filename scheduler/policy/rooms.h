@@ -45,7 +45,7 @@ using Rooms = std::vector<Room>;
 
 enum class Horizon {
   kNow,
-  kSoon,      // The same, with the nodes that are expected back.
+
   kWhenIdle,  // Once all jobs have ended, without the nodes that are out.
   kEver,      // The same, with them.
 };

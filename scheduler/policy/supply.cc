@@ -52,7 +52,7 @@ bool IsOfType(const Host::Gpu& gpu, std::string_view type) {
   const auto names_slice = [&] {
     return Lower(type).find("mig") != std::string::npos || Lower(type).find("g.") != std::string::npos;
   };
-  return (!gpu.slice || names_slice()) && jobspec::MatchesGpuType(gpu.model, type);
+  return (!gpu.slice || names_slice()) && (type.empty() || jobspec::MatchesGpuType(gpu.model, type));
 }
 
 }  // namespace muster::policy

@@ -99,7 +99,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"ListShares", To(ListShares)},
       {"ListTokens", To(ListTokens, Right::kPerson)},
       {"ListTrials", To(ListTrials)},
-      {"NoteCheckpoint", To(NoteCheckpoint, Right::kJob)},
+      {"NoteCheckpoint", To(NoteCheckpoint)},
       {"OfferTree", To(OfferTree)},
       {"PublishFiles", To(PublishFiles, Right::kJob)},
       {"PutBlobs", To(PutBlobs)},

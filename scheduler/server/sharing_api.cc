@@ -111,9 +111,10 @@ Status ListShares(const Call& call, const pb::ListSharesRequest& /*request*/,
   return {};
 }
 
-Status NoteCheckpoint(const Call& call, const pb::NoteCheckpointRequest& /*request*/,
+Status NoteCheckpoint(const Call& call, const pb::NoteCheckpointRequest& request,
                       const Reply<pb::NoteCheckpointResponse>& reply) {
-  MUSTER_TRY(call.services.engine.Apply(core::Checkpointed{call.caller.job}));
+  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_TRY(call.services.engine.Apply(core::Checkpointed{job.id()}));
   return ReplyAfterCommit(call, Result<pb::NoteCheckpointResponse>(pb::NoteCheckpointResponse()), reply);
 }
 

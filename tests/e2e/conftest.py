@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from harness import BIN, Agent, User, check_daemon_logs
 from lab import Lab
 from muster import Client
 from testbed import Testbed
+
+# A shell starts background commands with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

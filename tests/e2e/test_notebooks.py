@@ -183,7 +183,7 @@ def test_the_katib_notebook(lab_user):
     seen = losses(logs, r"- loss=([\d.]+)")
     assert len(seen) == int(values["num_epoch"])
     assert min(seen) < 0.8 * seen[0]
-    assert [each.partition("\n")[0] for each in deleted] == [
+    assert [each.partition("\n")[0].rpartition("INFO")[2].strip() for each in deleted] == [
         "Experiment tune-mnist has been deleted",
         "TFJob train-mnist has been deleted",
     ]

@@ -126,7 +126,7 @@ def test_preemption_costs_no_restart_but_a_bug_does(user):
         user.run("--gpus", 1, sh="true")
     user.touch("end")
     user("wait", job)
-    assert [each["reason"] for each in user.json("show", job)["attempts"]] == ["PREEMPTED"] * 3 + ["NONE"]
+    assert [each["reason"] for each in user.json("show", job)["attempts"]] == ["PREEMPTED"] * 3 + [None]
     user.run("-J", "bug", "--preemptible", "--max-restarts", 2, sh="exit 1", status=1)
     events = user.json("show", "bug")["events"]
     restarts = [each["message"].partition(" because")[0] for each in events if each["kind"] == "RESTARTING"]

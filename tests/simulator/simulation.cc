@@ -16,8 +16,8 @@ constexpr Millis kStormLength = 60s;
 // Without a shared path, outputs are lost with their node.
 core::Settings SettingsFor(uint64_t seed) {
   core::Settings settings{.files_dir = "/files", .shared_paths = {seed % 3 == 0 ? "/" : "/other"}};
-  // The largest job just fits.
-  if (seed % 5 < 3) settings.rules.projects["*"].quota.gpus = int64_t{3} * Node::kGpus;
+  // The largest job just fits, other than that of a single fault.
+  if (seed % 5 < 3 && seed % 8 != 1) settings.rules.projects["*"].quota.gpus = int64_t{3} * Node::kGpus;
   if (seed % 5 < 2) settings.rules.users["*"].quota.jobs = 1 + static_cast<int64_t>(seed % 5);
   return settings;
 }

@@ -75,7 +75,7 @@ class Site {
     const Millis until = now + length;
     while (!ends_.empty() && ends_.begin()->first <= until) {
       now = ends_.begin()->first;
-      Stop(ends_.begin()->second);
+      while (!ends_.empty() && ends_.begin()->first == now) Stop(ends_.begin()->second);
       Plan();
     }
     now = until;
@@ -280,8 +280,7 @@ TEST(Preemption, OneGangIsFewerThanTwoJobsAndACheckpointCounts) {
   EXPECT_THAT(site.Victims(), testing::ElementsAre(gang, 1));
 }
 
-TEST(Preemption, ForOneReplicaNoOtherSetHasFewerVictims) {
-  int least_lost = 0;
+TEST(Preemption, ForOneReplicaNoOtherSetOfVictimsIsBetter) {
   for (uint32_t seed = 0; seed < 200; ++seed) {
     std::mt19937 random(seed);
     Site site(2);
@@ -310,9 +309,8 @@ TEST(Preemption, ForOneReplicaNoOtherSetHasFewerVictims) {
     int64_t loss = 0;
     for (const uint64_t victim : site.Victims()) loss += losses[victim];
     EXPECT_EQ(site.Victims().size(), best.first) << seed;
-    least_lost += loss == best.second ? 1 : 0;
+    EXPECT_EQ(loss, best.second) << seed;
   }
-  EXPECT_EQ(least_lost, 200);
 }
 
 TEST(Racks, AGangTakesTheTightestThatHoldsItOrElseTheFewest) {
@@ -362,10 +360,11 @@ TEST(Forecast, IsWhatHappensWhenJobsRunToTheirLimits) {
     const Forecast forecast = Foresee(site.policy.board(), site.supply, site.now);
     EXPECT_EQ(forecast.starts.size(), site.policy.board().waiting());
     site.Pass(1000h);
-    for (const auto& [job, start] : forecast.starts) foreseen += site.jobs[job].started == start ? 1 : 0;
-    foreseen -= forecast.starts.size();
+    for (const auto& [job, start] : forecast.starts)
+      EXPECT_EQ(site.jobs[job].started.count(), start.count()) << seed;
+    foreseen += forecast.starts.size();
   }
-  EXPECT_EQ(foreseen, 0);
+  EXPECT_GT(foreseen, 200);
 }
 
 TEST(Suggestions, StartAtOnce) {
