@@ -62,6 +62,7 @@ Result<int> Reload(const ParsedFlags& given) {
                        : "reloaded, which changed " + changed);
   if (!keys.need_restart().empty())
     Warn("these take a restart of the scheduler: " + Join(keys.need_restart(), ", "));
+  for (const std::string& warning : keys.warnings()) Warn(warning);
   if (given.Has("json")) PrintJson(keys);
   return 0;
 }

@@ -138,7 +138,10 @@ Result<int> Cancel(const ParsedFlags& given) {
   MUSTER_TRY(batch.Send("CancelJob", pb::CancelJobRequest()));
   return batch.Conclude(given, [](const pb::Job& job) {
     const bool too_late = job.state() == pb::JobState::SUCCEEDED || job.state() == pb::JobState::FAILED;
-    return too_late ? Format("job {} had already ended", job.id()) : OutcomeText(job);
+    if (too_late) return Format("job {} had already ended", job.id());
+    const uint64_t experiment = job.spec().trial().experiment();
+    return OutcomeText(job) +
+           (experiment != 0 ? Format("; `muster tune stop {}` stops its experiment", experiment) : "");
   });
 }
 
@@ -245,7 +248,12 @@ Result<pb::UpdateJobRequest> ReadUpdate(const ParsedFlags& given) {
     if (name == "preemptible") request.set_preemptible(spec.preemptible());
   }
   if (request.ByteSizeLong() == 0)
-    return Invalid("there is nothing to change", "give --priority, --time, --queue or --preemptible");
+    return Invalid("there is nothing to change",
+                   "give --priority, --time, --queue or --preemptible; the other options choose jobs");
+  if (given.Has("preemptible") && std::ranges::any_of(given.words, [](const std::string& word) {
+        return !ParseDigits(word) && ParseBool(word).ok();
+      }))
+    return Invalid("--preemptible takes its value after a =", "write --preemptible=false");
   return request;
 }
 

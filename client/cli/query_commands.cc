@@ -39,7 +39,9 @@ Result<int> Metrics(const ParsedFlags& given) {
                  Format("`muster metrics {}` lists its metrics", ShellQuote(request.job()))};
   }
   if (list.metrics().empty())
-    Note("it has reported no metric; its first rank does so by printing name=value");
+    Note(
+        "it has reported no metric; its first rank does so by printing name=value, or a number where its "
+        "--metrics-pattern has one");
   if (list.truncated()) Warn("it has reported too many names, and the later ones are left out");
   if (given.Has("json")) {
     PrintJson(list, "metrics");

@@ -14,7 +14,7 @@ std::string BlockersText(const pb::Explanation& explanation) {
   if (explanation.blockers().empty()) return "";
   Table table({"JOB", "USER", "GPUS", "ENDS", "WHY"});
   for (const pb::Explanation::Blocker& blocker : explanation.blockers()) {
-    const std::string no_end = blocker.running() ? "no limit" : "waiting";
+    const std::string no_end = blocker.stopping() ? "soon" : blocker.running() ? "no limit" : "waiting";
     table.Add({blocker.job(), blocker.user(), std::to_string(blocker.gpus()),
                blocker.has_ends_by() ? FromNowText(blocker.ends_by()) : no_end, blocker.why()});
   }

@@ -82,11 +82,18 @@ std::string ReplayText(const pb::Replay& result) {
 
 Result<int> Simulate(const ParsedFlags& given) {
   if (given.words.size() != 1) return Invalid("give one trace");
-  MUSTER_ASSIGN(const replay::Setup setup, ReadSetup(given));
+  MUSTER_ASSIGN(replay::Setup setup, ReadSetup(given));
+  size_t refused = 0;
+  if (given.Has("config")) {
+    setup.on_refusal = [&](const std::string& why) {
+      if (++refused == 1) Warn(why);
+    };
+  }
   const auto bytes = ReadFile(given.words[0], replay::kMaxTraceBytes);
   if (!bytes.ok()) return Invalid(bytes.error().message);
   MUSTER_ASSIGN(const replay::Trace trace, replay::ReadTrace(*bytes, Printable(given.words[0])));
   MUSTER_ASSIGN(const pb::Replay result, replay::Replay(trace, setup));
+  if (refused > 0) Warn(Format("the figures leave out {} that would be refused", Count(refused, "job")));
   given.Has("json") ? PrintJson(result) : Print(ReplayText(result));
   return 0;
 }

@@ -16,6 +16,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "common/yaml.h"
+#include "proto/sharing_api.pb.h"
 
 namespace muster::local {
 namespace {
@@ -81,6 +82,9 @@ Result<pb::LocalCluster> Cluster::Up(Shape shape) {
   MUSTER_ASSIGN(const pid_t pid, StartScheduler(shape));
   unlink(client::DownMarker(dir_).c_str());
   MUSTER_ASSIGN(const pb::Cluster about, client_.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  // It may have been reloaded since it started, and the file put back.
+  if (!shape.config.empty())
+    MUSTER_TRY(client_.Call<pb::ReloadConfigResponse>("ReloadConfig", pb::ReloadConfigRequest()));
   cluster.mutable_scheduler()->set_pid(pid);
   cluster.mutable_scheduler()->set_url(about.url());
   MUSTER_TRY(RemoveNodesFrom(shape.nodes));

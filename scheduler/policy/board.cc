@@ -148,7 +148,7 @@ void Board::Assess(Group& group, const Supply& supply) const {
   if (const std::optional<Slots> slots = Place(*group.demand, idle_)) {
     group.amount = AmountOf(*slots);
     group.fits_in_one_rack =
-        rules_.topology_wait > Millis(0) &&
+        rules_.topology_wait > Millis(0) && slots->size() > 1 &&
         Place(*group.demand, idle_, {.topology = rules_.topology, .must_stay_together = true});
   } else if (!rules_.queues.contains(shape.queue())) {
     group.shortfall =

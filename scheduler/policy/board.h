@@ -50,6 +50,12 @@ struct Holder : Holding {
     return amount.weight() * static_cast<double>(std::max(now - saved, Millis(0)).count());
   }
 
+  // For people. Nobody knows how much of its grace a job will use.
+  [[nodiscard]] Millis EndsBy(const Rules& rules, Millis now) const {
+    return leaving ? now + std::min<Millis>(std::chrono::seconds(spec->grace_s()), rules.max_preemption_grace)
+                   : end;
+  }
+
   Amount amount = {};
   Millis end{};
   Slots slots = {};
@@ -67,6 +73,11 @@ struct Group {
   [[nodiscard]] uint64_t first() const { return line.begin()->first.second; }
   [[nodiscard]] Millis submitted() const { return line.begin()->first.first; }
   [[nodiscard]] Millis EndIfStarted(Millis now) const { return std::min(now + length, kNever); }
+
+  // Until then it starts only within one rack.
+  [[nodiscard]] Millis TogetherUntil(const Rules& rules) const {
+    return fits_in_one_rack ? submitted() + rules.topology_wait : Millis::min();
+  }
 
   Party party;
   std::string key;

@@ -26,9 +26,12 @@ void AddHolders(std::vector<const Holder*> holders, const std::string& why, pb::
     blocker.set_job(std::to_string(holder->job));
     blocker.set_user(holder->user);
     blocker.set_gpus(static_cast<uint32_t>(holder->amount.gpus));
-    blocker.set_why(holder->leaving ? "is stopping" : why);
+    blocker.set_why(holder->leaving ? "is stopping"
+                                    : why + (holder->spec->preemptible() ? "; preemptible" : ""));
     blocker.set_running(true);
-    if (holder->end != kNever) *blocker.mutable_ends_by() = ToTimestamp(holder->end.count() * 1000);
+    blocker.set_stopping(holder->leaving);
+    if (holder->end != kNever && !holder->leaving)
+      *blocker.mutable_ends_by() = ToTimestamp(holder->end.count() * 1000);
   }
 }
 
@@ -69,8 +72,11 @@ void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanati
 void AddBlockers(const Board& board, const Pass& pass, const Group& group, uint64_t job,
                  pb::Explanation& into) {
   AddRivals(pass, group, job, into);
-  if (const auto bar = pass.barred().find(&group); bar != pass.barred().end())
+  if (const auto bar = pass.barred().find(&group); bar != pass.barred().end()) {
+    if (bar->second.kept_for != nullptr)
+      AddRival(*bar->second.kept_for, "is ahead, and needs the quota", into);
     return AddHolders(bar->second.holders, "holds part of the quota", into);
+  }
   if (const Reservation* own = pass.ReservationOf(group))
     return AddHolders(own->awaited, "runs on the nodes that are kept for it", into);
   if (group.claim) {
@@ -108,7 +114,7 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
     case Refusal::kNone:
       break;
   }
-  return {"FREE", "has room"};
+  return {"FREE", "room for a replica"};
 }
 
 void AddNodes(const Pass& pass, const Group& group, const Supply& supply, pb::Explanation& into) {
@@ -121,7 +127,7 @@ void AddNodes(const Pass& pass, const Group& group, const Supply& supply, pb::Ex
       const Refusal refusal = group.demand->FitIn(index, at, free[at]).refusal;
       auto cause = CauseOf(refusal, *group.shape, role);
       if (refusal == Refusal::kNone && !group.claim && group.demand->FitIn(index, at, open[at]).replicas == 0)
-        cause = {"KEPT", "has room, but it is kept for a job ahead"};
+        cause = {"KEPT", "room, but kept for a job ahead"};
       by_cause[cause].push_back(*free[at].name);
     }
     for (const auto& [cause, names] : by_cause) {
@@ -145,9 +151,6 @@ void Explain(const Board& real, const Supply& supply, uint64_t job, Millis now, 
   // Else things are about to change.
   if (!pass.decision()) AddBlockers(board, pass, group, job, into);
   AddNodes(pass, group, supply, into);
-  if (pass.ReservationOf(group) != nullptr && MightFit(*group.demand, pass.OpenTo(group)) &&
-      group.fits_in_one_rack)
-    into.set_message(into.message() + ", within one rack");
 }
 
 }  // namespace muster::policy

@@ -16,7 +16,7 @@ class Future {
  public:
   Future(const Board& real, Supply supply, Millis now)
       : board_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
-    for (const auto& [job, holder] : board_.holders()) ExpectEnd(job, holder.leaving ? now : holder.end);
+    for (const auto& [job, holder] : board_.holders()) ExpectEnd(job, holder.EndsBy(board_.rules(), now));
     forecast_.is_partial = board_.waiting() < real.waiting();
   }
 
@@ -32,14 +32,23 @@ class Future {
       }
       NoteReservations(pass);
       pass.Teach(board_);
-      if (ends_.empty()) break;
-      now_ = ends_.begin()->first;
+      now_ = NextChange();
+      if (now_ == kNever) break;
       while (!ends_.empty() && ends_.begin()->first == now_) End(ends_.extract(ends_.begin()).value().second);
     }
     return std::move(forecast_);
   }
 
  private:
+  [[nodiscard]] Millis NextChange() const {
+    Millis next = ends_.empty() ? kNever : ends_.begin()->first;
+    for (const auto& [id, group] : board_.groups()) {
+      if (const Millis until = group.TogetherUntil(board_.rules()); until > now_)
+        next = std::min(next, until);
+    }
+    return next;
+  }
+
   void ExpectEnd(uint64_t job, Millis end) {
     if (end != kNever) ends_.emplace(std::max(end, now_), job);
   }

@@ -10,6 +10,7 @@ namespace muster::policy {
 namespace {
 
 constexpr size_t kMaxReservations = 8;
+constexpr size_t kMaxNodeTries = 8;
 // Of the groups that some node has enough free for.
 constexpr size_t kMaxBackfillTries = 1000;
 
@@ -124,7 +125,7 @@ bool Pass::HonourClaims() {
     const Slots claim = ToSlots(*group->claim, own);
     Give(own, claim);
     own = Narrowed(unclaimed_, own);
-    if (Start(*group, own)) return true;
+    if (Start(*group, PlaceNow(*group, own))) return true;
     // All of it is free, and yet it does not suit: the rules or the labels have changed.
     if (!TakeClaim(*group->claim, own) || !LeaversOn(board_, claim).empty()) continue;
     decision_ = {Decision::Kind::kDropClaim, group->first()};
@@ -152,13 +153,17 @@ Rooms Pass::OpenTo(const Group& group) const {
 
 Preferences Pass::PreferencesOf(const Group& group) const {
   const Rules& rules = board_.rules();
-  return {.topology = rules.topology,
-          .must_stay_together = group.fits_in_one_rack && now_ - group.submitted() < rules.topology_wait};
+  return {.topology = rules.topology, .must_stay_together = now_ < group.TogetherUntil(rules)};
 }
 
 bool Pass::TryToStart(const Group& group) {
   if (!MightFit(*group.demand, unclaimed_)) return false;
-  if (Start(group, OpenTo(group))) return true;
+  const Rooms open = OpenTo(group);
+  if (reservations_.size() == 1 && !reservations_[0].before.empty() && IsInTheWay(reservations_[0], group) &&
+      (reservations_[0].has_alternatives || MightFit(*group.demand, open)) && StartBesideReservation(group)) {
+    return true;
+  }
+  if (Start(group, PlaceNow(group, open))) return true;
   for (Reservation& reservation : reservations_) {
     reservation.has_turned_away |=
         IsInTheWay(reservation, group) && std::ranges::any_of(reservation.rooms, [&](const auto& entry) {
@@ -168,8 +173,24 @@ bool Pass::TryToStart(const Group& group) {
   return false;
 }
 
-bool Pass::Start(const Group& group, const Rooms& rooms) {
-  if (!MightFit(*group.demand, rooms)) return false;
+// On the nodes that suit it best, of those that leave the first in line some place at its time.
+bool Pass::StartBesideReservation(const Group& group) {
+  const Reservation& reservation = reservations_[0];
+  Rooms rooms = unclaimed_;
+  for (size_t tries = 0; tries < kMaxNodeTries; ++tries) {
+    const std::optional<Slots> slots = PlaceNow(group, rooms);
+    if (!slots) return false;
+    Rooms then = reservation.before;
+    Take(then, *slots);
+    if (Place(*reservation.group->demand, then, PreferencesOf(*reservation.group)))
+      return Start(group, slots);
+    for (const Slot& slot : *slots) rooms[slot.room].open = false;
+  }
+  return false;
+}
+
+std::optional<Slots> Pass::PlaceNow(const Group& group, const Rooms& rooms) const {
+  if (!MightFit(*group.demand, rooms)) return std::nullopt;
   Preferences preferences = PreferencesOf(group);
   std::vector<Millis> busy_until;
   if (board_.rules().order == Rules::Order::kFair) {
@@ -181,9 +202,12 @@ bool Pass::Start(const Group& group, const Rooms& rooms) {
     preferences.end = group.EndIfStarted(now_);
     preferences.busy_until = busy_until;
   }
-  const std::optional<Slots> slots = Place(*group.demand, rooms, preferences);
+  return Place(*group.demand, rooms, preferences);
+}
+
+bool Pass::Start(const Group& group, const std::optional<Slots>& slots) {
   if (!slots || !IsWithinQuota(group, *slots)) return false;
-  decision_ = {Decision::Kind::kStart, group.first(), ToAllocation(*slots, rooms)};
+  decision_ = {Decision::Kind::kStart, group.first(), ToAllocation(*slots, unclaimed_)};
   return true;
 }
 
@@ -235,6 +259,8 @@ void Pass::AddReservation(const Group& group) {
   preferences.present = &unclaimed_;
   reservations_.push_back(
       Reserve(board_, quotas_, group, std::move(future), uncontested_, preferences, now_));
+  if (preferences.must_stay_together)
+    reservations_.back().until = std::min(reservations_.back().until, group.TogetherUntil(board_.rules()));
   quotas_.Promise(group);
   for (size_t at = 0; at < uncontested_.size(); ++at)
     uncontested_[at].open &= !group.demand->MayUse(at, uncontested_[at]);
@@ -263,7 +289,10 @@ Wait Pass::WaitOf(const Group& group) const {
   if (const auto bar = barred_.find(&group); bar != barred_.end())
     return {pb::Reason::QUOTA, bar->second.message};
   if (ReservationOf(group) == nullptr) return {pb::Reason::PRIORITY, kBehindOthers};
-  return {pb::Reason::RESOURCES, Format("first in line for {}", jobspec::DescribeRequest(*group.shape))};
+  return {pb::Reason::RESOURCES,
+          Format("first in line for {}{}", jobspec::DescribeRequest(*group.shape),
+                 PreferencesOf(group).must_stay_together ? ", within one rack until its topology_wait is over"
+                                                         : "")};
 }
 
 }  // namespace muster::policy

@@ -50,7 +50,9 @@ class Pass {
 
   bool IsWithinQuota(const Group& group, const Slots& slots);
   bool TryToStart(const Group& group);
-  bool Start(const Group& group, const Rooms& rooms);
+  bool StartBesideReservation(const Group& group);
+  bool Start(const Group& group, const std::optional<Slots>& slots);
+  [[nodiscard]] std::optional<Slots> PlaceNow(const Group& group, const Rooms& rooms) const;
   bool TryToPreempt(const Contender& contender);
   [[nodiscard]] bool HasNoRival(const Group& group) const;
   void AddReservation(const Group& group);

@@ -1,7 +1,10 @@
 #include "scheduler/policy/permits.h"
 
+#include <algorithm>
+
 #include "common/format.h"
 #include "common/text.h"
+#include "jobspec/model/limits.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::policy {
@@ -39,7 +42,9 @@ void ApplyQueueDefaults(const Rules& rules, pb::JobSpec& spec) {
   const Queue& queue = found->second;
   const Millis limit = queue.default_time > Millis(0) ? queue.default_time : queue.max_time;
   if (spec.time_limit_s() == 0) spec.set_time_limit_s(static_cast<uint32_t>(limit.count() / 1000));
-  if (spec.priority() == 0) spec.set_priority(queue.default_priority);
+  // Slurm's --nice counts from there.
+  if (spec.priority() == 0 || (spec.has_slurm() && spec.priority() < 0))
+    spec.set_priority(std::max(queue.default_priority + spec.priority(), -jobspec::kMaxPriority));
   if (queue.preemptible) spec.set_preemptible(true);
 }
 

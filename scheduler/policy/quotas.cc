@@ -89,9 +89,10 @@ std::optional<Quotas::Bar> Quotas::Check(const Group& group, const Amount& amoun
       bar.message = Format("{} may have only {} at once", book->title,
                            DescribeExceeded(book->quota, book->firm + amount));
     } else if (!(book->firm + book->promised + amount).IsWithin(book->quota) ||
-               (book->awaited_by != 0 && group.EndIfStarted(now_) > book->awaited_until &&
+               (book->awaited_by != nullptr && group.EndIfStarted(now_) > book->awaited_until &&
                 !amount.IsWithin(book->spare))) {
       bar.message = Format("what is left of the quota of {} is kept for a job ahead of it", book->title);
+      bar.kept_for = book->awaited_by != nullptr ? book->awaited_by : book->promised_to;
     } else {
       continue;
     }
@@ -111,7 +112,10 @@ bool Quotas::Allows(const Group& group, const Amount& amount) const {
 
 void Quotas::Promise(const Group& group) {
   if (group.shape->preemptible()) return;
-  for (Book* book : BooksOf(group.party)) book->promised = book->promised + group.amount;
+  for (Book* book : BooksOf(group.party)) {
+    book->promised = book->promised + group.amount;
+    book->promised_to = &group;
+  }
 }
 
 void Quotas::Await(const Group& group) {
@@ -120,8 +124,8 @@ void Quotas::Await(const Group& group) {
     return;
   for (Book* book : books) {
     Amount needed = book->firm + book->promised + group.amount;
-    if (book->awaited_by != 0 || needed.IsWithin(book->quota)) continue;
-    book->awaited_by = group.first();
+    if (book->awaited_by != nullptr || needed.IsWithin(book->quota)) continue;
+    book->awaited_by = &group;
     book->awaited_until = now_;
     std::ranges::stable_sort(book->holders, {}, &Holder::end);
     for (const Holder* holder : book->holders) {

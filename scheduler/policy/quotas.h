@@ -22,6 +22,7 @@ class Quotas {
     std::string message;
     // The jobs that hold the quota.
     std::vector<const Holder*> holders;
+    const Group* kept_for = nullptr;
   };
 
   Quotas(const Board& board, Millis now);
@@ -45,9 +46,10 @@ class Quotas {
     Amount firm = {};
     Amount all = {};
     Amount promised = {};
+    const Group* promised_to = nullptr;
     std::vector<const Holder*> holders = {};
     // The first job that waits for it, when that should get it, and what is left over then.
-    uint64_t awaited_by = 0;
+    const Group* awaited_by = nullptr;
     Millis awaited_until{};
     Amount spare = {};
   };

@@ -68,6 +68,11 @@ Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group
     if (is_foreseen && !holder->leaving && !MayPreempt(reservation.tier, *holder, quotas))
       reservation.until = std::max(reservation.until, GuessEnd(*holder, group, now));
   }
+  if (!is_foreseen || std::ranges::count(gone, kNever, &Holder::end) != 0) return reservation;
+  reservation.before = then;
+  for (size_t at = 0; at < then.size(); ++at)
+    reservation.has_alternatives |=
+        group.demand->MayUse(at, reservation.rooms.contains(at) ? reservation.rooms.at(at) : then[at]);
   return reservation;
 }
 

@@ -15,6 +15,10 @@ struct Reservation {
   std::map<size_t, Room> rooms = {};
   // The jobs there that it waits for.
   std::vector<const Holder*> awaited = {};
+  // If `until` rests on no guess: all rooms as they will be just before it starts. It need not keep to its
+  // own.
+  Rooms before = {};
+  bool has_alternatives = false;
   bool has_turned_away = false;
 };
 

@@ -30,7 +30,12 @@ core::Submit ToSubmit(const TraceJob& job, const Setup& setup) {
   submit.spec.set_runtime("plain");
   submit.spec.set_project(job.project);
   submit.spec.set_queue(job.queue);
-  submit.spec.set_time_limit_s(static_cast<uint32_t>(LimitOf(job, setup.limits)));
+  int64_t limit = LimitOf(job, setup.limits);
+  const auto queue = setup.rules.queues.find(job.queue.empty() ? "default" : job.queue);
+  const int64_t longest = queue == setup.rules.queues.end() ? 0 : queue->second.max_time.count() / 1000;
+  // A limit that is made up is one that its user could have given.
+  if (job.time_limit_s == 0 && longest > 0 && longest >= job.duration_s) limit = std::min(limit, longest);
+  submit.spec.set_time_limit_s(static_cast<uint32_t>(limit));
   pb::RoleSpec& role = *submit.spec.add_roles();
   role.set_name("node");
   role.set_spread(true);
@@ -59,10 +64,7 @@ core::Snapshot EmptyCluster() {
 class Player {
  public:
   Player(const Trace& trace, const Setup& setup)
-      : trace_(trace),
-        setup_(setup),
-        core_(SettingsOf(setup), EmptyCluster(), 0, {}),
-        waits_(trace.jobs.size(), -1) {}
+      : trace_(trace), setup_(setup), core_(SettingsOf(setup), EmptyCluster(), 0, {}) {}
 
   // At each moment all that ends does, then all that arrives, and then the core plans.
   Result<pb::Replay> Run() {
@@ -71,18 +73,14 @@ class Player {
       now_s_ = std::min(next == trace_.jobs.end() ? INT64_MAX : next->submit_s,
                         ends_.empty() ? INT64_MAX : ends_.begin()->first);
       while (!ends_.empty() && ends_.begin()->first == now_s_) MUSTER_TRY(End(ends_.begin()->second, false));
-      for (; next != trace_.jobs.end() && next->submit_s == now_s_; ++next) {
-        const Status submitted = core_.Apply(ToSubmit(*next, setup_), Now());
-        if (!submitted.ok())
-          return Invalid(Format("{}:{}: {}", trace_.name, next->line, submitted.error().message),
-                         "change --nodes, --gpus, --limits or the configuration");
-      }
+      for (; next != trace_.jobs.end() && next->submit_s == now_s_; ++next) MUSTER_TRY(Submit(*next));
       MUSTER_TRY(Settle());
     }
+    if (accepted_.empty()) return Invalid("every job of " + trace_.name + " is refused");
     if (core_.state().jobs.empty()) return Sum();
     const auto& [id, job] = *core_.state().jobs.begin();
     return Invalid(
-        Format("{}:{}: this job never starts: {}", trace_.name, trace_.jobs[id - 1].line, job.message()));
+        Format("{}:{}: this job never starts: {}", trace_.name, accepted_[id - 1]->line, job.message()));
   }
 
  private:
@@ -105,6 +103,23 @@ class Player {
     return core_.Apply(core::FromAgent{node, std::move(message)}, Now());
   }
 
+  Status Submit(const TraceJob& job) {
+    if (const Status submitted = core_.Apply(ToSubmit(job, setup_), Now()); !submitted.ok()) {
+      const std::string why = Format("{}:{}: {}", trace_.name, job.line, submitted.error().message);
+      if (!setup_.on_refusal) return Invalid(why, "change --nodes or --gpus, or give queues with --config");
+      setup_.on_refusal(why);
+      return {};
+    }
+    accepted_.push_back(&job);
+    waits_.push_back(-1);
+    return {};
+  }
+
+  // Up to the last submission or, if all come at once, to now.
+  [[nodiscard]] int64_t Window() const {
+    return trace_.jobs.back().submit_s > 0 ? trace_.jobs.back().submit_s : now_s_;
+  }
+
   Status Settle() {
     for (bool answered = true; std::exchange(answered, false);) {
       core_.Plan(Now(), SIZE_MAX);
@@ -121,7 +136,7 @@ class Player {
 
   void OnStart(const std::string& node, const pb::Start& start) {
     const uint64_t id = start.id().job();
-    const TraceJob& job = trace_.jobs[id - 1];
+    const TraceJob& job = *accepted_[id - 1];
     const int64_t length =
         std::min<int64_t>(job.duration_s, start.time_limit_s() > 0 ? start.time_limit_s() : INT64_MAX);
     running_.try_emplace(id, Stay{now_s_, now_s_ + length})
@@ -138,8 +153,8 @@ class Player {
   Status End(uint64_t id, bool prompted) {
     const Stay stay = std::move(running_.extract(id).mapped());
     ends_.erase({stay.end_s, id});
-    const int64_t window = trace_.jobs.back().submit_s;
-    busy_s_ += static_cast<double>(trace_.jobs[id - 1].gpus) *
+    const int64_t window = Window();
+    busy_s_ += static_cast<double>(accepted_[id - 1]->gpus) *
                static_cast<double>(std::min(now_s_, window) - std::min(stay.start_s, window));
     for (const auto& [node, replica] : stay.replicas)
       MUSTER_TRY(Report(node, replica, pb::ReplicaStatus::ENDED, prompted));
@@ -167,7 +182,7 @@ class Player {
     };
     std::vector<int64_t> large;
     for (size_t at = 0; at < waits_.size(); ++at) {
-      if (trace_.jobs[at].gpus >= kLargeJobGpus) large.push_back(waits_[at]);
+      if (accepted_[at]->gpus >= kLargeJobGpus) large.push_back(waits_[at]);
     }
     std::ranges::sort(waits_);
     // By nearest rank.
@@ -181,8 +196,8 @@ class Player {
     sum.set_p99_wait_s(percentile(99));
     sum.set_max_wait_s(percentile(100));
     if (!large.empty()) sum.set_mean_wait_large_s(mean(large));
-    const double capacity = static_cast<double>(setup_.nodes * setup_.gpus_per_node) *
-                            static_cast<double>(trace_.jobs.back().submit_s);
+    const double capacity =
+        static_cast<double>(setup_.nodes * setup_.gpus_per_node) * static_cast<double>(Window());
     sum.set_utilization(capacity > 0 ? busy_s_ / capacity : 0);
     return sum;
   }
@@ -191,7 +206,8 @@ class Player {
   const Setup& setup_;
   core::Core core_;
   int64_t now_s_ = 0;
-  // By job, whose id is its position in the trace, from 1.
+  // Job 1 is the first of these, and of the waits.
+  std::vector<const TraceJob*> accepted_;
   std::map<uint64_t, Stay> running_;
   std::set<std::pair<int64_t, uint64_t>> ends_;
   std::vector<int64_t> waits_;

@@ -1,6 +1,8 @@
 // Plays a trace against the real core and policy, with nodes that start and stop a job in no time.
 #pragma once
 
+#include <functional>
+
 #include "proto/cli.pb.h"
 #include "scheduler/policy/rules.h"
 #include "scheduler/replay/trace.h"
@@ -16,6 +18,8 @@ struct Setup {
   int64_t gpus_per_node = 0;
   Limits limits = Limits::kRounded;
   policy::Rules rules = {};
+  // If set, a job that is refused is told here and left out. Else it is an error.
+  std::function<void(const std::string&)> on_refusal = {};
 };
 
 Result<pb::Replay> Replay(const Trace& trace, const Setup& setup);

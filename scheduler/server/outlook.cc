@@ -57,7 +57,7 @@ pb::Explanation Outlook::Explain(const pb::Job& job) {
   const uint64_t id = QueuedAs(job);
   if (id == 0) return explanation;
   policy::Explain(state_.policy.board(), state_.supply, id, WallClock(), explanation);
-  policy::Suggest(state_.policy.board(), state_.supply, id, WallClock(), explanation);
+  if (id == job.number()) policy::Suggest(state_.policy.board(), state_.supply, id, WallClock(), explanation);
   for (pb::Explanation::Blocker& blocker : *explanation.mutable_blockers())
     blocker.set_job(core::LabelOf(state_.jobs.at(ParseDigits(blocker.job()).value_or(0))));
   if (job.has_expected_start_at()) {

@@ -1,9 +1,11 @@
 // Queues, shares and the configuration that sets them.
 #include <algorithm>
 
+#include "common/format.h"
 #include "common/log.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "scheduler/policy/permits.h"
 #include "scheduler/server/api.h"
 
 namespace muster::server {
@@ -69,6 +71,25 @@ void AddShares(const policy::Board& board, const policy::Ledger& ledger, bool of
   }
 }
 
+void WarnOfRules(const policy::Rules& rules, const core::State& state, pb::ReloadConfigResponse& into) {
+  for (const auto& [name, queue] : rules.queues) {
+    if (DescribeQueue(name, queue, state).nodes().empty())
+      into.add_warnings(Format("queue {} has no nodes", name));
+  }
+  size_t stranded = 0;
+  uint64_t example = 0;
+  for (const auto& [id, group] : state.policy.board().groups()) {
+    if (rules.queues.contains(group.shape->queue()) &&
+        policy::CheckQuotas(rules, group.party.user, *group.shape, group.amount).ok())
+      continue;
+    stranded += group.line.size();
+    example = group.first();
+  }
+  if (stranded > 0)
+    into.add_warnings(Format("{}, such as job {}, cannot start under these queues and quotas",
+                             Count(stranded, "waiting job"), example));
+}
+
 }  // namespace
 
 Status ExplainJob(const Call& call, const pb::ExplainJobRequest& request,
@@ -128,6 +149,7 @@ Status ReloadConfig(const Call& call, const pb::ReloadConfigRequest& request,
   pb::ReloadConfigResponse response;
   response.mutable_changed()->Assign(keys.changed.begin(), keys.changed.end());
   response.mutable_need_restart()->Assign(keys.need_restart.begin(), keys.need_restart.end());
+  WarnOfRules(next.core.rules, call.services.engine.state(), response);
   if (!request.check() && !keys.changed.empty()) {
     MUSTER_TRY(call.services.engine.Apply(core::Configure{next.core}));
     call.services.access.SetAdmins(next.access.admins);

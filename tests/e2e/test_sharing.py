@@ -249,7 +249,8 @@ def test_a_reload_takes_all_of_a_good_configuration_and_nothing_of_a_bad_one(use
         user.write("scheduler.yaml", config)
         return user("admin", "reload", "--json", *options, **more)
 
-    up(user, "users: {'*': {max_jobs: 1}}\nqueues: {old: {}}", nodes=2)
+    original = "users: {'*': {max_jobs: 1}}\nqueues: {old: {}}"
+    up(user, original, nodes=2)
     hog(user)
     stuck, moved = user.submit(sh="true"), user.submit("-p", "old", sh="true")
     good = "users: {'*': {max_jobs: 2}}\nqueues:\n  new:\n    nodes: node-1\n    max_time: 30\n"
@@ -261,7 +262,8 @@ def test_a_reload_takes_all_of_a_good_configuration_and_nothing_of_a_bad_one(use
         "projects: [a]": "scheduler.yaml:6: projects: expected up to",
     }.items():
         assert error in reload(good + bad, status=2).stderr
-    changes = {"changed": ["queues", "users"], "need_restart": ["node_timeout"]}
+    stranded = f"1 waiting job, such as job {moved}, cannot start under these queues and quotas"
+    changes = {"changed": ["queues", "users"], "need_restart": ["node_timeout"], "warnings": [stranded]}
     assert json.loads(reload(good + "node_timeout: 20s", "--check").stdout) == changes
     assert (waits(user, stuck), [each["name"] for each in user.json("queues")]) == (
         "QUOTA",
@@ -273,9 +275,11 @@ def test_a_reload_takes_all_of_a_good_configuration_and_nothing_of_a_bad_one(use
     assert user.json("update", moved, "--queue", "new")[0]["spec"]["time_limit_s"] == 1800
     user("wait", moved)
     assert nodes_of(user, moved) == ["node-1"]
-    assert json.loads(reload(good).stdout) == {"changed": [], "need_restart": []}
+    assert json.loads(reload(good).stdout) == {"changed": [], "need_restart": [], "warnings": []}
     assert user.slurm("sinfo", "-h", "-o", "%P %l %D").stdout == "default* infinite 2\nnew 30:00 1\n"
     assert "there is no queue 'old'" in user.slurm("sbatch", "-p", "old", "--wrap", "true", status=1).stderr
+    up(user, original, nodes=2)
+    assert [each["name"] for each in user.json("queues")] == ["default", "old"]
 
 
 def test_update_changes_only_what_waits(muster, client):
@@ -293,6 +297,7 @@ def test_update_changes_only_what_waits(muster, client):
     assert "has started" in muster("update", running, "--time", "1h", status=1).stderr
     assert f"change job {array}" in muster("update", f"{array}_1", "--time", "1h", status=1).stderr
     assert "no queue 'nope'" in muster("update", first, "--queue", "nope", status=2).stderr
+    assert "--preemptible=false" in muster("update", second, "--preemptible", "false", status=2).stderr
     assert "nothing to change" in muster("update", first, status=2).stderr
     assert len(muster.json("update", "--all", "--time", "7")) == 3
     muster("cancel", running)

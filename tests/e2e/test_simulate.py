@@ -34,6 +34,10 @@ def test_a_configuration_applies_and_a_spreadsheets_file_is_read(user):
     assert user.json("simulate", path, "-N1")["max_wait_s"] == 0
     config = user.write("c.yaml", "users: {a: {max_gpus: 4}}")
     assert user.json("simulate", path, "-N1", "--config", config)["max_wait_s"] == 50
+    user.write("c.yaml", "queues: {default: {max_time: 90s}}")
+    strict = user("simulate", user.write("t.csv", TRACE), "-N2", "--config", config)
+    assert "t.csv:2: job not submitted" in strict.stderr
+    assert strict.stdout.split()[:2] == ["jobs", "3"]
 
 
 @pytest.mark.parametrize(

@@ -328,6 +328,7 @@ TEST(Racks, AGangWaitsForOneIfTheRulesSaySo) {
   site.Submit({.gpus = 8, .constraint = "a"});
   site.Submit({.gpus = 8, .length = 9h, .constraint = "b"});
   const uint64_t gang = site.Submit({.nodes = 2, .gpus = 8});
+  EXPECT_EQ(Foresee(site.policy.board(), site.supply, site.now).starts.at(gang), site.now + 2h);
   site.Pass(1h);
   EXPECT_EQ(site.NodesOf(gang), "n0n2");
 }
