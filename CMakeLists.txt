@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(muster LANGUAGES CXX)
+project(muster VERSION 0.1.0 LANGUAGES CXX)
 
 option(MUSTER_TESTS "Build the tests" ON)
 
@@ -16,7 +16,8 @@ add_subdirectory(nodeagent)
 add_subdirectory(client)
 add_subdirectory(bench)
 
-add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor)
+add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor muster-ssh)
+include(cmake/install.cmake)
 
 if(MUSTER_TESTS)
   enable_testing()

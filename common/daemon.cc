@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "common/log.h"
+#include "common/systemd.h"
 #include "common/version.h"
 
 namespace muster {
@@ -97,11 +98,19 @@ std::optional<ProcessHandle> FindDaemon(const std::string& state_dir) {
   return std::move(*handle);
 }
 
+Status ReadReadyWord(const std::string& word, Error otherwise) {
+  if (word == kDaemonReady) return {};
+  const size_t end = word.rfind('\n');
+  if (end == std::string::npos) return otherwise;
+  return Error{ErrorCode::kFailed, word.substr(0, end), word.substr(end + 1)};
+}
+
 int DaemonMain(const DaemonProgram& program, int argc, char** argv) {
   Fd ready_fd;
   const Status status = Run(program, {argv + 1, argv + argc}, ready_fd);
   if (status.ok()) return 0;
   log::Write(log::Level::kError, status.error().Line());
+  systemd::ReportStatus(status.error().Line());
   if (ready_fd.valid()) (void)WriteAll(ready_fd.get(), status.error().message + "\n" + status.error().hint);
   return status.error().code == ErrorCode::kInvalid ? 2 : 1;
 }

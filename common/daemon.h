@@ -37,6 +37,8 @@ struct DaemonProgram {
 
 // What --ready-fd receives on success. Anything else is an error's message, a line break and its hint.
 inline constexpr std::string_view kDaemonReady = "ready";
+// `otherwise` is for a daemon that died without a word.
+Status ReadReadyWord(const std::string& word, Error otherwise);
 
 // Parses the flags, runs the daemon and returns its exit status.
 int DaemonMain(const DaemonProgram& program, int argc, char** argv);

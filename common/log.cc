@@ -2,17 +2,32 @@
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
+#include "common/process.h"
 #include "common/text.h"
 
 namespace muster::log {
 namespace {
 
-spdlog::logger MakeLogger() {
+bool GoesToJournal() {
+  struct stat stream{};
+  return fstat(STDERR_FILENO, &stream) == 0 &&
+         GetEnv("JOURNAL_STREAM") == Format("{}:{}", stream.st_dev, stream.st_ino);
+}
+
+// The journal adds the time, and reads the level from a prefix.
+std::string_view JournalPrefix(Level level) {
+  if (level == Level::kInfo) return "<6>";
+  return level == Level::kWarning ? "<4>" : "<3>";
+}
+
+spdlog::logger MakeLogger(bool bare) {
   spdlog::logger logger("muster", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-  logger.set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l: %v", spdlog::pattern_time_type::utc);
+  logger.set_pattern(bare ? "%v" : "%Y-%m-%dT%H:%M:%S.%eZ %l: %v", spdlog::pattern_time_type::utc);
   return logger;
 }
 
@@ -24,8 +39,9 @@ spdlog::level::level_enum ToSpdlog(Level level) {
 }  // namespace
 
 void Write(Level level, std::string_view text) {
-  static spdlog::logger logger = MakeLogger();
-  const std::string line = Printable(text);
+  static const bool journal = GoesToJournal();
+  static spdlog::logger logger = MakeLogger(journal);
+  const std::string line = std::string(journal ? JournalPrefix(level) : "") + Printable(text);
   logger.log(ToSpdlog(level), spdlog::string_view_t(line));
 }
 

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <compare>
 #include <string_view>
 
 namespace muster {
 
-inline constexpr std::string_view kVersion = "0.1.0";
+extern const std::string_view kVersion;
+
+// By their numbers: 0.10.0 is after 0.9.1.
+std::strong_ordering CompareVersions(std::string_view a, std::string_view b);
 
 }  // namespace muster

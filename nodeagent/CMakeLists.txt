@@ -4,6 +4,6 @@ add_subdirectory(supervisor)
 add_subdirectory(launch)
 add_subdirectory(stage)
 
-muster_program(muster-agent agent.cc config.cc identity.cc keeper.cc link.cc log_shipper.cc main.cc submit_socket.cc
-               taps.cc
+muster_program(muster-agent agent.cc config.cc examiner.cc identity.cc keeper.cc link.cc log_shipper.cc main.cc
+               membership.cc self_check.cc submit_socket.cc taps.cc
                USES agent_inventory agent_launch agent_stage common_api common_daemon common_yaml proto_api)

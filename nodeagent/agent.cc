@@ -1,6 +1,7 @@
 #include "nodeagent/agent.h"
 
 #include "common/log.h"
+#include "common/systemd.h"
 #include "common/version.h"
 
 namespace muster::agent {
@@ -18,6 +19,8 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
       keeper_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
       taps_(loop, setup_.route, replicas_),
+      examiner_(loop, setup_.config, setup_.site.share.inventory.driver(), [this](pb::ExamResult result) {
+ pb::AgentMessage message; *message.mutable_exam() = std::move(result); Send(std::move(message)); }),
       submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
       control_(loop, setup_.route, "/agent/control",
@@ -100,7 +103,8 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
       log::Warn("{}", saved.error().Line());
     }
   }
-  log::Info("connected to the scheduler at {}", setup_.route.scheduler.Text());
+  const std::string status = Format("{} at {}", systemd::kConnected, setup_.route.scheduler.Text());
+  log::Info("{}", status);
   last_trouble_.clear();
   timeout_ = Millis(message.welcome().timeout_ms());
   control_.ResetBackOff();
@@ -112,6 +116,7 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   const Status listening =
       message.welcome().submit_host() ? submit_socket_.Listen(setup_.config.socket) : Status();
   if (!listening.ok()) log::Warn("{}", listening.error().Line());
+  systemd::ReportStatus(status);
   setup_.on_ready();
 }
 
@@ -119,11 +124,11 @@ void Agent::OnTrouble(const Error& error) {
   heartbeat_.Cancel();
   if (std::exchange(last_trouble_, error.message) == error.message) return;
   if (error.code == ErrorCode::kDenied) {
-    log::Warn("if this node was removed, delete {}/identity.yaml and restart it with a new join token",
-              setup_.config.state_dir);
+    log::Warn("if this node was removed, run `muster node join` on it with a new token");
   }
-  log::Warn("no connection to the scheduler at {}, and trying again: {}", setup_.route.scheduler.Text(),
-            error.Line());
+const std::string status = Format("no connection to the scheduler at {}, and trying again: {}", setup_.route.scheduler.Text(), error.Line());
+  log::Warn("{}", status);
+  systemd::ReportStatus(status);
 }
 
 void Agent::Beat(Millis interval) {
@@ -159,6 +164,8 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
   } else if (message.has_steps()) {
     if (Replica* replica = replicas_.Find(KeyOf(message.steps().id()))) replica->SetSteps(message.steps());
+  } else if (message.has_exam()) {
+    examiner_.Examine(message.exam());
   } else if (message.has_forget()) {
     const std::string key = KeyOf(message.forget().id());
     if (replicas_.Find(key) == nullptr) return;

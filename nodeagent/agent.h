@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "nodeagent/examiner.h"
 #include "nodeagent/identity.h"
 #include "nodeagent/keeper.h"
 #include "nodeagent/launch/replicas.h"
@@ -55,6 +56,7 @@ class Agent {
   Replicas replicas_;
   Keeper keeper_;
   Taps taps_;
+  Examiner examiner_;
   SubmitSocket submit_socket_;
   LogShipper shipper_;
   Link control_;

@@ -29,7 +29,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("address", config.address, ParseAddress),
       ParsedKey("ports", config.ports, ParsePortRange),
       ParsedKey("disk_reserve", config.disk_reserve_mib, SizeFrom(1)),
-      ParsedKey("cpus", offer.cpus, Between(1, 65536)),
+      ParsedKey("cpus", offer.cpus, Between(0, 65536)),
       ParsedKey("mem", offer.memory_mib, ParseMebibytes),
       ParsedKey("gpus", offer.gpus, Between(0, 1024)),
       ParsedKey("slot", offer.slot, Between(0, 1023)),

@@ -15,10 +15,11 @@ constexpr size_t kMaxFileBytes = 65536;
 constexpr Millis kJoinTimeout = std::chrono::seconds(10);
 
 std::string IdentityPath(const std::string& state_dir) { return state_dir + "/identity.yaml"; }
+std::string KeyPath(const std::string& state_dir) { return state_dir + "/node.key"; }
 
 // Saved before it is used, so that a join that is cut short can be repeated under the same name.
 Result<std::string> LoadOrMakeKey(const std::string& state_dir) {
-  const std::string path = state_dir + "/node.key";
+  const std::string path = KeyPath(state_dir);
   if (!Exists(path)) MUSTER_TRY(ReplaceFile(path, net::MakeKey()));
   return ReadFile(path, kMaxFileBytes);
 }
@@ -56,15 +57,7 @@ Result<pb::JoinNodeResponse> Ask(const Config& config, const Identity& identity,
   return Error{net::FromHttp(answer.status), refusal.message(), refusal.hint()};
 }
 
-Status Join(const Config& config, Identity& identity) {
-  MUSTER_ASSIGN(const std::string token, ReadToken(config.token_file));
-  auto response = Ask(config, identity, token);
-  for (Millis delay(250); !response.ok() && response.error().code == ErrorCode::kUnavailable; delay *= 2) {
-    delay = std::min(delay, kJoinTimeout);
-    log::Warn("cannot join yet: {}", response.error().Line());
-    std::this_thread::sleep_for(delay);
-    response = Ask(config, identity, token);
-  }
+Status Adopt(const Config& config, const Result<pb::JoinNodeResponse>& response, Identity& identity) {
   if (!response.ok()) return response.error().At("cannot join");
   identity.name = config.name;
   identity.cluster_id = response->cluster_id();
@@ -73,22 +66,70 @@ Status Join(const Config& config, Identity& identity) {
   return Save(identity, config.state_dir);
 }
 
+Status JoinWithPatience(const Config& config, Identity& identity) {
+  MUSTER_ASSIGN(const std::string token, ReadToken(config.token_file));
+  auto response = Ask(config, identity, token);
+  for (Millis delay(250); !response.ok() && response.error().code == ErrorCode::kUnavailable; delay *= 2) {
+    delay = std::min(delay, kJoinTimeout);
+    log::Warn("cannot join yet: {}", response.error().Line());
+    std::this_thread::sleep_for(delay);
+    response = Ask(config, identity, token);
+  }
+  return Adopt(config, response, identity);
+}
+
+// With only a key, if it has not joined.
+Result<Identity> LoadUnderName(const Config& config) {
+  MUSTER_ASSIGN(Identity identity, LoadIdentity(config.state_dir));
+  MUSTER_ASSIGN(identity.credential.key, LoadOrMakeKey(config.state_dir));
+  if (identity.name.empty() || identity.name == config.name) return identity;
+  return Invalid(
+      Format("this node joined as {}, but is now named {}", Quoted(identity.name), Quoted(config.name)),
+      "set `name` back, or run `muster node leave` on it and join again");
+}
+
 }  // namespace
 
-Result<Identity> LoadOrJoin(const Config& config) {
+Result<Identity> LoadIdentity(const std::string& state_dir) {
   Identity identity;
-  MUSTER_ASSIGN(identity.credential.key, LoadOrMakeKey(config.state_dir));
-  const std::string path = IdentityPath(config.state_dir);
-  if (!Exists(path)) MUSTER_TRY(Join(config, identity));
   const std::vector<ConfigKey> keys = {
       TextKey("name", identity.name), TextKey("cluster_id", identity.cluster_id),
       ParsedKey("epoch", identity.epoch, Between(0, INT64_MAX)), TextKey("authority", identity.authority),
       TextKey("certificate", identity.credential.certificate)};
-  MUSTER_TRY(ReadConfigFile(path, keys));
-  if (identity.name == config.name) return identity;
-  return Invalid(
-      Format("this node joined as {}, but is now named {}", Quoted(identity.name), Quoted(config.name)),
-      "set `name` back, or delete " + path + " and join again");
+  if (Exists(IdentityPath(state_dir))) MUSTER_TRY(ReadConfigFile(IdentityPath(state_dir), keys));
+  return identity;
+}
+
+Result<Identity> LoadOrJoin(const Config& config) {
+  MUSTER_ASSIGN(Identity identity, LoadUnderName(config));
+  if (identity.name.empty()) MUSTER_TRY(JoinWithPatience(config, identity));
+  return identity;
+}
+
+Result<Identity> JoinNow(const Config& config, const std::string& token) {
+  MUSTER_ASSIGN(Identity identity, LoadUnderName(config));
+  const bool is_new = identity.name.empty();
+  if (token.empty() && !is_new) return identity;
+  if (token.empty()) {
+    return Invalid("this host has not joined a cluster, and there is no token",
+                   "give --token-file the output of `muster admin token create --join`");
+  }
+  MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(token));
+  MUSTER_ASSIGN(const std::string own, is_new ? authority : net::CertificateFingerprint(identity.authority));
+  if (own != authority) {
+    return Error{ErrorCode::kConflict, "this host is node " + Quoted(identity.name) + " of another cluster",
+                 "run `muster node leave` on it first"};
+  }
+  // A member asks too: its key counts again if the node was removed.
+  const auto response = Ask(config, identity, token);
+  const auto left = net::TimeLeft(identity.credential.certificate);
+  if (!response.ok() || !left.ok() || *left <= std::chrono::seconds(0)) MUSTER_TRY(Adopt(config, response, identity));
+  return identity;
+}
+
+Status DeleteIdentity(const std::string& state_dir) {
+  MUSTER_TRY(RemoveTree(IdentityPath(state_dir)));
+  return RemoveTree(KeyPath(state_dir));
 }
 
 Result<std::string> RenewCertificate(const Config& config, const Identity& identity) {

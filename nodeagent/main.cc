@@ -6,7 +6,9 @@
 
 #include "common/daemon.h"
 #include "common/log.h"
+#include "common/systemd.h"
 #include "nodeagent/agent.h"
+#include "nodeagent/membership.h"
 #include "nodeagent/stage/stager.h"
 #include "nodeagent/supervisor/stage_link.h"
 
@@ -25,6 +27,7 @@ void RaiseMemoryLock() {
 // Root's jobs are other users', who must be able to reach their own directories.
 Status MakeStateDirs(const Config& config) {
   const mode_t mode = geteuid() == 0 ? 0711 : 0700;
+  MUSTER_TRY(MakeDirs(DirName(config.state_dir), 0755));
   for (const std::string& dir :
        {config.state_dir, config.state_dir + "/replicas", config.state_dir + "/kept", config.cache_dir}) {
     MUSTER_TRY(MakeDirs(dir, mode));
@@ -49,12 +52,13 @@ void DescribeLimits(const Driver& driver, Replicas::Site& site) {
 // A cluster within one machine has made-up names, which no name server need be asked about.
 std::vector<std::string> ResolveOwnName(const Config& config) {
   const std::string& address = config.address.empty() ? config.scheduler.host : config.address;
-  if (address.starts_with("127.") || address == "::1" || address == "localhost") return {};
+  if (net::IsLoopback(address)) return {};
   return net::AddressesOf(config.name, std::chrono::seconds(2));
 }
 
 Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
+  if (start.flags.Has("leave")) return Leave(config, start.check_only);
   const std::shared_ptr<const Driver> driver = Driver::Load();
   Replicas::Site site{.dir = config.state_dir + "/replicas",
                       .cache_dir = config.cache_dir,
@@ -68,9 +72,10 @@ Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(site.share, TakeShare(config.name, config.offer, ListCpus(), driver->gpus()));
   if (start.check_only) return {};
   MUSTER_TRY(MakeStateDirs(config));
+  if (start.flags.Has("join")) return JoinAndExit(config);
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
   RaiseMemoryLock();
-  site.cgroups = cgroups::FindRoot(config.cgroups);
+  MUSTER_ASSIGN(site.cgroups, cgroups::FindRoot(config.cgroups, start.flags.Value("jobs-unit")));
   DescribeLimits(*driver, site);
   MUSTER_ASSIGN(const std::string supervisor, SiblingProgram("muster-supervisor"));
   site.programs_dir = DirName(supervisor);
@@ -90,6 +95,9 @@ Status Run(const DaemonStart& start) {
                                          start.ready,
                                          ResolveOwnName(config)});
   MUSTER_TRY(agent.Start());
+  // Even without the scheduler, whose outage must not hold up this host's boot.
+  systemd::ReportReady();
+  const systemd::Watchdog watchdog(loop);
   loop.RunUntilSignalled();
   log::Info("stopped; jobs run on");
   std::_Exit(0);
@@ -101,6 +109,9 @@ Status Run(const DaemonStart& start) {
 int main(int argc, char** argv) {
   if (argc == 3 && argv[1] == muster::supervisor::kStageFlag) return muster::stage::StagerMain();
   return muster::DaemonMain(
-      {"muster-agent", "Runs a cluster's jobs on this host.", "/etc/muster/agent.yaml", muster::agent::Run},
+      {"muster-agent", "Runs a cluster's jobs on this host.", "/etc/muster/agent.yaml", muster::agent::Run,
+       {{.name = "jobs-unit", .value = "UNIT", .help = "The systemd unit, in this one's slice, in which jobs are to live"},
+        {.name = "join", .help = "Only join, with a token from stdin; for `muster node join`"},
+        {.name = "leave", .help = "Only delete the node's identity and caches; for `muster node leave`"}}},
       argc, argv);
 }

@@ -69,10 +69,8 @@ Result<pid_t> Daemon::AwaitReady() {
   const Error silent{ErrorCode::kFailed, Format("{} did not get ready", program_), "see " + base_ + ".log"};
   if (!AwaitReadable(ready.get(), kStartTimeout)) return silent;
   MUSTER_ASSIGN(const std::string word, ReadAll(ready.get(), kMaxTextBytes));
-  if (word == kDaemonReady) return pid_;
-  const size_t end = word.rfind('\n');
-  if (end == std::string::npos) return silent;
-  return Error{ErrorCode::kFailed, word.substr(0, end), word.substr(end + 1)};
+  MUSTER_TRY(ReadReadyWord(word, silent));
+  return pid_;
 }
 
 bool Daemon::IsRunning() const { return FindDaemon(base_).has_value(); }

@@ -11,6 +11,7 @@
 #include <memory>
 #include <thread>
 
+#include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
 
@@ -60,6 +61,27 @@ bool IsIpAddress(const std::string& text) {
   in6_addr parsed{};
   return text.find('\0') == std::string::npos &&
          (inet_pton(AF_INET, text.c_str(), &parsed) == 1 || inet_pton(AF_INET6, text.c_str(), &parsed) == 1);
+}
+
+bool IsLoopback(std::string_view host) { return host.starts_with("127.") || host == "::1" || host == "localhost"; }
+
+std::string OwnAddress() {
+  const auto routes = ReadFile("/proc/net/route", size_t{16} << 20);
+  std::string best = "127.0.0.1";
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return best;
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET ||
+        (entry->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING) {
+      continue;
+    }
+    std::array<char, INET_ADDRSTRLEN> text{};
+    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr, text.data(), text.size());
+    if (routes.ok() && routes->find(Format("\n{}\t00000000\t", entry->ifa_name)) != std::string::npos) return text.data();
+    if (IsLoopback(best)) best = text.data();
+  }
+  return best;
 }
 
 Result<std::string> InterfaceOf(const std::string& address) {

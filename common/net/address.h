@@ -24,6 +24,10 @@ struct HostPort {
 // HOST, HOST:PORT or [IPV6]:PORT, with or without https:// in front.
 Result<HostPort> ParseHostPort(std::string_view text);
 bool IsIpAddress(const std::string& text);
+bool IsLoopback(std::string_view host);
+// The address at which other hosts most likely reach this one: that of the default route's interface, or of
+// the first that is up. Loopback if there is no other.
+std::string OwnAddress();
 // The network interface of this host that has the IP address.
 Result<std::string> InterfaceOf(const std::string& address);
 

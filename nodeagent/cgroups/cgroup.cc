@@ -27,15 +27,6 @@ uint64_t Field(const std::string& path, const std::string& name) {
   return 0;
 }
 
-std::set<pid_t> ProcessesIn(const std::string& dir) {
-  std::set<pid_t> pids;
-  const std::string text = ReadControl(dir + "/cgroup.procs");
-  for (const std::string_view line : Split(text, '\n')) {
-    if (const auto pid = ParseDigits(line)) pids.insert(static_cast<pid_t>(*pid));
-  }
-  return pids;
-}
-
 // A job that is root may have made cgroups of its own in there.
 void RemoveDeep(const std::string& dir) {
   if (rmdir(dir.c_str()) == 0 || errno != EBUSY) return;
@@ -57,6 +48,15 @@ Status WriteControl(const std::string& path, std::string_view value) {
   MUSTER_ASSIGN(const Fd file, Open(path, O_WRONLY));
   const Status written = WriteAll(file.get(), value);
   return written.ok() ? written : written.error().At(path);
+}
+
+std::set<pid_t> ProcessesIn(const std::string& dir) {
+  std::set<pid_t> pids;
+  const std::string text = ReadControl(dir + "/cgroup.procs");
+  for (const std::string_view line : Split(text, '\n')) {
+    if (const auto pid = ParseDigits(line)) pids.insert(static_cast<pid_t>(*pid));
+  }
+  return pids;
 }
 
 Cgroup::Cgroup(pb::Confinement confinement, const std::string& name)

@@ -13,6 +13,7 @@ namespace muster::cgroups {
 // Trimmed, and empty if it cannot be read.
 std::string ReadControl(const std::string& path);
 Status WriteControl(const std::string& path, std::string_view value);
+std::set<pid_t> ProcessesIn(const std::string& dir);
 
 class Cgroup {
  public:

@@ -2,72 +2,69 @@
 
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "common/files.h"
 #include "common/text.h"
 #include "common/units.h"
 #include "nodeagent/cgroups/cgroup.h"
 #include "nodeagent/cgroups/device_filter.h"
+#include "nodeagent/cgroups/own.h"
 
 namespace muster::cgroups {
 namespace {
 
 constexpr const char* kDaemonsLeaf = "muster-daemons";
 
-bool Lists(std::string_view list, char separator, std::string_view word) {
-  return std::ranges::count(Split(list, separator), word) != 0;
+// A hierarchy that systemd does not manage has no directories for units.
+std::string JobsDir(std::string_view controller, const std::string& unit) {
+  const std::string own = OwnDir(controller);
+  const std::string sibling = Resolve(DirName(own), unit);
+  return !unit.empty() && own.ends_with(".service") && IsDirectory(sibling) ? sibling : own;
 }
 
-// The directory of this process's cgroup for a controller of version 1, or with "" for version 2.
-std::string OwnDir(std::string_view controller) {
-  std::string path;
-  const std::string groups = ReadControl("/proc/self/cgroup");
-  for (const std::string_view line : Split(groups, '\n')) {
-    const auto fields = Split(line, ':');
-    if (fields.size() >= 3 && Lists(fields[1], ',', controller)) {
-      path = line.substr(fields[0].size() + fields[1].size() + 2);
-    }
+// In version 2 a cgroup cannot have both processes and children with limits.
+Status MoveIntoLeaf(const std::string& dir) {
+  const std::string leaf = Resolve(dir, kDaemonsLeaf);
+  MUSTER_TRY(MakeDirs(leaf, 0755));
+  for (const pid_t pid : ProcessesIn(dir)) MUSTER_TRY(WriteControl(leaf + "/cgroup.procs", std::to_string(pid)));
+  return {};
+}
+
+Result<std::vector<std::string>> FindEntrances(const std::string& unit) {
+  std::vector<std::string> entrances;
+  for (const std::string& controller : Hierarchies()) {
+    const std::string dir = JobsDir(controller, unit);
+    if (dir == OwnDir(controller)) continue;
+    if (controller.empty()) MUSTER_TRY(MoveIntoLeaf(dir));
+    entrances.push_back(controller.empty() ? Resolve(dir, kDaemonsLeaf) + "/cgroup.procs" : dir + "/tasks");
   }
-  const std::string mounts = ReadControl("/proc/self/mountinfo");
-  for (const std::string_view line : Split(mounts, '\n')) {
-    const auto fields = Split(line, ' ');
-    if (fields.size() < 10 || !IsWithin(path, fields[3])) continue;
-    const std::string_view type = fields[fields.size() - 3];
-    if (controller.empty() ? type != "cgroup2" : type != "cgroup" || !Lists(fields.back(), ',', controller)) {
-      continue;
-    }
-    std::string dir = Resolve(fields[4], "./" + path.substr(fields[3].size()));
-    if (Exists(dir + "/cgroup.procs")) return dir;
-  }
-  return "";
+  if (!entrances.empty()) return entrances;
+  return Error{ErrorCode::kFailed, "no unit " + Quoted(unit) + " runs beside this agent's",
+               "start it, and keep both units in one slice"};
 }
 
 bool IsWritable(const std::string& dir) {
   return !dir.empty() && access(dir.c_str(), W_OK) == 0 && access((dir + "/cgroup.procs").c_str(), W_OK) == 0;
 }
 
-pb::CgroupRoot FindV1() {
+pb::CgroupRoot FindV1(const std::string& unit) {
   pb::CgroupRoot root;
   for (const char* controller : {"memory", "cpuset", "cpuacct", "devices"}) {
-    if (const std::string dir = OwnDir(controller); IsWritable(dir)) (*root.mutable_dirs())[controller] = dir;
+    if (const std::string dir = JobsDir(controller, unit); IsWritable(dir)) (*root.mutable_dirs())[controller] = dir;
   }
   // Its rules need CAP_SYS_ADMIN.
   if (geteuid() != 0) root.mutable_dirs()->erase("devices");
   return root;
 }
 
-pb::CgroupRoot FindV2() {
+pb::CgroupRoot FindV2(const std::string& unit) {
   pb::CgroupRoot root;
-  std::string dir = OwnDir("");
+  std::string dir = JobsDir("", unit);
   if (BaseName(dir) == kDaemonsLeaf) dir = DirName(dir);
   if (!IsWritable(dir)) return root;
   root.set_unified(dir);
   const std::string available = ReadControl(dir + "/cgroup.controllers");
   const bool is_alone = ReadControl(dir + "/cgroup.procs") == std::to_string(getpid());
-  if (is_alone && !available.empty() && MakeDirs(Resolve(dir, kDaemonsLeaf), 0755).ok()) {
-    (void)WriteControl(Resolve(dir, kDaemonsLeaf) + "/cgroup.procs", "0");
-  }
+  if (is_alone && !available.empty()) (void)MoveIntoLeaf(dir);
   // Without memory, enabling cpuset beside processes would succeed, and make the children unusable.
   for (const std::string controller : {"memory", "cpuset"}) {
     if (!WriteControl(dir + "/cgroup.subtree_control", "+" + controller).ok()) break;
@@ -88,10 +85,13 @@ Result<Version> ParseVersion(const std::string& text) {
   return Invalid(Quoted(text) + " is none of auto, v1, v2 and off");
 }
 
-pb::CgroupRoot FindRoot(Version version) {
-  if (version == Version::kOff) return {};
-  return version == Version::kV1 || (version == Version::kAuto && !OwnDir("memory").empty()) ? FindV1()
-                                                                                             : FindV2();
+Result<pb::CgroupRoot> FindRoot(Version version, const std::string& unit) {
+  MUSTER_ASSIGN(const auto entrances, unit.empty() ? std::vector<std::string>() : FindEntrances(unit));
+  if (version == Version::kAuto) version = OwnDir("memory").empty() ? Version::kV2 : Version::kV1;
+  pb::CgroupRoot root;
+  if (version != Version::kOff) root = version == Version::kV1 ? FindV1(unit) : FindV2(unit);
+  root.mutable_entrances()->Assign(entrances.begin(), entrances.end());
+  return root;
 }
 
 std::vector<std::string> LimitsOf(const pb::CgroupRoot& root) {

@@ -33,6 +33,7 @@ Result<Share> TakeShare(const std::string& node, const Offer& offer, const std::
   Share share;
   pb::Inventory& inventory = share.inventory;
   inventory.set_cpus(offer.cpus.value_or(cpus.empty() ? sysconf(_SC_NPROCESSORS_ONLN) : cpus.size()));
+  if (inventory.cpus() == 0) return share;
   inventory.set_memory_mib(offer.memory_mib.value_or(MemoryMib()));
   if (const ptrdiff_t each = std::ssize(cpus) / offer.slots; inventory.cpus() <= each) {
     share.cpus.assign(cpus.begin() + offer.slot * each, cpus.begin() + (offer.slot + 1) * each);

@@ -7,6 +7,7 @@
 
 #include "common/format.h"
 #include "common/version.h"
+#include "nodeagent/supervisor/jobs_unit.h"
 #include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/supervisor.h"
 
@@ -38,6 +39,7 @@ Status Run(const std::string& argument) {
 }  // namespace muster::supervisor
 
 int main(int argc, char** argv) {
+  if (argc == 2 && argv[1] == muster::supervisor::kHoldFlag) return muster::supervisor::HoldJobsUnit();
   const bool relays = argc == 3 && argv[1] == muster::supervisor::kRelayFlag;
   const muster::Status status =
       relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argc == 2 ? argv[1] : "");

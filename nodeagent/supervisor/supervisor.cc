@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "nodeagent/supervisor/descendants.h"
+#include "nodeagent/supervisor/jobs_unit.h"
 #include "nodeagent/supervisor/habitat.h"
 
 namespace muster::supervisor {
@@ -53,6 +54,9 @@ void Supervisor::Run() {
 }
 
 Status Supervisor::Prepare() {
+  const Status moved = EnterJobsUnit(plan_.confinement().root());
+  status_.set_node_at_fault(!moved.ok());
+  MUSTER_TRY(moved);
   MUSTER_ASSIGN(tenant_, Tenant::MoveIn(dir_, plan_));
   habitat_ = PlainHabitat(dir_, plan_);
   const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());

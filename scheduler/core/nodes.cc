@@ -30,10 +30,12 @@ Status CheckHello(const State& state, const pb::AgentMessage& message) {
     return Invalid("this node has known a later state of the cluster",
                    "start the scheduler on its newest data");
   }
-  if (message.hello().protocol() != pb::Protocol::CURRENT) {
-    return Invalid(Format("the agent speaks protocol {} and the scheduler {}", message.hello().protocol(),
-                          int{pb::Protocol::CURRENT}),
-                   "run the same release on both");
+  if (const uint32_t protocol = message.hello().protocol(); protocol < pb::Protocol::OLDEST) {
+    return Invalid(Format("its agent, {}, is too old for the scheduler", Quoted(message.hello().version())),
+                   "run `muster node upgrade` for it");
+  } else if (protocol > pb::Protocol::CURRENT) {
+    return Invalid(Format("its agent, {}, is too new for the scheduler", Quoted(message.hello().version())),
+                   "upgrade the scheduler first");
   }
   const pb::Inventory& inventory = message.hello().inventory();
   std::set<std::string> uuids;

@@ -1,5 +1,5 @@
 muster_library(scheduler_server access.cc account_api.cc agents.cc authority.cc blobs.cc cluster_api.cc control_api.cc
-               disk_guard.cc engine.cc experiment_views.cc experiments.cc file_api.cc job_api.cc job_files.cc
+               disk_guard.cc engine.cc examinations.cc experiment_views.cc experiments.cc file_api.cc job_api.cc job_files.cc
                job_metrics.cc kept_files.cc log_api.cc log_intake.cc lookups.cc once.cc outlook.cc restore.cc
                retention.cc router.cc sharing_api.cc spec_api.cc step_api.cc taps.cc tuning_api.cc usage_api.cc
                views.cc waiters.cc

@@ -55,6 +55,7 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
   if (is_new != message.has_hello()) {
     return Refuse(*link, Invalid("a connection must have one hello, at its start"));
   }
+  if (message.has_exam()) return take_result_(link->node, std::move(*message.mutable_exam()));
   if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message), link->serial});
       !applied.ok()) {
     return Refuse(*link, applied.error());
@@ -63,6 +64,18 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
   link->deadline.Cancel();
   if (current != links_.end()) current->second->Close();
   links_[link->node] = link;
+  refusals_.erase(link->node);
+}
+
+Status Agents::Tell(const std::string& node, pb::SchedulerMessage message) {
+  const auto link = links_.find(node);
+  if (link == links_.end()) {
+    return Error{ErrorCode::kUnavailable, refusals_.contains(node) ? "the scheduler refuses it: " + refusals_.at(node).Line() : "its agent is not connected"};
+  }
+  message.set_cluster_id(engine_.state().cluster.id());
+  message.set_epoch(engine_.state().cluster.epoch());
+  link->second->Send(message);
+  return {};
 }
 
 // The agent hangs up when it reads this.
@@ -72,6 +85,7 @@ void Agents::Refuse(Link& link, const Error& error) {
   message.set_refusal(error.Line());
   link.Send(message);
   link.refused = true;
+  refusals_[link.node] = error;
   link.outbox.clear();
   link.deadline.Start(std::chrono::seconds(5), [&link] { link.Close(); });
   Drop(link);

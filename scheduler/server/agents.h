@@ -14,6 +14,9 @@ class Agents {
 
   // It replaces the node's older connection once its Hello is accepted.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
+  // For messages that are not the core's. An error says why the node is not connected.
+  Status Tell(const std::string& node, pb::SchedulerMessage message);
+  void OnExamResult(std::function<void(const std::string& node, pb::ExamResult)> take) { take_result_ = std::move(take); }
 
  private:
   struct Link;
@@ -31,6 +34,9 @@ class Agents {
   const Authority& authority_;
   const Access& access_;
   std::map<std::string, std::shared_ptr<Link>> links_;
+  // Why each node was last refused, until it is accepted.
+  std::map<std::string, Error> refusals_;
+  std::function<void(const std::string&, pb::ExamResult)> take_result_ = [](const auto&, const auto&) {};
   uint64_t last_serial_ = 0;
 };
 

@@ -1,10 +1,11 @@
-// The methods of proto/api.proto, sharing_api.proto and tuning_api.proto. Each calls its `reply` once, at
-// once or later.
+// The methods of proto/api.proto, exam.proto, sharing_api.proto and tuning_api.proto. Each calls its `reply`
+// once, at once or later.
 #pragma once
 
 #include "proto/tuning_api.pb.h"
 #include "scheduler/server/access.h"
 #include "scheduler/server/blobs.h"
+#include "scheduler/server/examinations.h"
 #include "scheduler/server/experiments.h"
 #include "scheduler/server/job_files.h"
 #include "scheduler/server/kept_files.h"
@@ -27,6 +28,7 @@ struct Services {
   Experiments& experiments;
   Waiters& waiters;
   Outlook& outlook;
+  Examinations& examinations;
   net::EventLoop& loop;
   net::Worker& reader;
   std::string url;
@@ -86,6 +88,7 @@ Method<pb::RemoveNodeRequest, pb::Node> RemoveNode;
 Method<pb::CreateBackupRequest, pb::Backup> CreateBackup;
 Method<pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
 Method<pb::LabelNodeRequest, pb::Node> LabelNode;
+Method<pb::ExamineNodesRequest, pb::ExamineNodesResponse> ExamineNodes;
 
 Method<pb::CreateTokenRequest, pb::Token> CreateToken;
 Method<pb::ListTokensRequest, pb::ListTokensResponse> ListTokens;

@@ -48,7 +48,7 @@ Result<std::string> Authority::IdentifyNode(const net::Peer& peer) const {
   if (!IsMissing(member)) MUSTER_TRY(member);
   if (member.ok() && member->key_sha256() == peer.certificate->key_fingerprint) return member->node();
   return Error{ErrorCode::kDenied, "node " + peer.certificate->name + " was removed from the cluster",
-               "delete the identity.yaml in its state_dir and give it a new join token"};
+               "add it again, or run `muster node join` on it with a new token"};
 }
 
 std::string Authority::JobToken(uint64_t job, const std::string& attempt_uid) const {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "common/format.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "common/version.h"
 #include "jobspec/model/array.h"
@@ -29,6 +30,15 @@ Status ChangeNode(const Call& call, const auto& request, const Reply<pb::Node>& 
                 view.set_name(name);
                 reply(state.nodes.contains(name) ? ViewOf(state.nodes.at(name), state) : view);
               });
+}
+
+Error NoBackup(const Error& cause) {
+  Error error = cause.At("no backup was made");
+  // systemd sets it.
+  if (error.hint.empty() && !GetEnv("INVOCATION_ID").empty()) {
+    error.hint = "the scheduler's unit may write below /var/backups/muster, and to its other ReadWritePaths";
+  }
+  return error;
 }
 
 }  // namespace
@@ -142,13 +152,18 @@ Status RemoveNode(const Call& call, const pb::RemoveNodeRequest& request, const 
   });
 }
 
+Status ExamineNodes(const Call& call, const pb::ExamineNodesRequest& request,
+                    const Reply<pb::ExamineNodesResponse>& reply) {
+  return call.services.examinations.Start(request, reply);
+}
+
 Status CreateBackup(const Call& call, const pb::CreateBackupRequest& request,
                     const Reply<pb::Backup>& reply) {
   MUSTER_TRY(jobspec::CheckText(request.dir(), jobspec::kMaxPathBytes));
   if (!request.dir().starts_with('/')) return Invalid(Quoted(request.dir()) + " is not an absolute path");
   call.services.files.BackUp(request.dir(),
                              [dir = request.dir(), reply](const Result<store::BackupInfo>& made) {
-                               if (!made.ok()) return reply(made.error().At("no backup was made"));
+                               if (!made.ok()) return reply(NoBackup(made.error()));
                                pb::Backup backup;
                                backup.set_dir(dir);
                                backup.set_number(made->number);

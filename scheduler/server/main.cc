@@ -1,9 +1,12 @@
+#include <grp.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "common/daemon.h"
 #include "common/log.h"
+#include "common/systemd.h"
 #include "common/version.h"
 #include "scheduler/config/config.h"
 #include "scheduler/server/restore.h"
@@ -38,9 +41,10 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
     experiments.OnStored(ack);
   });
   Outlook outlook(engine.state());
+  Examinations examinations(loop, engine, agents, config);
   net::Worker reader;
   Services services{config,  engine,      authority, access,  blobs, kept,   taps, files,
-                    metrics, experiments, waiters,   outlook, loop,  reader, ""};
+                    metrics, experiments, waiters,   outlook, examinations, loop,  reader, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);
@@ -54,6 +58,9 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   log::Info("muster-scheduler {} serves cluster {} on {} and {}", kVersion, engine.state().cluster.id(),
             services.url, config.socket);
   start.ready();
+  systemd::ReportStatus("serving on " + services.url);
+  systemd::ReportReady();
+  const systemd::Watchdog watchdog(loop);
   loop.RunUntilSignalled();
   // All that anybody has heard of is on disk, so there is nothing to wind down.
   log::Info("stopped; jobs run on");
@@ -71,9 +78,18 @@ void MakeFilesDir(const Config& config) {
   }
 }
 
+// Files that root left there, as after a restore, would keep the service from starting.
+Status BecomeOwnerOf(const std::string& state_dir) {
+  struct stat dir{};
+  if (geteuid() != 0 || stat(state_dir.c_str(), &dir) != 0 || dir.st_uid == 0) return {};
+  if (setgroups(0, nullptr) == 0 && setgid(dir.st_gid) == 0 && setuid(dir.st_uid) == 0) return {};
+  return SystemError("cannot become the owner of " + state_dir);
+}
+
 Status Run(const DaemonStart& start) {
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};
+  MUSTER_TRY(BecomeOwnerOf(config.state_dir));
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
   DiskGuard disk(config.state_dir, config.disk_reserve_mib);
   disk.MakeRoom();
@@ -81,7 +97,7 @@ Status Run(const DaemonStart& start) {
   MUSTER_TRY(MakeDirs(config.state_dir + "/logs"));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
   MakeFilesDir(config);
-  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store"));
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store", {.release = std::string(kVersion), .backup_dir = config.state_dir + "/before-upgrade"}));
   MUSTER_ASSIGN(const net::Credential authority, FoundCluster(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
   return Serve(config, store, disk, authority, start);

@@ -1,11 +1,13 @@
 #include "scheduler/server/restore.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <cstdio>
 
 #include "common/files.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "scheduler/server/engine.h"
@@ -22,7 +24,7 @@ uint64_t HighestJobSeen(const std::string& state_dir) {
   if (const auto names = ListDir(state_dir + "/logs"); names.ok()) {
     for (const std::string& name : *names) highest = std::max(highest, ParseDigits(name).value_or(0));
   }
-  const auto store = store::Store::Open(state_dir + "/store");
+  const auto store = store::Store::Open(state_dir + "/store", {.migrate = false});
   const auto cluster = store.ok() ? store->Cluster() : store.error();
   return std::max(highest, cluster.ok() ? cluster->last_job() : 0);
 }
@@ -60,6 +62,11 @@ Status MoveOn(const Config& config, const std::string& dir) {
 }  // namespace
 
 Status Restore(const Config& config, const std::string& backup_dir) {
+  if (access(backup_dir.c_str(), R_OK | X_OK) != 0 && errno == EACCES) {
+    const std::string user = LookUpAccount(geteuid()).name;
+    return Error{ErrorCode::kDenied, Format("the scheduler's user, {}, cannot read {}", user, backup_dir),
+                 Format("move it below /var/backups/muster, and run `chown -R {}:` on it", user)};
+  }
   const std::string store = config.state_dir + "/store";
   const std::string spare = Format("{}.replaced-{}", store, WallMicros());
   const auto prepare = [&]() -> Status {

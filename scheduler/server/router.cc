@@ -3,6 +3,7 @@
 #include "common/api_answers.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "common/version.h"
 
 namespace muster::server {
 namespace {
@@ -60,7 +61,12 @@ Route To(Method<Request, Response>* method, Right right = Right::kUser) {
       return Invalid("the body is not a " + request.GetTypeName());
     }
     if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
+    const size_t whole = request.ByteSizeLong();
     request.DiscardUnknownFields();
+    if (request.ByteSizeLong() != whole) {
+      return Invalid(Format("the request has an option that this scheduler, {}, does not know", kVersion),
+                     "upgrade the scheduler first, or use a client of its release");
+    }
     return method(call, request, [protobuf, respond](const Result<Response>& response) {
       respond(response.ok() ? EncodeAnswer(*response, protobuf) : EncodeRefusal(response.error(), protobuf));
     });
@@ -79,6 +85,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"CreateBackup", To(CreateBackup, Right::kAdmin)},
       {"CreateToken", To(CreateToken, Right::kPerson)},
       {"DrainNode", To(DrainNode, Right::kAdmin)},
+      {"ExamineNodes", To(ExamineNodes, Right::kAdmin)},
       {"ExchangeStep", To(ExchangeStep)},
       {"ExplainJob", To(ExplainJob)},
       {"GetBlobs", To(GetBlobs)},
@@ -131,7 +138,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       routes.find(head.target.starts_with(kApiPrefix) ? head.target.substr(kApiPrefix.size()) : "");
   if (route == routes.end()) {
     return Error{ErrorCode::kNotFound, "there is nothing at " + Quoted(head.target),
-                 "the API is POST /api/v1/METHOD"};
+                 Format("the API is POST /api/v1/METHOD; a client may know more methods than this scheduler, {}", kVersion)};
   }
   if (head.method != "POST") return Invalid("the API takes POST, not " + Quoted(head.method));
   return &route->second;

@@ -14,6 +14,7 @@ namespace muster::store {
 // The store's keys, and how to read them.
 
 inline constexpr const char* kFormatKey = "format";
+inline constexpr const char* kReleaseKey = "release";
 inline constexpr const char* kClusterKey = "cluster";
 inline constexpr const char* kAuthorityKey = "authority";
 inline constexpr size_t kNumberBytes = 8;

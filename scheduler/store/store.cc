@@ -19,18 +19,6 @@
 namespace muster::store {
 namespace {
 
-Status CheckFormat(rocksdb::DB& db, const std::string& dir) {
-  std::string version;
-  const rocksdb::Status found = db.Get({}, kFormatKey, &version);
-  if (found.IsNotFound()) return Check(db.Put({}, kFormatKey, std::to_string(kFormatVersion)));
-  MUSTER_TRY(Check(found));
-  if (ParseDigits(version) == kFormatVersion) return {};
-  return Error{ErrorCode::kFailed,
-               Format("the store in {} has format {}, and this release reads format {}", dir,
-                      Printable(version), kFormatVersion),
-               "run the release that wrote it, or a newer one"};
-}
-
 // RocksDB's own log file is one more thing to write on a full disk, and it aborts when it cannot.
 class WarningsToOwnLog : public rocksdb::Logger {
  public:
@@ -61,9 +49,7 @@ Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   if (const Status status = Check(rocksdb::DB::Open(options, dir, &opened)); !status.ok()) {
     return status.error().At(dir);
   }
-  std::unique_ptr<rocksdb::DB> db(opened);
-  MUSTER_TRY(CheckFormat(*db, dir));
-  return db;
+  return std::unique_ptr<rocksdb::DB>(opened);
 }
 
 }  // namespace
@@ -73,14 +59,19 @@ Store::Store(Store&& other) noexcept = default;
 Store& Store::operator=(Store&& other) noexcept = default;
 Store::~Store() = default;
 
-Result<Store> Store::Open(const std::string& dir) {
+Result<Store> Store::Open(const std::string& dir, const Upgrade& upgrade) {
   MUSTER_ASSIGN(std::unique_ptr<rocksdb::DB> db, OpenDatabase(dir));
-  return Store(std::move(db));
+  Store store(std::move(db));
+  MUSTER_TRY(BringUpToDate(*store.db_, dir, upgrade, [&]() -> Status {
+    MUSTER_TRY(store.Backup(upgrade.backup_dir, kKeptUpgradeBackups));
+    return {};
+  }));
+  return store;
 }
 
 Status Store::Commit(std::span<const pb::Record> records) { return WriteRecords(*db_, records); }
 
-Result<BackupInfo> Store::Backup(const std::string& dir) const {
+Result<BackupInfo> Store::Backup(const std::string& dir, uint32_t keep) const {
   // It has the authority's key, and users' environments.
   MUSTER_TRY(MakeDirs(dir, 0700));
   MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(dir));
@@ -100,6 +91,7 @@ Result<BackupInfo> Store::Backup(const std::string& dir) const {
   MUSTER_TRY(Check(engine->VerifyBackup(number, true)));
   rocksdb::BackupInfo info;
   MUSTER_TRY(Check(engine->GetBackupInfo(number, &info)));
+  MUSTER_TRY(Check(engine->PurgeOldBackups(keep)));
   return BackupInfo{number, info.size};
 }
 
@@ -123,6 +115,7 @@ Status RestoreBackup(const std::string& backup_dir, const std::string& dir) {
     return Error{ErrorCode::kFailed, Format("cannot restore from {}: {}", backup_dir, restored.ToString())};
   }
   MUSTER_ASSIGN(const std::unique_ptr<rocksdb::DB> db, OpenDatabase(dir));
+  MUSTER_TRY(BringUpToDate(*db, backup_dir, {}, {}));
   return Check(db->DeleteRange({}, db->DefaultColumnFamily(), EventKey(0), EventKey(UINT64_MAX)));
 }
 

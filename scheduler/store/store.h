@@ -11,14 +11,10 @@
 
 #include "common/result.h"
 #include "proto/store.pb.h"
-
-namespace rocksdb {
-class DB;
-}
+#include "scheduler/store/upgrade.h"
 
 namespace muster::store {
 
-inline constexpr uint64_t kFormatVersion = 1;
 // Of the whole cluster, for Watch.
 inline constexpr uint64_t kKeptEvents = 100'000;
 // Of each job: its first few, and its newest.
@@ -46,8 +42,8 @@ Status RestoreBackup(const std::string& backup_dir, const std::string& dir);
 // Any thread may read, and make a backup, while one commits.
 class Store {
  public:
-  // Makes the store if there is none. Refuses one of a newer format.
-  static Result<Store> Open(const std::string& dir);
+  // Makes the store if there is none. Migrates one of an older format, and refuses a newer.
+  static Result<Store> Open(const std::string& dir, const Upgrade& upgrade = {});
 
   Store(Store&& other) noexcept;
   Store& operator=(Store&& other) noexcept;
@@ -57,7 +53,7 @@ class Store {
   Status Commit(std::span<const pb::Record> records);
 
   // Adds to the backups in `dir`, sharing their files. One at a time.
-  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir) const;
+  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, uint32_t keep = UINT32_MAX) const;
 
   // These give kNotFound for what is not there.
   [[nodiscard]] Result<pb::ClusterRecord> Cluster() const;

@@ -1,0 +1,42 @@
+# Muster's agent. Each key is shown with its default, or with an example where that depends on the host.
+# After a change: `systemctl restart muster-agent`. Jobs run on.
+
+# --- The cluster
+
+#scheduler: 127.0.0.1:7460
+# By default the host's name. It cannot change once the node has joined.
+#name: gpu01
+# Where peers reach this node. By default, the address from which it reaches the scheduler.
+#address: 127.0.0.1
+# For rendezvous. Keep them out of the kernel's ephemeral range.
+#ports: 20000-28999
+# Read only by an agent that has not joined, or whose certificate has expired.
+#token_file: /etc/muster/join-token
+# On a submit host.
+#socket: /run/muster/agent.sock
+
+# --- What it offers; by default, all. With `cpus: 0` it runs no jobs.
+
+#cpus: 60
+#mem: 480G
+#gpus: 0
+#allow_root: false
+# auto, v1, v2 or off.
+#cgroups: auto
+#gpu_interval: 3s
+# A GPU with more than this in use gets no job.
+#gpu_idle_memory: 1G
+
+# --- Files; keep both directories on a local disk
+
+#state_dir: /var/lib/muster/agent
+#cache_dir: /var/lib/muster/agent/cache
+# For each user.
+#cache_limit: 100G
+#disk_reserve: 32M
+
+# --- For several agents on one host
+
+#slot: 0
+#slots: 1
+#simulate_gpus: false

@@ -1,0 +1,71 @@
+# Muster's scheduler. Each key is shown with its default, or with an example where that is empty.
+# After a change: `muster admin reload`, which names any key that takes `systemctl restart muster-scheduler`.
+# Neither disturbs a job.
+
+# --- Access
+
+# The IP address and port for agents and remote users.
+#listen: 0.0.0.0:7460
+# Users and @groups who administer from this host, beside root.
+#admins: [user1, "@staff"]
+# Nodes from which users can submit, or "*". Root on such a node can act as any user.
+#submit_hosts: ["login[1-2]"]
+#socket: /run/muster/scheduler.sock
+#single_user: false
+#certificate_lifetime: 365d
+
+# --- Files
+
+# A job that is submitted from one of these runs there. From elsewhere, its directory travels.
+#shared_paths: [/nfs]
+# Under systemd, another directory also needs `systemctl edit muster-scheduler`, with ReadWritePaths=.
+#state_dir: /var/lib/muster/scheduler
+# On a shared path, it holds all jobs' checkpoints and outputs. Give it mode 1777.
+#files_dir: /nfs/muster
+# Stands for gs:// in Kubeflow's and Vertex AI's manifests.
+#buckets_dir: /nfs/buckets
+#snapshot_limit: 512M
+# For each user.
+#blob_quota: 100G
+# For each process.
+#log_quota: 256M
+#disk_reserve: 128M
+
+# --- How long finished jobs are kept
+
+#keep_jobs_for: 90d
+#keep_jobs: 100000
+#keep_logs: 50G
+#retention_interval: 5m
+
+# --- Sharing
+
+#queues:
+#  default: {max_time: 7d}
+#  debug: {nodes: gpu01, max_time: 30m}
+#projects:
+#  default: {share: 1}
+#  vision: {share: 2, max_gpus: 16}
+#users:
+#  user1: {max_jobs: 20}
+#usage_half_life: 7d
+# Node labels, from the smallest group to the largest. A gang keeps within one if it can.
+#topology: [rack]
+#topology_wait: 0s
+#keep_cpus_per_gpu: 0
+#max_preemption_grace: 5m
+#max_jobs_per_user: 100000
+# Names for --runtime, with defaults.
+#presets:
+#  small: {runtime: torch, gpus: 1, mem: 32G}
+
+# --- Failures
+
+# A node that is silent this long is down.
+#node_timeout: 15s
+#mass_silence_wait: 1m
+#max_relocations: 10
+#prepare_timeout: 5m
+#setup_timeout: 1h
+#abandon_timeout: 1m
+#attend_timeout: 2m
