@@ -1,5 +1,8 @@
 add_subdirectory(api)
 add_subdirectory(local)
+add_subdirectory(host)
+add_subdirectory(ssh)
+add_subdirectory(doctor)
 add_subdirectory(cli)
 add_subdirectory(slurm)
 muster_program(muster main.cc USES client_slurm)

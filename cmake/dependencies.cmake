@@ -48,3 +48,7 @@ if(re2_ABSEIL)
 else()
   muster_dependency(re2 re2/re2.h re2)
 endif()
+
+find_library(SSH_LIBRARY NAMES libssh.so REQUIRED)
+muster_dependency(ssh libssh/libssh.h)
+target_link_libraries(dep::ssh INTERFACE ${SSH_LIBRARY})

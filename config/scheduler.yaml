@@ -50,10 +50,10 @@
 #  user1: {max_jobs: 20}
 #usage_half_life: 7d
 # Node labels, from the smallest group to the largest. A gang keeps within one if it can.
-#topology: [rack]
+#topology: [switch, rack]
 #topology_wait: 0s
 #keep_cpus_per_gpu: 0
-#max_preemption_grace: 5m
+#max_preemption_grace: 10m
 #max_jobs_per_user: 100000
 # Names for --runtime, with defaults.
 #presets:

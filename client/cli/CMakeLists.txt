@@ -4,5 +4,6 @@ muster_library(client_cli account_commands.cc admin_commands.cc attachment.cc cl
                luggage.cc metric_text.cc node_commands.cc query_commands.cc sharing_commands.cc signals.cc
                simulate_command.cc submit_commands.cc submitting.cc terminal.cc token_commands.cc
                transfer_commands.cc tune_commands.cc usage_command.cc
+               campaign.cc completion.cc doctor_command.cc host_commands.cc man_pages.cc ssh_commands.cc
                USES client_local common_json jobspec_formats proto_sharing_api
-               HIDES scheduler_config scheduler_replay)
+               HIDES client_doctor client_fleet client_host scheduler_config scheduler_replay)

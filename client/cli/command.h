@@ -45,6 +45,18 @@ std::vector<Command> FileCommands();
 std::vector<Command> GpuCommands();
 std::vector<Command> AccountCommands();
 std::vector<Command> TokenCommands();
+std::vector<Command> HostCommands();
+std::vector<Command> SshCommands();
+std::vector<Command> DoctorCommands();
+std::vector<Command> CompletionCommands();
+std::vector<Command> ManPageCommands();
+std::vector<Command> AllCommands();
+// With --json and --help.
+std::vector<Flag> AllFlags(const Command& command);
+
+// `node remove --uninstall`.
+Result<int> UninstallNodes(const ParsedFlags& given);
+Flag SubmitOnlyFlag();
 
 Result<client::Client> Connect();
 // Where the scheduler would say so only later, or not at all.

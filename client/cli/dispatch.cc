@@ -15,17 +15,6 @@ namespace {
 constexpr int kExitUsage = 2;
 constexpr int kExitOwnError = 125;
 
-std::vector<Command> AllCommands() {
-  std::vector<Command> commands;
-  for (const auto group :
-       {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands, InteractiveCommands,
-        TransferCommands, TuneCommands, SharingCommands, UsageCommands, SimulateCommands, LocalCommands,
-        GpuCommands, NodeCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands}) {
-    std::ranges::move(group(), std::back_inserter(commands));
-  }
-  return commands;
-}
-
 std::string Overview(const std::vector<Command>& commands) {
   Table table;
   for (const Command& command : commands) table.Add({command.name, command.summary});
@@ -46,9 +35,7 @@ std::string Help(const Command& command, const std::vector<Flag>& flags) {
 }
 
 Result<int> Execute(const Command& command, std::vector<std::string> args) {
-  std::vector<Flag> flags = command.flags();
-  flags.push_back({.name = "json", .help = "Print the result as JSON"});
-  flags.push_back(HelpFlag());
+  const std::vector<Flag> flags = AllFlags(command);
   MUSTER_ASSIGN(const ParsedFlags given, ParseFlags(flags, std::move(args), command.order));
   if (!given.Has("help")) return command.run(given);
   Print(Help(command, flags));
@@ -73,6 +60,24 @@ Error Unknown(const std::vector<Command>& commands, const std::string& word) {
 }
 
 }  // namespace
+
+std::vector<Command> AllCommands() {
+  std::vector<Command> commands;
+  for (const auto group :
+       {SubmitCommands, QueryCommands, LogCommands, FileCommands, ControlCommands, InteractiveCommands,
+        TransferCommands, TuneCommands, SharingCommands, UsageCommands, SimulateCommands, LocalCommands,
+        GpuCommands, NodeCommands, SshCommands, HostCommands, DoctorCommands, AccountCommands, TokenCommands, AdminCommands, ClusterCommands, CompletionCommands, ManPageCommands}) {
+    std::ranges::move(group(), std::back_inserter(commands));
+  }
+  return commands;
+}
+
+std::vector<Flag> AllFlags(const Command& command) {
+  std::vector<Flag> flags = command.flags();
+  flags.push_back({.name = "json", .help = "Print the result as JSON"});
+  flags.push_back(HelpFlag());
+  return flags;
+}
 
 int Main(std::vector<std::string> args) {
   const std::vector<Command> commands = AllCommands();

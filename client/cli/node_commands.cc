@@ -2,7 +2,7 @@
 #include <map>
 #include <set>
 
-#include "client/cli/command.h"
+#include "client/cli/campaign.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/hostlist.h"
@@ -30,7 +30,8 @@ std::string NodeNoteText(const pb::Node& node) {
   for (const pb::Node::Device& gpu : node.gpus()) {
     if (!gpu.reason().empty()) notes.push_back(Format("GPU {}: {}", gpu.index(), gpu.reason()));
   }
-  if (!node.confined()) notes.emplace_back("unconfined");
+  if (node.cpus() == 0) notes.emplace_back("runs no jobs");
+  if (node.cpus() > 0 && !node.confined()) notes.emplace_back("unconfined");
   notes.insert(notes.end(), node.warnings().begin(), node.warnings().end());
   return Join(notes, "; ");
 }
@@ -133,6 +134,20 @@ Result<int> Resume(const ParsedFlags& given) {
   return ChangeNodes(given, "ResumeNode", request);
 }
 
+std::vector<Flag> RemoveNodeFlags() {
+  std::vector<Flag> flags = SshFlags();
+  flags.insert(flags.begin(), {.name = "uninstall", .help = "Also run `muster node leave` on them, over SSH"});
+  return flags;
+}
+
+Result<int> RemoveNodes(const ParsedFlags& given) {
+  if (given.Has("uninstall")) return UninstallNodes(given);
+  for (const Flag& flag : SshFlags()) {
+    if (given.Has(flag.name)) return Invalid("--" + flag.name + " goes with --uninstall");
+  }
+  return ChangeNodes(given, "RemoveNode", pb::RemoveNodeRequest());
+}
+
 Result<int> Label(const ParsedFlags& given) {
   if (given.words.size() < 2) {
     return Invalid("give nodes, and then labels",
@@ -182,9 +197,9 @@ std::vector<Command> NodeCommands() {
        .details = "NODES is one name or a list, such as 'gpu[01-04],gpu09'. KEY- takes a label away."},
       {.name = "node remove",
        .summary = "Take nodes out of the cluster, and free their names",
-       .usage = {"NODE..."},
-       .run =
-           [](const ParsedFlags& given) { return ChangeNodes(given, "RemoveNode", pb::RemoveNodeRequest()); },
+       .usage = {"NODE...", "--uninstall [OPTIONS] [USER@]HOST..."},
+       .flags = RemoveNodeFlags,
+       .run = RemoveNodes,
        .details =
            "A node that is connected must have no jobs. For one that is not, this is your word that\n"
            "nothing runs there: jobs that wait to know that go on. Its certificate no longer counts."}};

@@ -1,0 +1,230 @@
+#include "client/host/setup.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/api/client.h"
+#include "client/host/config_edit.h"
+#include "client/host/programs.h"
+#include "client/host/run.h"
+#include "client/host/shipped.h"
+#include "client/host/units.h"
+#include "common/format.h"
+#include "common/process.h"
+#include "common/systemd.h"
+#include "common/text.h"
+#include "common/version.h"
+
+namespace muster::host {
+namespace {
+
+constexpr const char* kSchedulerConfig = "/etc/muster/scheduler.yaml";
+constexpr const char* kAgentConfig = "/etc/muster/agent.yaml";
+constexpr const char* kSchedulerUser = "_muster";
+constexpr const char* kSchedulerUnit = "muster-scheduler";
+constexpr const char* kAgentUnit = "muster-agent";
+constexpr const char* kJobsUnit = "muster-jobs";
+constexpr Millis kConnectTimeout = std::chrono::seconds(30);
+
+Status Begin() {
+  if (geteuid() != 0) {
+    return Error{ErrorCode::kDenied, "this sets up the host's services, which takes root",
+                 "run it with sudo, or try Muster without root: `muster up`"};
+  }
+  // Whatever root's own is, users must be able to run the programs.
+  umask(022);
+  return CheckPrograms();
+}
+
+// The daemon judges the new text before it replaces the old. Returns what the daemon prints.
+Result<std::string> TryOut(const ConfigText& config, const std::string& program, const std::string& option,
+                           const std::string& input = "") {
+  if (!config.changed()) return RunDaemon(program, {option, "--config", config.path()}, input);
+  const std::string draft = Format("/run/muster-draft-{}.yaml", getpid());
+  MUSTER_TRY(WriteFile(draft, config.text()));
+  auto output = RunDaemon(program, {option, "--config", draft}, input);
+  unlink(draft.c_str());
+  if (output.ok()) return output;
+  return Error{output.error().code, ReplaceAll(output.error().message, draft, config.path()), output.error().hint};
+}
+
+// Returns the programs' directory.
+Result<std::string> Install(const ConfigText& config, const std::vector<std::string>& units, pb::HostSetup& done) {
+  MUSTER_ASSIGN(const Programs programs, InstallPrograms());
+  bool changed = programs.changed || config.changed();
+  MUSTER_TRY(MakeDirs(DirName(config.path()), 0755));
+  if (config.changed()) MUSTER_TRY(ReplaceFile(config.path(), config.text(), 0644));
+  done.set_started(HasSystemd());
+  for (const std::string& unit : done.started() ? units : std::vector<std::string>()) {
+    MUSTER_ASSIGN(const bool written, InstallUnit(unit, programs.dir));
+    changed |= written;
+  }
+  done.set_changed(done.changed() || changed);
+  done.set_version(std::string(kVersion));
+  if (!done.started()) done.add_notes(Format("this host runs no systemd: have its own init start {}/{}", programs.dir, units.back()));
+  if (HasPackage() && Exists(Resolve(kLocalBin, "muster"))) {
+    done.add_notes(Format("the programs in {} hide the package's: delete them once the running jobs have ended", kLocalBin));
+  }
+  return programs.dir;
+}
+
+// Returns whether anything was missing.
+Result<bool> MakeSchedulerUser() {
+  const bool is_new = !FindAccount(kSchedulerUser).ok();
+  if (is_new) {
+    MUSTER_TRY(RunTool({"useradd", "--system", "--user-group", "--no-create-home", "--home-dir", "/nonexistent",
+                        "--shell", "/usr/sbin/nologin", "--comment", "Muster scheduler", kSchedulerUser}));
+  }
+  MUSTER_ASSIGN(const Account account, FindAccount(kSchedulerUser));
+  bool changed = is_new;
+  for (const std::string dir : {"/var/backups/muster", "/var/lib/muster/scheduler"}) {
+    if (Exists(dir)) continue;
+    MUSTER_TRY(MakeDirs(DirName(dir), 0755));
+    MUSTER_TRY(MakeDirs(dir, 0700));
+    if (chown(dir.c_str(), account.uid, account.gid) != 0) return SystemError("cannot hand over " + dir);
+    changed = true;
+  }
+  return changed;
+}
+
+Result<ConfigText> ConfigureScheduler(const SchedulerSetup& setup) {
+  MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kSchedulerConfig, Shipped("scheduler.yaml")));
+  std::vector<std::string> admins = config.Get("admins");
+  std::vector<std::string> more = setup.admins;
+  // Under sudo, `muster node add` would have neither their keys nor their SSH configuration.
+  if (const std::string caller = GetEnv("SUDO_USER"); config.is_new() && !caller.empty() && caller != "root") {
+    more.insert(more.begin(), caller);
+  }
+  for (const std::string& admin : more) {
+    if (std::ranges::count(admins, admin) == 0) admins.push_back(admin);
+  }
+  MUSTER_TRY(config.SetList("admins", admins));
+  if (!setup.listen.empty()) MUSTER_TRY(config.Set("listen", setup.listen));
+  if (!setup.shared_paths.empty()) MUSTER_TRY(config.SetList("shared_paths", setup.shared_paths));
+  if (!setup.submit_hosts.empty()) MUSTER_TRY(config.SetList("submit_hosts", setup.submit_hosts));
+  return config;
+}
+
+Status JoinOwnCluster(client::Client& client, pb::HostSetup& done) {
+  pb::CreateTokenRequest request;
+  request.set_join(true);
+  request.set_ttl_s(60);
+  request.set_note("admin init");
+  MUSTER_ASSIGN(const pb::Token token, client.Call<pb::Token>("CreateToken", request));
+  MUSTER_ASSIGN(const ConfigText config, ConfigText::Load(kAgentConfig, ""));
+  MUSTER_ASSIGN(const pb::HostSetup node, JoinCluster({.scheduler = config.Get("scheduler").empty() ? done.scheduler() : "", .token = token.token()}));
+  done.set_node(node.node());
+  done.set_changed(done.changed() || node.changed());
+  return {};
+}
+
+// As nodeagent/membership.h describes it.
+void ReadMembership(const std::string& output, pb::HostSetup& done) {
+  const auto lines = Split(output, '\n');
+  auto words = Split(lines[0], ' ');
+  words.resize(3);
+  done.set_node(std::string(words[0]));
+  done.set_cluster_id(std::string(words[1]));
+  done.set_changed(!words[2].empty());
+  if (lines.size() > 1) done.add_notes(std::string(lines[1]));
+}
+
+bool IsConnected() { return UnitProperty(kAgentUnit, "StatusText").starts_with(systemd::kConnected); }
+
+Status AwaitConnected() {
+  const Millis deadline = net::MonotonicNow() + kConnectTimeout;
+  while (!IsConnected()) {
+    if (net::MonotonicNow() > deadline) {
+      return Error{ErrorCode::kUnavailable, "the agent runs, but says: " + UnitProperty(kAgentUnit, "StatusText"),
+                   "`journalctl -u muster-agent` has its log"};
+    }
+    std::this_thread::sleep_for(Millis(50));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<net::HostPort> PublicAddress(const std::string& url) {
+  MUSTER_ASSIGN(net::HostPort address, net::ParseHostPort(url));
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = net::OwnAddress();
+  return address;
+}
+
+Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
+  MUSTER_TRY(Begin());
+  MUSTER_ASSIGN(const ConfigText config, ConfigureScheduler(setup));
+  MUSTER_TRY(TryOut(config, kSchedulerUnit, "--check"));
+  pb::HostSetup done;
+  MUSTER_ASSIGN(const bool made, MakeSchedulerUser());
+  done.set_changed(made);
+  MUSTER_ASSIGN(const std::string programs, Install(config, {kSchedulerUnit}, done));
+  if (!done.started()) return done;
+  MUSTER_ASSIGN(const bool restarted, StartUnit(kSchedulerUnit, programs, done.changed()));
+  done.set_changed(restarted);
+
+  client::Client client({.socket = config.Get("socket").empty() ? client::kSystemSocket : config.Get("socket")[0]});
+  MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  MUSTER_ASSIGN(const net::HostPort address, PublicAddress(cluster.url()));
+  done.set_cluster_id(cluster.id());
+  done.set_scheduler(address.Text());
+  // An agent that is here already gets the same release.
+  if (setup.node || UnitProperty(kAgentUnit, "ActiveState") == "active") {
+    if (Status joined = JoinOwnCluster(client, done); !joined.ok()) return joined.error().At("the scheduler runs, but this host's agent does not");
+  }
+  return done;
+}
+
+Result<pb::HostSetup> JoinCluster(const NodeSetup& setup) {
+  MUSTER_TRY(Begin());
+  MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kAgentConfig, Shipped("agent.yaml")));
+  if (setup.scheduler.empty() && config.is_new()) {
+    return Invalid("this host is no node yet, and no scheduler is named", "add it with `muster node add`, or run `muster node join ADDR --token-file FILE` on it");
+  }
+  if (!setup.scheduler.empty()) MUSTER_TRY(config.Set("scheduler", setup.scheduler));
+  if (!setup.name.empty()) MUSTER_TRY(config.Set("name", setup.name));
+  if (!setup.address.empty()) MUSTER_TRY(config.Set("address", setup.address));
+  if (setup.submit_only) MUSTER_TRY(config.Set("cpus", "0"));
+  MUSTER_ASSIGN(const std::string membership, TryOut(config, kAgentUnit, "--join", setup.token));
+  pb::HostSetup done;
+  ReadMembership(membership, done);
+  done.set_scheduler(Join(config.Get("scheduler"), ""));
+  // So that the host can be renamed.
+  MUSTER_TRY(config.Set("name", done.node()));
+  MUSTER_ASSIGN(const std::string programs, Install(config, {kJobsUnit, kAgentUnit}, done));
+  if (!done.started()) return done;
+  MUSTER_ASSIGN(const bool restarted, StartUnit(kAgentUnit, programs, done.changed() || !IsConnected()));
+  done.set_changed(restarted);
+  MUSTER_TRY(AwaitConnected());
+  return done;
+}
+
+Result<pb::HostSetup> LeaveCluster(bool only_tell) {
+  MUSTER_TRY(Begin());
+  const bool runs = !only_tell && UnitProperty(kAgentUnit, "LoadState") == "loaded";
+  if (runs) MUSTER_TRY(RunTool({"systemctl", "stop", kAgentUnit}));
+  const auto membership = RunDaemon(kAgentUnit, only_tell ? std::vector<std::string>{"--leave", "--check"} : std::vector<std::string>{"--leave"});
+  if (!membership.ok() && runs) (void)RunTool({"systemctl", "start", kAgentUnit});
+  MUSTER_TRY(membership);
+  pb::HostSetup done;
+  ReadMembership(*membership, done);
+  done.set_version(std::string(kVersion));
+  if (only_tell) return done;
+
+  done.set_changed(!done.node().empty() || Exists(kAgentConfig));
+  if (runs) MUSTER_TRY(RunTool({"systemctl", "disable", kAgentUnit}));
+  if (UnitProperty(kJobsUnit, "ActiveState") == "active") {
+    MUSTER_TRY(RunTool({"systemctl", "kill", "--kill-who=main", "--signal=USR1", kJobsUnit}));
+  }
+  for (const char* unit : {kAgentUnit, kJobsUnit}) MUSTER_TRY(RemoveUnit(unit));
+  MUSTER_TRY(RemoveTree(kAgentConfig));
+  if (Exists(kSchedulerConfig)) return done;
+  for (const char* dir : {"/etc/muster", "/var/lib/muster", "/run/muster"}) rmdir(dir);
+  if (HasPackage()) done.add_notes("its package stays; `apt purge muster` removes that");
+  MUSTER_TRY(RemovePrograms());
+  return done;
+}
+
+}  // namespace muster::host

@@ -1,0 +1,57 @@
+// One SSH connection, on which commands run as root.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/result.h"
+#include "proto/upkeep.pb.h"
+
+struct ssh_session_struct;
+struct ssh_callbacks_struct;
+
+namespace muster::ssh {
+
+// For a password or a passphrase. Nothing if there is nobody to ask.
+using Ask = std::function<std::optional<std::string>(const std::string& prompt)>;
+
+class Session {
+ public:
+  struct Output {
+    int status = -1;
+    std::string out;
+    std::string errors;
+  };
+
+  explicit Session(Ask ask);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  // Connects, checks the host's key, signs in, and finds out how to become root.
+  Status Open(const pb::SshOrder& order);
+  // `script` is one line for sh. An error means that it did not get to run, or that the connection broke.
+  Result<Output> RunAsRoot(const std::string& script, std::string_view input = {});
+  // This end's address. Empty through a proxy.
+  [[nodiscard]] std::string LocalAddress() const;
+
+ private:
+  Status Configure(const pb::SshOrder& order);
+  Status CheckHostKey(const pb::SshOrder& order);
+  Status SignIn();
+  Status FindWayToRoot();
+  Result<Output> Run(const std::string& command, std::string_view input);
+  [[nodiscard]] std::string Option(int which) const;
+  [[nodiscard]] Error Trouble(const std::string& what, std::string hint = "") const;
+
+  Ask ask_;
+  std::unique_ptr<ssh_callbacks_struct> callbacks_;
+  ssh_session_struct* session_;
+  // What goes before each command, and before its input.
+  std::string sudo_;
+  std::string sudo_input_;
+};
+
+}  // namespace muster::ssh
