@@ -48,6 +48,11 @@ needs_of() {
         "git program git" "curl program curl" "openssl program openssl" "procps program pkill" \
         "pypy3 program pypy3"
       ;;
+    package) echo "dpkg-dev optional" ;;
+    hosts)
+      printf '%s\n' "mmdebstrap program mmdebstrap" "systemd-container program systemd-nspawn" \
+        "openssh-client program ssh" "faketime program faketime" "man-db program man" "zsh program zsh" "fish program fish"
+      ;;
     mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
     slurm)
       printf '%s\n' "slurmctld program slurmctld" "slurmd program slurmd" "slurm-client program sbatch" "munge program munged"

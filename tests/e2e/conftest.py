@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from debian import make_packages
 from harness import BIN, Agent, User, check_daemon_logs
 from lab import Lab
 from muster import Client
@@ -109,3 +110,9 @@ def enter(monkeypatch):
 @pytest.fixture
 def client(muster, enter):
     return enter(muster)
+
+
+@pytest.fixture(scope="session")
+def packages(tmp_path_factory):
+    """The directory that `./dev package` would fill."""
+    return make_packages(tmp_path_factory.mktemp("dist"))

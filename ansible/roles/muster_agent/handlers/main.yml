@@ -1,0 +1,5 @@
+---
+- name: Restart the agent
+  ansible.builtin.systemd:
+    name: muster-agent
+    state: restarted

@@ -1,0 +1,5 @@
+---
+- name: Restart the scheduler
+  ansible.builtin.systemd:
+    name: muster-scheduler
+    state: restarted

@@ -1,0 +1,9 @@
+#!/bin/sh
+set -e
+# What runs is restarted, the scheduler first. Jobs have a unit of their own, and run on.
+if [ "$1" = configure ] && [ -d /run/systemd/system ]; then
+  systemctl daemon-reload
+  for unit in muster-scheduler muster-agent; do
+    systemctl try-restart $unit || echo "$unit did not restart; see journalctl -u $unit" >&2
+  done
+fi

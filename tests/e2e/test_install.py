@@ -1,0 +1,246 @@
+"""From bare hosts to a cluster, and on through restarts and an upgrade."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+import yaml
+from debian import next_release
+from harness import PYTHON, ROOT, eventually, read_until
+from machines import PASSWORD, Site
+
+SSH = "--sudo-password-file /share/password"
+ADD = f"muster node add {SSH} --accept-new-host-keys"
+COUNTING = "i=0; until [ -e /tmp/done ]; do echo $$ $((i += 1)); sleep 0.1; done"
+
+
+@pytest.fixture
+def site(root, packages):
+    with tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name, Site(Path(name), ["head", "gpu01", "gpu02"]) as site:
+        shutil.copy(next(packages.glob("*.deb")), site.share / "muster.deb")
+        shutil.copy(next(packages.glob("*.tar.gz")), site.share / "muster.tar.gz")
+        yield site
+
+
+def init(head, options=""):
+    head.sh("dpkg -i /share/muster.deb")
+    return head.sh(f"sudo -S muster admin init {options}", "admin1", stdin=f"{PASSWORD}\n")
+
+
+def nodes(head, key="state"):
+    return {node["name"]: node[key] for node in head.json("muster nodes --json")}
+
+
+def findings(head, options=""):
+    found = head.json(f"muster doctor --json {options}", status=None)
+    # These two are the same on every host here.
+    return [each for each in found if each["check"] not in ("podman", "memlock")]
+
+
+def start_counting(head, count):
+    job = head.out(f"mkdir -p project; cd project; muster submit -N {count} -- sh -c '{COUNTING}'", "user1")
+    eventually(lambda: len({line.split()[0] for line in head.out(f"muster logs {job}").splitlines()}) == count)
+    return job
+
+
+def check_counted_on(site, head, job):
+    """Each process is still the one that started, and no line of its is missing or doubled."""
+    for host in site.hosts:
+        host.sh("touch /tmp/done")
+    head.sh(f"muster wait {job}")
+    assert head.json(f"muster show --json {job}")["attempt"] == 0
+    lines = [line.split() for line in head.out(f"muster logs {job}").splitlines()]
+    for replica in {line[0] for line in lines}:
+        own = [line[1:] for line in lines if line[0] == replica]
+        assert own == [[own[0][0], str(number + 1)] for number in range(len(own))]
+
+
+def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
+    head, gpu01, gpu02 = site.hosts
+    assert f"runs at {head.address}:7460" in init(head, "--node").stderr
+    added = head.sh(f"{ADD} 'gpu[01-02]'", "admin1")
+    assert "added: gpu[01-02]" in added.stderr
+    assert nodes(head) == {"head": "READY", "gpu01": "READY", "gpu02": "READY"}
+    ran = head.out("mkdir project; cd project; echo hi >note; muster run -N 3 -- sh -c 'echo $(id -un) $(hostname) $(cat note)'", "user1")
+    assert sorted(line.split("] ")[1] for line in ran.splitlines()) == [f"user1 {name} hi" for name in ["gpu01", "gpu02", "head"]]
+    assert findings(head) == []
+    assert [host["changed"] for host in head.json(f"{ADD} --json gpu01 gpu02 head", "admin1")] == [False] * 3
+    assert not head.json("muster admin init --json --node")["changed"]
+    assert {token["state"] for token in head.json("muster admin token list --json") if token["note"] == "node add"} == {"revoked"}
+    # sudo logs every command line.
+    assert "node join" in gpu01.out("journalctl")
+    assert "mst_" not in gpu01.out("journalctl; cat /etc/muster/*")
+
+    status = head.out(f"cat /proc/{head.unit('muster-scheduler', 'MainPID')}/status")
+    assert re.search(rf"Uid:\s{head.out('id -u _muster')}\s.*CapEff:\s0+\n.*NoNewPrivs:\s1\nSeccomp:\s2", status, re.DOTALL)
+    assert head.out("journalctl -u muster-scheduler -o cat -p info..info -g joined").splitlines()[-1] == "node head joined"
+
+    job = start_counting(head, 3)
+    assert "muster-jobs.service" in head.out(f"muster exec {job} -- cat /proc/self/cgroup", "user1")
+    for host in site.hosts:
+        host.sh("systemctl restart muster-agent; systemctl daemon-reload")
+    head.sh("systemctl restart muster-scheduler; systemctl reload muster-scheduler")
+    assert "muster-jobs.service" in gpu01.sh("systemctl restart 'muster-*'", status=None).stderr
+
+    old = head.json("muster version --json")["version"]
+    new = next_release(site.share / "muster.deb", site.share / "next.deb")
+    refused = head.sh("dpkg -x /share/next.deb next; next/usr/bin/muster node upgrade --all", "admin1", status=1)
+    assert "upgrade the scheduler first" in refused.stderr
+    head.sh("dpkg -i /share/next.deb")
+    eventually(lambda: nodes(head, "version") == {"head": new, "gpu01": old, "gpu02": old} and set(nodes(head).values()) == {"READY"})
+    assert head.out("ls /var/lib/muster/scheduler/before-upgrade/meta") == "1"
+    head.sh("cd project; muster run -N 3 -- true", "user1")
+    assert [(each["check"], each["nodes"]) for each in findings(head)] == [("versions", ["gpu01", "gpu02"])]
+    assert "upgraded: gpu[01-02]" in head.sh(f"muster node upgrade --all {SSH}", "admin1").stderr
+    assert set(nodes(head, "version").values()) == {new}
+
+    assert "still" in gpu02.sh("muster node leave", status=1).stderr
+    eventually(lambda: nodes(head)["gpu02"] == "READY")
+    head.sh(f"muster node remove --uninstall {SSH} gpu02", "admin1", status=1)
+    check_counted_on(site, head, job)
+
+    assert "/var/backups/muster" in head.sh("muster admin backup /tmp/backup", status=1).stderr
+    head.sh("muster admin backup /var/backups/muster/one; systemctl stop muster-scheduler")
+    head.sh("muster admin restore /var/backups/muster/one; systemctl start muster-scheduler")
+    eventually(lambda: set(nodes(head).values()) == {"READY"})
+
+    for _ in range(2):
+        head.sh(f"muster node remove --uninstall {SSH} gpu02", "admin1")
+    assert nodes(head).keys() == {"head", "gpu01"}
+    assert gpu02.out("find /etc /usr /var/lib -name '*muster*'; grep -ls muster /proc/*/comm || true") == ""
+    head.sh("dpkg --purge muster; test -d /var/lib/muster/scheduler/store -a ! -e /etc/muster")
+    eventually(lambda: head.out("grep -ls muster /proc/*/comm || true") == "")
+
+
+def test_bad_hosts_are_reported_and_the_others_added(site):
+    head, gpu01, gpu02 = site.hosts
+    init(head)
+
+    def errors(command):
+        return {host["host"]: host["error"] and f"{host['error']}; {host['hint']}" for host in head.json(f"{command} --json", "admin1", status=1)}
+
+    assert "--admin user1" in head.sh(f"{ADD} gpu01", "user1", status=1).stderr
+    assert "no name for SSH" in head.sh(f"{ADD} 'gpu01;reboot'", "admin1", status=2).stderr
+    assert "SHA256:" in errors(f"muster node add {SSH} gpu01")["gpu01"]
+    assert "--sudo-password-file" in errors("muster node add --accept-new-host-keys gpu01")["gpu01"]
+    assert "check the password" in errors("muster node add --sudo-password-file /etc/hostname gpu01")["gpu01"]
+    assert "none of your keys for user1" in errors(f"{ADD} user1@gpu01")["gpu01"]
+    assert "still connecting" in errors(f"{ADD} --timeout 500ms 10.78.0.99")["10.78.0.99"]
+    assert "cannot join" in errors(f"{ADD} --scheduler head:1 gpu01")["gpu01"]
+    assert gpu01.out("find /etc /usr -name '*muster*'") == ""
+    head.sh("echo gpu02 $(cat /share/key.pub) >>.ssh/known_hosts", "admin1")
+    outcome = errors(f"{ADD} nowhere gpu01 gpu02")
+    assert (outcome["gpu01"], nodes(head)) == (None, {"gpu01": "READY"})
+    assert "cannot connect" in outcome["nowhere"]
+    assert "is not the one in known_hosts" in outcome["gpu02"]
+
+    # An alias behind a jump host, whose key only ssh-agent has; and root's shell prints a greeting.
+    gpu02.sh("mkdir -p .ssh; cp /share/key.pub .ssh/authorized_keys; echo 'echo {hello' >.bashrc")
+    config = f"Host far\n  HostName {gpu02.address}\n  User root\n  ProxyJump gpu01\n"
+    head.sh("cat >.ssh/config; mv .ssh/id_ed25519 key", "admin1", stdin=config)
+    head.sh("ssh-agent sh -c 'ssh-add key && muster node add --accept-new-host-keys far'", "admin1")
+    assert nodes(head, "address") == {"gpu01": gpu01.address, "far": gpu02.address}
+
+    # On a terminal it asks for what it lacks. A node that was removed can come back.
+    head.sh("muster node remove gpu01; ssh-keygen -q -p -N phrase -f key", "admin1")
+    ours, theirs = os.openpty()
+    with subprocess.Popen(head.command("muster node add -i key gpu01", "admin1"), stdin=theirs, stderr=theirs) as asking:
+        for prompt, answer in [("Passphrase", "phrase"), ("sudo", PASSWORD)]:
+            read_until(ours, prompt)
+            os.write(ours, f"{answer}\n".encode())
+        assert PASSWORD not in read_until(ours, "added: gpu01")
+    assert asking.returncode == 0
+    os.close(ours)
+    os.close(theirs)
+
+    gpu01.sh("userdel user1; sed -i 's/.* gpu01/127.0.1.1 gpu01/' /etc/hosts")
+    gpu01.sh(f"ip rule add to {gpu02.address} ipproto tcp dport 20000-28999 prohibit")
+    found = {each["check"]: each for each in findings(head, "--user user1,admin1")}
+    assert {check: each["nodes"] for check, each in found.items()} == {"accounts": ["gpu01"], "host_name": ["gpu01"], "network": ["far"]}
+    assert found["network"]["message"].startswith("gpu01 cannot reach its job ports 20000-28999")
+    gpu01.sh(found["accounts"]["fix"].split(",")[0])
+    gpu02.sh("systemctl stop muster-agent")
+    report = head.out("muster doctor --user user1", "admin1", status=1)
+    assert "PROBLEM  far: its agent is not connected\n         fix: " in report
+    assert "no account" not in report
+    assert "has no Podman" in report
+
+
+def test_hosts_set_up_from_the_tarball_ride_out_a_hang_and_a_reboot(site):
+    head, gpu01, gpu02 = site.hosts
+    for host in site.hosts:
+        host.sh("tar -xf /share/muster.tar.gz; mv muster-* unpacked")
+    assert "unpacked" not in head.out("unpacked/bin/muster admin init --admin admin1 --submit-hosts gpu01; systemctl cat muster-scheduler")
+    token = head.out("muster admin token create --join")
+    join = "umask 077; unpacked/bin/muster node join head --token-file -"
+    assert "--token-file" in gpu01.sh(join, stdin="nonsense", status=2).stderr
+    gpu01.sh(join, stdin=f"\ufeff{token}\r\n")
+    assert "already has a node named 'gpu01'" in gpu02.sh(f"{join} --name gpu01", stdin=token, status=1).stderr
+    gpu02.sh(join, stdin=token)
+    assert "gpu02" in gpu01.out("/usr/local/lib/muster/slurm/sinfo -N", "user1")
+
+    before = head.out("cat /etc/muster/scheduler.yaml")
+    assert re.search(r"scheduler.yaml:\d+: listen", head.sh("muster admin init --listen nowhere", status=1).stderr)
+    assert head.out("cat /etc/muster/scheduler.yaml") == before
+
+    job = start_counting(head, 1)
+    busy = {"gpu01": gpu01, "gpu02": gpu02}[head.json(f"muster show --json {job}")["replicas"][0]["node"]]
+    for host, unit in [(head, "muster-scheduler"), (busy, "muster-agent")]:
+        dropped = f"/etc/systemd/system/{unit}.service.d"
+        host.sh(f"mkdir {dropped}; cat >{dropped}/quick.conf; systemctl daemon-reload; systemctl restart {unit}", stdin="[Service]\nWatchdogSec=3\nWatchdogSignal=KILL\nRestartSec=0\n")
+        fed = host.unit(unit, "WatchdogTimestampMonotonic")
+        eventually(lambda host=host, unit=unit, fed=fed: host.unit(unit, "WatchdogTimestampMonotonic") != fed)
+        host.sh(f"systemctl kill --signal=STOP {unit}")
+        eventually(lambda host=host, unit=unit: (host.unit(unit, "NRestarts"), host.unit(unit, "ActiveState")) == ("1", "active"))
+        host.sh(f"rm -r {dropped}; systemctl daemon-reload; systemctl restart {unit}")
+    assert head.json(f"muster show --json {job}")["attempt"] == 0
+
+    # The job has no restarts of its own, so it runs again only if the node is blamed.
+    for host in [busy, head]:
+        host.shut_down()
+        host.power_on()
+        host.await_boot()
+    eventually(lambda: [head.json(f"muster show --json {job}")[key] for key in ("attempt", "state")] == [1, "RUNNING"])
+    eventually(lambda: set(nodes(head).values()) == {"READY"})
+
+
+def test_the_playbook_makes_a_cluster_and_then_changes_nothing(site):
+    head, _, login = site.hosts
+    hosts = {host.name: {"ansible_host": host.address} for host in site.hosts}
+    inventory = {
+        "all": {
+            "vars": {
+                "ansible_user": "admin1",
+                "ansible_become_password": PASSWORD,
+                "ansible_python_interpreter": "/usr/bin/python3",
+                "ansible_ssh_private_key_file": str(site.share / "key"),
+                "ansible_ssh_common_args": f"-o UserKnownHostsFile={site.dir}/known -o StrictHostKeyChecking=accept-new",
+                "muster_package_file": str(site.share / "muster.deb"),
+                "muster_agent_config": {"cache_limit": "1G"},
+            }
+        },
+        "muster_scheduler": {"hosts": {"head": hosts["head"]}},
+        "muster_nodes": {"hosts": {name: hosts[name] for name in ["head", "gpu01"]}},
+        "muster_submit_hosts": {"hosts": {"gpu02": hosts["gpu02"]}},
+    }
+    (site.dir / "inventory.yml").write_text(yaml.safe_dump(inventory))
+
+    def play():
+        environment = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "ANSIBLE_HOME": str(site.dir / "ansible"), "ANSIBLE_PIPELINING": "1", "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=10s"}
+        result = site.outside(Path(PYTHON).with_name("ansible-playbook"), "-v", "-i", site.dir / "inventory.yml", ROOT / "ansible/muster.yml", env=environment)
+        assert result.returncode == 0, result.stdout + result.stderr
+        assert "mst_" not in result.stdout
+        return [int(count) for count in re.findall(r"changed=(\d+) +unreachable", result.stdout)]
+
+    assert all(play())
+    eventually(lambda: set(nodes(head).values()) == {"READY"})
+    assert [name for name, cpus in nodes(head, "cpus").items() if cpus == 0] == ["gpu02"]
+    ran = login.out("mkdir project; cd project; muster run -N 2 -- hostname", "user1")
+    assert sorted(line.split()[1] for line in ran.splitlines()) == ["gpu01", "head"]
+    assert "2 " in login.sh("cd project; muster submit -N 3 -- true", "user1", status=2).stderr
+    assert play() == [0, 0, 0]
+    assert findings(head) == []
