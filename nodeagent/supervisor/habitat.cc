@@ -51,9 +51,8 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   }
   if (!prepare.modules().empty()) Prepend(environment["PYTHONPATH"], ModulesDir(dir));
   // For `muster checkpoint`.
-  if (prepare.has_container() || FilesTravel(prepare)) {
-    environment["PATH"] += ":" + (prepare.has_container() ? kContainerPrograms : plan.programs_dir());
-  }
+  const std::string programs = ":" + (prepare.has_container() ? kContainerPrograms : plan.programs_dir());
+  if ((":" + environment["PATH"] + ":").find(programs + ":") == std::string::npos) environment["PATH"] += programs;
   environment["PWD"] = habitat.work_dir();
   return environment;
 }

@@ -84,9 +84,7 @@ def test_each_man_page_has_its_commands_options(unpacked, user):
 def test_shells_complete_commands_options_and_files(user, shell, options, load):
     user.write("training.sh", "#!/bin/sh\n")
     terminal = Terminal(user, *options, program=shutil.which(shell))
-    terminal.type(f"{load}; echo loaded$((6*7))\n" if shell != "fish" else f"{load}; echo loaded(math 6x7)\n")
-    terminal.expect("loaded42")
-    terminal.type("muster subm\t--dry-r\t--jso\t--max-rest\t7 train\t\n")
-    terminal.expect('"max_restarts": 7')
-    terminal.type("muster admin tok\tcrea\t--hel\t\n")
-    terminal.expect("Print a new token")
+    product = "(math 6x7)" if shell == "fish" else "$((6*7))"
+    terminal.type(f"{load}; echo loaded{product}\n", until="loaded42")
+    terminal.type("muster subm\t--dry-r\t--jso\t--max-rest\t7 train\t\n", until='"max_restarts": 7')
+    terminal.type("muster admin tok\tcrea\t--hel\t\n", until="Print a new token")

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from pathlib import Path
 
 from harness import FOREVER, eventually, gate, kill
 
@@ -81,3 +82,11 @@ def test_a_command_whose_answer_is_lost_has_one_effect(muster, monkeypatch):
         result = muster("submit", "--", "true", env={"MUSTER_DIR": str(muster.home / "relay")})
     assert "lost the scheduler" in result.stderr
     assert [job["id"] for job in muster.json("queue", "--all")] == [result.stdout.strip()]
+
+
+def test_doctor_finds_a_wrong_clock(user, join):
+    url = user.json("up")["scheduler"]["url"]
+    fast = {"LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))), "FAKETIME": "+10m", "DONT_FAKE_MONOTONIC": "1"}
+    assert join("fast", url.removeprefix("https://"), env=fast).word == "ready"
+    clocks = [each for each in user.json("doctor", status=None) if each["check"] == "clock"]
+    assert [(each["nodes"], each["message"].split(" the ")[0]) for each in clocks] == [(["fast"], "its clock is 10m ahead of")]

@@ -1,60 +1,54 @@
 #!/bin/sh
-# The first process of a machine with cgroups v2 alone. It prints lines "FACT name value" for the test.
-export PATH=/muster:/usr/sbin:/usr/bin:/bin LD_LIBRARY_PATH=/muster STAND_IN_GPUS=/gpus HOME=/root
-mount -t proc proc /proc
-mount -t sysfs sysfs /sys
-mount -t devtmpfs devtmpfs /dev
-mkdir /dev/shm /dev/pts
-mount -t tmpfs tmpfs /dev/shm
-mount -t cgroup2 cgroup2 /sys/fs/cgroup
-insmod /overlay.ko
-hostname guest
-ip link set lo up
+# A service of a fresh Debian with cgroups v2 alone. It prints lines "FACT name value" for the test, whose
+# timeout bounds its loops.
+export HOME=/root
+cd /payload || exit
+trap 'journalctl --no-pager -n 30 -u "muster-*"; systemctl poweroff --force --force' EXIT
+insmod overlay.ko
 mknod -m 666 /dev/nvidia0 c 195 100
 mknod -m 666 /dev/nvidia1 c 195 101
+useradd --create-home --uid 1000 user1
 
 fact() { echo "FACT $1 $(tr '\n' ' ')"; }
-run() { su user1 -c 'cd /home/user1/project; PATH=/muster:/bin exec muster run "$@"' -- - "$@"; }
+as_user() { su user1 -c 'mkdir -p ~/project; cd ~/project; exec muster "$@"' -- - "$@"; }
+await_state() { until muster show --json "$1" | grep -q "^  \"state\": \"$2\""; do sleep 0.2; done; }
+await_node() { until muster nodes | grep -q READY; do sleep 0.2; done; }
 
-# As systemd does for a unit with Delegate=yes.
-unit=/sys/fs/cgroup/unit
-echo '+memory +cpuset' >/sys/fs/cgroup/cgroup.subtree_control
-mkdir $unit
-# The test's timeout bounds these loops.
-start_agent() {
-  # shellcheck disable=SC2016
-  sh -c 'echo 0 >"$0/cgroup.procs"; exec muster-agent' "$1" &
-  agent=$!
-  until muster nodes | grep -q READY; do sleep 0.2; done
-}
-
+dpkg -i muster.deb
+mkdir -p /etc/muster /etc/systemd/system/muster-agent.service.d
+printf '[Service]\nEnvironment=LD_LIBRARY_PATH=/payload STAND_IN_GPUS=/payload/gpus\n' >/etc/systemd/system/muster-agent.service.d/gpus.conf
 echo 'allow_root: true' >/etc/muster/agent.yaml
-muster-scheduler &
-until muster admin token create --join >/etc/muster/join-token; do sleep 0.2; done
-start_agent $unit
+muster admin init --node
+await_node
+stat --file-system --format %T /sys/fs/cgroup | fact cgroups
 muster nodes --json | fact nodes
 
 look='grep Cpus_allowed_list /proc/self/status; cat /proc/self/cgroup; id -u'
-run --cpus 1 -- sh -c "$look" | fact process
-run --gpus 1 -- sh -c 'cat /dev/nvidia0 /dev/nvidia1' | fact devices
-run --mem 32M -- dd if=/dev/zero of=/dev/null bs=100M count=1
+as_user run --cpus 1 -- sh -c "$look" | fact process
+as_user run --gpus 1 -- sh -c 'cat /dev/nvidia0 /dev/nvidia1' | fact devices
+as_user run --mem 32M -- dd if=/dev/zero of=/dev/null bs=100M count=1
 muster show --json 3 | fact memory
-run --image /image.tar --cpus 1 -- sh -c "$look; cat /app/private/note" | fact container
-muster run --image /image.tar --no-sync -- cat /app/private/note | fact root_container
+as_user run --image /payload/image.tar --cpus 1 -- sh -c "$look; cat /app/private/note" | fact container
+muster run --image /payload/image.tar --no-sync -- cat /app/private/note | fact root_container
 
-kill $agent
-wait $agent
-start_agent $unit/muster-daemons
+# Its child leaves the session, drops its variables and ignores TERM.
+job=$(as_user submit --mem 64M --grace 1s -- sh -c "trap '' TERM; setsid env -i sleep 4711 & echo \$\$; wait")
+until pgrep -f '^sleep 4711' >before; do sleep 0.2; done
+systemctl restart muster-agent
+systemctl daemon-reload
+await_node
 muster nodes --json | fact restarted
-run -- true
-find $unit -mindepth 1 -type d | fact cgroups
+(cat before && pgrep -f '^sleep 4711') | fact pids
+cat "/sys/fs/cgroup$(cut -d: -f3 "/proc/$(cat before)/cgroup")/memory.max" | fact limit
+muster cancel "$job"
+await_state "$job" CANCELLED
+(muster show --json "$job") | fact cancelled
+pgrep -cf '^sleep 4711' | fact survivors
+until [ -z "$(find /sys/fs/cgroup -type d -name 'muster-[0-9]*')" ]; do sleep 0.2; done
+echo yes | fact cleaned
 
-# As from a login shell: other processes share its cgroup.
-kill $agent
-wait $agent
-mkdir /sys/fs/cgroup/login
-echo 0 >/sys/fs/cgroup/login/cgroup.procs
-start_agent /sys/fs/cgroup/login
-muster nodes --json | fact crowded
-run --mem 32M -- echo ran | fact unconfined
-poweroff -f
+# Started by hand, it shares its cgroup with this script.
+systemctl stop muster-agent
+LD_LIBRARY_PATH=/payload STAND_IN_GPUS=/payload/gpus muster-agent &
+until muster nodes | grep -q 'READY.*unconfined'; do sleep 0.2; done
+as_user run --mem 32M -- echo ran | fact unconfined
