@@ -35,7 +35,8 @@ Result<Fd> ListenUnix(const std::string& path, int type, mode_t mode) {
   unlink(path.c_str());
   // On Linux the file takes its mode from the socket, which leaves no moment with a wider one.
   if (!fd.valid() || fchmod(fd.get(), 0600) != 0 || Reach(bind, fd.get(), path) != 0 ||
-      (mode != 0600 && fchmodat(AT_FDCWD, path.c_str(), mode, AT_SYMLINK_NOFOLLOW) != 0) || listen(fd.get(), SOMAXCONN) != 0) {
+      (mode != 0600 && fchmodat(AT_FDCWD, path.c_str(), mode, AT_SYMLINK_NOFOLLOW) != 0) ||
+      listen(fd.get(), SOMAXCONN) != 0) {
     return SystemError("cannot listen on " + path);
   }
   return fd;

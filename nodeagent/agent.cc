@@ -19,8 +19,12 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
       keeper_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
       taps_(loop, setup_.route, replicas_),
-      examiner_(loop, setup_.config, setup_.site.share.inventory.driver(), [this](pb::ExamResult result) {
- pb::AgentMessage message; *message.mutable_exam() = std::move(result); Send(std::move(message)); }),
+      examiner_(loop, setup_.config, setup_.site.share.inventory.driver(),
+                [this](pb::ExamResult result) {
+                  pb::AgentMessage message;
+                  *message.mutable_exam() = std::move(result);
+                  Send(std::move(message));
+                }),
       submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
       control_(loop, setup_.route, "/agent/control",
@@ -126,7 +130,8 @@ void Agent::OnTrouble(const Error& error) {
   if (error.code == ErrorCode::kDenied) {
     log::Warn("if this node was removed, run `muster node join` on it with a new token");
   }
-const std::string status = Format("no connection to the scheduler at {}, and trying again: {}", setup_.route.scheduler.Text(), error.Line());
+  const std::string status = Format("no connection to the scheduler at {}, and trying again: {}",
+                                    setup_.route.scheduler.Text(), error.Line());
   log::Warn("{}", status);
   systemd::ReportStatus(status);
 }

@@ -22,7 +22,8 @@ constexpr Millis kPortsStayOpen = std::chrono::seconds(30);
 constexpr Millis kReachTimeout = std::chrono::seconds(3);
 
 // Calls bind or connect on a new socket that does not block.
-Result<Fd> TcpSocket(int (*call)(int, const sockaddr*, socklen_t), const std::string& address, uint32_t port) {
+Result<Fd> TcpSocket(int (*call)(int, const sockaddr*, socklen_t), const std::string& address,
+                     uint32_t port) {
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
   if (getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) {
@@ -30,7 +31,8 @@ Result<Fd> TcpSocket(int (*call)(int, const sockaddr*, socklen_t), const std::st
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
   Fd fd(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (fd.valid() && (call(fd.get(), found->ai_addr, found->ai_addrlen) == 0 || errno == EINPROGRESS)) return fd;
+  if (fd.valid() && (call(fd.get(), found->ai_addr, found->ai_addrlen) == 0 || errno == EINPROGRESS))
+    return fd;
   return Error{ErrorCode::kFailed, Lower(std::strerror(errno))};
 }
 

@@ -123,7 +123,8 @@ Result<Identity> JoinNow(const Config& config, const std::string& token) {
   // A member asks too: its key counts again if the node was removed.
   const auto response = Ask(config, identity, token);
   const auto left = net::TimeLeft(identity.credential.certificate);
-  if (!response.ok() || !left.ok() || *left <= std::chrono::seconds(0)) MUSTER_TRY(Adopt(config, response, identity));
+  if (!response.ok() || !left.ok() || *left <= std::chrono::seconds(0))
+    MUSTER_TRY(Adopt(config, response, identity));
   return identity;
 }
 

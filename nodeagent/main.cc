@@ -109,8 +109,13 @@ Status Run(const DaemonStart& start) {
 int main(int argc, char** argv) {
   if (argc == 3 && argv[1] == muster::supervisor::kStageFlag) return muster::stage::StagerMain();
   return muster::DaemonMain(
-      {"muster-agent", "Runs a cluster's jobs on this host.", "/etc/muster/agent.yaml", muster::agent::Run,
-       {{.name = "jobs-unit", .value = "UNIT", .help = "The systemd unit, in this one's slice, in which jobs are to live"},
+      {"muster-agent",
+       "Runs a cluster's jobs on this host.",
+       "/etc/muster/agent.yaml",
+       muster::agent::Run,
+       {{.name = "jobs-unit",
+         .value = "UNIT",
+         .help = "The systemd unit, in this one's slice, in which jobs are to live"},
         {.name = "join", .help = "Only join, with a token from stdin; for `muster node join`"},
         {.name = "leave", .help = "Only delete the node's identity and caches; for `muster node leave`"}}},
       argc, argv);

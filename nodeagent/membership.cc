@@ -20,8 +20,9 @@ Status CheckNoJobRuns(const std::string& replicas_dir) {
   for (const std::string& name : names) {
     const supervisor::ReplicaDir dir(Resolve(replicas_dir, name));
     if (!ConnectUnix(dir.ControlPath(), SOCK_SEQPACKET).ok()) continue;
-    return Error{ErrorCode::kConflict, Format("job {} still runs on this host", Split(name, '-').at(0)),
-                 "drain the node first, or end all its jobs with `systemctl kill --kill-who=main muster-jobs`"};
+    return Error{
+        ErrorCode::kConflict, Format("job {} still runs on this host", Split(name, '-').at(0)),
+        "drain the node first, or end all its jobs with `systemctl kill --kill-who=main muster-jobs`"};
   }
   return {};
 }
@@ -51,7 +52,8 @@ Status Leave(const Config& config, bool only_tell) {
   unlink((config.state_dir + "/lock").c_str());
   rmdir((config.state_dir + "/kept").c_str());
   if (rmdir(config.state_dir.c_str()) == 0 || !Exists(config.state_dir + "/kept")) return {};
-  return WriteAll(STDOUT_FILENO, Format("\njobs' outputs that nobody has fetched stay in {}/kept", config.state_dir));
+  return WriteAll(STDOUT_FILENO,
+                  Format("\njobs' outputs that nobody has fetched stay in {}/kept", config.state_dir));
 }
 
 }  // namespace muster::agent

@@ -92,7 +92,8 @@ void CheckSelf(const Config& config, const pb::Exam& exam, pb::ExamResult& resul
   result.set_host_name(Printable(HostName()));
   // Within one machine no name is needed, and no name server is asked.
   if (!net::IsLoopback(exam.address())) {
-    for (const std::string& address : net::AddressesOf(HostName(), kLookUpTimeout)) result.add_host_addresses(address);
+    for (const std::string& address : net::AddressesOf(HostName(), kLookUpTimeout))
+      result.add_host_addresses(address);
   }
   ReadPortRanges(config, result);
 }

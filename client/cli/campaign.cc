@@ -21,15 +21,20 @@ Result<std::string> FileOption(const ParsedFlags& given, const std::string& name
   if (!given.Has(name)) return std::string();
   MUSTER_ASSIGN(const std::string here, CurrentDir());
   std::string path = Resolve(here, given.Value(name));
-  if (!IsUtf8(path) || IsDirectory(path) || access(path.c_str(), R_OK) != 0) return Invalid("--" + name + ": cannot read " + Quoted(path));
+  if (!IsUtf8(path) || IsDirectory(path) || access(path.c_str(), R_OK) != 0)
+    return Invalid("--" + name + ": cannot read " + Quoted(path));
   return path;
 }
 
 // A ProxyCommand would hand anything else to a shell.
 Status CheckSshName(const std::string& name, std::string_view also) {
-  const auto is_allowed = [&](unsigned char c) { return std::isalnum(c) != 0 || also.find(static_cast<char>(c)) != std::string_view::npos; };
-  if (!name.empty() && name.size() <= 253 && name[0] != '-' && std::ranges::all_of(name, is_allowed)) return {};
-  return Invalid(Quoted(name) + " is no name for SSH", "write [USER@]HOST, or a list such as 'gpu[01-06]'; a port goes in --ssh-port");
+  const auto is_allowed = [&](unsigned char c) {
+    return std::isalnum(c) != 0 || also.find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!name.empty() && name.size() <= 253 && name[0] != '-' && std::ranges::all_of(name, is_allowed))
+    return {};
+  return Invalid(Quoted(name) + " is no name for SSH",
+                 "write [USER@]HOST, or a list such as 'gpu[01-06]'; a port goes in --ssh-port");
 }
 
 Result<pb::SshOrder> ReadSshOptions(const ParsedFlags& given) {
@@ -48,17 +53,27 @@ Result<pb::SshOrder> ReadSshOptions(const ParsedFlags& given) {
 }  // namespace
 
 std::vector<Flag> SshFlags() {
-  return {{.name = "ssh-user", .letter = 'l', .value = "NAME", .help = "Root, or a user with sudo (default: as for ssh)"},
+  return {{.name = "ssh-user",
+           .letter = 'l',
+           .value = "NAME",
+           .help = "Root, or a user with sudo (default: as for ssh)"},
           {.name = "ssh-port", .value = "PORT", .help = "The hosts' SSH port"},
-          {.name = "identity", .letter = 'i', .value = "FILE", .help = "A private key, beside ssh-agent's and the usual ones"},
+          {.name = "identity",
+           .letter = 'i',
+           .value = "FILE",
+           .help = "A private key, beside ssh-agent's and the usual ones"},
           {.name = "ssh-config", .letter = 'F', .value = "FILE", .help = "In place of ~/.ssh/config"},
-          {.name = "accept-new-host-keys", .help = "Add unknown hosts to known_hosts; a changed key is always refused"},
-          {.name = "sudo-password-file", .value = "FILE", .help = "Its first line is sudo's password (default: ask, on a terminal)"},
+          {.name = "accept-new-host-keys",
+           .help = "Add unknown hosts to known_hosts; a changed key is always refused"},
+          {.name = "sudo-password-file",
+           .value = "FILE",
+           .help = "Its first line is sudo's password (default: ask, on a terminal)"},
           {.name = "parallel", .value = "N", .help = "Hosts at a time (default: 32)"},
           {.name = "timeout", .value = "DURATION", .help = "For each host (default: 5m)"}};
 }
 
-Status Campaign::Plan(const ParsedFlags& given, const std::vector<std::string>& hosts, const pb::ListNodesResponse& nodes) {
+Status Campaign::Plan(const ParsedFlags& given, const std::vector<std::string>& hosts,
+                      const pb::ListNodesResponse& nodes) {
   fleet_.ask = [this](const std::string& prompt) { return Ask(prompt); };
   fleet_.on_progress = [](const std::string& host, const std::string& text) { Note(host + ": " + text); };
   if (given.Has("parallel")) {
@@ -115,7 +130,9 @@ Status Campaign::Run(const std::function<void(pb::SshOrder&)>& complete,
   });
 }
 
-Millis Campaign::Longest() const { return fleet_.timeout * static_cast<int64_t>(orders_.size() / fleet_.parallel + 1); }
+Millis Campaign::Longest() const {
+  return fleet_.timeout * static_cast<int64_t>(orders_.size() / fleet_.parallel + 1);
+}
 
 int Campaign::Conclude(const ParsedFlags& given, const std::string& done) const {
   std::vector<std::string> changed;
@@ -135,7 +152,8 @@ int Campaign::Conclude(const ParsedFlags& given, const std::string& done) const 
 std::optional<std::string> Campaign::Ask(const std::string& prompt) {
   const auto [answer, is_new] = answers_.try_emplace(prompt);
   if (!is_new || isatty(STDIN_FILENO) != 1) return answer->second;
-  if (const auto line = ReadHidden(prompt, kMaxPasswordBytes); line.ok()) answer->second = line->substr(0, line->size() - 1);
+  if (const auto line = ReadHidden(prompt, kMaxPasswordBytes); line.ok())
+    answer->second = line->substr(0, line->size() - 1);
   return answer->second;
 }
 

@@ -13,7 +13,8 @@ std::vector<Flag> SshFlags();
 class Campaign {
  public:
   // `hosts` may have a USER@. One that is a node's name, and known to nobody else, is reached at its address.
-  Status Plan(const ParsedFlags& given, const std::vector<std::string>& hosts, const pb::ListNodesResponse& nodes);
+  Status Plan(const ParsedFlags& given, const std::vector<std::string>& hosts,
+              const pb::ListNodesResponse& nodes);
 
   // On each host that has not failed. `check` may find fault with one that is done.
   Status Run(const std::function<void(pb::SshOrder&)>& complete,

@@ -15,14 +15,14 @@ constexpr std::string_view kBashScript = R"(_muster() {
 complete -o default -F _muster muster
 )";
 
-constexpr std::string_view kZshScript = R"(#compdef muster
+constexpr std::string_view kZshScript = R"zsh(#compdef muster
 _muster() {
   local -a found
   found=(${(f)"$(muster completion --words -- "${(@)words[2,CURRENT]}" 2>/dev/null)"})
   if (( $#found )); then compadd -a found; else _files; fi
 }
 if [[ $funcstack[1] == _muster ]]; then _muster; else compdef _muster muster; fi
-)";
+)zsh";
 
 constexpr std::string_view kFishScript = R"(function __muster_words
   set -l current (commandline -ct)
@@ -39,7 +39,8 @@ std::set<std::string> Candidates(const std::vector<std::string>& typed) {
     const std::vector<std::string_view> words = Split(command.name, ' ');
     const auto [unmatched, rest] = std::ranges::mismatch(words, before);
     if (unmatched != words.end() && rest == before.end()) found.emplace(*unmatched);
-    if (unmatched != words.end() || !typed.back().starts_with('-') || std::ranges::count(before, "--") != 0) continue;
+    if (unmatched != words.end() || !typed.back().starts_with('-') || std::ranges::count(before, "--") != 0)
+      continue;
     for (const Flag& flag : AllFlags(command)) {
       found.insert("--" + flag.name);
       if (!flag.alias.empty()) found.insert("--" + flag.alias);
@@ -51,10 +52,13 @@ std::set<std::string> Candidates(const std::vector<std::string>& typed) {
 
 Result<int> Completion(const ParsedFlags& given) {
   if (given.Has("words")) {
-    for (const std::string& word : Candidates(given.words.empty() ? std::vector<std::string>{""} : given.words)) Print(word + "\n");
+    for (const std::string& word :
+         Candidates(given.words.empty() ? std::vector<std::string>{""} : given.words))
+      Print(word + "\n");
     return 0;
   }
-  for (const auto& [shell, script] : {std::pair{"bash", kBashScript}, {"zsh", kZshScript}, {"fish", kFishScript}}) {
+  for (const auto& [shell, script] :
+       {std::pair{"bash", kBashScript}, {"zsh", kZshScript}, {"fish", kFishScript}}) {
     if (given.words.size() != 1 || Lower(given.words[0]) != shell) continue;
     Print(script);
     return 0;
@@ -68,9 +72,14 @@ std::vector<Command> CompletionCommands() {
   return {{.name = "completion",
            .summary = "Print a shell's script for completing commands and options",
            .usage = {"bash|zsh|fish"},
-           .flags = [] { return std::vector<Flag>{{.name = "words", .help = "For those scripts: print what completes the words after --"}}; },
+           .flags =
+               [] {
+                 return std::vector<Flag>{
+                     {.name = "words", .help = "For those scripts: print what completes the words after --"}};
+               },
            .run = Completion,
-           .details = "The package installs them. Otherwise, put `source <(muster completion bash)` in ~/.bashrc."}};
+           .details =
+               "The package installs them. Otherwise, put `source <(muster completion bash)` in ~/.bashrc."}};
 }
 
 }  // namespace muster::cli

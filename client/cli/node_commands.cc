@@ -136,7 +136,8 @@ Result<int> Resume(const ParsedFlags& given) {
 
 std::vector<Flag> RemoveNodeFlags() {
   std::vector<Flag> flags = SshFlags();
-  flags.insert(flags.begin(), {.name = "uninstall", .help = "Also run `muster node leave` on them, over SSH"});
+  flags.insert(flags.begin(),
+               {.name = "uninstall", .help = "Also run `muster node leave` on them, over SSH"});
   return flags;
 }
 

@@ -16,7 +16,8 @@ constexpr size_t kMaxUsers = 256;
 constexpr size_t kExamsPerRequest = 256;
 
 Result<std::vector<std::string>> KnownUsers(client::Client& client, const pb::Cluster& cluster) {
-  MUSTER_ASSIGN(const auto listing, client.Call<pb::ListSharesResponse>("ListShares", pb::ListSharesRequest()));
+  MUSTER_ASSIGN(const auto listing,
+                client.Call<pb::ListSharesResponse>("ListShares", pb::ListSharesRequest()));
   std::set<std::string> users = {cluster.user(), Printable(GetEnv("SUDO_USER"))};
   for (const pb::Share& share : listing.shares()) {
     if (share.kind() == "user" && users.size() < kMaxUsers) users.insert(share.name());
@@ -25,12 +26,14 @@ Result<std::vector<std::string>> KnownUsers(client::Client& client, const pb::Cl
   return std::vector(users.begin(), users.end());
 }
 
-Result<std::vector<pb::ExamResult>> Examine(client::Client& client, const std::vector<pb::Exam>& exams, Evidence& evidence) {
+Result<std::vector<pb::ExamResult>> Examine(client::Client& client, const std::vector<pb::Exam>& exams,
+                                            Evidence& evidence) {
   std::vector<pb::ExamResult> results;
   size_t next = 0;
   do {
     pb::ExamineNodesRequest request;
-    for (const size_t end = std::min(exams.size(), next + kExamsPerRequest); next < end; ++next) *request.add_exams() = exams[next];
+    for (const size_t end = std::min(exams.size(), next + kExamsPerRequest); next < end; ++next)
+      *request.add_exams() = exams[next];
     MUSTER_ASSIGN(const auto response, client.Call<pb::ExamineNodesResponse>("ExamineNodes", request));
     results.insert(results.end(), response.results().begin(), response.results().end());
     evidence.scheduler_disk = response.disk();
@@ -73,7 +76,8 @@ Status TryConnections(client::Client& client, Evidence& evidence) {
 
 }  // namespace
 
-Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& nodes, std::vector<std::string> users) {
+Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& nodes,
+                        std::vector<std::string> users) {
   if (users.size() > kMaxUsers) return Invalid("more than 256 users are named");
   Evidence evidence;
   MUSTER_ASSIGN(evidence.cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
@@ -81,7 +85,8 @@ Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& 
   if (nodes.empty()) evidence.nodes.assign(listing.nodes().begin(), listing.nodes().end());
   for (const std::string& name : nodes) {
     const auto node = std::ranges::find(listing.nodes(), name, &pb::Node::name);
-    if (node == listing.nodes().end()) return Error{ErrorCode::kNotFound, "there is no node " + Quoted(name), "`muster nodes` lists them"};
+    if (node == listing.nodes().end())
+      return Error{ErrorCode::kNotFound, "there is no node " + Quoted(name), "`muster nodes` lists them"};
     evidence.nodes.push_back(*node);
   }
   if (!evidence.cluster.admin()) return evidence;

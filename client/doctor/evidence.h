@@ -19,6 +19,7 @@ struct Evidence {
 };
 
 // With no `nodes`, of all. With no `users`, about the caller and those whom the scheduler knows.
-Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& nodes, std::vector<std::string> users);
+Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& nodes,
+                        std::vector<std::string> users);
 
 }  // namespace muster::doctor

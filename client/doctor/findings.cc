@@ -22,8 +22,10 @@ class Findings {
   // "" is the scheduler.
   void About(std::string node) { node_ = std::move(node); }
 
-  void Add(const char* check, pb::Finding::Severity severity, const std::string& message, const std::string& fix) {
-    const auto [entry, is_new] = positions_.try_emplace(message + fix + (node_.empty() ? "" : "\n"), all_.findings_size());
+  void Add(const char* check, pb::Finding::Severity severity, const std::string& message,
+           const std::string& fix) {
+    const auto [entry, is_new] =
+        positions_.try_emplace(message + fix + (node_.empty() ? "" : "\n"), all_.findings_size());
     pb::Finding& finding = is_new ? *all_.add_findings() : *all_.mutable_findings(entry->second);
     finding.set_check(check);
     finding.set_severity(severity);
@@ -71,7 +73,9 @@ Usual FindUsual(const Evidence& evidence) {
   return usual;
 }
 
-bool HasRealGpus(const pb::Node& node) { return !std::ranges::all_of(node.gpus(), &pb::Node::Device::simulated); }
+bool HasRealGpus(const pb::Node& node) {
+  return !std::ranges::all_of(node.gpus(), &pb::Node::Device::simulated);
+}
 
 void CheckDisk(const pb::ExamResult::Disk& disk, const char* fix, Findings& findings) {
   if (disk.free_mib() >= kLittleDiskMib) return;
@@ -83,10 +87,12 @@ void CheckScheduler(const Evidence& evidence, Findings& findings) {
   const pb::Cluster& cluster = evidence.cluster;
   const char* make_room = "free space there, or lower `keep_logs` and `keep_jobs_for`";
   if (!cluster.trouble().empty()) findings.Add("disk", kProblem, cluster.trouble(), make_room);
-  if (evidence.scheduler_disk && cluster.trouble().empty()) CheckDisk(*evidence.scheduler_disk, make_room, findings);
+  if (evidence.scheduler_disk && cluster.trouble().empty())
+    CheckDisk(*evidence.scheduler_disk, make_room, findings);
   if (CompareVersions(kVersion, cluster.version()) > 0) {
-    findings.Add("versions", kWarning, Format("it is {}, and this command is {}", cluster.version(), kVersion),
-                 "upgrade the scheduler, or restart it if that has been done: `systemctl restart muster-scheduler`");
+    findings.Add(
+        "versions", kWarning, Format("it is {}, and this command is {}", cluster.version(), kVersion),
+        "upgrade the scheduler, or restart it if that has been done: `systemctl restart muster-scheduler`");
   }
   if (std::ranges::none_of(evidence.nodes, &pb::Node::cpus)) {
     findings.Add("nodes", kProblem, "it has no node that runs jobs", "run `muster node add HOST...`");
@@ -101,21 +107,26 @@ void CheckListing(const pb::Node& node, const Evidence& evidence, const Usual& u
     findings.Add("nodes", kProblem, error.empty() ? "its agent is not connected" : error,
                  "see `systemctl status muster-agent` there, and that it reaches the scheduler's port");
   } else if (node.state() != pb::NodeState::READY) {
-    findings.Add("nodes", kWarning, "it takes no jobs: " + (node.reason().empty() ? "it was drained" : node.reason()),
+    findings.Add("nodes", kWarning,
+                 "it takes no jobs: " + (node.reason().empty() ? "it was drained" : node.reason()),
                  "once that is dealt with, run `muster node resume` for it");
   }
   if (const auto order = CompareVersions(node.version(), evidence.cluster.version()); order != 0) {
-    findings.Add("versions", kWarning, Format("its agent is {}, and the scheduler is {}", node.version(), evidence.cluster.version()),
-                 order < 0 ? "run `muster node upgrade --all`, or the playbook" : "upgrade the scheduler");
+    findings.Add(
+        "versions", kWarning,
+        Format("its agent is {}, and the scheduler is {}", node.version(), evidence.cluster.version()),
+        order < 0 ? "run `muster node upgrade --all`, or the playbook" : "upgrade the scheduler");
   }
   if (node.cpus() == 0) return;
   if (!usual.one_machine && net::IsLoopback(node.address())) {
-    findings.Add("network", kProblem, Format("its address is {}, which its peers cannot reach", node.address()),
+    findings.Add("network", kProblem,
+                 Format("its address is {}, which its peers cannot reach", node.address()),
                  "run `muster node join --address IP` on it");
   }
   if (!node.confined()) {
     findings.Add("cgroups", kWarning, "it cannot hold jobs to their memory",
-                 "run its agent as root from its systemd unit, with `cgroups: auto` and the kernel's memory controller");
+                 "run its agent as root from its systemd unit, with `cgroups: auto` and the kernel's memory "
+                 "controller");
   }
   for (const pb::Node::Device& gpu : node.gpus()) {
     if (gpu.state() != pb::Node::Device::FAULTY) continue;
@@ -124,75 +135,101 @@ void CheckListing(const pb::Node& node, const Evidence& evidence, const Usual& u
   }
   for (const std::string& warning : node.warnings()) {
     if (warning.starts_with("memlock")) continue;
-    findings.Add("driver", kProblem, warning, "get `nvidia-smi` to work, which may take a reboot, and restart the agent");
+    findings.Add("driver", kProblem, warning,
+                 "get `nvidia-smi` to work, which may take a reboot, and restart the agent");
   }
 }
 
 void CheckClock(const pb::ExamResult& exam, Findings& findings) {
   const int64_t offset = exam.clock_offset_ms();
   if (std::abs(offset) - exam.clock_error_ms() <= kMaxClockOffsetMs) return;
-  findings.Add("clock", kWarning,
-               Format("its clock is {} {} the scheduler's, so logs and failures may be put in the wrong order",
-                      FormatDuration(std::chrono::round<std::chrono::seconds>(Millis(std::abs(offset)))), offset > 0 ? "ahead of" : "behind"),
-               "run `timedatectl set-ntp true` on both, or install chrony");
+  findings.Add(
+      "clock", kWarning,
+      Format("its clock is {} {} the scheduler's, so logs and failures may be put in the wrong order",
+             FormatDuration(std::chrono::round<std::chrono::seconds>(Millis(std::abs(offset)))),
+             offset > 0 ? "ahead of" : "behind"),
+      "run `timedatectl set-ntp true` on both, or install chrony");
 }
 
-void CheckGpusAndContainers(const pb::Node& node, const pb::ExamResult& exam, const Usual& usual, Findings& findings) {
+void CheckGpusAndContainers(const pb::Node& node, const pb::ExamResult& exam, const Usual& usual,
+                            Findings& findings) {
   if (exam.nvidia_cards() > 0 && exam.driver().empty() && node.warnings().empty()) {
-    findings.Add("driver", kProblem, Format("it has {}, and no driver", Count(exam.nvidia_cards(), "NVIDIA card")),
+    findings.Add("driver", kProblem,
+                 Format("it has {}, and no driver", Count(exam.nvidia_cards(), "NVIDIA card")),
                  "install NVIDIA's driver, and restart the agent");
   }
   if (!exam.driver().empty() && exam.driver() != usual.driver) {
-    findings.Add("driver", kWarning, Format("its driver is {}, and that of others is {}", exam.driver(), usual.driver),
+    findings.Add("driver", kWarning,
+                 Format("its driver is {}, and that of others is {}", exam.driver(), usual.driver),
                  "install the same one on all nodes, so that the same CUDA programs run on all");
   }
   if (exam.has_low_memlock_bytes()) {
-    findings.Add("memlock", kWarning, Format("jobs can lock only {} of memory, too little for RDMA", FormatBytes(exam.low_memlock_bytes())),
-                 "run its agent from its systemd unit, or with LimitMEMLOCK=infinity");
+    findings.Add(
+        "memlock", kWarning,
+        Format("jobs can lock only {} of memory, too little for RDMA", FormatBytes(exam.low_memlock_bytes())),
+        "run its agent from its systemd unit, or with LimitMEMLOCK=infinity");
   }
-  if (exam.podman().empty()) return findings.Add("podman", kWarning, "it has no Podman, so jobs with --image fail there", "apt install podman uidmap");
+  if (exam.podman().empty())
+    return findings.Add("podman", kWarning, "it has no Podman, so jobs with --image fail there",
+                        "apt install podman uidmap");
   if (exam.podman() == "unknown" || CompareVersions(exam.podman(), "4.3") < 0) {
-    findings.Add("podman", kWarning, Format("its Podman's version is {}, and jobs with --image need 4.3", exam.podman()), "install a newer Podman");
+    findings.Add("podman", kWarning,
+                 Format("its Podman's version is {}, and jobs with --image need 4.3", exam.podman()),
+                 "install a newer Podman");
   }
   if (!exam.has_user_namespaces()) {
     findings.Add("podman", kWarning, "users cannot make user namespaces, which containers need",
-                 "raise the sysctl user.max_user_namespaces, and set kernel.unprivileged_userns_clone=1 where it exists");
+                 "raise the sysctl user.max_user_namespaces, and set kernel.unprivileged_userns_clone=1 "
+                 "where it exists");
   }
   if (HasRealGpus(node) && !exam.has_cdi_spec()) {
     findings.Add("podman", kWarning, "it has no CDI spec, so containers get no GPUs",
-                 "install NVIDIA's container toolkit, and run `nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`");
+                 "install NVIDIA's container toolkit, and run `nvidia-ctk cdi generate "
+                 "--output=/etc/cdi/nvidia.yaml`");
   }
 }
 
-void CheckAccounts(const pb::ExamResult& exam, const pb::Cluster& cluster, const Usual& usual, Findings& findings) {
+void CheckAccounts(const pb::ExamResult& exam, const pb::Cluster& cluster, const Usual& usual,
+                   Findings& findings) {
   for (const pb::ExamResult::Account& account : exam.accounts()) {
     const std::string& user = account.name();
     const std::string same_uid = usual.uids.contains(user) ? Format("--uid {} ", usual.uids.at(user)) : "";
     if (exam.agent().uid() != 0 && user != exam.agent().name() && user != "root") {
-      findings.Add("accounts", kProblem, Format("its agent runs as {}, and cannot run others' jobs", exam.agent().name()), "run it as root");
+      findings.Add("accounts", kProblem,
+                   Format("its agent runs as {}, and cannot run others' jobs", exam.agent().name()),
+                   "run it as root");
       return;
     }
     if (!account.has_uid()) {
       findings.Add("accounts", kProblem, Format("it has no account {}, whose jobs fail there", user),
-                   Format("useradd --create-home {}{}, or connect it to your directory service", same_uid, ShellQuote(user)));
+                   Format("useradd --create-home {}{}, or connect it to your directory service", same_uid,
+                          ShellQuote(user)));
     } else if (!cluster.shared_paths().empty() && account.uid() != usual.uids.at(user)) {
-      findings.Add("accounts", kWarning, Format("{} has uid {} there and {} elsewhere, which matters on shared paths", user, account.uid(), usual.uids.at(user)),
+      findings.Add("accounts", kWarning,
+                   Format("{} has uid {} there and {} elsewhere, which matters on shared paths", user,
+                          account.uid(), usual.uids.at(user)),
                    Format("usermod {}{}", same_uid, ShellQuote(user)));
     }
   }
 }
 
-void CheckNetwork(const pb::Node& node, const pb::ExamResult& exam, const Evidence& evidence, Findings& findings) {
-  if (!net::IsLoopback(node.address()) && (exam.host_addresses().empty() || exam.host_addresses(0) != node.address())) {
-    findings.Add("host_name", kWarning,
-                 Format("its host name {} resolves to {}, so JAX cannot span nodes", exam.host_name(),
-                        exam.host_addresses().empty() ? "nothing" : exam.host_addresses(0)),
-                 Format("put '{} {}' in its /etc/hosts, in place of other lines with that name, and restart the agent", node.address(), exam.host_name()));
+void CheckNetwork(const pb::Node& node, const pb::ExamResult& exam, const Evidence& evidence,
+                  Findings& findings) {
+  if (!net::IsLoopback(node.address()) &&
+      (exam.host_addresses().empty() || exam.host_addresses(0) != node.address())) {
+    findings.Add(
+        "host_name", kWarning,
+        Format("its host name {} resolves to {}, so JAX cannot span nodes", exam.host_name(),
+               exam.host_addresses().empty() ? "nothing" : exam.host_addresses(0)),
+        Format("put '{} {}' in its /etc/hosts, in place of other lines with that name, and restart the agent",
+               node.address(), exam.host_name()));
   }
   const auto& jobs = exam.job_ports();
   const auto& ephemeral = exam.ephemeral_ports();
   if (jobs.first() <= ephemeral.last() && ephemeral.first() <= jobs.last()) {
-    findings.Add("network", kWarning, Format("its `ports`, {}-{}, overlap the kernel's ephemeral ones, {}-{}, so a rendezvous may find its port taken",
+    findings.Add("network", kWarning,
+                 Format("its `ports`, {}-{}, overlap the kernel's ephemeral ones, {}-{}, so a rendezvous may "
+                        "find its port taken",
                         jobs.first(), jobs.last(), ephemeral.first(), ephemeral.last()),
                  "change `ports` in agent.yaml, or the sysctl net.ipv4.ip_local_port_range");
   }
@@ -202,14 +239,16 @@ void CheckNetwork(const pb::Node& node, const pb::ExamResult& exam, const Eviden
     std::set<std::string> ways;
     for (const pb::Exam::Target& target : evidence.exams.at(peer.name()).unreachable()) {
       if (target.node() != node.name() || exam.open_ports().empty()) continue;
-      ways.insert(target.port() == exam.open_ports(0) ? Format("its job ports {}-{} ({})", jobs.first(), jobs.last(), target.error())
-                                                      : Format("the ports that Gloo and NCCL choose ({})", target.error()));
+      ways.insert(target.port() == exam.open_ports(0)
+                      ? Format("its job ports {}-{} ({})", jobs.first(), jobs.last(), target.error())
+                      : Format("the ports that Gloo and NCCL choose ({})", target.error()));
     }
     if (!ways.empty()) blocked[Join(ways, " or ")].push_back(peer.name());
   }
   for (const auto& [what, peers] : blocked) {
     findings.Add("network", kProblem, Format("{} cannot reach {}", CompressHostList(peers), what),
-                 Format("let all TCP pass between the nodes, and check that {} is its right `address`", node.address()));
+                 Format("let all TCP pass between the nodes, and check that {} is its right `address`",
+                        node.address()));
   }
 }
 
@@ -227,10 +266,12 @@ pb::Diagnosis Judge(const Evidence& evidence) {
     const pb::ExamResult& exam = found->second;
     CheckClock(exam, findings);
     for (const std::string& path : exam.missing_paths()) {
-      findings.Add("shared_paths", kProblem, "it lacks the shared path " + path, "mount it there, or take it out of `shared_paths`");
+      findings.Add("shared_paths", kProblem, "it lacks the shared path " + path,
+                   "mount it there, or take it out of `shared_paths`");
     }
     if (node.cpus() == 0) continue;
-    for (const auto& disk : exam.disks()) CheckDisk(disk, "free space there, or lower `cache_limit` in agent.yaml", findings);
+    for (const auto& disk : exam.disks())
+      CheckDisk(disk, "free space there, or lower `cache_limit` in agent.yaml", findings);
     CheckGpusAndContainers(node, exam, usual, findings);
     CheckAccounts(exam, evidence.cluster, usual, findings);
     CheckNetwork(node, exam, evidence, findings);

@@ -14,22 +14,31 @@ namespace {
 size_t LineOf(const YamlNode& node) { return ParseDigits(Split(node.place, ':').back()).value_or(1) - 1; }
 
 std::string AsScalar(const std::string& value) {
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::string_view("._/:-").find(static_cast<char>(c)) != std::string_view::npos; };
-  const bool plain = !value.empty() && std::ranges::all_of(value, is_plain) && value[0] != '-' && value[0] != ':' &&
-                     value.back() != ':' && Lower(value) != "null";
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("._/:-").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  const bool plain = !value.empty() && std::ranges::all_of(value, is_plain) && value[0] != '-' &&
+                     value[0] != ':' && value.back() != ':' && Lower(value) != "null";
   return plain ? value : YamlQuote(value);
 }
 
-std::string WithLine(const std::string& text, const YamlNode& root, const std::string& key, const std::string& line) {
+std::string WithLine(const std::string& text, const YamlNode& root, const std::string& key,
+                     const std::string& line) {
   std::vector<std::string_view> lines = Split(text, '\n');
   if (lines.back().empty()) lines.pop_back();
   const auto set = std::ranges::find(root.children, key, &YamlNode::NormalKey);
-  const auto example = std::ranges::find_if(lines, [&](std::string_view other) { return other.starts_with("#" + key + ":"); });
+  const auto example =
+      std::ranges::find_if(lines, [&](std::string_view other) { return other.starts_with("#" + key + ":"); });
   if (set != root.children.end() && LineOf(*set) < lines.size()) {
     const auto first = lines.begin() + static_cast<ptrdiff_t>(LineOf(*set));
-    const size_t end = set + 1 == root.children.end() ? lines.size() : std::clamp(LineOf(set[1]), LineOf(*set) + 1, lines.size());
+    const size_t end = set + 1 == root.children.end()
+                           ? lines.size()
+                           : std::clamp(LineOf(set[1]), LineOf(*set) + 1, lines.size());
     const auto last = lines.begin() + static_cast<ptrdiff_t>(end);
-    const auto is_value = [](std::string_view other) { return !Trim(other).empty() && !Trim(other).starts_with('#'); };
+    const auto is_value = [](std::string_view other) {
+      return !Trim(other).empty() && !Trim(other).starts_with('#');
+    };
     *first = line;
     lines.erase(std::remove_if(first + 1, last, is_value), last);
   } else if (example != lines.end()) {
@@ -66,7 +75,9 @@ std::vector<std::string> ConfigText::Get(const std::string& key) const {
   return values;
 }
 
-Status ConfigText::Set(const std::string& key, const std::string& value) { return Put(key, {value}, AsScalar(value)); }
+Status ConfigText::Set(const std::string& key, const std::string& value) {
+  return Put(key, {value}, AsScalar(value));
+}
 
 Status ConfigText::SetList(const std::string& key, const std::vector<std::string>& values) {
   std::vector<std::string> items(values.size());
@@ -74,7 +85,8 @@ Status ConfigText::SetList(const std::string& key, const std::vector<std::string
   return Put(key, values, "[" + Join(items, ", ") + "]");
 }
 
-Status ConfigText::Put(const std::string& key, const std::vector<std::string>& values, const std::string& written) {
+Status ConfigText::Put(const std::string& key, const std::vector<std::string>& values,
+                       const std::string& written) {
   if (Get(key) == values) return {};
   MUSTER_ASSIGN(const YamlNode root, ParseYaml(text_, path_));
   const std::string line = key + ": " + written;
@@ -85,7 +97,8 @@ Status ConfigText::Put(const std::string& key, const std::vector<std::string>& v
     return entry.NormalKey() == key || edited.Get(entry.NormalKey()) == Get(entry.NormalKey());
   };
   if (edited.Get(key) != values || !std::ranges::all_of(root.children, is_kept)) {
-    return Invalid(Format("cannot change {} in {}, as it is laid out", key, path_), "set " + Quoted(line) + " there yourself");
+    return Invalid(Format("cannot change {} in {}, as it is laid out", key, path_),
+                   "set " + Quoted(line) + " there yourself");
   }
   *this = std::move(edited);
   return {};

@@ -11,7 +11,8 @@ namespace {
 
 constexpr size_t kMaxProgramBytes = size_t{2} << 30;
 // The command comes last, so that a copy that is cut short shows the old version.
-constexpr std::array kPrograms = {"muster-supervisor", "muster-agent", "muster-scheduler", "muster-ssh", "muster"};
+constexpr std::array kPrograms = {"muster-supervisor", "muster-agent", "muster-scheduler", "muster-ssh",
+                                  "muster"};
 constexpr const char* kLocalLib = "/usr/local/lib/muster";
 
 Result<std::string> OwnProgramsDir() {
@@ -33,12 +34,15 @@ Status LinkSlurmCommands() {
 
 }  // namespace
 
-bool HasPackage() { return Exists("/lib/systemd/system/muster-jobs.service") && Exists(Resolve(kPackageBin, "muster")); }
+bool HasPackage() {
+  return Exists("/lib/systemd/system/muster-jobs.service") && Exists(Resolve(kPackageBin, "muster"));
+}
 
 Status CheckPrograms() {
   MUSTER_ASSIGN(const std::string own, OwnProgramsDir());
   if (!HasPackage() || own == kPackageBin) return {};
-  return Error{ErrorCode::kConflict, "this host has Muster's package, and this program in " + own + " is not from it",
+  return Error{ErrorCode::kConflict,
+               "this host has Muster's package, and this program in " + own + " is not from it",
                "run /usr/bin/muster, and upgrade by installing a newer package"};
 }
 

@@ -44,7 +44,8 @@ Result<Ended> RunToEnd(const std::vector<std::string>& args, const std::string& 
 }
 
 Error Failure(const std::string& command, const Ended& ended) {
-  return {ErrorCode::kFailed, Format("`{}` failed: {}", command, ReplaceAll(std::string(Trim(ended.errors)), "\n", " "))};
+  return {ErrorCode::kFailed,
+          Format("`{}` failed: {}", command, ReplaceAll(std::string(Trim(ended.errors)), "\n", " "))};
 }
 
 }  // namespace

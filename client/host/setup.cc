@@ -47,11 +47,13 @@ Result<std::string> TryOut(const ConfigText& config, const std::string& program,
   auto output = RunDaemon(program, {option, "--config", draft}, input);
   unlink(draft.c_str());
   if (output.ok()) return output;
-  return Error{output.error().code, ReplaceAll(output.error().message, draft, config.path()), output.error().hint};
+  return Error{output.error().code, ReplaceAll(output.error().message, draft, config.path()),
+               output.error().hint};
 }
 
 // Returns the programs' directory.
-Result<std::string> Install(const ConfigText& config, const std::vector<std::string>& units, pb::HostSetup& done) {
+Result<std::string> Install(const ConfigText& config, const std::vector<std::string>& units,
+                            pb::HostSetup& done) {
   MUSTER_ASSIGN(const Programs programs, InstallPrograms());
   bool changed = programs.changed || config.changed();
   MUSTER_TRY(MakeDirs(DirName(config.path()), 0755));
@@ -63,9 +65,12 @@ Result<std::string> Install(const ConfigText& config, const std::vector<std::str
   }
   done.set_changed(done.changed() || changed);
   done.set_version(std::string(kVersion));
-  if (!done.started()) done.add_notes(Format("this host runs no systemd: have its own init start {}/{}", programs.dir, units.back()));
+  if (!done.started())
+    done.add_notes(
+        Format("this host runs no systemd: have its own init start {}/{}", programs.dir, units.back()));
   if (HasPackage() && Exists(Resolve(kLocalBin, "muster"))) {
-    done.add_notes(Format("the programs in {} hide the package's: delete them once the running jobs have ended", kLocalBin));
+    done.add_notes(Format(
+        "the programs in {} hide the package's: delete them once the running jobs have ended", kLocalBin));
   }
   return programs.dir;
 }
@@ -74,8 +79,9 @@ Result<std::string> Install(const ConfigText& config, const std::vector<std::str
 Result<bool> MakeSchedulerUser() {
   const bool is_new = !FindAccount(kSchedulerUser).ok();
   if (is_new) {
-    MUSTER_TRY(RunTool({"useradd", "--system", "--user-group", "--no-create-home", "--home-dir", "/nonexistent",
-                        "--shell", "/usr/sbin/nologin", "--comment", "Muster scheduler", kSchedulerUser}));
+    MUSTER_TRY(
+        RunTool({"useradd", "--system", "--user-group", "--no-create-home", "--home-dir", "/nonexistent",
+                 "--shell", "/usr/sbin/nologin", "--comment", "Muster scheduler", kSchedulerUser}));
   }
   MUSTER_ASSIGN(const Account account, FindAccount(kSchedulerUser));
   bool changed = is_new;
@@ -94,7 +100,8 @@ Result<ConfigText> ConfigureScheduler(const SchedulerSetup& setup) {
   std::vector<std::string> admins = config.Get("admins");
   std::vector<std::string> more = setup.admins;
   // Under sudo, `muster node add` would have neither their keys nor their SSH configuration.
-  if (const std::string caller = GetEnv("SUDO_USER"); config.is_new() && !caller.empty() && caller != "root") {
+  if (const std::string caller = GetEnv("SUDO_USER");
+      config.is_new() && !caller.empty() && caller != "root") {
     more.insert(more.begin(), caller);
   }
   for (const std::string& admin : more) {
@@ -114,7 +121,9 @@ Status JoinOwnCluster(client::Client& client, pb::HostSetup& done) {
   request.set_note("admin init");
   MUSTER_ASSIGN(const pb::Token token, client.Call<pb::Token>("CreateToken", request));
   MUSTER_ASSIGN(const ConfigText config, ConfigText::Load(kAgentConfig, ""));
-  MUSTER_ASSIGN(const pb::HostSetup node, JoinCluster({.scheduler = config.Get("scheduler").empty() ? done.scheduler() : "", .token = token.token()}));
+  MUSTER_ASSIGN(const pb::HostSetup node,
+                JoinCluster({.scheduler = config.Get("scheduler").empty() ? done.scheduler() : "",
+                             .token = token.token()}));
   done.set_node(node.node());
   done.set_changed(done.changed() || node.changed());
   return {};
@@ -137,7 +146,8 @@ Status AwaitConnected() {
   const Millis deadline = net::MonotonicNow() + kConnectTimeout;
   while (!IsConnected()) {
     if (net::MonotonicNow() > deadline) {
-      return Error{ErrorCode::kUnavailable, "the agent runs, but says: " + UnitProperty(kAgentUnit, "StatusText"),
+      return Error{ErrorCode::kUnavailable,
+                   "the agent runs, but says: " + UnitProperty(kAgentUnit, "StatusText"),
                    "`journalctl -u muster-agent` has its log"};
     }
     std::this_thread::sleep_for(Millis(50));
@@ -165,14 +175,16 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
   MUSTER_ASSIGN(const bool restarted, StartUnit(kSchedulerUnit, programs, done.changed()));
   done.set_changed(restarted);
 
-  client::Client client({.socket = config.Get("socket").empty() ? client::kSystemSocket : config.Get("socket")[0]});
+  client::Client client(
+      {.socket = config.Get("socket").empty() ? client::kSystemSocket : config.Get("socket")[0]});
   MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
   MUSTER_ASSIGN(const net::HostPort address, PublicAddress(cluster.url()));
   done.set_cluster_id(cluster.id());
   done.set_scheduler(address.Text());
   // An agent that is here already gets the same release.
   if (setup.node || UnitProperty(kAgentUnit, "ActiveState") == "active") {
-    if (Status joined = JoinOwnCluster(client, done); !joined.ok()) return joined.error().At("the scheduler runs, but this host's agent does not");
+    if (Status joined = JoinOwnCluster(client, done); !joined.ok())
+      return joined.error().At("the scheduler runs, but this host's agent does not");
   }
   return done;
 }
@@ -181,7 +193,8 @@ Result<pb::HostSetup> JoinCluster(const NodeSetup& setup) {
   MUSTER_TRY(Begin());
   MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kAgentConfig, Shipped("agent.yaml")));
   if (setup.scheduler.empty() && config.is_new()) {
-    return Invalid("this host is no node yet, and no scheduler is named", "add it with `muster node add`, or run `muster node join ADDR --token-file FILE` on it");
+    return Invalid("this host is no node yet, and no scheduler is named",
+                   "add it with `muster node add`, or run `muster node join ADDR --token-file FILE` on it");
   }
   if (!setup.scheduler.empty()) MUSTER_TRY(config.Set("scheduler", setup.scheduler));
   if (!setup.name.empty()) MUSTER_TRY(config.Set("name", setup.name));
@@ -205,7 +218,8 @@ Result<pb::HostSetup> LeaveCluster(bool only_tell) {
   MUSTER_TRY(Begin());
   const bool runs = !only_tell && UnitProperty(kAgentUnit, "LoadState") == "loaded";
   if (runs) MUSTER_TRY(RunTool({"systemctl", "stop", kAgentUnit}));
-  const auto membership = RunDaemon(kAgentUnit, only_tell ? std::vector<std::string>{"--leave", "--check"} : std::vector<std::string>{"--leave"});
+  const auto membership = RunDaemon(kAgentUnit, only_tell ? std::vector<std::string>{"--leave", "--check"}
+                                                          : std::vector<std::string>{"--leave"});
   if (!membership.ok() && runs) (void)RunTool({"systemctl", "start", kAgentUnit});
   MUSTER_TRY(membership);
   pb::HostSetup done;

@@ -12,7 +12,8 @@
 namespace muster::host {
 namespace {
 
-constexpr std::string_view kOwnUnit = "# Muster writes this file anew. Put changes beside it, with `systemctl edit`.\n";
+constexpr std::string_view kOwnUnit =
+    "# Muster writes this file anew. Put changes beside it, with `systemctl edit`.\n";
 
 std::string UnitPath(const std::string& unit) { return "/etc/systemd/system/" + unit + ".service"; }
 
@@ -42,7 +43,10 @@ Result<bool> InstallUnit(const std::string& unit, const std::string& programs_di
   const std::string present = UnitText(unit);
   // An administrator's own, or a mask.
   if (Exists(UnitPath(unit)) && !present.starts_with(kOwnUnit)) return false;
-  const std::string wanted = HasPackage() ? "" : std::string(kOwnUnit) + ReplaceAll(Shipped(unit + ".service"), "=/usr/bin/", "=" + programs_dir + "/");
+  const std::string wanted = HasPackage()
+                                 ? ""
+                                 : std::string(kOwnUnit) + ReplaceAll(Shipped(unit + ".service"),
+                                                                      "=/usr/bin/", "=" + programs_dir + "/");
   if (present == wanted) return false;
   MUSTER_TRY(wanted.empty() ? RemoveTree(UnitPath(unit)) : ReplaceFile(UnitPath(unit), wanted, 0644));
   MUSTER_TRY(ReloadUnits());
@@ -63,7 +67,8 @@ Result<bool> StartUnit(const std::string& unit, const std::string& programs_dir,
   const auto restarted = RunTool({"systemctl", "restart", unit});
   if (restarted.ok()) return true;
   const std::string status = UnitProperty(unit, "StatusText");
-  return Error{ErrorCode::kFailed, status.empty() ? restarted.error().message : unit + " did not start: " + status,
+  return Error{ErrorCode::kFailed,
+               status.empty() ? restarted.error().message : unit + " did not start: " + status,
                Format("`journalctl -u {}` has its log", unit)};
 }
 

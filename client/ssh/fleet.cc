@@ -34,7 +34,8 @@ class Child {
 
   Status Start(const std::string& program) {
     std::array<int, 2> ends{};
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return SystemError("cannot start " + program);
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      return SystemError("cannot start " + program);
     socket_ = Fd(ends[0]);
     const Fd theirs(ends[1]);
     errors_ = Fd(memfd_create("muster-ssh", MFD_CLOEXEC));
@@ -42,7 +43,9 @@ class Child {
     return {};
   }
 
-  void Send(const google::protobuf::MessageLite& message) const { (void)WriteAll(fd(), message.SerializeAsString()); }
+  void Send(const google::protobuf::MessageLite& message) const {
+    (void)WriteAll(fd(), message.SerializeAsString());
+  }
 
   [[nodiscard]] Result<pb::SshNews> Receive() const {
     std::string packet(65536, '\0');
@@ -51,7 +54,9 @@ class Child {
     if (size > 0 && news.ParseFromArray(packet.data(), static_cast<int>(size))) return news;
     MUSTER_ASSIGN(const std::string said, ReadAt(errors_.get(), 0, 500));
     return Error{ErrorCode::kFailed, "muster-ssh ended without a result: " + std::string(Trim(said)),
-                 said.find("libssh") == std::string::npos ? "" : "install libssh on this host: `apt install libssh-4`"};
+                 said.find("libssh") == std::string::npos
+                     ? ""
+                     : "install libssh on this host: `apt install libssh-4`"};
   }
 
   [[nodiscard]] int fd() const { return socket_.get(); }
@@ -68,9 +73,11 @@ class Child {
 
 Result<pb::HostSetup> OutcomeOf(const Result<pb::SshNews>& news) {
   MUSTER_TRY(news);
-  if (news->has_failure()) return Error{ErrorCode::kFailed, news->failure().message(), news->failure().hint()};
+  if (news->has_failure())
+    return Error{ErrorCode::kFailed, news->failure().message(), news->failure().hint()};
   pb::HostSetup setup;
-  if (const Status read = FromJson(news->setup(), setup); !read.ok()) return read.error().At("its answer makes no sense");
+  if (const Status read = FromJson(news->setup(), setup); !read.ok())
+    return read.error().At("its answer makes no sense");
   return setup;
 }
 
@@ -101,7 +108,8 @@ Status Fleet::Run(const std::vector<pb::SshOrder>& orders,
   const auto has_ended = [&](Child& child) {
     if (!AwaitReadable(child.fd(), Millis(0))) {
       if (net::MonotonicNow() < child.deadline) return false;
-      on_end(child.order, Error{ErrorCode::kFailed, Format("it was still {} after {}", child.activity, FormatDuration(timeout)),
+      on_end(child.order, Error{ErrorCode::kFailed,
+                                Format("it was still {} after {}", child.activity, FormatDuration(timeout)),
                                 "run this again, with a longer --timeout"});
       return true;
     }
@@ -123,7 +131,8 @@ Status Fleet::Run(const std::vector<pb::SshOrder>& orders,
       child.Send(orders[next]);
     }
     AwaitNews(children);
-    for (auto child = children.begin(); child != children.end();) child = has_ended(*child) ? children.erase(child) : std::next(child);
+    for (auto child = children.begin(); child != children.end();)
+      child = has_ended(*child) ? children.erase(child) : std::next(child);
   }
   return {};
 }

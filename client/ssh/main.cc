@@ -1,4 +1,5 @@
-// `muster` starts one of these for each host, so that it need not load libssh itself, and can end one that hangs.
+// `muster` starts one of these for each host, so that it need not load libssh itself, and can end one that
+// hangs.
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>

@@ -20,7 +20,8 @@ constexpr size_t kMaxRemoteBytes = 32768;
 // A login shell's start-up files may print anything before it.
 constexpr std::string_view kBeginning = "muster-begins";
 
-int AskPassphrase(const char* /*prompt*/, char* buffer, size_t size, int /*echo*/, int /*verify*/, void* ask) {
+int AskPassphrase(const char* /*prompt*/, char* buffer, size_t size, int /*echo*/, int /*verify*/,
+                  void* ask) {
   const auto answer = (*static_cast<Ask*>(ask))("Passphrase of your SSH key: ");
   if (!answer || answer->size() >= size) return -1;
   buffer[answer->copy(buffer, answer->size())] = '\0';
@@ -61,7 +62,9 @@ std::string ReadStream(ssh_channel channel, bool errors) {
   return text;
 }
 
-std::string LastLine(const std::string& text) { return Shorten(Printable(Split(Trim(text), '\n').back()), 300); }
+std::string LastLine(const std::string& text) {
+  return Shorten(Printable(Split(Trim(text), '\n').back()), 300);
+}
 
 }  // namespace
 
@@ -81,7 +84,8 @@ Session::~Session() {
 
 Status Session::Open(const pb::SshOrder& order) {
   MUSTER_TRY(Configure(order));
-  if (ssh_connect(session_) != SSH_OK) return Trouble("cannot connect", Format("check that `ssh {}` works", order.host()));
+  if (ssh_connect(session_) != SSH_OK)
+    return Trouble("cannot connect", Format("check that `ssh {}` works", order.host()));
   MUSTER_TRY(CheckHostKey(order));
   MUSTER_TRY(SignIn());
   ssh_options_set(session_, SSH_OPTIONS_TIMEOUT, &kPatientSeconds);
@@ -90,14 +94,17 @@ Status Session::Open(const pb::SshOrder& order) {
 
 Status Session::Configure(const pb::SshOrder& order) {
   const auto set = [this](ssh_options_e option, const std::string& value) {
-    return value.empty() || ssh_options_set(session_, option, value.c_str()) == SSH_OK ? Status() : Trouble("cannot use " + Quoted(value));
+    return value.empty() || ssh_options_set(session_, option, value.c_str()) == SSH_OK
+               ? Status()
+               : Trouble("cannot use " + Quoted(value));
   };
   const int yes = 1;
   ssh_options_set(session_, SSH_OPTIONS_NODELAY, &yes);
   ssh_options_set(session_, SSH_OPTIONS_TIMEOUT, &kConnectSeconds);
   MUSTER_TRY(set(SSH_OPTIONS_HOST, order.host()));
   MUSTER_TRY(set(SSH_OPTIONS_USER, order.user()));
-  if (ssh_options_parse_config(session_, order.config_file().empty() ? nullptr : order.config_file().c_str()) != SSH_OK) {
+  if (ssh_options_parse_config(
+          session_, order.config_file().empty() ? nullptr : order.config_file().c_str()) != SSH_OK) {
     return Trouble("cannot read the SSH configuration", "give --ssh-config a simpler one");
   }
   MUSTER_TRY(set(SSH_OPTIONS_USER, order.user()));
@@ -113,14 +120,17 @@ Status Session::CheckHostKey(const pb::SshOrder& order) {
   if (known == SSH_KNOWN_HOSTS_OK) return {};
   if (known == SSH_KNOWN_HOSTS_ERROR) return Trouble("cannot read known_hosts");
   if (known == SSH_KNOWN_HOSTS_CHANGED || known == SSH_KNOWN_HOSTS_OTHER) {
-    return Error{ErrorCode::kDenied, Format("its host key, {}, is not the one in known_hosts", HostKeyFingerprint(session_)),
+    return Error{ErrorCode::kDenied,
+                 Format("its host key, {}, is not the one in known_hosts", HostKeyFingerprint(session_)),
                  Format("if it was reinstalled, run `ssh-keygen -R {}`", Option(SSH_OPTIONS_HOST))};
   }
   if (!order.accept_new_host_key()) {
-    return Error{ErrorCode::kDenied, Format("its host key, {}, is not in known_hosts", HostKeyFingerprint(session_)),
+    return Error{ErrorCode::kDenied,
+                 Format("its host key, {}, is not in known_hosts", HostKeyFingerprint(session_)),
                  "if that is its key, give --accept-new-host-keys"};
   }
-  return ssh_session_update_known_hosts(session_) == SSH_OK ? Status() : Trouble("cannot add its key to known_hosts");
+  return ssh_session_update_known_hosts(session_) == SSH_OK ? Status()
+                                                            : Trouble("cannot add its key to known_hosts");
 }
 
 Status Session::SignIn() {
@@ -130,7 +140,8 @@ Status Session::SignIn() {
   const std::string user = Option(SSH_OPTIONS_USER);
   const auto password = takes_passwords ? ask_(Format("SSH password of {}: ", user)) : std::nullopt;
   if (password && ssh_userauth_password(session_, nullptr, password->c_str()) == SSH_AUTH_SUCCESS) return {};
-  return Error{ErrorCode::kDenied, Format("it takes none of your keys for {}{}", user, password ? ", nor the password" : ""),
+  return Error{ErrorCode::kDenied,
+               Format("it takes none of your keys for {}{}", user, password ? ", nor the password" : ""),
                "run `ssh-copy-id` for it, or give --identity or --ssh-user"};
 }
 
@@ -149,8 +160,10 @@ Status Session::FindWayToRoot() {
     MUSTER_ASSIGN(tried, Run(sudo_ + "sh -c true", sudo_input_));
     if (tried.status == 0) return {};
   }
-  return Error{ErrorCode::kDenied, Format("{} cannot become root there: {}", Option(SSH_OPTIONS_USER), LastLine(tried.errors)),
-               password ? "check the password, and that the user may run sudo" : "give --sudo-password-file, or --ssh-user root"};
+  return Error{ErrorCode::kDenied,
+               Format("{} cannot become root there: {}", Option(SSH_OPTIONS_USER), LastLine(tried.errors)),
+               password ? "check the password, and that the user may run sudo"
+                        : "give --sudo-password-file, or --ssh-user root"};
 }
 
 Result<Session::Output> Session::RunAsRoot(const std::string& script, std::string_view input) {
@@ -165,14 +178,16 @@ Result<Session::Output> Session::RunAsRoot(const std::string& script, std::strin
 }
 
 Result<Session::Output> Session::Run(const std::string& command, std::string_view input) {
-  const std::unique_ptr<ssh_channel_struct, void (*)(ssh_channel)> channel(ssh_channel_new(session_), ssh_channel_free);
+  const std::unique_ptr<ssh_channel_struct, void (*)(ssh_channel)> channel(ssh_channel_new(session_),
+                                                                           ssh_channel_free);
   if (!channel || ssh_channel_open_session(channel.get()) != SSH_OK ||
       ssh_channel_request_exec(channel.get(), command.c_str()) != SSH_OK) {
     return Trouble("cannot run a command");
   }
   // A command that ends early has its reason on stderr.
   while (!input.empty()) {
-    const int written = ssh_channel_write(channel.get(), input.data(), static_cast<uint32_t>(std::min<size_t>(input.size(), 1 << 18)));
+    const int written = ssh_channel_write(channel.get(), input.data(),
+                                          static_cast<uint32_t>(std::min<size_t>(input.size(), 1 << 18)));
     if (written <= 0) break;
     input.remove_prefix(written);
   }
@@ -185,7 +200,8 @@ Result<Session::Output> Session::Run(const std::string& command, std::string_vie
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   output.status = ssh_channel_get_exit_status(channel.get());
 #pragma GCC diagnostic pop
-  if (output.status < 0 && ssh_is_connected(session_) == 0) return Trouble("the connection broke", "run this again");
+  if (output.status < 0 && ssh_is_connected(session_) == 0)
+    return Trouble("the connection broke", "run this again");
   return output;
 }
 
@@ -195,7 +211,8 @@ std::string Session::LocalAddress() const {
   std::array<char, NI_MAXHOST> text{};
   const bool known = getsockname(ssh_get_fd(session_), reinterpret_cast<sockaddr*>(&address), &size) == 0 &&
                      address.ss_family != AF_UNIX &&
-                     getnameinfo(reinterpret_cast<sockaddr*>(&address), size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0;
+                     getnameinfo(reinterpret_cast<sockaddr*>(&address), size, text.data(), text.size(),
+                                 nullptr, 0, NI_NUMERICHOST) == 0;
   return known ? text.data() : "";
 }
 

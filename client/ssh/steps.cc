@@ -38,7 +38,8 @@ Error RemoteError(const Session::Output& output) {
     }
   }
   if (error.message.empty()) error.message = Format("a command ended with status {}", output.status);
-  if (error.message.find("GLIBC_") != std::string::npos) error.hint = "its glibc is too old for this build: build Muster on the oldest of your systems";
+  if (error.message.find("GLIBC_") != std::string::npos)
+    error.hint = "its glibc is too old for this build: build Muster on the oldest of your systems";
   return error;
 }
 
@@ -49,26 +50,38 @@ Result<std::string> Expect(Session& session, const std::string& script, std::str
 }
 
 Result<Survey> TakeSurvey(Session& session) {
-  MUSTER_ASSIGN(const std::string text, Expect(session,
-      "echo machine=$(uname -m); d=/usr/local/bin; "
-      "if [ -d /run/systemd/system ]; then echo systemd=1; fi; "
-      "if [ -e /lib/systemd/system/muster-jobs.service ]; then echo package=1; d=/usr/bin; fi; "
-      "if [ -x $d/muster ]; then echo dir=$d; echo version=$($d/muster-supervisor --version); "
-      "echo sums=$(cd $d; sha256sum muster muster-agent muster-supervisor); fi"));
+  MUSTER_ASSIGN(
+      const std::string text,
+      Expect(session,
+             "echo machine=$(uname -m); d=/usr/local/bin; "
+             "if [ -d /run/systemd/system ]; then echo systemd=1; fi; "
+             "if [ -e /lib/systemd/system/muster-jobs.service ]; then echo package=1; d=/usr/bin; fi; "
+             "if [ -x $d/muster ]; then echo dir=$d; echo version=$($d/muster-supervisor --version); "
+             "echo sums=$(cd $d; sha256sum muster muster-agent muster-supervisor); fi"));
   std::map<std::string_view, std::string> facts;
-  for (const std::string_view line : Split(text, '\n')) facts[Split(line, '=').front()] = Printable(Split(line, '=').back());
-  return Survey{facts["machine"], facts.contains("systemd"), facts.contains("package"), facts["dir"],
-                std::string(Split(facts["version"], ' ').back()), facts["sums"]};
+  for (const std::string_view line : Split(text, '\n'))
+    facts[Split(line, '=').front()] = Printable(Split(line, '=').back());
+  return Survey{facts["machine"],
+                facts.contains("systemd"),
+                facts.contains("package"),
+                facts["dir"],
+                std::string(Split(facts["version"], ' ').back()),
+                facts["sums"]};
 }
 
-Status Upload(const pb::SshOrder& order, Session& session, const std::function<void(const std::string&)>& tell) {
+Status Upload(const pb::SshOrder& order, Session& session,
+              const std::function<void(const std::string&)>& tell) {
   MUSTER_TRY(Expect(session, Format("umask 022; rm -rf {0} && mkdir -p {0}", kIncoming)));
   for (const pb::SshOrder::Program& program : order.programs()) {
     MUSTER_ASSIGN(const std::string bytes, ReadFile(program.path(), kMaxUploadBytes));
     const std::string name = BaseName(program.path());
     tell(Format("copying {}, {}", name, FormatBytes(bytes.size())));
-    MUSTER_ASSIGN(const std::string sum, Expect(session, Format("cd {0} && cat >{1} && chmod 755 {1} && sha256sum {1}", kIncoming, name), bytes));
-    if (!sum.starts_with(program.sha256())) return Error{ErrorCode::kFailed, name + " did not arrive whole", "run this again"};
+    MUSTER_ASSIGN(
+        const std::string sum,
+        Expect(session, Format("cd {0} && cat >{1} && chmod 755 {1} && sha256sum {1}", kIncoming, name),
+               bytes));
+    if (!sum.starts_with(program.sha256()))
+      return Error{ErrorCode::kFailed, name + " did not arrive whole", "run this again"};
   }
   return {};
 }
@@ -78,7 +91,8 @@ std::string JoinArguments(const pb::SshOrder& order, const Session& session) {
   if (order.action() == pb::SshOrder::UPGRADE) return arguments;
   std::string host = order.scheduler_host().empty() ? session.LocalAddress() : order.scheduler_host();
   // A node's peers use the address from which it reaches the scheduler.
-  if (order.scheduler_host().empty() && (host.empty() || host.starts_with("127.") || host == "::1")) host = order.own_address();
+  if (order.scheduler_host().empty() && (host.empty() || host.starts_with("127.") || host == "::1"))
+    host = order.own_address();
   if (host.find(':') != std::string::npos) host = "[" + host + "]";
   arguments += " --token-file - " + ShellQuote(Format("{}:{}", host, order.scheduler_port()));
   for (const std::string& option : order.options()) arguments += " " + ShellQuote(option);
@@ -90,15 +104,18 @@ Status CheckFit(const pb::SshOrder& order, const Survey& survey) {
   utsname own{};
   uname(&own);
   if (!survey.has_systemd) {
-    return Error{ErrorCode::kFailed, "it runs no systemd", "run `muster node join` on it, and have its own init start muster-agent"};
+    return Error{ErrorCode::kFailed, "it runs no systemd",
+                 "run `muster node join` on it, and have its own init start muster-agent"};
   }
-  if (upgrades && survey.dir.empty()) return Error{ErrorCode::kFailed, "Muster is not installed there", "use `muster node add`"};
+  if (upgrades && survey.dir.empty())
+    return Error{ErrorCode::kFailed, "Muster is not installed there", "use `muster node add`"};
   if (upgrades && survey.has_package && survey.version != kVersion) {
     return Error{ErrorCode::kFailed, Format("it has Muster {} as a package", survey.version),
                  Format("install the package of {} there, as the playbook does", kVersion)};
   }
   if (!survey.has_package && survey.machine != own.machine) {
-    return Error{ErrorCode::kFailed, Format("it is {}, and these programs are for {}", survey.machine, own.machine),
+    return Error{ErrorCode::kFailed,
+                 Format("it is {}, and these programs are for {}", survey.machine, own.machine),
                  "install a package that was built for it, and run this again"};
   }
   return {};
@@ -113,7 +130,9 @@ Result<std::string> Install(const pb::SshOrder& order, const Survey& survey, Ses
   const auto join = [&]() -> Result<std::string> {
     if (!in_place) MUSTER_TRY(Upload(order, session, tell));
     tell("starting its agent");
-    return Expect(session, Format("{}/muster {}", in_place ? survey.dir : kIncoming, JoinArguments(order, session)), order.token());
+    return Expect(session,
+                  Format("{}/muster {}", in_place ? survey.dir : kIncoming, JoinArguments(order, session)),
+                  order.token());
   };
   auto setup = join();
   if (!in_place) (void)session.RunAsRoot(Format("rm -rf {}; rmdir {}", kIncoming, DirName(kIncoming)));
@@ -126,9 +145,11 @@ Result<std::string> CarryOut(const pb::SshOrder& order, Session& session,
                              const std::function<void(const std::string&)>& tell) {
   MUSTER_TRY(session.Open(order));
   MUSTER_ASSIGN(const Survey survey, TakeSurvey(session));
-  if (order.action() == pb::SshOrder::ADD || order.action() == pb::SshOrder::UPGRADE) return Install(order, survey, session, tell);
+  if (order.action() == pb::SshOrder::ADD || order.action() == pb::SshOrder::UPGRADE)
+    return Install(order, survey, session, tell);
   if (survey.dir.empty()) return std::string("{}");
-  return Expect(session, Format("{}/muster node leave --json{}", survey.dir, order.action() == pb::SshOrder::IDENTIFY ? " --dry-run" : ""));
+  return Expect(session, Format("{}/muster node leave --json{}", survey.dir,
+                                order.action() == pb::SshOrder::IDENTIFY ? " --dry-run" : ""));
 }
 
 }  // namespace muster::ssh

@@ -63,7 +63,9 @@ bool IsIpAddress(const std::string& text) {
          (inet_pton(AF_INET, text.c_str(), &parsed) == 1 || inet_pton(AF_INET6, text.c_str(), &parsed) == 1);
 }
 
-bool IsLoopback(std::string_view host) { return host.starts_with("127.") || host == "::1" || host == "localhost"; }
+bool IsLoopback(std::string_view host) {
+  return host.starts_with("127.") || host == "::1" || host == "localhost";
+}
 
 std::string OwnAddress() {
   const auto routes = ReadFile("/proc/net/route", size_t{16} << 20);
@@ -77,8 +79,10 @@ std::string OwnAddress() {
       continue;
     }
     std::array<char, INET_ADDRSTRLEN> text{};
-    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr, text.data(), text.size());
-    if (routes.ok() && routes->find(Format("\n{}\t00000000\t", entry->ifa_name)) != std::string::npos) return text.data();
+    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(entry->ifa_addr)->sin_addr, text.data(),
+              text.size());
+    if (routes.ok() && routes->find(Format("\n{}\t00000000\t", entry->ifa_name)) != std::string::npos)
+      return text.data();
     if (IsLoopback(best)) best = text.data();
   }
   return best;

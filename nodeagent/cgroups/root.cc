@@ -25,7 +25,8 @@ std::string JobsDir(std::string_view controller, const std::string& unit) {
 Status MoveIntoLeaf(const std::string& dir) {
   const std::string leaf = Resolve(dir, kDaemonsLeaf);
   MUSTER_TRY(MakeDirs(leaf, 0755));
-  for (const pid_t pid : ProcessesIn(dir)) MUSTER_TRY(WriteControl(leaf + "/cgroup.procs", std::to_string(pid)));
+  for (const pid_t pid : ProcessesIn(dir))
+    MUSTER_TRY(WriteControl(leaf + "/cgroup.procs", std::to_string(pid)));
   return {};
 }
 
@@ -49,7 +50,8 @@ bool IsWritable(const std::string& dir) {
 pb::CgroupRoot FindV1(const std::string& unit) {
   pb::CgroupRoot root;
   for (const char* controller : {"memory", "cpuset", "cpuacct", "devices"}) {
-    if (const std::string dir = JobsDir(controller, unit); IsWritable(dir)) (*root.mutable_dirs())[controller] = dir;
+    if (const std::string dir = JobsDir(controller, unit); IsWritable(dir))
+      (*root.mutable_dirs())[controller] = dir;
   }
   // Its rules need CAP_SYS_ADMIN.
   if (geteuid() != 0) root.mutable_dirs()->erase("devices");

@@ -52,7 +52,8 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   if (!prepare.modules().empty()) Prepend(environment["PYTHONPATH"], ModulesDir(dir));
   // For `muster checkpoint`.
   const std::string programs = ":" + (prepare.has_container() ? kContainerPrograms : plan.programs_dir());
-  if ((":" + environment["PATH"] + ":").find(programs + ":") == std::string::npos) environment["PATH"] += programs;
+  if ((":" + environment["PATH"] + ":").find(programs + ":") == std::string::npos)
+    environment["PATH"] += programs;
   environment["PWD"] = habitat.work_dir();
   return environment;
 }

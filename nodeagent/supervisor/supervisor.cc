@@ -13,8 +13,8 @@
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "nodeagent/supervisor/descendants.h"
-#include "nodeagent/supervisor/jobs_unit.h"
 #include "nodeagent/supervisor/habitat.h"
+#include "nodeagent/supervisor/jobs_unit.h"
 
 namespace muster::supervisor {
 namespace {

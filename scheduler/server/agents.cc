@@ -70,7 +70,9 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
 Status Agents::Tell(const std::string& node, pb::SchedulerMessage message) {
   const auto link = links_.find(node);
   if (link == links_.end()) {
-    return Error{ErrorCode::kUnavailable, refusals_.contains(node) ? "the scheduler refuses it: " + refusals_.at(node).Line() : "its agent is not connected"};
+    return Error{ErrorCode::kUnavailable, refusals_.contains(node)
+                                              ? "the scheduler refuses it: " + refusals_.at(node).Line()
+                                              : "its agent is not connected"};
   }
   message.set_cluster_id(engine_.state().cluster.id());
   message.set_epoch(engine_.state().cluster.epoch());

@@ -16,7 +16,9 @@ class Agents {
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
   // For messages that are not the core's. An error says why the node is not connected.
   Status Tell(const std::string& node, pb::SchedulerMessage message);
-  void OnExamResult(std::function<void(const std::string& node, pb::ExamResult)> take) { take_result_ = std::move(take); }
+  void OnExamResult(std::function<void(const std::string& node, pb::ExamResult)> take) {
+    take_result_ = std::move(take);
+  }
 
  private:
   struct Link;

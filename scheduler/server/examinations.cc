@@ -16,7 +16,8 @@ constexpr Millis kExamTimeout = std::chrono::seconds(10);
 // The node read its clock somewhere within the round trip, less the time for which it was busy.
 void CompareClocks(int64_t sent_micros, pb::ExamResult& result) {
   const auto seconds = [](int64_t micros) { return static_cast<double>(micros) / 1e6; };
-  const double one_way = std::max(seconds(WallMicros() - sent_micros) - seconds(result.busy_micros()), 0.0) / 2;
+  const double one_way =
+      std::max(seconds(WallMicros() - sent_micros) - seconds(result.busy_micros()), 0.0) / 2;
   const double offset = seconds(result.received_micros()) - seconds(sent_micros) - one_way;
   result.set_clock_offset_ms(static_cast<int64_t>(offset * 1000));
   result.set_clock_error_ms(static_cast<int64_t>(one_way * 1000));
@@ -41,11 +42,13 @@ struct Examinations::Round {
 // A late answer to an earlier scheduler must not match.
 Examinations::Examinations(net::EventLoop& loop, const Engine& engine, Agents& agents, const Config& config)
     : loop_(loop), engine_(engine), agents_(agents), config_(config), last_serial_(RandomSeed() >> 16) {
-  agents.OnExamResult([this](const std::string& node, pb::ExamResult result) { Take(node, std::move(result)); });
+  agents.OnExamResult(
+      [this](const std::string& node, pb::ExamResult result) { Take(node, std::move(result)); });
 }
 
 Status Examinations::Start(const pb::ExamineNodesRequest& request, Done done) {
-  if (std::cmp_greater(request.exams_size(), kMaxHosts)) return Invalid(Format("more than {} nodes", kMaxHosts));
+  if (std::cmp_greater(request.exams_size(), kMaxHosts))
+    return Invalid(Format("more than {} nodes", kMaxHosts));
   if (rounds_.size() == kMaxRounds) {
     return Error{ErrorCode::kConflict, Format("{} examinations are under way", kMaxRounds), "try again soon"};
   }
@@ -60,15 +63,18 @@ Status Examinations::Start(const pb::ExamineNodesRequest& request, Done done) {
     *message.mutable_exam() = exam;
     message.mutable_exam()->set_serial(serial);
     const Round::Awaited awaited{round->response.results_size(), WallMicros()};
-    Status sent = round->awaited.contains(exam.node()) ? Invalid("it is named twice") : Complete(*message.mutable_exam());
+    Status sent = round->awaited.contains(exam.node()) ? Invalid("it is named twice")
+                                                       : Complete(*message.mutable_exam());
     if (sent.ok()) sent = agents_.Tell(exam.node(), std::move(message));
     if (sent.ok()) round->awaited[exam.node()] = awaited;
     pb::ExamResult& result = *round->response.add_results();
     result.set_node(exam.node());
-    result.set_error(sent.ok() ? "its agent did not answer in " + FormatDuration(kExamTimeout) : sent.error().message);
+    result.set_error(sent.ok() ? "its agent did not answer in " + FormatDuration(kExamTimeout)
+                               : sent.error().message);
   }
   rounds_[serial] = round;
-  round->deadline.Start(round->awaited.empty() ? Millis(0) : kExamTimeout, [this, serial] { Finish(serial); });
+  round->deadline.Start(round->awaited.empty() ? Millis(0) : kExamTimeout,
+                        [this, serial] { Finish(serial); });
   return {};
 }
 

@@ -43,8 +43,8 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   Outlook outlook(engine.state());
   Examinations examinations(loop, engine, agents, config);
   net::Worker reader;
-  Services services{config,  engine,      authority, access,  blobs, kept,   taps, files,
-                    metrics, experiments, waiters,   outlook, examinations, loop,  reader, ""};
+  Services services{config,  engine,      authority, access,  blobs,        kept, taps,   files,
+                    metrics, experiments, waiters,   outlook, examinations, loop, reader, ""};
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);
@@ -97,7 +97,9 @@ Status Run(const DaemonStart& start) {
   MUSTER_TRY(MakeDirs(config.state_dir + "/logs"));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
   MakeFilesDir(config);
-  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store", {.release = std::string(kVersion), .backup_dir = config.state_dir + "/before-upgrade"}));
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store",
+                                                       {.release = std::string(kVersion),
+                                                        .backup_dir = config.state_dir + "/before-upgrade"}));
   MUSTER_ASSIGN(const net::Credential authority, FoundCluster(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
   return Serve(config, store, disk, authority, start);

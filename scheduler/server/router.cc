@@ -1,6 +1,7 @@
 #include "scheduler/server/router.h"
 
 #include "common/api_answers.h"
+#include "common/format.h"
 #include "common/json.h"
 #include "common/text.h"
 #include "common/version.h"
@@ -137,8 +138,10 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
   const auto route =
       routes.find(head.target.starts_with(kApiPrefix) ? head.target.substr(kApiPrefix.size()) : "");
   if (route == routes.end()) {
-    return Error{ErrorCode::kNotFound, "there is nothing at " + Quoted(head.target),
-                 Format("the API is POST /api/v1/METHOD; a client may know more methods than this scheduler, {}", kVersion)};
+    return Error{
+        ErrorCode::kNotFound, "there is nothing at " + Quoted(head.target),
+        Format("the API is POST /api/v1/METHOD; a client may know more methods than this scheduler, {}",
+               kVersion)};
   }
   if (head.method != "POST") return Invalid("the API takes POST, not " + Quoted(head.method));
   return &route->second;

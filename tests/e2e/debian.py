@@ -45,7 +45,10 @@ def next_release(deb, target):
     old = subprocess.check_output(["dpkg-deb", "--field", deb, "Version"], text=True).strip()
     new = old[:-1] + str(int(old[-1]) + 1)
     assert len(new) == len(old)
-    for path, label in [(tree / "DEBIAN/control", "Version: "), *((p, "muster release ") for p in tree.glob("usr/bin/*"))]:
+    for path, label in [
+        (tree / "DEBIAN/control", "Version: "),
+        *((p, "muster release ") for p in tree.glob("usr/bin/*")),
+    ]:
         path.write_bytes(path.read_bytes().replace((label + old).encode(), (label + new).encode()))
     subprocess.run(["dpkg-deb", "-Znone", "--build", tree, target], check=True, stdout=subprocess.DEVNULL)
     shutil.rmtree(tree)

@@ -44,7 +44,9 @@ class Machine:
         return ["nsenter", f"--target={self.init}", "--all", *become, "bash", "-ec", f"cd; {code}"]
 
     def sh(self, code, user="root", status=0, stdin=""):
-        result = subprocess.run(self.command(code, user), input=stdin, capture_output=True, text=True, timeout=PATIENCE)
+        result = subprocess.run(
+            self.command(code, user), input=stdin, capture_output=True, text=True, timeout=PATIENCE
+        )
         assert status in (None, result.returncode), f"{self.name}: {code}:\n{result.stdout}\n{result.stderr}"
         return result
 
@@ -75,7 +77,9 @@ class Machine:
             return None
 
         self.init = eventually(find_init)
-        eventually(lambda: self.out("systemctl is-system-running --wait", status=None) in ("running", "degraded"))
+        eventually(
+            lambda: self.out("systemctl is-system-running --wait", status=None) in ("running", "degraded")
+        )
 
     def shut_down(self):
         self.sh("systemctl poweroff", status=None)
@@ -120,7 +124,14 @@ class Site:
     def outside(self, *command, **options):
         """Runs it on the site's network, but on none of its hosts."""
         enter = ["nsenter", f"--net=/run/netns/{self.switch}"]
-        return subprocess.run([*enter, *command], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=600, **options)
+        return subprocess.run(
+            [*enter, *command],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=600,
+            **options,
+        )
 
     def _build(self):
         self.share.mkdir(mode=0o755)
@@ -131,7 +142,11 @@ class Site:
         ip("-n", self.switch, "address add 10.78.0.1/24 dev bridge0")
         for host in self.hosts:
             ip("netns add", host.namespace)
-            ip("-n", self.switch, f"link add to-{host.name} up master bridge0 type veth peer name eth0 netns {host.namespace}")
+            ip(
+                "-n",
+                self.switch,
+                f"link add to-{host.name} up master bridge0 type veth peer name eth0 netns {host.namespace}",
+            )
             ip("-n", host.namespace, f"address add {host.address}/24 dev eth0")
             ip("-n", host.namespace, "link set eth0 up")
             self._make_disk(host)

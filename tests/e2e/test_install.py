@@ -20,7 +20,10 @@ COUNTING = "i=0; until [ -e /tmp/done ]; do echo $$ $((i += 1)); sleep 0.1; done
 
 @pytest.fixture
 def site(root, packages):
-    with tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name, Site(Path(name), ["head", "gpu01", "gpu02"]) as site:
+    with (
+        tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name,
+        Site(Path(name), ["head", "gpu01", "gpu02"]) as site,
+    ):
         shutil.copy(next(packages.glob("*.deb")), site.share / "muster.deb")
         shutil.copy(next(packages.glob("*.tar.gz")), site.share / "muster.tar.gz")
         yield site
@@ -43,7 +46,9 @@ def findings(head, options=""):
 
 def start_counting(head, count):
     job = head.out(f"mkdir -p project; cd project; muster submit -N {count} -- sh -c '{COUNTING}'", "user1")
-    eventually(lambda: len({line.split()[0] for line in head.out(f"muster logs {job}").splitlines()}) == count)
+    eventually(
+        lambda: len({line.split()[0] for line in head.out(f"muster logs {job}").splitlines()}) == count
+    )
     return job
 
 
@@ -65,19 +70,31 @@ def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
     added = head.sh(f"{ADD} 'gpu[01-02]'", "admin1")
     assert "added: gpu[01-02]" in added.stderr
     assert nodes(head) == {"head": "READY", "gpu01": "READY", "gpu02": "READY"}
-    ran = head.out("mkdir project; cd project; echo hi >note; muster run -N 3 -- sh -c 'echo $(id -un) $(hostname) $(cat note)'", "user1")
-    assert sorted(line.split("] ")[1] for line in ran.splitlines()) == [f"user1 {name} hi" for name in ["gpu01", "gpu02", "head"]]
+    ran = head.out(
+        "mkdir project; cd project; echo hi >note; muster run -N 3 -- sh -c 'echo $(id -un) $(hostname) $(cat note)'",
+        "user1",
+    )
+    assert sorted(line.split("] ")[1] for line in ran.splitlines()) == [
+        f"user1 {name} hi" for name in ["gpu01", "gpu02", "head"]
+    ]
     assert findings(head) == []
     assert [host["changed"] for host in head.json(f"{ADD} --json gpu01 gpu02 head", "admin1")] == [False] * 3
     assert not head.json("muster admin init --json --node")["changed"]
-    assert {token["state"] for token in head.json("muster admin token list --json") if token["note"] == "node add"} == {"revoked"}
+    assert {
+        token["state"] for token in head.json("muster admin token list --json") if token["note"] == "node add"
+    } == {"revoked"}
     # sudo logs every command line.
     assert "node join" in gpu01.out("journalctl")
     assert "mst_" not in gpu01.out("journalctl; cat /etc/muster/*")
 
     status = head.out(f"cat /proc/{head.unit('muster-scheduler', 'MainPID')}/status")
-    assert re.search(rf"Uid:\s{head.out('id -u _muster')}\s.*CapEff:\s0+\n.*NoNewPrivs:\s1\nSeccomp:\s2", status, re.DOTALL)
-    assert head.out("journalctl -u muster-scheduler -o cat -p info..info -g joined").splitlines()[-1] == "node head joined"
+    assert re.search(
+        rf"Uid:\s{head.out('id -u _muster')}\s.*CapEff:\s0+\n.*NoNewPrivs:\s1\nSeccomp:\s2", status, re.DOTALL
+    )
+    assert (
+        head.out("journalctl -u muster-scheduler -o cat -p info..info -g joined").splitlines()[-1]
+        == "node head joined"
+    )
 
     job = start_counting(head, 3)
     assert "muster-jobs.service" in head.out(f"muster exec {job} -- cat /proc/self/cgroup", "user1")
@@ -88,10 +105,17 @@ def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
 
     old = head.json("muster version --json")["version"]
     new = next_release(site.share / "muster.deb", site.share / "next.deb")
-    refused = head.sh("dpkg -x /share/next.deb next; next/usr/bin/muster node upgrade --all", "admin1", status=1)
+    refused = head.sh(
+        "dpkg -x /share/next.deb next; next/usr/bin/muster node upgrade --all", "admin1", status=1
+    )
     assert "upgrade the scheduler first" in refused.stderr
     head.sh("dpkg -i /share/next.deb")
-    eventually(lambda: nodes(head, "version") == {"head": new, "gpu01": old, "gpu02": old} and set(nodes(head).values()) == {"READY"})
+    eventually(
+        lambda: (
+            nodes(head, "version") == {"head": new, "gpu01": old, "gpu02": old}
+            and set(nodes(head).values()) == {"READY"}
+        )
+    )
     assert head.out("ls /var/lib/muster/scheduler/before-upgrade/meta") == "1"
     head.sh("cd project; muster run -N 3 -- true", "user1")
     assert [(each["check"], each["nodes"]) for each in findings(head)] == [("versions", ["gpu01", "gpu02"])]
@@ -121,7 +145,10 @@ def test_bad_hosts_are_reported_and_the_others_added(site):
     init(head)
 
     def errors(command):
-        return {host["host"]: host["error"] and f"{host['error']}; {host['hint']}" for host in head.json(f"{command} --json", "admin1", status=1)}
+        return {
+            host["host"]: host["error"] and f"{host['error']}; {host['hint']}"
+            for host in head.json(f"{command} --json", "admin1", status=1)
+        }
 
     assert "--admin user1" in head.sh(f"{ADD} gpu01", "user1", status=1).stderr
     assert "no name for SSH" in head.sh(f"{ADD} 'gpu01;reboot'", "admin1", status=2).stderr
@@ -148,7 +175,9 @@ def test_bad_hosts_are_reported_and_the_others_added(site):
     # On a terminal it asks for what it lacks. A node that was removed can come back.
     head.sh("muster node remove gpu01; ssh-keygen -q -p -N phrase -f key", "admin1")
     ours, theirs = os.openpty()
-    with subprocess.Popen(head.command("muster node add -i key gpu01", "admin1"), stdin=theirs, stderr=theirs) as asking:
+    with subprocess.Popen(
+        head.command("muster node add -i key gpu01", "admin1"), stdin=theirs, stderr=theirs
+    ) as asking:
         for prompt, answer in [("Passphrase", "phrase"), ("sudo", PASSWORD)]:
             read_until(ours, prompt)
             os.write(ours, f"{answer}\n".encode())
@@ -160,7 +189,11 @@ def test_bad_hosts_are_reported_and_the_others_added(site):
     gpu01.sh("userdel user1; sed -i 's/.* gpu01/127.0.1.1 gpu01/' /etc/hosts")
     gpu01.sh(f"ip rule add to {gpu02.address} ipproto tcp dport 20000-28999 prohibit")
     found = {each["check"]: each for each in findings(head, "--user user1,admin1")}
-    assert {check: each["nodes"] for check, each in found.items()} == {"accounts": ["gpu01"], "host_name": ["gpu01"], "network": ["far"]}
+    assert {check: each["nodes"] for check, each in found.items()} == {
+        "accounts": ["gpu01"],
+        "host_name": ["gpu01"],
+        "network": ["far"],
+    }
     assert found["network"]["message"].startswith("gpu01 cannot reach its job ports 20000-28999")
     gpu01.sh(found["accounts"]["fix"].split(",")[0])
     gpu02.sh("systemctl stop muster-agent")
@@ -174,28 +207,41 @@ def test_hosts_set_up_from_the_tarball_ride_out_a_hang_and_a_reboot(site):
     head, gpu01, gpu02 = site.hosts
     for host in site.hosts:
         host.sh("tar -xf /share/muster.tar.gz; mv muster-* unpacked")
-    assert "unpacked" not in head.out("unpacked/bin/muster admin init --admin admin1 --submit-hosts gpu01; systemctl cat muster-scheduler")
+    assert "unpacked" not in head.out(
+        "unpacked/bin/muster admin init --admin admin1 --submit-hosts gpu01; systemctl cat muster-scheduler"
+    )
     token = head.out("muster admin token create --join")
     join = "umask 077; unpacked/bin/muster node join head --token-file -"
     assert "--token-file" in gpu01.sh(join, stdin="nonsense", status=2).stderr
     gpu01.sh(join, stdin=f"\ufeff{token}\r\n")
-    assert "already has a node named 'gpu01'" in gpu02.sh(f"{join} --name gpu01", stdin=token, status=1).stderr
+    assert (
+        "already has a node named 'gpu01'" in gpu02.sh(f"{join} --name gpu01", stdin=token, status=1).stderr
+    )
     gpu02.sh(join, stdin=token)
     assert "gpu02" in gpu01.out("/usr/local/lib/muster/slurm/sinfo -N", "user1")
 
     before = head.out("cat /etc/muster/scheduler.yaml")
-    assert re.search(r"scheduler.yaml:\d+: listen", head.sh("muster admin init --listen nowhere", status=1).stderr)
+    assert re.search(
+        r"scheduler.yaml:\d+: listen", head.sh("muster admin init --listen nowhere", status=1).stderr
+    )
     assert head.out("cat /etc/muster/scheduler.yaml") == before
 
     job = start_counting(head, 1)
     busy = {"gpu01": gpu01, "gpu02": gpu02}[head.json(f"muster show --json {job}")["replicas"][0]["node"]]
     for host, unit in [(head, "muster-scheduler"), (busy, "muster-agent")]:
         dropped = f"/etc/systemd/system/{unit}.service.d"
-        host.sh(f"mkdir {dropped}; cat >{dropped}/quick.conf; systemctl daemon-reload; systemctl restart {unit}", stdin="[Service]\nWatchdogSec=3\nWatchdogSignal=KILL\nRestartSec=0\n")
+        host.sh(
+            f"mkdir {dropped}; cat >{dropped}/quick.conf; systemctl daemon-reload; systemctl restart {unit}",
+            stdin="[Service]\nWatchdogSec=3\nWatchdogSignal=KILL\nRestartSec=0\n",
+        )
         fed = host.unit(unit, "WatchdogTimestampMonotonic")
         eventually(lambda host=host, unit=unit, fed=fed: host.unit(unit, "WatchdogTimestampMonotonic") != fed)
         host.sh(f"systemctl kill --signal=STOP {unit}")
-        eventually(lambda host=host, unit=unit: (host.unit(unit, "NRestarts"), host.unit(unit, "ActiveState")) == ("1", "active"))
+        eventually(
+            lambda host=host, unit=unit: (
+                (host.unit(unit, "NRestarts"), host.unit(unit, "ActiveState")) == ("1", "active")
+            )
+        )
         host.sh(f"rm -r {dropped}; systemctl daemon-reload; systemctl restart {unit}")
     assert head.json(f"muster show --json {job}")["attempt"] == 0
 
@@ -204,7 +250,11 @@ def test_hosts_set_up_from_the_tarball_ride_out_a_hang_and_a_reboot(site):
         host.shut_down()
         host.power_on()
         host.await_boot()
-    eventually(lambda: [head.json(f"muster show --json {job}")[key] for key in ("attempt", "state")] == [1, "RUNNING"])
+    eventually(
+        lambda: (
+            [head.json(f"muster show --json {job}")[key] for key in ("attempt", "state")] == [1, "RUNNING"]
+        )
+    )
     eventually(lambda: set(nodes(head).values()) == {"READY"})
 
 
@@ -230,8 +280,21 @@ def test_the_playbook_makes_a_cluster_and_then_changes_nothing(site):
     (site.dir / "inventory.yml").write_text(yaml.safe_dump(inventory))
 
     def play():
-        environment = {"PATH": os.environ["PATH"], "LANG": "C.UTF-8", "ANSIBLE_HOME": str(site.dir / "ansible"), "ANSIBLE_PIPELINING": "1", "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=10s"}
-        result = site.outside(Path(PYTHON).with_name("ansible-playbook"), "-v", "-i", site.dir / "inventory.yml", ROOT / "ansible/muster.yml", env=environment)
+        environment = {
+            "PATH": os.environ["PATH"],
+            "LANG": "C.UTF-8",
+            "ANSIBLE_HOME": str(site.dir / "ansible"),
+            "ANSIBLE_PIPELINING": "1",
+            "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=10s",
+        }
+        result = site.outside(
+            Path(PYTHON).with_name("ansible-playbook"),
+            "-v",
+            "-i",
+            site.dir / "inventory.yml",
+            ROOT / "ansible/muster.yml",
+            env=environment,
+        )
         assert result.returncode == 0, result.stdout + result.stderr
         assert "mst_" not in result.stdout
         return [int(count) for count in re.findall(r"changed=(\d+) +unreachable", result.stdout)]

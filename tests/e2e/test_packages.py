@@ -48,7 +48,9 @@ def test_the_example_configuration_and_the_manual_have_every_key(daemon, user):
     uncommented = re.sub(r"^#(?=\w|  )", "", text, flags=re.MULTILINE)
     for content in [text, uncommented]:
         user("--check", "--config", user.write("c.yaml", content), program=f"muster-{daemon}")
-    refusal = user("--check", "--config", user.write("c.yaml", "zzzzzzzzzz: 1"), program=f"muster-{daemon}", status=2)
+    refusal = user(
+        "--check", "--config", user.write("c.yaml", "zzzzzzzzzz: 1"), program=f"muster-{daemon}", status=2
+    )
     keys = set(refusal.stderr.strip().rpartition(" are ")[2].split(", "))
     assert set(yaml.safe_load(uncommented)) == keys
     assert [key for key in keys if f"`{key}`" not in (ROOT / "docs/configuration.md").read_text()] == []
@@ -57,20 +59,40 @@ def test_the_example_configuration_and_the_manual_have_every_key(daemon, user):
 def test_systemd_finds_no_fault_with_the_units(tmp_path):
     for unit in (ROOT / "config/systemd").iterdir():
         (tmp_path / unit.name).write_text(unit.read_text().replace("=/usr/bin/", f"={BIN}/"))
-    subprocess.run(["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", *tmp_path.iterdir()], check=True)
+    subprocess.run(
+        ["systemd-analyze", "verify", "--man=no", "--recursive-errors=no", *tmp_path.iterdir()], check=True
+    )
     # Exposure, from 0 to 100.
-    subprocess.run(["systemd-analyze", "security", "--offline=true", "--threshold=20", tmp_path / "muster-scheduler.service"], check=True)
+    subprocess.run(
+        [
+            "systemd-analyze",
+            "security",
+            "--offline=true",
+            "--threshold=20",
+            tmp_path / "muster-scheduler.service",
+        ],
+        check=True,
+    )
 
 
 def test_each_man_page_has_its_commands_options(unpacked, user):
     pages = unpacked / "share/man/man1"
     for command in ["submit", "node add", "admin token create"]:
         page = pages / f"muster-{command.replace(' ', '-')}.1"
-        shown = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=400n", page], capture_output=True, text=True, check=True)
+        shown = subprocess.run(
+            ["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=400n", page],
+            capture_output=True,
+            text=True,
+            check=True,
+        )
         assert shown.stderr == ""
-        assert set(re.findall(r"--[a-z-]+", user(*command.split(), "--help").stdout)) <= set(re.findall(r"--[a-z-]+", shown.stdout))
+        assert set(re.findall(r"--[a-z-]+", user(*command.split(), "--help").stdout)) <= set(
+            re.findall(r"--[a-z-]+", shown.stdout)
+        )
     listed = re.findall(r"^\.BR \\&(\S+)", (pages / "muster.1").read_text(), re.MULTILINE)
-    assert {name.replace("\\", "") + ".1" for name in listed} == {page.name for page in pages.glob("muster-*")}
+    assert {name.replace("\\", "") + ".1" for name in listed} == {
+        page.name for page in pages.glob("muster-*")
+    }
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,13 @@ def test_a_command_whose_answer_is_lost_has_one_effect(muster, monkeypatch):
 
 def test_doctor_finds_a_wrong_clock(user, join):
     url = user.json("up")["scheduler"]["url"]
-    fast = {"LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))), "FAKETIME": "+10m", "DONT_FAKE_MONOTONIC": "1"}
+    fast = {
+        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))),
+        "FAKETIME": "+10m",
+        "DONT_FAKE_MONOTONIC": "1",
+    }
     assert join("fast", url.removeprefix("https://"), env=fast).word == "ready"
     clocks = [each for each in user.json("doctor", status=None) if each["check"] == "clock"]
-    assert [(each["nodes"], each["message"].split(" the ")[0]) for each in clocks] == [(["fast"], "its clock is 10m ahead of")]
+    assert [(each["nodes"], each["message"].split(" the ")[0]) for each in clocks] == [
+        (["fast"], "its clock is 10m ahead of")
+    ]

@@ -54,14 +54,16 @@ TEST_F(UpgradeTest, MigratesNothingWithoutABackup) {
 }
 
 TEST_F(UpgradeTest, AFailedMigrationLeavesTheOldFormat) {
-  EXPECT_THAT(Outcome(OpenNext(Backups(), Invalid("odd record"))), testing::HasSubstr("from format 1: odd record"));
+  EXPECT_THAT(Outcome(OpenNext(Backups(), Invalid("odd record"))),
+              testing::HasSubstr("from format 1: odd record"));
   EXPECT_EQ(store::Store::Open(Dir())->Job(7)->id(), 7);
 }
 
 TEST(ConfigEdits, KeepTheRestOfTheText) {
   const TempDir dir;
   const std::string path = dir.path() + "/c.yaml";
-  ASSERT_TRUE(WriteFile(path, "# Ours.\nadmins:\n  - a\n  - b\nkeep_jobs: 5  # few\n#listen: 0.0.0.0:7460\n").ok());
+  ASSERT_TRUE(
+      WriteFile(path, "# Ours.\nadmins:\n  - a\n  - b\nkeep_jobs: 5  # few\n#listen: 0.0.0.0:7460\n").ok());
   auto config = host::ConfigText::Load(path, "");
   ASSERT_EQ(Outcome(config->SetList("admins", {"a", "b"})), "ok");
   EXPECT_FALSE(config->changed());
@@ -69,7 +71,8 @@ TEST(ConfigEdits, KeepTheRestOfTheText) {
   ASSERT_EQ(Outcome(config->Set("listen", "10.0.0.1:1")), "ok");
   EXPECT_THAT(config->Get("admins"), testing::ElementsAre("@staff", "b: c"));
   EXPECT_THAT(config->Get("listen"), testing::ElementsAre("10.0.0.1:1"));
-  EXPECT_THAT(config->text(), testing::AllOf(testing::StartsWith("# Ours.\n"), testing::HasSubstr("keep_jobs: 5  # few\n")));
+  EXPECT_THAT(config->text(),
+              testing::AllOf(testing::StartsWith("# Ours.\n"), testing::HasSubstr("keep_jobs: 5  # few\n")));
 }
 
 doctor::Evidence HealthyNodes() {

@@ -41,7 +41,9 @@ def test_limits_hold_and_containers_run(tmp_path):
     boot = ["-kernel", next(KERNEL.glob("boot/vmlinuz-*")), "-append", options]
     with (tmp_path / "console").open("w") as output:
         try:
-            subprocess.run([*machine, *disk, *boot], stdin=subprocess.DEVNULL, stdout=output, timeout=400, check=True)
+            subprocess.run(
+                [*machine, *disk, *boot], stdin=subprocess.DEVNULL, stdout=output, timeout=400, check=True
+            )
         finally:
             print(console := (tmp_path / "console").read_text(errors="replace"))
     facts = {name: value.strip() for name, value in re.findall(r"FACT (\w+) (.*)", console)}
@@ -58,5 +60,9 @@ def test_limits_hold_and_containers_run(tmp_path):
     assert (killed["reason"], killed["replicas"][0]["usage"]["peak_memory_mib"]) == ("OOM", 32)
     before, after = facts["pids"].split()
     assert (after, facts["limit"]) == (before, str(64 << 20))
-    assert (json.loads(facts["cancelled"])["attempt"], facts["survivors"], facts["cleaned"]) == (0, "0", "yes")
+    assert (json.loads(facts["cancelled"])["attempt"], facts["survivors"], facts["cleaned"]) == (
+        0,
+        "0",
+        "yes",
+    )
     assert facts["unconfined"] == "[node-0] ran"
