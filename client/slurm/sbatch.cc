@@ -11,7 +11,7 @@ namespace muster::slurm {
 Result<int> Sbatch(const jobspec::SlurmOptions& options, const Args& words) {
   MUSTER_ASSIGN(const jobspec::Submitter submitter, cli::ThisSubmitter(!options.Has("test-only")));
   MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSlurmJob(options, words, submitter));
-  const jobspec::SlurmOptions all = submission.slurm_options;
+  const jobspec::SlurmOptions all = submission.slurm_options.value();
   for (const std::string& warning : submission.warnings) cli::Warn(warning);
   if (all.Has("test-only")) {
     cli::Note(Format(

@@ -11,7 +11,7 @@ struct Submission {
   pb::Payload payload;
   std::vector<std::string> warnings;
   // From ReadSlurmJob: with those of the script, which may ask something of sbatch itself.
-  SlurmOptions slurm_options = {};
+  std::optional<SlurmOptions> slurm_options = {};
 };
 
 // The job's options, and --format.

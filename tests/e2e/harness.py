@@ -24,7 +24,7 @@ EXAMPLES = ROOT / "examples"
 PROGRAMS = Path(__file__).with_name("programs")
 PYTHON = sys.executable
 # Only a hang gets near it.
-PATIENCE = 180
+PATIENCE = int(os.environ.get("MUSTER_TEST_PATIENCE", "180"))
 FOREVER = "sleep 600"
 
 

@@ -26,7 +26,7 @@ def test_the_tarball_runs_a_gang(unpacked, tmp_path):
         user("up", "--nodes", 3)
         lines = user("run", "--nodes", 3, "--", "sh", "-c", "echo $RANK/$WORLD_SIZE").stdout.splitlines()
         assert sorted(lines) == [f"[node-{rank}] {rank}/3" for rank in range(3)]
-        assert "node-2" in user("-N", program=unpacked / "lib/muster/slurm/sinfo").stdout
+        assert "127.0.0.3" in user("-N", program=unpacked / "lib/muster/slurm/sinfo").stdout
     finally:
         user("down")
 
