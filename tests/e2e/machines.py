@@ -65,7 +65,7 @@ class Machine:
             for name in ["cpuset.cpus", "cpuset.mems"] if cgroup.parts[4] == "cpuset" else []:
                 (cgroup / name).write_text((cgroup.parent / name).read_text())
         boot = [PROGRAMS / "boot_host.sh", self.dir, self.site.image, self.namespace, *self.cgroups]
-        self.nspawn = subprocess.Popen(boot, stdin=subprocess.DEVNULL)
+        self.nspawn = subprocess.Popen(boot, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
 
     def await_boot(self):
         def find_init():

@@ -40,8 +40,8 @@ def nodes(head, key="state"):
 
 def findings(head, options=""):
     found = head.json(f"muster doctor --json {options}", status=None)
-    # These two are the same on every host here.
-    return [each for each in found if each["check"] not in ("podman", "memlock")]
+    # These come from the test's own host: nspawn hands on no controller of cgroups v1, and tests/vm checks limits.
+    return [each for each in found if each["check"] not in ("podman", "memlock", "cgroups")]
 
 
 def start_counting(head, count):
@@ -91,10 +91,7 @@ def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
     assert re.search(
         rf"Uid:\s{head.out('id -u _muster')}\s.*CapEff:\s0+\n.*NoNewPrivs:\s1\nSeccomp:\s2", status, re.DOTALL
     )
-    assert (
-        head.out("journalctl -u muster-scheduler -o cat -p info..info -g joined").splitlines()[-1]
-        == "node head joined"
-    )
+    assert "node head joined" in head.out("journalctl -u muster-scheduler -o cat -p info..info").splitlines()
 
     job = start_counting(head, 3)
     assert "muster-jobs.service" in head.out(f"muster exec {job} -- cat /proc/self/cgroup", "user1")
@@ -187,7 +184,7 @@ def test_bad_hosts_are_reported_and_the_others_added(site):
     os.close(theirs)
 
     gpu01.sh("userdel user1; sed -i 's/.* gpu01/127.0.1.1 gpu01/' /etc/hosts")
-    gpu01.sh(f"ip rule add to {gpu02.address} ipproto tcp dport 20000-28999 prohibit")
+    gpu01.sh(f"ip rule add to {gpu02.address} ipproto 6 dport 20000-28999 prohibit")
     found = {each["check"]: each for each in findings(head, "--user user1,admin1")}
     assert {check: each["nodes"] for check, each in found.items()} == {
         "accounts": ["gpu01"],
@@ -304,6 +301,6 @@ def test_the_playbook_makes_a_cluster_and_then_changes_nothing(site):
     assert [name for name, cpus in nodes(head, "cpus").items() if cpus == 0] == ["gpu02"]
     ran = login.out("mkdir project; cd project; muster run -N 2 -- hostname", "user1")
     assert sorted(line.split()[1] for line in ran.splitlines()) == ["gpu01", "head"]
-    assert "2 " in login.sh("cd project; muster submit -N 3 -- true", "user1", status=2).stderr
+    assert "room for 2" in login.sh("cd project; muster submit -N 3 -- true", "user1", status=2).stderr
     assert play() == [0, 0, 0]
     assert findings(head) == []

@@ -51,7 +51,7 @@ def test_the_example_configuration_and_the_manual_have_every_key(daemon, user):
     refusal = user(
         "--check", "--config", user.write("c.yaml", "zzzzzzzzzz: 1"), program=f"muster-{daemon}", status=2
     )
-    keys = set(refusal.stderr.strip().rpartition(" are ")[2].split(", "))
+    keys = set(refusal.stderr.strip(")\n").rpartition(" are ")[2].split(", "))
     assert set(yaml.safe_load(uncommented)) == keys
     assert [key for key in keys if f"`{key}`" not in (ROOT / "docs/configuration.md").read_text()] == []
 
@@ -106,7 +106,7 @@ def test_each_man_page_has_its_commands_options(unpacked, user):
 def test_shells_complete_commands_options_and_files(user, shell, options, load):
     user.write("training.sh", "#!/bin/sh\n")
     terminal = Terminal(user, *options, program=shutil.which(shell))
-    product = "(math 6x7)" if shell == "fish" else "$((6*7))"
+    product = "(math 40+2)" if shell == "fish" else "$((6*7))"
     terminal.type(f"{load}; echo loaded{product}\n", until="loaded42")
     terminal.type("muster subm\t--dry-r\t--jso\t--max-rest\t7 train\t\n", until='"max_restarts": 7')
     terminal.type("muster admin tok\tcrea\t--hel\t\n", until="Print a new token")

@@ -15,6 +15,8 @@ while read -r target type options; do
   if [[ $type == tmpfs ]]; then options=mode=755; fi
   mount -t "$type" -o "$options" "$type" "$target"
 done <<<"$mounts"
+# Hosts of tests that run side by side have the same names.
+mount --mkdir -t tmpfs tmpfs /run/systemd
 mount -t overlay -o "lowerdir=$3,upperdir=$dir/upper,workdir=$dir/work" overlay "$dir/root"
 exec systemd-nspawn --quiet --boot --directory "$dir/root" --machine "$(basename "$dir")" --register=no --keep-unit \
   --network-namespace-path "/run/netns/$4" --capability CAP_NET_ADMIN --console=passive --link-journal=no \
