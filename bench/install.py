@@ -17,19 +17,27 @@ TARGET_S = 60
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name, Site(Path(name), ["head", *HOSTS]) as site:
+    with (
+        tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name,
+        Site(Path(name), ["head", *HOSTS]) as site,
+    ):
         make_packages(site.share)
         head = site.hosts[0]
         times = [time.perf_counter()]
         for code, user in [
             ("dpkg -i /share/*.deb; muster admin init --admin admin1", "root"),
-            ("muster node add --sudo-password-file /share/password --accept-new-host-keys 'gpu[01-06]'", "admin1"),
+            (
+                "muster node add --sudo-password-file /share/password --accept-new-host-keys 'gpu[01-06]'",
+                "admin1",
+            ),
             (f"mkdir project; cd project; muster run --nodes {len(HOSTS)} -- true", "user1"),
         ]:
             subprocess.run(head.command(code, user), check=True, capture_output=True)
             times.append(time.perf_counter())
     init, add, run = (later - earlier for earlier, later in itertools.pairwise(times))
-    print(f"dpkg and admin init {init:.1f} s; node add of {len(HOSTS)} hosts {add:.1f} s; the first gang {run:.1f} s")
+    print(
+        f"dpkg and admin init {init:.1f} s; node add of {len(HOSTS)} hosts {add:.1f} s; the first gang {run:.1f} s"
+    )
     print(f"The target for node add is {TARGET_S} s")
     return 0 if add < TARGET_S else 1
 

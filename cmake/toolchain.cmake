@@ -46,6 +46,19 @@ function(muster_library name)
   target_link_libraries(${name} PUBLIC ${ARG_USES} PRIVATE ${ARG_HIDES})
 endfunction()
 
+# muster_embed(OUTPUT DIR FILES...) writes `{"name", "text"},` for each of those files of DIR.
+function(muster_embed output dir)
+  set(entries "")
+  cmake_path(ABSOLUTE_PATH dir)
+  foreach(file ${ARGN})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${dir}/${file})
+    file(READ ${dir}/${file} text)
+    cmake_path(GET file FILENAME name)
+    string(APPEND entries "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} CONTENT "@entries@" @ONLY)
+endfunction()
+
 # Only glibc is linked dynamically: every further library costs start-up time, and a package on each node.
 function(muster_program name)
   cmake_parse_arguments(ARG "" "" "USES" ${ARGN})

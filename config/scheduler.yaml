@@ -59,6 +59,15 @@
 #presets:
 #  small: {runtime: torch, gpus: 1, mem: 32G}
 
+# --- Watching
+
+# A GPU that a job has not used for this long is shown as idle.
+#idle_gpu_after: 5m
+#history_interval: 5s
+#hooks:
+#  - {events: [node_down, node_up], url: "https://chat.example.org/hooks/abc"}
+#  - {events: job_failed, command: 'logger "job $MUSTER_EVENT_JOB failed: $MUSTER_EVENT_MESSAGE"'}
+
 # --- Failures
 
 # A node that is silent this long is down.

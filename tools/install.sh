@@ -34,7 +34,8 @@ needs_of() {
         "libyaml-cpp-dev header yaml-cpp/yaml.h" "libssl-dev header openssl/ssl.h" "libsnappy-dev header snappy.h" \
         "liblz4-dev header lz4.h" "libzstd-dev header zstd.h" "libbz2-dev header bzlib.h" "zlib1g-dev header zlib.h" \
         "libre2-dev header re2/re2.h" "libeigen3-dev header eigen3/Eigen/Core" \
-        "libssh-dev header libssh/libssh.h" "libhwloc-dev header hwloc.h" "libudev-dev optional" "liburing-dev optional"
+        "libssh-dev header libssh/libssh.h" "libhwloc-dev header hwloc.h" "libncurses-dev header curses.h" \
+        "libudev-dev optional" "liburing-dev optional"
       ;;
     python) printf '%s\n' "python3-venv program python3" "ca-certificates optional" ;;
     data) echo "dataset-fashion-mnist optional" ;;
@@ -48,6 +49,7 @@ needs_of() {
         "git program git" "curl program curl" "openssl program openssl" "procps program pkill" \
         "pypy3 program pypy3"
       ;;
+    consoles) printf '%s\n' "tmux program tmux" "chromium program chromium" "prometheus program prometheus" "fonts-inter optional" ;;
     package) echo "dpkg-dev optional" ;;
     hosts)
       printf '%s\n' "mmdebstrap program mmdebstrap" "systemd-container program systemd-nspawn" \

@@ -37,6 +37,7 @@ std::vector<Command> ControlCommands();
 std::vector<Command> InteractiveCommands();
 std::vector<Command> TransferCommands();
 std::vector<Command> TuneCommands();
+std::vector<Command> ConsoleCommands();
 std::vector<Command> NodeCommands();
 std::vector<Command> AdminCommands();
 std::vector<Command> ClusterCommands();

@@ -64,11 +64,11 @@ Error Unknown(const std::vector<Command>& commands, const std::string& word) {
 std::vector<Command> AllCommands() {
   std::vector<Command> commands;
   for (const auto group :
-       {SubmitCommands,      QueryCommands,      LogCommands,     FileCommands,    ControlCommands,
-        InteractiveCommands, TransferCommands,   TuneCommands,    SharingCommands, UsageCommands,
-        SimulateCommands,    LocalCommands,      GpuCommands,     NodeCommands,    SshCommands,
-        HostCommands,        DoctorCommands,     AccountCommands, TokenCommands,   AdminCommands,
-        ClusterCommands,     CompletionCommands, ManPageCommands}) {
+       {SubmitCommands,      QueryCommands,    LogCommands,        FileCommands,    ControlCommands,
+        InteractiveCommands, TransferCommands, TuneCommands,       ConsoleCommands, SharingCommands,
+        UsageCommands,       SimulateCommands, LocalCommands,      GpuCommands,     NodeCommands,
+        SshCommands,         HostCommands,     DoctorCommands,     AccountCommands, TokenCommands,
+        AdminCommands,       ClusterCommands,  CompletionCommands, ManPageCommands}) {
     std::ranges::move(group(), std::back_inserter(commands));
   }
   return commands;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <thread>
+#include <utility>
 
 #include "common/units.h"
 
@@ -49,6 +50,16 @@ class Worker {
   EventLoop loop_;
   std::thread thread_;
 };
+
+// Runs `work` on the worker, and then `done` with its result on the loop. `done` may hold connections, so it
+// is moved along: no copy may die on the other thread.
+template <typename Work, typename Done>
+void RunOn(Worker& worker, EventLoop& loop, Work work, Done done) {
+  using Finish = std::function<void(decltype(work()))>;
+  worker.Post([&loop, work = std::move(work), finish = Finish(std::move(done))]() mutable {
+    loop.Post([result = work(), finish = std::exchange(finish, {})]() mutable { finish(std::move(result)); });
+  });
+}
 
 // Calls back once, and never after Cancel, another Start or its destruction.
 class Timer {

@@ -15,12 +15,17 @@ struct HttpRequest {
   std::string content_type;
   std::string authorization;
   std::string body;
+  // As a server got them.
+  std::string host = {};
+  std::string origin = {};
 };
 
 struct HttpResponse {
   unsigned status = 200;
   std::string content_type;
   std::string body;
+  // Further lines for a server to send, each with its CRLF.
+  std::string headers = {};
 };
 
 struct HttpError {

@@ -30,8 +30,8 @@ std::string Serialize(const HttpResponse& response, bool keep_alive) {
   const std::string phrase(http::obsolete_reason(http::int_to_status(response.status)));
   return Format(
              "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nX-Content-Type-Options: "
-             "nosniff\r\n{}\r\n",
-             response.status, phrase, response.content_type, response.body.size(),
+             "nosniff\r\n{}{}\r\n",
+             response.status, phrase, response.content_type, response.body.size(), response.headers,
              keep_alive ? "" : "Connection: close\r\n") +
          response.body;
 }
@@ -118,9 +118,13 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
 
   void OnHead() {
     const auto& head = parser_->get();
-    request_ = {std::string(head.method_string()), std::string(head.target()),
-                std::string(head[http::field::content_type]), std::string(head[http::field::authorization]),
-                ""};
+    request_ = {std::string(head.method_string()),
+                std::string(head.target()),
+                std::string(head[http::field::content_type]),
+                std::string(head[http::field::authorization]),
+                "",
+                std::string(head[http::field::host]),
+                std::string(head[http::field::origin])};
     // Some are admitted without a credential, and must not fill memory.
     if (request_.method == "GET" && !parser_->is_done()) return Refuse(Invalid("a GET has no body"));
     if (const Status admitted = handler_.Admit(peer_, request_); !admitted.ok()) {

@@ -51,6 +51,8 @@ Result<TlsContext> TlsContext::ForServer(const Credential& own, const std::strin
   MUSTER_ASSIGN(const Certificate authority, ReadCertificate(authority_certificate));
   SSL_CTX_add1_chain_cert(context, authority.get());
   X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority.get());
+  // Or a browser would ask which of its user's certificates to send.
+  SSL_CTX_add_client_CA(context, authority.get());
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
   return TlsContext(state);
 }

@@ -65,6 +65,12 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
       {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
       ListKey("admins", config.access.admins, ParseAdmins),
+      DurationKey("idle_gpu_after", config.idle_gpu_after, std::chrono::seconds(1)),
+      {"hooks",
+       [&](const YamlNode& node) -> Status {
+         MUSTER_ASSIGN(config.hooks, ReadHooks(node));
+         return {};
+       }},
   };
   std::ranges::move(RulesKeys(config.core.rules), std::back_inserter(keys));
   return keys;
@@ -87,6 +93,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("keep_logs", config.retention.logs_mib, SizeFrom(1)),
       DurationKey("retention_interval", config.retention.interval, Millis(100)),
       DurationKey("attend_timeout", config.attend_timeout, Millis(500)),
+      DurationKey("history_interval", config.history_interval, std::chrono::seconds(1)),
       ListKey("shared_paths", config.core.shared_paths, ParseSharedPath),
       ParsedKey("blob_quota", config.blob_quota_mib, SizeFrom(1)),
       ListKey("submit_hosts", config.access.submit_hosts, ExpandHostList),
@@ -128,6 +135,8 @@ Reloaded TakeOver(const Config& fresh, Config& config) {
   config.core.shared_paths = old.shared_paths;
   config.snapshot_limit_mib = fresh.snapshot_limit_mib;
   config.site = fresh.site;
+  config.idle_gpu_after = fresh.idle_gpu_after;
+  config.hooks = fresh.hooks;
   config.access.admins = fresh.access.admins;
   return keys;
 }

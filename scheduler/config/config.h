@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/net/address.h"
+#include "scheduler/config/hooks.h"
 #include "scheduler/core/input.h"
 
 namespace muster::server {
@@ -39,6 +40,9 @@ struct Config {
   Millis attend_timeout = std::chrono::minutes(2);
   uint64_t snapshot_limit_mib = 512;
   uint64_t blob_quota_mib = uint64_t{100} << 10;
+  Millis history_interval = std::chrono::seconds(5);
+  Millis idle_gpu_after = std::chrono::minutes(5);
+  std::vector<Hook> hooks;
   // Without its accelerators.
   pb::Site site;
   // The files that it is from, and by key what they say.

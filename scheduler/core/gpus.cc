@@ -12,6 +12,8 @@ namespace {
 
 using Gpus = std::vector<const pb::Gpu*>;
 
+constexpr uint32_t kIdlePercent = 2;
+
 Result<Gpus> Find(const Node& node, const std::vector<std::string>& names) {
   const auto& all = node.record.inventory().gpus();
   Gpus found;
@@ -81,6 +83,11 @@ void OnReadings(State& state, Node& node,
     if (gpu == gpus.end()) continue;
     changed |= std::exchange(node.readings[reading.uuid()], reading).busy().empty() != reading.busy().empty();
     changed |= OnFaults(state, node, *gpu, reading);
+    if (reading.has_utilization_percent() && reading.utilization_percent() <= kIdlePercent) {
+      node.unused_since.try_emplace(reading.uuid(), state.now.monotonic);
+    } else {
+      node.unused_since.erase(reading.uuid());
+    }
   }
   if (changed) Recount(state, node);
 }

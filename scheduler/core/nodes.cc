@@ -82,6 +82,17 @@ Status OnHello(State& state, const FromAgent& input) {
   return {};
 }
 
+void Measure(const State& state, const pb::Usage& usage, LiveUsage& live) {
+  live.usage = usage;
+  const Millis span = state.now.monotonic - live.measured_at;
+  // News of a GPU brings a heartbeat out of turn.
+  if (span < state.settings.heartbeat() / 2) return;
+  live.cpus = static_cast<double>(usage.cpu_ms() - std::min(usage.cpu_ms(), live.measured_cpu_ms)) /
+              static_cast<double>(span.count());
+  live.measured_at = state.now.monotonic;
+  live.measured_cpu_ms = usage.cpu_ms();
+}
+
 void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
   if (std::exchange(node.trouble, beat.trouble()) != beat.trouble()) {
     Recount(state, node);
@@ -89,9 +100,11 @@ void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
              beat.trouble().empty() ? "it takes work again" : beat.trouble());
   }
   OnReadings(state, node, beat.gpus());
-  node.usage.clear();
+  auto before = std::exchange(node.usage, {});
   for (const pb::Heartbeat::ReplicaUsage& replica : beat.replicas()) {
-    node.usage[{replica.id().attempt_uid(), replica.id().position()}] = replica.usage();
+    const std::pair key(replica.id().attempt_uid(), replica.id().position());
+    const LiveUsage first{.measured_at = state.now.monotonic, .measured_cpu_ms = replica.usage().cpu_ms()};
+    Measure(state, replica.usage(), node.usage[key] = before.contains(key) ? before.at(key) : first);
   }
   pb::SchedulerMessage echo;
   echo.mutable_heartbeat();

@@ -121,7 +121,9 @@ void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
   for (const pb::Placement& placement : allocation.placements()) {
     if (placement.node().empty()) continue;
     state.supply.hosts.at(placement.node()).Take(placement);
-    state.nodes.at(placement.node()).jobs.insert(job.id());
+    Node& node = state.nodes.at(placement.node());
+    node.jobs.insert(job.id());
+    for (const std::string& uuid : placement.gpus()) node.unused_since.erase(uuid);
   }
   *job.mutable_allocation() = std::move(allocation);
   if (!job.has_held_since()) *job.mutable_held_since() = ToTimestamp(state.now.wall_micros);

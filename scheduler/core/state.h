@@ -42,6 +42,14 @@ class Deadlines {
   std::set<std::pair<Millis, Key>> by_time_;
 };
 
+struct LiveUsage {
+  pb::Usage usage;
+  // How many CPUs it kept busy between its last two measurements, and when and at what the later was.
+  std::optional<double> cpus = {};
+  Millis measured_at{};
+  uint64_t measured_cpu_ms = 0;
+};
+
 struct Node {
   pb::NodeRecord record;
   bool connected = false;
@@ -53,7 +61,9 @@ struct Node {
   std::string trouble;
   // From its newest heartbeat, and never stored. GPUs go by UUID, replicas by attempt uid and position.
   std::map<std::string, pb::GpuReading> readings;
-  std::map<std::pair<std::string, uint32_t>, pb::Usage> usage;
+  std::map<std::pair<std::string, uint32_t>, LiveUsage> usage;
+  // GPUs that have done no work since then, nor changed hands.
+  std::map<std::string, Millis> unused_since;
   // Those that hold some of its resources.
   std::set<uint64_t> jobs;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.

@@ -16,6 +16,9 @@ namespace {
 using Proof = Caller::Proof;
 
 constexpr Millis kNameLifetime = std::chrono::minutes(1);
+constexpr Millis kCodeLifetime = std::chrono::minutes(5);
+constexpr size_t kMaxCodesPerUser = 16;
+constexpr std::string_view kCodePrefix = "msc_";
 
 Error Unauthenticated(std::string why) {
   return {ErrorCode::kUnauthenticated, std::move(why),
@@ -80,6 +83,21 @@ void Access::Identify(const net::Peer& peer, const std::string& authorization, D
   });
 }
 
+std::string Access::IssueCode(Caller caller) {
+  const Millis now = net::MonotonicNow();
+  std::erase_if(codes_, [&](const auto& entry) { return entry.second.until < now; });
+  std::multimap<Millis, std::string> own;
+  for (const auto& [hash, known] : codes_) {
+    if (known.caller.user == caller.user) own.emplace(known.until, hash);
+  }
+  if (own.size() >= kMaxCodesPerUser) codes_.erase(own.begin()->second);
+  std::string code = std::string(kCodePrefix) + Hex(RandomBytes(16));
+  caller.proof = Proof::kSignInCode;
+  caller.code_sha256 = net::Sha256(code);
+  codes_[caller.code_sha256] = {caller, now + kCodeLifetime};
+  return code;
+}
+
 void Access::SetAdmins(std::vector<std::string> admins) {
   rules_.admins = std::move(admins);
   known_.clear();
@@ -110,15 +128,30 @@ Result<Caller> Access::IdentifyToken(std::string_view token) const {
   if (const auto parts = Split(token, '_'); parts.size() == 4) {
     return IdentifyJob(token, ParseDigits(parts[3]).value_or(0));
   }
-  const auto record = engine_.store().Token(net::Sha256(token));
+  if (token.starts_with(kCodePrefix)) {
+    const auto code = codes_.find(net::Sha256(token));
+    if (code != codes_.end() && code->second.until >= net::MonotonicNow()) return code->second.caller;
+    return Error{ErrorCode::kUnauthenticated, "that address has been used, or is over 5 minutes old",
+                 "`muster web` prints a new one"};
+  }
+  MUSTER_ASSIGN(const pb::TokenRecord record, FindValidToken(net::Sha256(token)));
+  if (!record.parent_sha256().empty()) MUSTER_TRY(FindValidToken(record.parent_sha256()));
+  return Caller{.proof = record.join() ? Proof::kJoinToken : Proof::kToken,
+                .user = record.user(),
+                .admin = !record.join() && !record.limited(),
+                .token_sha256 = record.sha256(),
+                .is_session = record.session()};
+}
+
+Result<pb::TokenRecord> Access::FindValidToken(const std::string& sha256) const {
+  auto record = engine_.store().Token(sha256);
   if (IsMissing(record)) return Unauthenticated("this cluster does not know the token");
   MUSTER_TRY(record);
   if (record->revoked()) return Unauthenticated("the token has been revoked");
   if (ToMicros(record->expires_at()) < WallMicros()) {
     return Unauthenticated("the token expired at " + FormatUtc(record->expires_at()));
   }
-  return Caller{record->join() ? Proof::kJoinToken : Proof::kToken, record->user(),
-                !record->join() && !record->limited()};
+  return record;
 }
 
 // Compared by hash, so that the time it takes tells nothing.

@@ -18,6 +18,7 @@ constexpr size_t kMaxPageTokens = 1000;
 constexpr ptrdiff_t kMaxTokensPerUser = 1000;
 // Until then, its holder is told that it expired.
 constexpr std::chrono::microseconds kKeepExpired = std::chrono::days(7);
+constexpr std::chrono::microseconds kSessionLifetime = std::chrono::days(7);
 constexpr size_t kMaxSecrets = 256;
 constexpr size_t kMaxSecretBytes = size_t{64} << 10;
 
@@ -75,6 +76,21 @@ Status MakeRoomForToken(Engine& engine, const std::string& user) {
                "revoke some"};
 }
 
+Status IssueToken(const Call& call, pb::TokenRecord token, std::chrono::microseconds lifetime,
+                  const Reply<pb::Token>& reply) {
+  MUSTER_TRY(MakeRoomForToken(call.services.engine, token.user()));
+  const std::string secret = call.services.authority.MakeToken();
+  token.set_sha256(net::Sha256(secret));
+  *token.mutable_created_at() = ToTimestamp(WallMicros());
+  *token.mutable_expires_at() = ToTimestamp(WallMicros() + lifetime.count());
+  pb::Token view = TokenView(token);
+  view.set_token(secret);
+  pb::Record record;
+  *record.mutable_token() = std::move(token);
+  call.services.engine.Stage(std::move(record));
+  return ReplyAfterCommit<pb::Token>(call, view, reply);
+}
+
 }  // namespace
 
 Status CreateToken(const Call& call, const pb::CreateTokenRequest& request, const Reply<pb::Token>& reply) {
@@ -82,23 +98,37 @@ Status CreateToken(const Call& call, const pb::CreateTokenRequest& request, cons
   const std::string& user = request.user().empty() ? call.caller.user : request.user();
   MUSTER_TRY(jobspec::CheckUserName(user));
   MUSTER_TRY(jobspec::CheckText(request.note(), jobspec::kMaxNameBytes));
-  MUSTER_TRY(MakeRoomForToken(call.services.engine, user));
   std::chrono::microseconds lifetime = request.join() ? 1h : 30 * 24h;
   if (request.ttl_s() != 0) lifetime = std::chrono::seconds(request.ttl_s());
-  const std::string secret = call.services.authority.MakeToken();
-  pb::Record record;
-  pb::TokenRecord& token = *record.mutable_token();
-  token.set_sha256(net::Sha256(secret));
+  pb::TokenRecord token;
   token.set_join(request.join());
   token.set_user(user);
   token.set_limited(!call.caller.admin || (user != call.caller.user && !request.admin()));
   token.set_note(request.note());
-  *token.mutable_created_at() = ToTimestamp(WallMicros());
-  *token.mutable_expires_at() = ToTimestamp(WallMicros() + lifetime.count());
-  pb::Token view = TokenView(token);
-  view.set_token(secret);
-  call.services.engine.Stage(std::move(record));
-  return ReplyAfterCommit<pb::Token>(call, view, reply);
+  return IssueToken(call, std::move(token), lifetime, reply);
+}
+
+Status CreateSignIn(const Call& call, const pb::CreateSignInRequest& /*request*/,
+                    const Reply<pb::SignIn>& reply) {
+  if (call.caller.is_session)
+    return Error{ErrorCode::kDenied, "a console's token cannot sign in again", "run `muster web`"};
+  pb::SignIn sign_in;
+  sign_in.set_code(call.services.access.IssueCode(call.caller));
+  sign_in.set_url(call.services.console_url + "/#code=" + sign_in.code());
+  reply(sign_in);
+  return {};
+}
+
+Status RedeemSignIn(const Call& call, const pb::RedeemSignInRequest& /*request*/,
+                    const Reply<pb::Token>& reply) {
+  call.services.access.SpendCode(call.caller);
+  pb::TokenRecord token;
+  token.set_user(call.caller.user);
+  token.set_limited(!call.caller.admin);
+  token.set_note("web console");
+  token.set_session(true);
+  token.set_parent_sha256(call.caller.token_sha256);
+  return IssueToken(call, std::move(token), kSessionLifetime, reply);
 }
 
 Status ListTokens(const Call& call, const pb::ListTokensRequest& request,

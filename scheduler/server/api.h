@@ -1,7 +1,7 @@
-// The methods of proto/api.proto, exam.proto, sharing_api.proto and tuning_api.proto. Each calls its `reply`
-// once, at once or later.
+// The methods of the services in proto/. Each calls its `reply` once, at once or later.
 #pragma once
 
+#include "proto/console_api.pb.h"
 #include "proto/tuning_api.pb.h"
 #include "scheduler/server/access.h"
 #include "scheduler/server/blobs.h"
@@ -10,6 +10,7 @@
 #include "scheduler/server/job_files.h"
 #include "scheduler/server/kept_files.h"
 #include "scheduler/server/outlook.h"
+#include "scheduler/server/recorder.h"
 #include "scheduler/server/taps.h"
 #include "scheduler/server/waiters.h"
 
@@ -29,9 +30,12 @@ struct Services {
   Waiters& waiters;
   Outlook& outlook;
   Examinations& examinations;
+  Recorder& recorder;
   net::EventLoop& loop;
   net::Worker& reader;
-  std::string url;
+  std::string url = {};
+  // The same with an address that others can reach.
+  std::string console_url = {};
 };
 
 struct Call {
@@ -90,6 +94,14 @@ Method<pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
 Method<pb::LabelNodeRequest, pb::Node> LabelNode;
 Method<pb::ExamineNodesRequest, pb::ExamineNodesResponse> ExamineNodes;
 
+Method<pb::GetOverviewRequest, pb::Overview> GetOverview;
+Method<pb::SearchJobsRequest, pb::SearchJobsResponse> SearchJobs;
+Method<pb::GetHistoryRequest, pb::Series> GetHistory;
+Method<pb::ListOutputsRequest, pb::ListOutputsResponse> ListOutputs;
+Method<pb::ReadOutputRequest, pb::ReadOutputResponse> ReadOutput;
+
+Method<pb::CreateSignInRequest, pb::SignIn> CreateSignIn;
+Method<pb::RedeemSignInRequest, pb::Token> RedeemSignIn;
 Method<pb::CreateTokenRequest, pb::Token> CreateToken;
 Method<pb::ListTokensRequest, pb::ListTokensResponse> ListTokens;
 Method<pb::RevokeTokenRequest, pb::Token> RevokeToken;

@@ -26,7 +26,7 @@ Result<net::TlsContext> MakeServerTls(const net::Credential& authority, const ne
   // Muster's own clients go by the authority alone. The names are for curl and its kind.
   net::CertificateOrder order{.use = net::CertificateOrder::Use::kServer,
                               .name = "muster-scheduler",
-                              .hosts = {"localhost", "127.0.0.1", "::1", listen.host}};
+                              .hosts = {"localhost", "127.0.0.1", "::1", listen.host, net::OwnAddress()}};
   if (jobspec::CheckIdentifier(HostName()).ok()) order.hosts.push_back(HostName());
   net::Credential own{.key = net::MakeKey()};
   MUSTER_ASSIGN(order.public_key, net::PublicKeyOf(own.key));

@@ -16,13 +16,8 @@ class Blobs {
   // `work` gets the store, and `done` what that returns.
   template <typename Work, typename Done>
   void Run(Work work, Done done) {
-    // `done` holds connections, so it is moved along: no copy may die on the other thread.
-    using Outcome = decltype(work(store_));
-    worker_.Post(
-        [this, work = std::move(work), done = std::function<void(Outcome)>(std::move(done))]() mutable {
-          loop_.Post(
-              [result = work(store_), done = std::exchange(done, {})]() mutable { done(std::move(result)); });
-        });
+    net::RunOn(
+        worker_, loop_, [this, work = std::move(work)]() mutable { return work(store_); }, std::move(done));
   }
 
   // If the trees are whole, they stay so until what `use` applies to the engine is on disk.

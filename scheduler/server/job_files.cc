@@ -22,25 +22,22 @@ JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_
   });
 }
 
-template <typename T, typename Work>
-void JobFiles::RunOn(net::Worker& worker, Work work, Done<T> done) {
-  // `done` holds connections, so it is moved along: no copy may die on the other thread.
-  worker.Post([this, work = std::move(work), done = std::move(done)]() mutable {
-    loop_.Post([result = work(), done = std::exchange(done, {})]() mutable { done(std::move(result)); });
-  });
-}
-
 void JobFiles::Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done) {
-  RunOn(log_thread_, [this, chunks = std::move(chunks)] { return writer_.Append(chunks); }, std::move(done));
+  net::RunOn(
+      log_thread_, loop_, [this, chunks = std::move(chunks)] { return writer_.Append(chunks); },
+      std::move(done));
 }
 
 void JobFiles::Read(logs::Query query, Done<logs::Page> done) {
-  RunOn(log_thread_, [query = std::move(query)] { return logs::ReadPage(query); }, std::move(done));
+  net::RunOn(
+      log_thread_, loop_, [query = std::move(query)] { return logs::ReadPage(query); }, std::move(done));
 }
 
 void JobFiles::ReadLastLines(std::string path, Done<std::string> done) {
   constexpr uint32_t kLines = 20;
-  RunOn(log_thread_, [path = std::move(path)] { return logs::LastLines(path, kLines); }, std::move(done));
+  net::RunOn(
+      log_thread_, loop_, [path = std::move(path)] { return logs::LastLines(path, kLines); },
+      std::move(done));
 }
 
 std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank, uint32_t step) const {
@@ -54,11 +51,13 @@ std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t
 }
 
 void JobFiles::AwaitTidying(Done<bool> done) {
-  RunOn(log_thread_, [] { return true; }, std::move(done));
+  net::RunOn(log_thread_, loop_, [] { return true; }, std::move(done));
 }
 
 void JobFiles::BackUp(std::string dir, Done<store::BackupInfo> done) {
-  RunOn(slow_thread_, [this, dir = std::move(dir)] { return engine_.store().Backup(dir); }, std::move(done));
+  net::RunOn(
+      slow_thread_, loop_, [this, dir = std::move(dir)] { return engine_.store().Backup(dir); },
+      std::move(done));
 }
 
 void JobFiles::Sweep(const pb::Removal& removal) {

@@ -32,8 +32,6 @@ class JobFiles {
   void Sweep(const pb::Removal& removal);
 
  private:
-  template <typename T, typename Work>
-  void RunOn(net::Worker& worker, Work work, Done<T> done);
   void Tidy(const pb::JobRecord& finished);
 
   net::EventLoop& loop_;

@@ -9,6 +9,7 @@
 #include "common/systemd.h"
 #include "common/version.h"
 #include "scheduler/config/config.h"
+#include "scheduler/server/notifier.h"
 #include "scheduler/server/restore.h"
 #include "scheduler/server/retention.h"
 #include "scheduler/server/router.h"
@@ -42,14 +43,18 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   });
   Outlook outlook(engine.state());
   Examinations examinations(loop, engine, agents, config);
+  Recorder recorder(loop, engine, config);
   net::Worker reader;
-  Services services{config,  engine,      authority, access,  blobs,        kept, taps,   files,
-                    metrics, experiments, waiters,   outlook, examinations, loop, reader, ""};
+  Services services{config,  engine,      authority, access,  blobs,        kept,     taps, files,
+                    metrics, experiments, waiters,   outlook, examinations, recorder, loop, reader};
+  const Notifier notifier(engine, config, services.console_url);
   Router router(services, agents, log_intake);
 
   net::HttpServer http(loop, router);
   MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls));
   services.url = net::HostPort{config.listen.host, port}.Url();
+  const bool listens_everywhere = config.listen.host == "0.0.0.0" || config.listen.host == "::";
+  services.console_url = listens_everywhere ? net::HostPort{net::OwnAddress(), port}.Url() : services.url;
   MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
   MUSTER_TRY(http.ListenUnix(config.socket, config.access.single_user ? 0600 : 0666));
   MUSTER_ASSIGN(const std::vector<pb::Removal> unswept, store.Removals());
@@ -62,7 +67,8 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   systemd::ReportReady();
   const systemd::Watchdog watchdog(loop);
   loop.RunUntilSignalled();
-  // All that anybody has heard of is on disk, so there is nothing to wind down.
+  // All that anybody has heard of is on disk, so there is little to wind down.
+  recorder.Save();
   log::Info("stopped; jobs run on");
   std::_Exit(0);
 }

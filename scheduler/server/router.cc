@@ -5,6 +5,8 @@
 #include "common/json.h"
 #include "common/text.h"
 #include "common/version.h"
+#include "scheduler/server/exposition.h"
+#include "scheduler/web/pages.h"
 
 namespace muster::server {
 namespace {
@@ -21,7 +23,7 @@ bool IsForAgents(const net::HttpRequest& head) {
 }
 
 // Who may call a method. What concerns one job, token or blob is checked by the method.
-enum class Right { kUser, kPerson, kAdmin, kJob, kJoin, kNode };
+enum class Right { kUser, kPerson, kAdmin, kJob, kJoin, kNode, kSignIn };
 
 struct Route {
   Right right;
@@ -35,6 +37,10 @@ Status CheckRight(const Caller& caller, Right right) {
   };
   if (caller.proof == Proof::kJoinToken) {
     return unless(right == Right::kJoin, "a join token only lets nodes join", "use one made without --join");
+  }
+  if (caller.proof == Proof::kSignInCode || right == Right::kSignIn) {
+    return unless(caller.proof == Proof::kSignInCode && right == Right::kSignIn,
+                  "a code from `muster web` is traded for a token, and does nothing else");
   }
   if (caller.proof == Proof::kNode || right == Right::kNode) {
     return unless(caller.proof == Proof::kNode && right == Right::kNode,
@@ -75,15 +81,29 @@ Route To(Method<Request, Response>* method, Right right = Right::kUser) {
   return {right, call};
 }
 
-// Every handshake shows it anyway, but not every TLS library lets its caller see that.
-bool AsksForAuthority(const net::HttpRequest& head) {
-  return head.method == "GET" && head.target == "/ca.pem";
+// What anybody may have.
+std::optional<net::HttpResponse> PublicAnswer(const Services& services, const net::HttpRequest& head) {
+  if (head.method != "GET") return std::nullopt;
+  // Every handshake shows it anyway, but not every TLS library lets its caller see that.
+  if (head.target == "/ca.pem")
+    return net::HttpResponse{200, "application/x-pem-file", services.authority.certificate()};
+  if (head.target != "/healthz") return web::FindPage(head.target);
+  const bool is_well = services.engine.disk().CheckRoom().ok();
+  return net::HttpResponse{is_well ? 200U : 503U, "text/plain", is_well ? "ok\n" : "the disk is full\n"};
+}
+
+// Browsers send it, and a page of another site cannot forge it.
+Status CheckOrigin(const net::HttpRequest& head) {
+  if (head.origin.empty() || Lower(head.origin) == "https://" + Lower(head.host)) return {};
+  return Error{ErrorCode::kDenied, "the request comes from a page of another site, " + Quoted(head.origin),
+               "a proxy in front of the console must serve HTTPS, and pass the Host header on"};
 }
 
 Result<const Route*> FindRoute(const net::HttpRequest& head) {
   static const std::map<std::string, Route> routes = {
       {"CancelJob", To(CancelJob)},
       {"CreateBackup", To(CreateBackup, Right::kAdmin)},
+      {"CreateSignIn", To(CreateSignIn, Right::kPerson)},
       {"CreateToken", To(CreateToken, Right::kPerson)},
       {"DrainNode", To(DrainNode, Right::kAdmin)},
       {"ExamineNodes", To(ExamineNodes, Right::kAdmin)},
@@ -92,8 +112,10 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"GetBlobs", To(GetBlobs)},
       {"GetCluster", To(GetCluster)},
       {"GetExperiment", To(GetExperiment)},
+      {"GetHistory", To(GetHistory)},
       {"GetJob", To(GetJob)},
       {"GetMetrics", To(GetMetrics)},
+      {"GetOverview", To(GetOverview)},
       {"GetUsage", To(GetUsage)},
       {"HoldJob", To(HoldJob)},
       {"JoinNode", To(JoinNode, Right::kJoin)},
@@ -101,6 +123,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"ListExperiments", To(ListExperiments)},
       {"ListJobs", To(ListJobs)},
       {"ListNodes", To(ListNodes)},
+      {"ListOutputs", To(ListOutputs)},
       {"ListQueues", To(ListQueues)},
       {"ListRuntimes", To(ListRuntimes)},
       {"ListSecrets", To(ListSecrets)},
@@ -113,7 +136,9 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"PutBlobs", To(PutBlobs)},
       {"ReadKeptFile", To(ReadKeptFile)},
       {"ReadLogs", To(ReadLogs)},
+      {"ReadOutput", To(ReadOutput)},
       {"ReadSpec", To(ReadSpec)},
+      {"RedeemSignIn", To(RedeemSignIn, Right::kSignIn)},
       {"ReleaseJob", To(ReleaseJob)},
       {"ReloadConfig", To(ReloadConfig, Right::kAdmin)},
       {"RemoveExperiment", To(RemoveExperiment)},
@@ -124,6 +149,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"RequeueJob", To(RequeueJob)},
       {"ResumeNode", To(ResumeNode, Right::kAdmin)},
       {"RevokeToken", To(RevokeToken, Right::kPerson)},
+      {"SearchJobs", To(SearchJobs)},
       {"SetSecret", To(SetSecret, Right::kPerson)},
       {"SignalJob", To(SignalJob)},
       {"SignalStep", To(SignalStep)},
@@ -135,6 +161,13 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"UpdateJob", To(UpdateJob)},
       {"Watch", To(Watch)},
   };
+  static const Route metrics = {
+      Right::kUser, [](const Call& call, const net::HttpRequest&, const net::Respond& respond) {
+        call.services.engine.AfterCommit(
+            [&services = call.services, respond] { respond(Exposition(services)); });
+        return Status();
+      }};
+  if (head.method == "GET" && head.target == "/metrics") return &metrics;
   const auto route =
       routes.find(head.target.starts_with(kApiPrefix) ? head.target.substr(kApiPrefix.size()) : "");
   if (route == routes.end()) {
@@ -150,7 +183,8 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
 }  // namespace
 
 Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
-  if (AsksForAuthority(head)) return {};
+  MUSTER_TRY(CheckOrigin(head));
+  if (PublicAnswer(services_, head)) return {};
   if (IsForAgents(head)) {
     MUSTER_TRY(services_.authority.IdentifyNode(peer));
     return {};
@@ -162,8 +196,7 @@ Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
 }
 
 void Router::Handle(const net::Peer& peer, net::HttpRequest request, net::Respond respond) {
-  if (AsksForAuthority(request))
-    return respond({.content_type = "application/x-pem-file", .body = services_.authority.certificate()});
+  if (auto answer = PublicAnswer(services_, request)) return respond(std::move(*answer));
   const std::string authorization = request.authorization;
   services_.access.Identify(
       peer, authorization,

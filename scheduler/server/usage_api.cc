@@ -65,12 +65,12 @@ Status GetUsage(const Call& call, const pb::GetUsageRequest& request, const Repl
       held.push_back(core::UnsettledOf(state.jobs.at(job)));
     auto scan =
         services.engine.store().Usage(HourFrom(request.edges(0)), HourFrom(*request.edges().rbegin()));
-    services.reader.Post([&loop = services.loop, request, scan = std::move(scan), held = std::move(held),
-                          now = WallMicros(), reply = Reply<pb::UsageReport>(reply)]() mutable {
-      loop.Post([reply = std::move(reply), report = SumUsage(request, scan, held, Millis(now / 1000))] {
-        reply(report);
-      });
-    });
+    net::RunOn(
+        services.reader, services.loop,
+        [request, scan = std::move(scan), held = std::move(held), now = Millis(WallMicros() / 1000)] {
+          return SumUsage(request, scan, held, now);
+        },
+        reply);
   });
   return {};
 }

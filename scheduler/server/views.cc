@@ -155,7 +155,7 @@ void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::
     const auto node = state.nodes.find(replica.node());
     if (replica.state() != pb::Replica::RUNNING || node == state.nodes.end()) continue;
     const auto usage = node->second.usage.find({attempt_uid, position});
-    if (usage != node->second.usage.end()) *replica.mutable_usage() = usage->second;
+    if (usage != node->second.usage.end()) *replica.mutable_usage() = usage->second.usage;
   }
 }
 

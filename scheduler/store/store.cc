@@ -134,6 +134,21 @@ Result<std::vector<FinishedJob>> Store::FinishedJobs() const {
   return jobs;
 }
 
+Status Store::VisitFinishedJobs(size_t limit, const std::function<bool(const pb::JobRecord&)>& visit) const {
+  const std::string first = FinishedKey(0);
+  const rocksdb::Slice bound(first);
+  rocksdb::ReadOptions options;
+  options.iterate_lower_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(options));
+  for (cursor->SeekForPrev(FinishedKey(UINT64_MAX)); limit > 0 && cursor->Valid(); --limit, cursor->Prev()) {
+    const auto job = Job(TrailingNumber(cursor->key().ToStringView()));
+    if (IsMissing(job)) continue;
+    MUSTER_TRY(job);
+    if (!visit(*job)) break;
+  }
+  return Check(cursor->status());
+}
+
 Store::UsageScan Store::Usage(int64_t from_hour, int64_t until_hour) const {
   const std::shared_ptr<rocksdb::Iterator> cursor(db_->NewIterator({}));
   const auto key_of = [](int64_t hour) { return kUsagePrefix + Number(std::max<int64_t>(hour, 0)); };

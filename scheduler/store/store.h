@@ -95,6 +95,8 @@ class Store {
   [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
   // Those that ended first come first.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
+  // By falling id, while `visit` returns true.
+  Status VisitFinishedJobs(size_t limit, const std::function<bool(const pb::JobRecord&)>& visit) const;
   // Visits the records of those hours as they are now, whenever and on whichever thread it is called.
   using UsageScan = std::function<Status(const std::function<Status(const pb::UsageRecord&)>&)>;
   [[nodiscard]] UsageScan Usage(int64_t from_hour, int64_t until_hour) const;

@@ -1,7 +1,7 @@
 // A libnvidia-ml.so.1 for tests. STAND_IN_GPUS names a directory with one folder for each card, "0", "1" and
 // so on, whose files a test writes while the agent runs:
-//   name, used (MiB), pids, ecc, lost, mig (how many devices), cpus (a mask), island (its NVLink group),
-//   xid (an event; it is deleted when it is delivered)
+//   name, busy (percent), used (MiB), pids, ecc, lost, mig (how many devices), cpus (a mask), island (its
+//   NVLink group), xid (an event; it is deleted when it is delivered)
 // A file `error` beside them has the code that nvmlInit returns.
 #include <unistd.h>
 
@@ -18,7 +18,7 @@ namespace {
 
 using namespace muster::nvml;
 
-constexpr unsigned kMaxCards = 16;
+constexpr unsigned kMaxCards = 64;
 constexpr unsigned kMaxSlices = 7;
 constexpr Code kNotFound = 6;
 constexpr Wide kCardBytes = Wide{80} << 30;
@@ -150,7 +150,9 @@ Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, unsigned link, Pci* out)
 }
 
 Code nvmlDeviceGetUtilizationRates(Device device, Utilization* out) {
-  return SlotOf(device) == 0 ? Give(device, out, Utilization{.gpu = 87}) : kNotSupported;
+  const bool is_set = access(PathOf(CardOf(device), "busy").c_str(), F_OK) == 0;
+  const auto percent = static_cast<unsigned>(is_set ? Number(CardOf(device), "busy") : 87);
+  return SlotOf(device) == 0 ? Give(device, out, Utilization{.gpu = percent}) : kNotSupported;
 }
 
 Code nvmlDeviceGetTemperature(Device device, int /*sensor*/, unsigned* out) { return Give(device, out, 61); }
