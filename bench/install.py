@@ -7,8 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "e2e"))
-
 from debian import make_packages
 from machines import Site
 
@@ -19,7 +17,7 @@ TARGET_S = 60
 def main() -> int:
     with (
         tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name,
-        Site(Path(name), ["head", *HOSTS]) as site,
+        Site(Path(name), ["head", *HOSTS], tells=False) as site,
     ):
         make_packages(site.share)
         head = site.hosts[0]

@@ -91,11 +91,12 @@ class Testbed:
     """
 
     __test__ = False
+    prefix = "h"
 
     def __init__(self, directory: Path, programs: Path, hosts: int, config: str = "") -> None:
         self.dir = directory
         self.programs = programs
-        self.hosts = [f"h{number}" for number in range(hosts)]
+        self.hosts = [f"{self.prefix}{number}" for number in range(hosts)]
         self.config = config
         self.env = {"PATH": os.environ["PATH"], "MUSTER_DIR": str(directory)}
         self.daemons: dict[str, subprocess.Popen[bytes]] = {}

@@ -98,8 +98,9 @@ class Machine:
 class Site:
     """admin1 has a key for all hosts, and sudo with a password. user1 has neither. /share is the same on all."""
 
-    def __init__(self, directory, names):
+    def __init__(self, directory, names, tells=True):
         self.dir = directory
+        self.tells = tells
         self.image = system_image(*PACKAGES)
         self.switch = f"site-{os.getpid()}"
         self.share = directory / "share"
@@ -115,7 +116,7 @@ class Site:
 
     def __exit__(self, *_):
         for host in self.hosts:
-            if host.init:
+            if host.init and self.tells:
                 print(host.out("journalctl --no-pager -n 40 -u 'muster-*'", status=None))
             host.power_off()
         for namespace in [self.switch, *(host.namespace for host in self.hosts)]:
