@@ -16,7 +16,11 @@ add_subdirectory(nodeagent)
 add_subdirectory(client)
 add_subdirectory(bench)
 
-add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor muster-ssh)
+# Without TORCH_DIR this is only muster-reducer, which every node gets.
+add_subdirectory(trainer reducer)
+set_target_properties(muster-reducer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor muster-ssh muster-reducer)
 include(cmake/install.cmake)
 
 if(MUSTER_TESTS)

@@ -48,7 +48,7 @@ Result<pb::SshOrder> OfferPrograms(const pb::Cluster& cluster, pb::SshOrder::Act
   }
   pb::SshOrder order;
   order.set_action(action);
-  for (const char* name : {"muster", "muster-agent", "muster-supervisor"}) {
+  for (const char* name : {"muster", "muster-agent", "muster-supervisor", "muster-reducer"}) {
     pb::SshOrder::Program& program = *order.add_programs();
     MUSTER_ASSIGN(*program.mutable_path(), SiblingProgram(name));
     MUSTER_ASSIGN(const std::string bytes, ReadFile(program.path(), size_t{2} << 30));

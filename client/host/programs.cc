@@ -11,8 +11,8 @@ namespace {
 
 constexpr size_t kMaxProgramBytes = size_t{2} << 30;
 // The command comes last, so that a copy that is cut short shows the old version.
-constexpr std::array kPrograms = {"muster-supervisor", "muster-agent", "muster-scheduler", "muster-ssh",
-                                  "muster"};
+constexpr std::array kPrograms = {"muster-supervisor", "muster-agent",   "muster-scheduler",
+                                  "muster-ssh",        "muster-reducer", "muster"};
 constexpr const char* kLocalLib = "/usr/local/lib/muster";
 
 Result<std::string> OwnProgramsDir() {

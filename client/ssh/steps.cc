@@ -57,7 +57,7 @@ Result<Survey> TakeSurvey(Session& session) {
              "if [ -d /run/systemd/system ]; then echo systemd=1; fi; "
              "if [ -e /lib/systemd/system/muster-jobs.service ]; then echo package=1; d=/usr/bin; fi; "
              "if [ -x $d/muster ]; then echo dir=$d; echo version=$($d/muster-supervisor --version); "
-             "echo sums=$(cd $d; sha256sum muster muster-agent muster-supervisor); fi"));
+             "echo sums=$(cd $d; sha256sum muster muster-agent muster-supervisor muster-reducer); fi"));
   std::map<std::string_view, std::string> facts;
   for (const std::string_view line : Split(text, '\n'))
     facts[Split(line, '=').front()] = Printable(Split(line, '=').back());

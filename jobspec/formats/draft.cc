@@ -106,6 +106,24 @@ Status MakeSlurmJob(const Draft& draft, pb::JobSpec& job) {
   return {};
 }
 
+Status AddReducers(uint32_t count, pb::JobSpec& job) {
+  if (count == 0) return {};
+  const auto runs_once = [](const pb::RoleSpec& role) {
+    return !role.runtime().empty() && FindRuntime(role.runtime()).runs_once;
+  };
+  if (job.alloc() || job.has_slurm() || std::ranges::any_of(job.roles(), runs_once))
+    return Invalid("reducers cannot join an allocation, a Slurm script or an MPI job", "drop --reducers");
+  pb::RoleSpec& role = *job.add_roles();
+  role.set_name(std::string(kReducerRuntime));
+  role.set_runtime(role.name());
+  role.set_replicas(count);
+  role.set_spread(true);
+  role.set_service(true);
+  role.add_command("muster-reducer");
+  role.set_chdir("/");
+  return {};
+}
+
 // An image with no command, or with --no-sync, runs as it was built: in its own WORKDIR.
 Status ChooseDirs(pb::JobSpec& job, const std::string& here) {
   const bool always = job.sync() == "always";
@@ -158,6 +176,7 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
     if (Find(flags, "max-restarts") != nullptr) role.clear_restart_on();
     MUSTER_TRY(Apply(source.settings, target));
     MUSTER_TRY(Apply(flags, target));
+    if (target.reducers) top.reducers = target.reducers;
     const std::vector<std::string>& command = source.command.empty() ? draft.command : source.command;
     role.mutable_command()->Assign(command.begin(), command.end());
     if (draft.alloc) role.clear_command();
@@ -179,6 +198,7 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
     job.mutable_roles(0)->set_replicas(job.nodelist_size());
   }
   MUSTER_TRY(ChooseDirs(job, submitter.dir));
+  MUSTER_TRY(AddReducers(top.reducers.value_or(0), job));
   return job;
 }
 

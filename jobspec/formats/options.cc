@@ -437,6 +437,12 @@ std::vector<Option> MakeOptions() {
          return CheckMetricsPatterns(t.job);
        },
        true},
+      {{"reducers", 0, "N", "", "Add N reduction servers, each on a node of its own, to sum the gradients"},
+       Scope::kJob,
+       [](Value v, Target& t) -> Status {
+         MUSTER_ASSIGN(t.reducers, ParseCount(v, 0, kMaxReducers));
+         return {};
+       }},
       {{"wait-for-nodes", 0, "", "",
         "Queue a request that no present node could satisfy, instead of refusing it"},
        Scope::kJob,

@@ -35,6 +35,7 @@ struct Target {
   pb::RoleSpec& role;
   // The GPUs may be named later.
   bool procs_follow_gpus = false;
+  std::optional<uint32_t> reducers = {};
 };
 
 struct Option {

@@ -236,7 +236,9 @@ Result<Submission> Complete(Source source, Settings flags, const Submitter& subm
   submission.payload.set_script(std::move(source.script));
   if (spec.export_().empty() && submitter.is_outside) spec.set_export_("none");
   ApplyDefaults(spec);
-  const auto is_process = [](const pb::RoleSpec& role) { return role.image().empty(); };
+  const auto is_process = [](const pb::RoleSpec& role) {
+    return role.image().empty() && role.runtime() != kReducerRuntime;
+  };
   if (spec.export_() == "all" && std::ranges::any_of(spec.roles(), is_process)) {
     Inherit(submitter.environment, submission);
   }
@@ -328,7 +330,7 @@ Result<Submission> ReadSlurmJob(const SlurmOptions& given, const std::vector<std
 Status CheckRunnableHere(const Submission& submission) {
   const std::string inherited = SearchPath(submission.payload.environment(), kDefaultPath);
   for (const pb::RoleSpec& role : submission.spec.roles()) {
-    if (!role.image().empty()) continue;
+    if (!role.image().empty() || role.runtime() == kReducerRuntime) continue;
     if (!IsDirectory(role.chdir())) {
       return Invalid("there is no directory " + Quoted(role.chdir()) + " to run in",
                      "create it, or change --chdir");

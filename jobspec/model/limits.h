@@ -7,6 +7,7 @@
 namespace muster::jobspec {
 
 inline constexpr uint32_t kMaxRoles = 32;
+inline constexpr uint32_t kMaxReducers = 256;
 inline constexpr uint32_t kMaxReplicas = 4096;
 inline constexpr uint32_t kMaxProcsPerReplica = 256;
 inline constexpr uint32_t kMaxProcesses = 16384;

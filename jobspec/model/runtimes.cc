@@ -13,6 +13,14 @@ namespace {
 
 uint32_t NoPorts(const Member& /*member*/) { return 0; }
 
+std::string FirstEndpoint(const pb::Replica& replica) {
+  return HostAndPort(replica.address(), std::to_string(replica.ports(0)));
+}
+
+void AddReducerVariables(const Member& member, RuntimeVariables& out) {
+  out.shared["MUSTER_REDUCER_ADDRESS"] = FirstEndpoint(member.attempt.replicas(member.position));
+}
+
 constexpr std::array kMpiLinks = {kRemoteShell};
 constexpr auto kSlurmLinks = std::to_array<std::string_view>(
     {"sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"});
@@ -34,6 +42,8 @@ constexpr std::array kRuntimes = {
     Runtime{kSlurmRuntime,
             "Slurm's variables and commands: the command runs once, and its `srun` starts the tasks", NoPorts,
             AddScriptVariables, true, kSlurmLinks},
+    Runtime{kReducerRuntime, "For a role that runs `muster-reducer`: the others find it in MUSTER_REDUCERS",
+            PortForEachProcess, AddReducerVariables},
 };
 
 }  // namespace
@@ -57,6 +67,18 @@ std::string ExpandReferences(std::string_view text, const Variables& variables) 
     at += close;
   }
   return expanded;
+}
+
+std::string ReducerAddresses(const Member& member) {
+  std::vector<std::string> addresses;
+  int position = 0;
+  for (const pb::RoleSpec& role : member.spec.roles()) {
+    const int end = position + static_cast<int>(role.replicas());
+    for (; role.runtime() == kReducerRuntime && position < end; ++position)
+      addresses.push_back(FirstEndpoint(member.attempt.replicas(position)));
+    position = end;
+  }
+  return Join(addresses, ",");
 }
 
 std::span<const Runtime> Runtimes() { return kRuntimes; }

@@ -14,6 +14,7 @@ namespace muster::jobspec {
 
 inline constexpr std::string_view kDefaultRuntime = "torch";
 inline constexpr std::string_view kSlurmRuntime = "slurm";
+inline constexpr std::string_view kReducerRuntime = "reducer";
 inline constexpr std::string_view kRemoteShell = "muster-rsh";
 // In mpirun's list of hosts, before a replica's position.
 inline constexpr std::string_view kMpiHostPrefix = "muster-replica-";
@@ -61,6 +62,9 @@ std::string HostAndPort(const std::string& address, const std::string& port);
 // As Kubernetes does: $(NAME) becomes its value if it has one, and $$ becomes $. It stops just past the limit
 // of an argument.
 std::string ExpandReferences(std::string_view text, const Variables& variables);
+
+// Separated by commas. Empty if the job has none.
+std::string ReducerAddresses(const Member& member);
 
 std::span<const Runtime> Runtimes();
 Status CheckRuntime(std::string_view name);

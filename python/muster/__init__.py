@@ -13,6 +13,7 @@ from muster.inside import checkpoint, report
 from muster.job import Job, Replica
 from muster.local import LocalCluster, local_cluster
 from muster.metric import Metric
+from muster.reducers import use_reducers
 from muster.study import Study, Trial
 
 __version__ = "0.1.0"
@@ -35,4 +36,5 @@ __all__ = [
     "local_cluster",
     "report",
     "search",
+    "use_reducers",
 ]

@@ -165,6 +165,8 @@ class Orders {
   }
 
   void WriteFiles(pb::Prepare& prepare) const {
+    // It runs nothing of the user's, and its node may have neither Python nor the shared paths.
+    if (runtime_.name == jobspec::kReducerRuntime) return;
     prepare.set_dir(job_.spec().dir());
     prepare.set_snapshot(job_.spec().snapshot());
     prepare.set_requirements(job_.spec().requirements());
@@ -229,6 +231,8 @@ class Orders {
     Variables variables = PlaceVariables();
     variables.insert(
         {{"MUSTER_HOSTS", Join(hosts, ",")}, {"MUSTER_HOSTFILE", replica_.dir() + "/" + kHostFile}});
+    if (const std::string reducers = jobspec::ReducerAddresses(member_); !reducers.empty())
+      variables["MUSTER_REDUCERS"] = reducers;
     for (int i = 0; i < role_.ports_size(); ++i) {
       variables[jobspec::PortVariable(role_.ports(i))] =
           to_string(replica_.ports(replica_.ports_size() - role_.ports_size() + i));

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from screens import Tmux, chromium, open_page
 
 MARKUP = "<img src=x onerror=alert(1)>"
-TRAINING = rf"""for i in 1 2 3 4 5; do echo step $i of rank $RANK loss=0.$((9 - i)); done
+TRAINING = rf"""for i in 1 2 3 4 5; do echo step $i of rank $MUSTER_RANK loss=0.$((9 - i)); done
 printf '%s \033[31mred\033]0;title\007\033[2J\n1%%\r99%%\n' '{MARKUP}'; {gate("more")}; echo later news; {FOREVER}"""
 SEARCH = """
 name: search
@@ -91,7 +91,7 @@ def test_top_shows_what_is_broken_who_holds_what_and_how_a_run_goes(scene):
         eventually(lambda: re.search("training.*\n.*large", top.screen()))
         top.press("4").shows("search", "5/5")
         top.press("Enter").shows("to minimize loss", "kind")
-        top.press("3", "G").shows("> node-1")
+        top.press("3", "G").shows(">node-1")
         top.press("Enter").shows("Node node-1", "FAULTY", "61C")
         top.press("?").shows("Drain the node")
         top.press("x", "1").shows("JOB", without="REPLICAS")
@@ -113,7 +113,7 @@ def test_top_acts_after_a_confirmation_and_rides_out_a_restart(scene):
         assert user.json("show", scene.running)["state"] == "RUNNING"
         top.press("h").shows("Release job")
         top.press("y").shows("RESOURCES")
-        top.press("3").shows("> node-0")
+        top.press("3").shows(">node-0")
         top.press("d", "new fan", "Enter").shows("DRAINING", "new fan")
         top.press("u", "y").shows("2/2 ready", "##.X")
         assert top.screen().isascii()
@@ -138,8 +138,9 @@ def test_top_prints_one_screen_and_keeps_to_the_users_rights(scene):
     assert "no job 99" in scene.user("top", 99, status=1).stderr
     with Tmux(stranger(scene), "top", scene.running) as top:
         top.shows("only its owner", without="step 1")
-        top.press("c", "y").shows(f" job {scene.running} is ")
-        top.press("3").shows("> node-0")
+        top.press("c", "y")
+        eventually(lambda: "only its owner" in top.screen().splitlines()[-1])
+        top.press("3").shows(">node-0")
         top.press("d", "Enter").shows("only an administrator")
 
 

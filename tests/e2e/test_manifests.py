@@ -271,7 +271,7 @@ def test_a_vertex_job_has_its_pools_and_its_bucket(user):
     }
     machine = {"machineType": "n1-standard-4", "acceleratorType": "NVIDIA_TESLA_T4", "acceleratorCount": 1}
     pool = {"machineSpec": machine, "replicaCount": "1", "containerSpec": container}
-    reducers = {"replicaCount": 3, "containerSpec": {"imageUri": "example.org/training/reductionserver"}}
+    reducers = {"replicaCount": 2, "containerSpec": {"imageUri": "example.org/training/reductionserver"}}
     spec = {
         "workerPoolSpecs": [pool, pool, reducers],
         "baseOutputDirectory": {"outputUriPrefix": "gs://b/out"},
@@ -288,6 +288,7 @@ def test_a_vertex_job_has_its_pools_and_its_bucket(user):
         "4",
         "1",
     )
+    assert len(seen["MUSTER_REDUCERS"].split(",")) == 2
     assert user.read("cluster/buckets/b/out/model/m") == "model\n"
 
 

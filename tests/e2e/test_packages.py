@@ -37,7 +37,7 @@ def test_all_have_one_version_and_nodes_need_no_library_to_speak_of(packages, un
     assert len(list(packages.glob(f"muster_{version}_*.deb"))) == 1
     with zipfile.ZipFile(packages / f"muster_sdk-{version}-py3-none-any.whl") as wheel:
         assert {"muster/py.typed", "muster/compat/katib.py"} <= set(wheel.namelist())
-    for name in ["muster", "muster-agent", "muster-scheduler", "muster-supervisor"]:
+    for name in ["muster", "muster-agent", "muster-reducer", "muster-scheduler", "muster-supervisor"]:
         headers = subprocess.check_output(["objdump", "-p", unpacked / "bin" / name], text=True)
         assert set(re.findall(r"NEEDED +lib(\w+)", headers)) <= {"c", "m", "udev"}
 

@@ -112,7 +112,10 @@ void ReadPool(const Field& pool, size_t position, const Field& spec) {
   const Field container = pool["containerSpec"];
   if (container["imageUri"].Text().find("/reductionserver") != std::string::npos) {
     pool.Skip();
-    return pool.reading().Warn("the reduction servers are not started; the workers reduce among themselves");
+    pool.reading().Set("reducers", pool["replicaCount"].Text("1"), pool["replicaCount"]);
+    return pool.reading().Warn(
+        "the reduction pool runs Muster's reducers, which stay idle unless the script calls "
+        "muster.use_reducers(model)");
   }
   Pod pod(Format("workerpool{}", position), pool);
   pb::RoleSpec& role = pod.role();

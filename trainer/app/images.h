@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+namespace trainer {
+
+struct Picture {
+  int height = 0;
+  int width = 0;
+  // Rows of red, green and blue bytes.
+  std::shared_ptr<unsigned char> pixels;
+};
+
+// JPEG, PNG or BMP.
+Picture DecodePicture(const std::string& path);
+
+}  // namespace trainer
