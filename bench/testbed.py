@@ -120,7 +120,7 @@ class Testbed:
         for name in list(self.daemons):
             self.power_off(name)
         for name in ["scheduler", *self.hosts]:
-            subprocess.run(["ip", "netns", "delete", self._namespace(name)], check=False)
+            subprocess.run(["ip", "netns", "delete", self.namespace(name)], check=False)
 
     def scheduler_config(self) -> str:
         return f"socket: {self.dir}/scheduler.sock\nshared_paths: [/]\n"
@@ -150,7 +150,7 @@ class Testbed:
         program = self.programs / ("muster-scheduler" if name == "scheduler" else "muster-agent")
         boot = f'{self.boot_script(name)}; exec "$@"'
         # `ip netns exec` would hide the cgroups.
-        network = f"--net=/run/netns/{self._namespace(name)}"
+        network = f"--net=/run/netns/{self.namespace(name)}"
         enter = ["nsenter", network, "unshare", "--uts", "--mount", "sh", "-ec", boot, "-"]
         options = ["--config", f"{self.dir}/{name}.yaml", "--ready-fd", str(writing)]
         with (self.dir / f"{name}.log").open("a") as log, os.fdopen(reading) as ready:
@@ -171,12 +171,12 @@ class Testbed:
 
     def cut(self, host: str) -> None:
         """Its packets vanish, and neither end is told."""
-        ip("-n", self._namespace("scheduler"), f"link set to-{host} nomaster")
+        ip("-n", self.namespace("scheduler"), f"link set to-{host} nomaster")
 
     def mend(self, host: str) -> None:
-        ip("-n", self._namespace("scheduler"), f"link set to-{host} master bridge0")
+        ip("-n", self.namespace("scheduler"), f"link set to-{host} master bridge0")
 
-    def _namespace(self, name: str) -> str:
+    def namespace(self, name: str) -> str:
         return f"muster-{os.getpid()}-{name}"
 
     def _write_config(self, name: str, text: str) -> None:
@@ -184,14 +184,14 @@ class Testbed:
 
     def _wire(self) -> None:
         for name in ["scheduler", *self.hosts]:
-            ip("netns add", self._namespace(name))
-            ip("-n", self._namespace(name), "link set lo up")
-        switch = self._namespace("scheduler")
+            ip("netns add", self.namespace(name))
+            ip("-n", self.namespace(name), "link set lo up")
+        switch = self.namespace("scheduler")
         # With an address of its own, the bridge does not take that of a port, which may be cut.
         ip("-n", switch, "link add bridge0 up address 02:00:00:77:00:01 type bridge")
         ip("-n", switch, "address add 10.77.0.1/24 dev bridge0")
         for number, name in enumerate(self.hosts):
-            host = self._namespace(name)
+            host = self.namespace(name)
             ip("-n", host, "link add docker0 up type bridge")
             ip("-n", host, "address add 172.17.0.1/16 dev docker0")
             ip(

@@ -57,7 +57,7 @@ def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
     lab.gpus["gpu4"].set(7, used=12000, busy=55)
     two("run", "-J", "evaluate", "--", "python", "-c", "import transformer", status=1)
     two.submit("-J", "ablation", "-N", 3, "--gpus", 6, "-t", "4h", sh="true")
-    eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 60)
+    eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 20)
     return training, experiment
 
 

@@ -74,6 +74,8 @@ def test_top_shows_what_is_broken_who_holds_what_and_how_a_run_goes(scene):
         scene.gpus.set(0, busy=0)
         scene.gpus.set(2, used=9000)
         top.shows("node-0 z▆?·", "has left 1 GPU unused")
+        scene.gpus.set(2, used=0)
+        top.shows("RESOURCES, in ")
 
         top.press("Enter").shows(f"Job {scene.running}  training  RUNNING", "loss=0.4", f"[node-1] {MARKUP} red\n", "[node-0] 99%")
         assert top("display-message", "-p", "#{pane_title}").strip() != "title"
@@ -81,7 +83,8 @@ def test_top_shows_what_is_broken_who_holds_what_and_how_a_run_goes(scene):
         top.shows("[node-1] later news")
         top.press("n", "n").shows("Log of rank 1", "step 5 of rank 1", without="of rank 0")
         top.press("/", "step 2", "Enter").shows("step 2 of", without="step 3")
-        top.press("2", "Down", "Enter").shows("first in line for", f"job {scene.running} of")
+        top.press("2").shows("large", "REASON")
+        top.press("Down", "Enter").shows("first in line for", f"job {scene.running} of")
         top.press("Escape").shows("REASON")
         top.press("a", "/", "failed", "Enter").shows("EXIT_CODE", without="training")
         top.press("Enter").shows("exited with code 3", "\nboom")

@@ -223,8 +223,9 @@ for role in worker, chief, ps:
     assert "'status': 'Success'" in shown[9]
 
 
-def test_the_vertex_notebooks_pools_meet_at_torchruns_rendezvous(testbed, tmp_path):
-    bed = testbed(3, f"buckets_dir: {tmp_path}/buckets")
+@pytest.mark.parametrize("reduces", [False, True])
+def test_the_vertex_notebooks_pools_meet_at_torchruns_rendezvous(testbed, tmp_path, reduces):
+    bed = testbed(6 if reduces else 3, f"buckets_dir: {tmp_path}/buckets")
     user = User(tmp_path / "work")
     user.home.mkdir()
     user.env["MUSTER_DIR"] = str(bed.dir)
@@ -233,13 +234,13 @@ def test_the_vertex_notebooks_pools_meet_at_torchruns_rendezvous(testbed, tmp_pa
         for line in re.findall(r'(?m)^ {8}(".*",?)$', capture("vertex-torchrun-imagenet"))
         if not re.match(r'"\w+": ', line)
     )
-    pools = re.search(r"(?ms)^PRIMARY_WORKER_POOL = .*?^job = .*?^\)", source)[0]
+    pools = re.findall(r"(?ms)^PRIMARY_WORKER_POOL = .*?^job = .*?^\)", source)[int(reduces)]
     start = re.search(r'(?ms)^if not os.getenv\("IS_TESTING"\):\n    job.run.*?^    \)', source)[0]
     ours = f"""
 import os
 from google.cloud import aiplatform
 aiplatform.init(project="lab", location="here", staging_bucket="gs://bucket")
-PRIMARY_COMPUTE = TRAIN_COMPUTE = "n1-highcpu-8"
+PRIMARY_COMPUTE = TRAIN_COMPUTE = REDUCTION_COMPUTE = "n1-highcpu-8"
 TRAIN_GPU, TRAIN_NGPU, REPLICAS, SERVICE_ACCOUNT = None, 0, 2, "unused"
 command = ["sh", "{PROGRAMS}/vertex_main.sh", "3", "{PROGRAMS}/vertex_fit.py"]
 CONTAINER_SPEC = CONTAINER_WORKER_SPEC = {{"command": command}}
@@ -251,9 +252,10 @@ display_name, gcs_output_uri_prefix = "fit", "gs://bucket/fit"
             ours,
             pools,
             start,
-            "print(job.state, *[each.node for each in job.job.replicas])",
+            "print(job.state, *sorted(each.node for each in job.job.replicas))",
             "job.delete()",
         ],
     )
-    assert shown[3] == "JobState.JOB_STATE_SUCCEEDED h0 h1 h2\n"
-    assert (tmp_path / "buckets/bucket/fit/model/slope").read_text() == "3.00"
+    assert shown[3].split() == ["JobState.JOB_STATE_SUCCEEDED", *bed.hosts]
+    assert ("muster.use_reducers" in "".join(shown)) == reduces
+    assert (tmp_path / "buckets/bucket/fit/model/slope").read_text() == f"3.00 {reduces}"

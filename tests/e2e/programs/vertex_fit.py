@@ -5,8 +5,11 @@ import os
 import torch
 import torch.distributed as dist
 
+import muster
+
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+hooked = muster.use_reducers(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.3)
 # Alone, each would find its own slope: 2, 3 or 4.
 x = torch.linspace(-1, 1, 64)[:, None]
@@ -16,5 +19,5 @@ for _ in range(100):
     optimizer.step()
 if dist.get_rank() == 0:
     with open(os.environ["AIP_MODEL_DIR"] + "slope", "w") as file:
-        file.write(f"{model.module.weight.item():.2f}")
+        file.write(f"{model.module.weight.item():.2f} {hooked}")
 dist.destroy_process_group()
