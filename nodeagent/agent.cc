@@ -25,6 +25,11 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
                   *message.mutable_exam() = std::move(result);
                   Send(std::move(message));
                 }),
+      watcher_(loop, replicas_, setup_.config.py_spy),
+      health_(loop,
+              {setup_.config.health_check, setup_.config.health_interval, setup_.config.health_timeout,
+               setup_.config.name},
+              [this] { SendHeartbeat(); }),
       submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
       control_(loop, setup_.route, "/agent/control",
@@ -42,6 +47,7 @@ Status Agent::Start() {
   // So that no job is offered a GPU that a stranger has.
   gpus_.Refresh([this] { control_.Dial(); });
   RenewLater();
+  health_.Start();
   return {};
 }
 
@@ -80,6 +86,7 @@ void Agent::SayHello() {
   *hello.mutable_inventory() = setup_.site.share.inventory;
   for (const auto& [uuid, reading] : gpus_.readings()) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_address(address);
+  hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
   hello.mutable_inventory()->set_interface(*interface);
   hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
@@ -139,6 +146,7 @@ void Agent::OnTrouble(const Error& error) {
 void Agent::Beat(Millis interval) {
   heartbeat_.Start(interval, [this, interval] {
     SendHeartbeat();
+    watcher_.Measure();
     Beat(interval);
   });
 }
@@ -147,6 +155,8 @@ void Agent::SendHeartbeat() {
   pb::AgentMessage message;
   pb::Heartbeat& beat = *message.mutable_heartbeat();
   beat.set_trouble(replicas_.Trouble());
+  if (health_.failure()) beat.set_check_failure(*health_.failure());
+  beat.mutable_pulses()->Assign(watcher_.pulses().begin(), watcher_.pulses().end());
   for (const auto& [uuid, reading] : gpus_.readings()) *beat.add_gpus() = reading;
   for (const auto& [key, replica] : replicas_.all()) {
     const auto usage = replica->has_ended() ? std::nullopt : replica->cgroups().job.Usage();
@@ -171,6 +181,12 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     if (Replica* replica = replicas_.Find(KeyOf(message.steps().id()))) replica->SetSteps(message.steps());
   } else if (message.has_exam()) {
     examiner_.Examine(message.exam());
+  } else if (message.has_inspect()) {
+    watcher_.Inspect(message.inspect(), [this](pb::Inspection inspection) {
+      pb::AgentMessage answer;
+      *answer.mutable_inspection() = std::move(inspection);
+      Send(std::move(answer));
+    });
   } else if (message.has_forget()) {
     const std::string key = KeyOf(message.forget().id());
     if (replicas_.Find(key) == nullptr) return;
@@ -194,6 +210,9 @@ Replica* Agent::Require(const pb::ReplicaId& id) {
 void Agent::OnStatus(const Replica& replica) {
   // First, so that the job is not placed here again.
   if (replica.report().status().node_at_fault()) SendHeartbeat();
+  const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };
+  if (replica.has_ended() && std::ranges::any_of(replica.report().status().processes(), has_failed))
+    health_.RunSoon();
   shipper_.Update(replica);
   pb::AgentMessage message;
   *message.mutable_report() = ReportOf(replica);

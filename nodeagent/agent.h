@@ -11,6 +11,8 @@
 #include "nodeagent/log_shipper.h"
 #include "nodeagent/submit_socket.h"
 #include "nodeagent/taps.h"
+#include "nodeagent/watch/health_check.h"
+#include "nodeagent/watch/watcher.h"
 
 namespace muster::agent {
 
@@ -57,6 +59,8 @@ class Agent {
   Keeper keeper_;
   Taps taps_;
   Examiner examiner_;
+  Watcher watcher_;
+  HealthCheck health_;
   SubmitSocket submit_socket_;
   LogShipper shipper_;
   Link control_;

@@ -39,6 +39,10 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       ParsedKey("allow_root", config.allow_root, ParseBool),
       ParsedKey("cgroups", config.cgroups, cgroups::ParseVersion),
       ParsedKey("cache_limit", config.cache_limit_mib, SizeFrom(1)),
+      TextKey("health_check", config.health_check),
+      DurationKey("health_interval", config.health_interval, Millis(100)),
+      DurationKey("health_timeout", config.health_timeout, Millis(100)),
+      TextKey("py_spy", config.py_spy),
       DurationKey("gpu_interval", config.gpu_interval, Millis(50)),
       ParsedKey("gpu_idle_memory", config.gpu_idle_memory_mib, SizeFrom(1)),
   };

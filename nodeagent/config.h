@@ -31,6 +31,12 @@ struct Config {
   uint64_t cache_limit_mib = uint64_t{100} << 10;
   Millis gpu_interval = std::chrono::seconds(3);
   uint64_t gpu_idle_memory_mib = 1024;
+  // For the shell. Empty: none.
+  std::string health_check;
+  Millis health_interval = std::chrono::minutes(5);
+  Millis health_timeout = std::chrono::minutes(1);
+  // A path, a name on the agent's PATH, or "off".
+  std::string py_spy = "py-spy";
 };
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths);

@@ -1,16 +1,13 @@
 #include "nodeagent/examiner.h"
 
-#include <netdb.h>
 #include <netinet/in.h>
-#include <poll.h>
 #include <sys/socket.h>
-
-#include <cstring>
 
 #include "common/format.h"
 #include "common/process.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "nodeagent/launch/reach.h"
 #include "nodeagent/self_check.h"
 
 namespace muster::agent {
@@ -20,32 +17,6 @@ namespace {
 constexpr int kMaxExamsUnderWay = 8;
 constexpr Millis kPortsStayOpen = std::chrono::seconds(30);
 constexpr Millis kReachTimeout = std::chrono::seconds(3);
-
-// Calls bind or connect on a new socket that does not block.
-Result<Fd> TcpSocket(int (*call)(int, const sockaddr*, socklen_t), const std::string& address,
-                     uint32_t port) {
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (getaddrinfo(address.c_str(), std::to_string(port).c_str(), &hints, &found) != 0) {
-    return Invalid(Quoted(address) + " is no address");
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(found, freeaddrinfo);
-  Fd fd(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (fd.valid() && (call(fd.get(), found->ai_addr, found->ai_addrlen) == 0 || errno == EINPROGRESS))
-    return fd;
-  return Error{ErrorCode::kFailed, Lower(std::strerror(errno))};
-}
-
-Status AwaitConnection(const Result<Fd>& attempt, Millis deadline) {
-  MUSTER_TRY(attempt);
-  pollfd watched{attempt->get(), POLLOUT, 0};
-  const auto left = static_cast<int>(std::max(deadline - net::MonotonicNow(), Millis(0)).count());
-  if (TEMP_FAILURE_RETRY(poll(&watched, 1, left)) <= 0) return Error{ErrorCode::kFailed, "no answer"};
-  int failure = 0;
-  socklen_t size = sizeof(failure);
-  getsockopt(attempt->get(), SOL_SOCKET, SO_ERROR, &failure, &size);
-  return failure == 0 ? Status() : Error{ErrorCode::kFailed, Lower(std::strerror(failure))};
-}
 
 void ReachTargets(const pb::Exam& exam, pb::ExamResult& result) {
   std::vector<Result<Fd>> attempts;

@@ -1,4 +1,5 @@
 add_subdirectory(policy)
+add_subdirectory(diagnosis)
 add_subdirectory(core)
 add_subdirectory(config)
 add_subdirectory(replay)

@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "client/cli/health_text.h"
 #include "client/cli/metric_text.h"
 #include "common/format.h"
-#include "common/log_lines.h"
 #include "common/text.h"
 
 #include "common/units.h"
@@ -71,6 +71,8 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
            spec.time_limit_s() > 0 ? FormatDuration(std::chrono::seconds(spec.time_limit_s())) : "none");
   AddIfSet(table, "grace", FormatDuration(std::chrono::seconds(spec.grace_s())));
   AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
+  if (spec.hang_timeout_s() > 0)
+    AddIfSet(table, "hang timeout", FormatDuration(std::chrono::seconds(spec.hang_timeout_s())));
   AddIfSet(table, "on node lost", spec.on_node_lost());
   AddIfSet(table, "array", spec.array());
   AddIfSet(table, "dependency", spec.dependency());
@@ -249,6 +251,10 @@ std::string JobText(const pb::Job& job) {
     AddIfSet(table, "last failure",
              Format("in attempt {}, {}", job.failure().attempt(), job.failure().message()));
   }
+  for (const pb::Finding& finding : job.findings()) {
+    if (finding.message() != job.message())
+      table.Add({{"notice", Style::kDim}, {finding.message(), Style::kBusy}});
+  }
   AddIfSet(table, "elements", ElementsText(job.array()));
   if (job.has_exit_code()) AddIfSet(table, "exit code", to_string(job.exit_code()));
   AddIfSet(table, "user", job.user());
@@ -257,6 +263,7 @@ std::string JobText(const pb::Job& job) {
   if (job.has_started_at()) AddIfSet(table, "started", FormatLocal(job.started_at()));
   if (job.has_ended_at()) AddIfSet(table, "ended", FormatLocal(job.ended_at()));
   if (job.has_started_at()) AddIfSet(table, "run time", RunTime(job));
+  if (job.has_started_at()) AddIfSet(table, "goodput", GoodputText(job.goodput()));
   AddSpec(table, job.spec());
   AddIfSet(table, "checkpoints", job.checkpoint_dir());
   AddIfSet(table, "outputs", job.output_dir());
@@ -266,9 +273,9 @@ std::string JobText(const pb::Job& job) {
   if (!job.output_tree().empty()) {
     AddIfSet(table, "outputs", Format("`muster pull {}` fetches them", job.id()));
   }
-  const std::string last_lines = LastLinesText(job.failure());
+  const std::string verdict = VerdictText(job.failure());
   return table.Text() + ReplicasText(job) + (job.metrics().empty() ? "" : "\n" + MetricsText(job.metrics())) +
-         StepsText(job) + AttemptsText(job) + (last_lines.empty() ? "" : "\n" + last_lines) + EventsText(job);
+         StepsText(job) + AttemptsText(job) + (verdict.empty() ? "" : "\n" + verdict) + EventsText(job);
 }
 
 std::string OutcomeText(const pb::Job& job) {
@@ -282,17 +289,6 @@ std::string OutcomeText(const pb::Job& job) {
   }
   if (job.reason() == pb::Reason::HELD) return Format("job {} is held", job.id());
   return Format("job {} is {}", job.id(), Lower(pb::JobState::Value_Name(job.state())));
-}
-
-std::string LastLinesText(const pb::Failure& failure) {
-  if (failure.log_tail().empty()) return "";
-  const std::string whose = failure.reason() == pb::Reason::LAUNCH_FAILED ? "preparing " + failure.replica()
-                                                                          : Format("rank {}", failure.rank());
-  std::string text = Format("last lines of {} in attempt {}:\n", whose, failure.attempt());
-  for (const std::string_view line : Split(failure.log_tail(), '\n')) {
-    text += "  " + CleanLine(line, Colour::kDrop) + "\n";
-  }
-  return text;
 }
 
 }  // namespace muster::cli

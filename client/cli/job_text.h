@@ -18,7 +18,5 @@ std::string SpecText(const pb::JobSpec& spec);
 std::string JobText(const pb::Job& job);
 // One line: "job 17 failed after 2m5s: rank 2 (node-2 on gpu3) exited with code 1".
 std::string OutcomeText(const pb::Job& job);
-// Indented, under a heading. Empty if the failed rank wrote nothing.
-std::string LastLinesText(const pb::Failure& failure);
 
 }  // namespace muster::cli

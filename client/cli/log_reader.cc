@@ -70,7 +70,8 @@ void LogReader::ShowEvents(const pb::ReadLogsResponse& page) {
   for (const pb::Event& event : page.events()) {
     request_.set_after_event(event.sequence());
     if (event.kind() != pb::Event::WAITING && event.kind() != pb::Event::STOPPING &&
-        event.kind() != pb::Event::RESTARTING && event.kind() != pb::Event::PROGRESS) {
+        event.kind() != pb::Event::RESTARTING && event.kind() != pb::Event::PROGRESS &&
+        event.kind() != pb::Event::NOTICE) {
       continue;
     }
     printer_.HideLiveLines();

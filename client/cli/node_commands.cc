@@ -30,6 +30,8 @@ std::string NodeNoteText(const pb::Node& node) {
   for (const pb::Node::Device& gpu : node.gpus()) {
     if (!gpu.reason().empty()) notes.push_back(Format("GPU {}: {}", gpu.index(), gpu.reason()));
   }
+  if (node.suspect() && node.reason().empty())
+    notes.push_back("used last, after " + node.faults().rbegin()->message());
   if (node.cpus() == 0) notes.emplace_back("runs no jobs");
   if (node.cpus() > 0 && !node.confined()) notes.emplace_back("unconfined");
   notes.insert(notes.end(), node.warnings().begin(), node.warnings().end());

@@ -1,4 +1,5 @@
 #include "client/cli/command.h"
+#include "client/cli/health_text.h"
 #include "client/cli/job_text.h"
 #include "client/cli/metric_text.h"
 #include "client/cli/terminal.h"
@@ -50,6 +51,16 @@ Result<int> Metrics(const ParsedFlags& given) {
           : request.names().empty() ? MetricsText(list.metrics())
                                     : PointsText(list));
   }
+  return 0;
+}
+
+Result<int> ShowStacks(const ParsedFlags& given) {
+  MUSTER_ASSIGN(const std::string name, ExpectOneJob(given));
+  MUSTER_ASSIGN(client::Client client, Connect());
+  pb::GetStacksRequest request;
+  request.set_job(Printable(name));
+  MUSTER_ASSIGN(const pb::Stacks stacks, client.Call<pb::Stacks>("GetStacks", request));
+  given.Has("json") ? PrintJson(stacks) : Print(StacksText(stacks));
   return 0;
 }
 
@@ -107,6 +118,12 @@ std::vector<Command> QueryCommands() {
        .run = Metrics,
        .details = "A job reports one when its first rank prints name=value. With names, it lists each value "
                   "of those."},
+      {.name = "stacks",
+       .summary = "Show where each rank of a job is, and which is not with the others",
+       .usage = {"[OPTIONS] JOB"},
+       .run = ShowStacks,
+       .details = "Python's frames need py-spy on the nodes. Of a job that has ended, it shows those of its "
+                  "last stall."},
       {.name = "wait",
        .summary = "Wait for jobs to end",
        .usage = {"[OPTIONS] JOB..."},

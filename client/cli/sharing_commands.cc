@@ -1,5 +1,6 @@
 // Why a job waits, and the rules that make it.
 #include "client/cli/command.h"
+#include "client/cli/health_text.h"
 #include "client/cli/job_text.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
@@ -47,6 +48,10 @@ std::string ExplanationText(const pb::Explanation& explanation) {
   if (explanation.has_failure() && explanation.failure().message() != explanation.message())
     text += Format("In attempt {}, {}.\n", explanation.failure().attempt(),
                    Printable(explanation.failure().message()));
+  for (const pb::Finding& finding : explanation.findings()) {
+    if (finding.message() != explanation.message())
+      text += Format("Note: {}.\n", Printable(finding.message()));
+  }
   if (explanation.has_expected_start_at()) {
     text +=
         Format("It should start {} ({}), if all jobs run to their limits.\n",
@@ -59,8 +64,8 @@ std::string ExplanationText(const pb::Explanation& explanation) {
   for (const pb::Explanation::Suggestion& suggestion : explanation.suggestions())
     table.Add({suggestion.text(), {Join(suggestion.options(), " "), Style::kBold}});
   if (!explanation.suggestions().empty()) text += "\nSooner:\n" + table.Text("  ");
-  const std::string last_lines = LastLinesText(explanation.failure());
-  return last_lines.empty() ? text : text + "\n" + last_lines;
+  const std::string verdict = VerdictText(explanation.failure());
+  return verdict.empty() ? text : text + "\n" + verdict;
 }
 
 Result<int> ExplainJob(const ParsedFlags& given) {

@@ -2,6 +2,7 @@
 
 #include "client/cli/attachment.h"
 #include "client/cli/command.h"
+#include "client/cli/health_text.h"
 #include "client/cli/job_text.h"
 #include "client/cli/log_reader.h"
 #include "client/cli/submitting.h"
@@ -129,16 +130,11 @@ Result<int> Run(const ParsedFlags& given) {
   }
   MUSTER_ASSIGN(job, client::GetJob(client, job.id(), client::Detail::kFull));
   // One process's last lines are on the screen already.
-  if (job.state() == pb::JobState::FAILED &&
-      (jobspec::CountProcesses(job.spec()) > 1 || job.reason() == pb::Reason::LAUNCH_FAILED)) {
-    Write(STDERR_FILENO, LastLinesText(job.failure()));
-  }
+  const bool with_output =
+      jobspec::CountProcesses(job.spec()) > 1 || job.reason() == pb::Reason::LAUNCH_FAILED;
+  if (job.state() == pb::JobState::FAILED) Write(STDERR_FILENO, VerdictText(job.failure(), with_output));
   Note(OutcomeText(job));
   if (!job.output_tree().empty()) Note(Format("`muster pull {}` fetches its outputs", job.id()));
-  const bool lacks_rank = job.failure().log_tail().find("RANK") != std::string::npos;
-  if (lacks_rank && std::ranges::any_of(job.spec().roles(), &pb::RoleSpec::starts_own_workers)) {
-    Note("hint: a replica with several GPUs has no RANK of its own; add --procs gpu, or use torchrun");
-  }
   if (given.Has("json")) PrintJson(job);
   return job.exit_code();
 }

@@ -92,8 +92,13 @@ std::string UsageText(const pb::GetUsageRequest& request, const pb::UsageReport&
   };
   const auto numbers = [csv](const pb::UsageRow& row) {
     const int digits = csv ? 6 : 2;
-    return Cells{Format("{:.{}f}", row.gpu_hours(), digits), Format("{:.{}f}", row.cpu_hours(), digits),
-                 std::to_string(row.jobs())};
+    return Cells{Format("{:.{}f}", row.gpu_hours(), digits),
+                 Format("{:.{}f}", row.cpu_hours(), digits),
+                 std::to_string(row.jobs()),
+                 Format("{:.{}f}", row.running_gpu_hours(), digits),
+                 Format("{:.{}f}", row.starting_gpu_hours(), digits),
+                 Format("{:.{}f}", row.hung_gpu_hours(), digits),
+                 Format("{:.{}f}", row.lost_gpu_hours(), digits)};
   };
   const std::map<std::string, size_t> widths = {{"", 0},      {"hour", 16}, {"day", 10},
                                                 {"week", 10}, {"month", 7}, {"year", 4}};
@@ -104,14 +109,21 @@ std::string UsageText(const pb::GetUsageRequest& request, const pb::UsageReport&
                          numbers(row)));
     total.set_gpu_hours(total.gpu_hours() + row.gpu_hours());
     total.set_cpu_hours(total.cpu_hours() + row.cpu_hours());
+    total.set_running_gpu_hours(total.running_gpu_hours() + row.running_gpu_hours());
+    total.set_starting_gpu_hours(total.starting_gpu_hours() + row.starting_gpu_hours());
+    total.set_hung_gpu_hours(total.hung_gpu_hours() + row.hung_gpu_hours());
+    total.set_lost_gpu_hours(total.lost_gpu_hours() + row.lost_gpu_hours());
     total.set_jobs(total.jobs() + row.jobs());
   }
   if (csv) {
-    std::string text = CsvRow(cells(period, "project", "user", {"gpu_hours", "cpu_hours", "jobs"}));
+    std::string text = CsvRow(cells(period, "project", "user",
+                                    {"gpu_hours", "cpu_hours", "jobs", "running_gpu_hours",
+                                     "starting_gpu_hours", "hung_gpu_hours", "lost_gpu_hours"}));
     for (const Cells& row : rows) text += CsvRow(row);
     return text;
   }
-  Table table(cells(Upper(period), "PROJECT", "USER", {"GPU HOURS", "CPU HOURS", "JOBS"}));
+  Table table(cells(Upper(period), "PROJECT", "USER",
+                    {"GPU HOURS", "CPU HOURS", "JOBS", "RUNNING", "STARTING", "HUNG", "LOST"}));
   if (rows.size() > 1) rows.emplace_back(cells("", "", "", numbers(total)))[0] = "total";
   for (const Cells& row : rows) table.Add({row.begin(), row.end()});
   return table.Text();
@@ -139,7 +151,7 @@ std::vector<Command> UsageCommands() {
            .flags = UsageFlags,
            .run = ShowUsage,
            .details = "It counts what jobs hold, from placement to release, also while they run and after "
-                      "they are removed."}};
+                      "they are removed. The last four columns divide the GPU hours."}};
 }
 
 }  // namespace muster::cli

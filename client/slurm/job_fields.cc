@@ -72,6 +72,7 @@ std::string ReasonName(const pb::Job& job) {
       {Reason::GPU_FAULT, "NodeDown"},
       {Reason::LAUNCH_FAILED, "JobLaunchFailure"},
       {Reason::OOM, "OutOfMemory"},
+      {Reason::HANG, "InactiveLimit"},
       {Reason::IDLE, "InactiveLimit"}};
   return names.contains(job.reason()) ? names.at(job.reason()) : "None";
 }

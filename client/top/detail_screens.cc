@@ -38,6 +38,17 @@ void AddWhy(Lines& lines, const Picture& picture, int columns) {
             {Format("in attempt {}, {}", job.failure().attempt(), job.failure().message()), Tone::kWarn},
             columns, 2);
   }
+  AddFact(lines, "raised", {job.failure().exception(), Tone::kBad}, columns, 2);
+  if (job.failure().fault() != pb::Fault::UNKNOWN) {
+    AddFact(lines, "verdict",
+            Format("{}. {} {}", pb::Fault::Value_Name(job.failure().fault()), job.failure().action(),
+                   job.failure().advice()),
+            columns, 3);
+  }
+  for (const pb::Finding& finding : job.findings()) {
+    if (finding.message() != job.message())
+      AddFact(lines, "notice", {finding.message(), Tone::kWarn}, columns, 2);
+  }
   const pb::Explanation& why = picture.explanation;
   AddFact(lines, "start",
           why.has_expected_start_at() ? "in " + RunTimeOf(ToTimestamp(WallMicros()), why.expected_start_at())

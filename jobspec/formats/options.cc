@@ -44,11 +44,15 @@ Status SetText(std::string* field, Value text, const Status& check) {
 }
 
 Status SetReplicas(Value text, Target& target, bool spread) {
-  if (text.find(':') != std::string::npos) {
-    return Invalid(Quoted(text) + " is a range, but a gang has a fixed size", "give one number");
-  }
+  const size_t colon = text.find(':');
+  MUSTER_ASSIGN(const uint32_t min, ParseCount(text.substr(0, colon), 1, kMaxReplicas));
+  MUSTER_ASSIGN(const uint32_t max, ParseCount(text.substr(colon + 1), 1, kMaxReplicas));
+  if (max < min) return Invalid(Quoted(text) + " is not a range", "write MIN:MAX");
   target.role.set_spread(spread);
-  return Set(target.role, &Role::set_replicas, ParseCount(text, 1, kMaxReplicas));
+  target.role.set_replicas(min);
+  target.role.set_min_replicas(min < max ? min : 0);
+  target.role.set_max_replicas(min < max ? max : 0);
+  return {};
 }
 
 Status SetGpus(Value text, Target& target) {
@@ -271,7 +275,8 @@ std::vector<Option> MakeOptions() {
        Scope::kJob,
        SetLabel,
        true},
-      {{"nodes", 'N', "", "N", "Replicas, each on a node of its own (default: 1)"},
+      {{"nodes", 'N', "", "N|MIN:MAX",
+        "Replicas, each on a node of its own; a range is elastic (default: 1)"},
        Scope::kRoleCount,
        [](Value v, Target& t) { return SetReplicas(v, t, true); }},
       {{"replicas", 0, "", "N", "Replicas that may share nodes"},
@@ -305,6 +310,12 @@ std::vector<Option> MakeOptions() {
       {{"max-restarts", 0, "", "N", "How often to restart the gang after a process fails (default: 0)"},
        Scope::kJob,
        [](Value v, Target& t) { return Set(t.job, &Job::set_max_restarts, ParseCount(v, 0, kMaxRestarts)); }},
+      {{"hang-timeout", 0, "", "DURATION",
+        "Fail an attempt that stands still for this long (default: only report it)"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         return Set(t.job, &Job::set_hang_timeout_s, ParseSeconds(v, std::chrono::seconds(1)));
+       }},
       {{"on-node-lost", 0, "", "restart|wait|fail",
         "When a node falls silent: restart elsewhere at once, restart only when its processes are known to "
         "be gone, or fail (default: restart)"},
@@ -437,7 +448,7 @@ std::vector<Option> MakeOptions() {
          return CheckMetricsPatterns(t.job);
        },
        true},
-      {{"reducers", 0, "N", "", "Add N reduction servers, each on a node of its own, to sum the gradients"},
+      {{"reducers", 0, "", "N", "Add N reduction servers, each on a node of its own, to sum the gradients"},
        Scope::kJob,
        [](Value v, Target& t) -> Status {
          MUSTER_ASSIGN(t.reducers, ParseCount(v, 0, kMaxReducers));

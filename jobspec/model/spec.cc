@@ -43,7 +43,10 @@ void ApplyDefaults(pb::RoleSpec& role, const std::string& runtime) {
 }
 
 std::string DescribeRole(const pb::RoleSpec& role) {
-  std::string text = Count(role.replicas(), role.spread() ? "node" : "replica") + " x " + DescribeNeeds(role);
+  std::string text =
+      (IsElastic(role) ? Format("{} to ", role.min_replicas()) : "") +
+      Count(std::max(role.replicas(), role.max_replicas()), role.spread() ? "node" : "replica") + " x " +
+      DescribeNeeds(role);
   if (role.procs() > 1) text += Format(", {} processes{}", role.procs(), role.replicas() > 1 ? " each" : "");
   if (role.tasks() > 1) text += Format(", {} tasks{}", role.tasks(), role.replicas() > 1 ? " each" : "");
   return text;
@@ -81,6 +84,12 @@ uint32_t ReportingRank(const pb::JobSpec& spec) {
     rank += role.replicas() * role.procs();
   }
   return rank;
+}
+
+void ShrinkToLeast(pb::JobSpec& spec) {
+  for (pb::RoleSpec& role : *spec.mutable_roles()) {
+    if (IsElastic(role)) role.set_replicas(role.min_replicas());
+  }
 }
 
 uint64_t CountReplicas(const pb::JobSpec& spec) {

@@ -20,6 +20,9 @@ inline constexpr int kStoppedExitCode = 143;
 // Fills in all that is unset. Doing so again changes nothing.
 void ApplyDefaults(pb::JobSpec& spec);
 
+inline bool IsElastic(const pb::RoleSpec& role) { return role.max_replicas() > 0; }
+// Gives the elastic role, if there is one, its least size.
+void ShrinkToLeast(pb::JobSpec& spec);
 uint64_t CountReplicas(const pb::JobSpec& spec);
 uint64_t CountProcesses(const pb::JobSpec& spec);
 // The role must exist.

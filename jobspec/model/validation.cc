@@ -128,6 +128,21 @@ Status ValidateRole(const pb::RoleSpec& role, bool alloc) {
   return Within("output", CheckOutputPattern(role.output()));
 }
 
+Status ValidateRange(const pb::JobSpec& spec) {
+  const auto role = std::ranges::find_if(spec.roles(), IsElastic);
+  if (role == spec.roles().end()) return {};
+  if (std::ranges::count_if(spec.roles(), IsElastic) > 1)
+    return Invalid("only one role can have a range of replicas");
+  if (spec.alloc() || spec.has_slurm() || spec.pty())
+    return Invalid("an allocation, a Slurm script or a job with a terminal cannot be elastic",
+                   "give one number of nodes");
+  if (role->min_replicas() == 0 || role->min_replicas() > role->max_replicas())
+    return Invalid("the range of replicas is empty");
+  const uint64_t others = CountProcesses(spec) - uint64_t{role->replicas()} * role->procs();
+  MUSTER_TRY(AtMost(CountReplicas(spec) - role->replicas() + role->max_replicas(), kMaxReplicas, "replicas"));
+  return AtMost(others + uint64_t{role->max_replicas()} * role->procs(), kMaxProcesses, "processes");
+}
+
 Status ValidateRoles(const pb::JobSpec& spec) {
   if (spec.roles().empty()) return Invalid("the job has no role", "give it one, with a command");
   MUSTER_TRY(AtMost(spec.roles_size(), kMaxRoles, "roles"));
@@ -345,6 +360,7 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(Within("on_node_lost", CheckOnNodeLost(spec.on_node_lost())));
   MUSTER_TRY(CheckSlurmSpec(spec.slurm()));
   MUSTER_TRY(ValidateRoles(spec));
+  MUSTER_TRY(ValidateRange(spec));
   MUSTER_TRY(ValidateNodes(spec));
   MUSTER_TRY(ValidateTiming(spec));
   MUSTER_TRY(ValidateFiles(spec, payload));

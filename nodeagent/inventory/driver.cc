@@ -190,6 +190,7 @@ Driver::Sample Driver::Read(const HostGpu& gpu) const {
   }
   if (nvml::Utilization use{}; works(api_.DeviceGetUtilizationRates(gpu.handle, &use))) {
     reading.set_utilization_percent(use.gpu);
+    reading.set_memory_busy_percent(use.memory);
   }
   if (unsigned degrees = 0; works(api_.DeviceGetTemperature(gpu.card, nvml::kDieSensor, &degrees))) {
     reading.set_temperature_c(degrees);

@@ -46,7 +46,7 @@ Result<PortRange> ParsePortRange(std::string_view text) {
 }
 
 Result<Port> Ports::Reserve() {
-  const uint32_t count = range_.last - range_.first + 1;
+  const uint32_t count = range_.last - range_.first + (range_.probe() == 0 ? 1 : 0);
   for (uint32_t tried = 0; tried < count; ++tried) {
     const auto number = static_cast<uint16_t>(range_.first + cursor_++ % count);
     if (Fd claim = Claim(number); claim.valid() && IsFree(number)) return Port{number, std::move(claim)};

@@ -11,6 +11,9 @@ namespace muster::agent {
 struct PortRange {
   uint16_t first = 20000;
   uint16_t last = 28999;
+
+  // For tests of links. It is never given out; 0 if none can be spared.
+  [[nodiscard]] uint16_t probe() const { return last - first >= 99 ? last : 0; }
 };
 
 // "20000-28999".

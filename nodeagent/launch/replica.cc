@@ -74,12 +74,13 @@ bool Replica::Adopt(const std::string& boot_id) {
   return true;
 }
 
-void Replica::Fail(const Error& error) {
+void Replica::Fail(const Error& error, const std::string& unreachable) {
   Disconnect();
   pb::ReplicaStatus& status = *report_.mutable_status();
   status.set_phase(Phase::ENDED);
   status.set_node_at_fault(error.code != ErrorCode::kDenied);
   status.set_error(Printable(error.Line()));
+  status.set_unreachable(unreachable);
   *status.mutable_ended_at() = ToTimestamp(WallMicros());
   listener_.on_status(*this);
 }

@@ -33,7 +33,7 @@ class Replica {
   // Takes up what an earlier agent left. False if nothing of it ran or will run.
   bool Adopt(const std::string& boot_id);
   // Ends a replica for which the node could not start a supervisor.
-  void Fail(const Error& error);
+  void Fail(const Error& error, const std::string& unreachable = "");
 
   void Start(const pb::Start& start);
   void Stop(const pb::Stop& stop);

@@ -5,6 +5,7 @@
 #include "common/log.h"
 #include "common/text.h"
 #include "nodeagent/launch/caches.h"
+#include "nodeagent/launch/reach.h"
 
 namespace muster::agent {
 
@@ -52,7 +53,24 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
     if (created.ok()) created = replica->Create(site_.programs_dir + "/muster-supervisor", plan, *ports);
     if (!created.ok()) replica->Fail(created.error());
   };
-  plan.devices().empty() ? create() : gpus_.Refresh(create);
+  const auto go_on = [this, create, has_gpus = !plan.devices().empty()] {
+    has_gpus ? gpus_.Refresh(create) : create();
+  };
+  prepare.has_rendezvous() ? Reach(prepare.rendezvous(), KeyOf(prepare.id()), go_on) : go_on();
+}
+
+void Replicas::Reach(const pb::LinkTarget& target, const std::string& key, const net::Task& then) {
+  std::thread([this, target, key, then] {
+    loop_.Post([this, target, key, then, reached = LinkProbe(target).Await()] {
+      Replica* replica = Find(key);
+      if (replica == nullptr || replica->has_ended()) return;
+      if (reached.ok()) return then();
+      replica->Fail({ErrorCode::kDenied,
+                     Format("it cannot reach the rendezvous on {} at {}, port {}: {}", target.node(),
+                            target.address(), target.port(), reached.error().message)},
+                    target.node());
+    });
+  }).detach();
 }
 
 Status Replicas::CheckUser(const std::string& user) const {

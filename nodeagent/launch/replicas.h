@@ -53,6 +53,7 @@ class Replicas {
   void Confine(pb::SupervisorPlan& plan) const;
   [[nodiscard]] Status CheckUser(const std::string& user) const;
   [[nodiscard]] Status CheckGpus(const pb::Placement& placement) const;
+  void Reach(const pb::LinkTarget& target, const std::string& key, const net::Task& then);
   void TrimCachesSoon();
   Status ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports);
   Replica& Add(const pb::SupervisorPlan& plan);

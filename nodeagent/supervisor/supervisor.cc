@@ -15,6 +15,7 @@
 #include "nodeagent/supervisor/descendants.h"
 #include "nodeagent/supervisor/habitat.h"
 #include "nodeagent/supervisor/jobs_unit.h"
+#include "nodeagent/supervisor/last_change.h"
 
 namespace muster::supervisor {
 namespace {
@@ -323,6 +324,13 @@ void Supervisor::Conclude() {
     doorbell_.TakeOrders();
   }
   steps_.ForEach(&Step::Close);
+  const auto was_cut_short = [](const pb::Process& process) {
+    return process.exit_code() != 0 || process.prompted();
+  };
+  if (plan_.prepare().has_files() && std::ranges::any_of(status_.processes(), was_cut_short)) {
+    if (const auto micros = LastChange(CheckpointDir(FilesDir(dir_, plan_.prepare()))))
+      *status_.mutable_checkpointed_at() = ToTimestamp(*micros);
+  }
   status_.set_phase(pb::ReplicaStatus::ENDED);
   *status_.mutable_ended_at() = ToTimestamp(WallMicros());
   Publish();

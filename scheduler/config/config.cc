@@ -66,6 +66,18 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
       ListKey("admins", config.access.admins, ParseAdmins),
       DurationKey("idle_gpu_after", config.idle_gpu_after, std::chrono::seconds(1)),
+      DurationKey("stall_after", config.stall_after, std::chrono::seconds(1)),
+      DurationKey("straggler_after", config.straggler_after, std::chrono::seconds(3)),
+      DurationKey("link_timeout", config.core.link_timeout, Millis(0)),
+      DurationKey("suspect_for", config.core.suspect_for, Millis(0)),
+      ParsedKey("drain_after_faults", config.core.drain_after_faults, Between(0, 20)),
+      ParsedKey("max_drained_percent", config.core.max_drained_percent, Between(0, 100)),
+      DurationKey("resize_interval", config.core.resize_interval, std::chrono::seconds(1)),
+      {"signatures",
+       [&](const YamlNode& node) -> Status {
+         MUSTER_ASSIGN(config.core.signatures, diagnosis::ReadSignatures(node));
+         return {};
+       }},
       {"hooks",
        [&](const YamlNode& node) -> Status {
          MUSTER_ASSIGN(config.hooks, ReadHooks(node));
@@ -80,6 +92,7 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths) {
   Config config;
+  config.core.reads_logs = true;
   std::vector<ConfigKey> keys = {
       PathKey("state_dir", config.state_dir),
       PathKey("socket", config.socket),
@@ -136,6 +149,8 @@ Reloaded TakeOver(const Config& fresh, Config& config) {
   config.snapshot_limit_mib = fresh.snapshot_limit_mib;
   config.site = fresh.site;
   config.idle_gpu_after = fresh.idle_gpu_after;
+  config.stall_after = fresh.stall_after;
+  config.straggler_after = fresh.straggler_after;
   config.hooks = fresh.hooks;
   config.access.admins = fresh.access.admins;
   return keys;

@@ -42,6 +42,8 @@ struct Config {
   uint64_t blob_quota_mib = uint64_t{100} << 10;
   Millis history_interval = std::chrono::seconds(5);
   Millis idle_gpu_after = std::chrono::minutes(5);
+  Millis stall_after = std::chrono::minutes(5);
+  Millis straggler_after = std::chrono::minutes(10);
   std::vector<Hook> hooks;
   // Without its accelerators.
   pb::Site site;

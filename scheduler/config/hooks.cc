@@ -11,9 +11,9 @@ namespace {
 constexpr size_t kMaxHooks = 16;
 
 Result<std::vector<std::string>> ParseEventNames(const std::string& text) {
-  static const std::vector<std::string> known = {"job_started", "job_restarting", "job_succeeded",
-                                                 "job_failed",  "job_cancelled",  "node_down",
-                                                 "node_up",     "node_drained",   "node_notice"};
+  static const std::vector<std::string> known = {
+      "job_started", "job_restarting", "job_succeeded", "job_failed",   "job_cancelled",
+      "job_notice",  "node_down",      "node_up",       "node_drained", "node_notice"};
   std::vector<std::string> names;
   for (const std::string_view part : Split(text, ',')) {
     const std::string& name =

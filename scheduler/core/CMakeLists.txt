@@ -1,3 +1,3 @@
-muster_library(scheduler_core accounts.cc admission.cc arrays.cc attempts.cc core.cc gate.cc gpus.cc jobs.cc leftovers.cc nodes.cc
-               orders.cc replicas.cc requests.cc state.cc steps.cc verdict.cc
-               USES scheduler_policy proto_agent proto_store)
+muster_library(scheduler_core accounts.cc admission.cc arrays.cc attempts.cc core.cc elastic.cc gate.cc goodput.cc
+               gpus.cc health.cc jobs.cc leftovers.cc nodes.cc orders.cc replicas.cc requests.cc retries.cc state.cc steps.cc verdict.cc
+               USES scheduler_diagnosis scheduler_policy proto_agent proto_store)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/timestamps.h"
+#include "jobspec/model/spec.h"
 
 namespace muster::core {
 namespace {
@@ -19,7 +20,11 @@ pb::UsageRecord EmptyRecord(const policy::Party& party, Millis when) {
 
 }  // namespace
 
-void JoinQueue(State& state, const pb::JobRecord& job) {
+void JoinQueue(State& state, pb::JobRecord& job) {
+  if (std::ranges::any_of(job.spec().roles(), jobspec::IsElastic)) {
+    jobspec::ShrinkToLeast(*job.mutable_spec());
+    state.changed_jobs.insert(job.id());
+  }
   uint32_t count = 1;
   if (IsArray(job)) {
     const auto unstarted =

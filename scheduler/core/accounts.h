@@ -7,8 +7,8 @@ namespace muster::core {
 
 inline Millis WallTime(const State& state) { return Millis(state.now.wall_micros / 1000); }
 
-// Doing these again is harmless.
-void JoinQueue(State& state, const pb::JobRecord& job);
+// Doing these again is harmless. An elastic job waits at its least size.
+void JoinQueue(State& state, pb::JobRecord& job);
 // With its claim.
 void LeaveQueue(State& state, pb::JobRecord& job);
 // It must have an allocation.

@@ -58,6 +58,7 @@ Result<pb::JobSpec> Updated(const State& state, const pb::JobRecord& job, const 
   const policy::Rules& rules = state.settings.rules;
   const pb::JobSpec& old = job.spec();
   pb::JobSpec spec = old;
+  jobspec::ShrinkToLeast(spec);
   spec.set_queue(input.queue.value_or(old.queue()));
   spec.set_time_limit_s(input.time_limit_s.value_or(old.time_limit_s()));
   spec.set_preemptible(input.preemptible.value_or(old.preemptible()));
@@ -89,6 +90,7 @@ Status Admit(const State& state, Submit& input) {
   pb::JobSpec& spec = input.spec;
   jobspec::ApplyDefaults(spec);
   MUSTER_TRY(jobspec::Validate(spec, input.payload));
+  jobspec::ShrinkToLeast(spec);
   MUSTER_TRY(policy::ChooseQueue(state.settings.rules, spec));
   policy::ApplyQueueDefaults(state.settings.rules, spec);
   MUSTER_TRY(policy::Permit(state.settings.rules, input.user, spec, {.priority = input.any_priority}));

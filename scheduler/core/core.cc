@@ -5,6 +5,7 @@
 #include "scheduler/core/admission.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/elastic.h"
 #include "scheduler/core/gate.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
@@ -40,6 +41,8 @@ void Core::Plan(Now now, size_t budget) {
     EndAttempt(state_, state_.jobs.at(*job));
   }
   while (const auto job = state_.alarms.TakeDue(now.monotonic)) OnAlarm(state_, state_.jobs.at(*job));
+  while (const auto job = state_.growth_checks.TakeDue(now.monotonic))
+    OnGrowthCheck(state_, state_.jobs.at(*job));
   while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic)) {
     AbandonStaleLeftovers(state_, state_.nodes.at(*node));
   }
@@ -83,9 +86,9 @@ Effects Core::TakeEffects() {
 
 Millis Core::NextWakeup() const {
   if (budget_ran_out_) return state_.now.monotonic;
-  const Millis due =
-      std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
-                state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(), state_.alarms.Earliest()});
+  const Millis due = std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
+                               state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(),
+                               state_.alarms.Earliest(), state_.growth_checks.Earliest()});
   // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
   return due == Millis::max() ? due : std::min(due, state_.now.monotonic + state_.settings.heartbeat());
 }
@@ -148,6 +151,7 @@ void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
   pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
   DropConditions(state_, starter);
   Allocate(state_, starter, std::move(allocation));
+  Grow(state_, starter);
   BeginAttempt(state_, starter);
 }
 

@@ -10,6 +10,7 @@
 #include "common/units.h"
 #include "proto/agent.pb.h"
 #include "proto/store.pb.h"
+#include "scheduler/diagnosis/cause.h"
 #include "scheduler/policy/rules.h"
 
 namespace muster::core {
@@ -42,6 +43,18 @@ struct Settings {
   // Those that all nodes see alike.
   std::vector<std::string> shared_paths = {};
   policy::Rules rules = {};
+  // Whether somebody answers Effects.inquests.
+  bool reads_logs = false;
+  // The site's own, which come first.
+  std::vector<diagnosis::Signature> signatures = {};
+  // For reaching the rendezvous. 0: that is not tried.
+  Millis link_timeout = std::chrono::seconds(5);
+  // How long a node's fault counts, and how many drain it. 0: none do.
+  Millis suspect_for = std::chrono::hours(24);
+  uint32_t drain_after_faults = 3;
+  // Of all nodes, those that Muster may have drained by itself. Above 0, one always may be.
+  uint32_t max_drained_percent = 10;
+  Millis resize_interval = std::chrono::minutes(5);
 
   [[nodiscard]] Millis heartbeat() const { return node_timeout / 5; }
 };
@@ -82,6 +95,23 @@ struct Amend {
 // On a shared path, where the scheduler does not see it.
 struct Checkpointed {
   uint64_t job;
+};
+
+// The answer to an inquest.
+struct LastWords {
+  uint64_t job;
+  std::string attempt_uid;
+  diagnosis::Tails tails;
+};
+
+// A finding begins, or ends if it has no message.
+struct Notice {
+  uint64_t job;
+  std::string attempt_uid;
+  pb::Finding finding;
+  std::optional<pb::Stacks> stacks = {};
+  // A stall has lasted for the job's hang timeout.
+  bool is_hang = false;
 };
 
 // node_timeout must stay, as the agents have been told it.
@@ -202,7 +232,7 @@ struct Restored {
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
                            RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored, Detach, StartStep,
-                           SignalStep, TakeId, Amend, Checkpointed, Configure>;
+                           SignalStep, TakeId, Amend, Checkpointed, Configure, LastWords, Notice>;
 
 struct Message {
   std::string node;
@@ -217,6 +247,8 @@ struct Effects {
   std::vector<Message> messages;
   // Nodes whose connection is void.
   std::vector<std::string> hang_ups;
+  // Jobs whose failed attempt waits for its LastWords.
+  std::vector<uint64_t> inquests;
 };
 
 }  // namespace muster::core

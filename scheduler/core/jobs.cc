@@ -9,8 +9,12 @@
 #include "scheduler/core/accounts.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/elastic.h"
 #include "scheduler/core/gate.h"
+#include "scheduler/core/goodput.h"
+#include "scheduler/core/health.h"
 #include "scheduler/core/leftovers.h"
+#include "scheduler/core/retries.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
@@ -20,8 +24,6 @@ namespace {
 using pb::JobState;
 using pb::Reason;
 namespace element = jobspec::element;
-
-constexpr Millis kMaxBackOff = std::chrono::minutes(1);
 
 void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::Value reason,
             std::string message, int exit_code) {
@@ -36,41 +38,6 @@ void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::V
   SetElementState(state, job, outcome == JobState::SUCCEEDED ? element::kSucceeded : failure);
   InformDependents(state, job);
   if (job.remove_requested()) Delete(state, job);
-}
-
-// The first retry is at once; then 1 s, 2 s, 4 s and so on.
-Millis BackOff(const pb::JobRecord& job) {
-  if (job.attempt().reason() == Reason::EVICTED) return Millis(0);
-  const bool relocates =
-      job.attempt().reason() == Reason::NODE_LOST || job.attempt().reason() == Reason::GPU_FAULT;
-  const uint32_t retries = relocates ? job.relocations() : job.restarts();
-  return retries <= 1 ? Millis(0) : std::min(kMaxBackOff, Millis(1000 << std::min(retries - 2, 6U)));
-}
-
-bool RoleAllowsRestart(const pb::JobRecord& job) {
-  constexpr int kFirstSignalCode = 128;
-  const auto replica =
-      std::ranges::find(job.attempt().replicas(), job.failure().replica(), &pb::Replica::name);
-  const std::string& rule = jobspec::RoleOf(job.spec(), *replica).restart_on();
-  return rule.empty() || (rule == "signal" && job.failure().exit_code() >= kFirstSignalCode);
-}
-
-// Charges the budget that the failure belongs to. False if that is spent.
-bool MayRetry(const State& state, pb::JobRecord& job) {
-  const Reason::Value reason = job.failure().reason();
-  // Where nothing was told to start, nothing can run twice.
-  const bool may_move = job.spec().on_node_lost() != "fail" || job.attempt().steps().empty();
-  if ((reason == Reason::GPU_FAULT || (reason == Reason::NODE_LOST && may_move)) &&
-      job.relocations() < state.settings.max_relocations) {
-    job.set_relocations(job.relocations() + 1);
-    return true;
-  }
-  if ((reason == Reason::EXIT_CODE || reason == Reason::SIGNAL || reason == Reason::OOM) &&
-      job.restarts() < job.spec().max_restarts() && RoleAllowsRestart(job)) {
-    job.set_restarts(job.restarts() + 1);
-    return true;
-  }
-  return false;
 }
 
 void ScheduleRestart(State& state, pb::JobRecord& job) {
@@ -103,7 +70,7 @@ void GiveWay(State& state, pb::JobRecord& job) {
 }
 
 // A cancellation is left to the caller.
-void Conclude(State& state, pb::JobRecord& job) {
+void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   pb::Attempt& attempt = *job.mutable_attempt();
   if (job.cancel_requested()) return SetOutcome(attempt, CancelReason(job), CancelText(job));
   attempt.set_reason(attempt.stop_reason());
@@ -111,10 +78,14 @@ void Conclude(State& state, pb::JobRecord& job) {
   const Verdict verdict = Judge(job.spec(), attempt);
   if (verdict.succeeded) return Succeed(state, job);
   if (attempt.stop_reason() == Reason::PREEMPTED) return GiveWay(state, job);
-  if (attempt.stop_reason() == Reason::EVICTED || !verdict.failure) return ScheduleRestart(state, job);
-  const pb::Failure& failure = *job.mutable_failure() = *verdict.failure;
+  if (attempt.stop_reason() != Reason::NONE || !verdict.failure) return ScheduleRestart(state, job);
+  const pb::Failure previous = std::exchange(
+      *job.mutable_failure(),
+      diagnosis::FindCause(*verdict.failure, job.spec(), attempt, tails, state.settings.signatures));
+  const pb::Failure& failure = job.failure();
+  BlameNode(state, job);
   SetOutcome(attempt, failure.reason(), failure.message());
-  if (MayRetry(state, job)) return ScheduleRestart(state, job);
+  if (MayRetry(state, job, previous)) return ScheduleRestart(state, job);
   Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
 }
 
@@ -131,13 +102,18 @@ void Relaunch(State& state, pb::JobRecord& job) {
   for (int position = 0; position < job.allocation().placements_size(); ++position) {
     const pb::Placement& placement = job.allocation().placements(position);
     const auto host = state.supply.hosts.find(placement.node());
-    if (host != state.supply.hosts.end() && !IsWell(host->second, placement)) Vacate(state, job, position);
+    if (host == state.supply.hosts.end()) continue;
+    // A node that has just been blamed is taken again only if there is no other.
+    if (!IsWell(host->second, placement) || (host->second.suspect && IsBlamed(job, placement.node())))
+      Vacate(state, job, position);
   }
   std::optional<pb::Allocation> whole =
       state.policy.Refill(job.spec(), job.allocation(), state.supply, WallTime(state));
+  if (!whole) whole = Shrink(state, job);
   Deallocate(state, job);
   if (!whole) return JoinQueue(state, job);
   Allocate(state, job, std::move(*whole));
+  Grow(state, job);
   BeginAttempt(state, job);
 }
 
@@ -237,14 +213,26 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
   }
 }
 
+// If they do not come, the attempt ends at its deadline for logs.
+bool AwaitsLastWords(State& state, const pb::JobRecord& job) {
+  if (!state.settings.reads_logs || job.cancel_requested() || job.attempt().stop_reason() != Reason::NONE ||
+      !Judge(job.spec(), job.attempt()).failure)
+    return false;
+  if (!state.under_inquest.insert(job.id()).second) return true;
+  state.effects.inquests.push_back(job.id());
+  state.log_deadlines.Set(job.id(), state.now.monotonic + state.settings.log_timeout);
+  return true;
+}
+
 }  // namespace
 
 void Advance(State& state, pb::JobRecord& job) {
   if (!HasLiveAttempt(job)) {
     AdvanceWaiting(state, job);
-  } else if (AdvanceAttempt(state, job)) {
+  } else if (AdvanceAttempt(state, job) && !AwaitsLastWords(state, job)) {
     EndAttempt(state, job);
   }
+  PlanGrowth(state, job);
   if (job.has_allocation()) ShowHolding(state, job);
 }
 
@@ -261,7 +249,9 @@ void OnAlarm(State& state, pb::JobRecord& job) {
   Touch(state, job);
 }
 
-void EndAttempt(State& state, pb::JobRecord& job) {
+void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
+  state.under_inquest.erase(job.id());
+  state.growth_checks.Clear(job.id());
   state.log_deadlines.Clear(job.id());
   state.quiet_until.Clear(job.id());
   state.changed_jobs.insert(job.id());
@@ -273,7 +263,8 @@ void EndAttempt(State& state, pb::JobRecord& job) {
   }
   state.alarms.Clear(job.id());
   AdvanceSteps(state, job);
-  Conclude(state, job);
+  SettleGoodput(state, job);
+  Conclude(state, job, tails);
   AdvanceWaiting(state, job);
 }
 

@@ -10,7 +10,7 @@ void Advance(State& state, pb::JobRecord& job);
 void OnDeadline(State& state, pb::JobRecord& job);
 void OnAlarm(State& state, pb::JobRecord& job);
 // All its replicas must have ended.
-void EndAttempt(State& state, pb::JobRecord& job);
+void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails = {});
 // Takes up an unfinished job from the store.
 void Resume(State& state, pb::JobRecord& job);
 

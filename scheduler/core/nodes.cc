@@ -5,6 +5,7 @@
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
 #include "scheduler/core/gpus.h"
+#include "scheduler/core/health.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/replicas.h"
@@ -100,6 +101,10 @@ void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
              beat.trouble().empty() ? "it takes work again" : beat.trouble());
   }
   OnReadings(state, node, beat.gpus());
+  if (beat.has_check_failure()) OnCheck(state, node, beat.check_failure());
+  if (state.supply.hosts.at(node.record.name()).suspect != IsSuspect(state, node)) Recount(state, node);
+  node.pulses.clear();
+  for (const pb::Pulse& pulse : beat.pulses()) node.pulses[{pulse.attempt_uid(), pulse.position()}] = pulse;
   auto before = std::exchange(node.usage, {});
   for (const pb::Heartbeat::ReplicaUsage& replica : beat.replicas()) {
     const std::pair key(replica.id().attempt_uid(), replica.id().position());
@@ -174,6 +179,8 @@ Status Handle(State& state, const Drain& input) {
   MUSTER_TRY(jobspec::CheckText(input.reason, jobspec::kMaxPathBytes));
   if (!input.gpus.empty()) return DrainGpus(state, *node, input);
   node->record.set_drained(true);
+  node->record.clear_drained_for_check();
+  node->record.clear_drained_for_faults();
   if (!input.reason.empty()) node->record.set_drain_reason(input.reason);
   state.changed_nodes.insert(input.node);
   Recount(state, *node);
@@ -190,6 +197,7 @@ Status Handle(State& state, const Drain& input) {
 Status Handle(State& state, const ResumeNode& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
   MUSTER_TRY(ResumeGpus(state, *node, input.gpus));
+  if (input.gpus.empty()) Forgive(state, *node);
   if (!input.gpus.empty() || !node->record.drained()) return {};
   node->record.clear_drained();
   node->record.clear_drain_reason();

@@ -303,7 +303,29 @@ class Orders {
   const jobspec::Runtime& runtime_;
 };
 
+// Every framework meets at the first replica.
+void AddRendezvous(const State& state, const pb::Attempt& attempt, const pb::Replica& replica,
+                   pb::Prepare& prepare) {
+  if (auto target = LinkTargetOf(state, replica.node(), attempt.replicas(0).node()))
+    *prepare.mutable_rendezvous() = std::move(*target);
+}
+
 }  // namespace
+
+std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string& from,
+                                           const std::string& to) {
+  if (state.settings.link_timeout == Millis(0) || !state.nodes.contains(from) || !state.nodes.contains(to))
+    return std::nullopt;
+  const pb::Inventory& peer = state.nodes.at(to).record.inventory();
+  if (peer.probe_port() == 0 || peer.address() == state.nodes.at(from).record.inventory().address())
+    return std::nullopt;
+  pb::LinkTarget target;
+  target.set_node(to);
+  target.set_address(peer.address());
+  target.set_port(peer.probe_port());
+  target.set_timeout_ms(static_cast<uint32_t>(state.settings.link_timeout.count()));
+  return target;
+}
 
 pb::ReplicaId IdOf(const pb::JobRecord& job, int position) {
   pb::ReplicaId id;
@@ -338,6 +360,7 @@ void Drive(State& state, const pb::JobRecord& job, int position) {
     message.mutable_stop()->set_without_saving(replica.save_timed_out() || job.remove_requested());
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
     orders.Write(*message.mutable_prepare());
+    AddRendezvous(state, attempt, replica, *message.mutable_prepare());
     message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
     orders.Write(*message.mutable_start());

@@ -21,4 +21,8 @@ void DriveSteps(State& state, const pb::JobRecord& job, int position);
 // One of Attempt.signals.
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index);
 
+// Absent if there is nothing to try.
+std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string& from,
+                                           const std::string& to);
+
 }  // namespace muster::core

@@ -80,6 +80,7 @@ void OnEnded(const State& state, pb::Replica& replica, const pb::ReplicaStatus& 
     replica.set_error(status.error());
     replica.set_error_exit_code(status.error_exit_code());
     replica.set_error_output(status.error_output());
+    replica.set_unreachable(status.unreachable());
     *replica.mutable_ended_at() = status.ended_at();
   }
   replica.set_state(FinalState(replica));
@@ -115,6 +116,8 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (!status.processes().empty()) *replica.mutable_processes() = status.processes();
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
   if (status.has_usage()) *replica.mutable_usage() = status.usage();
+  if (ToMicros(status.checkpointed_at()) > ToMicros(attempt.checkpointed_at()))
+    *attempt.mutable_checkpointed_at() = status.checkpointed_at();
   replica.set_kept_dir(report.kept_dir());
   replica.set_busy(status.busy());
   if (!report.kept_dir().empty()) job.set_has_kept_files(true);

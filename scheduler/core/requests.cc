@@ -48,6 +48,37 @@ Status Handle(State& state, const Checkpointed& input) {
   pb::JobRecord* job = FindUnfinished(state, input.job);
   if (job == nullptr) return {};
   *job->mutable_checkpointed_at() = ToTimestamp(state.now.wall_micros);
+  // What a replica hands in at its end may be old.
+  if (job->attempt().phase() == pb::Attempt::STARTED)
+    *job->mutable_attempt()->mutable_checkpointed_at() = job->checkpointed_at();
+  Touch(state, *job);
+  return {};
+}
+
+Status Handle(State& state, const LastWords& input) {
+  pb::JobRecord* job = FindUnfinished(state, input.job);
+  if (state.under_inquest.contains(input.job) && job->attempt().uid() == input.attempt_uid)
+    EndAttempt(state, *job, input.tails);
+  return {};
+}
+
+Status Handle(State& state, const Notice& input) {
+  pb::JobRecord* job = FindUnfinished(state, input.job);
+  if (job == nullptr || job->attempt().uid() != input.attempt_uid ||
+      job->attempt().phase() != pb::Attempt::STARTED || job->attempt().hung())
+    return {};
+  pb::Attempt& attempt = *job->mutable_attempt();
+  auto& findings = *attempt.mutable_findings();
+  if (const auto old = std::ranges::find(findings, input.finding.kind(), &pb::Finding::kind);
+      old != findings.end())
+    findings.erase(old);
+  if (input.stacks) *attempt.mutable_stacks() = *input.stacks;
+  if (input.is_hang) attempt.set_hung(true);
+  if (!input.finding.message().empty()) *findings.Add() = input.finding;
+  if (!input.finding.message().empty() && !input.is_hang)
+    Announce(state, *job, pb::Event::NOTICE, input.finding.message());
+  if (input.finding.message().empty() && input.finding.kind() == pb::Finding::STALL)
+    Announce(state, *job, pb::Event::PROGRESS, "it moves again");
   Touch(state, *job);
   return {};
 }

@@ -9,6 +9,9 @@ namespace muster::core {
 // Refuses a stale attempt.
 Status Handle(State& state, const Publish& input);
 Status Handle(State& state, const Checkpointed& input);
+// These two do nothing to an attempt that has moved on.
+Status Handle(State& state, const LastWords& input);
+Status Handle(State& state, const Notice& input);
 Status Handle(State& state, Configure input);
 // Does nothing to a job that has finished.
 Status Handle(State& state, const Cancel& input);

@@ -7,6 +7,7 @@
 #include "common/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/accounts.h"
+#include "scheduler/core/health.h"
 
 namespace muster::core {
 namespace {
@@ -179,6 +180,7 @@ void Recount(State& state, const Node& node) {
     gpu.blocked = (record != node.record.gpus().end() && !record->second.outage().empty()) ||
                   (reading != node.readings.end() && !reading->second.busy().empty());
   }
+  host.suspect = IsSuspect(state, node);
   host.standing = node.connected && !node.reprieved ? Standing::kReady : Standing::kAway;
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     host.Take(leftover.placement());

@@ -62,6 +62,7 @@ struct Node {
   // From its newest heartbeat, and never stored. GPUs go by UUID, replicas by attempt uid and position.
   std::map<std::string, pb::GpuReading> readings;
   std::map<std::pair<std::string, uint32_t>, LiveUsage> usage;
+  std::map<std::pair<std::string, uint32_t>, pb::Pulse> pulses;
   // GPUs that have done no work since then, nor changed hands.
   std::map<std::string, Millis> unused_since;
   // Those that hold some of its resources.
@@ -107,6 +108,11 @@ struct State {
   Deadlines<std::string> cleanup_deadlines;
   // Until then, progress within one activity of a job is no event.
   Deadlines<uint64_t> quiet_until;
+
+  // When an elastic job looks for more nodes.
+  Deadlines<uint64_t> growth_checks;
+  // Those whose LastWords have been asked for.
+  std::set<uint64_t> under_inquest;
 
   // Of the current batch.
   std::set<uint64_t> changed_jobs;

@@ -6,6 +6,7 @@
 #include "common/timestamps.h"
 #include "common/units.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/diagnosis/cause.h"
 
 namespace muster::core {
 namespace {
@@ -125,11 +126,26 @@ pb::Failure ToFailure(const Fault& fault, const pb::JobSpec& spec, const pb::Att
   return failure;
 }
 
+pb::Failure HangOf(const pb::Attempt& attempt) {
+  const pb::Finding& stall = *std::ranges::find(attempt.findings(), pb::Finding::STALL, &pb::Finding::kind);
+  pb::Failure failure;
+  failure.set_attempt(attempt.number());
+  failure.set_reason(Reason::HANG);
+  failure.set_exit_code(jobspec::kStoppedExitCode);
+  failure.set_message(stall.message());
+  diagnosis::PointAt(stall, attempt, failure);
+  return failure;
+}
+
 }  // namespace
 
 Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   if (AwaitedSucceeded(spec, attempt)) return {.succeeded = true};
   const std::vector<Fault> faults = ListFaults(attempt);
+  const auto is_machines = [](const Fault& fault) {
+    return fault.reason == Reason::GPU_FAULT || fault.reason == Reason::NODE_LOST;
+  };
+  if (attempt.hung() && std::ranges::none_of(faults, is_machines)) return {.failure = HangOf(attempt)};
   if (faults.empty()) return {};
   return {.failure = ToFailure(FirstCause(faults), spec, attempt)};
 }

@@ -35,7 +35,7 @@ struct Page {
 
 // A few MiB at most.
 Result<Page> ReadPage(const Query& query);
-// Safe to show, and a few KiB at most.
+// Safe to show, and of at most 500 characters each.
 Result<std::string> LastLines(const std::string& path, uint32_t count);
 
 }  // namespace muster::logs

@@ -157,8 +157,9 @@ class Placer {
       if (takes_one(&spot)) candidates.push_back(&spot);
     }
     std::ranges::stable_sort(candidates, {}, [&](const Spot* spot) {
-      return std::tuple(spot->rack_first, spot->room.gpu_count, role.gpus() > 0 ? Overhang(*spot) : Millis(0),
-                        spot->room.cpus, spot->room.memory_mib, spot->rack_last);
+      return std::tuple(spot->room.host->suspect, spot->rack_first, spot->room.gpu_count,
+                        role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->room.cpus, spot->room.memory_mib,
+                        spot->rack_last);
     });
     for (Spot* spot : candidates) {
       if (spot->is_owed && takes_one(spot)) slots.push_back(Occupy(index, *spot));

@@ -1,5 +1,7 @@
 #include "scheduler/policy/policy.h"
 
+#include "scheduler/policy/growth.h"
+
 namespace muster::policy {
 namespace {
 
@@ -74,6 +76,12 @@ std::optional<pb::Allocation> Policy::Refill(const pb::JobSpec& spec, const pb::
   board_.Refresh(supply, now);
   const Rooms rooms = UnclaimedRooms(board_, supply);
   return policy::Refill(Demand(spec, rules(), rooms), rooms, held, {.topology = rules().topology});
+}
+
+pb::Allocation Policy::FindMore(const std::string& user, const pb::JobSpec& spec, const pb::Allocation& held,
+                                const Supply& supply, Millis now) {
+  board_.Refresh(supply, now);
+  return policy::FindMore(board_, UnclaimedRooms(board_, supply), user, spec, held, now);
 }
 
 Wait Policy::WhyWaits(uint64_t job) const {

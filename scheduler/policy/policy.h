@@ -28,6 +28,11 @@ class Policy {
   std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const pb::Allocation& held,
                                        const Supply& supply, Millis now);
 
+  // For an elastic job that holds `held`: more placements for that role, on nodes that no waiting job could
+  // use.
+  pb::Allocation FindMore(const std::string& user, const pb::JobSpec& spec, const pb::Allocation& held,
+                          const Supply& supply, Millis now);
+
   // As of the last pass. A job is told only when it arrives and while it is the first of its group.
   [[nodiscard]] Wait WhyWaits(uint64_t job) const;
   [[nodiscard]] const Board& board() const { return board_; }

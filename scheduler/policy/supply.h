@@ -48,6 +48,8 @@ struct Host {
   bool operator==(const Host&) const = default;
 
   Standing standing = Standing::kAway;
+  // It has had faults lately, and is used last.
+  bool suspect = false;
   int64_t cpus = 0;
   int64_t memory_mib = 0;
   // Below zero if the node shrank under its jobs.

@@ -55,6 +55,7 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
   if (is_new != message.has_hello()) {
     return Refuse(*link, Invalid("a connection must have one hello, at its start"));
   }
+  if (message.has_inspection()) return take_inspection_(link->node, std::move(*message.mutable_inspection()));
   if (message.has_exam()) return take_result_(link->node, std::move(*message.mutable_exam()));
   if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message), link->serial});
       !applied.ok()) {

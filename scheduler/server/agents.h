@@ -20,6 +20,10 @@ class Agents {
     take_result_ = std::move(take);
   }
 
+  void OnInspection(std::function<void(const std::string& node, pb::Inspection)> take) {
+    take_inspection_ = std::move(take);
+  }
+
  private:
   struct Link;
 
@@ -39,6 +43,7 @@ class Agents {
   // Why each node was last refused, until it is accepted.
   std::map<std::string, Error> refusals_;
   std::function<void(const std::string&, pb::ExamResult)> take_result_ = [](const auto&, const auto&) {};
+  std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
   uint64_t last_serial_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "scheduler/server/blobs.h"
 #include "scheduler/server/examinations.h"
 #include "scheduler/server/experiments.h"
+#include "scheduler/server/inspections.h"
 #include "scheduler/server/job_files.h"
 #include "scheduler/server/kept_files.h"
 #include "scheduler/server/outlook.h"
@@ -30,6 +31,7 @@ struct Services {
   Waiters& waiters;
   Outlook& outlook;
   Examinations& examinations;
+  Inspections& inspections;
   Recorder& recorder;
   net::EventLoop& loop;
   net::Worker& reader;
@@ -78,6 +80,7 @@ Method<pb::StopExperimentRequest, pb::Experiment> StopExperiment;
 Method<pb::RemoveExperimentRequest, pb::Experiment> RemoveExperiment;
 
 Method<pb::GetMetricsRequest, pb::MetricList> GetMetrics;
+Method<pb::GetStacksRequest, pb::Stacks> GetStacks;
 Method<pb::ReadLogsRequest, pb::ReadLogsResponse> ReadLogs;
 Method<pb::StartStepRequest, pb::StartStepResponse> StartStep;
 Method<pb::SignalStepRequest, pb::SignalStepResponse> SignalStep;

@@ -56,7 +56,7 @@ Status AddSteps(const store::Store& store, const pb::JobRecord& record, pb::Job&
 
 void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& reply) {
   const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
-  if (!job.has_failure() || failed == job.attempts().end()) return reply(std::move(job));
+  if (!job.failure().has_rank() || failed == job.attempts().end()) return reply(std::move(job));
   const auto replica = std::ranges::find(failed->replicas(), job.failure().replica(), &pb::Replica::name);
   if (replica != failed->replicas().end() && !replica->error_output().empty()) {
     job.mutable_failure()->set_log_tail(replica->error_output());
@@ -164,6 +164,19 @@ Status GetMetrics(const Call& call, const pb::GetMetricsRequest& request,
         }
         reply(std::move(list));
       });
+  return {};
+}
+
+Status GetStacks(const Call& call, const pb::GetStacksRequest& request, const Reply<pb::Stacks>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  if (record.state() == pb::JobState::RUNNING && !core::IsArray(record))
+    return call.services.inspections.Start(record, reply);
+  if (!record.attempt().has_stacks()) {
+    return Error{ErrorCode::kConflict,
+                 Format("job {} has no processes, and its last attempt did not stall", core::LabelOf(record)),
+                 "name a job that runs"};
+  }
+  reply(record.attempt().stacks());
   return {};
 }
 

@@ -19,6 +19,9 @@ JobFiles::JobFiles(net::EventLoop& loop, Engine& engine, const std::string& log_
       if (record.has_removal()) Sweep(record.removal());
       if (record.job().has_ended_at()) Tidy(record.job());
     }
+    for (const uint64_t id : effects.inquests) {
+      if (engine_.state().jobs.contains(id)) ReadLastWords(engine_.state().jobs.at(id));
+    }
   });
 }
 
@@ -38,6 +41,22 @@ void JobFiles::ReadLastLines(std::string path, Done<std::string> done) {
   net::RunOn(
       log_thread_, loop_, [path = std::move(path)] { return logs::LastLines(path, kLines); },
       std::move(done));
+}
+
+void JobFiles::ReadLastWords(const pb::JobRecord& job) {
+  std::map<uint32_t, std::string> paths;
+  for (const uint32_t rank : diagnosis::RanksToHear(job.attempt()))
+    paths[rank] = LogPath(job.id(), job.attempt(), rank);
+  const auto read = [paths, words = core::LastWords{job.id(), job.attempt().uid(), {}}] {
+    core::LastWords heard = words;
+    for (const auto& [rank, path] : paths) {
+      if (auto lines = logs::LastLines(path, diagnosis::kTailLines); lines.ok())
+        heard.tails[rank] = std::move(*lines);
+    }
+    return heard;
+  };
+  net::RunOn(log_thread_, loop_, read,
+             [this](core::LastWords words) { MUSTER_CHECK(engine_.Apply(std::move(words)).ok()); });
 }
 
 std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank, uint32_t step) const {

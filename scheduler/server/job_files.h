@@ -33,6 +33,7 @@ class JobFiles {
 
  private:
   void Tidy(const pb::JobRecord& finished);
+  void ReadLastWords(const pb::JobRecord& job);
 
   net::EventLoop& loop_;
   Engine& engine_;

@@ -9,6 +9,7 @@
 #include "common/systemd.h"
 #include "common/version.h"
 #include "scheduler/config/config.h"
+#include "scheduler/server/lookout.h"
 #include "scheduler/server/notifier.h"
 #include "scheduler/server/restore.h"
 #include "scheduler/server/retention.h"
@@ -43,10 +44,13 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   });
   Outlook outlook(engine.state());
   Examinations examinations(loop, engine, agents, config);
+  Inspections inspections(loop, engine, agents);
+  const Lookout lookout(loop, engine, inspections, config);
   Recorder recorder(loop, engine, config);
   net::Worker reader;
-  Services services{config,  engine,      authority, access,  blobs,        kept,     taps, files,
-                    metrics, experiments, waiters,   outlook, examinations, recorder, loop, reader};
+  Services services{config,       engine,      authority, access,      blobs,   kept,
+                    taps,         files,       metrics,   experiments, waiters, outlook,
+                    examinations, inspections, recorder,  loop,        reader};
   const Notifier notifier(engine, config, services.console_url);
   Router router(services, agents, log_intake);
 

@@ -63,6 +63,8 @@ std::string Notifier::NameOf(const pb::Event& event) {
       return "job_started";
     case pb::Event::RESTARTING:
       return "job_restarting";
+    case pb::Event::NOTICE:
+      return "job_notice";
     case pb::Event::ENDED:
       return "job_" + Lower(pb::JobState::Value_Name(event.state()));
     case pb::Event::NODE_DOWN:

@@ -53,6 +53,7 @@ pb::Explanation Outlook::Explain(const pb::Job& job) {
   explanation.set_state(job.state());
   explanation.set_reason(job.reason());
   explanation.set_message(job.message());
+  *explanation.mutable_findings() = job.findings();
   if (job.has_failure()) *explanation.mutable_failure() = job.failure();
   const uint64_t id = QueuedAs(job);
   if (id == 0) return explanation;

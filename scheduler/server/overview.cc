@@ -104,6 +104,7 @@ class Surveyor {
     };
     if (view.state() == pb::NodeState::READY) {
       overview_.set_ready_nodes(overview_.ready_nodes() + 1);
+      if (view.suspect()) note(false, "used last, after " + view.faults().rbegin()->message());
     } else {
       note(view.state() >= pb::NodeState::UNREACHABLE || !node.trouble.empty(),
            Lower(pb::NodeState::Value_Name(view.state())) +
@@ -151,6 +152,11 @@ class Surveyor {
       }
       if (job.reason() == pb::Reason::WAITING_FOR_NODES || job.reason() == pb::Reason::DEPENDENCY_FAILED)
         stuck.push_back(&job);
+      for (const pb::Finding& finding : job.attempt().findings()) {
+        if (job.state() != pb::JobState::RUNNING || finding.kind() == pb::Finding::IDLE_GPUS) continue;
+        AddConcern(overview_, finding.kind() == pb::Finding::STALL,
+                   Format("{}: {}", NameJob(job), finding.message()), "", core::LabelOf(job));
+      }
       if (const auto idle = job.has_allocation() ? idle_by_job_.find(core::LabelOf(job)) : idle_by_job_.end();
           idle != idle_by_job_.end()) {
         AddConcern(overview_, false,

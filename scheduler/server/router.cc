@@ -116,6 +116,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"GetJob", To(GetJob)},
       {"GetMetrics", To(GetMetrics)},
       {"GetOverview", To(GetOverview)},
+      {"GetStacks", To(GetStacks)},
       {"GetUsage", To(GetUsage)},
       {"HoldJob", To(HoldJob)},
       {"JoinNode", To(JoinNode, Right::kJoin)},

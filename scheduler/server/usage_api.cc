@@ -37,6 +37,12 @@ Result<pb::UsageReport> SumUsage(const pb::GetUsageRequest& request, const store
     if (request.by_project()) row.set_project(record.project());
     row.set_gpu_hours(row.gpu_hours() + static_cast<double>(record.gpu_ms()) / kHourMillis);
     row.set_cpu_hours(row.cpu_hours() + static_cast<double>(record.cpu_ms()) / kHourMillis);
+    row.set_starting_gpu_hours(row.starting_gpu_hours() +
+                               static_cast<double>(record.starting_gpu_ms()) / kHourMillis);
+    row.set_hung_gpu_hours(row.hung_gpu_hours() + static_cast<double>(record.hung_gpu_ms()) / kHourMillis);
+    row.set_lost_gpu_hours(row.lost_gpu_hours() + static_cast<double>(record.lost_gpu_ms()) / kHourMillis);
+    row.set_running_gpu_hours(std::max(
+        row.gpu_hours() - row.starting_gpu_hours() - row.hung_gpu_hours() - row.lost_gpu_hours(), 0.0));
     row.set_jobs(row.jobs() + record.jobs());
     if (rows.size() <= kMaxUsageRows) return {};
     return Error{ErrorCode::kTooLarge, Format("that is more than {} rows", kMaxUsageRows),

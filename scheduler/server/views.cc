@@ -4,6 +4,8 @@
 
 #include "common/job_dirs.h"
 #include "common/text.h"
+#include "common/timestamps.h"
+#include "scheduler/core/goodput.h"
 
 namespace muster::server {
 namespace {
@@ -114,6 +116,8 @@ pb::Job ViewOf(pb::JobRecord record) {
     job.set_checkpoint_dir(CheckpointDir(record.files_dir()));
     job.set_output_dir(OutputDir(record.files_dir()));
   }
+  *job.mutable_findings() = record.attempt().findings();
+  if (record.has_attempt()) *job.mutable_goodput() = core::GoodputOf(record, WallMicros());
   job.set_last_event(record.last_event());
   job.mutable_spec()->Swap(record.mutable_spec());
   job.mutable_replicas()->Swap(record.mutable_attempt()->mutable_replicas());
@@ -145,7 +149,14 @@ pb::Job Public(pb::Job job) {
     role.clear_image_tree();
   }
   HideOutput(*job.mutable_replicas());
-  for (pb::Attempt& attempt : *job.mutable_attempts()) HideOutput(*attempt.mutable_replicas());
+  for (pb::Attempt& attempt : *job.mutable_attempts()) {
+    HideOutput(*attempt.mutable_replicas());
+    attempt.clear_stacks();
+  }
+  if (job.has_failure()) {
+    job.mutable_failure()->clear_traceback();
+    job.mutable_failure()->clear_exception();
+  }
   return job;
 }
 
@@ -175,6 +186,8 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   view.set_memory_allocated_mib(host.memory_mib - host.free_memory_mib);
   *view.mutable_leftovers() = node.record.leftovers();
   *view.mutable_labels() = node.record.labels();
+  *view.mutable_faults() = node.record.faults();
+  view.set_suspect(host.suspect);
   *view.mutable_limits() = inventory.limits();
   *view.mutable_warnings() = inventory.warnings();
   view.set_confined(std::ranges::count(inventory.limits(), "memory") != 0);

@@ -161,6 +161,9 @@ class Batch {
     MUSTER_TRY(other);
     pb::UsageRecord& sum = entry->second;
     sum.set_gpu_ms(sum.gpu_ms() + other->gpu_ms());
+    sum.set_starting_gpu_ms(sum.starting_gpu_ms() + other->starting_gpu_ms());
+    sum.set_hung_gpu_ms(sum.hung_gpu_ms() + other->hung_gpu_ms());
+    sum.set_lost_gpu_ms(sum.lost_gpu_ms() + other->lost_gpu_ms());
     sum.set_cpu_ms(sum.cpu_ms() + other->cpu_ms());
     sum.set_weighted_ms(sum.weighted_ms() + other->weighted_ms());
     sum.set_jobs(sum.jobs() + other->jobs());

@@ -152,7 +152,9 @@ Code nvmlDeviceGetNvLinkRemotePciInfo_v2(Device device, unsigned link, Pci* out)
 Code nvmlDeviceGetUtilizationRates(Device device, Utilization* out) {
   const bool is_set = access(PathOf(CardOf(device), "busy").c_str(), F_OK) == 0;
   const auto percent = static_cast<unsigned>(is_set ? Number(CardOf(device), "busy") : 87);
-  return SlotOf(device) == 0 ? Give(device, out, Utilization{.gpu = percent}) : kNotSupported;
+  const unsigned memory = Number(CardOf(device), "spins") != 0 ? 0 : percent / 2;
+  return SlotOf(device) == 0 ? Give(device, out, Utilization{.gpu = percent, .memory = memory})
+                             : kNotSupported;
 }
 
 Code nvmlDeviceGetTemperature(Device device, int /*sensor*/, unsigned* out) { return Give(device, out, 61); }

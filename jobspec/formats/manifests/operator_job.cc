@@ -97,15 +97,32 @@ class Reader {
     manifest.set_procs_per_node(ReadProcsPerNode(spec_["nprocPerNode"].Or(elastic["nProcPerNode"])));
     manifest.set_elastic(static_cast<bool>(elastic));
     if (!elastic) return;
-    reading_.Warn("an elastic job runs at its `replicas`, with torchrun's own c10d rendezvous");
-    for (const char* key : {"minReplicas", "maxReplicas", "rdzvBackend"}) elastic[key].Skip();
+
     if (const Field id = elastic["rdzvId"]) torchrun_["PET_RDZV_ID"] = id.Text();
     if (const Field restarts = elastic["maxRestarts"])
       torchrun_["PET_MAX_RESTARTS"] = std::to_string(restarts.Count(0, INT32_MAX));
-    if (elastic["rdzvBackend"].Text("c10d") != "c10d") return;
+    if (elastic["rdzvBackend"].Text("c10d") != "c10d")
+      return reading_.Warn("torchrun's own c10d rendezvous is used, whatever rdzvBackend says");
     for (const Field& setting : elastic["rdzvConf"].Items()) {
       *manifest.mutable_rendezvous_settings() += setting["key"].Text() + "=" + setting["value"].Text() + ",";
     }
+  }
+
+  // A missing bound is the other. They count a master too.
+  void ReadRange(pb::RoleSpec& role) {
+    const Field elastic = spec_["elasticPolicy"];
+    const Field least = elastic["minReplicas"].Or(elastic["maxReplicas"]);
+    if (!least) return;
+    const uint32_t masters = Has("master") ? 1 : 0;
+    const auto workers = [&](const Field& bound) {
+      return std::max(bound.Count(1, kMaxReplicas), masters + 1) - masters;
+    };
+    const uint32_t min = workers(least);
+    const uint32_t max = workers(elastic["maxReplicas"].Or(least));
+    if (max < min) return least.Fail(Invalid("it is over maxReplicas"));
+    if (min == max) return;
+    role.set_min_replicas(min);
+    role.set_max_replicas(max);
   }
 
   void ReadRole(const std::string& name, const Field& spec) {
@@ -116,6 +133,7 @@ class Reader {
     pod.ReadSpec(inner, kind_.container);
     pb::RoleSpec& role = pod.role();
     SetReplicas(pod, spec["replicas"], 1);
+    if (job_.manifest().elastic() && name == "worker") ReadRange(role);
     role.set_leader(name == "master" || name == "chief" || name == "launcher");
     role.set_service(name == "ps" || name == "evaluator");
     if (role.leader() && role.replicas() > 1) spec["replicas"].Fail(Invalid("there is at most one " + name));

@@ -28,8 +28,10 @@ function whyItWaits(job, explanation) {
 function whyItFailed({state, failure}) {
   const title = state === "FAILED" ? "Failed" : `Attempt ${failure.attempt} failed`;
   return callout(state === "FAILED" ? "bad" : "warn", `${title}: ${format.words(failure.reason)}`,
-    h("p", format.sentence(failure.message), " ", h("a", {href: changed({attempt: `${failure.attempt}`, rank: `${failure.rank}`})}, "Show its log")),
-    failure.log_tail && h("pre", failure.log_tail));
+    h("p", format.sentence(failure.message), " ", failure.rank !== null && h("a", {href: changed({attempt: `${failure.attempt}`, rank: `${failure.rank}`})}, "Show its log")),
+    (failure.traceback || failure.log_tail) && h("pre", failure.traceback || failure.log_tail),
+    facts([["At fault", failure.fault !== "UNKNOWN" && (failure.fault === "GPU" ? "GPU" : format.words(failure.fault))],
+      ["Peers", failure.followers], ["Done", failure.action], ["Try", failure.advice]]));
 }
 
 function timeline(job) {
@@ -58,6 +60,8 @@ function details(job) {
     ["Project", spec.project],
     ["Queue", spec.queue + (spec.priority ? `, priority ${spec.priority}` : "") + (spec.preemptible ? ", preemptible" : "")],
     ["Run time", job.started_at && format.runTime(job) + (spec.time_limit_s ? ` of at most ${format.duration(spec.time_limit_s)}` : "")],
+    ["Goodput", job.started_at && ["running", "starting", "hung", "lost"].filter((part) => part === "running" || job.goodput[`${part}_s`] >= 1)
+      .map((part) => `${format.duration(job.goodput[`${part}_s`])} ${part}`).join(", ")],
     ["Attempt", job.attempt > 0 && job.attempt],
     ["Exit code", job.exit_code],
     ["Array", job.array_id && link("jobs", job.array_id)],
@@ -146,6 +150,7 @@ export const jobPage = {
   draw: ({job, explanation, history, metrics, outputs}, {query}, viewer) => [
     h("div.row", h("h1", job.name, h("span.faint", ` job ${job.id}`)), badge(job.state), spacer(), jobActions(job, viewer)),
     explanation && whyItWaits(job, explanation),
+    job.state === "RUNNING" && job.findings.map((finding) => callout("warn", format.sentence(format.words(finding.kind)), h("p", format.sentence(finding.message)))),
     job.failure && whyItFailed(job),
     h("div.columns", card("Details", null, details(job)), card("Timeline", null, timeline(job))),
     job.replicas.length > 0 && [

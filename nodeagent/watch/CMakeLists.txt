@@ -1,0 +1,1 @@
+muster_library(agent_watch capture.cc census.cc health_check.cc stack.cc watcher.cc USES agent_launch)

@@ -1,0 +1,67 @@
+// The processes of a node's replicas, from /proc. It may block.
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+namespace muster::agent {
+
+struct ProcessFacts {
+  std::string name;
+  char state = '?';
+  pid_t parent = 0;
+  // With its children that have ended.
+  uint64_t cpu_ms = 0;
+  // 0 where that may not be seen.
+  uint64_t stack_start = 0;
+};
+std::optional<ProcessFacts> ReadProcess(pid_t pid);
+// A file below /proc/PID. Empty if it cannot be read.
+std::string ReadProcFile(pid_t pid, const char* name);
+
+class Census {
+ public:
+  // The process that does the work of one of the framework's ranks. The numbers are as in pb::Stack.
+  struct Worker {
+    pid_t pid;
+    uint32_t rank;
+    uint32_t worker;
+  };
+  struct Family {
+    // Since the first count.
+    uint64_t cpu_ms = 0;
+    uint64_t io_bytes = 0;
+    std::vector<Worker> workers;
+  };
+
+  // By supervisor. Of other processes it reads only new ones, and those once.
+  const std::map<pid_t, Family>& Count(const std::set<pid_t>& supervisors);
+
+ private:
+  struct Member {
+    // 0 for a stranger.
+    pid_t supervisor = 0;
+    int depth = 0;
+    std::string name = {};
+    // The better the launcher that gave it its numbers, the lower.
+    std::optional<int> source = {};
+    uint32_t rank = 0;
+    uint32_t worker = 0;
+    uint64_t cpu_ms = 0;
+    uint64_t io_bytes = 0;
+  };
+
+  const Member& Classify(pid_t pid, const std::set<pid_t>& supervisors);
+  void Update(pid_t pid, Member& member);
+  void ChooseWorkers();
+
+  std::map<pid_t, Member> processes_;
+  std::map<pid_t, Family> families_;
+};
+
+}  // namespace muster::agent

@@ -1,0 +1,153 @@
+#include "scheduler/core/health.h"
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/text.h"
+#include "common/timestamps.h"
+#include "scheduler/core/attempts.h"
+#include "scheduler/core/jobs.h"
+
+namespace muster::core {
+namespace {
+
+constexpr int kKeptFaults = 20;
+constexpr size_t kFaultWidth = 300;
+
+bool Counts(const State& state, const Node& node, const pb::NodeFault& fault) {
+  return ToMicros(fault.time()) > std::max(ToMicros(node.record.forgiven_at()),
+                                           state.now.wall_micros - 1000 * state.settings.suspect_for.count());
+}
+
+// A job can print anything, so all that one user's jobs say counts once.
+size_t CountFaults(const State& state, const Node& node) {
+  std::set<std::string> witnesses;
+  size_t seen = 0;
+  for (const pb::NodeFault& fault : node.record.faults()) {
+    if (Counts(state, node, fault) && (fault.witness().empty() || witnesses.insert(fault.witness()).second))
+      ++seen;
+  }
+  return seen;
+}
+
+// What goes wrong everywhere at once is seldom the nodes' doing.
+bool TryToDrain(State& state, Node& node, const std::string& why) {
+  const auto drained = std::ranges::count_if(state.nodes, [](const auto& entry) {
+    const pb::NodeRecord& record = entry.second.record;
+    return record.drained() && (record.drained_for_check() || record.drained_for_faults());
+  });
+  const uint32_t percent = state.settings.max_drained_percent;
+  if (node.record.drained() || percent == 0 ||
+      std::cmp_greater_equal(drained, std::max<size_t>(state.nodes.size() * percent / 100, 1)))
+    return false;
+  node.record.set_drained(true);
+  node.record.set_drain_reason(why);
+  state.changed_nodes.insert(node.record.name());
+  Recount(state, node);
+  Announce(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
+  return true;
+}
+
+void RecordFault(State& state, Node& node, pb::NodeFault fault) {
+  auto& faults = *node.record.mutable_faults();
+  *fault.mutable_time() = ToTimestamp(state.now.wall_micros);
+  fault.set_message(Shorten(fault.message(), kFaultWidth));
+  *faults.Add() = std::move(fault);
+  // One user's must not crowd out the rest.
+  if (faults.size() > kKeptFaults) {
+    const auto hearsay =
+        std::ranges::find_if(faults, [](const pb::NodeFault& each) { return !each.witness().empty(); });
+    faults.erase(hearsay >= faults.end() - 1 ? faults.begin() : hearsay);
+  }
+  state.changed_nodes.insert(node.record.name());
+  Recount(state, node);
+  const size_t count = CountFaults(state, node);
+  if (state.settings.drain_after_faults == 0 || count < state.settings.drain_after_faults) return;
+  const std::string why = Format("{} within {}, the last being {}", Count(count, "fault"),
+                                 FormatDuration(state.settings.suspect_for), faults.rbegin()->message());
+  if (TryToDrain(state, node, why)) node.record.set_drained_for_faults(true);
+}
+
+// A restart does not wait for the check that its failure sets off.
+void EvictRestarts(State& state, const Node& node) {
+  constexpr int64_t kRecentMicros = 120'000'000;
+  for (const uint64_t id : std::set(node.jobs)) {
+    pb::JobRecord& job = state.jobs.at(id);
+    if (job.has_failure() && job.failure().attempt() + 1 == job.attempt().number() &&
+        state.now.wall_micros - ToMicros(job.attempt().placed_at()) < kRecentMicros)
+      Evict(state, job, node.record.name(), node.record.name() + " failed its health check");
+  }
+}
+
+}  // namespace
+
+bool IsSuspect(const State& state, const Node& node) {
+  return !node.record.faults().empty() &&
+         (!node.record.check_failure().empty() || Counts(state, node, *node.record.faults().rbegin()));
+}
+
+bool IsBlamed(const pb::JobRecord& job, const std::string& node) {
+  const pb::Failure& failure = job.failure();
+  if (failure.attempt() != job.attempt().number() || failure.node() != node) return false;
+  // A lost connection does not say at which end the fault lies, nor a KILL who sent it.
+  if (failure.fault() == pb::Fault::NETWORK) return failure.signature().empty();
+  return failure.fault() == pb::Fault::GPU ||
+         (failure.fault() == pb::Fault::NODE && failure.reason() != pb::Reason::SIGNAL);
+}
+
+void BlameNode(State& state, const pb::JobRecord& job) {
+  const pb::Failure& failure = job.failure();
+  const auto found = state.nodes.find(failure.node());
+  if (found == state.nodes.end() || !IsBlamed(job, failure.node())) return;
+  Node& node = found->second;
+  // One outage ends many jobs.
+  if (!node.record.faults().empty() &&
+      ToMicros(node.record.faults().rbegin()->time()) > ToMicros(job.attempt().placed_at()))
+    return;
+  pb::NodeFault fault;
+  fault.set_fault(failure.fault());
+  fault.set_job(LabelOf(job));
+  fault.set_message(Format("job {}: {}", LabelOf(job),
+                           failure.signature().empty() ? failure.message() : failure.signature()));
+  const auto replica = std::ranges::find(job.attempt().replicas(), failure.replica(), &pb::Replica::name);
+  // A user can kill the supervisor of their own job, too.
+  const bool was_seen = failure.signature().empty() && !replica->error().starts_with("its supervisor");
+  if (!was_seen) fault.set_witness(job.user());
+  RecordFault(state, node, std::move(fault));
+}
+
+void OnCheck(State& state, Node& node, const std::string& failure) {
+  pb::NodeRecord& record = node.record;
+  const std::string text =
+      failure.empty() ? "" : Shorten("a failed health check: " + Printable(failure), kFaultWidth);
+  if (record.check_failure().empty() != text.empty()) {
+    record.set_check_failure(text);
+    state.changed_nodes.insert(record.name());
+    Announce(state, node, pb::Event::NODE_NOTICE, text.empty() ? "it passes its health check again" : text);
+    pb::NodeFault fault;
+    fault.set_fault(pb::Fault::NODE);
+    fault.set_message(text);
+    if (!text.empty()) RecordFault(state, node, std::move(fault));
+  }
+  if (!text.empty() && TryToDrain(state, node, text)) {
+    record.set_drained_for_check(true);
+    EvictRestarts(state, node);
+  }
+  if (!text.empty() || !record.drained() || !record.drained_for_check()) return;
+  record.clear_drained();
+  record.clear_drained_for_check();
+  record.clear_drain_reason();
+  Recount(state, node);
+  Announce(state, node, pb::Event::NODE_RESUMED, "resumed");
+}
+
+void Forgive(State& state, Node& node) {
+  if (node.record.faults().empty()) return;
+  *node.record.mutable_forgiven_at() = ToTimestamp(state.now.wall_micros);
+  node.record.clear_drained_for_check();
+  node.record.clear_drained_for_faults();
+  state.changed_nodes.insert(node.record.name());
+  Recount(state, node);
+}
+
+}  // namespace muster::core
