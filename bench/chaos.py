@@ -17,7 +17,7 @@ from testbed import Testbed, find_muster, processes_of, scratch_dir
 
 HOSTS = 6
 USERS = 16
-CONFIG = "node_timeout: 1500ms\nmass_silence_wait: 3s\nmax_relocations: 1000"
+CONFIG = "max_drained_percent: 0\nnode_timeout: 1500ms\nmass_silence_wait: 3s\nmax_relocations: 1000"
 LINES = 10
 SCRIPT = f"""
     note() {{ echo $MUSTER_ATTEMPT $RANK $1 >> ledgers/$MUSTER_JOB_NAME; }}

@@ -27,6 +27,15 @@
 # A GPU with more than this in use gets no job.
 #gpu_idle_memory: 1G
 
+# --- Health
+
+# A shell command. If it fails, the node is drained with its last line as the reason.
+#health_check: mountpoint /data
+#health_interval: 5m
+#health_timeout: 1m
+# For the stacks of jobs that stall: a program, or off.
+#py_spy: py-spy
+
 # --- Files; keep both directories on a local disk
 
 #state_dir: /var/lib/muster/agent

@@ -64,6 +64,11 @@
 # A GPU that a job has not used for this long is shown as idle.
 #idle_gpu_after: 5m
 #history_interval: 5s
+# A job that stands still, or has one slow rank, for this long is reported.
+#stall_after: 5m
+#straggler_after: 10m
+#signatures:
+#  - {name: licence, pattern: 'no licence for solver', fault: node, advice: Ask the administrator.}
 #hooks:
 #  - {events: [node_down, node_up], url: "https://chat.example.org/hooks/abc"}
 #  - {events: job_failed, command: 'logger "job $MUSTER_EVENT_JOB failed: $MUSTER_EVENT_MESSAGE"'}
@@ -74,6 +79,12 @@
 #node_timeout: 15s
 #mass_silence_wait: 1m
 #max_relocations: 10
+# A node with a fault this recent is used last, and with so many it is drained.
+#suspect_for: 24h
+#drain_after_faults: 3
+#max_drained_percent: 10
+#link_timeout: 5s
+#resize_interval: 5m
 #prepare_timeout: 5m
 #setup_timeout: 1h
 #abandon_timeout: 1m

@@ -40,7 +40,7 @@ def test_three_hosts_reach_88_percent(testbed):
     log = bed.muster("logs", job).stdout
     assert "60000 images with 3 ranks, over gloo" in log
     assert values("accuracy", log)[-1] >= 0.88
-    assert bed.json("show", job)["metrics"]["accuracy"]["latest"] == values("accuracy", log)[-1]
+    assert {each["name"]: each["latest"] for each in bed.json("show", job)["metrics"]}["accuracy"] == values("accuracy", log)[-1]
 
 
 def test_ranks_give_the_weights_of_one_with_their_whole_batch(muster):

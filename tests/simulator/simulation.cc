@@ -19,6 +19,9 @@ core::Settings SettingsFor(uint64_t seed) {
   // The largest job just fits, other than that of a single fault.
   if (seed % 5 < 3 && seed % 8 != 1) settings.rules.projects["*"].quota.gpus = int64_t{3} * Node::kGpus;
   if (seed % 5 < 2) settings.rules.users["*"].quota.jobs = 1 + static_cast<int64_t>(seed % 5);
+  // Nobody is there to resume a node.
+  settings.drain_after_faults = 0;
+  settings.resize_interval = std::chrono::seconds(20);
   return settings;
 }
 
@@ -121,6 +124,10 @@ class Simulation {
     spec.set_linger_s(5 * time_.Pick(2));
     pb::RoleSpec& worker = AddRole(spec, "worker", 1 + time_.Pick(3));
     worker.set_spread(time_.OneIn(2));
+    if (time_.OneIn(4)) {
+      worker.set_min_replicas(worker.replicas());
+      worker.set_max_replicas(worker.replicas() + 2);
+    }
     worker.set_gpus(time_.Pick(Node::kGpus + 1));
     worker.set_cpus(1 + time_.Pick(Node::kCpus - 1));
     if (time_.OneIn(3)) {

@@ -1,6 +1,7 @@
 #include "app/checkpoint.h"
 
 #include <fcntl.h>
+#include <torch/csrc/jit/serialization/export.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 #include <unistd.h>
 
@@ -21,10 +22,7 @@ void SyncPath(const std::filesystem::path& path) {
     throw std::runtime_error("cannot sync " + path.string() + ": " + std::strerror(error));
 }
 
-}  // namespace
-
-void SaveAtomically(const std::filesystem::path& path, const c10::IValue& value) {
-  const std::vector<char> bytes = torch::jit::pickle_save(value);
+void WriteAtomically(const std::filesystem::path& path, const std::vector<char>& bytes) {
   std::filesystem::create_directories(path.parent_path());
   // Ranks on other nodes may write to the same directory.
   const std::filesystem::path draft = c10::str(path.string(), ".new", parallel::Variable("RANK"));
@@ -37,11 +35,30 @@ void SaveAtomically(const std::filesystem::path& path, const c10::IValue& value)
   SyncPath(path.parent_path());
 }
 
+}  // namespace
+
+// pickle_save would add a tag of its type, for which torch.load refuses the file.
+void SaveStateDict(const std::filesystem::path& path, const c10::Dict<std::string, at::Tensor>& state) {
+  std::vector<char> pickled;
+  torch::jit::Pickler pickler([&](const char* data, size_t size) { pickled.insert(pickled.end(), data, data + size); }, nullptr, nullptr, nullptr, nullptr, false);
+  pickler.protocol();
+  pickler.pushIValue(state);
+  pickler.stop();
+  std::vector<char> bytes;
+  caffe2::serialize::PyTorchStreamWriter archive([&](const void* data, size_t size) {
+    bytes.insert(bytes.end(), static_cast<const char*>(data), static_cast<const char*>(data) + size);
+    return size;
+  });
+  torch::jit::writeArchiveAndTensors("data", pickled.data(), pickled.size(), pickler.tensorData(), archive);
+  archive.writeEndOfFile();
+  WriteAtomically(path, bytes);
+}
+
 void Checkpoints::Save(Progress progress) const {
   if (dir_.empty() || !writes_) return;
   std::vector<at::Tensor> tensors = {at::tensor({kCheckpointFormat, progress.images, progress.steps})};
   for (const at::Tensor& tensor : state_) tensors.push_back(tensor.cpu());
-  SaveAtomically(dir_ / kCheckpointName, tensors);
+  WriteAtomically(dir_ / kCheckpointName, torch::jit::pickle_save(tensors));
 }
 
 Progress Checkpoints::Load() const {

@@ -32,6 +32,6 @@ class Checkpoints {
 };
 
 // In the format of torch.save. After a crash the file is the old one or the whole new one.
-void SaveAtomically(const std::filesystem::path& path, const c10::IValue& value);
+void SaveStateDict(const std::filesystem::path& path, const c10::Dict<std::string, at::Tensor>& state);
 
 }  // namespace trainer

@@ -66,7 +66,8 @@ Split InMemory(at::Tensor images, const at::Tensor& labels) {
 }
 
 Split OpenIdx(const fs::path& dir, const std::string& split) {
-  return InMemory(ReadIdx(dir, split, "images").unsqueeze(3), ReadIdx(dir, split, "labels"));
+  const at::Tensor images = ReadIdx(dir, split, "images");
+  return InMemory(images.unsqueeze(3), ReadIdx(dir, split, "labels"));
 }
 
 // Each class is a pattern under noise, so there is something to learn.

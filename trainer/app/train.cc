@@ -195,7 +195,7 @@ class Training {
       for (const auto& item : named)
         state.insert(item.key(), item.value().detach().cpu().clone(at::MemoryFormat::Contiguous));
     }
-    SaveAtomically(std::filesystem::path(options_.output_dir) / "model.pt", state);
+    SaveStateDict(std::filesystem::path(options_.output_dir) / "model.pt", state);
   }
 
   const Options& options_;

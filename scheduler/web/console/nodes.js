@@ -1,7 +1,7 @@
 import {nodeActions} from "./actions.js";
 import {h} from "./dom.js";
 import * as format from "./format.js";
-import {badge, callout, card, cells, facts, jobTable, legend, link, meter, searchBox, spacer, table} from "./widgets.js";
+import {badge, callout, card, cells, facts, jobTable, legend, link, meter, searchBox, segments, spacer, table} from "./widgets.js";
 
 function matches(node, text = "") {
   const gpus = node.gpus.map((gpu) => `${gpu.use} ${gpu.user}`).join(" ");
@@ -14,24 +14,34 @@ function meanUse({gpus}) {
   return read.length > 0 && format.percent(read.reduce((sum, gpu) => sum + gpu.percent, 0) / read.length);
 }
 
+const PAGE_NODES = 100;
+
+function pageOf(nodes, {q, page}) {
+  const pages = Math.ceil(nodes.length / PAGE_NODES);
+  const first = (number) => number * PAGE_NODES;
+  const number = Math.min(Math.max(parseInt(page) || 0, 0), pages - 1);
+  const choices = Array.from({length: pages}, (_, at) => [at ? `${at}` : "", nodes[first(at)].name]);
+  return h("section.card", pages > 1 && h("div.row", h("span.faint", "From"), segments("page", choices)), table([
+    ["Node", (node) => link("nodes", node.name)],
+    ["State", (node) => badge(node.state)],
+    ["GPUs", (node) => node.gpus.length > 0 && cells(node)],
+    ["Use", meanUse, "number"],
+    ["Model", (node) => node.model],
+    ["CPUs held", (node) => `${node.cpus_allocated} / ${node.cpus}`, "number"],
+    ["Jobs", (node) => node.jobs, "number"],
+    ["Users", (node) => [...new Set(node.gpus.map((gpu) => gpu.user).filter(Boolean))].join(", ")],
+    ["Note", (node) => node.reason, "wide"],
+  ], nodes.slice(first(number), first(number + 1)),
+  q ? "No node matches." : ["No node has joined. Add some with ", h("code", "muster node add HOST"), "."]));
+}
+
 export const nodesPage = {
   title: () => "Nodes",
   load: (_, ask) => ({cluster: ask("GetOverview")}),
   draw: ({cluster}, {query}) => [
     h("div.row", h("h1", "Nodes"), h("span.faint", `${cluster.ready_nodes} of ${cluster.nodes.length} ready`), spacer(),
       legend(cluster.gpus), searchBox("q", "Search by name, state, model, user")),
-    h("section.card", table([
-      ["Node", (node) => link("nodes", node.name)],
-      ["State", (node) => badge(node.state)],
-      ["GPUs", (node) => node.gpus.length > 0 && cells(node)],
-      ["Use", meanUse, "number"],
-      ["Model", (node) => node.model],
-      ["CPUs held", (node) => `${node.cpus_allocated} / ${node.cpus}`, "number"],
-      ["Jobs", (node) => node.jobs, "number"],
-      ["Users", (node) => [...new Set(node.gpus.map((gpu) => gpu.user).filter(Boolean))].join(", ")],
-      ["Note", (node) => node.reason, "wide"],
-    ], cluster.nodes.filter((node) => matches(node, query.q)),
-    query.q ? "No node matches." : ["No node has joined. Add some with ", h("code", "muster node add HOST"), "."])),
+    pageOf(cluster.nodes.filter((node) => matches(node, query.q)), query),
   ],
 };
 
@@ -69,6 +79,10 @@ export const nodePage = {
       ["Agent", node.version],
       ...node.warnings.map((warning) => ["Warning", warning]),
     ])),
+    node.faults.length > 0 && card(node.suspect ? "Faults, for which it is used last" : "Faults", null, table([
+      ["Time", (fault) => format.moment(fault.time)],
+      ["What", (fault) => fault.message, "wrap"],
+    ], node.faults.toReversed(), "", "short")),
     card("Its jobs", null, jobTable(found.jobs, "No job has run here lately.")),
   ],
 };

@@ -30,7 +30,7 @@ function gpuMap({nodes}) {
   const columns = Math.min(Math.max(4, ...nodes.map((node) => node.gpus.length)), 8);
   return h("div.map", {class: isDense && "dense", style: `--tile: ${columns * (isDense ? 14 : 26)}px`}, nodes.map((node) =>
     h("div.tile", h("a", {href: address("nodes", node.name), class: ["DOWN", "UNREACHABLE"].includes(node.state) && "bad", title: node.reason},
-      node.name, node.state !== "READY" && h("span.faint", ` ${format.words(node.state)}`)), cells(node))));
+      node.name, node.state !== "READY" && h("span.faint", ` ${format.words(node.state)}`)), cells(node, !isDense))));
 }
 
 function holders({holders, gpus}) {

@@ -1,0 +1,135 @@
+"""Injects faults into real 4-rank PyTorch jobs, and counts the right verdicts. It needs root."""
+
+import os
+import random
+import signal
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from harness import Gpus, eventually
+from testbed import Testbed, find_muster, ip, scratch_dir
+
+# With the class that its verdict must have.
+FAULTS = {
+    "exception": "CODE",
+    "segfault": "CODE",
+    "memory limit": "MEMORY",
+    "outside SIGKILL": "NODE",
+    "sleeping rank": "CODE",
+    "stopped rank": "CODE",
+    "mismatched collectives": "CODE",
+    "cut link": "NETWORK",
+    "dead node": "NODE",
+    "GPU fault": "GPU",
+    "full disk": "NODE",
+    "missing module": "CODE",
+}
+CONTROLS = ["slow start", "long checkpoint", "silent but busy"]
+RANKS, ROUNDS, CLUSTERS = 4, 10, 2
+TARGET, TARGET_CORES = 0.95, 0.01
+
+
+class Clinic(Testbed):
+    """Each host has a stand-in GPU. No job is moved and no node drained, so each fault ends in its verdict."""
+
+    def __init__(self, directory: Path, programs: Path, node_timeout: str = "5s") -> None:
+        config = f"node_timeout: {node_timeout}\nlink_timeout: 2s\nstall_after: 2s\nmax_relocations: 0\nmax_drained_percent: 0\n"
+        super().__init__(directory, programs, RANKS, config)
+        self.gpus = {host: Gpus(directory / f"gpus-{host}", 1, busy=0) for host in self.hosts}
+
+    def agent_config(self, host: str) -> str:
+        return f"{super().agent_config(host)}gpu_interval: 500ms\npy_spy: {Path(sys.executable).with_name('py-spy')}\n"
+
+    def boot_script(self, name: str) -> str:
+        variables = self.gpus[name].env if name in self.gpus else {}
+        return "; ".join([super().boot_script(name), *(f"export {key}={value}" for key, value in variables.items())])
+
+    def start_training(self, kind: str, rank: int, *options: object) -> str:
+        program = Path(__file__).resolve().with_name("faulty_training.py")
+        return self.muster("submit", *options, "--grace", 2, "--", sys.executable, program, kind, rank).stdout.strip()
+
+    def try_out(self, kind: str, rank: int) -> str:
+        """Returns what was wrong with the outcome, if anything."""
+        options = ["--mem", "900M"] if kind == "memory limit" else []
+        job = self.start_training(kind, rank, "--nodes", RANKS, "--gpus", 1, "--hang-timeout", 2, *options)
+        self.muster("wait", "--until", "running", job, check=False)
+        replica = self.json("show", job)["replicas"][rank]
+        if kind in ("outside SIGKILL", "stopped rank", "cut link", "dead node", "GPU fault"):
+            while "step 5" not in self.muster("logs", job).stdout and not self.json("show", job)["ended_at"]:
+                time.sleep(0.2)
+            self._inject(kind, job, replica)
+        self.muster("wait", "--timeout", "3m", job, check=False)
+        shown = self.json("show", job)
+        self._repair(kind, replica["node"])
+        if kind in CONTROLS:
+            alarms = [event["message"] for event in shown["events"] if event["kind"] == "NOTICE"]
+            return "" if shown["state"] == "SUCCEEDED" and not alarms else f"{kind}: {shown['message']} {alarms}"
+        failure = shown["failure"] or {}
+        is_right = (failure.get("rank"), failure.get("node"), failure.get("fault")) == (rank, replica["node"], FAULTS[kind])
+        return "" if is_right else f"{kind} at rank {rank}: {failure}"
+
+    def _inject(self, kind: str, job: str, replica: dict[str, Any]) -> None:
+        if kind == "cut link":
+            # It still reaches the scheduler.
+            ip("-n", self.namespace(replica["node"]), "route add blackhole 10.77.0.8/29")
+        elif kind == "dead node":
+            self.power_off(replica["node"])
+        elif kind == "GPU fault":
+            self.gpus[replica["node"]].set(0, ecc=job)
+        else:
+            os.kill(replica["processes"][0]["pid"], signal.SIGSTOP if kind == "stopped rank" else signal.SIGKILL)
+
+    def _repair(self, kind: str, node: str) -> None:
+        if kind == "cut link":
+            ip("-n", self.namespace(node), "route delete blackhole 10.77.0.8/29")
+        if kind == "dead node":
+            self.start(node)
+        self.muster("node", "resume", node)
+        eventually(lambda: all(each["state"] == "READY" and not each["leftovers"] for each in self.json("nodes")))
+
+
+def run_share(trials: list[tuple[str, int]]) -> list[tuple[str, str]]:
+    with scratch_dir() as scratch, Clinic(scratch, find_muster().parent) as clinic:
+        assert isinstance(clinic, Clinic)
+        return [(kind, clinic.try_out(kind, rank)) for kind, rank in trials]
+
+
+def cost_of_watching() -> float:
+    """In cores: all that an agent uses beside a job of eight ranks."""
+    with scratch_dir() as scratch, Testbed(scratch, find_muster().parent, 1) as bed:
+        bed.muster("submit", "--procs", 8, "--", sys.executable, "-c", "import time; time.sleep(600)")
+
+        def used_s() -> float:
+            threads = Path(f"/proc/{bed.daemons['h0'].pid}/task").glob("*/schedstat")
+            return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
+
+        time.sleep(6)
+        before = used_s()
+        time.sleep(30)
+        return (used_s() - before) / 30
+
+
+def main() -> int:
+    rounds = int(sys.argv[1]) if sys.argv[1:] else ROUNDS
+    trials = [(kind, random.randrange(RANKS)) for kind in [*FAULTS] * rounds + CONTROLS * max(rounds // 3, 1)]
+    random.shuffle(trials)
+    with ProcessPoolExecutor(CLUSTERS) as pool:
+        outcomes = [each for share in pool.map(run_share, [trials[at::CLUSTERS] for at in range(CLUSTERS)]) for each in share]
+    right = Counter(kind for kind, mistake in outcomes if not mistake)
+    for kind, count in sorted(Counter(kind for kind, _ in trials).items()):
+        print(f"{kind:24}{right[kind]:3} of {count}")
+    print(*(mistake for _, mistake in outcomes if mistake), sep="\n")
+    share = sum(right[kind] for kind in FAULTS) / (rounds * len(FAULTS))
+    alarms = sum(kind in CONTROLS and bool(mistake) for kind, mistake in outcomes)
+    cores = cost_of_watching()
+    print(f"{share:.1%} right (target: {TARGET:.0%}), and {alarms} false alarms (target: none)")
+    print(f"An agent that watches eight ranks uses {cores:.2%} of a core (target: under {TARGET_CORES:.0%})")
+    return 0 if share >= TARGET and alarms == 0 and cores < TARGET_CORES else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
