@@ -1,6 +1,7 @@
 """Times the consoles with 500 nodes and 10,000 jobs, and with a log of a million lines.
 
-A time runs from a key or a change of address until the page is on the screen, and so includes the scheduler's answer.
+A time runs from a key or a change of address until the page is on the screen, and so includes the
+scheduler's answer.
 """
 
 import statistics
@@ -45,11 +46,13 @@ def time_top(user: Any, job: str) -> dict[str, float]:  # noqa: ANN401
         return visit
 
     top.type("1", until="REASON")
-    times = medians({
+    times = medians(
+        {
             "overview": timed(lambda: top.type("1", until="REASON")),
             "jobs": timed(lambda: top.type("2", until="REASON")),
             "nodes": timed(lambda: top.type("3", until="USERS")),
-        })
+        }
+    )
     top.type("q")
     start = time.perf_counter()
     assert "1000000" in user("top", "--once", job).stdout
@@ -68,12 +71,14 @@ def time_web(user: Any, job: str) -> dict[str, float]:  # noqa: ANN401
 
             return timed
 
-        return medians({
+        return medians(
+            {
                 "overview": visit("#/", ".tile", ""),
                 "jobs": visit("#/jobs", "tbody", ""),
                 "nodes": visit("#/nodes", "tbody", ""),
                 "long log": visit(f"#/jobs/{job}", "#log", "1000000"),
-            })
+            }
+        )
 
 
 def main() -> int:

@@ -34,23 +34,29 @@ TARGET, TARGET_CORES = 0.95, 0.01
 
 
 class Clinic(Testbed):
-    """Each host has a stand-in GPU. No job is moved and no node drained, so each fault ends in its verdict."""
+    """Each host has a stand-in GPU. No job is moved and no node drained, so each fault ends its job."""
 
-    def __init__(self, directory: Path, programs: Path, node_timeout: str = "5s") -> None:
-        config = f"node_timeout: {node_timeout}\nlink_timeout: 2s\nstall_after: 2s\nmax_relocations: 0\nmax_drained_percent: 0\n"
+    def __init__(self, directory: Path, programs: Path) -> None:
+        config = "node_timeout: 5s\nlink_timeout: 2s\nstall_after: 2s\n"
+        config += "max_relocations: 0\nmax_drained_percent: 0\n"
         super().__init__(directory, programs, RANKS, config)
         self.gpus = {host: Gpus(directory / f"gpus-{host}", 1, busy=0) for host in self.hosts}
 
     def agent_config(self, host: str) -> str:
-        return f"{super().agent_config(host)}gpu_interval: 500ms\npy_spy: {Path(sys.executable).with_name('py-spy')}\n"
+        py_spy = Path(sys.executable).with_name("py-spy")
+        return f"{super().agent_config(host)}gpu_interval: 500ms\npy_spy: {py_spy}\n"
 
     def boot_script(self, name: str) -> str:
         variables = self.gpus[name].env if name in self.gpus else {}
-        return "; ".join([super().boot_script(name), *(f"export {key}={value}" for key, value in variables.items())])
+        return "; ".join(
+            [super().boot_script(name), *(f"export {key}={value}" for key, value in variables.items())]
+        )
 
     def start_training(self, kind: str, rank: int, *options: object) -> str:
         program = Path(__file__).resolve().with_name("faulty_training.py")
-        return self.muster("submit", *options, "--grace", 2, "--", sys.executable, program, kind, rank).stdout.strip()
+        return self.muster(
+            "submit", *options, "--grace", 2, "--", sys.executable, program, kind, rank
+        ).stdout.strip()
 
     def try_out(self, kind: str, rank: int) -> str:
         """Returns what was wrong with the outcome, if anything."""
@@ -67,9 +73,15 @@ class Clinic(Testbed):
         self._repair(kind, replica["node"])
         if kind in CONTROLS:
             alarms = [event["message"] for event in shown["events"] if event["kind"] == "NOTICE"]
-            return "" if shown["state"] == "SUCCEEDED" and not alarms else f"{kind}: {shown['message']} {alarms}"
+            return (
+                "" if shown["state"] == "SUCCEEDED" and not alarms else f"{kind}: {shown['message']} {alarms}"
+            )
         failure = shown["failure"] or {}
-        is_right = (failure.get("rank"), failure.get("node"), failure.get("fault")) == (rank, replica["node"], FAULTS[kind])
+        is_right = (failure.get("rank"), failure.get("node"), failure.get("fault")) == (
+            rank,
+            replica["node"],
+            FAULTS[kind],
+        )
         return "" if is_right else f"{kind} at rank {rank}: {failure}"
 
     def _inject(self, kind: str, job: str, replica: dict[str, Any]) -> None:
@@ -81,7 +93,9 @@ class Clinic(Testbed):
         elif kind == "GPU fault":
             self.gpus[replica["node"]].set(0, ecc=job)
         else:
-            os.kill(replica["processes"][0]["pid"], signal.SIGSTOP if kind == "stopped rank" else signal.SIGKILL)
+            os.kill(
+                replica["processes"][0]["pid"], signal.SIGSTOP if kind == "stopped rank" else signal.SIGKILL
+            )
 
     def _repair(self, kind: str, node: str) -> None:
         if kind == "cut link":
@@ -89,7 +103,9 @@ class Clinic(Testbed):
         if kind == "dead node":
             self.start(node)
         self.muster("node", "resume", node)
-        eventually(lambda: all(each["state"] == "READY" and not each["leftovers"] for each in self.json("nodes")))
+        eventually(
+            lambda: all(each["state"] == "READY" and not each["leftovers"] for each in self.json("nodes"))
+        )
 
 
 def run_share(trials: list[tuple[str, int]]) -> list[tuple[str, str]]:
@@ -118,7 +134,11 @@ def main() -> int:
     trials = [(kind, random.randrange(RANKS)) for kind in [*FAULTS] * rounds + CONTROLS * max(rounds // 3, 1)]
     random.shuffle(trials)
     with ProcessPoolExecutor(CLUSTERS) as pool:
-        outcomes = [each for share in pool.map(run_share, [trials[at::CLUSTERS] for at in range(CLUSTERS)]) for each in share]
+        outcomes = [
+            each
+            for share in pool.map(run_share, [trials[at::CLUSTERS] for at in range(CLUSTERS)])
+            for each in share
+        ]
     right = Counter(kind for kind, mistake in outcomes if not mistake)
     for kind, count in sorted(Counter(kind for kind, _ in trials).items()):
         print(f"{kind:24}{right[kind]:3} of {count}")

@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 
 KIND = sys.argv[1]
 IS_VICTIM = os.environ["RANK"] == sys.argv[2]
@@ -32,12 +33,14 @@ def main() -> None:
     dist.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(32, 1))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    faults = {
+    faults: dict[str, Callable[[], object]] = {
         "exception": lambda: model(torch.ones(3)),
         "segfault": lambda: ctypes.string_at(0),
         "memory limit": lambda: [torch.ones(25_000_000) for _ in range(20)],
         "sleeping rank": lambda: time.sleep(600),
-        "mismatched collectives": lambda: dist.broadcast(torch.ones(4), (dist.get_rank() + 1) % dist.get_world_size()),
+        "mismatched collectives": lambda: dist.broadcast(
+            torch.ones(4), (dist.get_rank() + 1) % dist.get_world_size()
+        ),
         "full disk": lambda: os.write(os.open("/dev/full", os.O_WRONLY), b"weights"),
     }
     is_control = KIND in ("slow start", "long checkpoint", "silent but busy")

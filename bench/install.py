@@ -33,9 +33,7 @@ def main() -> int:
             subprocess.run(head.command(code, user), check=True, capture_output=True)
             times.append(time.perf_counter())
     init, add, run = (later - earlier for earlier, later in itertools.pairwise(times))
-    print(
-        f"dpkg and admin init {init:.1f} s; node add of {len(HOSTS)} hosts {add:.1f} s; the first gang {run:.1f} s"
-    )
+    print(f"dpkg and init {init:.1f} s; node add of {len(HOSTS)} hosts {add:.1f} s; first gang {run:.1f} s")
     print(f"The target for node add is {TARGET_S} s")
     return 0 if add < TARGET_S else 1
 

@@ -1,4 +1,4 @@
-"""Makes docs/images from real trainings of two users, on hosts that are network namespaces with stand-in GPUs."""
+"""Makes docs/images from real trainings of two users, on network namespaces with stand-in GPUs."""
 
 import ctypes
 import html
@@ -30,9 +30,14 @@ def terminal_page(screen: str) -> str:
     body = ""
     for codes, text in re.findall(r"\x1b\[([\d;]*)m|([^\x1b]+)", screen):
         for code in codes.split(";") if not text else []:
-            active = [] if code in ("", "0") else [each for each in active if code != "39" or each not in INKS] + [code]
+            active = (
+                []
+                if code in ("", "0")
+                else [each for each in active if code != "39" or each not in INKS] + [code]
+            )
         body += f'<span style="{";".join(looks.get(code, "") for code in active)}">{html.escape(text)}</span>'
-    style = "display:inline-block;margin:0;padding:12px;background:#0f1218;color:#e3e7ef;font:14px/17px 'DejaVu Sans Mono'"
+    style = "display:inline-block;margin:0;padding:12px;background:#0f1218;color:#e3e7ef;"
+    style += "font:14px/17px 'DejaVu Sans Mono'"
     return f'<meta charset="utf-8"><pre style="{style}">{body}</pre>'
 
 
@@ -43,13 +48,34 @@ def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
         user.env["PATH"] = f"{lab.dir}/venv/bin:{user.env['PATH']}"
         shutil.copytree(EXAMPLES, user.project / "examples")
     two.submit("-J", "notebook", "--gpus", 2, "-w", "gpu4", "-t", "8h", sh="sleep 1h")
-    one.submit("-J", "pretrain", "--project", "language", "-w", "gpu[0-1]", "--gpus", 8, "-t", "6h", sh="sleep 1h")
-    experiment = two("tune", "submit", "--max-trials=16", "--gpus=1", "-w", "gpu3", "examples/tune.yaml").stdout.strip()
+    one.submit(
+        "-J", "pretrain", "--project", "language", "-w", "gpu[0-1]", "--gpus", 8, "-t", "6h", sh="sleep 1h"
+    )
+    experiment = two(
+        "tune", "submit", "--max-trials=16", "--gpus=1", "-w", "gpu3", "examples/tune.yaml"
+    ).stdout.strip()
     for host, cards, percent in [("gpu0", 8, 96), ("gpu1", 8, 93), ("gpu3", 2, 41)]:
         for card in range(cards):
             lab.gpus[host].set(card, busy=percent - card % 3)
     two("tune", "wait", experiment, timeout=900)
-    training = one("submit", "-J", "fashion-mnist", "-w", "gpu[2-3]", "--gpus", 4, "-t", "2h", "--", "python", "examples/fashion_mnist.py", "--epochs", 30).stdout.strip()
+    training = one(
+        "submit",
+        "-J",
+        "fashion-mnist",
+        "-w",
+        "gpu[2-3]",
+        "--gpus",
+        4,
+        "--procs",
+        1,
+        "-t",
+        "2h",
+        "--",
+        "python",
+        "examples/fashion_mnist.py",
+        "--epochs",
+        30,
+    ).stdout.strip()
     for host in ["gpu2", "gpu3"]:
         for card in range(4):
             lab.gpus[host].set(card, busy=78 + card)
@@ -57,7 +83,7 @@ def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
     lab.gpus["gpu4"].set(7, used=12000, busy=55)
     two("run", "-J", "evaluate", "--", "python", "-c", "import transformer", status=1)
     two.submit("-J", "ablation", "-N", 3, "--gpus", 6, "-t", "4h", sh="true")
-    eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 20)
+    eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 60)
     return training, experiment
 
 
@@ -86,7 +112,11 @@ def main() -> None:
                     page.emulate_media(color_scheme=theme)
                     page.goto(f"{address.partition('#')[0]}#/{where}")
                     page.wait_for_selector(ready)
-                    page.screenshot(path=IMAGES / f"{image}.png", full_page=True, clip={"x": 0, "y": 0, "width": 1280, "height": 1250})
+                    page.screenshot(
+                        path=IMAGES / f"{image}.png",
+                        full_page=True,
+                        clip={"x": 0, "y": 0, "width": 1280, "height": 1250},
+                    )
                 top.shows("ablation")
                 page = browser.new_page()
                 page.set_content(terminal_page(top.screen("-e", "-N")))

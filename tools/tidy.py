@@ -89,7 +89,11 @@ def main() -> int:
     wanted = {Path(name).resolve() for name in sys.argv[1:]}
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     # The reducer is in both builds.
-    entries += [each for each in json.loads((BUILD / "trainer" / "compile_commands.json").read_text()) if "muster-trainer.dir" in each["command"]]
+    entries += [
+        each
+        for each in json.loads((BUILD / "trainer" / "compile_commands.json").read_text())
+        if "muster-trainer.dir" in each["command"]
+    ]
     units = [unit for unit in map(unit_of, entries) if wanted & set(unit.sources)]
     strays = wanted - {source for unit in units for source in unit.sources}
     for path in sorted(strays):

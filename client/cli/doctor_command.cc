@@ -12,9 +12,9 @@
 namespace muster::cli {
 namespace {
 
-std::string FindingText(const pb::Finding& finding) {
+std::string FindingText(const pb::Symptom& finding) {
   const std::vector<std::string> nodes(finding.nodes().begin(), finding.nodes().end());
-  const bool is_problem = finding.severity() == pb::Finding::PROBLEM;
+  const bool is_problem = finding.severity() == pb::Symptom::PROBLEM;
   return Format(
       "{}  {}: {}\n         fix: {}\n",
       Styled(STDOUT_FILENO, is_problem ? Style::kBad : Style::kBusy, is_problem ? "PROBLEM" : "warning"),
@@ -29,10 +29,10 @@ Result<int> Doctor(const ParsedFlags& given) {
   MUSTER_ASSIGN(const doctor::Evidence evidence, doctor::Gather(client, nodes, given.List("user")));
   const pb::Diagnosis diagnosis = doctor::Judge(evidence);
   std::string text;
-  for (const pb::Finding& finding : diagnosis.findings()) text += FindingText(finding);
+  for (const pb::Symptom& finding : diagnosis.findings()) text += FindingText(finding);
   given.Has("json") ? PrintJson(diagnosis, "findings") : Print(text);
   const auto problems =
-      std::ranges::count(diagnosis.findings(), pb::Finding::PROBLEM, &pb::Finding::severity);
+      std::ranges::count(diagnosis.findings(), pb::Symptom::PROBLEM, &pb::Symptom::severity);
   Note(Format("checked {}: {}, {}", Count(evidence.nodes.size(), "node"), Count(problems, "problem"),
               Count(diagnosis.findings_size() - problems, "warning")));
   if (!evidence.cluster.admin())

@@ -11,8 +11,8 @@
 namespace muster::doctor {
 namespace {
 
-constexpr auto kProblem = pb::Finding::PROBLEM;
-constexpr auto kWarning = pb::Finding::WARNING;
+constexpr auto kProblem = pb::Symptom::PROBLEM;
+constexpr auto kWarning = pb::Symptom::WARNING;
 constexpr int64_t kMaxClockOffsetMs = 1000;
 constexpr uint64_t kLittleDiskMib = 5 << 10;
 constexpr uint64_t kNoDiskMib = 512;
@@ -22,11 +22,11 @@ class Findings {
   // "" is the scheduler.
   void About(std::string node) { node_ = std::move(node); }
 
-  void Add(const char* check, pb::Finding::Severity severity, const std::string& message,
+  void Add(const char* check, pb::Symptom::Severity severity, const std::string& message,
            const std::string& fix) {
     const auto [entry, is_new] =
         positions_.try_emplace(message + fix + (node_.empty() ? "" : "\n"), all_.findings_size());
-    pb::Finding& finding = is_new ? *all_.add_findings() : *all_.mutable_findings(entry->second);
+    pb::Symptom& finding = is_new ? *all_.add_findings() : *all_.mutable_findings(entry->second);
     finding.set_check(check);
     finding.set_severity(severity);
     finding.set_message(Printable(message));
@@ -36,7 +36,7 @@ class Findings {
 
   pb::Diagnosis Take() {
     std::stable_partition(all_.mutable_findings()->begin(), all_.mutable_findings()->end(),
-                          [](const pb::Finding& finding) { return finding.severity() == kProblem; });
+                          [](const pb::Symptom& finding) { return finding.severity() == kProblem; });
     return std::move(all_);
   }
 

@@ -61,7 +61,7 @@ class _Link:
     def _receive_into(self, room: memoryview) -> int:
         try:
             count = self.socket.recv_into(room)
-        except socket.timeout:  # noqa: UP041
+        except socket.timeout:
             raise self.error("does not answer") from None
         except OSError:
             count = 0
@@ -106,7 +106,9 @@ class Reducers:
     """The connections of one worker. All workers must sum the same tensors in the same order."""
 
     def __init__(self, rank: int, workers: int, timeout: float = 600) -> None:
-        self._links = [_Link(address, rank, workers, timeout) for address in os.environ["MUSTER_REDUCERS"].split(",")]
+        self._links = [
+            _Link(address, rank, workers, timeout) for address in os.environ["MUSTER_REDUCERS"].split(",")
+        ]
         self._sequence = 0
         self._failure: Exception | None = None
 

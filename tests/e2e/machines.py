@@ -96,7 +96,7 @@ class Machine:
 
 
 class Site:
-    """admin1 has a key for all hosts, and sudo with a password. user1 has neither. /share is the same on all."""
+    """admin1 has a key for all hosts, and sudo with a password. user1 has neither. All have one /share."""
 
     def __init__(self, directory, names, tells=True):
         self.dir = directory
@@ -155,7 +155,8 @@ class Site:
         for host in self.hosts:
             host.await_boot()
             host.sh(
-                "useradd -m -s /bin/bash -G sudo admin1; useradd -m -s /bin/bash user1; chpasswd; mkdir ~admin1/.ssh;"
+                "useradd -m -s /bin/bash -G sudo admin1; useradd -m -s /bin/bash user1; chpasswd;"
+                " mkdir ~admin1/.ssh;"
                 "cp /share/key.pub ~admin1/.ssh/authorized_keys; cp /share/key ~admin1/.ssh/id_ed25519;"
                 "chown -R admin1: ~admin1/.ssh",
                 stdin=f"admin1:{PASSWORD}\n",

@@ -61,11 +61,18 @@ def chromium(host="127.0.0.1"):
 
 def open_page(browser, url, **options):
     """In a profile of its own. `faults` collects what its scripts throw, and what its policy blocks."""
-    context = browser.new_context(ignore_https_errors=True, viewport={"width": 1280, "height": 900}, **options)
+    context = browser.new_context(
+        ignore_https_errors=True, viewport={"width": 1280, "height": 900}, **options
+    )
     page = context.new_page()
     page.set_default_timeout(PATIENCE * 1000)
     page.faults = []
     page.on("pageerror", lambda error: page.faults.append(error.stack))
-    page.on("console", lambda line: line.type == "error" and "Failed to load" not in line.text and page.faults.append(line.text))
+    page.on(
+        "console",
+        lambda line: (
+            line.type == "error" and "Failed to load" not in line.text and page.faults.append(line.text)
+        ),
+    )
     page.goto(url)
     return page

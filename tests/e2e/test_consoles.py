@@ -1,4 +1,4 @@
-"""`muster top` in tmux and the web console in Chromium, on a cluster where something of everything goes on."""
+"""`muster top` in tmux and the web console in Chromium, on a cluster with a bit of everything."""
 
 import re
 from types import SimpleNamespace
@@ -27,7 +27,9 @@ def scene(user):
     gpus.set(7, ecc=1)
     scene = SimpleNamespace(user=user, gpus=gpus, cluster=cluster, url=cluster["scheduler"]["url"])
     scene.running = user.submit("-J", "training", "-N", 2, "--gpus", 2, "-t", "2h", sh=TRAINING)
-    scene.failed = user.submit("-J", MARKUP, sh="echo weights > $MUSTER_OUTPUT_DIR/model.txt; echo boom; exit 3")
+    scene.failed = user.submit(
+        "-J", MARKUP, sh="echo weights > $MUSTER_OUTPUT_DIR/model.txt; echo boom; exit 3"
+    )
     scene.experiment = user("tune", "submit", user.write("search.yaml", SEARCH)).stdout.strip()
     user("tune", "wait", scene.experiment)
     scene.waiting = user.submit("-J", "large", "--gpus", 4, sh="true")
@@ -69,7 +71,16 @@ def confirm(page, label):
 def test_top_shows_what_is_broken_who_holds_what_and_how_a_run_goes(scene):
     user = scene.user
     with Tmux(user, "top") as top:
-        top.shows("2/2 ready", "1 running, 1 waiting", "4 busy", "X 1 faulty", "! node-1: GPU 3 is faulty", "4 at 87%", MARKUP, "RESOURCES, in ")
+        top.shows(
+            "2/2 ready",
+            "1 running, 1 waiting",
+            "4 busy",
+            "X 1 faulty",
+            "! node-1: GPU 3 is faulty",
+            "4 at 87%",
+            MARKUP,
+            "RESOURCES, in ",
+        )
         assert re.search(r"node-0 ▆▆·· +node-1 ▆▆·X", top.screen())
         scene.gpus.set(0, busy=0)
         scene.gpus.set(2, used=9000)
@@ -77,7 +88,9 @@ def test_top_shows_what_is_broken_who_holds_what_and_how_a_run_goes(scene):
         scene.gpus.set(2, used=0)
         top.shows("RESOURCES, in ")
 
-        top.press("Enter").shows(f"Job {scene.running}  training  RUNNING", "loss=0.4", f"[node-1] {MARKUP} red\n", "[node-0] 99%")
+        top.press("Enter").shows(
+            f"Job {scene.running}  training  RUNNING", "loss=0.4", f"[node-1] {MARKUP} red\n", "[node-0] 99%"
+        )
         assert top("display-message", "-p", "#{pane_title}").strip() != "title"
         user.touch("more")
         top.shows("[node-1] later news")
@@ -186,13 +199,17 @@ def test_the_web_console_shows_the_cluster_a_run_and_an_experiment(scene, page):
     assert download.value.path().read_text() == "weights\n"
 
     page.goto(f"{scene.url}/#/jobs/{scene.waiting}")
-    expect(page.locator(".callout")).to_contain_text(re.compile(f"It should start in.*job {scene.running} of"))
+    expect(page.locator(".callout")).to_contain_text(
+        re.compile(f"It should start in.*job {scene.running} of")
+    )
     page.keyboard.press("4")
     page.get_by_role("link", name="search").click()
     for name in ["Learning curves", "Parameters"]:
         expect(region(page, name).locator("a path")).to_have_count(5)
     best = user("tune", "best", "--json", scene.experiment).stdout
-    expect(region(page, "Trials").locator("tbody a").first).to_have_text(re.search(r'"trial": (\d+)', best)[1])
+    expect(region(page, "Trials").locator("tbody a").first).to_have_text(
+        re.search(r'"trial": (\d+)', best)[1]
+    )
     page.keyboard.press("5")
     expect(region(page, "By project")).to_contain_text("default")
     page.goto(f"{scene.url}/#/jobs/99")
@@ -207,7 +224,11 @@ def test_the_web_console_shows_the_cluster_a_run_and_an_experiment(scene, page):
 
 def test_the_web_console_acts_and_rides_out_a_restart(scene, page):
     page.goto(f"{scene.url}/#/jobs/{scene.waiting}")
-    for label, text in [("Hold job", "Waiting: held"), ("Release job", "Waiting: resources"), ("Cancel job", "cancelled")]:
+    for label, text in [
+        ("Hold job", "Waiting: held"),
+        ("Release job", "Waiting: resources"),
+        ("Cancel job", "cancelled"),
+    ]:
         confirm(page, label)
         expect(page.locator("main")).to_contain_text(text)
     page.goto(f"{scene.url}/#/nodes")
@@ -249,7 +270,12 @@ def test_signing_in_and_what_others_may_see(scene, browser):
     expect(late.get_by_role("heading", name="Sign in")).to_be_visible()
 
     tokens = scene.user("admin", "token", "list").stdout.splitlines()
-    scene.user("admin", "token", "revoke", next(line for line in tokens if "user2" in line and "web console" not in line).split()[0])
+    scene.user(
+        "admin",
+        "token",
+        "revoke",
+        next(line for line in tokens if "user2" in line and "web console" not in line).split()[0],
+    )
     expect(page.get_by_role("alert")).to_contain_text("revoked")
     for each in [page, late]:
         assert each.faults == []

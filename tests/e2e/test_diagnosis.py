@@ -23,7 +23,16 @@ for step in range(10000):
 
 
 def up(user, config, nodes, *options):
-    user("up", "--nodes", nodes, "--cpus", 8, *options, "--config", user.write("s.yaml", f"node_timeout: 5s\n{config}"))
+    user(
+        "up",
+        "--nodes",
+        nodes,
+        "--cpus",
+        8,
+        *options,
+        "--config",
+        user.write("s.yaml", f"node_timeout: 5s\n{config}"),
+    )
 
 
 def findings(user, job):
@@ -34,18 +43,30 @@ def findings(user, job):
 def test_each_kind_of_fault_gets_its_verdict_and_no_control_does(root, tmp_path, third):
     with Clinic(tmp_path, BIN) as clinic:
         kinds = [*FAULTS, *CONTROLS][third::3]
-        assert [clinic.try_out(kind, 1 + number % 3) for number, kind in enumerate(kinds)] == [""] * len(kinds)
+        assert [clinic.try_out(kind, 1 + number % 3) for number, kind in enumerate(kinds)] == [""] * len(
+            kinds
+        )
 
 
 def test_the_verdict_has_the_traceback_folds_the_peers_and_a_second_one_ends_the_retries(muster):
     muster.write("train.py", GANG.format(fault="raise ValueError('bad <batch>')", first=2, pause=0))
     told = muster("run", "-N", 3, "--max-restarts", 5, "--", "python", "train.py", status=1).stderr
     for text in [told, muster("explain", 1).stdout, muster("show", 1).stdout]:
-        assert re.search(r"traceback of rank 1 in attempt 1:\n  Traceback.*in load_batch\n.*ValueError: bad <batch>\nat fault +code\n", text, re.DOTALL)
+        assert re.search(
+            r"traceback of rank 1 in attempt 1:\n  Traceback.*in load_batch\n"
+            r".*ValueError: bad <batch>\nat fault +code\n",
+            text,
+            re.DOTALL,
+        )
         assert re.search(r"peers +Ranks? [02]", text)
         assert "the same exception twice in a row" in text
     assert len(muster.json("show", 1)["attempts"]) == 2
-    theirs = muster("show", "--json", 1, env={"MUSTER_ADDR": muster.cluster["url"], "MUSTER_TOKEN": muster.token("--user", "user2")})
+    theirs = muster(
+        "show",
+        "--json",
+        1,
+        env={"MUSTER_ADDR": muster.cluster["url"], "MUSTER_TOKEN": muster.token("--user", "user2")},
+    )
     assert "bad <batch>" not in theirs.stdout
 
 
@@ -56,29 +77,64 @@ def test_below_torchrun_the_worker_that_raised_is_named(muster):
 
 
 def test_known_errors_have_advice_and_a_site_adds_its_own(user):
-    up(user, "signatures:\n  - {name: licence, pattern: 'no licen[cs]e', fault: Node, advice: Ask the vendor.}", 1)
+    up(
+        user,
+        "signatures:\n  - {name: licence, pattern: 'no licen[cs]e', fault: Node, advice: Ask the vendor.}",
+        1,
+    )
     for line, name, fault in [
-        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", "cuda-out-of-memory", "MEMORY"),
-        ("Unexpected bus error. This might be caused by insufficient shared memory (shm).", "shared-memory", "MEMORY"),
+        (
+            "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB",
+            "cuda-out-of-memory",
+            "MEMORY",
+        ),
+        (
+            "Unexpected bus error. This might be caused by insufficient shared memory (shm).",
+            "shared-memory",
+            "MEMORY",
+        ),
         ("code: -98, name: EADDRINUSE, message: address already in use", "port-in-use", "CODE"),
         ("environment variable RANK expected, but not set", "missing-rank", "CODE"),
         ("Watchdog caught collective operation timeout: WorkNCCL(SeqNum=7)", "collective-timeout", "NETWORK"),
         ("solver: no licence", "licence", "NODE"),
     ]:
-        failure = user.json("run", "--replicas", 2, "--", "sh", "-c", f"[ $RANK = 1 ] && exit; echo '{line}'; exit 3", status=3)["failure"]
+        failure = user.json(
+            "run",
+            "--replicas",
+            2,
+            "--",
+            "sh",
+            "-c",
+            f"[ $RANK = 1 ] && exit; echo '{line}'; exit 3",
+            status=3,
+        )["failure"]
         assert (failure["signature"], failure["fault"]) == (name, fault)
     assert failure["advice"] == "Ask the vendor."
-    for wrong, message in [("pattern: '('", "no regular expression"), ("pattern: '.*'", "matches any"), ("fault: luck", "is none of")]:
+    for wrong, message in [
+        ("pattern: '('", "no regular expression"),
+        ("pattern: '.*'", "matches any"),
+        ("fault: luck", "is none of"),
+    ]:
         user.write("s.yaml", f"signatures: [{{name: a, {wrong}}}]")
         assert message in user("admin", "reload", status=None).stderr
 
 
-@pytest.mark.parametrize(("fault", "spies"), [("time.sleep(600)", True), ("time.sleep(600)", False), ("threading.Event().wait()", False)])
+@pytest.mark.parametrize(
+    ("fault", "spies"),
+    [("time.sleep(600)", True), ("time.sleep(600)", False), ("threading.Event().wait()", False)],
+)
 def test_a_stuck_rank_is_named_and_costs_a_restart(user, fault, spies):
     user.env["PATH"] = user.env["PATH"] if spies else f"{BIN}:/usr/bin:/bin"
     up(user, "", 4)
-    user.write("train.py", GANG.format(fault=f"{fault} if os.environ['MUSTER_ATTEMPT'] == '0' else sys.exit(4)", first=5, pause=1))
-    job = user("submit", "-N", 4, "--hang-timeout", 3, "--max-restarts", 1, "--", PYTHON, "train.py").stdout.strip()
+    user.write(
+        "train.py",
+        GANG.format(
+            fault=f"{fault} if os.environ['MUSTER_ATTEMPT'] == '0' else sys.exit(4)", first=5, pause=1
+        ),
+    )
+    job = user(
+        "submit", "-N", 4, "--hang-timeout", 3, "--max-restarts", 1, "--", PYTHON, "train.py"
+    ).stdout.strip()
     failure = eventually(lambda: user.json("show", job)["failure"])
     assert (failure["reason"], failure["rank"], failure["fault"]) == ("HANG", 1, "CODE")
     assert failure["action"] == "Muster restarted it, 1 of 1 times."
@@ -89,11 +145,21 @@ def test_a_stuck_rank_is_named_and_costs_a_restart(user, fault, spies):
 
 def test_by_default_a_stall_is_only_reported_and_stacks_come_on_demand(user):
     up(user, "stall_after: 1s", 3)
-    user.write("wait.py", "import os, signal\ndef odd(): signal.sigwait([2])\ndef even(): signal.sigwait([2])\nsignal.pthread_sigmask(signal.SIG_BLOCK, [2])\n(odd if os.environ['RANK'] == '2' else even)()\nwhile True: pass")
+    user.write(
+        "wait.py",
+        "import os, signal\ndef odd(): signal.sigwait([2])\ndef even(): signal.sigwait([2])\n"
+        "signal.pthread_sigmask(signal.SIG_BLOCK, [2])\n"
+        "(odd if os.environ['RANK'] == '2' else even)()\nwhile True: pass",
+    )
     job = user.submit("-N", 3, sh="trap '' INT; python wait.py; true")
     assert eventually(lambda: findings(user, job).get("STALL"))["rank"] == 2
     stacks = user("stacks", job).stdout
-    assert re.search(r"rank 2 on node-\d, process \d+, the odd one:\n  odd \(wait.py:2\).*ranks 0-1 on node-\[.*\]:\n  even", stacks, re.DOTALL)
+    assert re.search(
+        r"rank 2 on node-\d, process \d+, the odd one:\n  odd \(wait.py:2\)"
+        r".*ranks 0-1 on node-\[.*\]:\n  even",
+        stacks,
+        re.DOTALL,
+    )
     assert "is not where the others are" in user("explain", job).stdout
     assert user.json("show", job)["state"] == "RUNNING"
     user("signal", job, "INT")
@@ -106,7 +172,12 @@ def test_a_gpu_that_spins_in_a_collective_is_no_sign_of_life(user):
     gpus = Gpus(user.home / "gpus", 1, busy=100, spins=1)
     user.env |= gpus.env
     up(user, "", 1)
-    assert user.json("run", "--gpus", 1, "--hang-timeout", 1, "--", "sh", "-c", "while :; do :; done", status=143)["reason"] == "HANG"
+    assert (
+        user.json(
+            "run", "--gpus", 1, "--hang-timeout", 1, "--", "sh", "-c", "while :; do :; done", status=143
+        )["reason"]
+        == "HANG"
+    )
 
 
 def test_a_straggler_is_named(user):
@@ -132,11 +203,29 @@ def test_a_job_that_leaves_its_gpu_idle_is_flagged_until_it_uses_it(user):
 def test_goodput_matches_the_jobs_own_timeline(user):
     up(user, "", 1, "--gpus", 2)
     work = "for i in 1 2 3 4; do echo step; sleep 1; done; date +%s.%N"
-    script = f"[ $MUSTER_ATTEMPT = 1 ] && exec sleep 1; {work} >$MUSTER_CHECKPOINT_DIR/saved; cp $MUSTER_CHECKPOINT_DIR/saved .; {work} >stalled; {FOREVER}"
-    job = user.json("run", "--gpus", 2, "--hang-timeout", 3, "--max-restarts", 1, "--setup", "sleep 1", "--", "sh", "-c", script)
+    script = f"[ $MUSTER_ATTEMPT = 1 ] && exec sleep 1; {work} >$MUSTER_CHECKPOINT_DIR/saved;"
+    script += f" cp $MUSTER_CHECKPOINT_DIR/saved .; {work} >stalled; {FOREVER}"
+    job = user.json(
+        "run",
+        "--gpus",
+        2,
+        "--hang-timeout",
+        3,
+        "--max-restarts",
+        1,
+        "--setup",
+        "sleep 1",
+        "--",
+        "sh",
+        "-c",
+        script,
+    )
     saved, stalled = float(user.read("saved")), float(user.read("stalled"))
     (placed, started, ended), (placed2, started2, ended2) = (
-        [datetime.fromisoformat(moment).timestamp() for moment in (each["placed_at"], each["steps"][0]["started_at"], each["ended_at"])]
+        [
+            datetime.fromisoformat(moment).timestamp()
+            for moment in (each["placed_at"], each["steps"][0]["started_at"], each["ended_at"])
+        ]
         for each in job["attempts"]
     )
     goodput = job["goodput"]
@@ -148,4 +237,6 @@ def test_goodput_matches_the_jobs_own_timeline(user):
     for part in ["running", "starting", "hung", "lost"]:
         assert goodput[f"{part}_gpu_s"] == pytest.approx(2 * goodput[f"{part}_s"])
         assert 3600 * usage[f"{part}_gpu_hours"] == pytest.approx(goodput[f"{part}_gpu_s"], abs=0.1)
-    assert re.search(r"goodput +\d+% of its GPU time: .* running, .* starting, .* hung, .* lost", user("show", 1).stdout)
+    assert re.search(
+        r"goodput +\d+% of its GPU time: .* running, .* starting, .* hung, .* lost", user("show", 1).stdout
+    )

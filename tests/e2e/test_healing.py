@@ -17,14 +17,19 @@ def sizes(user, job):
 
 
 def await_size(user, job, size):
-    eventually(lambda: (shown := user.json("show", job))["state"] == "RUNNING" and len(shown["replicas"]) == size)
+    eventually(
+        lambda: (shown := user.json("show", job))["state"] == "RUNNING" and len(shown["replicas"]) == size
+    )
 
 
 def test_a_node_that_cannot_reach_the_rendezvous_is_replaced_or_the_pair_is_named(testbed):
     bed = testbed(3, "link_timeout: 1s")
     ip("-n", bed.namespace("h0"), "route add blackhole 10.77.0.11")
     job = bed.json("run", "-N", 2, "--", "true")
-    assert re.search("node-1 on h1 could not start: it cannot reach the rendezvous on h0 at 10.77.0.10", job["attempts"][0]["message"])
+    assert re.search(
+        "node-1 on h1 could not start: it cannot reach the rendezvous on h0 at 10.77.0.10",
+        job["attempts"][0]["message"],
+    )
     assert [replica["node"] for replica in job["replicas"]] == ["h0", "h2"]
     assert node(bed, "h1")["suspect"]
     result = bed.muster("run", "-w", "h0,h1", "--", "touch", "ran", check=False)
@@ -52,9 +57,18 @@ def test_a_failed_check_drains_a_node_within_the_limit_until_it_passes(user, joi
 
 def test_the_check_runs_after_a_failure_and_the_restart_leaves_that_node(user, join):
     url = user.json("up", "--nodes", 1)["url"]
-    join("a", url, health_check=f"[ ! -e {user.home}/bad ] || sleep 600", health_interval="1h", health_timeout="200ms", cpus=2)
+    join(
+        "a",
+        url,
+        health_check=f"[ ! -e {user.home}/bad ] || sleep 600",
+        health_interval="1h",
+        health_timeout="200ms",
+        cpus=2,
+    )
     user("node", "drain", "node-0")
-    job = user.submit("--max-restarts", 1, sh=f"[ $MUSTER_NODE != a ] && exit; [ -e bad ] && {FOREVER}; touch bad; exit 1")
+    job = user.submit(
+        "--max-restarts", 1, sh=f"[ $MUSTER_NODE != a ] && exit; [ -e bad ] && {FOREVER}; touch bad; exit 1"
+    )
     eventually(lambda: "did not end within" in node(user, "a")["reason"])
     user("node", "resume", "node-0")
     user("wait", job)
@@ -79,7 +93,11 @@ def test_a_node_that_keeps_failing_is_drained(user):
     user("up", "--nodes", 1)
     job = user.submit("--gpus", 1, sh=f"echo up; {FOREVER}")
     for attempt in range(3):
-        eventually(lambda attempt=attempt: (shown := user.json("show", job))["attempt"] == attempt and shown["state"] == "RUNNING")
+        eventually(
+            lambda attempt=attempt: (
+                (shown := user.json("show", job))["attempt"] == attempt and shown["state"] == "RUNNING"
+            )
+        )
         gpus.set(user.json("show", job)["replicas"][0]["gpu_indices"][0], ecc=1)
     eventually(lambda: node(user, "node-0")["state"] == "DRAINED")
     assert node(user, "node-0")["reason"].startswith("3 faults within 1d, the last being job 1: ")

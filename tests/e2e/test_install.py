@@ -40,7 +40,7 @@ def nodes(head, key="state"):
 
 def findings(head, options=""):
     found = head.json(f"muster doctor --json {options}", status=None)
-    # These come from the test's own host: nspawn hands on no controller of cgroups v1, and tests/vm checks limits.
+    # These come from the test's own host: nspawn hands on no controller of cgroups v1. tests/vm has limits.
     return [each for each in found if each["check"] not in ("podman", "memlock", "cgroups")]
 
 
@@ -71,7 +71,8 @@ def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
     assert "added: gpu[01-02]" in added.stderr
     assert nodes(head) == {"head": "READY", "gpu01": "READY", "gpu02": "READY"}
     ran = head.out(
-        "mkdir project; cd project; echo hi >note; muster run -N 3 -- sh -c 'echo $(id -un) $(hostname) $(cat note)'",
+        "mkdir project; cd project; echo hi >note;"
+        " muster run -N 3 -- sh -c 'echo $(id -un) $(hostname) $(cat note)'",
         "user1",
     )
     assert sorted(line.split("] ")[1] for line in ran.splitlines()) == [
@@ -265,7 +266,8 @@ def test_the_playbook_makes_a_cluster_and_then_changes_nothing(site):
                 "ansible_become_password": PASSWORD,
                 "ansible_python_interpreter": "/usr/bin/python3",
                 "ansible_ssh_private_key_file": str(site.share / "key"),
-                "ansible_ssh_common_args": f"-o UserKnownHostsFile={site.dir}/known -o StrictHostKeyChecking=accept-new",
+                "ansible_ssh_common_args": f"-o UserKnownHostsFile={site.dir}/known"
+                " -o StrictHostKeyChecking=accept-new",
                 "muster_package_file": str(site.share / "muster.deb"),
                 "muster_agent_config": {"cache_limit": "1G"},
             }

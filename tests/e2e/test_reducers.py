@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from harness import BIN, FOREVER
-
 from muster.reducers import ReducerError, Reducers
 
 
@@ -20,7 +19,9 @@ def servers(monkeypatch):
     monkeypatch.setenv("MUSTER_JOB_TOKEN", "ours")
     monkeypatch.setenv("MUSTER_REDUCERS", ",".join(addresses))
     started = [
-        subprocess.Popen([BIN / "muster-reducer"], env={"MUSTER_JOB_TOKEN": "ours", "MUSTER_REDUCER_ADDRESS": each})
+        subprocess.Popen(
+            [BIN / "muster-reducer"], env={"MUSTER_JOB_TOKEN": "ours", "MUSTER_REDUCER_ADDRESS": each}
+        )
         for each in addresses
     ]
     yield started
@@ -32,14 +33,21 @@ def servers(monkeypatch):
 def sum_all(workers, tensors):
     """Returns each worker's error."""
     with ThreadPoolExecutor(len(workers)) as pool:
-        return [str(each.exception() or "") for each in [pool.submit(worker.sum, tensor) for worker, tensor in zip(workers, tensors, strict=True)]]
+        return [
+            str(each.exception() or "")
+            for each in [
+                pool.submit(worker.sum, tensor) for worker, tensor in zip(workers, tensors, strict=True)
+            ]
+        ]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_sums_are_taken_in_fp32_and_in_the_order_of_ranks(servers, dtype):
     workers = [Reducers(rank, 3) for rank in (2, 0, 1)]
     for count in [1, 17, 3_000_001]:
-        parts = [(torch.randn(count) * 10 ** torch.randint(-7, 4, (count,)).float()).to(dtype) for _ in range(3)]
+        parts = [
+            (torch.randn(count) * 10 ** torch.randint(-7, 4, (count,)).float()).to(dtype) for _ in range(3)
+        ]
         expected = (parts[1].float() + parts[2].float() + parts[0].float()).to(dtype)
         assert sum_all(workers, parts) == ["", "", ""]
         assert all(torch.equal(part, expected) for part in parts)

@@ -236,7 +236,13 @@ def test_usage_equals_the_jobs_own_count_whatever_becomes_of_them(user):
     for period in ["hour", "day", "week", "month", "year"]:
         text = user("usage", "--csv", "--by", period, "--since", "2d", env={"TZ": "IST-5:30"}).stdout
         parts = list(csv.DictReader(text.splitlines()))
-        assert list(parts[0]) == [period, "gpu_hours", "cpu_hours", "jobs", *(f"{part}_gpu_hours" for part in ["running", "starting", "hung", "lost"])]
+        assert list(parts[0]) == [
+            period,
+            "gpu_hours",
+            "cpu_hours",
+            "jobs",
+            *(f"{part}_gpu_hours" for part in ["running", "starting", "hung", "lost"]),
+        ]
         assert sum(int(part["jobs"]) for part in parts) == 4
     assert user("usage").stdout.splitlines()[-1].split()[:4:3] == ["total", "4"]
     assert user.json("usage", "--until", "2h") == user.json("usage", "--user", "nobody") == []

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,12 +36,16 @@ def test_alone_it_trains_with_no_options(user):
 
 def test_three_hosts_reach_88_percent(testbed):
     bed = testbed(3)
-    job = bed.muster("submit", "-N", 3, "--", BIN / "muster-trainer", "--epochs", 3, "--batch-size", 32).stdout.strip()
+    job = bed.muster(
+        "submit", "-N", 3, "--", BIN / "muster-trainer", "--epochs", 3, "--batch-size", 32
+    ).stdout.strip()
     bed.muster("wait", job)
     log = bed.muster("logs", job).stdout
     assert "60000 images with 3 ranks, over gloo" in log
     assert values("accuracy", log)[-1] >= 0.88
-    assert {each["name"]: each["latest"] for each in bed.json("show", job)["metrics"]}["accuracy"] == values("accuracy", log)[-1]
+    assert {each["name"]: each["latest"] for each in bed.json("show", job)["metrics"]}["accuracy"] == values(
+        "accuracy", log
+    )[-1]
 
 
 def test_ranks_give_the_weights_of_one_with_their_whole_batch(muster):
@@ -66,7 +71,18 @@ def test_ddp_through_the_hook_gives_the_weights_of_one_rank(muster):
 
 def test_a_killed_run_resumes_on_other_nodes_and_ends_with_the_same_weights(apart):
     user = apart(nodes=4)
-    command = ["--", "muster-trainer", "--limit", 16000, "--batch-size", 8, "--log-every", 10, "--checkpoint-every", 10]
+    command = [
+        "--",
+        "muster-trainer",
+        "--limit",
+        16000,
+        "--batch-size",
+        8,
+        "--log-every",
+        10,
+        "--checkpoint-every",
+        10,
+    ]
     jobs = [user("submit", "-N", 2, "--max-restarts", 1, *command).stdout.strip()]
     user.await_log(jobs[0], "step=20 ")
     first = user.json("show", jobs[0])["replicas"]
@@ -78,14 +94,18 @@ def test_a_killed_run_resumes_on_other_nodes_and_ends_with_the_same_weights(apar
     for job in jobs:
         user("wait", job)
         user("pull", job, f"out{job}")
-    assert not {each["node"] for each in first} & {each["node"] for each in user.json("show", jobs[0])["replicas"]}
+    assert not {each["node"] for each in first} & {
+        each["node"] for each in user.json("show", jobs[0])["replicas"]
+    }
     assert 20 <= int(re.search(r"resuming after step (\d+)", user("logs", jobs[0]).stdout)[1]) < 1000
     assert torch.equal(*(weights(user.home / f"out{job}") for job in jobs))
 
 
 def test_a_signal_saves_and_any_rank_may_bring_that_to_another_number_of_ranks(muster):
     options = ["--limit", 12000, "--global-batch", 24, "--lr", 0.002, "--log-every", 5]
-    job = muster("submit", "-N", 2, "--", "muster-trainer", *options, "--checkpoint-dir", "disk2").stdout.strip()
+    job = muster(
+        "submit", "-N", 2, "--", "muster-trainer", *options, "--checkpoint-dir", "disk2"
+    ).stdout.strip()
     muster.await_log(job, "step=10 ")
     muster("cancel", job)
     muster("wait", job, status=None)
@@ -98,15 +118,33 @@ def test_a_signal_saves_and_any_rank_may_bring_that_to_another_number_of_ranks(m
 
 def test_resnet_learns_from_folders_of_pictures_and_torchvision_loads_it(muster):
     images, labels = (
-        np.frombuffer(gzip.open(f"{DATA}/t10k-{name}-ubyte.gz").read(), np.uint8, offset=offset)
+        np.frombuffer(
+            gzip.decompress(Path(f"{DATA}/t10k-{name}-ubyte.gz").read_bytes()), np.uint8, offset=offset
+        )
         for name, offset in [("images-idx3", 16), ("labels-idx1", 8)]
     )
     for number, (image, label) in enumerate(zip(images.reshape(-1, 28, 28)[:700], labels, strict=False)):
-        path = muster.home / f"set/{'train' if number < 600 else 'val'}/{label}/{number}.{['png', 'JPG'][number % 2]}"
+        path = (
+            muster.home
+            / f"set/{'train' if number < 600 else 'val'}/{label}/{number}.{['png', 'JPG'][number % 2]}"
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).resize((40, 36)).save(path)
     options = ["--model", "resnet18", "--data", "set", "--image-size", 32, "--batch-size", 15, "--lr", 0.01]
-    log = muster("run", "-N", 2, "--", "muster-trainer", *options, "--epochs", 2, "--log-every", 5, "--output-dir", "out").stdout
+    log = muster(
+        "run",
+        "-N",
+        2,
+        "--",
+        "muster-trainer",
+        *options,
+        "--epochs",
+        2,
+        "--log-every",
+        5,
+        "--output-dir",
+        "out",
+    ).stdout
     assert values("loss", log)[-1] < 0.6 * values("loss", log)[0]
     torchvision.models.resnet18(num_classes=10).load_state_dict(torch.load(muster.home / "out/model.pt"))
 
@@ -130,19 +168,46 @@ def test_bad_input_is_explained(user):
 
 @pytest.mark.parametrize("kind", ["fp32", "bf16", "fp16"])
 def test_bench_checks_its_sums_and_lists_every_pair(muster, kind):
-    log = muster("run", "-N", 3, "--reducers", 1, "--", "muster-trainer", "bench", "--max-mib", 1, "--rounds", 2, "--type", kind).stdout
+    log = muster(
+        "run",
+        "-N",
+        3,
+        "--reducers",
+        1,
+        "--",
+        "muster-trainer",
+        "bench",
+        "--max-mib",
+        1,
+        "--rounds",
+        2,
+        "--type",
+        kind,
+    ).stdout
     assert re.findall(r"(\w+) +1048576 ", log) == ["gloo", "reducers"]
     assert len(re.findall(r"node-\d node-\d +[\d.]+ +[\d.]+", log)) == 3
 
 
 def test_the_nccl_backend_is_linked():
-    symbols = subprocess.run(["nm", "-DC", BIN / "muster-trainer"], capture_output=True, text=True, check=True).stdout
+    symbols = subprocess.run(
+        ["nm", "-DC", BIN / "muster-trainer"], capture_output=True, text=True, check=True
+    ).stdout
     assert "c10d::ProcessGroupNCCL::ProcessGroupNCCL" in symbols
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_gpus_train_over_nccl(user):
     user("up", "--nodes", 1)
-    log = user("run", "--gpus", torch.cuda.device_count(), "--procs", "gpu", "--", "muster-trainer", "--data", "synthetic").stdout
+    log = user(
+        "run",
+        "--gpus",
+        torch.cuda.device_count(),
+        "--procs",
+        "gpu",
+        "--",
+        "muster-trainer",
+        "--data",
+        "synthetic",
+    ).stdout
     assert "over nccl" in log
     assert values("accuracy", log)[-1] > 0.9

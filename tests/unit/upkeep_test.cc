@@ -105,7 +105,7 @@ TEST(Doctor, NamesTheOddNodeAndJoinsLikeFindings) {
   for (const char* node : {"n1", "n3"}) evidence.exams[node].set_low_memlock_bytes(65536);
   std::vector<std::string> found;
   const pb::Diagnosis diagnosis = doctor::Judge(evidence);
-  for (const pb::Finding& finding : diagnosis.findings()) {
+  for (const pb::Symptom& finding : diagnosis.findings()) {
     found.push_back(finding.check() + " " + Join(finding.nodes(), ","));
     EXPECT_FALSE(finding.fix().empty());
   }

@@ -39,7 +39,7 @@ systemctl daemon-reload
 await_node
 muster nodes --json | fact restarted
 (cat before && pgrep -f '^sleep 4711') | fact pids
-cat "/sys/fs/cgroup$(cut -d: -f3 "/proc/$(cat before)/cgroup")/memory.max" | fact limit
+fact limit <"/sys/fs/cgroup$(cut -d: -f3 "/proc/$(cat before)/cgroup")/memory.max"
 muster cancel "$job"
 await_state "$job" CANCELLED
 (muster show --json "$job") | fact cancelled

@@ -1,4 +1,4 @@
-"""The package on Debian with cgroups v2 alone, in a virtual machine: the host's own kernel may have version 1."""
+"""The package on Debian with cgroups v2 alone, in a virtual machine: the host may have version 1."""
 
 import json
 import re

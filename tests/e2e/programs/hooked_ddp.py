@@ -3,10 +3,9 @@
 import os
 import sys
 
+import muster
 import torch
 import torch.distributed as dist
-
-import muster
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)

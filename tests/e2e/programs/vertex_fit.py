@@ -2,10 +2,9 @@
 
 import os
 
+import muster
 import torch
 import torch.distributed as dist
-
-import muster
 
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
