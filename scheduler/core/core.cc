@@ -150,6 +150,8 @@ void Core::Enact(policy::Decision decision) {
 void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
   pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
   DropConditions(state_, starter);
+  // An element has its turn at the size of its array.
+  jobspec::ShrinkToLeast(*starter.mutable_spec());
   Allocate(state_, starter, std::move(allocation));
   Grow(state_, starter);
   BeginAttempt(state_, starter);

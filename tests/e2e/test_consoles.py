@@ -10,7 +10,8 @@ from screens import Tmux, chromium, open_page
 
 MARKUP = "<img src=x onerror=alert(1)>"
 TRAINING = rf"""for i in 1 2 3 4 5; do echo step $i of rank $MUSTER_RANK loss=0.$((9 - i)); done
-printf '%s \033[31mred\033]0;title\007\033[2J\n1%%\r99%%\n' '{MARKUP}'; {gate("more")}; echo later news; {FOREVER}"""
+printf '%s \033[31mred\033]0;title\007\033[2J\n1%%\r99%%\n' '{MARKUP}'
+{gate("more")}; echo later news; {FOREVER}"""
 SEARCH = """
 name: search
 command: [sh, -c, 'echo loss=1; echo loss={{x}} $0', "{{kind}}"]

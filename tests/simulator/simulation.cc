@@ -21,7 +21,8 @@ core::Settings SettingsFor(uint64_t seed) {
   if (seed % 5 < 2) settings.rules.users["*"].quota.jobs = 1 + static_cast<int64_t>(seed % 5);
   // Nobody is there to resume a node.
   settings.drain_after_faults = 0;
-  settings.resize_interval = std::chrono::seconds(20);
+  // The runs that check single faults count attempts.
+  settings.resize_interval = seed % 8 < 2 ? 24h : 20s;
   return settings;
 }
 

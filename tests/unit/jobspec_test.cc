@@ -118,7 +118,7 @@ TEST_F(Reading, ErrorsNameCausePlaceAndFix) {
       {"job", "", "job is empty"},
       {"missing.sh", "", "there is no file or program 'missing.sh'"},
       {"-N 0 -- x", "", "--nodes: '0' is not a whole number from 1 to 4096"},
-      {"-N 2:4 -- x", "", "a gang has a fixed size"},
+      {"-N 4:2 -- x", "", "is not a range"},
       {"-N 2 --replicas 2 -- x", "", "nodes and replicas both"},
       {"-N 4096 --procs 5 -- x", "", "20480 processes are over the limit of 16384"},
       {"--procs gpu -- x", "", "add --gpus N"},
