@@ -67,6 +67,8 @@ const std::map<pid_t, Census::Family>& Census::Count(const std::set<pid_t>& supe
         return entry.second.supervisor == 0 && entry.first >= supervisor;
       });
   }
+  const Millis now = net::MonotonicNow();
+  const Millis span = now - std::exchange(counted_at_, now);
   std::set<pid_t> present;
   const auto names = ListDir("/proc");
   for (const std::string& name : names.ok() ? *names : std::vector<std::string>()) {
@@ -74,7 +76,7 @@ const std::map<pid_t, Census::Family>& Census::Count(const std::set<pid_t>& supe
   }
   std::erase_if(processes_, [&](const auto& entry) { return !present.contains(entry.first); });
   for (const pid_t pid : present) {
-    if (families_.contains(Classify(pid, supervisors).supervisor)) Update(pid, processes_.at(pid));
+    if (families_.contains(Classify(pid, supervisors).supervisor)) Update(pid, processes_.at(pid), span);
   }
   ChooseWorkers();
   return families_;
@@ -89,13 +91,15 @@ const Census::Member& Census::Classify(pid_t pid, const std::set<pid_t>& supervi
   return entry->second = {parent.supervisor, parent.depth + 1};
 }
 
-void Census::Update(pid_t pid, Member& member) {
+void Census::Update(pid_t pid, Member& member, Millis span) {
   const auto facts = ReadProcess(pid);
   if (!facts) return;
   const std::string io = ReadProcFile(pid, "io");
   const uint64_t io_bytes = NumberIn(io, "rchar: ", '\n') + NumberIn(io, "wchar: ", '\n');
   Family& family = families_.at(member.supervisor);
-  family.cpu_ms += facts->cpu_ms - std::min(std::exchange(member.cpu_ms, facts->cpu_ms), facts->cpu_ms);
+  const uint64_t used = facts->cpu_ms - std::min(std::exchange(member.cpu_ms, facts->cpu_ms), facts->cpu_ms);
+  // Many processes that only wait would add up to one that works.
+  if (std::cmp_greater_equal(20 * used, span.count())) family.cpu_ms += used;
   family.io_bytes += io_bytes - std::min(std::exchange(member.io_bytes, io_bytes), io_bytes);
   if (facts->state == 'Z') member.source.reset();
   // Its environment changes only when it becomes another program.

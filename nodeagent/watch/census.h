@@ -9,6 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "common/net/event_loop.h"
+
 namespace muster::agent {
 
 struct ProcessFacts {
@@ -33,7 +35,7 @@ class Census {
     uint32_t worker;
   };
   struct Family {
-    // Since the first count.
+    // As in pb::Pulse.
     uint64_t cpu_ms = 0;
     uint64_t io_bytes = 0;
     std::vector<Worker> workers;
@@ -57,11 +59,12 @@ class Census {
   };
 
   const Member& Classify(pid_t pid, const std::set<pid_t>& supervisors);
-  void Update(pid_t pid, Member& member);
+  void Update(pid_t pid, Member& member, Millis span);
   void ChooseWorkers();
 
   std::map<pid_t, Member> processes_;
   std::map<pid_t, Family> families_;
+  Millis counted_at_{};
 };
 
 }  // namespace muster::agent

@@ -153,6 +153,8 @@ void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
   // An element has its turn at the size of its array.
   jobspec::ShrinkToLeast(*starter.mutable_spec());
   Allocate(state_, starter, std::move(allocation));
+  // Its other elements wait too.
+  if (IsArray(job) && std::ranges::any_of(job.spec().roles(), jobspec::IsElastic)) Advance(state_, job);
   Grow(state_, starter);
   BeginAttempt(state_, starter);
 }

@@ -30,7 +30,18 @@ bool HasRoomToGrow(const pb::JobRecord& job) {
 }
 
 pb::Allocation MoreFor(State& state, const pb::JobRecord& job) {
-  return state.policy.FindMore(job.user(), job.spec(), job.allocation(), state.supply, WallTime(state));
+  pb::Allocation more =
+      state.policy.FindMore(job.user(), job.spec(), job.allocation(), state.supply, WallTime(state));
+  // A node that was down has shown that it is back. What else is on its record may well hold still.
+  const auto is_risky = [&](const pb::Placement& placement) {
+    if (!state.supply.hosts.at(placement.node()).suspect) return false;
+    const pb::NodeRecord& node = state.nodes.at(placement.node()).record;
+    return !node.check_failure().empty() || node.faults().rbegin()->fault() == pb::Fault::NETWORK ||
+           !node.faults().rbegin()->witness().empty();
+  };
+  auto& placements = *more.mutable_placements();
+  placements.erase(std::remove_if(placements.begin(), placements.end(), is_risky), placements.end());
+  return more;
 }
 
 }  // namespace
@@ -72,7 +83,8 @@ std::optional<pb::Allocation> Shrink(State& state, pb::JobRecord& job) {
 }
 
 void PlanGrowth(State& state, const pb::JobRecord& job) {
-  if (job.state() != pb::JobState::RUNNING || IsArray(job) || !HasRoomToGrow(job))
+  if (job.state() != pb::JobState::RUNNING || job.attempt().phase() != pb::Attempt::STARTED ||
+      !HasRoomToGrow(job))
     return state.growth_checks.Clear(job.id());
   if (!state.growth_checks.Has(job.id()))
     state.growth_checks.Set(job.id(), state.now.monotonic + state.settings.resize_interval);

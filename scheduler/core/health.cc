@@ -100,10 +100,7 @@ void BlameNode(State& state, const pb::JobRecord& job) {
   const auto found = state.nodes.find(failure.node());
   if (found == state.nodes.end() || !IsBlamed(job, failure.node())) return;
   Node& node = found->second;
-  // One outage ends many jobs.
-  if (!node.record.faults().empty() &&
-      ToMicros(node.record.faults().rbegin()->time()) > ToMicros(job.attempt().placed_at()))
-    return;
+
   pb::NodeFault fault;
   fault.set_fault(failure.fault());
   fault.set_job(LabelOf(job));
@@ -113,6 +110,13 @@ void BlameNode(State& state, const pb::JobRecord& job) {
   // A user can kill the supervisor of their own job, too.
   const bool was_seen = failure.signature().empty() && !replica->error().starts_with("its supervisor");
   if (!was_seen) fault.set_witness(job.user());
+  // One outage ends many jobs.
+  constexpr int64_t kOutageMicros = 600'000'000;
+  const int64_t since = std::max(ToMicros(job.attempt().placed_at()), state.now.wall_micros - kOutageMicros);
+  const auto is_same = [&](const pb::NodeFault& other) {
+    return ToMicros(other.time()) > since && other.witness() == fault.witness();
+  };
+  if (std::ranges::any_of(node.record.faults(), is_same)) return;
   RecordFault(state, node, std::move(fault));
 }
 

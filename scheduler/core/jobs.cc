@@ -69,6 +69,19 @@ void GiveWay(State& state, pb::JobRecord& job) {
   Announce(state, job, pb::Event::RESTARTING, job.message());
 }
 
+bool IsLinkFailure(const pb::Failure& failure) {
+  return failure.reason() == Reason::LAUNCH_FAILED && failure.fault() == pb::Fault::NETWORK;
+}
+
+// When a second node cannot reach it either, the fault is the first replica's.
+void SuspectRendezvous(const pb::Failure& previous, pb::JobRecord& job) {
+  pb::Failure& failure = *job.mutable_failure();
+  if (!IsLinkFailure(previous) || !IsLinkFailure(failure) || previous.node() == failure.node()) return;
+  failure.set_replica(job.attempt().replicas(0).name());
+  failure.set_node(job.attempt().replicas(0).node());
+  failure.set_rank(0);
+}
+
 // A cancellation is left to the caller.
 void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   pb::Attempt& attempt = *job.mutable_attempt();
@@ -83,6 +96,7 @@ void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
       *job.mutable_failure(),
       diagnosis::FindCause(*verdict.failure, job.spec(), attempt, tails, state.settings.signatures));
   const pb::Failure& failure = job.failure();
+  SuspectRendezvous(previous, job);
   BlameNode(state, job);
   SetOutcome(attempt, failure.reason(), failure.message());
   if (MayRetry(state, job, previous)) return ScheduleRestart(state, job);
@@ -109,7 +123,12 @@ void Relaunch(State& state, pb::JobRecord& job) {
   }
   std::optional<pb::Allocation> whole =
       state.policy.Refill(job.spec(), job.allocation(), state.supply, WallTime(state));
-  if (!whole) whole = Shrink(state, job);
+  const auto is_cut_off = [&](const pb::Placement& placement) {
+    return job.failure().fault() == pb::Fault::NETWORK && IsBlamed(job, placement.node());
+  };
+  if (!whole || std::ranges::any_of(whole->placements(), is_cut_off)) {
+    if (auto smaller = Shrink(state, job)) whole = std::move(smaller);
+  }
   Deallocate(state, job);
   if (!whole) return JoinQueue(state, job);
   Allocate(state, job, std::move(*whole));

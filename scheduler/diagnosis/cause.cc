@@ -59,6 +59,13 @@ void Hear(std::string_view tail, std::span<const Signature> site, Witness& witne
     if (is_own) break;
   }
   if (!witness.traceback && witness.Failed()) witness.signature = Match(LastLinesOf(tail, kRecent), site);
+  if (!witness.traceback || !witness.Follows() || witness.signature->fault != pb::Fault::CODE) return;
+  // That of a launcher or a signal is the same whatever the cause.
+  witness.traceback->exception.clear();
+  const Signature* before = witness.Failed()
+                                ? Match(LastLinesOf(tail.substr(0, tail.rfind("Traceback (")), kRecent), site)
+                                : nullptr;
+  if (before != nullptr) witness.signature = before;
 }
 
 void Name(const Witness& witness, pb::Failure& failure) {

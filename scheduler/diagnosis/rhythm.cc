@@ -5,7 +5,7 @@
 namespace muster::diagnosis {
 namespace {
 
-// Libraries' own threads stay below these while a program waits. The first is for each worker.
+// Libraries' own threads stay below these while a program waits.
 constexpr double kBusyCores = 0.05;
 constexpr double kBusyBytesPerMilli = 16;
 constexpr uint32_t kBusyGpuPercent = 2;
@@ -27,8 +27,7 @@ bool Works(const pb::Pulse& before, const Sign& sign) {
       static_cast<double>(pulse.io_bytes() - before.io_bytes()) > kBusyBytesPerMilli * millis)
     return true;
   return std::ranges::none_of(sign.gpus, Spins) &&
-         static_cast<double>(pulse.cpu_ms() - before.cpu_ms()) >
-             kBusyCores * std::max(pulse.workers_size(), 1) * millis;
+         static_cast<double>(pulse.cpu_ms() - before.cpu_ms()) > kBusyCores * millis;
 }
 
 }  // namespace

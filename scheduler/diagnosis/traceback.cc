@@ -10,14 +10,21 @@ namespace {
 constexpr size_t kMaxTracebackBytes = 4000;
 constexpr size_t kMessageLines = 4;
 
-std::optional<uint32_t> TakeWorker(std::string_view& line) {
+// Launchers put one such as "[default0]:[rank3]: " before each line. Anything else is an unfinished line.
+std::string_view PrefixOf(std::string_view before_heading) {
+  return before_heading.starts_with('[') &&
+                 (Trim(before_heading).ends_with(':') || Trim(before_heading).ends_with(']'))
+             ? before_heading
+             : "";
+}
+
+std::optional<uint32_t> WorkerOf(std::string_view prefix) {
   constexpr std::string_view kOpening = "[rank";
-  const size_t close = line.starts_with(kOpening) ? line.find("]:") : std::string_view::npos;
-  const auto worker =
-      close < 16 ? ParseDigits(line.substr(kOpening.size(), close - kOpening.size())) : std::nullopt;
-  if (!worker) return std::nullopt;
-  line.remove_prefix(std::min(close + 3, line.size()));
-  return static_cast<uint32_t>(*worker);
+  const size_t at = prefix.rfind(kOpening);
+  if (at == std::string_view::npos) return std::nullopt;
+  prefix.remove_prefix(at + kOpening.size());
+  const auto worker = ParseDigits(prefix.substr(0, prefix.find(']')));
+  return worker ? std::optional(static_cast<uint32_t>(*worker)) : std::nullopt;
 }
 
 void DropOuterFrames(std::string& text) {
@@ -32,18 +39,24 @@ std::vector<Traceback> FindTracebacks(std::string_view output) {
   constexpr std::string_view kHeading = "Traceback (most recent call last):";
   const std::vector<std::string_view> lines = Split(output, '\n');
   std::vector<Traceback> found;
-  std::map<std::optional<uint32_t>, size_t> newest;
+  // By prefix. Of those that a line has, the longest comes first.
+  std::map<std::string_view, size_t, std::greater<>> newest;
   for (size_t at = 0; at < lines.size(); ++at) {
     std::string_view line = lines[at];
-    const std::optional<uint32_t> worker = TakeWorker(line);
+
     const size_t left = lines.size() - at - 1;
     if (line.ends_with(kHeading)) {
-      newest[worker] = found.size();
-      found.push_back({.text = std::string(kHeading), .worker = worker});
+      const std::string_view prefix = PrefixOf(line.substr(0, line.size() - kHeading.size()));
+      newest[prefix] = found.size();
+      found.push_back({.text = std::string(kHeading), .worker = WorkerOf(prefix)});
       continue;
     }
-    if (!newest.contains(worker)) continue;
-    Traceback& traceback = found[newest.at(worker)];
+    const auto owner =
+        std::ranges::find_if(newest, [&](const auto& entry) { return line.starts_with(entry.first); });
+    if (owner == newest.end()) continue;
+    line.remove_prefix(owner->first.size());
+    if (line.starts_with("[rank")) continue;
+    Traceback& traceback = found[owner->second];
     if (!traceback.exception.empty()) {
       if (traceback.lines_after - left < kMessageLines) (traceback.message += '\n') += line;
       continue;

@@ -25,8 +25,7 @@ pb::Allocation FindMore(const Board& board, Rooms rooms, const std::string& user
       return group.shortfall.empty() && group.wait.reason != pb::Reason::QUOTA &&
              group.demand->MayUse(at, board.idle()[at]);
     };
-    rooms[at].open = rooms[at].open && !rooms[at].host->suspect &&
-                     (listed.empty() || listed.contains(*rooms[at].name)) &&
+    rooms[at].open = rooms[at].open && (listed.empty() || listed.contains(*rooms[at].name)) &&
                      std::ranges::none_of(board.groups(), wants_it);
   }
   more.set_replicas(more.replicas() - Tally(Demand(*rest, board.rules(), rooms), rooms).missing());

@@ -11,7 +11,11 @@ namespace {
 
 // Against the spec, so that a slip is an error even while the job waits.
 Status CheckSelection(const pb::JobRecord& job, const pb::ReadLogsRequest& request) {
-  const uint64_t processes = jobspec::CountProcesses(job.spec());
+  // An earlier attempt may have been larger.
+  pb::JobSpec spec;
+  for (const pb::RoleSpec& role : job.spec().roles())
+    (*spec.add_roles() = role).set_replicas(std::max(role.replicas(), role.max_replicas()));
+  const uint64_t processes = jobspec::CountProcesses(spec);
   for (const uint32_t rank : request.ranks()) {
     if (rank >= processes && request.step() == 0) {
       return Invalid(Format("job {} has no rank {}", job.id(), rank),
@@ -25,9 +29,9 @@ Status CheckSelection(const pb::JobRecord& job, const pb::ReadLogsRequest& reque
       return name.substr(0, dash) == role.name() &&
              ParseDigits(name.substr(dash + 1)).value_or(UINT64_MAX) < role.replicas();
     };
-    if (std::ranges::any_of(job.spec().roles(), names_it)) continue;
+    if (std::ranges::any_of(spec.roles(), names_it)) continue;
     std::vector<std::string> ranges;
-    for (const pb::RoleSpec& role : job.spec().roles()) {
+    for (const pb::RoleSpec& role : spec.roles()) {
       ranges.push_back(role.name() + "-0" +
                        (role.replicas() > 1 ? Format(" to {}-{}", role.name(), role.replicas() - 1) : ""));
     }

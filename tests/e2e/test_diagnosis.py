@@ -65,7 +65,11 @@ def test_the_verdict_has_the_traceback_folds_the_peers_and_a_second_one_ends_the
         "show",
         "--json",
         1,
-        env={"MUSTER_ADDR": muster.cluster["url"], "MUSTER_TOKEN": muster.token("--user", "user2")},
+        env={
+            "MUSTER_DIR": None,
+            "MUSTER_ADDR": muster.cluster["scheduler"]["url"],
+            "MUSTER_TOKEN": muster.token("--user", "user2"),
+        },
     )
     assert "bad <batch>" not in theirs.stdout
 
@@ -155,8 +159,8 @@ def test_by_default_a_stall_is_only_reported_and_stacks_come_on_demand(user):
     assert eventually(lambda: findings(user, job).get("STALL"))["rank"] == 2
     stacks = user("stacks", job).stdout
     assert re.search(
-        r"rank 2 on node-\d, process \d+, the odd one:\n  odd \(wait.py:2\)"
-        r".*ranks 0-1 on node-\[.*\]:\n  even",
+        r"rank 2 on node-\d, process \d+, the odd one:\n.*\n  odd \(wait.py:2\)"
+        r".*ranks 0-1 on node-\[.*\]:\n.*\n  even",
         stacks,
         re.DOTALL,
     )
@@ -240,3 +244,13 @@ def test_goodput_matches_the_jobs_own_timeline(user):
     assert re.search(
         r"goodput +\d+% of its GPU time: .* running, .* starting, .* hung, .* lost", user("show", 1).stdout
     )
+
+
+def test_a_launchers_prefixes_are_cut_and_its_own_exception_ends_no_retries(muster):
+    lines = ["Traceback (most recent call last):", '  File "a.py"', "é.Error: CUDA out of memory"]
+    muster.write("told", "".join(f"[default0]:[rank5]: {line}\n[rank0]:é\n" for line in lines))
+    failure = muster.json("run", "--", "sh", "-c", "cat told; exit 1", status=1)["failure"]
+    assert (failure["traceback"], failure["worker"], failure["fault"]) == ("\n".join(lines), 5, "MEMORY")
+    muster.write("told", "\n".join([*lines[:2], "errors.ChildFailedError:"]))
+    job = muster.json("run", "--max-restarts", 2, "--", "sh", "-c", "cat told; exit 1", status=1)
+    assert len(job["attempts"]) == 3

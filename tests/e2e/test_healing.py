@@ -40,7 +40,7 @@ def test_a_node_that_cannot_reach_the_rendezvous_is_replaced_or_the_pair_is_name
 
 
 def test_a_failed_check_drains_a_node_within_the_limit_until_it_passes(user, join):
-    url = user.json("up", "--nodes", 1)["url"]
+    url = user.json("up", "--nodes", 1)["scheduler"]["url"]
     check = f"! cat {user.home}/$MUSTER_NODE.bad 2>/dev/null"
     for name in "ab":
         join(name, url, health_check=check, health_interval="100ms", cpus=2)
@@ -56,7 +56,7 @@ def test_a_failed_check_drains_a_node_within_the_limit_until_it_passes(user, joi
 
 
 def test_the_check_runs_after_a_failure_and_the_restart_leaves_that_node(user, join):
-    url = user.json("up", "--nodes", 1)["url"]
+    url = user.json("up", "--nodes", 1)["scheduler"]["url"]
     join(
         "a",
         url,
@@ -105,7 +105,7 @@ def test_a_node_that_keeps_failing_is_drained(user):
 
 def test_an_elastic_training_shrinks_grows_and_learns(testbed):
     bed = testbed(3, "node_timeout: 3s\nresize_interval: 1s")
-    command = [BIN / "muster-trainer", "--epochs", 3, "--global-batch", 96, "--log-every", 20]
+    command = [BIN / "muster-trainer", "--epochs", 1, "--global-batch", 96, "--log-every", 20]
     job = bed.muster("submit", "-N", "2:3", "--grace", 3, "--", *command).stdout.strip()
     eventually(lambda: "step=40 " in bed.muster("logs", job).stdout)
     bed.power_off("h2")
@@ -119,7 +119,7 @@ def test_an_elastic_training_shrinks_grows_and_learns(testbed):
 
 
 def test_an_elastic_job_gives_way_in_part_and_takes_only_what_nobody_waits_for(user):
-    config = user.write("s.yaml", "resize_interval: 1s\nprojects: {small: {gpus: 2}}")
+    config = user.write("s.yaml", "resize_interval: 1s\nprojects: {small: {max_gpus: 2}}")
     user("up", "--nodes", 4, "--gpus", 1, "--config", config)
     small = user.submit("-N", "1:4", "--gpus", 1, "--project", "small", sh=FOREVER)
     await_size(user, small, 2)
@@ -136,3 +136,23 @@ def test_an_elastic_job_gives_way_in_part_and_takes_only_what_nobody_waits_for(u
     assert sizes(user, job) == [4, 2, 4]
     for wrong, message in [("3:2", "write MIN:MAX"), ("0:2", "--nodes"), ("5:9", "5 nodes")]:
         assert message in user.run("-N", wrong, sh="true", status=125).stderr
+
+
+def test_a_rendezvous_that_nobody_reaches_moves_and_an_elastic_job_does_without_a_bad_link(testbed):
+    bed = testbed(3, "link_timeout: 1s")
+    for host in ["h1", "h2"]:
+        ip("-n", bed.namespace(host), "route add blackhole 10.77.0.10")
+    assert sorted(each["node"] for each in bed.json("run", "-N", 2, "--", "true")["replicas"]) == ["h1", "h2"]
+    bed.muster("node", "resume", "h0", "h1")
+    ip("-n", bed.namespace("h1"), "route delete blackhole 10.77.0.10")
+    assert sizes(bed, bed.json("run", "-N", "2:3", "--", "true")["id"]) == [3, 2]
+
+
+def test_an_elastic_element_leaves_room_for_the_others_and_old_ranks_keep_their_logs(muster):
+    muster.run("--array", "0-1", "-N", "2:4", "--gpus", 4, sh="true")
+    assert sizes(muster, "1_0") == [2]
+    job = muster.submit("-N", "1:4", sh=f"echo rank $RANK; {FOREVER}")
+    muster.await_log(job, "rank", 4)
+    muster("node", "drain", "--evict", "node-3")
+    await_size(muster, job, 3)
+    assert "rank 3" in muster("logs", job, "--attempt", 0, "--rank", 3).stdout

@@ -37,7 +37,7 @@ def test_alone_it_trains_with_no_options(user):
 def test_three_hosts_reach_88_percent(testbed):
     bed = testbed(3)
     job = bed.muster(
-        "submit", "-N", 3, "--", BIN / "muster-trainer", "--epochs", 3, "--batch-size", 32
+        "submit", "-N", 3, "--", BIN / "muster-trainer", "--epochs", 2, "--lr", 0.1
     ).stdout.strip()
     bed.muster("wait", job)
     log = bed.muster("logs", job).stdout

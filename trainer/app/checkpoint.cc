@@ -40,7 +40,9 @@ void WriteAtomically(const std::filesystem::path& path, const std::vector<char>&
 // pickle_save would add a tag of its type, for which torch.load refuses the file.
 void SaveStateDict(const std::filesystem::path& path, const c10::Dict<std::string, at::Tensor>& state) {
   std::vector<char> pickled;
-  torch::jit::Pickler pickler([&](const char* data, size_t size) { pickled.insert(pickled.end(), data, data + size); }, nullptr, nullptr, nullptr, nullptr, false);
+  torch::jit::Pickler pickler(
+      [&](const char* data, size_t size) { pickled.insert(pickled.end(), data, data + size); }, nullptr,
+      nullptr, nullptr, nullptr, false);
   pickler.protocol();
   pickler.pushIValue(state);
   pickler.stop();
