@@ -68,6 +68,29 @@ void RecordFault(State& state, Node& node, pb::NodeFault fault) {
   if (TryToDrain(state, node, why)) node.record.set_drained_for_faults(true);
 }
 
+bool IsLinkFailure(const pb::Failure& failure) {
+  return failure.reason() == pb::Reason::LAUNCH_FAILED && failure.fault() == pb::Fault::NETWORK;
+}
+
+// When a second node cannot reach it either, the fault is the first replica's, and not that of the node
+// before.
+void SuspectRendezvous(State& state, pb::JobRecord& job, const pb::Failure& previous) {
+  pb::Failure& failure = *job.mutable_failure();
+  if (!IsLinkFailure(previous) || !IsLinkFailure(failure) || previous.node() == failure.node() ||
+      previous.rank() == 0)
+    return;
+  failure.set_replica(job.attempt().replicas(0).name());
+  failure.set_node(job.attempt().replicas(0).node());
+  failure.set_rank(0);
+  const auto innocent = state.nodes.find(previous.node());
+  if (innocent == state.nodes.end()) return;
+  auto& faults = *innocent->second.record.mutable_faults();
+  if (faults.empty() || faults.rbegin()->job() != LabelOf(job)) return;
+  faults.RemoveLast();
+  state.changed_nodes.insert(previous.node());
+  Recount(state, innocent->second);
+}
+
 // A restart does not wait for the check that its failure sets off.
 void EvictRestarts(State& state, const Node& node) {
   constexpr int64_t kRecentMicros = 120'000'000;
@@ -95,7 +118,8 @@ bool IsBlamed(const pb::JobRecord& job, const std::string& node) {
          (failure.fault() == pb::Fault::NODE && failure.reason() != pb::Reason::SIGNAL);
 }
 
-void BlameNode(State& state, const pb::JobRecord& job) {
+void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous) {
+  SuspectRendezvous(state, job, previous);
   const pb::Failure& failure = job.failure();
   const auto found = state.nodes.find(failure.node());
   if (found == state.nodes.end() || !IsBlamed(job, failure.node())) return;

@@ -9,7 +9,7 @@ bool IsSuspect(const State& state, const Node& node);
 // Whether the job's newest attempt failed through that node's fault.
 bool IsBlamed(const pb::JobRecord& job, const std::string& node);
 // For a job whose attempt has just failed.
-void BlameNode(State& state, const pb::JobRecord& job);
+void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous);
 // The result of its health check, new or not. Empty: it has passed.
 void OnCheck(State& state, Node& node, const std::string& failure);
 void Forgive(State& state, Node& node);

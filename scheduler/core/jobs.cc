@@ -69,19 +69,6 @@ void GiveWay(State& state, pb::JobRecord& job) {
   Announce(state, job, pb::Event::RESTARTING, job.message());
 }
 
-bool IsLinkFailure(const pb::Failure& failure) {
-  return failure.reason() == Reason::LAUNCH_FAILED && failure.fault() == pb::Fault::NETWORK;
-}
-
-// When a second node cannot reach it either, the fault is the first replica's.
-void SuspectRendezvous(const pb::Failure& previous, pb::JobRecord& job) {
-  pb::Failure& failure = *job.mutable_failure();
-  if (!IsLinkFailure(previous) || !IsLinkFailure(failure) || previous.node() == failure.node()) return;
-  failure.set_replica(job.attempt().replicas(0).name());
-  failure.set_node(job.attempt().replicas(0).node());
-  failure.set_rank(0);
-}
-
 // A cancellation is left to the caller.
 void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   pb::Attempt& attempt = *job.mutable_attempt();
@@ -96,8 +83,7 @@ void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
       *job.mutable_failure(),
       diagnosis::FindCause(*verdict.failure, job.spec(), attempt, tails, state.settings.signatures));
   const pb::Failure& failure = job.failure();
-  SuspectRendezvous(previous, job);
-  BlameNode(state, job);
+  BlameNode(state, job, previous);
   SetOutcome(attempt, failure.reason(), failure.message());
   if (MayRetry(state, job, previous)) return ScheduleRestart(state, job);
   Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
