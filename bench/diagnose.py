@@ -29,7 +29,7 @@ FAULTS = {
     "missing module": "CODE",
 }
 CONTROLS = ["slow start", "long checkpoint", "silent but busy"]
-RANKS, ROUNDS, CLUSTERS = 4, 10, 2
+RANKS, ROUNDS, CLUSTERS = 4, 10, 3
 TARGET, TARGET_CORES = 0.95, 0.01
 
 

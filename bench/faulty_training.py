@@ -1,4 +1,4 @@
-"""A small DDP training in which one rank meets a fault. Usage: faulty_training.py KIND RANK"""
+"""A small data-parallel training in which one rank meets a fault. Usage: faulty_training.py KIND RANK"""
 
 import ctypes
 import importlib
@@ -31,8 +31,8 @@ def main() -> None:
     if KIND == "slow start":
         time.sleep(4)
     dist.init_process_group("gloo")
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(32, 1))
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    # DDP and the optimizers would triple the time that a rank takes to start.
+    model = torch.nn.Linear(32, 1, bias=False)
     faults: dict[str, Callable[[], object]] = {
         "exception": lambda: model(torch.ones(3)),
         "segfault": lambda: ctypes.string_at(0),
@@ -52,9 +52,9 @@ def main() -> None:
         end = time.monotonic() + (LONG_S if step == 45 and KIND == "silent but busy" else 0)
         while time.monotonic() < end:
             torch.ones(200, 200) @ torch.ones(200, 200)
-        optimizer.zero_grad()
-        model(torch.randn(8, 32)).square().mean().backward()
-        optimizer.step()
+        (gradient,) = torch.autograd.grad(model(torch.randn(8, 32)).square().mean(), model.weight)
+        dist.all_reduce(gradient)
+        model.weight.data -= 0.01 * gradient
         print("step", step)
         time.sleep(0.1)
     dist.destroy_process_group()

@@ -31,10 +31,11 @@ Status CheckHello(const State& state, const pb::AgentMessage& message) {
     return Invalid("this node has known a later state of the cluster",
                    "start the scheduler on its newest data");
   }
-  if (const uint32_t protocol = message.hello().protocol(); protocol < pb::Protocol::OLDEST) {
+  if (message.hello().protocol() < pb::Protocol::OLDEST) {
     return Invalid(Format("its agent, {}, is too old for the scheduler", Quoted(message.hello().version())),
                    "run `muster node upgrade` for it");
-  } else if (protocol > pb::Protocol::CURRENT) {
+  }
+  if (message.hello().protocol() > pb::Protocol::CURRENT) {
     return Invalid(Format("its agent, {}, is too new for the scheduler", Quoted(message.hello().version())),
                    "upgrade the scheduler first");
   }

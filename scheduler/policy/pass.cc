@@ -257,8 +257,7 @@ void Pass::AddReservation(const Group& group) {
   for (size_t at = 0; at < future.size(); ++at) future[at].open = uncontested_[at].open;
   Preferences preferences = PreferencesOf(group);
   preferences.present = &unclaimed_;
-  reservations_.push_back(
-      Reserve(board_, quotas_, group, std::move(future), uncontested_, preferences, now_));
+  reservations_.push_back(Reserve(board_, quotas_, group, std::move(future), preferences, now_));
   if (preferences.must_stay_together)
     reservations_.back().until = std::min(reservations_.back().until, group.TogetherUntil(board_.rules()));
   quotas_.Promise(group);

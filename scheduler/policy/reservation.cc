@@ -25,7 +25,7 @@ constexpr Millis kDoubt = std::chrono::days(1);
 }  // namespace
 
 Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group, Rooms future,
-                    const Rooms& idle, const Preferences& preferences, Millis now) {
+                    const Preferences& preferences, Millis now) {
   Reservation reservation{.group = &group, .tier = quotas.TierOf(group), .until = now};
   using End = std::tuple<Millis, uint64_t, const Holder*>;
   std::vector<End> ends;
@@ -56,6 +56,8 @@ Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group
   }
   // Else a claim or a leftover is in its way, for who knows how long.
   const bool is_foreseen = slots.has_value();
+  Rooms idle = is_foreseen ? Rooms() : board.idle();
+  for (size_t at = 0; at < idle.size(); ++at) idle[at].open = tally.rooms()[at].open;
   const Rooms& then = is_foreseen ? tally.rooms() : idle;
   if (!is_foreseen) slots = Place(*group.demand, idle);
   for (const Slot& slot : slots.value_or(Slots()))

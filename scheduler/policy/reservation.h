@@ -22,8 +22,8 @@ struct Reservation {
   bool has_turned_away = false;
 };
 
-// `future` is without the jobs that are leaving. The group must fit in the rooms that are open in `idle`.
+// `future` is without the jobs that are leaving. The group must fit in its open rooms once they are idle.
 Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group, Rooms future,
-                    const Rooms& idle, const Preferences& preferences, Millis now);
+                    const Preferences& preferences, Millis now);
 
 }  // namespace muster::policy

@@ -21,7 +21,7 @@ constexpr int64_t kMaxIdxBytes = int64_t{16} << 30;
 std::optional<fs::path> FindIdx(const fs::path& dir, const std::string& split, const std::string& what) {
   for (const char* joint : {"-", "."}) {
     for (const char* ending : {"", ".gz"}) {
-      const fs::path path =
+      fs::path path =
           dir / c10::str(split, "-", what, joint, what == "images" ? "idx3" : "idx1", "-ubyte", ending);
       if (fs::is_regular_file(path)) return path;
     }
