@@ -36,6 +36,7 @@ std::string ShortNodeState(const pb::Node& node) {
 
 std::string GroupHosts(G group) {
   std::vector<std::string> hosts;
+  hosts.reserve(group.nodes.size());
   for (const pb::Node* node : group.nodes) hosts.push_back(node->host());
   return CompressHostList(hosts);
 }

@@ -143,9 +143,9 @@ Status Photographer::AwaitNews(const Picture& last) {
 }
 
 Status Photographer::Perform(const Action& action) {
-  const auto change = [&](auto response, auto request, auto aim) -> Status {
+  const auto change = [&](const auto& response, auto request, auto aim) -> Status {
     aim(request);
-    MUSTER_TRY(client_.Change<decltype(response)>(action.method, request));
+    MUSTER_TRY(client_.Change<std::decay_t<decltype(response)>>(action.method, request));
     return {};
   };
   const auto job = [&](auto& request) { request.set_job(action.target); };

@@ -58,13 +58,15 @@ void Client::ReceiveSome(Link& link) const {
   if (in_data) {
     link.unreceived = link.unreceived.subspan(*got);
     link.data_left -= *got;
-  } else if ((link.frame_received += *got) == sizeof(Frame)) {
-    ThrowIfError(link);
-    if (link.frame.kind != Frame::kData || link.frame.bytes > link.unreceived.size())
-      ThrowAbout(link.address, "has sent nonsense");
-    link.frame_received = 0;
-    link.data_left = link.frame.bytes;
+    return;
   }
+  link.frame_received += *got;
+  if (link.frame_received < sizeof(Frame)) return;
+  ThrowIfError(link);
+  if (link.frame.kind != Frame::kData || link.frame.bytes > link.unreceived.size())
+    ThrowAbout(link.address, "has sent nonsense");
+  link.frame_received = 0;
+  link.data_left = link.frame.bytes;
 }
 
 // A part's sum comes only after that part has been sent, so it can take its place.

@@ -24,7 +24,8 @@ bool Hear(Visitor& visitor, const std::string& key, std::list<Session>& sessions
   const auto got = visitor.socket.Receive(
       std::span(reinterpret_cast<char*>(&visitor.greeting), sizeof(Greeting)).subspan(visitor.received));
   if (!got) return false;
-  if ((visitor.received += *got) < sizeof(Greeting)) return true;
+  visitor.received += *got;
+  if (visitor.received < sizeof(Greeting)) return true;
   if (!IsProven(key, visitor.challenge, visitor.greeting)) {
     (void)visitor.socket.Send(MakeFrame(Frame::kError, "you are not a worker of this job"));
     return false;
