@@ -182,7 +182,8 @@ Status Run(const std::string& address, const std::string& wanted) {
   for (const auto& [name, tls] : members) {
     nodes.emplace_back(loop, agent::Link::Route{std::make_shared<net::TlsContext>(tls), scheduler}, name,
                        joined.cluster_id(), [&](int change) {
-                         if ((connected += change) == count) (void)WriteAll(STDOUT_FILENO, "ready\n");
+                         connected += change;
+                         if (connected == count) (void)WriteAll(STDOUT_FILENO, "ready\n");
                        });
   }
   loop.RunUntilSignalled();

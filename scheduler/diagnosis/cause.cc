@@ -135,7 +135,7 @@ void JudgeReason(const pb::Attempt& attempt, pb::Failure& failure) {
                    "Open the job ports between the two; `muster doctor` tests all nodes.");
     default:
       return Judge(failure, pb::Fault::CODE,
-                   Format("`muster logs --rank {}` has all its output.", failure.rank()));
+                   Format("`muster logs JOB --rank {}` has all its output.", failure.rank()));
   }
 }
 

@@ -87,7 +87,7 @@ def test_explain_tells_of_jobs_that_do_not_wait_for_room(muster):
     muster.run(sh="echo $(printf '\\033[2J')why; exit 3", status=3)
     failed = muster("explain", 1).stdout
     assert "Job 1 failed (EXIT_CODE): rank 0" in failed
-    assert failed.endswith("  why\n")
+    assert "\n  why\nat fault  code\n" in failed
     assert "held until `muster release 2`" in muster("explain", muster.submit("--hold", sh="true")).stdout
     assert muster("explain", hog(muster, "-N", 4, "--gpus", 4)).stdout == "Job 3 is running.\n"
     array = muster.submit("--array", "1-3", "--gpus", 1, sh="true")

@@ -147,7 +147,7 @@ def test_listings_keep_to_their_formats_and_to_text(muster):
         (["squeue", "-o", "%z"], "there is no field '%z'"),
         (["sacct", "-o", "Colour"], "Invalid field requested"),
         (["scancel"], "No job identification provided"),
-        (["scontrol", "update"], "they are show, hold"),
+        (["scontrol", "reboot"], "they are show, update, hold"),
     ]:
         assert error in muster.slurm(*command, status=1).stderr
     assert "did you mean '--nodes'" in muster.slurm("sbatch", "--ndoes=2", status=255).stderr
