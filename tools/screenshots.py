@@ -46,6 +46,7 @@ def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
     one, two = lab.member("user1"), lab.member("user2")
     for user in (one, two):
         user.env["PATH"] = f"{lab.dir}/venv/bin:{user.env['PATH']}"
+        user.env["TORCH_CPP_LOG_LEVEL"] = "ERROR"
         shutil.copytree(EXAMPLES, user.project / "examples")
     two.submit("-J", "notebook", "--gpus", 2, "-w", "gpu4", "-t", "8h", sh="sleep 1h")
     one.submit(
@@ -83,7 +84,7 @@ def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
     lab.gpus["gpu4"].set(7, used=12000, busy=55)
     two("run", "-J", "evaluate", "--", "python", "-c", "import transformer", status=1)
     two.submit("-J", "ablation", "-N", 3, "--gpus", 6, "-t", "4h", sh="true")
-    eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 60)
+    eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 16)
     return training, experiment
 
 

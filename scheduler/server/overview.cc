@@ -123,7 +123,7 @@ class Surveyor {
         note(true, Format("GPU {} is faulty ({})", gpu.index(), gpu.reason()));
       if (gpu.state() == Device::HELD)
         note(false, Format("GPUs are held by what is left of job {}", gpu.job()));
-      if (gpu.state() == Device::FOREIGN) note(false, Format("GPU {} is {}", gpu.index(), gpu.reason()));
+      if (gpu.state() == Device::FOREIGN) note(false, Format("GPU {}: {}", gpu.index(), gpu.reason()));
     }
   }
 
