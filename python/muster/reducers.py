@@ -20,6 +20,8 @@ _ERROR = 1
 _TYPES = {"torch.float32": 0, "torch.bfloat16": 1, "torch.float16": 2}
 # A reducer knows who is late, so its word gets time to arrive.
 _LEEWAY_S = 3
+# To run further ahead of the sums would only fill the links' queues.
+_MOST_AHEAD_BYTES = 128 << 10
 
 
 class ReducerError(RuntimeError):
@@ -92,14 +94,19 @@ class _Link:
 
     def send_some(self) -> None:
         try:
-            self.unsent[0] = self.unsent[0][self.socket.send(self.unsent[0]) :]
+            self.unsent[0] = self.unsent[0][self.socket.send(self.unsent[0][: self._room()]) :]
         except OSError:
             # Reading finds out why.
             self.unsent.clear()
         self.unsent = [part for part in self.unsent if part]
 
+    def _room(self) -> int:
+        return _MOST_AHEAD_BYTES - len(self.unreceived) + sum(map(len, self.unsent))
+
     def interest(self) -> int:
-        return selectors.EVENT_WRITE * bool(self.unsent) | selectors.EVENT_READ * bool(self.unreceived)
+        return selectors.EVENT_WRITE * bool(self.unsent and self._room()) | selectors.EVENT_READ * bool(
+            self.unreceived
+        )
 
 
 class Reducers:

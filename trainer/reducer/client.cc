@@ -80,13 +80,20 @@ void Client::Sum(void* data, uint64_t elements, Type type) {
         links_[at].unreceived = {static_cast<char*>(data) + begin * SizeOf(type), count * SizeOf(type)};
   }
   ++sequence_;
+  // Sums come only as fast as the slowest worker sends. To run far ahead of them would only fill the links'
+  // queues, in which the slow one's data and all acknowledgements then wait.
+  constexpr size_t kMostAheadBytes = size_t{128} << 10;
+  const auto sendable = [](const Link& link) {
+    return link.unsent.first(
+        std::min(link.unsent.size(), kMostAheadBytes - (link.unreceived.size() - link.unsent.size())));
+  };
   std::vector<pollfd> watched(links_.size());
   while (true) {
     const Link* late = nullptr;
     for (size_t at = 0; at < links_.size(); ++at) {
       const Link& link = links_[at];
-      const int events =
-          (link.header.empty() && link.unsent.empty() ? 0 : POLLOUT) | (link.unreceived.empty() ? 0 : POLLIN);
+      const int events = (link.header.empty() && sendable(link).empty() ? 0 : POLLOUT) |
+                         (link.unreceived.empty() ? 0 : POLLIN);
       watched[at] = {events == 0 ? -1 : link.socket.fd(), static_cast<short>(events), 0};
       if (events != 0) late = &link;
     }
@@ -98,7 +105,8 @@ void Client::Sum(void* data, uint64_t elements, Type type) {
       if ((watched[at].revents & POLLOUT) == 0) continue;
       // If it has gone, reading finds out why.
       link.header.erase(0, link.socket.Send(link.header).value_or(0));
-      if (link.header.empty()) link.unsent = link.unsent.subspan(link.socket.Send(link.unsent).value_or(0));
+      if (link.header.empty())
+        link.unsent = link.unsent.subspan(link.socket.Send(sendable(link)).value_or(0));
     }
   }
 }

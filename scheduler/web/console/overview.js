@@ -24,13 +24,21 @@ function concerns(cluster) {
   cluster.more_concerns > 0 && h("li.faint", `and ${cluster.more_concerns} more`));
 }
 
+// Thousands of links take too long to make, so these only show their use.
+function denseCells(node) {
+  if (node.gpus.length === 0) return cells(node);
+  const row = h("div.cells");
+  for (const gpu of node.gpus) row.appendChild(document.createElement("i")).className = `cell ${gpu.use}`;
+  return row;
+}
+
 function gpuMap({nodes}) {
   if (nodes.length === 0) return empty("No node has joined. Add some with ", h("code", "muster node add HOST"), ".");
   const isDense = nodes.length > 48;
   const columns = Math.min(Math.max(4, ...nodes.map((node) => node.gpus.length)), 8);
   return h("div.map", {class: isDense && "dense", style: `--tile: ${columns * (isDense ? 14 : 26)}px`}, nodes.map((node) =>
     h("div.tile", h("a", {href: address("nodes", node.name), class: ["DOWN", "UNREACHABLE"].includes(node.state) && "bad", title: node.reason},
-      node.name, node.state !== "READY" && h("span.faint", ` ${format.words(node.state)}`)), cells(node, !isDense))));
+      node.name, node.state !== "READY" && h("span.faint", ` ${format.words(node.state)}`)), isDense ? denseCells(node) : cells(node))));
 }
 
 function holders({holders, gpus}) {

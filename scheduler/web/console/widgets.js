@@ -61,16 +61,15 @@ export const meter = (...parts) =>
 
 export const USES = {FREE: "free", BUSY: "busy", IDLE: "held but idle", FOREIGN: "foreign", FAULTY: "faulty", OUT: "out of service"};
 
-// Thousands of links take too long to make.
-export function cells(node, areLinks = true) {
+export function cells(node) {
   if (node.gpus.length === 0) return node.cpus > 0 && meter([node.cpus_allocated / node.cpus]);
   return h("div.cells", node.gpus.map((gpu, index) => {
     const notes = [USES[gpu.use], gpu.job && `job ${gpu.job}`, gpu.user, format.percent(gpu.percent)];
-    return h(areLinks ? "a.cell" : "span.cell", {
+    return h("a.cell", {
       class: gpu.use + (gpu.percent !== null && gpu.percent < 50 ? " light" : ""),
-      href: areLinks && (gpu.job ? address("jobs", gpu.job) : address("nodes", node.name)),
+      href: gpu.job ? address("jobs", gpu.job) : address("nodes", node.name),
       title: `${node.name} GPU ${index}: ${notes.filter(Boolean).join(", ")}`,
-      tabindex: areLinks && -1,
+      tabindex: -1,
     });
   }));
 }
