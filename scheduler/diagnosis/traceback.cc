@@ -10,12 +10,16 @@ namespace {
 constexpr size_t kMaxTracebackBytes = 4000;
 constexpr size_t kMessageLines = 4;
 
-// Launchers put one such as "[default0]:[rank3]: " before each line. Anything else is an unfinished line.
-std::string_view PrefixOf(std::string_view before_heading) {
-  return before_heading.starts_with('[') &&
-                 (Trim(before_heading).ends_with(':') || Trim(before_heading).ends_with(']'))
-             ? before_heading
-             : "";
+// Launchers put one such as "[default0]:[rank3]: " before each line. Another worker's unfinished line may
+// come before it, so it is the longest ending of that form which the next line has too.
+std::string_view PrefixOf(std::string_view before_heading, std::string_view next_line) {
+  if (!Trim(before_heading).ends_with(':') && !Trim(before_heading).ends_with(']')) return "";
+  for (size_t at = 0; (at = before_heading.find('[', at)) != std::string_view::npos; ++at) {
+    if (next_line.starts_with(before_heading.substr(at))) return before_heading.substr(at);
+  }
+  // Yet another worker has come in between.
+  const size_t start = before_heading.starts_with('[') ? 0 : before_heading.rfind("[rank");
+  return start == std::string_view::npos ? "" : before_heading.substr(start);
 }
 
 std::optional<uint32_t> WorkerOf(std::string_view prefix) {
@@ -43,10 +47,9 @@ std::vector<Traceback> FindTracebacks(std::string_view output) {
   std::map<std::string_view, size_t, std::greater<>> newest;
   for (size_t at = 0; at < lines.size(); ++at) {
     std::string_view line = lines[at];
-
     const size_t left = lines.size() - at - 1;
     if (line.ends_with(kHeading)) {
-      const std::string_view prefix = PrefixOf(line.substr(0, line.size() - kHeading.size()));
+      const std::string_view prefix = PrefixOf(line.substr(0, line.size() - kHeading.size()), left > 0 ? lines[at + 1] : "");
       newest[prefix] = found.size();
       found.push_back({.text = std::string(kHeading), .worker = WorkerOf(prefix)});
       continue;

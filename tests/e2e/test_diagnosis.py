@@ -80,6 +80,18 @@ def test_below_torchrun_the_worker_that_raised_is_named(muster):
     assert (failure["rank"], failure["worker"], failure["exception"]) == (0, 1, "ValueError: bad")
 
 
+@pytest.mark.parametrize("unfinished", ["step 1", "[3/10] loss:"])
+def test_a_traceback_may_begin_within_another_workers_line(muster, unfinished):
+    def traceback(worker, exception):
+        lines = ["Traceback (most recent call last):", '  File "train.py", line 8', exception]
+        return "".join(f"[rank{worker}]: {line}\n" for line in lines)
+
+    followed = traceback(0, "RuntimeError: Connection closed by peer")
+    muster.write("output", unfinished + traceback(1, "ValueError: bad") + followed)
+    failure = muster.json("run", "--", "sh", "-c", "cat output; exit 1", status=1)["failure"]
+    assert (failure["worker"], failure["exception"]) == (1, "ValueError: bad")
+
+
 def test_known_errors_have_advice_and_a_site_adds_its_own(user):
     up(
         user,
