@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from harness import Terminal, User
-from load import stand_ins, submit_many
+from load import StandIns, submit_many
 from screens import chromium, open_page
 from testbed import local_cluster
 
@@ -85,8 +85,8 @@ def main() -> int:
     with local_cluster() as scratch:
         user = User(scratch)
         user("wait", job := user.submit(sh="seq 1000000"))
-        with stand_ins(NODES):
-            submit_many(scratch, JOBS, {"roles": [{"command": ["sleep"], "gpus": 2}], "time_limit_s": 3600})
+        with StandIns(NODES):
+            submit_many(JOBS, {"roles": [{"command": ["sleep"], "gpus": 2}], "time_limit_s": 3600})
             while user.json("top")["running_jobs"] < 4 * NODES:
                 time.sleep(0.5)
             times = {"muster top": time_top(user, job), "web console": time_web(user, job)}

@@ -1,47 +1,150 @@
 """Many nodes and many jobs, for the local cluster in MUSTER_DIR."""
 
 import contextlib
+import dataclasses
 import http.client
 import json
+import os
+import selectors
+import signal
 import socket
 import subprocess
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from testbed import find_muster
+from testbed import find_muster, wait_until
+
+# About that of a login shell: 1 KiB.
+ENVIRONMENT = {f"VARIABLE_{number}": "/usr/local/share/" + "x" * 20 for number in range(20)}
 
 
-@contextlib.contextmanager
-def stand_ins(count: int) -> Iterator[subprocess.Popen[bytes]]:
-    url = json.loads(subprocess.check_output(["muster", "up", "--json"]))["scheduler"]["url"]
-    token = subprocess.check_output(["muster", "admin", "token", "create", "--join"])
-    program = find_muster().parents[1] / "bench" / "muster-stand-ins"
-    with subprocess.Popen([program, url, str(count)], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as nodes:
+def _scheduler() -> Any:  # noqa: ANN401
+    return json.loads(subprocess.check_output(["muster", "up", "--json"], stderr=subprocess.DEVNULL))["scheduler"]
+
+
+def scheduler_pid() -> int:
+    return int(_scheduler()["pid"])
+
+
+def _connect() -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(os.environ["MUSTER_DIR"] + "/scheduler.sock")
+    return connection
+
+
+def call(method: str, **request: object) -> Any:  # noqa: ANN401
+    with contextlib.closing(http.client.HTTPConnection("localhost")) as connection:
+        connection.sock = _connect()
+        connection.request("POST", f"/api/v1/{method}", json.dumps(request))
+        response = connection.getresponse()
+        if response.status != 200:
+            raise RuntimeError(response.read().decode())
+        return json.load(response)
+
+
+def is_idle() -> bool:
+    return not call("ListJobs", page_size=1)["jobs"]
+
+
+def restart_scheduler() -> float:
+    """Kills it, and gives the seconds from starting it again to its first answer."""
+
+    def answers() -> bool:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            return bool(call("GetCluster"))
+        return False
+
+    process = os.pidfd_open(scheduler_pid())
+    signal.pidfd_send_signal(process, signal.SIGKILL)
+    with selectors.DefaultSelector() as ending:
+        ending.register(process, selectors.EVENT_READ)
+        ending.select()
+    os.close(process)
+    start = time.perf_counter()
+    with subprocess.Popen(["muster", "up"], stderr=subprocess.DEVNULL):
+        wait_until(answers, pause=0.001)
+        return time.perf_counter() - start
+
+
+class StandIns:
+    """Nodes of 8 GPUs and 64 CPUs that speak the protocol and run nothing."""
+
+    def __init__(self, count: int) -> None:
+        token = subprocess.check_output(["muster", "admin", "token", "create", "--join"])
+        command = [find_muster().parents[1] / "bench" / "muster-stand-ins", _scheduler()["url"], str(count)]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self.process.stdin
+        with self.process.stdin:
+            self.process.stdin.write(token)
+
+    def __enter__(self) -> "StandIns":
         try:
-            assert nodes.stdin
-            assert nodes.stdout
-            nodes.stdin.write(token)
-            nodes.stdin.close()
-            if nodes.stdout.readline() != b"ready\n":
-                raise RuntimeError("the stand-in nodes did not connect")
-            yield nodes
-        finally:
-            nodes.kill()
+            self.await_connected()
+            self.await_connected()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def await_connected(self) -> int:
+        """Until each has its first connection, and the next time all that it will have. Gives that number."""
+        assert self.process.stdout
+        if not (line := self.process.stdout.readline()):
+            raise RuntimeError("the stand-in nodes did not connect")
+        return int(line)
 
 
-def submit_many(scratch: Path, count: int, spec: dict[str, object], clients: int = 20) -> None:
-    body = json.dumps({"spec": spec})
+@dataclasses.dataclass(frozen=True)
+class Submissions:
+    rate: float
+    seconds: list[float]
 
-    def submit(share: int) -> None:
-        connection = http.client.HTTPConnection("localhost")
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.connect(str(scratch / "cluster" / "scheduler.sock"))
-        for _ in range(share):
-            connection.request("POST", "/api/v1/SubmitJob", body)
-            response = connection.getresponse()
-            if (answer := response.read()) and response.status != 200:
-                raise RuntimeError(answer.decode())
 
-    with ThreadPoolExecutor(clients) as pool:
-        list(pool.map(submit, [len(range(client, count, clients)) for client in range(clients)]))
+def submit_many(count: int, spec: Mapping[str, object], clients: int = 64, pause: float = 0) -> Submissions:
+    """As the SDK does, with a request key and the environment. Each client awaits its answers.
+
+    It shares the scheduler's cores, so it speaks no more HTTP than it must.
+    """
+    key = uuid.uuid4().hex[:20] + "%012d"
+    request = {"request_key": "KEY", "spec": spec, "payload": {"environment": ENVIRONMENT}}
+    body = json.dumps(request).replace("%", "%%").replace("KEY", key, 1)
+    head = f"POST /api/v1/SubmitJob HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body % 0)}\r\n\r\n"
+    message = (head + body).encode()
+    sent_at: dict[socket.socket, float] = {}
+    seconds: list[float] = []
+
+    def send(connection: socket.socket) -> None:
+        if pause:
+            time.sleep(pause)
+        number = len(seconds) + len(sent_at)
+        sent_at[connection] = time.perf_counter()
+        connection.sendall(message % number)
+
+    with contextlib.ExitStack() as stack, selectors.DefaultSelector() as waiting:
+        start = time.perf_counter()
+        for _ in range(min(clients, count)):
+            connection = stack.enter_context(_connect())
+            waiting.register(connection, selectors.EVENT_READ, connection)
+            send(connection)
+        while sent_at:
+            for ready, _ in waiting.select():
+                _receive(ready.data)
+                seconds.append(time.perf_counter() - sent_at.pop(ready.data))
+                if len(seconds) + len(sent_at) < count:
+                    send(ready.data)
+        return Submissions(count / (time.perf_counter() - start), seconds)
+
+
+def _receive(connection: socket.socket) -> None:
+    head, _, body = connection.recv(1 << 16).partition(b"\r\n\r\n")
+    if not head.startswith(b"HTTP/1.1 200"):
+        raise RuntimeError((head + body).decode())
+    missing = int(head.partition(b"Content-Length: ")[2].partition(b"\r")[0]) - len(body)
+    if missing:
+        connection.recv(missing, socket.MSG_WAITALL)

@@ -1,11 +1,13 @@
 // Load for benchmarks: many nodes of 8 GPUs that speak the agents' protocol, and run nothing. A replica runs
 // until it is stopped, or ends at once if its command is `true`.
 //
-// Usage: muster-stand-ins HOST:PORT COUNT < JOIN_TOKEN. It prints "ready" whenever all are connected.
+// Usage: muster-stand-ins HOST:PORT COUNT < JOIN_TOKEN. Whenever all have their first connection it prints 1,
+// and when they have the others, how many that makes: an agent's 4, or what the limit on open files allows.
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <deque>
+#include <set>
 
 #include "common/files.h"
 #include "common/log.h"
@@ -21,22 +23,56 @@
 namespace muster {
 namespace {
 
+class Roll {
+ public:
+  Roll(size_t nodes, size_t links) : nodes_(nodes), links_(links) {}
+
+  void Mark(const agent::Link& link, bool is_first, bool is_open) {
+    if (!is_open) {
+      all_.erase(&link);
+      first_.erase(&link);
+      return;
+    }
+    if (is_first && first_.insert(&link).second && first_.size() == nodes_) Say(1);
+    if (all_.insert(&link).second && all_.size() == nodes_ * links_) Say(links_);
+  }
+
+  [[nodiscard]] size_t links() const { return links_; }
+
+ private:
+  static void Say(size_t links) { (void)WriteAll(STDOUT_FILENO, Format("{}\n", links)); }
+
+  size_t nodes_;
+  size_t links_;
+  std::set<const agent::Link*> first_;
+  std::set<const agent::Link*> all_;
+};
+
+constexpr std::array kOtherLinks = {"/agent/logs", "/agent/files", "/agent/taps"};
+
 class StandIn {
  public:
-  StandIn(net::EventLoop& loop, agent::Link::Route route, std::string name, std::string cluster,
-          std::function<void(int)> count)
+  StandIn(net::EventLoop& loop, const agent::Link::Route& route, std::string name, std::string cluster,
+          Roll& roll)
       : name_(std::move(name)),
         cluster_(std::move(cluster)),
-        count_(std::move(count)),
+        roll_(roll),
         heartbeat_(loop),
-        link_(loop, std::move(route), "/agent/control",
+        link_(loop, route, "/agent/control",
               {.on_open = [this] { SayHello(); },
                .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
                .on_close =
                    [this](const Error&) {
                      heartbeat_.Cancel();
-                     if (std::exchange(welcome_, false)) count_(-1);
+                     roll_.Mark(link_, true, false);
                    }}) {
+    for (size_t at = 0; at + 1 < roll.links(); ++at) {
+      others_.emplace_back(
+          loop, route, kOtherLinks.at(at),
+          net::Channel::Listener{.on_open = [this, at] { roll_.Mark(others_[at], false, true); },
+                                .on_message = [](std::string_view) {},
+                                .on_close = [this, at](const Error&) { roll_.Mark(others_[at], false, false); }});
+    }
     link_.Dial();
   }
 
@@ -91,7 +127,8 @@ class StandIn {
       const Millis interval(message.welcome().heartbeat_ms());
       link_.ResetBackOff();
       Beat(Millis(RandomSeed() % message.welcome().heartbeat_ms()), interval);
-      if (!std::exchange(welcome_, true)) count_(+1);
+      roll_.Mark(link_, true, true);
+      for (agent::Link& other : others_) other.Dial();
     }
     if (message.has_prepare()) Prepare(message.prepare());
     if (message.has_start()) Start(message.start());
@@ -141,10 +178,10 @@ class StandIn {
 
   std::string name_;
   std::string cluster_;
-  std::function<void(int)> count_;
+  Roll& roll_;
   net::Timer heartbeat_;
   agent::Link link_;
-  bool welcome_ = false;
+  std::deque<agent::Link> others_;
   std::map<std::pair<std::string, uint32_t>, pb::ReplicaReport> replicas_;
 };
 
@@ -178,13 +215,15 @@ Status Run(const std::string& address, const std::string& wanted) {
   }
   net::EventLoop loop;
   std::deque<StandIn> nodes;
-  int connected = 0;
+  constexpr rlim_t kOtherFiles = 500;
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  Roll roll(count, std::clamp<size_t>((files.rlim_max - kOtherFiles) / count, 1, 1 + kOtherLinks.size()));
   for (const auto& [name, tls] : members) {
     nodes.emplace_back(loop, agent::Link::Route{std::make_shared<net::TlsContext>(tls), scheduler}, name,
-                       joined.cluster_id(), [&](int change) {
-                         connected += change;
-                         if (connected == count) (void)WriteAll(STDOUT_FILENO, "ready\n");
-                       });
+                       joined.cluster_id(), roll);
   }
   loop.RunUntilSignalled();
   std::_Exit(0);
@@ -194,10 +233,6 @@ Status Run(const std::string& address, const std::string& wanted) {
 }  // namespace muster
 
 int main(int argc, char** argv) {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
   const muster::Status status = argc == 3
                                     ? muster::Run(argv[1], argv[2])
                                     : muster::Invalid("usage: muster-stand-ins HOST:PORT COUNT < JOIN_TOKEN");

@@ -8,9 +8,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+
+PATIENCE = 300
+
+
+def wait_until(condition: Callable[[], object], pause: float = 0.01) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"{condition} did not come true")
+        time.sleep(pause)
+
+
+def memory_mib(pid: int, kind: str = "Rss") -> float:
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split(f"\n{kind}:")[1].split()[0]) / 1024
 
 
 def find_muster() -> Path:
@@ -25,13 +39,14 @@ def scratch_dir() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def local_cluster(*options: str) -> Iterator[Path]:
+def local_cluster(*options: str, config: str = "") -> Iterator[Path]:
     """Yields a scratch directory. Meanwhile `muster` finds this cluster."""
     with scratch_dir() as scratch:
         os.environ.pop("MUSTER_ADDR", None)
         os.environ.update(MUSTER_DIR=f"{scratch}/cluster", XDG_CONFIG_HOME=f"{scratch}/config")
+        (scratch / "config.yaml").write_text(config)
         try:
-            subprocess.run(["muster", "up", *options], check=True)
+            subprocess.run(["muster", "up", "--config", scratch / "config.yaml", *options], check=True)
             yield scratch
         finally:
             subprocess.run(["muster", "down"], check=True, stderr=subprocess.DEVNULL)

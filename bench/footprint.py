@@ -1,0 +1,91 @@
+"""Measures what Muster takes from a node: memory, CPU at rest, and a training's time."""
+
+import json
+import os
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from figures import Figure, conclude
+from testbed import local_cluster, memory_mib, processes_of
+
+REST_SECONDS, TRAININGS, RANKS = 30, 5, 2
+MB = 2**20 / 1e6
+TRAIN = ["muster-trainer", "--data=synthetic", "--limit=12800", "--batch-size=64", "--epochs=4", "--log-every=12800"]
+
+
+def cpu_ns(pids: list[int]) -> int:
+    tasks = [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
+
+
+def own_processes(scratch: Path) -> dict[int, bytes]:
+    """Of the first node."""
+    return {pid: args for pid, args in processes_of(scratch / "cluster/node-0").items() if b"muster-" in args}
+
+
+def at_rest(scratch: Path) -> list[Figure]:
+    subprocess.run(["muster", "run", "-N", str(RANKS), "--", "echo"], check=True, capture_output=True)
+    time.sleep(2)
+    agent = json.loads(subprocess.check_output(["muster", "up", "--json"]))["agents"][0]["pid"]
+    helpers = [pid for pid in own_processes(scratch) if pid != agent]
+    before = cpu_ns([agent, *helpers])
+    time.sleep(REST_SECONDS)
+    percent = (cpu_ns([agent, *helpers]) - before) / REST_SECONDS / 1e7
+    memory = memory_mib(agent) + sum(memory_mib(pid, "Anonymous") for pid in helpers)
+    submit = ["muster", "submit", "--nodelist=node-0", "--", "sh", "-c", "seq 100000; sleep 60"]
+    job = subprocess.check_output(submit, text=True).strip()
+    time.sleep(2)
+    (supervisor,) = set(own_processes(scratch)) - {agent, *helpers}
+    private = memory_mib(supervisor, "Private_Dirty") + memory_mib(supervisor, "Private_Clean")
+    subprocess.run(["muster", "rm", job], check=True)
+    return [
+        Figure("MB of an agent at rest", memory * MB, at_most=15),
+        Figure("% of a core that it uses", percent, at_most=0.1),
+        Figure("MB that a supervisor has to itself", private * MB, at_most=1),
+    ]
+
+
+def step_ms(log: str) -> float:
+    # The first epoch warms up.
+    return 1000 * 64 * RANKS / statistics.median(map(float, re.findall(r"samples_per_second=(\d+)", log)[1:]))
+
+
+def train_by_hand() -> float:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(RANKS)}
+    shared |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    ranks = [
+        subprocess.Popen(TRAIN, env=os.environ | shared | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
+        for rank in range(RANKS)
+    ]
+    return step_ms("".join(rank.communicate()[0] for rank in ranks))
+
+
+def training() -> Figure:
+    run = ["muster", "run", "--nodes", str(RANKS), "--cpus=1", "--", *TRAIN]
+    rounds = [(step_ms(subprocess.check_output(run, text=True)), train_by_hand()) for _ in range(TRAININGS)]
+    ours, by_hand = zip(*rounds, strict=True)
+    spread = max(by_hand) / min(by_hand)
+    print(f"the runs by hand differ by up to {100 * (spread - 1):.1f}%")
+    return Figure(
+        "ms of a training step",
+        statistics.median(ours),
+        "by hand",
+        statistics.median(by_hand),
+        at_most=max(1.01, max(by_hand) / statistics.median(by_hand)),
+    )
+
+
+def main() -> int:
+    with local_cluster("--nodes", str(RANKS)) as scratch:
+        return conclude("footprint", [*at_rest(scratch), training()])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""Runs a scheduler with 5,000 stand-in nodes, whose GPUs are busy but for 1,000 nodes', and 100,000 waiting jobs."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import time
+
+from figures import Figure, conclude
+from load import StandIns, call, restart_scheduler, scheduler_pid, submit_many
+from testbed import local_cluster, memory_mib, wait_until
+
+WAITING, SHAPES, GANGS = 100_000, 100, 5
+HOUR = 3600
+
+
+def spec_of(shape: int) -> dict[str, object]:
+    """They differ in project, size and time limit."""
+    role = {"command": ["sleep"], "gpus": 2 ** (shape % 4), "replicas": 1 + shape % 3, "spread": True}
+    return {"roles": [role], "project": f"project{shape % 10}", "time_limit_s": HOUR * (2 + shape)}
+
+
+def count_jobs() -> tuple[int, int]:
+    overview = call("GetOverview")
+    return int(overview["running_jobs"]), int(overview["waiting_jobs"])
+
+
+def start_gang(nodes: int) -> tuple[str, float]:
+    start = time.perf_counter()
+    submit = ["muster", "submit", "-p", "gangs", "-N", str(nodes), "--gpus", "8", "--", "sleep"]
+    job = subprocess.check_output(submit, text=True, stderr=subprocess.DEVNULL).strip()
+    subprocess.run(["muster", "wait", "--until", "running", job], check=True, capture_output=True)
+    return job, time.perf_counter() - start
+
+
+def time_gang(nodes: int) -> float:
+    job, seconds = start_gang(nodes)
+    for command in ["cancel", "wait"]:
+        subprocess.run(["muster", command, job], check=False, capture_output=True)
+    return seconds
+
+
+def count_disturbances(after: int) -> int:
+    """Jobs that were stopped or restarted, and nodes that were given up."""
+    count = 0
+    while True:
+        news = call("Watch", after=after)
+        if news.get("missed"):
+            sys.exit("events were missed")
+        count += sum(event["kind"] in {"STOPPING", "RESTARTING", "ENDED", "NODE_DOWN"} for event in news["events"])
+        if not news["events"]:
+            return count
+        after = int(news["next"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    nodes = parser.parse_args().nodes
+    gang, busy = nodes // 5, nodes - nodes // 5
+    queues = f"{{default: {{nodes: 'gpu[0001-{busy:04}]'}}, gangs: {{nodes: 'gpu[{busy + 1:04}-{nodes:04}]'}}}}"
+    with local_cluster(config=f"max_jobs_per_user: 200000\nqueues: {queues}\n"), StandIns(nodes) as stand_ins:
+        start = time.perf_counter()
+        submit_many(busy, {"roles": [{"command": ["sleep"], "gpus": 8}], "time_limit_s": HOUR})
+        wait_until(lambda: count_jobs() == (busy, 0), pause=0.5)
+        placed = busy / (time.perf_counter() - start)
+        rate = statistics.median(submit_many(WAITING // SHAPES, spec_of(shape)).rate for shape in range(SHAPES))
+        # For longer than the scheduler's periodic chores take to come round, and with new shapes among them.
+        submits = [
+            seconds
+            for shape in range(SHAPES // 2, SHAPES + 10)
+            for seconds in submit_many(50, spec_of(shape), clients=1, pause=0.01).seconds
+        ]
+        gang_seconds = statistics.median(time_gang(gang) for _ in range(GANGS))
+        start_gang(gang)
+        memory, before = memory_mib(scheduler_pid()), count_jobs()
+        last_event = int(call("GetCluster")["last_event"])
+        start = time.perf_counter()
+        serving = restart_scheduler()
+        stand_ins.await_connected()
+        reconnected = time.perf_counter() - start
+        links = stand_ins.await_connected()
+        print(f"each node has {links} of an agent's 4 connections, as the limit on open files allows")
+        # Longer than a node may be silent.
+        time.sleep(20)
+        disturbed = count_disturbances(last_event) + (count_jobs() != before)
+    return conclude(
+        "scale",
+        [
+            Figure(f"jobs started a second, to fill {busy:,} nodes", placed),
+            Figure("submissions a second", rate),
+            Figure("ms to submit, median", 1000 * statistics.median(submits)),
+            Figure("ms to submit, 99th percentile", 1000 * statistics.quantiles(submits, n=100)[-1], at_most=50),
+            Figure(f"s from submit to a gang of {gang:,} running", gang_seconds, at_most=1),
+            Figure("MiB of memory", memory),
+            Figure("s from restart to serving", serving, at_most=5),
+            Figure("s from the kill to all nodes connected", reconnected),
+            Figure("jobs requeued or nodes lost", disturbed, at_most=0),
+        ],
+    )
+
+
+if __name__ == "__main__":
+    sys.exit(main())
