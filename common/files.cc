@@ -142,7 +142,7 @@ Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode)
   return SyncDir(DirName(path));
 }
 
-bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+bool Exists(const std::string& path) { return faccessat(AT_FDCWD, path.c_str(), F_OK, AT_EACCESS) == 0; }
 
 bool IsDirectory(const std::string& path) {
   struct stat info{};

@@ -8,6 +8,7 @@
 #include "common/process.h"
 #include "common/text.h"
 #include "nodeagent/cgroups/cgroup.h"
+#include "nodeagent/watch/capture.h"
 
 namespace muster::agent {
 namespace {
@@ -41,13 +42,9 @@ bool HasCdiSpec() {
 // "podman version 4.3.1".
 std::string PodmanVersion() {
   const auto program = FindProgram("podman", Format("{}:/usr/local/sbin:/usr/sbin", kDefaultPath), "/");
-  auto output = MakePipe();
-  if (!program.ok() || !output.ok()) return "";
-  const auto pid = SpawnDetached({*program, "--version"}, {-1, output->write.get(), -1}, false);
-  output->write.Close();
-  if (!pid.ok() || !AwaitReadable(output->read.get(), kLookUpTimeout)) return "unknown";
-  const auto text = ReadAll(output->read.get(), 1024);
-  return text.ok() && !text->empty() ? Printable(Split(Trim(*text), ' ').back()) : "unknown";
+  if (!program.ok()) return "";
+  const auto said = Capture({*program, "--version"}, kLookUpTimeout);
+  return said.ok() && said->exit_code == 0 ? Printable(Split(Trim(said->output), ' ').back()) : "unknown";
 }
 
 bool HasUserNamespaces() {

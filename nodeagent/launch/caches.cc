@@ -75,8 +75,9 @@ bool MoveAway(const std::string& cache, const Item& item, const std::string& to)
 Status RemoveUserTree(const std::string& path) {
   constexpr Millis kPatience = std::chrono::minutes(10);
   Status removed = RemoveTree(path);
+  if (removed.ok() || geteuid() == 0) return removed;
   const auto unshare = FindProgram("unshare", kDefaultPath, "/");
-  if (removed.ok() || geteuid() == 0 || !unshare.ok()) return removed;
+  if (!unshare.ok()) return removed;
   MUSTER_ASSIGN(const pid_t pid,
                 SpawnDetached({*unshare, "--map-auto", "--map-root-user", "rm", "-rf", "--", path},
                               {-1, -1, -1}, false));

@@ -38,15 +38,15 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
   report_.mutable_status()->set_phase(Phase::PREPARING);
 }
 
-Status Replica::Create(const std::string& supervisor_program, const pb::SupervisorPlan& plan,
+Status Replica::Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& plan,
                        const std::vector<Port>& ports) {
   created_ = true;
   MUSTER_TRY(dir_.Create(plan));
   MUSTER_ASSIGN(const Fd listening, ListenUnix(dir_.ControlPath(), SOCK_SEQPACKET));
   MUSTER_TRY(Connect());
-  std::vector<int> fds = {-1, -1, STDERR_FILENO, listening.get()};
+  std::vector<int> fds = {listening.get()};
   for (const Port& port : ports) fds.push_back(port.reservation.get());
-  MUSTER_ASSIGN(const pid_t pid, SpawnDetached({supervisor_program, dir_.path()}, fds, false));
+  MUSTER_ASSIGN(const pid_t pid, nursery.Spawn(dir_.path(), fds));
   if (auto handle = ProcessHandle::Open(pid); handle.ok()) supervisor_ = std::move(*handle);
   return {};
 }

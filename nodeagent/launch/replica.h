@@ -10,6 +10,7 @@
 #include "common/process.h"
 #include "nodeagent/cgroups/cgroup.h"
 #include "nodeagent/launch/ports.h"
+#include "nodeagent/supervisor/nursery.h"
 #include "nodeagent/supervisor/replica_dir.h"
 #include "proto/agent.pb.h"
 
@@ -28,7 +29,7 @@ class Replica {
           const pb::SupervisorPlan& plan);
 
   // Starts a supervisor, which prepares the replica. Until then, a Stop ends it at once.
-  Status Create(const std::string& supervisor_program, const pb::SupervisorPlan& plan,
+  Status Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& plan,
                 const std::vector<Port>& ports);
   // Takes up what an earlier agent left. False if nothing of it ran or will run.
   bool Adopt(const std::string& boot_id);

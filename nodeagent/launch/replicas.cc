@@ -21,7 +21,8 @@ Replicas::Replicas(net::EventLoop& loop, Site site, GpuMonitor& gpus, Replica::L
       gpus_(gpus),
       listener_(std::move(listener)),
       trim_(loop),
-      ports_(site_.ports, RandomSeed() >> 1) {}
+      ports_(site_.ports, RandomSeed() >> 1),
+      nursery_(site_.programs_dir + "/muster-supervisor") {}
 
 Status Replicas::Adopt() {
   MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(site_.dir));
@@ -39,21 +40,21 @@ Status Replicas::Adopt() {
 
 void Replicas::Prepare(const pb::Prepare& prepare) {
   if (Replica* known = Find(KeyOf(prepare.id()))) return listener_.on_status(*known);
-  pb::SupervisorPlan plan = MakePlan(prepare);
+  const auto plan = std::make_shared<pb::SupervisorPlan>(MakePlan(prepare));
   const auto ports = std::make_shared<std::vector<Port>>();
   Status status = CheckUser(prepare.user());
-  if (status.ok()) status = ReservePorts(plan, *ports);
+  if (status.ok()) status = ReservePorts(*plan, *ports);
   if (const std::string trouble = Trouble(); !trouble.empty()) status = Error{ErrorCode::kFailed, trouble};
-  Replica& added = Add(plan);
+  Replica& added = Add(*plan);
   if (!status.ok()) return added.Fail(status.error());
   const auto create = [this, plan, ports] {
-    Replica* replica = Find(KeyOf(plan.prepare().id()));
+    Replica* replica = Find(KeyOf(plan->prepare().id()));
     if (replica == nullptr || replica->has_ended()) return;
-    Status created = CheckGpus(plan.prepare().placement());
-    if (created.ok()) created = replica->Create(site_.programs_dir + "/muster-supervisor", plan, *ports);
+    Status created = CheckGpus(plan->prepare().placement());
+    if (created.ok()) created = replica->Create(nursery_, *plan, *ports);
     if (!created.ok()) replica->Fail(created.error());
   };
-  const auto go_on = [this, create, has_gpus = !plan.devices().empty()] {
+  const auto go_on = [this, create, has_gpus = !plan->devices().empty()] {
     has_gpus ? gpus_.Refresh(create) : create();
   };
   prepare.has_rendezvous() ? Reach(prepare.rendezvous(), KeyOf(prepare.id()), go_on) : go_on();

@@ -66,6 +66,7 @@ class Replicas {
   bool trim_due_ = false;
   Millis next_trim_{};
   Ports ports_;
+  supervisor::Nursery nursery_;
   std::map<std::string, std::unique_ptr<Replica>> replicas_;
   net::Worker worker_;
   // Deleting can take long, and must not hold up the killing of orphans.

@@ -1,3 +1,4 @@
-muster_library(replica_dir cache_entry.cc descendants.cc habitat.cc jobs_unit.cc replica_dir.cc spawn.cc USES agent_cgroups)
+muster_library(replica_dir cache_entry.cc descendants.cc habitat.cc jobs_unit.cc nursery.cc processes.cc replica_dir.cc
+               spawn.cc USES agent_cgroups)
 muster_program(muster-supervisor doorbell.cc last_change.cc main.cc metrics_file.cc output.cc relay.cc stage_link.cc step.cc steps.cc
                supervisor.cc tap.cc tap_socket.cc tenant.cc USES replica_dir)

@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 
 #include "common/format.h"
 #include "common/version.h"
 #include "nodeagent/supervisor/jobs_unit.h"
+#include "nodeagent/supervisor/nursery.h"
 #include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/supervisor.h"
 
@@ -31,8 +33,10 @@ Status Run(const std::string& argument) {
   const ReplicaDir dir(argument);
   MUSTER_ASSIGN(pb::SupervisorPlan plan, dir.ReadPlan());
   for (int fd = kControlFd; fd <= kControlFd + plan.ports_size(); ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
-  Supervisor(dir, std::move(plan), Fd(kControlFd), std::move(signal_fd)).Run();
-  return {};
+  Supervisor supervisor(dir, std::move(plan), Fd(kControlFd), std::move(signal_fd));
+  supervisor.Run();
+  // Destructors would only copy pages that it shares with the nursery.
+  _exit(0);
 }
 
 }  // namespace
@@ -41,8 +45,12 @@ Status Run(const std::string& argument) {
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == muster::supervisor::kHoldFlag) return muster::supervisor::HoldJobsUnit();
   const bool relays = argc == 3 && argv[1] == muster::supervisor::kRelayFlag;
-  const muster::Status status =
-      relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argc == 2 ? argv[1] : "");
+  std::string argument = argc == 2 ? argv[1] : "";
+  if (argc == 3 && argv[1] == muster::supervisor::kNurseryFlag) {
+    argument = muster::supervisor::RunNursery({argv[1], argv[2] + std::strlen(argv[2])});
+    if (argument.empty()) return 0;
+  }
+  const muster::Status status = relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argument);
   if (status.ok()) return 0;
   (void)muster::WriteAll(STDERR_FILENO, (relays ? "" : "muster-supervisor: ") + status.error().Line() + "\n");
   return status.error().code == muster::ErrorCode::kInvalid ? 2 : 1;

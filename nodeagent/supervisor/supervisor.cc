@@ -117,10 +117,10 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
       WholeCharacters(std::string_view(report.failure().output()).substr(0, kMaxErrorOutputBytes))));
 }
 
-// All that can fail before the gang starts is tried as the user, in a child.
+// All that can fail before the gang starts is tried as the user.
 Status Supervisor::CheckReady() {
   const pb::Prepare& prepare = plan_.prepare();
-  return RunIn({nullptr, tenant_.rights(), &habitat_}, [&]() -> Status {
+  const auto check = [&]() -> Status {
     if (!prepare.program().empty() && !prepare.container().keep_entrypoint()) {
       const auto found = FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, habitat_)["PATH"],
                                      habitat_.work_dir());
@@ -129,7 +129,13 @@ Status Supervisor::CheckReady() {
       MUSTER_TRY(found);
     }
     return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
-  });
+  };
+  // This spares a fork where all is well. A child has the last word, as FUSE looks at the real user too.
+  if (habitat_.container_pid() == 0 && prepare.make_dirs().empty() &&
+      tenant_.AsUser([&] { return Exists(habitat_.work_dir() + "/.") ? check() : Invalid(""); }).ok()) {
+    return {};
+  }
+  return RunIn({nullptr, tenant_.rights(), &habitat_}, check);
 }
 
 void Supervisor::Await(Clock::time_point deadline) {

@@ -37,7 +37,9 @@ Result<Captured> Capture(const std::vector<std::string>& args, Millis timeout) {
     return size > 0;
   };
   const Millis deadline = net::MonotonicNow() + timeout;
-  while (!AwaitReadable(status.read.get(), Millis(0)) && net::MonotonicNow() < deadline) take(Millis(50));
+  // It may close its output and run on.
+  for (Millis rest{}; !AwaitReadable(status.read.get(), rest) && net::MonotonicNow() < deadline;)
+    rest = Millis(take(Millis(50)) ? 0 : 10);
   const ssize_t size = AwaitReadable(status.read.get(), Millis(0))
                            ? read(status.read.get(), buffer.data(), buffer.size())
                            : -1;

@@ -1,16 +1,17 @@
 #include "nodeagent/watch/census.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
-#include "common/files.h"
 #include "common/format.h"
 #include "common/text.h"
+#include "nodeagent/supervisor/processes.h"
 
 namespace muster::agent {
 namespace {
+
+using supervisor::ReadProcess;
+using supervisor::ReadProcFile;
 
 // A variable that only one launcher sets, and that with the rank which it gives.
 constexpr auto kRankSources =
@@ -38,26 +39,6 @@ uint64_t NumberIn(std::string_view text, const std::string& key, char end) {
 
 }  // namespace
 
-std::string ReadProcFile(pid_t pid, const char* name) {
-  auto text = ReadFile(Format("/proc/{}/{}", pid, name), size_t{4} << 20);
-  return text.ok() ? std::move(*text) : "";
-}
-
-std::optional<ProcessFacts> ReadProcess(pid_t pid) {
-  const std::string stat = ReadProcFile(pid, "stat");
-  // The name in the parentheses can hold anything.
-  const size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return std::nullopt;
-  const auto fields = Split(std::string_view(stat).substr(name_end + 2), ' ');
-  const auto number = [&](size_t index) {
-    return index < fields.size() ? ParseDigits(fields[index]).value_or(0) : 0;
-  };
-  const size_t name_begin = stat.find('(') + 1;
-  return ProcessFacts{
-      stat.substr(name_begin, name_end - name_begin), stat[name_end + 2], static_cast<pid_t>(number(1)),
-      (number(11) + number(12) + number(13) + number(14)) * 1000 / sysconf(_SC_CLK_TCK), number(25)};
-}
-
 const std::map<pid_t, Census::Family>& Census::Count(const std::set<pid_t>& supervisors) {
   std::erase_if(families_, [&](const auto& entry) { return !supervisors.contains(entry.first); });
   for (const pid_t supervisor : supervisors) {
@@ -69,12 +50,9 @@ const std::map<pid_t, Census::Family>& Census::Count(const std::set<pid_t>& supe
   }
   const Millis now = net::MonotonicNow();
   const Millis span = now - std::exchange(counted_at_, now);
-  std::set<pid_t> present;
-  const auto names = ListDir("/proc");
-  for (const std::string& name : names.ok() ? *names : std::vector<std::string>()) {
-    if (const auto pid = ParseDigits(name)) present.insert(static_cast<pid_t>(*pid));
-  }
-  std::erase_if(processes_, [&](const auto& entry) { return !present.contains(entry.first); });
+  std::vector<pid_t> present = supervisor::ListProcesses();
+  std::ranges::sort(present);
+  std::erase_if(processes_, [&](const auto& entry) { return !std::ranges::binary_search(present, entry.first); });
   for (const pid_t pid : present) {
     if (families_.contains(Classify(pid, supervisors).supervisor)) Update(pid, processes_.at(pid), span);
   }

@@ -13,19 +13,6 @@
 
 namespace muster::agent {
 
-struct ProcessFacts {
-  std::string name;
-  char state = '?';
-  pid_t parent = 0;
-  // With its children that have ended.
-  uint64_t cpu_ms = 0;
-  // 0 where that may not be seen.
-  uint64_t stack_start = 0;
-};
-std::optional<ProcessFacts> ReadProcess(pid_t pid);
-// A file below /proc/PID. Empty if it cannot be read.
-std::string ReadProcFile(pid_t pid, const char* name);
-
 class Census {
  public:
   // The process that does the work of one of the framework's ranks. The numbers are as in pb::Stack.

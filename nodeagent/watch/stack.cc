@@ -5,10 +5,14 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "nodeagent/watch/capture.h"
-#include "nodeagent/watch/census.h"
+#include "nodeagent/supervisor/processes.h"
 
 namespace muster::agent {
 namespace {
+
+using supervisor::ProcessFacts;
+using supervisor::ReadProcess;
+using supervisor::ReadProcFile;
 
 constexpr int kMostFrames = 30;
 constexpr size_t kFrameWidth = 200;

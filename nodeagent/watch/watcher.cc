@@ -71,6 +71,10 @@ std::vector<Watcher::Subject> Watcher::Subjects() const {
 void Watcher::Measure() {
   if (measuring_ || net::MonotonicNow() - measured_at_ < std::chrono::seconds(1)) return;
   std::vector<Subject> subjects = Subjects();
+  // Brief ones would come and go faster than the machine's processes can be read.
+  const std::set<pid_t> known = std::exchange(seen_, {});
+  for (const Subject& subject : subjects) seen_.insert(subject.supervisor);
+  std::erase_if(subjects, [&](const Subject& subject) { return !known.contains(subject.supervisor); });
   if (subjects.empty() && pulses_.empty()) return;
   measuring_ = true;
   measured_at_ = net::MonotonicNow();

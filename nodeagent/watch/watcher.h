@@ -37,6 +37,8 @@ class Watcher {
   const Replicas& replicas_;
   const std::string py_spy_;
   std::vector<pb::Pulse> pulses_;
+  // The supervisors at the last look.
+  std::set<pid_t> seen_;
   Millis measured_at_{};
   bool measuring_ = false;
   bool glancing_ = false;
