@@ -152,7 +152,9 @@ bool IsControl(std::string_view character) {
 }
 
 std::string Printable(std::string_view text) {
-  std::string safe;
+  const auto plain = std::ranges::find_if(text, [](char c) { return c < ' ' || c > '~'; }) - text.begin();
+  std::string safe(text.substr(0, plain));
+  text.remove_prefix(plain);
   while (!text.empty()) {
     const size_t length = Utf8Length(text);
     if (length != 0 && !IsControl(text.substr(0, length))) {

@@ -19,7 +19,8 @@ std::string ReasonName(pb::Reason::Value reason) {
   return reason == pb::Reason::NONE ? "" : pb::Reason::Value_Name(reason);
 }
 
-std::string RunTime(const pb::Job& job) {
+template <typename Job>
+std::string RunTime(const Job& job) {
   if (!job.has_started_at()) return "-";
   const int64_t micros =
       (job.has_ended_at() ? ToMicros(job.ended_at()) : WallMicros()) - ToMicros(job.started_at());
@@ -216,12 +217,10 @@ std::string FromNowText(const Timestamp& time) {
 std::string QueueText(const pb::ListJobsResponse& listing) {
   constexpr size_t kNameWidth = 32;
   Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "START", "REASON"});
-  for (const pb::Job& job : listing.jobs()) {
-    uint64_t gpus = 0;
-    for (const pb::RoleSpec& role : job.spec().roles()) gpus += uint64_t{role.gpus()} * role.replicas();
+  for (const pb::JobLine& job : listing.lines()) {
     table.Add({job.id(), Shorten(job.name(), kNameWidth), job.user(),
                StateCell(pb::JobState::Value_Name(job.state())), RunTime(job),
-               to_string(jobspec::CountReplicas(job.spec())), to_string(gpus),
+               to_string(job.replicas()), to_string(job.gpus()),
                job.has_expected_start_at() ? FromNowText(job.expected_start_at()) : "-",
                ReasonName(job.reason()) + (job.has_array()
                                                ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ",

@@ -11,7 +11,8 @@ namespace {
 
 Result<int> Queue(const ParsedFlags& given) {
   MUSTER_TRY(ExpectNoWords(given));
-  MUSTER_ASSIGN(const pb::ListJobsRequest filter, ReadFilter(given));
+  MUSTER_ASSIGN(pb::ListJobsRequest filter, ReadFilter(given));
+  filter.set_brief(!given.Has("json"));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::ListJobsResponse listing, client::ListAllJobs(client, filter));
   given.Has("json") ? PrintJson(listing, "jobs") : Print(QueueText(listing));

@@ -98,28 +98,35 @@ std::string Styled(int fd, Style style, std::string_view text) {
 }
 
 Table::Table(const std::vector<std::string>& headings) {
-  if (!headings.empty()) rows_.emplace_back();
-  for (const std::string& heading : headings) rows_[0].emplace_back(heading, Style::kBold);
+  std::vector<Cell> row;
+  row.reserve(headings.size());
+  for (const std::string& heading : headings) row.emplace_back(heading, Style::kBold);
+  if (!row.empty()) Add(row);
 }
 
-void Table::Add(std::vector<Cell> row) {
-  while (!row.empty() && row.back().text.empty()) row.pop_back();
-  for (Cell& cell : row) cell.text = Printable(cell.text);
-  rows_.push_back(std::move(row));
+void Table::Add(std::span<const Cell> row) {
+  while (!row.empty() && row.back().text.empty()) row = row.first(row.size() - 1);
+  widths_.resize(std::max(widths_.size(), row.size()));
+  for (size_t column = 0; column < row.size(); ++column) {
+    const std::string text = Printable(row[column].text);
+    const size_t width = Width(text);
+    widths_[column] = std::max(widths_[column], width);
+    texts_ += row[column].style == Style::kPlain ? text : Styled(STDOUT_FILENO, row[column].style, text);
+    cells_.push_back({texts_.size(), width});
+  }
+  row_ends_.push_back(cells_.size());
 }
 
 std::string Table::Text(std::string_view indent) const {
-  std::vector<size_t> widths;
-  for (const std::vector<Cell>& row : rows_) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Width(row[i].text));
-  }
   std::string text;
-  for (const std::vector<Cell>& row : rows_) {
+  size_t cell = 0;
+  size_t start = 0;
+  for (const size_t row_end : row_ends_) {
     text += indent;
-    for (size_t i = 0; i < row.size(); ++i) {
-      text += Styled(STDOUT_FILENO, row[i].style, row[i].text);
-      if (i + 1 < row.size()) text.append(widths[i] - Width(row[i].text) + 2, ' ');
+    for (size_t column = 0; cell < row_end; ++cell, ++column) {
+      text.append(texts_, start, cells_[cell].end - start);
+      start = cells_[cell].end;
+      if (cell + 1 < row_end) text.append(widths_[column] - cells_[cell].width + 2, ' ');
     }
     text += '\n';
   }

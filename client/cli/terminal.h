@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -60,11 +61,21 @@ class Table {
   // With no headings there is no heading row.
   explicit Table(const std::vector<std::string>& headings = {});
 
-  void Add(std::vector<Cell> row);
+  void Add(std::span<const Cell> row);
+  void Add(std::initializer_list<Cell> row) { Add(std::span(row.begin(), row.size())); }
   [[nodiscard]] std::string Text(std::string_view indent = "") const;
 
  private:
-  std::vector<std::vector<Cell>> rows_;
+  struct Extent {
+    size_t end;
+    size_t width;
+  };
+
+  // All cells' texts in one, as there may be a million.
+  std::string texts_;
+  std::vector<Extent> cells_;
+  std::vector<size_t> row_ends_;
+  std::vector<size_t> widths_;
 };
 
 }  // namespace muster::cli

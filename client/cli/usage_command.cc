@@ -125,7 +125,7 @@ std::string UsageText(const pb::GetUsageRequest& request, const pb::UsageReport&
   Table table(cells(Upper(period), "PROJECT", "USER",
                     {"GPU HOURS", "CPU HOURS", "JOBS", "RUNNING", "STARTING", "HUNG", "LOST"}));
   if (rows.size() > 1) rows.emplace_back(cells("", "", "", numbers(total)))[0] = "total";
-  for (const Cells& row : rows) table.Add({row.begin(), row.end()});
+  for (const Cells& row : rows) table.Add(std::vector<Table::Cell>(row.begin(), row.end()));
   return table.Text();
 }
 

@@ -49,8 +49,8 @@ void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
 
 Status CheckFit(const State& state, const std::string& user, const pb::JobSpec& spec) {
   const policy::Rules& rules = state.settings.rules;
-  if (const auto allocation = policy::Place(spec, state.supply, policy::Horizon::kEver, rules))
-    return policy::CheckQuotas(rules, user, spec, policy::AmountOf(*allocation));
+  if (const auto amount = state.policy.AmountIfAlone(spec, state.supply))
+    return policy::CheckQuotas(rules, user, spec, *amount);
   return spec.wait_for_nodes() ? Status() : policy::ExplainShortfall(spec, state.supply, rules);
 }
 

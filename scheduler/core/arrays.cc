@@ -37,6 +37,14 @@ pb::JobRecord& JobAt(State& state, const pb::JobRecord& array, size_t position) 
 
 }  // namespace
 
+// find_first_of would make a call for each element.
+size_t FindElement(const pb::JobRecord& array, std::string_view bytes, size_t from) {
+  size_t first = std::string::npos;
+  for (const char byte : bytes)
+    first = std::min(first, std::string_view(array.elements()).substr(0, first).find(byte, from));
+  return first;
+}
+
 Turn NextTurn(State& state, const pb::JobRecord& array) {
   const std::string& elements = array.elements();
   const Gate gate(state, array);
@@ -44,7 +52,7 @@ Turn NextTurn(State& state, const pb::JobRecord& array) {
             .message = array.held() ? Format("held until `muster release {}`", array.id())
                                     : "its elements that have yet to run are held"};
   const std::string_view ready = array.held() ? std::string_view(&element::kWaiting, 1) : element::kReady;
-  for (size_t at = 0; (at = elements.find_first_of(ready, at)) != std::string::npos; ++at) {
+  for (size_t at = 0; (at = FindElement(array, ready, at)) != std::string::npos; ++at) {
     if (array.held() && !JobAt(state, array, at).released_alone()) continue;
     const Reason::Value reason = gate.At(at);
     if (turn.reason == Reason::HELD || reason != Reason::DEPENDENCY_FAILED) turn = {at, reason};

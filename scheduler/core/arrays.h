@@ -9,6 +9,9 @@ namespace muster::core {
 
 // An array waits in the queue for its elements, which become jobs of their own as they start.
 
+// The position of the first element from `from` on whose byte is one of these, or npos.
+size_t FindElement(const pb::JobRecord& array, std::string_view bytes, size_t from = 0);
+
 // The element that is to start next or, if none may, why not.
 struct Turn {
   size_t position = 0;

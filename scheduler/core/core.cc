@@ -14,6 +14,12 @@
 #include "scheduler/core/steps.h"
 
 namespace muster::core {
+namespace {
+
+// To look at this many takes about as long as to enact a decision.
+constexpr size_t kNodesPerDecision = 64;
+
+}  // namespace
 
 Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
     : state_{{}, now, std::mt19937_64(seed), policy::Policy(settings.rules), std::move(snapshot.cluster)} {
@@ -47,9 +53,12 @@ void Core::Plan(Now now, size_t budget) {
     AbandonStaleLeftovers(state_, state_.nodes.at(*node));
   }
   AdvanceJobs();
-  for (; budget > 0; --budget) {
+  while (budget > 0) {
     std::optional<policy::Decision> decision = state_.policy.Next(state_.supply, WallTime(state_));
     if (!decision) break;
+    // All others come of a pass over the nodes.
+    const bool is_cheap = decision->kind == policy::Decision::Kind::kWait;
+    budget -= std::min(budget, is_cheap ? 1 : 1 + state_.nodes.size() / kNodesPerDecision);
     Enact(std::move(*decision));
     AdvanceJobs();
   }

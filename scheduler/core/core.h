@@ -15,7 +15,8 @@ class Core {
 
   // Bad input is refused and changes nothing. After a Submit, the job's id is cluster().last_job().
   Status Apply(Input input, Now now);
-  // Acts on the batch's inputs and on deadlines, then takes at most `budget` decisions of the policy.
+  // Acts on the batch's inputs and on deadlines, then takes at most `budget` decisions of the policy: fewer,
+  // the more nodes there are.
   void Plan(Now now, size_t budget);
   Effects TakeEffects();
   // When Plan is next due without any input, on the monotonic clock. Millis::max() is never.

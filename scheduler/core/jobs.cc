@@ -153,7 +153,7 @@ void FinishArray(State& state, pb::JobRecord& array) {
 // It is pending for as long as one of its elements is.
 void AdvanceArray(State& state, pb::JobRecord& array) {
   const auto has = [&](std::string_view bytes) {
-    return array.elements().find_first_of(bytes) != std::string::npos;
+    return FindElement(array, bytes) != std::string::npos;
   };
   Turn turn;
   if (array.cancel_requested()) CancelElements(state, array, true);

@@ -159,6 +159,8 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   Node& node = state.nodes.at(placement.node());
   SettleUsage(state, job);
   placement.Clear();
+  // The policy keeps each holder's placements until then.
+  ++state.supply.hosts_version;
   Touch(state, job);
   if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {
     node.jobs.erase(job.id());
@@ -196,9 +198,10 @@ void Recount(State& state, const Node& node) {
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     if (leftover.kind() == pb::Leftover::ABANDONED) host.WriteOff(leftover.placement());
   }
-  state.supply.hosts[node.record.name()] = std::move(host);
+  const auto [entry, is_new] = state.supply.hosts.try_emplace(node.record.name());
+  if (is_new || !host.IsSameWhenIdle(entry->second)) ++state.supply.hosts_version;
+  entry->second = std::move(host);
   ++state.supply.room_version;
-  ++state.supply.hosts_version;
 }
 
 }  // namespace muster::core

@@ -9,6 +9,13 @@
 namespace muster::policy {
 namespace {
 
+void StartAfresh(Group& group) {
+  group.kept_rooms.clear();
+  group.insists = false;
+}
+
+}  // namespace
+
 pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
   pb::JobSpec shape;
   shape.set_project(spec.project());
@@ -37,13 +44,6 @@ pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
   }
   return shape;
 }
-
-void StartAfresh(Group& group) {
-  group.kept_rooms.clear();
-  group.insists = false;
-}
-
-}  // namespace
 
 // The usual grace is left out, or no job would fit a gap of just its limit.
 Millis LengthOf(const pb::JobSpec& spec) {

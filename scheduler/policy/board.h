@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <unordered_map>
 
 #include "scheduler/policy/demand.h"
 #include "scheduler/policy/ledger.h"
@@ -41,6 +42,8 @@ struct Holding {
   bool operator==(const Holding&) const = default;
 };
 
+// With only what the policy reads.
+pb::JobSpec ShapeOf(const pb::JobSpec& spec);
 // The longest that it can run, or kNever.
 Millis LengthOf(const pb::JobSpec& spec);
 
@@ -81,7 +84,6 @@ struct Group {
 
   Party party;
   std::string key;
-  // Their spec, with only what the policy reads.
   std::shared_ptr<const pb::JobSpec> shape;
   Millis length{};
   // Such a job is alone in its group.
@@ -146,7 +148,7 @@ class Board {
   std::map<uint64_t, Holder> holders_;
   std::map<uint64_t, Group> groups_;
   std::map<std::string, uint64_t> groups_by_key_;
-  std::map<uint64_t, Ticket> tickets_;
+  std::unordered_map<uint64_t, Ticket> tickets_;
   uint64_t last_group_ = 0;
   std::optional<uint64_t> hosts_version_;
   Rooms idle_;

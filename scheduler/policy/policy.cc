@@ -1,6 +1,7 @@
 #include "scheduler/policy/policy.h"
 
 #include "scheduler/policy/growth.h"
+#include "scheduler/policy/placement.h"
 
 namespace muster::policy {
 namespace {
@@ -32,6 +33,7 @@ void Policy::Release(uint64_t job, Millis now) {
 
 void Policy::SetRules(Rules rules) {
   board_.SetRules(std::move(rules));
+  amounts_.clear();
   Changed(true);
 }
 
@@ -84,12 +86,23 @@ pb::Allocation Policy::FindMore(const std::string& user, const pb::JobSpec& spec
   return policy::FindMore(board_, UnclaimedRooms(board_, supply), user, spec, held, now);
 }
 
-Wait Policy::WhyWaits(uint64_t job) const {
+std::optional<Amount> Policy::AmountIfAlone(const pb::JobSpec& spec, const Supply& supply) const {
+  constexpr size_t kKeptShapes = 1000;
+  if (std::exchange(amounts_version_, supply.hosts_version) != supply.hosts_version ||
+      amounts_.size() > kKeptShapes)
+    amounts_.clear();
+  const auto [entry, is_new] = amounts_.try_emplace(ShapeOf(spec).SerializeAsString());
+  if (const auto allocation = is_new ? Place(spec, supply, Horizon::kEver, rules()) : std::nullopt)
+    entry->second = AmountOf(*allocation);
+  return entry->second;
+}
+
+const Wait& Policy::WhyWaits(uint64_t job) const {
+  static const Wait none;
+  static const Wait behind{pb::Reason::PRIORITY, kBehindOthers};
   const Group* group = board_.GroupOf(job);
-  if (group == nullptr) return {};
-  if (group->wait.reason == pb::Reason::RESOURCES && group->told != job)
-    return {pb::Reason::PRIORITY, kBehindOthers};
-  return group->wait;
+  if (group == nullptr) return none;
+  return group->wait.reason == pb::Reason::RESOURCES && group->told != job ? behind : group->wait;
 }
 
 }  // namespace muster::policy

@@ -33,8 +33,11 @@ class Policy {
   pb::Allocation FindMore(const std::string& user, const pb::JobSpec& spec, const pb::Allocation& held,
                           const Supply& supply, Millis now);
 
+  // What it would get on the idle cluster, with the nodes that are out. Nothing if it would not fit.
+  [[nodiscard]] std::optional<Amount> AmountIfAlone(const pb::JobSpec& spec, const Supply& supply) const;
+
   // As of the last pass. A job is told only when it arrives and while it is the first of its group.
-  [[nodiscard]] Wait WhyWaits(uint64_t job) const;
+  [[nodiscard]] const Wait& WhyWaits(uint64_t job) const;
   [[nodiscard]] const Board& board() const { return board_; }
   [[nodiscard]] const Rules& rules() const { return board_.rules(); }
   [[nodiscard]] bool needs_pass() const { return needs_pass_; }
@@ -52,6 +55,9 @@ class Policy {
   uint64_t version_ = 0;
   uint64_t room_version_ = 0;
   Millis last_pass_{};
+  // AmountIfAlone's answers by shape, for that Supply.hosts_version.
+  mutable std::map<std::string, std::optional<Amount>> amounts_;
+  mutable uint64_t amounts_version_ = 0;
 };
 
 }  // namespace muster::policy

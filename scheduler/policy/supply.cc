@@ -48,6 +48,15 @@ void Host::WriteOff(const pb::Placement& placement) {
   for (Gpu& gpu : gpus) gpu.written_off |= std::ranges::count(placement.gpus(), gpu.uuid) != 0;
 }
 
+bool Host::IsSameWhenIdle(Host other) const {
+  if ((standing == Standing::kOut) != (other.standing == Standing::kOut) || gpus.size() != other.gpus.size())
+    return false;
+  std::tie(other.standing, other.free_cpus, other.free_memory_mib, other.tenants, other.exclusive_tenants) =
+      std::tie(standing, free_cpus, free_memory_mib, tenants, exclusive_tenants);
+  for (size_t at = 0; at < gpus.size(); ++at) other.gpus[at].free = gpus[at].free;
+  return other == *this;
+}
+
 bool IsOfType(const Host::Gpu& gpu, std::string_view type) {
   const auto names_slice = [&] {
     return Lower(type).find("mig") != std::string::npos || Lower(type).find("g.") != std::string::npos;

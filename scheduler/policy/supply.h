@@ -46,6 +46,8 @@ struct Host {
   // Of something that is taken: do not count on getting it back.
   void WriteOff(const pb::Placement& placement);
   bool operator==(const Host&) const = default;
+  // Whether they would offer the same, and to the same jobs, once all jobs have ended.
+  [[nodiscard]] bool IsSameWhenIdle(Host other) const;
 
   Standing standing = Standing::kAway;
   // It has had faults lately, and is used last.

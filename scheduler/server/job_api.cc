@@ -11,21 +11,7 @@
 namespace muster::server {
 namespace {
 
-constexpr uint32_t kMaxPageJobs = 1000;
-constexpr size_t kMaxPageBytes = size_t{4} << 20;
-// How many records one page may look at, whether or not they match.
-constexpr size_t kMaxPageScan = 5000;
 constexpr uint32_t kShownAttempts = 20;
-
-bool Matches(const pb::JobRecord& job, const pb::ListJobsRequest& filter, const Caller& caller) {
-  const std::string& user = filter.mine() && filter.user().empty() ? caller.user : filter.user();
-  const auto passes = [](const std::string& wanted, const std::string& actual) {
-    return wanted.empty() || wanted == actual;
-  };
-  return passes(user, job.user()) && passes(filter.project(), job.spec().project()) &&
-         passes(filter.name(), job.spec().name()) &&
-         (filter.states().empty() || std::ranges::count(filter.states(), job.state()) != 0);
-}
 
 Status AddHistory(const store::Store& store, const pb::JobRecord& record, pb::Job& job) {
   const uint32_t newest = record.attempt().number();
@@ -70,16 +56,17 @@ void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& repl
       });
 }
 
-Status Submit(const Call& call, const pb::SubmitJobRequest& request, const Result<core::Submit>& submit,
-              const Reply<pb::SubmitJobResponse>& reply) {
+Status Submit(const Call& call, const pb::SubmitJobRequest& request, Result<core::Submit> submit,
+ const Reply<pb::SubmitJobResponse>& reply) {
   Engine& engine = call.services.engine;
   const auto apply = [&]() -> Result<uint64_t> {
     MUSTER_TRY(submit);
-    MUSTER_TRY(engine.Apply(*submit));
+    MUSTER_TRY(engine.Apply(std::move(*submit)));
     return engine.state().cluster.last_job();
   };
   return Once(call, request.request_key(), Essence(request.spec()), apply, [&engine, reply](uint64_t id) {
-    auto job = CurrentView(engine.store(), id);
+    const auto live = engine.state().jobs.find(id);
+    auto job = live != engine.state().jobs.end() ? ViewOf(live->second) : CurrentView(engine.store(), id);
     if (!job.ok()) return reply(job.error());
     pb::SubmitJobResponse response;
     for (std::string& warning : jobspec::KnownMistakes(job->spec())) {
@@ -112,7 +99,7 @@ Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
   if (submit.ok()) submit->any_priority = call.caller.admin;
   std::vector<std::string> trees = jobspec::TreesOf(request.spec());
   if (submit.ok() && !submit->resume_tree.empty()) trees.push_back(submit->resume_tree);
-  if (!submit.ok() || trees.empty()) return Submit(call, request, submit, reply);
+  if (!submit.ok() || trees.empty()) return Submit(call, request, std::move(submit), reply);
   call.services.blobs.WithTrees(call.caller.user, trees, [call, request, submit, reply](const Status& whole) {
     const Status submitted = Submit(call, request, whole.ok() ? submit : whole.error(), reply);
     if (!submitted.ok()) reply(submitted.error());
@@ -177,40 +164,6 @@ Status GetStacks(const Call& call, const pb::GetStacksRequest& request, const Re
                  "name a job that runs"};
   }
   reply(record.attempt().stacks());
-  return {};
-}
-
-Status ListJobs(const Call& call, const pb::ListJobsRequest& request,
-                const Reply<pb::ListJobsResponse>& reply) {
-  const store::Store& store = call.services.engine.store();
-
-  const auto after = request.page_token().empty() ? 0 : ParseDigits(request.page_token());
-  if (!after) return Invalid(Quoted(request.page_token()) + " is not a page token");
-  const uint32_t page_size =
-      request.page_size() == 0 ? kMaxPageJobs : std::min(request.page_size(), kMaxPageJobs);
-  const auto is_final = [](int state) { return jobspec::IsFinal(static_cast<pb::JobState::Value>(state)); };
-  const bool all = request.all() || std::ranges::any_of(request.states(), is_final);
-  // With an array, the page token is an index.
-  const bool by_index = !request.array().empty();
-  MUSTER_ASSIGN(const pb::JobRecord array, by_index ? FindJob(call, request.array()) : pb::JobRecord());
-  const auto which = all ? store::Store::Which::kAll : store::Store::Which::kUnfinished;
-  MUSTER_ASSIGN(const std::vector<uint64_t> ids, by_index ? store.ElementIds(array.id(), *after, kMaxPageScan)
-                                                          : store.JobIds(which, *after, kMaxPageScan));
-  uint64_t next = 0;
-  pb::ListJobsResponse response;
-  size_t bytes = 0;
-  size_t seen = 0;
-  while (seen < ids.size() && std::cmp_less(response.jobs_size(), page_size) && bytes < kMaxPageBytes) {
-    MUSTER_ASSIGN(pb::JobRecord job, store.Job(ids[seen++]));
-    bytes += job.ByteSizeLong();
-    next = by_index ? job.array_index() + 1 : job.id();
-    if (!Matches(job, request, call.caller) || (!all && job.has_ended_at())) continue;
-    pb::Job view = ViewOf(std::move(job));
-    call.services.outlook.Annotate(view);
-    *response.add_jobs() = call.caller.MayEnter(view.user()) ? std::move(view) : Public(std::move(view));
-  }
-  if (seen < ids.size() || seen == kMaxPageScan) response.set_next_page_token(std::to_string(next));
-  reply(std::move(response));
   return {};
 }
 

@@ -13,12 +13,16 @@ Millis WallClock() { return Millis(WallMicros() / 1000); }
 
 }  // namespace
 
-uint64_t Outlook::QueuedAs(const pb::Job& job) const {
+template <typename Job>
+uint64_t Outlook::QueuedAs(const Job& job, uint64_t id, uint64_t array) const {
   const policy::Board& board = state_.policy.board();
   if (job.state() != pb::JobState::PENDING) return 0;
-  if (board.GroupOf(job.number()) != nullptr) return job.number();
-  const uint64_t array = ParseDigits(job.array_id()).value_or(0);
+  if (board.GroupOf(id) != nullptr) return id;
   return job.reason() != pb::Reason::HELD && board.GroupOf(array) != nullptr ? array : 0;
+}
+
+uint64_t Outlook::QueuedAs(const pb::Job& job) const {
+  return QueuedAs(job, job.number(), ParseDigits(job.array_id()).value_or(0));
 }
 
 // However often people ask, it takes no more than a twentieth of the scheduler's time.
@@ -34,17 +38,28 @@ const policy::Forecast& Outlook::Foresee() {
   return forecast_;
 }
 
+template <typename View>
+void Outlook::AddStart(uint64_t id, View& view) {
+  const auto& starts = Foresee().starts;
+  if (const auto start = starts.find(id); start != starts.end())
+    *view.mutable_expected_start_at() = ToTimestamp(start->second.count() * 1000);
+}
+
 void Outlook::Annotate(pb::Job& job) {
   const uint64_t id = QueuedAs(job);
   if (id == 0) return;
-  if (const policy::Wait wait = state_.policy.WhyWaits(id); wait.reason != pb::Reason::NONE) {
+  if (const policy::Wait& wait = state_.policy.WhyWaits(id); wait.reason != pb::Reason::NONE) {
     job.set_reason(wait.reason);
     job.set_message(wait.message);
   }
-  if (id != job.number()) return;
-  const auto& starts = Foresee().starts;
-  if (const auto start = starts.find(id); start != starts.end())
-    *job.mutable_expected_start_at() = ToTimestamp(start->second.count() * 1000);
+  if (id == job.number()) AddStart(id, job);
+}
+
+void Outlook::Annotate(const pb::JobRecord& job, pb::JobLine& line) {
+  const uint64_t id = QueuedAs(job, job.id(), job.array());
+  if (id == 0) return;
+  if (const auto reason = state_.policy.WhyWaits(id).reason; reason != pb::Reason::NONE) line.set_reason(reason);
+  if (id == job.id()) AddStart(id, line);
 }
 
 pb::Explanation Outlook::Explain(const pb::Job& job) {

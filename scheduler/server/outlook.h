@@ -13,11 +13,16 @@ class Outlook {
 
   // Gives a job in the queue its present reason and its expected start.
   void Annotate(pb::Job& job);
+  void Annotate(const pb::JobRecord& job, pb::JobLine& line);
   pb::Explanation Explain(const pb::Job& job);
 
  private:
   // An element waits through its array. 0 if neither is in the queue.
   [[nodiscard]] uint64_t QueuedAs(const pb::Job& job) const;
+  template <typename Job>
+  [[nodiscard]] uint64_t QueuedAs(const Job& job, uint64_t id, uint64_t array) const;
+  template <typename View>
+  void AddStart(uint64_t id, View& view);
   const policy::Forecast& Foresee();
 
   const core::State& state_;

@@ -5,6 +5,7 @@
 #include "common/job_dirs.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "jobspec/model/spec.h"
 #include "scheduler/core/goodput.h"
 
 namespace muster::server {
@@ -122,6 +123,20 @@ pb::Job ViewOf(pb::JobRecord record) {
   job.mutable_spec()->Swap(record.mutable_spec());
   job.mutable_replicas()->Swap(record.mutable_attempt()->mutable_replicas());
   return job;
+}
+
+void WriteLine(const pb::JobRecord& record, pb::JobLine& line) {
+  line.set_id(core::LabelOf(record));
+  line.set_name(record.spec().name());
+  line.set_user(record.user());
+  line.set_state(record.state());
+  line.set_reason(record.reason());
+  if (record.has_started_at()) *line.mutable_started_at() = record.started_at();
+  if (record.has_ended_at()) *line.mutable_ended_at() = record.ended_at();
+  line.set_replicas(jobspec::CountReplicas(record.spec()));
+  for (const pb::RoleSpec& role : record.spec().roles())
+    line.set_gpus(line.gpus() + uint64_t{role.gpus()} * role.replicas());
+  if (core::IsArray(record)) *line.mutable_array() = ProgressOf(record);
 }
 
 Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {

@@ -9,6 +9,7 @@ namespace muster::server {
 
 // Without attempts and events.
 pb::Job ViewOf(pb::JobRecord record);
+void WriteLine(const pb::JobRecord& record, pb::JobLine& line);
 // Of one that has been removed, only the id is left.
 Result<pb::Job> CurrentView(const store::Store& store, uint64_t id);
 // What others than its owner see: no values of variables, no output and no files.

@@ -1,6 +1,8 @@
 #include "scheduler/store/store.h"
 
+#include <rocksdb/cache.h>
 #include <rocksdb/db.h>
+#include <rocksdb/table.h>
 #include <rocksdb/utilities/backup_engine.h>
 #include <sys/stat.h>
 
@@ -39,7 +41,14 @@ Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   rocksdb::Options options;
   options.create_if_missing = true;
   options.compression = rocksdb::kLZ4Compression;
-  options.write_buffer_size = size_t{8} << 20;
+  // With these, neither memory nor the time to start grows with the history.
+  options.write_buffer_size = size_t{4} << 20;
+  options.max_open_files = 256;
+  rocksdb::BlockBasedTableOptions tables;
+  tables.block_cache = rocksdb::NewLRUCache(size_t{4} << 20, 0);
+  tables.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
+  tables.cache_index_and_filter_blocks = true;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   // Damage in the middle of the write-ahead log must stop the scheduler, not drop what follows it.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   options.info_log = std::make_shared<WarningsToOwnLog>();
