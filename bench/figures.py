@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from pathlib import Path
 
 from testbed import find_muster
@@ -40,6 +41,13 @@ class Figure:
 
 def figures_dir() -> Path:
     return find_muster().parents[1] / "bench" / "figures"
+
+
+def recall(benchmark: str) -> list[Figure]:
+    path = figures_dir() / f"{benchmark}.json"
+    if not path.exists():
+        sys.exit(f"run `./dev bench {benchmark}` first")
+    return [Figure(**fields) for fields in json.loads(path.read_text())]
 
 
 def conclude(benchmark: str, figures: list[Figure]) -> int:

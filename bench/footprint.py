@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from figures import Figure, conclude
-from testbed import local_cluster, memory_mib, processes_of
+from testbed import local_cluster, memory_mib
 
 REST_SECONDS, TRAININGS, RANKS = 30, 5, 2
 MB = 2**20 / 1e6
@@ -23,24 +23,23 @@ def cpu_ns(pids: list[int]) -> int:
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
 
 
-def own_processes(scratch: Path) -> dict[int, bytes]:
-    """Of the first node."""
-    return {pid: args for pid, args in processes_of(scratch / "cluster/node-0").items() if b"muster-" in args}
+def children_of(pid: int) -> set[int]:
+    return {int(child) for child in subprocess.getoutput(f"pgrep --parent {pid}").split()}
 
 
-def at_rest(scratch: Path) -> list[Figure]:
+def at_rest() -> list[Figure]:
     subprocess.run(["muster", "run", "-N", str(RANKS), "--", "echo"], check=True, capture_output=True)
     time.sleep(2)
     agent = json.loads(subprocess.check_output(["muster", "up", "--json"]))["agents"][0]["pid"]
-    helpers = [pid for pid in own_processes(scratch) if pid != agent]
-    before = cpu_ns([agent, *helpers])
+    (nursery,) = children_of(agent)
+    before = cpu_ns([agent, nursery])
     time.sleep(REST_SECONDS)
-    percent = (cpu_ns([agent, *helpers]) - before) / REST_SECONDS / 1e7
-    memory = memory_mib(agent) + sum(memory_mib(pid, "Anonymous") for pid in helpers)
+    percent = (cpu_ns([agent, nursery]) - before) / REST_SECONDS / 1e7
+    memory = memory_mib(agent) + memory_mib(nursery, "Anonymous")
     submit = ["muster", "submit", "--nodelist=node-0", "--", "sh", "-c", "seq 100000; sleep 60"]
     job = subprocess.check_output(submit, text=True).strip()
     time.sleep(2)
-    (supervisor,) = set(own_processes(scratch)) - {agent, *helpers}
+    (supervisor,) = children_of(nursery)
     private = memory_mib(supervisor, "Private_Dirty") + memory_mib(supervisor, "Private_Clean")
     subprocess.run(["muster", "rm", job], check=True)
     return [
@@ -83,8 +82,8 @@ def training() -> Figure:
 
 
 def main() -> int:
-    with local_cluster("--nodes", str(RANKS)) as scratch:
-        return conclude("footprint", [*at_rest(scratch), training()])
+    with local_cluster("--nodes", str(RANKS)):
+        return conclude("footprint", [*at_rest(), training()])
 
 
 if __name__ == "__main__":

@@ -64,6 +64,7 @@ class StandIn {
                .on_close =
                    [this](const Error&) {
                      heartbeat_.Cancel();
+ for (agent::Link& other : others_) other.Hold();
                      roll_.Mark(link_, true, false);
                    }}) {
     for (size_t at = 0; at + 1 < roll.links(); ++at) {
@@ -128,7 +129,7 @@ class StandIn {
       link_.ResetBackOff();
       Beat(Millis(RandomSeed() % message.welcome().heartbeat_ms()), interval);
       roll_.Mark(link_, true, true);
-      for (agent::Link& other : others_) other.Dial();
+      for (agent::Link& other : others_) other.DialAfter(Millis(message.welcome().side_links_after_ms()));
     }
     if (message.has_prepare()) Prepare(message.prepare());
     if (message.has_start()) Start(message.start());

@@ -37,6 +37,7 @@ std::optional<uint64_t> ParseDigits(std::string_view text);
 // "1 node", "2 nodes", "2 processes".
 std::string Count(uint64_t count, std::string_view noun);
 std::string Hex(std::string_view bytes);
+std::string Base64(std::string_view bytes);
 
 // The candidate that `word` is most likely a slip for, if any is close.
 std::optional<std::string> Closest(std::string_view word, std::span<const std::string> candidates);

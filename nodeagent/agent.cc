@@ -121,9 +121,8 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   control_.ResetBackOff();
   Beat(Millis(message.welcome().heartbeat_ms()));
   // Whatever broke the last control connection may have broken that one without a sign.
-  shipper_.Connect();
-  keeper_.Connect();
-  taps_.Connect();
+  for (Link* link : SideLinks()) link->DialAfter(Millis(message.welcome().side_links_after_ms()));
+  if (std::ranges::any_of(replicas_.all(), [](const auto& entry) { return entry.second->has_ended(); })) shipper_.link().Hurry();
   const Status listening =
       message.welcome().submit_host() ? submit_socket_.Listen(setup_.config.socket) : Status();
   if (!listening.ok()) log::Warn("{}", listening.error().Line());
@@ -133,6 +132,7 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
 
 void Agent::OnTrouble(const Error& error) {
   heartbeat_.Cancel();
+  for (Link* link : SideLinks()) link->Hold();
   if (std::exchange(last_trouble_, error.message) == error.message) return;
   if (error.code == ErrorCode::kDenied) {
     log::Warn("if this node was removed, run `muster node join` on it with a new token");
@@ -213,6 +213,8 @@ void Agent::OnStatus(const Replica& replica) {
   const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };
   if (replica.has_ended() && std::ranges::any_of(replica.report().status().processes(), has_failed))
     health_.RunSoon();
+  // Its job waits for its logs.
+  if (replica.has_ended()) shipper_.link().Hurry();
   shipper_.Update(replica);
   pb::AgentMessage message;
   *message.mutable_report() = ReportOf(replica);

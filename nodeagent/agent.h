@@ -36,6 +36,7 @@ class Agent {
   Status Start();
 
  private:
+  std::array<Link*, 3> SideLinks() { return {&shipper_.link(), &keeper_.link(), &taps_.link()}; }
   void SayHello();
   void OnMessage(std::string_view bytes);
   void OnWelcome(const pb::SchedulerMessage& message);

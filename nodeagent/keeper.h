@@ -11,7 +11,7 @@ class Keeper {
  public:
   Keeper(net::EventLoop& loop, Link::Route route, std::string dir, Replicas& replicas);
 
-  void Connect() { link_.Dial(); }
+  Link& link() { return link_; }
   [[nodiscard]] std::string PathFor(const Replica& replica) const;
   // Takes over the replica's files, before its directory is deleted.
   Status Keep(const Replica& replica);

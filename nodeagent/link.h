@@ -23,6 +23,11 @@ class Link {
 
   // At once, in place of any connection that it has.
   void Dial();
+  void DialAfter(Millis delay);
+  // Cuts that delay short.
+  void Hurry();
+  // It keeps a connection that is open, but seeks no other until it is told to dial.
+  void Hold();
   // Gives up the connection and dials again later.
   void Break(const Error& why);
   // Breaks the connection unless this is called again within `timeout`.
@@ -47,6 +52,8 @@ class Link {
   std::shared_ptr<net::Channel> channel_;
   Millis back_off_ = kFirstBackOff;
   bool open_ = false;
+  bool held_ = false;
+  bool delayed_ = false;
 };
 
 }  // namespace muster::agent

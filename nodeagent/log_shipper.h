@@ -23,7 +23,7 @@ class LogShipper {
   // `on_finished` gets the key of a replica once it, or one of its steps, has ended and has no more to ship.
   LogShipper(net::EventLoop& loop, Link::Route route, std::function<void(const std::string&)> on_finished);
 
-  void Connect() { link_.Dial(); }
+  Link& link() { return link_; }
   // Its status or its spools have changed. This never calls `on_finished`: ask ProgressOf afterwards.
   void Update(const Replica& replica);
   void Drop(const std::string& key) { shipments_.erase(key); }

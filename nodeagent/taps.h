@@ -14,7 +14,7 @@ class Taps {
  public:
   Taps(net::EventLoop& loop, Link::Route route, Replicas& replicas);
 
-  void Connect() { link_.Dial(); }
+  Link& link() { return link_; }
 
  private:
   // A request that a supervisor holds.

@@ -47,6 +47,12 @@ class WebSocket : public Channel, public std::enable_shared_from_this<WebSocket>
     Disconnect();
   }
 
+  [[nodiscard]] bool is_connected() const override {
+    error_code error;
+    std::ignore = socket_.next_layer().next_layer().remote_endpoint(error);
+    return !error;
+  }
+
   [[nodiscard]] std::string LocalAddress() const override {
     error_code ignored;
     return socket_.next_layer().next_layer().local_endpoint(ignored).address().to_string();

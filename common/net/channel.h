@@ -37,6 +37,8 @@ class Channel {
   [[nodiscard]] virtual size_t queued_bytes() const = 0;
   // Drops what is unsent. No callback follows.
   virtual void Close() = 0;
+  // The peer's host has taken the connection, though the peer may not have answered yet.
+  [[nodiscard]] virtual bool is_connected() const = 0;
   // This end's IP address, once it is open.
   [[nodiscard]] virtual std::string LocalAddress() const = 0;
 };

@@ -18,6 +18,7 @@ namespace {
 
 // To look at this many takes about as long as to enact a decision.
 constexpr size_t kNodesPerDecision = 64;
+constexpr size_t kGreetedPerSecond = 100;
 
 }  // namespace
 
@@ -26,6 +27,8 @@ Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
   state_.settings = std::move(settings);
   for (const pb::UsageRecord& record : snapshot.usage) Resume(state_, record);
   for (pb::NodeRecord& node : snapshot.nodes) Resume(state_, std::move(node));
+  // They cannot all be greeted at once.
+  state_.node_deadlines.PostponeAll(std::chrono::seconds(state_.nodes.size() / kGreetedPerSecond));
   for (pb::JobRecord& job : snapshot.jobs) Resume(state_, AddJob(state_, std::move(job)));
 }
 

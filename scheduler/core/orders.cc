@@ -76,11 +76,7 @@ class Orders {
       const bool is_script = !argument.empty() && argument == job_.spec().script();
       start.add_args(is_script ? replica_.dir() + "/" + ScriptPath() : argument);
     }
-    for (const pb::Replica& peer : job_.attempt().replicas()) {
-      const uint32_t tasks = jobspec::RoleOf(job_.spec(), peer).tasks();
-      const uint32_t slots = tasks > 0 ? tasks : std::max<uint32_t>(peer.procs(), peer.gpus_size());
-      (*start.mutable_files())[kHostFile] += Format("{} slots={}\n", peer.address(), slots);
-    }
+    (*start.mutable_files())[kHostFile] = HostFile();
     const jobspec::RuntimeVariables variables = CommandVariables();
     if (role_.expands_references()) {
       const Variables known = AllOf(variables);
@@ -136,6 +132,16 @@ class Orders {
 
  private:
   [[nodiscard]] bool IsSlurm() const { return runtime_.name == jobspec::kSlurmRuntime; }
+
+  [[nodiscard]] std::string HostFile() const {
+    std::string text;
+    for (const pb::Replica& peer : job_.attempt().replicas()) {
+      const uint32_t tasks = jobspec::RoleOf(job_.spec(), peer).tasks();
+      const uint32_t slots = tasks > 0 ? tasks : std::max<uint32_t>(peer.procs(), peer.gpus_size());
+      text.append(peer.address()).append(" slots=").append(to_string(slots)).push_back('\n');
+    }
+    return text;
+  }
 
   [[nodiscard]] jobspec::RuntimeVariables CommandVariables() const {
     jobspec::RuntimeVariables variables{OwnVariables(), Defaults(), std::vector<Variables>(replica_.procs())};

@@ -113,6 +113,16 @@ void Agents::Deliver(const core::Effects& effects) {
   }
 }
 
+// Handshakes are costly, and must leave time for those of nodes that are still to come back.
+void Agents::Complete(const std::string& node, pb::Welcome& welcome) {
+  constexpr Millis kTurn{10};
+  constexpr int kAtOnce = 100;
+  const Millis now = net::MonotonicNow();
+  last_turn_ = std::max(last_turn_ + kTurn, now - kAtOnce * kTurn);
+  welcome.set_side_links_after_ms(static_cast<uint32_t>((std::max(last_turn_, now) - now).count()));
+  welcome.set_submit_host(access_.IsSubmitHost(node));
+}
+
 Status Agents::Complete(pb::Prepare& prepare) const {
   MUSTER_ASSIGN(*prepare.mutable_payload(), engine_.store().Payload(prepare.id().job()));
   if (prepare.has_container()) prepare.mutable_payload()->clear_environment();
@@ -145,7 +155,7 @@ void Agents::Pump(Link& link) {
   for (; channel && !link.outbox.empty() && channel->queued_bytes() < kEnoughQueued;
        link.outbox.pop_front()) {
     pb::SchedulerMessage& message = link.outbox.front();
-    if (message.has_welcome()) message.mutable_welcome()->set_submit_host(access_.IsSubmitHost(link.node));
+    if (message.has_welcome()) Complete(link.node, *message.mutable_welcome());
     Status completed = message.has_prepare() ? Complete(*message.mutable_prepare()) : Status();
     if (message.has_steps()) completed = Complete(*message.mutable_steps());
     // The job has been removed since.

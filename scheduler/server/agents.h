@@ -32,6 +32,7 @@ class Agents {
   void Drop(const Link& link);
   void Deliver(const core::Effects& effects);
   void Pump(Link& link);
+  void Complete(const std::string& node, pb::Welcome& welcome);
   Status Complete(pb::Prepare& prepare) const;
   Status Complete(pb::Steps& steps) const;
 
@@ -45,6 +46,8 @@ class Agents {
   std::function<void(const std::string&, pb::ExamResult)> take_result_ = [](const auto&, const auto&) {};
   std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
   uint64_t last_serial_ = 0;
+  // For a node to open its other connections.
+  Millis last_turn_{};
 };
 
 }  // namespace muster::server

@@ -20,7 +20,7 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store, Millis usage_half
   core::Snapshot snapshot;
   MUSTER_ASSIGN(snapshot.cluster, store.Cluster());
   MUSTER_ASSIGN(snapshot.nodes, store.Nodes());
-  MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.JobIds(store::Store::Which::kUnfinished, 0, SIZE_MAX));
+  MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.UnfinishedJobIds());
   for (const uint64_t id : ids) {
     MUSTER_ASSIGN(snapshot.jobs.emplace_back(), store.Job(id));
   }

@@ -1,7 +1,7 @@
 #include "scheduler/server/examinations.h"
 
 #include "common/hostlist.h"
-#include "common/process.h"
+#include "common/files.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 
@@ -25,23 +25,8 @@ void CompareClocks(int64_t sent_micros, pb::ExamResult& result) {
 
 }  // namespace
 
-struct Examinations::Round {
-  struct Awaited {
-    int position;
-    int64_t sent_micros;
-  };
-
-  explicit Round(net::EventLoop& loop) : deadline(loop) {}
-
-  net::Timer deadline;
-  pb::ExamineNodesResponse response;
-  std::map<std::string, Awaited> awaited;
-  Done done;
-};
-
-// A late answer to an earlier scheduler must not match.
 Examinations::Examinations(net::EventLoop& loop, const Engine& engine, Agents& agents, const Config& config)
-    : loop_(loop), engine_(engine), agents_(agents), config_(config), last_serial_(RandomSeed() >> 16) {
+    : engine_(engine), agents_(agents), config_(config), rounds_(loop) {
   agents.OnExamResult(
       [this](const std::string& node, pb::ExamResult result) { Take(node, std::move(result)); });
 }
@@ -49,32 +34,29 @@ Examinations::Examinations(net::EventLoop& loop, const Engine& engine, Agents& a
 Status Examinations::Start(const pb::ExamineNodesRequest& request, Done done) {
   if (std::cmp_greater(request.exams_size(), kMaxHosts))
     return Invalid(Format("more than {} nodes", kMaxHosts));
-  if (rounds_.size() == kMaxRounds) {
+  if (rounds_.open().size() == kMaxRounds) {
     return Error{ErrorCode::kConflict, Format("{} examinations are under way", kMaxRounds), "try again soon"};
   }
-  const auto round = std::make_shared<Round>(loop_);
-  const uint64_t serial = ++last_serial_;
-  round->done = std::move(done);
-  round->response.mutable_disk()->set_path(config_.state_dir);
+  const uint64_t serial = rounds_.NewSerial();
+  Round round{std::move(done)};
+  round.response.mutable_disk()->set_path(config_.state_dir);
   MUSTER_ASSIGN(const uint64_t free, FreeBytes(config_.state_dir));
-  round->response.mutable_disk()->set_free_mib(free >> 20);
+  round.response.mutable_disk()->set_free_mib(free >> 20);
   for (const pb::Exam& exam : request.exams()) {
     pb::SchedulerMessage message;
     *message.mutable_exam() = exam;
     message.mutable_exam()->set_serial(serial);
-    const Round::Awaited awaited{round->response.results_size(), WallMicros()};
-    Status sent = round->awaited.contains(exam.node()) ? Invalid("it is named twice")
+    const Round::Awaited awaited{round.response.results_size(), WallMicros()};
+    Status sent = round.awaited.contains(exam.node()) ? Invalid("it is named twice")
                                                        : Complete(*message.mutable_exam());
     if (sent.ok()) sent = agents_.Tell(exam.node(), std::move(message));
-    if (sent.ok()) round->awaited[exam.node()] = awaited;
-    pb::ExamResult& result = *round->response.add_results();
+    if (sent.ok()) round.awaited[exam.node()] = awaited;
+    pb::ExamResult& result = *round.response.add_results();
     result.set_node(exam.node());
     result.set_error(sent.ok() ? "its agent did not answer in " + FormatDuration(kExamTimeout)
                                : sent.error().message);
   }
-  rounds_[serial] = round;
-  round->deadline.Start(round->awaited.empty() ? Millis(0) : kExamTimeout,
-                        [this, serial] { Finish(serial); });
+  rounds_.Await(serial, std::move(round), kExamTimeout);
   return {};
 }
 
@@ -96,20 +78,12 @@ Status Examinations::Complete(pb::Exam& exam) const {
 }
 
 void Examinations::Take(const std::string& node, pb::ExamResult result) {
-  const uint64_t serial = result.serial();
-  if (!rounds_.contains(serial)) return;
-  Round& round = *rounds_.at(serial);
-  const auto awaited = round.awaited.extract(node);
-  if (!awaited) return;
-  CompareClocks(awaited.mapped().sent_micros, result);
-  result.set_node(node);
-  *round.response.mutable_results(awaited.mapped().position) = std::move(result);
-  if (round.awaited.empty()) Finish(serial);
-}
-
-void Examinations::Finish(uint64_t serial) {
-  const std::shared_ptr<Round> round = rounds_.extract(serial).mapped();
-  round->done(std::move(round->response));
+  rounds_.OnAnswer(result.serial(), node, [&](Round& round) {
+    const Round::Awaited& awaited = round.awaited.at(node);
+    CompareClocks(awaited.sent_micros, result);
+    result.set_node(node);
+    *round.response.mutable_results(awaited.position) = std::move(result);
+  });
 }
 
 }  // namespace muster::server

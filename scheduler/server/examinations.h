@@ -1,11 +1,9 @@
 // Passes the questions of `muster doctor` to the agents, and gathers their answers. Nothing is stored.
 #pragma once
 
-#include <map>
-#include <memory>
-
 #include "scheduler/config/config.h"
 #include "scheduler/server/agents.h"
+#include "scheduler/server/rounds.h"
 
 namespace muster::server {
 
@@ -19,18 +17,26 @@ class Examinations {
   Status Start(const pb::ExamineNodesRequest& request, Done done);
 
  private:
-  struct Round;
+  struct Round {
+    struct Awaited {
+      int position;
+      int64_t sent_micros;
+    };
+
+    void Finish() { done(std::move(response)); }
+
+    Done done;
+    pb::ExamineNodesResponse response = {};
+    std::map<std::string, Awaited> awaited = {};
+  };
 
   Status Complete(pb::Exam& exam) const;
   void Take(const std::string& node, pb::ExamResult result);
-  void Finish(uint64_t serial);
 
-  net::EventLoop& loop_;
   const Engine& engine_;
   Agents& agents_;
   const Config& config_;
-  std::map<uint64_t, std::shared_ptr<Round>> rounds_;
-  uint64_t last_serial_;
+  Rounds<Round> rounds_;
 };
 
 }  // namespace muster::server

@@ -1,10 +1,8 @@
 // Asks a running job's nodes for its stacks, and whether they reach each other.
 #pragma once
 
-#include <map>
-#include <memory>
-
 #include "scheduler/server/agents.h"
+#include "scheduler/server/rounds.h"
 
 namespace muster::server {
 
@@ -19,16 +17,22 @@ class Inspections {
   Status Start(const pb::JobRecord& job, Done done);
 
  private:
-  struct Round;
+  struct Round {
+    void Finish();
+
+    std::string attempt_uid;
+    std::vector<Done> callers;
+    std::set<std::string> awaited = {};
+    std::vector<std::string> absent = {};
+    std::vector<pb::Stack> stacks = {};
+    std::vector<pb::BrokenLink> broken_links = {};
+  };
 
   void Take(const std::string& node, pb::Inspection inspection);
-  void Finish(uint64_t serial);
 
-  net::EventLoop& loop_;
   const Engine& engine_;
   Agents& agents_;
-  std::map<uint64_t, std::shared_ptr<Round>> rounds_;
-  uint64_t last_serial_;
+  Rounds<Round> rounds_;
 };
 
 }  // namespace muster::server

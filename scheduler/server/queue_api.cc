@@ -47,7 +47,7 @@ class JobPage {
     const size_t limit = std::min<size_t>(size_t{5} * size_ + 100, kMaxPageScan);
     MUSTER_ASSIGN(const std::vector<uint64_t> ids,
                   by_index ? store.ElementIds(array.id(), after, limit)
-                           : store.JobIds(store::Store::Which::kAll, after, limit));
+                           : store.JobIds(after, limit));
     while (seen_ < ids.size() && !IsFull()) {
       MUSTER_ASSIGN(const pb::JobRecord job, store.Job(ids[seen_]));
       Consider(job);

@@ -213,9 +213,11 @@ Result<pb::Attempt> Store::PastAttempt(uint64_t job, uint32_t number) const {
   return Get<pb::Attempt>(*db_, AttemptPrefix(job) + Number(number));
 }
 
-Result<std::vector<uint64_t>> Store::JobIds(Which which, uint64_t after, size_t limit) const {
-  return ListNumbers(*db_, {which == Which::kAll ? "job/" : "unfinished/", Number(after) + '\0', limit});
+Result<std::vector<uint64_t>> Store::JobIds(uint64_t after, size_t limit) const {
+  return ListNumbers(*db_, {"job/", Number(after) + '\0', limit});
 }
+
+Result<std::vector<uint64_t>> Store::UnfinishedJobIds() const { return ListNumbers(*db_, {"unfinished/"}); }
 
 Result<std::vector<pb::Event>> Store::Events(uint64_t after, size_t limit) const {
   return List<pb::Event>(*db_, {"event/", Number(after) + '\0', limit});

@@ -71,9 +71,9 @@ class Store {
   [[nodiscard]] Result<pb::ExperimentRecord> Experiment(uint64_t id) const;
   [[nodiscard]] Result<pb::TrialRecord> Trial(uint64_t experiment, uint32_t number) const;
 
-  enum class Which { kUnfinished, kAll };
+  [[nodiscard]] Result<std::vector<uint64_t>> UnfinishedJobIds() const;
   // By rising id. Fewer than `limit` only at the end.
-  [[nodiscard]] Result<std::vector<uint64_t>> JobIds(Which which, uint64_t after, size_t limit) const;
+  [[nodiscard]] Result<std::vector<uint64_t>> JobIds(uint64_t after, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::Event>> Events(uint64_t after, size_t limit) const;
   // The ids of an array's elements that are jobs, by rising index.
   [[nodiscard]] Result<std::vector<uint64_t>> ElementIds(uint64_t array, uint64_t from_index,

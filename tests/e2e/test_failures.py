@@ -100,6 +100,19 @@ def test_a_killed_supervisor_leaves_no_process_behind(user, agent_too):
     assert "its supervisor died" in user.json("show", job)["attempts"][0]["message"]
 
 
+def test_the_death_of_the_nursery_harms_no_job(user):
+    agent = user.json("up")["agents"][0]["pid"]
+    job = user.submit(sh=gate("go"))
+    supervisor = supervisor_of(pids(user, job)[0])
+    assert f"/{job}-0-".encode() in Path(f"/proc/{supervisor}/cmdline").read_bytes()
+    nursery = supervisor_of(supervisor)
+    assert supervisor_of(nursery) == agent
+    kill(nursery)
+    assert user.json("run", "--", "true")["attempt"] == 0
+    user.touch("go")
+    assert user.json("wait", job)[0]["attempt"] == 0
+
+
 def test_a_host_that_shuts_down_is_blamed_and_not_the_peer_that_notices(muster):
     script = f"""
         [ $MUSTER_ATTEMPT = 1 ] && exit

@@ -39,8 +39,8 @@ TEST_F(StoreTest, ListsJobsByNumberAndFindsTheNewestOfAName) {
   finished.mutable_job()->mutable_ended_at();
   Commit({JobNamed(256, "a"), JobNamed(255, "a"), JobNamed(300, "ab"), JobNamed(9, "a")});
   Commit({finished});
-  EXPECT_THAT(*store_->JobIds(Store::Which::kAll, 9, 2), ElementsAre(255, 256));
-  EXPECT_THAT(*store_->JobIds(Store::Which::kUnfinished, 0, 9), ElementsAre(9, 256, 300));
+  EXPECT_THAT(*store_->JobIds(9, 2), ElementsAre(255, 256));
+  EXPECT_THAT(*store_->UnfinishedJobIds(), ElementsAre(9, 256, 300));
   EXPECT_EQ(store_->NewestJobNamed("user", "a")->id(), 256);
   EXPECT_EQ(store_->NewestJobNamed("other", "a").error().code, ErrorCode::kNotFound);
 }
