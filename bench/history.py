@@ -15,7 +15,7 @@ TRIVIAL = {"roles": [{"command": ["true"]}]}
 
 
 def measure(finished: int) -> list[float]:
-    with local_cluster(config="keep_jobs: 2000000\n"):
+    with local_cluster(config="keep_jobs: 2000000\n", cancels=False):
         with StandIns(NODES):
             start = time.perf_counter()
             for _ in range(finished // ARRAY):

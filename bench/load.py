@@ -12,6 +12,7 @@ import subprocess
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from testbed import find_muster, wait_until
@@ -56,16 +57,19 @@ def restart_scheduler() -> float:
             return bool(call("GetCluster"))
         return False
 
-    process = os.pidfd_open(scheduler_pid())
+    pid = scheduler_pid()
+    program, *args = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+    process = os.pidfd_open(pid)
     signal.pidfd_send_signal(process, signal.SIGKILL)
     with selectors.DefaultSelector() as ending:
         ending.register(process, selectors.EVENT_READ)
         ending.select()
     os.close(process)
     start = time.perf_counter()
-    with subprocess.Popen(["muster", "up"], stderr=subprocess.DEVNULL):
-        wait_until(answers, pause=0.001)
-        return time.perf_counter() - start
+    with Path(os.environ["MUSTER_DIR"], "scheduler.log").open("a") as log:
+        subprocess.run(["setsid", "--fork", program, *args[args.index("--config") :]], stderr=log, check=True)
+    wait_until(answers, pause=0.001)
+    return time.perf_counter() - start
 
 
 class StandIns:
@@ -106,16 +110,33 @@ class Submissions:
     seconds: list[float]
 
 
-def submit_many(count: int, spec: Mapping[str, object], clients: int = 64, pause: float = 0) -> Submissions:
-    """As the SDK does, with a request key and the environment. Each client awaits its answers.
+def _text_format(fields: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in fields.items():
+        items = [{"key": k, "value": v} for k, v in value.items()] if name == "environment" else value
+        for item in items if isinstance(items, list) else [items]:
+            text = "{" + " ".join(_text_format(item)) + "}" if isinstance(item, dict) else json.dumps(item)
+            yield f"{name}: {text}"
 
-    It shares the scheduler's cores, so it speaks no more HTTP than it must.
+
+def _encode(request: Mapping[str, Any], as_json: bool) -> tuple[str, bytes]:
+    if as_json:
+        return "application/json", json.dumps(request).encode()
+    protoc = ["protoc", "--encode=muster.pb.SubmitJobRequest", "proto/api.proto"]
+    text = " ".join(_text_format(request)).encode()
+    return "application/x-protobuf", subprocess.check_output(protoc, input=text, cwd=Path(__file__).parents[1])
+
+
+def submit_many(
+    count: int, spec: Mapping[str, object], clients: int = 64, pause: float = 0, as_json: bool = False
+) -> Submissions:
+    """As the command does, or the SDK in JSON: with a request key and the environment.
+
+    Each client awaits its answers. It shares the scheduler's cores, so it speaks no more HTTP than it must.
     """
-    key = uuid.uuid4().hex[:20] + "%012d"
-    request = {"request_key": "KEY", "spec": spec, "payload": {"environment": ENVIRONMENT}}
-    body = json.dumps(request).replace("%", "%%").replace("KEY", key, 1)
-    head = f"POST /api/v1/SubmitJob HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body % 0)}\r\n\r\n"
-    message = (head + body).encode()
+    key = uuid.uuid4().hex
+    kind, body = _encode({"request_key": key, "spec": spec, "payload": {"environment": ENVIRONMENT}}, as_json)
+    head = f"POST /api/v1/SubmitJob HTTP/1.1\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+    message = (head.encode() + body).replace(b"%", b"%%").replace(key[-12:].encode(), b"%012d")
     sent_at: dict[socket.socket, float] = {}
     seconds: list[float] = []
 

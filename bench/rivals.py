@@ -84,5 +84,5 @@ def rivals(nodes: int) -> Iterator[Rivals]:
     )
     with RealSlurm(config + "PartitionName=all Nodes=ALL Default=YES\n", running=names, profile=TUNED) as slurm:
         slurm.move_in()
-        with local_cluster("--nodes", str(nodes), "--cpus", str(CPUS)) as scratch, contextlib.chdir(scratch):
+        with local_cluster("--nodes", str(nodes), "--cpus", str(CPUS), cancels=False) as scratch, contextlib.chdir(scratch):
             yield Rivals(scratch, slurm, Payload(scratch))

@@ -59,7 +59,8 @@ def main() -> int:
     nodes = parser.parse_args().nodes
     gang, busy = nodes // 5, nodes - nodes // 5
     queues = f"{{default: {{nodes: 'gpu[0001-{busy:04}]'}}, gangs: {{nodes: 'gpu[{busy + 1:04}-{nodes:04}]'}}}}"
-    with local_cluster(config=f"max_jobs_per_user: 200000\nqueues: {queues}\n"), StandIns(nodes) as stand_ins:
+    config = f"max_jobs_per_user: 200000\nqueues: {queues}\n"
+    with local_cluster(config=config, cancels=False), StandIns(nodes) as stand_ins:
         start = time.perf_counter()
         submit_many(busy, {"roles": [{"command": ["sleep"], "gpus": 8}], "time_limit_s": HOUR})
         wait_until(lambda: count_jobs() == (busy, 0), pause=0.5)

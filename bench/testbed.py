@@ -39,8 +39,8 @@ def scratch_dir() -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def local_cluster(*options: str, config: str = "") -> Iterator[Path]:
-    """Yields a scratch directory. Meanwhile `muster` finds this cluster."""
+def local_cluster(*options: str, config: str = "", cancels: bool = True) -> Iterator[Path]:
+    """Yields a scratch directory. Meanwhile `muster` finds this cluster. To cancel a long queue takes minutes."""
     with scratch_dir() as scratch:
         os.environ.pop("MUSTER_ADDR", None)
         os.environ.update(MUSTER_DIR=f"{scratch}/cluster", XDG_CONFIG_HOME=f"{scratch}/config")
@@ -49,6 +49,8 @@ def local_cluster(*options: str, config: str = "") -> Iterator[Path]:
             subprocess.run(["muster", "up", "--config", scratch / "config.yaml", *options], check=True)
             yield scratch
         finally:
+            if not cancels:
+                (scratch / "cluster/down").touch()
             subprocess.run(["muster", "down"], check=True, stderr=subprocess.DEVNULL)
 
 

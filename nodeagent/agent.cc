@@ -169,6 +169,9 @@ void Agent::SendHeartbeat() {
 }
 
 void Agent::Obey(const pb::SchedulerMessage& message) {
+  if (message.has_prepare() || message.has_steps()) {
+    for (Link* link : SideLinks()) link->Hurry();
+  }
   if (message.has_prepare()) {
     replicas_.Prepare(message.prepare());
   } else if (message.has_start()) {

@@ -242,7 +242,10 @@ Result<uint16_t> HttpServer::ListenTls(const HostPort& address, const TlsContext
     tcp::acceptor acceptor(loop_.context(),
                            tcp::endpoint(asio::ip::make_address(address.host), address.port));
     const uint16_t port = acceptor.local_endpoint().port();
-    std::make_shared<Listener<tcp>>(loop_, std::move(acceptor), serve)->Accept();
+    // At one connection a turn, a loop with long turns would take minutes to let a large cluster in.
+    constexpr int kAcceptsPerTurn = 16;
+    const auto listener = std::make_shared<Listener<tcp>>(loop_, std::move(acceptor), serve);
+    for (int i = 0; i < kAcceptsPerTurn; ++i) listener->Accept();
     return port;
   } catch (const boost::system::system_error& failure) {
     return Error{ErrorCode::kFailed,

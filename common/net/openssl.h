@@ -23,6 +23,6 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 Result<Certificate> ReadCertificate(const std::string& pem);
 Result<Key> ReadPrivateKey(const std::string& pem);
 std::string FingerprintOf(X509* certificate);
-std::string FingerprintOf(EVP_PKEY* key);
+std::string FingerprintOfKey(X509* certificate);
 
 }  // namespace muster::net

@@ -91,8 +91,8 @@ std::string FingerprintOf(X509* certificate) {
       .substr(0, kFingerprintDigits);
 }
 
-std::string FingerprintOf(EVP_PKEY* key) {
-  return Sha256(Written([&](BIO* bio) { return i2d_PUBKEY_bio(bio, key); }));
+std::string FingerprintOfKey(X509* certificate) {
+  return Sha256(Written([&](BIO* bio) { return i2d_X509_PUBKEY_bio(bio, X509_get_X509_PUBKEY(certificate)); }));
 }
 
 std::string MakeKey() {
@@ -157,7 +157,7 @@ std::string Sha256(std::string_view bytes) {
 
 Result<std::string> KeyFingerprint(const std::string& public_key) {
   MUSTER_ASSIGN(const Key key, ReadPublicKey(public_key));
-  return FingerprintOf(key.get());
+  return Sha256(Written([&](BIO* bio) { return i2d_PUBKEY_bio(bio, key.get()); }));
 }
 
 Result<std::string> CertificateFingerprint(const std::string& certificate) {

@@ -75,7 +75,7 @@ std::optional<PeerCertificate> VerifiedPeer(SSL* session) {
   if (certificate == nullptr || SSL_get_verify_result(session) != X509_V_OK) return std::nullopt;
   std::array<char, 256> name{};
   X509_NAME_get_text_by_NID(X509_get_subject_name(certificate), NID_commonName, name.data(), name.size());
-  return PeerCertificate{name.data(), FingerprintOf(X509_get0_pubkey(certificate))};
+  return PeerCertificate{name.data(), FingerprintOfKey(certificate)};
 }
 
 Error HandshakeError(SSL* session, const std::string& server) {

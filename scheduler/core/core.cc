@@ -18,7 +18,7 @@ namespace {
 
 // To look at this many takes about as long as to enact a decision.
 constexpr size_t kNodesPerDecision = 64;
-constexpr size_t kGreetedPerSecond = 100;
+constexpr size_t kGreetedPerSecond = 50;
 
 }  // namespace
 

@@ -24,6 +24,7 @@ class Deadlines {
   void Clear(const Key& key) {
     if (const auto entry = by_key_.extract(key)) by_time_.erase({entry.mapped(), key});
   }
+  [[nodiscard]] size_t size() const { return by_key_.size(); }
   [[nodiscard]] bool Has(const Key& key) const { return by_key_.contains(key); }
   [[nodiscard]] Millis Of(const Key& key) const { return Has(key) ? by_key_.at(key) : Millis::max(); }
   [[nodiscard]] Millis Earliest() const { return by_time_.empty() ? Millis::max() : by_time_.begin()->first; }

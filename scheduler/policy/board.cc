@@ -14,7 +14,24 @@ void StartAfresh(Group& group) {
   group.insists = false;
 }
 
+void AssessAs(const Group& like, Group& group) {
+  group.demand = std::make_shared<const Demand>(*group.shape, *like.demand);
+  group.amount = like.amount;
+  group.fits_in_one_rack = like.fits_in_one_rack;
+  group.shortfall = like.shortfall;
+}
+
 }  // namespace
+
+std::string NeedsOf(const pb::JobSpec& spec) {
+  pb::JobSpec needs = ShapeOf(spec);
+  needs.clear_project();
+  needs.clear_priority();
+  needs.clear_preemptible();
+  needs.clear_time_limit_s();
+  needs.clear_grace_s();
+  return needs.SerializeAsString();
+}
 
 pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
   pb::JobSpec shape;
@@ -136,8 +153,11 @@ void Board::Refresh(const Supply& supply, Millis now) {
   }
   for (const uint64_t job : std::exchange(unslotted_, {}))
     holders_.at(job).slots = ToSlots(*holders_.at(job).allocation, idle_);
+  std::map<std::string, const Group*> assessed;
   for (auto& [id, group] : groups_) {
-    if (!group.demand || is_stale) Assess(group, supply);
+    if (group.demand && !is_stale) continue;
+    const auto [entry, is_first] = assessed.try_emplace(NeedsOf(*group.shape), &group);
+    is_first ? Assess(group, supply) : AssessAs(*entry->second, group);
   }
 }
 

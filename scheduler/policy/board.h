@@ -44,6 +44,8 @@ struct Holding {
 
 // With only what the policy reads.
 pb::JobSpec ShapeOf(const pb::JobSpec& spec);
+// Equal for jobs that fit in the same places.
+std::string NeedsOf(const pb::JobSpec& spec);
 // The longest that it can run, or kNever.
 Millis LengthOf(const pb::JobSpec& spec);
 

@@ -34,6 +34,8 @@ class Demand {
 
   // No node is in a queue that the rules lack.
   Demand(const pb::JobSpec& spec, const Rules& rules, const Rooms& rooms);
+  // For a job with the same needs.
+  Demand(const pb::JobSpec& spec, const Demand& like) : Demand(like) { spec_ = &spec; }
 
   // `room` is at position `at`.
   [[nodiscard]] Fit FitIn(int role, size_t at, const Room& room) const;

@@ -75,8 +75,11 @@ void Policy::Learn(const Pass& pass) {
 std::optional<pb::Allocation> Policy::Refill(const pb::JobSpec& spec, const pb::Allocation& held,
                                              const Supply& supply, Millis now) {
   if (std::ranges::count(held.placements(), "", &pb::Placement::node) == 0) return held;
-  board_.Refresh(supply, now);
-  const Rooms rooms = UnclaimedRooms(board_, supply);
+  // Many jobs may lose their nodes at once, and each loss outdates the board.
+  const bool has_claims =
+      std::ranges::any_of(board_.groups(), [](const auto& entry) { return entry.second.claim.has_value(); });
+  if (has_claims) board_.Refresh(supply, now);
+  const Rooms rooms = has_claims ? UnclaimedRooms(board_, supply) : Survey(supply, Horizon::kNow);
   return policy::Refill(Demand(spec, rules(), rooms), rooms, held, {.topology = rules().topology});
 }
 
@@ -91,7 +94,7 @@ std::optional<Amount> Policy::AmountIfAlone(const pb::JobSpec& spec, const Suppl
   if (std::exchange(amounts_version_, supply.hosts_version) != supply.hosts_version ||
       amounts_.size() > kKeptShapes)
     amounts_.clear();
-  const auto [entry, is_new] = amounts_.try_emplace(ShapeOf(spec).SerializeAsString());
+  const auto [entry, is_new] = amounts_.try_emplace(NeedsOf(spec));
   if (const auto allocation = is_new ? Place(spec, supply, Horizon::kEver, rules()) : std::nullopt)
     entry->second = AmountOf(*allocation);
   return entry->second;

@@ -115,10 +115,12 @@ void Agents::Deliver(const core::Effects& effects) {
 
 // Handshakes are costly, and must leave time for those of nodes that are still to come back.
 void Agents::Complete(const std::string& node, pb::Welcome& welcome) {
-  constexpr Millis kTurn{10};
-  constexpr int kAtOnce = 100;
+  constexpr Millis kTurn{20};
+  constexpr int64_t kAtOnce = 100;
   const Millis now = net::MonotonicNow();
-  last_turn_ = std::max(last_turn_ + kTurn, now - kAtOnce * kTurn);
+  // Each node that is not down has a deadline.
+  const int64_t awaited = std::ssize(engine_.state().node_deadlines) - std::ssize(links_);
+  last_turn_ = std::max(last_turn_ + kTurn, now + (awaited / 2 - kAtOnce) * kTurn);
   welcome.set_side_links_after_ms(static_cast<uint32_t>((std::max(last_turn_, now) - now).count()));
   welcome.set_submit_host(access_.IsSubmitHost(node));
 }

@@ -65,6 +65,11 @@ def test_listings_come_in_pages(muster):
         assert call(connection, "SubmitJob", request)[0] == 200
     page = call(connection, "ListJobs", {"page_size": 2, "page_token": "5"})[1]
     assert ([job["id"] for job in page["jobs"]], page["next_page_token"]) == (["6", "7"], "7")
+    brief = call(connection, "ListJobs", {"page_size": 2, "page_token": "5", "brief": True})[1]
+    assert (brief["jobs"], brief["next_page_token"]) == ([], "7")
+    assert [(line["id"], line["gpus"], line["reason"]) for line in brief["lines"]] == [
+        (job["id"], 99, job["reason"]) for job in page["jobs"]
+    ]
     assert len(muster("queue").stdout.splitlines()) == 1 + 1003
 
 

@@ -33,6 +33,8 @@ export const usagePage = {
   draw: ({usage: {rows}, listing: {shares}}) => [
     h("div.row", h("h1", "Usage"), spacer(), segments("span", [["day", "Day"], ["", "Week"], ["month", "30 days"], ["year", "Year"]])),
     h("div.figures", figure("GPU hours", hours(total(rows, "gpu_hours"))), figure("CPU hours", hours(total(rows, "cpu_hours"))),
+      total(rows, "gpu_hours") > 0 && figure("Goodput", format.percent(100 * total(rows, "running_gpu_hours") / total(rows, "gpu_hours")),
+        ["starting", "hung", "lost"].map((part) => `${hours(total(rows, `${part}_gpu_hours`))} h ${part}`).join(", ")),
       figure("Jobs started", format.number(total(rows, "jobs")))),
     h("div.columns", breakdown("user", "User", rows, shares), breakdown("project", "Project", rows, shares)),
   ],
