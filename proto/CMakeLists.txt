@@ -5,7 +5,10 @@ function(muster_messages name)
     OUTPUT ${name}.pb.cc ${name}.pb.h
     COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} -I ${protobuf_INCLUDE} --cpp_out ${PROJECT_BINARY_DIR}
             ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
-    DEPENDS ${name}.proto)
+    # Descriptors then register on first use. At start-up that takes a quarter of a short command's time.
+    COMMAND sed -i "/AddDescriptorsRunner dynamic_init_dummy/d" ${name}.pb.cc
+    DEPENDS ${name}.proto
+    VERBATIM)
   muster_library(proto_${name} ${name}.pb.cc USES dep::protobuf ${imports})
   target_include_directories(proto_${name} SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
   target_compile_options(proto_${name} PRIVATE -w)
