@@ -5,6 +5,7 @@ import dataclasses
 import http.client
 import json
 import os
+import random
 import selectors
 import signal
 import socket
@@ -136,14 +137,14 @@ def submit_many(
     key = uuid.uuid4().hex
     kind, body = _encode({"request_key": key, "spec": spec, "payload": {"environment": ENVIRONMENT}}, as_json)
     head = f"POST /api/v1/SubmitJob HTTP/1.1\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
-    message = (head.encode() + body).replace(b"%", b"%%").replace(key[-12:].encode(), b"%012d")
+    message = (head.encode() + body).replace(b"%", b"%%").replace(key[:18].encode(), b"%018d")
     sent_at: dict[socket.socket, float] = {}
     seconds: list[float] = []
 
     def send(connection: socket.socket) -> None:
         if pause:
             time.sleep(pause)
-        number = len(seconds) + len(sent_at)
+        number = random.randrange(10**18)
         sent_at[connection] = time.perf_counter()
         connection.sendall(message % number)
 

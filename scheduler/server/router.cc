@@ -11,6 +11,24 @@
 namespace muster::server {
 namespace {
 
+bool HasUnknownFields(const google::protobuf::Message& message) {
+  const auto& access = *message.GetReflection();
+  if (!access.GetUnknownFields(message).empty()) return true;
+  for (int index = 0; index < message.GetDescriptor()->field_count(); ++index) {
+    const auto* field = message.GetDescriptor()->field(index);
+    // To look into a map copies it.
+    if ((field->is_map() ? field->message_type()->map_value() : field)->message_type() == nullptr) continue;
+    if (!field->is_repeated()) {
+      if (access.HasField(message, field) && HasUnknownFields(access.GetMessage(message, field))) return true;
+      continue;
+    }
+    for (int i = 0; i < access.FieldSize(message, field); ++i) {
+      if (HasUnknownFields(access.GetRepeatedMessage(message, field, i))) return true;
+    }
+  }
+  return false;
+}
+
 constexpr std::string_view kApiPrefix = "/api/v1/";
 constexpr std::string_view kControlTarget = "/agent/control";
 constexpr std::string_view kLogsTarget = "/agent/logs";
@@ -68,9 +86,7 @@ Route To(Method<Request, Response>* method, Right right = Right::kUser) {
       return Invalid("the body is not a " + request.GetTypeName());
     }
     if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
-    const size_t whole = request.ByteSizeLong();
-    request.DiscardUnknownFields();
-    if (request.ByteSizeLong() != whole) {
+    if (HasUnknownFields(request)) {
       return Invalid(Format("the request has an option that this scheduler, {}, does not know", kVersion),
                      "upgrade the scheduler first, or use a client of its release");
     }

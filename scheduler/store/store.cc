@@ -2,6 +2,7 @@
 
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/backup_engine.h>
 #include <sys/stat.h>
@@ -48,6 +49,9 @@ Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   tables.block_cache = rocksdb::NewLRUCache(size_t{4} << 20, 0);
   tables.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   tables.cache_index_and_filter_blocks = true;
+  // Each request's key is looked for, and as a rule it is new.
+  tables.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  tables.partition_filters = true;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   // Damage in the middle of the write-ahead log must stop the scheduler, not drop what follows it.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
