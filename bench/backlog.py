@@ -18,7 +18,10 @@ def main() -> int:
     with rivals(1) as both:
         muster, script = find_muster(), both.payload.script
         sbatch = ["/usr/bin/sbatch", "-o/dev/null"]
-        run_all([[muster, "submit", "-c", CPUS, "--", "sleep", 3600], [*sbatch, "-c", CPUS, "--wrap=sleep 3600"]], 1)
+        run_all(
+            [[muster, "submit", "-c", CPUS, "--", "sleep", 3600], [*sbatch, "-c", CPUS, "--wrap=sleep 3600"]],
+            1,
+        )
         wait_until(lambda: both.slurm.run("squeue", "-ht", "running").stdout)
         start = time.perf_counter()
         run_all([[*sbatch, script]] * JOBS, SLURM_CLIENTS)
@@ -39,11 +42,15 @@ def main() -> int:
         "backlog",
         [
             Figure(f"submissions a second, up to {JOBS:,}", rate, "sbatch", slurm_rate, at_least=least),
-            Figure(f"submissions a second, up to {MANY_JOBS:,}", later_rate, "sbatch", slurm_rate, at_least=least),
+            Figure(
+                f"submissions a second, up to {MANY_JOBS:,}", later_rate, "sbatch", slurm_rate, at_least=least
+            ),
             Figure("submissions a second, in JSON", json_rate, "sbatch", slurm_rate, at_least=least),
             Figure(f"ms to list {JOBS:,} waiting jobs", queue, "squeue", squeue, at_most=1 / 3),
             Figure(f"MiB of memory with {JOBS:,} waiting", memory, "slurmctld", slurm_memory, at_most=1),
-            Figure(f"MiB with {MANY_JOBS:,}", more_memory, f"slurmctld with {JOBS:,}", slurm_memory, at_most=10),
+            Figure(
+                f"MiB with {MANY_JOBS:,}", more_memory, f"slurmctld with {JOBS:,}", slurm_memory, at_most=10
+            ),
         ],
     )
 

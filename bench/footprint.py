@@ -15,7 +15,14 @@ from testbed import local_cluster, memory_mib
 
 REST_SECONDS, TRAININGS, RANKS = 30, 5, 2
 MB = 2**20 / 1e6
-TRAIN = ["muster-trainer", "--data=synthetic", "--limit=12800", "--batch-size=64", "--epochs=4", "--log-every=12800"]
+TRAIN = [
+    "muster-trainer",
+    "--data=synthetic",
+    "--limit=12800",
+    "--batch-size=64",
+    "--epochs=4",
+    "--log-every=12800",
+]
 
 
 def cpu_ns(pids: list[int]) -> int:
@@ -60,7 +67,9 @@ def train_by_hand() -> float:
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(RANKS)}
     shared |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     ranks = [
-        subprocess.Popen(TRAIN, env=os.environ | shared | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True)
+        subprocess.Popen(
+            TRAIN, env=os.environ | shared | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True
+        )
         for rank in range(RANKS)
     ]
     return step_ms("".join(rank.communicate()[0] for rank in ranks))

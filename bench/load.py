@@ -23,7 +23,9 @@ ENVIRONMENT = {f"VARIABLE_{number}": "/usr/local/share/" + "x" * 20 for number i
 
 
 def _scheduler() -> Any:  # noqa: ANN401
-    return json.loads(subprocess.check_output(["muster", "up", "--json"], stderr=subprocess.DEVNULL))["scheduler"]
+    return json.loads(subprocess.check_output(["muster", "up", "--json"], stderr=subprocess.DEVNULL))[
+        "scheduler"
+    ]
 
 
 def scheduler_pid() -> int:
@@ -124,7 +126,9 @@ def _encode(request: Mapping[str, Any], as_json: bool) -> tuple[str, bytes]:
         return "application/json", json.dumps(request).encode()
     protoc = ["protoc", "--encode=muster.pb.SubmitJobRequest", "proto/api.proto"]
     text = " ".join(_text_format(request)).encode()
-    return "application/x-protobuf", subprocess.check_output(protoc, input=text, cwd=Path(__file__).parents[1])
+    return "application/x-protobuf", subprocess.check_output(
+        protoc, input=text, cwd=Path(__file__).parents[1]
+    )
 
 
 def submit_many(

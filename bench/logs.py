@@ -45,7 +45,9 @@ def main() -> int:
             while waiting.poll() is None:
                 launches.append(launch_ms(payload))
         rate = MEGABYTES / (time.perf_counter() - start)
-        stored = sum(path.stat().st_blocks * 512 for path in (scratch / "cluster/scheduler/logs" / job).iterdir())
+        stored = sum(
+            path.stat().st_blocks * 512 for path in (scratch / "cluster/scheduler/logs" / job).iterdir()
+        )
         if waiting.returncode != 0 or stored < MEGABYTES * 1e6:
             sys.exit(f"only {stored} bytes were stored")
         disk = disk_rate(scratch)

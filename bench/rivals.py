@@ -82,7 +82,12 @@ def rivals(nodes: int) -> Iterator[Rivals]:
         f"NodeName={name} NodeHostname=controller NodeAddr=127.0.0.2 Port={6820 + number} CPUs={CPUS}\n"
         for number, name in enumerate(names)
     )
-    with RealSlurm(config + "PartitionName=all Nodes=ALL Default=YES\n", running=names, profile=TUNED) as slurm:
+    with RealSlurm(
+        config + "PartitionName=all Nodes=ALL Default=YES\n", running=names, profile=TUNED
+    ) as slurm:
         slurm.move_in()
-        with local_cluster("--nodes", str(nodes), "--cpus", str(CPUS), cancels=False) as scratch, contextlib.chdir(scratch):
+        with (
+            local_cluster("--nodes", str(nodes), "--cpus", str(CPUS), cancels=False) as scratch,
+            contextlib.chdir(scratch),
+        ):
             yield Rivals(scratch, slurm, Payload(scratch))

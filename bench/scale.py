@@ -47,7 +47,9 @@ def count_disturbances(after: int) -> int:
         news = call("Watch", after=after)
         if news.get("missed"):
             sys.exit("events were missed")
-        count += sum(event["kind"] in {"STOPPING", "RESTARTING", "ENDED", "NODE_DOWN"} for event in news["events"])
+        count += sum(
+            event["kind"] in {"STOPPING", "RESTARTING", "ENDED", "NODE_DOWN"} for event in news["events"]
+        )
         if not news["events"]:
             return count
         after = int(news["next"])
@@ -58,14 +60,18 @@ def main() -> int:
     parser.add_argument("--nodes", type=int, default=5000)
     nodes = parser.parse_args().nodes
     gang, busy = nodes // 5, nodes - nodes // 5
-    queues = f"{{default: {{nodes: 'gpu[0001-{busy:04}]'}}, gangs: {{nodes: 'gpu[{busy + 1:04}-{nodes:04}]'}}}}"
+    queues = (
+        f"{{default: {{nodes: 'gpu[0001-{busy:04}]'}}, gangs: {{nodes: 'gpu[{busy + 1:04}-{nodes:04}]'}}}}"
+    )
     config = f"max_jobs_per_user: 200000\nqueues: {queues}\n"
     with local_cluster(config=config, cancels=False), StandIns(nodes) as stand_ins:
         start = time.perf_counter()
         submit_many(busy, {"roles": [{"command": ["sleep"], "gpus": 8}], "time_limit_s": HOUR})
         wait_until(lambda: count_jobs() == (busy, 0), pause=0.5)
         placed = busy / (time.perf_counter() - start)
-        rate = statistics.median(submit_many(WAITING // SHAPES, spec_of(shape)).rate for shape in range(SHAPES))
+        rate = statistics.median(
+            submit_many(WAITING // SHAPES, spec_of(shape)).rate for shape in range(SHAPES)
+        )
         # For longer than the scheduler's periodic chores take to come round, and with new shapes among them.
         submits = [
             seconds
@@ -91,7 +97,9 @@ def main() -> int:
             Figure(f"jobs started a second, to fill {busy:,} nodes", placed),
             Figure("submissions a second", rate),
             Figure("ms to submit, median", 1000 * statistics.median(submits)),
-            Figure("ms to submit, 99th percentile", 1000 * statistics.quantiles(submits, n=100)[-1], at_most=50),
+            Figure(
+                "ms to submit, 99th percentile", 1000 * statistics.quantiles(submits, n=100)[-1], at_most=50
+            ),
             Figure(f"s from submit to a gang of {gang:,} running", gang_seconds, at_most=1),
             Figure("MiB of memory", memory),
             Figure("s from restart to serving", serving, at_most=5),

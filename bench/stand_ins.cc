@@ -64,15 +64,16 @@ class StandIn {
                .on_close =
                    [this](const Error&) {
                      heartbeat_.Cancel();
- for (agent::Link& other : others_) other.Hold();
+                     for (agent::Link& other : others_) other.Hold();
                      roll_.Mark(link_, true, false);
                    }}) {
     for (size_t at = 0; at + 1 < roll.links(); ++at) {
       others_.emplace_back(
           loop, route, kOtherLinks.at(at),
-          net::Channel::Listener{.on_open = [this, at] { roll_.Mark(others_[at], false, true); },
-                                .on_message = [](std::string_view) {},
-                                .on_close = [this, at](const Error&) { roll_.Mark(others_[at], false, false); }});
+          net::Channel::Listener{
+              .on_open = [this, at] { roll_.Mark(others_[at], false, true); },
+              .on_message = [](std::string_view) {},
+              .on_close = [this, at](const Error&) { roll_.Mark(others_[at], false, false); }});
     }
     link_.Dial();
   }

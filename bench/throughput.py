@@ -22,7 +22,11 @@ def run_jobs(both: Rivals, commands: list[Command], jobs: int, is_done: Callable
     times = both.payload.await_runs(jobs)
     wait_until(is_done)
     fifth = jobs // 5
-    spans = [(jobs, time.time_ns() - start), (fifth, times[fifth] - times[0]), (fifth, times[-1] - times[~fifth])]
+    spans = [
+        (jobs, time.time_ns() - start),
+        (fifth, times[fifth] - times[0]),
+        (fifth, times[-1] - times[~fifth]),
+    ]
     return [1e9 * count / span for count, span in spans]
 
 

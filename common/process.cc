@@ -104,7 +104,8 @@ Result<std::string> FindProgram(const std::string& program, std::string_view sea
   for (const std::string_view entry : Split(is_path ? "" : search_path, ':')) {
     std::string candidate = Resolve(Resolve(dir, entry), program);
     if (!Exists(candidate) || (!is_path && IsDirectory(candidate))) continue;
-    if (faccessat(AT_FDCWD, candidate.c_str(), X_OK, AT_EACCESS) == 0 && !IsDirectory(candidate)) return candidate;
+    if (faccessat(AT_FDCWD, candidate.c_str(), X_OK, AT_EACCESS) == 0 && !IsDirectory(candidate))
+      return candidate;
     if (unusable.empty()) unusable = candidate;
   }
   if (!unusable.empty()) {

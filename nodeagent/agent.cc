@@ -122,7 +122,8 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   Beat(Millis(message.welcome().heartbeat_ms()));
   // Whatever broke the last control connection may have broken that one without a sign.
   for (Link* link : SideLinks()) link->DialAfter(Millis(message.welcome().side_links_after_ms()));
-  if (std::ranges::any_of(replicas_.all(), [](const auto& entry) { return entry.second->has_ended(); })) shipper_.link().Hurry();
+  if (std::ranges::any_of(replicas_.all(), [](const auto& entry) { return entry.second->has_ended(); }))
+    shipper_.link().Hurry();
   const Status listening =
       message.welcome().submit_host() ? submit_socket_.Listen(setup_.config.socket) : Status();
   if (!listening.ok()) log::Warn("{}", listening.error().Line());

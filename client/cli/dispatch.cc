@@ -106,7 +106,9 @@ int Main(std::vector<std::string> args) {
     if (command.exits_as_job) return kExitOwnError;
     return status.error().code == ErrorCode::kInvalid ? kExitUsage : 1;
   }
-  Report(Unknown(commands, args[0]));
+  const std::string two = args.size() > 1 ? args[0] + " " + args[1] : "";
+  const auto starts_so = [&](const Command& command) { return command.name.starts_with(two + " "); };
+  Report(Unknown(commands, std::ranges::any_of(commands, starts_so) ? two : args[0]));
   return kExitUsage;
 }
 

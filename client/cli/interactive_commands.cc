@@ -49,7 +49,7 @@ Result<int> Alloc(const ParsedFlags& given) {
   Note(Format("job {} ({}): {}", job.id(), job.name(), jobspec::DescribeRequest(job.spec())));
   if (!given.Has("no-wait")) MUSTER_TRY(AwaitStartOrCancel(client, job, signals, false));
   Note(Format("`muster shell {0}` enters it, and `muster cancel {0}` ends it{1}", job.id(),
-              *idle > Millis(0) ? Format(", as do {} with nothing running", FormatDuration(*idle)) : ""));
+              *idle > Millis(0) ? Format("; so does being idle for {}", FormatDuration(*idle)) : ""));
   given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
   return 0;
 }
@@ -133,7 +133,9 @@ Result<int> Enter(const ParsedFlags& given, bool pty) {
   MUSTER_TRY(step);
   for (const std::string& error : StepErrors(*step)) Report({ErrorCode::kFailed, error});
   if (given.Has("json")) PrintJson(*step);
-  return step->stopping() && net::MonotonicNow() >= deadline ? kExitTimeout : step->exit_code();
+  if (!step->stopping() || net::MonotonicNow() < deadline) return step->exit_code();
+  Note("timed out, and the command was stopped");
+  return kExitTimeout;
 }
 
 Result<int> Exec(const ParsedFlags& given) {

@@ -218,14 +218,14 @@ std::string QueueText(const pb::ListJobsResponse& listing) {
   constexpr size_t kNameWidth = 32;
   Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "START", "REASON"});
   for (const pb::JobLine& job : listing.lines()) {
-    table.Add({job.id(), Shorten(job.name(), kNameWidth), job.user(),
-               StateCell(pb::JobState::Value_Name(job.state())), RunTime(job),
-               to_string(job.replicas()), to_string(job.gpus()),
-               job.has_expected_start_at() ? FromNowText(job.expected_start_at()) : "-",
-               ReasonName(job.reason()) + (job.has_array()
-                                               ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ",
-                                                        ElementsText(job.array()))
-                                               : "")});
+    table.Add(
+        {job.id(), Shorten(job.name(), kNameWidth), job.user(),
+         StateCell(pb::JobState::Value_Name(job.state())), RunTime(job), to_string(job.replicas()),
+         to_string(job.gpus()), job.has_expected_start_at() ? FromNowText(job.expected_start_at()) : "-",
+         ReasonName(job.reason()) +
+             (job.has_array()
+                  ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ", ElementsText(job.array()))
+                  : "")});
   }
   return table.Text();
 }

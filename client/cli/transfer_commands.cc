@@ -133,13 +133,16 @@ Result<int> Forward(const ParsedFlags& given) {
     MUSTER_ASSIGN(Fd listener, Listen(local));
     tunnels.emplace_back(Tunnel{client.endpoint(), job.id(), position, name}, std::move(listener));
     pb::Forwards::Forward& forward = *forwards.add_forwards();
-    forward.set_port(name);
+    forward.set_port(remote);
+    if (!ParseDigits(name)) forward.set_name(name);
+    forward.set_local_port(local);
     forward.set_url(Format("http://127.0.0.1:{}", local));
   }
   if (given.Has("json")) PrintJson(forwards, "forwards");
   for (const auto& forward : forwards.forwards()) {
     if (!given.Has("json"))
-      Print(Format("{} leads to port {} of job {}\n", forward.url(), forward.port(), job.id()));
+      Print(Format("{} leads to port {} of job {}\n", forward.url(),
+                   forward.has_name() ? forward.name() : std::to_string(forward.port()), job.id()));
   }
   for (const auto& [tunnel, listener] : tunnels)
     std::thread(Serve, std::cref(tunnel), std::cref(listener)).detach();

@@ -177,6 +177,8 @@ Result<int> ChangeExperiments(const ParsedFlags& given, std::string_view method,
   int status = 0;
   for (const std::string& name : names) {
     request.set_experiment(name);
+    // Of one that has gone, the answer has only the id.
+    const auto before = given.Has("json") ? client::GetExperiment(client, name) : Error();
     Result<pb::Experiment> experiment = client.Change<pb::Experiment>(method, request);
     if (!experiment.ok() && names.size() == 1) return experiment.error();
     if (!experiment.ok()) {
@@ -190,7 +192,7 @@ Result<int> ChangeExperiments(const ParsedFlags& given, std::string_view method,
     }
     Note(method == "RemoveExperiment" ? "removed experiment " + experiment->id()
                                       : ExperimentOutcome(*experiment));
-    *changed.add_experiments() = std::move(*experiment);
+    *changed.add_experiments() = before.ok() && !experiment->has_spec() ? *before : *experiment;
   }
   if (given.Has("json")) PrintJson(changed, "experiments");
   return status;

@@ -92,7 +92,8 @@ std::string FingerprintOf(X509* certificate) {
 }
 
 std::string FingerprintOfKey(X509* certificate) {
-  return Sha256(Written([&](BIO* bio) { return i2d_X509_PUBKEY_bio(bio, X509_get_X509_PUBKEY(certificate)); }));
+  return Sha256(
+      Written([&](BIO* bio) { return i2d_X509_PUBKEY_bio(bio, X509_get_X509_PUBKEY(certificate)); }));
 }
 
 std::string MakeKey() {

@@ -12,10 +12,21 @@
 namespace muster::jobspec {
 namespace {
 
+// Of a line for the shell, its first word, if that is all the line runs.
+std::string ProgramOf(const pb::RoleSpec& role) {
+  if (role.command_size() != 3 || role.command(0) != "/bin/sh" || role.command(1) != "-c")
+    return role.command(0);
+  const std::string_view line = Trim(role.command(2));
+  const std::string_view word = line.substr(0, line.find_first_of(" \t"));
+  const bool is_plain = line.find_first_of(";&|\n") == std::string_view::npos &&
+                        word.find_first_of("=$'\"({") == std::string_view::npos;
+  return is_plain ? std::string(word) : role.command(0);
+}
+
 std::string DefaultName(const pb::JobSpec& spec) {
   std::string program = spec.script();
   if (program.empty() && spec.roles_size() > 0 && spec.roles(0).command_size() > 0) {
-    program = spec.roles(0).command(0);
+    program = ProgramOf(spec.roles(0));
   }
   if (program.empty() && spec.roles_size() > 0) {
     program = BaseName(spec.roles(0).image());

@@ -29,8 +29,7 @@ class Replica {
           const pb::SupervisorPlan& plan);
 
   // Starts a supervisor, which prepares the replica. Until then, a Stop ends it at once.
-  Status Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& plan,
-                const std::vector<Port>& ports);
+  Status Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& plan, const std::vector<Port>& ports);
   // Takes up what an earlier agent left. False if nothing of it ran or will run.
   bool Adopt(const std::string& boot_id);
   // Ends a replica for which the node could not start a supervisor.

@@ -27,7 +27,8 @@ std::vector<ProcessFacts> AllProcesses() {
   return processes;
 }
 
-std::vector<ProcessFacts> DescendantsOf(std::vector<pid_t> parents, const std::vector<ProcessFacts>& processes) {
+std::vector<ProcessFacts> DescendantsOf(std::vector<pid_t> parents,
+                                        const std::vector<ProcessFacts>& processes) {
   std::map<pid_t, std::vector<ProcessFacts>> children;
   for (const ProcessFacts& process : processes) children[process.parent].push_back(process);
   std::vector<ProcessFacts> found;

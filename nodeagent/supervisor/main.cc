@@ -50,7 +50,8 @@ int main(int argc, char** argv) {
     argument = muster::supervisor::RunNursery({argv[1], argv[2] + std::strlen(argv[2])});
     if (argument.empty()) return 0;
   }
-  const muster::Status status = relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argument);
+  const muster::Status status =
+      relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argument);
   if (status.ok()) return 0;
   (void)muster::WriteAll(STDERR_FILENO, (relays ? "" : "muster-supervisor: ") + status.error().Line() + "\n");
   return status.error().code == muster::ErrorCode::kInvalid ? 2 : 1;

@@ -52,7 +52,8 @@ const std::map<pid_t, Census::Family>& Census::Count(const std::set<pid_t>& supe
   const Millis span = now - std::exchange(counted_at_, now);
   std::vector<pid_t> present = supervisor::ListProcesses();
   std::ranges::sort(present);
-  std::erase_if(processes_, [&](const auto& entry) { return !std::ranges::binary_search(present, entry.first); });
+  std::erase_if(processes_,
+                [&](const auto& entry) { return !std::ranges::binary_search(present, entry.first); });
   for (const pid_t pid : present) {
     if (families_.contains(Classify(pid, supervisors).supervisor)) Update(pid, processes_.at(pid), span);
   }

@@ -4,8 +4,8 @@
 
 #include "common/format.h"
 #include "common/text.h"
-#include "nodeagent/watch/capture.h"
 #include "nodeagent/supervisor/processes.h"
+#include "nodeagent/watch/capture.h"
 
 namespace muster::agent {
 namespace {

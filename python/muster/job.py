@@ -100,14 +100,21 @@ class Job:
         if until not in ("ended", "running"):
             raise ValueError(f"until is 'ended' or 'running', not {until!r}")
         for info in self.changes(timeout):
-            if info["state"] in FINAL or (until == "running" and info["state"] == "RUNNING"):
+            if until == "running" and info["state"] == "RUNNING":
                 break
         if check and self._seen["state"] in ("FAILED", "CANCELLED"):
             raise _results.failure_of(self.info())
         return self
 
     def changes(self, timeout: float | None = None) -> Iterator[Json]:
-        """Its `info`, less events and earlier attempts: now, and whenever it may have changed."""
+        """Its `info`, less events and earlier attempts: now, and whenever it may have changed, to its end."""
+        for info in self.watch(timeout):
+            yield info
+            if info["state"] in FINAL:
+                return
+
+    def watch(self, timeout: float | None = None) -> Iterator[Json]:
+        """As `changes`, but it goes on after the end, as a job can be requeued."""
         deadline = deadline_in(timeout)
         after = 0
         while True:
@@ -246,7 +253,7 @@ class Job:
         """Cancels it, and returns when its record, logs and files are gone."""
         self._change("RemoveJob")
         try:
-            deque(self.changes(), maxlen=0)
+            deque(self.watch(), maxlen=0)
         except NotFound:
             return
 

@@ -152,9 +152,7 @@ void FinishArray(State& state, pb::JobRecord& array) {
 
 // It is pending for as long as one of its elements is.
 void AdvanceArray(State& state, pb::JobRecord& array) {
-  const auto has = [&](std::string_view bytes) {
-    return FindElement(array, bytes) != std::string::npos;
-  };
+  const auto has = [&](std::string_view bytes) { return FindElement(array, bytes) != std::string::npos; };
   Turn turn;
   if (array.cancel_requested()) CancelElements(state, array, true);
   if (has(element::kPending)) turn = NextTurn(state, array);

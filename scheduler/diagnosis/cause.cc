@@ -135,7 +135,7 @@ void JudgeReason(const pb::Attempt& attempt, pb::Failure& failure) {
                    "Open the job ports between the two; `muster doctor` tests all nodes.");
     default:
       return Judge(failure, pb::Fault::CODE,
-                   Format("`muster logs JOB --rank {}` has all its output.", failure.rank()));
+                   Format("`muster logs` with --rank {} has all its output.", failure.rank()));
   }
 }
 
@@ -202,7 +202,8 @@ pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::At
   }
   JudgeReason(attempt, failure);
   const Witness* culprit = FindCulprit(all, attempt, failure);
-  if (failure.reason() != Reason::TIME_LIMIT) failure.set_followers(FoldFollowers(all, failure));
+  if (failure.reason() != Reason::TIME_LIMIT && all.size() > 1)
+    failure.set_followers(FoldFollowers(all, failure));
   if (culprit == nullptr) return failure;
   if (const std::optional<Traceback>& traceback = culprit->traceback) {
     failure.set_traceback(traceback->text);

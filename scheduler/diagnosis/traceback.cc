@@ -49,7 +49,8 @@ std::vector<Traceback> FindTracebacks(std::string_view output) {
     std::string_view line = lines[at];
     const size_t left = lines.size() - at - 1;
     if (line.ends_with(kHeading)) {
-      const std::string_view prefix = PrefixOf(line.substr(0, line.size() - kHeading.size()), left > 0 ? lines[at + 1] : "");
+      const std::string_view prefix =
+          PrefixOf(line.substr(0, line.size() - kHeading.size()), left > 0 ? lines[at + 1] : "");
       newest[prefix] = found.size();
       found.push_back({.text = std::string(kHeading), .worker = WorkerOf(prefix)});
       continue;

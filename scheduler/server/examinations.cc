@@ -1,7 +1,7 @@
 #include "scheduler/server/examinations.h"
 
-#include "common/hostlist.h"
 #include "common/files.h"
+#include "common/hostlist.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 
@@ -48,7 +48,7 @@ Status Examinations::Start(const pb::ExamineNodesRequest& request, Done done) {
     message.mutable_exam()->set_serial(serial);
     const Round::Awaited awaited{round.response.results_size(), WallMicros()};
     Status sent = round.awaited.contains(exam.node()) ? Invalid("it is named twice")
-                                                       : Complete(*message.mutable_exam());
+                                                      : Complete(*message.mutable_exam());
     if (sent.ok()) sent = agents_.Tell(exam.node(), std::move(message));
     if (sent.ok()) round.awaited[exam.node()] = awaited;
     pb::ExamResult& result = *round.response.add_results();

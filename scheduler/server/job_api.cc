@@ -57,7 +57,7 @@ void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& repl
 }
 
 Status Submit(const Call& call, const pb::SubmitJobRequest& request, Result<core::Submit> submit,
- const Reply<pb::SubmitJobResponse>& reply) {
+              const Reply<pb::SubmitJobResponse>& reply) {
   Engine& engine = call.services.engine;
   const auto apply = [&]() -> Result<uint64_t> {
     MUSTER_TRY(submit);

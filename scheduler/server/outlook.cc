@@ -58,7 +58,8 @@ void Outlook::Annotate(pb::Job& job) {
 void Outlook::Annotate(const pb::JobRecord& job, pb::JobLine& line) {
   const uint64_t id = QueuedAs(job, job.id(), job.array());
   if (id == 0) return;
-  if (const auto reason = state_.policy.WhyWaits(id).reason; reason != pb::Reason::NONE) line.set_reason(reason);
+  if (const auto reason = state_.policy.WhyWaits(id).reason; reason != pb::Reason::NONE)
+    line.set_reason(reason);
   if (id == job.id()) AddStart(id, line);
 }
 

@@ -26,7 +26,8 @@ class JobPage {
   Result<pb::ListJobsResponse> Fill() && {
     const auto after = request_.page_token().empty() ? 0 : ParseDigits(request_.page_token());
     if (!after) return Invalid(Quoted(request_.page_token()) + " is not a page token");
-    MUSTER_ASSIGN(const bool has_more, all_ || !request_.array().empty() ? FromStore(*after) : FromCore(*after));
+    MUSTER_ASSIGN(const bool has_more,
+                  all_ || !request_.array().empty() ? FromStore(*after) : FromCore(*after));
     if (has_more) response_.set_next_page_token(std::to_string(next_));
     return std::move(response_);
   }
@@ -46,8 +47,7 @@ class JobPage {
     // Most are wanted, as a rule.
     const size_t limit = std::min<size_t>(size_t{5} * size_ + 100, kMaxPageScan);
     MUSTER_ASSIGN(const std::vector<uint64_t> ids,
-                  by_index ? store.ElementIds(array.id(), after, limit)
-                           : store.JobIds(after, limit));
+                  by_index ? store.ElementIds(array.id(), after, limit) : store.JobIds(after, limit));
     while (seen_ < ids.size() && !IsFull()) {
       MUSTER_ASSIGN(const pb::JobRecord job, store.Job(ids[seen_]));
       Consider(job);
@@ -61,7 +61,8 @@ class JobPage {
   }
 
   [[nodiscard]] bool Matches(const pb::JobRecord& job) const {
-    const std::string& user = request_.mine() && request_.user().empty() ? call_.caller.user : request_.user();
+    const std::string& user =
+        request_.mine() && request_.user().empty() ? call_.caller.user : request_.user();
     const auto passes = [](const std::string& wanted, const std::string& actual) {
       return wanted.empty() || wanted == actual;
     };

@@ -102,6 +102,17 @@ def test_a_bad_request_is_refused_and_harms_nothing(muster, method, body, status
     assert muster.submit(sh="true") == "1"
 
 
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_an_option_of_a_later_release_is_refused(muster, depth):
+    # Field 1000, in the request, its spec or a role of that.
+    body = b"\xc0\x3e\x01"
+    for field in [1, 13][:depth][::-1]:
+        body = bytes([field << 3 | 2, len(body)]) + body
+    connection = connect(muster)
+    connection.request("POST", "/api/v1/SubmitJob", body, {"Content-Type": "application/x-protobuf"})
+    assert b"upgrade the scheduler first" in connection.getresponse().read()
+
+
 def test_noise_harms_nothing(muster):
     noise = random.Random(1)
     port = urlparse(muster.cluster["scheduler"]["url"]).port

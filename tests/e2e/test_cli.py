@@ -21,6 +21,15 @@ def test_every_command_has_help_and_the_docs_have_every_option(user):
         assert [flag for flag in flags if flag not in docs] == []
 
 
+def test_a_line_for_the_shell_names_its_job(user):
+    for line, name in [("./bin/train.py --lr 1", "train.py"), ("cd src && make", "sh"), ("A=1 make", "sh")]:
+        assert user.json("submit", "--dry-run", user.write("job.yaml", f"command: {line}\n"))["name"] == name
+
+
+def test_half_a_command_is_told_its_endings(user):
+    assert "'admin token' is only the start of a command" in user("admin", "token", status=2).stderr
+
+
 def test_without_a_cluster_it_says_how_to_start_one(user):
     assert "`muster up`" in user("submit", "--", "true", status=1).stderr
     assert "`muster up`" in user("run", "--", "true", status=125).stderr

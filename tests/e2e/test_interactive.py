@@ -160,6 +160,11 @@ def test_forward_carries_many_connections_and_ends_with_the_job(muster):
         assert list(pool.map(exchange, messages)) == [message[::-1] for message in messages]
     assert exchange(b"", closed) == b""
     read_until(client.stderr.fileno(), "nothing listens on port")
+    with muster.start("forward", "--json", job, "echo") as other:
+        (listed,) = json.loads(read_until(other.stdout.fileno(), "]"))
+        assert (listed["name"], exchange(b"ab", listed["local_port"])) == ("echo", b"ba")
+        assert exchange(b"ab", listed["port"]) == b"ba"
+        other.terminate()
     assert "it has echo, closed" in muster("forward", job, "web", status=2).stderr
     muster("cancel", job)
     assert client.wait(PATIENCE) == 0

@@ -397,3 +397,12 @@ def test_it_installs_into_a_clean_environment_and_trains_from_there(user, source
     version, slope, world, directory = user.python(code, program=user.home / "clean/bin/python").split()
     assert (version, slope, world) == (user("--version").stdout.split()[1], "3.0", "2")
     eventually(lambda: not os.path.exists(directory))
+
+
+def test_changes_end_with_the_job(muster):
+    muster.python("""
+import muster
+job = muster.Client().submit(["true"])
+assert [info["state"] for info in job.changes()][-1] == "SUCCEEDED"
+assert len(list(job.changes())) == 1
+""")

@@ -187,7 +187,7 @@ def test_it_is_stopped_resumed_and_removed(muster):
     assert finish(muster, experiment, 143)["counts"].items() >= {"total": 4, "cancelled": 2}.items()
     muster("tune", "update", experiment)
     eventually(lambda: states(muster, experiment)[4:] == ["RUNNING"])
-    muster("tune", "rm", experiment)
+    assert json.loads(muster("tune", "rm", "--json", experiment).stdout)[0]["parallel"] == 1
     assert muster.json("queue", "--all") == json.loads(muster("tune", "list", "--json").stdout) == []
     assert "there is no experiment" in muster("tune", "show", experiment, status=1).stderr
 

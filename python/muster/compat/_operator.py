@@ -117,7 +117,7 @@ def holds(document: Json, conditions: Collection[str]) -> bool:
 def watch(job: Job, timeout: float) -> Iterator[Json]:
     """Its view, now and at each change. It ends with TimeoutError."""
     last = None
-    for _ in job.changes(timeout):
+    for _ in job.watch(timeout):
         if (document := view(job)) != last:
             yield (last := document)
 
