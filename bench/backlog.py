@@ -28,8 +28,8 @@ def main() -> int:
         slurm_rate = JOBS / (time.perf_counter() - start)
         spec = {"roles": [{"command": [str(script)], "chdir": str(both.scratch)}], "dir": str(both.scratch)}
         rate = submit_many(JOBS, spec).rate
-        for listing in [[muster, "queue"], ["/usr/bin/squeue"]]:
-            if subprocess.check_output(list(map(str, listing))).count(b"\n") != JOBS + 2:
+        for listing in [[str(muster), "queue"], ["/usr/bin/squeue"]]:
+            if subprocess.check_output(listing).count(b"\n") != JOBS + 2:
                 sys.exit(f"{listing} does not list all jobs")
         rounds = [(time_ms([muster, "queue"]), time_ms(["/usr/bin/squeue"])) for _ in range(ROUNDS)]
         queue, squeue = map(statistics.median, zip(*rounds, strict=True))

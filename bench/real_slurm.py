@@ -115,7 +115,8 @@ class RealSlurm:
 
     def run(self, *command: Any, **options: Any) -> "subprocess.CompletedProcess[str]":  # noqa: ANN401
         usual = {"env": self.env, "cwd": self.dir, "capture_output": True, "text": True, "timeout": PATIENCE}
-        return subprocess.run([*self.prefix, *command], **(usual | options))
+        settings: dict[str, Any] = usual | options
+        return subprocess.run([*self.prefix, *command], **settings)
 
     def is_idle(self) -> bool:
         return not self.run("squeue", "-h").stdout

@@ -1,4 +1,4 @@
-"""Runs a scheduler with 5,000 stand-in nodes, whose GPUs are busy but for 1,000 nodes', and 100,000 waiting jobs."""
+"""Runs a scheduler with 100,000 waiting jobs and 5,000 stand-in nodes, all but 1,000 of them busy."""
 
 import argparse
 import statistics

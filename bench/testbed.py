@@ -40,7 +40,7 @@ def scratch_dir() -> Iterator[Path]:
 
 @contextlib.contextmanager
 def local_cluster(*options: str, config: str = "", cancels: bool = True) -> Iterator[Path]:
-    """Yields a scratch directory. Meanwhile `muster` finds this cluster. To cancel a long queue takes minutes."""
+    """Yields a scratch directory. Meanwhile `muster` finds this cluster. A long queue is slow to cancel."""
     with scratch_dir() as scratch:
         os.environ.pop("MUSTER_ADDR", None)
         os.environ.update(MUSTER_DIR=f"{scratch}/cluster", XDG_CONFIG_HOME=f"{scratch}/config")

@@ -4,6 +4,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from itertools import pairwise
 
 from figures import Figure, conclude
 from load import is_idle
@@ -15,19 +16,15 @@ JOBS, ELEMENTS = 500, 5000
 
 
 def run_jobs(both: Rivals, commands: list[Command], jobs: int, is_done: Callable[[], bool]) -> list[float]:
-    """Gives the rates of all, of the first fifth and of the last."""
+    """Gives the rates of all to the last exit, and then of the starts in each fifth."""
     time.sleep(1)
     start = both.payload.reset()
     run_all(commands, SUBMITTERS)
     times = both.payload.await_runs(jobs)
     wait_until(is_done)
-    fifth = jobs // 5
-    spans = [
-        (jobs, time.time_ns() - start),
-        (fifth, times[fifth] - times[0]),
-        (fifth, times[-1] - times[~fifth]),
-    ]
-    return [1e9 * count / span for count, span in spans]
+    rate, fifth = 1e9 * jobs / (time.time_ns() - start), jobs // 5
+    marks = [start, *times[fifth - 1 :: fifth]]
+    return [rate, *(1e9 * fifth / (later - earlier) for earlier, later in pairwise(marks))]
 
 
 def main() -> int:
@@ -53,7 +50,8 @@ def main() -> int:
             Figure(f"jobs a second, of {JOBS} with a command each", ours[0], "sbatch", slurm[0], at_least=4),
             Figure(name, ours_array[0], "floor", floor[0], at_least=0.5),
             Figure(name, ours_array[0], f"Slurm's of {JOBS}", slurm_array[0]),
-            Figure("the same in its last thousand", ours_array[2], "first", ours_array[1], at_least=1),
+            Figure("the same in its last thousand", ours_array[5], "first", ours_array[1], at_least=1),
+            Figure("the same in its last thousand", ours_array[5], "second", ours_array[2]),
         ],
     )
 
