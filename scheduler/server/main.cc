@@ -1,4 +1,5 @@
 #include <grp.h>
+#include <malloc.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -96,7 +97,14 @@ Status BecomeOwnerOf(const std::string& state_dir) {
   return SystemError("cannot become the owner of " + state_dir);
 }
 
+// Left to itself, glibc raises both to the largest block ever freed, and each thread then keeps its peak.
+void ReturnFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+}
+
 Status Run(const DaemonStart& start) {
+  ReturnFreedMemory();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};
   MUSTER_TRY(BecomeOwnerOf(config.state_dir));

@@ -3,6 +3,7 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/sst_partitioner.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/backup_engine.h>
 #include <sys/stat.h>
@@ -44,6 +45,11 @@ Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   options.compression = rocksdb::kLZ4Compression;
   // With these, neither memory nor the time to start grows with the history.
   options.write_buffer_size = size_t{4} << 20;
+  options.target_file_size_base = size_t{8} << 20;
+  options.max_bytes_for_level_base = size_t{32} << 20;
+  options.skip_stats_update_on_db_open = true;
+  // With each kind of key in its own files, the marks of deleted `unfinished/` keys are dropped early.
+  options.sst_partitioner_factory = rocksdb::NewSstPartitionerFixedPrefixFactory(2);
   options.max_open_files = 256;
   rocksdb::BlockBasedTableOptions tables;
   tables.block_cache = rocksdb::NewLRUCache(size_t{4} << 20, 0);
