@@ -1,12 +1,16 @@
 #include "tests/fuzz/targets.h"
 
+#include <google/protobuf/util/message_differencer.h>
+
 #include <algorithm>
 #include <array>
 
 #include "common/hostlist.h"
+#include "common/json.h"
 #include "common/log_frames.h"
 #include "common/log_lines.h"
 #include "common/metric_lines.h"
+#include "common/plain_json.h"
 #include "common/text.h"
 #include "common/trees/ignore.h"
 #include "common/trees/tree.h"
@@ -24,6 +28,7 @@
 #include "jobspec/model/validation.h"
 #include "jobspec/search/template.h"
 #include "jobspec/search/validation.h"
+#include "proto/api.pb.h"
 #include "scheduler/replay/trace.h"
 #include "scheduler/tuning/suggest.h"
 
@@ -188,7 +193,18 @@ void Trace(std::string_view bytes) {
                std::ranges::is_sorted(trace->jobs, {}, &replay::TraceJob::submit_s));
 }
 
+// The quick reader gives what protobuf's does, or nothing.
+void Json(std::string_view bytes) {
+  pb::SubmitJobRequest quick;
+  pb::SubmitJobRequest expected;
+  if (TryPlainJson(bytes, quick)) MUSTER_CHECK(FromJson(std::string(bytes), expected).ok());
+  MUSTER_CHECK(google::protobuf::util::MessageDifferencer::Equals(quick, expected));
+}
+
 constexpr std::array kTargets = {
+    Target{"json", Json,
+           R"({"spec": {"hold": true, "name": null, "roles": [{"command": ["a\":\u00e9"], "gpus": 2}, {}]},)"
+           R"("payload": {"environment": {"A": "", "AA": "b"}, "script": "YWJjZA==", "umask": 0}})"},
     Target{"trace", Trace, "submit_s,duration_s,\"GPUs\",user\r\n5,1e2,16,a\n\n1.5,0,1,\"b,c\"\n"},
     Target{"units", Units, "1-12:30:00"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},

@@ -4,6 +4,7 @@
 #include "common/json.h"
 #include "common/log_lines.h"
 #include "common/net/address.h"
+#include "common/plain_json.h"
 #include "common/text.h"
 #include "common/yaml.h"
 #include "proto/api.pb.h"
@@ -126,6 +127,32 @@ TEST(Json, PrintsZeroesAndNumbersAndNullForTheUnknown) {
   pb::Job again;
   ASSERT_EQ(Outcome(FromJson(json, again)), "ok");
   EXPECT_EQ(again.DebugString(), job.DebugString());
+}
+
+TEST(PlainJson, ReadsWhatMusterPrints) {
+  pb::SubmitJobRequest request;
+  request.mutable_spec()->add_roles()->add_command("a\":\\ \xC3\xA9");
+  request.mutable_spec()->set_hold(true);
+  request.mutable_payload()->mutable_environment()->insert({"A", "b"});
+  request.mutable_payload()->set_umask(0);
+  for (const char* script : {"", "\xFF", "ab", "abc"}) {
+    request.mutable_payload()->set_script(script);
+    pb::SubmitJobRequest again;
+    ASSERT_TRUE(TryPlainJson(ToJson(request, JsonStyle::kIndented), again));
+    EXPECT_EQ(again.DebugString(), request.DebugString());
+  }
+}
+
+TEST(PlainJson, LeavesErrorsAndRareFormsAlone) {
+  for (const std::string part :
+       {R"("umask": -1)", R"("umask": 4294967296)", R"("umask": "1")", R"("umask": 1.0)", R"("umask": true)",
+        R"("umask": [1])", R"("importDir": "")", R"("unknown": null)", R"("script": "YQ")",
+        R"("script": "====")", R"("environment": {"A": "b", "A": "c"})", R"("environment": {"A": null})",
+        R"("umask": 1, "umask": 2)"}) {
+    pb::SubmitJobRequest request;
+    EXPECT_FALSE(TryPlainJson(R"({"request_key": "k", "payload": {)" + part + "}}", request)) << part;
+    EXPECT_EQ(request.ByteSizeLong(), 0) << part;
+  }
 }
 
 TEST(Address, ReadsTheUsualForms) {
