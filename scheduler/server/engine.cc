@@ -1,5 +1,7 @@
 #include "scheduler/server/engine.h"
 
+#include <algorithm>
+
 #include "common/log.h"
 #include "common/process.h"
 #include "common/timestamps.h"
@@ -9,6 +11,9 @@ namespace {
 
 // Decisions in one batch. Requests and heartbeats get their turn before any more are taken.
 constexpr size_t kPlanBudget = 256;
+// A message takes several turns of the loop to be read.
+constexpr int kQuietTurns = 8;
+constexpr Millis kLongestBatch{40};
 
 core::Now Now() { return {net::MonotonicNow(), WallMicros()}; }
 
@@ -64,7 +69,20 @@ void Engine::AfterCommit(net::Task task) {
 }
 
 void Engine::ScheduleFlush() {
-  if (!std::exchange(flush_scheduled_, true)) loop_.Post([this] { Flush(); });
+  has_news_ = true;
+  if (std::exchange(flush_scheduled_, true)) return;
+  FlushWhenQuiet(0, net::MonotonicNow() + std::min(4 * last_flush_took_, kLongestBatch));
+}
+
+// Each batch writes a job's whole record, so a large gang's reports are best taken in few of them.
+void Engine::FlushWhenQuiet(int quiet_turns, Millis latest) {
+  loop_.Post([this, quiet_turns, latest] {
+    const int quiet = std::exchange(has_news_, false) ? 0 : quiet_turns + 1;
+    const Millis now = net::MonotonicNow();
+    if (quiet < kQuietTurns && now < latest) return FlushWhenQuiet(quiet, latest);
+    Flush();
+    last_flush_took_ = net::MonotonicNow() - now;
+  });
 }
 
 void Engine::Flush() {

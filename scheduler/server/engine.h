@@ -1,5 +1,5 @@
-// Runs the core against the store and the clock. Whatever arrives in one turn of the event loop is one
-// batch, with one synced write before anybody hears of it.
+// Runs the core against the store and the clock. Whatever arrives without a pause is one batch, with one
+// synced write before anybody hears of it.
 #pragma once
 
 #include <functional>
@@ -39,6 +39,7 @@ class Engine {
 
  private:
   void ScheduleFlush();
+  void FlushWhenQuiet(int quiet_turns, Millis latest);
   void Flush();
 
   net::EventLoop& loop_;
@@ -49,7 +50,9 @@ class Engine {
   std::vector<Observer> observers_;
   std::vector<pb::Record> staged_;
   std::vector<net::Task> after_commit_;
+  Millis last_flush_took_{0};
   bool flush_scheduled_ = false;
+  bool has_news_ = false;
 };
 
 }  // namespace muster::server
