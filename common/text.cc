@@ -156,6 +156,7 @@ size_t Utf8Length(std::string_view text) {
 }
 
 bool IsUtf8(std::string_view text) {
+  text.remove_prefix(std::ranges::find_if(text, [](unsigned char c) { return c >= 0x80; }) - text.begin());
   while (const size_t length = Utf8Length(text)) text.remove_prefix(length);
   return text.empty();
 }

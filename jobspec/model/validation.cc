@@ -41,7 +41,8 @@ Status CheckAssignment(std::string_view name, std::string_view value) {
     return Invalid(Quoted(name) + " is not a variable's name", "write NAME=VALUE");
   }
   MUSTER_TRY(CheckText(name, kMaxPathBytes));
-  return Within("variable " + Quoted(name), CheckText(value, kMaxArgumentBytes - name.size() - 1));
+  const Status checked = CheckText(value, kMaxArgumentBytes - name.size() - 1);
+  return checked.ok() ? checked : Within("variable " + Quoted(name), checked);
 }
 
 Status ValidateResources(const pb::RoleSpec& role) {

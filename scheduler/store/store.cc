@@ -3,6 +3,7 @@
 #include <rocksdb/cache.h>
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
+#include <rocksdb/slice_transform.h>
 #include <rocksdb/sst_partitioner.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/backup_engine.h>
@@ -50,6 +51,8 @@ Result<std::unique_ptr<rocksdb::DB>> OpenDatabase(const std::string& dir) {
   options.skip_stats_update_on_db_open = true;
   // With each kind of key in its own files, the marks of deleted `unfinished/` keys are dropped early.
   options.sst_partitioner_factory = rocksdb::NewSstPartitionerFixedPrefixFactory(2);
+  // Most keys follow the last one of their kind.
+  options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewCappedPrefixTransform(4));
   options.max_open_files = 256;
   rocksdb::BlockBasedTableOptions tables;
   tables.block_cache = rocksdb::NewLRUCache(size_t{4} << 20, 0);
