@@ -17,7 +17,7 @@ ROWS = [
     ("Trivial jobs a second", "throughput", "sbatch", "jobs a second"),
     ("Submissions a second", "backlog", "sbatch", "submissions a second"),
 ]
-WIDTH, LEFT, LONGEST, ROW, BAR, TOP = 720, 190, 400, 50, 17, 16
+WIDTH, LEFT, LONGEST, ROW, BAR, TOP = 720, 215, 385, 50, 17, 16
 
 
 def draw(top: int, title: str, figure: Figure) -> Iterator[str]:
