@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Before the group exists, which it would keep alive.
 from torch import nn
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
@@ -53,6 +54,7 @@ def main() -> None:
             optimizer.step()
         if rank == 0:
             print(f"samples_per_second={count / (time.perf_counter() - start):.0f}")
+    del model
     dist.destroy_process_group()
 
 

@@ -21,6 +21,9 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+
+# Imported later, by DDP, this would keep the process group alive, and gloo's threads could abort the exit.
+import torch.distributed.nn
 from torch import nn
 
 DEBIAN_DATA = Path("/usr/share/datasets/fashion-mnist")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
 import linecache
@@ -21,6 +22,7 @@ HERE = Path(__file__).parent
 RESULTS = ".muster-function"
 PROTOCOL = 4
 EXIT_MISMATCH = 126
+GLOO_PATIENCE_S = 5
 
 
 def python_version() -> str:
@@ -130,6 +132,24 @@ class _DdpMender:
         return spec
 
 
+def _gloo_is_busy() -> bool:
+    # Reading lets go of the GIL, so a thread that waited for it shows as running.
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):
+            if b"(pt_gloo_runloop) R" in path.read_bytes():
+                return True
+    return False
+
+
+def _await_gloo() -> None:
+    """Its threads need the GIL to free their last work. One that asks as Python ends aborts the process."""
+    deadline = time.monotonic() + GLOO_PATIENCE_S
+    while "torch.distributed" in sys.modules and time.monotonic() < deadline:
+        time.sleep(0.005)
+        if not _gloo_is_busy():
+            return
+
+
 def _load(call: dict[str, Any], scope: dict[str, Any]) -> tuple[Any, Any]:
     """Returns the function, and its arguments if they came with it.
 
@@ -140,6 +160,7 @@ def _load(call: dict[str, Any], scope: dict[str, Any]) -> tuple[Any, Any]:
         linecache.cache[name] = (0, None, lines, name)
     _keep_origins({name: os.path.abspath(place) for name, place in call["origins"].items()})
     sys.meta_path.insert(0, _DdpMender())
+    atexit.register(_await_gloo)
     if call["python"] != python_version():
         exec(compile(call["source"], call["file"], "exec", dont_inherit=True), scope)
         return scope[call["name"]], None

@@ -173,6 +173,37 @@ def test_a_ddp_model_lets_go_of_its_group_last(client):
     assert client.submit(train).result(PATIENCE) == ["reducer", "process_group"]
 
 
+def test_a_function_that_returns_is_not_aborted_by_threads_of_gloo(client):
+    def train():
+        import torch.distributed as dist
+        import torch.nn
+
+        dist.init_process_group("gloo")
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        # As on a busy node, they lag: they get the CPU and the GIL only while this thread waits.
+        cpus = {min(os.sched_getaffinity(0))}
+        os.sched_setaffinity(0, cpus)
+        names = Path("/proc/self/task").glob("*/comm")
+        threads = [int(path.parent.name) for path in names if "pt_gloo" in path.read_text()]
+        for thread in threads:
+            os.sched_setaffinity(thread, cpus)
+            os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))
+        sys.setswitchinterval(10)
+        assert threads
+
+        def last_step():
+            model(torch.ones(1)).backward()
+            dist.barrier()
+            sum(range(3_000_000))
+
+        # Saving a value would give them a chance, so there is none.
+        for _ in range(3):
+            last_step()
+
+    for job in [client.submit(train) for _ in range(3)]:
+        assert job.result(PATIENCE) is None
+
+
 def test_mistakes_are_refused_before_a_job_exists(client, muster):
     muster.write("job.yaml", "command: [x]\nmem: 3X\n")
     muster.write("job.sh", "#!/bin/sh\n#SBATCH --nodefile=/etc/passwd\ntrue\n")

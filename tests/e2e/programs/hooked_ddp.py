@@ -6,6 +6,7 @@ import sys
 import muster
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Before the group exists, which it would keep alive.
 
 dist.init_process_group("gloo")
 torch.manual_seed(0)
@@ -21,4 +22,5 @@ for batch in torch.randn(20, 24, 50):
 if dist.get_rank() == 0:
     os.makedirs(sys.argv[1])
     torch.save(layers.state_dict(), f"{sys.argv[1]}/model.pt")
+del model
 dist.destroy_process_group()

@@ -5,6 +5,7 @@ import os
 import muster
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # Before the group exists, which it would keep alive.
 
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
@@ -19,4 +20,5 @@ for _ in range(100):
 if dist.get_rank() == 0:
     with open(os.environ["AIP_MODEL_DIR"] + "slope", "w") as file:
         file.write(f"{model.module.weight.item():.2f} {hooked}")
+del model
 dist.destroy_process_group()
