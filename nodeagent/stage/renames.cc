@@ -19,10 +19,13 @@ constexpr uint32_t kArrivals = IN_CREATE | IN_MOVED_TO | IN_ONLYDIR | IN_DONT_FO
 constexpr uint32_t kEvents =
     kArrivals | IN_MOVED_FROM | IN_DELETE | IN_MODIFY | IN_CLOSE_WRITE | IN_EXCL_UNLINK;
 
+std::chrono::nanoseconds SinceEpoch(const timespec& time) {
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 // A rename stamps a file's inode, and writing stamps its content too. Within one tick they look alike.
 bool SeemsRenamed(const struct stat& status) {
-  return std::tie(status.st_ctim.tv_sec, status.st_ctim.tv_nsec) >
-         std::tie(status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+  return SinceEpoch(status.st_ctim) > SinceEpoch(status.st_mtim);
 }
 
 }  // namespace
@@ -40,6 +43,7 @@ Status Renames::Watch(const std::string& dir) {
   paths_[above] = DirName(dir);
   WatchBelow(dir, 0);
   news_.paths.clear();
+  unsure_.clear();
   std::thread([this] {
     while (AwaitReadable(inotify_.get(), Millis(-1))) {
       const std::lock_guard lock(mutex_);
@@ -55,6 +59,7 @@ Renames::News Renames::Take() {
   eventfd_t rings = 0;
   eventfd_read(bell_.get(), &rings);
   ReadEvents();
+  if (!news_.paths.empty()) NoteUnsure();
   return std::exchange(news_, {});
 }
 
@@ -72,6 +77,7 @@ std::set<std::string> Renames::Written() {
 void Renames::OnEvent(const std::string& path, uint32_t mask, uint32_t cookie) {
   const auto found = written_.find(path);
   const Writing state = found == written_.end() ? Writing::kClosed : found->second;
+  unsure_.erase(path);
   if ((mask & (IN_MOVED_FROM | IN_MOVED_TO | IN_DELETE)) != 0) {
     if ((mask & IN_MOVED_FROM) != 0) open_move_ = state == Writing::kClosed ? 0 : cookie;
     written_.erase(path);
@@ -93,6 +99,20 @@ void Renames::OnEvent(const std::string& path, uint32_t mask, uint32_t cookie) {
 
 void Renames::Note(const std::string& path) {
   news_.paths.insert(path.substr(std::min(dir_.size() + 1, path.size())));
+  struct stat status{};
+  if (lstat(path.c_str(), &status) == 0)
+    newest_rename_ = std::max(newest_rename_, SinceEpoch(status.st_ctim));
+}
+
+// A later rename may be that of a file that names them.
+void Renames::NoteUnsure() {
+  for (const auto& [path, changed] : std::exchange(unsure_, {})) {
+    if (changed <= newest_rename_) {
+      Note(path);
+    } else {
+      unsure_[path] = changed;
+    }
+  }
 }
 
 // What was renamed in a new directory before it was watched gives no event.
@@ -107,7 +127,11 @@ void Renames::WatchBelow(const std::string& path, size_t depth) {
     struct stat status{};
     if (lstat(child.c_str(), &status) != 0) continue;
     if (S_ISDIR(status.st_mode)) WatchBelow(child, depth + 1);
-    if (SeemsRenamed(status)) Note(child);
+    if (SeemsRenamed(status)) {
+      Note(child);
+    } else if (S_ISREG(status.st_mode) && status.st_size > 0) {
+      unsure_[child] = SinceEpoch(status.st_ctim);
+    }
   }
 }
 
@@ -120,6 +144,8 @@ void Renames::ReadEvents() {
       if ((event.mask & IN_Q_OVERFLOW) != 0) {
         written_.clear();
         WatchBelow(dir_, 0);
+        // These would be all that was ever written in place.
+        unsure_.clear();
       }
       if ((event.mask & IN_IGNORED) != 0) paths_.erase(event.wd);
       if (event.len == 0 || !paths_.contains(event.wd)) continue;

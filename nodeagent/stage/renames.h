@@ -2,6 +2,7 @@
 // subdirectory is watched at once, also during an upload.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <mutex>
 #include <set>
@@ -33,6 +34,7 @@ class Renames {
   enum class Writing { kOpen, kClosed, kRenamedOpen };
 
   void OnEvent(const std::string& path, uint32_t mask, uint32_t cookie);
+  void NoteUnsure();
   void WatchBelow(const std::string& path, size_t depth);
   void Note(const std::string& path);
   void ReadEvents();
@@ -44,6 +46,9 @@ class Renames {
   // Absolute.
   std::map<int, std::string> paths_;
   std::map<std::string, Writing> written_;
+  // Files that were in a new directory before it was watched, and may have been renamed, with their ctimes.
+  std::map<std::string, std::chrono::nanoseconds> unsure_;
+  std::chrono::nanoseconds newest_rename_{};
   // The cookie of the newest rename, if its file was open.
   uint32_t open_move_ = 0;
   News news_;

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import FOREVER, eventually, gate, kill
+from harness import FOREVER, PYTHON, eventually, gate, kill
 from testbed import processes_of
 
 
@@ -43,6 +43,7 @@ def test_a_checkpoint_is_published_by_a_rename_or_on_request_and_comes_back(apar
         if [ $RANK = 0 ]; then echo latest$MUSTER_ATTEMPT > new; mv new latest; fi
         echo shard$RANK$MUSTER_ATTEMPT > shard-$RANK; muster checkpoint
         mkdir -p step; echo step$RANK > step/.$RANK; mv step/.$RANK step/$RANK
+        echo > new; mv new done-$RANK
         echo half > torn; echo saved $MUSTER_ATTEMPT; sleep 600"""
     job = user.submit("--nodes", 2, sh=code)
     for attempt in [0, 1]:
@@ -185,6 +186,24 @@ def test_a_file_that_is_overwritten_after_its_rename_is_not_published_half(apart
     assert (
         "lacks 1 file that no rename and no `muster checkpoint` published, such as 'c'" in user.log(job)[-1]
     )
+
+
+def test_a_rename_that_came_before_its_directory_was_watched_is_published_with_the_next(apart):
+    user = apart()
+    go = user.dir.parent / "go"
+    code = f"""cd $MUSTER_CHECKPOINT_DIR; echo ready; {gate(go)}
+        {PYTHON} -c 'import os; os.mkdir("1"); open("1/new", "w").write("whole"); os.rename("1/new", "1/c")'
+        echo 1 > new; mv new latest; mkdir 2
+        # Written in place, in a later tick than the last rename.
+        touch tick; until [ 2/c -nt tick ]; do echo ha > 2/c; done
+        exit 1"""
+    job = user.submit(sh=code)
+    user.await_log(job, "ready")
+    [stager] = [pid for pid, command in processes_of(user.dir).items() if b"--stage" in command]
+    os.kill(stager, signal.SIGSTOP)
+    go.touch()
+    user("wait", job, status=1)
+    assert pulled(user, job, "--checkpoint") == {"1/c": b"whole", "latest": b"1\n"}
 
 
 def test_a_checkpoint_that_was_never_published_stays_on_its_node_and_displaces_none(apart):
