@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from debian import make_packages
-from harness import BIN, Agent, User, check_daemon_logs
+from harness import BIN, IS_SANITIZED, Agent, User, check_daemon_logs
 from lab import Lab
 from muster import Client
 from testbed import Testbed
@@ -115,4 +115,6 @@ def client(muster, enter):
 @pytest.fixture(scope="session")
 def packages(tmp_path_factory):
     """The directory that `./dev package` would fill."""
+    if IS_SANITIZED:
+        pytest.skip("bare hosts lack the libraries of sanitizers")
     return make_packages(tmp_path_factory.mktemp("dist"))

@@ -19,6 +19,7 @@ from testbed import processes_of
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MUSTER_BUILD_DIR", ROOT / "build")).resolve() / "bin"
+IS_SANITIZED = "MUSTER_BUILD_DIR" in os.environ
 DATA = "/usr/share/datasets/fashion-mnist"
 EXAMPLES = ROOT / "examples"
 PROGRAMS = Path(__file__).with_name("programs")
@@ -47,6 +48,12 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
     except (FileNotFoundError, ProcessLookupError):
         return False
+
+
+def is_connected(pid):
+    """Whether it has reached a local cluster: only then does a command wait out an outage."""
+    sockets = subprocess.check_output(["ss", "--unix", "--processes", "state", "established"], text=True)
+    return f"pid={pid}," in sockets
 
 
 def kill(pid):

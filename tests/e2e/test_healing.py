@@ -2,7 +2,8 @@
 
 import re
 
-from harness import BIN, FOREVER, Gpus, eventually, gate
+import pytest
+from harness import BIN, FOREVER, IS_SANITIZED, Gpus, eventually, gate
 from testbed import ip
 
 FULL_DISK = "echo No space left on device; exit 1"
@@ -103,6 +104,7 @@ def test_a_node_that_keeps_failing_is_drained(user):
     assert node(user, "node-0")["reason"].startswith("3 faults within 1d, the last being job 1: ")
 
 
+@pytest.mark.skipif(IS_SANITIZED, reason="libtorch has no sanitized build")
 def test_an_elastic_training_shrinks_grows_and_learns(testbed):
     bed = testbed(3, "node_timeout: 3s\nresize_interval: 1s")
     command = [BIN / "muster-trainer", "--epochs", 1, "--global-batch", 96, "--log-every", 20]

@@ -80,13 +80,17 @@ def test_a_file_is_read_inside_the_container_and_with_its_users_rights(lab):
 
 def test_what_a_quota_cuts_from_the_log_still_counts(user):
     user("up", "--config", user.write("s.yaml", "log_quota: 16M"))
-    noise = "yes no numbers here | head -c 9000000; echo"
-    job = user.submit(sh=f"{noise}; echo a=1; {noise}; echo a=2")
+    code = f"""noise() {{ yes no numbers here | head -c $1; echo; }}
+        noise 9000000; echo loss=1; noise 6500000; {gate("go")}; noise 2500000; echo loss=2"""
+    job = user.submit(sh=code)
+    # Nobody has asked for them. With so small a quota, the cut could overtake the reader.
+    eventually(lambda: any(b"loss" in path.read_bytes() for path in user.dir.glob(f"*/logs/{job}/metrics")))
+    user.touch("go")
     user("wait", job)
     user("down")
     user("up")
-    assert "a=1" not in user("logs", job, "--grep", "a=").stdout
-    assert series(user, job) == {"a": [1, 2]}
+    assert "loss=1" not in user("logs", job, "--grep", "loss=").stdout
+    assert series(user, job) == {"loss": [1, 2]}
 
 
 def test_a_function_reports_without_the_sdk_on_the_node(client):

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from harness import BIN, DATA, PROGRAMS, kill
+from harness import BIN, DATA, IS_SANITIZED, PROGRAMS, kill
 from PIL import Image
 
-pytestmark = pytest.mark.skipif("MUSTER_BUILD_DIR" in os.environ, reason="libtorch has no sanitized build")
+pytestmark = pytest.mark.skipif(IS_SANITIZED, reason="libtorch has no sanitized build")
 SHORT = ["--limit", 970, "--global-batch", 48, "--bucket-kib", 64, "--lr", 0.02]
 
 

@@ -6,7 +6,7 @@ import re
 import signal
 
 import pytest
-from harness import EXAMPLES, FOREVER, Terminal, eventually, gate, kill, read_until
+from harness import EXAMPLES, FOREVER, Terminal, eventually, gate, is_connected, kill, read_until
 from images import make_image
 
 RANGE = ["--parameter", "x={min: 0, max: 1}"]
@@ -100,6 +100,7 @@ def test_killing_the_scheduler_loses_no_trial_and_repeats_none(user):
     code = f"echo $MUSTER_TRIAL $X >> ran; [ $MUSTER_TRIAL != 1 ] || {gate('go')}; echo loss=$X"
     experiment = start(user, *RANGE, "--max-trials", 150, "--parallel", 4, sh=code)
     waiter = user.start("tune", "wait", experiment)
+    eventually(lambda: is_connected(waiter.pid))
     for count in range(5, 150, 18):
         eventually(lambda count=count: ledger.read_text().count("\n") >= count)
         kill(cluster["scheduler"]["pid"])

@@ -90,6 +90,7 @@ def test_doctor_finds_a_wrong_clock(user, join):
         "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketime.so.1"))),
         "FAKETIME": "+10m",
         "DONT_FAKE_MONOTONIC": "1",
+        "ASAN_OPTIONS": "verify_asan_link_order=0",
     }
     assert join("fast", url.removeprefix("https://"), env=fast).word == "ready"
     clocks = [each for each in user.json("doctor", status=None) if each["check"] == "clock"]
