@@ -12,6 +12,7 @@
 
 #include "client/cli/signals.h"
 #include "client/cli/terminal.h"
+#include "common/descriptors.h"
 #include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -64,6 +65,7 @@ class Attachment {
 
   Result<pb::ReadLogsResponse> Run() {
     MUSTER_ASSIGN(over_, MakePipe());
+    LateDescriptors::RegisterAll();
     std::jthread control([this] { Control(); });
     std::jthread input([this] {
       if (io_.input >= 0) (void)SendInput();
