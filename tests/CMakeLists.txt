@@ -8,6 +8,9 @@ add_executable(muster-tests
   unit/study_test.cc unit/trees_test.cc unit/upkeep_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_inventory agent_launch client_cli client_doctor client_host common_yaml
                       scheduler_server dep::rocksdb GTest::gmock GTest::gtest_main)
+if(MUSTER_SANITIZE)
+  target_link_libraries(muster-tests PRIVATE sanitizer_defaults)
+endif()
 # Optimising test macros takes long and gains nothing.
 target_compile_options(muster-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 gtest_discover_tests(muster-tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)

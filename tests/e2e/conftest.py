@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from debian import make_packages
-from harness import BIN, IS_SANITIZED, Agent, User, check_daemon_logs
+from harness import BIN, IS_SANITIZED, Agent, User, check_daemon_logs, reserved_address
 from lab import Lab
 from muster import Client
 from testbed import Testbed
@@ -30,6 +30,12 @@ def muster(user):
     yield user
     # Nothing may have crashed, and `down` would hide that.
     assert user.json("up") == user.cluster
+
+
+@pytest.fixture
+def free_address():
+    with reserved_address() as address:
+        yield address
 
 
 @pytest.fixture

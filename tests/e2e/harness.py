@@ -1,5 +1,6 @@
 """Drives the real programs as a user would."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -7,6 +8,7 @@ import re
 import select
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import termios
@@ -41,6 +43,15 @@ def eventually(condition):
 def gate(name):
     """Shell code that waits until the test makes this file in the working directory."""
     return f"until [ -e {name} ]; do sleep 0.02; done"
+
+
+@contextlib.contextmanager
+def reserved_address():
+    """For a server that sets SO_REUSEADDR. A port that is merely found free may go to another test."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
 
 
 def is_alive(pid):

@@ -14,7 +14,8 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-from harness import eventually
+import pytest
+from harness import BIN, eventually
 
 
 def add(archive, name, content=b"", **fields):
@@ -48,6 +49,8 @@ def add_python(archive):
 
 def make_image(path, python=False, **config):
     """As `docker save` would write it: BusyBox, a file of another owner, and perhaps Python."""
+    if BIN.parent.name == "thread":
+        pytest.skip("TSan starts a thread, and a process with threads cannot join a user namespace")
     layer = io.BytesIO()
     with tarfile.open(fileobj=layer, mode="w") as archive:
         for directory in ["bin", "app", "root", "tmp"]:

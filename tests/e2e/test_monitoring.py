@@ -4,7 +4,6 @@ import base64
 import http.server
 import json
 import re
-import socket
 import subprocess
 import threading
 import urllib.request
@@ -22,7 +21,7 @@ def get(muster, path, **headers):
     return response.status, response.read().decode()
 
 
-def test_prometheus_scrapes_the_scheduler(user):
+def test_prometheus_scrapes_the_scheduler(user, free_address):
     user.env |= Gpus(user.home / "gpus", 2).env
     user.cluster = user.json("up")
     user("wait", "--until", "running", user.submit("--gpus", 1, sh=FOREVER))
@@ -44,12 +43,10 @@ def test_prometheus_scrapes_the_scheduler(user):
         "tls_config": {"ca_file": str(user.dir / "scheduler/ca.pem")},
         "authorization": {"credentials_file": str(user.write("token", token))},
     }
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
     config = user.write("prometheus.yml", yaml.safe_dump(scrape))
     user.start(
         f"--config.file={config}",
-        f"--web.listen-address={address}",
+        f"--web.listen-address={free_address}",
         "--storage.tsdb.path=tsdb",
         program="/usr/bin/prometheus",
         stderr=None,
@@ -58,7 +55,7 @@ def test_prometheus_scrapes_the_scheduler(user):
     def value(query):
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                f"http://{address}/api/v1/query", f"query={query}".encode()
+                f"http://{free_address}/api/v1/query", f"query={query}".encode()
             ) as answer:
                 return [float(each["value"][1]) for each in json.load(answer)["data"]["result"]]
         except OSError:

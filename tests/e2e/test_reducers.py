@@ -1,21 +1,22 @@
 """The reduction server, with the SDK's client."""
 
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from harness import BIN, FOREVER
+from harness import BIN, FOREVER, reserved_address
 from muster.reducers import ReducerError, Reducers
 
 
 @pytest.fixture
-def servers(monkeypatch):
-    addresses = []
-    for _ in range(2):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            addresses.append(f"127.0.0.1:{probe.getsockname()[1]}")
+def addresses():
+    with reserved_address() as first, reserved_address() as second:
+        yield first, second
+
+
+@pytest.fixture
+def servers(addresses, monkeypatch):
     monkeypatch.setenv("MUSTER_JOB_TOKEN", "ours")
     monkeypatch.setenv("MUSTER_REDUCERS", ",".join(addresses))
     started = [
