@@ -87,10 +87,9 @@ class Registry:
 
     LOGIN = "reader:s3cret-word"
 
-    def __init__(self, directory):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
-        self.address = f"127.0.0.1:{self.port}"
+    def __init__(self, directory, address):
+        self.address = address
+        self.port = int(address.rpartition(":")[2])
         directory.mkdir()
         subprocess.run(
             ["htpasswd", "-Bbc", directory / "accounts", *self.LOGIN.split(":")],

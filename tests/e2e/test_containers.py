@@ -28,8 +28,8 @@ def image(tmp_path_factory):
 
 
 @pytest.fixture
-def registry(tmp_path):
-    registry = Registry(tmp_path / "registry")
+def registry(tmp_path, free_address):
+    registry = Registry(tmp_path / "registry", free_address)
     yield registry
     registry.stop()
 
@@ -67,11 +67,16 @@ def test_a_replicas_processes_share_one_container_with_its_mounts_and_setup(must
 
 
 def test_signals_exits_restarts_and_cleaning_up_are_as_for_processes(muster, image):
-    mounts = Path("/proc/self/mounts").read_text()
+    def mounts(table):
+        # Parallel tests have mounts of their own.
+        return [line for line in Path(table).read_text().splitlines() if str(muster.dir) in line]
+
     code = f"""trap 'echo got USR1' USR1; trap 'echo got TERM; exit' TERM
-        setsid {FOREVER} & echo up; while :; do wait; done"""
+        cat /proc/self/mounts > inside; setsid {FOREVER} & echo up; while :; do wait; done"""
     job = muster.submit("--image", image, sh=code)
     muster.await_log(job, "up")
+    assert mounts(muster.home / "inside")
+    assert not mounts("/proc/self/mounts")
     kill(muster.cluster["agents"][0]["pid"])
     muster.cluster = muster.json("up")
     muster("signal", "USR1", job)
@@ -88,7 +93,7 @@ def test_signals_exits_restarts_and_cleaning_up_are_as_for_processes(muster, ima
             kill(pid)
     muster("wait", job)
     eventually(lambda: len(processes_of(muster.dir)) == 5 and not list(muster.dir.glob("node-*/replicas/*")))
-    assert Path("/proc/self/mounts").read_text() == mounts
+    assert not mounts("/proc/self/mounts")
 
 
 def test_shared_and_locked_memory_are_ample_and_the_limit_holds(muster, image):
