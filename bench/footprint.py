@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import socket
 import statistics
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import time
 from pathlib import Path
 
 from figures import Figure, conclude
+from harness import reserved_address
 from testbed import local_cluster, memory_mib
 
 REST_SECONDS, TRAININGS, RANKS = 30, 5, 2
@@ -62,17 +62,17 @@ def step_ms(log: str) -> float:
 
 
 def train_by_hand() -> float:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(RANKS)}
-    shared |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen(
-            TRAIN, env=os.environ | shared | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True
-        )
-        for rank in range(RANKS)
-    ]
-    return step_ms("".join(rank.communicate()[0] for rank in ranks))
+    with reserved_address() as address:
+        host, port = address.split(":")
+        shared = {"MASTER_ADDR": host, "MASTER_PORT": port, "WORLD_SIZE": str(RANKS)}
+        shared |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        ranks = [
+            subprocess.Popen(
+                TRAIN, env=os.environ | shared | {"RANK": str(rank)}, stdout=subprocess.PIPE, text=True
+            )
+            for rank in range(RANKS)
+        ]
+        return step_ms("".join(rank.communicate()[0] for rank in ranks))
 
 
 def training() -> Figure:
