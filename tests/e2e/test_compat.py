@@ -27,7 +27,9 @@ def test_create_job_counts_the_master_among_the_workers(client):
         print(parameters["word"], os.environ["RANK"], os.environ["WORLD_SIZE"], os.environ["MINE"])
 
     kubeflow = training.TrainingClient(namespace="team")
-    options = {"name": "job", "train_func": train, "parameters": {"word": "$x"}, "env_vars": {"MINE": 1}}
+    # The master's torchrun may take its store away while the worker's still waits, which then logs an error.
+    variables = {"MINE": 1, "LOGLEVEL": "CRITICAL", "TORCH_CPP_LOG_LEVEL": "ERROR"}
+    options = {"name": "job", "train_func": train, "parameters": {"word": "$x"}, "env_vars": variables}
     kubeflow.create_job(num_workers=2, resources_per_worker={"cpu": 2, "memory": "4Gi"}, **options)
     with pytest.raises(RuntimeError, match="team/job already exists"):
         kubeflow.create_job(**options)
