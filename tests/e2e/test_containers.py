@@ -155,6 +155,7 @@ def test_no_process_starts_while_one_node_pulls_and_a_failed_pull_frees_the_gang
     eventually(
         lambda: [r["state"] for r in muster.json("show", job)["replicas"]] == ["PREPARED"] * 3 + ["PREPARING"]
     )
+    eventually(lambda: "pulling the image" in muster.json("show", job)["message"])
     assert muster.json("show", job)["message"] == "waiting for slow-0 on node-3: pulling the image"
     registry.process.send_signal(signal.SIGCONT)
     assert "slow-0 on node-3 could not start: cannot pull" in muster("wait", job, status=125).stderr

@@ -138,8 +138,8 @@ def test_a_slow_setup_holds_the_gang_back_and_a_failing_one_frees_it(muster):
     job = muster.submit("--nodes", 4, "--gpus", 4, "--setup", setup, sh="touch started")
     behind = muster.submit("--nodes", 4, "--gpus", 4, sh="true")
     eventually(lambda: [r["state"] for r in muster.json("show", job)["replicas"]].count("PREPARED") == 3)
-    assert muster.json("show", job)["message"] == "waiting for node-1 on node-1: running the setup"
     eventually(lambda: "running the setup: compiling" in muster("show", job).stdout)
+    assert muster.json("show", job)["message"] == "waiting for node-1 on node-1: running the setup"
     muster.touch("go")
     muster("wait", job, status=9)
     muster("wait", behind)
