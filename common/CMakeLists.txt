@@ -13,3 +13,4 @@ set_source_files_properties(format.cc log.cc PROPERTIES COMPILE_DEFINITIONS "FMT
 
 add_subdirectory(net)
 add_subdirectory(trees)
+add_subdirectory(saves)

@@ -1,7 +1,10 @@
 #include "common/files.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -193,6 +196,24 @@ Result<uint64_t> FreeBytes(const std::string& path) {
   if (code) return FromCode("cannot measure " + path, code);
   return bytes;
 }
+
+bool IsOnFileServer(int fd) {
+  // NFS, CIFS, SMB2, Ceph, Lustre, GPFS, BeeGFS, WekaFS, 9P and FUSE.
+  constexpr auto kTypes =
+      std::to_array<uint32_t>({0x6969, 0xff534d42, 0xfe534d42, 0x00c36400, 0x0bd00bd0, 0x47504653, 0x19830326,
+                               0x18031977, 0x01021997, 0x65735546});
+  struct statfs about{};
+  return fstatfs(fd, &about) == 0 && std::ranges::count(kTypes, static_cast<uint32_t>(about.f_type)) != 0;
+}
+
+Result<Fd> OpenFrom(int dir, const std::string& path, int flags, uint64_t resolve) {
+  const open_how how{.flags = static_cast<uint64_t>(flags | O_CLOEXEC), .resolve = resolve};
+  Fd file(static_cast<int>(syscall(SYS_openat2, dir, path.c_str(), &how, sizeof(how))));
+  if (!file.valid()) return SystemError("cannot open " + path);
+  return file;
+}
+
+std::string PathOfFd(int fd) { return "/proc/self/fd/" + std::to_string(fd); }
 
 std::string BaseName(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
 

@@ -67,6 +67,13 @@ Status RemoveTree(const std::string& path);
 // What an unprivileged user may still write to the file system that has `path`.
 Result<uint64_t> FreeBytes(const std::string& path);
 
+// Whether other hosts may see the same file, going by the type of its file system.
+bool IsOnFileServer(int fd);
+// Opens `path` below `dir`, with the RESOLVE_* flags of openat2.
+Result<Fd> OpenFrom(int dir, const std::string& path, int flags, uint64_t resolve);
+// A path that leads to the open file.
+std::string PathOfFd(int fd);
+
 std::string BaseName(std::string_view path);
 std::string DirName(std::string_view path);
 // `path` if it is absolute, else `path` below `base`. Resolves no links and no "..".

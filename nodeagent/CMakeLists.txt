@@ -2,6 +2,7 @@ add_subdirectory(cgroups)
 add_subdirectory(inventory)
 add_subdirectory(supervisor)
 add_subdirectory(launch)
+add_subdirectory(saving)
 add_subdirectory(stage)
 add_subdirectory(watch)
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "common/job_dirs.h"
@@ -38,10 +37,11 @@ std::string Keeper::PathFor(const Replica& replica) const {
 }
 
 Status Keeper::Keep(const Replica& replica) {
+  replica.dir().ReclaimUserDir();
   const std::string from = replica.dir().UserDir();
   const std::string to = PathFor(replica);
   MUSTER_TRY(MakeDirs(to));
-  for (const auto below : {CheckpointDir, OutputDir}) {
+  for (const auto below : {WorkspaceDir, CheckpointDir, OutputDir, HeldDir}) {
     if (rename(below(from).c_str(), below(to).c_str()) != 0 && errno != ENOENT) {
       return SystemError("cannot move files to " + to);
     }
@@ -56,7 +56,10 @@ Status Keeper::Keep(const Replica& replica) {
 
 void Keeper::ListJobs() {
   pb::KeptReply reply;
-  for (const std::string& name : NamesIn(dir_)) reply.add_jobs(JobOf(name));
+  for (const std::string& name : NamesIn(dir_)) {
+    reply.add_jobs(JobOf(name));
+    reply.add_dirs(Printable(Resolve(dir_, name)));
+  }
   if (!reply.jobs().empty()) link_.Send(reply.SerializeAsString());
 }
 
@@ -90,16 +93,15 @@ Result<Fd> Keeper::OpenFile(const pb::KeptOrder::Read& read) {
       replica != nullptr && replica->user() == read.user() ? replica->dir().UserDir() : Resolve(dir_, name),
       O_PATH | O_DIRECTORY);
   if (!dir.ok()) return gone;
-  const open_how how{.flags = O_PATH | O_CLOEXEC,
-                     .resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV};
-  const Fd file(static_cast<int>(syscall(SYS_openat2, dir->get(), read.path().c_str(), &how, sizeof(how))));
+  const auto file =
+      OpenFrom(dir->get(), read.path(), O_PATH, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
   struct stat owner{};
   struct stat status{};
-  if (fstat(dir->get(), &owner) != 0 || fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) ||
-      status.st_uid != owner.st_uid) {
+  if (fstat(dir->get(), &owner) != 0 || !file.ok() || fstat(file->get(), &status) != 0 ||
+      !S_ISREG(status.st_mode) || status.st_uid != owner.st_uid) {
     return gone;
   }
-  return Open(Format("/proc/self/fd/{}", file.get()), O_RDONLY | O_NONBLOCK);
+  return Open(PathOfFd(file->get()), O_RDONLY | O_NONBLOCK);
 }
 
 void Keeper::Drop(uint64_t job) {

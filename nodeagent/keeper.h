@@ -1,4 +1,4 @@
-// Checkpoints and outputs that the scheduler could not take. They stay in DIR/REPLICA@USER until their job is
+// Files of jobs that the scheduler could not take. They stay in DIR/REPLICA@USER until their job is
 // removed, and the scheduler reads them over a connection of their own.
 #pragma once
 

@@ -1,10 +1,10 @@
 #include "client/api/transfer.h"
 
 #include <deque>
+#include <ranges>
 
 #include "common/format.h"
 #include "common/text.h"
-#include "common/trees/destination.h"
 
 namespace muster::client {
 namespace {
@@ -54,8 +54,9 @@ class Fetcher {
   Fetcher(Client& client, std::string job, const trees::Entries& entries, std::string cache_dir)
       : client_(client), job_(std::move(job)), cache_dir_(std::move(cache_dir)) {
     for (const auto& [path, entry] : entries) {
-      for (const std::string& name : entry.blobs()) {
-        if (!entry.has_kept() && (cache_dir_.empty() || !Exists(CachePath(name)))) wanted_.push_back(name);
+      for (int index = 0; index < entry.blobs_size() && !entry.has_kept(); ++index) {
+        if (!trees::IsHole(entry, index) && (cache_dir_.empty() || !Exists(CachePath(entry.blobs(index)))))
+          wanted_.emplace_back(&entry, index);
       }
     }
   }
@@ -63,11 +64,15 @@ class Fetcher {
   Result<std::string> Fetch(const pb::FileEntry& file, int index) {
     if (file.has_kept()) return FetchKept(file, index);
     const std::string& name = file.blobs(index);
-    if (wanted_.empty() || wanted_.front() != name) {
+    // Those of files that could not be written.
+    for (; !wanted_.empty() && wanted_.front().first->path() < file.path(); wanted_.pop_front()) {
+      if (!arrived_.empty()) arrived_.pop_front();
+    }
+    if (wanted_.empty() || wanted_.front() != std::pair(&file, index)) {
       const auto frame = ReadFile(CachePath(name), 2 * trees::kBlobBytes);
       if (auto content = frame.ok() ? trees::Decompress(*frame, name) : frame; content.ok()) return content;
       arrived_.clear();
-      wanted_.push_front(name);
+      wanted_.emplace_front(&file, index);
     }
     if (arrived_.empty()) MUSTER_TRY(Ask());
     const std::string frame = std::move(arrived_.front());
@@ -84,8 +89,8 @@ class Fetcher {
   Status Ask() {
     pb::GetBlobsRequest request;
     request.set_job(job_);
-    request.mutable_names()->Assign(
-        wanted_.begin(), wanted_.begin() + std::min<ptrdiff_t>(std::ssize(wanted_), trees::kMaxBatchBlobs));
+    for (const auto& [file, index] : wanted_ | std::views::take(trees::kMaxBatchBlobs))
+      request.add_names(file->blobs(index));
     MUSTER_ASSIGN(pb::GetBlobsResponse response, GetBlobs(client_, request));
     for (std::string& frame : *response.mutable_blobs()) arrived_.push_back(std::move(frame));
     return {};
@@ -98,7 +103,9 @@ class Fetcher {
     request.set_offset(index * trees::kBlobBytes);
     MUSTER_ASSIGN(pb::ReadKeptFileResponse response,
                   client_.Call<pb::ReadKeptFileResponse>("ReadKeptFile", request));
-    if (trees::NameOf(response.data()) == file.blobs(index)) return std::move(*response.mutable_data());
+    const bool is_intact = file.blobs().empty() ? response.data().size() == trees::BlobSize(file, index)
+                                                : trees::NameOf(response.data()) == file.blobs(index);
+    if (is_intact) return std::move(*response.mutable_data());
     return Error{ErrorCode::kFailed,
                  Format("it has been changed on {}, where it was kept", file.kept().node())};
   }
@@ -106,14 +113,15 @@ class Fetcher {
   Client& client_;
   std::string job_;
   std::string cache_dir_;
-  std::deque<std::string> wanted_;
+  // Files, and the indices of their blobs.
+  std::deque<std::pair<const pb::FileEntry*, int>> wanted_;
   // The frames of the first of those.
   std::deque<std::string> arrived_;
 };
 
 }  // namespace
 
-Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
+Result<std::string> Upload(Client& client, const trees::Fetch& read, const trees::Entries& entries,
                            const trees::Meter& meter) {
   MUSTER_ASSIGN(const trees::Encoded tree, trees::Encode(entries));
   std::map<std::string_view, std::pair<const pb::FileEntry*, int>> places;
@@ -137,8 +145,11 @@ Result<std::string> Upload(Client& client, trees::Source& source, const trees::E
         return Error{ErrorCode::kFailed, "the scheduler asks for a blob that the tree does not have"};
       }
       const auto [file, index] = places.at(name);
-      const auto content = source.Read(*file, index);
+      const auto content = read(*file, index);
       if (!content.ok() || trees::NameOf(*content) != name) {
+        // Or what has been sent would take up the quota for an hour.
+        offer.set_withdraw(true);
+        MUSTER_TRY(client.Call<pb::OfferTreeResponse>("OfferTree", offer));
         return Error{ErrorCode::kConflict, Quoted(file->path()) + " changed while it was being sent"};
       }
       MUSTER_TRY(sender.Add(*content));
@@ -146,6 +157,12 @@ Result<std::string> Upload(Client& client, trees::Source& source, const trees::E
     }
     MUSTER_TRY(sender.Flush());
   }
+}
+
+Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
+                           const trees::Meter& meter) {
+  return Upload(
+      client, [&](const pb::FileEntry& file, int index) { return source.Read(file, index); }, entries, meter);
 }
 
 Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree) {
@@ -160,10 +177,11 @@ Result<trees::Entries> ReadTree(Client& client, const std::string& job, const st
 }
 
 Status Download(Client& client, const std::string& job, const trees::Entries& entries, const std::string& dir,
-                const std::string& cache_dir, const trees::Meter& meter) {
+                trees::Purpose purpose, const std::string& cache_dir, const trees::Meter& meter) {
   Fetcher fetcher(client, job, entries, cache_dir);
   return trees::Write(
-      entries, dir, [&](const pb::FileEntry& file, int index) { return fetcher.Fetch(file, index); }, meter);
+      entries, dir, purpose, [&](const pb::FileEntry& file, int index) { return fetcher.Fetch(file, index); },
+      meter);
 }
 
 }  // namespace muster::client

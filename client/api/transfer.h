@@ -2,12 +2,16 @@
 #pragma once
 
 #include "client/api/client.h"
+#include "common/trees/destination.h"
 #include "common/trees/source.h"
 
 namespace muster::client {
 
-// Sends what the store lacks of `entries`, which `source` has hashed, and returns the tree's name.
-// kTooLarge if it is over the quota; kConflict if a file has changed since it was hashed.
+// Sends what the store lacks of `entries`, whose blobs `read` gives in any order, and returns the tree's
+// name. kTooLarge if it is over the quota; kConflict if a file has changed since it was hashed.
+Result<std::string> Upload(Client& client, const trees::Fetch& read, const trees::Entries& entries,
+                           const trees::Meter& meter);
+// The same for entries that `source` has hashed.
 Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
                            const trees::Meter& meter);
 
@@ -15,6 +19,6 @@ Result<std::string> Upload(Client& client, trees::Source& source, const trees::E
 Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree);
 // Blobs in `cache_dir` are not fetched again. It may be empty, for none.
 Status Download(Client& client, const std::string& job, const trees::Entries& entries, const std::string& dir,
-                const std::string& cache_dir, const trees::Meter& meter);
+                trees::Purpose purpose, const std::string& cache_dir, const trees::Meter& meter);
 
 }  // namespace muster::client

@@ -1,18 +1,13 @@
-#include <sys/socket.h>
-
 #include <algorithm>
-#include <set>
 
-#include "client/api/transfer.h"
 #include "client/cli/command.h"
+#include "client/cli/results.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
-#include "common/job_dirs.h"
 #include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
-#include "common/trees/destination.h"
-#include "common/unix_socket.h"
+#include "common/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "proto/cli.pb.h"
 #include "proto/sharing_api.pb.h"
@@ -20,120 +15,126 @@
 namespace muster::cli {
 namespace {
 
-Result<trees::Entries> CopyShared(const std::string& from, const std::string& to) {
-  if (!Exists(DirName(DirName(from)))) {
-    return Error{ErrorCode::kNotFound,
-                 "the job's files lie in " + Quoted(from) + ", which this host does not have",
-                 "run this on a host that has that shared path"};
+using ListRequest = pb::ListFilesRequest;
+
+std::vector<Flag> PullFlags() {
+  return {{.name = "list", .help = "List the files instead of fetching them"},
+          {.name = "path",
+           .value = "PATH",
+           .help = "Only this file or directory, or those that match it; may be repeated"},
+          {.name = "checkpoint", .help = "Its MUSTER_CHECKPOINT_DIR instead"},
+          {.name = "code", .help = "Its snapshot instead, as it was submitted"},
+          {.name = "unfinished",
+           .help = "The files that were set aside as perhaps half written, instead of its last save"}};
+}
+
+Result<ListRequest> ReadChoice(const ParsedFlags& given) {
+  if (given.Has("code") && (given.Has("checkpoint") || given.Has("unfinished")))
+    return Invalid("--code goes with neither --checkpoint nor --unfinished", "pull them one after the other");
+  ListRequest request;
+  if (given.Has("checkpoint")) request.set_kind(ListRequest::CHECKPOINT);
+  if (given.Has("code")) request.set_kind(ListRequest::CODE);
+  request.set_unfinished(given.Has("unfinished"));
+  for (const ParsedFlags::Given& flag : given.given) {
+    if (flag.name == "path" && flag.value.empty())
+      return Invalid("--path is empty", "`muster pull --list` shows the paths");
+    if (flag.name == "path") request.add_paths(flag.value);
   }
-  if (IsWithin(Normalize(to), from)) return Invalid(Quoted(to) + " is where the files lie already");
-  auto copied = trees::Copy(from, to, ProgressLine("copying").meter());
-  return IsMissing(copied) && !Exists(from) ? trees::Entries() : copied;
+  return request;
 }
 
-// What the store has comes first, so that a node that is down keeps back only its own.
-Result<trees::Entries> FetchStored(client::Client& client, const std::string& job, const std::string& tree,
-                                   const std::string& to) {
-  MUSTER_ASSIGN(trees::Entries entries, client::ReadTree(client, job, tree));
-  std::map<std::string, trees::Entries> by_node;
-  for (const auto& [path, entry] : entries) by_node[entry.kept().node()][path] = entry;
-  Status all;
-  for (const auto& [node, part] : by_node) {
-    Status fetched = client::Download(
-        client, job, part, to, "",
-        ProgressLine(node.empty() ? "fetching" : "fetching from " + Printable(node)).meter());
-    if (all.ok()) all = std::move(fetched);
-  }
-  MUSTER_TRY(all);
-  return entries;
-}
-
-Result<trees::Entries> Fetch(client::Client& client, const pb::Job& job, bool checkpoint,
-                             const std::string& to) {
-  if (!job.output_dir().empty()) return CopyShared(checkpoint ? job.checkpoint_dir() : job.output_dir(), to);
-  return FetchStored(client, job.id(), checkpoint ? job.checkpoint_tree() : job.output_tree(), to);
-}
-
-Error Nothing(const pb::Job& job, bool checkpoint) {
+Error NothingToPull(const pb::Job& job, const ListRequest& request) {
+  const auto nothing = [&](const std::string& what, std::string hint) {
+    return Error{ErrorCode::kNotFound, Format("job {} has no {}", job.id(), what), std::move(hint)};
+  };
+  if (!request.paths().empty())
+    return nothing("file " + Quoted(request.paths(0)), "`muster pull --list` shows what it has");
+  if (request.kind() == ListRequest::CODE) return nothing("snapshot", "it was submitted to run in place");
+  const bool checkpoint = request.kind() == ListRequest::CHECKPOINT;
   std::string hint =
-      checkpoint
-          ? "a job publishes one by renaming a file in MUSTER_CHECKPOINT_DIR, or with `muster checkpoint`"
-          : "a job writes them to MUSTER_OUTPUT_DIR";
-  if (!checkpoint && !jobspec::IsFinal(job.state()) && job.output_dir().empty()) {
-    hint = "they are saved when an attempt ends";
-  }
+      checkpoint ? "a job writes that to MUSTER_CHECKPOINT_DIR; without --checkpoint, you get its other files"
+                 : "it has changed nothing in its workspace, and written nothing to MUSTER_OUTPUT_DIR";
+  if (!checkpoint && !job.has_files() && job.spec().snapshot().empty())
+    hint =
+        "it ran in place, so its files are where it wrote them, and it has written nothing to "
+        "MUSTER_OUTPUT_DIR";
+  if (!jobspec::IsFinal(job.state()) && job.has_files())
+    hint = job.files().has_blocked_by()
+               ? "its next save waits for " + job.files().blocked_by()
+               : "its files are saved when none has changed for 2 s, and when an attempt ends";
+  if (job.files().set_aside() && !request.unfinished())
+    hint = "--unfinished has the files that were set aside";
   for (const pb::Replica& replica : job.replicas()) {
-    if (!replica.kept_dir().empty()) {
+    if (!replica.kept_dir().empty())
       hint = Format("what could not be saved is in {}:{}", replica.node(), replica.kept_dir());
-    }
   }
-  return {ErrorCode::kNotFound, Format("job {} has no {}", job.id(), checkpoint ? "checkpoint" : "outputs"),
-          hint};
+  return nothing(checkpoint ? "checkpoint" : "outputs", hint);
 }
 
-void WarnOfMissing(const pb::Job& job, const trees::Entries& entries) {
-  std::set<std::string> reached;
-  for (const auto& [path, entry] : entries) reached.insert(entry.kept().replica());
-  for (const pb::Replica& replica : job.replicas()) {
-    if (replica.unsaved() && replica.state() == pb::Replica::LOST) {
-      Warn(Format("{} was lost with {}, and with it what it had not yet saved", replica.name(),
-                  replica.node()));
-    } else if (!replica.kept_dir().empty() && !reached.contains(BaseName(replica.dir()))) {
-      Warn(Format("{} has more files in {}:{}", replica.name(), replica.node(), replica.kept_dir()));
-    }
+void PrintFileList(const client::JobFiles& files, bool as_json) {
+  pb::FileList list;
+  Table table({"SIZE", "MODIFIED", "PATH"});
+  for (const auto& [path, entry] : files.entries) {
+    if (entry.kind() == pb::FileEntry::DIRECTORY) continue;
+    pb::ListedFile& file = *list.add_files();
+    file.set_path(IsUtf8(path) ? path : Printable(path));
+    file.set_kind(entry.kind() == pb::FileEntry::LINK ? "link" : "file");
+    file.set_size(entry.size());
+    if (entry.modified_ns() > 0) *file.mutable_modified_at() = ToTimestamp(entry.modified_ns() / 1000);
+    if (entry.kind() == pb::FileEntry::LINK) file.set_target(Printable(entry.target()));
+    if (entry.has_kept()) file.set_node(entry.kept().node());
+    file.set_unfinished(files.unfinished.contains(path));
+    table.Add({FormatBytes(file.size()), file.has_modified_at() ? FormatLocal(file.modified_at()) : "-",
+               path + (file.has_target() ? " -> " + file.target() : "") +
+                   (file.has_node() ? " (only on " + file.node() + ")" : "") +
+                   (file.unfinished() ? " (may be half written)" : "")});
   }
+  as_json ? PrintJson(list, "files") : Print(table.Text());
 }
 
 Result<int> Pull(const ParsedFlags& given) {
-  if (given.words.empty() || given.words.size() > 2) {
-    return Invalid("give one job's id or name, and perhaps a directory");
-  }
+  if (given.words.empty() || given.words.size() > (given.Has("list") ? 1 : 2))
+    return Invalid(given.Has("list") ? "give one job's id or name"
+                                     : "give one job's id or name, and perhaps a directory");
+  MUSTER_ASSIGN(const ListRequest request, ReadChoice(given));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, given.words[0], client::Detail::kBrief));
   MUSTER_TRY(ExpectOwnJob(client, job));
-  const bool checkpoint = given.Has("checkpoint");
+  if (!given.Has("code") && !given.Has("unfinished")) WarnOfFiles(job);
+  if (given.Has("list")) {
+    MUSTER_ASSIGN(const client::JobFiles files, client::ListJobFiles(client, job, request));
+    if (files.shared_error) Warn(files.shared_error->Line());
+    if (files.entries.empty() && !request.paths().empty()) return NothingToPull(job, request);
+    PrintFileList(files, given.Has("json"));
+    return 0;
+  }
   MUSTER_ASSIGN(const std::string here, CurrentDir());
-  const std::string dir = Resolve(
-      here, given.words.size() == 2 ? given.words[1]
-                                    : Format("{}-{}", checkpoint ? "checkpoint" : "output", job.id()));
-  MUSTER_ASSIGN(const trees::Entries entries, Fetch(client, job, checkpoint, dir));
-  if (entries.empty()) return Nothing(job, checkpoint);
-  WarnOfMissing(job, entries);
+  const char* const kind = given.Has("checkpoint") ? "checkpoint" : given.Has("code") ? "code" : "output";
+  const std::string dir =
+      Resolve(here, given.words.size() == 2 ? given.words[1] : Format("{}-{}", kind, job.id()));
+  MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir));
+  if (files.entries.empty()) return NothingToPull(job, request);
+  if (!job.has_ended_at() && job.files().has_saved_at() && !given.Has("code"))
+    Note("the job goes on; this is its save of " + FormatLocal(job.files().saved_at()));
   pb::Pulled pulled;
   pulled.set_dir(Printable(dir));
-  pulled.set_files(std::ranges::count_if(
-      entries, [](const auto& entry) { return entry.second.kind() != pb::FileEntry::DIRECTORY; }));
-  pulled.set_bytes(trees::TotalBytes(entries));
-  Note(Format("{} of job {} ({}) in {}", Count(pulled.files(), "file"), job.id(), FormatBytes(pulled.bytes()),
-              dir));
+  pulled.set_files(CountFiles(files.entries));
+  pulled.set_bytes(trees::TotalBytes(files.entries));
   if (given.Has("json")) PrintJson(pulled);
   return 0;
 }
 
-Status AskToPublish(const std::string& replica_dir) {
-  const auto stager = ConnectUnix(CheckpointSocket(replica_dir), SOCK_STREAM);
-  const auto answer = stager.ok() ? ReadAll(stager->get(), size_t{1} << 20) : stager.error();
-  if (answer.ok() && *answer == "\n") return {};
-  const size_t end = answer.ok() ? answer->rfind('\n') : std::string::npos;
-  if (end == std::string::npos) {
-    return Error{ErrorCode::kFailed, "the process that publishes this replica's checkpoints is not running",
-                 "it runs from the job's start, and the job must not kill it"};
-  }
-  return Error{ErrorCode::kFailed, answer->substr(0, end), answer->substr(end + 1)};
-}
-
 Result<int> Checkpoint(const ParsedFlags& given) {
   MUSTER_TRY(ExpectNoWords(given));
-  const std::string replica_dir = GetEnv("MUSTER_REPLICA_DIR");
-  if (replica_dir.empty()) {
+  if (GetEnv("MUSTER_REPLICA_DIR").empty()) {
     return Invalid("this works only inside a job", "`muster pull JOB --checkpoint` fetches one");
   }
-  pb::Published published;
-  published.set_sent(IsWithin(GetEnv("MUSTER_CHECKPOINT_DIR"), replica_dir));
-  if (const Status sent = published.sent() ? AskToPublish(replica_dir) : Status(); !sent.ok()) {
+  const auto sent = client::SaveOwnFiles();
+  if (!sent.ok())
     return Error{ErrorCode::kFailed, "the checkpoint is not published: " + sent.error().message,
                  sent.error().hint};
-  }
+  pb::Published published;
+  published.set_sent(*sent);
   pb::NoteCheckpointRequest note;
   note.set_job(Printable(GetEnv("MUSTER_JOB_ID")));
   // It only guides preemption, so a scheduler that is away is no error.
@@ -149,18 +150,19 @@ Result<int> Checkpoint(const ParsedFlags& given) {
 std::vector<Command> FileCommands() {
   return {
       {.name = "pull",
-       .summary = "Fetch a job's outputs, or its checkpoint",
+       .summary = "Fetch what a job has written, also while it runs",
        .usage = {"[OPTIONS] JOB [DIR]"},
-       .flags =
-           [] { return std::vector<Flag>{{.name = "checkpoint", .help = "The newest checkpoint instead"}}; },
+       .flags = PullFlags,
        .run = Pull,
-       .details = "DIR is output-ID or checkpoint-ID unless you name one. Files of the same name there are "
-                  "replaced."},
+       .details =
+           "It brings what the job changed in its workspace, at the same relative paths, and its\n"
+           "MUSTER_OUTPUT_DIR. DIR is output-ID, checkpoint-ID or code-ID unless you name one. Files of the\n"
+           "same name there are replaced.\n\n  muster pull 17 . --path out/model.safetensors"},
       {.name = "checkpoint",
-       .summary = "From inside a job, publish its replica's MUSTER_CHECKPOINT_DIR",
+       .summary = "From inside a job, save its replica's files at once",
        .usage = {"[OPTIONS]"},
        .run = Checkpoint,
-       .details = "It returns when the scheduler has it all. On a shared path it only notes the time,\nso "
+       .details = "It returns when the scheduler has them all. On a shared path it only notes the time,\nso "
                   "that the job is preempted where little work is lost."}};
 }
 

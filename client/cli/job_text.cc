@@ -95,6 +95,7 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "snapshot of", spec.snapshot().empty() && spec.sync() != "always" ? "" : spec.dir());
   AddIfSet(table, "requirements", spec.requirements());
   AddIfSet(table, "packages", Join(spec.packages(), ", "));
+  AddIfSet(table, "scratch", Join(spec.scratch(), ", "));
   AddIfSet(table, "metrics file", spec.metrics_file());
   for (const std::string& pattern : spec.metrics_patterns()) AddIfSet(table, "metrics pattern", pattern);
   AddIfSet(table, "preset", spec.preset());
@@ -107,6 +108,32 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
     }
     AddRole(table, role, spec.roles_size() > 1 ? "  " : "");
   }
+}
+
+void AddFiles(Table& table, const pb::Job& job) {
+  const pb::FilesSummary& files = job.files();
+  AddIfSet(table, "checkpoints", job.checkpoint_dir());
+  AddIfSet(table, "outputs", job.output_dir());
+  if (!job.checkpoint_tree().empty())
+    AddIfSet(table, "checkpoint", Format("`muster pull {} --checkpoint` fetches it", job.id()));
+  if (files.results().files() > 0) {
+    AddIfSet(table, "files",
+             Format("{} ({}); `muster pull {}` fetches them", Count(files.results().files(), "file"),
+                    FormatBytes(files.results().bytes()), job.id()));
+  } else if (!job.output_tree().empty()) {
+    AddIfSet(table, "outputs", Format("`muster pull {}` fetches them", job.id()));
+  }
+  if (files.has_saved_at() && !job.has_ended_at()) {
+    const int64_t seconds = std::max<int64_t>(WallMicros() - ToMicros(files.saved_at()), 0) / 1'000'000;
+    AddIfSet(table, "last save", FormatDuration(std::chrono::seconds(seconds)) + " ago");
+  }
+  if (files.has_blocked_by()) AddIfSet(table, "next save", "waits for " + files.blocked_by());
+  if (files.set_aside())
+    AddIfSet(table, "set aside", Format("`muster pull {} --unfinished` fetches those files", job.id()));
+  for (const pb::NodeCopy& copy : files.on_nodes())
+    AddIfSet(table, "on a node", copy.node() + ":" + copy.dir());
+  for (const std::string& warning : files.warnings())
+    table.Add({{"warning", Style::kDim}, {warning, Style::kBad}});
 }
 
 std::string ExitCodes(const pb::Replica& replica) {
@@ -264,14 +291,7 @@ std::string JobText(const pb::Job& job) {
   if (job.has_started_at()) AddIfSet(table, "run time", RunTime(job));
   if (job.has_started_at()) AddIfSet(table, "goodput", GoodputText(job.goodput()));
   AddSpec(table, job.spec());
-  AddIfSet(table, "checkpoints", job.checkpoint_dir());
-  AddIfSet(table, "outputs", job.output_dir());
-  if (!job.checkpoint_tree().empty()) {
-    AddIfSet(table, "checkpoint", Format("`muster pull {} --checkpoint` fetches it", job.id()));
-  }
-  if (!job.output_tree().empty()) {
-    AddIfSet(table, "outputs", Format("`muster pull {}` fetches them", job.id()));
-  }
+  AddFiles(table, job);
   const std::string verdict = VerdictText(job.failure());
   return table.Text() + ReplicasText(job) + (job.metrics().empty() ? "" : "\n" + MetricsText(job.metrics())) +
          StepsText(job) + AttemptsText(job) + (verdict.empty() ? "" : "\n" + verdict) + EventsText(job);

@@ -18,6 +18,8 @@ std::vector<Flag> UpFlags() {
            .value = "N",
            .help = "GPUs per node; those that the machine lacks are simulated (default: an equal part of the "
                    "machine's)"},
+          {.name = "unshared", .help = "Take no path for shared, as a real cluster does by default"},
+          {.name = "shared", .help = "Take all paths for shared (the default)"},
           {.name = "config", .value = "FILE", .help = "A configuration for the scheduler"}};
 }
 
@@ -36,6 +38,9 @@ Status Reshape(const ParsedFlags& given, local::Shape& shape) {
     if (!memory.ok()) return memory.error().At("--mem");
     shape.memory_mib = *memory;
   }
+  if (given.Has("shared") && given.Has("unshared"))
+    return Invalid("--shared and --unshared contradict each other", "drop one of the two");
+  if (given.Has("shared") || given.Has("unshared")) shape.unshared = given.Has("unshared");
   if (given.Has("config")) {
     MUSTER_ASSIGN(const std::string here, CurrentDir());
     shape.config = Resolve(here, given.Value("config"));
@@ -57,7 +62,8 @@ Result<int> Up(const ParsedFlags& given) {
     Warn("it is not the current context: " + set.error().message);
   }
   if (!GetEnv("MUSTER_ADDR").empty()) Warn("MUSTER_ADDR is set, so other commands go there instead");
-  Note(Format("the cluster in {} is up, with {}", dir, Count(shape.nodes, "node")));
+  Note(Format("the cluster in {} is up, with {}{}", dir, Count(shape.nodes, "node"),
+              shape.unshared ? " and no shared path" : ""));
   if (given.Has("json")) PrintJson(running);
   return 0;
 }
@@ -89,7 +95,7 @@ std::vector<Command> LocalCommands() {
        .run = Up,
        .details =
            "It runs a scheduler and agents as you, and returns when they are ready. Sizes may exceed the\n"
-           "machine's. Run again, it starts whatever is not running, and keeps the jobs and the sizes.\n"
+           "machine's. Run again, it starts whatever is not running, and keeps the jobs and the options.\n"
            "The cluster lies in MUSTER_DIR, or else in ~/.local/state/muster/local."},
       {.name = "down",
        .summary = "Cancel the local cluster's jobs and stop it",

@@ -5,14 +5,19 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "client/api/jobs.h"
 #include "client/api/transfer.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/process.h"
 #include "common/text.h"
+#include "common/trees/links.h"
+#include "common/trees/project.h"
 
 namespace muster::cli {
 namespace {
+
+constexpr size_t kMaxNamedLinks = 20;
 
 bool IsShared(const pb::Cluster& cluster, const std::string& path) {
   return std::ranges::any_of(cluster.shared_paths(),
@@ -66,6 +71,46 @@ Result<std::string> SendTree(client::Client& client, trees::Source& source, tree
   return tree.ok() ? tree : tree.error().At(what);
 }
 
+std::string_view ExplainDangling(trees::DanglingLink::Cause cause) {
+  using enum trees::DanglingLink::Cause;
+  switch (cause) {
+    case kOutside:
+      return "leads out of the snapshot, so it works only on nodes that have its target; copy the target "
+             "into the directory, or move it to a shared path";
+    case kRelative:
+      return "leaves the snapshot by a relative path; link to the target's absolute path, or copy the target "
+             "into the directory";
+    case kLeftOut:
+      return "leads to something that the snapshot leaves out; bring that back with a '!' line in "
+             ".musterignore, or name the link there";
+    case kNowhere:
+      break;
+  }
+  return "leads nowhere; mend the link, or name it in .musterignore";
+}
+
+void WarnOfDanglingLinks(const pb::Cluster& cluster, const std::string& dir, const trees::Entries& entries) {
+  const auto links =
+      trees::FindDanglingLinks(dir, entries, {cluster.shared_paths().begin(), cluster.shared_paths().end()});
+  for (const auto& link : std::span(links).first(std::min(links.size(), kMaxNamedLinks))) {
+    Warn(Format("the link {} -> {} {}", Quoted(link.path), Quoted(entries.at(link.path).target()),
+                ExplainDangling(link.cause)));
+  }
+  if (links.size() > kMaxNamedLinks) {
+    Warn(Count(links.size() - kMaxNamedLinks, "more link") + " of the snapshot may dangle on the nodes");
+  }
+}
+
+// The snapshot of the job that this command runs in, if that is of the same directory. With that job's
+// changes, which a job that it submits inherits, it is all of the directory.
+std::optional<std::string> SnapshotOfParent(client::Client& client, const pb::JobSpec& spec) {
+  const std::string id = GetEnv("MUSTER_JOB_ID");
+  const auto parent = id.empty() ? Error{} : client::GetJob(client, Printable(id), client::Detail::kBrief);
+  if (!parent.ok() || parent->spec().snapshot().empty() || parent->spec().dir() != spec.dir())
+    return std::nullopt;
+  return parent->spec().snapshot();
+}
+
 Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
   if (const std::string venv = GetEnv("VIRTUAL_ENV");
       IsWithin(venv, spec.dir()) && spec.requirements().empty() && spec.roles(0).image().empty()) {
@@ -73,18 +118,27 @@ Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobS
          " does not travel; unless the nodes have it, pass --requirements");
   }
   trees::Source source(spec.dir());
-  auto entries = source.List(trees::Source::Filter::kProject);
-  if (!entries.ok()) {
-    return Invalid("the snapshot: " + entries.error().message,
+  auto project = trees::ListProject(source, client.endpoint().local_dir);
+  if (!project.ok()) {
+    return Invalid("the snapshot: " + project.error().message,
                    "name what need not travel in .musterignore, or pass --no-sync");
   }
+  if (project->git_failure) {
+    Warn(
+        Format("the snapshot may lack files that git tracks but ignores ({}); make `git ls-files` work "
+               "there, or name them with '!' in .musterignore",
+               project->git_failure->message));
+  }
+  trees::Entries& entries = project->entries;
   for (const pb::RoleSpec& role : spec.roles()) {
-    if (IsWithin(role.image(), spec.dir())) entries->erase(role.image().substr(spec.dir().size() + 1));
+    if (IsWithin(role.image(), spec.dir())) entries.erase(role.image().substr(spec.dir().size() + 1));
   }
-  if (trees::TotalBytes(*entries) > cluster.snapshot_limit_mib() << 20) {
-    return TooLarge(spec.dir(), *entries, cluster.snapshot_limit_mib());
+  if (trees::TotalBytes(entries) > cluster.snapshot_limit_mib() << 20) {
+    spec.set_snapshot(SnapshotOfParent(client, spec).value_or(""));
+    return spec.snapshot().empty() ? TooLarge(spec.dir(), entries, cluster.snapshot_limit_mib()) : Status();
   }
-  MUSTER_ASSIGN(*spec.mutable_snapshot(), SendTree(client, source, std::move(*entries), "the snapshot"));
+  WarnOfDanglingLinks(cluster, spec.dir(), entries);
+  MUSTER_ASSIGN(*spec.mutable_snapshot(), SendTree(client, source, std::move(entries), "the snapshot"));
   return {};
 }
 

@@ -5,10 +5,12 @@
 #include "client/cli/health_text.h"
 #include "client/cli/job_text.h"
 #include "client/cli/log_reader.h"
+#include "client/cli/results.h"
 #include "client/cli/submitting.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 #include "jobspec/formats/submission.h"
 #include "jobspec/model/spec.h"
 
@@ -32,6 +34,9 @@ std::vector<Flag> RunFlags() {
   flags.push_back(
       {.name = "pty",
        .help = "Give rank 0 this terminal, as for a debugger; `muster logs` has the other ranks"});
+  flags.push_back(
+      {.name = "pull",
+       .help = "At the end, bring its files into this directory; those that you changed meanwhile stay"});
   return flags;
 }
 
@@ -107,8 +112,12 @@ Result<int> Run(const ParsedFlags& given) {
     return Invalid("--pty goes with neither --timeout nor --json", "use --time");
   MUSTER_ASSIGN(const client::Deadline deadline, ReadDeadline(given));
   MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
+  if (given.Has("pull") && !submission.spec.array().empty())
+    return Invalid("--pull does not go with an array, whose elements may write the same files",
+                   "use `muster pull` for each");
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
+  const int64_t submitted_micros = WallMicros();
   MUSTER_TRY(Pack(client, submission));
   Signals interrupts{SIGINT};
   client.InterruptOn(interrupts.fd());
@@ -134,8 +143,10 @@ Result<int> Run(const ParsedFlags& given) {
       jobspec::CountProcesses(job.spec()) > 1 || job.reason() == pb::Reason::LAUNCH_FAILED;
   if (job.state() == pb::JobState::FAILED) Write(STDERR_FILENO, VerdictText(job.failure(), with_output));
   Note(OutcomeText(job));
-  if (!job.output_tree().empty()) Note(Format("`muster pull {}` fetches its outputs", job.id()));
+  WarnOfFiles(job);
+  if (!given.Has("pull")) TellOfFiles(client, job);
   if (given.Has("json")) PrintJson(job);
+  if (given.Has("pull")) MUSTER_TRY(PullIntoSubmitDir(client, job, submitted_micros));
   return job.exit_code();
 }
 

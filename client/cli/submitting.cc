@@ -1,7 +1,10 @@
 #include "client/cli/submitting.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
+#include "client/api/job_files.h"
 #include "client/api/jobs.h"
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
@@ -24,6 +27,16 @@ const pb::Site* ThisSite() {
   return listing.ok() ? &listing->site() : nullptr;
 }
 
+void NoteOrigin(jobspec::Submission& submission) {
+  if (struct stat status{}; stat(submission.spec.dir().c_str(), &status) == 0)
+    submission.payload.set_dir_identity(Format("{}:{}", status.st_dev, status.st_ino));
+  submission.payload.set_parent_job(Shorten(Printable(GetEnv("MUSTER_JOB_ID")), 32));
+  if (submission.payload.parent_job().empty()) return;
+  // The new job starts with what this one has saved.
+  if (const auto saved = client::SaveOwnFiles(); !saved.ok())
+    Warn(saved.error().At("saving this job's files").Line());
+}
+
 }  // namespace
 
 Result<jobspec::Submitter> ThisSubmitter(bool needs_cluster) {
@@ -38,6 +51,7 @@ Result<jobspec::Submitter> ThisSubmitter(bool needs_cluster) {
 
 Status Pack(client::Client& client, jobspec::Submission& submission) {
   MUSTER_ASSIGN(const bool runs_in_place, SendLuggage(client, submission.spec));
+  if (!submission.spec.snapshot().empty()) NoteOrigin(submission);
   // Elsewhere, only the nodes can tell what they have.
   return runs_in_place && !client.endpoint().local_dir.empty() ? jobspec::CheckRunnableHere(submission)
                                                                : Status();

@@ -31,6 +31,7 @@ Result<Shape> LoadShape(const std::string& dir) {
                                        ParsedKey("mem", shape.memory_mib, ParseMebibytes),
                                        ParsedKey("gpus", shape.gpus, number),
                                        ParsedKey("port", shape.port, number),
+                                       ParsedKey("unshared", shape.unshared, ParseBool),
                                        PathKey("config", shape.config)};
   if (Exists(ShapePath(dir))) MUSTER_TRY(ReadConfigFile(ShapePath(dir), keys));
   return shape;
@@ -38,8 +39,8 @@ Result<Shape> LoadShape(const std::string& dir) {
 
 Status SaveShape(const std::string& dir, const Shape& shape) {
   const std::string config = shape.config.empty() ? "" : "config: " + YamlQuote(shape.config) + "\n";
-  return ReplaceFile(ShapePath(dir), Format("{}nodes: {}\nport: {}\n{}{}", kHeading, shape.nodes, shape.port,
-                                            Sizes(shape), config));
+  return ReplaceFile(ShapePath(dir), Format("{}nodes: {}\nport: {}\nunshared: {}\n{}{}", kHeading,
+                                            shape.nodes, shape.port, shape.unshared, Sizes(shape), config));
 }
 
 std::string NodeName(uint32_t index) { return Format("node-{}", index); }
@@ -47,10 +48,9 @@ std::string NodeName(uint32_t index) { return Format("node-{}", index); }
 std::string SchedulerConfig(const std::string& dir, const Shape& shape) {
   return Format(
       "{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nbuckets_dir: {}\nlisten: 127.0.0.1:{}\nshared_paths: "
-      "[/]\nsingle_user: "
-      "true\n",
+      "[{}]\nsingle_user: true\n",
       kHeading, YamlQuote(dir + "/scheduler"), YamlQuote(client::LocalEndpoint(dir).socket),
-      YamlQuote(dir + "/files"), YamlQuote(dir + "/buckets"), shape.port);
+      YamlQuote(dir + "/files"), YamlQuote(dir + "/buckets"), shape.port, shape.unshared ? "" : "/");
 }
 
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,

@@ -20,6 +20,7 @@ struct Shape {
   // A file of the user's for the scheduler.
   std::string config;
   uint16_t port = 0;
+  bool unshared = false;
 };
 
 Result<Shape> LoadShape(const std::string& dir);

@@ -9,6 +9,7 @@
 #include "client/api/jobs.h"
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
+#include "client/cli/results.h"
 #include "client/cli/submitting.h"
 #include "client/cli/terminal.h"
 #include "client/slurm/commands.h"
@@ -82,6 +83,10 @@ Status Release(client::Client& client, const pb::Job& job, int exit_code) {
   MUSTER_TRY(client::AwaitJobs(client, jobs, client::Until::kEnded, client::kNoDeadline));
   if (jobs[0].reason() != pb::Reason::NONE && jobs[0].reason() != pb::Reason::EXIT_CODE)
     cli::Report({ErrorCode::kFailed, cli::OutcomeText(jobs[0])});
+  if (job.spec().snapshot().empty()) return {};
+  MUSTER_ASSIGN(const pb::Job ended, client::GetJob(client, job.id(), client::Detail::kBrief));
+  cli::WarnOfFiles(ended);
+  cli::TellOfFiles(client, ended);
   return {};
 }
 

@@ -17,6 +17,7 @@
 #include "jobspec/formats/options.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
+#include "proto/files_api.pb.h"
 
 namespace muster::slurm {
 namespace {
@@ -189,6 +190,21 @@ Status Show(const ParsedFlags& given) {
                  "it shows job, node, partition, hostnames, hostlist and hostlistsorted");
 }
 
+Result<int> WriteScript(const ParsedFlags& given) {
+  if (given.words.size() < 3 || given.words.size() > 4 || !Lower(given.words[1]).starts_with("b"))
+    return Invalid("it writes only a job's script", "use `scontrol write batch_script JOB [FILE]`");
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  pb::GetScriptRequest request;
+  request.set_job(Printable(given.words[2]));
+  MUSTER_ASSIGN(const pb::Script script, client.Call<pb::Script>("GetScript", request));
+  const std::string file =
+      given.words.size() == 4 ? given.words[3] : Format("slurm-{}.sh", BaseName(request.job()));
+  if (file != "-") MUSTER_TRY(WriteFile(file, script.text(), 0666));
+  cli::Print(file == "-" ? script.text()
+                         : Format("batch script for job {} written to {}\n", request.job(), Printable(file)));
+  return 0;
+}
+
 template <typename Request>
 Result<int> Change(const ParsedFlags& given, std::string_view method, Request request) {
   Lines lists(given.words.begin() + 1, given.words.end());
@@ -257,12 +273,13 @@ Result<int> Scontrol(const ParsedFlags& given) {
     return 0;
   }
   if (verb == "hold" || verb == "uhold") return Change(given, "HoldJob", pb::HoldJobRequest());
+  if (verb == "write") return WriteScript(given);
   if (verb == "update") return UpdateJobs(given);
   if (verb == "release") return Change(given, "ReleaseJob", pb::ReleaseJobRequest());
   if (verb != "requeue" && verb != "requeuehold") {
-    return Invalid(
-        verb.empty() ? "there is no command" : "there is no command " + Quoted(verb),
-        "they are show, update, hold, release, requeue and requeuehold; `muster --help` lists Muster's own");
+    return Invalid(verb.empty() ? "there is no command" : "there is no command " + Quoted(verb),
+                   "they are show, update, write, hold, release, requeue and requeuehold; `muster --help` "
+                   "lists Muster's own");
   }
   // A job that requeues itself is told to stop before it has the answer.
   if (!GetEnv("MUSTER_JOB_ID").empty()) std::signal(SIGTERM, SIG_IGN);

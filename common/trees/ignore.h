@@ -1,38 +1,45 @@
-// The patterns of .gitignore files, as git reads them.
+// The lines of ignore files, as git reads them. python/muster/_ignore.py has the same rules.
 #pragma once
 
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "common/trees/pattern.h"
+
 namespace muster::trees {
 
+// All paths are absolute.
 class IgnoreRules {
  public:
-  // Those of a file in `dir`, an absolute path. Later rules win over earlier ones.
-  void Add(const std::string& dir, std::string_view text);
-  // Reads .gitignore and then .musterignore, where `dir` has them.
-  void AddFilesOf(const std::string& dir);
-  // Those that hold in `dir` from above it, up to the root of its repository.
-  void AddFilesAbove(const std::string& dir);
-
-  // It does not look at the path's parents: do not enter one that is ignored.
-  [[nodiscard]] bool Ignores(std::string_view path, bool is_directory) const;
-  [[nodiscard]] size_t size() const { return rules_.size(); }
-  // Forgets all but the first `size`.
-  void Truncate(size_t size) { rules_.resize(size); }
-
- private:
   struct Rule {
+    // The ignore file's directory, with a trailing slash.
     std::string dir;
-    std::vector<std::string> parts;
+    PathPattern pattern;
     bool negated = false;
     bool only_directories = false;
   };
 
-  void AddFile(const std::string& dir, const std::string& name);
+  IgnoreRules() = default;
+  explicit IgnoreRules(bool ignore_case) : ignore_case_(ignore_case) {}
 
+  // Adds the rules of an ignore file in `dir`. Later rules win over earlier ones.
+  void Add(const std::string& dir, std::string_view text);
+
+  // The last rule that matches `path`, or null. The pointer is valid until the rules change.
+  [[nodiscard]] const Rule* Find(std::string_view path, bool is_directory) const;
+  // The path's parents are not looked at, so the caller must not enter a directory that is ignored.
+  [[nodiscard]] bool Ignores(std::string_view path, bool is_directory) const;
+  // Whether a "!" rule spells out a path below `dir`.
+  [[nodiscard]] bool KeepsSomethingBelow(std::string_view dir) const;
+
+  [[nodiscard]] size_t size() const { return rules_.size(); }
+  // Forgets all but the first `size` rules.
+  void Truncate(size_t size) { rules_.resize(size); }
+
+ private:
   std::vector<Rule> rules_;
+  bool ignore_case_ = false;
 };
 
 }  // namespace muster::trees

@@ -9,7 +9,6 @@
 
 #include "common/format.h"
 #include "common/text.h"
-#include "common/trees/ignore.h"
 
 namespace muster::trees {
 namespace {
@@ -17,7 +16,10 @@ namespace {
 constexpr size_t kMaxOpenFiles = 512;
 
 void Describe(const struct stat& status, pb::FileEntry& entry) {
-  if (S_ISDIR(status.st_mode)) return entry.set_kind(pb::FileEntry::DIRECTORY);
+  if (S_ISDIR(status.st_mode)) {
+    entry.set_kind(pb::FileEntry::DIRECTORY);
+    return entry.set_mode(status.st_mode & 0777);
+  }
   if (S_ISLNK(status.st_mode)) return entry.set_kind(pb::FileEntry::LINK);
   if (!S_ISREG(status.st_mode)) return;
   entry.set_kind(pb::FileEntry::FILE);
@@ -34,58 +36,57 @@ std::string Portable(const std::string& target, const std::string& link_dir, con
 
 }  // namespace
 
-struct Source::Walk {
-  Filter filter;
-  IgnoreRules rules = {};
-  Entries entries = {};
-
-  [[nodiscard]] bool Skips(const std::string& path, bool is_directory) const {
-    return filter == Filter::kProject &&
-           (BaseName(path) == ".git" || BaseName(path) == ".muster" || rules.Ignores(path, is_directory) ||
-            (is_directory && Exists(path + "/pyvenv.cfg")));
-  }
-};
-
-Result<Entries> Source::List(Filter filter) {
-  Walk walk{filter};
-  if (filter == Filter::kProject) walk.rules.AddFilesAbove(dir_);
-  MUSTER_TRY(ListBelow("", walk));
-  return std::move(walk.entries);
+Result<Entries> Source::List() {
+  Entries entries;
+  MUSTER_TRY(ListBelow("", entries));
+  return entries;
 }
 
-Status Source::ListBelow(const std::string& prefix, Walk& walk) {
-  const std::string dir = Resolve(dir_, prefix);
-  const auto names = ListDir(dir);
-  if (!names.ok() && prefix.empty()) return names.error();
-  if (!names.ok() && names.error().code != ErrorCode::kNotFound) unreadable_.push_back(names.error());
-  if (!names.ok()) return {};
-  const size_t inherited = walk.rules.size();
-  if (walk.filter == Filter::kProject) walk.rules.AddFilesOf(dir);
-  for (const std::string& name : *names) {
-    const std::string path = Resolve(dir, name);
-    struct stat status{};
-    if (lstat(path.c_str(), &status) != 0 && errno != ENOENT) {
-      unreadable_.push_back(SystemError("cannot examine " + path));
-    }
-    pb::FileEntry entry;
-    entry.set_path(prefix + name);
-    Describe(status, entry);
-    if (entry.kind() == pb::FileEntry::UNKNOWN || walk.Skips(path, S_ISDIR(status.st_mode))) continue;
-    MUSTER_TRY(CheckPath(entry.path()));
-    if (walk.entries.size() == kMaxEntries) {
-      return Error{ErrorCode::kTooLarge, Format("{} has over {} files; the count reached that in {}", dir_,
-                                                kMaxEntries, Quoted(prefix))};
-    }
-    if (S_ISLNK(status.st_mode)) {
-      std::string target(PATH_MAX, '\0');
-      target.resize(std::max<ssize_t>(readlink(path.c_str(), target.data(), target.size()), 0));
-      if (target.empty()) continue;
-      entry.set_target(Portable(target, dir, dir_));
-    }
-    walk.entries[entry.path()] = entry;
-    if (S_ISDIR(status.st_mode)) MUSTER_TRY(ListBelow(entry.path() + "/", walk));
+Status Source::ListBelow(const std::string& prefix, Entries& entries) {
+  MUSTER_ASSIGN(const auto names, NamesIn(prefix));
+  for (const std::string& name : names) {
+    const auto entry = Examine(prefix + name);
+    if (!entry) continue;
+    MUSTER_TRY(Add(*entry, entries));
+    if (entry->kind() == pb::FileEntry::DIRECTORY) MUSTER_TRY(ListBelow(entry->path() + "/", entries));
   }
-  walk.rules.Truncate(inherited);
+  return {};
+}
+
+Result<std::vector<std::string>> Source::NamesIn(const std::string& prefix) {
+  auto names = ListDir(Resolve(dir_, prefix));
+  if (names.ok() || prefix.empty()) return names;
+  if (!IsMissing(names)) unreadable_.push_back(names.error());
+  return std::vector<std::string>();
+}
+
+std::optional<pb::FileEntry> Source::Examine(const std::string& path) {
+  const std::string absolute = Resolve(dir_, path);
+  struct stat status{};
+  if (lstat(absolute.c_str(), &status) != 0 && errno != ENOENT) {
+    unreadable_.push_back(SystemError("cannot examine " + absolute));
+  }
+  pb::FileEntry entry;
+  entry.set_path(path);
+  Describe(status, entry);
+  if (entry.kind() == pb::FileEntry::UNKNOWN) return std::nullopt;
+  if (entry.kind() == pb::FileEntry::LINK) {
+    std::string target(PATH_MAX, '\0');
+    target.resize(std::max<ssize_t>(readlink(absolute.c_str(), target.data(), target.size()), 0));
+    if (target.empty()) return std::nullopt;
+    entry.set_target(Portable(target, DirName(absolute), dir_));
+  }
+  return entry;
+}
+
+Status Source::Add(const pb::FileEntry& entry, Entries& entries) const {
+  MUSTER_TRY(CheckPath(entry.path()));
+  if (entries.size() == kMaxEntries) {
+    const std::string prefix = entry.path().substr(0, entry.path().rfind('/') + 1);
+    return Error{ErrorCode::kTooLarge, Format("{} has over {} files; the count reached that in {}", dir_,
+                                              kMaxEntries, Quoted(prefix))};
+  }
+  entries[entry.path()] = entry;
   return {};
 }
 

@@ -16,6 +16,7 @@ namespace {
 using Kind = pb::FileEntry;
 
 constexpr int kMaxParts = 32;
+constexpr size_t kMaxReplicaBytes = 100;
 
 Error TooManyEntries() {
   return {ErrorCode::kTooLarge,
@@ -54,7 +55,11 @@ Status CheckEntry(const pb::FileEntry& entry, const Entries& earlier) {
   MUSTER_TRY(CheckPath(entry.path()));
   const uint64_t blobs = entry.size() / kBlobBytes + (entry.size() % kBlobBytes == 0 ? 0 : 1);
   if (entry.kind() < Kind::FILE || entry.kind() > Kind::REMOVED ||
-      std::cmp_not_equal(entry.blobs_size(), blobs) || !std::ranges::all_of(entry.blobs(), IsBlobName) ||
+      (std::cmp_not_equal(entry.blobs_size(), blobs) && !(entry.has_kept() && entry.blobs().empty())) ||
+      (!entry.list().empty() && !IsBlobName(entry.list())) || entry.replica().size() > kMaxReplicaBytes ||
+      entry.replica().find('/') != std::string::npos || !pb::Area::Value_IsValid(entry.leads_to().area()) ||
+      (!entry.own_path().empty() && !CheckPath(entry.own_path()).ok()) ||
+      !std::ranges::all_of(entry.blobs(), IsBlobName) ||
       (!earlier.empty() && earlier.rbegin()->first >= entry.path())) {
     return Invalid("the tree's entry for " + Quoted(entry.path()) + " is malformed or out of order");
   }
@@ -68,6 +73,11 @@ Status CheckEntry(const pb::FileEntry& entry, const Entries& earlier) {
 }  // namespace
 
 std::string NameOf(std::string_view content) { return net::Sha256(content); }
+
+const std::string& NameOfZeros() {
+  static const std::string name = NameOf(std::string(kBlobBytes, '\0'));
+  return name;
+}
 
 bool IsBlobName(std::string_view text) {
   return text.size() == 64 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
@@ -120,6 +130,11 @@ uint64_t TotalBytes(const Entries& entries) {
 
 uint64_t BlobSize(const pb::FileEntry& file, int index) {
   return std::min(kBlobBytes, file.size() - index * kBlobBytes);
+}
+
+bool IsHole(const pb::FileEntry& file, int index) {
+  return index < file.blobs_size() && BlobSize(file, index) == kBlobBytes &&
+         file.blobs(index) == NameOfZeros();
 }
 
 Result<Encoded> Encode(const Entries& entries) {

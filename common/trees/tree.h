@@ -24,6 +24,8 @@ using Entries = std::map<std::string, pb::FileEntry>;
 using Meter = std::function<void(uint64_t, uint64_t)>;
 
 std::string NameOf(std::string_view content);
+// Of a full blob of zeros, as a hole in a file gives.
+const std::string& NameOfZeros();
 bool IsBlobName(std::string_view text);
 std::string Compress(std::string_view content);
 // Refuses more than kBlobBytes.
@@ -36,6 +38,9 @@ Status CheckPath(std::string_view path);
 uint64_t TotalBytes(const Entries& entries);
 // Of the file's blob at `index`.
 uint64_t BlobSize(const pb::FileEntry& file, int index);
+
+// Whether that blob is known to have only zeros.
+bool IsHole(const pb::FileEntry& file, int index);
 
 struct Encoded {
   std::string name;

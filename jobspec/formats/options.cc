@@ -371,12 +371,21 @@ std::vector<Option> MakeOptions() {
         "Keep checkpoints and outputs on the scheduler, even where a path is shared"},
        Scope::kJob,
        [](Value v, Target& t) { return Set(t.job, &Job::set_store_files, ParseBool(v)); }},
+      {{"scratch", 0, "", "PATTERN",
+        "Do not keep the job's files that match this, as in .gitignore; may be repeated"},
+       Scope::kJob,
+       [](Value v, Target& t) {
+         if (std::ranges::count(t.job.scratch(), v) == 0) t.job.add_scratch(v);
+         return CheckScratchPattern(v);
+       },
+       true},
       {{"setup", 0, "", "COMMAND", "A command for the shell, run on each node before the start"},
        Scope::kRole,
        [](Value v, Target& t) {
          return SetText(t.role.mutable_setup(), v, CheckText(v, kMaxArgumentBytes));
        }},
-      {{"resume-from", 0, "", "JOB", "Start from the checkpoint of another job of yours"},
+      {{"resume-from", 0, "", "JOB",
+        "Start from the checkpoint and the changed files of another job of yours"},
        Scope::kJob,
        [](Value v, Target& t) {
          return v.empty() ? Invalid("no job is named")

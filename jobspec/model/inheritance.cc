@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/job_dirs.h"
 #include "common/text.h"
 
 namespace muster::jobspec {
@@ -73,6 +74,8 @@ void DropUninheritable(pb::Payload& payload) {
     if (environment.contains("BASH_ENV") && environment["BASH_ENV"].starts_with(dir + "/"))
       environment.erase("BASH_ENV");
   }
+  if (environment.contains("TMPDIR") && environment["TMPDIR"] == TempDirOf(kSeenUserDir))
+    environment.erase("TMPDIR");
   for (auto entry = environment.begin(); entry != environment.end();) {
     entry = IsUninheritable(entry->first) ? environment.erase(entry) : std::next(entry);
   }

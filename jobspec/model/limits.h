@@ -20,6 +20,7 @@ inline constexpr uint32_t kMaxGraceSeconds = 24 * 3600;
 inline constexpr uint32_t kMaxTimeLimitSeconds = 3650 * 24 * 3600;
 inline constexpr size_t kMaxLabels = 64;
 inline constexpr size_t kMaxMounts = 64;
+inline constexpr size_t kMaxScratchPatterns = 64;
 inline constexpr int kMaxLateVariables = 64;
 inline constexpr size_t kMaxPortsPerRole = 16;
 // Of one attempt: at once, and in all.

@@ -196,6 +196,11 @@ Status ValidateFiles(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(AtMost(payload.requirements().size(), kMaxScriptBytes, "bytes of requirements"));
   MUSTER_TRY(Within("resume_from", CheckOneLine(spec.resume_from())));
   for (const std::string& package : spec.packages()) MUSTER_TRY(Within("package", CheckPackage(package)));
+  MUSTER_TRY(AtMost(spec.scratch_size(), kMaxScratchPatterns, "scratch patterns"));
+  for (const std::string& pattern : spec.scratch())
+    MUSTER_TRY(Within("scratch", CheckScratchPattern(pattern)));
+  MUSTER_TRY(Within("parent_job", CheckText(payload.parent_job(), kMaxNameBytes)));
+  MUSTER_TRY(Within("dir_identity", CheckText(payload.dir_identity(), kMaxNameBytes)));
   if (spec.sync() != "auto" && spec.sync() != "always" && spec.sync() != "never") {
     return Invalid("sync must be auto, always or never");
   }
@@ -311,6 +316,16 @@ Status CheckMount(const pb::Mount& mount) {
   }
   if (Normalize(mount.target()) == "/") return Invalid("nothing can be mounted on /");
   return {};
+}
+
+Status CheckScratchPattern(std::string_view pattern) {
+  if (Trim(pattern).empty())
+    return Invalid("the pattern is empty", "give one as in .gitignore, such as tmp/ or *.cache");
+  MUSTER_TRY(CheckText(pattern, kMaxPathBytes));
+  if (pattern.find('\n') == std::string_view::npos && std::ranges::count(Split(pattern, '/'), "..") == 0)
+    return {};
+  return Invalid(Quoted(pattern) + " is not one pattern within the job's directory",
+                 "repeat --scratch for each");
 }
 
 Status CheckPackage(std::string_view package) {

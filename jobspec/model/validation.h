@@ -23,6 +23,7 @@ Status CheckSecretName(std::string_view name);
 Status CheckUserName(std::string_view name);
 Status CheckImage(std::string_view image);
 Status CheckMount(const pb::Mount& mount);
+Status CheckScratchPattern(std::string_view pattern);
 Status CheckPackage(std::string_view package);
 Status CheckConstraint(std::string_view constraint);
 Status CheckMetricsPatterns(const pb::JobSpec& spec);

@@ -49,8 +49,8 @@ class Replica {
   [[nodiscard]] const cgroups::ReplicaCgroups& cgroups() const { return cgroups_; }
   // It has ended with files that the scheduler should have, and does not.
   [[nodiscard]] bool has_unsaved_files() const {
-    return files_travel_ && has_ended() && !report_.status().processes().empty() &&
-           !report_.status().files_saved();
+    return (files_travel_ || report_.status().saves()) && has_ended() &&
+           !report_.status().processes().empty() && !report_.status().files_saved();
   }
 
  private:

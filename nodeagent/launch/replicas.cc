@@ -6,6 +6,7 @@
 #include "common/text.h"
 #include "nodeagent/launch/caches.h"
 #include "nodeagent/launch/reach.h"
+#include "nodeagent/supervisor/mount_point.h"
 
 namespace muster::agent {
 
@@ -32,6 +33,7 @@ Status Replicas::Adopt() {
     if (!plan.ok() && plan.error().code == ErrorCode::kConflict) return plan.error();
     if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(site_.boot_id)) continue;
     replicas_.erase(name);
+    ReplicaDir(path).ReclaimUserDir();
     // At once, as the scheduler may ask for the same replica again.
     if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
   }
@@ -120,9 +122,15 @@ std::string Replicas::Trouble() const {
 
 void Replicas::Remove(const std::string& key) {
   const Replica& replica = *replicas_.at(key);
+  // A supervisor that ends tidies these two away itself.
+  const bool vanished = replica.report().status().phase() == pb::ReplicaStatus::GONE;
+  const auto plan = vanished ? replica.dir().ReadPlan() : pb::SupervisorPlan();
+  const std::string covered = plan.ok() && !plan->prepare().snapshot().empty() ? plan->prepare().dir() : "";
+  if (vanished) replica.dir().ReclaimUserDir();
   replica.dir().Disown();
-  sweeper_.Post([path = replica.dir().path(), cgroups = replica.cgroups()] {
+  sweeper_.Post([path = replica.dir().path(), cgroups = replica.cgroups(), covered] {
     cgroups.Remove();
+    if (!covered.empty()) supervisor::RemoveMountPoint(covered);
     if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
   });
   replicas_.erase(key);

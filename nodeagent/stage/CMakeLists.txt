@@ -1,2 +1,2 @@
-muster_library(agent_stage container.cc python_env.cc renames.cc results.cc stager.cc workshop.cc
-               USES client_api replica_dir HIDES common_yaml)
+muster_library(agent_stage container.cc left_out.cc python_env.cc replica_files.cc stager.cc workshop.cc
+               USES agent_saving replica_dir HIDES common_yaml)

@@ -12,6 +12,7 @@
 #include <memory>
 
 #include "common/format.h"
+#include "common/job_dirs.h"
 #include "common/net/address.h"
 #include "common/text.h"
 #include "common/yaml.h"
@@ -225,7 +226,8 @@ class Podman {
         Format("{}/loaded-{}-{}.{}", entry, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     if (const auto id = ReadFile(mark, 1024); id.ok()) return *id;
     if (!spec_.image_tree().empty()) {
-      MUSTER_TRY(shop_.Fetch(shop_.ReadTree(spec_.image_tree()), dir_ + "/archive", "fetching the image"));
+      MUSTER_TRY(shop_.Fetch(shop_.ReadTree(spec_.image_tree()), dir_ + "/archive",
+                             trees::Purpose::kWorkingCopy, "fetching the image"));
       path = Resolve(dir_ + "/archive", BaseName(path));
     }
 
@@ -264,7 +266,7 @@ class Podman {
     return {};
   }
 
-  // The job's own directories have the same paths inside.
+  // The job's own directories have the same paths inside as a process would see.
   Result<Args> Mounts() const {
     const pb::Prepare& prepare = shop_.prepare();
     std::map<std::string, pb::Mount> mounts;
@@ -278,12 +280,19 @@ class Podman {
          {shop_.dir().path(), shop_.CacheDir(), prepare.files().dir(), brings_dir ? prepare.dir() : ""}) {
       if (!dir.empty()) add(dir, dir);
     }
+    if (supervisor::HasOwnDirs(prepare)) add(shop_.dir().UserDir() + "/.", shop_.plan().seen_user_dir());
+    if (!prepare.snapshot().empty()) add(WorkspaceDir(shop_.dir().UserDir()), shop_.plan().seen_workspace());
     if (const std::string cli = shop_.plan().programs_dir() + "/muster"; Exists(cli)) {
       add(cli, Resolve(supervisor::kContainerPrograms, "muster"));
       mounts[Resolve(supervisor::kContainerPrograms, "muster")].set_read_only(true);
     }
     for (const pb::Mount& mount : spec_.mounts()) {
       mounts[mount.target()] = mount;
+      // A step means a path as its job sees it. A job means the node's, if the node has that.
+      const std::string own =
+          supervisor::RealPath(shop_.dir(), shop_.plan(), supervisor::SeenPath(shop_.plan(), mount.source()));
+      if (!mount.scratch() && (shop_.step_container() != 0 || !Exists(mount.source())) && Exists(own))
+        mounts[mount.target()].set_source(own);
       if (!mount.scratch()) continue;
       mounts[mount.target()].set_source(Format("{}/scratch-{}", shop_.dir().UserDir(), mounts.size()));
       MUSTER_TRY(MakeDirs(mounts[mount.target()].source()));

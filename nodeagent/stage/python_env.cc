@@ -34,8 +34,9 @@ bool NamesLocalFiles(std::string_view requirements) {
 // In its own place if it is there, so that the paths in it hold.
 Result<std::string> RequirementsFile(const Workshop& shop) {
   const pb::Prepare& prepare = shop.prepare();
-  std::string path = supervisor::OnNode(shop.dir(), prepare, prepare.requirements());
-  const auto bytes = ReadFile(path, 4 * prepare.payload().requirements().size() + 4);
+  std::string path = supervisor::SeenPath(shop.plan(), prepare.requirements());
+  const auto bytes = ReadFile(supervisor::RealPath(shop.dir(), shop.plan(), path),
+                              4 * prepare.payload().requirements().size() + 4);
   const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
   if (text.ok() && *text == prepare.payload().requirements() &&
       (!prepare.has_container() || IsWithin(prepare.requirements(), prepare.dir()))) {
@@ -88,7 +89,8 @@ Status MakePythonEnv(Workshop& shop, const std::string& image_id, pb::Habitat& h
   MUSTER_ASSIGN(const std::string downloads, shop.HoldCache("pip"));
   environment.try_emplace("PIP_CACHE_DIR", downloads);
   if (NamesLocalFiles(requirements)) {
-    const std::string dir = shop.dir().UserDir() + "/venv";
+    const std::string dir =
+        (shop.prepare().has_container() ? shop.dir().UserDir() : shop.plan().seen_user_dir()) + "/venv";
     MUSTER_TRY(Build(shop, dir, habitat, environment));
     habitat.set_virtual_env(dir);
     return {};

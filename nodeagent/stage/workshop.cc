@@ -63,6 +63,16 @@ void Workshop::Report(const pb::StageReport& report) const {
   if (send(supervisor::kStageSocketFd, packet.data(), packet.size(), MSG_NOSIGNAL) < 0) ExitWithDescendants();
 }
 
+pb::StageOrder Workshop::AwaitOrder() {
+  const ssize_t size = TEMP_FAILURE_RETRY(recv(supervisor::kStageSocketFd, nullptr, 0, MSG_PEEK | MSG_TRUNC));
+  std::string packet(std::max<ssize_t>(size, 0), '\0');
+  pb::StageOrder order;
+  if (size <= 0 || recv(supervisor::kStageSocketFd, packet.data(), packet.size(), 0) != size ||
+      !order.ParseFromString(packet))
+    ExitWithDescendants();
+  return order;
+}
+
 void Workshop::Note(const std::string& text) const {
   pb::StageReport report;
   report.set_note(Printable(text));
@@ -104,12 +114,12 @@ Result<trees::Entries> Workshop::ReadTree(const std::string& tree) {
   return client::ReadTree(client_, std::to_string(prepare().id().job()), tree);
 }
 
-Status Workshop::Fetch(const Result<trees::Entries>& entries, const std::string& to,
+Status Workshop::Fetch(const Result<trees::Entries>& entries, const std::string& to, trees::Purpose purpose,
                        const std::string& activity, const std::string& cache_dir) {
   const std::string job = std::to_string(prepare().id().job());
-  const Status fetched = entries.ok()
-                             ? client::Download(client_, job, *entries, to, cache_dir, MeterFor(activity))
-                             : entries.error();
+  const Status fetched =
+      entries.ok() ? client::Download(client_, job, *entries, to, purpose, cache_dir, MeterFor(activity))
+                   : entries.error();
   return fetched.ok() ? fetched
                       : Error{ErrorCode::kFailed, fetched.error().message, fetched.error().hint}.At(activity);
 }

@@ -38,6 +38,8 @@ class Workshop {
   client::Client& client() { return client_; }
 
   void Report(const pb::StageReport& report) const;
+  // Waits for the supervisor's next order. The stager ends if the supervisor has.
+  [[nodiscard]] static pb::StageOrder AwaitOrder();
   void Note(const std::string& text) const;
   void ShowProgress(const std::string& activity, const std::string& extent = "",
                     const std::string& output = "") const;
@@ -50,8 +52,8 @@ class Workshop {
   Result<Fd> LockCache(const std::string& path, const std::string& activity) const;
   Result<trees::Entries> ReadTree(const std::string& tree);
   // An error in `entries` becomes one of `activity`, like any other.
-  Status Fetch(const Result<trees::Entries>& entries, const std::string& to, const std::string& activity,
-               const std::string& cache_dir = "");
+  Status Fetch(const Result<trees::Entries>& entries, const std::string& to, trees::Purpose purpose,
+               const std::string& activity, const std::string& cache_dir = "");
 
   // With `merged`, all its output is in `err`.
   Result<Outcome> Run(const Command& command, bool merged) const;

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "common/job_dirs.h"
 #include "common/text.h"
 
@@ -39,6 +41,11 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
     Overlay(environment, plan.login_env());
     Overlay(environment, prepare.payload().environment());
   }
+  // Programs put sockets there, whose paths have at most 107 bytes.
+  constexpr size_t kLongestTempDir = 60;
+  if (const std::string temp = TempDirOf(plan.seen_user_dir());
+      HasOwnDirs(prepare) && temp.size() <= kLongestTempDir)
+    environment["TMPDIR"] = temp;
   Overlay(environment, prepare.env());
   AddSecrets(prepare, environment);
   if (!habitat.virtual_env().empty()) {
@@ -47,7 +54,7 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
     Prepend(environment["PATH"], habitat.virtual_env() + "/bin");
   }
   if (!prepare.payload().import_dir().empty()) {
-    Prepend(environment["PYTHONPATH"], OnNode(dir, prepare, prepare.payload().import_dir()));
+    Prepend(environment["PYTHONPATH"], SeenPath(plan, prepare.payload().import_dir()));
   }
   if (!prepare.modules().empty()) Prepend(environment["PYTHONPATH"], ModulesDir(dir));
   // For `muster checkpoint`.
@@ -90,10 +97,21 @@ Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
 
 bool FilesTravel(const pb::Prepare& prepare) { return prepare.has_files() && prepare.files().dir().empty(); }
 
+bool HasOwnDirs(const pb::Prepare& prepare) { return FilesTravel(prepare) || !prepare.snapshot().empty(); }
+
+bool WorksInImage(const pb::Prepare& prepare) {
+  return prepare.has_container() &&
+         (prepare.chdir().empty() || !IsWithin(Normalize(prepare.chdir()), prepare.dir()));
+}
+
+bool SavesFiles(const pb::Prepare& prepare) {
+  return HasOwnDirs(prepare) || (prepare.has_files() && WorksInImage(prepare));
+}
+
 bool NeedsStager(const pb::Prepare& prepare) {
-  return FilesTravel(prepare) || prepare.has_container() || !prepare.snapshot().empty() ||
-         !prepare.requirements().empty() || !prepare.packages().empty() || !prepare.modules().empty() ||
-         !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
+  return FilesTravel(prepare) || prepare.files().inherits() || prepare.has_container() ||
+         !prepare.snapshot().empty() || !prepare.requirements().empty() || !prepare.packages().empty() ||
+         !prepare.modules().empty() || !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
          !prepare.files().resume_dir().empty();
 }
 
@@ -113,14 +131,36 @@ std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare) {
   return prepare.files().dir().empty() ? dir.UserDir() : prepare.files().dir();
 }
 
-std::string OnNode(const ReplicaDir& dir, const pb::Prepare& prepare, const std::string& path) {
-  if (prepare.snapshot().empty() || path.empty() || !IsWithin(Normalize(path), prepare.dir())) return path;
-  return Resolve(dir.UserDir() + "/work", "./" + Normalize(path).substr(prepare.dir().size()));
+std::string SeenFilesDir(const pb::SupervisorPlan& plan) {
+  return plan.prepare().files().dir().empty() ? plan.seen_user_dir() : plan.prepare().files().dir();
 }
 
-pb::Habitat PlainHabitat(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+std::string SeenPath(const pb::SupervisorPlan& plan, const std::string& path) {
+  const pb::Prepare& prepare = plan.prepare();
+  if (!path.starts_with('/') || plan.seen_workspace() == prepare.dir()) return path;
+  const std::string whole = Normalize(path);
+  // Another replica on this host asks for a step in its own workspace, which has a fixed path beside this
+  // one's.
+  if (const std::string base = DirName(plan.seen_user_dir());
+      BaseName(base).ends_with("jobs") && IsWithin(whole, base))
+    return plan.seen_user_dir() + whole.substr(std::min(whole.find('/', base.size() + 1), whole.size()));
+  if (prepare.snapshot().empty() || !IsWithin(whole, prepare.dir())) return path;
+  return Resolve(plan.seen_workspace(), "./" + whole.substr(prepare.dir().size()));
+}
+
+std::string RealPath(const ReplicaDir& dir, const pb::SupervisorPlan& plan, const std::string& seen) {
+  const std::string path = Normalize(seen);
+  if (!HasOwnDirs(plan.prepare()) || IsWithin(path, dir.path()) ||
+      IsWithin(path, plan.prepare().files().dir()))
+    return seen;
+  if (IsWithin(path, plan.seen_user_dir())) return dir.UserDir() + path.substr(plan.seen_user_dir().size());
+  if (!IsWithin(path, plan.seen_workspace())) return seen;
+  return WorkspaceDir(dir.UserDir()) + path.substr(plan.seen_workspace().size());
+}
+
+pb::Habitat PlainHabitat(const pb::SupervisorPlan& plan) {
   pb::Habitat habitat;
-  habitat.set_work_dir(OnNode(dir, plan.prepare(), plan.prepare().chdir()));
+  habitat.set_work_dir(SeenPath(plan, plan.prepare().chdir()));
   if (habitat.work_dir().empty() && !plan.prepare().has_container()) {
     habitat.set_work_dir(plan.login_env().at("HOME"));
   }
@@ -176,13 +216,15 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
   return environment;
 }
 
-std::vector<std::string> CommandLine(const pb::Prepare& prepare, const pb::Habitat& habitat,
-                                     const pb::Start& start) {
+std::vector<std::string> CommandLine(const ReplicaDir& dir, const pb::Prepare& prepare,
+                                     const pb::Habitat& habitat, const pb::Start& start) {
   if (start.step() != 0 && start.command().args().empty()) {
     return {"/bin/sh", "-c", R"sh(exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)")sh"};
   }
   if (start.step() != 0) return {start.command().args().begin(), start.command().args().end()};
   std::vector<std::string> command(start.args().begin(), start.args().end());
+  if (!habitat.script().empty())
+    std::ranges::replace(command, dir.path() + "/" + prepare.script_path(), habitat.script());
   if (!command.empty() && !prepare.container().keep_entrypoint()) return command;
   if (command.empty()) command.assign(habitat.default_args().begin(), habitat.default_args().end());
   command.insert(command.begin(), habitat.entrypoint().begin(), habitat.entrypoint().end());

@@ -22,10 +22,10 @@ int64_t ChangedAt(const struct stat& status) {
 
 }  // namespace
 
-MetricsFile::MetricsFile(const Tenant& tenant, const pb::Habitat& habitat, const std::string& path)
+MetricsFile::MetricsFile(const Tenant& tenant, uint32_t container_pid, std::string path)
     : tenant_(&tenant),
-      path_(Resolve(habitat.work_dir(), path)),
-      container_pid_(habitat.container_pid()),
+      path_(std::move(path)),
+      container_pid_(container_pid),
       next_look_(Clock::now() + kLookInterval) {
   const auto file = OpenAsUser();
   if (struct stat status{};

@@ -13,14 +13,14 @@ class MetricsFile {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // Before the process starts: what the file has by then is another run's.
-  MetricsFile(const Tenant& tenant, const pb::Habitat& habitat, const std::string& path);
+  // Before the process starts: what the file has by then is another run's. Unless `container_pid` is 0, the
+  // path is one in that container.
+  MetricsFile(const Tenant& tenant, uint32_t container_pid, std::string path);
 
   // What is new, up to a limit. Empty if there is nothing, or no such file.
   Result<std::string> Take(bool is_last);
   // File servers announce no changes, so it is looked at now and then.
   [[nodiscard]] Clock::time_point next_look() const { return next_look_; }
-  [[nodiscard]] const std::string& path() const { return path_; }
 
  private:
   Result<Fd> OpenAsUser() const;

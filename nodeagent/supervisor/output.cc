@@ -19,11 +19,12 @@ constexpr auto kTimePerByteOverQuota = std::chrono::nanoseconds(250);
 
 }  // namespace
 
-Status Output::OpenCopies(const pb::ProcessLaunch& launch, const std::string& base_dir) {
+Status Output::OpenCopies(const pb::ProcessLaunch& launch,
+                          const std::function<std::string(const std::string&)>& locate) {
   for (const Channel channel : {kOut, kError}) {
     const std::string& name = channel == kOut ? launch.output() : launch.error();
     if (name.empty()) continue;
-    const std::string path = Resolve(base_dir, name);
+    const std::string path = locate(name);
     MUSTER_TRY(MakeDirs(DirName(path), 0777));
     // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
     const int flags =

@@ -25,8 +25,9 @@ class Output {
   Result<Fd> AddPipe(Channel channel);
   // In place of a pipe: the master side of its terminal.
   void AddTerminal(Fd terminal) { sources_[kOut].pipe = std::move(terminal); }
-  // The user's own files, to be opened as that user. A relative path starts at `base_dir`.
-  Status OpenCopies(const pb::ProcessLaunch& launch, const std::string& base_dir);
+  // The user's own files, to be opened as that user. `locate` turns their names into paths.
+  Status OpenCopies(const pb::ProcessLaunch& launch,
+                    const std::function<std::string(const std::string&)>& locate);
   void Follow(MetricsFile file) { metrics_file_ = std::move(file); }
   // A line of Muster's own, for the spool.
   void Note(std::string_view text);

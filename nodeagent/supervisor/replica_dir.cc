@@ -6,6 +6,7 @@
 #include <zlib.h>
 
 #include <cstring>
+#include <filesystem>
 
 #include "common/format.h"
 
@@ -25,7 +26,7 @@ uint32_t Checksum(std::string_view bytes) {
 }
 
 size_t StatusBytes(const pb::SupervisorPlan& plan, size_t more_entries) {
-  return (plan.prepare().procs() + 3 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes;
+  return (plan.prepare().procs() + 5 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes;
 }
 
 // A repeated order replaces the file while the supervisor may be reading it.
@@ -119,6 +120,19 @@ Result<pb::ReplicaStatus> ReplicaDir::ReadStatus() const {
     if (Checksum(message) == header.checksum && status.ParseFromString(message)) return status;
   }
   return Error{ErrorCode::kFailed, path_ + " has no whole status"};
+}
+
+bool ReplicaDir::LendUserDir(const std::string& path) const {
+  if (renameat2(AT_FDCWD, UserDir().c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0) return false;
+  if (symlink(path.c_str(), UserDir().c_str()) == 0) return true;
+  rename(path.c_str(), UserDir().c_str());
+  return false;
+}
+
+void ReplicaDir::ReclaimUserDir() const {
+  std::error_code is_no_link;
+  const std::string lent = std::filesystem::read_symlink(UserDir(), is_no_link);
+  if (!is_no_link && unlink(UserDir().c_str()) == 0) rename(lent.c_str(), UserDir().c_str());
 }
 
 Status ReplicaDir::Sync() const {

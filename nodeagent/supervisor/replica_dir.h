@@ -10,7 +10,7 @@
 //   tap.sock      Takes one TapOrder on each connection
 //   log-STEP-RANK Each process's output, in frames
 //   script/, bin/, hostfile   The job's to read
-//   user/         The job's own: work/ for a snapshot, checkpoint/ and output/, and what the stager makes
+//   user/         The job's own: the directories of common/job_dirs.h, and what the stager makes
 //
 // Others may pass through it, but not list or read it.
 #pragma once
@@ -64,6 +64,11 @@ class ReplicaDir {
   Status WriteStatus(const pb::ReplicaStatus& status) const;
   // Fails before the first write, and during one.
   [[nodiscard]] Result<pb::ReplicaStatus> ReadStatus() const;
+
+  // Moves the folder `user` to a path that must be free, and leaves a link. False if that cannot be done.
+  [[nodiscard]] bool LendUserDir(const std::string& path) const;
+  // Undoes that, if it was done.
+  void ReclaimUserDir() const;
 
   // Makes it last through a power cut.
   Status Sync() const;

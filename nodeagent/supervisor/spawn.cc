@@ -40,16 +40,17 @@ Status MoveTo(const Place& place, pid_t parent) {
   std::signal(SIGPIPE, SIG_DFL);
   setsid();
   if (place.cgroup != nullptr) MUSTER_TRY(place.cgroup->Enter());
+  const pb::Habitat* habitat = place.habitat;
+  const bool has_container = habitat != nullptr && habitat->container_pid() != 0;
+  // No file is read between this and the change of rights.
+  if (place.namespaces != nullptr && !has_container) MUSTER_TRY(place.namespaces->Enter());
   if (const Rights* rights = place.rights; rights != nullptr) {
     if (setgroups(rights->groups.size(), rights->groups.data()) != 0 || setgid(rights->gid) != 0 ||
         setuid(rights->uid) != 0) {
       return SystemError("cannot become the job's user");
     }
   }
-  const pb::Habitat* habitat = place.habitat;
-  if (habitat != nullptr && habitat->container_pid() != 0) {
-    MUSTER_TRY(EnterContainer(habitat->container_pid()));
-  }
+  if (has_container) MUSTER_TRY(EnterContainer(habitat->container_pid()));
   // A change of rights would clear it.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
@@ -61,6 +62,14 @@ Status MoveTo(const Place& place, pid_t parent) {
 }
 
 }  // namespace
+
+Status Namespaces::Enter() const {
+  if ((user.valid() && setns(user.get(), CLONE_NEWUSER) != 0) || setns(mount.get(), CLONE_NEWNS) != 0 ||
+      (forbids_setuid && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)) {
+    return SystemError("cannot enter its mount namespace");
+  }
+  return {};
+}
 
 int LaunchExitCode(const Error& error) { return error.code == ErrorCode::kNotFound ? 127 : 126; }
 

@@ -14,11 +14,24 @@ struct Rights {
   std::vector<gid_t> groups;
 };
 
-// In this order. What is null stays as the caller has it.
+// A replica's own view of the node's files.
+struct Namespaces {
+  // Only under an agent without root.
+  Fd user;
+  Fd mount;
+  // The job's files cover a directory that is not its user's, so a setuid program must not trust what it
+  // reads.
+  bool forbids_setuid = false;
+
+  Status Enter() const;
+};
+
+// What is null stays as the caller has it. A container takes the place of `namespaces`.
 struct Place {
   const cgroups::Cgroup* cgroup = nullptr;
   const Rights* rights = nullptr;
   const pb::Habitat* habitat = nullptr;
+  const Namespaces* namespaces = nullptr;
 };
 
 // What a shell would exit with after this error.

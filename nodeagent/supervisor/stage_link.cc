@@ -12,7 +12,7 @@
 
 namespace muster::supervisor {
 
-Status StageLink::Start(const Place& place, const pb::StagePlan& plan) {
+Status StageLink::Start(const Place& place, const pb::StagePlan& plan, int original) {
   // Opened here, as the user may have no way to where it is installed.
   MUSTER_ASSIGN(const Fd program, Open(plan.plan().programs_dir() + "/muster-agent", O_PATH));
   std::array<int, 2> ends{};
@@ -29,7 +29,9 @@ Status StageLink::Start(const Place& place, const pb::StagePlan& plan) {
                   std::vector<std::string> environment = {Format("{}={}", kDirVariable, plan.replica_dir())};
                   // The supervisor's own are below those that it has just opened. Its stderr is the agent's
                   // log.
+                  const Fd covered(fcntl(original, F_DUPFD_CLOEXEC, kStageOriginalFd + 1));
                   if (dup2(far_end.get(), kStageSocketFd) >= 0 && dup2(plan_file.get(), kStagePlanFd) >= 0 &&
+                      dup2(covered.valid() ? covered.get() : STDOUT_FILENO, kStageOriginalFd) >= 0 &&
                       dup2(STDOUT_FILENO, STDERR_FILENO) >= 0) {
                     fexecve(program.get(), ToArgv(args).data(), ToArgv(environment).data());
                   }
@@ -38,8 +40,9 @@ Status StageLink::Start(const Place& place, const pb::StagePlan& plan) {
   return {};
 }
 
-void StageLink::OrderSave(bool succeeded) const {
-  send(socket_.get(), succeeded ? &kSaveAfterSuccess : &kSaveAfterFailure, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+void StageLink::Order(const pb::StageOrder& order) const {
+  const std::string packet = order.SerializeAsString();
+  send(socket_.get(), packet.data(), packet.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 std::vector<pb::StageReport> StageLink::TakeReports() {

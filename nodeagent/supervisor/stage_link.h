@@ -5,18 +5,17 @@
 
 namespace muster::supervisor {
 
-// The stager's descriptors: a SOCK_SEQPACKET socket, and a file with its StagePlan.
+// The stager's descriptors: a SOCK_SEQPACKET socket, a file with its StagePlan and, if there is one, the
+// node's own directory that the workspace covers.
 inline constexpr int kStageSocketFd = 3;
 inline constexpr int kStagePlanFd = 4;
+inline constexpr int kStageOriginalFd = 5;
 inline constexpr std::string_view kStageFlag = "--stage";
-// The supervisor's one order, with whether all processes exited 0 by themselves: save the files.
-inline constexpr char kSaveAfterSuccess = '0';
-inline constexpr char kSaveAfterFailure = '1';
 
 class StageLink {
  public:
-  Status Start(const Place& place, const pb::StagePlan& plan);
-  void OrderSave(bool succeeded) const;
+  Status Start(const Place& place, const pb::StagePlan& plan, int original = -1);
+  void Order(const pb::StageOrder& order) const;
   // It never blocks.
   std::vector<pb::StageReport> TakeReports();
   // Call it when a child has been reaped.

@@ -57,8 +57,7 @@ Step::Step(const Site& site, pb::Start start) : site_(site), start_(std::move(st
 void Step::Launch(pb::Habitat habitat) {
   const pb::StepCommand& command = start_.command();
   if (!command.chdir().empty())
-    habitat.set_work_dir(
-        Resolve(habitat.work_dir(), OnNode(site_.dir, site_.plan.prepare(), command.chdir())));
+    habitat.set_work_dir(Resolve(habitat.work_dir(), SeenPath(site_.plan, command.chdir())));
   if (command.time_limit_s() > 0) time_limit_ = Clock::now() + std::chrono::seconds(command.time_limit_s());
   for (const pb::ProcessLaunch& launch : start_.processes()) {
     pb::Process& process = *status_.add_processes();
@@ -104,12 +103,15 @@ Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool ha
   const pb::Prepare& prepare = site_.plan.prepare();
   MUSTER_TRY(output.Open(site_.dir.SpoolPath(start_.step(), launch.rank()), prepare.log_quota_bytes()));
   if (!launch.output().empty() || !launch.error().empty()) {
-    // In a snapshot or an image, the file would be lost.
-    const bool lasts =
-        prepare.snapshot().empty() && (!prepare.has_container() || IsWithin(prepare.chdir(), prepare.dir()));
-    const std::string base = lasts ? site_.habitat.work_dir() : OutputDir(FilesDir(site_.dir, prepare));
+    // The supervisor cannot reach into an image, so there the file goes to the outputs.
+    const std::string base =
+        WorksInImage(prepare) ? OutputDir(SeenFilesDir(site_.plan)) : site_.habitat.work_dir();
+    const auto locate = [&](const std::string& name) {
+      return *copies_.insert(RealPath(site_.dir, site_.plan, SeenPath(site_.plan, Resolve(base, name))))
+                  .first;
+    };
     const mode_t own = umask(Umask());
-    const Status opened = site_.tenant.AsUser([&] { return output.OpenCopies(launch, base); });
+    const Status opened = site_.tenant.AsUser([&] { return output.OpenCopies(launch, locate); });
     umask(own);
     MUSTER_TRY(opened);
   }
@@ -141,13 +143,16 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& ha
   Environment environment = ProcessEnvironment(site_.dir, site_.plan, habitat, start_, launch);
   if (start_.step() != 0) environment[kMarkVariable] = Mark();
   if (!launch.metrics_file().empty()) {
-    MetricsFile file(site_.tenant, habitat, launch.metrics_file());
-    environment["MUSTER_METRICS_FILE"] = file.path();
-    output.Follow(std::move(file));
+    const std::string seen = SeenPath(site_.plan, Resolve(habitat.work_dir(), launch.metrics_file()));
+    environment["MUSTER_METRICS_FILE"] = seen;
+    output.Follow(MetricsFile(site_.tenant, habitat.container_pid(),
+                              habitat.container_pid() != 0 ? seen : RealPath(site_.dir, site_.plan, seen)));
   }
-  const std::vector<std::string> args =
-      command.port() != 0 ? RelayCommand(command.port()) : CommandLine(site_.plan.prepare(), habitat, start_);
-  return Fork({&site_.cgroups.job, site_.tenant.rights(), command.port() != 0 ? nullptr : &habitat},
+  const std::vector<std::string> args = command.port() != 0
+                                            ? RelayCommand(command.port())
+                                            : CommandLine(site_.dir, site_.plan.prepare(), habitat, start_);
+  return Fork({&site_.cgroups.job, site_.tenant.rights(), command.port() != 0 ? nullptr : &habitat,
+               command.port() != 0 ? nullptr : site_.view.namespaces()},
               [&]() -> Status {
                 umask(Umask());
                 const int out = streams->output.get();

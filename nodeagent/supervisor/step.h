@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <set>
 
 #include "nodeagent/cgroups/cgroup.h"
+#include "nodeagent/supervisor/job_view.h"
 #include "nodeagent/supervisor/output.h"
 #include "nodeagent/supervisor/tap.h"
 #include "nodeagent/supervisor/tenant.h"
@@ -16,6 +18,7 @@ struct Site {
   const Tenant& tenant;
   cgroups::ReplicaCgroups& cgroups;
   const pb::Habitat& habitat;
+  const JobView& view;
 };
 
 // For a status: one short line.
@@ -61,6 +64,8 @@ class Step {
   [[nodiscard]] bool awaits_launch() const { return !status_.ended() && status_.processes().empty(); }
   [[nodiscard]] const pb::Start& start() const { return start_; }
   [[nodiscard]] const pb::StepStatus& status() const { return status_; }
+  // The user's files that get its output.
+  [[nodiscard]] const std::set<std::string>& copies() const { return copies_; }
   Tap& tap() { return tap_; }
 
  private:
@@ -82,6 +87,7 @@ class Step {
   pb::StepStatus status_;
   // One for each process.
   std::vector<Output> outputs_;
+  std::set<std::string> copies_;
   Tap tap_;
   Clock::time_point stop_time_ = kNever;
   Clock::time_point time_limit_ = kNever;

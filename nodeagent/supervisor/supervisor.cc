@@ -49,8 +49,9 @@ void Supervisor::Run() {
   changed_ |= steps_.Advance();
   steps_.Describe(status_);
   if (!status_.processes().empty()) NoteUsage();
-  if (!status_.processes().empty() && FilesTravel(plan_.prepare())) SaveFiles();
+  if (!status_.processes().empty() && status_.saves()) SaveFiles();
   EndStager();
+  view_.Dismantle(dir_, tenant_);
   Conclude();
 }
 
@@ -59,7 +60,13 @@ Status Supervisor::Prepare() {
   status_.set_node_at_fault(!moved.ok());
   MUSTER_TRY(moved);
   MUSTER_ASSIGN(tenant_, Tenant::MoveIn(dir_, plan_));
-  habitat_ = PlainHabitat(dir_, plan_);
+  MUSTER_ASSIGN(view_, JobView::Make(dir_, tenant_, plan_));
+  if (!view_.notice().empty()) Note(view_.notice());
+  plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
+                                    {"MUSTER_OUTPUT_DIR", OutputDir(SeenFilesDir(plan_))}});
+  status_.set_saves(SavesFiles(plan_.prepare()));
+  if (FilesTravel(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
+  habitat_ = PlainHabitat(plan_);
   const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());
   const bool staged = NeedsStager(plan_.prepare());
   Status confined = cgroups_.job.Create(memory_mib);
@@ -83,19 +90,44 @@ Status Supervisor::Prepare() {
   return over_ ? Status() : CheckReady();
 }
 
-Status Supervisor::StartStager(bool only_save) {
+Status Supervisor::StartStager(bool takes_over) {
   pb::StagePlan plan;
   *plan.mutable_plan() = plan_;
   plan.set_replica_dir(dir_.path());
-  plan.set_only_save(only_save);
-  return stager_.Start({&cgroups_.stage, tenant_.rights()}, plan);
+  if (takes_over) *plan.mutable_prepared() = habitat_;
+  return stager_.Start({&cgroups_.stage, tenant_.rights(), nullptr, view_.namespaces()}, plan,
+                       view_.original());
+}
+
+// The job may have killed it, and its gang cannot save without it.
+void Supervisor::ReplaceDeadStager() {
+  constexpr int kMostReplacements = 10;
+  if (!status_.saves() || stager_.fd() >= 0 || !AnyRunning() || stagers_replaced_ > kMostReplacements) return;
+  if (++stagers_replaced_ > kMostReplacements || !StartStager(true).ok())
+    Note("the process that saves this replica's files has died, so they are saved only at its end");
+  NameLogsToStager();
+}
+
+// They stay open, and would otherwise block every save.
+void Supervisor::NameLogsToStager() {
+  pb::StageOrder order;
+  for (const std::string& path : steps_.command()->copies()) order.mutable_logs()->add_paths(path);
+  if (order.has_logs() && status_.saves()) stager_.Order(order);
+}
+
+void Supervisor::Note(const std::string& text) {
+  constexpr size_t kMostEarlyNotes = 50;
+  if (steps_.command() != nullptr) return steps_.command()->Note(text);
+  if (early_notes_.size() < kMostEarlyNotes) early_notes_.push_back(text);
 }
 
 void Supervisor::OnStageReport(const pb::StageReport& report) {
   const bool preparing = status_.phase() == pb::ReplicaStatus::PREPARING;
-  if (report.has_note()) {
-    if (steps_.command() != nullptr) steps_.command()->Note(report.note());
-    return;
+  if (report.has_note()) return Note(report.note());
+  if (report.has_attach() && preparing) {
+    pb::StageOrder answer;
+    *answer.mutable_attached() = view_.Attach(dir_, tenant_, report.attach());
+    return stager_.Order(answer);
   }
   if (staged_) return;
   changed_ = true;
@@ -109,7 +141,12 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
     return;
   }
   staged_ = true;
-  if (!preparing) return status_.set_files_saved(report.saved());
+  if (!preparing) {
+    status_.set_files_saved(report.finished().saved());
+    *status_.mutable_files_ending() = report.finished().ending();
+    status_.mutable_files_ending()->DiscardUnknownFields();
+    return status_.set_files_trouble(Brief(report.finished().trouble()));
+  }
   if (report.has_ready()) return habitat_.CopyFrom(report.ready());
   Fail({ErrorCode::kFailed, report.failure().message()});
   status_.set_error_exit_code(std::clamp(report.failure().exit_code(), 1, 255));
@@ -131,11 +168,11 @@ Status Supervisor::CheckReady() {
     return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
   };
   // This spares a fork where all is well. A child has the last word, as FUSE looks at the real user too.
-  if (habitat_.container_pid() == 0 && prepare.make_dirs().empty() &&
+  if (habitat_.container_pid() == 0 && view_.namespaces() == nullptr && prepare.make_dirs().empty() &&
       tenant_.AsUser([&] { return Exists(habitat_.work_dir() + "/.") ? check() : Invalid(""); }).ok()) {
     return {};
   }
-  return RunIn({nullptr, tenant_.rights(), &habitat_}, check);
+  return RunIn({nullptr, tenant_.rights(), &habitat_, view_.namespaces()}, check);
 }
 
 void Supervisor::Await(Clock::time_point deadline) {
@@ -160,6 +197,7 @@ void Supervisor::Turn() {
   // First, so that a process that has already exited is not taken for one that was told to.
   Reap();
   for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
+  ReplaceDeadStager();
   for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) Obey(order);
   if (told_to_stop_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
@@ -215,6 +253,8 @@ void Supervisor::Launch() {
   }
   if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());
   status_.set_phase(pb::ReplicaStatus::RUNNING);
+  for (const std::string& note : std::exchange(early_notes_, {})) Note(note);
+  NameLogsToStager();
   if (start->time_limit_s() == 0) return;
   time_limit_ = Clock::now() + std::chrono::seconds(start->time_limit_s());
   warning_ = start->warning();
@@ -226,6 +266,7 @@ void Supervisor::Stop(Millis grace, const pb::Warning& warning) {
   time_limit_ = warning_time_ = kNever;
   kill_time_ = std::min(kill_time_, Clock::now() + grace);
   stopping_ = true;
+  ending_.OnStop();
   if (std::exchange(steps_stopped_, true)) return;
   warned_groups_ = steps_.Stop(warning.signal() == 0);
   if (warning.signal() != 0) steps_.Signal(static_cast<int>(warning.signal()), warning.audience());
@@ -239,6 +280,7 @@ bool Supervisor::Reap() {
     stager_.OnExit(pid);
     any_exit_ = true;
     const pb::Process* process = steps_.OnExit(pid, wait_status);
+    if (process != nullptr) ending_.OnExit(*process);
     // With the exit, so that the cause is never first reported as another.
     if (process != nullptr && process->exit_code() != 0) NoteUsage();
   }
@@ -256,6 +298,7 @@ void Supervisor::ClearAway() {
   if (!steps_.AnyRunning() && !std::exchange(leftovers_warned_, true))
     SignalDescendants(SIGTERM, warned_groups_, stager_.pid());
   if (Clock::now() < kill_time_) return;
+  if (stopping_) ending_.OnKill();
   steps_.command()->Signal(SIGKILL);
   cgroups_.job.Kill();
   SignalDescendants(SIGKILL, {}, stager_.pid());
@@ -264,9 +307,8 @@ void Supervisor::ClearAway() {
 
 // However long the scheduler is away. Only its order, or a stop on the node itself, cuts it short.
 void Supervisor::SaveFiles() {
-  const auto is_success = [](const pb::Process& process) {
-    return process.exit_code() == 0 && !process.prompted();
-  };
+  pb::StageOrder finish;
+  *finish.mutable_finish() = ending_.Describe(status_);
   Clock::time_point deadline = without_saving_ ? Clock::now() : kNever;
   Clock::time_point slow = Clock::now() + 400ms;
   staged_ = false;
@@ -274,7 +316,7 @@ void Supervisor::SaveFiles() {
   for (int tries = 0; tries < 2 && !staged_ && Clock::now() < deadline; ++tries) {
     if (stager_.fd() < 0 && !StartStager(true).ok()) break;
     if (stager_.pid() != 0) kill(stager_.pid(), SIGCONT);
-    stager_.OrderSave(std::ranges::all_of(status_.processes(), is_success));
+    stager_.Order(finish);
     while (!staged_ && stager_.fd() >= 0 && Clock::now() < deadline) {
       if (changed_) Publish();
       if (told_to_stop_) deadline = std::min(deadline, Clock::now() + Grace());

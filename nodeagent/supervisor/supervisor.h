@@ -9,6 +9,7 @@
 
 #include "common/units.h"
 #include "nodeagent/supervisor/doorbell.h"
+#include "nodeagent/supervisor/ending.h"
 #include "nodeagent/supervisor/replica_dir.h"
 #include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/steps.h"
@@ -25,7 +26,7 @@ class Supervisor {
         doorbell_(std::move(listener)),
         signals_(std::move(signals)),
         cgroups_(plan_.confinement(), BaseName(dir_.path())),
-        steps_({dir_, plan_, tenant_, cgroups_, habitat_}) {}
+        steps_({dir_, plan_, tenant_, cgroups_, habitat_, view_}) {}
 
   // Until the replica has ended and that is safely recorded.
   void Run();
@@ -35,7 +36,10 @@ class Supervisor {
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
   Status Prepare();
-  Status StartStager(bool only_save);
+  Status StartStager(bool takes_over);
+  void ReplaceDeadStager();
+  void NameLogsToStager();
+  void Note(const std::string& text);
   void OnStageReport(const pb::StageReport& report);
   Status CheckReady();
   void Await(Clock::time_point deadline);
@@ -68,7 +72,12 @@ class Supervisor {
   Fd signals_;
   cgroups::ReplicaCgroups cgroups_;
   Tenant tenant_;
+  JobView view_;
   StageLink stager_;
+  int stagers_replaced_ = 0;
+  // For the job's log, until that is open.
+  std::vector<std::string> early_notes_;
+  Ending ending_;
   pb::Habitat habitat_;
   pb::ReplicaStatus status_;
   Steps steps_;

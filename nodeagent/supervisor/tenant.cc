@@ -57,8 +57,6 @@ Result<Tenant> Tenant::MoveIn(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
   }
   const std::string cache = Resolve(plan.cache_dir(), prepare.user());
   plan.mutable_node_env()->insert({{"MUSTER_CACHE_DIR", Resolve(cache, kDataEntry)},
-                                   {"MUSTER_CHECKPOINT_DIR", CheckpointDir(FilesDir(dir, prepare))},
-                                   {"MUSTER_OUTPUT_DIR", OutputDir(FilesDir(dir, prepare))},
                                    {"MUSTER_JOB_SCHEDULER", plan.scheduler()},
                                    {"MUSTER_JOB_TOKEN", prepare.token()}});
   MUSTER_TRY(tenant.GiveDir(cache));

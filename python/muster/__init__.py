@@ -6,6 +6,7 @@
 """
 
 from muster import search
+from muster._files import File
 from muster._logs import LogLine
 from muster.client import Client
 from muster.errors import InvalidJob, JobFailed, MusterError, MusterWarning, NotFound, PythonMismatch
@@ -19,6 +20,7 @@ from muster.study import Study, Trial
 __version__ = "0.1.0"
 __all__ = [
     "Client",
+    "File",
     "InvalidJob",
     "Job",
     "JobFailed",

@@ -6,7 +6,7 @@ import base64
 import os
 from pathlib import Path
 
-from muster import _snapshot, _trees
+from muster import _links, _snapshot, _trees, inside
 from muster._api import Api, Json
 from muster._ignore import decode_text
 from muster.errors import InvalidJob, MusterError, warn
@@ -34,6 +34,19 @@ class Luggage:
 
     def send(self, spec: Json, payload: Json, private: bool) -> None:
         """With `private`, each replica gets its own copy of a shared directory, where that can be done."""
+        self._send_files(spec, payload, private)
+        if not spec["snapshot"]:
+            return
+        status = os.stat(spec["dir"])
+        payload["dir_identity"] = f"{status.st_dev}:{status.st_ino}"
+        payload["parent_job"] = os.environ.get("MUSTER_JOB_ID", "")
+        try:
+            # A job that this one submits starts with what this one has saved.
+            inside.checkpoint()
+        except (MusterError, OSError) as error:
+            warn(f"saving this job's files: {error}")
+
+    def _send_files(self, spec: Json, payload: Json, private: bool) -> None:
         if spec["requirements"]:
             text = decode_text(read_text_file(spec["requirements"]))
             payload["requirements"] = base64.b64encode("\n".join([*text.splitlines(), ""]).encode()).decode()
@@ -74,15 +87,33 @@ class Luggage:
             entry = _snapshot.describe(Path(path).resolve(), os.path.basename(path))
             role["image_tree"] = _trees.upload(self._api, [entry] if entry else [], "the image")
 
+    def _snapshot_of_parent(self, directory: str) -> str:
+        """That of the job that this process runs in. With that job's changes, it is all of the directory."""
+        if not (parent := os.environ.get("MUSTER_JOB_ID")):
+            return ""
+        spec = self._api.call("GetJob", {"job": parent, "brief": True})["spec"]
+        return str(spec["snapshot"]) if spec["dir"] == directory else ""
+
     def _send_snapshot(self, spec: Json) -> None:
         root = Path(spec["dir"])
         images = {role["image"] for role in spec["roles"]}
         try:
-            entries = _snapshot.list_project(root, without=self._api.endpoint.local_dir)
-            entries = [entry for entry in entries if str(root / entry.path) not in images]
+            project = _snapshot.Project(root, without=self._api.endpoint.local_dir)
+            if project.git_failure:
+                warn(
+                    f"the snapshot may lack files that git tracks but ignores ({project.git_failure}); "
+                    "make `git ls-files` work there, or name them with '!' in .musterignore"
+                )
+            entries = [entry for entry in project.entries if str(root / entry.path) not in images]
+            is_too_large = sum(entry.size for entry in entries) > self._cluster["snapshot_limit_mib"] << 20
+            if is_too_large and (inherited := self._snapshot_of_parent(spec["dir"])):
+                spec["snapshot"] = inherited
+                return
             _snapshot.check_size(
                 entries, self._cluster["snapshot_limit_mib"], f"the snapshot of {root}", _snapshot.LEAVE_OUT
             )
+            if lines := _links.explain_dangling(root, entries, self._cluster["shared_paths"]):
+                warn("\n".join(lines))
             spec["snapshot"] = _trees.upload(self._api, entries, "the snapshot")
         except OSError as error:
             raise InvalidJob(

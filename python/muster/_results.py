@@ -1,47 +1,20 @@
-"""What a job has left: its files, and among them its function's value or exception."""
+"""How a job ended: its failure, or its function's value or exception."""
 
 from __future__ import annotations
 
-import functools
 import pickle
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from muster import _runner, _snapshot, _trees
+from muster import _runner
 from muster._api import Api, Json
-from muster.errors import JobFailed, MusterError, NotFound, PythonMismatch, RemoteTraceback
+from muster._files import Files
+from muster.errors import JobFailed, MusterError, PythonMismatch, RemoteTraceback
 
 
-class Files:
-    """A job's outputs or checkpoint, on a shared path or in the store."""
-
-    def __init__(self, api: Api, job: Json, kind: str, below: str = "") -> None:
-        self._tree = None
-        if not job[f"{kind}_dir"]:
-            self._tree = _trees.StoredTree(api, job["id"], job[f"{kind}_tree"])
-            self.entries = [entry for entry in self._tree.entries if entry.path.startswith(below)]
-            return
-        directory = Path(job[f"{kind}_dir"])
-        # A job that wrote nothing has lost its own directory.
-        above = directory.parents[2 if directory.parents[1].name == ".muster" else 1]
-        if not above.exists() and job["started_at"]:
-            hint = "use a host that has that shared path, or submit with store_files=True"
-            raise NotFound(
-                f"the job's files lie in {directory}, which this host does not have", hint, "NOT_FOUND"
-            )
-        self.entries = _snapshot.list_all(directory / below) if (directory / below).exists() else []
-
-    def read(self, entry: _trees.Entry) -> Iterator[bytes]:
-        if self._tree:
-            yield from self._tree.read(entry)
-        elif isinstance(entry.source, Path):
-            with entry.source.open("rb") as file:
-                yield from iter(functools.partial(file.read, _trees.BLOB_BYTES), b"")
-
-    def unpickle(self, prefix: str) -> list[Any]:
-        wanted = [entry for entry in self.entries if Path(entry.path).name.startswith(prefix)]
-        return [pickle.loads(b"".join(self.read(entry))) for entry in wanted]
+def _unpickle(files: Files, prefix: str) -> list[Any]:
+    wanted = [entry for entry in files.entries if Path(entry.path).name.startswith(prefix)]
+    return [pickle.loads(b"".join(files.read(entry))) for entry in wanted]
 
 
 def failure_of(job: Json) -> JobFailed:
@@ -59,10 +32,10 @@ def outcome_of(api: Api, job: Json) -> Any:  # noqa: ANN401
         raise MusterError(f"job {job['id']} is {job['user']}'s", "only its owner gets its result", "DENIED")
     if job["state"] != "SUCCEEDED" and job["reason"] != "EXIT_CODE":
         raise failure_of(job)
-    files = Files(api, job, "output", f"{_runner.RESULTS}/")
+    files = Files(api, job, "RESULTS", [_runner.RESULTS])
     if job["state"] == "SUCCEEDED":
-        return next(iter(files.unpickle(f"result-{job['attempt']}-")), None)
-    errors = files.unpickle(f"error-{job['attempt']}-{job['failure']['rank']}-")
+        return next(iter(_unpickle(files, f"result-{job['attempt']}-")), None)
+    errors = _unpickle(files, f"error-{job['attempt']}-{job['failure']['rank']}-")
     if not errors:
         raise failure_of(job)
     error = min(errors, key=lambda each: each["time"])

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from muster._ignore import Rule, is_ignored, rules_above, rules_of
+from muster._project import GitRules, Scope, scope_of
 from muster._trees import DIRECTORY, FILE, LINK, Entry
 from muster.errors import InvalidJob
 
@@ -26,41 +26,66 @@ def describe(path: Path, name: str) -> Entry | None:
         return None
     if stat.S_ISREG(status.st_mode):
         return Entry(name, FILE, status.st_mode & 0o777, status.st_size, status.st_mtime_ns, source=path)
-    return Entry(name, DIRECTORY) if stat.S_ISDIR(status.st_mode) else None
+    return Entry(name, DIRECTORY, status.st_mode & 0o777) if stat.S_ISDIR(status.st_mode) else None
 
 
-def _walk(root: Path, prefix: str, rules: list[Rule] | None, without: str) -> Iterator[Entry]:
+def _entries_in(root: Path, prefix: str) -> Iterator[Entry]:
     directory = root / prefix
     if prefix.count("/") >= MAX_DEPTH:
         raise InvalidJob(f"{directory} is over {MAX_DEPTH} levels deep", LEAVE_OUT)
-    rules = None if rules is None else rules + rules_of(directory)
-    for path in directory.iterdir():
-        entry = describe(path, prefix + path.name)
-        if (
-            entry is None
-            or str(path) == without
-            or (rules is not None and is_ignored(path, entry.kind == DIRECTORY, rules))
-        ):
-            continue
-        # The copy will have another path, so a link into the tree must not name the tree's.
-        if entry.target.startswith("/") and Path(os.path.normpath(entry.target)).is_relative_to(root):
-            entry.target = os.path.relpath(entry.target, directory)
+    for name in sorted(os.listdir(directory), key=os.fsencode):
+        if entry := describe(directory / name, prefix + name):
+            # The copy may have another path, so a link into the tree must not name the tree's.
+            if entry.target.startswith("/") and Path(os.path.normpath(entry.target)).is_relative_to(root):
+                entry.target = os.path.relpath(entry.target, directory)
+            yield entry
+
+
+def _walk(root: Path, prefix: str) -> Iterator[Entry]:
+    for entry in _entries_in(root, prefix):
         yield entry
         if entry.kind == DIRECTORY:
-            yield from _walk(root, entry.path + "/", rules, without)
+            yield from _walk(root, entry.path + "/")
 
 
 def list_all(root: Path) -> list[Entry]:
-    return list(_walk(root, "", None, ""))
+    return list(_walk(root, ""))
 
 
-def list_project(root: Path, without: str = "") -> list[Entry]:
-    entries = []
-    for entry in _walk(root, "", rules_above(root), without):
-        entries.append(entry)
-        if len(entries) > MAX_ENTRIES:
-            raise InvalidJob(f"{root} has over {MAX_ENTRIES} files", LEAVE_OUT)
-    return entries
+class Project:
+    """Lists what a snapshot of `root` has. The directory `without` stays out."""
+
+    def __init__(self, root: Path, without: str = "") -> None:
+        self._root = root
+        self._without = Path(without).resolve() if without else None
+        self.entries: list[Entry] = []
+        # The first repository about which git did not answer, and why. Its tracked files may be missing.
+        self.git_failure = ""
+        self._list_below("", scope_of(root))
+
+    def _list_below(self, prefix: str, scope: Scope) -> None:
+        self.git_failure = self.git_failure or scope.repository.failure
+        for entry in _entries_in(self._root, prefix):
+            name = entry.path.removeprefix(prefix)
+            if name in (".git", ".muster"):
+                continue
+            if entry.kind != DIRECTORY:
+                if scope.takes_file(name):
+                    self._add(entry)
+            elif (inner := scope.enter(name)) and inner.directory != self._without:
+                self._add(entry)
+                self._list_below(entry.path + "/", inner)
+                if inner.state is GitRules.IGNORE_ALL and self.entries[-1] is entry:
+                    self.entries.pop()
+
+    def _add(self, entry: Entry) -> None:
+        if len(self.entries) == MAX_ENTRIES:
+            raise InvalidJob(f"{self._root} has over {MAX_ENTRIES} files", LEAVE_OUT)
+        self.entries.append(entry)
+
+
+def list_project(root: Path) -> list[Entry]:
+    return Project(root).entries
 
 
 def check_size(entries: list[Entry], limit_mib: int, what: str, hint: str) -> None:

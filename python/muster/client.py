@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Union
 
@@ -79,7 +80,8 @@ class Client:
         the path or text of a script, a spec or a manifest; or one of the last two as a dict. The options are
         those of `muster submit`, with underscores, such as nodes=2, gpus=1, time="2h" and packages=["tqdm"].
         """
-        return Job(self._api, _submission(work, args, kwargs, options).send(self._api, request_key))
+        began_ns = time.time_ns()
+        return Job(self._api, _submission(work, args, kwargs, options).send(self._api, request_key), began_ns)
 
     def tune(
         self,

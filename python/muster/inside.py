@@ -12,7 +12,7 @@ from muster.errors import MusterError
 
 
 def checkpoint() -> None:
-    """Publishes this replica's MUSTER_CHECKPOINT_DIR, and returns when the scheduler has it all.
+    """Saves this replica's files at once, and returns when the scheduler has them all.
 
     On a shared path it only notes the time, for preemption. Outside a job it does nothing.
     """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 import sys
 import time
@@ -9,15 +10,16 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Union
 
-from muster import _logs, _results, _runner, _tables, _trees
+from muster import _logs, _results, _runner, _tables
 from muster._api import Api, Json, deadline_in, hold_ms
+from muster._files import File, Files
 from muster._logs import LogLine
-from muster._progress import Progress
-from muster.errors import MusterError, NotFound
+from muster.errors import MusterError, NotFound, warn
 from muster.metric import Metric, metric_of
 
+Paths = Union[str, "os.PathLike[str]", Sequence[Union[str, "os.PathLike[str]"]]]
 FINAL = ("SUCCEEDED", "FAILED", "CANCELLED")
 HEADINGS = ["ID", "NAME", "USER", "STATE", "REPLICAS", "GPUS", "MESSAGE"]
 
@@ -33,6 +35,10 @@ class Replica:
     node: str | None
     cpus: int
     gpus: tuple[str, ...]
+
+
+def _nanoseconds(time_text: str) -> int:
+    return int(datetime.datetime.fromisoformat(time_text.replace("Z", "+00:00")).timestamp() * 1e9)
 
 
 def replicas_of(info: Json) -> list[Replica]:
@@ -59,9 +65,11 @@ def replicas_of(info: Json) -> list[Replica]:
 class Job:
     """Each property asks the scheduler anew. `Client.submit`, `job` and `jobs` give these."""
 
-    def __init__(self, api: Api, info: Json) -> None:
+    def __init__(self, api: Api, info: Json, submitted_ns: int = 0) -> None:
         self._api = api
         self._seen = info
+        # By this machine's clock, and before the snapshot was taken. 0: it was submitted elsewhere.
+        self._submitted_ns = submitted_ns
         self.id: str = info["id"]
         self.name: str = info["name"]
 
@@ -175,6 +183,9 @@ class Job:
         for line in self.logs(follow=True):
             print(line, flush=True)
         self._say(self.wait().message)
+        files = self._seen["files"]
+        for warning in files["warnings"] if files else []:
+            self._say(warning)
 
     def explain(self) -> Json:
         """All that `muster explain --json` prints: why it waits, until when, and what would start sooner."""
@@ -214,21 +225,46 @@ class Job:
         self.wait(check=True)
         return None
 
-    def pull(self, directory: str | os.PathLike[str] | None = None, *, checkpoint: bool = False) -> Path:
-        """Fetches its outputs or checkpoint, and returns the directory: by default output-ID or the like."""
-        kind = "checkpoint" if checkpoint else "output"
-        files = _results.Files(self._api, self._glance(), kind)
-        entries = [entry for entry in files.entries if entry.path.partition("/")[0] != _runner.RESULTS]
-        if not entries:
+    def files(
+        self, *, path: Paths = (), checkpoint: bool = False, code: bool = False, unfinished: bool = False
+    ) -> list[File]:
+        """What `pull` would fetch with the same arguments."""
+        return self._list(path, checkpoint, code, unfinished).listed()
+
+    def pull(
+        self,
+        directory: str | os.PathLike[str] | None = None,
+        *,
+        path: Paths = (),
+        checkpoint: bool = False,
+        code: bool = False,
+        unfinished: bool = False,
+        in_place: bool = False,
+    ) -> Path:
+        """Fetches its outputs and what it changed in its workspace, and returns the directory.
+
+        That is output-ID or the like unless you name one. The options are those of `muster pull`. With
+        `in_place`, as with `muster run --pull`, the files go to the directory that it was submitted from, and
+        none that has changed there since is overwritten.
+        """
+        kind = "checkpoint" if checkpoint else "code" if code else "output"
+        files = self._list(path, checkpoint, code, unfinished)
+        info = self._seen
+        if not files.entries:
             raise NotFound(
-                f"job {self.id} has no {kind}", f"a job writes that to MUSTER_{kind.upper()}_DIR", "NOT_FOUND"
+                f"job {self.id} has no {kind}", "`files` lists what it has saved so far", "NOT_FOUND"
             )
-        target = Path(directory or f"{kind}-{self.id}")
-        target.mkdir(parents=True, exist_ok=True)
-        progress = Progress("fetching", sum(entry.size for entry in entries))
-        # What the store has comes first, so that a node that is down keeps back only its own.
-        for entry in sorted(entries, key=lambda entry: entry.kept is not None):
-            _trees.write(entry, progress.count(files.read(entry)), target)
+        home = (info["spec"]["snapshot"] and info["spec"]["dir"]) or "."
+        target = Path(directory or (home if in_place else f"{kind}-{self.id}"))
+        if in_place and (
+            changed := files.spare_changed(target, self._submitted_ns or _nanoseconds(info["submitted_at"]))
+        ):
+            warn(
+                f"you have changed {changed[0]!r} meanwhile, so the job's version lies beside yours, ending in .job-{self.id}"
+            )
+        for warning in info["files"]["warnings"] if info["files"] and not (code or unfinished) else []:
+            warn(warning)
+        files.write(target)
         return target
 
     def cancel(self) -> None:
@@ -276,6 +312,15 @@ class Job:
         return _tables.as_html(HEADINGS, [self._row()]) + _tables.as_html(
             ["REPLICA", "STATE", "NODE", "CPUS", "GPUS"], replicas
         )
+
+    def _list(self, path: Paths, checkpoint: bool, code: bool, unfinished: bool) -> Files:
+        if code and (checkpoint or unfinished):
+            raise ValueError("code goes with neither checkpoint nor unfinished")
+        paths = [os.fspath(each) for each in ([path] if isinstance(path, (str, os.PathLike)) else path)]
+        kind = "CHECKPOINT" if checkpoint else "CODE" if code else "RESULTS"
+        files = Files(self._api, self._glance(), kind, paths, unfinished)
+        files.entries = [entry for entry in files.entries if entry.path.partition("/")[0] != _runner.RESULTS]
+        return files
 
     def _row(self) -> list[object]:
         info, roles = self._seen, self._seen["spec"]["roles"]

@@ -69,7 +69,9 @@ def local_cluster(
     mem: str | int | None = None,
     gpus: int | None = None,
     config: str | os.PathLike[str] | None = None,
+    unshared: bool = False,
 ) -> LocalCluster:
     """Starts a real scheduler and agents in a temporary directory. The options are those of `muster up`."""
     options = {"nodes": nodes, "cpus": cpus, "mem": mem, "gpus": gpus, "config": config}
-    return LocalCluster([f"--{name}={value}" for name, value in options.items() if value is not None])
+    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    return LocalCluster([*flags, "--unshared"] if unshared else flags)

@@ -1,1 +1,2 @@
-muster_library(scheduler_blobs blob_store.cc merge.cc USES common_trees proto_api proto_store)
+muster_library(scheduler_blobs blob_store.cc inherit.cc listing.cc merge.cc save_builder.cc
+               USES common_saves proto_api proto_files_api proto_store)

@@ -165,6 +165,10 @@ Result<pb::OfferTreeResponse> BlobStore::Offer(const std::string& owner, const s
   return room.error();
 }
 
+void BlobStore::Withdraw(const std::string& owner, const std::string& tree) {
+  if (const auto pin = pins_[owner].find(tree); pin != pins_[owner].end()) pin->second.until = {};
+}
+
 Status BlobStore::Hold(const std::string& owner, const std::string& tree) {
   MUSTER_ASSIGN(const pb::OfferTreeResponse offer, Offer(owner, tree));
   if (!offer.missing().empty()) {
@@ -234,7 +238,15 @@ Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
       return entries.error();
     }
     if (!entries.ok()) continue;
-    for (const auto& [path, entry] : *entries) needed.insert(entry.blobs().begin(), entry.blobs().end());
+    for (const auto& [path, entry] : *entries) {
+      needed.insert(entry.blobs().begin(), entry.blobs().end());
+      if (entry.list().empty() || needed.contains(entry.list())) continue;
+      // A list's files are on a node, so only the list itself is needed.
+      Trail list;
+      const auto listed = Walk(owner, entry.list(), list);
+      if (!listed.ok() && !IsMissing(listed) && stored.contains(tree)) return listed.error();
+      needed.insert(list.names.begin(), list.names.end());
+    }
   }
   return needed;
 }

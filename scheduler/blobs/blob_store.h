@@ -35,6 +35,8 @@ class BlobStore {
 
   // Pins the tree for an hour: nothing of it is collected meanwhile.
   Result<pb::OfferTreeResponse> Offer(const std::string& owner, const std::string& tree);
+  // Ends that hour.
+  void Withdraw(const std::string& owner, const std::string& tree);
   // These two pin it until Release. To be held, it must be whole.
   Status Hold(const std::string& owner, const std::string& tree);
   Result<std::string> Write(const std::string& owner, const trees::Entries& entries);

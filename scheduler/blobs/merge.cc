@@ -1,80 +1,179 @@
 #include "scheduler/blobs/merge.h"
 
 #include <algorithm>
+#include <set>
+
+#include "common/saves/stored_changes.h"
 
 namespace muster::blobs {
 namespace {
 
 using Kind = pb::FileEntry;
 
-// Backwards, so that a directory's turn comes after that of its files.
-void ApplyRemovals(const trees::Entries& changes, trees::Entries& entries) {
-  for (auto change = changes.rbegin(); change != changes.rend(); ++change) {
-    const auto& [path, removal] = *change;
-    const auto found = entries.find(path);
-    if (removal.kind() != Kind::REMOVED || found == entries.end() ||
-        found->second.modified_ns() != removal.modified_ns() || found->second.target() != removal.target()) {
-      continue;
+// One content that a path has, and the replicas that wrote it.
+struct Version {
+  pb::FileEntry entry;
+  std::set<uint32_t> positions;
+};
+
+// A tree by the paths that the replicas themselves use.
+class Versions {
+ public:
+  Versions(trees::Entries tree, const pb::Attempt& attempt, saves::Area area)
+      : attempt_(attempt),
+        writer_(std::stoull(trees::NameOf(attempt.uid()).substr(0, 15), nullptr, 16)),
+        area_(area) {
+    for (auto& [path, entry] : tree) {
+      if (entry.kind() == Kind::REMOVED) {
+        removals_[path] = std::move(entry);
+        continue;
+      }
+      std::set<uint32_t> positions(entry.other_positions().begin(), entry.other_positions().end());
+      positions.insert(entry.position());
+      std::vector<Version>& versions = by_path_[entry.own_path().empty() ? path : entry.own_path()];
+      // The one that has the name stays in front.
+      const auto place = entry.own_path().empty() ? versions.begin() : versions.end();
+      versions.insert(place, {std::move(entry), std::move(positions)});
     }
-    const auto below = entries.lower_bound(path + "/");
-    const bool is_empty = below == entries.end() || !below->first.starts_with(path + "/");
-    if (is_empty || removal.with_contents()) trees::Apply(removal, entries);
   }
-}
 
-// To the places where the replica's files have gone before.
-trees::Entries Redirected(trees::Entries changes, uint32_t position, const trees::Entries& outputs) {
-  for (const auto& [path, output] : outputs) {
-    const auto found = changes.find(output.own_path());
-    if (found == changes.end() || output.position() != position || found->second.kind() == Kind::DIRECTORY)
-      continue;
-    pb::FileEntry change = changes.extract(found).mapped();
-    change.set_path(path);
-    change.set_own_path(output.own_path());
-    changes[path] = change;
+  void Remove(const pb::FileEntry& removal, uint32_t position) {
+    RemoveBelow(removal, position);
+    if (removal.of_base()) removals_[removal.path()] = removal;
+    const auto found = by_path_.find(removal.path());
+    if (found == by_path_.end()) return;
+    // It comes back if another replica's files are in it.
+    std::erase_if(found->second, [](const Version& each) { return each.entry.kind() == Kind::DIRECTORY; });
+    Withdraw(found->second, position);
+    if (found->second.empty()) by_path_.erase(found);
   }
-  return changes;
-}
 
-bool AreAlike(const pb::FileEntry& a, const pb::FileEntry& b) {
-  return a.kind() == b.kind() && a.target() == b.target() && std::ranges::equal(a.blobs(), b.blobs());
-}
+  void Add(pb::FileEntry change, uint32_t position) {
+    const bool is_directory = change.kind() == Kind::DIRECTORY;
+    if (!is_directory) RemoveBelow(change, position);
+    std::vector<Version>& versions = by_path_[change.path()];
+    Withdraw(versions, position);
+    change.set_writer(writer_);
+    const auto alike = std::ranges::find_if(
+        versions, [&](const Version& each) { return saves::AreAlike(each.entry, change); });
+    if (alike == versions.end()) return versions.push_back({std::move(change), {position}});
+    alike->positions.insert(position);
+    alike->entry.set_writer(writer_);
+    // The first replica's mode and time count, but a copy in the store is better than one on a node.
+    const bool is_better = change.has_kept() == alike->entry.has_kept()
+                               ? position == *alike->positions.begin()
+                               : !change.has_kept();
+    if (is_better) alike->entry = std::move(change);
+  }
 
-bool Precedes(const pb::FileEntry& a, const pb::FileEntry& b) {
-  return std::pair(a.kind() != Kind::DIRECTORY, a.position()) <
-         std::pair(b.kind() != Kind::DIRECTORY, b.position());
-}
+  trees::Entries ToTree() {
+    AddParents();
+    trees::Entries tree;
+    for (auto& [path, versions] : by_path_) {
+      std::ranges::stable_sort(versions, {}, [&](const Version& each) {
+        return std::tuple(each.entry.kind() != Kind::DIRECTORY,
+                          area_ == pb::Area::CHECKPOINT ? -each.entry.modified_ns() : 0,
+                          *each.positions.begin());
+      });
+      for (Version& version : versions) {
+        Sign(version, path);
+        const bool gives_way = &version != versions.data();
+        const auto is_taken = [&](const std::string& name) {
+          return by_path_.contains(name) || removals_.contains(name) || tree.contains(name);
+        };
+        const std::string name = gives_way ? saves::FreeName(path, version.entry.replica(), is_taken) : path;
+        version.entry.set_path(name);
+        version.entry.set_own_path(gives_way ? path : "");
+        tree[name] = std::move(version.entry);
+      }
+    }
+    for (auto& [path, removal] : removals_) {
+      if (!tree.contains(path) && !IsBelowFile(path, tree)) tree[path] = std::move(removal);
+    }
+    return tree;
+  }
+
+ private:
+  // Takes out the version that this replica has on its disk.
+  void Withdraw(std::vector<Version>& versions, uint32_t position) const {
+    if (versions.size() == 1 && versions[0].entry.writer() != writer_) return versions.clear();
+    for (Version& version : versions) version.positions.erase(position);
+    std::erase_if(versions, [](const Version& each) { return each.positions.empty(); });
+  }
+
+  void RemoveBelow(const pb::FileEntry& change, uint32_t position) {
+    const auto below = saves::Below(by_path_, change.path());
+    for (auto entry = below.begin(); entry != below.end();) {
+      Withdraw(entry->second, position);
+      std::erase_if(entry->second, [&](const Version& each) {
+        return change.with_contents() || each.entry.writer() != writer_;
+      });
+      entry = entry->second.empty() ? by_path_.erase(entry) : std::next(entry);
+    }
+  }
+
+  void AddParents() {
+    for (const auto& [path, versions] : by_path_) {
+      for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir)) {
+        std::vector<Version>& above = by_path_[dir];
+        if (std::ranges::any_of(above,
+                                [](const Version& each) { return each.entry.kind() == Kind::DIRECTORY; }))
+          break;
+        above.push_back({{}, versions[0].positions});
+        above.back().entry.set_kind(Kind::DIRECTORY);
+      }
+    }
+  }
+
+  void Sign(Version& version, const std::string& path) const {
+    pb::FileEntry& entry = version.entry;
+    const uint32_t first = *version.positions.begin();
+    entry.set_position(first);
+    entry.mutable_other_positions()->Assign(std::next(version.positions.begin()), version.positions.end());
+    if (entry.kind() == Kind::DIRECTORY) return entry.clear_other_positions();
+    if (std::cmp_less(first, attempt_.replicas_size()) &&
+        (entry.writer() == writer_ || entry.replica().empty()))
+      entry.set_replica(attempt_.replicas(static_cast<int>(first)).name());
+    // The trees of 0.1.0 have a replica's name only in the path.
+    if (entry.replica().empty() && entry.path().size() > path.size())
+      entry.set_replica(entry.path().substr(path.size() + 1));
+  }
+
+  static bool IsBelowFile(const std::string& path, const trees::Entries& tree) {
+    for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir)) {
+      const auto found = tree.find(dir);
+      if (found != tree.end() && found->second.kind() != Kind::DIRECTORY &&
+          found->second.kind() != Kind::REMOVED)
+        return true;
+    }
+    return false;
+  }
+
+  const pb::Attempt& attempt_;
+  const uint64_t writer_;
+  const saves::Area area_;
+  // No list is empty.
+  std::map<std::string, std::vector<Version>> by_path_;
+  trees::Entries removals_;
+};
 
 }  // namespace
 
-void MergeCheckpoint(const trees::Entries& changes, trees::Entries& checkpoint) {
-  ApplyRemovals(changes, checkpoint);
-  for (const auto& [path, change] : changes) {
-    if (change.kind() != Kind::REMOVED) trees::Apply(change, checkpoint);
-  }
-}
-
-void MergeOutputs(const trees::Entries& changes, const pb::Attempt& attempt, uint32_t position,
-                  trees::Entries& outputs) {
-  const trees::Entries redirected = Redirected(changes, position, outputs);
-  ApplyRemovals(redirected, outputs);
-  for (auto [path, change] : redirected) {
-    if (change.kind() == Kind::REMOVED) continue;
-    change.set_attempt(attempt.number());
-    change.set_position(position);
-    const auto found = outputs.find(path);
-    if (found != outputs.end() && found->second.attempt() == attempt.number() &&
-        found->second.position() != position) {
-      pb::FileEntry other = found->second;
-      if (Precedes(other, change)) std::swap(other, change);
-      if (!AreAlike(other, change)) {
-        other.set_own_path(path);
-        other.set_path(path + "." + attempt.replicas(static_cast<int>(other.position())).name());
-        trees::Apply(other, outputs);
-      }
+void Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::Area area,
+           trees::Entries& tree) {
+  Versions versions(std::move(tree), attempt, area);
+  // Removals come first, so that none takes what was saved at the same moment.
+  for (const Changes& each : changes) {
+    for (const auto& [path, change] : each.entries) {
+      if (change.kind() == Kind::REMOVED) versions.Remove(change, each.position);
     }
-    trees::Apply(change, outputs);
   }
+  for (const Changes& each : changes) {
+    for (const auto& [path, change] : each.entries) {
+      if (change.kind() != Kind::REMOVED) versions.Add(change, each.position);
+    }
+  }
+  tree = versions.ToTree();
 }
 
 }  // namespace muster::blobs

@@ -1,17 +1,29 @@
-// How the replicas' files become one directory, as they would be on a shared path. A replica's removal spares
-// what another has written in that place since.
+// How the changes of a gang's replicas become one directory.
 #pragma once
 
+#include <span>
+
+#include "common/saves/areas.h"
 #include "common/trees/tree.h"
 #include "proto/job.pb.h"
 
 namespace muster::blobs {
 
-// Of two files with one name, the later stays.
-void MergeCheckpoint(const trees::Entries& changes, trees::Entries& checkpoint);
-// Where two replicas of one attempt have different things of one name, a directory or else the first
-// replica's keeps the name, and the other's gets ".REPLICA" added, in later attempts too.
-void MergeOutputs(const trees::Entries& changes, const pb::Attempt& attempt, uint32_t position,
-                  trees::Entries& outputs);
+// One replica's changes to one directory.
+struct Changes {
+  // In Attempt.replicas.
+  uint32_t position;
+  trees::Entries entries;
+};
+
+// Lays the changes over `tree`. Doing so twice changes nothing.
+//
+// - A change replaces what earlier attempts wrote, and what the same replica wrote.
+// - Equal files of several replicas are one entry. Of different ones, one keeps the name and the others get
+//   ".REPLICA" added: a directory comes first, then in the checkpoint directory the newest file, and
+//   elsewhere the first replica's.
+// - A removal spares what another replica of this attempt has written, unless it is `with_contents`.
+void Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::Area area,
+           trees::Entries& tree);
 
 }  // namespace muster::blobs

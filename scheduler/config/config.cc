@@ -61,6 +61,7 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       ParsedKey("max_jobs_per_user", config.core.max_jobs_per_user, Between(1, 1'000'000)),
       DurationKey("prepare_timeout", config.core.prepare_timeout, Millis(500)),
       DurationKey("setup_timeout", config.core.setup_timeout, Millis(500)),
+      DurationKey("save_interval", config.core.save_interval, std::chrono::seconds(1)),
       ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),
       PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
       {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},

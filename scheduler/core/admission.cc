@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/format.h"
+#include "common/saves/job_state.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "jobspec/model/inheritance.h"
@@ -121,7 +122,7 @@ Status Handle(State& state, Submit input) {
   }
   *fresh.mutable_spec() = std::move(input.spec);
   *fresh.mutable_submitted_at() = ToTimestamp(state.now.wall_micros);
-  fresh.set_checkpoint_tree(input.resume_tree);
+  if (input.files) saves::SetState(fresh, std::move(*input.files));
   fresh.set_resume_dir(input.resume_dir);
   pb::JobRecord& job = CreateJob(state, std::move(fresh));
   AddConditions(state, job, input.awaited);

@@ -23,6 +23,7 @@ pb::JobRecord& JobAt(State& state, const pb::JobRecord& array, size_t position) 
   fresh.set_array(array.id());
   fresh.set_array_index(index);
   fresh.set_checkpoint_tree(array.checkpoint_tree());
+  if (array.has_files()) *fresh.mutable_files() = array.files();
   fresh.set_resume_dir(array.resume_dir());
   *fresh.mutable_spec() = array.spec();
   *fresh.mutable_submitted_at() = array.submitted_at();

@@ -11,6 +11,7 @@
 #include "scheduler/core/gate.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
@@ -75,7 +76,7 @@ Millis PrepareTimeout(const State& state, const pb::JobRecord& job) {
   };
   const bool fetches = !job.spec().snapshot().empty() || !job.spec().modules().empty() ||
                        !job.spec().packages().empty() || !job.checkpoint_tree().empty() ||
-                       !job.output_tree().empty() || !job.resume_dir().empty();
+                       !job.output_tree().empty() || !job.resume_dir().empty() || job.has_files();
   return fetches || !job.spec().requirements().empty() || std::ranges::any_of(job.spec().roles(), installs)
              ? state.settings.setup_timeout
              : state.settings.prepare_timeout;
@@ -201,6 +202,7 @@ std::string CancelText(const pb::JobRecord& job) {
 }
 
 void BeginAttempt(State& state, pb::JobRecord& job) {
+  PrepareFiles(state, job);
   pb::Attempt attempt;
   if (job.has_attempt()) {
     attempt.set_number(job.attempt().number() + 1);

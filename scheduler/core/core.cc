@@ -11,6 +11,7 @@
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
 #include "scheduler/core/requests.h"
+#include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
 
 namespace muster::core {

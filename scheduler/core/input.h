@@ -33,6 +33,8 @@ struct Settings {
   Millis setup_timeout = std::chrono::hours(1);
   // How long an attempt whose processes are gone waits for the rest of their output.
   Millis log_timeout = std::chrono::seconds(30);
+  // How long a gang waits for a quiet moment to save its files, before it asks for less.
+  Millis save_interval = std::chrono::minutes(1);
   // Restarts after the cluster's faults, which a job's own budget does not pay for.
   uint32_t max_relocations = 10;
   // Unfinished ones.
@@ -73,8 +75,8 @@ struct Submit {
   std::string user;
   pb::JobSpec spec;
   pb::Payload payload;
-  // The checkpoint that it starts from, if any: one of the two.
-  std::string resume_tree = {};
+  // The files that it starts from, as far as they are known, and a checkpoint on a shared path.
+  std::optional<pb::FileState> files = {};
   std::string resume_dir = {};
   // The job that each term of its dependency names.
   std::vector<pb::JobRecord> awaited = {};
@@ -122,12 +124,14 @@ struct Configure {
 // Uses up a job's id, which is then cluster().last_job(), so that it can stand for something else.
 struct TakeId {};
 
-struct Publish {
+// Changes of a job's replicas have been merged into its saves, or it has been given its predecessors' files.
+struct FilesMerged {
   uint64_t job;
   std::string attempt_uid;
-  // Else outputs.
-  bool checkpoint;
-  std::string tree;
+  // With the version that the merge began with.
+  pb::FileState files;
+  // Unless empty, the job's.
+  std::string resume_dir = {};
 };
 
 struct Cancel {
@@ -231,7 +235,7 @@ struct Restored {
 };
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
-                           RemoveNode, Drain, ResumeNode, LabelNode, Publish, Restored, Detach, StartStep,
+                           RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
                            SignalStep, TakeId, Amend, Checkpointed, Configure, LastWords, Notice>;
 
 struct Message {

@@ -15,6 +15,7 @@
 #include "scheduler/core/health.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/retries.h"
+#include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
@@ -57,6 +58,7 @@ void SetOutcome(pb::Attempt& attempt, Reason::Value reason, const std::string& m
 void Succeed(State& state, pb::JobRecord& job) {
   SetOutcome(*job.mutable_attempt(), Reason::NONE, "succeeded");
   job.clear_failure();
+  DropFallback(job);
   Finish(state, job, JobState::SUCCEEDED, Reason::NONE, "succeeded", 0);
 }
 
@@ -85,7 +87,7 @@ void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   const pb::Failure& failure = job.failure();
   BlameNode(state, job, previous);
   SetOutcome(attempt, failure.reason(), failure.message());
-  if (MayRetry(state, job, previous)) return ScheduleRestart(state, job);
+  if (GoBack(state, job, previous) || MayRetry(state, job, previous)) return ScheduleRestart(state, job);
   Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
 }
 
@@ -266,6 +268,7 @@ void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails)
   }
   state.alarms.Clear(job.id());
   AdvanceSteps(state, job);
+  SettleFiles(state, job);
   SettleGoodput(state, job);
   Conclude(state, job, tails);
   AdvanceWaiting(state, job);

@@ -20,20 +20,20 @@ using std::to_string;
 
 constexpr const char* kHostFile = "hostfile";
 
+// As the replica's processes see it. An agent of 0.1.0 does not report that.
+std::string FilesDirOf(const pb::JobRecord& job, const pb::Replica& replica) {
+  if (!job.files_dir().empty()) return job.files_dir();
+  return replica.files_dir().empty() ? UserDirOf(replica.dir()) : replica.files_dir();
+}
+
 // Writes the orders for one replica.
 class Orders {
  public:
   Orders(const pb::JobRecord& job, int position)
       : job_(job),
         member_{
-            job.id(),
-            job.spec(),
-            job.attempt(),
-            position,
-            job.user(),
-            job.array(),
-            job.array_index(),
-            job.files_dir().empty() ? UserDirOf(job.attempt().replicas(position).dir()) : job.files_dir()},
+            job.id(),   job.spec(),  job.attempt(),     position,
+            job.user(), job.array(), job.array_index(), FilesDirOf(job, job.attempt().replicas(position))},
         replica_(job.attempt().replicas(position)),
         role_(jobspec::RoleOf(job.spec(), replica_)),
         runtime_(jobspec::FindRuntime(role_.runtime())) {}
@@ -182,6 +182,17 @@ class Orders {
     pb::JobFiles& files = *prepare.mutable_files();
     files.set_dir(job_.files_dir());
     files.set_output(job_.output_tree());
+    files.set_workspace(job_.files().saved().files().workspace());
+    files.set_inherited(job_.files().saved().files().inherited());
+    files.set_inherits(!job_.files().inherited() &&
+                       (!job_.files().predecessors().empty() || job_.files().resume_job() != 0 ||
+                        job_.files().has_resumed()));
+    *files.mutable_scratch() = job_.spec().scratch();
+    if (member_.position == 0) *files.mutable_notes() = job_.files().notes();
+    files.set_in_gang(job_.attempt().replicas_size() > 1);
+    if (!job_.spec().snapshot().empty()) *prepare.mutable_command() = role_.command();
+    // Slurm runs a copy.
+    if (!job_.spec().snapshot().empty() && !IsSlurm()) prepare.set_script_origin(job_.spec().script());
     // One replica fills a shared directory for all.
     if (!files.dir().empty() && member_.position != 0) return;
     files.set_checkpoint(job_.checkpoint_tree());
@@ -316,6 +327,21 @@ void AddRendezvous(const State& state, const pb::Attempt& attempt, const pb::Rep
     *prepare.mutable_rendezvous() = std::move(*target);
 }
 
+void AddSite(const State& state, const pb::JobRecord& job, const pb::Replica& replica, pb::JobFiles& files) {
+  files.set_save_interval_ms(static_cast<uint32_t>(state.settings.save_interval.count()));
+  files.set_dir_is_shared(std::ranges::any_of(
+      state.settings.shared_paths, [&](const std::string& dir) { return IsWithin(job.spec().dir(), dir); }));
+  const auto host_of = [&](const pb::Replica& each) -> std::string_view {
+    const auto node = state.nodes.find(each.node());
+    const std::string_view address =
+        node == state.nodes.end() ? std::string_view() : node->second.record.inventory().address();
+    return address.starts_with("127.") ? "::1" : address;
+  };
+  files.set_spans_hosts(std::ranges::any_of(job.attempt().replicas(), [&](const pb::Replica& peer) {
+    return peer.node() != replica.node() && host_of(peer) != host_of(replica);
+  }));
+}
+
 }  // namespace
 
 std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string& from,
@@ -367,6 +393,8 @@ void Drive(State& state, const pb::JobRecord& job, int position) {
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
     orders.Write(*message.mutable_prepare());
     AddRendezvous(state, attempt, replica, *message.mutable_prepare());
+    if (message.prepare().has_files())
+      AddSite(state, job, replica, *message.mutable_prepare()->mutable_files());
     message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
     orders.Write(*message.mutable_start());

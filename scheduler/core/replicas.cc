@@ -7,6 +7,7 @@
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
@@ -118,9 +119,8 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
   if (status.has_usage()) *replica.mutable_usage() = status.usage();
   if (ToMicros(status.checkpointed_at()) > ToMicros(attempt.checkpointed_at()))
     *attempt.mutable_checkpointed_at() = status.checkpointed_at();
-  replica.set_kept_dir(report.kept_dir());
+  NoteFiles(job, replica, report);
   replica.set_busy(status.busy());
-  if (!report.kept_dir().empty()) job.set_has_kept_files(true);
   OnProgress(state, job, replica, status.progress());
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING) {
     OnPrepared(node, replica, report);
@@ -161,6 +161,9 @@ bool AcceptLateSuccess(State& state, pb::JobRecord& job, pb::Replica& replica,
   if (ended.state() != pb::Replica::SUCCEEDED) return true;
   if (!report.logs_stored()) return false;
   replica = ended;
+  NoteFiles(job, replica, report);
+  replica.clear_unsaved();
+  SettleFiles(state, job);
   job.mutable_attempt()->set_logs_incomplete(
       !std::ranges::all_of(job.attempt().replicas(), &pb::Replica::logs_stored));
   Touch(state, job);

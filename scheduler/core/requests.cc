@@ -31,19 +31,6 @@ pb::JobRecord& Attach(State& state, const pb::JobRecord& stored) {
 
 }  // namespace
 
-Status Handle(State& state, const Publish& input) {
-  const auto found = state.jobs.find(input.job);
-  if (found == state.jobs.end() || jobspec::IsFinal(found->second.state()) ||
-      found->second.attempt().uid() != input.attempt_uid) {
-    return Error{ErrorCode::kDenied, Format("this is no longer the newest attempt of job {}", input.job)};
-  }
-  pb::JobRecord& job = found->second;
-  if (!job.files_dir().empty()) return Invalid(Format("the files of job {} lie on a shared path", input.job));
-  input.checkpoint ? job.set_checkpoint_tree(input.tree) : job.set_output_tree(input.tree);
-  state.changed_jobs.insert(job.id());
-  return input.checkpoint ? Handle(state, Checkpointed{job.id()}) : Status();
-}
-
 Status Handle(State& state, const Checkpointed& input) {
   pb::JobRecord* job = FindUnfinished(state, input.job);
   if (job == nullptr) return {};
@@ -208,7 +195,9 @@ Status Handle(State& state, const Remove& input) {
   job.set_remove_requested(true);
   Touch(state, job);
   // Its files need no saving now.
-  if (job.attempt().phase() == pb::Attempt::STOPPING && job.files_dir().empty()) DriveAll(state, job);
+  if (job.attempt().phase() == pb::Attempt::STOPPING &&
+      std::ranges::any_of(job.attempt().replicas(), &pb::Replica::unsaved))
+    DriveAll(state, job);
   return Handle(state, Cancel{job.id()});
 }
 

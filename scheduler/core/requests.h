@@ -7,7 +7,6 @@
 namespace muster::core {
 
 // Refuses a stale attempt.
-Status Handle(State& state, const Publish& input);
 Status Handle(State& state, const Checkpointed& input);
 // These two do nothing to an attempt that has moved on.
 Status Handle(State& state, const LastWords& input);

@@ -4,7 +4,7 @@ muster_library(scheduler_server access.cc account_api.cc agents.cc authority.cc 
                retention.cc router.cc sharing_api.cc spec_api.cc step_api.cc taps.cc tuning_api.cc usage_api.cc
                views.cc waiters.cc
                console_api.cc exposition.cc notifier.cc output_api.cc overview.cc queue_api.cc recorder.cc search_api.cc
-               inspections.cc lookout.cc
+               inspections.cc lookout.cc chains.cc file_views.cc save_merger.cc save_rounds.cc
                USES common_log common_net proto_console_api proto_sharing_api proto_tuning_api scheduler_blobs
                     scheduler_core scheduler_logs scheduler_metrics scheduler_monitor scheduler_store scheduler_tuning
                HIDES common_api common_json common_plain_json common_yaml jobspec_formats scheduler_web)

@@ -12,6 +12,7 @@
 #include "scheduler/server/kept_files.h"
 #include "scheduler/server/outlook.h"
 #include "scheduler/server/recorder.h"
+#include "scheduler/server/save_rounds.h"
 #include "scheduler/server/taps.h"
 #include "scheduler/server/waiters.h"
 
@@ -23,6 +24,8 @@ struct Services {
   Authority& authority;
   Access& access;
   Blobs& blobs;
+  SaveMerger& merger;
+  SaveRounds& rounds;
   KeptFiles& kept;
   Taps& taps;
   JobFiles& files;
@@ -119,6 +122,11 @@ Method<pb::PutBlobsRequest, pb::PutBlobsResponse> PutBlobs;
 Method<pb::GetBlobsRequest, pb::GetBlobsResponse> GetBlobs;
 Method<pb::ReadKeptFileRequest, pb::ReadKeptFileResponse> ReadKeptFile;
 Method<pb::PublishFilesRequest, pb::PublishFilesResponse> PublishFiles;
+Method<pb::ListFilesRequest, pb::ListFilesResponse> ListFiles;
+Method<pb::GetScriptRequest, pb::Script> GetScript;
+Method<pb::GetStartingFilesRequest, pb::StartingFiles> GetStartingFiles;
+Method<pb::JoinRoundRequest, pb::RoundStatus> JoinRound;
+Method<pb::SaveFilesRequest, pb::RoundStatus> SaveFiles;
 
 // Names are the caller's.
 Result<pb::JobRecord> FindJob(const Call& call, const std::string& reference);

@@ -1,26 +1,8 @@
 #include "scheduler/server/blobs.h"
 
 #include "common/log.h"
-#include "scheduler/blobs/merge.h"
 
 namespace muster::server {
-namespace {
-
-Result<std::string> Merge(blobs::BlobStore& store, const pb::JobRecord& job,
-                          const pb::PublishFilesRequest& request) {
-  auto base = store.Read(job.user(), request.checkpoint() ? job.checkpoint_tree() : job.output_tree());
-  // A restored record may name a tree that has been collected since.
-  MUSTER_ASSIGN(trees::Entries entries, IsMissing(base) ? trees::Entries() : std::move(base));
-  MUSTER_ASSIGN(const trees::Entries changes, store.Read(job.user(), request.changes()));
-  if (request.checkpoint()) {
-    blobs::MergeCheckpoint(changes, entries);
-  } else {
-    blobs::MergeOutputs(changes, job.attempt(), request.position(), entries);
-  }
-  return store.Write(job.user(), entries);
-}
-
-}  // namespace
 
 Blobs::Blobs(net::EventLoop& loop, Engine& engine, const Config& config)
     : loop_(loop),
@@ -42,7 +24,11 @@ Blobs::Blobs(net::EventLoop& loop, Engine& engine, const Config& config)
 
 void Blobs::CollectLater() {
   timer_.Start(interval_, [this] {
-    Run([](blobs::BlobStore& store) { return store.Collect(); },
+    Run(
+        [this](blobs::BlobStore& store) {
+          listings_ = {};
+          return store.Collect();
+        },
         [this](const Status& collected) {
           if (!collected.ok()) log::Warn("{}", collected.error().Line());
           CollectLater();
@@ -51,6 +37,7 @@ void Blobs::CollectLater() {
 }
 
 void Blobs::Release(const std::string& owner, const std::vector<std::string>& trees) {
+  if (trees.empty()) return;
   engine_.AfterCommit([this, owner, trees] {
     worker_.Post([this, owner, trees] {
       for (const std::string& tree : trees) store_.Release(owner, tree);
@@ -58,9 +45,9 @@ void Blobs::Release(const std::string& owner, const std::vector<std::string>& tr
   });
 }
 
-void Blobs::WithTrees(const std::string& owner, const std::vector<std::string>& trees,
-                      std::function<void(const Status&)> use) {
-  if (trees.empty()) return use({});
+void Blobs::Hold(const std::string& owner, const std::vector<std::string>& trees,
+                 std::function<void(const Status&)> done) {
+  if (trees.empty()) return done({});
   const auto hold = [owner, trees](blobs::BlobStore& store) -> Status {
     for (size_t held = 0; held < trees.size(); ++held) {
       Status status = store.Hold(owner, trees[held]);
@@ -70,45 +57,14 @@ void Blobs::WithTrees(const std::string& owner, const std::vector<std::string>& 
     }
     return {};
   };
-  Run(hold, [this, owner, trees, use = std::move(use)](const Status& held) {
+  Run(hold, std::move(done));
+}
+
+void Blobs::WithTrees(const std::string& owner, const std::vector<std::string>& trees,
+                      std::function<void(const Status&)> use) {
+  Hold(owner, trees, [this, owner, trees, use = std::move(use)](const Status& held) {
     use(held);
     if (held.ok()) Release(owner, trees);
-  });
-}
-
-void Blobs::Publish(Caller caller, pb::PublishFilesRequest request, std::function<void(const Status&)> done) {
-  publications_.push_back({std::move(caller), std::move(request), std::move(done)});
-  if (publications_.size() == 1) PublishNext();
-}
-
-void Blobs::PublishNext() {
-  const Publication& next = publications_.front();
-  const auto job = engine_.state().jobs.find(next.caller.job);
-  if (job == engine_.state().jobs.end() || job->second.attempt().uid() != next.caller.attempt_uid ||
-      std::cmp_greater_equal(next.request.position(), job->second.attempt().replicas_size())) {
-    return FinishPublishing(Error{ErrorCode::kDenied, "this is no replica of the job's newest attempt"});
-  }
-  const auto merge = [job = job->second,
-                      request = next.request](blobs::BlobStore& store) -> Result<std::string> {
-    MUSTER_TRY(store.Hold(job.user(), request.changes()));
-    auto merged = Merge(store, job, request);
-    store.Release(job.user(), request.changes());
-    return merged;
-  };
-  Run(merge, [this, &next](const Result<std::string>& tree) {
-    if (!tree.ok()) return FinishPublishing(tree.error());
-    const Status applied = engine_.Apply(
-        core::Publish{next.caller.job, next.caller.attempt_uid, next.request.checkpoint(), *tree});
-    Release(next.caller.user, {*tree});
-    FinishPublishing(applied);
-  });
-}
-
-void Blobs::FinishPublishing(const Status& status) {
-  engine_.AfterCommit([this, status] {
-    publications_.front().done(status);
-    publications_.pop_front();
-    if (!publications_.empty()) PublishNext();
   });
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "common/format.h"
+#include "common/saves/job_state.h"
 #include "common/text.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/spec.h"
@@ -98,7 +99,8 @@ Status SubmitJob(const Call& call, const pb::SubmitJobRequest& request,
     submit = submit.error().At("job not submitted");
   if (submit.ok()) submit->any_priority = call.caller.admin;
   std::vector<std::string> trees = jobspec::TreesOf(request.spec());
-  if (submit.ok() && !submit->resume_tree.empty()) trees.push_back(submit->resume_tree);
+  if (submit.ok() && submit->files)
+    std::ranges::copy(saves::TreesOf(*submit->files), std::back_inserter(trees));
   if (!submit.ok() || trees.empty()) return Submit(call, request, std::move(submit), reply);
   call.services.blobs.WithTrees(call.caller.user, trees, [call, request, submit, reply](const Status& whole) {
     const Status submitted = Submit(call, request, whole.ok() ? submit : whole.error(), reply);
@@ -114,6 +116,8 @@ Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb
   if (!request.brief()) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
   AddLiveUsage(call.services.engine.state(), record.attempt().uid(), job);
   call.services.outlook.Annotate(job);
+  call.services.rounds.Annotate(job);
+  call.services.kept.Annotate(job);
   if (!call.caller.MayEnter(job.user())) {
     reply(Public(std::move(job)));
     return {};
@@ -129,6 +133,18 @@ Status GetJob(const Call& call, const pb::GetJobRequest& request, const Reply<pb
         if (list.ok()) *job.mutable_metrics() = list->metrics();
         ReplyWithLastLines(files, std::move(job), reply);
       });
+  return {};
+}
+
+Status GetScript(const Call& call, const pb::GetScriptRequest& request, const Reply<pb::Script>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::Payload payload,
+                call.services.engine.store().Payload(record.id() != 0 ? record.id() : record.array()));
+  if (payload.script().empty())
+    return Invalid(Format("job {} has a command, and no script", core::LabelOf(record)));
+  pb::Script script;
+  script.set_text(payload.script());
+  reply(std::move(script));
   return {};
 }
 

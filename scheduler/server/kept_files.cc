@@ -56,11 +56,29 @@ Status KeptFiles::Read(const std::string& user, const pb::ReadKeptFileRequest& r
   return {};
 }
 
+void KeptFiles::Annotate(pb::Job& job) const {
+  if (!job.has_files()) return;
+  std::set<std::pair<std::string, std::string>> copies;
+  for (const pb::NodeCopy& copy : job.files().on_nodes()) copies.emplace(copy.node(), copy.dir());
+  for (const auto& [node, keeper] : keepers_) {
+    const auto dirs = keeper.jobs.find(job.number());
+    if (dirs == keeper.jobs.end()) continue;
+    for (const std::string& dir : dirs->second) {
+      if (copies.contains({node, dir})) continue;
+      pb::NodeCopy& copy = *job.mutable_files()->add_on_nodes();
+      copy.set_node(node);
+      copy.set_dir(dir);
+    }
+  }
+}
+
 void KeptFiles::OnReply(const std::string& node, std::string_view bytes) {
   pb::KeptReply reply;
   if (!reply.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !keepers_.contains(node)) return;
-  for (const uint64_t job : reply.jobs()) {
-    keepers_[node].jobs.insert(job);
+  for (int index = 0; index < reply.jobs_size(); ++index) {
+    const uint64_t job = reply.jobs(index);
+    std::set<std::string>& dirs = keepers_[node].jobs[job];
+    if (index < reply.dirs_size()) dirs.insert(reply.dirs(index));
     // After a restore, one that is unknown may not have been removed.
     if (IsMissing(engine_.store().Job(job)) && engine_.state().cluster.epoch() == 1) Drop(node, job);
   }

@@ -21,11 +21,14 @@ class KeptFiles {
   // Calls back once, unless it returns an error. A `patient` caller is told to try again until the node is
   // down.
   Status Read(const std::string& user, const pb::ReadKeptFileRequest& request, bool patient, Done done);
+  // Adds the directories that the job's record lacks, such as those of a node that was lost and has returned.
+  void Annotate(pb::Job& job) const;
 
  private:
   struct Keeper {
     std::weak_ptr<net::Channel> channel;
-    std::set<uint64_t> jobs = {};
+    // The directories that it has of each.
+    std::map<uint64_t, std::set<std::string>> jobs = {};
   };
   struct Pending {
     std::string node;

@@ -1,11 +1,11 @@
 #include "scheduler/server/lookups.h"
 
 #include "common/format.h"
-#include "common/job_dirs.h"
 #include "common/text.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/server/chains.h"
 
 namespace muster::server {
 namespace {
@@ -39,23 +39,6 @@ Status AddAwaited(const store::Store& store, core::Submit& submit) {
     auto job = term.job.empty() ? pb::JobRecord() : FindJob(store, submit.user, term.job);
     if (!job.ok()) return Invalid("dependency: " + job.error().message, job.error().hint);
     submit.awaited.push_back(std::move(*job));
-  }
-  return {};
-}
-
-Status AddCheckpoint(const store::Store& store, core::Submit& submit) {
-  MUSTER_ASSIGN(const pb::JobRecord source, FindJob(store, submit.user, submit.spec.resume_from()));
-  if (source.user() != submit.user) {
-    return Error{ErrorCode::kDenied, Format("job {} is {}'s", source.id(), source.user())};
-  }
-  submit.spec.set_resume_from(core::LabelOf(source));
-  if (!source.files_dir().empty()) {
-    submit.resume_dir = CheckpointDir(source.files_dir());
-  } else if (source.checkpoint_tree().empty()) {
-    return Invalid(Format("job {} has published no checkpoint", source.id()),
-                   "a job does so by renaming a file in MUSTER_CHECKPOINT_DIR, or with `muster checkpoint`");
-  } else {
-    submit.resume_tree = source.checkpoint_tree();
   }
   return {};
 }
@@ -94,9 +77,7 @@ Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb:
     }
   }
   MUSTER_TRY(AddAwaited(engine.store(), submit));
-  if (submit.spec.resume_from().empty()) return submit;
-  if (const Status added = AddCheckpoint(engine.store(), submit); !added.ok())
-    return added.error().At("resume_from");
+  MUSTER_TRY(NoteAncestors(engine.store(), submit));
   return submit;
 }
 

@@ -30,6 +30,8 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   Access access(loop, engine, authority, config.access);
   Agents agents(loop, engine, authority, access);
   Blobs blobs(loop, engine, config);
+  SaveMerger merger(engine, blobs);
+  SaveRounds rounds(loop, engine, blobs, merger);
   KeptFiles kept(loop, engine);
   Taps taps(loop, engine, config.attend_timeout);
   Waiters waiters(loop, engine);
@@ -50,9 +52,9 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   const Lookout lookout(loop, engine, inspections, config);
   Recorder recorder(loop, engine, config);
   net::Worker reader;
-  Services services{config,       engine,      authority, access,      blobs,   kept,
-                    taps,         files,       metrics,   experiments, waiters, outlook,
-                    examinations, inspections, recorder,  loop,        reader};
+  Services services{config,       engine,      authority, access,  blobs,       merger,  rounds,
+                    kept,         taps,        files,     metrics, experiments, waiters, outlook,
+                    examinations, inspections, recorder,  loop,    reader};
   const Notifier notifier(engine, config, services.console_url);
   Router router(services, agents, log_intake);
 

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/job_dirs.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/goodput.h"
+#include "scheduler/server/file_views.h"
 
 namespace muster::server {
 namespace {
@@ -110,13 +110,7 @@ pb::Job ViewOf(pb::JobRecord record) {
   if (record.has_started_at()) *job.mutable_started_at() = record.started_at();
   if (record.has_ended_at()) *job.mutable_ended_at() = record.ended_at();
   if (record.has_failure()) *job.mutable_failure() = record.failure();
-  if (record.files_dir().empty()) {
-    job.set_checkpoint_tree(record.checkpoint_tree());
-    job.set_output_tree(record.output_tree());
-  } else {
-    job.set_checkpoint_dir(CheckpointDir(record.files_dir()));
-    job.set_output_dir(OutputDir(record.files_dir()));
-  }
+  DescribeFiles(record, job);
   *job.mutable_findings() = record.attempt().findings();
   if (record.has_attempt()) *job.mutable_goodput() = core::GoodputOf(record, WallMicros());
   job.set_last_event(record.last_event());
@@ -151,6 +145,7 @@ Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
 pb::Job Public(pb::Job job) {
   job.clear_checkpoint_tree();
   job.clear_output_tree();
+  job.clear_files();
   job.mutable_spec()->clear_snapshot();
   job.mutable_spec()->clear_modules();
   job.mutable_spec()->clear_packages();

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "common/saves/job_state.h"
 #include "common/timestamps.h"
 #include "scheduler/store/store.h"
 
@@ -98,13 +99,16 @@ class Batch {
 
   void AddJob(const pb::JobRecord& job) {
     Put(JobKey(job.id()), job);
-    AddTrees(job.user(), job.id(), job.spec(), {job.checkpoint_tree(), job.output_tree()});
+    std::set<std::string> trees = job.has_files() ? saves::TreesOf(job.files()) : std::set<std::string>();
+    trees.insert({job.checkpoint_tree(), job.output_tree()});
+    AddTrees(job.user(), job.id(), job.spec(), std::move(trees));
     if (job.array() == 0) batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
     if (job.array() != 0)
       batch_.Put(ElementsPrefix(job.array()) + Number(job.array_index()), Number(job.id()));
     if (job.has_ended_at()) {
       batch_.Delete(UnfinishedKey(job.id()));
-      const bool has_files = job.has_kept_files() || !job.output_tree().empty() ||
+      const bool has_files = job.has_kept_files() || !job.output_tree().empty() || job.files().has_aside() ||
+                             !job.files().saved().files().workspace().empty() ||
                              (job.files_dir().empty() && !job.checkpoint_tree().empty());
       batch_.Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
     } else {

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 
 from harness import FOREVER, eventually, gate, read_until
 from images import make_wheel
@@ -35,41 +34,6 @@ def test_the_code_that_runs_is_what_was_submitted_and_each_replica_has_its_own(a
     ]:
         assert words in user("submit", "--dry-run", *options, "true", status=2).stderr
     assert "does not travel" in user.run(sh="true", env={"VIRTUAL_ENV": f"{user.home}/.venv"}).stderr
-
-
-def test_a_snapshot_leaves_out_what_git_does(apart):
-    user = apart()
-    subprocess.run(["git", "init", "-q", user.home], check=True)
-    user.write(
-        ".gitignore",
-        "*.log\r\n!keep.log\r\n/top\r\nbuild/\r\ndocs/**/*.pdf\r\n\\#odd\r\ncache/**\r\n[ab]?.tmp \r\n",
-    )
-    user.write("sub/.gitignore", "!again.log\nlocal")
-    user.write(".git/info/exclude", "private")
-    names = """a.log keep.log top sub/top build/x sub/build docs/a.pdf docs/x/y/b.pdf docs/c.txt
-        #odd cache/x/y a1.tmp c1.tmp"""
-    for name in [
-        *names.split(),
-        "sub/again.log",
-        "sub/other.log",
-        "sub/local",
-        "local",
-        "private",
-        "sp ace",
-        "ü",
-    ]:
-        user.write(name, "")
-    listing = ["git", "-c", "core.excludesFile=", "ls-files", "-zo", "--exclude-standard"]
-    expected = subprocess.check_output(listing, cwd=user.home, text=True).split("\0")[:-1]
-
-    def sent(*options):
-        return sorted(line[11:] for line in user.run(*options, sh="find . -type f").stdout.splitlines())
-
-    assert sent() == sorted(expected)
-    assert sent("--sync=sub") == [".gitignore", "again.log", "build", "top"]
-    user.write(".musterignore", "!a.log\nlocal\n")
-    user.write("env/pyvenv.cfg", "")
-    assert set(sent()) ^ set(expected) == {".musterignore", "a.log", "local"}
 
 
 def test_only_what_changed_is_sent_and_what_no_job_needs_is_dropped(apart):

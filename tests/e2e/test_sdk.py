@@ -336,42 +336,6 @@ def test_from_outside_files_travel_both_ways_and_the_token_pins_the_scheduler(mu
         sdk.Client()
 
 
-def test_a_snapshot_is_the_one_that_the_command_makes(apart, enter):
-    user = apart("snapshot_limit: 1M")
-    (user.home.parent / ".git").mkdir()
-    user.write("../.gitignore", "*.log\n")
-    user.write(".gitignore", "\ufeff/top\r\ndata/\r\nsub/**\r\n!sub/kept\r\n\\#hash\r\n[^a]x \r\n")
-    user.write(".musterignore", "!wanted.log\n")
-    for name in [
-        "top",
-        "a/top",
-        "data/x",
-        "a/data",
-        "sub/kept",
-        "sub/lost",
-        "#hash",
-        "ax",
-        "bx",
-        "é.log",
-        "wanted.log",
-        "env/pyvenv.cfg",
-    ]:
-        user.write(name, name)
-    (user.home / "link").symlink_to(user.home / "a/top")
-    client = enter(user)
-    job = client.submit("find . ! -type d | sort")
-    assert (
-        " ".join(job.logs(True, prefix=False))
-        == "./.gitignore ./.musterignore ./a/data ./a/top ./ax ./link ./sub/kept ./wanted.log"
-    )
-    assert job.info()["spec"]["snapshot"] == user.json("submit", "--", "true")["spec"]["snapshot"]
-    user.write("large", bytes(2 << 20))
-    with pytest.raises(sdk.InvalidJob, match=r"the biggest files are large \(2.0 MiB\)"):
-        client.submit("true")
-    with pytest.raises(sdk.InvalidJob, match="the function with all that it uses would be"):
-        client.submit(len, args=[bytes(2 << 20)], sync=False)
-
-
 def test_packages_add_to_the_jobs_python(client, muster):
     make_wheel(muster.home / "wheels", "extra", {"extra.py": "WORD = 'added'\n"})
 

@@ -171,10 +171,11 @@ Result<jobspec::Draft> ReadBatchScript(std::string_view text, const std::string&
 }
 
 void Trees(std::string_view bytes) {
-  trees::IgnoreRules rules;
+  trees::IgnoreRules rules(/*ignore_case=*/bytes.size() % 2 == 1);
   rules.Add("/a", bytes);
   MUSTER_CHECK(!rules.Ignores("/b/c", true));
   (void)rules.Ignores("/a/b/c", true);
+  (void)rules.KeepsSomethingBelow("/a/b");
   pb::TreeRoot root;
   root.set_format_version(trees::kFormatVersion);
   root.add_parts(trees::NameOf(bytes));

@@ -7,7 +7,6 @@
 #include "common/trees/destination.h"
 #include "common/trees/source.h"
 #include "scheduler/blobs/blob_store.h"
-#include "scheduler/blobs/merge.h"
 #include "tests/support.h"
 
 namespace muster::trees {
@@ -51,7 +50,7 @@ TEST(Trees, WritingFollowsNoLinkThatIsThereAlready) {
   ASSERT_EQ(symlink((outside.path() + "/file").c_str(), (dir.path() + "/file").c_str()), 0);
   const auto write = [&](const std::string& path) {
     return Outcome(Write(
-        {{path, EntryAt(path, pb::FileEntry::FILE, "x")}}, dir.path(),
+        {{path, EntryAt(path, pb::FileEntry::FILE, "x")}}, dir.path(), Purpose::kDeliver,
         [](const pb::FileEntry&, int) { return Result<std::string>("x"); }, [](uint64_t, uint64_t) {}));
   };
   EXPECT_THAT(write("sub/file"), HasSubstr("is in the way"));
@@ -64,7 +63,7 @@ TEST(Trees, AFileThatIsReplacedAfterItsHashingIsStillReadWhole) {
   const TempDir dir;
   ASSERT_TRUE(WriteFile(dir.path() + "/c", "old").ok());
   Source source(dir.path());
-  Entries entries = *source.List(Source::Filter::kAll);
+  Entries entries = *source.List();
   source.Hash(entries, [](uint64_t, uint64_t) {});
   ASSERT_TRUE(ReplaceFile(dir.path() + "/c", "new").ok());
   EXPECT_EQ(*source.Read(entries.at("c"), 0), "old");
@@ -83,55 +82,6 @@ TEST(Trees, AnEntryCannotTakeFarMoreMemoryThanItsBytes) {
   EXPECT_EQ(Outcome(RoundTrip({{"f", large}})), "ok");
   for (std::string& name : *large.mutable_blobs()) name.clear();
   EXPECT_THAT(Outcome(RoundTrip({{"f", large}})), HasSubstr("is not a tree"));
-}
-
-TEST(Checkpoints, ARemovalSparesWhatAnotherReplicaHasWrittenSince) {
-  const auto at = [](const std::string& path, pb::FileEntry::Kind kind, int64_t modified = 0) {
-    pb::FileEntry entry = EntryAt(path, kind);
-    entry.set_modified_ns(modified);
-    return std::pair(path, entry);
-  };
-  Entries checkpoint = {at("d", pb::FileEntry::DIRECTORY), at("d/old", pb::FileEntry::FILE, 1),
-                        at("d/shard", pb::FileEntry::FILE, 2)};
-  Entries removals = {at("d", pb::FileEntry::REMOVED), at("d/old", pb::FileEntry::REMOVED, 1),
-                      at("d/shard", pb::FileEntry::REMOVED, 1)};
-  blobs::MergeCheckpoint(removals, checkpoint);
-  EXPECT_THAT(checkpoint, testing::ElementsAre(testing::Key("d"), testing::Key("d/shard")));
-  removals.at("d").set_with_contents(true);
-  blobs::MergeCheckpoint(removals, checkpoint);
-  EXPECT_TRUE(checkpoint.empty());
-}
-
-TEST(Outputs, AFileGivesWayToAnotherReplicasDirectory) {
-  pb::Attempt attempt;
-  for (const char* name : {"a", "b"}) attempt.add_replicas()->set_name(name);
-  const std::array<Entries, 2> own = {Entries{{"x", EntryAt("x", pb::FileEntry::FILE, "0")}},
-                                      Entries{{"x", EntryAt("x", pb::FileEntry::DIRECTORY)},
-                                              {"x/y", EntryAt("x/y", pb::FileEntry::FILE, "1")}}};
-  for (const uint32_t first : {0, 1}) {
-    Entries outputs;
-    for (const uint32_t position : {first, 1 - first})
-      blobs::MergeOutputs(own.at(position), attempt, position, outputs);
-    EXPECT_THAT(outputs, testing::ElementsAre(testing::Key("x"), testing::Key("x.a"), testing::Key("x/y")));
-  }
-}
-
-TEST(Outputs, RivalsEndUpAlikeInAnyOrderAndWhenRepeated) {
-  pb::Attempt attempt;
-  for (int position = 0; position < 3; ++position) {
-    attempt.add_replicas()->set_name(Format("node-{}", position));
-  }
-  std::vector<uint32_t> order = {0, 0, 1, 1, 2, 2};
-  do {
-    Entries outputs;
-    for (const uint32_t position : order) {
-      blobs::MergeOutputs({{"f", EntryAt("f", pb::FileEntry::FILE, std::to_string(position))}}, attempt,
-                          position, outputs);
-    }
-    ASSERT_EQ(outputs.size(), 3);
-    ASSERT_EQ(outputs.at("f").blobs(0), NameOf("0"));
-    ASSERT_EQ(outputs.at("f.node-2").blobs(0), NameOf("2"));
-  } while (std::ranges::next_permutation(order).found);
 }
 
 TEST(BlobStore, CollectsOnlyWhatNoJobAndNoUploadNeeds) {

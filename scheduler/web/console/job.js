@@ -121,14 +121,29 @@ async function download(job, path) {
   setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
+// When the job's files were last saved, and whatever keeps them from being all that it wrote.
+function saveNotes({files, ended_at: ended, id}) {
+  if (!files) return [];
+  return [
+    !ended && files.saved_at && empty(`Last saved ${format.ago(files.saved_at)}.`),
+    files.blocked_by && empty(`The next save waits for ${files.blocked_by}.`),
+    ...files.warnings.map((warning) => empty(`Warning: ${warning}.`)),
+    files.set_aside && empty(h("code", `muster pull ${id} --unfinished`), " fetches the files that were set aside."),
+    ...files.on_nodes.map(({node, dir}) => empty(`${node} keeps files in `, h("code", dir), ".")),
+  ];
+}
+
 function outputList(job, {files, more, unreachable}) {
   const pull = h("code", `muster pull ${job.id}`);
-  if (unreachable) return empty("They are on a shared path, in ", h("code", job.output_dir), ". ", pull, " copies them.");
+  const elsewhere = unreachable && empty("Its outputs are on a shared path, in ", h("code", job.output_dir), ". ", pull.cloneNode(true), " copies them.");
+  if (unreachable && files.length === 0) return elsewhere;
   const get = (file) => file.size > LARGEST_DOWNLOAD ? ["too large for a browser; use ", pull.cloneNode(true)]
     : h("button", {"onclick": () => download(job, file.path), "aria-label": `Download ${file.path}`}, "Download");
   return [
     table([["File", (file) => file.path, "wrap"], ["Size", (file) => format.bytes(file.size), "number"], ["", get, "number"]],
-      files, ["It has left none in ", h("code", "MUSTER_OUTPUT_DIR"), job.ended_at ? "." : " so far."], "short"),
+      files, [job.spec.snapshot ? "It has left none in its workspace or in " : "It has left none in ", h("code", "MUSTER_OUTPUT_DIR"), job.ended_at ? "." : " so far."], "short"),
+    elsewhere,
+    ...saveNotes(job),
     more > 0 && empty(pull, ` also fetches ${format.count(more, "other")}.`),
   ];
 }

@@ -1,0 +1,23 @@
+// Telling users what a job has left, and bringing it to them.
+#pragma once
+
+#include "client/api/job_files.h"
+
+namespace muster::cli {
+
+// Lists and fetches, and says how many files went where. `adjust` may rename or drop them. A save that
+// replaces the listed one meanwhile starts it over.
+Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
+                                   const pb::ListFilesRequest& request, const std::string& dir,
+                                   const std::function<void(trees::Entries&)>& adjust = {});
+// Into the directory that the job was submitted from, at `submitted_micros` by this host's clock. A file that
+// has changed there since stays, and the job's gets another name.
+Status PullIntoSubmitDir(client::Client& client, const pb::Job& job, int64_t submitted_micros);
+
+// Of what could not be stored, or was set aside.
+void WarnOfFiles(const pb::Job& job);
+// For a job that has ended: what `muster pull` would bring.
+void TellOfFiles(client::Client& client, const pb::Job& job);
+uint64_t CountFiles(const trees::Entries& entries);
+
+}  // namespace muster::cli

@@ -1,0 +1,30 @@
+// A job's three directories: its workspace, its checkpoint directory and its output directory.
+#pragma once
+
+#include <array>
+#include <string>
+
+#include "proto/files.pb.h"
+#include "proto/saves.pb.h"
+
+namespace muster::saves {
+
+using Area = pb::Area::Value;
+
+// An area's value is its index here.
+inline constexpr std::array kAreas = {pb::Area::WORKSPACE, pb::Area::CHECKPOINT, pb::Area::OUTPUT};
+
+template <typename T>
+using PerArea = std::array<T, kAreas.size()>;
+
+inline const std::string& TreeOf(const pb::FileSet& files, Area area) {
+  if (area == pb::Area::WORKSPACE) return files.workspace();
+  return area == pb::Area::CHECKPOINT ? files.checkpoint() : files.output();
+}
+
+inline void SetTree(pb::FileSet& files, Area area, const std::string& tree) {
+  if (area == pb::Area::WORKSPACE) return files.set_workspace(tree);
+  area == pb::Area::CHECKPOINT ? files.set_checkpoint(tree) : files.set_output(tree);
+}
+
+}  // namespace muster::saves

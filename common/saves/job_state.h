@@ -1,0 +1,50 @@
+// A job's FileState, part of which has its place in the JobRecord's own fields.
+#pragma once
+
+#include <set>
+#include <string>
+#include <utility>
+
+#include "proto/store.pb.h"
+
+namespace muster::saves {
+
+inline pb::FileState StateOf(const pb::JobRecord& job) {
+  pb::FileState state = job.files();
+  state.mutable_saved()->mutable_files()->set_checkpoint(job.checkpoint_tree());
+  state.mutable_saved()->mutable_files()->set_output(job.output_tree());
+  return state;
+}
+
+// It raises the version.
+inline void SetState(pb::JobRecord& job, pb::FileState state) {
+  pb::FileSet& files = *state.mutable_saved()->mutable_files();
+  job.set_checkpoint_tree(std::exchange(*files.mutable_checkpoint(), {}));
+  job.set_output_tree(std::exchange(*files.mutable_output(), {}));
+  state.set_version(job.files().version() + 1);
+  *job.mutable_files() = std::move(state);
+}
+
+// All that the state keeps alive.
+inline std::set<std::string> TreesOf(const pb::FileState& state) {
+  std::set<std::string> trees;
+  const auto add = [&](const pb::FileSet& files) {
+    trees.insert({files.workspace(), files.checkpoint(), files.output(), files.inherited()});
+  };
+  for (const pb::Save* save : {&state.saved(), &state.ending(), &state.resumed()}) {
+    add(save->files());
+    add(save->fallback());
+    add(save->stored());
+  }
+  add(state.aside());
+  for (const pb::FileState::Final& final : state.finals()) add(final.changes());
+  trees.erase("");
+  return trees;
+}
+
+inline bool HaveSameTrees(const pb::FileSet& a, const pb::FileSet& b) {
+  return a.workspace() == b.workspace() && a.checkpoint() == b.checkpoint() && a.output() == b.output() &&
+         a.inherited() == b.inherited();
+}
+
+}  // namespace muster::saves

@@ -1,0 +1,108 @@
+#include "nodeagent/saving/pace.h"
+
+#include <fcntl.h>
+
+#include "common/net/event_loop.h"
+#include "common/saves/file_names.h"
+#include "common/text.h"
+
+namespace muster::saving {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr uint64_t kLowBytesPerSecond = uint64_t{1} << 20;
+
+bool IsCheckpointFile(const Tracker& tracker, const std::string& path) {
+  return saves::IsCheckpointName(path) ||
+         (tracker.area() == pb::Area::CHECKPOINT && !saves::IsAncillaryName(path));
+}
+
+bool IsBackground(const Tracker& tracker, const std::string& path, const Activity& activity,
+                  const struct stat& status, Millis interval) {
+  if (!S_ISREG(status.st_mode)) return false;
+  if (tracker.IsLog(path)) return true;
+  if (IsCheckpointFile(tracker, path)) return false;
+  const Millis now = net::MonotonicNow();
+  const Millis open_for = activity.seems_open ? now - activity.first : 0ms;
+  const Millis span = activity.last - activity.first;
+  const bool keeps_changing = saves::IsLongLivedName(path) ? std::max(span, open_for) >= 1s
+                                                           : activity.ticks >= 4 && span >= 2 * kQuietTime;
+  if (open_for >= interval) return true;
+  if (!keeps_changing && !activity.is_background) return false;
+  const pb::TrackedFile* known = tracker.Known(path);
+  const uint64_t saved_size = known == nullptr ? 0 : known->size();
+  const auto size = static_cast<uint64_t>(status.st_size);
+  // One that is being written anew over its saved version is neither a log nor a status.
+  const bool is_regrowing = activity.seems_open && !activity.is_background && size < saved_size;
+  const auto seconds = static_cast<uint64_t>((now - activity.unsaved_since.value_or(now)) / 1s);
+  return !is_regrowing && size <= saved_size + (seconds + 1) * kLowBytesPerSecond;
+}
+
+}  // namespace
+
+Millis Pace::QuietFrom(uint32_t urgency) const {
+  if (urgency == 0) return last_change + kQuietTime;
+  return urgency >= kMaxUrgency ? 0ms : last_checkpoint_change + (urgency == 1 ? kQuietTime : 250ms);
+}
+
+Pace MeasurePace(std::span<Tracker> trackers, Millis interval) {
+  Pace pace;
+  for (Tracker& tracker : trackers) {
+    std::vector<std::string> passed;
+    for (auto& [path, activity] : tracker.activity()) {
+      if (!activity.unsaved_since || activity.is_deferred || activity.is_held_back) continue;
+      const auto status = tracker.Stat(path);
+      const pb::TrackedFile* known = tracker.Known(path);
+      // A draft or a lock that has come and gone.
+      if (!status && !activity.is_offered && (known == nullptr || known->mode() == 0)) {
+        passed.push_back(path);
+        continue;
+      }
+      if (status) activity.is_background = IsBackground(tracker, path, activity, *status, interval);
+      std::optional<Millis>& since = activity.is_background ? pace.background_since : pace.unsaved_since;
+      since = std::min(since.value_or(Millis::max()), activity.unsaved_since.value());
+      if (activity.is_background) continue;
+      if (activity.last > pace.last_checkpoint_change && IsCheckpointFile(tracker, path))
+        pace.last_checkpoint_change = activity.last;
+      if (activity.last < pace.last_change) continue;
+      pace.last_change = activity.last;
+      pace.last_path = path;
+    }
+    for (const std::string& path : passed) tracker.Dismiss(path);
+  }
+  return pace;
+}
+
+std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Millis interval) {
+  for (Tracker& tracker : trackers) {
+    for (auto& [path, activity] : tracker.activity()) {
+      if (!activity.unsaved_since || activity.is_deferred || activity.is_background) continue;
+      activity.seems_open = tracker.IsOpen(path);
+      if (!activity.seems_open && !IsCutShort(tracker, path)) continue;
+      activity.is_deferred = urgency >= kMaxUrgency &&
+                             net::MonotonicNow() - activity.first >= kMaxUrgency * interval &&
+                             (activity.ticks == 1 || activity.last + interval < net::MonotonicNow());
+      if (!activity.is_deferred)
+        return Quoted(path) + (activity.seems_open ? " is open for writing" : " is cut short");
+    }
+  }
+  return "";
+}
+
+bool IsCutShort(const Tracker& tracker, const std::string& path) {
+  constexpr uint64_t kLongestZipEnding = (64 << 10) + 22;
+  const auto status = tracker.Stat(path);
+  if (!status || !S_ISREG(status->st_mode)) return false;
+  const auto size = static_cast<uint64_t>(status->st_size);
+  const pb::TrackedFile* known = tracker.Known(path);
+  if (size == 0)
+    return known != nullptr && known->is_stored() && known->size() > 0 && IsCheckpointFile(tracker, path);
+  const auto file = Open(tracker.PathOf(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  const auto start = file.ok() ? ReadAt(file->get(), 0, 4) : file.error();
+  if (!start.ok() || *start != "PK\3\4" || !IsCheckpointFile(tracker, path)) return false;
+  const auto ending = ReadAt(file->get(), size - std::min(size, kLongestZipEnding), kLongestZipEnding);
+  return ending.ok() && ending->find("PK\5\6") == std::string::npos;
+}
+
+}  // namespace muster::saving

@@ -1,0 +1,43 @@
+#include "nodeagent/saving/round_listener.h"
+
+#include <sys/eventfd.h>
+
+#include <thread>
+
+#include "proto/files_api.pb.h"
+
+namespace muster::saving {
+
+void RoundListener::Start(const client::Endpoint& endpoint, uint32_t position) {
+  if (bell_.valid()) return;
+  bell_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  const auto listen = [endpoint, position, bell = bell_.get()] {
+    client::Client client(endpoint);
+    client.ExpectScheduler();
+    client.WaitOutAnyOutage();
+    pb::JoinRoundRequest request;
+    request.set_position(position);
+    for (pb::RoundStatus known;;) {
+      request.set_wait_while(known.open());
+      const auto status = client.Call<pb::RoundStatus>("JoinRound", request);
+      if (!status.ok() || status->open() != known.open() || status->saved() != known.saved())
+        eventfd_write(bell, 1);
+      // The attempt is no longer the job's newest.
+      if (!status.ok() && status.error().code != ErrorCode::kFailed) return;
+      status.ok() ? (void)(known = *status) : std::this_thread::sleep_for(std::chrono::seconds(1));
+    }
+  };
+  try {
+    std::thread(listen).detach();
+  } catch (const std::system_error&) {
+    // The job may have used up its user's processes. The next call tries again.
+    bell_.Close();
+  }
+}
+
+bool RoundListener::TakeNews() {
+  eventfd_t rings = 0;
+  return eventfd_read(bell_.get(), &rings) == 0;
+}
+
+}  // namespace muster::saving

@@ -1,0 +1,244 @@
+#include "nodeagent/stage/replica_files.h"
+
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/format.h"
+#include "common/job_dirs.h"
+#include "common/saves/stored_changes.h"
+#include "common/text.h"
+#include "proto/files_api.pb.h"
+
+namespace muster::stage {
+namespace {
+
+using supervisor::FilesTravel;
+
+std::string DirOf(saves::Area area, const std::string& files_dir) {
+  return area == pb::Area::CHECKPOINT ? CheckpointDir(files_dir) : OutputDir(files_dir);
+}
+
+// A container's processes may make files that belong to its other users, which only its root can read.
+void BecomeContainerRoot(const pb::Habitat& habitat) {
+  if (habitat.container_pid() == 0 || geteuid() == 0) return;
+  if (const auto space = Open(Format("/proc/{}/ns/user", habitat.container_pid()), O_RDONLY); space.ok())
+    setns(space->get(), CLONE_NEWUSER);
+}
+
+}  // namespace
+
+Status ReplicaFiles::Fetch(pb::Habitat& habitat) {
+  if (prepare_.chdir().empty() && !prepare_.has_container() &&
+      access(habitat.work_dir().c_str(), X_OK) != 0) {
+    MUSTER_TRY(MakeDirs(WorkspaceDir(shop_.dir().UserDir())));
+    habitat.set_work_dir(shop_.plan().seen_workspace());
+  }
+  if (files_.inherits()) MUSTER_TRY(AskForInheritance());
+  for (const std::string& note : files_.notes()) shop_.Note(note);
+  if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchWorkspace(habitat));
+  MUSTER_TRY(supervisor::MakeFileDirs(shop_.dir(), prepare_));
+  return FilesTravel(prepare_) ? FetchFileDirs() : SeedSharedFiles();
+}
+
+Status ReplicaFiles::AskForInheritance() {
+  MUSTER_ASSIGN(const auto starting,
+                shop_.client().Call<pb::StartingFiles>("GetStartingFiles", pb::GetStartingFilesRequest()));
+  files_.set_workspace(starting.files().workspace());
+  files_.set_inherited(starting.files().inherited());
+  // One replica fills a shared directory for all, and speaks for all.
+  if (FilesTravel(prepare_) || prepare_.id().position() == 0) {
+    files_.set_checkpoint(starting.files().checkpoint());
+    files_.set_resume_dir(starting.resume_dir());
+  }
+  if (prepare_.id().position() == 0) *files_.mutable_notes() = starting.notes();
+  return {};
+}
+
+Status ReplicaFiles::FetchWorkspace(pb::Habitat& habitat) {
+  const std::string dir = WorkspaceDir(shop_.dir().UserDir());
+  MUSTER_ASSIGN(const std::string cache, shop_.HoldCache("code"));
+  auto snapshot = shop_.ReadTree(prepare_.snapshot());
+  MUSTER_TRY(shop_.Fetch(snapshot, dir, trees::Purpose::kWorkingCopy, "fetching the snapshot", cache));
+  base_ = std::move(*snapshot);
+  MUSTER_ASSIGN(const trees::Entries inherited,
+                Restore(files_.inherited(), dir, "fetching the files of the jobs before it"));
+  for (const auto& [path, entry] : inherited) {
+    if (entry.kind() != pb::FileEntry::REMOVED) trees::Apply(entry, base_);
+  }
+  MUSTER_ASSIGN(shown_, ShowLeftOut(shop_, base_));
+  const auto real = [&](const std::string& seen) {
+    return supervisor::RealPath(shop_.dir(), shop_.plan(), seen);
+  };
+  // What a script saves beside itself is then in the workspace.
+  if (const std::string& origin = prepare_.script_origin(); IsWithin(origin, prepare_.dir())) {
+    const std::string seen = supervisor::SeenPath(shop_.plan(), origin);
+    const auto text = ReadFile(real(seen), prepare_.payload().script().size());
+    const bool is_program = !prepare_.command().empty() && prepare_.command(0) == origin;
+    if (text.ok() && *text == prepare_.payload().script() &&
+        (!is_program || access(real(seen).c_str(), X_OK) == 0))
+      habitat.set_script(seen);
+  }
+  if (!IsWithin(habitat.work_dir(), shop_.plan().seen_workspace()) || IsDirectory(real(habitat.work_dir())))
+    return {};
+  return Error{ErrorCode::kFailed, "the snapshot has no directory " + Quoted(prepare_.chdir()),
+               "check --chdir, and the ignore files"};
+}
+
+// They are watched from here on, so that what a setup writes there is kept.
+Status ReplicaFiles::FetchFileDirs() {
+  for (const saves::Area area : {pb::Area::OUTPUT, pb::Area::CHECKPOINT}) {
+    const bool is_checkpoint = area == pb::Area::CHECKPOINT;
+    const std::string dir = DirOf(area, shop_.dir().UserDir());
+    MUSTER_ASSIGN(const trees::Entries entries,
+                  Restore(is_checkpoint ? files_.checkpoint() : files_.output(), dir,
+                          is_checkpoint ? "fetching the checkpoint" : "fetching earlier outputs"));
+    saving::Tracker& tracker = AddTracker(area, dir, DirOf(area, shop_.plan().seen_user_dir()));
+    tracker.TakeBaseline(false, true);
+    tracker.Recognize(entries, true);
+  }
+  has_copied_checkpoint_ = !files_.resume_dir().empty() && files_.checkpoint().empty();
+  return has_copied_checkpoint_ ? CopyResumed(CheckpointDir(shop_.dir().UserDir())) : Status();
+}
+
+// Once, or a restart would go back to it.
+Status ReplicaFiles::SeedSharedFiles() {
+  const std::string mark = files_.dir() + "/resumed";
+  if ((files_.checkpoint().empty() && files_.resume_dir().empty()) || Exists(mark)) return {};
+  if (files_.checkpoint().empty()) MUSTER_TRY(CopyResumed(CheckpointDir(files_.dir())));
+  MUSTER_TRY(Restore(files_.checkpoint(), CheckpointDir(files_.dir()), "fetching the checkpoint"));
+  return ReplaceFile(mark, "");
+}
+
+Status ReplicaFiles::CopyResumed(const std::string& to) {
+  trees::Source source(files_.resume_dir());
+  auto entries = source.List();
+  if (entries.ok() && !source.unreadable().empty()) entries = source.unreadable().front();
+  const bool is_absent = IsMissing(entries) || (entries.ok() && entries->empty());
+  if (is_absent && !files_.workspace().empty()) return {};
+  const auto read = [&](const pb::FileEntry& file, int index) { return source.Read(file, index); };
+  Status copied = entries.ok() ? trees::Write(*entries, to, trees::Purpose::kRestore, read,
+                                              shop_.MeterFor("copying the checkpoint"))
+                               : entries.error();
+  if (copied.ok() && !is_absent) return {};
+  return Error{
+      ErrorCode::kFailed,
+      is_absent ? "there is no checkpoint in " + Quoted(files_.resume_dir()) : copied.error().message,
+      "check --resume-from"};
+}
+
+Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std::string& dir,
+                                             const std::string& activity) {
+  if (tree.empty()) return trees::Entries();
+  const auto read = [&]() -> Result<trees::Entries> {
+    MUSTER_ASSIGN(const trees::Entries stored, shop_.ReadTree(tree));
+    trees::Entries entries = saves::AsSeenBy(prepare_.id().position(), stored);
+    MUSTER_TRY(saves::ExpandLists([&](const std::string& list) { return shop_.ReadTree(list); }, entries));
+    // Without a namespace, the job's directories may have had other paths.
+    for (auto& [path, entry] : entries) {
+      const saves::Area area = entry.leads_to().area();
+      if (!entry.has_leads_to() || !entry.target().starts_with('/') ||
+          (area == pb::Area::WORKSPACE && prepare_.snapshot().empty()))
+        continue;
+      const std::string base = area == pb::Area::WORKSPACE
+                                   ? shop_.plan().seen_workspace()
+                                   : DirOf(area, supervisor::SeenFilesDir(shop_.plan()));
+      if (!IsWithin(entry.target(), base)) entry.set_target(Resolve(base, entry.leads_to().path()));
+    }
+    return entries;
+  };
+  auto entries = read();
+  MUSTER_TRY(shop_.Fetch(entries, dir, trees::Purpose::kRestore, activity));
+  return entries;
+}
+
+Status ReplicaFiles::Complete(const pb::Habitat& habitat) {
+  if (!supervisor::SavesFiles(prepare_) && files_.workspace().empty()) return {};
+  if (!watcher_) watcher_.emplace();
+  BecomeContainerRoot(habitat);
+  saving::Tracker* tracker = TrackWorkspace(habitat);
+  if (tracker == nullptr) {
+    if (files_.workspace().empty() || prepare_.id().position() != 0 || prepare_.id().attempt() != 0)
+      return {};
+    const std::string text =
+        "the job that it resumes has changed files in its snapshot, and this one has no snapshot to put them "
+        "in";
+    if (files_.checkpoint().empty() && files_.resume_dir().empty())
+      return Error{ErrorCode::kFailed, text, "submit it with --sync"};
+    shop_.Note(text);
+    return {};
+  }
+  for (const std::string& path : shown_.not_kept) tracker->Exclude(path);
+  for (const std::string& path : shown_.overlaid) tracker->Poll(path);
+  if (tracker->seen() == "/") tracker->KeepOnlyNewNames();
+  // A container's directory gets no snapshot, and so has yet to get what it inherits.
+  if (prepare_.snapshot().empty())
+    MUSTER_TRY(Restore(files_.inherited(), tracker->root(), "fetching the files of the jobs before it"));
+  tracker->TakeBaseline(true, files_.workspace().empty());
+  tracker->Recognize(std::exchange(base_, {}), false);
+  if (files_.workspace().empty()) return {};
+  MUSTER_ASSIGN(const trees::Entries own,
+                Restore(files_.workspace(), tracker->root(), "fetching its saved files"));
+  tracker->TakeBaseline(false, true);
+  tracker->Recognize(own, true);
+  return {};
+}
+
+void ReplicaFiles::Reopen(const pb::Habitat& habitat) {
+  watcher_.emplace();
+  BecomeContainerRoot(habitat);
+  for (const saves::Area area : {pb::Area::OUTPUT, pb::Area::CHECKPOINT}) {
+    if (FilesTravel(prepare_))
+      AddTracker(area, DirOf(area, shop_.dir().UserDir()), DirOf(area, shop_.plan().seen_user_dir()));
+  }
+  TrackWorkspace(habitat);
+}
+
+saving::Tracker& ReplicaFiles::AddTracker(saves::Area area, const std::string& root,
+                                          const std::string& seen) {
+  if (!watcher_) watcher_.emplace();
+  saving::Tracker& tracker = trackers_.emplace_back(area, root, seen, *watcher_);
+  tracker.SetScratch({files_.scratch().begin(), files_.scratch().end()});
+  return tracker;
+}
+
+saving::Tracker* ReplicaFiles::TrackWorkspace(const pb::Habitat& habitat) {
+  if (!supervisor::SavesFiles(prepare_)) return nullptr;
+  if (supervisor::WorksInImage(prepare_)) return TrackImageDir(habitat);
+  const std::string& seen = shop_.plan().seen_workspace();
+  if (prepare_.snapshot().empty() && habitat.work_dir() != seen) return nullptr;
+  saving::Tracker& tracker = AddTracker(pb::Area::WORKSPACE, WorkspaceDir(shop_.dir().UserDir()), seen);
+  // Brought back, it would overwrite the repository of the directory that the job came from.
+  tracker.Exclude(".git");
+  return &tracker;
+}
+
+saving::Tracker* ReplicaFiles::TrackImageDir(const pb::Habitat& habitat) {
+  const std::string seen = Normalize(habitat.work_dir());
+  std::vector<std::string> foreign = {shop_.dir().path(), shop_.CacheDir(), shop_.plan().seen_user_dir(),
+                                      files_.dir()};
+  for (const pb::Mount& mount : prepare_.container().mounts()) {
+    if (!mount.scratch()) foreign.push_back(Normalize(mount.target()));
+  }
+  if (std::ranges::any_of(foreign, [&](const std::string& dir) { return IsWithin(seen, dir); }))
+    return nullptr;
+  const auto root = Open(Format("/proc/{}/root", habitat.container_pid()), O_PATH | O_DIRECTORY);
+  auto dir = root.ok() ? OpenFrom(root->get(), seen, O_PATH | O_DIRECTORY, RESOLVE_IN_ROOT) : root.error();
+  if (!dir.ok() && !IsMissing(dir))
+    shop_.Note("what it writes to " + Quoted(seen) + " is not kept: " + dir.error().message);
+  if (!dir.ok()) return nullptr;
+  image_dir_ = std::move(*dir);
+  saving::Tracker& tracker = AddTracker(pb::Area::WORKSPACE, PathOfFd(image_dir_.get()), seen);
+  // Where it is the home directory, that has downloads.
+  const auto home = habitat.image_env().find("HOME");
+  foreign.push_back((home == habitat.image_env().end() ? "/root" : home->second) + "/.cache");
+  for (const std::string& each : foreign) {
+    if (IsWithin(each, seen) && seen != "/") tracker.Exclude(each.substr(seen.size() + 1));
+  }
+  return &tracker;
+}
+
+}  // namespace muster::stage

@@ -1,0 +1,279 @@
+#include "scheduler/blobs/save_builder.h"
+
+#include <algorithm>
+
+#include "common/files.h"
+#include "common/saves/file_names.h"
+#include "common/saves/stored_changes.h"
+#include "common/timestamps.h"
+
+namespace muster::blobs {
+namespace {
+
+using saves::kAreas;
+
+// Whether a restart may load it.
+bool IsState(const pb::FileEntry& entry) {
+  return (entry.kind() == pb::FileEntry::FILE || entry.kind() == pb::FileEntry::LINK) && !entry.is_log() &&
+         entry.list().empty() && !saves::IsAncillaryName(entry.path());
+}
+
+bool IsNewIn(const trees::Entries& tree, const pb::FileEntry& entry) {
+  const auto found = tree.find(entry.path());
+  return found == tree.end() || !saves::AreAlike(found->second, entry);
+}
+
+bool IsNumberedDir(const pb::FileEntry& entry) {
+  return entry.kind() == pb::FileEntry::DIRECTORY && saves::HasDigit(BaseName(entry.path()));
+}
+
+// The same for a file in each of a series of checkpoint directories.
+std::string PlaceInSeries(const pb::FileEntry& entry) {
+  const std::string& path = entry.own_path().empty() ? entry.path() : entry.own_path();
+  return IsNumberedDir(entry) ? saves::WithoutNumbers(path)
+                              : saves::WithoutNumbers(saves::ParentOf(path)) + "/" + BaseName(path);
+}
+
+// What the newest checkpoint has so far, and what earlier ones had.
+struct Series {
+  std::set<std::string> newest_places;
+  std::set<std::string> newest_patterns;
+  std::set<std::string> earlier_places;
+
+  Series(const trees::Entries& now, const trees::Entries& before) {
+    for (const auto& [path, entry] : now) {
+      if ((!IsState(entry) && !IsNumberedDir(entry)) || !IsNewIn(before, entry)) continue;
+      newest_places.insert(PlaceInSeries(entry));
+      newest_patterns.insert(saves::WithoutNumbers(path));
+    }
+    for (const auto& [path, entry] : before) earlier_places.insert(PlaceInSeries(entry));
+  }
+
+  // A checkpoint writes each of its files once. "shard-2" beside "shard-1" looks like the next in a series,
+  // unless an earlier checkpoint had both.
+  [[nodiscard]] bool Repeats(const pb::FileEntry& change) const {
+    const std::string place = PlaceInSeries(change);
+    return newest_places.contains(place) || (!earlier_places.contains(place) &&
+                                             newest_patterns.contains(saves::WithoutNumbers(change.path())));
+  }
+};
+
+}  // namespace
+
+Result<const trees::Entries*> TreeCache::Read(const std::string& tree) {
+  if (!read_.contains(tree)) {
+    MUSTER_ASSIGN(trees::Entries entries, store_.Read(owner_, tree));
+    read_[tree] = std::move(entries);
+  }
+  return &read_.at(tree);
+}
+
+Result<const trees::Entries*> TreeCache::ReadRecorded(const std::string& tree) {
+  auto entries = Read(tree);
+  return IsMissing(entries) ? Read("") : entries;
+}
+
+Result<std::string> TreeCache::Write(trees::Entries entries) {
+  if (entries.empty()) return std::string();
+  MUSTER_ASSIGN(std::string tree, store_.Write(owner_, entries));
+  written_.push_back(tree);
+  read_.try_emplace(tree, std::move(entries));
+  return tree;
+}
+
+Status TreeCache::Describe(pb::FileSet& files) {
+  std::set<std::string> nodes;
+  pb::FileTotals totals;
+  const auto count = [&](const trees::Entries& entries, bool is_result) {
+    for (const auto& [path, entry] : entries) {
+      if (entry.has_kept()) nodes.insert(entry.kept().node());
+      if (!is_result || entry.kind() == pb::FileEntry::DIRECTORY || entry.kind() == pb::FileEntry::REMOVED ||
+          !entry.list().empty()) {
+        continue;
+      }
+      totals.set_files(totals.files() + 1);
+      totals.set_bytes(totals.bytes() + entry.size());
+    }
+  };
+  for (const saves::Area area : kAreas) {
+    MUSTER_ASSIGN(const trees::Entries* entries, ReadRecorded(saves::TreeOf(files, area)));
+    count(*entries, area != pb::Area::CHECKPOINT);
+    for (const auto& [path, entry] : *entries) {
+      MUSTER_ASSIGN(const trees::Entries* listed, ReadRecorded(entry.list()));
+      count(*listed, area != pb::Area::CHECKPOINT);
+    }
+  }
+  *files.mutable_results() = totals;
+  files.mutable_nodes()->Assign(nodes.begin(), nodes.end());
+  return {};
+}
+
+Status SaveBuilder::AddSave(const Parts& parts, bool is_whole) {
+  MUSTER_ASSIGN(const AreaChanges changes, Load(parts));
+  MUSTER_TRY(Advance(changes, is_whole, *state_.mutable_saved()));
+  state_.clear_ending();
+  if (state_.finals().empty()) return {};
+  MUSTER_ASSIGN(const AreaChanges finals, Load({state_.finals().begin(), state_.finals().end()}));
+  return Advance(finals, false, *state_.mutable_ending() = state_.saved());
+}
+
+Status SaveBuilder::AddFinal(const pb::FileState::Final& final) {
+  const auto earlier =
+      std::ranges::find(*state_.mutable_finals(), final.position(), &pb::FileState::Final::position);
+  *(earlier == state_.mutable_finals()->end() ? state_.add_finals() : &*earlier) = final;
+  MUSTER_ASSIGN(const AreaChanges changes, Load({final}));
+  pb::Save& saved = *state_.mutable_saved();
+  if (!state_.has_ending()) *state_.mutable_ending() = saved;
+  MUSTER_TRY(Advance(changes, false, *state_.mutable_ending()));
+  if (saved.has_fallback()) MUSTER_TRY(LayLogs(changes, *saved.mutable_fallback()));
+  return LayLogs(changes, *saved.mutable_files());
+}
+
+Result<SaveBuilder::AreaChanges> SaveBuilder::Load(const Parts& parts) {
+  AreaChanges changes;
+  for (const pb::FileState::Final& part : parts) {
+    for (const saves::Area area : kAreas) {
+      MUSTER_ASSIGN(const trees::Entries* entries, trees_.Read(saves::TreeOf(part.changes(), area)));
+      if (!entries->empty()) changes[area].push_back({part.position(), *entries});
+    }
+  }
+  return changes;
+}
+
+Status SaveBuilder::Advance(const AreaChanges& changes, bool is_whole, pb::Save& save) {
+  MUSTER_ASSIGN(const bool progresses, AddsCheckpoint(changes, save.files()));
+  // Until the attempt has moved on, it may yet fail on the files that it started from.
+  const bool is_on_trial = !state_.progressed() && save.has_fallback();
+  // The last changes of an attempt's replicas come one by one, but are of one moment.
+  const bool has_begun = ToMicros(save.checkpointed_at()) != ToMicros(state_.saved().checkpointed_at());
+  MUSTER_ASSIGN(const bool begins,
+                is_on_trial || !save.has_fallback() ? progresses : BeginsCheckpoint(changes, save));
+  if (is_whole) {
+    save.clear_fallback();
+  } else if (begins && !has_begun) {
+    MUSTER_ASSIGN(*save.mutable_fallback(), WithoutBegunDirs(changes, save.files()));
+  }
+  if (save.has_fallback()) MUSTER_TRY(LayLogs(changes, *save.mutable_fallback()));
+  if (save.files().nodes().empty()) *save.mutable_stored() = save.files();
+  MUSTER_TRY(Lay(changes, *save.mutable_files()));
+  const auto stays_on_node = [](const Changes& each) {
+    return std::ranges::any_of(
+        each.entries, [](const auto& entry) { return entry.second.has_kept() && IsState(entry.second); });
+  };
+  if (save.files().nodes().empty()) {
+    save.clear_stored();
+  } else if (progresses && std::ranges::none_of(changes | std::views::join, stays_on_node)) {
+    MUSTER_ASSIGN(*save.mutable_stored(), Without(save.files(), [](saves::Area, const pb::FileEntry& entry) {
+      return entry.has_kept() || !entry.list().empty();
+    }));
+  }
+  *save.mutable_time() = ToTimestamp(now_micros_);
+  if (is_whole || progresses || begins) save.set_unproven(!is_whole);
+  if (is_whole || progresses) *save.mutable_checkpointed_at() = save.time();
+  if (!progresses) return {};
+  state_.set_progressed(true);
+  state_.clear_going_back();
+  return {};
+}
+
+Status SaveBuilder::Lay(const AreaChanges& changes, pb::FileSet& files) {
+  if (std::ranges::all_of(changes, &std::vector<Changes>::empty)) return {};
+  for (const saves::Area area : kAreas) {
+    if (changes[area].empty()) continue;
+    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    trees::Entries merged = *base;
+    Merge(changes[area], attempt_, area, merged);
+    MUSTER_ASSIGN(const std::string tree, trees_.Write(std::move(merged)));
+    saves::SetTree(files, area, tree);
+  }
+  return trees_.Describe(files);
+}
+
+// A log inside a checkpoint's directory must not bring that directory into a save that lacks the checkpoint.
+Status SaveBuilder::LayLogs(const AreaChanges& changes, pb::FileSet& files) {
+  AreaChanges logs;
+  for (const saves::Area area : kAreas) {
+    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    for (const Changes& each : changes[area]) {
+      Changes own{each.position, {}};
+      for (const auto& [path, entry] : each.entries) {
+        const std::string dir = saves::ParentOf(path);
+        const bool is_in_new_checkpoint = entry.is_log() && saves::HasDigit(BaseName(dir)) &&
+                                          saves::IsCheckpointName(dir) && !base->contains(dir);
+        if (entry.is_log() && !is_in_new_checkpoint) own.entries[path] = entry;
+      }
+      if (!own.entries.empty()) logs[area].push_back(std::move(own));
+    }
+  }
+  return Lay(logs, files);
+}
+
+Result<bool> SaveBuilder::AddsCheckpoint(const AreaChanges& changes, const pb::FileSet& files) {
+  for (const saves::Area area : kAreas) {
+    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    for (const Changes& each : changes[area]) {
+      for (const auto& [path, entry] : each.entries) {
+        if (IsState(entry) && IsNewIn(*base, entry)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+// A program may pause in the middle of a checkpoint, so that several saves have parts of it.
+Result<bool> SaveBuilder::BeginsCheckpoint(const AreaChanges& changes, const pb::Save& save) {
+  for (const saves::Area area : kAreas) {
+    if (changes[area].empty()) continue;
+    MUSTER_ASSIGN(const trees::Entries* now, trees_.ReadRecorded(saves::TreeOf(save.files(), area)));
+    MUSTER_ASSIGN(const trees::Entries* before, trees_.ReadRecorded(saves::TreeOf(save.fallback(), area)));
+    const Series series(*now, *before);
+    for (const Changes& each : changes[area]) {
+      for (const auto& [path, entry] : each.entries) {
+        if ((IsState(entry) || IsNumberedDir(entry)) && IsNewIn(*now, entry) && series.Repeats(entry)) {
+          return true;
+        }
+      }
+    }
+  }
+  return false;
+}
+
+Result<pb::FileSet> SaveBuilder::Without(pb::FileSet files,
+                                         const std::function<bool(saves::Area, const pb::FileEntry&)>& goes) {
+  for (const saves::Area area : kAreas) {
+    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    trees::Entries rest = *base;
+    if (std::erase_if(rest, [&](const auto& entry) { return goes(area, entry.second); }) == 0) continue;
+    MUSTER_ASSIGN(const std::string tree, trees_.Write(std::move(rest)));
+    saves::SetTree(files, area, tree);
+  }
+  MUSTER_TRY(trees_.Describe(files));
+  return files;
+}
+
+// An earlier save may have the directory of the checkpoint that begins, still without any state in it.
+Result<pb::FileSet> SaveBuilder::WithoutBegunDirs(const AreaChanges& changes, const pb::FileSet& files) {
+  saves::PerArea<std::set<std::string>> begun;
+  for (const saves::Area area : kAreas) {
+    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    std::set<std::string> dirs;
+    for (const Changes& each : changes[area]) {
+      for (const auto& [path, entry] : each.entries) {
+        if (IsState(entry)) dirs.insert(saves::ParentOf(path));
+      }
+    }
+    for (const std::string& dir : dirs) {
+      const auto below = saves::Below(*base, dir) | std::views::values;
+      if (saves::HasDigit(BaseName(dir)) && std::ranges::none_of(below, IsState) &&
+          std::ranges::none_of(below, &pb::FileEntry::is_log)) {
+        begun[area].insert(dir);
+        for (const pb::FileEntry& entry : below) begun[area].insert(entry.path());
+      }
+    }
+  }
+  return Without(files, [&](saves::Area area, const pb::FileEntry& entry) {
+    return begun[area].contains(entry.path());
+  });
+}
+
+}  // namespace muster::blobs

@@ -1,0 +1,13 @@
+// A job's saved files, as users are told of them.
+#pragma once
+
+#include "proto/api.pb.h"
+#include "scheduler/blobs/listing.h"
+
+namespace muster::server {
+
+// Fills in where the job's checkpoint and outputs are, and Job.files.
+void DescribeFiles(const pb::JobRecord& record, pb::Job& job);
+Result<blobs::ListingSource> SourceOf(const pb::JobRecord& record, const pb::ListFilesRequest& request);
+
+}  // namespace muster::server
