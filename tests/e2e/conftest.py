@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from debian import make_packages
-from harness import BIN, IS_SANITIZED, Agent, User, check_daemon_logs, reserved_address
+from harness import BIN, IS_SANITIZED, Agent, UnsharedHosts, User, check_daemon_logs, reserved_address
 from lab import Lab
 from muster import Client
 from testbed import Testbed
@@ -29,6 +29,14 @@ def muster(user):
     user.cluster = user.json("up", "--nodes", 4, "--cpus", 8, "--gpus", 4)
     yield user
     # Nothing may have crashed, and `down` would hide that.
+    assert user.json("up") == user.cluster
+
+
+@pytest.fixture
+def unshared(user):
+    """As `muster`, but in a project and with no shared path."""
+    user.cluster = user.up_unshared("--nodes", 4, "--cpus", 8, "--gpus", 4)
+    yield user
     assert user.json("up") == user.cluster
 
 
@@ -69,6 +77,14 @@ def testbed(root, tmp_path):
 
 
 @pytest.fixture
+def unshared_testbed(root, tmp_path):
+    """As `testbed`, but with no shared path."""
+    with contextlib.ExitStack() as stack:
+        yield lambda hosts, config="": stack.enter_context(UnsharedHosts(tmp_path, hosts, config))
+    check_daemon_logs(tmp_path)
+
+
+@pytest.fixture
 def lab(root):
     """Makes a lab of so many hosts. Other users could not reach pytest's own directories."""
     with tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name:
@@ -82,17 +98,7 @@ def apart(user):
     """Starts a local cluster that takes no path for shared, with more of a configuration."""
 
     def start(config="", nodes=2):
-        user(
-            "up",
-            "--nodes",
-            nodes,
-            "--cpus",
-            8,
-            "--config",
-            user.write("s.yaml", f"shared_paths: []\n{config}"),
-        )
-        user.home = user.home / "project"
-        user.home.mkdir()
+        user.up_unshared("--nodes", nodes, "--cpus", 8, "--config", user.write("s.yaml", config))
         return user
 
     return start
@@ -116,6 +122,11 @@ def enter(monkeypatch):
 @pytest.fixture
 def client(muster, enter):
     return enter(muster)
+
+
+@pytest.fixture
+def unshared_client(unshared, enter):
+    return enter(unshared)
 
 
 @pytest.fixture(scope="session")

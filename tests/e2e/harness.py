@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 import nbformat
-from testbed import processes_of
+from testbed import Testbed, processes_of
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MUSTER_BUILD_DIR", ROOT / "build")).resolve() / "bin"
@@ -41,7 +41,7 @@ def eventually(condition):
 
 
 def gate(name):
-    """Shell code that waits until the test makes this file in the working directory."""
+    """Shell code that waits until the test makes this file. A workspace would hide it: see `User.outside`."""
     return f"until [ -e {name} ]; do sleep 0.02; done"
 
 
@@ -159,6 +159,21 @@ class User:
         script = self.write("job.sbatch", f"#!/bin/bash\n{sh}\n")
         return self.slurm("sbatch", "--parsable", *options, script, **more).stdout.strip()
 
+    def enter_project(self):
+        """Goes to a new directory below the home, of which no snapshot would be taken."""
+        self.home = self.home / "project"
+        self.home.mkdir()
+
+    def up_unshared(self, *options):
+        """Starts a local cluster that takes no path for shared, and goes to a project."""
+        cluster = self.json("up", "--unshared", *options)
+        self.enter_project()
+        return cluster
+
+    def outside(self, name):
+        """A path beside the project, and so in no workspace: the test and all replicas see the same file."""
+        return self.dir.parent / name
+
     def read(self, name):
         return (self.home / name).read_text()
 
@@ -200,6 +215,22 @@ class User:
         assert processes_of(self.dir) == {}
         check_daemon_logs(self.dir)
         shutil.rmtree(self.dir, ignore_errors=True)
+
+
+class UnsharedHosts(Testbed):
+    """No path counts as shared, and commands are those of a `user` in a project."""
+
+    def __init__(self, directory, hosts, config=""):
+        super().__init__(directory, BIN, hosts, config)
+        self.user = User(directory)
+        self.user.enter_project()
+        self.env = self.user.env = self.user.env | {"MUSTER_DIR": str(directory)}
+
+    def scheduler_config(self):
+        return f"socket: {self.dir}/scheduler.sock\n"
+
+    def muster(self, *args, check=True):
+        return self.user(*args, status=0 if check else None)
 
 
 class Terminal:

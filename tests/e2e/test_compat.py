@@ -22,7 +22,7 @@ def conditions(job):
     return [(each.type, each.status) for each in job.status.conditions]
 
 
-def test_create_job_counts_the_master_among_the_workers(client):
+def test_create_job_counts_the_master_among_the_workers(unshared_client):
     def train(parameters):
         print(parameters["word"], os.environ["RANK"], os.environ["WORLD_SIZE"], os.environ["MINE"])
 
@@ -54,7 +54,7 @@ def test_create_job_counts_the_master_among_the_workers(client):
         kubeflow.get_job("job")
 
 
-def test_a_function_that_keeps_failing_fails_its_job(client):
+def test_a_function_that_keeps_failing_fails_its_job(unshared_client):
     kubeflow = training.TrainingClient()
     kubeflow.create_job(name="job", train_func=lambda: 1 / 0)
     seen = []
@@ -64,12 +64,13 @@ def test_a_function_that_keeps_failing_fails_its_job(client):
     assert (kubeflow.is_job_failed("job"), kubeflow.is_job_running("job")) == (True, False)
 
 
-def test_a_tfjob_is_suspended_resumed_and_ends_with_its_chief(client, muster):
+def test_a_tfjob_is_suspended_resumed_and_ends_with_its_chief(unshared_client, unshared):
     def role(code):
         container = V1Container(name="tensorflow", command=["sh", "-c", code])
         return V1ReplicaSpec(replicas=1, template=V1PodTemplateSpec(spec=V1PodSpec(containers=[container])))
 
-    roles = {"Chief": role(gate(muster.home / "go")), "PS": role(FOREVER)}
+    go = unshared.outside("go")
+    roles = {"Chief": role(gate(go)), "PS": role(FOREVER)}
     tfjobs = TFJobClient()
     tfjobs.create(
         V1TFJob(
@@ -87,14 +88,14 @@ def test_a_tfjob_is_suspended_resumed_and_ends_with_its_chief(client, muster):
         tfjobs.patch("tf", {"spec": {"successPolicy": "AllWorkers"}})
     tfjobs.patch("tf", {"spec": {"runPolicy": {"suspend": False}}})
     tfjobs.wait_for_condition("tf", ["Running"])
-    muster.touch("go")
+    go.touch()
     assert tfjobs.wait_for_job("tf")["status"]["replicaStatuses"] == {
         "Chief": {"succeeded": 1},
         "PS": {"succeeded": 1},
     }
 
 
-def test_the_later_trainer_sdk(client):
+def test_the_later_trainer_sdk(unshared_client):
     def train(word):
         print(word, os.environ["JAX_PROCESS_ID"])
 
@@ -117,7 +118,7 @@ def test_the_later_trainer_sdk(client):
     assert [each.name for each in kubeflow.list_jobs()] == [name]
 
 
-def test_a_custom_job_fails_and_is_cancelled(client):
+def test_a_custom_job_fails_and_is_cancelled(unshared_client):
     def job(code):
         pools = [{"replica_count": 1, "container_spec": {"command": ["sh", "-c", code]}}]
         return aiplatform.CustomJob("job", pools, staging_bucket="gs://staging")

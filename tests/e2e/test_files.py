@@ -13,7 +13,7 @@ def blobs(user):
 
 def test_the_code_that_runs_is_what_was_submitted_and_each_replica_has_its_own(apart):
     user = apart()
-    user.write("src/train.py", "import helper, os; print(helper.WORD, os.getcwd() != os.environ['ORIGIN'])")
+    user.write("src/train.py", "import helper, os; print(helper.WORD, os.getcwd() == os.environ['ORIGIN'])")
     user.write("src/helper.py", "WORD = 'original'")
     user.write("run.sh", "#!/bin/sh\necho $MUSTER_REPLICA >> mine; cat mine; readlink data").chmod(0o755)
     (user.home / "data").symlink_to("/mnt/data")
@@ -97,29 +97,35 @@ def test_requirements_are_installed_once_and_setup_runs_in_them(apart):
     assert "absent.txt" in user("submit", "--requirements", "absent.txt", "--", "true", status=2).stderr
 
 
-def test_a_slow_setup_holds_the_gang_back_and_a_failing_one_frees_it(muster):
-    setup = f"if [ $MUSTER_NODE = node-1 ]; then echo compiling; {gate('go')}; echo broken >&2; exit 9; fi"
-    job = muster.submit("--nodes", 4, "--gpus", 4, "--setup", setup, sh="touch started")
-    behind = muster.submit("--nodes", 4, "--gpus", 4, sh="true")
-    eventually(lambda: [r["state"] for r in muster.json("show", job)["replicas"]].count("PREPARED") == 3)
-    eventually(lambda: "running the setup: compiling" in muster("show", job).stdout)
-    assert muster.json("show", job)["message"] == "waiting for node-1 on node-1: running the setup"
-    muster.touch("go")
-    muster("wait", job, status=9)
-    muster("wait", behind)
-    shown = muster.json("show", job)
+def test_a_slow_setup_holds_the_gang_back_and_a_failing_one_frees_it(unshared):
+    go, started = unshared.outside("go"), unshared.outside("started")
+    setup = f"if [ $MUSTER_NODE = node-1 ]; then echo compiling; {gate(go)}; echo broken >&2; exit 9; fi"
+    job = unshared.submit("--nodes", 4, "--gpus", 4, "--setup", setup, sh=f"touch {started}")
+    behind = unshared.submit("--nodes", 4, "--gpus", 4, sh="true")
+    eventually(lambda: [r["state"] for r in unshared.json("show", job)["replicas"]].count("PREPARED") == 3)
+    eventually(lambda: "running the setup: compiling" in unshared("show", job).stdout)
+    assert unshared.json("show", job)["message"] == "waiting for node-1 on node-1: running the setup"
+    go.touch()
+    unshared("wait", job, status=9)
+    unshared("wait", behind)
+    shown = unshared.json("show", job)
     assert (shown["reason"], shown["failure"]["node"]) == ("LAUNCH_FAILED", "node-1")
     assert shown["failure"]["log_tail"] == "compiling\nbroken"
-    assert not (muster.home / "started").exists()
+    assert not started.exists()
 
 
-def test_setup_runs_once_on_a_node_and_ends_with_a_cancel(muster):
+def test_setup_runs_once_on_a_node(muster):
+    # Only on a shared path do a node's replicas have one directory.
     make = "echo once >> count; printf '#!/bin/sh\\ncat count' > made; chmod +x made"
     assert muster("run", "--replicas", 3, "--setup", make, "--", "./made").stdout.count("once") == 3
-    job = muster.submit("--setup", f"setsid {FOREVER} & echo $! > pid.new; mv pid.new pid; wait", sh="true")
-    pid = eventually(lambda: (muster.home / "pid").exists() and (muster.home / "pid").read_text().strip())
-    muster("cancel", job)
-    muster("wait", job, status=143)
+
+
+def test_setup_ends_with_a_cancel(unshared):
+    file = unshared.outside("pid")
+    job = unshared.submit("--setup", f"setsid {FOREVER} & echo $! > new; mv new {file}; wait", sh="true")
+    pid = eventually(lambda: file.exists() and file.read_text().strip())
+    unshared("cancel", job)
+    unshared("wait", job, status=143)
     assert not os.path.exists(f"/proc/{pid}")
 
 
@@ -144,7 +150,7 @@ def test_a_long_transfer_shows_progress(apart):
 
 
 def test_a_cache_is_cut_to_its_limit_but_not_under_a_running_job(user, join):
-    cluster = user.json("up")
+    cluster = user.json("up", "--unshared")
     user("node", "drain", "node-0")
     agent = join("small", cluster["scheduler"]["url"], cache_limit="3M", cpus=4)
     fill = """cd $MUSTER_CACHE_DIR; for f in old new; do head -c 2M /dev/zero > $f; done

@@ -3,15 +3,19 @@
 import re
 
 import pytest
-from harness import BIN, PROGRAMS, PYTHON, check_daemon_logs
+from harness import PROGRAMS, PYTHON, UnsharedHosts, check_daemon_logs
 from testbed import NamedHosts
+
+
+class Hosts(UnsharedHosts, NamedHosts):
+    pass
 
 
 @pytest.mark.parametrize(
     ("runtime", "program"), [("jax", "jax"), ("xgboost", "xgboost"), ("torch", "accelerate")]
 )
 def test_it_trains_on_two_hosts(root, tmp_path, runtime, program):
-    with NamedHosts(tmp_path, BIN, 2) as bed:
+    with Hosts(tmp_path, 2) as bed:
         options = [
             "--nodes=2",
             "--time=2m",

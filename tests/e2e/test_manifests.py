@@ -66,7 +66,7 @@ def test_public_manifests_give_the_expected_jobs(user):
             assert row["name"] in ("-", spec["name"])
 
 
-def test_a_pytorchjob_gets_the_operators_variables(muster):
+def test_a_pytorchjob_gets_the_operators_variables(unshared):
     env = [
         {"name": "A", "value": "a$$$(B)"},
         {"name": "B", "value": "$(A)b"},
@@ -76,7 +76,7 @@ def test_a_pytorchjob_gets_the_operators_variables(muster):
     ]
     each = role("env; echo 'ARG=$(RANK) $(POD) $$(RANK) $(absent) ${A}'", env=env)
     seen = variables(
-        muster, manifest("PyTorchJob", {"Worker": each | {"replicas": 2}, "Master": each}, nprocPerNode=3)
+        unshared, manifest("PyTorchJob", {"Worker": each | {"replicas": 2}, "Master": each}, nprocPerNode=3)
     )
     assert (
         seen["worker-1"].items()
@@ -92,26 +92,26 @@ def test_a_pytorchjob_gets_the_operators_variables(muster):
         }.items()
     )
     assert not {"LOCAL_RANK", "TORCHELASTIC_RUN_ID"} & seen["worker-1"].keys()
-    assert muster.json("show", "job")["spec"]["project"] == "team"
+    assert unshared.json("show", "job")["spec"]["project"] == "team"
 
 
-def test_the_other_kinds_get_theirs(muster):
+def test_the_other_kinds_get_theirs(unshared):
     show, two = role("env"), role("env", 2)
     tf = variables(
-        muster, manifest("TFJob", {"PS": role(FOREVER), "Worker": two}, successPolicy="AllWorkers")
+        unshared, manifest("TFJob", {"PS": role(FOREVER), "Worker": two}, successPolicy="AllWorkers")
     )
     config = json.loads(tf["worker-1"]["TF_CONFIG"])
     assert (config["task"], config["environment"]) == ({"type": "worker", "index": 1}, "cloud")
     assert {name: len(set(tasks)) for name, tasks in config["cluster"].items()} == {"ps": 1, "worker": 2}
-    assert "TF_CONFIG" not in variables(muster, manifest("TFJob", {"Worker": show}))["worker-0"]
-    sparse = variables(muster, manifest("TFJob", {"Worker": two}, enableDynamicWorker=True))["worker-1"]
+    assert "TF_CONFIG" not in variables(unshared, manifest("TFJob", {"Worker": show}))["worker-0"]
+    sparse = variables(unshared, manifest("TFJob", {"Worker": two}, enableDynamicWorker=True))["worker-1"]
     assert list(json.loads(sparse["TF_CONFIG"])["sparseCluster"]["worker"]) == ["1"]
-    jax = variables(muster, manifest("JAXJob", {"Worker": two}))["worker-1"]
+    jax = variables(unshared, manifest("JAXJob", {"Worker": two}))["worker-1"]
     assert (jax["COORDINATOR_ADDRESS"], jax["NUM_PROCESSES"], jax["PROCESS_ID"]) == ("127.0.0.1", "2", "1")
-    boost = variables(muster, manifest("XGBoostJob", {"Master": show, "Worker": two}))["worker-1"]
+    boost = variables(unshared, manifest("XGBoostJob", {"Master": show, "Worker": two}))["worker-1"]
     assert (boost["RANK"], boost["WORLD_SIZE"], boost["WORKER_ADDRS"].count(",")) == ("2", "3", 1)
     node = variables(
-        muster,
+        unshared,
         train_job(
             "torch-distributed", numNodes=2, command=["env"], resourcesPerNode={"requests": {"cpu": "2500m"}}
         ),
@@ -124,14 +124,14 @@ def test_the_other_kinds_get_theirs(muster):
     )
 
 
-def test_an_mpijobs_launcher_takes_no_rank(muster):
+def test_an_mpijobs_launcher_takes_no_rank(unshared):
     launcher = role("mpirun --allow-run-as-root --hostfile /etc/mpi/hostfile printenv MUSTER_ROLE")
     job = manifest("MPIJob", {"Launcher": launcher, "Worker": role("/usr/sbin/sshd -D", 2)}, slotsPerWorker=2)
-    assert muster("run", save(muster, job)).stdout.splitlines() == 4 * ["[launcher-0] worker"]
+    assert unshared("run", save(unshared, job)).stdout.splitlines() == 4 * ["[launcher-0] worker"]
 
 
-def test_an_elastic_job_meets_at_torchruns_rendezvous(testbed):
-    bed = testbed(2)
+def test_an_elastic_job_meets_at_torchruns_rendezvous(unshared_testbed):
+    bed = unshared_testbed(2)
     command = [sys.executable, "-m", "torch.distributed.run", "--no-python", "printenv", "WORLD_SIZE"]
     worker = role(replicas=2, command=command, resources={"limits": {"cpu": 8}})
     job = manifest(
@@ -139,7 +139,7 @@ def test_an_elastic_job_meets_at_torchruns_rendezvous(testbed):
         {"Worker": worker},
         elasticPolicy={"rdzvBackend": "etcd", "minReplicas": 1, "maxReplicas": 9, "nProcPerNode": 1},
     )
-    (bed.dir / "job.json").write_text(json.dumps(job))
+    bed.user.write("job.json", json.dumps(job))
     assert bed.muster("run", "--time", "2m", "job.json").stdout.count("] 2\n") == 2
 
 
@@ -147,31 +147,32 @@ def test_an_elastic_job_meets_at_torchruns_rendezvous(testbed):
     ("restart", "code", "attempts"),
     [("Never", 137, 1), ("ExitCode", 3, 1), ("ExitCode", 137, 2), ("OnFailure", 3, 2)],
 )
-def test_the_failed_roles_policy_decides_on_a_restart(muster, restart, code, attempts):
+def test_the_failed_roles_policy_decides_on_a_restart(unshared, restart, code, attempts):
     roles = {"Master": role(FOREVER), "Worker": role(f"exit {code}", restart=restart)}
-    muster("run", save(muster, manifest("PyTorchJob", roles, runPolicy={"backoffLimit": 1})), status=code)
-    assert len(muster.json("show", 1)["attempts"]) == attempts
-    muster("run", "--max-restarts=1", "job.yaml", status=code)
-    assert len(muster.json("show", 2)["attempts"]) == 2
+    unshared("run", save(unshared, manifest("PyTorchJob", roles, runPolicy={"backoffLimit": 1})), status=code)
+    assert len(unshared.json("show", 1)["attempts"]) == attempts
+    unshared("run", "--max-restarts=1", "job.yaml", status=code)
+    assert len(unshared.json("show", 2)["attempts"]) == 2
 
 
-def test_success_is_the_leaders_and_its_peers_may_finish(muster):
+def test_success_is_the_leaders_and_its_peers_may_finish(unshared):
     first_only = role(f"[ $MUSTER_REPLICA = 0 ] || {FOREVER}", 2)
-    muster(
+    unshared(
         "run",
-        save(muster, manifest("TFJob", {"Worker": first_only}, runPolicy={"cleanPodPolicy": "Running"})),
+        save(unshared, manifest("TFJob", {"Worker": first_only}, runPolicy={"cleanPodPolicy": "Running"})),
     )
-    roles = {"Master": role("touch led"), "Worker": role(f"{gate('led')}; sleep 0.3; echo saved")}
-    assert muster("run", save(muster, manifest("PyTorchJob", roles))).stdout == "[worker-0] saved\n"
+    led = unshared.outside("led")
+    roles = {"Master": role(f"touch {led}"), "Worker": role(f"{gate(led)}; sleep 0.3; echo saved")}
+    assert unshared("run", save(unshared, manifest("PyTorchJob", roles))).stdout == "[worker-0] saved\n"
 
 
-def test_a_pod_runs_in_its_image_with_its_volumes(root, muster):
+def test_a_pod_runs_in_its_image_with_its_volumes(root, unshared):
     image = make_image(
-        muster.home / "image.tar", Entrypoint=["sh", "-c"], Cmd=["echo default"], WorkingDir="/app"
+        unshared.home / "image.tar", Entrypoint=["sh", "-c"], Cmd=["echo default"], WorkingDir="/app"
     )
-    muster.write("data/sub/set", "mounted")
+    unshared.write("data/sub/set", "mounted")
     volumes = [
-        {"name": "data", "hostPath": {"path": f"{muster.home}/data"}},
+        {"name": "data", "hostPath": {"path": f"{unshared.home}/data"}},
         {"name": "work", "emptyDir": {}},
     ]
     mounts = [
@@ -184,7 +185,7 @@ def test_a_pod_runs_in_its_image_with_its_volumes(root, muster):
         "Master": role(args=[code], **inside),
         "Worker": role(resources={"requests": {"memory": "2Mi"}}, **inside),
     }
-    assert sorted(muster("run", save(muster, manifest("PyTorchJob", roles))).stdout.splitlines()) == [
+    assert sorted(unshared("run", save(unshared, manifest("PyTorchJob", roles))).stdout.splitlines()) == [
         "[master-0] /app mounted a",
         "[worker-0] default",
     ]
@@ -265,7 +266,7 @@ def test_what_has_no_meaning_is_named_and_flags_win(user):
 
 
 def test_a_vertex_job_has_its_pools_and_its_bucket(user):
-    user("up", "--nodes", 2, "--cpus", 8, "--gpus", 1, "--mem", "32G")
+    user.up_unshared("--nodes", 2, "--cpus", 8, "--gpus", 1, "--mem", "32G")
     container = {
         "command": ["sh", "-c", 'env; echo "ARG=$0"; echo model >${AIP_MODEL_DIR}m', "--data=gs://b/set"]
     }
@@ -289,14 +290,14 @@ def test_a_vertex_job_has_its_pools_and_its_bucket(user):
         "1",
     )
     assert len(seen["MUSTER_REDUCERS"].split(",")) == 2
-    assert user.read("cluster/buckets/b/out/model/m") == "model\n"
+    assert (user.dir / "buckets/b/out/model/m").read_text() == "model\n"
 
 
 def test_presets_give_defaults_to_jobs_and_runtimes_to_trainjobs(user):
     config = (
         "presets:\n  Big: {runtime: jax, nodes: 2, gpus: 1, env: {A: site, B: site}, description: For all}\n"
     )
-    user("up", "--nodes", 2, "--gpus", 2, "--config", user.write("s.yaml", config))
+    user.up_unshared("--nodes", 2, "--gpus", 2, "--config", user.write("s.yaml", config))
     listed = user("runtimes").stdout
     assert "big jax nodes=2 gpus=1 env=A=site env=B=site For all" in " ".join(listed.split())
     assert listed.splitlines()[-1].split()[-2:] == ["4", "2"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import corpus
 import pytest
-from harness import DATA, EXAMPLES, PROGRAMS, PYTHON, User
+from harness import DATA, EXAMPLES, PROGRAMS, PYTHON
 from images import make_image
 
 
@@ -67,16 +67,19 @@ def losses(text, pattern=r"[Ll]oss[=:] ?([\d.]+)"):
 
 @pytest.fixture
 def lab_user(user):
-    user("up", "--nodes", 5, "--cpus", 4, "--mem", "16G")
-    user.home /= "work"
-    user.home.mkdir()
+    user.up_unshared("--nodes", 5, "--cpus", 4, "--mem", "16G")
     return user
 
 
 @pytest.mark.parametrize("name", ["pytorch", "tensorflow"])
 def test_our_example_trains(user, name):
+    user.enter_project()
     place_data(user, 6000)
-    shown = run(user, EXAMPLES / f"{name}.ipynb")
+    book, count = re.subn(
+        r"local_cluster\(nodes=2", r"\g<0>, unshared=True", (EXAMPLES / f"{name}.ipynb").read_text()
+    )
+    assert count == 1
+    shown = run(user, user.write("example.ipynb", book))
     assert "[node-1] " in shown[-3]
     assert losses(shown[-2], r"accuracy=([\d.]+)")[0] > 0.7
 
@@ -193,7 +196,7 @@ def test_the_katib_notebook(lab_user):
 def test_the_chief_worker_and_ps_notebook_trains_in_an_image(root, lab_user):
     entrypoint = [PYTHON, str(PROGRAMS / "parameter_server.py")]
     image = make_image(
-        lab_user.home / "image.tar", python=True, Entrypoint=entrypoint, Env=["NO_GCE_CHECK=true"]
+        lab_user.outside("image.tar"), python=True, Entrypoint=entrypoint, Env=["NO_GCE_CHECK=true"]
     )
     cells = code_cells(capture("tfjob-chief-worker-ps").replace("\n|", ""))
     # The image has Python, and TensorFlow is too large to copy into it.
@@ -224,11 +227,8 @@ for role in worker, chief, ps:
 
 
 @pytest.mark.parametrize("reduces", [False, True])
-def test_the_vertex_notebooks_pools_meet_at_torchruns_rendezvous(testbed, tmp_path, reduces):
-    bed = testbed(6 if reduces else 3, f"buckets_dir: {tmp_path}/buckets")
-    user = User(tmp_path / "work")
-    user.home.mkdir()
-    user.env["MUSTER_DIR"] = str(bed.dir)
+def test_the_vertex_notebooks_pools_meet_at_torchruns_rendezvous(unshared_testbed, tmp_path, reduces):
+    bed = unshared_testbed(6 if reduces else 3, f"buckets_dir: {tmp_path}/buckets")
     source = "".join(
         json.loads(line.rstrip(",")) + "\n" * (not line.endswith(","))
         for line in re.findall(r'(?m)^ {8}(".*",?)$', capture("vertex-torchrun-imagenet"))
@@ -247,7 +247,7 @@ CONTAINER_SPEC = CONTAINER_WORKER_SPEC = {{"command": command}}
 display_name, gcs_output_uri_prefix = "fit", "gs://bucket/fit"
 """
     shown = run(
-        user,
+        bed.user,
         [
             ours,
             pools,

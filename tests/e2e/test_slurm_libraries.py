@@ -7,6 +7,7 @@ from harness import BIN, PATIENCE, PROGRAMS, PYTHON, eventually
 
 
 def test_submitit_runs_a_gang_an_array_and_a_requeue(muster):
+    # submitit passes functions and results through its folder, which has to be on a shared path.
     env = muster.env | {"PATH": f"{BIN}/slurm:{muster.env['PATH']}"}
     ran = subprocess.run(
         [PYTHON, PROGRAMS / "submitit_driver.py"],
@@ -24,9 +25,12 @@ def test_submitit_runs_a_gang_an_array_and_a_requeue(muster):
     ], ran.stderr
 
 
-def test_lightning_trains_on_two_hosts_and_requeues_itself(testbed):
-    bed = testbed(2)
-    script = bed.dir / "job.sh"
+def test_lightning_trains_on_two_hosts_and_requeues_itself(unshared_testbed):
+    bed = unshared_testbed(2)
+    # Through these links the ranks tell the test that they train.
+    for rank in range(4):
+        (bed.user.home / f"training{rank}").symlink_to(bed.user.outside(f"training{rank}"))
+    script = bed.user.home / "job.sh"
     script.write_text(
         f"#!/bin/sh\n#SBATCH -N 2 --ntasks-per-node=2\nsrun {PYTHON} {PROGRAMS}/lightning_fit.py\n"
     )
@@ -34,7 +38,8 @@ def test_lightning_trains_on_two_hosts_and_requeues_itself(testbed):
     eventually(lambda: len(list(bed.dir.glob("training?"))) == 4 or bed.json("show", job)["ended_at"])
     subprocess.run([BIN / "slurm/scancel", "--signal=USR1", job], env=bed.env, check=True)
     waited = bed.muster("wait", job, check=False)
-    output = (bed.dir / f"slurm-{job}.out").read_text()
+    bed.muster("pull", job, ".")
+    output = bed.user.read(f"slurm-{job}.out")
     assert sorted(re.findall("rank . of 4 .*", output)) == [
         f"rank {rank} of 4 resumed=True slope=3.00" for rank in range(4)
     ], output

@@ -22,7 +22,7 @@ dist.destroy_process_group()
 
 def occupy_local_node(user, *options):
     """Starts a cluster whose own node is taken, so that jobs go to the agents that join."""
-    url = user.json("up", "--cpus", 1, *options)["scheduler"]["url"]
+    url = user.json("up", "--unshared", "--cpus", 1, *options)["scheduler"]["url"]
     user.submit(sh=FOREVER)
     return url
 
@@ -38,14 +38,15 @@ def test_ranks_meet_at_the_advertised_address(user, join, command, ranks):
             f"n{number}.invalid", url, address=f"127.0.0.{number}", cpus=2, gpus=2, simulate_gpus=True
         )
         assert agent.word == "ready"
+    user.enter_project()
     user.write("train.py", ALL_REDUCE)
     output = user("run", "--nodes", 2, *command.split(), "train.py").stdout
     assert output.count(f"sum {sum(range(ranks + 1))} via 127.0.0.2") == ranks
 
 
 @pytest.mark.parametrize("launcher", ["python", "torchrun"])
-def test_training_across_namespaces_ends_with_equal_weights(testbed, launcher):
-    bed = testbed(3)
+def test_training_across_namespaces_ends_with_equal_weights(unshared_testbed, launcher):
+    bed = unshared_testbed(3)
     script = [EXAMPLES / "fashion_mnist.py", "--limit", 3000, "--batch-size", 20, "--data", DATA]
     output = bed.muster("run", "--nodes", 3, "--", Path(PYTHON).parent / launcher, *script).stdout
     digests = re.findall(r"weights (\S+)", output)
@@ -54,11 +55,12 @@ def test_training_across_namespaces_ends_with_equal_weights(testbed, launcher):
     assert float(re.search(r"accuracy=(\S+)", output)[1]) > 0.6
     job = bed.json("show", 1)
     assert [replica["address"] for replica in job["replicas"]] == ["10.77.0.10", "10.77.0.11", "10.77.0.12"]
-    assert os.listdir(job["output_dir"]) == ["model.pt"]
+    bed.muster("pull", 1)
+    assert os.listdir(bed.user.home / "output-1") == ["model.pt"]
 
 
-def test_each_rank_is_told_its_own_interface_unless_the_job_names_one(testbed):
-    bed = testbed(2)
+def test_each_rank_is_told_its_own_interface_unless_the_job_names_one(unshared_testbed):
+    bed = unshared_testbed(2)
     script = [
         "--",
         "sh",
@@ -75,11 +77,11 @@ def test_each_rank_is_told_its_own_interface_unless_the_job_names_one(testbed):
     )
 
 
-def test_the_example_downloads_data_that_it_lacks(muster):
+def test_the_example_downloads_data_that_it_lacks(unshared):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=DATA)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         options = ["--limit", 64, "--data", "data", "--mirror", f"http://127.0.0.1:{server.server_port}"]
-        assert "accuracy=" in muster("run", EXAMPLES / "fashion_mnist.py", *options).stdout
+        assert "accuracy=" in unshared("run", "--pull", EXAMPLES / "fashion_mnist.py", *options).stdout
         server.shutdown()
-    assert sorted(os.listdir(muster.home / "data")) == sorted(os.listdir(DATA))
+    assert sorted(os.listdir(unshared.home / "data")) == sorted(os.listdir(DATA))

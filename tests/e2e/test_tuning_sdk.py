@@ -13,7 +13,7 @@ from muster import InvalidJob, JobFailed, MusterError, NotFound, search
 from muster.compat import katib
 
 
-def test_a_function_gets_typed_values_and_returns_its_score(client):
+def test_a_function_gets_typed_values_and_returns_its_score(unshared_client):
     def train(data, lr, width, activation, shape, noise, scale):
         assert (type(lr), type(width), shape, scale) == (float, int, [1, 2], 2)
         assert width % 8 == 0
@@ -27,22 +27,24 @@ def test_a_function_gets_typed_values_and_returns_its_score(client):
         "shape": [1, 2],
         "noise": search.log_normal(0, 1),
     }
-    study = client.tune(
+    study = unshared_client.tune(
         train, space, args=[0.5], kwargs={"scale": 2}, maximize="accuracy", algorithm="sobol", max_trials=4
     )
     best = study.wait(check=True).best()
     assert best.parameters["activation"] is math.ceil
     assert best.score == 1 - best.parameters["lr"] == best.job.result()["accuracy"]
     assert best == study.trials()[0]
-    assert client.study("train").best().parameters["activation"] == "ceil"
+    assert unshared_client.study("train").best().parameters["activation"] == "ceil"
     assert study._repr_html_().count(">SUCCEEDED</td>") == 5
     assert len(study.update(max_trials=5).wait().trials()) == 5
     study.delete()
-    assert client.studies() == client.jobs(all=True) == []
+    assert unshared_client.studies() == unshared_client.jobs(all=True) == []
 
 
-def test_a_command_is_tuned_and_mistakes_raise(client):
-    study = client.tune(["sh", "-c", "sleep {{x}}"], {"x": [600, 601]}, minimize="loss", algorithm="grid")
+def test_a_command_is_tuned_and_mistakes_raise(unshared_client):
+    study = unshared_client.tune(
+        ["sh", "-c", "sleep {{x}}"], {"x": [600, 601]}, minimize="loss", algorithm="grid"
+    )
     with pytest.raises(TimeoutError, match="still RUNNING"):
         study.wait(0.01)
     with pytest.raises(NotFound, match="with a score"):
@@ -51,11 +53,11 @@ def test_a_command_is_tuned_and_mistakes_raise(client):
     with pytest.raises(JobFailed, match="stopped by"):
         study.wait(check=True)
     with pytest.raises(InvalidJob, match="min 2 is above max 1"):
-        client.tune(lambda x: x, {"x": search.double(2, 1)}, minimize="loss")
+        unshared_client.tune(lambda x: x, {"x": search.double(2, 1)}, minimize="loss")
     with pytest.raises(InvalidJob, match="'y'"):
-        client.tune(lambda x: x, {"x": 1, "y": search.double(0, 1)}, minimize="loss")
+        unshared_client.tune(lambda x: x, {"x": 1, "y": search.double(0, 1)}, minimize="loss")
     with pytest.raises(InvalidJob, match="no objective"):
-        client.tune(lambda x: x, {"x": search.double(0, 1)})
+        unshared_client.tune(lambda x: x, {"x": search.double(0, 1)})
 
 
 def test_katibs_examples_give_the_expected_experiments(user):
@@ -104,7 +106,7 @@ def experiment(code, image=None, **spec):
     }
 
 
-def test_a_manifest_runs_with_its_collector_and_strategy(muster, tmp_path):
+def test_a_manifest_runs_with_its_collector_and_strategy(unshared, tmp_path):
     document = experiment(
         """printf '{"acc": "9"}\\n{"acc": "${trialParameters.a}"}\\n' > /katib/m.json""",
         str(make_image(tmp_path / "image.tar", Env=["PATH=/bin"])),
@@ -114,9 +116,9 @@ def test_a_manifest_runs_with_its_collector_and_strategy(muster, tmp_path):
         },
     )
     document["spec"]["objective"]["metricStrategies"] = [{"name": "acc", "value": "latest"}]
-    muster("tune", "submit", muster.write("fit.yaml", yaml.safe_dump(document)))
-    muster("tune", "wait", "fit")
-    best = json.loads(muster("tune", "best", "--json", "fit").stdout)
+    unshared("tune", "submit", unshared.write("fit.yaml", yaml.safe_dump(document)))
+    unshared("tune", "wait", "fit")
+    best = json.loads(unshared("tune", "best", "--json", "fit").stdout)
     assert (best["parameters"], best["metrics"]) == ({"x": 2}, {"acc": 2})
 
 
@@ -131,13 +133,13 @@ def test_a_manifest_runs_with_its_collector_and_strategy(muster, tmp_path):
         ),
     ],
 )
-def test_what_is_lacking_is_refused_by_name_and_a_dry_run_warns(muster, spec, words):
-    path = muster.write("fit.yaml", yaml.safe_dump(experiment("true", **spec)))
-    assert words in muster("tune", "submit", "--dry-run", path).stderr
-    assert words in muster("tune", "submit", path, status=2).stderr
+def test_what_is_lacking_is_refused_by_name_and_a_dry_run_warns(unshared, spec, words):
+    path = unshared.write("fit.yaml", yaml.safe_dump(experiment("true", **spec)))
+    assert words in unshared("tune", "submit", "--dry-run", path).stderr
+    assert words in unshared("tune", "submit", path, status=2).stderr
 
 
-def test_katibs_client_has_its_types_and_rules(client):
+def test_katibs_client_has_its_types_and_rules(unshared_client):
     def objective(parameters):
         from muster.compat.katib import report_metrics
 
@@ -178,7 +180,7 @@ def test_katibs_client_has_its_types_and_rules(client):
     assert katib.KatibClient().list_experiments() == []
 
 
-def test_katibs_client_tunes_a_gang(client):
+def test_katibs_client_tunes_a_gang(unshared_client):
     def objective(parameters):
         import os
 
