@@ -27,6 +27,8 @@
 #snapshot_limit: 512M
 # For each user.
 #blob_quota: 100G
+# How long a job waits for a quiet moment before a save of its files asks for less.
+#save_interval: 1m
 # For each process.
 #log_quota: 256M
 #disk_reserve: 128M

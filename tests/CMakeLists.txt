@@ -5,7 +5,7 @@ add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/metrics_test.cc unit/node_test.cc
   unit/placement_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
-  unit/study_test.cc unit/trees_test.cc unit/upkeep_test.cc)
+  unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/upkeep_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_inventory agent_launch client_cli client_doctor client_host common_yaml
                       scheduler_server dep::rocksdb GTest::gmock GTest::gtest_main)
 if(MUSTER_SANITIZE)

@@ -8,6 +8,7 @@
 #include "common/saves/file_names.h"
 #include "common/saves/stored_changes.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 
 namespace muster::saving {
 namespace {
@@ -143,7 +144,11 @@ void Saver::SaveRenamed() {
   }
   if (tracker == trackers_.end() || tracker->renamed().empty()) return;
   std::set<std::string> names;
-  Millis newest{};
+  const auto changed_at = [&](const std::string& path) {
+    const auto status = tracker->Stat(path);
+    return status ? NanosOf(status->st_ctim) : INT64_MAX;
+  };
+  int64_t newest = 0;
   std::erase_if(tracker->renamed(), [&](const std::string& path) {
     const auto activity = tracker->activity().find(path);
     if (activity == tracker->activity().end() || !activity->second.is_renamed || !tracker->Stat(path) ||
@@ -151,14 +156,14 @@ void Saver::SaveRenamed() {
       return true;
     }
     if (!IsAllClosed(*tracker, path)) return false;
-    newest = std::max(newest, activity->second.last);
+    newest = std::max(newest, changed_at(path));
     return names.insert(path).second;
   });
   if (names.empty()) return;
   const size_t renames = names.size();
   for (const auto& [path, activity] : tracker->activity()) {
     if (!activity.unsaved_since || (!activity.is_renamed && !activity.may_be_renamed) ||
-        activity.last > newest)
+        changed_at(path) > newest)
       continue;
     const std::string dir = NewDirAbove(*tracker, path);
     if (!dir.empty() && !names.contains(dir) && IsAllClosed(*tracker, dir)) names.insert(dir);
@@ -172,6 +177,9 @@ void Saver::SaveRenamed() {
   // What fails is tried again by the next round.
   if (const Status saved = SaveAlone(chosen, names.size() == renames); !saved.ok() && !IsWorthRetrying(saved))
     Complain(saved.error());
+  // The deletion of an older checkpoint may have waited for this one.
+  for (auto& [path, activity] : tracker->activity()) activity.is_held_back = false;
+  next_check_ = std::min(next_check_, Now() + 1s);
 }
 
 void Saver::Check() {
@@ -417,7 +425,8 @@ pb::FilesEnding Saver::JudgeEnding(Capture& capture, const pb::StageOrder::Finis
   const bool was_killed = end.killed_ms() != 0;
   const bool died_of_term = end.failed_when_stopped() && !end.succeeded() && !has_answered;
   pb::FilesEnding ending;
-  ending.set_died(was_killed || died_of_term);
+  // One that is killed only at the end of its grace has had the time to finish what it was writing.
+  ending.set_died(was_killed ? Millis(end.killed_ms()) < stopped + kQuietTime : died_of_term);
   ending.set_busy_at_stop(busy_at_stop);
   ending.set_torn(is_cut_short || (was_killed && last_change > Millis(end.killed_ms()) - kQuietTime));
   return ending;

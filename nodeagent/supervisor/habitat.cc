@@ -168,7 +168,8 @@ pb::Habitat PlainHabitat(const pb::SupervisorPlan& plan) {
 }
 
 Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
-  const std::string files = FilesDir(dir, prepare);
+  // The replica's own directory is a link while it lies at its fixed path.
+  const std::string files = FilesDir(dir, prepare) + (prepare.files().dir().empty() ? "/" : "");
   const Error in_the_way{ErrorCode::kDenied, Quoted(files) + " belongs to another user",
                          "have it removed, or submit again"};
   // A parent that others' jobs need too takes the mode of its own parent.

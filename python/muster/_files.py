@@ -116,7 +116,7 @@ class Files:
                 yield next(blobs)
 
     def spare_changed(self, directory: Path, since_ns: int) -> list[str]:
-        """Gives another name to the files whose namesakes there have changed since then, and returns those."""
+        """Renames the files whose namesakes there have changed since then, and returns those."""
         changed = []
         for entry in self.entries:
             path = directory / entry.path

@@ -260,7 +260,8 @@ class Job:
             changed := files.spare_changed(target, self._submitted_ns or _nanoseconds(info["submitted_at"]))
         ):
             warn(
-                f"you have changed {changed[0]!r} meanwhile, so the job's version lies beside yours, ending in .job-{self.id}"
+                f"you have changed {changed[0]!r} meanwhile, so the job's version lies beside yours, "
+                f"ending in .job-{self.id}"
             )
         for warning in info["files"]["warnings"] if info["files"] and not (code or unfinished) else []:
             warn(warning)

@@ -181,6 +181,7 @@ struct Requeue {
   std::optional<pb::JobRecord> array = {};
   // The jobs that the conditions of the two name, as far as they exist.
   std::vector<pb::JobRecord> awaited = {};
+  bool by_itself = false;
 };
 
 struct Remove {

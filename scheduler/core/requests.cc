@@ -182,6 +182,7 @@ Status Handle(State& state, const Requeue& input) {
   if (!HasLiveAttempt(job)) return {};
   job.mutable_attempt()->set_stop_reason(pb::Reason::REQUEUED);
   job.mutable_attempt()->set_message("it was requeued");
+  if (input.by_itself) job.mutable_attempt()->set_requeued_itself(true);
   return {};
 }
 

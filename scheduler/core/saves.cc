@@ -30,7 +30,7 @@ bool EndedWhole(const pb::Attempt& attempt) {
     any_died |= replica.files_ending().died();
     any_busy |= replica.files_ending().busy_at_stop();
   }
-  return !any_died || !any_busy;
+  return !any_died || !any_busy || attempt.requeued_itself();
 }
 
 // A half-written file makes a program raise an error or crash. It does not get it killed.

@@ -115,7 +115,9 @@ Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const 
   // Or the tidying after its last run might remove the directories of its next.
   call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
     const Status changed = Change(call, request, reply, Reach::kStartedOnes, [&](const pb::JobRecord& job) {
-      return ToRequeue(call.services.engine.store(), job, request.hold());
+      core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
+      requeue.by_itself = call.caller.job == job.id();
+      return requeue;
     });
     if (!changed.ok()) reply(changed.error());
   });

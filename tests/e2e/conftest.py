@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -21,6 +22,20 @@ def user(tmp_path):
     user = User(tmp_path)
     yield user
     user.leave()
+
+
+@pytest.fixture
+def unprivileged():
+    """Somebody without root, and with no entry in /etc/passwd either."""
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        shutil.copytree(BIN, home / "bin")
+        identity = {"user": 54321, "group": 54321, "extra_groups": []} if os.geteuid() == 0 else {}
+        os.chown(home, identity.get("user", -1), -1)
+        user = User(home, home / "bin", **identity)
+        user.env["PATH"] = "/usr/bin:/bin"
+        yield user
+        user.leave()
 
 
 @pytest.fixture

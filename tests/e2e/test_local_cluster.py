@@ -1,12 +1,8 @@
 """`muster up` and `muster down`."""
 
 import os
-import shutil
-import tempfile
-from pathlib import Path
 
-import pytest
-from harness import BIN, FOREVER, User, is_alive, kill, processes_of
+from harness import FOREVER, User, is_alive, kill, processes_of
 
 
 def test_down_stops_everything_and_up_brings_the_records_back(user):
@@ -59,20 +55,6 @@ def test_a_long_and_odd_directory_works(tmp_path):
     user("up")
     assert user.run(sh="pwd").stdout == f"[node-0] {home}\n"
     user.leave()
-
-
-@pytest.fixture
-def unprivileged():
-    """Somebody without root, and with no entry in /etc/passwd either."""
-    with tempfile.TemporaryDirectory() as name:
-        home = Path(name)
-        shutil.copytree(BIN, home / "bin")
-        identity = {"user": 54321, "group": 54321, "extra_groups": []} if os.geteuid() == 0 else {}
-        os.chown(home, identity.get("user", -1), -1)
-        user = User(home, home / "bin", **identity)
-        user.env["PATH"] = "/usr/bin:/bin"
-        yield user
-        user.leave()
 
 
 def test_a_cluster_needs_no_root_and_serves_only_its_owner(unprivileged):

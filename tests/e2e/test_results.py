@@ -6,13 +6,8 @@ import subprocess
 
 import pytest
 from harness import FOREVER, PYTHON, eventually, gate, kill
+from pulling import pulled, said
 from testbed import processes_of
-
-
-def pulled(user, job, *options):
-    target = user.dir.parent / f"pulled-{os.urandom(4).hex()}"
-    user("pull", job, target, *options)
-    return {str(path.relative_to(target)): path.read_bytes() for path in target.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("ending", ["exit 0", "exit 3", "kill -9 $$", "cancel", "kill the stager"])
@@ -93,23 +88,23 @@ def test_on_a_shared_path_pull_copies_and_a_resumed_job_does_not_go_back(muster)
 
 
 def test_an_interrupted_pull_leaves_no_part_of_a_file(muster):
-    muster("run", "--", "sh", "-c", "head -c 8M /dev/zero > $MUSTER_OUTPUT_DIR/model")
+    muster("run", "--", "sh", "-c", "yes | head -c 8M > $MUSTER_OUTPUT_DIR/model")
     older = muster.write("got/model", "older")
     muster.prefix = [
         "strace",
         "-o",
         "/dev/null",
         "-e",
-        "trace=write",
+        "trace=pwrite64",
         "-e",
-        "inject=write:signal=KILL:when=3",
+        "inject=pwrite64:signal=KILL:when=3",
     ]
     muster("pull", 1, "got", status=-signal.SIGKILL)
     muster.prefix = []
     assert list(older.parent.iterdir()) == [older]
     assert older.read_text() == "older"
     muster("pull", 1, "got")
-    assert older.read_bytes() == bytes(8 << 20)
+    assert older.read_bytes() == b"y\n" * (4 << 20)
 
 
 def test_what_is_over_the_quota_stays_on_its_node_until_the_job_is_removed(apart):
@@ -120,8 +115,8 @@ def test_what_is_over_the_quota_stays_on_its_node_until_the_job_is_removed(apart
     log = user.run(sh=code, status=1).stdout
     assert "do not fit in the quota of 4.0 MiB" in log
     assert "refused 1" in log
-    assert "stays on node-0, where `muster pull` finds it" in log
-    assert pulled(user, 1, "--checkpoint") == {"c": b"good\n"}
+    assert "files stay on node-0, where `muster pull` finds them" in log
+    assert len(pulled(user, 1, "--checkpoint")["c"]) == 5 << 20
     kept = user.dir / "node-0" / "kept"
     assert user.json("show", 1)["replicas"][0]["kept_dir"].startswith(str(kept))
     user("pull", 1, "all")
@@ -174,18 +169,16 @@ def test_a_file_that_is_overwritten_after_its_rename_is_not_published_half(apart
     go = user.dir.parent / "go"
     code = f"""cd $MUSTER_CHECKPOINT_DIR; echo good and whole > c; muster checkpoint; echo ready; {gate(go)}
         echo better > new; mv new c; echo ha > c
-        exec 3> new; echo first >&3; mv new open; echo second >&3; exec 3>&-; echo written; exit 1"""
+        exec 3> new; echo first >&3; mv new open; echo second >&3; exec 3>&-; kill -9 $$"""
     job = user.submit(sh=code)
     user.await_log(job, "ready")
     # As if it were still busy with an earlier one. The supervisor wakes it at the end.
     [stager] = [pid for pid, command in processes_of(user.dir).items() if b"--stage" in command]
     os.kill(stager, signal.SIGSTOP)
     go.touch()
-    user("wait", job, status=1)
+    user("wait", job, status=137)
     assert pulled(user, job, "--checkpoint") == {"c": b"good and whole\n", "open": b"first\nsecond\n"}
-    assert (
-        "lacks 1 file that no rename and no `muster checkpoint` published, such as 'c'" in user.log(job)[-1]
-    )
+    assert pulled(user, job, "--checkpoint", "--unfinished")["c"] == b"ha\n"
 
 
 def test_a_rename_that_came_before_its_directory_was_watched_is_published_with_the_next(apart):
@@ -196,30 +189,24 @@ def test_a_rename_that_came_before_its_directory_was_watched_is_published_with_t
         echo 1 > new; mv new latest; mkdir 2
         # Written in place, in a later tick than the last rename.
         touch tick; until [ 2/c -nt tick ]; do echo ha > 2/c; done
-        exit 1"""
+        kill -9 $$"""
     job = user.submit(sh=code)
     user.await_log(job, "ready")
     [stager] = [pid for pid, command in processes_of(user.dir).items() if b"--stage" in command]
     os.kill(stager, signal.SIGSTOP)
     go.touch()
-    user("wait", job, status=1)
-    assert pulled(user, job, "--checkpoint") == {"1/c": b"whole", "latest": b"1\n"}
+    user("wait", job, status=137)
+    resumed = user.run("--resume-from", job, sh="cd $MUSTER_CHECKPOINT_DIR; echo * $(cat 1/c latest)")
+    assert said(resumed) == ["1 latest whole1"]
 
 
-def test_a_checkpoint_that_was_never_published_stays_on_its_node_and_displaces_none(apart):
-    user = apart("keep_jobs: 1\nretention_interval: 100ms")
+def test_a_checkpoint_that_is_written_in_place_needs_no_rename(apart):
+    user = apart()
     code = """cd $MUSTER_CHECKPOINT_DIR; echo first weights > 1; muster checkpoint
         echo second weights > 2; rm 1; echo 2 > new; mv new latest; exit 1"""
-    assert "`muster show` says where they stay" in user.run(sh=code, status=1).stdout
-    assert pulled(user, 1, "--checkpoint") == {"1": b"first weights\n", "latest": b"2\n"}
-    user.run(sh="echo weights > $MUSTER_CHECKPOINT_DIR/c; exit 1", status=1)
-    for _ in range(2):
-        user.run(sh="true")
-    eventually(lambda: [listed["id"] for listed in user.json("queue", "--all")] == ["1", "2", "4"])
-    kept = user.json("show", 2)["replicas"][0]["kept_dir"]
-    assert (user.home / kept / "checkpoint" / "c").read_text() == "weights\n"
-    assert kept in user("pull", 2, "--checkpoint", status=1).stderr
-    assert "node-0 has more files in" in user("pull", 1, "--checkpoint").stderr
+    user.run(sh=code, status=1)
+    assert pulled(user, 1, "--checkpoint") == {"2": b"second weights\n", "latest": b"2\n"}
+    assert user.json("show", 1)["files"]["warnings"] == []
 
 
 def test_each_replica_finds_its_own_output_again_and_links_lead_within(apart):
@@ -236,8 +223,9 @@ def test_each_replica_finds_its_own_output_again_and_links_lead_within(apart):
 @pytest.mark.parametrize("end", ["timeout", "rm"])
 def test_saving_has_an_end(apart, end):
     user = apart("setup_timeout: 5s\nabandon_timeout: 5s" if end == "timeout" else "")
-    job = user.submit("--grace", 0, sh="truncate -s 4T $MUSTER_OUTPUT_DIR/huge")
-    eventually(lambda: "reading the outputs" in user("show", job).stdout)
+    terabyte = f"{PYTHON} -c 'import os; [os.link(\"big\", str(name)) for name in range(16384)]'"
+    job = user.submit("--grace", 0, sh=f"cd $MUSTER_OUTPUT_DIR; head -c 64M /dev/urandom > big; {terabyte}")
+    eventually(lambda: "reading its files" in user("show", job).stdout)
     if end == "rm":
         user("rm", job)
         eventually(lambda: not any(b"--stage" in command for command in processes_of(user.dir).values()))

@@ -50,6 +50,8 @@ def snapshot(user, enter, monkeypatch):
             monkeypatch.setenv(name, value)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
+            # Those come from collecting what earlier tests left.
+            warnings.simplefilter("ignore", ResourceWarning)
             job = client.submit(["/bin/sh", "-c", f"PATH=/usr/bin:/bin; {LISTING}"], sync=True)
         said = [line for each in caught for line in str(each.message).splitlines()]
         command = user("submit", "--hold", f"--sync={at}", "--", "/bin/true", env=env)
@@ -225,11 +227,14 @@ def test_musterignore_has_the_last_word(apart, snapshot):
     assert snapshot("data")[0] == data
 
 
-def test_a_local_clusters_own_directory_stays_out(muster, snapshot):
+def test_a_local_clusters_own_directory_stays_out(muster, enter, monkeypatch):
     muster.touch("train.py")
-    files, _ = snapshot()
-    assert "train.py" in files
-    assert not [path for path in files if path.startswith("cluster/")]
+    client = enter(muster)
+    monkeypatch.chdir(muster.home)
+    for job in [muster.submit("--sync", sh="true"), client.submit(["true"], sync=True).id]:
+        files = [file["path"] for file in muster.json("pull", job, "--code", "--list")]
+        assert "train.py" in files
+        assert not [path for path in files if path.startswith("cluster/")]
 
 
 def test_links_that_will_dangle_are_named(user, snapshot):

@@ -1,0 +1,221 @@
+"""When a job's files are saved, and which of them a restart gets."""
+
+import pytest
+from harness import FOREVER, PYTHON, eventually, kill
+from pulling import Gate, listed, pulled, said, until_saved
+
+FIRST = '[ "$MUSTER_ATTEMPT" = 0 ]'
+WHOLE = f"mkdir ckpt-1; echo 1 > ckpt-1/model.pt; echo 1 > last.pt; {until_saved('last.pt')}"
+TORN = "mkdir ckpt-2; echo 2 > ckpt-2/model.pt; echo ha > last.pt"
+
+
+def events(user, job):
+    return "\n".join(event["message"] for event in user.json("show", job)["events"])
+
+
+def test_a_death_in_a_burst_leaves_the_last_save_and_the_newest_log(apart):
+    user = apart()
+    code = f"if {FIRST}; then {WHOLE}; {TORN}; echo line > train.log; kill -9 $$; fi; echo * $(cat last.pt)"
+    assert said(user.run("--max-restarts", 1, sh=code)) == ["ckpt-1 last.pt train.log 1"]
+    assert pulled(user, 1, "--unfinished")["last.pt"] == b"ha\n"
+    ran = user.run(sh=code, status=137)
+    assert "it ended while it was writing files" in ran.stderr
+    assert pulled(user, 2) == {
+        "ckpt-1/model.pt": b"1\n",
+        "ckpt-2/model.pt": b"2\n",
+        "last.pt": b"1\n",
+        "train.log": b"line\n",
+    }
+    assert "'ckpt-2/model.pt' may be half written" in user("pull", 2, "../got").stderr
+
+
+def test_a_rank_that_dies_while_another_writes_makes_the_whole_burst_unfinished(apart):
+    user = apart()
+    written = Gate(user)
+    one = f"echo 1 > shard; touch {written.path}; trap 'exit 0' TERM; {FOREVER} & wait"
+    code = f"if {FIRST}; then if [ $RANK = 1 ]; then {one}; else {written}; kill -9 $$; fi; fi; ls"
+    assert said(user.run("--nodes", 2, "--max-restarts", 1, sh=code)) == []
+
+
+@pytest.mark.parametrize("ending", ["exit 0", "exit 143", "trap - TERM; kill $$"])
+def test_what_is_saved_on_term_is_there_after_a_requeue(apart, ending):
+    user = apart()
+    code = f"""if {FIRST}; then trap 'echo w > model.pt; {ending}' TERM; echo ready; {FOREVER} & wait; fi
+        cat model.pt"""
+    job = user.submit(sh=code)
+    user.await_log(job, "ready")
+    user("requeue", job)
+    user("wait", job)
+    assert user.log(job) == ["[node-0] w"]
+
+
+@pytest.mark.parametrize("launcher", ["", "srun"])
+@pytest.mark.parametrize("trap", ["trap '' TERM", "trap 'exit 0' TERM", ":"])
+def test_a_job_that_saves_and_requeues_itself_finds_its_checkpoint(apart, launcher, trap):
+    user = apart()
+    save = f"{trap}; echo w > hpc_ckpt_1.ckpt; scontrol requeue $SLURM_JOB_ID; {FOREVER} & wait"
+    user.write("task", f"if {FIRST}; then {save}; fi; test -e hpc_ckpt_1.ckpt")
+    user.write("job.sbatch", f"#!/bin/sh\n#SBATCH -N1\n#MUSTER --grace 4s\n{launcher} sh task")
+    user("run", "job.sbatch")
+    assert len(user.json("show", 1)["attempts"]) == 2
+
+
+def test_a_job_that_ignores_term_keeps_what_it_finished_in_its_grace(apart):
+    user = apart()
+    code = f"trap '' TERM; echo w > model.pt; echo ready; {FOREVER}"
+    job = user.submit("--grace", "4s", sh=code)
+    user.await_log(job, "ready")
+    user("cancel", job)
+    user("wait", job, status=None)
+    assert user.json("show", job)["files"]["warnings"] == []
+    assert pulled(user, job) == {"model.pt": b"w\n"}
+
+
+def test_a_zip_file_that_is_cut_short_replaces_no_whole_one_though_a_launcher_hides_the_death(apart):
+    user = apart()
+    save = f"{PYTHON} -m zipfile -c model.pt /etc/passwd"
+    code = f"""if {FIRST}; then {save}; {until_saved("model.pt")}; truncate -s 100 model.pt; exit 1; fi
+        {PYTHON} -m zipfile -t model.pt"""
+    user.run("--max-restarts", 1, sh=code)
+    assert len(user.json("show", 1)["attempts"]) == 2
+
+
+def test_an_open_file_on_one_replica_blocks_the_gangs_save_and_a_log_does_not(apart):
+    user = apart()
+    go = Gate(user)
+    chatter = "(while sleep 0.1; do echo line >> train.log; date +%N > status; done &)"
+    code = f"{chatter}; exec 3> shard-$RANK; echo half >&3; [ $RANK = 0 ] || {go}; exec 3>&-; {FOREVER}"
+    job = user.submit("--nodes", 2, sh=code)
+    eventually(lambda: "waits for node-1: 'shard-1' is open for writing" in user("show", job).stdout)
+    assert listed(user, job) == []
+    go.open()
+    assert {"shard-0", "shard-1", "train.log"} <= set(eventually(lambda: listed(user, job)))
+    assert "last save" in user("show", job).stdout
+
+
+def test_a_program_that_is_never_quiet_is_saved_whole(apart):
+    user = apart("save_interval: 1s")
+    code = "while :; do { echo begin; sleep 0.02; echo end; } > model-$RANK.pt; sleep 0.1; done"
+    job = user.submit("--nodes", 2, sh=code)
+    eventually(lambda: listed(user, job))
+    assert pulled(user, job) == {f"model-{rank}.pt": b"begin\nend\n" for rank in range(2)}
+
+
+def test_a_job_goes_back_once_from_a_checkpoint_that_was_saved_in_a_pause(apart):
+    user = apart()
+    code = f"""if {FIRST}; then {WHOLE}; mkdir ckpt-2; echo 2 > ckpt-2/model.pt
+            {until_saved("ckpt-2/model.pt")}; kill -9 $$; fi
+        echo $MUSTER_ATTEMPT | tee -a train.log > config.yaml; ls -d ckpt-*; test ! -d ckpt-2"""
+    ran = user.run("--max-restarts", 1, sh=code)
+    assert said(ran) == ["ckpt-1", "ckpt-2", "ckpt-1"]
+    assert "it starts from the save before its newest checkpoint" in ran.stdout
+    assert events(user, 1).count("going back") == 1
+    assert pulled(user, 1)["train.log"] == b"1\n2\n"
+    assert "ckpt-2/model.pt" in listed(user, 1, "--unfinished")
+
+
+def test_the_newest_files_stand_again_if_going_back_does_not_help(apart):
+    user = apart()
+    user.run("--max-restarts", 1, sh=f"if {FIRST}; then echo w > model.pt; fi; exit 1", status=1)
+    assert len(user.json("show", 1)["attempts"]) == 3
+    assert pulled(user, 1) == {"model.pt": b"w\n"}
+
+
+@pytest.mark.parametrize(
+    "code", ["muster checkpoint; exit 1", f"{PYTHON} -c \"open('$MUSTER_CHECKPOINT_DIR/x')\""]
+)
+def test_a_job_does_not_go_back_behind_its_own_word_nor_for_the_same_exception(apart, code):
+    user = apart()
+    user.run(
+        "--max-restarts",
+        1 if "exit" in code else 3,
+        sh=f"if {FIRST}; then echo w > model.pt; fi; {code}",
+        status=1,
+    )
+    assert len(user.json("show", 1)["attempts"]) == 2
+
+
+def test_a_restored_copy_overrides_neither_a_change_nor_a_deletion(apart):
+    user = apart()
+    user.write("code", "")
+    turn = Gate(user, "turn")
+    code = f"""case $MUSTER_ATTEMPT$RANK in
+        00) echo old | tee changed deleted > /dev/null; muster checkpoint; exit 1;;
+        11) echo new > changed; rm deleted code; muster checkpoint; touch {turn.path}; {FOREVER};;
+        10) {turn}; : >> changed; cat deleted > /dev/null; exit 1;;
+        2?) echo * $(cat changed);;
+        *) {FOREVER}
+    esac"""
+    assert said(user.run("--nodes", 2, "--max-restarts", 2, sh=code)) == ["changed new"] * 2
+
+
+def test_a_change_is_found_where_size_and_time_are_the_same(apart):
+    user = apart()
+    mapped = """import mmap, subprocess
+file = open("state", "w+b"); file.truncate(6); view = mmap.mmap(file.fileno(), 6)
+for step in (b"step-1", b"step-2", b"step-3"):
+    view[:] = step; subprocess.check_call(["muster", "checkpoint"])"""
+    user.write("mapped.py", mapped + "\nimport os; os.kill(0, 9)")
+    user.run(
+        sh="echo A > a; echo B > b; touch -r a b; cp -p a m; muster checkpoint; cp -p b m; python mapped.py",
+        status=137,
+    )
+    assert pulled(user, 1, "--path", "state", "--path", "m") == {"state": b"step-3", "m": b"B\n"}
+
+
+def test_a_rename_in_a_new_directory_waits_for_the_rest_of_it(apart):
+    user = apart()
+    step = "mkdir $1; echo w > $1/.tmp; mv $1/.tmp $1/model.safetensors"
+    code = f"""cd $MUSTER_CHECKPOINT_DIR; step() {{ {step}; }}
+        if {FIRST}; then step 1; echo > 1/state
+            {until_saved("1/state", "--checkpoint")}; step 2; kill -9 $$; fi
+        echo */*"""
+    assert said(user.run("--max-restarts", 1, sh=code)) == ["1/model.safetensors 1/state"]
+
+
+def test_saves_go_on_after_the_scheduler_restarts_and_a_replica_has_ended(apart):
+    user = apart()
+    go = Gate(user)
+    job = user.submit(
+        "--nodes", 2, sh=f"echo > early-$RANK; [ $RANK = 1 ] && exit; {go}; echo > late; {FOREVER}"
+    )
+    eventually(lambda: listed(user, job) == ["early-0", "early-1"])
+    kill(user.json("up")["scheduler"]["pid"])
+    go.open()
+    user("up")
+    eventually(lambda: "late" in listed(user, job))
+
+
+def test_a_gang_saves_again_after_a_job_has_killed_its_stager(apart):
+    user = apart()
+    user.write("code", "")
+    code = """echo > before; muster checkpoint; rm before
+        pkill -9 -f -- "--stage $MUSTER_REPLICA_DI"R; echo > after"""
+    job = user.submit("--nodes", 2, sh=f"{code}; {FOREVER}")
+    eventually(lambda: listed(user, job) == ["after"])
+
+
+def test_changes_are_found_without_inotify(root, apart, join):
+    user = apart(nodes=1)
+    user("node", "drain", "node-0")
+    no_watches = 'echo 0 > /proc/sys/user/max_inotify_watches; exec "$@"'
+    prefix = ["unshare", "--user", "--map-root-user", "sh", "-c", no_watches, "-"]
+    join("blind", user.json("up")["scheduler"]["url"], prefix=prefix, cpus=2, cgroups="off")
+    user.run(sh=f"mkdir out; echo > out/first; {until_saved('out/first')}; rm out/first; echo > out/last")
+    assert listed(user, 1) == ["out/last"]
+
+
+def test_a_checkpoint_over_the_quota_is_held_on_its_node_until_that_is_lost(apart):
+    user = apart("blob_quota: 2M\nnode_timeout: 2s")
+    code = f"""case $MUSTER_ATTEMPT in
+        0) echo small > model.pt; {until_saved("model.pt")}; head -c 3M /dev/urandom > model.pt
+           {until_saved("model.pt (only on node-0)")}; echo torn > model.pt; kill -9 $$;;
+        *) wc -c < model.pt; [ $MUSTER_ATTEMPT = 2 ] || {FOREVER}
+    esac"""
+    job = user.submit("--max-restarts", 1, sh=code)
+    user.await_log(job, str(3 << 20))
+    assert "some files are only on node-0" in " ".join(user.json("show", job)["files"]["warnings"])
+    kill(user.json("up")["agents"][0]["pid"])
+    user("wait", job)
+    assert user.log(job, "--raw")[-1] == "6"
+    assert "only on node-0, which is down" in events(user, job)
