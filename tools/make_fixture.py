@@ -1,7 +1,8 @@
 """Stores a small cluster's files in tests/fixtures/NAME.tar.gz, with what they must show in NAME.json.
 
 A NAME that starts with "blobs" gets what goes through the blob store instead, one that starts with
-"steps" gets steps, an array and a dependency, and "tuning" gets experiments. These have no NAME.json.
+"steps" gets steps, an array and a dependency, "tuning" gets experiments, "sharing" usage and claims, and
+"saves" workspaces. These have no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -136,6 +137,24 @@ def fill_sharing() -> None:
     time.sleep(3)
 
 
+def fill_saves() -> None:
+    (SCRATCH / "quota").write_text("blob_quota: 1M\n")
+    (SCRATCH / "project").mkdir()
+    for name in ["code", "gone"]:
+        (SCRATCH / "project" / name).write_text("code\n")
+    muster("up", "--unshared", "--nodes", "2", "--config", f"{SCRATCH}/quota")
+    sync = f"--sync={SCRATCH}/project"
+    gang = "mkdir out; echo $RANK > out/metrics; ln -s $PWD/out/metrics link; rm gone"
+    muster("run", sync, "--nodes=2", "--", "sh", "-c", gang)
+    torn = "echo whole > model.pt; muster checkpoint; echo ha > model.pt; kill -9 $$"
+    muster("run", sync, "--", "sh", "-c", torn)
+    muster("run", sync, "--", "sh", "-c", "yes muster | head -c 2000000 > large")
+    read = "echo * $(cat model.pt link)"
+    muster("submit", sync, "--hold", "--resume-from=2", "--dependency=afterok:1", "--", "sh", "-c", read)
+    time.sleep(1)
+    kill_daemons()
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -150,6 +169,8 @@ def main() -> None:
         fill_steps()
     elif name.startswith("sharing"):
         fill_sharing()
+    elif name.startswith("saves"):
+        fill_saves()
     elif name.startswith("tuning"):
         fill_tuning()
     else:

@@ -215,6 +215,7 @@ Result<int> Requeue(const ParsedFlags& given) {
                   return job.state() != pb::JobState::PENDING;
                 }));
   pb::RequeueJobRequest request;
+  request.set_from_job(Printable(GetEnv("MUSTER_JOB_ID")));
   request.set_hold(given.Has("hold"));
   MUSTER_TRY(batch.Send("RequeueJob", request));
   return batch.Conclude(given, [](const pb::Job& job) { return "requeued job " + job.id(); });

@@ -6,6 +6,7 @@
 #include "common/format.h"
 #include "common/net/event_loop.h"
 #include "common/process.h"
+#include "common/saves/path_choice.h"
 #include "common/text.h"
 #include "common/timestamps.h"
 #include "jobspec/model/spec.h"
@@ -102,7 +103,7 @@ Result<int> Pull(const ParsedFlags& given) {
   MUSTER_TRY(ExpectOwnJob(client, job));
   if (!given.Has("code") && !given.Has("unfinished")) WarnOfFiles(job);
   if (given.Has("list")) {
-    MUSTER_ASSIGN(const client::JobFiles files, client::ListJobFiles(client, job, request));
+    MUSTER_ASSIGN(const client::JobFiles files, ListFiles(client, job, request));
     if (files.shared_error) Warn(files.shared_error->Line());
     if (files.entries.empty() && !request.paths().empty()) return NothingToPull(job, request);
     PrintFileList(files, given.Has("json"));
@@ -114,6 +115,14 @@ Result<int> Pull(const ParsedFlags& given) {
       Resolve(here, given.words.size() == 2 ? given.words[1] : Format("{}-{}", kind, job.id()));
   MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir));
   if (files.entries.empty()) return NothingToPull(job, request);
+  for (const std::string& path : request.paths()) {
+    const saves::PathChoice choice({path}, job.spec().dir());
+    if (std::ranges::any_of(files.entries, [&](const auto& each) { return choice.Has(each.first); }))
+      continue;
+    ListRequest missing;
+    missing.add_paths(path);
+    return NothingToPull(job, missing);
+  }
   if (!job.has_ended_at() && job.files().has_saved_at() && !given.Has("code"))
     Note("the job goes on; this is its save of " + FormatLocal(job.files().saved_at()));
   pb::Pulled pulled;

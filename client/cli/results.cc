@@ -1,9 +1,9 @@
 #include "client/cli/results.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
+#include "client/api/jobs.h"
+#include "client/cli/namesakes.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
 #include "common/saves/stored_changes.h"
@@ -12,73 +12,108 @@
 namespace muster::cli {
 namespace {
 
-constexpr size_t kNamedFiles = 3;
-
-std::string NameSome(const auto& paths) {
-  std::vector<std::string> names;
-  for (const std::string& path : paths | std::views::take(kNamedFiles)) names.push_back(Quoted(path));
-  return Join(names, ", ") +
-         (paths.size() > kNamedFiles ? Format(" and {} more", paths.size() - kNamedFiles) : "");
+// The job itself, or those of an array's elements that have started.
+Result<std::vector<pb::Job>> JobsWithFiles(client::Client& client, const pb::Job& job) {
+  if (!job.has_array()) return std::vector{job};
+  pb::ListJobsRequest request;
+  request.set_all(true);
+  request.set_array(job.id());
+  MUSTER_ASSIGN(const pb::ListJobsResponse elements, client::ListAllJobs(client, request));
+  std::vector<pb::Job> started;
+  for (const pb::Job& element : elements.jobs()) {
+    if (!element.has_started_at()) continue;
+    MUSTER_ASSIGN(started.emplace_back(), client::GetJob(client, element.id(), client::Detail::kBrief));
+    WarnOfFiles(started.back());
+  }
+  return started;
 }
 
-// The paths of the job's files that got another name, since the user has changed theirs.
-std::vector<std::string> SpareChanged(const std::string& dir, const std::string& suffix, int64_t since_micros,
-                                      trees::Entries& entries) {
-  std::vector<std::string> changed;
-  for (const auto& [path, entry] : entries) {
-    struct stat status{};
-    if (entry.kind() == pb::FileEntry::DIRECTORY || lstat(Resolve(dir, path).c_str(), &status) != 0) continue;
-    const int64_t changed_micros = status.st_ctim.tv_sec * 1'000'000 + status.st_ctim.tv_nsec / 1000;
-    const int64_t modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
-    // A pull while the job ran has left this very file.
-    const bool is_same = std::cmp_equal(status.st_size, entry.size()) && modified_ns == entry.modified_ns();
-    if (S_ISDIR(status.st_mode) || (changed_micros >= since_micros && !is_same)) changed.push_back(path);
+// Lists the job's files so that they fit beside those of the elements before it.
+Result<client::JobFiles> ListBeside(client::Client& client, const pb::Job& job,
+                                    const pb::ListFilesRequest& request, const trees::Entries& earlier) {
+  MUSTER_ASSIGN(client::JobFiles files, client::ListJobFiles(client, job, request));
+  std::vector<std::string> clashing;
+  for (const auto& [path, entry] : files.entries) {
+    if (entry.kind() != pb::FileEntry::DIRECTORY && earlier.contains(path)) clashing.push_back(path);
   }
-  for (const std::string& path : changed) {
-    pb::FileEntry entry = entries.extract(path).mapped();
-    entry.set_path(saves::FreeName(path, suffix, [&](const std::string& name) {
-      return entries.contains(name) || Exists(Resolve(dir, name));
+  for (const std::string& path : clashing) {
+    pb::FileEntry entry = files.entries.extract(path).mapped();
+    if (request.kind() == pb::ListFilesRequest::CODE || saves::AreAlike(entry, earlier.at(path))) continue;
+    entry.set_path(saves::FreeName(path, "job-" + job.id(), [&](const std::string& name) {
+      return files.entries.contains(name) || earlier.contains(name);
     }));
-    entries[entry.path()] = entry;
+    if (files.unfinished.erase(path) != 0) files.unfinished.insert(entry.path());
+    files.entries[entry.path()] = entry;
   }
-  return changed;
+  return files;
+}
+
+void Gather(client::JobFiles files, client::JobFiles& all) {
+  all.entries.merge(files.entries);
+  all.unfinished.merge(files.unfinished);
+  if (files.shared_error) all.shared_error = files.shared_error;
 }
 
 }  // namespace
 
+Result<client::JobFiles> ListFiles(client::Client& client, const pb::Job& job,
+                                   const pb::ListFilesRequest& request) {
+  MUSTER_ASSIGN(const std::vector<pb::Job> jobs, JobsWithFiles(client, job));
+  client::JobFiles all;
+  for (const pb::Job& each : jobs) {
+    MUSTER_ASSIGN(client::JobFiles files, ListBeside(client, each, request, all.entries));
+    Gather(std::move(files), all);
+  }
+  return all;
+}
+
 Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
                                    const pb::ListFilesRequest& request, const std::string& dir,
-                                   const std::function<void(trees::Entries&)>& adjust) {
+                                   const Adjust& adjust) {
   constexpr int kTries = 3;
   const auto with_meter = [](const std::string& activity,
                              const std::function<Status(const trees::Meter&)>& work) {
     return work(ProgressLine(activity).meter());
   };
-  for (int tries = 1;; ++tries) {
-    MUSTER_ASSIGN(client::JobFiles files, client::ListJobFiles(client, job, request));
-    if (adjust) adjust(files.entries);
-    if (files.entries.empty()) return files;
-    const Status fetched = client::FetchJobFiles(client, job, files, dir, with_meter);
-    if (IsMissing(fetched) && !job.has_ended_at() && tries < kTries) continue;
-    MUSTER_TRY(fetched);
-    if (!files.unfinished.empty()) Warn(NameSome(files.unfinished) + " may be half written");
-    Note(Format("{} of job {} ({}) in {}", Count(CountFiles(files.entries), "file"), job.id(),
-                FormatBytes(trees::TotalBytes(files.entries)), dir));
-    return files;
+  MUSTER_ASSIGN(const std::vector<pb::Job> jobs, JobsWithFiles(client, job));
+  client::JobFiles all;
+  for (const pb::Job& each : jobs) {
+    for (int tries = 1;; ++tries) {
+      MUSTER_ASSIGN(client::JobFiles files, ListBeside(client, each, request, all.entries));
+      if (files.entries.empty()) break;
+      if (!request.unfinished()) SpareWhole(dir, files);
+      if (adjust) MUSTER_TRY(adjust(each, files.entries));
+      MUSTER_TRY(MoveStaleJournalsAside(dir, each.id(), files.entries));
+      const Status fetched = client::FetchJobFiles(client, each, files, dir, with_meter);
+      if (IsMissing(fetched) && !each.has_ended_at() && tries < kTries) continue;
+      MUSTER_TRY(fetched);
+      Gather(std::move(files), all);
+      break;
+    }
   }
+  if (all.entries.empty()) return all;
+  if (!all.unfinished.empty())
+    Warn(NameSome({all.unfinished.begin(), all.unfinished.end()}) + " may be half written");
+  Note(Format("{} of job {} ({}) in {}", Count(CountFiles(all.entries), "file"), job.id(),
+              FormatBytes(trees::TotalBytes(all.entries)), dir));
+  return all;
 }
 
 Status PullIntoSubmitDir(client::Client& client, const pb::Job& job, int64_t submitted_micros) {
   MUSTER_ASSIGN(const std::string dir, job.spec().snapshot().empty() ? CurrentDir() : job.spec().dir());
-  const std::string suffix = "job-" + job.id();
-  std::vector<std::string> changed;
-  MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, {}, dir, [&](trees::Entries& entries) {
-                  changed = SpareChanged(dir, suffix, submitted_micros, entries);
-                }));
+  std::optional<client::JobFiles> snapshot;
+  const auto spare = [&](const pb::Job& each, trees::Entries& entries) -> Status {
+    SpareChanged(dir, each.id(), submitted_micros, entries);
+    if (!snapshot) {
+      pb::ListFilesRequest code;
+      code.set_kind(pb::ListFilesRequest::CODE);
+      MUSTER_ASSIGN(snapshot, job.spec().snapshot().empty() ? client::JobFiles()
+                                                            : client::ListJobFiles(client, each, code));
+    }
+    return MoveUnseenAside(dir, each.id(), snapshot->entries, entries);
+  };
+  MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, {}, dir, spare));
   if (files.entries.empty()) Note(Format("job {} has left no files to pull", job.id()));
-  if (!changed.empty())
-    Warn(Format("you have changed {} meanwhile, so the job's version lies beside yours, ending in .{}",
-                NameSome(changed), suffix));
   return {};
 }
 

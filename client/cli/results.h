@@ -5,13 +5,20 @@
 
 namespace muster::cli {
 
+// Of an array, those of all its elements. Where they differ under one name, the later end in .job-ID.
+Result<client::JobFiles> ListFiles(client::Client& client, const pb::Job& job,
+                                   const pb::ListFilesRequest& request);
+
+using Adjust = std::function<Status(const pb::Job&, trees::Entries&)>;
+
 // Lists and fetches, and says how many files went where. `adjust` may rename or drop them. A save that
 // replaces the listed one meanwhile starts it over.
 Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
                                    const pb::ListFilesRequest& request, const std::string& dir,
-                                   const std::function<void(trees::Entries&)>& adjust = {});
+                                   const Adjust& adjust = {});
 // Into the directory that the job was submitted from, at `submitted_micros` by this host's clock. A file that
-// has changed there since stays, and the job's gets another name.
+// has changed there since stays, and the job's gets another name. One that the snapshot lacked gets another
+// itself.
 Status PullIntoSubmitDir(client::Client& client, const pb::Job& job, int64_t submitted_micros);
 
 // Of what could not be stored, or was set aside.

@@ -284,6 +284,7 @@ Result<int> Scontrol(const ParsedFlags& given) {
   // A job that requeues itself is told to stop before it has the answer.
   if (!GetEnv("MUSTER_JOB_ID").empty()) std::signal(SIGTERM, SIG_IGN);
   pb::RequeueJobRequest request;
+  request.set_from_job(Printable(GetEnv("MUSTER_JOB_ID")));
   request.set_hold(verb == "requeuehold");
   return Change(given, "RequeueJob", request);
 }

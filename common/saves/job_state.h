@@ -25,6 +25,13 @@ inline void SetState(pb::JobRecord& job, pb::FileState state) {
   *job.mutable_files() = std::move(state);
 }
 
+// Whether the job's newest files are set aside: cut short, or doubted by an attempt that then made none.
+inline bool EndedUnfinished(const pb::JobRecord& job) {
+  return job.files().has_aside() && (job.files().going_back() == pb::FileState::TRYING
+                                         ? job.has_ended_at()
+                                         : job.files().aside_attempt() == job.attempt().number());
+}
+
 // All that the state keeps alive.
 inline std::set<std::string> TreesOf(const pb::FileState& state) {
   std::set<std::string> trees;

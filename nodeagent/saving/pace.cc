@@ -11,24 +11,19 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr uint64_t kLowBytesPerSecond = uint64_t{1} << 20;
-
-bool IsCheckpointFile(const Tracker& tracker, const std::string& path) {
-  return saves::IsCheckpointName(path) ||
-         (tracker.area() == pb::Area::CHECKPOINT && !saves::IsAncillaryName(path));
-}
-
 bool IsBackground(const Tracker& tracker, const std::string& path, const Activity& activity,
                   const struct stat& status, Millis interval) {
   if (!S_ISREG(status.st_mode)) return false;
   if (tracker.IsLog(path)) return true;
+  // It stays open while checkpoints come and go, as an HDF5 file of activations or a mapped data set does.
+  if (activity.blocked_bursts >= 2) return true;
   if (IsCheckpointFile(tracker, path)) return false;
   const Millis now = net::MonotonicNow();
   const Millis open_for = activity.seems_open ? now - activity.first : 0ms;
   const Millis span = activity.last - activity.first;
   const bool keeps_changing = saves::IsLongLivedName(path) ? std::max(span, open_for) >= 1s
                                                            : activity.ticks >= 4 && span >= 2 * kQuietTime;
-  if (open_for >= interval) return true;
+  if (open_for >= (path.ends_with(".txt") ? kQuietTime : interval)) return true;
   if (!keeps_changing && !activity.is_background) return false;
   const pb::TrackedFile* known = tracker.Known(path);
   const uint64_t saved_size = known == nullptr ? 0 : known->size();
@@ -40,6 +35,11 @@ bool IsBackground(const Tracker& tracker, const std::string& path, const Activit
 }
 
 }  // namespace
+
+bool IsCheckpointFile(const Tracker& tracker, const std::string& path) {
+  return saves::IsCheckpointName(path) ||
+         (tracker.area() == pb::Area::CHECKPOINT && !saves::IsAncillaryName(path));
+}
 
 Millis Pace::QuietFrom(uint32_t urgency) const {
   if (urgency == 0) return last_change + kQuietTime;
@@ -74,6 +74,27 @@ Pace MeasurePace(std::span<Tracker> trackers, Millis interval) {
   return pace;
 }
 
+void CountBlockedBurst(std::span<Tracker> trackers) {
+  Millis burst_end{};
+  std::vector<Activity*> open;
+  for (Tracker& tracker : trackers) {
+    for (auto& [path, activity] : tracker.activity()) {
+      if (!activity.unsaved_since || activity.is_deferred || activity.is_background) continue;
+      if (activity.seems_open) {
+        open.push_back(&activity);
+      } else if (!saves::IsAncillaryName(path)) {
+        burst_end = std::max(burst_end, activity.last);
+      }
+    }
+  }
+  if (net::MonotonicNow() < burst_end + kQuietTime) return;
+  for (Activity* activity : open) {
+    if (burst_end <= std::max(activity->blocked_burst_end, activity->first)) continue;
+    activity->blocked_burst_end = burst_end;
+    ++activity->blocked_bursts;
+  }
+}
+
 std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Millis interval) {
   for (Tracker& tracker : trackers) {
     for (auto& [path, activity] : tracker.activity()) {
@@ -100,7 +121,13 @@ bool IsCutShort(const Tracker& tracker, const std::string& path) {
     return known != nullptr && known->is_stored() && known->size() > 0 && IsCheckpointFile(tracker, path);
   const auto file = Open(tracker.PathOf(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   const auto start = file.ok() ? ReadAt(file->get(), 0, 4) : file.error();
-  if (!start.ok() || *start != "PK\3\4" || !IsCheckpointFile(tracker, path)) return false;
+  if (!start.ok() || !IsCheckpointFile(tracker, path)) return false;
+  // Protocols 4 and 5 begin with a frame. What torch.save wrote before it used zip files does not.
+  if (start->starts_with("\x80\x04\x95") || start->starts_with("\x80\x05\x95")) {
+    const auto last = ReadAt(file->get(), size - 1, 1);
+    return (path.ends_with(".pkl") || path.ends_with(".pickle")) && last.ok() && *last != ".";
+  }
+  if (*start != "PK\3\4") return false;
   const auto ending = ReadAt(file->get(), size - std::min(size, kLongestZipEnding), kLongestZipEnding);
   return ending.ok() && ending->find("PK\5\6") == std::string::npos;
 }

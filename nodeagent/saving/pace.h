@@ -16,6 +16,10 @@ namespace muster::saving {
 // Logs and other files that keep changing at a low rate never count, and any other open file always does.
 inline constexpr uint32_t kMaxUrgency = 3;
 
+inline constexpr uint64_t kLowBytesPerSecond = uint64_t{1} << 20;
+
+bool IsCheckpointFile(const Tracker& tracker, const std::string& path);
+
 struct Pace {
   // Since when a file has been unsaved that counts, and one that does not.
   std::optional<Millis> unsaved_since;
@@ -32,9 +36,12 @@ struct Pace {
 // It sorts the changed files into those that count and those that do not. `interval` is the job's save
 // interval.
 Pace MeasurePace(std::span<Tracker> trackers, Millis interval);
+// Once the other files have come to rest, notes that those which are still open have outlasted a burst.
+void CountBlockedBurst(std::span<Tracker> trackers);
 // What keeps a save from being made although the moment is quiet. Empty if nothing does.
 std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Millis interval);
-// A zip file, which most frameworks write, lacks its directory; or a file that had content has none.
+// A zip file, which most frameworks write, lacks its directory; a pickle lacks its last opcode; or a file
+// that had content has none.
 bool IsCutShort(const Tracker& tracker, const std::string& path);
 
 }  // namespace muster::saving

@@ -9,6 +9,7 @@
 #include "common/saves/stored_changes.h"
 #include "common/text.h"
 #include "common/timestamps.h"
+#include "nodeagent/saving/files_ending.h"
 
 namespace muster::saving {
 namespace {
@@ -190,6 +191,7 @@ void Saver::Check() {
     next_round_ = start + kQuietTime;
     Join({});
   }
+  CountBlockedBurst(trackers_);
   const Pace pace = MeasurePace(trackers_, settings_.interval);
   const Millis soonest = Now() + kIdleRatio / 4 * (Now() - start);
   const bool is_busy = pace.unsaved_since || pace.background_since || owes_round_ || offer_ ||
@@ -374,7 +376,7 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   for (int tries = 1;; ++tries) {
     capture.emplace(trackers_, succeeded ? Capture::Moment::kSuccess : Capture::Moment::kEnd);
     sent = capture->Hash(settings_.meter_for("reading its files"));
-    if (sent.ok()) *finished.mutable_ending() = JudgeEnding(*capture, end);
+    if (sent.ok()) *finished.mutable_ending() = JudgeEnding(trackers_, *capture, end, settings_.in_gang);
     if (sent.ok() && !capture->empty()) sent = Send(*capture, request, room);
     // Together with its peers' files, its own are too many for one tree.
     const bool is_crowded = !sent.ok() && sent.error().code == ErrorCode::kTooLarge && room > 0;
@@ -400,36 +402,6 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   settings_.note(Format("files stay on {}, where `muster {}` finds them: {}", settings_.origin.node,
                         is_listed ? "pull" : "show", trouble));
   return finished;
-}
-
-pb::FilesEnding Saver::JudgeEnding(Capture& capture, const pb::StageOrder::Finish& end) const {
-  // A write that comes this long after TERM is the program's answer to it.
-  constexpr Millis kAnswerTime = 100ms;
-  const Millis stopped(end.stopped_ms());
-  bool busy_at_stop = false;
-  bool has_answered = false;
-  bool is_cut_short = false;
-  Millis last_change{};
-  for (Tracker& tracker : trackers_) {
-    for (const auto& [path, change] : capture.changes(tracker.area())) {
-      if (change.is_background) continue;
-      const Millis written =
-          change.state.mode() == 0 ? change.last : ChangeTimeOf(change.state.changed_ns(), 0ms);
-      last_change = std::max(last_change, change.last);
-      busy_at_stop |= change.first < stopped && change.last > stopped - kQuietTime;
-      has_answered |= written > stopped + kAnswerTime;
-      is_cut_short |=
-          !is_cut_short && (!end.succeeded() || end.failed_when_stopped()) && IsCutShort(tracker, path);
-    }
-  }
-  const bool was_killed = end.killed_ms() != 0;
-  const bool died_of_term = end.failed_when_stopped() && !end.succeeded() && !has_answered;
-  pb::FilesEnding ending;
-  // One that is killed only at the end of its grace has had the time to finish what it was writing.
-  ending.set_died(was_killed ? Millis(end.killed_ms()) < stopped + kQuietTime : died_of_term);
-  ending.set_busy_at_stop(busy_at_stop);
-  ending.set_torn(is_cut_short || (was_killed && last_change > Millis(end.killed_ms()) - kQuietTime));
-  return ending;
 }
 
 void Saver::Complain(const Error& error) {

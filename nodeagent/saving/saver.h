@@ -56,7 +56,6 @@ class Saver {
   Status Send(Capture& capture, pb::SaveFilesRequest request, size_t room = Shipper::kUsualRoom);
   Status SaveAlone(const Capture::Choice& chosen, bool is_whole);
   void Commit(Capture& capture);
-  [[nodiscard]] pb::FilesEnding JudgeEnding(Capture& capture, const pb::StageOrder::Finish& end) const;
   void Complain(const Error& error);
   [[nodiscard]] std::string StatePath(const Tracker& tracker, std::string_view kind) const;
 

@@ -39,8 +39,6 @@ bool LooksUnchanged(const pb::TrackedFile& known, const struct stat& status) {
 
 }  // namespace
 
-int64_t NanosOf(const timespec& time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
-
 Millis ChangeTimeOf(int64_t changed_ns, Millis since) {
   const Millis now = net::MonotonicNow();
   return std::clamp(now - Millis(WallMicros() / 1000 - changed_ns / 1'000'000), std::min(since, now), now);
@@ -154,6 +152,7 @@ void Tracker::OnEvent(const DirWatcher::Event& event, Millis since) {
     activity.may_be_renamed = false;
   }
   if (!has(IN_ISDIR | IN_MOVED_TO | IN_ATTRIB)) activity.seems_open = has(IN_CREATE | IN_MODIFY);
+  if (!activity.seems_open) activity.blocked_bursts = 0;
   if (!has(IN_ISDIR)) return;
   if (has(IN_CREATE | IN_MOVE)) activity.is_new_dir = has(IN_CREATE);
   if (has(IN_DELETE | IN_MOVE)) TouchKnownBelow(path, when);
@@ -274,6 +273,7 @@ void Tracker::Dismiss(const std::string& path) {
                    .last_tick = old.last_tick,
                    .serial = old.serial,
                    .seems_open = old.seems_open,
+                   .blocked_bursts = old.blocked_bursts,
                    .renames = old.renames,
                    .is_background = old.is_background};
   if (!Stat(path)) activity_.erase(found);

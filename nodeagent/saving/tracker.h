@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "common/timestamps.h"
 #include "common/trees/ignore.h"
 #include "common/trees/tree.h"
 #include "common/units.h"
@@ -35,6 +36,9 @@ struct Activity {
   bool was_written = false;
   // The last event was a write, and no close.
   bool seems_open = false;
+  // Since it was opened, it has blocked the saves of so many bursts, the last of which ended at this time.
+  int blocked_bursts = 0;
+  Millis blocked_burst_end{};
   // It was renamed into place, so many times, and has not been written to under this name.
   int renames = 0;
   bool is_renamed = false;
@@ -146,7 +150,6 @@ class Tracker {
   uint64_t serial_ = 0;
 };
 
-int64_t NanosOf(const timespec& time);
 // When a file last changed, on the monotonic clock, and no earlier than `since`.
 Millis ChangeTimeOf(int64_t changed_ns, Millis since);
 // The fields that come from stat.

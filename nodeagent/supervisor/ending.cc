@@ -18,8 +18,9 @@ int64_t MonotonicMillis() {
 
 }  // namespace
 
-void Ending::OnStop() {
+void Ending::OnStop(bool was_told) {
   if (finish_.stopped_ms() != 0) return;
+  finish_.set_was_told(was_told);
   finish_.set_stopped_ms(MonotonicMillis());
   if (finish_.killed_ms() < finish_.stopped_ms() - kStepDeathCountsMs) finish_.clear_killed_ms();
 }
@@ -30,7 +31,7 @@ void Ending::OnExit(const pb::Process& process) {
   // A shell reports its command's death as 128 plus the signal.
   const int signal =
       process.exit_code() > 128 && process.exit_code() < 128 + NSIG ? process.exit_code() - 128 : 0;
-  if (process.step() == 0) OnStop();
+  if (process.step() == 0) OnStop(false);
   if (signal == SIGKILL || (signal != 0 && !process.prompted())) OnKill();
   if (process.prompted() && process.exit_code() != 0) finish_.set_failed_when_stopped(true);
 }

@@ -8,7 +8,7 @@ namespace muster::supervisor {
 
 class Ending {
  public:
-  void OnStop();
+  void OnStop(bool was_told);
   // The grace has run out.
   void OnKill();
   void OnExit(const pb::Process& process);

@@ -266,7 +266,7 @@ void Supervisor::Stop(Millis grace, const pb::Warning& warning) {
   time_limit_ = warning_time_ = kNever;
   kill_time_ = std::min(kill_time_, Clock::now() + grace);
   stopping_ = true;
-  ending_.OnStop();
+  ending_.OnStop(true);
   if (std::exchange(steps_stopped_, true)) return;
   warned_groups_ = steps_.Stop(warning.signal() == 0);
   if (warning.signal() != 0) steps_.Signal(static_cast<int>(warning.signal()), warning.audience());

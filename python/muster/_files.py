@@ -57,10 +57,13 @@ def _is_chosen(path: str, patterns: Sequence[str]) -> bool:
             name == each or fnmatchcase(name, each) for name, each in zip(names, wanted)
         )
 
-    return not patterns or any(map(matches, patterns))
+    depths = range(path.count("/") + 1)
+    return not patterns or any(
+        matches(each.replace("**/", "*/" * depth, 1)) for each in patterns for depth in depths
+    )
 
 
-def _free_name(path: str, suffix: str, is_taken: Callable[[str], bool]) -> str:
+def free_name(path: str, suffix: str, is_taken: Callable[[str], bool]) -> str:
     directory, slash, name = path.rpartition("/")
     number = 1
     while True:
@@ -115,25 +118,6 @@ class Files:
             for _ in entry.blobs:
                 yield next(blobs)
 
-    def spare_changed(self, directory: Path, since_ns: int) -> list[str]:
-        """Renames the files whose namesakes there have changed since then, and returns those."""
-        changed = []
-        for entry in self.entries:
-            path = directory / entry.path
-            if entry.kind == DIRECTORY or not os.path.lexists(path):
-                continue
-            status = path.lstat()
-            # A pull while the job ran has left this very file.
-            if status.st_ctime_ns >= since_ns and (status.st_size, status.st_mtime_ns) != (
-                entry.size,
-                entry.modified_ns,
-            ):
-                changed.append(entry.path)
-                entry.path = _free_name(
-                    entry.path, f"job-{self._job}", lambda name: os.path.lexists(directory / name)
-                )
-        return changed
-
     def write(self, directory: Path) -> None:
         """What the store has comes first, so that a node that is down keeps back only its own."""
         progress = Progress("fetching", sum(entry.size for entry in self.entries))
@@ -179,7 +163,7 @@ class Files:
             parent, _, name = entry.path.rpartition("/")
             path = f"{names.get(parent, parent)}/{name}".lstrip("/")
             if path in shared and not entry.kind == shared[path].kind == DIRECTORY:
-                path = _free_name(path, "workspace", taken.__contains__)
+                path = free_name(path, "workspace", taken.__contains__)
             names[entry.path] = entry.path = path
         self.entries = [*shared.values(), *self.entries]
 

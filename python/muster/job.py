@@ -16,6 +16,7 @@ from muster import _logs, _results, _runner, _tables
 from muster._api import Api, Json, deadline_in, hold_ms
 from muster._files import File, Files
 from muster._logs import LogLine
+from muster._namesakes import Namesakes
 from muster.errors import MusterError, NotFound, warn
 from muster.metric import Metric, metric_of
 
@@ -245,7 +246,7 @@ class Job:
 
         That is output-ID or the like unless you name one. The options are those of `muster pull`. With
         `in_place`, as with `muster run --pull`, the files go to the directory that it was submitted from, and
-        none that has changed there since is overwritten.
+        none is lost that has changed there since, or that the snapshot left out.
         """
         kind = "checkpoint" if checkpoint else "code" if code else "output"
         files = self._list(path, checkpoint, code, unfinished)
@@ -256,16 +257,22 @@ class Job:
             )
         home = (info["spec"]["snapshot"] and info["spec"]["dir"]) or "."
         target = Path(directory or (home if in_place else f"{kind}-{self.id}"))
-        if in_place and (
-            changed := files.spare_changed(target, self._submitted_ns or _nanoseconds(info["submitted_at"]))
-        ):
-            warn(
-                f"you have changed {changed[0]!r} meanwhile, so the job's version lies beside yours, "
-                f"ending in .job-{self.id}"
-            )
+        namesakes = Namesakes(files, target, self.id)
+        if not unfinished:
+            namesakes.spare_whole()
+        if in_place:
+            namesakes.spare_changed(self._submitted_ns or _nanoseconds(info["submitted_at"]))
+            snapshot = self.files(code=True) if info["spec"]["snapshot"] else []
+            namesakes.move_unseen_aside({file.path for file in snapshot})
+        namesakes.move_stale_journals_aside()
         for warning in info["files"]["warnings"] if info["files"] and not (code or unfinished) else []:
             warn(warning)
         files.write(target)
+        for each in [] if isinstance(path, (str, os.PathLike)) else path:
+            if not self._list(each, checkpoint, code, unfinished).entries:
+                raise NotFound(
+                    f"job {self.id} has no file {os.fspath(each)!r}", "`files` lists what it has", "NOT_FOUND"
+                )
         return target
 
     def cancel(self) -> None:

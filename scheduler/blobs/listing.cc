@@ -27,6 +27,7 @@ class Lister {
       MUSTER_TRY(Place(pb::Area::OUTPUT));
       MUSTER_TRY(Place(pb::Area::WORKSPACE));
     }
+    DropUnchosen();
     MUSTER_TRY(MendLinks());
     std::erase_if(listing_.entries, [&](const auto& entry) { return !source_.paths.Has(entry.first); });
     std::erase_if(listing_.unfinished,
@@ -74,6 +75,19 @@ class Lister {
       listing_.entries.try_emplace(name, std::move(entry));
     }
     return {};
+  }
+
+  // A link whose target is dropped then becomes a copy. One that a chosen path leads through stays for that.
+  void DropUnchosen() {
+    std::erase_if(listing_.entries, [&](const auto& each) {
+      const auto leads_through = [&](const std::string& pattern) { return IsWithin(pattern, each.first); };
+      return !source_.paths.Has(each.first) &&
+             !(each.second.has_leads_to() && std::ranges::any_of(source_.paths.patterns(), leads_through));
+    });
+    for (auto& names : names_)
+      std::erase_if(names, [&](const auto& each) {
+        return !each.first.empty() && !listing_.entries.contains(each.second);
+      });
   }
 
   // All of the area, as the job saw it.

@@ -184,9 +184,10 @@ class Orders {
     files.set_output(job_.output_tree());
     files.set_workspace(job_.files().saved().files().workspace());
     files.set_inherited(job_.files().saved().files().inherited());
-    files.set_inherits(!job_.files().inherited() &&
-                       (!job_.files().predecessors().empty() || job_.files().resume_job() != 0 ||
-                        job_.files().has_resumed()));
+    files.set_inherits(
+        job_.files().inherits_again() ||
+        (!job_.files().inherited() && (!job_.files().predecessors().empty() ||
+                                       job_.files().resume_job() != 0 || job_.files().has_resumed())));
     *files.mutable_scratch() = job_.spec().scratch();
     if (member_.position == 0) *files.mutable_notes() = job_.files().notes();
     files.set_in_gang(job_.attempt().replicas_size() > 1);

@@ -176,6 +176,8 @@ Status Handle(State& state, const Requeue& input) {
   if (IsArray(job))
     std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);
   if (finished) {
+    if (job.files().inherited() && !job.files().direct_predecessors().empty())
+      job.mutable_files()->set_inherits_again(true);
     StartOver(state, job);
     ReviveConditions(state, job, input.awaited);
   }

@@ -95,7 +95,9 @@ void NoteFiles(pb::JobRecord& job, pb::Replica& replica, const pb::ReplicaReport
 void SettleFiles(State& state, pb::JobRecord& job) {
   if (!job.files().has_ending()) return;
   pb::FileState files = saves::StateOf(job);
-  if (Judge(job.spec(), job.attempt()).succeeded || EndedWhole(job.attempt())) {
+  const bool is_spoiled = std::ranges::any_of(
+      job.attempt().replicas(), [](const pb::Replica& replica) { return replica.files_ending().spoiled(); });
+  if ((Judge(job.spec(), job.attempt()).succeeded && !is_spoiled) || EndedWhole(job.attempt())) {
     *files.mutable_saved() = files.ending();
     files.clear_ending();
     files.clear_finals();
@@ -104,11 +106,10 @@ void SettleFiles(State& state, pb::JobRecord& job) {
       *job.mutable_attempt()->mutable_checkpointed_at() = files.saved().checkpointed_at();
   } else if (!saves::HaveSameTrees(files.ending().files(), files.saved().files())) {
     if (!files.has_aside() || files.aside_attempt() != job.attempt().number()) {
-      Announce(
-          state, job, pb::Event::NOTICE,
-          Format("attempt {} ended while files were being written, so the last save stands; `muster pull {} "
-                 "--unfinished` has those files",
-                 job.attempt().number(), LabelOf(job)));
+      Announce(state, job, pb::Event::NOTICE,
+               Format("attempt {} ended while files were being written, so they are set aside; `muster pull "
+                      "{} --unfinished` has them",
+                      job.attempt().number(), LabelOf(job)));
     }
     SetAside(files.ending().files(), job, files);
   }
@@ -157,6 +158,7 @@ bool GoBack(State& state, pb::JobRecord& job, const pb::Failure& previous) {
 void PrepareFiles(State& state, pb::JobRecord& job) {
   if (!job.has_files() || !job.has_attempt()) return;
   pb::FileState files = saves::StateOf(job);
+  const bool was_cut_short = files.has_ending();
   files.clear_ending();
   files.clear_finals();
   files.clear_progressed();
@@ -178,6 +180,11 @@ void PrepareFiles(State& state, pb::JobRecord& job) {
   } else if (files.going_back() == pb::FileState::TRYING) {
     files.add_notes(
         "it starts from the save before its newest checkpoint, on which the last attempt may have failed");
+  } else if (files.has_aside() && files.aside_attempt() == job.attempt().number() && was_cut_short) {
+    files.add_notes(
+        Format("it starts without the files that the last attempt was writing at its end; `muster pull {} "
+               "--unfinished` has them",
+               LabelOf(job)));
   }
   saves::SetState(job, std::move(files));
 }

@@ -5,6 +5,7 @@
 #include "common/format.h"
 #include "common/job_dirs.h"
 #include "common/saves/job_state.h"
+#include "common/timestamps.h"
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/blobs/inherit.h"
@@ -18,7 +19,12 @@ using Predecessor = pb::FileState::Predecessor;
 constexpr int kMaxPredecessors = 1000;
 
 blobs::Ancestor AncestorOf(const pb::JobRecord& job) {
-  return {core::LabelOf(job), job.spec().dir(), "", saves::StateOf(job).saved()};
+  return {core::LabelOf(job),
+          job.spec().dir(),
+          "",
+          saves::StateOf(job).saved(),
+          ToMicros(job.started_at()) * 1000,
+          saves::EndedUnfinished(job)};
 }
 
 // The job's own files: a checkpoint, or changes to its workspace.
@@ -38,12 +44,21 @@ Status NoteResumed(const store::Store& store, core::Submit& submit, pb::FileStat
   }
   if (!source.files_dir().empty()) submit.resume_dir = CheckpointDir(source.files_dir());
   if (source.files_dir().empty() && !HasSavedFiles(source)) {
-    return Invalid(Format("job {} has published no checkpoint, and saved no other files", source.id()),
-                   Format("add --dependency afterany:{} to take them when it has ended", source.id()));
+    return Invalid(
+        Format("job {} has published no checkpoint, and saved no other files", source.id()),
+        !jobspec::IsFinal(source.state())
+            ? Format("add --dependency afterany:{} to take them when it has ended", source.id())
+        : saves::EndedUnfinished(source)
+            ? Format("it ended while it was writing its first; `muster pull {}` has those", source.id())
+            : "submit without --resume-from");
   }
-  if (source.files_dir().empty() || !source.files().saved().files().workspace().empty())
-    *files.mutable_resumed() =
-        source.files().has_resumed() ? source.files().resumed() : saves::StateOf(source).saved();
+  if (!source.files_dir().empty() && source.files().saved().files().workspace().empty()) return {};
+  const bool only_passes_on = source.files().has_resumed();
+  *files.mutable_resumed() = only_passes_on ? source.files().resumed() : saves::StateOf(source).saved();
+  *files.mutable_resumed_started_at() =
+      only_passes_on ? source.files().resumed_started_at() : source.started_at();
+  files.set_resumed_unfinished(only_passes_on ? source.files().resumed_unfinished()
+                                              : saves::EndedUnfinished(source));
   return {};
 }
 
@@ -136,6 +151,22 @@ class ChainWalk {
   std::vector<blobs::Ancestor> ancestors_;
 };
 
+// The jobs before it may have run again too. Its own changes stay on top.
+Status InheritAgain(const store::Store& store, blobs::TreeCache& trees, const pb::JobRecord& job,
+                    pb::FileState& files) {
+  pb::FileState fresh;
+  *fresh.mutable_predecessors() = files.direct_predecessors();
+  blobs::Heritage heritage;
+  MUSTER_ASSIGN(heritage.predecessors, ChainWalk(store, job, fresh).Run());
+  heritage.resumed = blobs::Ancestor{.label = core::LabelOf(job), .dir = "", .snapshot = "", .save = {}};
+  heritage.resumed->save.mutable_files()->set_inherited(files.saved().files().inherited());
+  MUSTER_TRY(blobs::Inherit(trees, job.spec(), heritage, fresh));
+  files.clear_inherits_again();
+  files.mutable_notes()->MergeFrom(fresh.notes());
+  files.mutable_saved()->mutable_files()->set_inherited(fresh.saved().files().inherited());
+  return trees.Describe(*files.mutable_saved()->mutable_files());
+}
+
 }  // namespace
 
 Status NoteAncestors(const store::Store& store, core::Submit& submit) {
@@ -145,6 +176,7 @@ Status NoteAncestors(const store::Store& store, core::Submit& submit) {
       return noted.error().At("resume_from");
   }
   if (!submit.spec.snapshot().empty()) NotePredecessors(store, submit, files);
+  *files.mutable_direct_predecessors() = files.predecessors();
   if (files.ByteSizeLong() > 0) submit.files = std::move(files);
   return {};
 }
@@ -152,11 +184,14 @@ Status NoteAncestors(const store::Store& store, core::Submit& submit) {
 Status TakeAncestorsFiles(const store::Store& store, blobs::TreeCache& trees, const pb::JobRecord& job,
                           core::FilesMerged& merged) {
   pb::FileState& files = merged.files;
-  if (files.inherited()) return {};
+  if (files.inherited()) return files.inherits_again() ? InheritAgain(store, trees, job, files) : Status();
   blobs::Heritage heritage;
   MUSTER_ASSIGN(heritage.predecessors, ChainWalk(store, job, files).Run());
-  if (files.has_resumed())
-    heritage.resumed = blobs::Ancestor{job.spec().resume_from(), "", "", files.resumed()};
+  if (files.has_resumed()) {
+    heritage.resumed = blobs::Ancestor{
+        job.spec().resume_from(),  "", "", files.resumed(), ToMicros(files.resumed_started_at()) * 1000,
+        files.resumed_unfinished()};
+  }
   if (files.resume_job() != 0) {
     const auto source = store.Job(files.resume_job());
     if (!source.ok() || (source->files_dir().empty() && !HasSavedFiles(*source))) {

@@ -116,7 +116,7 @@ Status RequeueJob(const Call& call, const pb::RequeueJobRequest& request, const 
   call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
     const Status changed = Change(call, request, reply, Reach::kStartedOnes, [&](const pb::JobRecord& job) {
       core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
-      requeue.by_itself = call.caller.job == job.id();
+      requeue.by_itself = call.caller.job == job.id() || request.from_job() == core::LabelOf(job);
       return requeue;
     });
     if (!changed.ok()) reply(changed.error());

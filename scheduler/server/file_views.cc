@@ -13,11 +13,6 @@ namespace muster::server {
 namespace {
 
 // The newest attempt has left files that no attempt starts from.
-bool EndedUnfinished(const pb::JobRecord& record) {
-  return record.files().has_aside() && record.files().aside_attempt() == record.attempt().number() &&
-         record.files().going_back() != pb::FileState::TRYING;
-}
-
 void AddWarnings(const pb::JobRecord& record, pb::FilesSummary& summary) {
   constexpr int kMaxWarnings = 20;
   *summary.mutable_warnings() = record.files().troubles();
@@ -36,7 +31,12 @@ void AddWarnings(const pb::JobRecord& record, pb::FilesSummary& summary) {
                                 Shorten(Join(nodes, ", "), jobspec::kMaxNameBytes),
                                 nodes.size() > 1 ? "they are" : "it is"));
   }
-  if (EndedUnfinished(record)) {
+  if (saves::EndedUnfinished(record) && record.files().going_back() == pb::FileState::TRYING) {
+    summary.add_warnings(
+        Format("it went back to an earlier save, and wrote no checkpoint since; `muster pull {} "
+               "--unfinished` has the newer files",
+               core::LabelOf(record)));
+  } else if (saves::EndedUnfinished(record)) {
     summary.add_warnings(
         Format("it ended while it was writing files, which replace none of its last save; `muster pull {} "
                "--unfinished` has them as they were left",
@@ -50,7 +50,7 @@ void DescribeFiles(const pb::JobRecord& record, pb::Job& job) {
   const pb::FileState& files = record.files();
   if (record.files_dir().empty()) {
     job.set_checkpoint_tree(record.checkpoint_tree());
-    job.set_output_tree(EndedUnfinished(record) ? files.aside().output() : record.output_tree());
+    job.set_output_tree(saves::EndedUnfinished(record) ? files.aside().output() : record.output_tree());
   } else {
     job.set_checkpoint_dir(CheckpointDir(record.files_dir()));
     job.set_output_dir(OutputDir(record.files_dir()));
@@ -61,7 +61,8 @@ void DescribeFiles(const pb::JobRecord& record, pb::Job& job) {
     return;
   }
   pb::FilesSummary& summary = *job.mutable_files();
-  *summary.mutable_results() = (EndedUnfinished(record) ? files.aside() : files.saved().files()).results();
+  *summary.mutable_results() =
+      (saves::EndedUnfinished(record) ? files.aside() : files.saved().files()).results();
   if (files.saved().has_time()) *summary.mutable_saved_at() = files.saved().time();
   summary.set_set_aside(files.has_aside());
   *summary.mutable_on_nodes() = files.copies();
@@ -83,7 +84,7 @@ Result<blobs::ListingSource> SourceOf(const pb::JobRecord& record, const pb::Lis
   source.files =
       request.unfinished() ? files.aside() : (files.has_resumed() ? files.resumed() : files.saved()).files();
   if (files.has_resumed()) source.files.clear_output();
-  if (!request.unfinished() && EndedUnfinished(record)) source.unfinished = files.aside();
+  if (!request.unfinished() && saves::EndedUnfinished(record)) source.unfinished = files.aside();
   for (const std::string& path : request.paths()) {
     if (path.size() > jobspec::kMaxPathBytes)
       return Invalid(Format("a path has at most {} bytes", jobspec::kMaxPathBytes));

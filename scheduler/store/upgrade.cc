@@ -27,7 +27,10 @@ Status WriteMarks(rocksdb::DB& db, rocksdb::WriteBatch& batch, uint64_t format, 
 
 }  // namespace
 
-std::vector<Migration> Migrations() { return {}; }
+std::vector<Migration> Migrations() {
+  // Format 2 only adds jobs' saves. A release that does not know them would delete their blobs as unused.
+  return {[](rocksdb::DB&, rocksdb::WriteBatch&) { return Status(); }};
+}
 
 Status BringUpToDate(rocksdb::DB& db, const std::string& place, const Upgrade& upgrade,
                      const std::function<Status()>& back_up) {

@@ -79,3 +79,49 @@ def test_a_job_goes_back_from_the_torn_checkpoint_of_the_job_before_it(apart):
     user("wait", first, status=1)
     for options in [["--resume-from", first], ["-d", f"afterany:{first}"]]:
         assert said(user.run(*options, sh="echo ckpt-*; test ! -e ckpt-2")) == ["ckpt-1 ckpt-2", "ckpt-1"]
+
+
+def test_a_file_that_a_job_wrote_with_an_old_time_wins_over_the_snapshot(apart):
+    user = apart()
+    user.write("data", "snapshot\n")
+    user.run(sh="echo unpacked > data; touch -d 2020-01-01 data")
+    second = user.submit("-d", "afterok:1", sh="true")
+    for link in ["--dependency=afterok:1", f"--dependency=afterok:{second}", "--resume-from=1"]:
+        assert said(user.run(link, sh="echo $(cat data; date -r data +%Y)")) == ["unpacked 2020"]
+
+
+def test_no_element_of_an_array_loses_the_rows_that_it_added_to_one_table(apart):
+    user = apart()
+    user.run(
+        "--array",
+        "0-2",
+        sh="echo $MUSTER_ARRAY_INDEX | tee -a rows.csv > own-$MUSTER_ARRAY_INDEX; echo > same",
+    )
+    assert pulled(user, 1) == {
+        **{f"own-{index}": b"%d\n" % index for index in range(3)},
+        "rows.csv": b"0\n",
+        "rows.csv.job-1_1": b"1\n",
+        "rows.csv.job-1_2": b"2\n",
+        "same": b"\n",
+    }
+    assert listed(user, 1, "--path", "own-*") == ["own-0", "own-1", "own-2"]
+    gather = user.submit("-d", "afterok:1", sh="echo 3 >> rows.csv")
+    ran = user.run("-d", f"afterok:{gather}", sh="sort rows.csv*")
+    assert said(ran) == ["0", "1", "2", "3"]
+
+
+def test_a_job_that_is_requeued_gets_the_new_files_of_its_predecessor(apart):
+    user = apart()
+    user.run(sh="echo x >> first")
+    user.run("-d", "afterok:1", sh="wc -l < first >> second")
+    for job in [1, 2]:
+        user("requeue", job)
+        user("wait", job)
+    assert pulled(user, 2) == {"second": b"1\n2\n"}
+
+
+def test_a_chain_goes_back_from_a_checkpoint_that_its_predecessor_left_torn(apart):
+    user = apart()
+    whole = f"echo whole > model.pt; {until_saved('model.pt')}"
+    user.run(sh=f"{whole}; echo torn > model.pt; exit 1", status=1)
+    assert said(user.run("-d", "afterany:1", "--max-restarts", 1, sh="grep whole model.pt")) == ["whole"]

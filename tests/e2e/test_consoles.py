@@ -297,3 +297,18 @@ def test_a_long_log_opens_at_its_end(user, browser):
     page.get_by_label("Search the whole log").fill("123456")
     expect(page.get_by_role("log")).to_have_text("123456")
     page.context.close()
+
+
+def test_the_web_console_offers_the_workspace_of_a_running_job(apart, browser):
+    user = apart()
+    job = user.submit(sh="mkdir out; echo weights > out/model.pt; muster checkpoint; echo saved; sleep 600")
+    user.await_log(job, "saved")
+    page = open_page(browser, user("web").stdout.strip())
+    expect(page.get_by_text("Nodes ready")).to_be_visible()
+    page.goto(f"{user.json('up')['scheduler']['url']}/#/jobs/{job}")
+    expect(page.get_by_text("Last saved")).to_be_visible()
+    with page.expect_download() as download:
+        page.get_by_label("Download out/model.pt").click()
+    assert download.value.path().read_text() == "weights\n"
+    page.context.close()
+    assert page.faults == []

@@ -46,9 +46,7 @@ def test_a_checkpoint_is_published_by_a_rename_or_on_request_and_comes_back(apar
         eventually(lambda: {"step/0", "step/1"} <= pulled(user, job, "--checkpoint").keys())
         user("requeue", job)
     user("wait", job)
-    assert sorted(user.log(job)) == [
-        f"[node-{n}] attempt 2 has latest1 shard01 shard11 step0 step1" for n in range(2)
-    ]
+    assert said(user("logs", job)) == ["attempt 2 has latest1 shard01 shard11 step0 step1"] * 2
     assert pulled(user, job)["history-1"] == b"0\n1\n2\n"
     resumed = user.run("--resume-from", job, sh="cat $MUSTER_CHECKPOINT_DIR/latest")
     assert resumed.stdout == "[node-0] latest1\n"

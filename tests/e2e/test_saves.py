@@ -1,5 +1,7 @@
 """When a job's files are saved, and which of them a restart gets."""
 
+import pickle
+
 import pytest
 from harness import FOREVER, PYTHON, eventually, kill
 from pulling import Gate, listed, pulled, said, until_saved
@@ -16,7 +18,9 @@ def events(user, job):
 def test_a_death_in_a_burst_leaves_the_last_save_and_the_newest_log(apart):
     user = apart()
     code = f"if {FIRST}; then {WHOLE}; {TORN}; echo line > train.log; kill -9 $$; fi; echo * $(cat last.pt)"
-    assert said(user.run("--max-restarts", 1, sh=code)) == ["ckpt-1 last.pt train.log 1"]
+    ran = user.run("--max-restarts", 1, sh=code)
+    assert said(ran) == ["ckpt-1 last.pt train.log 1"]
+    assert "it starts without the files that the last attempt was writing" in ran.stdout
     assert pulled(user, 1, "--unfinished")["last.pt"] == b"ha\n"
     ran = user.run(sh=code, status=137)
     assert "it ended while it was writing files" in ran.stderr
@@ -80,6 +84,43 @@ def test_a_zip_file_that_is_cut_short_replaces_no_whole_one_though_a_launcher_hi
     assert len(user.json("show", 1)["attempts"]) == 2
 
 
+@pytest.mark.parametrize(
+    ("write", "check"),
+    [
+        ("echo $i > item-$i.json; echo $i >> done.log", "test -s item-$(tail -1 done.log).json"),
+        ("echo $i > state.tmp; mv state.tmp state.pkl", "test $(cat state.pkl) -ge 30"),
+    ],
+)
+def test_a_slow_stream_of_results_survives_a_stop_before_its_first_save(apart, write, check):
+    user = apart()
+    job = user.submit(sh=f"for i in $(seq 1000); do {write}; echo step $i; sleep 0.2; done")
+    user.await_log(job, "step 30")
+    user("cancel", job)
+    user("wait", job, status=None)
+    user.run("--resume-from", job, sh=check)
+
+
+def test_a_file_that_term_closed_is_unfinished_though_a_shell_traps_the_signal(apart):
+    user = apart()
+    user.write("write", "exec 3> state; for i in $(seq 1000); do echo $i >&3; echo wrote $i; sleep 0.1; done")
+    whole = f"seq 1000 > state; {until_saved('state')}"
+    job = user.submit(sh=f"trap 'exit 0' TERM; {whole}; sh write")
+    user.await_log(job, "wrote 5")
+    user("cancel", job)
+    user("wait", job, status=None)
+    ran = user.run("--dependency", f"afterany:{job}", sh="wc -l < state")
+    assert said(ran) == ["1000"]
+    assert "without the files that job 1 was writing at its end" in ran.stdout
+
+
+def test_a_cut_pickle_replaces_no_whole_one_though_the_script_succeeds(apart):
+    user = apart()
+    save = f'{PYTHON} -c \'import pickle; pickle.dump(bytes(1000), open("state.pkl", "wb"))\''
+    ran = user.run(sh=f"{save}; {until_saved('state.pkl')}; truncate -s 100 state.pkl")
+    assert "it ended while it was writing files" in ran.stderr
+    assert pickle.loads(pulled(user, 1)["state.pkl"]) == bytes(1000)
+
+
 def test_an_open_file_on_one_replica_blocks_the_gangs_save_and_a_log_does_not(apart):
     user = apart()
     go = Gate(user)
@@ -91,6 +132,17 @@ def test_an_open_file_on_one_replica_blocks_the_gangs_save_and_a_log_does_not(ap
     go.open()
     assert {"shard-0", "shard-1", "train.log"} <= set(eventually(lambda: listed(user, job)))
     assert "last save" in user("show", job).stdout
+
+
+@pytest.mark.parametrize("name", ["activations.h5", "out.txt"])
+def test_a_file_that_stays_open_beside_the_checkpoints_does_not_keep_them_from_being_saved(apart, name):
+    user = apart()
+    code = f"exec 3> {name}; for i in $(seq 100); do echo $i >&3; echo $i > ckpt.pkl; sleep 4; done"
+    job = user.submit(sh=code)
+    eventually(lambda: listed(user, job))
+    files = pulled(user, job)
+    assert files[name].split()[-1] == files["ckpt.pkl"].strip()
+    assert int(files["ckpt.pkl"]) < 10
 
 
 def test_a_program_that_is_never_quiet_is_saved_whole(apart):
@@ -119,6 +171,17 @@ def test_the_newest_files_stand_again_if_going_back_does_not_help(apart):
     user.run("--max-restarts", 1, sh=f"if {FIRST}; then echo w > model.pt; fi; exit 1", status=1)
     assert len(user.json("show", 1)["attempts"]) == 3
     assert pulled(user, 1) == {"model.pt": b"w\n"}
+
+
+def test_pull_brings_the_only_checkpoint_of_a_job_that_ends_after_going_back(apart):
+    user = apart()
+    code = f"if {FIRST}; then echo w > model.pt; fi; test -e model.pt && exit 1; echo afresh; {FOREVER}"
+    job = user.submit("--max-restarts", 1, sh=code)
+    eventually(lambda: "going back" in events(user, job))
+    user("cancel", job)
+    user("wait", job, status=None)
+    assert "it went back to an earlier save" in user("pull", job, "../got").stderr
+    assert pulled(user, job) == {"model.pt": b"w\n"}
 
 
 @pytest.mark.parametrize(

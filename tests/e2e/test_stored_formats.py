@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from harness import ROOT, eventually
+from pulling import pulled, said
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -55,6 +56,20 @@ def test_blobs_kept_files_and_secrets_open_whole(user, name):
     if os.geteuid() == 0:
         user("release", 2)
         assert user.log(2, "-f") == ["[node-0] from the snapshot 7 a secret"]
+
+
+@pytest.mark.parametrize("name", ["saves-2"])
+def test_workspaces_open_whole(user, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    assert pulled(user, 1) == {"out/metrics": b"0\n", "out/metrics.node-1": b"1\n", "link": b"0\n"}
+    assert pulled(user, 2) == {"model.pt": b"whole\n"}
+    assert pulled(user, 2, "--unfinished") == {"model.pt": b"ha\n"}
+    # It is over the quota, and only on its node.
+    assert pulled(user, 3)["large"] == (b"muster\n" * 300000)[:2000000]
+    if os.geteuid() == 0:
+        user("release", 4)
+        assert said(user("logs", 4, "-f")) == ["code link model.pt out whole 0"]
 
 
 @pytest.mark.parametrize("name", ["steps-1"])

@@ -40,6 +40,17 @@ def test_what_a_job_changes_is_kept_and_the_rest_is_not(apart):
     assert "the pattern is empty" in user("submit", "--scratch", " ", "--", "true", status=2).stderr
 
 
+def test_a_chosen_path_may_be_a_link_or_lie_at_any_depth_and_must_exist(apart, enter):
+    user = apart()
+    user.run(sh="mkdir -p out/a/b; echo 1 > out/a/b/m.pt; echo 2 > top.pt; ln -s a/b out/last")
+    for path in ["out/last", "out/last/m.pt"]:
+        assert pulled(user, 1, "--path", path) == {"out/last/m.pt": b"1\n"}
+    assert listed(user, 1, "--path", "**/*.pt") == ["out/a/b/m.pt", "top.pt"]
+    assert "has no file 'typo'" in user("pull", 1, "--path", "top.pt", "--path", "typo", status=1).stderr
+    with pytest.raises(sdk.NotFound, match="has no file 'typo'"):
+        enter(user).job(1).pull(path=["top.pt", "typo"])
+
+
 def test_run_pull_never_overwrites_what_was_changed_meanwhile(apart):
     user = apart()
     go = Gate(user)
@@ -59,6 +70,41 @@ def test_run_pull_never_overwrites_what_was_changed_meanwhile(apart):
     assert {path.name: path.read_text() for path in user.home.iterdir()} == theirs | {
         "mine": "edited\n",
         "both": "edited\n",
+    }
+
+
+@pytest.mark.parametrize("through", ["command", "sdk"])
+def test_pulling_in_place_keeps_the_ignored_files_that_the_job_never_saw(apart, enter, through):
+    user = apart()
+    for name, text in {".gitignore": "*.log", "train.log": "history\n", "same.log": "new\n"}.items():
+        user.write(name, text)
+    code = "echo new | tee -a train.log same.log"
+    if through == "command":
+        assert "your 'train.log' was no part of the snapshot" in user.run("--pull", sh=code).stderr
+    else:
+        user.run(sh=code)
+        with pytest.warns(sdk.MusterWarning, match="your 'train.log' was no part of the snapshot"):
+            enter(user).job(1).pull(in_place=True)
+    assert {path.name: path.read_text() for path in user.home.glob("*.log*")} == {
+        "train.log": "new\n",
+        "train.log.before-job-1": "history\n",
+        "same.log": "new\n",
+    }
+
+
+@pytest.mark.filterwarnings("ignore::muster.MusterWarning")
+@pytest.mark.parametrize("through", ["command", "sdk"])
+def test_a_pull_leaves_no_torn_file_over_a_whole_one_and_no_stale_journal(apart, enter, through):
+    user = apart()
+    user.run(sh="echo torn > model.bin; echo new > runs.db; kill -9 $$", status=137)
+    got = user.write("../got/model.bin", "whole\n").parent
+    user.write("../got/runs.db-wal", "old\n")
+    user("pull", 1, got) if through == "command" else enter(user).job(1).pull(got)
+    assert {path.name: path.read_text() for path in got.iterdir()} == {
+        "model.bin": "whole\n",
+        "model.bin.unfinished": "torn\n",
+        "runs.db": "new\n",
+        "runs.db-wal.before-job-1": "old\n",
     }
 
 
@@ -281,6 +327,7 @@ def test_changes_below_a_containers_working_directory_are_kept(lab, workdir, cha
     assert set(listed(user, 1)) == {"out/model", *changed}
 
 
+@pytest.mark.slow
 def test_a_crowded_directory_withholds_nothing(apart):
     user = apart(nodes=1)
     code = """if [ $MUSTER_ATTEMPT = 0 ]; then

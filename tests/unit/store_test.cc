@@ -79,8 +79,8 @@ TEST_F(StoreTest, RefusesANewerFormat) {
   store_ = Error{};
   rocksdb::DB* opened = nullptr;
   ASSERT_TRUE(rocksdb::DB::Open({}, dir_.path(), &opened).ok());
-  ASSERT_TRUE(std::unique_ptr<rocksdb::DB>(opened)->Put({}, "format", "2").ok());
-  EXPECT_THAT(Outcome(Store::Open(dir_.path())), HasSubstr("has format 2, and this release reads format 1"));
+  ASSERT_TRUE(std::unique_ptr<rocksdb::DB>(opened)->Put({}, "format", "3").ok());
+  EXPECT_THAT(Outcome(Store::Open(dir_.path())), HasSubstr("has format 3, and this release reads format 2"));
 }
 
 }  // namespace

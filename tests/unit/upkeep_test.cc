@@ -19,7 +19,7 @@ TEST(Versions, GoByTheirNumbers) {
 class UpgradeTest : public testing::Test {
  protected:
   void SetUp() override {
-    auto old = store::Store::Open(Dir(), {.release = "1.0"});
+    auto old = OpenOld(Dir());
     pb::Record record;
     record.mutable_job()->set_id(7);
     ASSERT_EQ(Outcome(old->Commit({&record, 1})), "ok");
@@ -27,6 +27,9 @@ class UpgradeTest : public testing::Test {
 
   [[nodiscard]] std::string Dir() const { return temp_.path() + "/store"; }
   [[nodiscard]] std::string Backups() const { return temp_.path() + "/backups"; }
+  static Result<store::Store> OpenOld(const std::string& dir) {
+    return store::Store::Open(dir, {.release = "1.0", .migrations = {}});
+  }
   Result<store::Store> OpenNext(const std::string& backups, const Status& outcome = {}) {
     const auto migrate = [&](rocksdb::DB&, rocksdb::WriteBatch&) {
       ++migrations_;
@@ -43,9 +46,9 @@ TEST_F(UpgradeTest, MigratesOnceAndLeavesABackupThatTheOldReleaseReads) {
   EXPECT_EQ(OpenNext(Backups())->Job(7)->id(), 7);
   EXPECT_EQ(Outcome(OpenNext(Backups())), "ok");
   EXPECT_EQ(migrations_, 1);
-  EXPECT_THAT(Outcome(store::Store::Open(Dir())), testing::HasSubstr("has format 2"));
+  EXPECT_THAT(Outcome(OpenOld(Dir())), testing::HasSubstr("has format 2"));
   ASSERT_EQ(Outcome(store::RestoreBackup(Backups(), Dir() + "-old")), "ok");
-  EXPECT_EQ(store::Store::Open(Dir() + "-old")->Job(7)->id(), 7);
+  EXPECT_EQ(OpenOld(Dir() + "-old")->Job(7)->id(), 7);
 }
 
 TEST_F(UpgradeTest, MigratesNothingWithoutABackup) {
@@ -56,7 +59,7 @@ TEST_F(UpgradeTest, MigratesNothingWithoutABackup) {
 TEST_F(UpgradeTest, AFailedMigrationLeavesTheOldFormat) {
   EXPECT_THAT(Outcome(OpenNext(Backups(), Invalid("odd record"))),
               testing::HasSubstr("from format 1: odd record"));
-  EXPECT_EQ(store::Store::Open(Dir())->Job(7)->id(), 7);
+  EXPECT_EQ(OpenOld(Dir())->Job(7)->id(), 7);
 }
 
 TEST(ConfigEdits, KeepTheRestOfTheText) {
