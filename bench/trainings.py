@@ -309,7 +309,14 @@ class Run:
             self._await_attempt_end("TIME_LIMIT")
             self.user("wait", self.job, status=None)
             # On a shared disk the new job finds the files where they are.
-            self._submit(*([] if self.shared else ["--resume-from", self.job]))
+            self._submit(*(["--resume-from", self.job] if not self.shared and self._has_save() else []))
+
+    def _has_save(self) -> bool:
+        """A job without one cannot be resumed. The next restart is judged all the same."""
+        probe = self.user("submit", "--hold", "--resume-from", self.job, "--", "true", status=None)
+        if probe.returncode == 0:
+            self.user("rm", probe.stdout.strip())
+        return "has published no checkpoint" not in probe.stderr
 
     def _requeue(self, limit_next: bool) -> None:
         self.user("requeue", *(["--hold"] if limit_next else []), self.job)

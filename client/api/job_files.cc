@@ -102,7 +102,7 @@ Status FetchJobFiles(Client& client, const pb::Job& job, const JobFiles& files, 
     Status fetched =
         with_meter(node.empty() ? "fetching" : "fetching from " + Printable(node),
                    [&, &part = part](const trees::Meter& meter) {
-                     return Download(client, job.id(), part, dir, trees::Purpose::kDeliver, "", meter);
+                     return Download(client, job.id(), part, {dir, trees::Purpose::kDeliver}, meter);
                    });
     if (all.ok()) all = std::move(fetched);
   }

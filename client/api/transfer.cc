@@ -176,12 +176,12 @@ Result<trees::Entries> ReadTree(Client& client, const std::string& job, const st
   });
 }
 
-Status Download(Client& client, const std::string& job, const trees::Entries& entries, const std::string& dir,
-                trees::Purpose purpose, const std::string& cache_dir, const trees::Meter& meter) {
-  Fetcher fetcher(client, job, entries, cache_dir);
+Status Download(Client& client, const std::string& job, const trees::Entries& entries,
+                const DownloadTarget& target, const trees::Meter& meter) {
+  Fetcher fetcher(client, job, entries, target.cache_dir);
   return trees::Write(
-      entries, dir, purpose, [&](const pb::FileEntry& file, int index) { return fetcher.Fetch(file, index); },
-      meter);
+      entries, target.dir, target.purpose,
+      [&](const pb::FileEntry& file, int index) { return fetcher.Fetch(file, index); }, meter);
 }
 
 }  // namespace muster::client

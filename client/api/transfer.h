@@ -15,10 +15,17 @@ Result<std::string> Upload(Client& client, const trees::Fetch& read, const trees
 Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
                            const trees::Meter& meter);
 
-// Both read from the store of the job's owner.
+// It and Download read from the store of the job's owner.
 Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree);
-// Blobs in `cache_dir` are not fetched again. It may be empty, for none.
-Status Download(Client& client, const std::string& job, const trees::Entries& entries, const std::string& dir,
-                trees::Purpose purpose, const std::string& cache_dir, const trees::Meter& meter);
+
+struct DownloadTarget {
+  std::string dir;
+  trees::Purpose purpose;
+  // Blobs in it are not fetched again. Empty for none.
+  std::string cache_dir = {};
+};
+
+Status Download(Client& client, const std::string& job, const trees::Entries& entries,
+                const DownloadTarget& target, const trees::Meter& meter);
 
 }  // namespace muster::client

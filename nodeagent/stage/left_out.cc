@@ -90,7 +90,8 @@ class Mentions {
   // Only a directory further up is named.
   [[nodiscard]] bool Covers(const std::string& path) const {
     for (std::string dir = path; !dir.empty();) {
-      if (paths_.contains(dir = saves::ParentOf(dir))) return true;
+      dir = saves::ParentOf(dir);
+      if (paths_.contains(dir)) return true;
     }
     return false;
   }

@@ -118,7 +118,7 @@ Status Workshop::Fetch(const Result<trees::Entries>& entries, const std::string&
                        const std::string& activity, const std::string& cache_dir) {
   const std::string job = std::to_string(prepare().id().job());
   const Status fetched =
-      entries.ok() ? client::Download(client_, job, *entries, to, purpose, cache_dir, MeterFor(activity))
+      entries.ok() ? client::Download(client_, job, *entries, {to, purpose, cache_dir}, MeterFor(activity))
                    : entries.error();
   return fetched.ok() ? fetched
                       : Error{ErrorCode::kFailed, fetched.error().message, fetched.error().hint}.At(activity);

@@ -77,7 +77,7 @@ Result<std::string> TreeCache::Write(trees::Entries entries) {
   if (entries.empty()) return std::string();
   MUSTER_ASSIGN(std::string tree, store_.Write(owner_, entries));
   written_.push_back(tree);
-  read_.try_emplace(tree, std::move(entries));
+  if (!read_.contains(tree)) read_[tree] = std::move(entries);
   return tree;
 }
 

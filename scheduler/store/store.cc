@@ -117,7 +117,7 @@ Result<BackupInfo> Store::Backup(const std::string& dir, uint32_t keep) const {
   return BackupInfo{number, info.size};
 }
 
-Status RestoreBackup(const std::string& backup_dir, const std::string& dir) {
+Status RestoreBackup(const std::string& backup_dir, const std::string& dir, const Upgrade& upgrade) {
   const auto backups = ListDir(backup_dir + "/meta");
   if (!backups.ok() || backups->empty()) {
     return Invalid("there is no backup in " + backup_dir,
@@ -137,7 +137,7 @@ Status RestoreBackup(const std::string& backup_dir, const std::string& dir) {
     return Error{ErrorCode::kFailed, Format("cannot restore from {}: {}", backup_dir, restored.ToString())};
   }
   MUSTER_ASSIGN(const std::unique_ptr<rocksdb::DB> db, OpenDatabase(dir));
-  MUSTER_TRY(BringUpToDate(*db, backup_dir, {}, {}));
+  MUSTER_TRY(BringUpToDate(*db, backup_dir, upgrade, {}));
   return Check(db->DeleteRange({}, db->DefaultColumnFamily(), EventKey(0), EventKey(UINT64_MAX)));
 }
 

@@ -37,7 +37,7 @@ struct BackupInfo {
 };
 
 // Puts the newest backup in `backup_dir` into `dir`, which must not be open. Old events are left out.
-Status RestoreBackup(const std::string& backup_dir, const std::string& dir);
+Status RestoreBackup(const std::string& backup_dir, const std::string& dir, const Upgrade& upgrade = {});
 
 // Any thread may read, and make a backup, while one commits.
 class Store {

@@ -47,7 +47,7 @@ TEST_F(UpgradeTest, MigratesOnceAndLeavesABackupThatTheOldReleaseReads) {
   EXPECT_EQ(Outcome(OpenNext(Backups())), "ok");
   EXPECT_EQ(migrations_, 1);
   EXPECT_THAT(Outcome(OpenOld(Dir())), testing::HasSubstr("has format 2"));
-  ASSERT_EQ(Outcome(store::RestoreBackup(Backups(), Dir() + "-old")), "ok");
+  ASSERT_EQ(Outcome(store::RestoreBackup(Backups(), Dir() + "-old", {.migrations = {}})), "ok");
   EXPECT_EQ(OpenOld(Dir() + "-old")->Job(7)->id(), 7);
 }
 
