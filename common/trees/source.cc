@@ -9,6 +9,7 @@
 
 #include "common/format.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 
 namespace muster::trees {
 namespace {
@@ -25,7 +26,7 @@ void Describe(const struct stat& status, pb::FileEntry& entry) {
   entry.set_kind(pb::FileEntry::FILE);
   entry.set_mode(status.st_mode & 0777);
   entry.set_size(status.st_size);
-  entry.set_modified_ns(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec);
+  entry.set_modified_ns(NanosOf(status.st_mtim));
 }
 
 // The copy will have another path, so a link into the tree must not name the tree's.

@@ -8,6 +8,7 @@
 
 #include "common/format.h"
 #include "common/text.h"
+#include "common/timestamps.h"
 
 namespace muster::supervisor {
 namespace {
@@ -16,9 +17,7 @@ constexpr auto kLookInterval = std::chrono::seconds(1);
 constexpr uint64_t kMaxBytesPerLook = uint64_t{1} << 20;
 constexpr uint64_t kRememberedBytes = 4096;
 
-int64_t ChangedAt(const struct stat& status) {
-  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
-}
+int64_t ChangedAt(const struct stat& status) { return NanosOf(status.st_mtim); }
 
 }  // namespace
 
