@@ -16,6 +16,7 @@
 #include "nodeagent/supervisor/habitat.h"
 #include "nodeagent/supervisor/jobs_unit.h"
 #include "nodeagent/supervisor/last_change.h"
+#include "nodeagent/supervisor/script_dir.h"
 
 namespace muster::supervisor {
 namespace {
@@ -49,6 +50,12 @@ void Supervisor::Run() {
   changed_ |= steps_.Advance();
   steps_.Describe(status_);
   if (!status_.processes().empty()) NoteUsage();
+  if (!status_.processes().empty() && HasFilesBesideScript(dir_, plan_.prepare(), tenant_)) {
+    // Or the scheduler would take it for a replica that does not die.
+    status_.mutable_progress()->set_activity("saving the outputs");
+    Publish();
+    Note(KeepFilesBesideScript(dir_, plan_.prepare(), tenant_));
+  }
   if (!status_.processes().empty() && status_.saves()) SaveFiles();
   EndStager();
   view_.Dismantle(dir_, tenant_);
