@@ -18,9 +18,11 @@ Status ListStored(Client& client, pb::ListFilesRequest request, JobFiles& files)
     MUSTER_ASSIGN(pb::ListFilesResponse page, client.Call<pb::ListFilesResponse>("ListFiles", request));
     if (std::exchange(version, page.version()) != page.version() && !files.entries.empty()) {
       files.entries.clear();
+      files.of_other_replicas.clear();
       continue;
     }
     for (pb::FileEntry& entry : *page.mutable_entries()) {
+      if (!entry.own_path().empty()) files.of_other_replicas.insert(entry.path());
       entry.clear_own_path();
       files.entries[entry.path()] = entry;
     }

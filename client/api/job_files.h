@@ -16,6 +16,8 @@ struct JobFiles {
   std::string shared_dir;
   // Those that may be half written.
   std::set<std::string> unfinished;
+  // Those that had to leave their name to another replica's file.
+  std::set<std::string> of_other_replicas;
   // Why the files on the shared path are missing, if they are.
   std::optional<Error> shared_error;
 };

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cli/command.h"
+#include "client/cli/namesakes.h"
 #include "client/cli/results.h"
 #include "client/cli/terminal.h"
 #include "common/format.h"
@@ -72,6 +73,15 @@ Error NothingToPull(const pb::Job& job, const ListRequest& request) {
   return nothing(checkpoint ? "checkpoint" : "outputs", hint);
 }
 
+void DropMatchedPaths(const pb::Job& job, const trees::Entries& entries, ListRequest& request) {
+  const auto matches = [&](const std::string& path) {
+    const saves::PathChoice choice({path}, job.spec().dir());
+    return std::ranges::any_of(entries, [&](const auto& each) { return choice.Has(each.first); });
+  };
+  auto& paths = *request.mutable_paths();
+  paths.erase(std::remove_if(paths.begin(), paths.end(), matches), paths.end());
+}
+
 void PrintFileList(const client::JobFiles& files, bool as_json) {
   pb::FileList list;
   Table table({"SIZE", "MODIFIED", "PATH"});
@@ -113,16 +123,14 @@ Result<int> Pull(const ParsedFlags& given) {
   const char* const kind = given.Has("checkpoint") ? "checkpoint" : given.Has("code") ? "code" : "output";
   const std::string dir =
       Resolve(here, given.words.size() == 2 ? given.words[1] : Format("{}-{}", kind, job.id()));
-  MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir));
-  if (files.entries.empty()) return NothingToPull(job, request);
-  for (const std::string& path : request.paths()) {
-    const saves::PathChoice choice({path}, job.spec().dir());
-    if (std::ranges::any_of(files.entries, [&](const auto& each) { return choice.Has(each.first); }))
-      continue;
-    ListRequest missing;
-    missing.add_paths(path);
-    return NothingToPull(job, missing);
-  }
+  ListRequest unmatched = request;
+  const auto adjust = [&](const pb::Job&, client::JobFiles& listed) {
+    DropMatchedPaths(job, listed.entries, unmatched);
+    if (!request.unfinished()) SpareWhole(dir, listed);
+    return Status();
+  };
+  MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir, adjust));
+  if (files.entries.empty() || !unmatched.paths().empty()) return NothingToPull(job, unmatched);
   if (!job.has_ended_at() && job.files().has_saved_at() && !given.Has("code"))
     Note("the job goes on; this is its save of " + FormatLocal(job.files().saved_at()));
   pb::Pulled pulled;

@@ -32,26 +32,18 @@ bool HasContentOf(const std::string& path, const pb::FileEntry& entry) {
   return file.ok();
 }
 
-std::string UnusedName(const std::string& dir, const std::string& path, const std::string& suffix,
-                       const trees::Entries& entries) {
-  return saves::FreeName(path, suffix, [&](const std::string& name) {
-    return entries.contains(name) || Exists(Resolve(dir, name));
-  });
-}
-
-std::string RenameEntry(const std::string& dir, const std::string& path, const std::string& suffix,
-                        trees::Entries& entries) {
-  pb::FileEntry entry = entries.extract(path).mapped();
-  entry.set_path(UnusedName(dir, path, suffix, entries));
-  entries[entry.path()] = entry;
-  return entry.path();
+std::function<bool(const std::string&)> ExistsIn(const std::string& dir) {
+  return [dir](const std::string& name) { return Exists(Resolve(dir, name)); };
 }
 
 Status MoveAside(const std::string& dir, const std::vector<std::string>& paths, const std::string& job,
                  const trees::Entries& entries, std::string_view reason) {
   const std::string suffix = "before-job-" + job;
   for (const std::string& path : paths) {
-    if (rename(Resolve(dir, path).c_str(), Resolve(dir, UnusedName(dir, path, suffix, entries)).c_str()) != 0)
+    const std::string name = saves::FreeName(path, suffix, [&](const std::string& each) {
+      return entries.contains(each) || Exists(Resolve(dir, each));
+    });
+    if (rename(Resolve(dir, path).c_str(), Resolve(dir, name).c_str()) != 0)
       return SystemError("cannot rename " + Quoted(path));
   }
   if (!paths.empty())
@@ -69,24 +61,31 @@ std::string NameSome(const std::vector<std::string>& paths) {
          (paths.size() > kNamedFiles ? Format(" and {} more", paths.size() - kNamedFiles) : "");
 }
 
+void RenameFile(client::JobFiles& files, const std::string& path, const std::string& suffix,
+                const std::function<bool(const std::string&)>& is_taken) {
+  pb::FileEntry entry = files.entries.extract(path).mapped();
+  entry.set_path(saves::FreeName(
+      path, suffix, [&](const std::string& name) { return files.entries.contains(name) || is_taken(name); }));
+  if (files.unfinished.erase(path) != 0) files.unfinished.insert(entry.path());
+  files.entries[entry.path()] = entry;
+}
+
 void SpareWhole(const std::string& dir, client::JobFiles& files) {
-  std::set<std::string> names;
-  for (const std::string& path : files.unfinished) {
-    const bool clashes = files.entries.contains(path) && FindNamesake(dir, files.entries.at(path));
-    names.insert(clashes ? RenameEntry(dir, path, "unfinished", files.entries) : path);
+  for (const std::string& path : std::set(files.unfinished)) {
+    if (files.entries.contains(path) && FindNamesake(dir, files.entries.at(path)))
+      RenameFile(files, path, "unfinished", ExistsIn(dir));
   }
-  files.unfinished = std::move(names);
 }
 
 void SpareChanged(const std::string& dir, const std::string& job, int64_t since_micros,
-                  trees::Entries& entries) {
+                  client::JobFiles& files) {
   std::vector<std::string> changed;
-  for (const auto& [path, entry] : entries) {
+  for (const auto& [path, entry] : files.entries) {
     const auto status = FindNamesake(dir, entry);
     if (status && (S_ISDIR(status->st_mode) || NanosOf(status->st_ctim) / 1000 >= since_micros))
       changed.push_back(path);
   }
-  for (const std::string& path : changed) RenameEntry(dir, path, "job-" + job, entries);
+  for (const std::string& path : changed) RenameFile(files, path, "job-" + job, ExistsIn(dir));
   if (!changed.empty()) {
     Warn(Format("you have changed {} meanwhile, so the job's version lies beside yours, ending in .job-{}",
                 NameSome(changed), job));

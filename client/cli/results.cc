@@ -37,13 +37,13 @@ Result<client::JobFiles> ListBeside(client::Client& client, const pb::Job& job,
     if (entry.kind() != pb::FileEntry::DIRECTORY && earlier.contains(path)) clashing.push_back(path);
   }
   for (const std::string& path : clashing) {
-    pb::FileEntry entry = files.entries.extract(path).mapped();
-    if (request.kind() == pb::ListFilesRequest::CODE || saves::AreAlike(entry, earlier.at(path))) continue;
-    entry.set_path(saves::FreeName(path, "job-" + job.id(), [&](const std::string& name) {
-      return files.entries.contains(name) || earlier.contains(name);
-    }));
-    if (files.unfinished.erase(path) != 0) files.unfinished.insert(entry.path());
-    files.entries[entry.path()] = entry;
+    if (request.kind() == pb::ListFilesRequest::CODE ||
+        saves::AreAlike(files.entries.at(path), earlier.at(path))) {
+      files.entries.erase(path);
+    } else {
+      RenameFile(files, path, "job-" + job.id(),
+                 [&](const std::string& name) { return earlier.contains(name); });
+    }
   }
   return files;
 }
@@ -51,6 +51,7 @@ Result<client::JobFiles> ListBeside(client::Client& client, const pb::Job& job,
 void Gather(client::JobFiles files, client::JobFiles& all) {
   all.entries.merge(files.entries);
   all.unfinished.merge(files.unfinished);
+  all.of_other_replicas.merge(files.of_other_replicas);
   if (files.shared_error) all.shared_error = files.shared_error;
 }
 
@@ -81,8 +82,7 @@ Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
     for (int tries = 1;; ++tries) {
       MUSTER_ASSIGN(client::JobFiles files, ListBeside(client, each, request, all.entries));
       if (files.entries.empty()) break;
-      if (!request.unfinished()) SpareWhole(dir, files);
-      if (adjust) MUSTER_TRY(adjust(each, files.entries));
+      MUSTER_TRY(adjust(each, files));
       MUSTER_TRY(MoveStaleJournalsAside(dir, each.id(), files.entries));
       const Status fetched = client::FetchJobFiles(client, each, files, dir, with_meter);
       if (IsMissing(fetched) && !each.has_ended_at() && tries < kTries) continue;
@@ -94,6 +94,10 @@ Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
   if (all.entries.empty()) return all;
   if (!all.unfinished.empty())
     Warn(NameSome({all.unfinished.begin(), all.unfinished.end()}) + " may be half written");
+  if (!all.of_other_replicas.empty()) {
+    Note("replicas wrote different files of one name, so some end in their replica's: " +
+         NameSome({all.of_other_replicas.begin(), all.of_other_replicas.end()}));
+  }
   Note(Format("{} of job {} ({}) in {}", Count(CountFiles(all.entries), "file"), job.id(),
               FormatBytes(trees::TotalBytes(all.entries)), dir));
   return all;
@@ -102,15 +106,16 @@ Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
 Status PullIntoSubmitDir(client::Client& client, const pb::Job& job, int64_t submitted_micros) {
   MUSTER_ASSIGN(const std::string dir, job.spec().snapshot().empty() ? CurrentDir() : job.spec().dir());
   std::optional<client::JobFiles> snapshot;
-  const auto spare = [&](const pb::Job& each, trees::Entries& entries) -> Status {
-    SpareChanged(dir, each.id(), submitted_micros, entries);
+  const auto spare = [&](const pb::Job& each, client::JobFiles& files) -> Status {
+    SpareWhole(dir, files);
+    SpareChanged(dir, each.id(), submitted_micros, files);
     if (!snapshot) {
       pb::ListFilesRequest code;
       code.set_kind(pb::ListFilesRequest::CODE);
       MUSTER_ASSIGN(snapshot, job.spec().snapshot().empty() ? client::JobFiles()
                                                             : client::ListJobFiles(client, each, code));
     }
-    return MoveUnseenAside(dir, each.id(), snapshot->entries, entries);
+    return MoveUnseenAside(dir, each.id(), snapshot->entries, files.entries);
   };
   MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, {}, dir, spare));
   if (files.entries.empty()) Note(Format("job {} has left no files to pull", job.id()));

@@ -9,13 +9,13 @@ namespace muster::cli {
 Result<client::JobFiles> ListFiles(client::Client& client, const pb::Job& job,
                                    const pb::ListFilesRequest& request);
 
-using Adjust = std::function<Status(const pb::Job&, trees::Entries&)>;
+using Adjust = std::function<Status(const pb::Job&, client::JobFiles&)>;
 
 // Lists and fetches, and says how many files went where. `adjust` may rename or drop them. A save that
 // replaces the listed one meanwhile starts it over.
 Result<client::JobFiles> PullFiles(client::Client& client, const pb::Job& job,
                                    const pb::ListFilesRequest& request, const std::string& dir,
-                                   const Adjust& adjust = {});
+                                   const Adjust& adjust);
 // Into the directory that the job was submitted from, at `submitted_micros` by this host's clock. A file that
 // has changed there since stays, and the job's gets another name. One that the snapshot lacked gets another
 // itself.

@@ -81,6 +81,7 @@ class Files:
         self, api: Api, job: Json, kind: str, paths: Sequence[str] = (), unfinished: bool = False
     ) -> None:
         self._api = api
+        self.job = job
         self._job = job["id"]
         self.entries: list[Entry] = []
         self.unfinished: set[str] = set()

@@ -12,10 +12,10 @@ from muster.errors import warn
 
 
 class Namesakes:
-    def __init__(self, files: Files, directory: Path, job: str) -> None:
+    def __init__(self, files: Files, directory: Path) -> None:
         self._files = files
         self._directory = directory
-        self._job = job
+        self._job = files.job["id"]
 
     def spare_whole(self) -> None:
         """Renames the job's files that may be half written."""

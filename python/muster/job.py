@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import os
 import sys
 import time
@@ -12,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Union
 
-from muster import _logs, _results, _runner, _tables
+from muster import _logs, _pulling, _results, _tables
 from muster._api import Api, Json, deadline_in, hold_ms
 from muster._files import File, Files
 from muster._logs import LogLine
 from muster._namesakes import Namesakes
-from muster.errors import MusterError, NotFound, warn
+from muster.errors import MusterError, NotFound
 from muster.metric import Metric, metric_of
 
 Paths = Union[str, "os.PathLike[str]", Sequence[Union[str, "os.PathLike[str]"]]]
@@ -36,10 +35,6 @@ class Replica:
     node: str | None
     cpus: int
     gpus: tuple[str, ...]
-
-
-def _nanoseconds(time_text: str) -> int:
-    return int(datetime.datetime.fromisoformat(time_text.replace("Z", "+00:00")).timestamp() * 1e9)
 
 
 def replicas_of(info: Json) -> list[Replica]:
@@ -230,7 +225,7 @@ class Job:
         self, *, path: Paths = (), checkpoint: bool = False, code: bool = False, unfinished: bool = False
     ) -> list[File]:
         """What `pull` would fetch with the same arguments."""
-        return self._list(path, checkpoint, code, unfinished).listed()
+        return [file for files in self._list(path, checkpoint, code, unfinished) for file in files.listed()]
 
     def pull(
         self,
@@ -249,27 +244,25 @@ class Job:
         none is lost that has changed there since, or that the snapshot left out.
         """
         kind = "checkpoint" if checkpoint else "code" if code else "output"
-        files = self._list(path, checkpoint, code, unfinished)
-        info = self._seen
-        if not files.entries:
+        listings = self._list(path, checkpoint, code, unfinished)
+        if not any(files.entries for files in listings):
             raise NotFound(
                 f"job {self.id} has no {kind}", "`files` lists what it has saved so far", "NOT_FOUND"
             )
-        home = (info["spec"]["snapshot"] and info["spec"]["dir"]) or "."
+        spec = self._seen["spec"]
+        home = (spec["snapshot"] and spec["dir"]) or "."
         target = Path(directory or (home if in_place else f"{kind}-{self.id}"))
-        namesakes = Namesakes(files, target, self.id)
-        if not unfinished:
-            namesakes.spare_whole()
-        if in_place:
-            namesakes.spare_changed(self._submitted_ns or _nanoseconds(info["submitted_at"]))
-            snapshot = self.files(code=True) if info["spec"]["snapshot"] else []
-            namesakes.move_unseen_aside({file.path for file in snapshot})
-        namesakes.move_stale_journals_aside()
-        for warning in info["files"]["warnings"] if info["files"] and not (code or unfinished) else []:
-            warn(warning)
-        files.write(target)
+        for files in listings:
+            if not unfinished:
+                Namesakes(files, target).spare_whole()
+            if in_place:
+                _pulling.spare_users_files(self._api, files, target, self._submitted_ns)
+            Namesakes(files, target).move_stale_journals_aside()
+            if not (code or unfinished):
+                _pulling.warn_of_files(files.job)
+            files.write(target)
         for each in [] if isinstance(path, (str, os.PathLike)) else path:
-            if not self._list(each, checkpoint, code, unfinished).entries:
+            if not any(files.entries for files in self._list(each, checkpoint, code, unfinished)):
                 raise NotFound(
                     f"job {self.id} has no file {os.fspath(each)!r}", "`files` lists what it has", "NOT_FOUND"
                 )
@@ -321,14 +314,12 @@ class Job:
             ["REPLICA", "STATE", "NODE", "CPUS", "GPUS"], replicas
         )
 
-    def _list(self, path: Paths, checkpoint: bool, code: bool, unfinished: bool) -> Files:
+    def _list(self, path: Paths, checkpoint: bool, code: bool, unfinished: bool) -> list[Files]:
         if code and (checkpoint or unfinished):
             raise ValueError("code goes with neither checkpoint nor unfinished")
         paths = [os.fspath(each) for each in ([path] if isinstance(path, (str, os.PathLike)) else path)]
         kind = "CHECKPOINT" if checkpoint else "CODE" if code else "RESULTS"
-        files = Files(self._api, self._glance(), kind, paths, unfinished)
-        files.entries = [entry for entry in files.entries if entry.path.partition("/")[0] != _runner.RESULTS]
-        return files
+        return _pulling.list_files(self._api, self._glance(), kind, paths, unfinished)
 
     def _row(self) -> list[object]:
         info, roles = self._seen, self._seen["spec"]["roles"]
