@@ -35,12 +35,17 @@ bool HasWeightsExtension(std::string_view path) {
 
 }  // namespace
 
+bool IsRotatingLogName(std::string_view path) {
+  return HasExtension(path, {"log"}) || WithoutNumbers(BaseName(path)).find(".log.#") != std::string::npos;
+}
+
 bool IsLogName(std::string_view path) {
   const std::string name = BaseName(path);
   const bool is_plain_text = name.find('.') == std::string::npos || HasExtension(name, {"txt"});
   // The SDK puts a function's value or exception there, under a new name in each attempt.
-  return path.starts_with(".muster-function/") || HasExtension(name, {"log", "out", "err", "wandb"}) ||
-         HasWord(name, {"tfevents"}) || (is_plain_text && HasWord(name, {"log", "logs", "stdout", "stderr"}));
+  return path.starts_with(".muster-function/") || IsRotatingLogName(name) ||
+         HasExtension(name, {"out", "err", "wandb"}) || HasWord(name, {"tfevents"}) ||
+         (is_plain_text && HasWord(name, {"log", "logs", "stdout", "stderr"}));
 }
 
 bool IsLongLivedName(std::string_view path) {
@@ -68,6 +73,16 @@ bool IsAncillaryName(std::string_view path) {
          HasWord(DirName(path), {"wandb", "mlruns", "hydra"}) ||
          HasExtension(path, {"yaml", "yml", "toml", "ini", "conf", "gin", "py", "sh", "md", "html", "pdf",
                              "png", "jpg", "jpeg", "svg", "patch", "diff"});
+}
+
+bool IsVenvMarker(std::string_view name) { return name == "pyvenv.cfg" || name == "conda-meta"; }
+
+bool IsPartOfVenv(std::string_view dir, bool is_conda, std::string_view name) {
+  // Packages may put any name there. Restoring one would make a restart take the environment for installed.
+  if (is_conda || HasWord(BaseName(dir), {"venv", "virtualenv"})) return !IsTrainedStateName(name);
+  const Words parts = {"pyvenv.cfg", "bin", "lib",        "lib64", "include",     "share",
+                       "etc",        "man", ".gitignore", ".lock", "CACHEDIR.TAG"};
+  return std::ranges::count(parts, name) != 0;
 }
 
 bool HasDigit(std::string_view name) { return std::ranges::any_of(name, IsDigit); }

@@ -49,6 +49,7 @@ bool IsLogChange(const Tracker& tracker, const Change& change, int fd) {
   const bool behaves_so = saves::IsLongLivedName(path)
                               ? change.is_background || has_grown
                               : change.is_background && (has_grown || change.was_open);
+  if (saves::IsRotatingLogName(path)) return true;
   if (tracker.IsLog(path)) return OnlyGrew(fd, known, change.entry.size()) || !known->is_stored();
   if (!behaves_so || !OnlyGrew(fd, known, change.entry.size())) return false;
   const auto start = ReadAt(fd, 0, 4096);

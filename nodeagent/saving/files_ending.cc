@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/saves/file_names.h"
+#include "nodeagent/saving/cut_short.h"
 #include "nodeagent/saving/pace.h"
 
 namespace muster::saving {
@@ -10,6 +11,8 @@ namespace {
 
 // A write that comes this long after TERM is the program's answer to it.
 constexpr Millis kAnswerTime{100};
+// A file's time may be earlier than its write by a tick of the kernel's clock.
+constexpr Millis kClockTick{11};
 constexpr Millis kShortestStream{5000};
 
 // Whether the changes are a slow stream of results, which has no middle in which it could be torn: small new
@@ -29,7 +32,7 @@ bool IsStream(std::span<Tracker> trackers, Capture& capture, bool in_gang) {
       const Activity& activity = tracker.activity()[path];
       if (activity.is_renamed && activity.renames > 2 && !in_gang) {
         ++replaced_files;
-      } else if ((known == nullptr || known->mode() == 0) && !IsCheckpointFile(tracker, path)) {
+      } else if ((known == nullptr || known->mode() == 0) && !tracker.IsCheckpoint(path)) {
         ++new_files;
         bytes += change.entry.size();
       } else {
@@ -45,10 +48,11 @@ bool IsStream(std::span<Tracker> trackers, Capture& capture, bool in_gang) {
 
 }  // namespace
 
-pb::FilesEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const pb::StageOrder::Finish& end,
-                            bool in_gang) {
+JudgedEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const pb::StageOrder::Finish& end,
+                         bool in_gang) {
   const Millis stopped(end.stopped_ms());
   pb::FilesEnding ending;
+  std::string broken;
   bool has_answered = false;
   bool was_open_at_stop = false;
   Millis last_change{};
@@ -61,14 +65,16 @@ pb::FilesEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const
       last_change = std::max(last_change, change.last);
       has_answered |= written > stopped + kAnswerTime;
       was_open_at_stop |= change.first < stopped - kAnswerTime && change.last >= stopped;
-      if (change.first < stopped && change.last > stopped - kQuietTime) ending.set_busy_at_stop(true);
+      // On a busy node, the event of a write may be read only after the stop.
+      const Millis begun = std::min(change.first, written + kClockTick);
+      if (begun < stopped && change.last > stopped - kQuietTime) ending.set_busy_at_stop(true);
+      if (!IsCutShort(tracker, path)) continue;
       // A program that has succeeded may mean to leave a broken file, but not in the place of a whole one.
       const pb::TrackedFile* known = tracker.Known(path);
-      const bool has_shrunk = known != nullptr && known->is_stored() && change.entry.size() < known->size();
-      if ((has_shrunk || !end.succeeded() || end.failed_when_stopped()) && IsCutShort(tracker, path)) {
-        ending.set_torn(true);
-        if (has_shrunk && change.entry.size() > 0) ending.set_spoiled(true);
-      }
+      const bool spoils = known != nullptr && known->is_stored() && known->size() > 0;
+      if (spoils || !end.succeeded() || end.failed_when_stopped()) ending.set_torn(true);
+      if (spoils && change.entry.size() > 0) ending.set_spoiled(true);
+      if (broken.empty()) broken = path;
     }
   }
   const Millis killed(end.killed_ms());
@@ -78,7 +84,7 @@ pb::FilesEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const
   // One that is killed only at the end of its grace has had the time to finish what it was writing.
   ending.set_died(end.killed_ms() != 0 ? killed < stopped + kQuietTime : died_of_term);
   if (end.killed_ms() != 0 && last_change > killed - kQuietTime) ending.set_torn(true);
-  return ending;
+  return {ending, broken};
 }
 
 }  // namespace muster::saving

@@ -1,10 +1,9 @@
 #include "nodeagent/saving/pace.h"
 
-#include <fcntl.h>
-
 #include "common/net/event_loop.h"
 #include "common/saves/file_names.h"
 #include "common/text.h"
+#include "nodeagent/saving/cut_short.h"
 
 namespace muster::saving {
 namespace {
@@ -17,7 +16,7 @@ bool IsBackground(const Tracker& tracker, const std::string& path, const Activit
   if (tracker.IsLog(path)) return true;
   // It stays open while checkpoints come and go, as an HDF5 file of activations or a mapped data set does.
   if (activity.blocked_bursts >= 2) return true;
-  if (IsCheckpointFile(tracker, path)) return false;
+  if (tracker.IsCheckpoint(path)) return false;
   const Millis now = net::MonotonicNow();
   const Millis open_for = activity.seems_open ? now - activity.first : 0ms;
   const Millis span = activity.last - activity.first;
@@ -35,11 +34,6 @@ bool IsBackground(const Tracker& tracker, const std::string& path, const Activit
 }
 
 }  // namespace
-
-bool IsCheckpointFile(const Tracker& tracker, const std::string& path) {
-  return saves::IsCheckpointName(path) ||
-         (tracker.area() == pb::Area::CHECKPOINT && !saves::IsAncillaryName(path));
-}
 
 Millis Pace::QuietFrom(uint32_t urgency) const {
   if (urgency == 0) return last_change + kQuietTime;
@@ -63,7 +57,7 @@ Pace MeasurePace(std::span<Tracker> trackers, Millis interval) {
       std::optional<Millis>& since = activity.is_background ? pace.background_since : pace.unsaved_since;
       since = std::min(since.value_or(Millis::max()), activity.unsaved_since.value());
       if (activity.is_background) continue;
-      if (activity.last > pace.last_checkpoint_change && IsCheckpointFile(tracker, path))
+      if (activity.last > pace.last_checkpoint_change && tracker.IsCheckpoint(path))
         pace.last_checkpoint_change = activity.last;
       if (activity.last < pace.last_change) continue;
       pace.last_change = activity.last;
@@ -109,27 +103,6 @@ std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Milli
     }
   }
   return "";
-}
-
-bool IsCutShort(const Tracker& tracker, const std::string& path) {
-  constexpr uint64_t kLongestZipEnding = (64 << 10) + 22;
-  const auto status = tracker.Stat(path);
-  if (!status || !S_ISREG(status->st_mode)) return false;
-  const auto size = static_cast<uint64_t>(status->st_size);
-  const pb::TrackedFile* known = tracker.Known(path);
-  if (size == 0)
-    return known != nullptr && known->is_stored() && known->size() > 0 && IsCheckpointFile(tracker, path);
-  const auto file = Open(tracker.PathOf(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-  const auto start = file.ok() ? ReadAt(file->get(), 0, 4) : file.error();
-  if (!start.ok() || !IsCheckpointFile(tracker, path)) return false;
-  // Protocols 4 and 5 begin with a frame. What torch.save wrote before it used zip files does not.
-  if (start->starts_with("\x80\x04\x95") || start->starts_with("\x80\x05\x95")) {
-    const auto last = ReadAt(file->get(), size - 1, 1);
-    return (path.ends_with(".pkl") || path.ends_with(".pickle")) && last.ok() && *last != ".";
-  }
-  if (*start != "PK\3\4") return false;
-  const auto ending = ReadAt(file->get(), size - std::min(size, kLongestZipEnding), kLongestZipEnding);
-  return ending.ok() && ending->find("PK\5\6") == std::string::npos;
 }
 
 }  // namespace muster::saving

@@ -18,8 +18,6 @@ inline constexpr uint32_t kMaxUrgency = 3;
 
 inline constexpr uint64_t kLowBytesPerSecond = uint64_t{1} << 20;
 
-bool IsCheckpointFile(const Tracker& tracker, const std::string& path);
-
 struct Pace {
   // Since when a file has been unsaved that counts, and one that does not.
   std::optional<Millis> unsaved_since;
@@ -40,8 +38,5 @@ Pace MeasurePace(std::span<Tracker> trackers, Millis interval);
 void CountBlockedBurst(std::span<Tracker> trackers);
 // What keeps a save from being made although the moment is quiet. Empty if nothing does.
 std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Millis interval);
-// A zip file, which most frameworks write, lacks its directory; a pickle lacks its last opcode; or a file
-// that had content has none.
-bool IsCutShort(const Tracker& tracker, const std::string& path);
 
 }  // namespace muster::saving

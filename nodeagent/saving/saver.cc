@@ -372,11 +372,12 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   request.set_kind(Request::FINAL);
   std::optional<Capture> capture;
   Status sent;
+  JudgedEnding judged;
   size_t room = Shipper::kUsualRoom;
   for (int tries = 1;; ++tries) {
     capture.emplace(trackers_, succeeded ? Capture::Moment::kSuccess : Capture::Moment::kEnd);
     sent = capture->Hash(settings_.meter_for("reading its files"));
-    if (sent.ok()) *finished.mutable_ending() = JudgeEnding(trackers_, *capture, end, settings_.in_gang);
+    if (sent.ok()) judged = JudgeEnding(trackers_, *capture, end, settings_.in_gang);
     if (sent.ok() && !capture->empty()) sent = Send(*capture, request, room);
     // Together with its peers' files, its own are too many for one tree.
     const bool is_crowded = !sent.ok() && sent.error().code == ErrorCode::kTooLarge && room > 0;
@@ -384,6 +385,10 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
     if (!is_crowded && (tries >= kTries || !IsWorthRetrying(sent))) break;
     Drain();
   }
+  // A pipe or a later command can hide that the writer was killed.
+  if (succeeded && !judged.cut_short.empty())
+    settings_.note(Quoted(judged.cut_short) + " is cut short: its writer may have failed unnoticed");
+  *finished.mutable_ending() = judged.ending;
   finished.mutable_ending()->set_delivered(sent.ok());
   std::string trouble = sent.ok() ? (capture->empty() ? "" : shipper_.shortage()) : sent.error().Line();
   if (sent.ok()) {

@@ -28,8 +28,6 @@ bool CanBeSaved(const struct stat& status) {
   return S_ISREG(status.st_mode) || S_ISDIR(status.st_mode) || S_ISLNK(status.st_mode);
 }
 
-bool IsVenvMarker(std::string_view name) { return name == "pyvenv.cfg" || name == "conda-meta"; }
-
 bool LooksUnchanged(const pb::TrackedFile& known, const struct stat& status) {
   return known.mode() == status.st_mode &&
          (S_ISDIR(status.st_mode) ||
@@ -134,8 +132,11 @@ void Tracker::OnEvent(const DirWatcher::Event& event, Millis since) {
     Poll("");
     return Scan("", since);
   }
-  if (IsVenvMarker(BaseName(path)) && has(IN_CREATE | IN_DELETE | IN_MOVE))
-    OnVenvMarker(ParentOf(path), since);
+  if (has(IN_CREATE | IN_DELETE | IN_MOVE)) {
+    const auto venv = venvs_.find(ParentOf(path));
+    const bool is_first_other = venv != venvs_.end() && !venv->second.has_other_files && !IsInVenv(path);
+    if (is_first_other || saves::IsVenvMarker(BaseName(path))) ReviewVenv(ParentOf(path), since);
+  }
   if (IsExcluded(path, has(IN_ISDIR)) || IsInVenv(path)) return;
   const Millis when = TimeOfChange(path, since);
   Activity& activity = Touch(path, when);
@@ -294,6 +295,10 @@ const pb::TrackedFile* Tracker::Known(const std::string& path) const {
 
 bool Tracker::IsLog(const std::string& path) const { return logs_.contains(path) || saves::IsLogName(path); }
 
+bool Tracker::IsCheckpoint(const std::string& path) const {
+  return saves::IsCheckpointName(path) || (area_ == pb::Area::CHECKPOINT && !saves::IsAncillaryName(path));
+}
+
 // The kernel gives a read lease only on a file that nobody can write to.
 bool Tracker::IsOpen(const std::string& path) const {
   const auto status = Stat(path);
@@ -316,18 +321,38 @@ bool Tracker::IsExcluded(const std::string& path, bool is_directory) const {
 }
 
 bool Tracker::IsInVenv(const std::string& path) const {
-  for (std::string dir = path; !dir.empty() && !venvs_.empty(); dir = ParentOf(dir)) {
-    if (venvs_.contains(dir))
-      return dir != path || Exists(PathOf(dir + "/pyvenv.cfg")) || Exists(PathOf(dir + "/conda-meta"));
+  if (const auto venv = venvs_.find(path); venv != venvs_.end() && !venv->second.has_other_files)
+    return Exists(PathOf(path + "/pyvenv.cfg")) || Exists(PathOf(path + "/conda-meta"));
+  for (std::string at = path; !at.empty() && !venvs_.empty(); at = ParentOf(at)) {
+    const auto venv = venvs_.find(ParentOf(at));
+    if (venv != venvs_.end() && saves::IsPartOfVenv(venv->first, venv->second.is_conda, BaseName(at)))
+      return true;
   }
   return false;
 }
 
-void Tracker::OnVenvMarker(const std::string& dir, Millis since) {
+void Tracker::ReviewVenv(const std::string& dir, Millis since) {
   if (dir.empty()) return;
   venvs_.erase(dir);
   Scan(dir, since);
-  if (!venvs_.contains(dir) && Stat(dir)) Touch(dir, net::MonotonicNow());
+  if (!IsInVenv(dir) && Stat(dir)) Touch(dir, net::MonotonicNow());
+}
+
+// A virtual environment works only where it was made, so its changes are forgotten.
+void Tracker::NoteVenv(const std::string& dir, const std::vector<std::string>& names) {
+  venvs_.erase(dir);
+  if (dir.empty() || std::ranges::none_of(names, saves::IsVenvMarker)) return;
+  Venv& venv = venvs_[dir] = {.is_conda = std::ranges::count(names, "conda-meta") != 0};
+  for (const std::string& name : names) {
+    if (!saves::IsPartOfVenv(dir, venv.is_conda, name)) {
+      venv.has_other_files = true;
+      continue;
+    }
+    const auto inside = saves::Below(activity_, ChildOf(dir, name));
+    activity_.erase(inside.begin(), inside.end());
+    activity_.erase(ChildOf(dir, name));
+  }
+  if (!venv.has_other_files) activity_.erase(dir);
 }
 
 void Tracker::Walk(const std::string& dir, bool watches, const Visit& visit) {
@@ -340,19 +365,14 @@ void Tracker::Walk(const std::string& dir, bool watches, const Visit& visit) {
     return;
   }
   std::vector<std::string> names;
-  while (const dirent* entry = readdir(listing.get())) names.emplace_back(entry->d_name);
-  // A virtual environment works only where it was made.
-  if (!dir.empty() && std::ranges::any_of(names, IsVenvMarker)) {
-    venvs_.insert(dir);
-    const auto inside = saves::Below(activity_, dir);
-    activity_.erase(inside.begin(), inside.end());
-    activity_.erase(dir);
-    return;
+  while (const dirent* entry = readdir(listing.get())) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
   }
-  venvs_.erase(dir);
+  NoteVenv(dir, names);
   for (const std::string& name : names) {
-    if (name == "." || name == "..") continue;
     const std::string path = ChildOf(dir, name);
+    if (venvs_.contains(dir) && IsInVenv(path)) continue;
     struct stat status{};
     const bool is_there = fstatat(dirfd(listing.get()), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0;
     if (!is_there && errno == EACCES) SetTrouble(dir, Quoted(dir) + " cannot be read");

@@ -104,6 +104,7 @@ class Tracker {
     return root_ + "/" + (path.empty() ? "." : path);
   }
   [[nodiscard]] bool IsLog(const std::string& path) const;
+  [[nodiscard]] bool IsCheckpoint(const std::string& path) const;
   // Whether a process has it open for writing, or mapped so.
   [[nodiscard]] bool IsOpen(const std::string& path) const;
 
@@ -121,10 +122,17 @@ class Tracker {
 
  private:
   using Visit = std::function<void(const std::string&, const struct stat&)>;
+  // A directory that holds a virtual environment.
+  struct Venv {
+    bool is_conda = false;
+    // Without other files, not even the directory is kept.
+    bool has_other_files = false;
+  };
 
   [[nodiscard]] bool IsExcluded(const std::string& path, bool is_directory) const;
   [[nodiscard]] bool IsInVenv(const std::string& path) const;
-  void OnVenvMarker(const std::string& dir, Millis since);
+  void ReviewVenv(const std::string& dir, Millis since);
+  void NoteVenv(const std::string& dir, const std::vector<std::string>& names);
   void Walk(const std::string& dir, bool watches, const Visit& visit);
   void TouchKnownBelow(const std::string& dir, Millis when);
   [[nodiscard]] Millis TimeOfChange(const std::string& path, Millis since) const;
@@ -135,7 +143,7 @@ class Tracker {
   DirWatcher& watcher_;
   trees::IgnoreRules scratch_;
   std::set<std::string> excluded_;
-  std::set<std::string> venvs_;
+  std::map<std::string, Venv> venvs_;
   std::set<std::string> polled_;
   std::set<std::string> logs_;
   // Their `path` is empty.

@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+import safetensors.numpy
 from harness import FOREVER, PYTHON, eventually, kill
 from pulling import Gate, listed, pulled, said, until_saved
 
@@ -36,7 +37,8 @@ def test_a_death_in_a_burst_leaves_the_last_save_and_the_newest_log(apart):
 def test_a_rank_that_dies_while_another_writes_makes_the_whole_burst_unfinished(apart):
     user = apart()
     written = Gate(user)
-    one = f"echo 1 > shard; touch {written.path}; trap 'exit 0' TERM; {FOREVER} & wait"
+    # Files' times are coarse, and the write must be clearly before the stop.
+    one = f"echo 1 > shard; trap 'exit 0' TERM; sleep 0.02; touch {written.path}; {FOREVER} & wait"
     code = f"if {FIRST}; then if [ $RANK = 1 ]; then {one}; else {written}; kill -9 $$; fi; fi; ls"
     assert said(user.run("--nodes", 2, "--max-restarts", 1, sh=code)) == []
 
@@ -119,6 +121,26 @@ def test_a_cut_pickle_replaces_no_whole_one_though_the_script_succeeds(apart):
     ran = user.run(sh=f"{save}; {until_saved('state.pkl')}; truncate -s 100 state.pkl")
     assert "it ended while it was writing files" in ran.stderr
     assert pickle.loads(pulled(user, 1)["state.pkl"]) == bytes(1000)
+
+
+def test_a_cut_safetensors_file_is_noticed_though_a_pipe_hides_its_writers_death(apart):
+    user = apart()
+    write = "s.save_file({'w': numpy.ones(int(sys.argv[1]))}, 'm.safetensors')"
+    save = f'{PYTHON} -c "import sys, numpy, safetensors.numpy as s; {write}"'
+    torn = f"({save} 2000; truncate -s -1 m.safetensors; exit 1) | cat"
+    assert "'m.safetensors' is cut short" in user.run(sh=torn).stdout
+    ran = user.run(sh=f"{save} 1000; {until_saved('m.safetensors')}; {torn}")
+    assert "it ended while it was writing files" in ran.stderr
+    assert len(safetensors.numpy.load(pulled(user, 2)["m.safetensors"])["w"]) == 1000
+
+
+def test_a_log_that_was_rotated_just_before_a_death_loses_no_line(apart):
+    user = apart()
+    rotate = "mv train.log.1 train.log.2; mv train.log train.log.1; echo d > train.log"
+    code = f"""if {FIRST}; then echo a > train.log.1; echo b > train.log; {WHOLE}
+        echo c >> train.log; {rotate}; {TORN}; kill -9 $$; fi
+        echo $(cat train.log.2 train.log.1 train.log last.pt)"""
+    assert said(user.run("--max-restarts", 1, sh=code)) == ["a b c d 1"]
 
 
 def test_an_open_file_on_one_replica_blocks_the_gangs_save_and_a_log_does_not(apart):

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import muster as sdk
 import pytest
-from harness import FOREVER, eventually
+from harness import FOREVER, PYTHON, eventually
 from images import make_image
-from pulling import Gate, listed, pull, pulled, said
+from pulling import Gate, listed, pull, pulled, said, until_saved
 
 PATHS = "echo $(pwd -P) $MUSTER_CHECKPOINT_DIR $MUSTER_OUTPUT_DIR"
 OWN_DIRS = "/run/muster-job/checkpoint /run/muster-job/output"
@@ -38,6 +38,27 @@ def test_what_a_job_changes_is_kept_and_the_rest_is_not(apart):
     assert "has no file 'absent'" in user("pull", 1, "--path", "absent", status=1).stderr
     assert sorted(os.listdir(user.home)) == [".gitignore", "edited", "gone", "same"]
     assert "the pattern is empty" in user("submit", "--scratch", " ", "--", "true", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("venv", "results"), ("results", "venv")], ids=["venv first", "results first"]
+)
+def test_results_inside_a_virtual_environments_directory_are_kept(apart, first, second):
+    user = apart()
+    steps = {
+        "venv": f"""for dir in run .venv; do {PYTHON} -m venv --without-pip $dir; done; touch .venv/LICENSE
+            mkdir -p conda/conda-meta conda/nvvm; touch conda/nvvm/tool""",
+        "results": "mkdir -p run .venv conda/out; echo 1 | tee run/scores.json .venv/best.pt conda/out/m",
+    }
+    user.run(sh=f"{steps[first]}; touch a; {until_saved('a')}; {steps[second]}; echo 1 > run/late")
+    assert listed(user, 1) == [".venv/best.pt", "a", "conda/out/m", "run/late", "run/scores.json"]
+
+
+def test_a_virtual_environment_leaves_no_directory_for_a_restart_to_trust(apart):
+    user = apart()
+    code = f"""[ -d env ] || {PYTHON} -m venv --without-pip env; touch a; {until_saved("a")}
+        env/bin/python -c 'import os; exit(os.environ["MUSTER_ATTEMPT"] == "0")'"""
+    user.run("--max-restarts", 1, sh=code)
 
 
 def test_a_chosen_path_may_be_a_link_or_lie_at_any_depth_and_must_exist(apart, enter):
@@ -106,6 +127,7 @@ def test_a_pull_leaves_no_torn_file_over_a_whole_one_and_no_stale_journal(apart,
         "runs.db": "new\n",
         "runs.db-wal.before-job-1": "old\n",
     }
+    assert "'model.bin.unfinished" in user("pull", 1, got, "--path", "model.bin").stderr
 
 
 @pytest.mark.parametrize("through", ["command", "sdk"])
@@ -156,6 +178,7 @@ def test_names_that_clash_lose_nothing(apart):
     user.run("--nodes", 2, sh=f"echo $RANK | tee m {long}; [ $RANK = 1 ] || echo mine > m.node-1")
     files = pulled(user, 1)
     assert (files["m"], files["m.node-1"], files["m.node-1.2"]) == (b"0\n", b"mine\n", b"1\n")
+    assert "'m.node-1.2'" in user("pull", 1, "../got").stderr
     assert (files[long], files[f"{long[:248]}.node-1"]) == (b"0\n", b"1\n")
 
 
@@ -194,6 +217,34 @@ def test_an_allocation_keeps_its_edits_and_a_script_what_it_saves_beside_itself(
     user.write("src/train.py", "import pathlib; pathlib.Path(__file__).with_name('model').write_text('w')")
     user("run", "src/train.py")
     assert pulled(user, 2) == {"src/model": b"w"}
+
+
+@pytest.mark.parametrize("directive", ["#MUSTER --nodes 2", "#SBATCH --nodes 2"])
+def test_what_a_script_writes_beside_its_copy_is_among_its_outputs(muster, directive):
+    code = 'cd "$(dirname "$0")"; mkdir out; echo w$RANK > out/model; ln -s out/model best'
+    job = muster("submit", muster.write("train.sh", f"#!/bin/sh\n{directive}\n{code}\n")).stdout.split()[-1]
+    muster("wait", job)
+    files = pulled(muster, job)
+    assert files["beside-script/out/model"] == files["beside-script/best"]
+    if "MUSTER" in directive:
+        assert (files["beside-script/best"], files["beside-script-1/best"]) == (b"w0\n", b"w1\n")
+    assert "among its outputs, in beside-script/" in muster("logs", job).stdout
+
+
+def test_a_slurm_script_off_a_shared_path_keeps_what_it_writes_beside_its_copy(apart):
+    user = apart()
+    user("run", user.write("train.sh", '#!/bin/sh\n#SBATCH --nodes 1\necho w > "$(dirname "$0")/model"\n'))
+    assert pulled(user, 1)["beside-script/model"] == b"w\n"
+
+
+def test_the_sdk_pulls_a_whole_array_as_the_command_does(apart, enter):
+    user = apart()
+    job = user.submit("--array", "0-2", sh="echo > same; echo $MUSTER_ARRAY_INDEX > score")
+    user("wait", job)
+    got = enter(user).job(job).pull("../got")
+    files = {path.name: path.read_bytes() for path in got.iterdir()}
+    assert files == {"same": b"\n", "score": b"0\n", "score.job-1_1": b"1\n", "score.job-1_2": b"2\n"}
+    assert files == pulled(user, job)
 
 
 def test_a_workspace_is_kept_where_the_other_directories_are_shared(muster):

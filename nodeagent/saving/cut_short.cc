@@ -1,0 +1,66 @@
+#include "nodeagent/saving/cut_short.h"
+
+#include <fcntl.h>
+
+#include <charconv>
+#include <ranges>
+
+namespace muster::saving {
+namespace {
+
+constexpr size_t kStartBytes = 8;
+
+bool IsZipCutShort(int fd, uint64_t size) {
+  constexpr uint64_t kLongestEnding = (64 << 10) + 22;
+  const auto ending = ReadAt(fd, size - std::min(size, kLongestEnding), kLongestEnding);
+  return ending.ok() && ending->find("PK\5\6") == std::string::npos;
+}
+
+bool IsPickleCutShort(int fd, uint64_t size) {
+  const auto last = ReadAt(fd, size - 1, 1);
+  return last.ok() && *last != ".";
+}
+
+// The file has the header's length in 8 bytes, the header in JSON, and the tensors. The header gives each
+// tensor's place as "data_offsets":[BEGIN,END].
+bool IsSafetensorsCutShort(int fd, uint64_t size, std::string_view start) {
+  constexpr uint64_t kLongestHeader = 100'000'000;
+  constexpr std::string_view kKey = "\"data_offsets\":[";
+  uint64_t header_bytes = 0;
+  for (const char byte : start | std::views::reverse)
+    header_bytes = (header_bytes << 8) | static_cast<unsigned char>(byte);
+  if (header_bytes > kLongestHeader) return false;
+  if (size < kStartBytes + header_bytes) return true;
+  const auto header = ReadAt(fd, kStartBytes, header_bytes);
+  if (!header.ok()) return false;
+  for (size_t at = header->find(kKey); at != std::string::npos; at = header->find(kKey, at)) {
+    at = header->find(',', at);
+    if (at == std::string::npos) return false;
+    uint64_t end = 0;
+    std::from_chars(header->data() + at + 1, header->data() + header->size(), end);
+    if (end > size - kStartBytes - header_bytes) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+bool IsCutShort(const Tracker& tracker, const std::string& path) {
+  const auto status = tracker.IsCheckpoint(path) ? tracker.Stat(path) : std::nullopt;
+  if (!status || !S_ISREG(status->st_mode)) return false;
+  const auto size = static_cast<uint64_t>(status->st_size);
+  const pb::TrackedFile* known = tracker.Known(path);
+  if (size == 0) return known != nullptr && known->is_stored() && known->size() > 0;
+  const auto file = Open(tracker.PathOf(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  const auto start = file.ok() ? ReadAt(file->get(), 0, kStartBytes) : file.error();
+  if (!start.ok()) return false;
+  if (start->starts_with("PK\3\4")) return IsZipCutShort(file->get(), size);
+  // Protocols 4 and 5 begin with a frame. What torch.save wrote before it used zip files does not.
+  if (start->starts_with("\x80\x04\x95") || start->starts_with("\x80\x05\x95"))
+    return (path.ends_with(".pkl") || path.ends_with(".pickle")) && IsPickleCutShort(file->get(), size);
+  // A text file of that name, such as a pointer of Git LFS, gives a length beyond all headers.
+  return path.ends_with(".safetensors") && size >= kStartBytes &&
+         IsSafetensorsCutShort(file->get(), size, *start);
+}
+
+}  // namespace muster::saving
