@@ -1,10 +1,9 @@
 #include "common/flags.h"
 
 #include <getopt.h>
-#include <CLI/CLI.hpp>
 
 #include <algorithm>
-#include <map>
+#include <mutex>
 
 #include "common/format.h"
 #include "common/process.h"
@@ -13,13 +12,10 @@
 namespace muster {
 namespace {
 
-// CLI11 reads `--name= x` as `--name x`, so an empty value travels as a byte that no argument can hold.
-constexpr char kEmptyValue = '\0';
+enum class Rules { kMuster, kGnu };
 
-std::string WithoutMark(std::string word) {
-  if (word.ends_with(kEmptyValue)) word.pop_back();
-  return word;
-}
+// The code of a flag without a letter is this plus its index.
+constexpr int kFirstIndex = 256;
 
 Error Unknown(std::span<const Flag> flags, std::string_view word) {
   const std::string_view given = word.substr(0, word.find('='));
@@ -38,24 +34,80 @@ Error MissingValue(const Flag& flag) {
   return Invalid(Format("--{} needs a value", flag.name), Format("write --{} {}", flag.name, flag.value));
 }
 
-// Building an option costs time on every start, so only those that the arguments might name are built.
-bool Mentioned(const Flag& flag, const std::vector<std::string>& args) {
-  return std::ranges::any_of(args, [&](std::string_view arg) {
-    if (!arg.starts_with("--")) {
-      return arg.starts_with('-') && arg.find(flag.letter) != std::string_view::npos;
-    }
-    const std::string_view name = arg.substr(2, arg.find('=') - 2);
-    return name == flag.name || (!flag.alias.empty() && name == flag.alias);
-  });
+bool HasFlagNamed(std::span<const Flag> flags, std::string_view name) {
+  return !name.empty() &&
+         std::ranges::any_of(flags, [&](const Flag& flag) { return flag.name == name || flag.alias == name; });
 }
 
-CLI::Option* Declare(CLI::App& app, const Flag& flag) {
-  std::string names = "--" + flag.name;
-  if (flag.letter != 0) names += std::string(",-") + flag.letter;
-  if (!flag.alias.empty()) names += ",--" + flag.alias;
-  CLI::Option* option =
-      flag.value.empty() || !flag.implied.empty() ? app.add_flag(names) : app.add_option(names);
-  return option->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+// The flags as getopt_long takes them.
+struct GetoptTable {
+  GetoptTable(std::span<const Flag> flags, FlagOrder order, Rules rules)
+      // Words come back as 1, whatever POSIXLY_CORRECT says.
+      : letters(order == FlagOrder::kBeforeWords ? "+:" : "-:") {
+    for (const Flag& flag : flags) {
+      const bool needs_value = !flag.value.empty() && flag.implied.empty();
+      const int takes = needs_value                                   ? required_argument
+                        : flag.value.empty() && rules == Rules::kGnu ? no_argument
+                                                                      : optional_argument;
+      const int code = flag.letter != 0 ? flag.letter : kFirstIndex + static_cast<int>(&flag - flags.data());
+      options.push_back({flag.name.c_str(), takes, nullptr, code});
+      if (!flag.alias.empty()) options.push_back({flag.alias.c_str(), takes, nullptr, code});
+      if (flag.letter != 0) letters += flag.letter + std::string(needs_value || rules == Rules::kGnu ? takes : 0, ':');
+    }
+    options.emplace_back();
+  }
+
+  std::string letters;
+  std::vector<option> options;
+};
+
+// By Muster's rules, a forgotten value is more likely than one that looks like a flag.
+Status CheckValue(std::span<const Flag> flags, const Flag& flag, std::string_view value) {
+  if (flag.value.empty() && value != "true") return Invalid(Format("--{} takes no value", flag.name));
+  if (value == "--" || (value.starts_with("--") && std::ranges::count(flags, value.substr(2), &Flag::name) != 0))
+    return MissingValue(flag);
+  return {};
+}
+
+Result<ParsedFlags> Parse(std::span<const Flag> flags, std::vector<std::string> args, FlagOrder order,
+                          Rules rules) {
+  if (std::ranges::any_of(args, [](const std::string& arg) { return arg.find('\0') != std::string::npos; }))
+    return Invalid("an argument has a NUL byte", "save the file as plain text");
+  const GetoptTable table(flags, order, rules);
+  const auto flag_of = [&](int code) {
+    return code >= kFirstIndex ? flags.begin() + (code - kFirstIndex)
+                               : std::ranges::find(flags, code, &Flag::letter);
+  };
+  args.insert(args.begin(), "");
+  const std::vector<char*> argv = ToArgv(args);
+  // getopt_long keeps its state in globals.
+  static std::mutex getopt_mutex;
+  const std::lock_guard lock(getopt_mutex);
+  ParsedFlags parsed;
+  for (optind = 0; std::cmp_less(std::max(optind, 1), args.size());) {
+    const std::string_view typed = args[std::max(optind, 1)];
+    const int code =
+        getopt_long(static_cast<int>(args.size()), argv.data(), table.letters.c_str(), table.options.data(), nullptr);
+    if (code == -1) {
+      parsed.words_after_dashes = typed == "--" && parsed.words.empty();
+      break;
+    }
+    if (code == 1) {
+      parsed.words.emplace_back(optarg);
+      continue;
+    }
+    const bool is_abbreviated = typed.starts_with("--") && !HasFlagNamed(flags, typed.substr(2, typed.find('=') - 2));
+    if ((rules == Rules::kMuster && is_abbreviated) || (code == '?' && optopt == 0)) return Unknown(flags, typed);
+    if (code == ':') return MissingValue(*flag_of(optopt));
+    if (code == '?' && flag_of(optopt) == flags.end())
+      return Unknown(flags, std::string{'-', static_cast<char>(optopt)});
+    if (code == '?') return Invalid(Format("--{} takes no value", flag_of(optopt)->name));
+    const Flag& flag = *flag_of(code);
+    parsed.given.push_back({flag.name, optarg != nullptr ? optarg : flag.value.empty() ? "true" : flag.implied});
+    if (rules == Rules::kMuster) MUSTER_TRY(CheckValue(flags, flag, parsed.given.back().value));
+  }
+  parsed.words.insert(parsed.words.end(), args.begin() + std::max(optind, 1), args.end());
+  return parsed;
 }
 
 }  // namespace
@@ -91,99 +143,12 @@ Result<Millis> ParsedFlags::Duration(std::string_view name) const {
 }
 
 Result<ParsedFlags> ParseFlags(std::span<const Flag> flags, std::vector<std::string> args, FlagOrder order) {
-  CLI::App app;
-  app.set_help_flag();
-  app.allow_extras();
-  app.prefix_command(order == FlagOrder::kBeforeWords);
-  std::map<const CLI::Option*, const Flag*> declared;
-  for (const Flag& flag : flags) {
-    if (Mentioned(flag, args)) declared[Declare(app, flag)] = &flag;
-  }
-  for (std::string& arg : args) {
-    if (arg.starts_with("--") && arg.find('=') == arg.size() - 1) arg += kEmptyValue;
-  }
-  const std::string last = args.empty() ? "" : args.back();
-  std::ranges::reverse(args);
-  try {
-    app.parse(args);
-  } catch (const CLI::ParseError& error) {
-    const auto flag = std::ranges::find_if(flags, [&](const Flag& candidate) {
-      return last == "--" + candidate.name || last == "--" + candidate.alias ||
-             last == std::string{'-', candidate.letter};
-    });
-    return flag != flags.end() ? MissingValue(*flag)
-                               : Invalid(Printable(error.what()), "--help lists the options");
-  }
-
-  ParsedFlags parsed;
-  std::map<const CLI::Option*, size_t> used;
-  for (const CLI::Option* option : app.parse_order()) {
-    const Flag& flag = *declared.at(option);
-    std::string value = WithoutMark(option->results().at(used[option]++));
-    if (!flag.implied.empty() && value == "true") value = flag.implied;
-    if (flag.value.empty() && value != "true") return Invalid(Format("--{} takes no value", flag.name));
-    if (value == "--" ||
-        (value.starts_with("--") && std::ranges::count(flags, value.substr(2), &Flag::name) != 0)) {
-      return MissingValue(flag);
-    }
-    parsed.given.push_back({flag.name, std::move(value)});
-  }
-  bool literal = false;
-  for (std::string& word : app.remaining()) {
-    if (!literal && word == "--") {
-      literal = true;
-      parsed.words_after_dashes = parsed.words.empty();
-      continue;
-    }
-    if (!literal && word.size() > 1 && word.starts_with('-')) return Unknown(flags, word);
-    parsed.words.push_back(WithoutMark(std::move(word)));
-    literal = literal || order == FlagOrder::kBeforeWords;
-  }
-  return parsed;
+  return Parse(flags, std::move(args), order, Rules::kMuster);
 }
 
 Result<ParsedFlags> ParseGnuFlags(std::span<const Flag> flags, std::vector<std::string> args,
                                   FlagOrder order) {
-  constexpr int kFirstIndex = 256;
-  // Words come back as 1, whatever POSIXLY_CORRECT says.
-  std::string letters = order == FlagOrder::kBeforeWords ? "+:" : "-:";
-  std::vector<option> options;
-  for (const Flag& flag : flags) {
-    const int takes = flag.value.empty()     ? no_argument
-                      : flag.implied.empty() ? required_argument
-                                             : optional_argument;
-    const int code = flag.letter != 0 ? flag.letter : kFirstIndex + static_cast<int>(&flag - flags.data());
-    options.push_back({flag.name.c_str(), takes, nullptr, code});
-    if (!flag.alias.empty()) options.push_back({flag.alias.c_str(), takes, nullptr, code});
-    if (flag.letter != 0) letters += flag.letter + std::string(takes, ':');
-  }
-  options.emplace_back();
-  const auto flag_of = [&](int code) {
-    return code >= kFirstIndex ? flags.begin() + (code - kFirstIndex)
-                               : std::ranges::find(flags, code, &Flag::letter);
-  };
-  args.insert(args.begin(), "");
-  const std::vector<char*> argv = ToArgv(args);
-  ParsedFlags parsed;
-  optind = 0;
-  for (int code = 0; (code = getopt_long(static_cast<int>(args.size()), argv.data(), letters.c_str(),
-                                         options.data(), nullptr)) != -1;) {
-    if (code == ':') return MissingValue(*flag_of(optopt));
-    if (code == '?' && optopt == 0) return Unknown(flags, argv[optind - 1]);
-    if (code == '?' && flag_of(optopt) == flags.end())
-      return Unknown(flags, std::string{'-', static_cast<char>(optopt)});
-    if (code == '?') return Invalid(Format("--{} takes no value", flag_of(optopt)->name));
-    if (code == 1) {
-      parsed.words.emplace_back(optarg);
-    } else {
-      const Flag& flag = *flag_of(code);
-      parsed.given.push_back({flag.name, optarg != nullptr    ? optarg
-                                         : flag.value.empty() ? "true"
-                                                              : flag.implied});
-    }
-  }
-  parsed.words.insert(parsed.words.end(), args.begin() + optind, args.end());
-  return parsed;
+  return Parse(flags, std::move(args), order, Rules::kGnu);
 }
 
 std::string FlagHelp(std::span<const Flag> flags) {

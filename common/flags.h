@@ -47,6 +47,7 @@ enum class FlagOrder {
   kBeforeWords,  // All from the first word on belongs to another program.
 };
 
+// A flag needs its whole name, and its value cannot be `--` or another flag.
 Result<ParsedFlags> ParseFlags(std::span<const Flag> flags, std::vector<std::string> args, FlagOrder order);
 // By GNU's rules, which Slurm's commands have: the start of a name will do, and a value may start with "-".
 Result<ParsedFlags> ParseGnuFlags(std::span<const Flag> flags, std::vector<std::string> args,

@@ -5,7 +5,6 @@
 #include <csignal>
 
 #include "common/daemon.h"
-#include "common/descriptors.h"
 #include "common/log.h"
 #include "common/systemd.h"
 #include "nodeagent/agent.h"
@@ -58,7 +57,6 @@ std::vector<std::string> ResolveOwnName(const Config& config) {
 }
 
 Status Run(const DaemonStart& start) {
-  LateDescriptors::RegisterAll();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.flags.Has("leave")) return Leave(config, start.check_only);
   const std::shared_ptr<const Driver> driver = Driver::Load();

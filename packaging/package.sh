@@ -17,7 +17,7 @@ oldest_glibc() { objdump --dynamic-syms "$tree"/bin/* | grep -o 'GLIBC_[0-9.]*[0
 copy_notices() {
   local package
   mkdir "$tree/share/doc/muster/licenses"
-  for package in libbz2-dev libcli11-dev libeigen3-dev libfmt-dev libhwloc-dev liblz4-dev libncurses-dev libprotobuf-dev \
+  for package in libbz2-dev libeigen3-dev libfmt-dev libhwloc-dev liblz4-dev libncurses-dev libprotobuf-dev \
     libre2-dev librocksdb-dev libsnappy-dev libspdlog-dev libssl-dev liburing-dev libyaml-cpp-dev libzstd-dev zlib1g-dev; do
     if [[ -f /usr/share/doc/$package/copyright ]]; then
       cp "/usr/share/doc/$package/copyright" "$tree/share/doc/muster/licenses/${package%-dev}"

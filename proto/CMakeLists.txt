@@ -5,9 +5,6 @@ function(muster_messages name)
     OUTPUT ${name}.pb.cc ${name}.pb.h
     COMMAND ${PROTOC} -I ${PROJECT_SOURCE_DIR} -I ${protobuf_INCLUDE} --cpp_out ${PROJECT_BINARY_DIR}
             ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
-    # common/descriptors.h has the reason.
-    COMMAND sed -i -e "/^\\/\\/ @@protoc_insertion_point(includes)/i #include \"common/descriptors.h\""
-            -e "s/::[a-zA-Z_:]*AddDescriptorsRunner dynamic_init/::muster::LateDescriptors dynamic_init/" ${name}.pb.cc
     DEPENDS ${name}.proto
     VERBATIM)
   muster_library(proto_${name} ${name}.pb.cc USES dep::protobuf ${imports})

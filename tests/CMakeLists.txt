@@ -20,7 +20,7 @@ add_executable(muster-simulator simulator/invariants.cc simulator/main.cc simula
 target_link_libraries(muster-simulator PRIVATE common_flags scheduler_core)
 add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
 
-muster_library(fuzz_targets fuzz/targets.cc USES common_json common_plain_json common_trees jobspec_formats proto_api
+muster_library(fuzz_targets fuzz/targets.cc USES common_json common_trees jobspec_formats proto_api
                scheduler_replay scheduler_tuning)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)

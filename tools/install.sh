@@ -30,7 +30,7 @@ needs_of() {
       printf '%s\n' "g++ program c++" "cmake program cmake" "ninja-build program ninja" "ccache optional" \
         "mold optional" "protobuf-compiler program protoc" "$boost header boost/url.hpp" \
         "libprotobuf-dev header google/protobuf/message.h" "librocksdb-dev header rocksdb/db.h" \
-        "libspdlog-dev header spdlog/logger.h" "libfmt-dev header fmt/core.h" "libcli11-dev header CLI/CLI.hpp" \
+        "libspdlog-dev header spdlog/logger.h" "libfmt-dev header fmt/core.h" \
         "libyaml-cpp-dev header yaml-cpp/yaml.h" "libssl-dev header openssl/ssl.h" "libsnappy-dev header snappy.h" \
         "liblz4-dev header lz4.h" "libzstd-dev header zstd.h" "libbz2-dev header bzlib.h" "zlib1g-dev header zlib.h" \
         "libre2-dev header re2/re2.h" "libeigen3-dev header eigen3/Eigen/Core" \

@@ -12,7 +12,6 @@
 
 #include "client/cli/signals.h"
 #include "client/cli/terminal.h"
-#include "common/descriptors.h"
 #include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -65,7 +64,6 @@ class Attachment {
 
   Result<pb::ReadLogsResponse> Run() {
     MUSTER_ASSIGN(over_, MakePipe());
-    LateDescriptors::RegisterAll();
     std::jthread control([this] { Control(); });
     std::jthread input([this] {
       if (io_.input >= 0) (void)SendInput();

@@ -13,7 +13,6 @@
 #include "client/cli/command.h"
 #include "client/cli/job_text.h"
 #include "client/cli/terminal.h"
-#include "common/descriptors.h"
 #include "common/files.h"
 #include "common/format.h"
 #include "common/process.h"
@@ -145,7 +144,6 @@ Result<int> Forward(const ParsedFlags& given) {
       Print(Format("{} leads to port {} of job {}\n", forward.url(),
                    forward.has_name() ? forward.name() : std::to_string(forward.port()), job.id()));
   }
-  LateDescriptors::RegisterAll();
   for (const auto& [tunnel, listener] : tunnels)
     std::thread(Serve, std::cref(tunnel), std::cref(listener)).detach();
   client.WaitOutAnyOutage();

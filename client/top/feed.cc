@@ -4,7 +4,6 @@
 
 #include "client/api/experiments.h"
 #include "client/api/jobs.h"
-#include "common/descriptors.h"
 #include "common/net/event_loop.h"
 #include "common/process.h"
 #include "common/text.h"
@@ -173,7 +172,6 @@ Feed::Feed(Photographer photographer, Query query, Pipe orders, Pipe news)
       query_(std::move(query)) {
   photographer_.client().InterruptOn(orders_.read.get());
   photographer_.client().OnOutage([this] { Tell([this] { outage_ = "the scheduler does not answer"; }); });
-  LateDescriptors::RegisterAll();
   thread_ = std::thread([this] { Run(); });
 }
 

@@ -7,5 +7,5 @@ muster_library(scheduler_server access.cc account_api.cc agents.cc authority.cc 
                inspections.cc lookout.cc chains.cc file_views.cc save_merger.cc save_rounds.cc
                USES common_log common_net proto_console_api proto_sharing_api proto_tuning_api scheduler_blobs
                     scheduler_core scheduler_logs scheduler_metrics scheduler_monitor scheduler_store scheduler_tuning
-               HIDES common_api common_json common_plain_json common_yaml jobspec_formats scheduler_web)
+               HIDES common_api common_json common_yaml jobspec_formats scheduler_web)
 muster_program(muster-scheduler main.cc USES common_daemon scheduler_server)

@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "common/daemon.h"
-#include "common/descriptors.h"
 #include "common/log.h"
 #include "common/systemd.h"
 #include "common/version.h"
@@ -107,7 +106,6 @@ void ReturnFreedMemory() {
 }
 
 Status Run(const DaemonStart& start) {
-  LateDescriptors::RegisterAll();
   ReturnFreedMemory();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};

@@ -3,7 +3,6 @@
 #include "common/api_answers.h"
 #include "common/format.h"
 #include "common/json.h"
-#include "common/plain_json.h"
 #include "common/text.h"
 #include "common/version.h"
 #include "scheduler/server/exposition.h"
@@ -11,11 +10,6 @@
 
 namespace muster::server {
 namespace {
-
-Status ReadJsonBody(const std::string& body, google::protobuf::Message& request) {
-  if (Trim(body).empty() || TryPlainJson(body, request)) return {};
-  return FromJson(body, request);
-}
 
 bool HasUnknownFields(const google::protobuf::Message& message) {
   const auto& access = *message.GetReflection();
@@ -91,7 +85,7 @@ Route To(Method<Request, Response>* method, Right right = Right::kUser) {
     if (protobuf && !request.ParseFromString(http.body)) {
       return Invalid("the body is not a " + request.GetTypeName());
     }
-    if (!protobuf) MUSTER_TRY(ReadJsonBody(http.body, request));
+    if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
     if (HasUnknownFields(request)) {
       return Invalid(Format("the request has an option that this scheduler, {}, does not know", kVersion),
                      "upgrade the scheduler first, or use a client of its release");

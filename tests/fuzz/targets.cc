@@ -1,6 +1,5 @@
 #include "tests/fuzz/targets.h"
 
-#include <google/protobuf/util/message_differencer.h>
 
 #include <algorithm>
 #include <array>
@@ -10,7 +9,6 @@
 #include "common/log_frames.h"
 #include "common/log_lines.h"
 #include "common/metric_lines.h"
-#include "common/plain_json.h"
 #include "common/text.h"
 #include "common/trees/ignore.h"
 #include "common/trees/tree.h"
@@ -194,12 +192,13 @@ void Trace(std::string_view bytes) {
                std::ranges::is_sorted(trace->jobs, {}, &replay::TraceJob::submit_s));
 }
 
-// The quick reader gives what protobuf's does, or nothing.
+// A request that was accepted is printed as JSON that reads back as the same text.
 void Json(std::string_view bytes) {
-  pb::SubmitJobRequest quick;
-  pb::SubmitJobRequest expected;
-  if (TryPlainJson(bytes, quick)) MUSTER_CHECK(FromJson(std::string(bytes), expected).ok());
-  MUSTER_CHECK(google::protobuf::util::MessageDifferencer::Equals(quick, expected));
+  pb::SubmitJobRequest request;
+  if (!FromJson(std::string(bytes), request).ok()) return;
+  const std::string printed = ToJson(request, JsonStyle::kOneLine);
+  pb::SubmitJobRequest again;
+  MUSTER_CHECK(FromJson(printed, again).ok() && ToJson(again, JsonStyle::kOneLine) == printed);
 }
 
 constexpr std::array kTargets = {

@@ -1,10 +1,10 @@
 #include <random>
 
 #include "common/flags.h"
+#include "common/flags.h"
 #include "common/json.h"
 #include "common/log_lines.h"
 #include "common/net/address.h"
-#include "common/plain_json.h"
 #include "common/text.h"
 #include "common/yaml.h"
 #include "proto/api.pb.h"
@@ -129,7 +129,7 @@ TEST(Json, PrintsZeroesAndNumbersAndNullForTheUnknown) {
   EXPECT_EQ(again.DebugString(), job.DebugString());
 }
 
-TEST(PlainJson, ReadsWhatMusterPrints) {
+TEST(Json, ReadsTheRequestsThatMusterPrints) {
   pb::SubmitJobRequest request;
   request.mutable_spec()->add_roles()->add_command("a\":\\ \xC3\xA9");
   request.mutable_spec()->set_hold(true);
@@ -138,21 +138,42 @@ TEST(PlainJson, ReadsWhatMusterPrints) {
   for (const char* script : {"", "\xFF", "ab", "abc"}) {
     request.mutable_payload()->set_script(script);
     pb::SubmitJobRequest again;
-    ASSERT_TRUE(TryPlainJson(ToJson(request, JsonStyle::kIndented), again));
+    ASSERT_EQ(Outcome(FromJson(ToJson(request, JsonStyle::kIndented), again)), "ok");
     EXPECT_EQ(again.DebugString(), request.DebugString());
   }
 }
 
-TEST(PlainJson, LeavesErrorsAndRareFormsAlone) {
-  for (const std::string part :
-       {R"("umask": -1)", R"("umask": 4294967296)", R"("umask": "1")", R"("umask": 1.0)", R"("umask": true)",
-        R"("umask": [1])", R"("importDir": "")", R"("unknown": null)", R"("script": "YQ")",
-        R"("script": "====")", R"("environment": {"A": "b", "A": "c"})", R"("environment": {"A": null})",
-        R"("umask": 1, "umask": 2)"}) {
-    pb::SubmitJobRequest request;
-    EXPECT_FALSE(TryPlainJson(R"({"request_key": "k", "payload": {)" + part + "}}", request)) << part;
-    EXPECT_EQ(request.ByteSizeLong(), 0) << part;
-  }
+// The flags as NAME=VALUE, then the words; or the error.
+std::string Parsed(decltype(ParseFlags) parse, const std::vector<std::string>& args, FlagOrder order) {
+  const std::vector<Flag> flags = {{.name = "nodes", .letter = 'N', .alias = "replicas", .value = "N"},
+                                   {.name = "quiet", .letter = 'q'},
+                                   {.name = "sync", .letter = 's', .value = "DIR", .implied = "."}};
+  const auto parsed = parse(flags, args, order);
+  if (!parsed.ok()) return parsed.error().message;
+  std::string text;
+  for (const auto& [name, value] : parsed->given) text += name + "=" + value + " ";
+  return text + (parsed->words_after_dashes ? "-- " : "") + Join(parsed->words, ",");
+}
+
+TEST(Flags, TakeWholeNamesAndNoFlagAsAValue) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"a", "-sqN2", "--replicas", "-1", "b"}, "sync=. quiet=true nodes=2 nodes=-1 a,b"},
+      {{"--nodes=", "a", "--sync", "b", "--sync=c"}, "nodes= sync=. sync=c a,b"},
+      {{"--quiet=true", "--", "--nodes", "-"}, "quiet=true -- --nodes,-"},
+      {{"a", "--", "-q"}, "a,-q"},
+      {{"--node", "2"}, "unknown option '--node'"},
+      {{"-qx"}, "unknown option '-x'"},
+      {{"--quiet=no"}, "--quiet takes no value"},
+      {{"--nodes", "--quiet"}, "--nodes needs a value"},
+      {{"--nodes", "--", "a"}, "--nodes needs a value"},
+      {{"-N"}, "--nodes needs a value"},
+      {{std::string("--nodes=1\0" "2", 11)}, "an argument has a NUL byte"}};
+  for (const auto& [args, expected] : cases) EXPECT_EQ(Parsed(ParseFlags, args, FlagOrder::kAnywhere), expected);
+  EXPECT_EQ(Parsed(ParseFlags, {"-q", "run.sh", "--", "-N"}, FlagOrder::kBeforeWords), "quiet=true run.sh,--,-N");
+}
+
+TEST(Flags, ByGnuRulesTakeTheStartOfAName) {
+  EXPECT_EQ(Parsed(ParseGnuFlags, {"--no", "--quiet", "-sq", "a"}, FlagOrder::kAnywhere), "nodes=--quiet sync=q a");
 }
 
 TEST(Address, ReadsTheUsualForms) {
