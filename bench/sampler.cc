@@ -1,7 +1,7 @@
 // The scheduler's algorithms without a cluster. It prints a trial's values, reads its loss, and so on.
 #include <iostream>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/search/validation.h"
 #include "scheduler/tuning/suggest.h"
 

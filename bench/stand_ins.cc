@@ -9,14 +9,14 @@
 #include <deque>
 #include <set>
 
-#include "common/files.h"
-#include "common/log.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/base/version.h"
+#include "common/logging/logging.h"
 #include "common/net/http_client.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "common/version.h"
-#include "nodeagent/link.h"
+#include "common/os/files.h"
+#include "common/os/process.h"
+#include "nodeagent/links/link.h"
 #include "proto/agent.pb.h"
 #include "proto/api.pb.h"
 

@@ -1,8 +1,8 @@
 #include <csignal>
 
-#include "client/cli/dispatch.h"
+#include "client/cli/dispatch/dispatch.h"
 #include "client/slurm/dispatch.h"
-#include "common/files.h"
+#include "common/os/files.h"
 
 int main(int argc, char** argv) {
   // A scheduler that hangs up must give an error, not end the program.

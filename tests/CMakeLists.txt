@@ -5,9 +5,9 @@ add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/metrics_test.cc unit/node_test.cc
   unit/placement_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
-  unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/upkeep_test.cc)
-target_link_libraries(muster-tests PRIVATE agent_inventory agent_launch client_cli client_doctor client_host common_yaml
-                      scheduler_server dep::rocksdb GTest::gmock GTest::gtest_main)
+  unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc)
+target_link_libraries(muster-tests PRIVATE agent_launch client_cli_dispatch client_doctor client_host common_proto
+                      jobspec_formats scheduler_daemon dep::rocksdb GTest::gmock GTest::gtest_main)
 if(MUSTER_SANITIZE)
   target_link_libraries(muster-tests PRIVATE sanitizer_defaults)
 endif()
@@ -15,12 +15,14 @@ endif()
 target_compile_options(muster-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 gtest_discover_tests(muster-tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
 
-add_executable(muster-simulator simulator/invariants.cc simulator/main.cc simulator/node.cc
-               simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc)
-target_link_libraries(muster-simulator PRIVATE common_flags scheduler_core)
+add_executable(muster-simulator
+  simulator/data_invariants.cc simulator/executor.cc simulator/follower.cc simulator/invariants.cc simulator/main.cc
+  simulator/node.cc simulator/node_files.cc simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc
+  simulator/truth.cc simulator/users.cc)
+target_link_libraries(muster-simulator PRIVATE common_config common_logging scheduler_daemon)
 add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
 
-muster_library(fuzz_targets fuzz/targets.cc USES common_json common_trees jobspec_formats proto_api
+muster_library(fuzz_targets fuzz/targets.cc USES common_proto filetree_trees joblog jobspec_formats proto_api
                scheduler_replay scheduler_tuning)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster {
 

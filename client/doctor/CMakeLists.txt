@@ -1,1 +1,3 @@
-muster_library(client_doctor evidence.cc findings.cc USES client_api proto_exam proto_upkeep HIDES proto_sharing_api)
+muster_library(client_doctor evidence.cc findings.cc
+               USES apiclient proto_admin_output proto_doctor
+               HIDES client_requests jobspec_model proto_sharing_api)

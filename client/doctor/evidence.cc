@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "client/api/jobs.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "client/requests/jobs.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
 #include "proto/sharing_api.pb.h"
 
 namespace muster::doctor {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "client/api/client.h"
-#include "proto/exam.pb.h"
+#include "apiclient/client.h"
+#include "proto/doctor.pb.h"
 
 namespace muster::doctor {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
-#include "common/version.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "jobspec/model/hostlist.h"
 
 namespace muster::doctor {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "client/doctor/evidence.h"
-#include "proto/upkeep.pb.h"
+#include "proto/admin_output.pb.h"
 
 namespace muster::doctor {
 

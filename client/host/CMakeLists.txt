@@ -2,4 +2,5 @@
 muster_embed(shipped.inc ${PROJECT_SOURCE_DIR}/config agent.yaml scheduler.yaml systemd/muster-agent.service
              systemd/muster-jobs.service systemd/muster-scheduler.service)
 muster_library(client_host config_edit.cc programs.cc run.cc setup.cc shipped.cc units.cc
-               USES client_api proto_upkeep HIDES common_daemon common_yaml)
+               USES common_net proto_admin_output
+               HIDES apiclient common_daemon)

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
-#include "common/yaml.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/yaml.h"
+#include "common/os/files.h"
 
 namespace muster::host {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "common/process.h"
+#include "common/os/process.h"
 
 namespace muster::host {
 namespace {

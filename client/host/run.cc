@@ -6,9 +6,9 @@
 
 #include <array>
 
-#include "common/daemon.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/daemon/daemon.h"
 
 namespace muster::host {
 namespace {

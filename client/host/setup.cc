@@ -4,18 +4,19 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "client/host/config_edit.h"
 #include "client/host/programs.h"
 #include "client/host/run.h"
 #include "client/host/shipped.h"
 #include "client/host/units.h"
-#include "common/format.h"
-#include "common/process.h"
-#include "common/systemd.h"
-#include "common/text.h"
-#include "common/version.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/daemon/systemd.h"
+#include "common/os/process.h"
 
 namespace muster::host {
 namespace {
@@ -129,7 +130,7 @@ Status JoinOwnCluster(client::Client& client, pb::HostSetup& done) {
   return {};
 }
 
-// As nodeagent/membership.h describes it.
+// As nodeagent/enrol/membership.h describes it.
 void ReadMembership(const std::string& output, pb::HostSetup& done) {
   const auto lines = Split(output, '\n');
   auto words = Split(lines[0], ' ');

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/net/address.h"
-#include "proto/upkeep.pb.h"
+#include "proto/admin_output.pb.h"
 
 namespace muster::host {
 

@@ -5,9 +5,9 @@
 #include "client/host/programs.h"
 #include "client/host/run.h"
 #include "client/host/shipped.h"
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 
 namespace muster::host {
 namespace {

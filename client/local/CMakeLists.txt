@@ -1,1 +1,3 @@
-muster_library(client_local cluster.cc daemons.cc shape.cc USES client_api proto_cli proto_sharing_api HIDES common_daemon common_yaml)
+muster_library(client_local cluster.cc daemons.cc shape.cc
+               USES apiclient proto_cli
+               HIDES client_requests common_daemon proto_sharing_api)

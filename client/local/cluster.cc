@@ -8,14 +8,14 @@
 
 #include <algorithm>
 
-#include "client/api/experiments.h"
-#include "client/api/jobs.h"
 #include "client/local/daemons.h"
-#include "common/format.h"
+#include "client/requests/experiments.h"
+#include "client/requests/jobs.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/yaml.h"
 #include "common/net/event_loop.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/yaml.h"
+#include "common/os/process.h"
 #include "proto/sharing_api.pb.h"
 
 namespace muster::local {

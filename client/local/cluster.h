@@ -3,9 +3,9 @@
 
 #include <functional>
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "client/local/shape.h"
-#include "common/files.h"
+#include "common/os/files.h"
 #include "proto/cli.pb.h"
 
 namespace muster::local {

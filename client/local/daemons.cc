@@ -4,9 +4,9 @@
 
 #include <csignal>
 
-#include "common/daemon.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/daemon/daemon.h"
 
 namespace muster::local {
 namespace {

@@ -1,10 +1,10 @@
 #include "client/local/shape.h"
 
-#include "client/api/endpoint.h"
-#include "common/config_file.h"
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "apiclient/endpoint.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/config_file.h"
+#include "common/os/files.h"
 
 namespace muster::local {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "common/flags.h"
+#include "common/config/flags.h"
 #include "jobspec/formats/slurm_options.h"
 
 namespace muster::slurm {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "client/cli/terminal.h"
 #include "client/slurm/commands.h"
-#include "common/format.h"
-#include "common/version.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/version.h"
 #include "jobspec/model/runtimes.h"
 
 namespace muster::slurm {

@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::slurm {

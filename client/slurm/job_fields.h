@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
 #include "proto/api.pb.h"
 
 namespace muster::slurm {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 
 namespace muster::slurm {
 

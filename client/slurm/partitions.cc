@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "client/api/jobs.h"
-#include "common/text.h"
+#include "client/requests/jobs.h"
+#include "common/base/text.h"
 
 namespace muster::slurm {
 

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "proto/sharing_api.pb.h"
 
 namespace muster::slurm {

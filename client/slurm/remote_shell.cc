@@ -1,10 +1,11 @@
-#include "client/api/jobs.h"
-#include "client/cli/attachment.h"
-#include "client/cli/command.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
+#include "client/session/step_attach.h"
 #include "client/slurm/commands.h"
 #include "client/slurm/step_request.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
 #include "jobspec/model/runtimes.h"
 
 namespace muster::slurm {

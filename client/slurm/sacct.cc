@@ -2,17 +2,18 @@
 #include <array>
 #include <cmath>
 
-#include "client/api/jobs.h"
-#include "client/cli/command.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
 #include "client/slurm/columns.h"
 #include "client/slurm/commands.h"
 #include "client/slurm/job_fields.h"
 #include "client/slurm/selection.h"
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
 #include "jobspec/formats/begin.h"
+#include "jobspec/model/hostlist.h"
 
 namespace muster::slurm {
 namespace {
@@ -305,7 +306,7 @@ std::vector<Flag> SacctFlags() {
 }
 
 Result<int> Sacct(const ParsedFlags& given) {
-  MUSTER_TRY(cli::ExpectNoWords(given));
+  MUSTER_TRY(ExpectNoWords(given));
   if (given.Has("helpformat")) {
     for (const AccountField& field : kAccountFields) cli::Print(Format("{}\n", field.name));
     return 0;

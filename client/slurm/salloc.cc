@@ -6,14 +6,15 @@
 
 #include <array>
 
-#include "client/api/jobs.h"
-#include "client/cli/command.h"
-#include "client/cli/job_text.h"
-#include "client/cli/results.h"
-#include "client/cli/submitting.h"
-#include "client/cli/terminal.h"
+#include "client/render/job_text.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
+#include "client/session/results.h"
+#include "client/session/submit_common.h"
 #include "client/slurm/commands.h"
-#include "common/format.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/config/flags.h"
 #include "common/net/event_loop.h"
 #include "jobspec/model/slurm_variables.h"
 

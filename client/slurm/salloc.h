@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/api/client.h"
-#include "client/cli/signals.h"
+#include "apiclient/client.h"
+#include "client/term/signals.h"
 #include "jobspec/formats/slurm_options.h"
 
 namespace muster::slurm {

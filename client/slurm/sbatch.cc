@@ -1,9 +1,10 @@
-#include "client/api/jobs.h"
-#include "client/cli/command.h"
-#include "client/cli/submitting.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
+#include "client/session/submit_common.h"
 #include "client/slurm/commands.h"
-#include "common/format.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/config/flags.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::slurm {

@@ -2,14 +2,15 @@
 #include <array>
 #include <csignal>
 
-#include "client/api/jobs.h"
-#include "client/cli/command.h"
-#include "client/cli/submitting.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
+#include "client/session/submit_common.h"
 #include "client/slurm/commands.h"
 #include "client/slurm/selection.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::slurm {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "client/api/jobs.h"
+#include "client/requests/jobs.h"
 #include "client/slurm/job_fields.h"
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/model/array.h"
+#include "jobspec/model/hostlist.h"
 
 namespace muster::slurm {
 namespace {

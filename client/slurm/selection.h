@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "client/api/client.h"
-#include "common/flags.h"
+#include "apiclient/client.h"
+#include "common/config/flags.h"
 
 namespace muster::slurm {
 

@@ -2,17 +2,18 @@
 #include <array>
 #include <map>
 
-#include "client/api/jobs.h"
-#include "client/cli/command.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
 #include "client/slurm/columns.h"
 #include "client/slurm/commands.h"
 #include "client/slurm/job_fields.h"
 #include "client/slurm/node_fields.h"
 #include "client/slurm/partitions.h"
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::slurm {
@@ -136,7 +137,7 @@ std::vector<Flag> SinfoFlags() {
 }
 
 Result<int> Sinfo(const ParsedFlags& given) {
-  MUSTER_TRY(cli::ExpectNoWords(given));
+  MUSTER_TRY(ExpectNoWords(given));
 
   MUSTER_ASSIGN(const auto wanted,
                 given.Has("nodes") ? ExpandHostList(given.Value("nodes")) : std::vector<std::string>());

@@ -3,15 +3,17 @@
 #include <ctime>
 #include <ranges>
 
-#include "client/cli/command.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
 #include "client/slurm/columns.h"
 #include "client/slurm/commands.h"
 #include "client/slurm/job_fields.h"
 #include "client/slurm/selection.h"
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::slurm {
@@ -162,7 +164,7 @@ std::vector<Flag> SqueueFlags() {
 }
 
 Result<int> Squeue(const ParsedFlags& given) {
-  if (!given.Has("jobs")) MUSTER_TRY(cli::ExpectNoWords(given));
+  if (!given.Has("jobs")) MUSTER_TRY(ExpectNoWords(given));
   std::vector<FieldName> names(kFields.size());
   std::ranges::transform(kFields, names.begin(), &Field::name);
   std::string format = given.Has("format") ? given.Value("format") : GetEnv("SQUEUE_FORMAT");

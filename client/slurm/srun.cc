@@ -3,16 +3,17 @@
 
 #include <cstring>
 
-#include "client/api/jobs.h"
-#include "client/cli/attachment.h"
-#include "client/cli/command.h"
-#include "client/cli/terminal.h"
+#include "client/requests/jobs.h"
+#include "client/session/connect.h"
+#include "client/session/step_attach.h"
 #include "client/slurm/commands.h"
 #include "client/slurm/salloc.h"
 #include "client/slurm/step_request.h"
 #include "client/slurm/task_output.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
 #include "jobspec/formats/slurm_values.h"
 #include "jobspec/model/array.h"
 

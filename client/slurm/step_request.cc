@@ -2,13 +2,13 @@
 
 #include <set>
 
-#include "client/cli/terminal.h"
-#include "common/files.h"
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "jobspec/formats/options.h"
 #include "jobspec/formats/slurm_values.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/inheritance.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"

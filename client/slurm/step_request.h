@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "jobspec/formats/slurm_options.h"
 
 namespace muster::slurm {

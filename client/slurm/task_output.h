@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "jobspec/model/output_pattern.h"
 
 namespace muster::slurm {

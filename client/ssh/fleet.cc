@@ -11,11 +11,11 @@
 #include <csignal>
 #include <list>
 
-#include "common/format.h"
-#include "common/json.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "common/net/event_loop.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/os/process.h"
+#include "common/proto/json.h"
 
 namespace muster::ssh {
 namespace {

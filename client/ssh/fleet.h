@@ -5,8 +5,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/units.h"
-#include "proto/upkeep.pb.h"
+#include "common/base/units.h"
+#include "proto/admin_output.pb.h"
 
 namespace muster::ssh {
 

@@ -8,7 +8,7 @@
 #include <csignal>
 
 #include "client/ssh/steps.h"
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster::ssh {
 namespace {

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "client/ssh/prompts.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 
 namespace muster::ssh {
 namespace {

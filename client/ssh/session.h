@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "common/result.h"
-#include "proto/upkeep.pb.h"
+#include "common/base/result.h"
+#include "proto/admin_output.pb.h"
 
 struct ssh_session_struct;
 struct ssh_callbacks_struct;

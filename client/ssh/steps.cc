@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <map>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/version.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/base/version.h"
+#include "common/os/files.h"
 
 namespace muster::ssh {
 namespace {

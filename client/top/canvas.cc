@@ -6,7 +6,7 @@
 #include <clocale>
 #include <cwchar>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster::top {
 namespace {

@@ -4,11 +4,11 @@
 #include <span>
 
 #include "client/top/screens.h"
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/base/units.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::top {

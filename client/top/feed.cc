@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "client/api/experiments.h"
-#include "client/api/jobs.h"
+#include "client/requests/experiments.h"
+#include "client/requests/jobs.h"
+#include "common/base/text.h"
 #include "common/net/event_loop.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/os/process.h"
 
 namespace muster::top {
 namespace {

@@ -5,10 +5,10 @@
 #include <mutex>
 #include <thread>
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "client/top/model.h"
-#include "common/files.h"
-#include "common/log_lines.h"
+#include "common/os/files.h"
+#include "joblog/log_lines.h"
 
 namespace muster::top {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "client/top/screens.h"
-#include "common/format.h"
-#include "common/log_lines.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "joblog/log_lines.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::top {

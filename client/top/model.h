@@ -4,7 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/console_api.pb.h"
 #include "proto/sharing_api.pb.h"
 #include "proto/tuning_api.pb.h"

@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "client/top/screens.h"
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/base/units.h"
 
 namespace muster::top {
 namespace {

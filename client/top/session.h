@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "client/api/client.h"
+#include "apiclient/client.h"
 #include "client/top/canvas.h"
 #include "client/top/model.h"
 

@@ -7,8 +7,8 @@
 #include <cwchar>
 #include <cwctype>
 
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
 
 #define NCURSES_NOMACROS
 #define NCURSES_WIDECHAR 1

@@ -11,9 +11,9 @@
 #include <memory>
 #include <thread>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 
 namespace muster::net {
 namespace {

@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "common/result.h"
-#include "common/units.h"
+#include "common/base/result.h"
+#include "common/base/units.h"
 
 namespace muster::net {
 

@@ -10,11 +10,11 @@
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/string_body.hpp>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "common/net/event_loop.h"
 #include "common/net/openssl.h"
-#include "common/process.h"
-#include "common/unix_socket.h"
+#include "common/os/process.h"
+#include "common/os/unix_socket.h"
 
 namespace muster::net {
 namespace {

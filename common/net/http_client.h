@@ -3,10 +3,10 @@
 
 #include <memory>
 
+#include "common/base/units.h"
 #include "common/net/address.h"
 #include "common/net/http.h"
 #include "common/net/tls.h"
-#include "common/units.h"
 
 namespace muster::net {
 

@@ -10,9 +10,9 @@
 #include <boost/beast/websocket/rfc6455.hpp>
 #include <map>
 
-#include "common/log.h"
+#include "common/logging/logging.h"
 #include "common/net/upgrade.h"
-#include "common/unix_socket.h"
+#include "common/os/unix_socket.h"
 
 namespace muster::net {
 namespace {

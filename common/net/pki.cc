@@ -6,10 +6,10 @@
 
 #include <array>
 
+#include "common/base/text.h"
 #include "common/net/address.h"
 #include "common/net/openssl.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/os/process.h"
 
 namespace muster::net {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "common/net/openssl.h"
 
 namespace muster::net {

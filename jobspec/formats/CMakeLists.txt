@@ -1,5 +1,6 @@
-muster_library(jobspec_formats begin.cc draft.cc options.cc presets.cc sbatch.cc script.cc slurm_job.cc slurm_options.cc
-               slurm_values.cc submission.cc tune_keys.cc yaml_spec.cc manifests/experiment.cc
-               manifests/fields.cc manifests/manifest.cc manifests/operator_job.cc manifests/pod.cc
-               manifests/quantity.cc manifests/train_job.cc manifests/vertex_job.cc
-               USES jobspec_search common_flags common_yaml HIDES common_metrics)
+muster_library(jobspec_formats begin.cc draft.cc options.cc presets.cc sbatch.cc script.cc slurm_job.cc
+               slurm_options.cc slurm_values.cc submission.cc tune_keys.cc yaml_spec.cc
+               manifests/experiment.cc manifests/fields.cc manifests/manifest.cc manifests/operator_job.cc
+               manifests/pod.cc manifests/quantity.cc manifests/train_job.cc manifests/vertex_job.cc
+               USES common_config common_os jobspec_model
+               HIDES joblog jobspec_search)

@@ -5,8 +5,8 @@
 #include <ctime>
 #include <map>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster::jobspec {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/yaml.h"
+#include "common/config/yaml.h"
 #include "jobspec/formats/options.h"
 
 namespace muster::jobspec {

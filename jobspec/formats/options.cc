@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "common/hostlist.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/formats/begin.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/flags.h"
-#include "common/process.h"
+#include "common/config/flags.h"
+#include "common/os/process.h"
 #include "proto/job.pb.h"
 
 namespace muster::jobspec {

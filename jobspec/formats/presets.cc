@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "common/yaml.h"
+#include "common/config/yaml.h"
 #include "jobspec/formats/draft.h"
 
 namespace muster::jobspec {

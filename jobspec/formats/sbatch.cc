@@ -1,7 +1,7 @@
 #include "jobspec/formats/sbatch.h"
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 
 namespace muster::jobspec {
 namespace {

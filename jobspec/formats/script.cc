@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/formats/tune_keys.h"
 
 namespace muster::jobspec {

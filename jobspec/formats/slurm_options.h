@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "common/flags.h"
-#include "common/process.h"
+#include "common/config/flags.h"
+#include "common/os/process.h"
 
 namespace muster::jobspec {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/model/limits.h"
 
 namespace muster::jobspec {

@@ -5,8 +5,8 @@
 
 #include <set>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/formats/presets.h"
 #include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "common/metric_lines.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "joblog/metric_lines.h"
 #include "jobspec/search/methods.h"
 #include "jobspec/search/parameters.h"
 #include "jobspec/search/validation.h"

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/flags.h"
-#include "common/yaml.h"
+#include "common/config/flags.h"
+#include "common/config/yaml.h"
 #include "proto/search.pb.h"
 
 namespace muster::jobspec {

@@ -4,8 +4,8 @@
 #include <array>
 #include <set>
 
-#include "common/text.h"
-#include "common/yaml.h"
+#include "common/base/text.h"
+#include "common/config/yaml.h"
 #include "jobspec/formats/manifests/manifest.h"
 #include "jobspec/formats/tune_keys.h"
 #include "jobspec/model/limits.h"

@@ -1,7 +1,7 @@
 // Muster's own spec, in YAML or JSON.
 #pragma once
 
-#include "common/yaml.h"
+#include "common/config/yaml.h"
 #include "jobspec/formats/draft.h"
 
 namespace muster::jobspec {

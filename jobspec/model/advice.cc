@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::jobspec {

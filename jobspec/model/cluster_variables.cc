@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <array>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "filetree/saves/job_dirs.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/spec.h"
 

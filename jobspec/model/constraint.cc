@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/model/limits.h"
 
 namespace muster::jobspec {

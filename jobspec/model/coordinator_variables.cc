@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/spec.h"
 

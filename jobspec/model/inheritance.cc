@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "common/job_dirs.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "filetree/saves/job_dirs.h"
 
 namespace muster::jobspec {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/spec.h"
 

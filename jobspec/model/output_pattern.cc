@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster::jobspec {
 namespace {

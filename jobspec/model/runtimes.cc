@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/slurm_variables.h"

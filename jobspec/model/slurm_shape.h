@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/job.pb.h"
 
 namespace muster::jobspec {

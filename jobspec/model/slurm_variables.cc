@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/model/array.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::jobspec {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/os/files.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 

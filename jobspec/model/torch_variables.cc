@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/model/frameworks.h"
 #include "jobspec/model/spec.h"
 

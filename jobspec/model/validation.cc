@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/metric_lines.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
+#include "joblog/metric_lines.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
 #include "jobspec/model/dependency.h"

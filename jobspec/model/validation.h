@@ -4,7 +4,7 @@
 
 #include <string_view>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/job.pb.h"
 #include "proto/launch.pb.h"
 

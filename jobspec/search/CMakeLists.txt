@@ -1,1 +1,3 @@
-muster_library(jobspec_search methods.cc parameters.cc template.cc validation.cc USES jobspec_model HIDES common_metrics)
+muster_library(jobspec_search methods.cc parameters.cc template.cc validation.cc
+               USES common_base proto_job
+               HIDES common_os joblog jobspec_model)

@@ -5,9 +5,9 @@
 #include <map>
 #include <set>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/search/parameters.h"
 

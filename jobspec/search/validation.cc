@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "common/format.h"
-#include "common/metric_lines.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "joblog/metric_lines.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
 #include "jobspec/search/methods.h"

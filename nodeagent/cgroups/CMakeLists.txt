@@ -1,1 +1,1 @@
-muster_library(agent_cgroups cgroup.cc device_filter.cc own.cc root.cc USES common proto_supervisor)
+muster_library(agent_cgroups cgroup.cc device_filter.cc own.cc root.cc USES common_os proto_supervisor)

@@ -8,9 +8,9 @@
 #include <csignal>
 #include <filesystem>
 
-#include "common/format.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
 #include "nodeagent/cgroups/device_filter.h"
 
 namespace muster::cgroups {

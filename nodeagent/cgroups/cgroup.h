@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/supervisor.pb.h"
 
 namespace muster::cgroups {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster::cgroups {
 

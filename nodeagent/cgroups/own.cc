@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "nodeagent/cgroups/cgroup.h"
 
 namespace muster::cgroups {

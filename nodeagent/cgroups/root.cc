@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "common/files.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/os/files.h"
 #include "nodeagent/cgroups/cgroup.h"
 #include "nodeagent/cgroups/device_filter.h"
 #include "nodeagent/cgroups/own.h"

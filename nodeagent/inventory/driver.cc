@@ -6,8 +6,8 @@
 #include <map>
 #include <thread>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 
 namespace muster::agent {
 namespace {

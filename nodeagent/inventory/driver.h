@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "nodeagent/inventory/nvml.h"
 #include "proto/node.pb.h"
 

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "nodeagent/supervisor/descendants.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/logging/logging.h"
+#include "common/os/process.h"
+#include "nodeagent/contract/descendants.h"
 
 namespace muster::agent {
 namespace {
 
 constexpr Millis kLongestPoll = std::chrono::seconds(30);
-constexpr int kMaxStrangers = 16;
+constexpr int kMaxForeignProcesses = 16;
 
 // Empty if this host shows no such process.
 std::string OwnerOf(uint32_t pid) {
@@ -43,7 +43,7 @@ GpuMonitor::GpuMonitor(net::EventLoop& loop, Setup setup, std::function<Holders(
       on_news_(std::move(on_news)),
       timer_(loop) {
   if (setup_.gpus.empty()) return;
-  worker_.emplace();
+  worker_.emplace(loop_);
   if (!setup_.driver->has_events()) return;
   std::thread([this] {
     while (true) {
@@ -94,13 +94,14 @@ Driver::Sample GpuMonitor::Examine(const HostGpu& gpu, const Holders& holders) c
     }
     const std::string owner = OwnerOf(pid);
     // It has just ended, or the agent does not see the host's process ids.
-    if ((owner.empty() && holder != holders.end()) || reading.strangers_size() == kMaxStrangers) continue;
-    pb::GpuReading::Stranger& stranger = *reading.add_strangers();
-    stranger.set_pid(pid);
-    stranger.set_user(owner);
+    if ((owner.empty() && holder != holders.end()) || reading.strangers_size() == kMaxForeignProcesses)
+      continue;
+    pb::GpuReading::ForeignProcess& foreign_process = *reading.add_strangers();
+    foreign_process.set_pid(pid);
+    foreign_process.set_user(owner);
   }
   if (!reading.strangers().empty()) {
-    const pb::GpuReading::Stranger& first = reading.strangers(0);
+    const pb::GpuReading::ForeignProcess& first = reading.strangers(0);
     reading.set_busy(Format("in use by process {} of {}{}", first.pid(),
                             first.user().empty() ? "an unknown user" : first.user(),
                             reading.strangers_size() > 1 ? ", and others" : ""));

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 
 namespace muster::agent {
 namespace {
@@ -28,27 +28,27 @@ void Describe(const HostGpu& real, const std::vector<Cpu>& cpus, size_t first, s
 
 }  // namespace
 
-Result<Share> TakeShare(const std::string& node, const Offer& offer, const std::vector<Cpu>& cpus,
-                        const std::vector<HostGpu>& gpus) {
-  Share share;
-  pb::Inventory& inventory = share.inventory;
-  inventory.set_cpus(offer.cpus.value_or(cpus.empty() ? sysconf(_SC_NPROCESSORS_ONLN) : cpus.size()));
-  if (inventory.cpus() == 0) return share;
-  inventory.set_memory_mib(offer.memory_mib.value_or(MemoryMib()));
-  if (const ptrdiff_t each = std::ssize(cpus) / offer.slots; inventory.cpus() <= each) {
-    share.cpus.assign(cpus.begin() + offer.slot * each, cpus.begin() + (offer.slot + 1) * each);
+Result<NodeResources> ChooseResources(const std::string& node, const ResourceOverrides& overrides,
+                                      const std::vector<Cpu>& cpus, const std::vector<HostGpu>& gpus) {
+  NodeResources resources;
+  pb::Inventory& inventory = resources.inventory;
+  inventory.set_cpus(overrides.cpus.value_or(cpus.empty() ? sysconf(_SC_NPROCESSORS_ONLN) : cpus.size()));
+  if (inventory.cpus() == 0) return resources;
+  inventory.set_memory_mib(overrides.memory_mib.value_or(MemoryMib()));
+  if (const ptrdiff_t each = std::ssize(cpus) / overrides.slots; inventory.cpus() <= each) {
+    resources.cpus.assign(cpus.begin() + overrides.slot * each, cpus.begin() + (overrides.slot + 1) * each);
   }
-  const uint32_t count = offer.gpus.value_or(gpus.size() / offer.slots);
-  const size_t first = size_t{offer.slot} * count;
+  const uint32_t count = overrides.gpus.value_or(gpus.size() / overrides.slots);
+  const size_t first = size_t{overrides.slot} * count;
   for (uint32_t index = 0; index < count; ++index) {
     const bool is_real = first + index < gpus.size();
-    if (!is_real && !offer.simulate_gpus) {
+    if (!is_real && !overrides.simulate_gpus) {
       return Invalid(Format("gpus is {}, but only {} found for this agent", count, Count(index, "GPU")),
                      "check the NVIDIA driver, or set `simulate_gpus: true`");
     }
     pb::Gpu& gpu = *inventory.add_gpus();
     if (is_real) {
-      Describe(share.gpus.emplace_back(gpus[first + index]), cpus, first, count, gpu);
+      Describe(resources.gpus.emplace_back(gpus[first + index]), cpus, first, count, gpu);
     } else {
       gpu.set_uuid(Format("GPU-simulated-{}-{}", node, index));
       gpu.set_model("Simulated");
@@ -56,7 +56,7 @@ Result<Share> TakeShare(const std::string& node, const Offer& offer, const std::
     }
     gpu.set_index(index);
   }
-  return share;
+  return resources;
 }
 
 std::optional<uint64_t> LowMemoryLock() {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "nodeagent/inventory/driver.h"
 #include "nodeagent/inventory/topology.h"
 #include "proto/node.pb.h"
@@ -13,7 +13,7 @@
 namespace muster::agent {
 
 // Where the administrator's word differs from what the host has.
-struct Offer {
+struct ResourceOverrides {
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_mib;
   std::optional<uint32_t> gpus;
@@ -24,7 +24,7 @@ struct Offer {
 };
 
 // This agent's part of the host.
-struct Share {
+struct NodeResources {
   // Without address, interface and limits.
   pb::Inventory inventory;
   // None if it offers more than it has, so that jobs cannot be given their own.
@@ -33,8 +33,8 @@ struct Share {
   std::vector<HostGpu> gpus;
 };
 
-Result<Share> TakeShare(const std::string& node, const Offer& offer, const std::vector<Cpu>& cpus,
-                        const std::vector<HostGpu>& gpus);
+Result<NodeResources> ChooseResources(const std::string& node, const ResourceOverrides& overrides,
+                                      const std::vector<Cpu>& cpus, const std::vector<HostGpu>& gpus);
 // The locked memory that jobs can be given, if that is too little for RDMA.
 std::optional<uint64_t> LowMemoryLock();
 // It changes with every boot.

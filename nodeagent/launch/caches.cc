@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "common/log.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "nodeagent/supervisor/cache_entry.h"
+#include "common/base/text.h"
+#include "common/logging/logging.h"
+#include "common/os/process.h"
+#include "nodeagent/contract/cache_entry.h"
 
 namespace muster::agent {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster::agent {
 

@@ -6,12 +6,12 @@
 #include <array>
 #include <csignal>
 
-#include "common/log.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "common/unix_socket.h"
-#include "nodeagent/supervisor/descendants.h"
-#include "nodeagent/supervisor/habitat.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/logging/logging.h"
+#include "common/os/unix_socket.h"
+#include "nodeagent/contract/descendants.h"
+#include "nodeagent/contract/exec_environment.h"
 
 namespace muster::agent {
 
@@ -38,7 +38,7 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
   report_.mutable_status()->set_phase(Phase::PREPARING);
 }
 
-Status Replica::Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& plan,
+Status Replica::Create(supervisor::ForkServer& fork_server, const pb::SupervisorPlan& plan,
                        const std::vector<Port>& ports) {
   created_ = true;
   MUSTER_TRY(dir_.Create(plan));
@@ -46,7 +46,7 @@ Status Replica::Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& p
   MUSTER_TRY(Connect());
   std::vector<int> fds = {listening.get()};
   for (const Port& port : ports) fds.push_back(port.reservation.get());
-  MUSTER_ASSIGN(const pid_t pid, nursery.Spawn(dir_.path(), fds));
+  MUSTER_ASSIGN(const pid_t pid, fork_server.Spawn(dir_.path(), fds));
   if (auto handle = ProcessHandle::Open(pid); handle.ok()) supervisor_ = std::move(*handle);
   return {};
 }
@@ -122,7 +122,7 @@ void Replica::SetSteps(const pb::Steps& steps) {
 
 Status Replica::Connect() {
   MUSTER_ASSIGN(control_, ConnectUnix(dir_.ControlPath(), SOCK_SEQPACKET));
-  watch_ = std::make_unique<net::FdWatch>(loop_, control_.get(), [this] { OnBell(); });
+  watch_ = std::make_unique<net::FdWatch>(loop_, control_.get(), [this] { OnNotifications(); });
   return {};
 }
 
@@ -149,17 +149,18 @@ void Replica::Order(const pb::SupervisorOrder& order) {
   listener_.on_status(*this);
 }
 
-void Replica::OnBell() {
-  std::string bells;
+void Replica::OnNotifications() {
+  std::string notifications;
   std::array<char, 16> packet{};
   ssize_t size = 0;
   while ((size = recv(control_.get(), packet.data(), packet.size(), MSG_DONTWAIT)) > 0) {
-    bells.append(packet.data(), size);
+    notifications.append(packet.data(), size);
   }
   const bool supervisor_gone = size == 0 || errno != EAGAIN;
   if (supervisor_gone) Disconnect();
   bool changed =
-      (supervisor_gone || bells.find(supervisor::kStatusBell) != std::string::npos) && ReadStatus();
+      (supervisor_gone || notifications.find(supervisor::kStatusNotification) != std::string::npos) &&
+      ReadStatus();
   if (supervisor_gone && !has_ended()) {
     // Each process led a session. Until this moment the supervisor kept their numbers from being reused.
     for (const pb::Process& process : report_.status().processes()) {
@@ -169,7 +170,7 @@ void Replica::OnBell() {
     changed = true;
   }
   if (changed) listener_.on_status(*this);
-  if (bells.find(supervisor::kOutputBell) != std::string::npos) listener_.on_output(*this);
+  if (notifications.find(supervisor::kOutputNotification) != std::string::npos) listener_.on_output(*this);
 }
 
 // A read fails during a write, after which the bell rings again.

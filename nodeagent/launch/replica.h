@@ -7,11 +7,11 @@
 #include <set>
 
 #include "common/net/event_loop.h"
-#include "common/process.h"
+#include "common/os/process.h"
 #include "nodeagent/cgroups/cgroup.h"
+#include "nodeagent/contract/fork_server.h"
+#include "nodeagent/contract/replica_dir.h"
 #include "nodeagent/launch/ports.h"
-#include "nodeagent/supervisor/nursery.h"
-#include "nodeagent/supervisor/replica_dir.h"
 #include "proto/agent.pb.h"
 
 namespace muster::agent {
@@ -29,7 +29,8 @@ class Replica {
           const pb::SupervisorPlan& plan);
 
   // Starts a supervisor, which prepares the replica. Until then, a Stop ends it at once.
-  Status Create(supervisor::Nursery& nursery, const pb::SupervisorPlan& plan, const std::vector<Port>& ports);
+  Status Create(supervisor::ForkServer& fork_server, const pb::SupervisorPlan& plan,
+                const std::vector<Port>& ports);
   // Takes up what an earlier agent left. False if nothing of it ran or will run.
   bool Adopt(const std::string& boot_id);
   // Ends a replica for which the node could not start a supervisor.
@@ -57,7 +58,7 @@ class Replica {
   Status Connect();
   void Disconnect();
   void Order(const pb::SupervisorOrder& order);
-  void OnBell();
+  void OnNotifications();
   // Whether it has changed.
   bool ReadStatus();
   void OnSupervisorDead();

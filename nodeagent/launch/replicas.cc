@@ -1,12 +1,13 @@
 #include "nodeagent/launch/replicas.h"
 
 #include <algorithm>
+#include <thread>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/logging/logging.h"
+#include "nodeagent/contract/mount_point.h"
 #include "nodeagent/launch/caches.h"
-#include "nodeagent/launch/reach.h"
-#include "nodeagent/supervisor/mount_point.h"
+#include "nodeagent/launch/link_probe.h"
 
 namespace muster::agent {
 
@@ -16,22 +17,23 @@ std::string KeyOf(const pb::ReplicaId& id) {
   return Format("{}-{}-{}-{}", id.job(), id.attempt(), BaseName(id.attempt_uid()), id.position());
 }
 
-Replicas::Replicas(net::EventLoop& loop, Site site, GpuMonitor& gpus, Replica::Listener listener)
+Replicas::Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus,
+                   Replica::Listener listener)
     : loop_(loop),
-      site_(std::move(site)),
+      node_context_(std::move(node_context)),
       gpus_(gpus),
       listener_(std::move(listener)),
       trim_(loop),
-      ports_(site_.ports, RandomSeed() >> 1),
-      nursery_(site_.programs_dir + "/muster-supervisor") {}
+      ports_(node_context_.ports, RandomSeed() >> 1),
+      fork_server_(node_context_.programs_dir + "/muster-supervisor") {}
 
 Status Replicas::Adopt() {
-  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(site_.dir));
+  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(node_context_.dir));
   for (const std::string& name : names) {
-    const std::string path = Resolve(site_.dir, name);
+    const std::string path = Resolve(node_context_.dir, name);
     const auto plan = ReplicaDir(path).ReadPlan();
     if (!plan.ok() && plan.error().code == ErrorCode::kConflict) return plan.error();
-    if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(site_.boot_id)) continue;
+    if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(node_context_.boot_id)) continue;
     replicas_.erase(name);
     ReplicaDir(path).ReclaimUserDir();
     // At once, as the scheduler may ask for the same replica again.
@@ -53,16 +55,16 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
     Replica* replica = Find(KeyOf(plan->prepare().id()));
     if (replica == nullptr || replica->has_ended()) return;
     Status created = CheckGpus(plan->prepare().placement());
-    if (created.ok()) created = replica->Create(nursery_, *plan, *ports);
+    if (created.ok()) created = replica->Create(fork_server_, *plan, *ports);
     if (!created.ok()) replica->Fail(created.error());
   };
   const auto go_on = [this, create, has_gpus = !plan->devices().empty()] {
     has_gpus ? gpus_.Refresh(create) : create();
   };
-  prepare.has_rendezvous() ? Reach(prepare.rendezvous(), KeyOf(prepare.id()), go_on) : go_on();
+  prepare.has_rendezvous() ? ProbeRendezvous(prepare.rendezvous(), KeyOf(prepare.id()), go_on) : go_on();
 }
 
-void Replicas::Reach(const pb::LinkTarget& target, const std::string& key, const net::Task& then) {
+void Replicas::ProbeRendezvous(const pb::LinkTarget& target, const std::string& key, const net::Task& then) {
   std::thread([this, target, key, then] {
     loop_.Post([this, target, key, then, reached = LinkProbe(target).Await()] {
       Replica* replica = Find(key);
@@ -77,12 +79,12 @@ void Replicas::Reach(const pb::LinkTarget& target, const std::string& key, const
 }
 
 Status Replicas::CheckUser(const std::string& user) const {
-  if (site_.account.uid != 0 && user != site_.account.name) {
+  if (node_context_.account.uid != 0 && user != node_context_.account.name) {
     return Error{ErrorCode::kDenied,
-                 Format("its agent runs as {}, and runs no jobs of {}", site_.account.name, user),
+                 Format("its agent runs as {}, and runs no jobs of {}", node_context_.account.name, user),
                  "run the agent as root"};
   }
-  if (site_.account.uid == 0 && user == site_.account.name && !site_.allow_root) {
+  if (node_context_.account.uid == 0 && user == node_context_.account.name && !node_context_.allow_root) {
     return Error{ErrorCode::kDenied, "it runs no jobs as root",
                  "submit as another user, or set `allow_root: true` in its agent's configuration"};
   }
@@ -90,7 +92,7 @@ Status Replicas::CheckUser(const std::string& user) const {
 }
 
 Status Replicas::CheckGpus(const pb::Placement& placement) const {
-  for (const pb::Gpu& gpu : site_.share.inventory.gpus()) {
+  for (const pb::Gpu& gpu : node_context_.resources.inventory.gpus()) {
     const auto reading = gpus_.readings().find(gpu.uuid());
     if (reading == gpus_.readings().end() || reading->second.busy().empty() ||
         std::ranges::count(placement.gpus(), gpu.uuid()) == 0) {
@@ -113,11 +115,11 @@ GpuMonitor::Holders Replicas::GpuHolders() const {
 
 std::string Replicas::Trouble() const {
   if (std::string trouble = gpus_.Trouble(); !trouble.empty()) return trouble;
-  const auto free = FreeBytes(site_.dir);
+  const auto free = FreeBytes(node_context_.dir);
   if (!free.ok()) return Printable(free.error().message);
-  if (*free >> 20 >= site_.disk_reserve_mib) return "";
-  return Format("its disk is full: {} has less than {} free", Printable(site_.dir),
-                FormatMebibytes(site_.disk_reserve_mib));
+  if (*free >> 20 >= node_context_.disk_reserve_mib) return "";
+  return Format("its disk is full: {} has less than {} free", Printable(node_context_.dir),
+                FormatMebibytes(node_context_.disk_reserve_mib));
 }
 
 void Replicas::Remove(const std::string& key) {
@@ -144,7 +146,8 @@ void Replicas::TrimCachesSoon() {
     trim_due_ = false;
     sweeper_.Post([this] {
       const Millis start = net::MonotonicNow();
-      if (const Status trimmed = TrimCaches(site_.cache_dir, site_.cache_limit_mib << 20); !trimmed.ok()) {
+      if (const Status trimmed = TrimCaches(node_context_.cache_dir, node_context_.cache_limit_mib << 20);
+          !trimmed.ok()) {
         log::Warn("{}", trimmed.error().Line());
       }
       loop_.Post([this, next = start + std::min<Millis>(100 * (net::MonotonicNow() - start),
@@ -161,15 +164,15 @@ Replica* Replicas::Find(const std::string& key) {
 pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
   pb::SupervisorPlan plan;
   plan.set_format_version(supervisor::kDirFormatVersion);
-  plan.set_boot_id(site_.boot_id);
+  plan.set_boot_id(node_context_.boot_id);
   *plan.mutable_prepare() = prepare;
-  plan.set_switch_user(prepare.user() != site_.account.name);
-  plan.set_cache_dir(site_.cache_dir);
-  plan.set_scheduler(site_.scheduler);
-  plan.set_programs_dir(site_.programs_dir);
-  const Environment login = LoginEnvironment(site_.account);
+  plan.set_switch_user(prepare.user() != node_context_.account.name);
+  plan.set_cache_dir(node_context_.cache_dir);
+  plan.set_scheduler(node_context_.scheduler);
+  plan.set_programs_dir(node_context_.programs_dir);
+  const Environment login = LoginEnvironment(node_context_.account);
   plan.mutable_login_env()->insert(login.begin(), login.end());
-  (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(site_.dir, KeyOf(prepare.id()));
+  (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(node_context_.dir, KeyOf(prepare.id()));
   Confine(plan);
   // Steps may name an image too.
   if (!prepare.has_container() && prepare.links().empty()) return plan;
@@ -187,26 +190,26 @@ void Replicas::Confine(pb::SupervisorPlan& plan) const {
     return std::ranges::count(placement.gpus(), uuid) != 0;
   };
   pb::Confinement& confinement = *plan.mutable_confinement();
-  *confinement.mutable_root() = site_.cgroups;
+  *confinement.mutable_root() = node_context_.cgroups;
   std::set<uint32_t> denied;
-  for (const HostGpu& gpu : site_.host_gpus) {
+  for (const HostGpu& gpu : node_context_.host_gpus) {
     if (gpu.minor) denied.insert(*gpu.minor);
   }
-  for (const HostGpu& gpu : site_.host_gpus) {
+  for (const HostGpu& gpu : node_context_.host_gpus) {
     if (!is_given(gpu.about.uuid())) continue;
     (*plan.mutable_devices())[gpu.about.uuid()] = gpu.cdi_name;
     if (gpu.minor) denied.erase(*gpu.minor);
   }
   confinement.mutable_denied_gpus()->Assign(denied.begin(), denied.end());
   std::vector<uint32_t> near;
-  for (const pb::Gpu& gpu : site_.share.inventory.gpus()) {
+  for (const pb::Gpu& gpu : node_context_.resources.inventory.gpus()) {
     if (is_given(gpu.uuid()) && gpu.has_numa_node()) near.push_back(gpu.numa_node());
   }
   std::set<uint32_t> taken;
   for (const auto& [key, replica] : replicas_) {
     if (!replica->has_ended()) taken.insert(replica->cpus().begin(), replica->cpus().end());
   }
-  const std::vector<uint32_t> cpus = ChooseCpus(site_.share.cpus, taken, near, placement.cpus());
+  const std::vector<uint32_t> cpus = ChooseCpus(node_context_.resources.cpus, taken, near, placement.cpus());
   confinement.mutable_cpus()->Assign(cpus.begin(), cpus.end());
 }
 
@@ -222,7 +225,7 @@ Status Replicas::ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports
 Replica& Replicas::Add(const pb::SupervisorPlan& plan) {
   const std::string key = KeyOf(plan.prepare().id());
   return *(replicas_[key] = std::make_unique<Replica>(loop_, worker_, listener_,
-                                                      ReplicaDir(Resolve(site_.dir, key)), plan));
+                                                      ReplicaDir(Resolve(node_context_.dir, key)), plan));
 }
 
 }  // namespace muster::agent

@@ -14,7 +14,7 @@ std::string KeyOf(const pb::ReplicaId& id);
 
 class Replicas {
  public:
-  struct Site {
+  struct NodeContext {
     std::string dir;
     std::string cache_dir;
     uint64_t cache_limit_mib;
@@ -27,12 +27,12 @@ class Replicas {
     PortRange ports;
     uint64_t disk_reserve_mib;
     pb::CgroupRoot cgroups;
-    Share share;
+    NodeResources resources;
     // All of the host's.
     std::vector<HostGpu> host_gpus;
   };
 
-  Replicas(net::EventLoop& loop, Site site, GpuMonitor& gpus, Replica::Listener listener);
+  Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus, Replica::Listener listener);
 
   // Takes up the replicas that an earlier agent left.
   Status Adopt();
@@ -53,24 +53,24 @@ class Replicas {
   void Confine(pb::SupervisorPlan& plan) const;
   [[nodiscard]] Status CheckUser(const std::string& user) const;
   [[nodiscard]] Status CheckGpus(const pb::Placement& placement) const;
-  void Reach(const pb::LinkTarget& target, const std::string& key, const net::Task& then);
+  void ProbeRendezvous(const pb::LinkTarget& target, const std::string& key, const net::Task& then);
   void TrimCachesSoon();
   Status ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports);
   Replica& Add(const pb::SupervisorPlan& plan);
 
   net::EventLoop& loop_;
-  Site site_;
+  NodeContext node_context_;
   GpuMonitor& gpus_;
   Replica::Listener listener_;
   net::Timer trim_;
   bool trim_due_ = false;
   Millis next_trim_{};
   Ports ports_;
-  supervisor::Nursery nursery_;
+  supervisor::ForkServer fork_server_;
   std::map<std::string, std::unique_ptr<Replica>> replicas_;
-  net::Worker worker_;
+  net::Worker worker_{loop_};
   // Deleting can take long, and must not hold up the killing of orphans.
-  net::Worker sweeper_;
+  net::Worker sweeper_{loop_};
 };
 
 }  // namespace muster::agent

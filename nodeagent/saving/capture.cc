@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "common/net/event_loop.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::saving {
 namespace {
@@ -26,6 +26,17 @@ bool IsPresent(const pb::TrackedFile* known) { return known != nullptr && known-
 
 bool HasSameStat(const pb::TrackedFile& a, const pb::TrackedFile& b) {
   return a.mode() == b.mode() && a.size() == b.size() && a.modified_ns() == b.modified_ns();
+}
+
+// After a `chmod` or a `touch`, say. An offered change may be what the scheduler has, so that is never
+// certain.
+void MarkIfSameContent(const pb::TrackedFile* known, const Activity& activity, Change& change) {
+  if (!IsPresent(known) || activity.is_offered || !known->list().empty() ||
+      (known->mode() & S_IFMT) != (change.state.mode() & S_IFMT))
+    return;
+  if (!S_ISDIR(known->mode()) && (known->digest() == 0 || known->digest() != change.state.digest())) return;
+  change.entry.set_same_content(true);
+  change.entry.set_of_base(known->of_base());
 }
 
 bool IsHoleAt(int fd, uint64_t offset) {
@@ -147,7 +158,8 @@ void Capture::AddPresent(Tracker& tracker, const std::string& path, const struct
                 .serial = activity.serial,
                 .first = activity.first,
                 .last = activity.last,
-                .is_background = activity.is_background};
+                .is_background = activity.is_background,
+                .was_deferred = activity.is_deferred};
   const bool is_same = known != nullptr && (S_ISDIR(status.st_mode) ? known->mode() == status.st_mode
                                                                     : HasSameStat(*known, change.state) &&
                                                                           known->inode() == status.st_ino &&
@@ -172,6 +184,8 @@ void Capture::AddPresent(Tracker& tracker, const std::string& path, const struct
         open_files_ < kMaxOpenFiles ? Open(tracker.PathOf(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK) : Fd();
     if (file.ok()) change.file = std::move(*file);
     open_files_ += change.file.valid() ? 1 : 0;
+  } else {
+    MarkIfSameContent(known, activity, change);
   }
   changes_[tracker.area()][path] = std::move(change);
 }
@@ -251,9 +265,11 @@ Status Capture::Hash(const trees::Meter& meter) {
       } else if (known != nullptr && HasSameStat(*known, change.state) &&
                  known->digest() == change.state.digest() && !tracker.activity()[path].is_offered) {
         Activity& activity = tracker.activity()[path];
-        activity.is_deferred = change.was_open;
+        activity.is_deferred = change.was_open && !activity.is_mapped;
         if (!change.was_open && activity.serial == change.serial) tracker.Dismiss(path);
         changes.erase(std::string(path));
+      } else {
+        MarkIfSameContent(known, tracker.activity()[path], change);
       }
     }
   }

@@ -15,6 +15,8 @@ struct Change {
   Millis first{};
   Millis last{};
   bool is_background = false;
+  // Saves have gone on without it.
+  bool was_deferred = false;
   // A mapping may have changed it since, with no event and no new time.
   bool was_open = false;
   // Some stay open, so that a checkpoint can be sent whole while the next takes its place.

@@ -16,9 +16,36 @@ bool IsZipCutShort(int fd, uint64_t size) {
   return ending.ok() && ending->find("PK\5\6") == std::string::npos;
 }
 
+uint64_t LittleEndian(std::string_view bytes) {
+  uint64_t value = 0;
+  for (const char byte : bytes | std::views::reverse) value = (value << 8) | static_cast<unsigned char>(byte);
+  return value;
+}
+
+// After its first two bytes, a pickle has frames, and large strings between them. Each has an opcode and its
+// length. The pickle ends with a ".", and a program may put anything behind that.
 bool IsPickleCutShort(int fd, uint64_t size) {
-  const auto last = ReadAt(fd, size - 1, 1);
-  return last.ok() && *last != ".";
+  constexpr char kFrame = '\x95';
+  constexpr std::string_view kWithShortLength = "BX";
+  constexpr std::string_view kWithLongLength = "\x95\x8d\x8e\x96";
+  // So few opcodes, such as the one that memoizes a large string, get no frame of their own.
+  constexpr size_t kMostUnframed = 3;
+  for (uint64_t at = 2, unframed = 0; at < size;) {
+    const auto head = ReadAt(fd, at, 1 + sizeof(uint64_t));
+    if (!head.ok() || head->empty() || head->front() == '.') return false;
+    const size_t length_bytes =
+        kWithLongLength.find(head->front()) != std::string_view::npos    ? sizeof(uint64_t)
+        : kWithShortLength.find(head->front()) != std::string_view::npos ? sizeof(uint32_t)
+                                                                         : 0;
+    unframed = length_bytes == 0 ? unframed + 1 : 0;
+    if (unframed > kMostUnframed) return false;
+    const uint64_t length = LittleEndian(std::string_view(*head).substr(1, length_bytes));
+    if (length > size) return true;
+    at += 1 + length_bytes + length;
+    const auto last = head->front() == kFrame ? ReadAt(fd, at - 1, 1) : std::string();
+    if (last.ok() && *last == ".") return false;
+  }
+  return true;
 }
 
 // The file has the header's length in 8 bytes, the header in JSON, and the tensors. The header gives each
@@ -26,9 +53,7 @@ bool IsPickleCutShort(int fd, uint64_t size) {
 bool IsSafetensorsCutShort(int fd, uint64_t size, std::string_view start) {
   constexpr uint64_t kLongestHeader = 100'000'000;
   constexpr std::string_view kKey = "\"data_offsets\":[";
-  uint64_t header_bytes = 0;
-  for (const char byte : start | std::views::reverse)
-    header_bytes = (header_bytes << 8) | static_cast<unsigned char>(byte);
+  const uint64_t header_bytes = LittleEndian(start);
   if (header_bytes > kLongestHeader) return false;
   if (size < kStartBytes + header_bytes) return true;
   const auto header = ReadAt(fd, kStartBytes, header_bytes);

@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "common/saves/stored_changes.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::saving {
 

@@ -4,8 +4,8 @@
 #include <functional>
 #include <map>
 
-#include "common/files.h"
-#include "common/saves/areas.h"
+#include "common/os/files.h"
+#include "filetree/saves/areas.h"
 
 namespace muster::saving {
 

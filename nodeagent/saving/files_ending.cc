@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/saves/file_names.h"
+#include "filetree/saves/file_names.h"
 #include "nodeagent/saving/cut_short.h"
 #include "nodeagent/saving/pace.h"
 
@@ -72,7 +72,8 @@ JudgedEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const pb
       // A program that has succeeded may mean to leave a broken file, but not in the place of a whole one.
       const pb::TrackedFile* known = tracker.Known(path);
       const bool spoils = known != nullptr && known->is_stored() && known->size() > 0;
-      if (spoils || !end.succeeded() || end.failed_when_stopped()) ending.set_torn(true);
+      const bool was_interrupted = (!end.succeeded() || end.failed_when_stopped()) && !change.was_deferred;
+      if (spoils || was_interrupted) ending.set_torn(true);
       if (spoils && change.entry.size() > 0) ending.set_spoiled(true);
       if (broken.empty()) broken = path;
     }

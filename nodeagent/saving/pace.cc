@@ -1,8 +1,8 @@
 #include "nodeagent/saving/pace.h"
 
+#include "common/base/text.h"
 #include "common/net/event_loop.h"
-#include "common/saves/file_names.h"
-#include "common/text.h"
+#include "filetree/saves/file_names.h"
 #include "nodeagent/saving/cut_short.h"
 
 namespace muster::saving {
@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 bool IsBackground(const Tracker& tracker, const std::string& path, const Activity& activity,
                   const struct stat& status, Millis interval) {
   if (!S_ISREG(status.st_mode)) return false;
-  if (tracker.IsLog(path)) return true;
+  if (tracker.IsLog(path) || activity.is_mapped) return true;
   // It stays open while checkpoints come and go, as an HDF5 file of activations or a mapped data set does.
   if (activity.blocked_bursts >= 2) return true;
   if (tracker.IsCheckpoint(path)) return false;
@@ -89,7 +89,8 @@ void CountBlockedBurst(std::span<Tracker> trackers) {
   }
 }
 
-std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Millis interval) {
+std::string FindHalfWritten(std::span<Tracker> trackers, const Pace& pace, uint32_t urgency,
+                            Millis interval) {
   for (Tracker& tracker : trackers) {
     for (auto& [path, activity] : tracker.activity()) {
       if (!activity.unsaved_since || activity.is_deferred || activity.is_background) continue;
@@ -98,6 +99,9 @@ std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Milli
       activity.is_deferred = urgency >= kMaxUrgency &&
                              net::MonotonicNow() - activity.first >= kMaxUrgency * interval &&
                              (activity.ticks == 1 || activity.last + interval < net::MonotonicNow());
+      // A broken file that the job has left behind is no part of its later checkpoints.
+      activity.is_deferred |=
+          !activity.seems_open && activity.last + kQuietTime <= pace.last_checkpoint_change;
       if (!activity.is_deferred)
         return Quoted(path) + (activity.seems_open ? " is open for writing" : " is cut short");
     }

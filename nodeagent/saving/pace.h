@@ -37,6 +37,6 @@ Pace MeasurePace(std::span<Tracker> trackers, Millis interval);
 // Once the other files have come to rest, notes that those which are still open have outlasted a burst.
 void CountBlockedBurst(std::span<Tracker> trackers);
 // What keeps a save from being made although the moment is quiet. Empty if nothing does.
-std::string FindHalfWritten(std::span<Tracker> trackers, uint32_t urgency, Millis interval);
+std::string FindHalfWritten(std::span<Tracker> trackers, const Pace& pace, uint32_t urgency, Millis interval);
 
 }  // namespace muster::saving

@@ -2,8 +2,8 @@
 // its own, so the object must live until the process ends.
 #pragma once
 
-#include "client/api/client.h"
-#include "common/files.h"
+#include "apiclient/client.h"
+#include "common/os/files.h"
 
 namespace muster::saving {
 

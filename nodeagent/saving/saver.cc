@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <climits>
 
-#include "common/format.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "common/net/event_loop.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/stored_changes.h"
 #include "nodeagent/saving/files_ending.h"
+#include "nodeagent/saving/mapped_files.h"
 
 namespace muster::saving {
 namespace {
@@ -208,7 +209,7 @@ void Saver::OpenIfDue(const Pace& pace) {
   uint32_t urgency = std::min(static_cast<uint32_t>(waited / settings_.interval), kMaxUrgency);
   const Millis due = std::max(pace.QuietFrom(urgency), next_round_);
   std::string block = now < pace.QuietFrom(urgency) ? Quoted(pace.last_path) + " keeps changing" : "";
-  if (now >= due) block = FindHalfWritten(trackers_, urgency, settings_.interval);
+  if (now >= due) block = FindHalfWritten(trackers_, pace, urgency, settings_.interval);
   if (now < due || !block.empty()) {
     if (now < due || urgency > 0) next_check_ = std::min(next_check_, std::max(due, now + 100ms));
     if (!block.empty() && waited > 2 * kQuietTime) ReportBlock(block);
@@ -227,8 +228,9 @@ void Saver::Answer(const Pace& pace) {
   // The moment of a round without urgency is that of its opening, so that it is the same for all replicas.
   std::string block = pace.QuietFrom(urgency) > (urgency == 0 ? round_opened_ : start)
                           ? Quoted(pace.last_path) + " keeps changing"
-                          : FindHalfWritten(trackers_, urgency, settings_.interval);
+                          : FindHalfWritten(trackers_, pace, urgency, settings_.interval);
   if (block.empty()) {
+    if (start >= next_mapped_) FindMappedFiles(trackers_);
     Capture capture(trackers_, Capture::Moment::kQuiet);
     // The listing took time, in which the program may have begun to write.
     next_poll_ = {};
@@ -253,6 +255,7 @@ void Saver::Answer(const Pace& pace) {
         Now() + std::max(std::clamp((Now() - started_at_) / 10, settings_.interval / 12, settings_.interval),
                          kIdleRatio / 2 * (Now() - start));
     if (sent.ok()) return Learn(round_);
+    if (offer_ && IsWorthRetrying(sent)) LeaveOutMapped();
     offer_.reset();
     answered_ = 0;
     block = sent.error().message;
@@ -264,6 +267,20 @@ void Saver::Answer(const Pace& pace) {
   }
   if (urgency == 0 || Now() > round_opened_ + kUrgentPatience) return Decline(block);
   next_check_ = Now() + kEventPause;
+}
+
+// A large mapped file that never rests would make every save void, since it changes between two reads.
+void Saver::LeaveOutMapped() {
+  for (Tracker& tracker : trackers_) {
+    for (auto& [path, activity] : tracker.activity()) {
+      if (!activity.is_mapped || activity.is_deferred) continue;
+      activity.is_deferred = true;
+      next_mapped_ = Now() + settings_.interval;
+      Complain({ErrorCode::kTooLarge,
+                Quoted(path) +
+                    " is mapped and changed while it was copied, so a save may have an older version of it"});
+    }
+  }
 }
 
 void Saver::Decline(const std::string& reason) {

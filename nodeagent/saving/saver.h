@@ -51,6 +51,7 @@ class Saver {
   void Learn(const pb::RoundStatus& status);
   void OpenIfDue(const Pace& pace);
   void Answer(const Pace& pace);
+  void LeaveOutMapped();
   void Decline(const std::string& reason);
   void ReportBlock(const std::string& reason);
   Status Send(Capture& capture, pb::SaveFilesRequest request, size_t room = Shipper::kUsualRoom);
@@ -73,6 +74,8 @@ class Saver {
   // No round is opened before the first, and none for background files alone before the second.
   Millis next_round_{};
   Millis next_background_;
+  // Saves leave mapped files out until then.
+  Millis next_mapped_{};
   const Millis started_at_;
 
   pb::RoundStatus round_;

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
-#include "common/process.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
+#include "filetree/saves/job_dirs.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::saving {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "client/api/transfer.h"
+#include "apiclient/transfer.h"
 #include "nodeagent/saving/capture.h"
 
 namespace muster::saving {

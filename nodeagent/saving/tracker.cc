@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <memory>
 
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "common/net/event_loop.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::saving {
 namespace {
@@ -102,6 +102,13 @@ void Tracker::Recognize(const trees::Entries& entries, bool is_stored) {
   }
 }
 
+void Tracker::SaveAgain(const std::string& path) {
+  const auto known = known_.find(path);
+  if (known == known_.end()) return;
+  known->second.set_modified_ns(-1);
+  Touch(path, Millis(0));
+}
+
 pb::TrackedArea Tracker::Export(bool only_saved) const {
   pb::TrackedArea state;
   const auto add = [&](const std::string& path, const pb::TrackedFile& known) {
@@ -142,6 +149,7 @@ void Tracker::OnEvent(const DirWatcher::Event& event, Millis since) {
   Activity& activity = Touch(path, when);
   if (has(IN_MOVED_FROM)) moved_ = {event.cookie, activity};
   if (has(IN_CREATE | IN_MOVED_TO | IN_MODIFY)) activity.was_written = true;
+  if (has(IN_CREATE | IN_DELETE | IN_MOVE | IN_MODIFY)) activity.is_mapped = false;
   if (has(IN_MOVED_TO)) {
     activity.seems_open = moved_.first == event.cookie && moved_.second.seems_open;
     ++activity.renames;
@@ -214,6 +222,17 @@ void Tracker::OpenUp() {
   for (const auto& [path, activity] : activity_) open_up(path);
 }
 
+void Tracker::NoteMapped(const std::string& path) {
+  const auto found = activity_.find(path);
+  const pb::TrackedFile* known = Known(path);
+  const bool is_pending = found != activity_.end() && found->second.unsaved_since;
+  if (is_pending ? !found->second.is_background && !found->second.is_deferred
+                 : known == nullptr || known->mode() == 0)
+    return;
+  Activity& activity = Touch(path, Millis(0));
+  activity.is_mapped = activity.is_background = activity.was_written = true;
+}
+
 Activity& Tracker::Touch(const std::string& path, Millis when) {
   Activity& activity = activity_[path];
   when = std::max(when, activity.last);
@@ -255,7 +274,8 @@ void Tracker::Settle(const std::string& path, pb::TrackedFile saved, uint64_t se
   if (activity.serial != serial) {
     activity.unsaved_since = activity.last;
   } else if (may_differ) {
-    activity.was_written = activity.is_deferred = true;
+    activity.was_written = true;
+    activity.is_deferred = !activity.is_mapped;
   } else {
     Dismiss(path);
   }

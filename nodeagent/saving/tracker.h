@@ -8,10 +8,10 @@
 #include <optional>
 #include <set>
 
-#include "common/timestamps.h"
-#include "common/trees/ignore.h"
-#include "common/trees/tree.h"
-#include "common/units.h"
+#include "common/base/timestamps.h"
+#include "common/base/units.h"
+#include "filetree/trees/ignore.h"
+#include "filetree/trees/tree.h"
 #include "nodeagent/saving/dir_watcher.h"
 #include "proto/supervisor.pb.h"
 
@@ -47,6 +47,8 @@ struct Activity {
   bool is_new_dir = false;
   // It keeps changing at a low rate, and so holds up no save.
   bool is_background = false;
+  // The job writes it through a mapping, which gives no events. Every save reads it, and none waits for it.
+  bool is_mapped = false;
   // A save has had to leave it out, and it asks for no other until it changes again.
   bool is_deferred = false;
   // It is the removal of a checkpoint that has no successor yet, and asks for no save.
@@ -77,6 +79,8 @@ class Tracker {
   void TakeBaseline(bool is_base, bool watches);
   // After that: `entries` are what was written there. With `is_stored`, they came from the job's own saves.
   void Recognize(const trees::Entries& entries, bool is_stored);
+  // Has the next save include a file although it has not changed.
+  void SaveAgain(const std::string& path);
   // For a tracker that takes over: all that is known, or only what has been saved since the baseline.
   [[nodiscard]] pb::TrackedArea Export(bool only_saved) const;
   void Import(const pb::TrackedArea& state);
@@ -88,6 +92,8 @@ class Tracker {
   void ScanPolled(Millis since);
   // For a job that has ended: gives its user the right to read what it changed. Stat has the former modes.
   void OpenUp();
+  // For a file that the job has mapped for writing. A new one that is still being filled stays as it is.
+  void NoteMapped(const std::string& path);
   // Counts the path as changed.
   Activity& Touch(const std::string& path, Millis when);
 

@@ -1,2 +1,3 @@
-muster_library(agent_stage container.cc left_out.cc python_env.cc replica_files.cc stager.cc workshop.cc
-               USES agent_saving replica_dir HIDES common_yaml)
+muster_library(agent_stage container.cc left_out.cc python_env.cc replica_files.cc stage_context.cc stager.cc
+               USES agent_contract agent_saving
+               HIDES common_config joblog)

@@ -11,11 +11,11 @@
 #include <array>
 #include <memory>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/config/yaml.h"
 #include "common/net/address.h"
-#include "common/text.h"
-#include "common/yaml.h"
+#include "filetree/saves/job_dirs.h"
 
 namespace muster::stage {
 namespace {
@@ -56,7 +56,7 @@ std::string MountOption(const pb::Mount& mount) {
 }
 
 // Podman says what it did last, behind all that led there.
-std::string Complaint(const Workshop::Outcome& outcome) {
+std::string Complaint(const StageContext::Outcome& outcome) {
   constexpr size_t kWidth = 150;
   const size_t start = outcome.err.rfind("Error: ");
   const std::string line = Join(
@@ -99,13 +99,13 @@ Status PresentArchive(const std::string& path, const std::string& name) {
 
 class Podman {
  public:
-  explicit Podman(Workshop& shop)
-      : shop_(shop),
-        spec_(shop.prepare().container()),
-        dir_(shop.dir().UserDir() + "/podman" +
-             (shop.step_container() == 0 ? "" : std::to_string(shop.step_container()))) {}
+  explicit Podman(StageContext& context)
+      : context_(context),
+        spec_(context.prepare().container()),
+        dir_(context.dir().UserDir() + "/podman" +
+             (context.step_container() == 0 ? "" : std::to_string(context.step_container()))) {}
 
-  Result<std::string> Make(pb::Habitat& habitat) {
+  Result<std::string> Make(pb::ExecEnvironment& exec_env) {
     if (!FindProgram("podman", kSearchPath, "/").ok()) {
       return Error{ErrorCode::kFailed, "it has no Podman", "install podman there, or --exclude the node"};
     }
@@ -113,14 +113,14 @@ class Podman {
     if (geteuid() == 0) MUSTER_TRY(KeepRootToItself());
     const std::string key =
         spec_.image().starts_with('/') ? spec_.image() + spec_.image_tree() : RepositoryOf(spec_.image());
-    MUSTER_ASSIGN(const std::string entry, shop_.HoldCache("image-" + trees::NameOf(key).substr(0, 24)));
+    MUSTER_ASSIGN(const std::string entry, context_.HoldCache("image-" + trees::NameOf(key).substr(0, 24)));
     MUSTER_ASSIGN(const Fd lock,
-                  shop_.LockCache(entry, spec_.image().starts_with('/') ? kLoading : kPulling));
+                  context_.LockCache(entry, spec_.image().starts_with('/') ? kLoading : kPulling));
     MUSTER_TRY(Configure("pull", entry + "/store", ""));
     MUSTER_ASSIGN(std::string image, spec_.image().starts_with('/') ? Load(entry) : Pull());
-    MUSTER_TRY(Inspect(image, habitat));
+    MUSTER_TRY(Inspect(image, exec_env));
     MUSTER_TRY(Configure("own", dir_ + "/own/store", entry + "/store"));
-    MUSTER_TRY(Create(image, mounts, habitat));
+    MUSTER_TRY(Create(image, mounts, exec_env));
     return image;
   }
 
@@ -152,15 +152,15 @@ class Podman {
             "[{2}]\n[storage.options.overlay]\nignore_chown_errors = \"true\"\n",
             YamlQuote(store), below("/run"), images.empty() ? "" : YamlQuote(images))));
     environment_ = {{"PATH", kSearchPath},
-                    {"HOME", shop_.plan().login_env().at("HOME")},
+                    {"HOME", context_.plan().login_env().at("HOME")},
                     {"XDG_RUNTIME_DIR", dir_ + "/run"},
                     {"XDG_DATA_HOME", dir_},
                     {"TMPDIR", dir_},
                     {"CONTAINERS_CONF", base + "/containers.conf"},
                     {"CONTAINERS_STORAGE_CONF", base + "/storage.conf"},
-                    {supervisor::kDirVariable, shop_.dir().path()}};
+                    {supervisor::kDirVariable, context_.dir().path()}};
     if (access(environment_["HOME"].c_str(), W_OK) != 0) environment_["HOME"] = dir_;
-    environment_.insert(shop_.plan().podman_env().begin(), shop_.plan().podman_env().end());
+    environment_.insert(context_.plan().podman_env().begin(), context_.plan().podman_env().end());
     if (geteuid() == 0) {
       environment_.insert({{"_CONTAINERS_USERNS_CONFIGURED", "done"},
                            {"_CONTAINERS_ROOTLESS_UID", "0"},
@@ -169,7 +169,7 @@ class Podman {
     return {};
   }
 
-  Result<Workshop::Outcome> Run(Args args, const std::string& activity = "") {
+  Result<StageContext::Outcome> Run(Args args, const std::string& activity = "") {
     const auto layers = [](std::string_view output) {
       const auto count = std::ranges::count_if(
           Split(output, '\n'), [](std::string_view line) { return line.starts_with("Copying blob"); });
@@ -179,15 +179,15 @@ class Podman {
     args.insert(args.begin(),
                 uses_runc_ ? "--runtime-flag=rootless=true" : "--runtime-flag=cgroup-manager=disabled");
     args.insert(args.begin(), "podman");
-    return shop_.Run({args, environment_, nullptr, activity, layers}, false);
+    return context_.Run({args, environment_, nullptr, activity, layers}, false);
   }
 
   // Returns its output.
-  Result<std::string> Expect(const Result<Workshop::Outcome>& outcome, const std::string& what,
+  Result<std::string> Expect(const Result<StageContext::Outcome>& outcome, const std::string& what,
                              const std::string& hint = "") {
     MUSTER_TRY(outcome);
     if (outcome->exit_code == 0) return std::string(Trim(outcome->out));
-    shop_.KeepFailure(*outcome);
+    context_.KeepFailure(*outcome);
     return Error{ErrorCode::kFailed, Format("cannot {}: {}", what, Complaint(*outcome)), hint};
   }
 
@@ -198,16 +198,16 @@ class Podman {
     Args args = {"pull", "docker://" + image};
     if (IsOnLoopback(registry)) args.emplace_back("--tls-verify=false");
     if (!spec_.registry_auth().empty()) {
-      const std::string secret(Trim(shop_.prepare().secrets().at(spec_.registry_auth())));
+      const std::string secret(Trim(context_.prepare().secrets().at(spec_.registry_auth())));
       const std::string login =
           Format(R"({{"auths": {{{}: {{"auth": "{}"}}}}}})", YamlQuote(registry), Base64(secret));
       MUSTER_TRY(WriteFile(dir_ + "/auth.json", secret.starts_with('{') ? secret : login));
       args.push_back("--authfile=" + dir_ + "/auth.json");
     }
-    MUSTER_ASSIGN(const Workshop::Outcome pulled, Run(args, kPulling));
+    MUSTER_ASSIGN(const StageContext::Outcome pulled, Run(args, kPulling));
     // While the registry is out of reach, what the node has will do.
     if (pulled.exit_code != 0 && pulled.err.find("pinging container registry") != std::string::npos) {
-      MUSTER_ASSIGN(const Workshop::Outcome cached, Run({"image", "inspect", "--format={{.Id}}", image}));
+      MUSTER_ASSIGN(const StageContext::Outcome cached, Run({"image", "inspect", "--format={{.Id}}", image}));
       if (cached.exit_code == 0) return std::string(Trim(cached.out));
     }
     MUSTER_ASSIGN(const std::string out,
@@ -226,17 +226,17 @@ class Podman {
         Format("{}/loaded-{}-{}.{}", entry, status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     if (const auto id = ReadFile(mark, 1024); id.ok()) return *id;
     if (!spec_.image_tree().empty()) {
-      MUSTER_TRY(shop_.Fetch(shop_.ReadTree(spec_.image_tree()), dir_ + "/archive",
-                             trees::Purpose::kWorkingCopy, "fetching the image"));
+      MUSTER_TRY(context_.Fetch(context_.ReadTree(spec_.image_tree()), dir_ + "/archive",
+                                trees::Purpose::kWorkingCopy, "fetching the image"));
       path = Resolve(dir_ + "/archive", BaseName(path));
     }
 
     const std::string link = dir_ + "/image.tar";
-    shop_.ShowProgress(kLoading);
+    context_.ShowProgress(kLoading);
     MUSTER_TRY(PresentArchive(path, link));
-    MUSTER_ASSIGN(Workshop::Outcome loaded, Run({"pull", "docker-archive:" + link}, kLoading));
+    MUSTER_ASSIGN(StageContext::Outcome loaded, Run({"pull", "docker-archive:" + link}, kLoading));
     if (loaded.exit_code != 0) {
-      MUSTER_ASSIGN(const Workshop::Outcome other, Run({"pull", "oci-archive:" + link}, kLoading));
+      MUSTER_ASSIGN(const StageContext::Outcome other, Run({"pull", "oci-archive:" + link}, kLoading));
       if (other.exit_code == 0) loaded = other;
     }
     MUSTER_ASSIGN(const std::string out, Expect(loaded, "load " + Quoted(spec_.image()),
@@ -247,28 +247,28 @@ class Podman {
     return LastLine(out);
   }
 
-  Status Inspect(const std::string& image, pb::Habitat& habitat) {
+  Status Inspect(const std::string& image, pb::ExecEnvironment& exec_env) {
     MUSTER_ASSIGN(const std::string json,
                   Expect(Run({"image", "inspect", "--format={{json .Config}}", image}), "inspect the image"));
     MUSTER_ASSIGN(const YamlNode config, ParseYaml(json, "the image's configuration"));
     for (const YamlNode& entry : config.children) {
-      if (entry.key == "WorkingDir" && habitat.work_dir().empty()) habitat.set_work_dir(entry.scalar);
+      if (entry.key == "WorkingDir" && exec_env.work_dir().empty()) exec_env.set_work_dir(entry.scalar);
       for (const YamlNode& item : entry.children) {
         const size_t equals = item.scalar.find('=');
-        if (entry.key == "Entrypoint") habitat.add_entrypoint(item.scalar);
-        if (entry.key == "Cmd") habitat.add_default_args(item.scalar);
+        if (entry.key == "Entrypoint") exec_env.add_entrypoint(item.scalar);
+        if (entry.key == "Cmd") exec_env.add_default_args(item.scalar);
         if (entry.key == "Env" && equals != std::string::npos) {
-          (*habitat.mutable_image_env())[item.scalar.substr(0, equals)] = item.scalar.substr(equals + 1);
+          (*exec_env.mutable_image_env())[item.scalar.substr(0, equals)] = item.scalar.substr(equals + 1);
         }
       }
     }
-    if (habitat.work_dir().empty()) habitat.set_work_dir("/");
+    if (exec_env.work_dir().empty()) exec_env.set_work_dir("/");
     return {};
   }
 
   // The job's own directories have the same paths inside as a process would see.
   Result<Args> Mounts() const {
-    const pb::Prepare& prepare = shop_.prepare();
+    const pb::Prepare& prepare = context_.prepare();
     std::map<std::string, pb::Mount> mounts;
     const auto add = [&](const std::string& source, const std::string& target) {
       mounts[target].set_source(source);
@@ -276,25 +276,27 @@ class Podman {
     };
     const bool brings_dir =
         prepare.snapshot().empty() && IsWithin(prepare.chdir(), prepare.dir()) && prepare.dir() != "/";
-    for (const std::string& dir :
-         {shop_.dir().path(), shop_.CacheDir(), prepare.files().dir(), brings_dir ? prepare.dir() : ""}) {
+    for (const std::string& dir : {context_.dir().path(), context_.CacheDir(), prepare.files().dir(),
+                                   brings_dir ? prepare.dir() : ""}) {
       if (!dir.empty()) add(dir, dir);
     }
-    if (supervisor::HasOwnDirs(prepare)) add(shop_.dir().UserDir() + "/.", shop_.plan().seen_user_dir());
-    if (!prepare.snapshot().empty()) add(WorkspaceDir(shop_.dir().UserDir()), shop_.plan().seen_workspace());
-    if (const std::string cli = shop_.plan().programs_dir() + "/muster"; Exists(cli)) {
+    if (supervisor::HasOwnDirs(prepare))
+      add(context_.dir().UserDir() + "/.", context_.plan().seen_user_dir());
+    if (!prepare.snapshot().empty())
+      add(WorkspaceDir(context_.dir().UserDir()), context_.plan().seen_workspace());
+    if (const std::string cli = context_.plan().programs_dir() + "/muster"; Exists(cli)) {
       add(cli, Resolve(supervisor::kContainerPrograms, "muster"));
       mounts[Resolve(supervisor::kContainerPrograms, "muster")].set_read_only(true);
     }
     for (const pb::Mount& mount : spec_.mounts()) {
       mounts[mount.target()] = mount;
       // A step means a path as its job sees it. A job means the node's, if the node has that.
-      const std::string own =
-          supervisor::RealPath(shop_.dir(), shop_.plan(), supervisor::SeenPath(shop_.plan(), mount.source()));
-      if (!mount.scratch() && (shop_.step_container() != 0 || !Exists(mount.source())) && Exists(own))
+      const std::string own = supervisor::RealPath(context_.dir(), context_.plan(),
+                                                   supervisor::SeenPath(context_.plan(), mount.source()));
+      if (!mount.scratch() && (context_.step_container() != 0 || !Exists(mount.source())) && Exists(own))
         mounts[mount.target()].set_source(own);
       if (!mount.scratch()) continue;
-      mounts[mount.target()].set_source(Format("{}/scratch-{}", shop_.dir().UserDir(), mounts.size()));
+      mounts[mount.target()].set_source(Format("{}/scratch-{}", context_.dir().UserDir(), mounts.size()));
       MUSTER_TRY(MakeDirs(mounts[mount.target()].source()));
     }
     Args args;
@@ -308,10 +310,10 @@ class Podman {
     return args;
   }
 
-  Status Create(const std::string& image, const Args& mounts, pb::Habitat& habitat) {
+  Status Create(const std::string& image, const Args& mounts, pb::ExecEnvironment& exec_env) {
     // Never run, but the runtime looks for it.
     MUSTER_TRY(WriteFile(dir_ + "/idle", "", 0700));
-    const uint64_t memory_mib = supervisor::MemoryLimitMib(shop_.prepare());
+    const uint64_t memory_mib = supervisor::MemoryLimitMib(context_.prepare());
     const auto half_of_host = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) >> 21;
     Args args = {"create",
                  "--name=replica",
@@ -328,7 +330,7 @@ class Podman {
                  "--systemd=false",
                  "--cgroups=no-conmon",
                  "--env=NVIDIA_VISIBLE_DEVICES=void",
-                 Format("--env={}={}", supervisor::kDirVariable, shop_.dir().path()),
+                 Format("--env={}={}", supervisor::kDirVariable, context_.dir().path()),
                  Format("--shm-size={}m", memory_mib > 0 ? memory_mib : half_of_host),
                  "--pidfile=" + dir_ + "/pid",
                  "--entrypoint=" + dir_ + "/idle"};
@@ -336,8 +338,8 @@ class Podman {
     if (const auto devices = ListDir("/dev/infiniband"); devices.ok() && !devices->empty()) {
       args.emplace_back("--device=/dev/infiniband");
     }
-    const std::map<std::string, std::string> gpus(shop_.plan().devices().begin(),
-                                                  shop_.plan().devices().end());
+    const std::map<std::string, std::string> gpus(context_.plan().devices().begin(),
+                                                  context_.plan().devices().end());
     Result<std::string> made = Error{};
     // Older specs know GPUs only by index.
     for (const bool by_uuid : {true, false}) {
@@ -354,15 +356,15 @@ class Podman {
                    "on that node, run: nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"};
     }
     MUSTER_TRY(made);
-    shop_.KeepFailure({});
+    context_.KeepFailure({});
     MUSTER_ASSIGN(const std::string pid, ReadFile(dir_ + "/pid", 1024));
-    habitat.set_container_pid(static_cast<uint32_t>(ParseDigits(Trim(pid)).value_or(0)));
-    return habitat.container_pid() != 0
+    exec_env.set_container_pid(static_cast<uint32_t>(ParseDigits(Trim(pid)).value_or(0)));
+    return exec_env.container_pid() != 0
                ? Status()
                : Error{ErrorCode::kFailed, "Podman did not say which process is the container's"};
   }
 
-  Workshop& shop_;
+  StageContext& context_;
   const pb::Container& spec_;
   std::string dir_;
   Environment environment_;
@@ -371,6 +373,8 @@ class Podman {
 
 }  // namespace
 
-Result<std::string> MakeContainer(Workshop& shop, pb::Habitat& habitat) { return Podman(shop).Make(habitat); }
+Result<std::string> MakeContainer(StageContext& context, pb::ExecEnvironment& exec_env) {
+  return Podman(context).Make(exec_env);
+}
 
 }  // namespace muster::stage

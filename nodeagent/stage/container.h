@@ -3,11 +3,11 @@
 // Images lie in the user's cache and all else in the replica's directory, so nothing is left to tidy up.
 #pragma once
 
-#include "nodeagent/stage/workshop.h"
+#include "nodeagent/stage/stage_context.h"
 
 namespace muster::stage {
 
 // Fills in the habitat, and returns the image's id.
-Result<std::string> MakeContainer(Workshop& shop, pb::Habitat& habitat);
+Result<std::string> MakeContainer(StageContext& context, pb::ExecEnvironment& exec_env);
 
 }  // namespace muster::stage

@@ -8,12 +8,12 @@
 #include <filesystem>
 #include <set>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
-#include "nodeagent/supervisor/stage_link.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/job_dirs.h"
+#include "filetree/saves/stored_changes.h"
+#include "nodeagent/contract/stager_fds.h"
 
 namespace muster::stage {
 namespace {
@@ -152,8 +152,8 @@ bool OnlyThisNodeHasIt(const pb::Prepare& prepare) {
          prepare.payload().dir_identity() == Format("{}:{}", status.st_dev, status.st_ino);
 }
 
-std::set<std::string> ChooseShown(Workshop& shop, const trees::Entries& present) {
-  const pb::Prepare& prepare = shop.prepare();
+std::set<std::string> ChooseShown(StageContext& context, const trees::Entries& present) {
+  const pb::Prepare& prepare = context.prepare();
   const std::vector<std::string> left_out = FindLeftOut(present, prepare.dir());
   if (left_out.empty()) return {};
   Mentions mentions(prepare);
@@ -180,7 +180,7 @@ std::set<std::string> ChooseShown(Workshop& shop, const trees::Entries& present)
     }
   }
   if (!withheld.empty()) {
-    shop.Note(Format(
+    context.Note(Format(
         "{} is no part of the snapshot, and only {} has it, so no replica sees it; add it with .musterignore",
         Quoted(withheld[0]), prepare.placement().node()));
   }
@@ -198,13 +198,13 @@ std::set<std::string> ChooseShown(Workshop& shop, const trees::Entries& present)
 
 }  // namespace
 
-Result<ShownPaths> ShowLeftOut(Workshop& shop, const trees::Entries& present) {
+Result<ShownPaths> ShowLeftOut(StageContext& context, const trees::Entries& present) {
   ShownPaths shown;
   if (!IsDirectory(Original(""))) return shown;
-  const std::string workspace = WorkspaceDir(shop.dir().UserDir());
+  const std::string workspace = WorkspaceDir(context.dir().UserDir());
   pb::StageReport request;
   auto& mounted = *request.mutable_attach()->mutable_paths();
-  for (const std::string& path : ChooseShown(shop, present)) {
+  for (const std::string& path : ChooseShown(context, present)) {
     struct stat status{};
     std::error_code code;
     const std::string own = workspace + "/" + path;
@@ -214,25 +214,25 @@ Result<ShownPaths> ShowLeftOut(Workshop& shop, const trees::Entries& present) {
       fs::copy(Original(path), own, fs::copy_options::copy_symlinks, code);
     } else if (std::cmp_less(mounted.size(), kMaxMounts)) {
       MUSTER_TRY(S_ISDIR(status.st_mode) ? MakeDirs(own, 0777) : WriteFile(own, ""));
-      MUSTER_TRY(MakeDirs(Format("{}/overlay-{}", shop.dir().UserDir(), mounted.size())));
+      MUSTER_TRY(MakeDirs(Format("{}/overlay-{}", context.dir().UserDir(), mounted.size())));
       mounted.Add(std::string(path));
       (path == ".git" || IsEnvironment(path) ? shown.not_kept : shown.overlaid).push_back(path);
     } else {
-      shop.Note(Format("{} is hidden by the workspace, which shows at most {} paths of the node",
-                       Quoted(path), kMaxMounts));
+      context.Note(Format("{} is hidden by the workspace, which shows at most {} paths of the node",
+                          Quoted(path), kMaxMounts));
     }
   }
   if (mounted.empty()) return shown;
-  shop.Report(request);
-  const pb::StageOrder answer = Workshop::AwaitOrder();
+  context.Report(request);
+  const pb::StageOrder answer = StageContext::AwaitOrder();
   for (const std::string& path : answer.attached().failed()) {
     std::error_code is_not_empty;
     fs::remove(workspace + "/" + path, is_not_empty);
-    shop.Note(Quoted(path) + " is hidden by the workspace, since this node cannot mount it there");
+    context.Note(Quoted(path) + " is hidden by the workspace, since this node cannot mount it there");
   }
   for (const std::string& path : answer.attached().read_only()) {
     if (IsDirectory(Original(path)))
-      shop.Note(Quoted(path) + " is read-only, since this node cannot mount an overlay on it");
+      context.Note(Quoted(path) + " is read-only, since this node cannot mount an overlay on it");
   }
   return shown;
 }

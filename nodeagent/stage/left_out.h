@@ -4,7 +4,7 @@
 // checkpoint.
 #pragma once
 
-#include "nodeagent/stage/workshop.h"
+#include "nodeagent/stage/stage_context.h"
 
 namespace muster::stage {
 
@@ -16,6 +16,6 @@ struct ShownPaths {
 };
 
 // `present` is what the workspace has so far.
-Result<ShownPaths> ShowLeftOut(Workshop& shop, const trees::Entries& present);
+Result<ShownPaths> ShowLeftOut(StageContext& context, const trees::Entries& present);
 
 }  // namespace muster::stage

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster::stage {
 namespace {
@@ -32,88 +32,91 @@ bool NamesLocalFiles(std::string_view requirements) {
 }
 
 // In its own place if it is there, so that the paths in it hold.
-Result<std::string> RequirementsFile(const Workshop& shop) {
-  const pb::Prepare& prepare = shop.prepare();
-  std::string path = supervisor::SeenPath(shop.plan(), prepare.requirements());
-  const auto bytes = ReadFile(supervisor::RealPath(shop.dir(), shop.plan(), path),
+Result<std::string> RequirementsFile(const StageContext& context) {
+  const pb::Prepare& prepare = context.prepare();
+  std::string path = supervisor::SeenPath(context.plan(), prepare.requirements());
+  const auto bytes = ReadFile(supervisor::RealPath(context.dir(), context.plan(), path),
                               4 * prepare.payload().requirements().size() + 4);
   const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
   if (text.ok() && *text == prepare.payload().requirements() &&
       (!prepare.has_container() || IsWithin(prepare.requirements(), prepare.dir()))) {
     return path;
   }
-  path = shop.dir().UserDir() + "/requirements.txt";
+  path = context.dir().UserDir() + "/requirements.txt";
   MUSTER_TRY(WriteFile(path, prepare.payload().requirements()));
   return path;
 }
 
-Status Build(Workshop& shop, const std::string& dir, const pb::Habitat& habitat,
+Status Build(StageContext& context, const std::string& dir, const pb::ExecEnvironment& exec_env,
              const Environment& environment) {
   MUSTER_TRY(RemoveTree(dir));
-  const pb::Prepare& prepare = shop.prepare();
+  const pb::Prepare& prepare = context.prepare();
 
   std::vector<std::string> make = {"python3", "-m", "venv", dir};
   // An image is chosen for what it has installed, and often has pip but not ensurepip.
   const auto has_pip = [&] {
     const auto asked =
-        shop.Run({{"python3", "-c", "import sys, pip; sys.exit(sys.prefix != sys.base_prefix)"},
-                  environment,
-                  &habitat},
-                 true);
+        context.Run({{"python3", "-c", "import sys, pip; sys.exit(sys.prefix != sys.base_prefix)"},
+                     environment,
+                     &exec_env},
+                    true);
     return asked.ok() && asked->exit_code == 0;
   };
-  if (shop.prepare().has_container()) make.emplace_back("--system-site-packages");
-  if (shop.prepare().has_container() && has_pip()) make.emplace_back("--without-pip");
-  MUSTER_TRY(shop.RunToSuccess({make, environment, &habitat, kActivity}, "`python3 -m venv`"));
+  if (context.prepare().has_container()) make.emplace_back("--system-site-packages");
+  if (context.prepare().has_container() && has_pip()) make.emplace_back("--without-pip");
+  MUSTER_TRY(context.RunToSuccess({make, environment, &exec_env, kActivity}, "`python3 -m venv`"));
   std::vector<std::string> install = {dir + "/bin/python",           "-m",        "pip", "install",
                                       "--disable-pip-version-check", "--no-input"};
   if (prepare.requirements().empty()) {
-    MUSTER_TRY(shop.RunToSuccess({{"python3", "-c", kLendPackages, dir}, environment, &habitat, kActivity},
-                                 "adding to the job's Python"));
+    MUSTER_TRY(
+        context.RunToSuccess({{"python3", "-c", kLendPackages, dir}, environment, &exec_env, kActivity},
+                             "adding to the job's Python"));
   } else {
     install.emplace_back("--requirement");
-    MUSTER_ASSIGN(install.emplace_back(), RequirementsFile(shop));
+    MUSTER_ASSIGN(install.emplace_back(), RequirementsFile(context));
   }
   install.insert(install.end(), prepare.packages().begin(), prepare.packages().end());
-  return shop.RunToSuccess({install, environment, &habitat, kActivity}, "`pip install` of its requirements");
+  return context.RunToSuccess({install, environment, &exec_env, kActivity},
+                              "`pip install` of its requirements");
 }
 
 }  // namespace
 
-Status MakePythonEnv(Workshop& shop, const std::string& image_id, pb::Habitat& habitat) {
+Status MakePythonEnv(StageContext& context, const std::string& image_id, pb::ExecEnvironment& exec_env) {
   const std::string requirements =
-      shop.prepare().payload().requirements() + "\n" + Join(shop.prepare().packages(), "\n");
-  Environment environment = supervisor::SetupEnvironment(shop.dir(), shop.plan(), habitat);
+      context.prepare().payload().requirements() + "\n" + Join(context.prepare().packages(), "\n");
+  Environment environment = supervisor::SetupEnvironment(context.dir(), context.plan(), exec_env);
   // pip would take what it finds there for installed.
   environment.erase("PYTHONPATH");
-  MUSTER_ASSIGN(const std::string downloads, shop.HoldCache("pip"));
+  MUSTER_ASSIGN(const std::string downloads, context.HoldCache("pip"));
   environment.try_emplace("PIP_CACHE_DIR", downloads);
   if (NamesLocalFiles(requirements)) {
     const std::string dir =
-        (shop.prepare().has_container() ? shop.dir().UserDir() : shop.plan().seen_user_dir()) + "/venv";
-    MUSTER_TRY(Build(shop, dir, habitat, environment));
-    habitat.set_virtual_env(dir);
+        (context.prepare().has_container() ? context.dir().UserDir() : context.plan().seen_user_dir()) +
+        "/venv";
+    MUSTER_TRY(Build(context, dir, exec_env, environment));
+    exec_env.set_virtual_env(dir);
     return {};
   }
-  const char* const which = shop.prepare().requirements().empty()
+  const char* const which = context.prepare().requirements().empty()
                                 ? "import sys; print(sys.version, sys.executable, 'lends')"
                                 : "import sys; print(sys.version, sys.base_prefix)";
-  const auto python = shop.Run({{"python3", "-S", "-c", which}, environment, &habitat}, false);
+  const auto python = context.Run({{"python3", "-S", "-c", which}, environment, &exec_env}, false);
   if (!python.ok()) {
     return Error{python.error().code, python.error().message,
                  "--requirements needs Python, with its venv module"};
   }
   // A setup may install into it.
-  const std::string key = image_id + python->out + requirements + '\0' + shop.prepare().role_setup();
-  MUSTER_ASSIGN(const std::string entry, shop.HoldCache("venv-" + trees::NameOf(key).substr(0, 24)));
-  MUSTER_ASSIGN(const Fd lock, shop.LockCache(entry, kActivity));
+  const std::string key = image_id + python->out + requirements + '\0' + context.prepare().role_setup();
+  MUSTER_ASSIGN(const std::string entry, context.HoldCache("venv-" + trees::NameOf(key).substr(0, 24)));
+  MUSTER_ASSIGN(const Fd lock, context.LockCache(entry, kActivity));
   if (!Exists(entry + "/built")) {
-    MUSTER_TRY(Build(shop, entry + "/venv", habitat, environment));
+    MUSTER_TRY(Build(context, entry + "/venv", exec_env, environment));
     // Or a power cut could leave the mark without the files.
     if (syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry);
     MUSTER_TRY(WriteFile(entry + "/built", ""));
   }
-  habitat.set_virtual_env(entry + "/venv");
+  exec_env.set_virtual_env(entry + "/venv");
   return {};
 }
 

@@ -7,10 +7,10 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "filetree/saves/job_dirs.h"
+#include "filetree/saves/stored_changes.h"
 #include "proto/files_api.pb.h"
 
 namespace muster::stage {
@@ -23,30 +23,38 @@ std::string DirOf(saves::Area area, const std::string& files_dir) {
 }
 
 // A container's processes may make files that belong to its other users, which only its root can read.
-void BecomeContainerRoot(const pb::Habitat& habitat) {
-  if (habitat.container_pid() == 0 || geteuid() == 0) return;
-  if (const auto space = Open(Format("/proc/{}/ns/user", habitat.container_pid()), O_RDONLY); space.ok())
+void BecomeContainerRoot(const pb::ExecEnvironment& exec_env) {
+  if (exec_env.container_pid() == 0 || geteuid() == 0) return;
+  if (const auto space = Open(Format("/proc/{}/ns/user", exec_env.container_pid()), O_RDONLY); space.ok())
     setns(space->get(), CLONE_NEWUSER);
+}
+
+// A file that was over the quota lies in the directory of the job that wrote it, and goes with that job. This
+// job has its own copy by now, and saves that.
+void AdoptUnsentFiles(uint64_t job, const trees::Entries& restored, saving::Tracker& tracker) {
+  for (const auto& [path, entry] : restored) {
+    if (entry.has_kept() && !entry.kept().replica().starts_with(Format("{}-", job))) tracker.SaveAgain(path);
+  }
 }
 
 }  // namespace
 
-Status ReplicaFiles::Fetch(pb::Habitat& habitat) {
+Status ReplicaFiles::Fetch(pb::ExecEnvironment& exec_env) {
   if (prepare_.chdir().empty() && !prepare_.has_container() &&
-      access(habitat.work_dir().c_str(), X_OK) != 0) {
-    MUSTER_TRY(MakeDirs(WorkspaceDir(shop_.dir().UserDir())));
-    habitat.set_work_dir(shop_.plan().seen_workspace());
+      access(exec_env.work_dir().c_str(), X_OK) != 0) {
+    MUSTER_TRY(MakeDirs(WorkspaceDir(context_.dir().UserDir())));
+    exec_env.set_work_dir(context_.plan().seen_workspace());
   }
   if (files_.inherits()) MUSTER_TRY(AskForInheritance());
-  for (const std::string& note : files_.notes()) shop_.Note(note);
-  if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchWorkspace(habitat));
-  MUSTER_TRY(supervisor::MakeFileDirs(shop_.dir(), prepare_));
+  for (const std::string& note : files_.notes()) context_.Note(note);
+  if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchWorkspace(exec_env));
+  MUSTER_TRY(supervisor::MakeFileDirs(context_.dir(), prepare_));
   return FilesTravel(prepare_) ? FetchFileDirs() : SeedSharedFiles();
 }
 
 Status ReplicaFiles::AskForInheritance() {
   MUSTER_ASSIGN(const auto starting,
-                shop_.client().Call<pb::StartingFiles>("GetStartingFiles", pb::GetStartingFilesRequest()));
+                context_.client().Call<pb::StartingFiles>("GetStartingFiles", pb::GetStartingFilesRequest()));
   files_.set_workspace(starting.files().workspace());
   files_.set_inherited(starting.files().inherited());
   // One replica fills a shared directory for all, and speaks for all.
@@ -58,31 +66,32 @@ Status ReplicaFiles::AskForInheritance() {
   return {};
 }
 
-Status ReplicaFiles::FetchWorkspace(pb::Habitat& habitat) {
-  const std::string dir = WorkspaceDir(shop_.dir().UserDir());
-  MUSTER_ASSIGN(const std::string cache, shop_.HoldCache("code"));
-  auto snapshot = shop_.ReadTree(prepare_.snapshot());
-  MUSTER_TRY(shop_.Fetch(snapshot, dir, trees::Purpose::kWorkingCopy, "fetching the snapshot", cache));
+Status ReplicaFiles::FetchWorkspace(pb::ExecEnvironment& exec_env) {
+  const std::string dir = WorkspaceDir(context_.dir().UserDir());
+  MUSTER_ASSIGN(const std::string cache, context_.HoldCache("code"));
+  auto snapshot = context_.ReadTree(prepare_.snapshot());
+  MUSTER_TRY(context_.Fetch(snapshot, dir, trees::Purpose::kWorkingCopy, "fetching the snapshot", cache));
   base_ = std::move(*snapshot);
   MUSTER_ASSIGN(const trees::Entries inherited,
                 Restore(files_.inherited(), dir, "fetching the files of the jobs before it"));
   for (const auto& [path, entry] : inherited) {
     if (entry.kind() != pb::FileEntry::REMOVED) trees::Apply(entry, base_);
   }
-  MUSTER_ASSIGN(shown_, ShowLeftOut(shop_, base_));
+  MUSTER_ASSIGN(shown_, ShowLeftOut(context_, base_));
   const auto real = [&](const std::string& seen) {
-    return supervisor::RealPath(shop_.dir(), shop_.plan(), seen);
+    return supervisor::RealPath(context_.dir(), context_.plan(), seen);
   };
   // What a script saves beside itself is then in the workspace.
   if (const std::string& origin = prepare_.script_origin(); IsWithin(origin, prepare_.dir())) {
-    const std::string seen = supervisor::SeenPath(shop_.plan(), origin);
+    const std::string seen = supervisor::SeenPath(context_.plan(), origin);
     const auto text = ReadFile(real(seen), prepare_.payload().script().size());
     const bool is_program = !prepare_.command().empty() && prepare_.command(0) == origin;
     if (text.ok() && *text == prepare_.payload().script() &&
         (!is_program || access(real(seen).c_str(), X_OK) == 0))
-      habitat.set_script(seen);
+      exec_env.set_script(seen);
   }
-  if (!IsWithin(habitat.work_dir(), shop_.plan().seen_workspace()) || IsDirectory(real(habitat.work_dir())))
+  if (!IsWithin(exec_env.work_dir(), context_.plan().seen_workspace()) ||
+      IsDirectory(real(exec_env.work_dir())))
     return {};
   return Error{ErrorCode::kFailed, "the snapshot has no directory " + Quoted(prepare_.chdir()),
                "check --chdir, and the ignore files"};
@@ -92,16 +101,17 @@ Status ReplicaFiles::FetchWorkspace(pb::Habitat& habitat) {
 Status ReplicaFiles::FetchFileDirs() {
   for (const saves::Area area : {pb::Area::OUTPUT, pb::Area::CHECKPOINT}) {
     const bool is_checkpoint = area == pb::Area::CHECKPOINT;
-    const std::string dir = DirOf(area, shop_.dir().UserDir());
+    const std::string dir = DirOf(area, context_.dir().UserDir());
     MUSTER_ASSIGN(const trees::Entries entries,
                   Restore(is_checkpoint ? files_.checkpoint() : files_.output(), dir,
                           is_checkpoint ? "fetching the checkpoint" : "fetching earlier outputs"));
-    saving::Tracker& tracker = AddTracker(area, dir, DirOf(area, shop_.plan().seen_user_dir()));
+    saving::Tracker& tracker = AddTracker(area, dir, DirOf(area, context_.plan().seen_user_dir()));
     tracker.TakeBaseline(false, true);
     tracker.Recognize(entries, true);
+    AdoptUnsentFiles(prepare_.id().job(), entries, tracker);
   }
   has_copied_checkpoint_ = !files_.resume_dir().empty() && files_.checkpoint().empty();
-  return has_copied_checkpoint_ ? CopyResumed(CheckpointDir(shop_.dir().UserDir())) : Status();
+  return has_copied_checkpoint_ ? CopyResumed(CheckpointDir(context_.dir().UserDir())) : Status();
 }
 
 // Once, or a restart would go back to it.
@@ -121,7 +131,7 @@ Status ReplicaFiles::CopyResumed(const std::string& to) {
   if (is_absent && !files_.workspace().empty()) return {};
   const auto read = [&](const pb::FileEntry& file, int index) { return source.Read(file, index); };
   Status copied = entries.ok() ? trees::Write(*entries, to, trees::Purpose::kRestore, read,
-                                              shop_.MeterFor("copying the checkpoint"))
+                                              context_.MeterFor("copying the checkpoint"))
                                : entries.error();
   if (copied.ok() && !is_absent) return {};
   return Error{
@@ -134,9 +144,9 @@ Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std:
                                              const std::string& activity) {
   if (tree.empty()) return trees::Entries();
   const auto read = [&]() -> Result<trees::Entries> {
-    MUSTER_ASSIGN(const trees::Entries stored, shop_.ReadTree(tree));
+    MUSTER_ASSIGN(const trees::Entries stored, context_.ReadTree(tree));
     trees::Entries entries = saves::AsSeenBy(prepare_.id().position(), stored);
-    MUSTER_TRY(saves::ExpandLists([&](const std::string& list) { return shop_.ReadTree(list); }, entries));
+    MUSTER_TRY(saves::ExpandLists([&](const std::string& list) { return context_.ReadTree(list); }, entries));
     // Without a namespace, the job's directories may have had other paths.
     for (auto& [path, entry] : entries) {
       const saves::Area area = entry.leads_to().area();
@@ -144,22 +154,22 @@ Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std:
           (area == pb::Area::WORKSPACE && prepare_.snapshot().empty()))
         continue;
       const std::string base = area == pb::Area::WORKSPACE
-                                   ? shop_.plan().seen_workspace()
-                                   : DirOf(area, supervisor::SeenFilesDir(shop_.plan()));
+                                   ? context_.plan().seen_workspace()
+                                   : DirOf(area, supervisor::SeenFilesDir(context_.plan()));
       if (!IsWithin(entry.target(), base)) entry.set_target(Resolve(base, entry.leads_to().path()));
     }
     return entries;
   };
   auto entries = read();
-  MUSTER_TRY(shop_.Fetch(entries, dir, trees::Purpose::kRestore, activity));
+  MUSTER_TRY(context_.Fetch(entries, dir, trees::Purpose::kRestore, activity));
   return entries;
 }
 
-Status ReplicaFiles::Complete(const pb::Habitat& habitat) {
+Status ReplicaFiles::Complete(const pb::ExecEnvironment& exec_env) {
   if (!supervisor::SavesFiles(prepare_) && files_.workspace().empty()) return {};
   if (!watcher_) watcher_.emplace();
-  BecomeContainerRoot(habitat);
-  saving::Tracker* tracker = TrackWorkspace(habitat);
+  BecomeContainerRoot(exec_env);
+  saving::Tracker* tracker = TrackWorkspace(exec_env);
   if (tracker == nullptr) {
     if (files_.workspace().empty() || prepare_.id().position() != 0 || prepare_.id().attempt() != 0)
       return {};
@@ -168,7 +178,7 @@ Status ReplicaFiles::Complete(const pb::Habitat& habitat) {
         "in";
     if (files_.checkpoint().empty() && files_.resume_dir().empty())
       return Error{ErrorCode::kFailed, text, "submit it with --sync"};
-    shop_.Note(text);
+    context_.Note(text);
     return {};
   }
   for (const std::string& path : shown_.not_kept) tracker->Exclude(path);
@@ -184,17 +194,18 @@ Status ReplicaFiles::Complete(const pb::Habitat& habitat) {
                 Restore(files_.workspace(), tracker->root(), "fetching its saved files"));
   tracker->TakeBaseline(false, true);
   tracker->Recognize(own, true);
+  AdoptUnsentFiles(prepare_.id().job(), own, *tracker);
   return {};
 }
 
-void ReplicaFiles::Reopen(const pb::Habitat& habitat) {
+void ReplicaFiles::Reopen(const pb::ExecEnvironment& exec_env) {
   watcher_.emplace();
-  BecomeContainerRoot(habitat);
+  BecomeContainerRoot(exec_env);
   for (const saves::Area area : {pb::Area::OUTPUT, pb::Area::CHECKPOINT}) {
     if (FilesTravel(prepare_))
-      AddTracker(area, DirOf(area, shop_.dir().UserDir()), DirOf(area, shop_.plan().seen_user_dir()));
+      AddTracker(area, DirOf(area, context_.dir().UserDir()), DirOf(area, context_.plan().seen_user_dir()));
   }
-  TrackWorkspace(habitat);
+  TrackWorkspace(exec_env);
 }
 
 saving::Tracker& ReplicaFiles::AddTracker(saves::Area area, const std::string& root,
@@ -205,36 +216,36 @@ saving::Tracker& ReplicaFiles::AddTracker(saves::Area area, const std::string& r
   return tracker;
 }
 
-saving::Tracker* ReplicaFiles::TrackWorkspace(const pb::Habitat& habitat) {
+saving::Tracker* ReplicaFiles::TrackWorkspace(const pb::ExecEnvironment& exec_env) {
   if (!supervisor::SavesFiles(prepare_)) return nullptr;
-  if (supervisor::WorksInImage(prepare_)) return TrackImageDir(habitat);
-  const std::string& seen = shop_.plan().seen_workspace();
-  if (prepare_.snapshot().empty() && habitat.work_dir() != seen) return nullptr;
-  saving::Tracker& tracker = AddTracker(pb::Area::WORKSPACE, WorkspaceDir(shop_.dir().UserDir()), seen);
+  if (supervisor::WorksInImage(prepare_)) return TrackImageDir(exec_env);
+  const std::string& seen = context_.plan().seen_workspace();
+  if (prepare_.snapshot().empty() && exec_env.work_dir() != seen) return nullptr;
+  saving::Tracker& tracker = AddTracker(pb::Area::WORKSPACE, WorkspaceDir(context_.dir().UserDir()), seen);
   // Brought back, it would overwrite the repository of the directory that the job came from.
   tracker.Exclude(".git");
   return &tracker;
 }
 
-saving::Tracker* ReplicaFiles::TrackImageDir(const pb::Habitat& habitat) {
-  const std::string seen = Normalize(habitat.work_dir());
-  std::vector<std::string> foreign = {shop_.dir().path(), shop_.CacheDir(), shop_.plan().seen_user_dir(),
-                                      files_.dir()};
+saving::Tracker* ReplicaFiles::TrackImageDir(const pb::ExecEnvironment& exec_env) {
+  const std::string seen = Normalize(exec_env.work_dir());
+  std::vector<std::string> foreign = {context_.dir().path(), context_.CacheDir(),
+                                      context_.plan().seen_user_dir(), files_.dir()};
   for (const pb::Mount& mount : prepare_.container().mounts()) {
     if (!mount.scratch()) foreign.push_back(Normalize(mount.target()));
   }
   if (std::ranges::any_of(foreign, [&](const std::string& dir) { return IsWithin(seen, dir); }))
     return nullptr;
-  const auto root = Open(Format("/proc/{}/root", habitat.container_pid()), O_PATH | O_DIRECTORY);
+  const auto root = Open(Format("/proc/{}/root", exec_env.container_pid()), O_PATH | O_DIRECTORY);
   auto dir = root.ok() ? OpenFrom(root->get(), seen, O_PATH | O_DIRECTORY, RESOLVE_IN_ROOT) : root.error();
   if (!dir.ok() && !IsMissing(dir))
-    shop_.Note("what it writes to " + Quoted(seen) + " is not kept: " + dir.error().message);
+    context_.Note("what it writes to " + Quoted(seen) + " is not kept: " + dir.error().message);
   if (!dir.ok()) return nullptr;
   image_dir_ = std::move(*dir);
   saving::Tracker& tracker = AddTracker(pb::Area::WORKSPACE, PathOfFd(image_dir_.get()), seen);
   // Where it is the home directory, that has downloads.
-  const auto home = habitat.image_env().find("HOME");
-  foreign.push_back((home == habitat.image_env().end() ? "/root" : home->second) + "/.cache");
+  const auto home = exec_env.image_env().find("HOME");
+  foreign.push_back((home == exec_env.image_env().end() ? "/root" : home->second) + "/.cache");
   for (const std::string& each : foreign) {
     if (IsWithin(each, seen) && seen != "/") tracker.Exclude(each.substr(seen.size() + 1));
   }

@@ -11,15 +11,16 @@ namespace muster::stage {
 
 class ReplicaFiles {
  public:
-  explicit ReplicaFiles(Workshop& shop) : shop_(shop), prepare_(shop.prepare()), files_(prepare_.files()) {}
+  explicit ReplicaFiles(StageContext& context)
+      : context_(context), prepare_(context.prepare()), files_(prepare_.files()) {}
 
   // Before the container and the setup. It may move the working directory, and find the script in the
   // snapshot.
-  Status Fetch(pb::Habitat& habitat);
+  Status Fetch(pb::ExecEnvironment& exec_env);
   // After the setup. The process must have one thread.
-  Status Complete(const pb::Habitat& habitat);
+  Status Complete(const pb::ExecEnvironment& exec_env);
   // In place of both, for a stager that takes over. The trackers then have no baseline.
-  void Reopen(const pb::Habitat& habitat);
+  void Reopen(const pb::ExecEnvironment& exec_env);
 
   // The checkpoint has been copied from a shared path, and is not saved yet.
   [[nodiscard]] bool has_copied_checkpoint() const { return has_copied_checkpoint_; }
@@ -29,7 +30,7 @@ class ReplicaFiles {
 
  private:
   Status AskForInheritance();
-  Status FetchWorkspace(pb::Habitat& habitat);
+  Status FetchWorkspace(pb::ExecEnvironment& exec_env);
   Status FetchFileDirs();
   Status SeedSharedFiles();
   Status CopyResumed(const std::string& to);
@@ -38,10 +39,10 @@ class ReplicaFiles {
                                  const std::string& activity);
   saving::Tracker& AddTracker(saves::Area area, const std::string& root, const std::string& seen);
   // Null if the job works in a directory that outlasts it.
-  saving::Tracker* TrackWorkspace(const pb::Habitat& habitat);
-  saving::Tracker* TrackImageDir(const pb::Habitat& habitat);
+  saving::Tracker* TrackWorkspace(const pb::ExecEnvironment& exec_env);
+  saving::Tracker* TrackImageDir(const pb::ExecEnvironment& exec_env);
 
-  Workshop& shop_;
+  StageContext& context_;
   const pb::Prepare& prepare_;
   pb::JobFiles files_;
   // The snapshot, with the inherited changes.

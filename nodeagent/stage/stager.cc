@@ -9,14 +9,14 @@
 #include <array>
 #include <csignal>
 
-#include "common/job_dirs.h"
-#include "common/text.h"
-#include "common/unix_socket.h"
+#include "common/base/text.h"
+#include "common/os/unix_socket.h"
+#include "filetree/saves/job_dirs.h"
+#include "nodeagent/contract/stager_fds.h"
 #include "nodeagent/saving/saver.h"
 #include "nodeagent/stage/container.h"
 #include "nodeagent/stage/python_env.h"
 #include "nodeagent/stage/replica_files.h"
-#include "nodeagent/supervisor/stage_link.h"
 
 namespace muster::stage {
 namespace {
@@ -25,29 +25,29 @@ using supervisor::kStageSocketFd;
 
 class Stager {
  public:
-  explicit Stager(Workshop& shop) : shop_(shop), prepare_(shop.prepare()), files_(shop) {}
+  explicit Stager(StageContext& context) : context_(context), prepare_(context.prepare()), files_(context) {}
 
-  Result<pb::Habitat> Prepare() {
-    pb::Habitat habitat = supervisor::PlainHabitat(shop_.plan());
-    MUSTER_TRY(files_.Fetch(habitat));
+  Result<pb::ExecEnvironment> Prepare() {
+    pb::ExecEnvironment exec_env = supervisor::PlainExecEnvironment(context_.plan());
+    MUSTER_TRY(files_.Fetch(exec_env));
     if (!prepare_.modules().empty()) {
-      MUSTER_ASSIGN(const std::string cache, shop_.HoldCache("code"));
-      MUSTER_TRY(shop_.Fetch(shop_.ReadTree(prepare_.modules()), supervisor::ModulesDir(shop_.dir()),
-                             trees::Purpose::kWorkingCopy, "fetching the function", cache));
+      MUSTER_ASSIGN(const std::string cache, context_.HoldCache("code"));
+      MUSTER_TRY(context_.Fetch(context_.ReadTree(prepare_.modules()), supervisor::ModulesDir(context_.dir()),
+                                trees::Purpose::kWorkingCopy, "fetching the function", cache));
     }
     std::string image_id;
     if (prepare_.has_container()) {
-      MUSTER_ASSIGN(image_id, MakeContainer(shop_, habitat));
+      MUSTER_ASSIGN(image_id, MakeContainer(context_, exec_env));
     }
     if (!prepare_.requirements().empty() || !prepare_.packages().empty())
-      MUSTER_TRY(MakePythonEnv(shop_, image_id, habitat));
+      MUSTER_TRY(MakePythonEnv(context_, image_id, exec_env));
     if (!prepare_.setup().empty()) {
-      const Environment environment = supervisor::SetupEnvironment(shop_.dir(), shop_.plan(), habitat);
-      MUSTER_TRY(shop_.RunToSuccess(
-          {{"/bin/sh", "-c", prepare_.setup()}, environment, &habitat, "running the setup"}, "its setup"));
+      const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), exec_env);
+      MUSTER_TRY(context_.RunToSuccess(
+          {{"/bin/sh", "-c", prepare_.setup()}, environment, &exec_env, "running the setup"}, "its setup"));
     }
-    MUSTER_TRY(files_.Complete(habitat));
-    if (!supervisor::SavesFiles(prepare_)) return habitat;
+    MUSTER_TRY(files_.Complete(exec_env));
+    if (!supervisor::SavesFiles(prepare_)) return exec_env;
     MUSTER_TRY(StartSaving());
     saver_->RecordBaseline();
     // The next attempt is to have all of it, beside what this one adds.
@@ -55,11 +55,11 @@ class Stager {
         !saved.ok() && saved.error().code != ErrorCode::kTooLarge) {
       return saved.error();
     }
-    return habitat;
+    return exec_env;
   }
 
-  Status TakeOver(const pb::Habitat& habitat) {
-    files_.Reopen(habitat);
+  Status TakeOver(const pb::ExecEnvironment& exec_env) {
+    files_.Reopen(exec_env);
     MUSTER_TRY(StartSaving());
     saver_->TakeOver();
     return {};
@@ -72,27 +72,28 @@ class Stager {
       saver_ ? saver_->Serve(watched) : (void)poll(watched.data(), 1, -1);
       if (watched[1].revents != 0) AnswerRequest();
       if (watched[0].revents == 0) continue;
-      const pb::StageOrder order = Workshop::AwaitOrder();
+      const pb::StageOrder order = StageContext::AwaitOrder();
       for (const std::string& path : order.logs().paths()) MarkAsLog(path);
       if (!order.has_finish() || !saver_) continue;
       pb::StageReport report;
       *report.mutable_finished() = saver_->Finish(order.finish());
-      return shop_.Report(report);
+      return context_.Report(report);
     }
   }
 
  private:
   Status StartSaving() {
     saver_.emplace(
-        shop_.client(), *files_.watcher(), files_.trackers(),
+        context_.client(), *files_.watcher(), files_.trackers(),
         saving::Saver::Settings{
-            .origin = {prepare_.placement().node(), BaseName(shop_.dir().path()), shop_.dir().UserDir()},
+            .origin = {prepare_.placement().node(), BaseName(context_.dir().path()),
+                       context_.dir().UserDir()},
             .position = prepare_.id().position(),
             .in_gang = prepare_.files().in_gang(),
             .interval = std::max(Millis(prepare_.files().save_interval_ms()), Millis(1000)),
-            .note = [this](const std::string& text) { shop_.Note(text); },
-            .meter_for = [this](const std::string& activity) { return shop_.MeterFor(activity); }});
-    MUSTER_ASSIGN(listener_, ListenUnix(CheckpointSocket(shop_.dir().path()), SOCK_STREAM));
+            .note = [this](const std::string& text) { context_.Note(text); },
+            .meter_for = [this](const std::string& activity) { return context_.MeterFor(activity); }});
+    MUSTER_ASSIGN(listener_, ListenUnix(CheckpointSocket(context_.dir().path()), SOCK_STREAM));
     return {};
   }
 
@@ -109,7 +110,7 @@ class Stager {
     (void)WriteAll(asker.get(), saved.ok() ? "\n" : saved.error().message + "\n" + saved.error().hint);
   }
 
-  Workshop& shop_;
+  StageContext& context_;
   const pb::Prepare& prepare_;
   ReplicaFiles files_;
   std::optional<saving::Saver> saver_;
@@ -117,11 +118,11 @@ class Stager {
 };
 
 // It keeps the container, and its image in the cache, until the supervisor lets go.
-[[noreturn]] void ServeStepContainer(Workshop& shop) {
+[[noreturn]] void ServeStepContainer(StageContext& context) {
   pb::StageReport report;
-  *report.mutable_ready() = supervisor::PlainHabitat(shop.plan());
-  const auto made = MakeContainer(shop, *report.mutable_ready());
-  made.ok() ? shop.Report(report) : shop.ReportFailure(made.error());
+  *report.mutable_ready() = supervisor::PlainExecEnvironment(context.plan());
+  const auto made = MakeContainer(context, *report.mutable_ready());
+  made.ok() ? context.Report(report) : context.ReportFailure(made.error());
   pollfd link{kStageSocketFd, POLLIN, 0};
   while (poll(&link, 1, -1) < 0) {
   }
@@ -147,18 +148,18 @@ int StagerMain() {
     plan.mutable_plan()->set_seen_user_dir(UserDirOf(plan.replica_dir()));
     plan.mutable_plan()->set_seen_workspace(WorkspaceDir(plan.plan().seen_user_dir()));
   }
-  Workshop shop(plan, client::Client(*endpoint));
-  shop.client().ExpectScheduler();
-  shop.client().WaitOutAnyOutage();
-  if (plan.step_container() != 0) ServeStepContainer(shop);
-  Stager stager(shop);
+  StageContext context(plan, client::Client(*endpoint));
+  context.client().ExpectScheduler();
+  context.client().WaitOutAnyOutage();
+  if (plan.step_container() != 0) ServeStepContainer(context);
+  Stager stager(context);
   if (plan.has_prepared()) {
     if (!stager.TakeOver(plan.prepared()).ok()) return 1;
   } else {
-    const auto habitat = stager.Prepare();
+    const auto exec_env = stager.Prepare();
     pb::StageReport report;
-    if (habitat.ok()) *report.mutable_ready() = *habitat;
-    habitat.ok() ? shop.Report(report) : shop.ReportFailure(habitat.error());
+    if (exec_env.ok()) *report.mutable_ready() = *exec_env;
+    exec_env.ok() ? context.Report(report) : context.ReportFailure(exec_env.error());
   }
   std::signal(SIGCHLD, SIG_IGN);
   stager.Serve();

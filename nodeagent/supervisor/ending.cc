@@ -4,7 +4,7 @@
 #include <chrono>
 #include <csignal>
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace muster::supervisor {
 namespace {

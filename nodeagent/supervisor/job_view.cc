@@ -10,9 +10,10 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "nodeagent/supervisor/habitat.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/supervisor/mounts.h"
 
 namespace muster::supervisor {
@@ -26,10 +27,10 @@ bool CanCover(const std::string& path) {
          !IsWithin(path, "/sys") && (!IsWithin(path, "/dev") || IsWithin(path, "/dev/shm"));
 }
 
-Result<Fd> OpenAsUser(const Tenant& tenant, int dir, const std::string& path,
+Result<Fd> OpenAsUser(const JobUser& job_user, int dir, const std::string& path,
                       uint64_t resolve = RESOLVE_NO_MAGICLINKS) {
   Fd file;
-  MUSTER_TRY(tenant.AsUser([&]() -> Status {
+  MUSTER_TRY(job_user.AsUser([&]() -> Status {
     MUSTER_ASSIGN(file, OpenFrom(dir, path, O_PATH, resolve));
     return {};
   }));
@@ -54,7 +55,7 @@ std::vector<std::string> DirsToPassThrough(const ReplicaDir& dir, const pb::Supe
 // It runs in the child that makes the namespace.
 class ViewBuilder {
  public:
-  ViewBuilder(const ReplicaDir& dir, const Tenant& tenant) : dir_(dir), tenant_(tenant) {}
+  ViewBuilder(const ReplicaDir& dir, const JobUser& job_user) : dir_(dir), job_user_(job_user) {}
 
   Status MountUserDir() {
     MUSTER_ASSIGN(user_dir_, Open(dir_.UserDir(), O_PATH | O_DIRECTORY));
@@ -68,17 +69,17 @@ class ViewBuilder {
   Status MountWorkspace(const pb::SupervisorPlan& plan, const std::string& reached, int original_fd) {
     const std::string& path = plan.seen_workspace();
     MUSTER_ASSIGN(const Fd workspace,
-                  OpenAsUser(tenant_, user_dir_.get(), BaseName(WorkspaceDir("")), RESOLVE_NO_SYMLINKS));
+                  OpenAsUser(job_user_, user_dir_.get(), BaseName(WorkspaceDir("")), RESOLVE_NO_SYMLINKS));
     std::vector<std::pair<std::string, Fd>> passed;
     for (const std::string& each : DirsToPassThrough(dir_, plan)) {
-      if (auto source = OpenAsUser(tenant_, AT_FDCWD, each); source.ok())
+      if (auto source = OpenAsUser(job_user_, AT_FDCWD, each); source.ok())
         passed.emplace_back(each, std::move(*source));
     }
-    if (const auto original = OpenAsUser(tenant_, AT_FDCWD, path); original.ok() && reached == path)
+    if (const auto original = OpenAsUser(job_user_, AT_FDCWD, path); original.ok() && reached == path)
       dup2(original->get(), original_fd);
     MUSTER_TRY(MountAt(workspace, path, reached));
     for (const auto& [each, source] : passed) {
-      MUSTER_TRY(tenant_.AsUser([&each = each] { return MakeDirs(each, 0777); }));
+      MUSTER_TRY(job_user_.AsUser([&each = each] { return MakeDirs(each, 0777); }));
       MUSTER_TRY(MountAt(source, each, each));
     }
     return {};
@@ -87,9 +88,9 @@ class ViewBuilder {
  private:
   Status MountAt(const Fd& source, const std::string& path, const std::string& reached) {
     if (reached != path) {
-      MUSTER_ASSIGN(const Fd above, OpenAsUser(tenant_, AT_FDCWD, reached));
+      MUSTER_ASSIGN(const Fd above, OpenAsUser(job_user_, AT_FDCWD, reached));
       DirRights rights{};
-      MUSTER_TRY(tenant_.AsUser([&] {
+      MUSTER_TRY(job_user_.AsUser([&] {
         rights = {faccessat(above.get(), ".", X_OK, AT_EACCESS) == 0,
                   faccessat(above.get(), ".", R_OK, AT_EACCESS) == 0};
         return Status();
@@ -98,12 +99,12 @@ class ViewBuilder {
       MUSTER_TRY(MakeDirs(staging));
       MUSTER_TRY(GraftPath(above, reached, rights, path, staging));
     }
-    MUSTER_ASSIGN(const Fd target, OpenAsUser(tenant_, AT_FDCWD, path));
+    MUSTER_ASSIGN(const Fd target, OpenAsUser(job_user_, AT_FDCWD, path));
     return BindMount(source, target);
   }
 
   const ReplicaDir& dir_;
-  const Tenant& tenant_;
+  const JobUser& job_user_;
   Fd user_dir_;
 };
 
@@ -126,7 +127,7 @@ std::string MoveToFixedPath(const ReplicaDir& dir, const pb::SupervisorPlan& pla
 
 }  // namespace
 
-Result<JobView> JobView::Make(const ReplicaDir& dir, const Tenant& tenant, pb::SupervisorPlan& plan) {
+Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb::SupervisorPlan& plan) {
   const pb::Prepare& prepare = plan.prepare();
   JobView view;
   const auto settle = [&](const std::string& user_dir, bool covers) {
@@ -135,7 +136,7 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const Tenant& tenant, pb::S
   };
   settle(dir.UserDir(), false);
   if (!HasOwnDirs(prepare)) return view;
-  MUSTER_TRY(tenant.AsUser([&]() -> Status {
+  MUSTER_TRY(job_user.AsUser([&]() -> Status {
     MUSTER_TRY(MakeDirs(WorkspaceDir(dir.UserDir()), 0777));
     MUSTER_TRY(MakeDirs(TempDirOf(dir.UserDir())));
     // It is passed through if it lies in the submit directory, so it must exist by then.
@@ -147,14 +148,15 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const Tenant& tenant, pb::S
   if (prepare.has_container()) return view;
   if (covers) {
     view.workspace_ = prepare.dir();
-    MUSTER_TRY(tenant.AsUser([&] {
+    view.made_micros_ = WallMicros();
+    MUSTER_TRY(job_user.AsUser([&] {
       view.point_ = ClaimMountPoint(view.workspace_);
       return Status();
     }));
   }
-  const Status made = view.MakeNamespaces(dir, tenant, plan);
+  const Status made = view.MakeNamespaces(dir, job_user, plan);
   if (made.ok()) return view;
-  view.Dismantle(dir, tenant);
+  view.Dismantle(dir, job_user);
   settle(MoveToFixedPath(dir, plan), false);
   view.notice_ = Format("this node has no mount namespaces for jobs ({}), so the job's {} in {}",
                         made.error().message, prepare.snapshot().empty() ? "directories are" : "workspace is",
@@ -162,14 +164,15 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const Tenant& tenant, pb::S
   return view;
 }
 
-Status JobView::MakeNamespaces(const ReplicaDir& dir, const Tenant& tenant, const pb::SupervisorPlan& plan) {
+Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
+                               const pb::SupervisorPlan& plan) {
   MUSTER_ASSIGN(Pipe outcome, MakePipe());
   // The child puts the original in its place, from where this process opens it.
   MUSTER_ASSIGN(const Fd slot, Open("/dev/null", O_PATH));
   const pid_t pid = fork();
   if (pid < 0) return SystemError("cannot fork");
   if (pid == 0) {
-    ViewBuilder builder(dir, tenant);
+    ViewBuilder builder(dir, job_user);
     Status built = UnshareMounts();
     if (built.ok()) built = builder.MountUserDir();
     if (built.ok() && !workspace_.empty()) built = builder.MountWorkspace(plan, point_.reached, slot.get());
@@ -196,7 +199,7 @@ Status JobView::MakeNamespaces(const ReplicaDir& dir, const Tenant& tenant, cons
   return adopted;
 }
 
-pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const Tenant& tenant,
+pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const JobUser& job_user,
                                          const pb::StageReport::Attach& request) const {
   constexpr uint64_t kInside = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS;
   pb::StageOrder::Attached attached;
@@ -217,7 +220,7 @@ pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const Tenant& te
     };
     const auto attempt = [&](bool is_writable) {
       return namespaces() != nullptr && RunIn({.namespaces = namespaces()}, [&] {
-                                          return tenant.AsUser([&] { return show(is_writable); });
+                                          return job_user.AsUser([&] { return show(is_writable); });
                                         }).ok();
     };
     if (!attempt(true)) attempt(false) ? attached.add_read_only(path) : attached.add_failed(path);
@@ -225,10 +228,20 @@ pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const Tenant& te
   return attached;
 }
 
-void JobView::Dismantle(const ReplicaDir& dir, const Tenant& tenant) {
+std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) const {
+  std::vector<std::string> paths;
+  if (!point_.lock.valid()) return paths;
+  (void)job_user.AsUser([&] {
+    paths = WrittenBesideMountPoint(workspace_, made_micros_);
+    return Status();
+  });
+  return paths;
+}
+
+void JobView::Dismantle(const ReplicaDir& dir, const JobUser& job_user) {
   dir.ReclaimUserDir();
   if (!std::exchange(point_, {}).lock.valid()) return;
-  (void)tenant.AsUser([&] {
+  (void)job_user.AsUser([&] {
     RemoveMountPoint(workspace_);
     return Status();
   });

@@ -3,15 +3,15 @@
 // mount namespace; Podman does it for a container.
 #pragma once
 
-#include "nodeagent/supervisor/mount_point.h"
-#include "nodeagent/supervisor/tenant.h"
+#include "nodeagent/contract/mount_point.h"
+#include "nodeagent/supervisor/job_user.h"
 
 namespace muster::supervisor {
 
 class JobView {
  public:
   // Sets the plan's `seen_` paths. Where no namespace can be had, those are fixed paths on the node itself.
-  static Result<JobView> Make(const ReplicaDir& dir, const Tenant& tenant, pb::SupervisorPlan& plan);
+  static Result<JobView> Make(const ReplicaDir& dir, const JobUser& job_user, pb::SupervisorPlan& plan);
 
   // Null if the job's processes need none.
   [[nodiscard]] const Namespaces* namespaces() const {
@@ -23,17 +23,21 @@ class JobView {
   [[nodiscard]] const std::string& notice() const { return notice_; }
 
   // Shows parts of the original in the workspace. The paths come from the job's user.
-  [[nodiscard]] pb::StageOrder::Attached Attach(const ReplicaDir& dir, const Tenant& tenant,
+  [[nodiscard]] pb::StageOrder::Attached Attach(const ReplicaDir& dir, const JobUser& job_user,
                                                 const pb::StageReport::Attach& request) const;
+  // The paths that the job has written beside its workspace, as far as the node can tell them from other
+  // files.
+  [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;
   // Once the replica's processes are gone.
-  void Dismantle(const ReplicaDir& dir, const Tenant& tenant);
+  void Dismantle(const ReplicaDir& dir, const JobUser& job_user);
 
  private:
-  Status MakeNamespaces(const ReplicaDir& dir, const Tenant& tenant, const pb::SupervisorPlan& plan);
+  Status MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
 
   // Empty unless the workspace is mounted.
   std::string workspace_;
   MountPoint point_;
+  int64_t made_micros_ = 0;
   Namespaces namespaces_;
   Fd original_;
   std::string notice_;

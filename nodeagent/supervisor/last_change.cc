@@ -5,7 +5,7 @@
 #include <future>
 #include <thread>
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster::supervisor {
 

@@ -6,10 +6,10 @@
 #include <csignal>
 #include <cstring>
 
-#include "common/format.h"
-#include "common/version.h"
-#include "nodeagent/supervisor/jobs_unit.h"
-#include "nodeagent/supervisor/nursery.h"
+#include "common/base/format.h"
+#include "common/base/version.h"
+#include "nodeagent/contract/fork_server.h"
+#include "nodeagent/contract/jobs_unit.h"
 #include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/supervisor.h"
 
@@ -46,8 +46,8 @@ int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == muster::supervisor::kHoldFlag) return muster::supervisor::HoldJobsUnit();
   const bool relays = argc == 3 && argv[1] == muster::supervisor::kRelayFlag;
   std::string argument = argc == 2 ? argv[1] : "";
-  if (argc == 3 && argv[1] == muster::supervisor::kNurseryFlag) {
-    argument = muster::supervisor::RunNursery({argv[1], argv[2] + std::strlen(argv[2])});
+  if (argc == 3 && argv[1] == muster::supervisor::kForkServerFlag) {
+    argument = muster::supervisor::RunForkServer({argv[1], argv[2] + std::strlen(argv[2])});
     if (argument.empty()) return 0;
   }
   const muster::Status status =

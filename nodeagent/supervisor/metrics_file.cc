@@ -6,9 +6,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 
 namespace muster::supervisor {
 namespace {
@@ -21,8 +21,8 @@ int64_t ChangedAt(const struct stat& status) { return NanosOf(status.st_mtim); }
 
 }  // namespace
 
-MetricsFile::MetricsFile(const Tenant& tenant, uint32_t container_pid, std::string path)
-    : tenant_(&tenant),
+MetricsFile::MetricsFile(const JobUser& job_user, uint32_t container_pid, std::string path)
+    : job_user_(&job_user),
       path_(std::move(path)),
       container_pid_(container_pid),
       next_look_(Clock::now() + kLookInterval) {
@@ -36,7 +36,7 @@ Result<Fd> MetricsFile::OpenAsUser() const {
   MUSTER_ASSIGN(const Fd root,
                 Open(container_pid_ != 0 ? Format("/proc/{}/root", container_pid_) : "/", O_PATH));
   Fd file;
-  MUSTER_TRY(tenant_->AsUser([&]() -> Status {
+  MUSTER_TRY(job_user_->AsUser([&]() -> Status {
     // Its links lead where they do in the container, and none to this process's own files.
     const open_how how{.flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
                        .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};

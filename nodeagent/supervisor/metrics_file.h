@@ -4,8 +4,8 @@
 #include <chrono>
 #include <optional>
 
-#include "common/files.h"
-#include "nodeagent/supervisor/tenant.h"
+#include "common/os/files.h"
+#include "nodeagent/supervisor/job_user.h"
 
 namespace muster::supervisor {
 
@@ -15,7 +15,7 @@ class MetricsFile {
 
   // Before the process starts: what the file has by then is another run's. Unless `container_pid` is 0, the
   // path is one in that container.
-  MetricsFile(const Tenant& tenant, uint32_t container_pid, std::string path);
+  MetricsFile(const JobUser& job_user, uint32_t container_pid, std::string path);
 
   // What is new, up to a limit. Empty if there is nothing, or no such file.
   Result<std::string> Take(bool is_last);
@@ -26,7 +26,7 @@ class MetricsFile {
   Result<Fd> OpenAsUser() const;
   Status MoveTo(int fd, uint64_t offset);
 
-  const Tenant* tenant_;
+  const JobUser* job_user_;
   std::string path_;
   uint32_t container_pid_;
   uint64_t offset_ = 0;

@@ -12,8 +12,8 @@
 #include <array>
 #include <filesystem>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 
 namespace muster::supervisor {
 namespace {

@@ -2,7 +2,7 @@
 // files, so that the caller decides with whose rights a path is followed.
 #pragma once
 
-#include "common/files.h"
+#include "common/os/files.h"
 
 namespace muster::supervisor {
 

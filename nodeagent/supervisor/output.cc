@@ -5,10 +5,10 @@
 
 #include <array>
 
-#include "common/format.h"
-#include "common/log_file.h"
-#include "common/log_frames.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/timestamps.h"
+#include "joblog/log_file.h"
+#include "joblog/log_frames.h"
 
 namespace muster::supervisor {
 namespace {

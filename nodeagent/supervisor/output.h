@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "common/files.h"
-#include "common/log_lines.h"
+#include "common/os/files.h"
+#include "joblog/log_lines.h"
 #include "nodeagent/supervisor/metrics_file.h"
 #include "proto/launch.pb.h"
 

@@ -8,9 +8,9 @@
 #include <array>
 #include <csignal>
 
-#include "common/files.h"
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
+#include "common/os/process.h"
 
 namespace muster::supervisor {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
-#include "nodeagent/supervisor/habitat.h"
+#include "common/base/format.h"
+#include "filetree/saves/job_dirs.h"
+#include "nodeagent/contract/exec_environment.h"
 
 namespace muster::supervisor {
 namespace {
@@ -36,21 +36,22 @@ Status CopyAll(const std::vector<std::string>& paths, const fs::path& target) {
 
 }  // namespace
 
-bool HasFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const Tenant& tenant) {
+bool HasFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const JobUser& job_user) {
   bool has_any = false;
   if (prepare.script_path().empty()) return false;
-  (void)tenant.AsUser([&] {
+  (void)job_user.AsUser([&] {
     has_any = !PathsBesideScript(dir, prepare).empty();
     return Status();
   });
   return has_any;
 }
 
-std::string KeepFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const Tenant& tenant) {
+std::string KeepFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare,
+                                  const JobUser& job_user) {
   // On a shared path, all replicas have one output directory.
   const uint32_t position = prepare.id().position();
   const std::string name = position == 0 ? "beside-script" : Format("beside-script-{}", position);
-  const Status copied = RunIn({.rights = tenant.rights()}, [&] {
+  const Status copied = RunIn({.rights = job_user.rights()}, [&] {
     return CopyAll(PathsBesideScript(dir, prepare), Resolve(OutputDir(FilesDir(dir, prepare)), name));
   });
   return copied.ok()

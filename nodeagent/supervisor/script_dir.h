@@ -2,12 +2,12 @@
 // from `__file__` or `$0` saves its results there.
 #pragma once
 
-#include "nodeagent/supervisor/tenant.h"
+#include "nodeagent/supervisor/job_user.h"
 
 namespace muster::supervisor {
 
-bool HasFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const Tenant& tenant);
+bool HasFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const JobUser& job_user);
 // Copies those files to the job's outputs, with the user's rights. Returns a sentence for the job's log.
-std::string KeepFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const Tenant& tenant);
+std::string KeepFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prepare, const JobUser& job_user);
 
 }  // namespace muster::supervisor

@@ -7,12 +7,12 @@
 
 #include <array>
 
-#include "common/format.h"
-#include "nodeagent/supervisor/replica_dir.h"
+#include "common/base/format.h"
+#include "nodeagent/contract/replica_dir.h"
 
 namespace muster::supervisor {
 
-Status StageLink::Start(const Place& place, const pb::StagePlan& plan, int original) {
+Status StageLink::Start(const SpawnTarget& target, const pb::StagePlan& plan, int original) {
   // Opened here, as the user may have no way to where it is installed.
   MUSTER_ASSIGN(const Fd program, Open(plan.plan().programs_dir() + "/muster-agent", O_PATH));
   std::array<int, 2> ends{};
@@ -23,7 +23,7 @@ Status StageLink::Start(const Place& place, const pb::StagePlan& plan, int origi
   socket_ = Fd(ends[0]);
   const Fd far_end(ends[1]);
   MUSTER_TRY(WriteAt(plan_file.get(), 0, plan.SerializeAsString()));
-  MUSTER_ASSIGN(pid_, Fork(place, [&]() -> Status {
+  MUSTER_ASSIGN(pid_, Fork(target, [&]() -> Status {
                   std::vector<std::string> args = {"muster-agent", std::string(kStageFlag),
                                                    plan.replica_dir()};
                   std::vector<std::string> environment = {Format("{}={}", kDirVariable, plan.replica_dir())};

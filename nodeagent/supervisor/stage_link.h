@@ -1,20 +1,14 @@
 // The supervisor's end of a stager, which runs as the job's user: nothing that it says is trusted further.
 #pragma once
 
-#include "nodeagent/supervisor/spawn.h"
+#include "nodeagent/contract/spawn.h"
+#include "nodeagent/contract/stager_fds.h"
 
 namespace muster::supervisor {
 
-// The stager's descriptors: a SOCK_SEQPACKET socket, a file with its StagePlan and, if there is one, the
-// node's own directory that the workspace covers.
-inline constexpr int kStageSocketFd = 3;
-inline constexpr int kStagePlanFd = 4;
-inline constexpr int kStageOriginalFd = 5;
-inline constexpr std::string_view kStageFlag = "--stage";
-
 class StageLink {
  public:
-  Status Start(const Place& place, const pb::StagePlan& plan, int original = -1);
+  Status Start(const SpawnTarget& target, const pb::StagePlan& plan, int original = -1);
   void Order(const pb::StageOrder& order) const;
   // It never blocks.
   std::vector<pb::StageReport> TakeReports();

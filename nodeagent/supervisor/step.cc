@@ -9,12 +9,12 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "common/format.h"
-#include "common/job_dirs.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "nodeagent/supervisor/descendants.h"
-#include "nodeagent/supervisor/habitat.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "filetree/saves/job_dirs.h"
+#include "nodeagent/contract/descendants.h"
+#include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/supervisor/relay.h"
 
 namespace muster::supervisor {
@@ -41,11 +41,11 @@ Status TakeInput(const Fd& given, const std::string& path) {
 std::string Brief(std::string_view text) { return Shorten(Printable(text), kMaxErrorWidth); }
 std::string Brief(const Error& error) { return Brief(error.Line()); }
 
-Step::Step(const Site& site, pb::Start start) : site_(site), start_(std::move(start)) {
+Step::Step(const StepContext& context, pb::Start start) : context_(context), start_(std::move(start)) {
   status_.set_number(start_.step());
   pb::StepCommand& command = *start_.mutable_command();
   const auto bring_here = [&](std::string& text) {
-    text = ReplaceAll(text, command.origin_dir(), site.dir.path());
+    text = ReplaceAll(text, command.origin_dir(), context.dir.path());
   };
   std::ranges::for_each(*command.mutable_args(), bring_here);
   for (auto& [name, value] : *command.mutable_env()) bring_here(value);
@@ -54,16 +54,16 @@ Step::Step(const Site& site, pb::Start start) : site_(site), start_(std::move(st
   for (pb::Mount& mount : *command.mutable_container()->mutable_mounts()) bring_here(*mount.mutable_source());
 }
 
-void Step::Launch(pb::Habitat habitat) {
+void Step::Launch(pb::ExecEnvironment exec_env) {
   const pb::StepCommand& command = start_.command();
   if (!command.chdir().empty())
-    habitat.set_work_dir(Resolve(habitat.work_dir(), SeenPath(site_.plan, command.chdir())));
+    exec_env.set_work_dir(Resolve(exec_env.work_dir(), SeenPath(context_.plan, command.chdir())));
   if (command.time_limit_s() > 0) time_limit_ = Clock::now() + std::chrono::seconds(command.time_limit_s());
   for (const pb::ProcessLaunch& launch : start_.processes()) {
     pb::Process& process = *status_.add_processes();
     process.set_step(start_.step());
     process.set_rank(launch.rank());
-    const Result<pid_t> pid = Spawn(launch, habitat);
+    const Result<pid_t> pid = Spawn(launch, exec_env);
     if (pid.ok()) {
       process.set_pid(*pid);
     } else {
@@ -83,7 +83,7 @@ void Step::Fail(const Error& error) {
 Result<Fd> Step::OpenTerminal(Output& output) {
   Fd master;
   // It belongs to whoever opens it.
-  MUSTER_TRY(site_.tenant.AsUser([&]() -> Status {
+  MUSTER_TRY(context_.job_user.AsUser([&]() -> Status {
     MUSTER_ASSIGN(master, Open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK));
     return {};
   }));
@@ -95,23 +95,24 @@ Result<Fd> Step::OpenTerminal(Output& output) {
   ioctl(master.get(), TIOCSWINSZ, &usual);
   Resize(master.get(), start_.command().pty());
   output.AddTerminal(std::move(master));
-  tap_.AddTerminal(std::move(twin));
+  step_io_.AddTerminal(std::move(twin));
   return slave;
 }
 
 Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool has_pty, Output& output) {
-  const pb::Prepare& prepare = site_.plan.prepare();
-  MUSTER_TRY(output.Open(site_.dir.SpoolPath(start_.step(), launch.rank()), prepare.log_quota_bytes()));
+  const pb::Prepare& prepare = context_.plan.prepare();
+  MUSTER_TRY(output.Open(context_.dir.SpoolPath(start_.step(), launch.rank()), prepare.log_quota_bytes()));
   if (!launch.output().empty() || !launch.error().empty()) {
     // The supervisor cannot reach into an image, so there the file goes to the outputs.
     const std::string base =
-        WorksInImage(prepare) ? OutputDir(SeenFilesDir(site_.plan)) : site_.habitat.work_dir();
+        WorksInImage(prepare) ? OutputDir(SeenFilesDir(context_.plan)) : context_.exec_env.work_dir();
     const auto locate = [&](const std::string& name) {
-      return *copies_.insert(RealPath(site_.dir, site_.plan, SeenPath(site_.plan, Resolve(base, name))))
+      return *copies_
+                  .insert(RealPath(context_.dir, context_.plan, SeenPath(context_.plan, Resolve(base, name))))
                   .first;
     };
     const mode_t own = umask(Umask());
-    const Status opened = site_.tenant.AsUser([&] { return output.OpenCopies(launch, locate); });
+    const Status opened = context_.job_user.AsUser([&] { return output.OpenCopies(launch, locate); });
     umask(own);
     MUSTER_TRY(opened);
   }
@@ -121,38 +122,39 @@ Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool ha
     return streams;
   }
   MUSTER_ASSIGN(streams.input,
-                start_.command().input() && !start_.command().has_pty() ? tap_.AddInput() : Fd());
+                start_.command().input() && !start_.command().has_pty() ? step_io_.AddInput() : Fd());
   MUSTER_ASSIGN(streams.output,
-                start_.kind() == pb::Step::STREAM ? tap_.AddOutput() : output.AddPipe(Output::kOut));
+                start_.kind() == pb::Step::STREAM ? step_io_.AddOutput() : output.AddPipe(Output::kOut));
   // One pipe keeps the two in order.
   MUSTER_ASSIGN(streams.error,
                 start_.step() != 0 || !launch.error().empty() ? output.AddPipe(Output::kError) : Fd());
   return streams;
 }
 
-Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& habitat) {
+Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnvironment& exec_env) {
   Output& output = outputs_.emplace_back();
   if (start_.idle()) {
-    MUSTER_TRY(output.Open(site_.dir.SpoolPath(0, launch.rank()), 0));
+    MUSTER_TRY(output.Open(context_.dir.SpoolPath(0, launch.rank()), 0));
     return 0;
   }
   const pb::StepCommand& command = start_.command();
   const bool has_pty = launch.pty() || (command.has_pty() && launch.rank() == 0);
   const auto streams = OpenStreams(launch, has_pty, output);
   if (!streams.ok()) return Error{ErrorCode::kFailed, streams.error().message};
-  Environment environment = ProcessEnvironment(site_.dir, site_.plan, habitat, start_, launch);
+  Environment environment = ProcessEnvironment(context_.dir, context_.plan, exec_env, start_, launch);
   if (start_.step() != 0) environment[kMarkVariable] = Mark();
   if (!launch.metrics_file().empty()) {
-    const std::string seen = SeenPath(site_.plan, Resolve(habitat.work_dir(), launch.metrics_file()));
+    const std::string seen = SeenPath(context_.plan, Resolve(exec_env.work_dir(), launch.metrics_file()));
     environment["MUSTER_METRICS_FILE"] = seen;
-    output.Follow(MetricsFile(site_.tenant, habitat.container_pid(),
-                              habitat.container_pid() != 0 ? seen : RealPath(site_.dir, site_.plan, seen)));
+    output.Follow(
+        MetricsFile(context_.job_user, exec_env.container_pid(),
+                    exec_env.container_pid() != 0 ? seen : RealPath(context_.dir, context_.plan, seen)));
   }
-  const std::vector<std::string> args = command.port() != 0
-                                            ? RelayCommand(command.port())
-                                            : CommandLine(site_.dir, site_.plan.prepare(), habitat, start_);
-  return Fork({&site_.cgroups.job, site_.tenant.rights(), command.port() != 0 ? nullptr : &habitat,
-               command.port() != 0 ? nullptr : site_.view.namespaces()},
+  const std::vector<std::string> args =
+      command.port() != 0 ? RelayCommand(command.port())
+                          : CommandLine(context_.dir, context_.plan.prepare(), exec_env, start_);
+  return Fork({&context_.cgroups.job, context_.job_user.rights(), command.port() != 0 ? nullptr : &exec_env,
+               command.port() != 0 ? nullptr : context_.view.namespaces()},
               [&]() -> Status {
                 umask(Umask());
                 const int out = streams->output.get();
@@ -166,14 +168,14 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& ha
 
 void Step::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   for (Output& output : outputs_) output.Watch(watched, deadline);
-  tap_.Watch(watched);
+  step_io_.Watch(watched);
   if (!status_.ended()) deadline = std::min({deadline, stop_time_, time_limit_, kill_time_});
 }
 
 bool Step::OnPoll(std::span<const pollfd> watched) {
   bool grew = false;
   for (Output& output : outputs_) grew |= output.OnPoll(watched);
-  tap_.Pump();
+  step_io_.Pump();
   return grew;
 }
 
@@ -198,7 +200,7 @@ bool Step::Advance() {
   if (timed_out || now >= stop_time_) Stop();
   if (now >= kill_time_) KillAll();
   if (now >= kill_time_) kill_time_ = kNever;
-  if (awaits_launch() || AnyRunning() || (!tap_.is_drained() && !stopping_))
+  if (awaits_launch() || AnyRunning() || (!step_io_.is_drained() && !stopping_))
     return timed_out || status_.ended();
   Drain();
   if (!stalled()) Close();
@@ -224,7 +226,7 @@ void Step::Stop(bool with_term) {
   if (std::exchange(stopping_, true)) return;
   stop_time_ = time_limit_ = kNever;
   if (awaits_launch()) return Fail({ErrorCode::kFailed, "it was stopped before it started"});
-  if (start_.step() != 0) kill_time_ = Clock::now() + std::chrono::seconds(site_.plan.prepare().grace_s());
+  if (start_.step() != 0) kill_time_ = Clock::now() + std::chrono::seconds(context_.plan.prepare().grace_s());
   for (pb::Process& process : *status_.mutable_processes()) {
     if (process.has_exit_code()) continue;
     process.set_prompted(true);
@@ -232,7 +234,7 @@ void Step::Stop(bool with_term) {
   }
   if (with_term) Signal(SIGTERM);
   // An interactive shell ignores TERM.
-  if (tap_.is_terminal()) Signal(SIGHUP);
+  if (step_io_.is_terminal()) Signal(SIGHUP);
   Signal(SIGCONT);
 }
 
@@ -246,14 +248,14 @@ void Step::KillAll() const {
 
 mode_t Step::Umask() const {
   if (start_.command().has_umask()) return start_.command().umask();
-  const pb::Payload& payload = site_.plan.prepare().payload();
+  const pb::Payload& payload = context_.plan.prepare().payload();
   return payload.has_umask() ? payload.umask() : CurrentUmask();
 }
 
-std::string Step::Mark() const { return Format("{}.{}", BaseName(site_.dir.path()), start_.step()); }
+std::string Step::Mark() const { return Format("{}.{}", BaseName(context_.dir.path()), start_.step()); }
 
 void Step::Note(std::string_view text) {
-  if (!outputs_.empty() && outputs_[0].size() < 2 * site_.plan.prepare().log_quota_bytes())
+  if (!outputs_.empty() && outputs_[0].size() < 2 * context_.plan.prepare().log_quota_bytes())
     outputs_[0].Note(Brief(text));
 }
 
@@ -275,7 +277,7 @@ void Step::Close() {
   for (size_t i = 0; i < outputs_.size(); ++i)
     status_.mutable_processes(static_cast<int>(i))->set_log_bytes(outputs_[i].size());
   outputs_.clear();
-  tap_ = {};
+  step_io_ = {};
   status_.set_ended(true);
 }
 

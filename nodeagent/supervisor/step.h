@@ -4,20 +4,20 @@
 #include <set>
 
 #include "nodeagent/cgroups/cgroup.h"
+#include "nodeagent/supervisor/job_user.h"
 #include "nodeagent/supervisor/job_view.h"
 #include "nodeagent/supervisor/output.h"
-#include "nodeagent/supervisor/tap.h"
-#include "nodeagent/supervisor/tenant.h"
+#include "nodeagent/supervisor/step_io.h"
 
 namespace muster::supervisor {
 
 // What all of a replica's steps share.
-struct Site {
+struct StepContext {
   const ReplicaDir& dir;
   const pb::SupervisorPlan& plan;
-  const Tenant& tenant;
+  const JobUser& job_user;
   cgroups::ReplicaCgroups& cgroups;
-  const pb::Habitat& habitat;
+  const pb::ExecEnvironment& exec_env;
   const JobView& view;
 };
 
@@ -31,9 +31,9 @@ class Step {
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
 
-  Step(const Site& site, pb::Start start);
+  Step(const StepContext& context, pb::Start start);
 
-  void Launch(pb::Habitat habitat);
+  void Launch(pb::ExecEnvironment exec_env);
   // In place of Launch.
   void Fail(const Error& error);
 
@@ -66,7 +66,7 @@ class Step {
   [[nodiscard]] const pb::StepStatus& status() const { return status_; }
   // The user's files that get its output.
   [[nodiscard]] const std::set<std::string>& copies() const { return copies_; }
-  Tap& tap() { return tap_; }
+  StepIo& step_io() { return step_io_; }
 
  private:
   struct Streams {
@@ -77,18 +77,18 @@ class Step {
 
   Result<Streams> OpenStreams(const pb::ProcessLaunch& launch, bool has_pty, Output& output);
   Result<Fd> OpenTerminal(Output& output);
-  Result<pid_t> Spawn(const pb::ProcessLaunch& launch, const pb::Habitat& habitat);
+  Result<pid_t> Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnvironment& exec_env);
   [[nodiscard]] std::string Mark() const;
   [[nodiscard]] mode_t Umask() const;
   void KillAll() const;
 
-  const Site& site_;
+  const StepContext& context_;
   pb::Start start_;
   pb::StepStatus status_;
   // One for each process.
   std::vector<Output> outputs_;
   std::set<std::string> copies_;
-  Tap tap_;
+  StepIo step_io_;
   Clock::time_point stop_time_ = kNever;
   Clock::time_point time_limit_ = kNever;
   Clock::time_point kill_time_ = kNever;

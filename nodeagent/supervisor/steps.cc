@@ -2,21 +2,21 @@
 
 #include <unistd.h>
 
-#include "common/format.h"
-#include "nodeagent/supervisor/habitat.h"
+#include "common/base/format.h"
+#include "nodeagent/contract/exec_environment.h"
 
 namespace muster::supervisor {
 
 Status Steps::Launch(const pb::Start& start) {
   if (std::ranges::any_of(start.processes(), &pb::ProcessLaunch::pty))
-    MUSTER_TRY(taps_.Listen(site_.dir.TapPath()));
-  steps_.try_emplace(0, site_, start).first->second.Launch(site_.habitat);
+    MUSTER_TRY(step_io_socket_.Listen(context_.dir.StepIoPath()));
+  steps_.try_emplace(0, context_, start).first->second.Launch(context_.exec_env);
   changed_ = true;
   return {};
 }
 
 void Steps::Reconcile() {
-  const auto list = site_.dir.ReadSteps();
+  const auto list = context_.dir.ReadSteps();
   if (!list.ok()) return;
   std::set<uint32_t> kept = {0};
   for (const pb::Steps::Wanted& wanted : list->wanted()) {
@@ -28,15 +28,15 @@ void Steps::Reconcile() {
                 const auto& [number, step] = entry;
                 if (kept.contains(number) || !step.status().ended()) return false;
                 for (const pb::Process& process : step.status().processes())
-                  unlink(site_.dir.SpoolPath(number, process.rank()).c_str());
+                  unlink(context_.dir.SpoolPath(number, process.rank()).c_str());
                 // A repeated order may have left it.
-                (void)site_.dir.TakeStart(number);
+                (void)context_.dir.TakeStart(number);
                 return true;
               });
 }
 
 void Steps::Add(const pb::Steps::Wanted& wanted) {
-  auto start = site_.dir.TakeStart(wanted.number());
+  auto start = context_.dir.TakeStart(wanted.number());
   if (stopping_ || (!start.ok() && wanted.has_stop_after_s()))
     start = Error{ErrorCode::kFailed, "it was stopped before it started"};
   if (!seen_.insert(wanted.number()).second)
@@ -44,7 +44,7 @@ void Steps::Add(const pb::Steps::Wanted& wanted) {
   pb::Start empty;
   empty.set_step(wanted.number());
   Step& step =
-      steps_.try_emplace(wanted.number(), site_, start.ok() ? std::move(*start) : empty).first->second;
+      steps_.try_emplace(wanted.number(), context_, start.ok() ? std::move(*start) : empty).first->second;
   if (const Status begun = start.ok() ? Begin(step) : start.error(); !begun.ok()) step.Fail(begun.error());
   changed_ = true;
 }
@@ -53,10 +53,10 @@ Status Steps::Begin(Step& step) {
   constexpr size_t kMaxContainers = 16;
   size_t entries = 0;
   for (const auto& [number, other] : steps_) entries += 1 + other.start().processes_size();
-  MUSTER_TRY(site_.dir.ReserveStatus(site_.plan, entries));
-  MUSTER_TRY(taps_.Listen(site_.dir.TapPath()));
+  MUSTER_TRY(context_.dir.ReserveStatus(context_.plan, entries));
+  MUSTER_TRY(step_io_socket_.Listen(context_.dir.StepIoPath()));
   if (!step.start().command().has_container()) {
-    step.Launch(site_.habitat);
+    step.Launch(context_.exec_env);
     return {};
   }
   const pb::Container& spec = step.start().command().container();
@@ -68,24 +68,24 @@ Status Steps::Begin(Step& step) {
     MUSTER_TRY(MakeContainer(spec, container));
     containers_[key] = std::move(container);
   }
-  if (const auto& habitat = containers_[key].habitat) step.Launch(*habitat);
+  if (const auto& exec_env = containers_[key].exec_env) step.Launch(*exec_env);
   return {};
 }
 
 Status Steps::MakeContainer(const pb::Container& spec, Container& container) {
-  const pb::Prepare& prepare = site_.plan.prepare();
+  const pb::Prepare& prepare = context_.plan.prepare();
   if (containers_made_++ == 0 && !NeedsStager(prepare)) {
-    MUSTER_TRY(site_.tenant.GiveDir(site_.dir.UserDir()));
-    MUSTER_TRY(site_.cgroups.stage.Create(StagerMemoryMib(prepare)));
+    MUSTER_TRY(context_.job_user.MakeOwnedDir(context_.dir.UserDir()));
+    MUSTER_TRY(context_.cgroups.stage.Create(StagerMemoryMib(prepare)));
   }
   pb::StagePlan plan;
-  *plan.mutable_plan() = site_.plan;
+  *plan.mutable_plan() = context_.plan;
   pb::Container& wanted = *plan.mutable_plan()->mutable_prepare()->mutable_container() = spec;
   wanted.set_registry_auth(prepare.container().registry_auth());
   wanted.set_image_tree(spec.image() == prepare.container().image() ? prepare.container().image_tree() : "");
-  plan.set_replica_dir(site_.dir.path());
+  plan.set_replica_dir(context_.dir.path());
   plan.set_step_container(containers_made_);
-  return container.stager.Start({&site_.cgroups.stage, site_.tenant.rights()}, plan);
+  return container.stager.Start({&context_.cgroups.stage, context_.job_user.rights()}, plan);
 }
 
 // One that has failed is forgotten, so that the next step tries again.
@@ -94,16 +94,16 @@ void Steps::TakeContainerReports() {
     Container& container = entry->second;
     std::string failure;
     for (const pb::StageReport& report : container.stager.TakeReports()) {
-      if (report.has_ready()) container.habitat = report.ready();
+      if (report.has_ready()) container.exec_env = report.ready();
       if (report.has_failure()) failure = report.failure().message();
     }
     if (failure.empty() && container.stager.fd() < 0)
       failure = "the process that made its container was killed";
     for (auto& [number, step] : steps_) {
-      if (!step.awaits_launch() || (failure.empty() && !container.habitat) ||
+      if (!step.awaits_launch() || (failure.empty() && !container.exec_env) ||
           step.start().command().container().SerializeAsString() != entry->first)
         continue;
-      failure.empty() ? step.Launch(*container.habitat) : step.Fail({ErrorCode::kFailed, failure});
+      failure.empty() ? step.Launch(*container.exec_env) : step.Fail({ErrorCode::kFailed, failure});
       changed_ = true;
     }
     entry = failure.empty() ? std::next(entry) : containers_.erase(entry);
@@ -113,7 +113,7 @@ void Steps::TakeContainerReports() {
 void Steps::Watch(std::vector<pollfd>& watched, Step::Clock::time_point& deadline) {
   for (auto& [number, step] : steps_) step.Watch(watched, deadline);
   for (const auto& [key, container] : containers_) watched.push_back({container.stager.fd(), POLLIN, 0});
-  taps_.Watch(watched);
+  step_io_socket_.Watch(watched);
 }
 
 bool Steps::OnPoll(std::span<const pollfd> watched) {
@@ -123,13 +123,13 @@ bool Steps::OnPoll(std::span<const pollfd> watched) {
   return grew;
 }
 
-void Steps::ServeTaps() {
-  taps_.Serve([&](const pb::TapOrder& order) -> std::optional<pb::ExchangeResult> {
+void Steps::ServeStepIo() {
+  step_io_socket_.Serve([&](const pb::StepIoOrder& order) -> std::optional<pb::ExchangeResult> {
     const auto step = steps_.find(order.step());
     if (step != steps_.end() && !step->second.awaits_launch())
-      return step->second.tap().Answer(order.exchange());
+      return step->second.step_io().Answer(order.exchange());
     // It has been forgotten, or is yet to come.
-    if (step == steps_.end() && seen_.contains(order.step())) return Tap().Answer(order.exchange());
+    if (step == steps_.end() && seen_.contains(order.step())) return StepIo().Answer(order.exchange());
     return std::nullopt;
   });
 }
@@ -144,9 +144,9 @@ const pb::Process* Steps::OnExit(pid_t pid, int wait_status) {
 }
 
 bool Steps::Advance() {
-  ServeTaps();
+  ServeStepIo();
   for (auto& [number, step] : steps_) changed_ |= step.Advance();
-  if (changed_) ServeTaps();
+  if (changed_) ServeStepIo();
   return std::exchange(changed_, false);
 }
 

@@ -5,14 +5,14 @@
 
 #include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/step.h"
-#include "nodeagent/supervisor/tap_socket.h"
+#include "nodeagent/supervisor/step_io_socket.h"
 
 namespace muster::supervisor {
 
 // All of a replica's steps. Each starts at most once.
 class Steps {
  public:
-  explicit Steps(Site site) : site_(site) {}
+  explicit Steps(StepContext context) : context_(context) {}
 
   // Step 0, before any other.
   Status Launch(const pb::Start& start);
@@ -43,22 +43,22 @@ class Steps {
   // One that steps name. It lasts as long as the replica, so the next step finds it ready.
   struct Container {
     StageLink stager;
-    std::optional<pb::Habitat> habitat;
+    std::optional<pb::ExecEnvironment> exec_env;
   };
 
   void Add(const pb::Steps::Wanted& wanted);
   Status Begin(Step& step);
   Status MakeContainer(const pb::Container& spec, Container& container);
   void TakeContainerReports();
-  void ServeTaps();
+  void ServeStepIo();
 
-  Site site_;
+  StepContext context_;
   std::map<uint32_t, Step> steps_;
   std::set<uint32_t> seen_;
   // By the bytes of its spec.
   std::map<std::string, Container> containers_;
   uint32_t containers_made_ = 0;
-  TapSocket taps_;
+  StepIoSocket step_io_socket_;
   bool stopping_ = false;
   bool changed_ = false;
 };

@@ -8,13 +8,14 @@
 #include <algorithm>
 #include <climits>
 
-#include "common/job_dirs.h"
-#include "common/log_frames.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "nodeagent/supervisor/descendants.h"
-#include "nodeagent/supervisor/habitat.h"
-#include "nodeagent/supervisor/jobs_unit.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "filetree/saves/job_dirs.h"
+#include "joblog/log_frames.h"
+#include "nodeagent/contract/descendants.h"
+#include "nodeagent/contract/exec_environment.h"
+#include "nodeagent/contract/jobs_unit.h"
 #include "nodeagent/supervisor/last_change.h"
 #include "nodeagent/supervisor/script_dir.h"
 
@@ -50,15 +51,21 @@ void Supervisor::Run() {
   changed_ |= steps_.Advance();
   steps_.Describe(status_);
   if (!status_.processes().empty()) NoteUsage();
-  if (!status_.processes().empty() && HasFilesBesideScript(dir_, plan_.prepare(), tenant_)) {
+  if (!status_.processes().empty() && HasFilesBesideScript(dir_, plan_.prepare(), job_user_)) {
     // Or the scheduler would take it for a replica that does not die.
     status_.mutable_progress()->set_activity("saving the outputs");
     Publish();
-    Note(KeepFilesBesideScript(dir_, plan_.prepare(), tenant_));
+    Note(KeepFilesBesideScript(dir_, plan_.prepare(), job_user_));
   }
   if (!status_.processes().empty() && status_.saves()) SaveFiles();
   EndStager();
-  view_.Dismantle(dir_, tenant_);
+  if (const std::vector<std::string> outside = view_.WrittenOutside(job_user_); !outside.empty()) {
+    Note(
+        Format("{} is outside the workspace, so it stays on {} and `muster pull` does not bring it; to keep "
+               "such files, submit from a directory above",
+               Quoted(outside.front()), plan_.prepare().placement().node()));
+  }
+  view_.Dismantle(dir_, job_user_);
   Conclude();
 }
 
@@ -66,14 +73,14 @@ Status Supervisor::Prepare() {
   const Status moved = EnterJobsUnit(plan_.confinement().root());
   status_.set_node_at_fault(!moved.ok());
   MUSTER_TRY(moved);
-  MUSTER_ASSIGN(tenant_, Tenant::MoveIn(dir_, plan_));
-  MUSTER_ASSIGN(view_, JobView::Make(dir_, tenant_, plan_));
+  MUSTER_ASSIGN(job_user_, JobUser::Create(dir_, plan_));
+  MUSTER_ASSIGN(view_, JobView::Make(dir_, job_user_, plan_));
   if (!view_.notice().empty()) Note(view_.notice());
   plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
                                     {"MUSTER_OUTPUT_DIR", OutputDir(SeenFilesDir(plan_))}});
   status_.set_saves(SavesFiles(plan_.prepare()));
   if (FilesTravel(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
-  habitat_ = PlainHabitat(plan_);
+  exec_env_ = PlainExecEnvironment(plan_);
   const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());
   const bool staged = NeedsStager(plan_.prepare());
   Status confined = cgroups_.job.Create(memory_mib);
@@ -101,8 +108,8 @@ Status Supervisor::StartStager(bool takes_over) {
   pb::StagePlan plan;
   *plan.mutable_plan() = plan_;
   plan.set_replica_dir(dir_.path());
-  if (takes_over) *plan.mutable_prepared() = habitat_;
-  return stager_.Start({&cgroups_.stage, tenant_.rights(), nullptr, view_.namespaces()}, plan,
+  if (takes_over) *plan.mutable_prepared() = exec_env_;
+  return stager_.Start({&cgroups_.stage, job_user_.rights(), nullptr, view_.namespaces()}, plan,
                        view_.original());
 }
 
@@ -133,7 +140,7 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
   if (report.has_note()) return Note(report.note());
   if (report.has_attach() && preparing) {
     pb::StageOrder answer;
-    *answer.mutable_attached() = view_.Attach(dir_, tenant_, report.attach());
+    *answer.mutable_attached() = view_.Attach(dir_, job_user_, report.attach());
     return stager_.Order(answer);
   }
   if (staged_) return;
@@ -154,7 +161,7 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
     status_.mutable_files_ending()->DiscardUnknownFields();
     return status_.set_files_trouble(Brief(report.finished().trouble()));
   }
-  if (report.has_ready()) return habitat_.CopyFrom(report.ready());
+  if (report.has_ready()) return exec_env_.CopyFrom(report.ready());
   Fail({ErrorCode::kFailed, report.failure().message()});
   status_.set_error_exit_code(std::clamp(report.failure().exit_code(), 1, 255));
   status_.set_error_output(std::string(
@@ -166,8 +173,8 @@ Status Supervisor::CheckReady() {
   const pb::Prepare& prepare = plan_.prepare();
   const auto check = [&]() -> Status {
     if (!prepare.program().empty() && !prepare.container().keep_entrypoint()) {
-      const auto found = FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, habitat_)["PATH"],
-                                     habitat_.work_dir());
+      const auto found = FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, exec_env_)["PATH"],
+                                     exec_env_.work_dir());
       if (IsMissing(found) && prepare.has_container())
         return Error{found.error().code, found.error().message, "check that the image has it"};
       MUSTER_TRY(found);
@@ -175,11 +182,11 @@ Status Supervisor::CheckReady() {
     return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
   };
   // This spares a fork where all is well. A child has the last word, as FUSE looks at the real user too.
-  if (habitat_.container_pid() == 0 && view_.namespaces() == nullptr && prepare.make_dirs().empty() &&
-      tenant_.AsUser([&] { return Exists(habitat_.work_dir() + "/.") ? check() : Invalid(""); }).ok()) {
+  if (exec_env_.container_pid() == 0 && view_.namespaces() == nullptr && prepare.make_dirs().empty() &&
+      job_user_.AsUser([&] { return Exists(exec_env_.work_dir() + "/.") ? check() : Invalid(""); }).ok()) {
     return {};
   }
-  return RunIn({nullptr, tenant_.rights(), &habitat_, view_.namespaces()}, check);
+  return RunIn({nullptr, job_user_.rights(), &exec_env_, view_.namespaces()}, check);
 }
 
 void Supervisor::Await(Clock::time_point deadline) {
@@ -187,10 +194,10 @@ void Supervisor::Await(Clock::time_point deadline) {
   steps_.Watch(watched, deadline);
   watched.push_back({signals_.get(), POLLIN, 0});
   watched.push_back({stager_.fd(), POLLIN, 0});
-  doorbell_.Watch(watched);
+  control_.Watch(watched);
   const int64_t left = std::chrono::ceil<Millis>(deadline - Clock::now()).count();
   poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
-  if (steps_.OnPoll(watched)) doorbell_.Ring(kOutputBell);
+  if (steps_.OnPoll(watched)) control_.Notify(kOutputNotification);
 }
 
 void Supervisor::TakeSignals() {
@@ -205,7 +212,7 @@ void Supervisor::Turn() {
   Reap();
   for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
   ReplaceDeadStager();
-  for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) Obey(order);
+  for (const pb::SupervisorOrder& order : control_.TakeOrders()) Obey(order);
   if (told_to_stop_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
     if (AnyRunning() || steps_.command() == nullptr) status_.set_error("it was stopped on its node");
@@ -254,7 +261,8 @@ void Supervisor::Launch() {
   status_.set_node_at_fault(!start.ok());
   if (!start.ok()) return Fail(start.error());
   for (const auto& [name, content] : start->files()) {
-    if (const Status written = tenant_.Give(Resolve(dir_.path(), name), content, 0600); !written.ok()) {
+    if (const Status written = job_user_.WriteOwned(Resolve(dir_.path(), name), content, 0600);
+        !written.ok()) {
       return Fail(written.error());
     }
   }
@@ -336,7 +344,7 @@ void Supervisor::SaveFiles() {
       }
       TakeSignals();
       changed_ |= steps_.Advance();
-      for (const pb::SupervisorOrder& order : doorbell_.TakeOrders()) {
+      for (const pb::SupervisorOrder& order : control_.TakeOrders()) {
         if (order.stop().without_saving()) deadline = Clock::now();
       }
       for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
@@ -376,7 +384,7 @@ void Supervisor::Conclude() {
     if (changed_) Publish();
     (void)AwaitReadable(signals_.get(), 1s);
     TakeSignals();
-    doorbell_.TakeOrders();
+    control_.TakeOrders();
   }
   steps_.ForEach(&Step::Close);
   const auto was_cut_short = [](const pb::Process& process) {
@@ -392,7 +400,7 @@ void Supervisor::Conclude() {
   cgroups_.Remove();
   signals_.Close();
   const Clock::time_point deadline = Clock::now() + kSyncDelay;
-  for (doorbell_.TakeOrders(); doorbell_.has_agent() && Clock::now() < deadline; doorbell_.TakeOrders()) {
+  for (control_.TakeOrders(); control_.has_agent() && Clock::now() < deadline; control_.TakeOrders()) {
     Await(deadline);
     steps_.Advance();
   }
@@ -412,7 +420,7 @@ void Supervisor::Fail(const Error& error) {
 void Supervisor::Publish() {
   steps_.Describe(status_);
   changed_ = !dir_.WriteStatus(status_).ok();
-  doorbell_.Ring(kStatusBell);
+  control_.Notify(kStatusNotification);
 }
 
 }  // namespace muster::supervisor

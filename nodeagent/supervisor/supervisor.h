@@ -7,13 +7,13 @@
 #include <set>
 #include <vector>
 
-#include "common/units.h"
-#include "nodeagent/supervisor/doorbell.h"
+#include "common/base/units.h"
+#include "nodeagent/contract/replica_dir.h"
+#include "nodeagent/supervisor/control_socket.h"
 #include "nodeagent/supervisor/ending.h"
-#include "nodeagent/supervisor/replica_dir.h"
+#include "nodeagent/supervisor/job_user.h"
 #include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/steps.h"
-#include "nodeagent/supervisor/tenant.h"
 
 namespace muster::supervisor {
 
@@ -23,10 +23,10 @@ class Supervisor {
   Supervisor(ReplicaDir dir, pb::SupervisorPlan plan, Fd listener, Fd signals)
       : dir_(std::move(dir)),
         plan_(std::move(plan)),
-        doorbell_(std::move(listener)),
+        control_(std::move(listener)),
         signals_(std::move(signals)),
         cgroups_(plan_.confinement(), BaseName(dir_.path())),
-        steps_({dir_, plan_, tenant_, cgroups_, habitat_, view_}) {}
+        steps_({dir_, plan_, job_user_, cgroups_, exec_env_, view_}) {}
 
   // Until the replica has ended and that is safely recorded.
   void Run();
@@ -68,17 +68,17 @@ class Supervisor {
 
   ReplicaDir dir_;
   pb::SupervisorPlan plan_;
-  Doorbell doorbell_;
+  ControlSocket control_;
   Fd signals_;
   cgroups::ReplicaCgroups cgroups_;
-  Tenant tenant_;
+  JobUser job_user_;
   JobView view_;
   StageLink stager_;
   int stagers_replaced_ = 0;
   // For the job's log, until that is open.
   std::vector<std::string> early_notes_;
   Ending ending_;
-  pb::Habitat habitat_;
+  pb::ExecEnvironment exec_env_;
   pb::ReplicaStatus status_;
   Steps steps_;
   pb::Warning warning_;

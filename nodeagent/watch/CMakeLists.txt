@@ -1,1 +1,2 @@
-muster_library(agent_watch capture.cc census.cc health_check.cc stack.cc watcher.cc USES agent_launch)
+muster_library(agent_watch health_check.cc process_scan.cc run_capture.cc stack.cc watcher.cc
+               USES agent_launch)

@@ -1,8 +1,10 @@
 #include "nodeagent/watch/health_check.h"
 
-#include "common/format.h"
-#include "common/text.h"
-#include "nodeagent/watch/capture.h"
+#include <thread>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "nodeagent/watch/run_capture.h"
 
 namespace muster::agent {
 namespace {

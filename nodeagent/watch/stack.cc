@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "nodeagent/supervisor/processes.h"
-#include "nodeagent/watch/capture.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "nodeagent/contract/processes.h"
+#include "nodeagent/watch/run_capture.h"
 
 namespace muster::agent {
 namespace {

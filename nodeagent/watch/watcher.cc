@@ -4,7 +4,7 @@
 
 #include <future>
 
-#include "nodeagent/launch/reach.h"
+#include "nodeagent/launch/link_probe.h"
 #include "nodeagent/watch/stack.h"
 
 namespace muster::agent {
@@ -31,9 +31,9 @@ pb::Inspection InspectNow(const pb::Inspect& order, const std::set<pid_t>& super
   // Never from a job's PATH: it runs with the agent's rights.
   const auto program = FindProgram(py_spy, GetEnv("PATH") + ":" + kDefaultPath, "/");
   const std::string path = program.ok() && py_spy != "off" ? *program : "";
-  std::vector<Census::Worker> workers;
-  Census census;
-  for (const auto& [supervisor, family] : census.Count(supervisors))
+  std::vector<ProcessScan::Worker> workers;
+  ProcessScan scan;
+  for (const auto& [supervisor, family] : scan.Count(supervisors))
     workers.insert(workers.end(), family.workers.begin(), family.workers.end());
   pb::Inspection inspection;
   inspection.set_serial(order.serial());
@@ -75,50 +75,50 @@ void Watcher::Measure() {
   const std::set<pid_t> known = std::exchange(seen_, {});
   for (const Subject& subject : subjects) seen_.insert(subject.supervisor);
   std::erase_if(subjects, [&](const Subject& subject) { return !known.contains(subject.supervisor); });
-  if (subjects.empty() && pulses_.empty()) return;
+  if (subjects.empty() && activity_samples_.empty()) return;
   measuring_ = true;
   measured_at_ = net::MonotonicNow();
   net::RunOn(
-      worker_, loop_, [this, subjects = std::move(subjects)] { return TakePulses(subjects); },
-      [this](std::vector<pb::Pulse> pulses) {
-        pulses_ = std::move(pulses);
+      worker_, loop_, [this, subjects = std::move(subjects)] { return TakeActivitySamples(subjects); },
+      [this](std::vector<pb::ActivitySample> activity_samples) {
+        activity_samples_ = std::move(activity_samples);
         measuring_ = false;
         if (!std::exchange(glancing_, true)) GlanceSoon();
       });
 }
 
-std::vector<pb::Pulse> Watcher::TakePulses(const std::vector<Subject>& subjects) {
+std::vector<pb::ActivitySample> Watcher::TakeActivitySamples(const std::vector<Subject>& subjects) {
   std::set<pid_t> supervisors;
   for (const Subject& subject : subjects) supervisors.insert(subject.supervisor);
-  const auto& families = census_.Count(supervisors);
+  const auto& families = scan_.Count(supervisors);
   auto before = std::exchange(tallies_, {});
-  std::vector<pb::Pulse> pulses;
+  std::vector<pb::ActivitySample> activity_samples;
   for (const Subject& subject : subjects) {
-    const Census::Family& family = families.at(subject.supervisor);
-    pb::Pulse& pulse = pulses.emplace_back();
-    pulse.set_attempt_uid(subject.id.attempt_uid());
-    pulse.set_position(subject.id.position());
-    pulse.set_taken_ms(net::MonotonicNow().count());
-    pulse.set_output_bytes(OutputBytes(subject.dir));
-    pulse.set_cpu_ms(family.cpu_ms);
-    pulse.set_io_bytes(family.io_bytes);
-    for (const Census::Worker& each : family.workers) {
+    const ProcessScan::Family& family = families.at(subject.supervisor);
+    pb::ActivitySample& sample = activity_samples.emplace_back();
+    sample.set_attempt_uid(subject.id.attempt_uid());
+    sample.set_position(subject.id.position());
+    sample.set_taken_ms(net::MonotonicNow().count());
+    sample.set_output_bytes(OutputBytes(subject.dir));
+    sample.set_cpu_ms(family.cpu_ms);
+    sample.set_io_bytes(family.io_bytes);
+    for (const ProcessScan::Worker& each : family.workers) {
       const Tally& tally = tallies_[each.pid] = before[each.pid];
-      pb::Pulse::Worker& worker = *pulse.add_workers();
+      pb::ActivitySample::Worker& worker = *sample.add_workers();
       worker.set_rank(each.rank);
       worker.set_worker(each.worker);
       worker.set_looks(tally.looks);
       worker.set_waits(tally.waits);
-      if (std::ranges::count(family.workers, each.rank, &Census::Worker::rank) == 1)
+      if (std::ranges::count(family.workers, each.rank, &ProcessScan::Worker::rank) == 1)
         worker.set_output_bytes(SizeOfFile(subject.dir.SpoolPath(0, each.rank)));
     }
   }
-  return pulses;
+  return activity_samples;
 }
 
 // At random moments, so that they do not keep time with a job's steps.
 void Watcher::GlanceSoon() {
-  glancing_ = !pulses_.empty();
+  glancing_ = !activity_samples_.empty();
   if (!glancing_) return;
   glances_.Start(Millis(100 + RandomSeed() % 200), [this] {
     const auto glance = [this] {

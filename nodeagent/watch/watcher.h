@@ -3,7 +3,7 @@
 #pragma once
 
 #include "nodeagent/launch/replicas.h"
-#include "nodeagent/watch/census.h"
+#include "nodeagent/watch/process_scan.h"
 
 namespace muster::agent {
 
@@ -15,7 +15,7 @@ class Watcher {
 
   // Renews the pulses in the background, at most once a second.
   void Measure();
-  [[nodiscard]] const std::vector<pb::Pulse>& pulses() const { return pulses_; }
+  [[nodiscard]] const std::vector<pb::ActivitySample>& activity_samples() const { return activity_samples_; }
   void Inspect(const pb::Inspect& order, std::function<void(pb::Inspection)> done);
 
  private:
@@ -30,13 +30,13 @@ class Watcher {
   };
 
   [[nodiscard]] std::vector<Subject> Subjects() const;
-  std::vector<pb::Pulse> TakePulses(const std::vector<Subject>& subjects);
+  std::vector<pb::ActivitySample> TakeActivitySamples(const std::vector<Subject>& subjects);
   void GlanceSoon();
 
   net::EventLoop& loop_;
   const Replicas& replicas_;
   const std::string py_spy_;
-  std::vector<pb::Pulse> pulses_;
+  std::vector<pb::ActivitySample> activity_samples_;
   // The supervisors at the last look.
   std::set<pid_t> seen_;
   Millis measured_at_{};
@@ -45,9 +45,9 @@ class Watcher {
   int inspections_ = 0;
   net::Timer glances_;
   // These two are the worker's.
-  Census census_;
+  ProcessScan scan_;
   std::map<pid_t, Tally> tallies_;
-  net::Worker worker_;
+  net::Worker worker_{loop_};
 };
 
 }  // namespace muster::agent

@@ -1,4 +1,4 @@
-"""Writes a job's files into a directory, as common/trees/destination.cc does."""
+"""Writes a job's files into a directory, as filetree/trees/destination.cc does."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What only git knows about a repository. common/trees/git.cc asks the same questions."""
+"""What only git knows about a repository. filetree/trees/git.cc asks the same questions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The lines of ignore files, as git reads them. common/trees/ignore.cc has the same rules."""
+"""The lines of ignore files, as git reads them. filetree/trees/ignore.cc has the same rules."""
 
 from __future__ import annotations
 

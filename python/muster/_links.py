@@ -1,4 +1,4 @@
-"""Finds the links of a snapshot that will dangle on the nodes. common/trees/links.cc finds the same."""
+"""Finds the links of a snapshot that will dangle on the nodes. filetree/trees/links.cc finds the same."""
 
 from __future__ import annotations
 

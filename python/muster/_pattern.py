@@ -1,4 +1,4 @@
-"""The wildcards of one line of an ignore file, as in common/trees/pattern.cc: by bytes, as git matches."""
+"""The wildcards of one line of an ignore file, as in filetree/trees/pattern.cc: by bytes, as git matches."""
 
 from __future__ import annotations
 

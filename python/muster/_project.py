@@ -1,4 +1,4 @@
-"""Which files of a directory go into a job's snapshot. common/trees/project.h states the rules."""
+"""Which files of a directory go into a job's snapshot. filetree/trees/project.h states the rules."""
 
 from __future__ import annotations
 

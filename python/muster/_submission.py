@@ -14,7 +14,7 @@ from pathlib import Path
 
 from muster import _function
 from muster._api import Api, Json
-from muster._luggage import Luggage, read_text_file
+from muster._job_upload import JobUpload, read_text_file
 from muster.errors import InvalidJob, warn
 
 # Of text that the user never saw.
@@ -57,7 +57,7 @@ class Submission:
     file_name: str = ""
     args: Sequence[str] = ()
     call: _function.Call | None = None
-    # See Luggage.send.
+    # See JobUpload.send.
     private: bool = False
     # What the spec gets beside what is read.
     document: Json = field(default_factory=dict)
@@ -100,10 +100,10 @@ class Submission:
         read = self.read(api, dry_run=False)
         spec, payload = read["spec"], {**read["payload"], "umask": _umask()}
         modules = self.call and _function.pack(self.call)
-        luggage = Luggage(api)
-        luggage.send(spec, payload, self.private)
+        upload = JobUpload(api)
+        upload.send(spec, payload, self.private)
         if modules:
-            spec["modules"] = luggage.send_modules(modules)
+            spec["modules"] = upload.send_modules(modules)
         if self.document:
             spec["manifest"]["document"] = to_json(self.document)
         key = {"request_key": request_key} if request_key else {}

@@ -1,2 +1,2 @@
 muster_library(scheduler_blobs blob_store.cc inherit.cc listing.cc merge.cc save_builder.cc
-               USES common_saves proto_api proto_files_api proto_store)
+               USES filetree_saves proto_api proto_files_api)

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 
 namespace muster::blobs {
 namespace {
@@ -22,10 +22,6 @@ constexpr int kMaxMissing = 10'000;
 constexpr size_t kMaxAnswerBytes = size_t{8} << 20;
 // So that the list of what stays on a node can be stored even then.
 constexpr uint64_t kSlackBytes = uint64_t{64} << 20;
-
-Millis Now() {
-  return std::chrono::duration_cast<Millis>(std::chrono::steady_clock::now().time_since_epoch());
-}
 
 uint64_t SizeOnDisk(const std::string& path) {
   struct stat status{};
@@ -139,7 +135,7 @@ Result<pb::OfferTreeResponse> BlobStore::Offer(const std::string& owner, const s
     return Error{ErrorCode::kConflict, Format("{} has {} uploads under way", owner, kMaxPins),
                  "wait an hour"};
   }
-  pins[tree].until = Now() + kPinTime;
+  pins[tree].until = settings_.now() + kPinTime;
   pb::OfferTreeResponse response;
   Trail trail;
   const auto entries = Walk(owner, tree, trail);
@@ -214,8 +210,9 @@ Status BlobStore::CheckRoom(const std::string& owner, uint64_t bytes, uint64_t s
 }
 
 Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
-  std::erase_if(pins_[owner],
-                [](const auto& pin) { return pin.second.holders == 0 && pin.second.until < Now(); });
+  std::erase_if(pins_[owner], [this](const auto& pin) {
+    return pin.second.holders == 0 && pin.second.until < settings_.now();
+  });
   MUSTER_ASSIGN(const std::vector<pb::TreeList> lists, settings_.trees_of(owner));
   std::set<std::string> roots;
   for (const pb::TreeList& list : lists) roots.insert(list.trees().begin(), list.trees().end());

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "common/trees/tree.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "filetree/trees/tree.h"
 #include "proto/api.pb.h"
 #include "proto/store.pb.h"
 
@@ -21,6 +21,8 @@ class BlobStore {
     uint64_t reserve_bytes;
     // The trees that an owner's jobs have.
     std::function<Result<std::vector<pb::TreeList>>(const std::string&)> trees_of;
+    // The monotonic clock, by which pins expire.
+    std::function<Millis()> now;
   };
 
   // Refuses a directory of a newer format.

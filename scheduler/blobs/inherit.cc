@@ -3,11 +3,11 @@
 #include <set>
 #include <span>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::blobs {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/saves/areas.h"
-#include "common/saves/stored_changes.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
+#include "filetree/saves/areas.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::blobs {
 namespace {

@@ -1,7 +1,7 @@
 // What `muster pull` brings of a job's stored files.
 #pragma once
 
-#include "common/saves/path_choice.h"
+#include "filetree/saves/path_choice.h"
 #include "proto/files_api.pb.h"
 #include "scheduler/blobs/blob_store.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "common/saves/stored_changes.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::blobs {
 namespace {
@@ -64,6 +64,26 @@ class Versions {
                                ? position == *alike->positions.begin()
                                : !change.has_kept();
     if (is_better) alike->entry = std::move(change);
+  }
+
+  void Restate(pb::FileEntry change, uint32_t position) {
+    change.clear_same_content();
+    const auto found = by_path_.find(change.path());
+    if (found == by_path_.end()) {
+      if (!change.of_base() || removals_.contains(change.path())) return;
+      // Without a writer, it gives way to the first replica that writes the file.
+      change.clear_of_base();
+      std::vector<Version>& versions = by_path_[change.path()];
+      return versions.push_back({std::move(change), {position}});
+    }
+    for (Version& version : found->second) {
+      pb::FileEntry& entry = version.entry;
+      if (!saves::AreAlike(entry, change)) continue;
+      entry.set_mode(change.mode());
+      entry.set_modified_ns(change.modified_ns());
+      if (!change.has_kept()) entry.clear_kept();
+      if (entry.has_kept()) *entry.mutable_kept() = change.kept();
+    }
   }
 
   trees::Entries ToTree() {
@@ -170,7 +190,8 @@ void Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::
   }
   for (const Changes& each : changes) {
     for (const auto& [path, change] : each.entries) {
-      if (change.kind() != Kind::REMOVED) versions.Add(change, each.position);
+      if (change.kind() == Kind::REMOVED) continue;
+      change.same_content() ? versions.Restate(change, each.position) : versions.Add(change, each.position);
     }
   }
   tree = versions.ToTree();

@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "common/saves/areas.h"
-#include "common/trees/tree.h"
+#include "filetree/saves/areas.h"
+#include "filetree/trees/tree.h"
 #include "proto/job.pb.h"
 
 namespace muster::blobs {

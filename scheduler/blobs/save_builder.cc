@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
+#include "common/os/files.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/stored_changes.h"
 
 namespace muster::blobs {
 namespace {
@@ -213,7 +213,7 @@ Result<bool> SaveBuilder::AddsCheckpoint(const AreaChanges& changes, const pb::F
     MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
     for (const Changes& each : changes[area]) {
       for (const auto& [path, entry] : each.entries) {
-        if (IsState(entry) && IsNewIn(*base, entry)) return true;
+        if (IsState(entry) && !entry.same_content() && IsNewIn(*base, entry)) return true;
       }
     }
   }
@@ -229,7 +229,8 @@ Result<bool> SaveBuilder::BeginsCheckpoint(const AreaChanges& changes, const pb:
     const Series series(*now, *before);
     for (const Changes& each : changes[area]) {
       for (const auto& [path, entry] : each.entries) {
-        if ((IsState(entry) || IsNumberedDir(entry)) && IsNewIn(*now, entry) && series.Repeats(entry)) {
+        if ((IsState(entry) || IsNumberedDir(entry)) && !entry.same_content() && IsNewIn(*now, entry) &&
+            series.Repeats(entry)) {
           return true;
         }
       }

@@ -1,1 +1,3 @@
-muster_library(scheduler_config config.cc hooks.cc rules_keys.cc USES common_net scheduler_core HIDES common_yaml jobspec_formats)
+muster_library(scheduler_config config.cc hooks.cc rules_keys.cc
+               USES common_net scheduler_core
+               HIDES jobspec_formats)

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/config_file.h"
-#include "common/files.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/config/config_file.h"
+#include "common/os/files.h"
 #include "jobspec/formats/presets.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/validation.h"
 #include "scheduler/config/rules_keys.h"
 

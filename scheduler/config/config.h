@@ -51,6 +51,7 @@ struct Config {
   std::vector<std::string> paths;
   std::map<std::string, std::string> written;
 
+  [[nodiscard]] std::string LogsDir() const { return state_dir + "/logs"; }
   [[nodiscard]] std::string BlobsDir() const { return state_dir + "/blobs"; }
 };
 

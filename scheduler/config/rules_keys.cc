@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"

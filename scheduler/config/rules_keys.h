@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/config_file.h"
+#include "common/config/config_file.h"
 #include "scheduler/policy/rules.h"
 
 namespace muster::server {

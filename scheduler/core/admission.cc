@@ -2,19 +2,19 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/saves/job_state.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "filetree/saves/job_state.h"
 #include "jobspec/model/inheritance.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/slurm_shape.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
-#include "scheduler/core/gate.h"
+#include "scheduler/core/dependencies.h"
 #include "scheduler/core/jobs.h"
-#include "scheduler/policy/permits.h"
 #include "scheduler/policy/placement.h"
+#include "scheduler/policy/queue_access.h"
 #include "scheduler/policy/shortfall.h"
 
 namespace muster::core {
@@ -131,9 +131,9 @@ Status Handle(State& state, Submit input) {
   payload.set_job(job.id());
   jobspec::DropUninheritable(input.payload);
   *payload.mutable_payload() = std::move(input.payload);
-  Announce(state, job, pb::Event::SUBMITTED,
-           Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
-  Touch(state, job);
+  EmitEvent(state, job, pb::Event::SUBMITTED,
+            Format("submitted by {}: {}", job.user(), jobspec::DescribeRequest(job.spec())));
+  MarkChanged(state, job);
   return {};
 }
 
@@ -159,8 +159,8 @@ Status Handle(State& state, const Amend& input) {
   for (pb::JobRecord* each : jobs) {
     Withdraw(state, *each);
     *each->mutable_spec() = *spec;
-    Announce(state, *each, pb::Event::UPDATED, "changed to " + DescribeTerms(*spec));
-    Touch(state, *each);
+    EmitEvent(state, *each, pb::Event::UPDATED, "changed to " + DescribeTerms(*spec));
+    MarkChanged(state, *each);
   }
   return {};
 }

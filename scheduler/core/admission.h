@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/core/state.h"
 
 namespace muster::core {

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/core/gate.h"
+#include "scheduler/core/dependencies.h"
 
 namespace muster::core {
 namespace {
@@ -48,19 +48,20 @@ size_t FindElement(const pb::JobRecord& array, std::string_view bytes, size_t fr
 
 Turn NextTurn(State& state, const pb::JobRecord& array) {
   const std::string& elements = array.elements();
-  const Gate gate(state, array);
+  const Dependencies dependencies(state, array);
   Turn turn{.reason = Reason::HELD,
             .message = array.held() ? Format("held until `muster release {}`", array.id())
                                     : "its elements that have yet to run are held"};
   const std::string_view ready = array.held() ? std::string_view(&element::kWaiting, 1) : element::kReady;
   for (size_t at = 0; (at = FindElement(array, ready, at)) != std::string::npos; ++at) {
     if (array.held() && !JobAt(state, array, at).released_alone()) continue;
-    const Reason::Value reason = gate.At(at);
+    const Reason::Value reason = dependencies.At(at);
     if (turn.reason == Reason::HELD || reason != Reason::DEPENDENCY_FAILED) turn = {at, reason};
-    if (reason == Reason::NONE || !gate.is_uneven()) break;
+    if (reason == Reason::NONE || !dependencies.is_uneven()) break;
   }
   if (turn.reason == Reason::HELD) return turn;
-  if (turn.reason != Reason::NONE) return {.reason = turn.reason, .message = gate.Explain(turn.reason)};
+  if (turn.reason != Reason::NONE)
+    return {.reason = turn.reason, .message = dependencies.Explain(turn.reason)};
   const uint32_t limit = ArrayOf(state, array).limit;
   if (limit == 0 || std::ranges::count(elements, element::kActive) < limit) return turn;
   return {.reason = Reason::ARRAY_LIMIT,
@@ -89,7 +90,7 @@ void SetElementState(State& state, const pb::JobRecord& job, char byte) {
   if (std::exchange((*array->mutable_elements())[position], byte) == byte) return;
   if (byte == element::kFailed)
     array->set_highest_exit_code(std::max(array->highest_exit_code(), job.exit_code()));
-  Touch(state, *array);
+  MarkChanged(state, *array);
   InformDependents(state, *array, position);
 }
 
@@ -101,7 +102,7 @@ void CancelElements(State& state, pb::JobRecord& array, bool active_too) {
         (!active_too && ElementState(state, *job) == element::kActive))
       continue;
     job->set_cancel_requested(true);
-    Touch(state, *job);
+    MarkChanged(state, *job);
   }
   if (array.elements().find(element::kUnstarted) == std::string::npos) return;
   std::ranges::replace(*array.mutable_elements(), element::kUnstarted, element::kSkipped);
@@ -113,8 +114,8 @@ void ExemptFromHold(State& state, pb::JobRecord& job) {
   const pb::JobRecord* array = FindUnfinished(state, job.array());
   if (array == nullptr || !array->held()) return;
   job.set_released_alone(true);
-  Touch(state, job);
-  Touch(state, *array);
+  MarkChanged(state, job);
+  MarkChanged(state, *array);
 }
 
 void EndExemptions(State& state, const pb::JobRecord& array) {
@@ -137,8 +138,26 @@ Status Handle(State& state, const Detach& input) {
   }
   const pb::JobRecord& job = JobAt(state, *array, *position);
   SetElementState(state, job, element::kWaiting);
-  Touch(state, job);
+  MarkChanged(state, job);
   return {};
+}
+
+std::optional<pb::JobRecord> UnstartedElement(pb::JobRecord job, uint32_t index) {
+  const uint64_t array = job.id();
+  const auto position =
+      IsArray(job) ? jobspec::ParseArray(job.spec().array())->PositionOf(index) : std::nullopt;
+  const char byte = position ? job.elements()[*position] : '\0';
+  if (byte != jobspec::element::kUnstarted && byte != jobspec::element::kSkipped) return std::nullopt;
+  job.clear_id();
+  job.clear_elements();
+  job.clear_started_at();
+  job.set_array(array);
+  job.set_array_index(index);
+  if (byte == jobspec::element::kUnstarted) return job;
+  SetState(job, pb::JobState::CANCELLED, pb::Reason::CANCELLED, "cancelled");
+  job.set_exit_code(jobspec::kStoppedExitCode);
+  if (!job.has_ended_at()) *job.mutable_ended_at() = job.submitted_at();
+  return job;
 }
 
 }  // namespace muster::core

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/core/state.h"
 
 namespace muster::core {
@@ -30,6 +30,9 @@ void SetElementState(State& state, const pb::JobRecord& job, char byte);
 // Those that are pending, or all.
 void CancelElements(State& state, pb::JobRecord& array, bool active_too);
 
+// What an element of the array `job` looks like while it is no job itself; its id is 0. Absent if the array
+// has no such index, or that element has started.
+std::optional<pb::JobRecord> UnstartedElement(pb::JobRecord job, uint32_t index);
 Status Handle(State& state, const Detach& input);
 
 // Lets an element run although its array is held, until that is held anew.

@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/core/accounts.h"
-#include "scheduler/core/gate.h"
+#include "scheduler/core/dependencies.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
+#include "scheduler/core/usage_accounting.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -93,7 +93,7 @@ void StartGang(State& state, pb::JobRecord& job) {
     *job.mutable_started_at() = WallNow(state);
     CountStart(state, job);
   }
-  DriveAll(state, job);
+  SendNextOrders(state, job);
   InformDependents(state, job);
 }
 
@@ -120,7 +120,7 @@ void StopGang(State& state, pb::JobRecord& job, const Verdict& verdict) {
     return !replica.idle() && HasRunningProcess(replica);
   };
   if (verdict.succeeded && std::ranges::none_of(job.attempt().replicas(), is_at_work))
-    return DriveAll(state, job);
+    return SendNextOrders(state, job);
   if (job.cancel_requested()) {
     SetState(job, JobState::STOPPING, CancelReason(job),
              "stopping because it was " + (job.has_release_code() ? "released" : CancelText(job)));
@@ -133,8 +133,8 @@ void StopGang(State& state, pb::JobRecord& job, const Verdict& verdict) {
   } else {
     SetState(job, JobState::STOPPING, Reason::NONE, "stopping the replicas that the job does not wait for");
   }
-  Announce(state, job, pb::Event::STOPPING, job.message());
-  DriveAll(state, job);
+  EmitEvent(state, job, pb::Event::STOPPING, job.message());
+  SendNextOrders(state, job);
 }
 
 // The leaders' peers may still be saving their part.
@@ -164,10 +164,10 @@ void AdvanceRunning(State& state, pb::JobRecord& job) {
     SetState(job, JobState::RUNNING, Reason::NONE, "running");
     uint64_t processes = 0;
     for (const pb::Replica& replica : attempt.replicas()) processes += replica.idle() ? 0 : replica.procs();
-    Announce(state, job, pb::Event::STARTED,
-             processes == 0 ? "allocated" : "started " + Count(processes, "process"));
+    EmitEvent(state, job, pb::Event::STARTED,
+              processes == 0 ? "allocated" : "started " + Count(processes, "process"));
   }
-  const Verdict verdict = Judge(job.spec(), attempt);
+  const Verdict verdict = OutcomeOf(job.spec(), attempt);
   if (job.cancel_requested() || attempt.stop_reason() != Reason::NONE ||
       (verdict.succeeded && !Lingers(state, job)) || verdict.failure) {
     return StopGang(state, job, verdict);
@@ -217,10 +217,10 @@ void BeginAttempt(State& state, pb::JobRecord& job) {
   AddReplicas(job, attempt);
   *job.mutable_attempt() = std::move(attempt);
   SetState(job, JobState::STARTING, Reason::NONE, "starting");
-  Announce(state, job, pb::Event::PLACED,
-           Format("attempt {} placed on {}", job.attempt().number(), NameNodes(job.allocation())));
+  EmitEvent(state, job, pb::Event::PLACED,
+            Format("attempt {} placed on {}", job.attempt().number(), NameNodes(job.allocation())));
   SetAttemptDeadline(state, job);
-  DriveAll(state, job);
+  SendNextOrders(state, job);
 }
 
 bool AdvanceAttempt(State& state, pb::JobRecord& job) {
@@ -269,7 +269,7 @@ void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb
       !state.quiet_until.Has(job.id()) || state.quiet_until.Of(job.id()) <= state.now.monotonic;
   if (!replica.has_progress() || (!is_new && !is_due)) return;
   state.quiet_until.Set(job.id(), state.now.monotonic + kQuiet);
-  Announce(state, job, pb::Event::PROGRESS, message);
+  EmitEvent(state, job, pb::Event::PROGRESS, message);
 }
 
 void SetAttemptDeadline(State& state, const pb::JobRecord& job) {
@@ -294,20 +294,20 @@ void OnAttemptDeadline(State& state, pb::JobRecord& job) {
     const bool stopping = job.attempt().phase() == pb::Attempt::STOPPING;
     if (stopping ? HasEnded(replica) : replica.state() != pb::Replica::PREPARING) continue;
     const Node& node = state.nodes.at(replica.node());
-    if (!node.connected || node.reprieved) {
+    if (!node.connected || node.silence_extended) {
       // The node may not have had the order. It will return or be declared down.
       SetAttemptDeadline(state, job);
     } else if (IsSaving(replica)) {
       replica.set_save_timed_out(true);
-      Announce(state, job, pb::Event::PROGRESS,
-               Format("{} on {} has not saved its files after {}, so they stay there", replica.name(),
-                      replica.node(), FormatDuration(state.settings.setup_timeout)));
-      Drive(state, job, position);
+      EmitEvent(state, job, pb::Event::PROGRESS,
+                Format("{} on {} has not saved its files after {}, so they stay there", replica.name(),
+                       replica.node(), FormatDuration(state.settings.setup_timeout)));
+      SendNextOrder(state, job, position);
       SetAttemptDeadline(state, job);
     } else if (stopping) {
       replica.set_state(pb::Replica::ABANDONED);
-      Announce(state, job, pb::Event::ABANDONED,
-               Format("{} on {} does not end; its resources stay taken", replica.name(), replica.node()));
+      EmitEvent(state, job, pb::Event::ABANDONED,
+                Format("{} on {} does not end; its resources stay taken", replica.name(), replica.node()));
       LeaveBehind(state, job, position, pb::Leftover::ABANDONED);
     } else {
       const std::string busy = replica.has_progress() ? " of " + replica.progress().activity() : "";

@@ -1,18 +1,18 @@
 #include "scheduler/core/core.h"
 
 #include "jobspec/model/spec.h"
-#include "scheduler/core/accounts.h"
 #include "scheduler/core/admission.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/dependencies.h"
 #include "scheduler/core/elastic.h"
-#include "scheduler/core/gate.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
 #include "scheduler/core/requests.h"
 #include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
+#include "scheduler/core/usage_accounting.h"
 
 namespace muster::core {
 namespace {
@@ -26,11 +26,11 @@ constexpr size_t kGreetedPerSecond = 50;
 Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
     : state_{{}, now, std::mt19937_64(seed), policy::Policy(settings.rules), std::move(snapshot.cluster)} {
   state_.settings = std::move(settings);
-  for (const pb::UsageRecord& record : snapshot.usage) Resume(state_, record);
-  for (pb::NodeRecord& node : snapshot.nodes) Resume(state_, std::move(node));
+  for (const pb::UsageRecord& record : snapshot.usage) LoadFromSnapshot(state_, record);
+  for (pb::NodeRecord& node : snapshot.nodes) LoadFromSnapshot(state_, std::move(node));
   // They cannot all be greeted at once.
   state_.node_deadlines.PostponeAll(std::chrono::seconds(state_.nodes.size() / kGreetedPerSecond));
-  for (pb::JobRecord& job : snapshot.jobs) Resume(state_, AddJob(state_, std::move(job)));
+  for (pb::JobRecord& job : snapshot.jobs) LoadFromSnapshot(state_, AddJob(state_, std::move(job)));
 }
 
 Status Core::Apply(Input input, Now now) {
@@ -106,8 +106,8 @@ Millis Core::NextWakeup() const {
   return due == Millis::max() ? due : std::min(due, state_.now.monotonic + state_.settings.heartbeat());
 }
 
-Result<std::optional<uint64_t>> Core::Recall(const pb::RequestRecord& request,
-                                             const std::optional<pb::RequestRecord>& stored) const {
+Result<std::optional<uint64_t>> Core::FindEarlierRequest(
+    const pb::RequestRecord& request, const std::optional<pb::RequestRecord>& stored) const {
   const auto recent = state_.requests.find(request.key());
   if (recent == state_.requests.end() && !stored) return std::optional<uint64_t>();
   const pb::RequestRecord& earlier = stored ? *stored : recent->second;
@@ -116,7 +116,7 @@ Result<std::optional<uint64_t>> Core::Recall(const pb::RequestRecord& request,
                "use a new key for each request"};
 }
 
-void Core::Remember(pb::RequestRecord request) {
+void Core::RememberRequest(pb::RequestRecord request) {
   state_.cluster.set_last_request(state_.cluster.last_request() + 1);
   request.set_sequence(state_.cluster.last_request());
   state_.requests.emplace(std::string(request.key()), std::move(request));
@@ -146,17 +146,17 @@ void Core::Enact(policy::Decision decision) {
   if (decision.kind == Kind::kWait) {
     if (job.reason() == decision.wait.reason && job.message() == decision.wait.message) return;
     SetState(job, pb::JobState::PENDING, decision.wait.reason, std::move(decision.wait.message));
-    return Announce(state_, job, pb::Event::WAITING, job.message());
+    return EmitEvent(state_, job, pb::Event::WAITING, job.message());
   }
   LeaveQueue(state_, job);
   // A gate can close again unannounced: a namesake starts, or the clock is set back.
   if (decision.kind == Kind::kDropClaim ||
-      (IsArray(job) ? NextTurn(state_, job).reason : Gate(state_, job).At(0)) != pb::Reason::NONE) {
-    return Touch(state_, job);
+      (IsArray(job) ? NextTurn(state_, job).reason : Dependencies(state_, job).At(0)) != pb::Reason::NONE) {
+    return MarkChanged(state_, job);
   }
   if (decision.kind == Kind::kStart) return Start(job, std::move(decision.allocation));
   *job.mutable_claim() = std::move(decision.allocation);
-  Touch(state_, job);
+  MarkChanged(state_, job);
   Preempt(state_, job, decision.victims);
 }
 

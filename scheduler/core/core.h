@@ -4,7 +4,7 @@
 // the core is ahead of the disk and must be thrown away.
 #pragma once
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/core/state.h"
 
 namespace muster::core {
@@ -24,10 +24,10 @@ class Core {
 
   // If a request with this key has had its effect, the job that it concerned, or 0. `stored` is what the
   // store has under the key.
-  [[nodiscard]] Result<std::optional<uint64_t>> Recall(const pb::RequestRecord& request,
-                                                       const std::optional<pb::RequestRecord>& stored) const;
+  [[nodiscard]] Result<std::optional<uint64_t>> FindEarlierRequest(
+      const pb::RequestRecord& request, const std::optional<pb::RequestRecord>& stored) const;
   // Call it in the batch in which the request is applied.
-  void Remember(pb::RequestRecord request);
+  void RememberRequest(pb::RequestRecord request);
 
   // It has the unfinished jobs, and those that finished in this batch.
   [[nodiscard]] const State& state() const { return state_; }

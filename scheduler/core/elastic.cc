@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/core/accounts.h"
+#include "scheduler/core/usage_accounting.h"
 
 namespace muster::core {
 namespace {
@@ -99,7 +99,7 @@ void OnGrowthCheck(State& state, pb::JobRecord& job) {
   job.mutable_attempt()->set_stop_reason(pb::Reason::RESIZED);
   job.mutable_attempt()->set_message(Format("it grows from {} to {} replicas", job.attempt().replicas_size(),
                                             job.attempt().replicas_size() + more));
-  Touch(state, job);
+  MarkChanged(state, job);
 }
 
 }  // namespace muster::core

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/timestamps.h"
-#include "scheduler/core/accounts.h"
+#include "common/base/timestamps.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/usage_accounting.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -61,7 +61,7 @@ pb::Goodput GoodputOf(const pb::JobRecord& job, int64_t now_micros) {
 }
 
 void SettleGoodput(State& state, pb::JobRecord& job) {
-  const bool succeeded = Judge(job.spec(), job.attempt()).succeeded;
+  const bool succeeded = OutcomeOf(job.spec(), job.attempt()).succeeded;
   // Whoever cancels a job may well have what they wanted.
   const bool was_interrupted = !succeeded && !job.cancel_requested() && !job.spec().alloc();
   const Timeline line = TimelineOf(job, state.now.wall_micros, was_interrupted, succeeded);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/jobs.h"
 
@@ -48,11 +48,11 @@ void OnFault(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading:
   record.set_outage(fault.message());
   record.set_faulty(true);
   const std::string message = Format("GPU {} failed: {}", gpu.index(), fault.message());
-  Announce(state, node, pb::Event::NODE_NOTICE, message);
+  EmitEvent(state, node, pb::Event::NODE_NOTICE, message);
   ForEachHolder(state, node, gpu, [&](pb::JobRecord& job, pb::Replica& replica) {
     if (replica.state() == pb::Replica::SUCCEEDED || !replica.gpu_fault().empty()) return;
     replica.set_gpu_fault(message);
-    Touch(state, job);
+    MarkChanged(state, job);
   });
 }
 
@@ -99,7 +99,8 @@ Status DrainGpus(State& state, Node& node, const Drain& input) {
     if (!input.reason.empty() || record.outage().empty()) {
       record.set_outage(input.reason.empty() ? "drained" : input.reason);
     }
-    Announce(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is out: {}", gpu->index(), record.outage()));
+    EmitEvent(state, node, pb::Event::NODE_NOTICE,
+              Format("GPU {} is out: {}", gpu->index(), record.outage()));
     if (!input.evict) continue;
     ForEachHolder(state, node, *gpu, [&](pb::JobRecord& job, const pb::Replica&) {
       Evict(state, job, input.node, Format("GPU {} of {} was drained", gpu->index(), input.node));
@@ -122,7 +123,7 @@ Status ResumeGpus(State& state, Node& node, const std::vector<std::string>& name
     record->second.clear_faulty();
     state.changed_nodes.insert(node.record.name());
     Recount(state, node);
-    Announce(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is back in service", gpu.index()));
+    EmitEvent(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is back in service", gpu.index()));
   }
   return {};
 }

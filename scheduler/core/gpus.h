@@ -1,7 +1,7 @@
 // Single GPUs going out of service, and coming back.
 #pragma once
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/core/state.h"
 
 namespace muster::core {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/jobs.h"
 
@@ -21,10 +21,10 @@ bool Counts(const State& state, const Node& node, const pb::NodeFault& fault) {
 
 // A job can print anything, so all that one user's jobs say counts once.
 size_t CountFaults(const State& state, const Node& node) {
-  std::set<std::string> witnesses;
+  std::set<std::string> reporters;
   size_t seen = 0;
   for (const pb::NodeFault& fault : node.record.faults()) {
-    if (Counts(state, node, fault) && (fault.witness().empty() || witnesses.insert(fault.witness()).second))
+    if (Counts(state, node, fault) && (fault.witness().empty() || reporters.insert(fault.witness()).second))
       ++seen;
   }
   return seen;
@@ -44,7 +44,7 @@ bool TryToDrain(State& state, Node& node, const std::string& why) {
   node.record.set_drain_reason(why);
   state.changed_nodes.insert(node.record.name());
   Recount(state, node);
-  Announce(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
+  EmitEvent(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
   return true;
 }
 
@@ -55,9 +55,9 @@ void RecordFault(State& state, Node& node, pb::NodeFault fault) {
   *faults.Add() = std::move(fault);
   // One user's must not crowd out the rest.
   if (faults.size() > kKeptFaults) {
-    const auto hearsay =
+    const auto inferred_from_log =
         std::ranges::find_if(faults, [](const pb::NodeFault& each) { return !each.witness().empty(); });
-    faults.erase(hearsay >= faults.end() - 1 ? faults.begin() : hearsay);
+    faults.erase(inferred_from_log >= faults.end() - 1 ? faults.begin() : inferred_from_log);
   }
   state.changed_nodes.insert(node.record.name());
   Recount(state, node);
@@ -151,7 +151,7 @@ void OnCheck(State& state, Node& node, const std::string& failure) {
   if (record.check_failure().empty() != text.empty()) {
     record.set_check_failure(text);
     state.changed_nodes.insert(record.name());
-    Announce(state, node, pb::Event::NODE_NOTICE, text.empty() ? "it passes its health check again" : text);
+    EmitEvent(state, node, pb::Event::NODE_NOTICE, text.empty() ? "it passes its health check again" : text);
     pb::NodeFault fault;
     fault.set_fault(pb::Fault::NODE);
     fault.set_message(text);
@@ -166,10 +166,10 @@ void OnCheck(State& state, Node& node, const std::string& failure) {
   record.clear_drained_for_check();
   record.clear_drain_reason();
   Recount(state, node);
-  Announce(state, node, pb::Event::NODE_RESUMED, "resumed");
+  EmitEvent(state, node, pb::Event::NODE_RESUMED, "resumed");
 }
 
-void Forgive(State& state, Node& node) {
+void ClearFaults(State& state, Node& node) {
   if (node.record.faults().empty()) return;
   *node.record.mutable_forgiven_at() = ToTimestamp(state.now.wall_micros);
   node.record.clear_drained_for_check();

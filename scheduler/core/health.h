@@ -12,6 +12,6 @@ bool IsBlamed(const pb::JobRecord& job, const std::string& node);
 void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous);
 // The result of its health check, new or not. Empty: it has passed.
 void OnCheck(State& state, Node& node, const std::string& failure);
-void Forgive(State& state, Node& node);
+void ClearFaults(State& state, Node& node);
 
 }  // namespace muster::core

@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/units.h"
+#include "common/base/units.h"
 #include "proto/agent.pb.h"
 #include "proto/store.pb.h"
 #include "scheduler/diagnosis/cause.h"
@@ -57,6 +57,8 @@ struct Settings {
   // Of all nodes, those that Muster may have drained by itself. Above 0, one always may be.
   uint32_t max_drained_percent = 10;
   Millis resize_interval = std::chrono::minutes(5);
+  // Decisions in one batch. Requests and heartbeats get their turn before any more are taken.
+  size_t plan_budget = 256;
 
   [[nodiscard]] Millis heartbeat() const { return node_timeout / 5; }
 };
@@ -100,7 +102,7 @@ struct Checkpointed {
 };
 
 // The answer to an inquest.
-struct LastWords {
+struct LogTails {
   uint64_t job;
   std::string attempt_uid;
   diagnosis::Tails tails;
@@ -237,7 +239,7 @@ struct Restored {
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
                            RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
-                           SignalStep, TakeId, Amend, Checkpointed, Configure, LastWords, Notice>;
+                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice>;
 
 struct Message {
   std::string node;
@@ -252,8 +254,8 @@ struct Effects {
   std::vector<Message> messages;
   // Nodes whose connection is void.
   std::vector<std::string> hang_ups;
-  // Jobs whose failed attempt waits for its LastWords.
-  std::vector<uint64_t> inquests;
+  // Jobs whose failed attempt waits for its LogTails.
+  std::vector<uint64_t> awaiting_tails;
 };
 
 }  // namespace muster::core

@@ -2,21 +2,21 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/core/accounts.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/dependencies.h"
 #include "scheduler/core/elastic.h"
-#include "scheduler/core/gate.h"
 #include "scheduler/core/goodput.h"
 #include "scheduler/core/health.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/retries.h"
 #include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
+#include "scheduler/core/usage_accounting.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -32,7 +32,7 @@ void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::V
   SetState(job, outcome, reason, std::move(message));
   job.set_exit_code(exit_code);
   *job.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
-  Announce(state, job, pb::Event::ENDED, job.message());
+  EmitEvent(state, job, pb::Event::ENDED, job.message());
   state.alarms.Clear(job.id());
   IgnoreConditions(state, job);
   const char failure = outcome == JobState::FAILED ? element::kFailed : element::kCancelled;
@@ -46,7 +46,7 @@ void ScheduleRestart(State& state, pb::JobRecord& job) {
   const std::string when = delay > Millis(0) ? " in " + FormatDuration(delay) : "";
   SetState(job, JobState::PENDING, Reason::BACKOFF,
            Format("restarting{} because {}", when, job.attempt().message()));
-  Announce(state, job, pb::Event::RESTARTING, job.message());
+  EmitEvent(state, job, pb::Event::RESTARTING, job.message());
   if (delay > Millis(0)) state.job_deadlines.Set(job.id(), state.now.monotonic + delay);
 }
 
@@ -68,7 +68,7 @@ void GiveWay(State& state, pb::JobRecord& job) {
     return Finish(state, job, JobState::FAILED, Reason::PREEMPTED, job.attempt().message(),
                   jobspec::kStoppedExitCode);
   SetState(job, JobState::PENDING, Reason::PREEMPTED, "requeued because " + job.attempt().message());
-  Announce(state, job, pb::Event::RESTARTING, job.message());
+  EmitEvent(state, job, pb::Event::RESTARTING, job.message());
 }
 
 // A cancellation is left to the caller.
@@ -77,7 +77,7 @@ void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   if (job.cancel_requested()) return SetOutcome(attempt, CancelReason(job), CancelText(job));
   attempt.set_reason(attempt.stop_reason());
   if (attempt.stop_reason() == Reason::REQUEUED) return StartOver(state, job);
-  const Verdict verdict = Judge(job.spec(), attempt);
+  const Verdict verdict = OutcomeOf(job.spec(), attempt);
   if (verdict.succeeded) return Succeed(state, job);
   if (attempt.stop_reason() == Reason::PREEMPTED) return GiveWay(state, job);
   if (attempt.stop_reason() != Reason::NONE || !verdict.failure) return ScheduleRestart(state, job);
@@ -128,7 +128,7 @@ void KeepWaiting(State& state, pb::JobRecord& job, Reason::Value reason, std::st
   Withdraw(state, job);
   if (job.reason() == reason) return;
   SetState(job, JobState::PENDING, reason, std::move(message));
-  Announce(state, job, pb::Event::WAITING, job.message());
+  EmitEvent(state, job, pb::Event::WAITING, job.message());
 }
 
 void FinishCancelled(State& state, pb::JobRecord& job) {
@@ -167,8 +167,8 @@ void AdvanceArray(State& state, pb::JobRecord& array) {
     if (array.state() == now) return;
     SetState(array, now, array.cancel_requested() ? Reason::CANCELLED : Reason::NONE,
              array.cancel_requested() ? "stopping because it was cancelled" : "running");
-    Announce(state, array, array.cancel_requested() ? pb::Event::STOPPING : pb::Event::STARTED,
-             array.cancel_requested() ? array.message() : "its last element has been placed");
+    EmitEvent(state, array, array.cancel_requested() ? pb::Event::STOPPING : pb::Event::STARTED,
+              array.cancel_requested() ? array.message() : "its last element has been placed");
     return InformDependents(state, array);
   }
   if (array.state() != JobState::PENDING) {
@@ -184,11 +184,11 @@ void Queue(State& state, pb::JobRecord& job) {
     SetElementState(state, job, element::kWaiting);
     return KeepWaiting(state, job, Reason::PRIORITY, Format("waiting for its turn in array {}", job.array()));
   }
-  const Gate gate(state, job);
-  const Reason::Value reason = gate.At(0);
+  const Dependencies dependencies(state, job);
+  const Reason::Value reason = dependencies.At(0);
   if (reason == Reason::NONE) return JoinQueue(state, job);
   if (reason != Reason::DEPENDENCY_FAILED || !job.spec().cancel_if_dependency_fails()) {
-    return KeepWaiting(state, job, reason, gate.Explain(reason));
+    return KeepWaiting(state, job, reason, dependencies.Explain(reason));
   }
   job.set_cancel_reason(reason);
   FinishCancelled(state, job);
@@ -200,7 +200,7 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
   if (job.preemptor() != 0) Withdraw(state, job);
   if (job.cancel_requested()) {
     FinishCancelled(state, job);
-  } else if (job.failure().reason() == Reason::NODE_LOST && Judge(job.spec(), job.attempt()).succeeded) {
+  } else if (job.failure().reason() == Reason::NODE_LOST && OutcomeOf(job.spec(), job.attempt()).succeeded) {
     Succeed(state, job);
   } else if (job.held()) {
     const bool has_cause = job.attempt().reason() == Reason::REQUEUED;
@@ -219,12 +219,12 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
 }
 
 // If they do not come, the attempt ends at its deadline for logs.
-bool AwaitsLastWords(State& state, const pb::JobRecord& job) {
+bool AwaitsLogTails(State& state, const pb::JobRecord& job) {
   if (!state.settings.reads_logs || job.cancel_requested() || job.attempt().stop_reason() != Reason::NONE ||
-      !Judge(job.spec(), job.attempt()).failure)
+      !OutcomeOf(job.spec(), job.attempt()).failure)
     return false;
-  if (!state.under_inquest.insert(job.id()).second) return true;
-  state.effects.inquests.push_back(job.id());
+  if (!state.awaiting_tails.insert(job.id()).second) return true;
+  state.effects.awaiting_tails.push_back(job.id());
   state.log_deadlines.Set(job.id(), state.now.monotonic + state.settings.log_timeout);
   return true;
 }
@@ -234,7 +234,7 @@ bool AwaitsLastWords(State& state, const pb::JobRecord& job) {
 void Advance(State& state, pb::JobRecord& job) {
   if (!HasLiveAttempt(job)) {
     AdvanceWaiting(state, job);
-  } else if (AdvanceAttempt(state, job) && !AwaitsLastWords(state, job)) {
+  } else if (AdvanceAttempt(state, job) && !AwaitsLogTails(state, job)) {
     EndAttempt(state, job);
   }
   PlanGrowth(state, job);
@@ -242,7 +242,7 @@ void Advance(State& state, pb::JobRecord& job) {
 }
 
 void OnDeadline(State& state, pb::JobRecord& job) {
-  Touch(state, job);
+  MarkChanged(state, job);
   if (HasLiveAttempt(job)) OnAttemptDeadline(state, job);
 }
 
@@ -251,11 +251,11 @@ void OnAlarm(State& state, pb::JobRecord& job) {
   if (!IsIdle(job)) return;
   job.set_cancel_requested(true);
   job.set_cancel_reason(Reason::IDLE);
-  Touch(state, job);
+  MarkChanged(state, job);
 }
 
 void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
-  state.under_inquest.erase(job.id());
+  state.awaiting_tails.erase(job.id());
   state.growth_checks.Clear(job.id());
   state.log_deadlines.Clear(job.id());
   state.quiet_until.Clear(job.id());
@@ -274,7 +274,7 @@ void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails)
   AdvanceWaiting(state, job);
 }
 
-void Resume(State& state, pb::JobRecord& job) {
+void LoadFromSnapshot(State& state, pb::JobRecord& job) {
   state.jobs_to_advance.insert(job.id());
   WatchConditions(state, job);
   if (!job.has_allocation()) return;
@@ -293,12 +293,13 @@ void Evict(State& state, pb::JobRecord& job, const std::string& node, const std:
   const auto is_there = [&](const pb::Replica& replica) {
     return replica.node() == node && !HasEnded(replica);
   };
-  if (std::ranges::none_of(job.attempt().replicas(), is_there) || Judge(job.spec(), job.attempt()).failure) {
+  if (std::ranges::none_of(job.attempt().replicas(), is_there) ||
+      OutcomeOf(job.spec(), job.attempt()).failure) {
     return;
   }
   job.mutable_attempt()->set_stop_reason(Reason::EVICTED);
   job.mutable_attempt()->set_message(why);
-  Touch(state, job);
+  MarkChanged(state, job);
 }
 
 // One that is stopping already keeps its own outcome.
@@ -309,7 +310,7 @@ void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& vict
     pb::JobRecord& victim = state.jobs.at(id);
     labels.push_back(LabelOf(victim));
     victim.set_preemptor(job.id());
-    Touch(state, victim);
+    MarkChanged(state, victim);
     if (!HasLiveAttempt(victim) || victim.attempt().phase() == pb::Attempt::STOPPING ||
         victim.attempt().stop_reason() != Reason::NONE) {
       continue;
@@ -317,10 +318,10 @@ void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& vict
     victim.mutable_attempt()->set_stop_reason(Reason::PREEMPTED);
     victim.mutable_attempt()->set_message(Format("it was preempted by job {}", LabelOf(job)));
   }
-  Announce(state, job, pb::Event::PREEMPTING,
-           labels.size() > kNamed
-               ? "preempting " + Count(labels.size(), "job")
-               : Format("preempting job{} {}", labels.size() > 1 ? "s" : "", Join(labels, ", ")));
+  EmitEvent(state, job, pb::Event::PREEMPTING,
+            labels.size() > kNamed
+                ? "preempting " + Count(labels.size(), "job")
+                : Format("preempting job{} {}", labels.size() > 1 ? "s" : "", Join(labels, ", ")));
 }
 
 void Withdraw(State& state, pb::JobRecord& job) {
@@ -343,12 +344,12 @@ void StartOver(State& state, pb::JobRecord& job) {
   SetState(job, JobState::PENDING, Reason::NONE, "requeued");
   // Its array must not start it before it is known to be free to.
   SetElementState(state, job, element::kHeld);
-  Announce(state, job, pb::Event::RESTARTING, job.message());
+  EmitEvent(state, job, pb::Event::RESTARTING, job.message());
 }
 
 void Delete(State& state, pb::JobRecord& job) {
   job.set_remove_requested(true);
-  Announce(state, job, pb::Event::REMOVED, "removed");
+  EmitEvent(state, job, pb::Event::REMOVED, "removed");
 }
 
 }  // namespace muster::core

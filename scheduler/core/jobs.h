@@ -12,7 +12,7 @@ void OnAlarm(State& state, pb::JobRecord& job);
 // All its replicas must have ended.
 void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails = {});
 // Takes up an unfinished job from the store.
-void Resume(State& state, pb::JobRecord& job);
+void LoadFromSnapshot(State& state, pb::JobRecord& job);
 
 // Moves it off a drained node, at no cost to its budgets.
 void Evict(State& state, pb::JobRecord& job, const std::string& node, const std::string& why);

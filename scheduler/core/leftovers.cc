@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "scheduler/core/gate.h"
+#include "common/base/format.h"
+#include "scheduler/core/dependencies.h"
 #include "scheduler/core/orders.h"
 
 namespace muster::core {
@@ -57,8 +57,8 @@ const Leftover& FindOrAdd(State& state, Node& node, const pb::ReplicaReport& rep
   leftover.set_started(running);
   state.cluster.set_last_job(std::max(state.cluster.last_job(), report.id().job()));
   if (keep) {
-    Announce(state, node, pb::Event::NODE_NOTICE,
-             Format("it runs a replica of job {} that began after the backup", report.id().job()));
+    EmitEvent(state, node, pb::Event::NODE_NOTICE,
+              Format("it runs a replica of job {} that began after the backup", report.id().job()));
   }
   return leftover;
 }
@@ -108,8 +108,8 @@ void AbandonStaleLeftovers(State& state, Node& node) {
     if (leftover.kind() != Leftover::STALE || !node.connected) continue;
     leftover.set_kind(Leftover::ABANDONED);
     Changed(state, node);
-    Announce(state, node, pb::Event::NODE_NOTICE,
-             Format("a replica of job {} does not end; its resources stay taken", leftover.id().job()));
+    EmitEvent(state, node, pb::Event::NODE_NOTICE,
+              Format("a replica of job {} does not end; its resources stay taken", leftover.id().job()));
   }
 }
 

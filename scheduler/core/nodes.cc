@@ -1,7 +1,7 @@
 #include "scheduler/core/nodes.h"
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
 #include "scheduler/core/gpus.h"
@@ -65,14 +65,14 @@ Status OnHello(State& state, const FromAgent& input) {
   node.record.set_down(false);
   node.connected = true;
   node.connection = input.connection;
-  node.reprieved = false;
+  node.silence_extended = false;
   node.trouble = hello.trouble();
   node.told_to_stop.clear();
   node.readings.clear();
   state.cleanup_deadlines.Clear(input.node);
   state.changed_nodes.insert(node.record.name());
   Recount(state, node);
-  Announce(state, node, pb::Event::NODE_READY, "connected");
+  EmitEvent(state, node, pb::Event::NODE_READY, "connected");
   ExpectWord(state, input.node);
 
   pb::SchedulerMessage message;
@@ -98,14 +98,15 @@ void Measure(const State& state, const pb::Usage& usage, LiveUsage& live) {
 void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
   if (std::exchange(node.trouble, beat.trouble()) != beat.trouble()) {
     Recount(state, node);
-    Announce(state, node, pb::Event::NODE_NOTICE,
-             beat.trouble().empty() ? "it takes work again" : beat.trouble());
+    EmitEvent(state, node, pb::Event::NODE_NOTICE,
+              beat.trouble().empty() ? "it takes work again" : beat.trouble());
   }
   OnReadings(state, node, beat.gpus());
   if (beat.has_check_failure()) OnCheck(state, node, beat.check_failure());
   if (state.supply.hosts.at(node.record.name()).suspect != IsSuspect(state, node)) Recount(state, node);
-  node.pulses.clear();
-  for (const pb::Pulse& pulse : beat.pulses()) node.pulses[{pulse.attempt_uid(), pulse.position()}] = pulse;
+  node.activity_samples.clear();
+  for (const pb::ActivitySample& sample : beat.activity_samples())
+    node.activity_samples[{sample.attempt_uid(), sample.position()}] = sample;
   auto before = std::exchange(node.usage, {});
   for (const pb::Heartbeat::ReplicaUsage& replica : beat.replicas()) {
     const std::pair key(replica.id().attempt_uid(), replica.id().position());
@@ -118,23 +119,23 @@ void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
 }
 
 // It is likelier that the scheduler is cut off than that most nodes have died at once.
-bool ReprieveIfMostAreSilent(State& state, const Node& overdue) {
+bool ExtendSilenceIfMostAreSilent(State& state, const Node& overdue) {
   constexpr size_t kFewest = 3;
   std::vector<Node*> silent;
   size_t up = 0;
   for (auto& [name, node] : state.nodes) {
     up += node.record.down() ? 0 : 1;
     const bool quiet = state.node_deadlines.Of(name) <= state.now.monotonic + state.settings.node_timeout / 2;
-    if (&node == &overdue || node.reprieved || quiet) silent.push_back(&node);
+    if (&node == &overdue || node.silence_extended || quiet) silent.push_back(&node);
   }
   if (silent.size() < kFewest || 2 * silent.size() <= up) return false;
   for (Node* node : silent) {
-    if (std::exchange(node->reprieved, true)) continue;
+    if (std::exchange(node->silence_extended, true)) continue;
     state.node_deadlines.Set(node->record.name(), state.now.monotonic + state.settings.mass_silence_wait);
     Recount(state, *node);
-    Announce(state, *node, pb::Event::NODE_NOTICE,
-             Format("{} of {} nodes are silent; waiting {} more", silent.size(), up,
-                    FormatDuration(state.settings.mass_silence_wait)));
+    EmitEvent(state, *node, pb::Event::NODE_NOTICE,
+              Format("{} of {} nodes are silent; waiting {} more", silent.size(), up,
+                     FormatDuration(state.settings.mass_silence_wait)));
   }
   return true;
 }
@@ -156,7 +157,7 @@ Status Handle(State& state, const FromAgent& input) {
   }
   ExpectWord(state, input.node);
   Node& node = found->second;
-  if (std::exchange(node.reprieved, false)) Recount(state, node);
+  if (std::exchange(node.silence_extended, false)) Recount(state, node);
   if (input.message.has_report()) OnReport(state, node, input.message.report());
   if (input.message.has_heartbeat()) OnHeartbeat(state, node, input.message.heartbeat());
   return {};
@@ -171,7 +172,7 @@ Status Handle(State& state, const AgentLeft& input) {
   DropMessages(state, input.node);
   found->second.connected = false;
   Recount(state, found->second);
-  Announce(state, found->second, pb::Event::NODE_UNREACHABLE, "its agent disconnected");
+  EmitEvent(state, found->second, pb::Event::NODE_UNREACHABLE, "its agent disconnected");
   return {};
 }
 
@@ -185,8 +186,8 @@ Status Handle(State& state, const Drain& input) {
   if (!input.reason.empty()) node->record.set_drain_reason(input.reason);
   state.changed_nodes.insert(input.node);
   Recount(state, *node);
-  Announce(state, *node, pb::Event::NODE_DRAINED,
-           input.reason.empty() ? "drained" : "drained: " + input.reason);
+  EmitEvent(state, *node, pb::Event::NODE_DRAINED,
+            input.reason.empty() ? "drained" : "drained: " + input.reason);
   if (!input.evict) return {};
   for (const uint64_t job : std::set(node->jobs)) {
     Evict(state, state.jobs.at(job), input.node, input.node + " was drained");
@@ -198,13 +199,13 @@ Status Handle(State& state, const Drain& input) {
 Status Handle(State& state, const ResumeNode& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
   MUSTER_TRY(ResumeGpus(state, *node, input.gpus));
-  if (input.gpus.empty()) Forgive(state, *node);
+  if (input.gpus.empty()) ClearFaults(state, *node);
   if (!input.gpus.empty() || !node->record.drained()) return {};
   node->record.clear_drained();
   node->record.clear_drain_reason();
   state.changed_nodes.insert(input.node);
   Recount(state, *node);
-  Announce(state, *node, pb::Event::NODE_RESUMED, "resumed");
+  EmitEvent(state, *node, pb::Event::NODE_RESUMED, "resumed");
   return {};
 }
 
@@ -223,7 +224,7 @@ Status Handle(State& state, const LabelNode& input) {
   *node->record.mutable_labels() = std::move(labels);
   state.changed_nodes.insert(input.node);
   Recount(state, *node);
-  Announce(state, *node, pb::Event::NODE_NOTICE, "its labels changed");
+  EmitEvent(state, *node, pb::Event::NODE_NOTICE, "its labels changed");
   return {};
 }
 
@@ -247,7 +248,7 @@ Status Handle(State& state, const RemoveNode& input) {
     }
   }
   DropLeftovers(state, *node, [](const pb::Leftover&) { return true; });
-  Announce(state, *node, pb::Event::NODE_REMOVED, "removed");
+  EmitEvent(state, *node, pb::Event::NODE_REMOVED, "removed");
   DropMessages(state, input.node);
   state.effects.records.emplace_back().set_node_removed(input.node);
   state.effects.hang_ups.push_back(input.node);
@@ -256,25 +257,26 @@ Status Handle(State& state, const RemoveNode& input) {
   state.cleanup_deadlines.Clear(input.node);
   state.supply.hosts.erase(input.node);
   ++state.supply.hosts_version;
-  ++state.supply.room_version;
+  ++state.supply.free_version;
   state.nodes.erase(input.node);
   return {};
 }
 
 void OnSilence(State& state, Node& node) {
-  if (!node.reprieved && ReprieveIfMostAreSilent(state, node)) return;
-  const Millis extra = std::exchange(node.reprieved, false) ? state.settings.mass_silence_wait : Millis(0);
+  if (!node.silence_extended && ExtendSilenceIfMostAreSilent(state, node)) return;
+  const Millis extra =
+      std::exchange(node.silence_extended, false) ? state.settings.mass_silence_wait : Millis(0);
   const std::string why = "silent for " + FormatDuration(state.settings.node_timeout + extra);
   DropMessages(state, node.record.name());
   if (std::exchange(node.connected, false)) state.effects.hang_ups.push_back(node.record.name());
   node.record.set_down(true);
   state.changed_nodes.insert(node.record.name());
   Recount(state, node);
-  Announce(state, node, pb::Event::NODE_DOWN, why);
+  EmitEvent(state, node, pb::Event::NODE_DOWN, why);
   LoseReplicas(state, node, "its node was " + why);
 }
 
-void Resume(State& state, pb::NodeRecord record) {
+void LoadFromSnapshot(State& state, pb::NodeRecord record) {
   Node& node = state.nodes[record.name()];
   node.record = std::move(record);
   for (const pb::Leftover& leftover : node.record.leftovers()) {

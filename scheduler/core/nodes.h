@@ -1,7 +1,7 @@
 // Nodes coming, going and falling silent.
 #pragma once
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/core/state.h"
 
 namespace muster::core {
@@ -16,6 +16,6 @@ Status Handle(State& state, const RemoveNode& input);
 
 void OnSilence(State& state, Node& node);
 // Takes up a node from the store. Its silence counts from now.
-void Resume(State& state, pb::NodeRecord record);
+void LoadFromSnapshot(State& state, pb::NodeRecord record);
 
 }  // namespace muster::core

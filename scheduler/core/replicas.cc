@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/leftovers.h"
@@ -101,8 +101,8 @@ void DistrustIfRestored(const State& state, pb::JobRecord& job, const pb::Replic
   }
 }
 
-void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
-            const pb::ReplicaReport& report) {
+void ApplyReport(State& state, const Node& node, pb::JobRecord& job, int position,
+                 const pb::ReplicaReport& report) {
   pb::Attempt& attempt = *job.mutable_attempt();
   pb::Replica& replica = *attempt.mutable_replicas(position);
   const pb::ReplicaStatus& status = report.status();
@@ -132,7 +132,7 @@ void Absorb(State& state, const Node& node, pb::JobRecord& job, int position,
 
 void OnMissing(State& state, pb::JobRecord& job, pb::Replica& replica, const pb::Hello& hello) {
   pb::Attempt& attempt = *job.mutable_attempt();
-  Touch(state, job);
+  MarkChanged(state, job);
   if (!replica.logs_stored()) DistrustIfRestored(state, job, replica);
   if (!HasEnded(replica) && attempt.phase() == pb::Attempt::PREPARING) {
     return replica.set_state(pb::Replica::PREPARING);
@@ -166,7 +166,7 @@ bool AcceptLateSuccess(State& state, pb::JobRecord& job, pb::Replica& replica,
   SettleFiles(state, job);
   job.mutable_attempt()->set_logs_incomplete(
       !std::ranges::all_of(job.attempt().replicas(), &pb::Replica::logs_stored));
-  Touch(state, job);
+  MarkChanged(state, job);
   return true;
 }
 
@@ -193,9 +193,9 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
     if (!HasLiveAttempt(*job) && !AcceptLateSuccess(state, *job, replica, report)) return;
     return OnUnwanted(state, node, report);
   }
-  Absorb(state, node, *job, position, report);
+  ApplyReport(state, node, *job, position, report);
   OnStepReports(state, *job, position, report.status());
-  Touch(state, *job);
+  MarkChanged(state, *job);
   if (!HasEnded(replica)) return;
   if (report.status().phase() < Phase::ENDED) {
     LeaveBehind(state, *job, position, pb::Leftover::STALE);
@@ -203,7 +203,7 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
   }
   if (report.logs_stored()) replica.set_logs_stored(true);
   if (report.logs_incomplete()) job->mutable_attempt()->set_logs_incomplete(true);
-  Drive(state, *job, position);
+  SendNextOrder(state, *job, position);
 }
 
 void Reconcile(State& state, Node& node, const pb::Hello& hello) {
@@ -220,8 +220,8 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
     if (HasEnded(replica)) return;
     // The node may only now hear what it should have done long ago.
     SetAttemptDeadline(state, job);
-    Drive(state, job, position);
-    if (job.attempt().last_step() > 0) DriveSteps(state, job, position);
+    SendNextOrder(state, job, position);
+    if (job.attempt().last_step() > 0) SendStepOrders(state, job, position);
     for (int index = 0; index < job.attempt().signals_size(); ++index) {
       DeliverSignal(state, job, position, index);
     }
@@ -231,7 +231,7 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
 void LoseReplicas(State& state, const Node& node, const std::string& why) {
   ForEachReplicaOn(state, node, [&](pb::JobRecord& job, int position, pb::Replica& replica) {
     if (HasEnded(replica)) return;
-    Touch(state, job);
+    MarkChanged(state, job);
     DistrustIfRestored(state, job, replica);
     OnGone(state, *job.mutable_attempt(), replica, why);
     LeaveBehind(state, job, position, pb::Leftover::STALE);

@@ -2,16 +2,16 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/admission.h"
 #include "scheduler/core/arrays.h"
 #include "scheduler/core/attempts.h"
-#include "scheduler/core/gate.h"
+#include "scheduler/core/dependencies.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
 
@@ -38,13 +38,13 @@ Status Handle(State& state, const Checkpointed& input) {
   // What a replica hands in at its end may be old.
   if (job->attempt().phase() == pb::Attempt::STARTED)
     *job->mutable_attempt()->mutable_checkpointed_at() = job->checkpointed_at();
-  Touch(state, *job);
+  MarkChanged(state, *job);
   return {};
 }
 
-Status Handle(State& state, const LastWords& input) {
+Status Handle(State& state, const LogTails& input) {
   pb::JobRecord* job = FindUnfinished(state, input.job);
-  if (state.under_inquest.contains(input.job) && job->attempt().uid() == input.attempt_uid)
+  if (state.awaiting_tails.contains(input.job) && job->attempt().uid() == input.attempt_uid)
     EndAttempt(state, *job, input.tails);
   return {};
 }
@@ -63,10 +63,10 @@ Status Handle(State& state, const Notice& input) {
   if (input.is_hang) attempt.set_hung(true);
   if (!input.finding.message().empty()) *findings.Add() = input.finding;
   if (!input.finding.message().empty() && !input.is_hang)
-    Announce(state, *job, pb::Event::NOTICE, input.finding.message());
+    EmitEvent(state, *job, pb::Event::NOTICE, input.finding.message());
   if (input.finding.message().empty() && input.finding.kind() == pb::Finding::STALL)
-    Announce(state, *job, pb::Event::PROGRESS, "it moves again");
-  Touch(state, *job);
+    EmitEvent(state, *job, pb::Event::PROGRESS, "it moves again");
+  MarkChanged(state, *job);
   return {};
 }
 
@@ -88,10 +88,10 @@ Status Handle(State& state, const Cancel& input) {
   if (input.exit_code && job.attempt().phase() == pb::Attempt::STARTED)
     job.set_release_code(*input.exit_code);
   job.set_cancel_requested(true);
-  Touch(state, job);
+  MarkChanged(state, job);
   if (job.attempt().phase() == pb::Attempt::STOPPING) {
     SetState(job, pb::JobState::STOPPING, pb::Reason::CANCELLED, "stopping because it was cancelled");
-    Announce(state, job, pb::Event::STOPPING, job.message());
+    EmitEvent(state, job, pb::Event::STOPPING, job.message());
   }
   Advance(state, job);
   return {};
@@ -116,7 +116,7 @@ Status Handle(State& state, const SendSignal& input) {
   job.mutable_attempt()->add_signal_audiences(
       input.audience.value_or(job.spec().runtime() == jobspec::kSlurmRuntime ? pb::Audience::SCRIPT_AND_TASKS
                                                                              : pb::Audience::COMMAND));
-  Announce(state, job, pb::Event::SIGNALLED, "sent " + SignalName(static_cast<int>(input.number)));
+  EmitEvent(state, job, pb::Event::SIGNALLED, "sent " + SignalName(static_cast<int>(input.number)));
   job.mutable_attempt()->add_signal_events(job.last_event());
   for (int position = 0; position < job.attempt().replicas_size(); ++position) {
     DeliverSignal(state, job, position, job.attempt().signals_size() - 1);
@@ -136,10 +136,10 @@ Status Handle(State& state, const SetHeld& input) {
   input.held ? EndExemptions(state, job) : ExemptFromHold(state, job);
   if (job.held() == input.held) return {};
   job.set_held(input.held);
-  Touch(state, job);
+  MarkChanged(state, job);
   if (input.held) return {};
   if (job.state() == pb::JobState::PENDING) SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
-  Announce(state, job, pb::Event::RELEASED, "released");
+  EmitEvent(state, job, pb::Event::RELEASED, "released");
   return {};
 }
 
@@ -172,7 +172,7 @@ Status Handle(State& state, const Requeue& input) {
   }
   job.set_held(input.hold);
   if (!input.hold) ExemptFromHold(state, job);
-  Touch(state, job);
+  MarkChanged(state, job);
   if (IsArray(job))
     std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);
   if (finished) {
@@ -196,11 +196,11 @@ Status Handle(State& state, const Remove& input) {
     return {};
   }
   job.set_remove_requested(true);
-  Touch(state, job);
+  MarkChanged(state, job);
   // Its files need no saving now.
   if (job.attempt().phase() == pb::Attempt::STOPPING &&
       std::ranges::any_of(job.attempt().replicas(), &pb::Replica::unsaved))
-    DriveAll(state, job);
+    SendNextOrders(state, job);
   return Handle(state, Cancel{job.id()});
 }
 
@@ -233,8 +233,8 @@ Status Handle(State& state, const Restored& input) {
     if (HasLiveAttempt(job)) job.mutable_attempt()->set_phase(pb::Attempt::ENDED);
     SetState(job, pb::JobState::PENDING, pb::Reason::HELD,
              "held by a restore, as it may have run since the backup");
-    Announce(state, job, pb::Event::WAITING, job.message());
-    Touch(state, job);
+    EmitEvent(state, job, pb::Event::WAITING, job.message());
+    MarkChanged(state, job);
   }
   return {};
 }

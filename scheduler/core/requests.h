@@ -1,7 +1,7 @@
 // What users ask of jobs. A refusal changes nothing.
 #pragma once
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/core/state.h"
 
 namespace muster::core {
@@ -9,7 +9,7 @@ namespace muster::core {
 // Refuses a stale attempt.
 Status Handle(State& state, const Checkpointed& input);
 // These two do nothing to an attempt that has moved on.
-Status Handle(State& state, const LastWords& input);
+Status Handle(State& state, const LogTails& input);
 Status Handle(State& state, const Notice& input);
 Status Handle(State& state, Configure input);
 // Does nothing to a job that has finished.

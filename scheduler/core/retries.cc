@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::core {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/format.h"
-#include "common/saves/job_state.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/timestamps.h"
+#include "filetree/saves/job_state.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/verdict.h"
 
@@ -67,7 +67,7 @@ Status Handle(State& state, FilesMerged input) {
   *input.files.mutable_troubles() = job->files().troubles();
   saves::SetState(*job, std::move(input.files));
   if (job->attempt().phase() == pb::Attempt::ENDED) SettleFiles(state, *job);
-  Touch(state, *job);
+  MarkChanged(state, *job);
   return {};
 }
 
@@ -97,7 +97,7 @@ void SettleFiles(State& state, pb::JobRecord& job) {
   pb::FileState files = saves::StateOf(job);
   const bool is_spoiled = std::ranges::any_of(
       job.attempt().replicas(), [](const pb::Replica& replica) { return replica.files_ending().spoiled(); });
-  if ((Judge(job.spec(), job.attempt()).succeeded && !is_spoiled) || EndedWhole(job.attempt())) {
+  if ((OutcomeOf(job.spec(), job.attempt()).succeeded && !is_spoiled) || EndedWhole(job.attempt())) {
     *files.mutable_saved() = files.ending();
     files.clear_ending();
     files.clear_finals();
@@ -106,10 +106,10 @@ void SettleFiles(State& state, pb::JobRecord& job) {
       *job.mutable_attempt()->mutable_checkpointed_at() = files.saved().checkpointed_at();
   } else if (!saves::HaveSameTrees(files.ending().files(), files.saved().files())) {
     if (!files.has_aside() || files.aside_attempt() != job.attempt().number()) {
-      Announce(state, job, pb::Event::NOTICE,
-               Format("attempt {} ended while files were being written, so they are set aside; `muster pull "
-                      "{} --unfinished` has them",
-                      job.attempt().number(), LabelOf(job)));
+      EmitEvent(state, job, pb::Event::NOTICE,
+                Format("attempt {} ended while files were being written, so they are set aside; `muster pull "
+                       "{} --unfinished` has them",
+                       job.attempt().number(), LabelOf(job)));
     }
     SetAside(files.ending().files(), job, files);
   }
@@ -134,7 +134,8 @@ bool GoBack(State& state, pb::JobRecord& job, const pb::Failure& previous) {
     SwapWithFallback(files, pb::FileState::IN_VAIN);
     files.clear_aside();
     saves::SetState(job, std::move(files));
-    Announce(state, job, pb::Event::NOTICE, "the earlier save did not help, so the newest files stand again");
+    EmitEvent(state, job, pb::Event::NOTICE,
+              "the earlier save did not help, so the newest files stand again");
     return false;
   }
   // The attempt before did not start from these files.
@@ -147,7 +148,7 @@ bool GoBack(State& state, pb::JobRecord& job, const pb::Failure& previous) {
   SwapWithFallback(files, pb::FileState::TRYING);
   saves::SetState(job, std::move(files));
   job.mutable_failure()->set_action("Muster restarted it from an earlier save, at no cost to its restarts.");
-  Announce(
+  EmitEvent(
       state, job, pb::Event::NOTICE,
       Format("going back to the save before its newest checkpoint, which may be half written: attempt {} "
              "failed before it wrote another; `muster pull {} --unfinished` has what is set aside",
@@ -172,7 +173,7 @@ void PrepareFiles(State& state, pb::JobRecord& job) {
         Format("some of its newest files are only on {}, which is down, so it gets the last save "
                "that the scheduler has whole",
                *lost));
-    Announce(state, job, pb::Event::NOTICE, files.notes(0));
+    EmitEvent(state, job, pb::Event::NOTICE, files.notes(0));
     SetAside(files.saved().files(), job, files);
     pb::Save stored;
     *stored.mutable_files() = files.saved().stored();

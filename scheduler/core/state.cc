@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/timestamps.h"
+#include "common/os/files.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/core/accounts.h"
 #include "scheduler/core/health.h"
+#include "scheduler/core/usage_accounting.h"
 
 namespace muster::core {
 namespace {
@@ -38,12 +38,12 @@ std::string FilesDir(const State& state, const pb::JobRecord& job) {
 
 }  // namespace
 
-void Touch(State& state, const pb::JobRecord& job) {
+void MarkChanged(State& state, const pb::JobRecord& job) {
   state.changed_jobs.insert(job.id());
   state.jobs_to_advance.insert(job.id());
 }
 
-void Announce(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message) {
+void EmitEvent(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message) {
   pb::EventRecord& record = AddEvent(state, kind, std::move(message));
   record.set_job(job.id());
   record.set_ordinal(job.event_count());
@@ -55,7 +55,7 @@ void Announce(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::strin
   state.changed_jobs.insert(job.id());
 }
 
-void Announce(State& state, const Node& node, pb::Event::Kind kind, std::string message) {
+void EmitEvent(State& state, const Node& node, pb::Event::Kind kind, std::string message) {
   AddEvent(state, kind, std::move(message)).mutable_event()->set_node(node.record.name());
 }
 
@@ -104,10 +104,6 @@ pb::JobRecord* FindUnfinished(State& state, uint64_t id) {
   return found == state.jobs.end() || jobspec::IsFinal(found->second.state()) ? nullptr : &found->second;
 }
 
-std::string LabelOf(const pb::JobRecord& job) {
-  return job.array() != 0 ? Format("{}_{}", job.array(), job.array_index()) : std::to_string(job.id());
-}
-
 size_t NameHash(const pb::JobRecord& job) {
   return std::hash<std::string>()(job.user() + '\0' + job.spec().name());
 }
@@ -144,7 +140,7 @@ void Deallocate(State& state, pb::JobRecord& job) {
     if (placement.node().empty()) continue;
     state.supply.hosts.at(placement.node()).Give(placement);
     state.nodes.at(placement.node()).jobs.erase(job.id());
-    ++state.supply.room_version;
+    ++state.supply.free_version;
   }
   // After a restore, a leftover may have the same GPU.
   for (const pb::Placement& placement : freed.placements()) {
@@ -161,7 +157,7 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   placement.Clear();
   // The policy keeps each holder's placements until then.
   ++state.supply.hosts_version;
-  Touch(state, job);
+  MarkChanged(state, job);
   if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {
     node.jobs.erase(job.id());
   }
@@ -183,7 +179,7 @@ void Recount(State& state, const Node& node) {
                   (reading != node.readings.end() && !reading->second.busy().empty());
   }
   host.suspect = IsSuspect(state, node);
-  host.standing = node.connected && !node.reprieved ? Standing::kReady : Standing::kAway;
+  host.standing = node.connected && !node.silence_extended ? Standing::kReady : Standing::kAway;
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     host.Take(leftover.placement());
     if (leftover.kind() == pb::Leftover::STALE) host.standing = Standing::kAway;
@@ -201,7 +197,7 @@ void Recount(State& state, const Node& node) {
   const auto [entry, is_new] = state.supply.hosts.try_emplace(node.record.name());
   if (is_new || !host.IsSameWhenIdle(entry->second)) ++state.supply.hosts_version;
   entry->second = std::move(host);
-  ++state.supply.room_version;
+  ++state.supply.free_version;
 }
 
 }  // namespace muster::core

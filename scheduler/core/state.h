@@ -6,6 +6,7 @@
 #include <random>
 #include <set>
 
+#include "jobspec/launch/replica_orders.h"
 #include "jobspec/model/array.h"
 #include "scheduler/core/input.h"
 #include "scheduler/policy/policy.h"
@@ -57,13 +58,13 @@ struct Node {
   // The newest on which it has said hello.
   uint64_t connection = 0;
   // It fell silent together with most others, and has been given more time.
-  bool reprieved = false;
+  bool silence_extended = false;
   // Why it can take no work, as its agent says.
   std::string trouble;
   // From its newest heartbeat, and never stored. GPUs go by UUID, replicas by attempt uid and position.
   std::map<std::string, pb::GpuReading> readings;
   std::map<std::pair<std::string, uint32_t>, LiveUsage> usage;
-  std::map<std::pair<std::string, uint32_t>, pb::Pulse> pulses;
+  std::map<std::pair<std::string, uint32_t>, pb::ActivitySample> activity_samples;
   // GPUs that have done no work since then, nor changed hands.
   std::map<std::string, Millis> unused_since;
   // Those that hold some of its resources.
@@ -112,8 +113,8 @@ struct State {
 
   // When an elastic job looks for more nodes.
   Deadlines<uint64_t> growth_checks;
-  // Those whose LastWords have been asked for.
-  std::set<uint64_t> under_inquest;
+  // Those whose LogTails have been asked for.
+  std::set<uint64_t> awaiting_tails;
 
   // Of the current batch.
   std::set<uint64_t> changed_jobs;
@@ -124,10 +125,10 @@ struct State {
 };
 
 // The job will be stored, and looked at again by the next Plan.
-void Touch(State& state, const pb::JobRecord& job);
+void MarkChanged(State& state, const pb::JobRecord& job);
 // Logs an event with the job's present state.
-void Announce(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message);
-void Announce(State& state, const Node& node, pb::Event::Kind kind, std::string message);
+void EmitEvent(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message);
+void EmitEvent(State& state, const Node& node, pb::Event::Kind kind, std::string message);
 void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value reason, std::string message);
 // Dropped if the node is not connected: its next Hello brings about whatever is still needed.
 void Send(State& state, const std::string& node, pb::SchedulerMessage message);
@@ -140,8 +141,7 @@ void EraseJob(State& state, uint64_t id);
 // Null if it has finished.
 pb::JobRecord* FindUnfinished(State& state, uint64_t id);
 
-// What users call it: "17", or "17_3".
-std::string LabelOf(const pb::JobRecord& job);
+using jobspec::LabelOf;
 size_t NameHash(const pb::JobRecord& job);
 inline bool IsArray(const pb::JobRecord& job) { return !job.elements().empty(); }
 const jobspec::Array& ArrayOf(State& state, const pb::JobRecord& array);

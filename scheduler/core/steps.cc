@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -17,7 +17,7 @@ namespace muster::core {
 namespace {
 
 using Part = pb::Step::Part;
-using Rooms = std::vector<policy::StepRoom>;
+using Capacities = std::vector<policy::StepCapacity>;
 
 pb::Step* FindStep(pb::JobRecord& job, uint32_t number) {
   auto& steps = *job.mutable_attempt()->mutable_steps();
@@ -25,39 +25,39 @@ pb::Step* FindStep(pb::JobRecord& job, uint32_t number) {
   return number == 0 || found == steps.end() || found->number() != number ? nullptr : &*found;
 }
 
-Rooms EmptyRooms(const pb::Attempt& attempt) {
-  Rooms rooms;
+Capacities FullCapacities(const pb::Attempt& attempt) {
+  Capacities capacities;
   for (const pb::Replica& replica : attempt.replicas()) {
     const uint32_t cpus = std::max(replica.cpus(), 1U);
-    rooms.push_back({cpus, cpus, {replica.gpus().begin(), replica.gpus().end()}});
+    capacities.push_back({cpus, cpus, {replica.gpus().begin(), replica.gpus().end()}});
   }
-  return rooms;
+  return capacities;
 }
 
-void Occupy(Rooms& rooms, const pb::Step& step) {
+void Occupy(Capacities& capacities, const pb::Step& step) {
   for (const Part& part : step.parts()) {
     if (step.shape().overlap() || part.done()) continue;
-    policy::StepRoom& room = rooms[part.position()];
-    room.free_cpus -= part.cpus();
-    for (const std::string& gpu : part.gpus()) std::erase(room.free_gpus, gpu);
+    policy::StepCapacity& capacity = capacities[part.position()];
+    capacity.free_cpus -= part.cpus();
+    for (const std::string& gpu : part.gpus()) std::erase(capacity.free_gpus, gpu);
   }
 }
 
-void DriveParts(State& state, const pb::JobRecord& job, const pb::Step& step) {
+void SendPartOrders(State& state, const pb::JobRecord& job, const pb::Step& step) {
   for (const Part& part : step.parts()) {
-    if (!part.done()) DriveSteps(state, job, static_cast<int>(part.position()));
+    if (!part.done()) SendStepOrders(state, job, static_cast<int>(part.position()));
   }
 }
 
 // Returns whether it has given up on one.
 bool StartWaiting(State& state, pb::JobRecord& job) {
-  const Rooms empty = EmptyRooms(job.attempt());
-  Rooms rooms = empty;
-  for (const pb::Step& step : job.attempt().steps()) Occupy(rooms, step);
+  const Capacities empty = FullCapacities(job.attempt());
+  Capacities capacities = empty;
+  for (const pb::Step& step : job.attempt().steps()) Occupy(capacities, step);
   for (pb::Step& step : *job.mutable_attempt()->mutable_steps()) {
     const auto parts = step.has_started_at() || step.stopping()
                            ? std::nullopt
-                           : policy::LayOutStep(step.shape(), step.shape().overlap() ? empty : rooms);
+                           : policy::LayOutStep(step.shape(), step.shape().overlap() ? empty : capacities);
     if (!parts) continue;
     for (const Part& part : *parts) {
       const pb::Replica& replica = job.attempt().replicas(static_cast<int>(part.position()));
@@ -72,9 +72,9 @@ bool StartWaiting(State& state, pb::JobRecord& job) {
       step.set_srun_id(job.attempt().srun_count());
       job.mutable_attempt()->set_srun_count(step.srun_id() + 1);
     }
-    Occupy(rooms, step);
+    Occupy(capacities, step);
     state.changed_jobs.insert(job.id());
-    DriveParts(state, job, step);
+    SendPartOrders(state, job, step);
   }
   return false;
 }
@@ -82,7 +82,7 @@ bool StartWaiting(State& state, pb::JobRecord& job) {
 void Stop(State& state, const pb::JobRecord& job, pb::Step& step) {
   if (step.stopping()) return;
   step.set_stopping(true);
-  DriveParts(state, job, step);
+  SendPartOrders(state, job, step);
 }
 
 // With srun the highest, otherwise the first that is not 0.
@@ -162,7 +162,7 @@ Status CheckStart(const pb::JobRecord* job, const StartStep& input) {
                  "use an array"};
   }
   const pb::StepShape& shape = input.step.shape();
-  if (policy::LayOutStep(shape, EmptyRooms(attempt))) return {};
+  if (policy::LayOutStep(shape, FullCapacities(attempt))) return {};
   const uint32_t gpus =
       std::max(shape.gpus_per_node() * shape.nodes(), shape.gpus_per_task() * shape.tasks());
   return Invalid(Format("{} of {} on {}{} cannot fit in job {}, which has {}", Count(shape.tasks(), "task"),
@@ -194,7 +194,7 @@ Status Handle(State& state, StartStep input) {
   record.set_attempt(attempt.number());
   record.set_number(step.number());
   *record.mutable_command() = std::move(input.command);
-  Touch(state, *job);
+  MarkChanged(state, *job);
   return {};
 }
 
@@ -210,12 +210,12 @@ Status Handle(State& state, const SignalStep& input) {
   if (input.number != 0 && step->signals_size() >= kMaxSignals) {
     return Error{ErrorCode::kConflict, Format("the step has had its limit of {} signals", kMaxSignals)};
   }
-  Touch(state, *job);
+  MarkChanged(state, *job);
   if (input.number == 0 || (input.number == SIGINT && !step->has_started_at())) {
     Stop(state, *job, *step);
   } else if (step->has_started_at()) {
     step->add_signals(input.number);
-    DriveParts(state, *job, *step);
+    SendPartOrders(state, *job, *step);
   }
   return {};
 }
@@ -242,9 +242,9 @@ void OnStepReports(State& state, pb::JobRecord& job, int position, const pb::Rep
         report.processes(), [](const pb::Process& process) { return process.exit_code() != 0; });
     // The other parts might wait for this one for good.
     if (!report.error().empty() || (is_bad && step->kill_on_bad_exit())) Stop(state, job, *step);
-    if (step->wait_s() > 0 && !had_exit && has_exit(*part)) DriveParts(state, job, *step);
+    if (step->wait_s() > 0 && !had_exit && has_exit(*part)) SendPartOrders(state, job, *step);
   }
-  if (any_done) DriveSteps(state, job, position);
+  if (any_done) SendStepOrders(state, job, position);
 }
 
 void AdvanceSteps(State& state, pb::JobRecord& job) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/timestamps.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/timestamps.h"
+#include "common/base/units.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/diagnosis/cause.h"
 
@@ -139,7 +139,7 @@ pb::Failure HangOf(const pb::Attempt& attempt) {
 
 }  // namespace
 
-Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt) {
+Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   if (AwaitedSucceeded(spec, attempt)) return {.succeeded = true};
   const std::vector<Fault> faults = ListFaults(attempt);
   const auto is_machines = [](const Fault& fault) {

@@ -14,7 +14,7 @@ struct Verdict {
   std::optional<pb::Failure> failure;
 };
 
-Verdict Judge(const pb::JobSpec& spec, const pb::Attempt& attempt);
+Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt);
 
 bool HasEnded(const pb::Replica& replica);
 

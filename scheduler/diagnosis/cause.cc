@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/array.h"
 #include "scheduler/diagnosis/traceback.h"
 
@@ -15,7 +15,7 @@ namespace {
 using pb::Reason;
 
 // One rank's end.
-struct Witness {
+struct RankExit {
   [[nodiscard]] bool Failed() const { return process->exit_code() != 0 && !process->prompted(); }
   [[nodiscard]] bool Follows() const { return signature != nullptr && signature->follows; }
 
@@ -24,54 +24,55 @@ struct Witness {
   std::optional<Traceback> traceback = {};
   const Signature* signature = nullptr;
 };
-using Witnesses = std::vector<Witness>;
+using RankExits = std::vector<RankExit>;
 
 // Those that failed by themselves come first, by time.
-Witnesses ListWitnesses(const pb::Attempt& attempt) {
-  Witnesses all;
+RankExits ListRankExits(const pb::Attempt& attempt) {
+  RankExits all;
   for (const pb::Replica& replica : attempt.replicas()) {
     for (const pb::Process& process : replica.processes()) {
       if (!replica.idle() && (!process.has_exit_code() || process.exit_code() != 0 || process.prompted()))
         all.push_back({&replica, &process});
     }
   }
-  std::ranges::stable_sort(all, {}, [](const Witness& each) {
+  std::ranges::stable_sort(all, {}, [](const RankExit& each) {
     return std::pair(!each.Failed(), ToMicros(each.process->ended_at()));
   });
   return all;
 }
 
-void Hear(std::string_view tail, std::span<const Signature> site, Witness& witness) {
+void ParseTail(std::string_view tail, std::span<const Signature> site, RankExit& rank_exit) {
   // An older one was caught, and the program went on.
   constexpr size_t kRecent = 30;
   const std::vector<Traceback> found = FindTracebacks(tail);
   for (auto each = found.rbegin(); each != found.rend(); ++each) {
     const Signature* signature = Match(each->message, site);
     const bool is_own = signature == nullptr || !signature->follows;
-    const bool is_launchers = witness.signature != nullptr && witness.signature->name == "launcher";
+    const bool is_launchers = rank_exit.signature != nullptr && rank_exit.signature->name == "launcher";
     // Below a launcher's lie those of its workers, which have prefixes once they have met.
-    const bool counts = !witness.traceback ? each->lines_after <= kRecent
-                                           : is_launchers || (is_own && each->worker &&
-                                                              each->worker != witness.traceback->worker);
+    const bool counts = !rank_exit.traceback ? each->lines_after <= kRecent
+                                             : is_launchers || (is_own && each->worker &&
+                                                                each->worker != rank_exit.traceback->worker);
     if (!counts) continue;
-    witness.traceback = *each;
-    witness.signature = signature;
+    rank_exit.traceback = *each;
+    rank_exit.signature = signature;
     if (is_own) break;
   }
-  if (!witness.traceback && witness.Failed()) witness.signature = Match(LastLinesOf(tail, kRecent), site);
-  if (!witness.traceback || !witness.Follows() || witness.signature->fault != pb::Fault::CODE) return;
+  if (!rank_exit.traceback && rank_exit.Failed())
+    rank_exit.signature = Match(LastLinesOf(tail, kRecent), site);
+  if (!rank_exit.traceback || !rank_exit.Follows() || rank_exit.signature->fault != pb::Fault::CODE) return;
   // That of a launcher or a signal is the same whatever the cause.
-  witness.traceback->exception.clear();
-  const Signature* before = witness.Failed()
+  rank_exit.traceback->exception.clear();
+  const Signature* before = rank_exit.Failed()
                                 ? Match(LastLinesOf(tail.substr(0, tail.rfind("Traceback (")), kRecent), site)
                                 : nullptr;
-  if (before != nullptr) witness.signature = before;
+  if (before != nullptr) rank_exit.signature = before;
 }
 
-void Name(const Witness& witness, pb::Failure& failure) {
-  failure.set_rank(witness.process->rank());
-  failure.set_replica(witness.replica->name());
-  failure.set_node(witness.replica->node());
+void Name(const RankExit& rank_exit, pb::Failure& failure) {
+  failure.set_rank(rank_exit.process->rank());
+  failure.set_replica(rank_exit.replica->name());
+  failure.set_node(rank_exit.replica->node());
 }
 
 std::string Who(const pb::Failure& failure) {
@@ -80,73 +81,75 @@ std::string Who(const pb::Failure& failure) {
 
 // Its peers often exit before the rank that raised, which is then stopped like the rest. Null if all
 // followed.
-const Witness* FirstOwnFault(const Witnesses& all) {
+const RankExit* FirstOwnFault(const RankExits& all) {
   const auto first = std::ranges::find_if(
-      all, [](const Witness& each) { return !each.Follows() && (each.Failed() || each.traceback); });
+      all, [](const RankExit& each) { return !each.Follows() && (each.Failed() || each.traceback); });
   return first == all.end() ? nullptr : &*first;
 }
 
-void Judge(pb::Failure& failure, pb::Fault::Value fault, const std::string& advice) {
+void SetFault(pb::Failure& failure, pb::Fault::Value fault, const std::string& advice) {
   failure.set_fault(fault);
   failure.set_advice(advice);
 }
 
 void JudgeStall(const pb::Attempt& attempt, pb::Failure& failure) {
   if (!attempt.stacks().broken_links().empty())
-    return Judge(failure, pb::Fault::NETWORK, "`muster doctor` tests the links between all nodes.");
-  Judge(failure, pb::Fault::CODE,
-        failure.has_rank()
-            ? "`muster stacks` shows where that rank stood, and where the others waited."
-            : "`muster stacks` shows where it stood. If it rests this long by design, raise --hang-timeout.");
+    return SetFault(failure, pb::Fault::NETWORK, "`muster doctor` tests the links between all nodes.");
+  SetFault(
+      failure, pb::Fault::CODE,
+      failure.has_rank()
+          ? "`muster stacks` shows where that rank stood, and where the others waited."
+          : "`muster stacks` shows where it stood. If it rests this long by design, raise --hang-timeout.");
   if (attempt.stacks().has_odd() && attempt.stacks().odd().worker() != failure.rank())
     failure.set_worker(attempt.stacks().odd().worker());
 }
 
 void JudgeSignal(int signal, pb::Failure& failure) {
   if (signal == SIGKILL)
-    return Judge(failure, pb::Fault::NODE,
-                 "Muster did not send that. See the node's kernel log for a lack of memory, and reserve "
-                 "enough with --mem.");
+    return SetFault(failure, pb::Fault::NODE,
+                    "Muster did not send that. See the node's kernel log for a lack of memory, and reserve "
+                    "enough with --mem.");
   if (signal == SIGBUS)
-    return Judge(failure, pb::Fault::MEMORY, "/dev/shm may be full, or a mapped file has shrunk.");
-  Judge(failure, pb::Fault::CODE, "With --env PYTHONFAULTHANDLER=1, Python prints where it crashes.");
+    return SetFault(failure, pb::Fault::MEMORY, "/dev/shm may be full, or a mapped file has shrunk.");
+  SetFault(failure, pb::Fault::CODE, "With --env PYTHONFAULTHANDLER=1, Python prints where it crashes.");
 }
 
 void JudgeReason(const pb::Attempt& attempt, pb::Failure& failure) {
   const auto replica = std::ranges::find(attempt.replicas(), failure.replica(), &pb::Replica::name);
   switch (failure.reason()) {
     case Reason::GPU_FAULT:
-      return Judge(failure, pb::Fault::GPU,
-                   "That GPU is out of service. An administrator should look at `muster gpus`.");
+      return SetFault(failure, pb::Fault::GPU,
+                      "That GPU is out of service. An administrator should look at `muster gpus`.");
     case Reason::NODE_LOST:
-      return Judge(failure, pb::Fault::NODE, "`muster nodes` shows how that node is now.");
+      return SetFault(failure, pb::Fault::NODE, "`muster nodes` shows how that node is now.");
     case Reason::OOM:
-      return Judge(failure, pb::Fault::MEMORY, "Raise --mem, or load less at a time.");
+      return SetFault(failure, pb::Fault::MEMORY, "Raise --mem, or load less at a time.");
     case Reason::TIME_LIMIT:
-      return Judge(failure, pb::Fault::CODE, "Raise --time, or go on from a checkpoint with --resume-from.");
+      return SetFault(failure, pb::Fault::CODE,
+                      "Raise --time, or go on from a checkpoint with --resume-from.");
     case Reason::HANG:
       return JudgeStall(attempt, failure);
     case Reason::SIGNAL:
       return JudgeSignal(failure.exit_code() - 128, failure);
     case Reason::LAUNCH_FAILED:
       if (replica->unreachable().empty())
-        return Judge(failure, pb::Fault::CODE, "Check what it needs on that node.");
-      return Judge(failure, pb::Fault::NETWORK,
-                   "Open the job ports between the two; `muster doctor` tests all nodes.");
+        return SetFault(failure, pb::Fault::CODE, "Check what it needs on that node.");
+      return SetFault(failure, pb::Fault::NETWORK,
+                      "Open the job ports between the two; `muster doctor` tests all nodes.");
     default:
-      return Judge(failure, pb::Fault::CODE,
-                   Format("`muster logs` with --rank {} has all its output.", failure.rank()));
+      return SetFault(failure, pb::Fault::CODE,
+                      Format("`muster logs` with --rank {} has all its output.", failure.rank()));
   }
 }
 
 // Null if the cause lies outside the ranks' output.
-const Witness* FindCulprit(const Witnesses& all, const pb::Attempt& attempt, pb::Failure& failure) {
+const RankExit* FindCulprit(const RankExits& all, const pb::Attempt& attempt, pb::Failure& failure) {
   const auto first =
-      std::ranges::find(all, failure.rank(), [](const Witness& each) { return each.process->rank(); });
+      std::ranges::find(all, failure.rank(), [](const RankExit& each) { return each.process->rank(); });
   const bool is_exit = failure.reason() == Reason::EXIT_CODE || failure.reason() == Reason::SIGNAL;
   if (!is_exit || first == all.end()) return nullptr;
   if (!first->Follows()) return &*first;
-  if (const Witness* own = FirstOwnFault(all)) {
+  if (const RankExit* own = FirstOwnFault(all)) {
     Name(*own, failure);
     if (own->Failed()) failure.set_exit_code(own->process->exit_code());
     if (own->process->signal() == 0 || !own->Failed()) failure.set_reason(Reason::EXIT_CODE);
@@ -163,10 +166,10 @@ const Witness* FindCulprit(const Witnesses& all, const pb::Attempt& attempt, pb:
   return nullptr;
 }
 
-std::string FoldFollowers(const Witnesses& all, const pb::Failure& failure) {
+std::string FoldFollowers(const RankExits& all, const pb::Failure& failure) {
   constexpr size_t kListWidth = 60;
   std::map<std::string, std::vector<uint32_t>> by_fate;
-  for (const Witness& each : all) {
+  for (const RankExit& each : all) {
     if (failure.has_rank() && each.process->rank() == failure.rank()) continue;
     by_fate[each.Follows()  ? "only followed"
             : each.Failed() ? "failed too"
@@ -184,10 +187,10 @@ std::string FoldFollowers(const Witnesses& all, const pb::Failure& failure) {
 
 }  // namespace
 
-std::vector<uint32_t> RanksToHear(const pb::Attempt& attempt) {
+std::vector<uint32_t> RanksToRead(const pb::Attempt& attempt) {
   constexpr size_t kMostHeard = 128;
   std::vector<uint32_t> ranks;
-  for (const Witness& each : ListWitnesses(attempt)) {
+  for (const RankExit& each : ListRankExits(attempt)) {
     if (ranks.size() < kMostHeard) ranks.push_back(each.process->rank());
   }
   return ranks;
@@ -195,13 +198,13 @@ std::vector<uint32_t> RanksToHear(const pb::Attempt& attempt) {
 
 pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::Attempt& attempt,
                       const Tails& tails, std::span<const Signature> site) {
-  Witnesses all = ListWitnesses(attempt);
-  for (Witness& each : all) {
+  RankExits all = ListRankExits(attempt);
+  for (RankExit& each : all) {
     if (const auto tail = tails.find(each.process->rank()); tail != tails.end())
-      Hear(tail->second, site, each);
+      ParseTail(tail->second, site, each);
   }
   JudgeReason(attempt, failure);
-  const Witness* culprit = FindCulprit(all, attempt, failure);
+  const RankExit* culprit = FindCulprit(all, attempt, failure);
   if (failure.reason() != Reason::TIME_LIMIT && all.size() > 1)
     failure.set_followers(FoldFollowers(all, failure));
   if (culprit == nullptr) return failure;
@@ -212,7 +215,7 @@ pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::At
   }
   if (const Signature* signature = culprit->signature) {
     failure.set_signature(signature->name);
-    Judge(failure, signature->fault, signature->advice);
+    SetFault(failure, signature->fault, signature->advice);
     // Alone, its peer was some service.
     if (signature->follows && spec.roles_size() == 1 && spec.roles(0).replicas() == 1)
       failure.set_fault(pb::Fault::CODE);

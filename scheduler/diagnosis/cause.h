@@ -13,7 +13,7 @@ using Tails = std::map<uint32_t, std::string>;
 inline constexpr uint32_t kTailLines = 200;
 
 // Of a large gang, those that ended first.
-std::vector<uint32_t> RanksToHear(const pb::Attempt& attempt);
+std::vector<uint32_t> RanksToRead(const pb::Attempt& attempt);
 // `failure` is what exit codes and nodes tell. It leaves `action` to the caller.
 pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::Attempt& attempt,
                       const Tails& tails, std::span<const Signature> site);

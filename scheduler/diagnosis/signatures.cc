@@ -2,8 +2,8 @@
 
 #include <re2/re2.h>
 
-#include "common/config_file.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/config/config_file.h"
 
 namespace muster::diagnosis {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "common/yaml.h"
+#include "common/config/yaml.h"
 #include "proto/health.pb.h"
 
 namespace re2 {

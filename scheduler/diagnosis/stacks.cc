@@ -4,10 +4,10 @@
 #include <map>
 #include <set>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/model/array.h"
+#include "jobspec/model/hostlist.h"
 
 namespace muster::diagnosis {
 namespace {

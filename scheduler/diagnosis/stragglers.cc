@@ -2,26 +2,26 @@
 
 #include <algorithm>
 
-#include "common/format.h"
+#include "common/base/format.h"
 
 namespace muster::diagnosis {
 
-void Stragglers::Observe(std::span<const Sign> signs, Millis now, Millis span) {
-  for (size_t at = 0; at < signs.size(); ++at) {
-    for (size_t gpu = 0; gpu < signs[at].gpus.size(); ++gpu) {
+void Stragglers::Observe(std::span<const ReplicaActivity> activities, Millis now, Millis span) {
+  for (size_t at = 0; at < activities.size(); ++at) {
+    for (size_t gpu = 0; gpu < activities[at].gpus.size(); ++gpu) {
       Load& load = loads_[{at, gpu}];
-      load = {load.sum + signs[at].gpus[gpu]->utilization_percent(), load.count + 1};
+      load = {load.sum + activities[at].gpus[gpu]->utilization_percent(), load.count + 1};
     }
   }
-  const bool is_comparable = first_.size() == signs.size();
+  const bool is_comparable = first_.size() == activities.size();
   if (is_comparable && now - began_ < span / 3) return;
-  const std::optional<Straggler> slowest = is_comparable ? FindSlowest(signs) : std::nullopt;
-  streak_ = !slowest                                                               ? 0
-            : slowest->sign == suspect_.sign && slowest->worker == suspect_.worker ? streak_ + 1
-                                                                                   : 1;
+  const std::optional<Straggler> slowest = is_comparable ? FindSlowest(activities) : std::nullopt;
+  streak_ = !slowest                                                                       ? 0
+            : slowest->activity == suspect_.activity && slowest->worker == suspect_.worker ? streak_ + 1
+                                                                                           : 1;
   if (slowest) suspect_ = *slowest;
   first_.clear();
-  for (const Sign& sign : signs) first_.push_back(*sign.pulse);
+  for (const ReplicaActivity& activity : activities) first_.push_back(*activity.sample);
   loads_.clear();
   began_ = now;
 }
@@ -37,18 +37,18 @@ const Stragglers::Score* Stragglers::FindLow(std::vector<Score>& scores, double 
 }
 
 // In a synchronous gang all ranks advance alike, and the slow one is the one that the others wait for.
-std::optional<Straggler> Stragglers::FindSlowest(std::span<const Sign> signs) const {
+std::optional<Straggler> Stragglers::FindSlowest(std::span<const ReplicaActivity> activities) const {
   std::vector<Score> waiting;
   std::vector<Score> loaded;
   std::vector<Score> printing;
   bool any_moves = false;
-  for (size_t at = 0; at < signs.size(); ++at) {
-    const pb::Pulse& pulse = *signs[at].pulse;
-    any_moves |= pulse.output_bytes() != first_[at].output_bytes() || pulse.cpu_ms() > first_[at].cpu_ms();
-    for (int local = 0; local < pulse.workers_size(); ++local) {
-      const pb::Pulse::Worker& worker = pulse.workers(local);
+  for (size_t at = 0; at < activities.size(); ++at) {
+    const pb::ActivitySample& sample = *activities[at].sample;
+    any_moves |= sample.output_bytes() != first_[at].output_bytes() || sample.cpu_ms() > first_[at].cpu_ms();
+    for (int local = 0; local < sample.workers_size(); ++local) {
+      const pb::ActivitySample::Worker& worker = sample.workers(local);
       const auto before =
-          std::ranges::find(first_[at].workers(), worker.worker(), &pb::Pulse::Worker::worker);
+          std::ranges::find(first_[at].workers(), worker.worker(), &pb::ActivitySample::Worker::worker);
       if (before == first_[at].workers().end() || worker.looks() <= before->looks()) return std::nullopt;
       const Straggler who{at, worker.rank(), worker.worker()};
       waiting.push_back({who, 100.0 * static_cast<double>(worker.waits() - before->waits()) /
@@ -56,14 +56,14 @@ std::optional<Straggler> Stragglers::FindSlowest(std::span<const Sign> signs) co
       if (worker.output_bytes() > before->output_bytes())
         printing.push_back({who, static_cast<double>(worker.output_bytes() - before->output_bytes())});
       const auto load = loads_.find({at, local});
-      if (load != loads_.end() && std::cmp_equal(signs[at].gpus.size(), pulse.workers_size()))
+      if (load != loads_.end() && std::cmp_equal(activities[at].gpus.size(), sample.workers_size()))
         loaded.push_back({who, load->second.sum / load->second.count});
     }
   }
   if (!any_moves) return std::nullopt;
   double median = 0;
   const auto because = [](const Score& score, std::string evidence) {
-    return Straggler{score.who.sign, score.who.rank, score.who.worker, std::move(evidence)};
+    return Straggler{score.who.activity, score.who.rank, score.who.worker, std::move(evidence)};
   };
   if (const Score* low = FindLow(loaded, 30, median))
     return because(*low,

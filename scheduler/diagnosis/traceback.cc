@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster::diagnosis {
 namespace {

@@ -1,1 +1,1 @@
-muster_library(scheduler_logs reader.cc writer.cc USES common proto_agent proto_api)
+muster_library(scheduler_logs reader.cc writer.cc USES common_os proto_agent proto_api HIDES joblog)

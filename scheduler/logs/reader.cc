@@ -4,14 +4,14 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/log_file.h"
-#include "common/log_frames.h"
-#include "common/log_lines.h"
-#include "common/text.h"
-#include "common/timestamps.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/base/units.h"
+#include "common/os/files.h"
+#include "joblog/log_file.h"
+#include "joblog/log_frames.h"
+#include "joblog/log_lines.h"
 
 namespace muster::logs {
 namespace {

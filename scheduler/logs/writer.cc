@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/format.h"
-#include "common/log_file.h"
-#include "common/log_frames.h"
+#include "common/base/format.h"
+#include "joblog/log_file.h"
+#include "joblog/log_frames.h"
 
 namespace muster::logs {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/files.h"
+#include "common/os/files.h"
 #include "proto/agent.pb.h"
 
 namespace muster::logs {

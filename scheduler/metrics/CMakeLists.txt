@@ -1,1 +1,1 @@
-muster_library(scheduler_metrics reader.cc series.cc USES common_metrics proto_metrics)
+muster_library(scheduler_metrics reader.cc series.cc USES joblog proto_metrics HIDES common_os)

@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
-#include "common/files.h"
-#include "common/log_file.h"
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
+#include "common/os/files.h"
+#include "joblog/log_file.h"
 
 namespace muster::metrics {
 namespace {

@@ -6,9 +6,9 @@
 #include <functional>
 #include <list>
 
-#include "common/log_frames.h"
-#include "common/log_lines.h"
-#include "common/metric_lines.h"
+#include "joblog/log_frames.h"
+#include "joblog/log_lines.h"
+#include "joblog/metric_lines.h"
 #include "scheduler/metrics/series.h"
 
 namespace muster::metrics {

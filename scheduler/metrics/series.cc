@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
 
 namespace muster::metrics {
 namespace {

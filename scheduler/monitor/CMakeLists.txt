@@ -1,1 +1,3 @@
-muster_library(scheduler_monitor delivery.cc history.cc USES common_log proto_history scheduler_config)
+muster_library(scheduler_monitor delivery.cc history.cc
+               USES common_os proto_history scheduler_config
+               HIDES common_logging)

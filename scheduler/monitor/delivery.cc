@@ -6,8 +6,8 @@
 
 #include <csignal>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 
 namespace muster::monitor {
 namespace {

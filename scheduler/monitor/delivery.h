@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/process.h"
+#include "common/os/process.h"
 #include "scheduler/config/hooks.h"
 
 namespace muster::monitor {

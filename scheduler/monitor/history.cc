@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/log.h"
+#include "common/logging/logging.h"
+#include "common/os/files.h"
 
 namespace muster::monitor {
 namespace {

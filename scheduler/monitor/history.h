@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/history.pb.h"
 
 namespace muster::monitor {

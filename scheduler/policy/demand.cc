@@ -29,7 +29,7 @@ int64_t CpusOn(const Host& host, const pb::RoleSpec& role) {
 }
 
 // With no more replicas than nodes in its nodelist, a job keeps to those. With no fewer, it has them all.
-Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const Rooms& rooms)
+Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_map)
     : spec_(&spec), access_(spec.roles_size()) {
   const std::set<std::string_view> listed(spec.nodelist().begin(), spec.nodelist().end());
   const std::set<std::string_view> excluded(spec.exclude().begin(), spec.exclude().end());
@@ -39,9 +39,9 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const Rooms& rooms)
   if (std::ranges::none_of(spec.roles(),
                            [](const auto& role) { return role.gpus() > 0 || role.exclusive(); }))
     spared_cpus_per_gpu_ = rules.keep_cpus_per_gpu;
-  for (size_t at = 0; at < rooms.size(); ++at) {
-    const std::string& name = *rooms[at].name;
-    const Host& host = *rooms[at].host;
+  for (size_t at = 0; at < free_map.size(); ++at) {
+    const std::string& name = *free_map[at].name;
+    const Host& host = *free_map[at].host;
     Refusal barred = Refusal::kNone;
     if (excluded.contains(name) || (replicas <= listed.size() && !listed.contains(name)))
       barred = Refusal::kNodeList;
@@ -57,48 +57,48 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const Rooms& rooms)
       access_[index].push_back({refusal, std::cmp_equal(matching, host.gpus.size())});
     }
   }
-  owed_.resize(replicas >= listed.size() ? listed.size() : 0, rooms.size());
+  owed_.resize(replicas >= listed.size() ? listed.size() : 0, free_map.size());
 }
 
-Demand::Fit Demand::FitIn(int role, size_t at, const Room& room) const {
+Demand::Fit Demand::FitIn(int role, size_t at, const NodeFree& node_free) const {
   const Access& access = access_[role][at];
   const pb::RoleSpec& needs = spec_->roles(role);
   if (access.refusal != Refusal::kNone) return {.refusal = access.refusal};
-  if (!room.open) return {.refusal = Refusal::kClosed};
-  if (room.exclusive_tenants > 0 || (needs.exclusive() && room.tenants > 0))
+  if (!node_free.open) return {.refusal = Refusal::kClosed};
+  if (node_free.exclusive_count > 0 || (needs.exclusive() && node_free.placement_count > 0))
     return {.refusal = Refusal::kExclusive};
   const int64_t most = needs.spread() ? 1 : std::max(needs.replicas(), 1U);
-  const int64_t by_gpus =
-      TimesIn(access.all_gpus_match ? room.gpu_count : static_cast<int64_t>(GpusIn(role, at, room).count()),
-              needs.gpus(), most);
+  const int64_t by_gpus = TimesIn(
+      access.all_gpus_match ? node_free.gpu_count : static_cast<int64_t>(GpusIn(role, at, node_free).count()),
+      needs.gpus(), most);
   if (by_gpus == 0) return {.refusal = Refusal::kGpus};
-  const int64_t by_cpus =
-      TimesIn(room.cpus - spared_cpus_per_gpu_ * room.gpu_count, CpusOn(*room.host, needs), most);
+  const int64_t by_cpus = TimesIn(node_free.cpus - spared_cpus_per_gpu_ * node_free.gpu_count,
+                                  CpusOn(*node_free.host, needs), most);
   if (by_cpus == 0) return {.refusal = Refusal::kCpus};
-  const int64_t by_memory = TimesIn(room.memory_mib, static_cast<int64_t>(needs.memory_mib()), most);
-  if (by_memory == 0 || (needs.all_memory() && room.memory_mib != room.host->memory_mib))
+  const int64_t by_memory = TimesIn(node_free.memory_mib, static_cast<int64_t>(needs.memory_mib()), most);
+  if (by_memory == 0 || (needs.all_memory() && node_free.memory_mib != node_free.host->memory_mib))
     return {.refusal = Refusal::kMemory};
   return {.replicas = std::min({by_gpus, by_cpus, by_memory})};
 }
 
-GpuSet Demand::GpusIn(int role, size_t at, const Room& room) const {
-  GpuSet gpus = room.gpus;
+GpuSet Demand::GpusIn(int role, size_t at, const NodeFree& node_free) const {
+  GpuSet gpus = node_free.gpus;
   if (access_[role][at].all_gpus_match) return gpus;
-  for (size_t gpu = 0; gpu < room.host->gpus.size(); ++gpu)
-    gpus[gpu] = gpus[gpu] && IsOfType(room.host->gpus[gpu], spec_->roles(role).gpu_type());
+  for (size_t gpu = 0; gpu < node_free.host->gpus.size(); ++gpu)
+    gpus[gpu] = gpus[gpu] && IsOfType(node_free.host->gpus[gpu], spec_->roles(role).gpu_type());
   return gpus;
 }
 
-bool Demand::MayUse(size_t at, const Room& room) const {
+bool Demand::MayUse(size_t at, const NodeFree& node_free) const {
   for (int role = 0; role < spec_->roles_size(); ++role) {
-    if (FitIn(role, at, room).replicas > 0) return true;
+    if (FitIn(role, at, node_free).replicas > 0) return true;
   }
   return false;
 }
 
-Tally::Tally(const Demand& demand, Rooms rooms)
-    : demand_(demand), rooms_(std::move(rooms)), fitting_(demand.spec().roles_size()) {
-  for (size_t at = 0; at < rooms_.size(); ++at) Recount(at, +1);
+Tally::Tally(const Demand& demand, FreeMap free_map)
+    : demand_(demand), free_map_(std::move(free_map)), fitting_(demand.spec().roles_size()) {
+  for (size_t at = 0; at < free_map_.size(); ++at) Recount(at, +1);
 }
 
 int64_t Tally::missing() const {
@@ -108,17 +108,17 @@ int64_t Tally::missing() const {
   return missing;
 }
 
-void Tally::Adjust(const Slots& slots, void (Room::*change)(const Slot&)) {
-  for (const Slot& slot : slots) {
-    Recount(slot.room, -1);
-    (rooms_[slot.room].*change)(slot);
-    Recount(slot.room, +1);
+void Tally::Adjust(const NodeAllocations& node_allocations, void (NodeFree::*change)(const NodeAllocation&)) {
+  for (const NodeAllocation& node_allocation : node_allocations) {
+    Recount(node_allocation.node, -1);
+    (free_map_[node_allocation.node].*change)(node_allocation);
+    Recount(node_allocation.node, +1);
   }
 }
 
 void Tally::Recount(size_t at, int sign) {
   for (int role = 0; role < demand_.spec().roles_size(); ++role)
-    fitting_[role] += sign * demand_.FitIn(role, at, rooms_[at]).replicas;
+    fitting_[role] += sign * demand_.FitIn(role, at, free_map_[at]).replicas;
 }
 
 }  // namespace muster::policy

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "scheduler/policy/rooms.h"
+#include "scheduler/policy/free_map.h"
 
 namespace muster::policy {
 
@@ -33,15 +33,15 @@ class Demand {
   };
 
   // No node is in a queue that the rules lack.
-  Demand(const pb::JobSpec& spec, const Rules& rules, const Rooms& rooms);
+  Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_map);
   // For a job with the same needs.
   Demand(const pb::JobSpec& spec, const Demand& like) : Demand(like) { spec_ = &spec; }
 
   // `room` is at position `at`.
-  [[nodiscard]] Fit FitIn(int role, size_t at, const Room& room) const;
+  [[nodiscard]] Fit FitIn(int role, size_t at, const NodeFree& node_free) const;
   // The free ones that are of the role's type.
-  [[nodiscard]] GpuSet GpusIn(int role, size_t at, const Room& room) const;
-  [[nodiscard]] bool MayUse(size_t at, const Room& room) const;
+  [[nodiscard]] GpuSet GpusIn(int role, size_t at, const NodeFree& node_free) const;
+  [[nodiscard]] bool MayUse(size_t at, const NodeFree& node_free) const;
 
   [[nodiscard]] const pb::JobSpec& spec() const { return *spec_; }
   // The rooms of its nodelist, if it must have them all. One that is unknown lies past the end.
@@ -64,20 +64,20 @@ class Demand {
 // the job does; with more, only whether it might.
 class Tally {
  public:
-  Tally(const Demand& demand, Rooms rooms);
+  Tally(const Demand& demand, FreeMap free_map);
 
-  void Give(const Slots& slots) { Adjust(slots, &Room::Give); }
-  void Take(const Slots& slots) { Adjust(slots, &Room::Take); }
+  void Give(const NodeAllocations& node_allocations) { Adjust(node_allocations, &NodeFree::Give); }
+  void Take(const NodeAllocations& node_allocations) { Adjust(node_allocations, &NodeFree::Take); }
   // Replicas without a place.
   [[nodiscard]] int64_t missing() const;
-  [[nodiscard]] const Rooms& rooms() const { return rooms_; }
+  [[nodiscard]] const FreeMap& free_map() const { return free_map_; }
 
  private:
-  void Adjust(const Slots& slots, void (Room::*change)(const Slot&));
+  void Adjust(const NodeAllocations& node_allocations, void (NodeFree::*change)(const NodeAllocation&));
   void Recount(size_t at, int sign);
 
   const Demand& demand_;
-  Rooms rooms_;
+  FreeMap free_map_;
   std::vector<int64_t> fitting_;
 };
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "jobspec/model/hostlist.h"
 #include "scheduler/policy/pass.h"
 
 namespace muster::policy {
@@ -14,10 +14,10 @@ namespace {
 constexpr int kMaxBlockers = 20;
 constexpr int kShownRivals = 5;
 
-void AddHolders(std::vector<const Holder*> holders, const std::string& why, pb::Explanation& into) {
+void AddHolders(std::vector<const RunningJob*> holders, const std::string& why, pb::Explanation& into) {
   // Those that end last matter most.
-  std::ranges::stable_sort(holders, std::greater(), &Holder::end);
-  for (const Holder* holder : holders) {
+  std::ranges::stable_sort(holders, std::greater(), &RunningJob::end);
+  for (const RunningJob* holder : holders) {
     if (into.blockers_size() >= kMaxBlockers) {
       into.set_more_blockers(into.more_blockers() + 1);
       continue;
@@ -38,19 +38,19 @@ void AddHolders(std::vector<const Holder*> holders, const std::string& why, pb::
 void AddRival(const Group& group, const std::string& why, pb::Explanation& into) {
   pb::Explanation::Blocker& blocker = *into.add_blockers();
   blocker.set_job(std::to_string(group.first()));
-  blocker.set_user(group.party.user);
+  blocker.set_user(group.account_key.user);
   blocker.set_gpus(static_cast<uint32_t>(group.amount.gpus));
   blocker.set_why(why);
 }
 
-std::string WhyAhead(const Contender& rival, const Contender& own) {
+std::string WhyAhead(const QueueEntry& rival, const QueueEntry& own) {
   if (rival.tier.within_quota != own.tier.within_quota)
     return "is within its quota, and this job would borrow";
   if (rival.tier.priority != own.tier.priority) return "has a higher priority";
   if (rival.tier.firm != own.tier.firm) return "is not preemptible";
-  if (rival.group->insists) return "has had nodes kept free for it";
+  if (rival.group->pinned_first) return "has had nodes kept free for it";
   if ((rival.is_newcomer && !own.is_newcomer) || rival.for_usage < own.for_usage) {
-    return rival.group->party.project == own.group->party.project
+    return rival.group->account_key.project == own.group->account_key.project
                ? "is of a user who has had less of their share"
                : "is of a project that has had less of its share";
   }
@@ -59,7 +59,7 @@ std::string WhyAhead(const Contender& rival, const Contender& own) {
 }
 
 void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanation& into) {
-  const auto own = std::ranges::find(pass.line(), &group, &Contender::group);
+  const auto own = std::ranges::find(pass.line(), &group, &QueueEntry::group);
   if (own == pass.line().end()) return;
   for (auto rival = pass.line().begin(); rival != own && into.blockers_size() < kShownRivals; ++rival) {
     if (!pass.barred().contains(rival->group) && pass.ReservationOf(group) == nullptr &&
@@ -69,19 +69,19 @@ void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanati
   if (group.first() != job) AddRival(group, "asks for the same, and has waited longer", into);
 }
 
-void AddBlockers(const Board& board, const Pass& pass, const Group& group, uint64_t job,
+void AddBlockers(const QueueState& queue_state, const Pass& pass, const Group& group, uint64_t job,
                  pb::Explanation& into) {
   AddRivals(pass, group, job, into);
-  if (const auto bar = pass.barred().find(&group); bar != pass.barred().end()) {
-    if (bar->second.kept_for != nullptr)
-      AddRival(*bar->second.kept_for, "is ahead, and needs the quota", into);
-    return AddHolders(bar->second.holders, "holds part of the quota", into);
+  if (const auto block = pass.barred().find(&group); block != pass.barred().end()) {
+    if (block->second.kept_for != nullptr)
+      AddRival(*block->second.kept_for, "is ahead, and needs the quota", into);
+    return AddHolders(block->second.holders, "holds part of the quota", into);
   }
   if (const Reservation* own = pass.ReservationOf(group))
     return AddHolders(own->awaited, "runs on the nodes that are kept for it", into);
   if (group.claim) {
-    const Slots claim = ToSlots(*group.claim, pass.unclaimed());
-    return AddHolders(LeaversOn(board, claim), "", into);
+    const NodeAllocations claim = ToNodeAllocations(*group.claim, pass.unclaimed());
+    return AddHolders(LeaversOn(queue_state, claim), "", into);
   }
   if (group.shortfall.empty() && !pass.reservations().empty()) {
     const Reservation& first = pass.reservations().front();
@@ -118,8 +118,8 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
 }
 
 void AddNodes(const Pass& pass, const Group& group, const Supply& supply, pb::Explanation& into) {
-  const Rooms free = Survey(supply, Horizon::kNow);
-  const Rooms open = pass.OpenTo(group);
+  const FreeMap free = SnapshotFree(supply, Horizon::kNow);
+  const FreeMap open = pass.OpenTo(group);
   for (int index = 0; index < group.shape->roles_size(); ++index) {
     const pb::RoleSpec& role = group.shape->roles(index);
     std::map<std::pair<std::string, std::string>, std::vector<std::string>> by_cause;
@@ -143,13 +143,13 @@ void AddNodes(const Pass& pass, const Group& group, const Supply& supply, pb::Ex
 
 }  // namespace
 
-void Explain(const Board& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into) {
-  Board board = real.Excerpt(0);
-  board.Refresh(supply, now);
-  const Group& group = *board.GroupOf(real.GroupOf(job)->first());
-  const Pass pass(board, supply, now);
+void Explain(const QueueState& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into) {
+  QueueState queue_state = real.Excerpt(0);
+  queue_state.Refresh(supply, now);
+  const Group& group = *queue_state.GroupOf(real.GroupOf(job)->first());
+  const Pass pass(queue_state, supply, now);
   // Else things are about to change.
-  if (!pass.decision()) AddBlockers(board, pass, group, job, into);
+  if (!pass.decision()) AddBlockers(queue_state, pass, group, job, into);
   AddNodes(pass, group, supply, into);
 }
 

@@ -14,24 +14,26 @@ constexpr int64_t kForecastWork = 300'000;
 
 class Future {
  public:
-  Future(const Board& real, Supply supply, Millis now)
-      : board_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
-    for (const auto& [job, holder] : board_.holders()) ExpectEnd(job, holder.EndsBy(board_.rules(), now));
-    forecast_.is_partial = board_.waiting() < real.waiting();
+  Future(const QueueState& real, Supply supply, Millis now)
+      : queue_state_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
+    for (const auto& [job, holder] : queue_state_.holders())
+      ExpectEnd(job, holder.EndsBy(queue_state_.rules(), now));
+    forecast_.is_partial = queue_state_.waiting() < real.waiting();
   }
 
   Forecast Run() && {
-    for (int64_t work = kForecastWork; !board_.groups().empty();) {
+    for (int64_t work = kForecastWork; !queue_state_.groups().empty();) {
       if (work < 0) return CutShort();
-      work -= static_cast<int64_t>(supply_.hosts.size() + board_.holders().size() + board_.groups().size());
-      board_.Refresh(supply_, now_);
-      const Pass pass(board_, supply_, now_);
+      work -= static_cast<int64_t>(supply_.hosts.size() + queue_state_.holders().size() +
+                                   queue_state_.groups().size());
+      queue_state_.Refresh(supply_, now_);
+      const Pass pass(queue_state_, supply_, now_);
       if (const std::optional<Decision>& decision = pass.decision()) {
         Apply(*decision);
         continue;
       }
       NoteReservations(pass);
-      pass.Teach(board_);
+      pass.SaveHints(queue_state_);
       now_ = NextChange();
       if (now_ == kNever) break;
       while (!ends_.empty() && ends_.begin()->first == now_) End(ends_.extract(ends_.begin()).value().second);
@@ -42,8 +44,8 @@ class Future {
  private:
   [[nodiscard]] Millis NextChange() const {
     Millis next = ends_.empty() ? kNever : ends_.begin()->first;
-    for (const auto& [id, group] : board_.groups()) {
-      if (const Millis until = group.TogetherUntil(board_.rules()); until > now_)
+    for (const auto& [id, group] : queue_state_.groups()) {
+      if (const Millis until = group.TogetherUntil(queue_state_.rules()); until > now_)
         next = std::min(next, until);
     }
     return next;
@@ -54,19 +56,20 @@ class Future {
   }
 
   void End(uint64_t job) {
-    const auto holder = board_.holders().find(job);
-    if (holder == board_.holders().end()) return;
+    const auto holder = queue_state_.holders().find(job);
+    if (holder == queue_state_.holders().end()) return;
     for (const pb::Placement& placement : holder->second.allocation->placements()) {
       if (!placement.node().empty()) supply_.hosts.at(placement.node()).Give(placement);
     }
-    board_.Release(job, now_);
+    queue_state_.Release(job, now_);
   }
 
   void Apply(const Decision& decision) {
-    const Group& group = *board_.GroupOf(decision.job);
+    const Group& group = *queue_state_.GroupOf(decision.job);
     const pb::JobSpec* spec = specs_.emplace_back(group.shape).get();
-    Application rest{decision.job, group.party.user, spec, group.submitted(), group.line.begin()->second};
-    board_.Dequeue(decision.job);
+    PendingJob rest{decision.job, group.account_key.user, spec, group.submitted(),
+                    group.line.begin()->second};
+    queue_state_.Dequeue(decision.job);
     for (const uint64_t victim : decision.victims) End(victim);
     if (decision.kind == Decision::Kind::kStart) {
       const pb::Allocation& allocation = allocations_.emplace_back(decision.allocation);
@@ -74,18 +77,19 @@ class Future {
         supply_.hosts.at(placement.node()).Take(placement);
       // An array's elements each need an id.
       const uint64_t id = UINT64_MAX - allocations_.size();
-      board_.Hold({id, rest.user, spec, &allocation, now_, now_, now_}, now_);
-      ExpectEnd(id, board_.holders().at(id).end);
+      queue_state_.Hold({id, rest.user, spec, &allocation, now_, now_, now_}, now_);
+      ExpectEnd(id, queue_state_.holders().at(id).end);
       forecast_.starts.try_emplace(decision.job, now_);
       --rest.count;
     }
-    if (rest.count > 0) board_.Enqueue(rest);
+    if (rest.count > 0) queue_state_.Enqueue(rest);
   }
 
   void NoteReservations(const Pass& pass) {
     reserved_.clear();
     for (const Reservation& reservation : pass.reservations()) {
-      if (!reservation.awaited.empty() && std::ranges::count(reservation.awaited, kNever, &Holder::end) == 0)
+      if (!reservation.awaited.empty() &&
+          std::ranges::count(reservation.awaited, kNever, &RunningJob::end) == 0)
         reserved_.emplace(reservation.group->first(), reservation.until);
     }
   }
@@ -96,7 +100,7 @@ class Future {
     return std::move(forecast_);
   }
 
-  Board board_;
+  QueueState queue_state_;
   Supply supply_;
   Millis now_;
   std::set<std::pair<Millis, uint64_t>> ends_;
@@ -109,7 +113,7 @@ class Future {
 
 }  // namespace
 
-Forecast Foresee(const Board& real, Supply supply, Millis now) {
+Forecast Foresee(const QueueState& real, Supply supply, Millis now) {
   return Future(real, std::move(supply), now).Run();
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "scheduler/policy/board.h"
+#include "scheduler/policy/queue_state.h"
 
 namespace muster::policy {
 
@@ -12,6 +12,6 @@ struct Forecast {
 };
 
 // Plays the real passes forward, with every job running to its limit and no new one coming.
-Forecast Foresee(const Board& real, Supply supply, Millis now);
+Forecast Foresee(const QueueState& real, Supply supply, Millis now);
 
 }  // namespace muster::policy

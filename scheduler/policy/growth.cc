@@ -6,8 +6,8 @@
 
 namespace muster::policy {
 
-pb::Allocation FindMore(const Board& board, Rooms rooms, const std::string& user, const pb::JobSpec& spec,
-                        const pb::Allocation& held, Millis now) {
+pb::Allocation FindMore(const QueueState& queue_state, FreeMap free_map, const std::string& user,
+                        const pb::JobSpec& spec, const pb::Allocation& held, Millis now) {
   const pb::RoleSpec& role = *std::ranges::find_if(spec.roles(), jobspec::IsElastic);
   // The replicas that it lacks, as a job of their own that keeps to the nodelist.
   const auto rest = std::make_shared<pb::JobSpec>(spec);
@@ -16,27 +16,30 @@ pb::Allocation FindMore(const Board& board, Rooms rooms, const std::string& user
   pb::RoleSpec& more = *rest->add_roles() = role;
   more.set_replicas(role.max_replicas() - role.replicas());
   const std::set<std::string_view> listed(spec.nodelist().begin(), spec.nodelist().end());
-  for (const Slot& slot : ToSlots(held, rooms)) {
-    rooms[slot.room].open &= !role.spread();
+  for (const NodeAllocation& node_allocation : ToNodeAllocations(held, free_map)) {
+    free_map[node_allocation.node].open &= !role.spread();
   }
-  for (size_t at = 0; at < rooms.size(); ++at) {
+  for (size_t at = 0; at < free_map.size(); ++at) {
     const auto wants_it = [&](const auto& entry) {
       const Group& group = entry.second;
       return group.shortfall.empty() && group.wait.reason != pb::Reason::QUOTA &&
-             group.demand->MayUse(at, board.idle()[at]);
+             group.demand->MayUse(at, queue_state.idle()[at]);
     };
-    rooms[at].open = rooms[at].open && (listed.empty() || listed.contains(*rooms[at].name)) &&
-                     std::ranges::none_of(board.groups(), wants_it);
+    free_map[at].open = free_map[at].open && (listed.empty() || listed.contains(*free_map[at].name)) &&
+                        std::ranges::none_of(queue_state.groups(), wants_it);
   }
-  more.set_replicas(more.replicas() - Tally(Demand(*rest, board.rules(), rooms), rooms).missing());
+  more.set_replicas(more.replicas() -
+                    Tally(Demand(*rest, queue_state.rules(), free_map), free_map).missing());
   if (more.replicas() == 0) return {};
-  Slots slots = Place(Demand(*rest, board.rules(), rooms), rooms, {.topology = board.rules().topology})
-                    .value_or(Slots());
-  const Quotas quotas(board, now);
-  const Group group{.party = {spec.project(), user}, .shape = rest};
-  while (!slots.empty() && !quotas.Allows(group, {AmountOf(slots).gpus, AmountOf(slots).cpus}))
-    slots.pop_back();
-  return ToAllocation(slots, rooms);
+  NodeAllocations node_allocations = Place(Demand(*rest, queue_state.rules(), free_map), free_map,
+                                           {.topology = queue_state.rules().topology})
+                                         .value_or(NodeAllocations());
+  const Quotas quotas(queue_state, now);
+  const Group group{.account_key = {spec.project(), user}, .shape = rest};
+  while (!node_allocations.empty() &&
+         !quotas.Allows(group, {AmountOf(node_allocations).gpus, AmountOf(node_allocations).cpus}))
+    node_allocations.pop_back();
+  return ToAllocation(node_allocations, free_map);
 }
 
 }  // namespace muster::policy

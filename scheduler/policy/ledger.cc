@@ -17,18 +17,18 @@ void Ledger::Advance(Millis now, Millis half_life) {
   mean_life_s_ = InSeconds(half_life) / std::numbers::ln2;
   if (now == now_) return;
   const double decay = Decay(std::exchange(now_, now));
-  for (auto& [party, meter] : meters_)
+  for (auto& [account_key, meter] : meters_)
     meter.used = meter.used * decay + meter.rate * mean_life_s_ * (1 - decay);
   std::erase_if(meters_,
                 [](const auto& entry) { return entry.second.rate == 0 && entry.second.used < kForgotten; });
 }
 
-void Ledger::Charge(const Party& party, double gpu_seconds, Millis when) {
-  meters_[party].used += gpu_seconds * Decay(when);
+void Ledger::Charge(const AccountKey& account_key, double gpu_seconds, Millis when) {
+  meters_[account_key].used += gpu_seconds * Decay(when);
 }
 
-void Ledger::ChangeRate(const Party& party, double weight, Millis when) {
-  Meter& meter = meters_[party];
+void Ledger::ChangeRate(const AccountKey& account_key, double weight, Millis when) {
+  Meter& meter = meters_[account_key];
   meter.used += weight * mean_life_s_ * (1 - Decay(when));
   meter.rate += weight;
 }

@@ -8,11 +8,11 @@
 
 namespace muster::policy {
 
-struct Party {
+struct AccountKey {
   std::string project;
   std::string user;
 
-  auto operator<=>(const Party&) const = default;
+  auto operator<=>(const AccountKey&) const = default;
 };
 
 class Ledger {
@@ -26,20 +26,20 @@ class Ledger {
 
   // All other calls are as of the last of these. Time that runs backwards counts for nothing.
   void Advance(Millis now, Millis half_life);
-  void Charge(const Party& party, double gpu_seconds, Millis when);
+  void Charge(const AccountKey& account_key, double gpu_seconds, Millis when);
   // What it holds changed by `weight` at that time.
-  void ChangeRate(const Party& party, double weight, Millis when);
+  void ChangeRate(const AccountKey& account_key, double weight, Millis when);
   void NoteRunTime(Millis length);
 
   // With what it is bound to use of what it holds, so that a burst of starts is shared out too.
   [[nodiscard]] double Projected(const Meter& meter) const { return meter.used + meter.rate * usual_run_s_; }
-  [[nodiscard]] const std::map<Party, Meter>& meters() const { return meters_; }
+  [[nodiscard]] const std::map<AccountKey, Meter>& meters() const { return meters_; }
 
  private:
   // What is left of a charge at that time.
   [[nodiscard]] double Decay(Millis since) const;
 
-  std::map<Party, Meter> meters_;
+  std::map<AccountKey, Meter> meters_;
   Millis now_{};
   double mean_life_s_ = 1;
   double usual_run_s_ = 1;

@@ -6,11 +6,11 @@
 namespace muster::policy {
 
 // The first job of a group.
-struct Contender {
+struct QueueEntry {
   const Group* group = nullptr;
   // Copies, for the sort: its time and id, and Group.insists.
   std::pair<Millis, uint64_t> ticket = {};
-  bool insists = false;
+  bool pinned_first = false;
   Tier tier = {};
   bool is_newcomer = false;
   // In milliseconds: what it gives up for its length and for what its project and user have had.
@@ -21,8 +21,8 @@ struct Contender {
 };
 
 // Without the groups that have a shortfall or a claim.
-std::vector<Contender> LineUp(const Board& board, const Quotas& quotas, Millis now);
+std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas, Millis now);
 // For the gaps: the shortest first, as far as tier and usage allow.
-void SortForBackfill(const Rules& rules, std::vector<Contender>& contenders);
+void SortForBackfill(const Rules& rules, std::vector<QueueEntry>& queue_entries);
 
 }  // namespace muster::policy

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/policy/preemption.h"
 
@@ -15,104 +15,111 @@ constexpr size_t kMaxNodeTries = 8;
 constexpr size_t kMaxBackfillTries = 1000;
 
 // Takes as much of the claim as is there, and tells whether that was all.
-bool TakeClaim(const pb::Allocation& claim, Rooms& rooms) {
-  const Slots slots = ToSlots(claim, rooms);
-  bool is_whole = std::cmp_equal(slots.size(), claim.placements_size()) && AmountOf(slots) == AmountOf(claim);
-  for (const Slot& slot : slots) {
-    Room& room = rooms[slot.room];
-    is_whole &= room.open && room.cpus >= slot.cpus && room.memory_mib >= slot.memory_mib &&
-                (slot.gpus & ~room.gpus).none();
-    room.Take(slot);
+bool TakeClaim(const pb::Allocation& claim, FreeMap& free_map) {
+  const NodeAllocations node_allocations = ToNodeAllocations(claim, free_map);
+  bool is_whole = std::cmp_equal(node_allocations.size(), claim.placements_size()) &&
+                  AmountOf(node_allocations) == AmountOf(claim);
+  for (const NodeAllocation& node_allocation : node_allocations) {
+    NodeFree& node_free = free_map[node_allocation.node];
+    is_whole &= node_free.open && node_free.cpus >= node_allocation.cpus &&
+                node_free.memory_mib >= node_allocation.memory_mib &&
+                (node_allocation.gpus & ~node_free.gpus).none();
+    node_free.Take(node_allocation);
   }
   return is_whole;
 }
 
 // With the nodes that are expected back, too.
-Rooms AfterLeavers(const Board& board, Rooms rooms) {
-  for (size_t at = 0; at < rooms.size(); ++at) rooms[at].open = board.idle()[at].open;
-  for (const Holder* holder : board.Yielding()) {
-    if (holder->leaving) Give(rooms, holder->slots);
+FreeMap AfterLeavers(const QueueState& queue_state, FreeMap free_map) {
+  for (size_t at = 0; at < free_map.size(); ++at) free_map[at].open = queue_state.idle()[at].open;
+  for (const RunningJob* holder : queue_state.Yielding()) {
+    if (holder->leaving) Give(free_map, holder->node_allocations);
   }
-  return rooms;
+  return free_map;
 }
 
-Rooms Narrowed(Rooms rooms, const Rooms& by) {
-  for (size_t at = 0; at < rooms.size(); ++at) rooms[at].Narrow(by[at]);
-  return rooms;
+FreeMap Narrowed(FreeMap free_map, const FreeMap& by) {
+  for (size_t at = 0; at < free_map.size(); ++at) free_map[at].Narrow(by[at]);
+  return free_map;
 }
 
 }  // namespace
 
-std::vector<const Holder*> LeaversOn(const Board& board, const Slots& slots) {
-  const auto is_there = [&](const Slot& slot) {
-    return std::ranges::count(slots, slot.room, &Slot::room) != 0;
+std::vector<const RunningJob*> LeaversOn(const QueueState& queue_state,
+                                         const NodeAllocations& node_allocations) {
+  const auto is_there = [&](const NodeAllocation& node_allocation) {
+    return std::ranges::count(node_allocations, node_allocation.node, &NodeAllocation::node) != 0;
   };
-  std::vector<const Holder*> leavers;
-  for (const Holder* holder : board.Yielding()) {
-    if (holder->leaving && std::ranges::any_of(holder->slots, is_there)) leavers.push_back(holder);
+  std::vector<const RunningJob*> leavers;
+  for (const RunningJob* holder : queue_state.Yielding()) {
+    if (holder->leaving && std::ranges::any_of(holder->node_allocations, is_there)) leavers.push_back(holder);
   }
   return leavers;
 }
 
-Rooms UnclaimedRooms(const Board& board, const Supply& supply) {
-  const Rooms free = Survey(supply, Horizon::kNow);
-  Rooms settled = AfterLeavers(board, free);
-  for (const auto& [id, group] : board.groups()) {
+FreeMap UnclaimedNodes(const QueueState& queue_state, const Supply& supply) {
+  const FreeMap free = SnapshotFree(supply, Horizon::kNow);
+  FreeMap settled = AfterLeavers(queue_state, free);
+  for (const auto& [id, group] : queue_state.groups()) {
     if (group.claim) TakeClaim(*group.claim, settled);
   }
   return Narrowed(free, settled);
 }
 
-Pass::Pass(const Board& board, const Supply& supply, Millis now)
-    : board_(board), now_(now), quotas_(board, now), unclaimed_(Survey(supply, Horizon::kNow)) {
+Pass::Pass(const QueueState& queue_state, const Supply& supply, Millis now)
+    : queue_state_(queue_state),
+      now_(now),
+      quotas_(queue_state, now),
+      unclaimed_(SnapshotFree(supply, Horizon::kNow)) {
   Run();
 }
 
 void Pass::Run() {
   if (HonourClaims()) return;
-  preemptible_ = board_.Yielding();
-  std::erase_if(preemptible_, [](const Holder* holder) { return holder->leaving; });
-  line_ = LineUp(board_, quotas_, now_);
-  std::vector<Contender> behind;
-  for (const Contender& contender : line_) {
-    const Group& group = *contender.group;
-    if (auto bar = quotas_.Check(group, group.amount)) {
-      barred_.emplace(&group, std::move(*bar));
+  preemptible_ = queue_state_.Yielding();
+  std::erase_if(preemptible_, [](const RunningJob* holder) { return holder->leaving; });
+  line_ = LineUp(queue_state_, quotas_, now_);
+  std::vector<QueueEntry> behind;
+  for (const QueueEntry& queue_entry : line_) {
+    const Group& group = *queue_entry.group;
+    if (auto block = quotas_.Check(group, group.amount)) {
+      barred_.emplace(&group, std::move(*block));
       quotas_.Await(group);
     } else if (!HasNoRival(group)) {
-      behind.push_back(contender);
-    } else if (TryToStart(group) || TryToPreempt(contender)) {
+      behind.push_back(queue_entry);
+    } else if (TryToStart(group) || TryToPreempt(queue_entry)) {
       return;
     } else if (!barred_.contains(&group)) {
       AddReservation(group);
-      if (board_.rules().order == Rules::Order::kFifo) return;
+      if (queue_state_.rules().order == Rules::Order::kFifo) return;
     }
   }
   if (behind.empty()) return;
   Amount most;
-  for (const Room& room : unclaimed_) {
-    if (room.open) most = {std::max(most.gpus, room.gpu_count), std::max(most.cpus, room.cpus)};
+  for (const NodeFree& node_free : unclaimed_) {
+    if (node_free.open)
+      most = {std::max(most.gpus, node_free.gpu_count), std::max(most.cpus, node_free.cpus)};
   }
   const auto is_too_large = [&](const pb::RoleSpec& role) {
     return role.gpus() > most.gpus || role.cpus() > most.cpus;
   };
-  std::erase_if(behind, [&](const Contender& each) {
+  std::erase_if(behind, [&](const QueueEntry& each) {
     return preemptible_.empty() && std::ranges::any_of(each.group->shape->roles(), is_too_large);
   });
-  SortForBackfill(board_.rules(), behind);
-  for (const Contender& contender : std::span(behind).first(std::min(behind.size(), kMaxBackfillTries))) {
-    if (TryToStart(*contender.group) || TryToPreempt(contender)) return;
+  SortForBackfill(queue_state_.rules(), behind);
+  for (const QueueEntry& queue_entry : std::span(behind).first(std::min(behind.size(), kMaxBackfillTries))) {
+    if (TryToStart(*queue_entry.group) || TryToPreempt(queue_entry)) return;
   }
 }
 
 // A claim holds against every tier: victims have been stopped for it.
 bool Pass::HonourClaims() {
   std::vector<const Group*> claimants;
-  for (const auto& [id, group] : board_.groups()) {
+  for (const auto& [id, group] : queue_state_.groups()) {
     if (group.claim) claimants.push_back(&group);
   }
   if (claimants.empty()) return false;
-  settled_ = AfterLeavers(board_, unclaimed_);
+  settled_ = AfterLeavers(queue_state_, unclaimed_);
   for (const Group* group : claimants) {
     if (TakeClaim(*group->claim, settled_) && group->shortfall.empty() &&
         quotas_.Allows(*group, AmountOf(*group->claim)))
@@ -121,13 +128,13 @@ bool Pass::HonourClaims() {
     return true;
   }
   for (const Group* group : claimants) {
-    Rooms own = settled_;
-    const Slots claim = ToSlots(*group->claim, own);
+    FreeMap own = settled_;
+    const NodeAllocations claim = ToNodeAllocations(*group->claim, own);
     Give(own, claim);
     own = Narrowed(unclaimed_, own);
     if (Start(*group, PlaceNow(*group, own))) return true;
     // All of it is free, and yet it does not suit: the rules or the labels have changed.
-    if (!TakeClaim(*group->claim, own) || !LeaversOn(board_, claim).empty()) continue;
+    if (!TakeClaim(*group->claim, own) || !LeaversOn(queue_state_, claim).empty()) continue;
     decision_ = {Decision::Kind::kDropClaim, group->first()};
     return true;
   }
@@ -142,23 +149,23 @@ bool Pass::IsInTheWay(const Reservation& reservation, const Group& group) const 
   return reservation.group != &group && group.EndIfStarted(now_) > reservation.until && !would_yield;
 }
 
-Rooms Pass::OpenTo(const Group& group) const {
-  Rooms rooms = unclaimed_;
+FreeMap Pass::OpenTo(const Group& group) const {
+  FreeMap free_map = unclaimed_;
   for (const Reservation& reservation : reservations_) {
     if (!IsInTheWay(reservation, group)) continue;
-    for (const auto& [at, room] : reservation.rooms) rooms[at].Narrow(room);
+    for (const auto& [at, node_free] : reservation.free_map) free_map[at].Narrow(node_free);
   }
-  return rooms;
+  return free_map;
 }
 
 Preferences Pass::PreferencesOf(const Group& group) const {
-  const Rules& rules = board_.rules();
+  const Rules& rules = queue_state_.rules();
   return {.topology = rules.topology, .must_stay_together = now_ < group.TogetherUntil(rules)};
 }
 
 bool Pass::TryToStart(const Group& group) {
   if (!MightFit(*group.demand, unclaimed_)) return false;
-  const Rooms open = OpenTo(group);
+  const FreeMap open = OpenTo(group);
   if (reservations_.size() == 1 && !reservations_[0].before.empty() && IsInTheWay(reservations_[0], group) &&
       (reservations_[0].has_alternatives || MightFit(*group.demand, open)) && StartBesideReservation(group)) {
     return true;
@@ -166,7 +173,7 @@ bool Pass::TryToStart(const Group& group) {
   if (Start(group, PlaceNow(group, open))) return true;
   for (Reservation& reservation : reservations_) {
     reservation.has_turned_away |=
-        IsInTheWay(reservation, group) && std::ranges::any_of(reservation.rooms, [&](const auto& entry) {
+        IsInTheWay(reservation, group) && std::ranges::any_of(reservation.free_map, [&](const auto& entry) {
           return group.demand->MayUse(entry.first, unclaimed_[entry.first]);
         });
   }
@@ -176,68 +183,71 @@ bool Pass::TryToStart(const Group& group) {
 // On the nodes that suit it best, of those that leave the first in line some place at its time.
 bool Pass::StartBesideReservation(const Group& group) {
   const Reservation& reservation = reservations_[0];
-  Rooms rooms = unclaimed_;
+  FreeMap free_map = unclaimed_;
   for (size_t tries = 0; tries < kMaxNodeTries; ++tries) {
-    const std::optional<Slots> slots = PlaceNow(group, rooms);
-    if (!slots) return false;
-    Rooms then = reservation.before;
-    Take(then, *slots);
+    const std::optional<NodeAllocations> node_allocations = PlaceNow(group, free_map);
+    if (!node_allocations) return false;
+    FreeMap then = reservation.before;
+    Take(then, *node_allocations);
     if (Place(*reservation.group->demand, then, PreferencesOf(*reservation.group)))
-      return Start(group, slots);
-    for (const Slot& slot : *slots) rooms[slot.room].open = false;
+      return Start(group, node_allocations);
+    for (const NodeAllocation& node_allocation : *node_allocations)
+      free_map[node_allocation.node].open = false;
   }
   return false;
 }
 
-std::optional<Slots> Pass::PlaceNow(const Group& group, const Rooms& rooms) const {
-  if (!MightFit(*group.demand, rooms)) return std::nullopt;
+std::optional<NodeAllocations> Pass::PlaceNow(const Group& group, const FreeMap& free_map) const {
+  if (!MightFit(*group.demand, free_map)) return std::nullopt;
   Preferences preferences = PreferencesOf(group);
   std::vector<Millis> busy_until;
-  if (board_.rules().order == Rules::Order::kFair) {
-    busy_until.assign(rooms.size(), now_);
-    for (const auto& [job, holder] : board_.holders()) {
-      for (const Slot& slot : holder.slots)
-        busy_until[slot.room] = std::max(busy_until[slot.room], holder.end);
+  if (queue_state_.rules().order == Rules::Order::kFair) {
+    busy_until.assign(free_map.size(), now_);
+    for (const auto& [job, holder] : queue_state_.holders()) {
+      for (const NodeAllocation& node_allocation : holder.node_allocations)
+        busy_until[node_allocation.node] = std::max(busy_until[node_allocation.node], holder.end);
     }
     preferences.end = group.EndIfStarted(now_);
     preferences.busy_until = busy_until;
   }
-  return Place(*group.demand, rooms, preferences);
+  return Place(*group.demand, free_map, preferences);
 }
 
-bool Pass::Start(const Group& group, const std::optional<Slots>& slots) {
-  if (!slots || !IsWithinQuota(group, *slots)) return false;
-  decision_ = {Decision::Kind::kStart, group.first(), ToAllocation(*slots, unclaimed_)};
+bool Pass::Start(const Group& group, const std::optional<NodeAllocations>& node_allocations) {
+  if (!node_allocations || !IsWithinQuota(group, *node_allocations)) return false;
+  decision_ = {Decision::Kind::kStart, group.first(), ToAllocation(*node_allocations, unclaimed_)};
   return true;
 }
 
 // On larger nodes a job may get more than it would on the idle cluster.
-bool Pass::IsWithinQuota(const Group& group, const Slots& slots) {
-  if (quotas_.Allows(group, AmountOf(slots))) return true;
-  if (auto bar = quotas_.Check(group, AmountOf(slots))) barred_.emplace(&group, std::move(*bar));
+bool Pass::IsWithinQuota(const Group& group, const NodeAllocations& node_allocations) {
+  if (quotas_.Allows(group, AmountOf(node_allocations))) return true;
+  if (auto block = quotas_.Check(group, AmountOf(node_allocations)))
+    barred_.emplace(&group, std::move(*block));
   return false;
 }
 
-bool Pass::TryToPreempt(const Contender& contender) {
-  const Group& group = *contender.group;
-  std::vector<const Holder*> candidates;
-  std::ranges::copy_if(preemptible_, std::back_inserter(candidates),
-                       [&](const Holder* holder) { return MayPreempt(contender.tier, *holder, quotas_); });
+bool Pass::TryToPreempt(const QueueEntry& queue_entry) {
+  const Group& group = *queue_entry.group;
+  std::vector<const RunningJob*> candidates;
+  std::ranges::copy_if(preemptible_, std::back_inserter(candidates), [&](const RunningJob* holder) {
+    return MayPreempt(queue_entry.tier, *holder, quotas_);
+  });
   if (candidates.empty()) return false;
-  if (settled_.empty()) settled_ = AfterLeavers(board_, unclaimed_);
-  Rooms rooms = settled_;
+  if (settled_.empty()) settled_ = AfterLeavers(queue_state_, unclaimed_);
+  FreeMap free_map = settled_;
   // Nobody is stopped for a job that would fit once the nodes are back.
-  if (Place(*group.demand, rooms, PreferencesOf(group)) &&
+  if (Place(*group.demand, free_map, PreferencesOf(group)) &&
       !Place(*group.demand, unclaimed_, PreferencesOf(group)))
     return false;
-  for (size_t at = 0; at < rooms.size(); ++at) rooms[at].open = unclaimed_[at].open;
+  for (size_t at = 0; at < free_map.size(); ++at) free_map[at].open = unclaimed_[at].open;
   for (const Reservation& reservation : reservations_) {
     if (!IsInTheWay(reservation, group)) continue;
-    for (const auto& [at, room] : reservation.rooms) rooms[at].open = false;
+    for (const auto& [at, node_free] : reservation.free_map) free_map[at].open = false;
   }
   Preferences preferences = PreferencesOf(group);
   preferences.present = &unclaimed_;
-  auto eviction = ChooseVictims(*group.demand, std::move(rooms), std::move(candidates), preferences, now_);
+  auto eviction = ChooseVictims(*group.demand, std::move(free_map), std::move(candidates), preferences, now_);
   if (!eviction || !IsWithinQuota(group, eviction->claim)) return false;
   decision_ = {Decision::Kind::kPreempt, group.first(), ToAllocation(eviction->claim, unclaimed_),
                std::move(eviction->victims)};
@@ -251,19 +261,20 @@ bool Pass::HasNoRival(const Group& group) const {
 }
 
 void Pass::AddReservation(const Group& group) {
-  if (settled_.empty()) settled_ = AfterLeavers(board_, unclaimed_);
-  if (uncontested_.empty()) uncontested_ = board_.idle();
-  Rooms future = settled_;
+  if (settled_.empty()) settled_ = AfterLeavers(queue_state_, unclaimed_);
+  if (uncontested_.empty()) uncontested_ = queue_state_.idle();
+  FreeMap future = settled_;
   for (size_t at = 0; at < future.size(); ++at) future[at].open = uncontested_[at].open;
   Preferences preferences = PreferencesOf(group);
   preferences.present = &unclaimed_;
-  reservations_.push_back(Reserve(board_, quotas_, group, std::move(future), preferences, now_));
+  reservations_.push_back(Reserve(queue_state_, quotas_, group, std::move(future), preferences, now_));
   if (preferences.must_stay_together)
-    reservations_.back().until = std::min(reservations_.back().until, group.TogetherUntil(board_.rules()));
+    reservations_.back().until =
+        std::min(reservations_.back().until, group.TogetherUntil(queue_state_.rules()));
   quotas_.Promise(group);
   for (size_t at = 0; at < uncontested_.size(); ++at)
     uncontested_[at].open &= !group.demand->MayUse(at, uncontested_[at]);
-  has_uncontested_ = std::ranges::any_of(uncontested_, &Room::open);
+  has_uncontested_ = std::ranges::any_of(uncontested_, &NodeFree::open);
 }
 
 const Reservation* Pass::ReservationOf(const Group& group) const {
@@ -271,22 +282,22 @@ const Reservation* Pass::ReservationOf(const Group& group) const {
   return found == reservations_.end() ? nullptr : &*found;
 }
 
-void Pass::Teach(Board& board) const {
-  if (board.rules().order != Rules::Order::kFair) return;
-  for (auto& [id, group] : board.groups()) {
+void Pass::SaveHints(QueueState& queue_state) const {
+  if (queue_state.rules().order != Rules::Order::kFair) return;
+  for (auto& [id, group] : queue_state.groups()) {
     const Reservation* reservation = ReservationOf(group);
     if (reservation == nullptr) continue;
-    group.insists |= reservation->has_turned_away;
-    group.kept_rooms.clear();
-    for (const auto& [at, room] : reservation->rooms) group.kept_rooms.push_back(at);
+    group.pinned_first |= reservation->has_turned_away;
+    group.kept_nodes.clear();
+    for (const auto& [at, node_free] : reservation->free_map) group.kept_nodes.push_back(at);
   }
 }
 
 Wait Pass::WaitOf(const Group& group) const {
   if (!group.shortfall.empty()) return {pb::Reason::WAITING_FOR_NODES, group.shortfall};
   if (group.claim) return {pb::Reason::RESOURCES, "waiting for the jobs that it has preempted to stop"};
-  if (const auto bar = barred_.find(&group); bar != barred_.end())
-    return {pb::Reason::QUOTA, bar->second.message};
+  if (const auto block = barred_.find(&group); block != barred_.end())
+    return {pb::Reason::QUOTA, block->second.message};
   if (ReservationOf(group) == nullptr) return {pb::Reason::PRIORITY, kBehindOthers};
   return {pb::Reason::RESOURCES,
           Format("first in line for {}{}", jobspec::DescribeRequest(*group.shape),

@@ -26,7 +26,7 @@ struct Decision {
 // It changes nothing. The board must have been refreshed, and stay as it is while this lives.
 class Pass {
  public:
-  Pass(const Board& board, const Supply& supply, Millis now);
+  Pass(const QueueState& queue_state, const Supply& supply, Millis now);
 
   // The rest holds only if there is none.
   [[nodiscard]] const std::optional<Decision>& decision() const { return decision_; }
@@ -34,13 +34,13 @@ class Pass {
   // Null if it has none.
   [[nodiscard]] const Reservation* ReservationOf(const Group& group) const;
   [[nodiscard]] const std::vector<Reservation>& reservations() const { return reservations_; }
-  [[nodiscard]] const std::vector<Contender>& line() const { return line_; }
-  [[nodiscard]] const std::map<const Group*, Quotas::Bar>& barred() const { return barred_; }
+  [[nodiscard]] const std::vector<QueueEntry>& line() const { return line_; }
+  [[nodiscard]] const std::map<const Group*, Quotas::QuotaBlock>& barred() const { return barred_; }
   // What is free and not claimed, and of that what no reservation keeps from this group.
-  [[nodiscard]] const Rooms& unclaimed() const { return unclaimed_; }
-  [[nodiscard]] Rooms OpenTo(const Group& group) const;
+  [[nodiscard]] const FreeMap& unclaimed() const { return unclaimed_; }
+  [[nodiscard]] FreeMap OpenTo(const Group& group) const;
   // Leaves on its own board what later passes must know of the reservations.
-  void Teach(Board& board) const;
+  void SaveHints(QueueState& queue_state) const;
 
  private:
   [[nodiscard]] bool IsInTheWay(const Reservation& reservation, const Group& group) const;
@@ -48,34 +48,35 @@ class Pass {
   void Run();
   bool HonourClaims();
 
-  bool IsWithinQuota(const Group& group, const Slots& slots);
+  bool IsWithinQuota(const Group& group, const NodeAllocations& node_allocations);
   bool TryToStart(const Group& group);
   bool StartBesideReservation(const Group& group);
-  bool Start(const Group& group, const std::optional<Slots>& slots);
-  [[nodiscard]] std::optional<Slots> PlaceNow(const Group& group, const Rooms& rooms) const;
-  bool TryToPreempt(const Contender& contender);
+  bool Start(const Group& group, const std::optional<NodeAllocations>& node_allocations);
+  [[nodiscard]] std::optional<NodeAllocations> PlaceNow(const Group& group, const FreeMap& free_map) const;
+  bool TryToPreempt(const QueueEntry& queue_entry);
   [[nodiscard]] bool HasNoRival(const Group& group) const;
   void AddReservation(const Group& group);
 
-  const Board& board_;
+  const QueueState& queue_state_;
 
   Millis now_;
   Quotas quotas_;
-  Rooms unclaimed_;
+  FreeMap unclaimed_;
   // Once the jobs that are leaving have gone, and those with a claim have started.
-  Rooms settled_;
+  FreeMap settled_;
   // The idle cluster, with only those rooms open that no job with a reservation could use.
-  Rooms uncontested_;
+  FreeMap uncontested_;
   bool has_uncontested_ = true;
-  std::vector<const Holder*> preemptible_;
-  std::vector<Contender> line_;
+  std::vector<const RunningJob*> preemptible_;
+  std::vector<QueueEntry> line_;
   std::vector<Reservation> reservations_;
-  std::map<const Group*, Quotas::Bar> barred_;
+  std::map<const Group*, Quotas::QuotaBlock> barred_;
   std::optional<Decision> decision_;
 };
 
-std::vector<const Holder*> LeaversOn(const Board& board, const Slots& slots);
+std::vector<const RunningJob*> LeaversOn(const QueueState& queue_state,
+                                         const NodeAllocations& node_allocations);
 // What is free now, less what is claimed.
-Rooms UnclaimedRooms(const Board& board, const Supply& supply);
+FreeMap UnclaimedNodes(const QueueState& queue_state, const Supply& supply);
 
 }  // namespace muster::policy

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "scheduler/policy/closeness.h"
+#include "scheduler/policy/gpu_affinity.h"
 
 namespace muster::policy {
 namespace {
@@ -14,7 +14,7 @@ constexpr int kMaxRoleOrders = 24;
 // A room during one try.
 struct Spot {
   size_t at;
-  Room room;
+  NodeFree node;
   bool has_spread_replica = false;
   bool is_owed = false;
   // Of its rack: lower comes before a tighter fit, and after an equal one.
@@ -31,28 +31,29 @@ int64_t StrandedGpus(const Host& host, int64_t gpus, int64_t cpus, int64_t memor
   return gpus - std::min({gpus, served(cpus, host.cpus), served(memory_mib, host.memory_mib)});
 }
 
-bool WouldStrand(const Room& room, const pb::RoleSpec& role) {
-  return role.gpus() == 0 && StrandedGpus(*room.host, room.gpu_count, room.cpus - role.cpus(),
-                                          room.memory_mib - static_cast<int64_t>(role.memory_mib())) >
-                                 StrandedGpus(*room.host, room.gpu_count, room.cpus, room.memory_mib);
+bool WouldStrand(const NodeFree& node_free, const pb::RoleSpec& role) {
+  return role.gpus() == 0 &&
+         StrandedGpus(*node_free.host, node_free.gpu_count, node_free.cpus - role.cpus(),
+                      node_free.memory_mib - static_cast<int64_t>(role.memory_mib())) >
+             StrandedGpus(*node_free.host, node_free.gpu_count, node_free.cpus, node_free.memory_mib);
 }
 
 // What is free there.
 std::pair<int64_t, int64_t> SizeOf(const Spots& spots) {
   std::pair<int64_t, int64_t> size;
-  for (const Spot& spot : spots) size = {size.first + spot.room.gpu_count, size.second + spot.room.cpus};
+  for (const Spot& spot : spots) size = {size.first + spot.node.gpu_count, size.second + spot.node.cpus};
   return size;
 }
 
-const std::string* LabelOf(const Room& room, const std::string& key) {
-  const auto label = room.host->labels.find(key);
-  return label == room.host->labels.end() ? nullptr : &label->second;
+const std::string* LabelOf(const NodeFree& node_free, const std::string& key) {
+  const auto label = node_free.host->labels.find(key);
+  return label == node_free.host->labels.end() ? nullptr : &label->second;
 }
 
 class Placer {
  public:
-  Placer(const Demand& demand, const Rooms& rooms, const Preferences& preferences)
-      : demand_(demand), rooms_(rooms), preferences_(preferences) {
+  Placer(const Demand& demand, const FreeMap& free_map, const Preferences& preferences)
+      : demand_(demand), free_map_(free_map), preferences_(preferences) {
     for (const pb::RoleSpec& role : demand.spec().roles()) wanted_.push_back(role.replicas());
   }
 
@@ -62,11 +63,11 @@ class Placer {
     kept_[at] |= demand_.spec().roles(role).spread();
   }
 
-  [[nodiscard]] std::optional<Slots> Run() const {
+  [[nodiscard]] std::optional<NodeAllocations> Run() const {
     Spots spots;
-    for (size_t at = 0; at < rooms_.size(); ++at) {
-      if (!demand_.MayUse(at, rooms_[at])) continue;
-      spots.push_back({at, rooms_[at], kept_.contains(at) && kept_.at(at),
+    for (size_t at = 0; at < free_map_.size(); ++at) {
+      if (!demand_.MayUse(at, free_map_[at])) continue;
+      spots.push_back({at, free_map_[at], kept_.contains(at) && kept_.at(at),
                        !kept_.contains(at) && std::ranges::binary_search(demand_.owed(), at)});
     }
     const bool is_gang = std::reduce(wanted_.begin(), wanted_.end()) + kept_.size() > 1;
@@ -74,8 +75,8 @@ class Placer {
     for (const std::string& key : preferences_.topology) {
       std::vector<Spots> domains = Domains(spots, key);
       for (size_t i = 0; is_gang && i < domains.size(); ++i) {
-        if (!HasWhatIsKept(domains[i][0].room, key)) continue;
-        if (auto slots = PlaceIn(domains[i])) return slots;
+        if (!HasWhatIsKept(domains[i][0].node, key)) continue;
+        if (auto node_allocations = PlaceIn(domains[i])) return node_allocations;
       }
       if (!domains.empty()) widest = std::move(domains);
     }
@@ -95,7 +96,7 @@ class Placer {
   static std::vector<Spots> Domains(const Spots& spots, const std::string& key) {
     std::map<std::string_view, Spots> by_value;
     for (const Spot& spot : spots) {
-      if (const std::string* value = LabelOf(spot.room, key)) by_value[*value].push_back(spot);
+      if (const std::string* value = LabelOf(spot.node, key)) by_value[*value].push_back(spot);
     }
     std::vector<Spots> domains;
     domains.reserve(by_value.size());
@@ -104,14 +105,14 @@ class Placer {
     return domains;
   }
 
-  [[nodiscard]] bool HasWhatIsKept(const Room& member, const std::string& key) const {
+  [[nodiscard]] bool HasWhatIsKept(const NodeFree& member, const std::string& key) const {
     return std::ranges::all_of(kept_, [&](const auto& entry) {
-      const std::string* value = LabelOf(rooms_[entry.first], key);
+      const std::string* value = LabelOf(free_map_[entry.first], key);
       return value != nullptr && *value == *LabelOf(member, key);
     });
   }
 
-  [[nodiscard]] std::optional<Slots> PlaceIn(const Spots& spots) const {
+  [[nodiscard]] std::optional<NodeAllocations> PlaceIn(const Spots& spots) const {
     const auto is_pickier = [&](int a, int b) {
       const auto needs = [&](int index) {
         const pb::RoleSpec& role = demand_.spec().roles(index);
@@ -124,53 +125,56 @@ class Placer {
     std::iota(order.begin(), order.end(), 0);
     std::ranges::sort(order, is_pickier);
     for (int tries = 0; tries < kMaxRoleOrders; ++tries) {
-      if (auto slots = PlaceInOrder(order, spots)) return slots;
+      if (auto node_allocations = PlaceInOrder(order, spots)) return node_allocations;
       if (!std::ranges::next_permutation(order, is_pickier).found) break;
     }
     return std::nullopt;
   }
 
-  [[nodiscard]] std::optional<Slots> PlaceInOrder(const std::vector<int>& order, Spots spots) const {
-    std::vector<Slots> by_role(order.size());
+  [[nodiscard]] std::optional<NodeAllocations> PlaceInOrder(const std::vector<int>& order,
+                                                            Spots spots) const {
+    std::vector<NodeAllocations> by_role(order.size());
     for (const int role : order) {
       by_role[role] = PlaceRole(role, spots);
       if (by_role[role].size() < wanted_[role]) return std::nullopt;
     }
-    Slots slots;
-    for (const Slots& some : by_role) slots.insert(slots.end(), some.begin(), some.end());
+    NodeAllocations node_allocations;
+    for (const NodeAllocations& some : by_role)
+      node_allocations.insert(node_allocations.end(), some.begin(), some.end());
     const auto is_used = [&](size_t at) {
-      return kept_.contains(at) || std::ranges::count(slots, at, &Slot::room) != 0;
+      return kept_.contains(at) || std::ranges::count(node_allocations, at, &NodeAllocation::node) != 0;
     };
-    return std::ranges::all_of(demand_.owed(), is_used) ? std::optional(std::move(slots)) : std::nullopt;
+    return std::ranges::all_of(demand_.owed(), is_used) ? std::optional(std::move(node_allocations))
+                                                        : std::nullopt;
   }
 
   // The tightest room stays the tightest as it fills, so one sort serves all the role's replicas.
-  [[nodiscard]] Slots PlaceRole(int index, Spots& spots) const {
+  [[nodiscard]] NodeAllocations PlaceRole(int index, Spots& spots) const {
     const pb::RoleSpec& role = demand_.spec().roles(index);
-    Slots slots;
+    NodeAllocations node_allocations;
     const auto takes_one = [&](const Spot* spot) {
-      return slots.size() < wanted_[index] && !(role.spread() && spot->has_spread_replica) &&
-             demand_.FitIn(index, spot->at, spot->room).replicas > 0;
+      return node_allocations.size() < wanted_[index] && !(role.spread() && spot->has_spread_replica) &&
+             demand_.FitIn(index, spot->at, spot->node).replicas > 0;
     };
     std::vector<Spot*> candidates;
     for (Spot& spot : spots) {
       if (takes_one(&spot)) candidates.push_back(&spot);
     }
     std::ranges::stable_sort(candidates, {}, [&](const Spot* spot) {
-      return std::tuple(spot->room.host->suspect, spot->rack_first, spot->room.gpu_count,
-                        role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->room.cpus, spot->room.memory_mib,
+      return std::tuple(spot->node.host->suspect, spot->rack_first, spot->node.gpu_count,
+                        role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->node.cpus, spot->node.memory_mib,
                         spot->rack_last);
     });
     for (Spot* spot : candidates) {
-      if (spot->is_owed && takes_one(spot)) slots.push_back(Occupy(index, *spot));
+      if (spot->is_owed && takes_one(spot)) node_allocations.push_back(Occupy(index, *spot));
     }
     for (const bool may_strand : {false, true}) {
       for (Spot* spot : candidates) {
-        while (takes_one(spot) && (may_strand || !WouldStrand(spot->room, role)))
-          slots.push_back(Occupy(index, *spot));
+        while (takes_one(spot) && (may_strand || !WouldStrand(spot->node, role)))
+          node_allocations.push_back(Occupy(index, *spot));
       }
     }
-    return slots;
+    return node_allocations;
   }
 
   // How much longer the node would be busy. Jobs that end together leave a whole node.
@@ -179,25 +183,26 @@ class Placer {
     return std::max(preferences_.end - preferences_.busy_until[spot.at], Millis(0));
   }
 
-  Slot Occupy(int index, Spot& spot) const {
+  NodeAllocation Occupy(int index, Spot& spot) const {
     const pb::RoleSpec& role = demand_.spec().roles(index);
-    Room& room = spot.room;
-    const GpuSet free = demand_.GpusIn(index, spot.at, room);
-    Slot slot{.room = spot.at,
-              .cpus = role.exclusive() && role.spread() ? room.cpus : CpusOn(*room.host, role),
-              .memory_mib = role.all_memory() ? room.memory_mib : static_cast<int64_t>(role.memory_mib()),
-              .gpus = role.all_gpus() ? free : ChooseGpus(spot, free, role.gpus())};
-    room.Take(slot);
+    NodeFree& node_free = spot.node;
+    const GpuSet free = demand_.GpusIn(index, spot.at, node_free);
+    NodeAllocation node_allocation{
+        .node = spot.at,
+        .cpus = role.exclusive() && role.spread() ? node_free.cpus : CpusOn(*node_free.host, role),
+        .memory_mib = role.all_memory() ? node_free.memory_mib : static_cast<int64_t>(role.memory_mib()),
+        .gpus = role.all_gpus() ? free : ChooseGpus(spot, free, role.gpus())};
+    node_free.Take(node_allocation);
     // A job does not keep itself out.
-    --room.tenants;
-    slot.exclusive = role.exclusive();
+    --node_free.placement_count;
+    node_allocation.exclusive = role.exclusive();
     spot.has_spread_replica |= role.spread();
     spot.is_owed = false;
-    return slot;
+    return node_allocation;
   }
 
   [[nodiscard]] GpuSet ChooseGpus(const Spot& spot, const GpuSet& free, size_t count) const {
-    const Host& host = *spot.room.host;
+    const Host& host = *spot.node.host;
     Gpus candidates;
     for (size_t at = 0; at < host.gpus.size(); ++at) {
       if (free[at]) candidates.push_back(&host.gpus[at]);
@@ -214,47 +219,48 @@ class Placer {
   }
 
   const Demand& demand_;
-  const Rooms& rooms_;
+  const FreeMap& free_map_;
   const Preferences& preferences_;
   // Replicas, by role.
   std::vector<size_t> wanted_;
-  // Rooms, and whether the replica there is spread.
+  // FreeMap, and whether the replica there is spread.
   std::map<size_t, bool> kept_;
 };
 
 }  // namespace
 
-std::optional<Slots> Place(const Demand& demand, const Rooms& rooms, const Preferences& preferences) {
-  return MightFit(demand, rooms) ? Placer(demand, rooms, preferences).Run() : std::nullopt;
+std::optional<NodeAllocations> Place(const Demand& demand, const FreeMap& free_map,
+                                     const Preferences& preferences) {
+  return MightFit(demand, free_map) ? Placer(demand, free_map, preferences).Run() : std::nullopt;
 }
 
-bool MightFit(const Demand& demand, const Rooms& rooms) {
+bool MightFit(const Demand& demand, const FreeMap& free_map) {
   for (int role = 0; role < demand.spec().roles_size(); ++role) {
     int64_t missing = demand.spec().roles(role).replicas();
-    for (size_t at = 0; at < rooms.size() && missing > 0; ++at)
-      missing -= demand.FitIn(role, at, rooms[at]).replicas;
+    for (size_t at = 0; at < free_map.size() && missing > 0; ++at)
+      missing -= demand.FitIn(role, at, free_map[at]).replicas;
     if (missing > 0) return false;
   }
   return true;
 }
 
-std::optional<pb::Allocation> Refill(const Demand& demand, Rooms rooms, const pb::Allocation& held,
+std::optional<pb::Allocation> Refill(const Demand& demand, FreeMap free_map, const pb::Allocation& held,
                                      const Preferences& preferences) {
-  const Slots kept = ToSlots(held, rooms);
-  Placer placer(demand, rooms, preferences);
+  const NodeAllocations kept = ToNodeAllocations(held, free_map);
+  Placer placer(demand, free_map, preferences);
   int position = 0;
-  auto slot = kept.begin();
+  auto node_allocation = kept.begin();
   for (int role = 0; role < demand.spec().roles_size(); ++role) {
     for (uint32_t index = 0; index < demand.spec().roles(role).replicas(); ++index) {
       if (held.placements(position++).node().empty()) continue;
-      placer.Keep(role, slot->room);
-      --rooms[slot->room].tenants;
-      rooms[slot++->room].exclusive_tenants = 0;
+      placer.Keep(role, node_allocation->node);
+      --free_map[node_allocation->node].placement_count;
+      free_map[node_allocation++->node].exclusive_count = 0;
     }
   }
-  const std::optional<Slots> slots = placer.Run();
-  if (!slots) return std::nullopt;
-  const pb::Allocation found = ToAllocation(*slots, rooms);
+  const std::optional<NodeAllocations> node_allocations = placer.Run();
+  if (!node_allocations) return std::nullopt;
+  const pb::Allocation found = ToAllocation(*node_allocations, free_map);
   pb::Allocation whole = held;
   int next = 0;
   for (pb::Placement& placement : *whole.mutable_placements()) {
@@ -265,9 +271,9 @@ std::optional<pb::Allocation> Refill(const Demand& demand, Rooms rooms, const pb
 
 std::optional<pb::Allocation> Place(const pb::JobSpec& spec, const Supply& supply, Horizon horizon,
                                     const Rules& rules) {
-  const Rooms rooms = Survey(supply, horizon);
-  const std::optional<Slots> slots = Place(Demand(spec, rules, rooms), rooms);
-  return slots ? std::optional(ToAllocation(*slots, rooms)) : std::nullopt;
+  const FreeMap free_map = SnapshotFree(supply, horizon);
+  const std::optional<NodeAllocations> node_allocations = Place(Demand(spec, rules, free_map), free_map);
+  return node_allocations ? std::optional(ToAllocation(*node_allocations, free_map)) : std::nullopt;
 }
 
 }  // namespace muster::policy

@@ -16,17 +16,18 @@ struct Preferences {
   Millis end{};
   std::span<const Millis> busy_until = {};
   // For a place in the future: GPUs that are free in these are taken last.
-  const Rooms* present = nullptr;
+  const FreeMap* present = nullptr;
 };
 
 // Each replica goes where it leaves the fewest GPUs free, then CPUs, then memory: whole nodes stay free
 // for the jobs that need them. One without GPUs goes first where the free GPUs keep their share of the node.
 // The slots are in rank order.
-std::optional<Slots> Place(const Demand& demand, const Rooms& rooms, const Preferences& preferences = {});
+std::optional<NodeAllocations> Place(const Demand& demand, const FreeMap& free_map,
+                                     const Preferences& preferences = {});
 // A quick look, which is exact for one role without a nodelist.
-bool MightFit(const Demand& demand, const Rooms& rooms);
+bool MightFit(const Demand& demand, const FreeMap& free_map);
 // Fills the vacant placements of an allocation that is held, and leaves the others as they are.
-std::optional<pb::Allocation> Refill(const Demand& demand, Rooms rooms, const pb::Allocation& held,
+std::optional<pb::Allocation> Refill(const Demand& demand, FreeMap free_map, const pb::Allocation& held,
                                      const Preferences& preferences);
 
 // For one question alone.

@@ -11,28 +11,28 @@ constexpr Millis kPassInterval = std::chrono::seconds(5);
 
 }  // namespace
 
-void Policy::Enqueue(const Application& application) {
-  const bool is_new = board_.GroupOf(application.job) == nullptr;
-  Changed(board_.Enqueue(application));
+void Policy::Enqueue(const PendingJob& pending) {
+  const bool is_new = queue_state_.GroupOf(pending.job) == nullptr;
+  Changed(queue_state_.Enqueue(pending));
   if (!is_new) return;
-  untold_.insert(application.job);
+  needs_reason_.insert(pending.job);
   ++version_;
 }
 
 void Policy::Dequeue(uint64_t job) {
-  if (board_.GroupOf(job) == nullptr) return;
-  untold_.erase(job);
-  Changed(board_.Dequeue(job));
+  if (queue_state_.GroupOf(job) == nullptr) return;
+  needs_reason_.erase(job);
+  Changed(queue_state_.Dequeue(job));
   ++version_;
 }
 
 void Policy::Release(uint64_t job, Millis now) {
-  board_.Release(job, now);
+  queue_state_.Release(job, now);
   Changed(true);
 }
 
 void Policy::SetRules(Rules rules) {
-  board_.SetRules(std::move(rules));
+  queue_state_.SetRules(std::move(rules));
   amounts_.clear();
   Changed(true);
 }
@@ -43,50 +43,51 @@ void Policy::Changed(bool needs_pass) {
 }
 
 std::optional<Decision> Policy::Next(const Supply& supply, Millis now) {
-  Changed(std::exchange(room_version_, supply.room_version) != supply.room_version);
-  if (board_.groups().empty()) return std::nullopt;
+  Changed(std::exchange(free_version_, supply.free_version) != supply.free_version);
+  if (queue_state_.groups().empty()) return std::nullopt;
   if (needs_pass_ || std::chrono::abs(now - last_pass_) >= kPassInterval) {
-    board_.Refresh(supply, now);
-    const Pass pass(board_, supply, now);
+    queue_state_.Refresh(supply, now);
+    const Pass pass(queue_state_, supply, now);
     if (std::optional<Decision> decision = pass.decision()) {
       if (decision->kind == Decision::Kind::kStart) Dequeue(decision->job);
       Changed(true);
       return decision;
     }
-    Learn(pass);
+    LoadHints(pass);
     needs_pass_ = false;
     last_pass_ = now;
   }
-  if (untold_.empty()) return std::nullopt;
-  const uint64_t job = untold_.extract(untold_.begin()).value();
+  if (needs_reason_.empty()) return std::nullopt;
+  const uint64_t job = needs_reason_.extract(needs_reason_.begin()).value();
   return Decision{.job = job, .wait = WhyWaits(job)};
 }
 
-void Policy::Learn(const Pass& pass) {
-  for (auto& [id, group] : board_.groups()) {
+void Policy::LoadHints(const Pass& pass) {
+  for (auto& [id, group] : queue_state_.groups()) {
     Wait wait = pass.WaitOf(group);
-    if (wait != group.wait || group.told != group.first()) untold_.insert(group.first());
+    if (wait != group.wait || group.wait_computed_for != group.first()) needs_reason_.insert(group.first());
     group.wait = std::move(wait);
-    group.told = group.first();
+    group.wait_computed_for = group.first();
   }
-  pass.Teach(board_);
+  pass.SaveHints(queue_state_);
 }
 
 std::optional<pb::Allocation> Policy::Refill(const pb::JobSpec& spec, const pb::Allocation& held,
                                              const Supply& supply, Millis now) {
   if (std::ranges::count(held.placements(), "", &pb::Placement::node) == 0) return held;
   // Many jobs may lose their nodes at once, and each loss outdates the board.
-  const bool has_claims =
-      std::ranges::any_of(board_.groups(), [](const auto& entry) { return entry.second.claim.has_value(); });
-  if (has_claims) board_.Refresh(supply, now);
-  const Rooms rooms = has_claims ? UnclaimedRooms(board_, supply) : Survey(supply, Horizon::kNow);
-  return policy::Refill(Demand(spec, rules(), rooms), rooms, held, {.topology = rules().topology});
+  const bool has_claims = std::ranges::any_of(
+      queue_state_.groups(), [](const auto& entry) { return entry.second.claim.has_value(); });
+  if (has_claims) queue_state_.Refresh(supply, now);
+  const FreeMap free_map =
+      has_claims ? UnclaimedNodes(queue_state_, supply) : SnapshotFree(supply, Horizon::kNow);
+  return policy::Refill(Demand(spec, rules(), free_map), free_map, held, {.topology = rules().topology});
 }
 
 pb::Allocation Policy::FindMore(const std::string& user, const pb::JobSpec& spec, const pb::Allocation& held,
                                 const Supply& supply, Millis now) {
-  board_.Refresh(supply, now);
-  return policy::FindMore(board_, UnclaimedRooms(board_, supply), user, spec, held, now);
+  queue_state_.Refresh(supply, now);
+  return policy::FindMore(queue_state_, UnclaimedNodes(queue_state_, supply), user, spec, held, now);
 }
 
 std::optional<Amount> Policy::AmountIfAlone(const pb::JobSpec& spec, const Supply& supply) const {
@@ -103,9 +104,10 @@ std::optional<Amount> Policy::AmountIfAlone(const pb::JobSpec& spec, const Suppl
 const Wait& Policy::WhyWaits(uint64_t job) const {
   static const Wait none;
   static const Wait behind{pb::Reason::PRIORITY, kBehindOthers};
-  const Group* group = board_.GroupOf(job);
+  const Group* group = queue_state_.GroupOf(job);
   if (group == nullptr) return none;
-  return group->wait.reason == pb::Reason::RESOURCES && group->told != job ? behind : group->wait;
+  return group->wait.reason == pb::Reason::RESOURCES && group->wait_computed_for != job ? behind
+                                                                                        : group->wait;
 }
 
 }  // namespace muster::policy

@@ -8,16 +8,16 @@ namespace muster::policy {
 
 class Policy {
  public:
-  explicit Policy(Rules rules) : board_(std::move(rules)) {}
+  explicit Policy(Rules rules) : queue_state_(std::move(rules)) {}
 
   // Each is harmless if it changes nothing. A job whose spec changes must leave the queue first.
-  void Enqueue(const Application& application);
+  void Enqueue(const PendingJob& pending);
   void Dequeue(uint64_t job);
-  void Hold(const Holding& holding, Millis now) { Changed(board_.Hold(holding, now)); }
+  void Hold(const RunningJobInput& running, Millis now) { Changed(queue_state_.Hold(running, now)); }
   void Release(uint64_t job, Millis now);
   // Usage from before this policy was made.
-  void Charge(const Party& party, double gpu_seconds, Millis when, Millis now) {
-    board_.Charge(party, gpu_seconds, when, now);
+  void Charge(const AccountKey& account_key, double gpu_seconds, Millis when, Millis now) {
+    queue_state_.Charge(account_key, gpu_seconds, when, now);
   }
   void SetRules(Rules rules);
 
@@ -38,22 +38,22 @@ class Policy {
 
   // As of the last pass. A job is told only when it arrives and while it is the first of its group.
   [[nodiscard]] const Wait& WhyWaits(uint64_t job) const;
-  [[nodiscard]] const Board& board() const { return board_; }
-  [[nodiscard]] const Rules& rules() const { return board_.rules(); }
+  [[nodiscard]] const QueueState& queue_state() const { return queue_state_; }
+  [[nodiscard]] const Rules& rules() const { return queue_state_.rules(); }
   [[nodiscard]] bool needs_pass() const { return needs_pass_; }
   // Raised by every change to the board.
   [[nodiscard]] uint64_t version() const { return version_; }
 
  private:
   void Changed(bool needs_pass);
-  void Learn(const Pass& pass);
+  void LoadHints(const Pass& pass);
 
-  Board board_;
+  QueueState queue_state_;
   // They have yet to hear why they wait.
-  std::set<uint64_t> untold_;
+  std::set<uint64_t> needs_reason_;
   bool needs_pass_ = true;
   uint64_t version_ = 0;
-  uint64_t room_version_ = 0;
+  uint64_t free_version_ = 0;
   Millis last_pass_{};
   // AmountIfAlone's answers by shape, for that Supply.hosts_version.
   mutable std::map<std::string, std::optional<Amount>> amounts_;

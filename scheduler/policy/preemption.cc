@@ -5,81 +5,82 @@
 namespace muster::policy {
 namespace {
 
-using Holders = std::vector<const Holder*>;
+using RunningJobs = std::vector<const RunningJob*>;
 
 class VictimSearch {
  public:
-  VictimSearch(const Demand& demand, Rooms rooms, const Preferences& preferences, Millis now)
-      : demand_(demand), preferences_(preferences), now_(now), tally_(demand, std::move(rooms)) {}
+  VictimSearch(const Demand& demand, FreeMap free_map, const Preferences& preferences, Millis now)
+      : demand_(demand), preferences_(preferences), now_(now), tally_(demand, std::move(free_map)) {}
 
-  std::optional<Eviction> Run(Holders candidates) {
+  std::optional<Eviction> Run(RunningJobs candidates) {
     if (PlaceJob() || !FitsWithout(candidates)) return std::nullopt;
-    std::ranges::stable_sort(candidates, {}, [&](const Holder* holder) { return holder->LostWork(now_); });
+    std::ranges::stable_sort(candidates, {},
+                             [&](const RunningJob* holder) { return holder->LostWork(now_); });
     while (tally_.missing() > 0) {
-      const Holders next = BestNext(candidates);
+      const RunningJobs next = BestNext(candidates);
       if (next.empty()) break;
       Choose(next, candidates);
     }
     // Counting replicas does not see all that roles, racks and nodelists need.
-    if (!PlaceJob()) Choose(Holders(candidates), candidates);
+    if (!PlaceJob()) Choose(RunningJobs(candidates), candidates);
     std::ranges::stable_sort(chosen_, std::greater(),
-                             [&](const Holder* holder) { return holder->LostWork(now_); });
+                             [&](const RunningJob* holder) { return holder->LostWork(now_); });
     Eviction eviction;
-    for (const Holder* holder : chosen_) {
-      tally_.Take(holder->slots);
+    for (const RunningJob* holder : chosen_) {
+      tally_.Take(holder->node_allocations);
       if (PlaceJob()) continue;
-      tally_.Give(holder->slots);
+      tally_.Give(holder->node_allocations);
       eviction.victims.push_back(holder->job);
     }
     std::ranges::sort(eviction.victims);
-    eviction.claim = PlaceJob().value_or(Slots());
+    eviction.claim = PlaceJob().value_or(NodeAllocations());
     return eviction;
   }
 
  private:
-  [[nodiscard]] std::optional<Slots> PlaceJob() const {
-    return tally_.missing() == 0 ? Place(demand_, tally_.rooms(), preferences_) : std::nullopt;
+  [[nodiscard]] std::optional<NodeAllocations> PlaceJob() const {
+    return tally_.missing() == 0 ? Place(demand_, tally_.free_map(), preferences_) : std::nullopt;
   }
 
-  auto IfGone(const Holders& holders, const auto& look) {
-    for (const Holder* holder : holders) tally_.Give(holder->slots);
+  auto IfGone(const RunningJobs& holders, const auto& look) {
+    for (const RunningJob* holder : holders) tally_.Give(holder->node_allocations);
     const auto seen = look();
-    for (const Holder* holder : holders) tally_.Take(holder->slots);
+    for (const RunningJob* holder : holders) tally_.Take(holder->node_allocations);
     return seen;
   }
-  bool FitsWithout(const Holders& holders) {
+  bool FitsWithout(const RunningJobs& holders) {
     return IfGone(holders, [&] { return PlaceJob().has_value(); });
   }
   // In replicas.
-  int64_t Gain(const Holders& holders) {
+  int64_t Gain(const RunningJobs& holders) {
     const int64_t before = tally_.missing();
     return before - IfGone(holders, [&] { return tally_.missing(); });
   }
 
-  void Choose(const Holders& victims, Holders& candidates) {
-    for (const Holder* victim : victims) {
-      tally_.Give(victim->slots);
+  void Choose(const RunningJobs& victims, RunningJobs& candidates) {
+    for (const RunningJob* victim : victims) {
+      tally_.Give(victim->node_allocations);
       chosen_.push_back(victim);
       std::erase(candidates, victim);
     }
   }
 
   // Of one room's, which come by rising loss: the fewest that make room for one more replica.
-  Holders Cheapest(const Holders& tenants) {
-    for (const Holder* tenant : tenants) {
-      if (Gain({tenant}) > 0) return {tenant};
+  RunningJobs Cheapest(const RunningJobs& placement_count) {
+    for (const RunningJob* placement : placement_count) {
+      if (Gain({placement}) > 0) return {placement};
     }
-    if (Gain(tenants) == 0) return {};
-    Holders largest = tenants;
-    std::ranges::stable_sort(largest, std::greater(), [](const Holder* holder) {
-      const Slot& slot = holder->slots[0];
-      return std::tuple(slot.gpus.count(), slot.cpus, slot.memory_mib);
+    if (Gain(placement_count) == 0) return {};
+    RunningJobs largest = placement_count;
+    std::ranges::stable_sort(largest, std::greater(), [](const RunningJob* holder) {
+      const NodeAllocation& node_allocation = holder->node_allocations[0];
+      return std::tuple(node_allocation.gpus.count(), node_allocation.cpus, node_allocation.memory_mib);
     });
-    Holders some;
+    RunningJobs some;
     while (Gain(some) == 0) some.push_back(largest[some.size()]);
-    for (const Holder*& member : some) {
-      const Holder* const original = member;
-      for (const Holder* cheaper : tenants) {
+    for (const RunningJob*& member : some) {
+      const RunningJob* const original = member;
+      for (const RunningJob* cheaper : placement_count) {
         if (cheaper == original) break;
         if (std::ranges::count(some, cheaper) != 0) continue;
         member = cheaper;
@@ -91,28 +92,28 @@ class VictimSearch {
   }
 
   // Those that cost the least for each replica that they make room for.
-  Holders BestNext(const Holders& candidates) {
-    std::map<size_t, Holders> by_room;
-    for (const Holder* holder : candidates) {
-      for (const Slot& slot : holder->slots) {
-        Holders& tenants = by_room[slot.room];
-        if (tenants.empty() || tenants.back() != holder) tenants.push_back(holder);
+  RunningJobs BestNext(const RunningJobs& candidates) {
+    std::map<size_t, RunningJobs> by_node;
+    for (const RunningJob* holder : candidates) {
+      for (const NodeAllocation& node_allocation : holder->node_allocations) {
+        RunningJobs& placement_count = by_node[node_allocation.node];
+        if (placement_count.empty() || placement_count.back() != holder) placement_count.push_back(holder);
       }
     }
-    Holders best;
+    RunningJobs best;
     std::pair<double, double> lowest;
-    const auto consider = [&](const Holders& some) {
+    const auto consider = [&](const RunningJobs& some) {
       const auto gain = static_cast<double>(Gain(some));
       if (gain == 0) return;
       double loss = 0;
-      for (const Holder* holder : some) loss += holder->LostWork(now_);
+      for (const RunningJob* holder : some) loss += holder->LostWork(now_);
       const std::pair cost(static_cast<double>(some.size()) / gain, loss / gain);
       if (!best.empty() && cost >= lowest) return;
       best = some;
       lowest = cost;
     };
-    for (const Holder* holder : candidates) consider({holder});
-    for (const auto& [room, tenants] : by_room) consider(Cheapest(tenants));
+    for (const RunningJob* holder : candidates) consider({holder});
+    for (const auto& [node_free, placement_count] : by_node) consider(Cheapest(placement_count));
     return best;
   }
 
@@ -120,15 +121,15 @@ class VictimSearch {
   const Preferences& preferences_;
   Millis now_;
   Tally tally_;
-  Holders chosen_;
+  RunningJobs chosen_;
 };
 
 }  // namespace
 
-std::optional<Eviction> ChooseVictims(const Demand& demand, Rooms rooms,
-                                      std::vector<const Holder*> candidates, const Preferences& preferences,
-                                      Millis now) {
-  return VictimSearch(demand, std::move(rooms), preferences, now).Run(std::move(candidates));
+std::optional<Eviction> ChooseVictims(const Demand& demand, FreeMap free_map,
+                                      std::vector<const RunningJob*> candidates,
+                                      const Preferences& preferences, Millis now) {
+  return VictimSearch(demand, std::move(free_map), preferences, now).Run(std::move(candidates));
 }
 
 }  // namespace muster::policy

@@ -1,7 +1,7 @@
 // What projects and users hold against their quotas, during one pass.
 #pragma once
 
-#include "scheduler/policy/board.h"
+#include "scheduler/policy/queue_state.h"
 
 namespace muster::policy {
 
@@ -18,19 +18,19 @@ struct Tier {
 
 class Quotas {
  public:
-  struct Bar {
+  struct QuotaBlock {
     std::string message;
     // The jobs that hold the quota.
-    std::vector<const Holder*> holders;
+    std::vector<const RunningJob*> holders;
     const Group* kept_for = nullptr;
   };
 
-  Quotas(const Board& board, Millis now);
+  Quotas(const QueueState& queue_state, Millis now);
 
   [[nodiscard]] Tier TierOf(const Group& group) const;
-  [[nodiscard]] Tier TierOf(const Holder& holder) const;
+  [[nodiscard]] Tier TierOf(const RunningJob& holder) const;
   // What keeps its first job from having `amount` now. Nothing keeps a preemptible one.
-  [[nodiscard]] std::optional<Bar> Check(const Group& group, const Amount& amount) const;
+  [[nodiscard]] std::optional<QuotaBlock> Check(const Group& group, const Amount& amount) const;
   // The same, by what is held alone.
   [[nodiscard]] bool Allows(const Group& group, const Amount& amount) const;
   // For a job that waits only for nodes: later ones must leave its part of the quota.
@@ -47,16 +47,16 @@ class Quotas {
     Amount all = {};
     Amount promised = {};
     const Group* promised_to = nullptr;
-    std::vector<const Holder*> holders = {};
+    std::vector<const RunningJob*> holders = {};
     // The first job that waits for it, when that should get it, and what is left over then.
     const Group* awaited_by = nullptr;
     Millis awaited_until{};
     Amount spare = {};
   };
 
-  void Open(const Party& party);
+  void Open(const AccountKey& account_key);
   // Those of its project and its user that have a quota.
-  [[nodiscard]] std::vector<Book*> BooksOf(const Party& party) const;
+  [[nodiscard]] std::vector<Book*> BooksOf(const AccountKey& account_key) const;
   void FindBorrowers(Book& book);
 
   const Rules& rules_;

@@ -10,12 +10,13 @@ namespace {
 // A job without a limit is guessed to run as long again, so one that never ends is given up on in time. Where
 // room is kept already the guess is lower, or the reservation would chase the youngest jobs from node to
 // node.
-Millis GuessEnd(const Holder& holder, const Group& group, Millis now) {
+Millis GuessEnd(const RunningJob& holder, const Group& group, Millis now) {
   constexpr int kLoyalty = 8;
   if (holder.end != kNever) return std::max(holder.end, now);
-  const bool is_kept = std::ranges::any_of(holder.slots, [&](const Slot& slot) {
-    return std::ranges::binary_search(group.kept_rooms, slot.room);
-  });
+  const bool is_kept =
+      std::ranges::any_of(holder.node_allocations, [&](const NodeAllocation& node_allocation) {
+        return std::ranges::binary_search(group.kept_nodes, node_allocation.node);
+      });
   return now + std::max(now - holder.started, Millis(0)) / (is_kept ? kLoyalty : 1);
 }
 
@@ -24,14 +25,14 @@ constexpr Millis kDoubt = std::chrono::days(1);
 
 }  // namespace
 
-Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group, Rooms future,
+Reservation Reserve(const QueueState& queue_state, const Quotas& quotas, const Group& group, FreeMap future,
                     const Preferences& preferences, Millis now) {
   Reservation reservation{.group = &group, .tier = quotas.TierOf(group), .until = now};
-  using End = std::tuple<Millis, uint64_t, const Holder*>;
+  using End = std::tuple<Millis, uint64_t, const RunningJob*>;
   std::vector<End> ends;
-  ends.reserve(board.holders().size());
-  std::vector<const Holder*> gone;
-  for (const auto& [job, holder] : board.holders()) {
+  ends.reserve(queue_state.holders().size());
+  std::vector<const RunningJob*> gone;
+  for (const auto& [job, holder] : queue_state.holders()) {
     if (holder.leaving) {
       gone.push_back(&holder);
     } else {
@@ -42,39 +43,41 @@ Reservation Reserve(const Board& board, const Quotas& quotas, const Group& group
   std::ranges::make_heap(ends, std::greater());
   Tally tally(*group.demand, std::move(future));
   const auto place = [&] {
-    return tally.missing() == 0 ? Place(*group.demand, tally.rooms(), preferences) : std::nullopt;
+    return tally.missing() == 0 ? Place(*group.demand, tally.free_map(), preferences) : std::nullopt;
   };
-  std::optional<Slots> slots = place();
-  while (!slots && !ends.empty()) {
+  std::optional<NodeAllocations> node_allocations = place();
+  while (!node_allocations && !ends.empty()) {
     const Millis next = std::get<Millis>(ends.front());
     while (!ends.empty() && std::get<Millis>(ends.front()) == next) {
       std::ranges::pop_heap(ends, std::greater());
-      tally.Give(gone.emplace_back(std::get<const Holder*>(ends.back()))->slots);
+      tally.Give(gone.emplace_back(std::get<const RunningJob*>(ends.back()))->node_allocations);
       ends.pop_back();
     }
-    slots = place();
+    node_allocations = place();
   }
   // Else a claim or a leftover is in its way, for who knows how long.
-  const bool is_foreseen = slots.has_value();
-  Rooms idle = is_foreseen ? Rooms() : board.idle();
-  for (size_t at = 0; at < idle.size(); ++at) idle[at].open = tally.rooms()[at].open;
-  const Rooms& then = is_foreseen ? tally.rooms() : idle;
-  if (!is_foreseen) slots = Place(*group.demand, idle);
-  for (const Slot& slot : slots.value_or(Slots()))
-    reservation.rooms.try_emplace(slot.room, then[slot.room]).first->second.Take(slot);
-  std::ranges::copy_if(gone, std::back_inserter(reservation.awaited), [&](const Holder* holder) {
-    return std::ranges::any_of(holder->slots,
-                               [&](const Slot& slot) { return reservation.rooms.contains(slot.room); });
+  const bool is_foreseen = node_allocations.has_value();
+  FreeMap idle = is_foreseen ? FreeMap() : queue_state.idle();
+  for (size_t at = 0; at < idle.size(); ++at) idle[at].open = tally.free_map()[at].open;
+  const FreeMap& then = is_foreseen ? tally.free_map() : idle;
+  if (!is_foreseen) node_allocations = Place(*group.demand, idle);
+  for (const NodeAllocation& node_allocation : node_allocations.value_or(NodeAllocations()))
+    reservation.free_map.try_emplace(node_allocation.node, then[node_allocation.node])
+        .first->second.Take(node_allocation);
+  std::ranges::copy_if(gone, std::back_inserter(reservation.awaited), [&](const RunningJob* holder) {
+    return std::ranges::any_of(holder->node_allocations, [&](const NodeAllocation& node_allocation) {
+      return reservation.free_map.contains(node_allocation.node);
+    });
   });
-  for (const Holder* holder : reservation.awaited) {
+  for (const RunningJob* holder : reservation.awaited) {
     if (is_foreseen && !holder->leaving && !MayPreempt(reservation.tier, *holder, quotas))
       reservation.until = std::max(reservation.until, GuessEnd(*holder, group, now));
   }
-  if (!is_foreseen || std::ranges::count(gone, kNever, &Holder::end) != 0) return reservation;
+  if (!is_foreseen || std::ranges::count(gone, kNever, &RunningJob::end) != 0) return reservation;
   reservation.before = then;
   for (size_t at = 0; at < then.size(); ++at)
     reservation.has_alternatives |=
-        group.demand->MayUse(at, reservation.rooms.contains(at) ? reservation.rooms.at(at) : then[at]);
+        group.demand->MayUse(at, reservation.free_map.contains(at) ? reservation.free_map.at(at) : then[at]);
   return reservation;
 }
 

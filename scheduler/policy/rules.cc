@@ -1,6 +1,6 @@
 #include "scheduler/policy/rules.h"
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster::policy {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace muster::policy {
 

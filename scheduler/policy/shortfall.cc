@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/policy/placement.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "scheduler/policy/rules.h"
 #include "scheduler/policy/supply.h"
 

@@ -14,14 +14,13 @@ struct Seat {
   uint32_t tasks = 0;
 };
 
-uint32_t Capacity(const pb::StepShape& shape, const StepRoom& room) {
-  const auto gpus = static_cast<uint32_t>(room.free_gpus.size());
-  if (room.free_cpus < (shape.exact() ? 0 : room.cpus) || gpus < shape.gpus_per_node()) return 0;
-  uint32_t capacity = jobspec::kMaxProcsPerReplica;
-  if (!shape.overcommit())
-    capacity = std::min(capacity, room.free_cpus / std::max(shape.cpus_per_task(), 1U));
-  if (shape.tasks_per_node() > 0) capacity = std::min(capacity, shape.tasks_per_node());
-  return shape.gpus_per_task() > 0 ? std::min(capacity, gpus / shape.gpus_per_task()) : capacity;
+uint32_t Capacity(const pb::StepShape& shape, const StepCapacity& capacity) {
+  const auto gpus = static_cast<uint32_t>(capacity.free_gpus.size());
+  if (capacity.free_cpus < (shape.exact() ? 0 : capacity.cpus) || gpus < shape.gpus_per_node()) return 0;
+  uint32_t tasks = jobspec::kMaxProcsPerReplica;
+  if (!shape.overcommit()) tasks = std::min(tasks, capacity.free_cpus / std::max(shape.cpus_per_task(), 1U));
+  if (shape.tasks_per_node() > 0) tasks = std::min(tasks, shape.tasks_per_node());
+  return shape.gpus_per_task() > 0 ? std::min(tasks, gpus / shape.gpus_per_task()) : tasks;
 }
 
 // One task to each in turn, for as long as it has room.
@@ -40,16 +39,17 @@ bool Deal(const pb::StepShape& shape, std::vector<Seat>& seats) {
 }
 
 std::vector<pb::Step::Part> ToParts(const pb::StepShape& shape, const std::vector<Seat>& seats,
-                                    std::span<const StepRoom> rooms) {
+                                    std::span<const StepCapacity> capacities) {
   std::vector<pb::Step::Part> parts;
   for (const Seat& seat : seats) {
-    const StepRoom& room = rooms[seat.position];
+    const StepCapacity& capacity = capacities[seat.position];
     pb::Step::Part& part = parts.emplace_back();
     part.set_position(seat.position);
-    part.set_cpus(shape.exact() ? std::min(room.free_cpus, seat.tasks * std::max(shape.cpus_per_task(), 1U))
-                                : room.cpus);
+    part.set_cpus(shape.exact()
+                      ? std::min(capacity.free_cpus, seat.tasks * std::max(shape.cpus_per_task(), 1U))
+                      : capacity.cpus);
     const uint32_t gpus = std::max(shape.gpus_per_node(), shape.gpus_per_task() * seat.tasks);
-    part.mutable_gpus()->Assign(room.free_gpus.begin(), room.free_gpus.begin() + gpus);
+    part.mutable_gpus()->Assign(capacity.free_gpus.begin(), capacity.free_gpus.begin() + gpus);
   }
   for (uint32_t rank = 0, at = 0; rank < shape.tasks();) {
     const bool has_room = std::cmp_less(parts[at].ranks_size(), seats[at].tasks);
@@ -62,12 +62,12 @@ std::vector<pb::Step::Part> ToParts(const pb::StepShape& shape, const std::vecto
 }  // namespace
 
 std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape,
-                                                      std::span<const StepRoom> rooms) {
+                                                      std::span<const StepCapacity> capacities) {
   std::vector<Seat> candidates;
-  for (uint32_t position = 0; position < rooms.size(); ++position) {
+  for (uint32_t position = 0; position < capacities.size(); ++position) {
     const bool is_included = std::ranges::count(shape.include(), position) != 0;
     const uint32_t capacity =
-        std::ranges::count(shape.exclude(), position) != 0 ? 0 : Capacity(shape, rooms[position]);
+        std::ranges::count(shape.exclude(), position) != 0 ? 0 : Capacity(shape, capacities[position]);
     // With more named than it needs, any of those will do.
     if (capacity > 0 && (is_included || std::cmp_less(shape.include_size(), shape.nodes()))) {
       candidates.push_back({position, capacity, is_included});
@@ -77,12 +77,12 @@ std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape
   if (candidates.size() < shape.nodes() || included < std::min<uint32_t>(shape.include_size(), shape.nodes()))
     return std::nullopt;
   // The first replicas if they will do, else the roomiest.
-  for (const bool by_room : {false, true}) {
+  for (const bool by_node : {false, true}) {
     std::vector<Seat> seats = candidates;
     std::ranges::stable_sort(seats, std::greater(), [&](const Seat& seat) {
-      return std::pair(seat.is_included, by_room ? seat.capacity : 0);
+      return std::pair(seat.is_included, by_node ? seat.capacity : 0);
     });
-    if (Deal(shape, seats)) return ToParts(shape, seats, rooms);
+    if (Deal(shape, seats)) return ToParts(shape, seats, capacities);
   }
   return std::nullopt;
 }

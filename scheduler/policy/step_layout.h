@@ -11,7 +11,7 @@ namespace muster::policy {
 
 // Where a step's tasks go among its job's replicas.
 
-struct StepRoom {
+struct StepCapacity {
   uint32_t cpus;
   uint32_t free_cpus;
   std::vector<std::string> free_gpus;
@@ -19,6 +19,6 @@ struct StepRoom {
 
 // One room for each replica. The parts are by rising position.
 std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape,
-                                                      std::span<const StepRoom> rooms);
+                                                      std::span<const StepCapacity> capacities);
 
 }  // namespace muster::policy

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <array>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "scheduler/policy/pass.h"
-#include "scheduler/policy/permits.h"
+#include "scheduler/policy/queue_access.h"
 
 namespace muster::policy {
 namespace {
@@ -16,11 +16,11 @@ constexpr int kMaxSuggestionTries = 120;
 
 class Adviser {
  public:
-  Adviser(const Board& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into)
+  Adviser(const QueueState& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into)
       : supply_(supply),
         now_(now),
         into_(into),
-        user_(real.GroupOf(job)->party.user),
+        user_(real.GroupOf(job)->account_key.user),
         own_(*real.GroupOf(job)->shape),
         with_(real.Excerpt(0)),
         without_(real.Excerpt(2 * real.groups().size())) {
@@ -51,11 +51,11 @@ class Adviser {
     constexpr uint64_t kNewJob = UINT64_MAX;
     if (!Permit(with_.rules(), user_, spec, {.priority = true}).ok() || ++tries_ > kMaxSuggestionTries)
       return false;
-    return std::ranges::all_of(std::array{&with_, &without_}, [&](Board* board) {
-      board->Enqueue({kNewJob, user_, &spec, now_});
-      board->Refresh(supply_, now_);
-      const std::optional<Decision> decision = Pass(*board, supply_, now_).decision();
-      board->Dequeue(kNewJob);
+    return std::ranges::all_of(std::array{&with_, &without_}, [&](QueueState* queue_state) {
+      queue_state->Enqueue({kNewJob, user_, &spec, now_});
+      queue_state->Refresh(supply_, now_);
+      const std::optional<Decision> decision = Pass(*queue_state, supply_, now_).decision();
+      queue_state->Dequeue(kNewJob);
       return decision && decision->kind == Decision::Kind::kStart && decision->job == kNewJob;
     });
   }
@@ -148,14 +148,14 @@ class Adviser {
   pb::Explanation& into_;
   std::string user_;
   pb::JobSpec own_;
-  Board with_;
-  Board without_;
+  QueueState with_;
+  QueueState without_;
   int tries_ = 0;
 };
 
 }  // namespace
 
-void Suggest(const Board& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into) {
+void Suggest(const QueueState& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into) {
   Adviser(real, supply, job, now, into).Run();
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::policy {
@@ -33,8 +33,8 @@ Host::Host(const pb::Inventory& inventory)
 }
 
 void Host::Adjust(const pb::Placement& placement, int sign) {
-  tenants -= sign;
-  if (placement.exclusive()) exclusive_tenants -= sign;
+  placement_count -= sign;
+  if (placement.exclusive()) exclusive_count -= sign;
   free_cpus += sign * int64_t{placement.cpus()};
   free_memory_mib += sign * static_cast<int64_t>(placement.memory_mib());
   for (Gpu& gpu : gpus) {
@@ -51,8 +51,9 @@ void Host::WriteOff(const pb::Placement& placement) {
 bool Host::IsSameWhenIdle(Host other) const {
   if ((standing == Standing::kOut) != (other.standing == Standing::kOut) || gpus.size() != other.gpus.size())
     return false;
-  std::tie(other.standing, other.free_cpus, other.free_memory_mib, other.tenants, other.exclusive_tenants) =
-      std::tie(standing, free_cpus, free_memory_mib, tenants, exclusive_tenants);
+  std::tie(other.standing, other.free_cpus, other.free_memory_mib, other.placement_count,
+           other.exclusive_count) =
+      std::tie(standing, free_cpus, free_memory_mib, placement_count, exclusive_count);
   for (size_t at = 0; at < gpus.size(); ++at) other.gpus[at].free = gpus[at].free;
   return other == *this;
 }

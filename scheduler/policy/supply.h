@@ -62,8 +62,8 @@ struct Host {
   std::vector<Gpu> gpus;
   jobspec::Labels labels;
   // How many placements it has, and how many of those tolerate no other job.
-  int64_t tenants = 0;
-  int64_t exclusive_tenants = 0;
+  int64_t placement_count = 0;
+  int64_t exclusive_count = 0;
 
  private:
   void Adjust(const pb::Placement& placement, int sign);
@@ -73,7 +73,7 @@ struct Supply {
   std::map<std::string, Host, NaturalOrder> hosts;
   // Raised whenever more might fit now, and whenever the hosts themselves change. With these a policy
   // knows when a refusal still holds.
-  uint64_t room_version = 0;
+  uint64_t free_version = 0;
   uint64_t hosts_version = 0;
 };
 

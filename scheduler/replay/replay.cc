@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "scheduler/core/core.h"
 
 namespace muster::replay {

@@ -1,1 +1,3 @@
-muster_library(scheduler_store batch.cc store.cc upgrade.cc USES common proto_store HIDES common_log dep::rocksdb Threads::Threads)
+muster_library(scheduler_store batch.cc commit_log.cc rocksdb_database.cc store.cc upgrade.cc
+               USES common_base proto_store
+               HIDES common_logging dep::rocksdb filetree_saves)

@@ -1,12 +1,11 @@
 #include "scheduler/store/batch.h"
 
-#include <rocksdb/write_batch.h>
-
 #include <map>
 #include <set>
 
-#include "common/saves/job_state.h"
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
+#include "filetree/saves/job_state.h"
+#include "scheduler/store/keys.h"
 #include "scheduler/store/store.h"
 
 namespace muster::store {
@@ -14,7 +13,7 @@ namespace {
 
 class Batch {
  public:
-  Batch(rocksdb::DB& db, std::span<const pb::Record> records) : db_(db) {
+  Batch(const Database& db, std::span<const pb::Record> records) : db_(db) {
     for (const pb::Record& record : records) {
       if (record.has_removal()) removed_.insert(record.removal().job());
     }
@@ -24,6 +23,8 @@ class Batch {
     switch (record.change_case()) {
       case pb::Record::kCluster:
         Put(kClusterKey, record.cluster());
+        commit_.mutable_position()->set_cluster(record.cluster().id());
+        commit_.mutable_position()->set_epoch(record.cluster().epoch());
         break;
       case pb::Record::kJob:
         AddJob(record.job());
@@ -42,14 +43,14 @@ class Batch {
       case pb::Record::kRemoval:
         return AddRemoval(record.removal());
       case pb::Record::kSwept:
-        batch_.Delete(RemovalKey(record.swept()));
+        Delete(RemovalKey(record.swept()));
         break;
       case pb::Record::kNode:
         Put("node/" + record.node().name(), record.node());
         break;
       case pb::Record::kNodeRemoved:
-        batch_.Delete("node/" + record.node_removed());
-        batch_.Delete("member/" + record.node_removed());
+        Delete("node/" + record.node_removed());
+        Delete("member/" + record.node_removed());
         break;
       case pb::Record::kAuthority:
         Put(kAuthorityKey, record.authority());
@@ -58,7 +59,7 @@ class Batch {
         Put("token/" + record.token().sha256(), record.token());
         break;
       case pb::Record::kTokenRemoved:
-        batch_.Delete("token/" + record.token_removed());
+        Delete("token/" + record.token_removed());
         break;
       case pb::Record::kSecret:
         AddSecret(record.secret());
@@ -67,7 +68,8 @@ class Batch {
         Put("member/" + record.member().node(), record.member());
         break;
       case pb::Record::kRequest:
-        return AddRequest(record.request());
+        AddRequest(record.request());
+        break;
       case pb::Record::kExperiment:
         AddExperiment(record.experiment());
         break;
@@ -79,41 +81,42 @@ class Batch {
         break;
       case pb::Record::kUsage:
         return AddUsage(record.usage());
+      case pb::Record::kEventsDropped:
+        return DeleteAll("event/");
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
     return {};
   }
 
-  Status Write() {
+  pb::Commit Finish() && {
     for (const auto& [key, sum] : usage_) Put(key, sum);
-    rocksdb::WriteOptions options;
-    options.sync = true;
-    return Check(db_.Write(options, &batch_));
+    return std::move(commit_);
   }
 
  private:
-  void Put(const std::string& key, const google::protobuf::MessageLite& value) {
-    batch_.Put(key, value.SerializeAsString());
+  void Put(std::string key, std::string value) { store::Put(commit_, std::move(key), std::move(value)); }
+  void Put(std::string key, const google::protobuf::MessageLite& value) {
+    Put(std::move(key), value.SerializeAsString());
   }
+  void Delete(std::string key) { store::Delete(commit_, std::move(key)); }
 
   void AddJob(const pb::JobRecord& job) {
     Put(JobKey(job.id()), job);
     std::set<std::string> trees = job.has_files() ? saves::TreesOf(job.files()) : std::set<std::string>();
     trees.insert({job.checkpoint_tree(), job.output_tree()});
     AddTrees(job.user(), job.id(), job.spec(), std::move(trees));
-    if (job.array() == 0) batch_.Put(NameKey(job.user(), job.spec().name(), job.id()), "");
-    if (job.array() != 0)
-      batch_.Put(ElementsPrefix(job.array()) + Number(job.array_index()), Number(job.id()));
+    if (job.array() == 0) Put(NameKey(job.user(), job.spec().name(), job.id()), "");
+    if (job.array() != 0) Put(ElementsPrefix(job.array()) + Number(job.array_index()), Number(job.id()));
     if (job.has_ended_at()) {
-      batch_.Delete(UnfinishedKey(job.id()));
+      Delete(UnfinishedKey(job.id()));
       const bool has_files = job.has_kept_files() || !job.output_tree().empty() || job.files().has_aside() ||
                              !job.files().saved().files().workspace().empty() ||
                              (job.files_dir().empty() && !job.checkpoint_tree().empty());
-      batch_.Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
+      Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
     } else {
-      if (job.attempt().phase() != pb::Attempt::STARTED) batch_.Delete(FinishedKey(job.id()));
-      batch_.Put(UnfinishedKey(job.id()), "");
+      if (job.attempt().phase() != pb::Attempt::STARTED) Delete(FinishedKey(job.id()));
+      Put(UnfinishedKey(job.id()), "");
     }
   }
 
@@ -121,9 +124,11 @@ class Batch {
     const auto [entry, is_new] =
         payloads_.try_emplace(record.copy_of() != 0 ? record.copy_of() : record.job());
     if (record.copy_of() == 0) entry->second = record.payload().SerializeAsString();
-    if (record.copy_of() != 0 && is_new)
-      MUSTER_TRY(Check(db_.Get({}, PayloadKey(record.copy_of()), &entry->second)));
-    return Check(batch_.Put(PayloadKey(record.job()), entry->second));
+    if (record.copy_of() != 0 && is_new) {
+      MUSTER_ASSIGN(entry->second, db_.Get(PayloadKey(record.copy_of())));
+    }
+    Put(PayloadKey(record.job()), entry->second);
+    return {};
   }
 
   void AddStep(const pb::StepRecord& step) {
@@ -132,7 +137,7 @@ class Batch {
 
   void AddExperiment(const pb::ExperimentRecord& experiment) {
     Put(ExperimentKey(experiment.id()), experiment);
-    batch_.Put(OwnedPrefix(experiment.user()) + Number(experiment.id()), experiment.spec().name());
+    Put(OwnedPrefix(experiment.user()) + Number(experiment.id()), experiment.spec().name());
     AddTrees(experiment.user(), experiment.id(), experiment.spec(), {});
   }
 
@@ -141,10 +146,10 @@ class Batch {
     for (const std::string& key :
          {ExperimentKey(id), PayloadKey(id), OwnedPrefix(experiment.user()) + Number(id),
           TreesPrefix(experiment.user()) + Number(id)}) {
-      batch_.Delete(key);
+      Delete(key);
     }
     for (uint32_t trial = 1; trial <= experiment.counts().total(); ++trial)
-      batch_.Delete(TrialsPrefix(id) + Number(trial));
+      Delete(TrialsPrefix(id) + Number(trial));
   }
 
   void AddTrees(const std::string& user, uint64_t id, const pb::JobSpec& spec, std::set<std::string> trees) {
@@ -177,7 +182,7 @@ class Batch {
   void AddSecret(const pb::SecretRecord& secret) {
     const std::string key = SecretPrefix(secret.user()) + secret.name();
     if (secret.has_value()) return Put(key, secret);
-    batch_.Delete(key);
+    Delete(key);
   }
 
   void AddAttempt(const pb::AttemptRecord& past) {
@@ -189,23 +194,22 @@ class Batch {
   void AddEvent(const pb::EventRecord& record) {
     const uint64_t sequence = record.event().sequence();
     Put(EventKey(sequence), record.event());
-    if (sequence > kKeptEvents) batch_.Delete(EventKey(sequence - kKeptEvents));
+    if (sequence > kKeptEvents) Delete(EventKey(sequence - kKeptEvents));
     if (record.job() == 0 || removed_.contains(record.job())) return;
     Put(HistoryPrefix(record.job()) + Number(record.ordinal()), record.event());
     if (record.ordinal() >= kFirstJobEvents + kLastJobEvents) {
-      batch_.Delete(HistoryPrefix(record.job()) + Number(record.ordinal() - kLastJobEvents));
+      Delete(HistoryPrefix(record.job()) + Number(record.ordinal() - kLastJobEvents));
     }
   }
 
-  Status AddRequest(const pb::RequestRecord& request) {
+  void AddRequest(const pb::RequestRecord& request) {
     Put("request/" + request.key(), request);
     // A ring of slots, each of which names the key that it keeps alive.
     const std::string slot = "slot/" + Number(request.sequence() % kKeptRequests);
-    std::string displaced;
-    if (request.sequence() > kKeptRequests && db_.Get({}, slot, &displaced).ok()) {
-      batch_.Delete("request/" + displaced);
+    if (request.sequence() > kKeptRequests) {
+      if (const auto displaced = db_.Get(slot); displaced.ok()) Delete("request/" + *displaced);
     }
-    return Check(batch_.Put(slot, request.key()));
+    Put(slot, request.key());
   }
 
   Status AddRemoval(const pb::Removal& removal) {
@@ -213,18 +217,24 @@ class Batch {
     for (const std::string& key :
          {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
           NameKey(removal.user(), removal.name(), job), TreesPrefix(removal.user()) + Number(job)}) {
-      batch_.Delete(key);
+      Delete(key);
     }
     Put(RemovalKey(job), removal);
-    if (removal.array() != 0) batch_.Delete(ElementsPrefix(removal.array()) + Number(removal.array_index()));
-    const auto erase = [this](std::string_view key, std::string_view) { return Check(batch_.Delete(key)); };
-    MUSTER_TRY(Scan(db_, {AttemptPrefix(job)}, erase));
-    MUSTER_TRY(Scan(db_, {StepsPrefix(job)}, erase));
-    return Scan(db_, {HistoryPrefix(job)}, erase);
+    if (removal.array() != 0) Delete(ElementsPrefix(removal.array()) + Number(removal.array_index()));
+    MUSTER_TRY(DeleteAll(AttemptPrefix(job)));
+    MUSTER_TRY(DeleteAll(StepsPrefix(job)));
+    return DeleteAll(HistoryPrefix(job));
   }
 
-  rocksdb::DB& db_;
-  rocksdb::WriteBatch batch_;
+  Status DeleteAll(const std::string& prefix) {
+    return Scan(db_, {prefix}, [this](std::string_view key, std::string_view) {
+      Delete(std::string(key));
+      return Status();
+    });
+  }
+
+  const Database& db_;
+  pb::Commit commit_;
   // A scan cannot see this batch, so nothing is put that it would have to find.
   std::set<uint64_t> removed_;
   // Nor can a read, and an array may be submitted in the batch that starts its elements.
@@ -234,10 +244,10 @@ class Batch {
 
 }  // namespace
 
-Status WriteRecords(rocksdb::DB& db, std::span<const pb::Record> records) {
+Result<pb::Commit> ToCommit(const Database& db, std::span<const pb::Record> records) {
   Batch batch(db, records);
   for (const pb::Record& record : records) MUSTER_TRY(batch.Add(record));
-  return batch.Write();
+  return std::move(batch).Finish();
 }
 
 }  // namespace muster::store

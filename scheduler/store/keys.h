@@ -1,20 +1,18 @@
+// The store's keys, and how to read them.
 #pragma once
-
-#include <rocksdb/db.h>
 
 #include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "common/result.h"
+#include "scheduler/store/database.h"
 
 namespace muster::store {
 
-// The store's keys, and how to read them.
-
 inline constexpr const char* kFormatKey = "format";
 inline constexpr const char* kReleaseKey = "release";
+inline constexpr const char* kPositionKey = "position";
 inline constexpr const char* kClusterKey = "cluster";
 inline constexpr const char* kAuthorityKey = "authority";
 inline constexpr size_t kNumberBytes = 8;
@@ -62,17 +60,6 @@ inline std::string TrialsPrefix(uint64_t experiment) { return "trial/" + Number(
 inline constexpr const char* kUsagePrefix = "usage/";
 inline std::string ElementsPrefix(uint64_t array) { return "element/" + Number(array); }
 
-inline Status Check(const rocksdb::Status& status) {
-  if (status.ok()) return {};
-  if (status.IsNotFound()) return Error{ErrorCode::kNotFound, "the store has no such record"};
-  if (status.IsNoSpace()) {
-    return Error{ErrorCode::kFailed, "the disk is full: " + status.ToString(),
-                 "free some space, and try again"};
-  }
-  return Error{ErrorCode::kFailed, "the store failed: " + status.ToString(),
-               "check its disk, and the space left on it"};
-}
-
 template <typename Message>
 Result<Message> Parse(std::string_view bytes) {
   Message message;
@@ -81,10 +68,9 @@ Result<Message> Parse(std::string_view bytes) {
 }
 
 template <typename Message>
-Result<Message> Get(rocksdb::DB& db, const std::string& key) {
-  rocksdb::PinnableSlice value;
-  MUSTER_TRY(Check(db.Get({}, db.DefaultColumnFamily(), key, &value)));
-  return Parse<Message>(value.ToStringView());
+Result<Message> Get(const Database& db, const std::string& key) {
+  MUSTER_ASSIGN(const std::string value, db.Get(key));
+  return Parse<Message>(value);
 }
 
 struct Range {
@@ -94,23 +80,22 @@ struct Range {
   size_t limit = SIZE_MAX;
 };
 
-inline Status Scan(rocksdb::DB& db, const Range& range,
+inline Status Scan(const Database& db, const Range& range,
                    const std::function<Status(std::string_view, std::string_view)>& visit) {
-  // Without a bound the iterator would wade through the deleted keys that follow.
-  const std::string end = range.prefix + std::string(kNumberBytes + 1, '\xFF');
-  const rocksdb::Slice bound(end);
-  rocksdb::ReadOptions options;
-  options.iterate_upper_bound = &bound;
-  const std::unique_ptr<rocksdb::Iterator> cursor(db.NewIterator(options));
-  cursor->Seek(range.prefix + range.from);
-  for (size_t seen = 0; seen < range.limit && cursor->Valid(); ++seen, cursor->Next()) {
-    MUSTER_TRY(visit(cursor->key().ToStringView(), cursor->value().ToStringView()));
-  }
-  return Check(cursor->status());
+  Status visited;
+  size_t seen = 0;
+  if (range.limit == 0) return {};
+  const Database::Scan scan =
+      db.MakeScan({range.prefix + range.from, range.prefix + std::string(kNumberBytes + 1, '\xFF')});
+  MUSTER_TRY(scan([&](std::string_view key, std::string_view value) {
+    visited = visit(key, value);
+    return visited.ok() && ++seen < range.limit;
+  }));
+  return visited;
 }
 
 template <typename Message>
-Result<std::vector<Message>> List(rocksdb::DB& db, const Range& range) {
+Result<std::vector<Message>> List(const Database& db, const Range& range) {
   std::vector<Message> messages;
   MUSTER_TRY(Scan(db, range, [&](std::string_view, std::string_view value) -> Status {
     MUSTER_ASSIGN(messages.emplace_back(), Parse<Message>(value));
@@ -119,7 +104,7 @@ Result<std::vector<Message>> List(rocksdb::DB& db, const Range& range) {
   return messages;
 }
 
-inline Result<std::vector<uint64_t>> ListNumbers(rocksdb::DB& db, const Range& range) {
+inline Result<std::vector<uint64_t>> ListNumbers(const Database& db, const Range& range) {
   std::vector<uint64_t> numbers;
   MUSTER_TRY(Scan(db, range, [&](std::string_view key, std::string_view) {
     numbers.push_back(TrailingNumber(key));

@@ -1,4 +1,4 @@
-// The scheduler's durable state, in RocksDB. docs/architecture.md lists the keys.
+// The scheduler's durable state, as records. docs/architecture.md lists the keys.
 // Reads see only what has been committed. An error from a read means that the disk is failing.
 #pragma once
 
@@ -9,8 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/store.pb.h"
+#include "scheduler/store/commit_log.h"
 #include "scheduler/store/upgrade.h"
 
 namespace muster::store {
@@ -31,26 +32,22 @@ struct FinishedJob {
   bool has_files = false;
 };
 
-struct BackupInfo {
-  uint32_t number;
-  uint64_t bytes;
-};
-
-// Puts the newest backup in `backup_dir` into `dir`, which must not be open. Old events are left out.
-Status RestoreBackup(const std::string& backup_dir, const std::string& dir, const Upgrade& upgrade = {});
-
 // Any thread may read, and make a backup, while one commits.
 class Store {
  public:
-  // Makes the store if there is none. Migrates one of an older format, and refuses a newer.
+  // Opens the store in `dir` with RocksDB, and makes it if there is none. Migrates one of an older format,
+  // and refuses a newer.
   static Result<Store> Open(const std::string& dir, const Upgrade& upgrade = {});
+  // The same on any database. Errors name `place`, and `listener` gets all commits, also those of a
+  // migration.
+  static Result<Store> Open(std::unique_ptr<Database> db, const std::string& place,
+                            const Upgrade& upgrade = {}, CommitLog::Listener listener = {});
 
-  Store(Store&& other) noexcept;
-  Store& operator=(Store&& other) noexcept;
-  ~Store();
-
-  // All or nothing, and on disk when it returns. After an error the outcome is unknown: exit.
+  // Writes the records as the log's next commit: all or nothing, and on disk when it returns. After an error
+  // the outcome is unknown: exit.
   Status Commit(std::span<const pb::Record> records);
+  // Of the newest commit. Read it only on the thread that commits.
+  [[nodiscard]] const pb::LogPosition& position() const { return log_.position(); }
 
   // Adds to the backups in `dir`, sharing their files. One at a time.
   [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, uint32_t keep = UINT32_MAX) const;
@@ -104,9 +101,14 @@ class Store {
   [[nodiscard]] Result<std::vector<pb::Removal>> Removals() const;
 
  private:
-  explicit Store(std::unique_ptr<rocksdb::DB> db);
+  Store(std::unique_ptr<Database> db, CommitLog log) : db_(std::move(db)), log_(std::move(log)) {}
 
-  std::unique_ptr<rocksdb::DB> db_;
+  std::unique_ptr<Database> db_;
+  CommitLog log_;
 };
+
+// Puts the newest backup in `backup_dir` into `dir`, where no store may be open, and opens it there.
+Result<Store> RestoreBackup(const std::string& backup_dir, const std::string& dir,
+                            const Upgrade& upgrade = {});
 
 }  // namespace muster::store

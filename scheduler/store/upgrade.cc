@@ -1,39 +1,33 @@
 #include "scheduler/store/upgrade.h"
 
-#include <rocksdb/db.h>
-
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/logging/logging.h"
 #include "scheduler/store/keys.h"
 
 namespace muster::store {
 namespace {
 
 // Empty if it is missing.
-Result<std::string> ReadMark(rocksdb::DB& db, const char* key) {
-  std::string value;
-  const rocksdb::Status found = db.Get({}, key, &value);
-  if (!found.IsNotFound()) MUSTER_TRY(Check(found));
-  return value;
+Result<std::string> ReadMark(const Database& db, const char* key) {
+  auto value = db.Get(key);
+  return IsMissing(value) ? std::string() : value;
 }
 
-Status WriteMarks(rocksdb::DB& db, rocksdb::WriteBatch& batch, uint64_t format, const std::string& release) {
-  batch.Put(kFormatKey, std::to_string(format));
-  if (!release.empty()) batch.Put(kReleaseKey, release);
-  rocksdb::WriteOptions synced;
-  synced.sync = true;
-  return Check(db.Write(synced, &batch));
+Status AppendWithMarks(CommitLog& log, pb::Commit commit, uint64_t format, const std::string& release) {
+  Put(commit, kFormatKey, std::to_string(format));
+  if (!release.empty()) Put(commit, kReleaseKey, release);
+  return log.Append(std::move(commit));
 }
 
 }  // namespace
 
 std::vector<Migration> Migrations() {
   // Format 2 only adds jobs' saves. A release that does not know them would delete their blobs as unused.
-  return {[](rocksdb::DB&, rocksdb::WriteBatch&) { return Status(); }};
+  return {[](const Database&, pb::Commit&) { return Status(); }};
 }
 
-Status BringUpToDate(rocksdb::DB& db, const std::string& place, const Upgrade& upgrade,
-                     const std::function<Status()>& back_up) {
+Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,
+                     const Upgrade& upgrade) {
   const uint64_t current = upgrade.migrations.size() + 1;
   MUSTER_ASSIGN(const std::string written, ReadMark(db, kFormatKey));
   MUSTER_ASSIGN(const std::string release, ReadMark(db, kReleaseKey));
@@ -48,7 +42,7 @@ Status BringUpToDate(rocksdb::DB& db, const std::string& place, const Upgrade& u
   const bool same_release = upgrade.release.empty() || release == upgrade.release;
   if (!written.empty() && format == current && same_release) return {};
   if (!written.empty() && !upgrade.backup_dir.empty()) {
-    const Status saved = back_up();
+    const auto saved = db.Backup(upgrade.backup_dir, kKeptUpgradeBackups);
     if (saved.ok()) {
       log::Info("another release ran this store last; it is backed up in {}", upgrade.backup_dir);
     } else if (format < current) {
@@ -58,15 +52,14 @@ Status BringUpToDate(rocksdb::DB& db, const std::string& place, const Upgrade& u
     }
   }
   for (; format < current; ++format) {
-    rocksdb::WriteBatch batch;
-    if (const Status made = upgrade.migrations[format - 1](db, batch); !made.ok()) {
+    pb::Commit commit;
+    if (const Status made = upgrade.migrations[format - 1](db, commit); !made.ok()) {
       return made.error().At(Format("cannot migrate the store in {} from format {}", place, format));
     }
-    MUSTER_TRY(WriteMarks(db, batch, format + 1, upgrade.release));
+    MUSTER_TRY(AppendWithMarks(commits, std::move(commit), format + 1, upgrade.release));
     log::Info("migrated the store to format {}", format + 1);
   }
-  rocksdb::WriteBatch nothing;
-  return WriteMarks(db, nothing, current, upgrade.release);
+  return AppendWithMarks(commits, {}, current, upgrade.release);
 }
 
 }  // namespace muster::store

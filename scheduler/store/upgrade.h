@@ -5,19 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "common/result.h"
-
-namespace rocksdb {
-class DB;
-class WriteBatch;
-}  // namespace rocksdb
+#include "scheduler/store/commit_log.h"
 
 namespace muster::store {
 
 inline constexpr uint32_t kKeptUpgradeBackups = 3;
 
-// It reads one format, and puts what makes it the next into the batch.
-using Migration = std::function<Status(rocksdb::DB&, rocksdb::WriteBatch&)>;
+// Reads a database of one format, and adds the writes that give it the next format to the commit.
+using Migration = std::function<Status(const Database&, pb::Commit&)>;
 
 // The first leads from format 1 to 2, and the last to this release's.
 std::vector<Migration> Migrations();
@@ -32,8 +27,8 @@ struct Upgrade {
   std::vector<Migration> migrations = Migrations();
 };
 
-// Each migration is one write, so one that is cut short leaves a whole store. Errors name `place`.
-Status BringUpToDate(rocksdb::DB& db, const std::string& place, const Upgrade& upgrade,
-                     const std::function<Status()>& back_up);
+// Each migration is one commit, so one that is cut short leaves a whole store. Errors name `place`.
+Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,
+                     const Upgrade& upgrade);
 
 }  // namespace muster::store

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "jobspec/search/methods.h"
 
 namespace muster::tuning {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/search/validation.h"
 #include "scheduler/tuning/stopping.h"
 

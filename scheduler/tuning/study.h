@@ -4,7 +4,7 @@
 #include <optional>
 #include <set>
 
-#include "common/result.h"
+#include "common/base/result.h"
 #include "proto/store.pb.h"
 #include "scheduler/tuning/suggest.h"
 

@@ -12,8 +12,16 @@ from lab import Lab
 from muster import Client
 from testbed import Testbed
 
-# A shell starts background commands with Ctrl-C ignored, and the programs under test would inherit that.
+# The programs under test would inherit the signals that `nohup`, or a shell's `&`, has had ignored.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in [signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2]:
+    signal.signal(number, signal.SIG_DFL)
+signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.parent == Path(__file__).parent:
+        item.add_marker(item.path.parent.name)
 
 
 @pytest.fixture
@@ -100,7 +108,7 @@ def unshared_testbed(root, tmp_path):
 
 
 @pytest.fixture
-def lab(root):
+def multi_user_cluster(root):
     """Makes a lab of so many hosts. Other users could not reach pytest's own directories."""
     with tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name:
         with contextlib.ExitStack() as stack:
@@ -109,7 +117,7 @@ def lab(root):
 
 
 @pytest.fixture
-def apart(user):
+def unshared_cluster(user):
     """Starts a local cluster that takes no path for shared, with more of a configuration."""
 
     def start(config="", nodes=2):
@@ -120,7 +128,7 @@ def apart(user):
 
 
 @pytest.fixture
-def enter(monkeypatch):
+def sdk_as(monkeypatch):
     """Makes this process that user's notebook, and returns a client of the SDK."""
 
     def become(user):
@@ -135,13 +143,13 @@ def enter(monkeypatch):
 
 
 @pytest.fixture
-def client(muster, enter):
-    return enter(muster)
+def client(muster, sdk_as):
+    return sdk_as(muster)
 
 
 @pytest.fixture
-def unshared_client(unshared, enter):
-    return enter(unshared)
+def unshared_client(unshared, sdk_as):
+    return sdk_as(unshared)
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "common/process.h"
+#include "common/os/process.h"
 #include "tests/fuzz/targets.h"
 
 namespace {

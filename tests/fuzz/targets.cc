@@ -1,17 +1,15 @@
 #include "tests/fuzz/targets.h"
 
-
 #include <algorithm>
 #include <array>
 
-#include "common/hostlist.h"
-#include "common/json.h"
-#include "common/log_frames.h"
-#include "common/log_lines.h"
-#include "common/metric_lines.h"
-#include "common/text.h"
-#include "common/trees/ignore.h"
-#include "common/trees/tree.h"
+#include "common/base/text.h"
+#include "common/proto/json.h"
+#include "filetree/trees/ignore.h"
+#include "filetree/trees/tree.h"
+#include "joblog/log_frames.h"
+#include "joblog/log_lines.h"
+#include "joblog/metric_lines.h"
 #include "jobspec/formats/begin.h"
 #include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"
@@ -21,6 +19,7 @@
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"

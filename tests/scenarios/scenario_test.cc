@@ -1,5 +1,5 @@
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
 #include "tests/scenarios/world.h"
 
 namespace muster::scenario {

@@ -2,12 +2,12 @@
 
 #include <google/protobuf/util/message_differencer.h>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/timestamps.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "jobspec/formats/submission.h"
 #include "scheduler/config/config.h"
-#include "scheduler/server/engine.h"
+#include "scheduler/engine/engine.h"
 
 namespace muster::scenario {
 namespace {
@@ -254,7 +254,7 @@ void World::Tell(const std::string& node, pb::AgentMessage message) {
 
 void World::Restart() {
   connected_.clear();
-  core_.emplace(settings_, *server::LoadSnapshot(store_), ++seed_, now_);
+  core_.emplace(settings_, *server::LoadSnapshot(store_, 0), ++seed_, now_);
 }
 
 void World::Commit() {
@@ -303,7 +303,7 @@ void World::Deliver(const core::Message& message) {
 
 void World::CheckInvariants() {
   const core::State& state = core_->state();
-  const core::Core reloaded({}, *server::LoadSnapshot(store_), 0, now_);
+  const core::Core reloaded({}, *server::LoadSnapshot(store_, 0), 0, now_);
   ASSERT_EQ(reloaded.state().jobs.size(), state.jobs.size());
   ASSERT_EQ(reloaded.state().nodes.size(), state.nodes.size());
   EXPECT_EQ(reloaded.cluster().DebugString(), state.cluster.DebugString());

@@ -7,6 +7,7 @@
 #include "jobspec/model/array.h"
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/engine/engine.h"
 #include "tests/simulator/timeline.h"
 
 namespace muster::sim {
@@ -125,15 +126,6 @@ void CheckSharing(const Disk& disk, const core::State& state, const core::Effect
   }
 }
 
-core::Snapshot SnapshotOf(const Disk& disk) {
-  core::Snapshot snapshot{disk.cluster};
-  for (const auto& [name, node] : disk.nodes) snapshot.nodes.push_back(node);
-  for (const auto& [id, job] : disk.jobs) {
-    if (!job.has_ended_at()) snapshot.jobs.push_back(job);
-  }
-  return snapshot;
-}
-
 void CheckMessage(const Truth& truth, const pb::SchedulerMessage& message) {
   if (!message.has_prepare() && !message.has_start()) return;
   const pb::ReplicaId& id = message.has_start() ? message.start().id() : message.prepare().id();
@@ -147,6 +139,8 @@ void CheckMessage(const Truth& truth, const pb::SchedulerMessage& message) {
 }
 
 void CheckRecord(const Truth& truth, const pb::JobRecord& job) {
+  Expect(truth.disk.jobs.contains(job.id()) || !truth.known_jobs.contains(job.id()), 18,
+         "job id {} is issued twice", job.id());
   if (job.state() == pb::JobState::SUCCEEDED) CheckSuccess(truth, job);
   Expect(!job.cancel_requested() || !job.has_ended_at() || job.state() == pb::JobState::CANCELLED, 1,
          "job {} forgot its cancellation", job.id());
@@ -202,8 +196,8 @@ void CheckStart(const Truth& truth, const Life& life) {
   }
 }
 
-void CheckReload(const Disk& disk, const core::State& state) {
-  const core::Core core(state.settings, SnapshotOf(disk), 0, state.now);
+void CheckReload(const store::Store& store, const core::State& state) {
+  const core::Core core(state.settings, *server::LoadSnapshot(store, state.now.wall_micros), 0, state.now);
   const core::State& reloaded = core.state();
   Expect(Same(reloaded.cluster, state.cluster) && reloaded.jobs.size() == state.jobs.size() &&
              reloaded.nodes.size() == state.nodes.size(),
@@ -218,7 +212,7 @@ void CheckReload(const Disk& disk, const core::State& state) {
          3, "an index differs from a recount");
   const auto holders = static_cast<size_t>(
       std::ranges::count_if(state.jobs, [](const auto& entry) { return entry.second.has_allocation(); }));
-  Expect(state.policy.board().holders().size() == holders, 3, "the policy knows of other allocations");
+  Expect(state.policy.queue_state().holders().size() == holders, 3, "the policy knows of other allocations");
   for (const auto& [name, node] : state.nodes) {
     Expect(Same(reloaded.nodes.at(name).record, node.record), 10, "{} differs in the store", name);
     const policy::Host& host = state.supply.hosts.at(name);
@@ -233,6 +227,10 @@ void CheckReload(const Disk& disk, const core::State& state) {
 void CheckAtRest(const Truth& truth, const core::State& state) {
   for (const auto& [id, job] : state.jobs) {
     Expect(false, 9, "job {} is still {}: {}", id, pb::JobState::Value_Name(job.state()), job.message());
+  }
+  for (const auto& [id, job] : truth.disk.jobs) {
+    Expect(!truth.removals_answered.contains(id) && !truth.removals_answered.contains(job.array()), 11,
+           "job {} outlives its removal, or its array's", id);
   }
   for (const auto& [attempt, steps] : truth.open_steps) {
     Expect(steps.empty(), 9, "a step of job {} has no outcome", attempt.first);

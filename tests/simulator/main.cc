@@ -3,7 +3,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "common/flags.h"
+#include "common/config/flags.h"
+#include "common/logging/logging.h"
+#include "common/os/process.h"
 #include "tests/simulator/simulation.h"
 #include "tests/simulator/timeline.h"
 
@@ -26,11 +28,14 @@ Status Run(std::vector<std::string> args) {
   MUSTER_ASSIGN(const int64_t count, given.Integer("seeds", 1, INT32_MAX));
   MUSTER_ASSIGN(const int64_t first, given.Integer("first", 0, INT64_MAX / 2));
   for (const int signal : {SIGABRT, SIGSEGV}) std::signal(signal, AdviseAndDie);
+  if (!given.Has("trace")) log::SetLeastLevel(log::Level::kError);
+  // In memory, where the scheduler's syncs cost nothing.
+  const std::string dir = Format("/dev/shm/muster-simulator-{:x}", RandomSeed());
   for (int64_t seed = first; seed < first + count; ++seed) {
     replay_advice = Format("replay it with: muster-simulator --first {} --trace\n", seed);
     try {
-      const size_t digest = Simulate(seed, given.Has("trace"));
-      if (seed % 11 == 0) Expect(Simulate(seed, false) == digest, 10, "the same seed gave another run");
+      const size_t digest = Simulate(seed, dir, given.Has("trace"));
+      if (seed % 11 == 0) Expect(Simulate(seed, dir, false) == digest, 10, "the same seed gave another run");
     } catch (const std::exception& failure) {
       return Error{ErrorCode::kFailed, Format("seed {}: {}\n{}", seed, failure.what(), replay_advice)};
     }

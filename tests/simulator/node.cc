@@ -1,6 +1,6 @@
 #include "tests/simulator/node.h"
 
-#include "common/timestamps.h"
+#include "common/base/timestamps.h"
 #include "tests/simulator/invariants.h"
 
 namespace muster::sim {
@@ -79,6 +79,9 @@ std::optional<uint32_t> Node::Inject(Fault fault) {
       // Some hang instead.
       if (time_.OneIn(2)) return key.second;
     }
+    if (fault == Fault::kExit)
+      replica.output += Format(
+          "Traceback (most recent call last):\n  File \"train.py\", line 1, in <module>\n{}\n", kException);
     if (fault == Fault::kOutOfMemory) status.mutable_usage()->set_oom_killed(true);
     if (fault != Fault::kSupervisorKilled) {
       Exit(replica, 42, fault == Fault::kSignal ? 9 : 0);
@@ -104,11 +107,20 @@ void Node::OnPeerDeath(const std::string& attempt_uid) {
 
 void Node::Dial(uint64_t generation) {
   if (generation != generation_) return;
-  if (time_.now() >= std::max(outward_cut_until_, inward_cut_until_)) connection_ = scheduler_.Accept(name_);
-  if (!connection_) return time_.After(500ms + time_.UpTo(500ms), [this, generation] { Dial(generation); });
-  connection_->send = [this, weak = std::weak_ptr(connection_)](const pb::SchedulerMessage* message) {
-    Deliver(weak.lock(), message);
-  };
+  if (time_.now() < std::max(outward_cut_until_, inward_cut_until_) || !scheduler_.is_up())
+    return time_.After(500ms + time_.UpTo(500ms), [this, generation] { Dial(generation); });
+  connection_ = Connect(Scheduler::Endpoint::kControl, [this](const std::string& bytes) {
+    pb::SchedulerMessage message;
+    MUSTER_CHECK(message.ParseFromString(bytes));
+    last_heard_ = time_.now();
+    epoch_ = std::max(epoch_, message.epoch());
+    message.has_refusal() ? Reconnect() : Obey(message);
+  });
+  log_connection_ = Connect(Scheduler::Endpoint::kLogs, [this](const std::string& bytes) {
+    pb::LogAck ack;
+    MUSTER_CHECK(ack.ParseFromString(bytes));
+    OnLogAck(ack);
+  });
   // What is still under way on the last connection may arrive after this.
   last_outward_ = last_inward_ = last_heard_ = time_.now();
   pb::AgentMessage message;
@@ -139,37 +151,56 @@ void Node::SendHeartbeat() {
   pb::AgentMessage message;
   message.mutable_heartbeat()->set_trouble(Trouble());
   for (const auto& [uuid, reading] : gpu_faults_) *message.mutable_heartbeat()->add_gpus() = reading;
+  for (const auto& [key, replica] : replicas_) {
+    if (!habits_.reports_activity || replica.report.status().phase() != Phase::RUNNING) continue;
+    pb::ActivitySample& sample = *message.mutable_heartbeat()->add_activity_samples();
+    sample.set_attempt_uid(key.first);
+    sample.set_position(key.second);
+    sample.set_taken_ms(time_.now().count());
+    sample.set_cpu_ms(truth_.hung_since.value_or(time_.now()).count());
+  }
   Send(message);
 }
 
 void Node::HangUp() {
   if (!connection_) return;
-  connection_->at_agent = false;
-  time_.At(Arrival(last_outward_, outward_cut_until_),
-           [this, old = std::move(connection_)] { scheduler_.OnClosed(old); });
+  for (const auto& old : {std::exchange(connection_, nullptr), std::exchange(log_connection_, nullptr)}) {
+    old->at_agent = false;
+    time_.At(Arrival(last_outward_, outward_cut_until_), [this, old] { scheduler_.OnHangUp(*old); });
+  }
 }
 
 Millis Node::Arrival(Millis& last, Millis cut_until) {
   return last = std::max(last, std::max(time_.now(), cut_until) + time_.UpTo(time_.OneIn(30) ? 1500ms : 5ms));
 }
 
-void Node::Send(const pb::AgentMessage& message) {
+void Node::Send(pb::AgentMessage message) {
+  message.set_cluster_id(truth_.disk.cluster.id());
+  message.set_epoch(epoch_);
   for (int copies = !message.has_hello() && time_.OneIn(20) ? 2 : 1; connection_ && copies > 0; --copies) {
-    time_.At(Arrival(last_outward_, outward_cut_until_),
-             [this, connection = connection_, message] { scheduler_.Receive(connection, message); });
+    Transmit(connection_, message.SerializeAsString());
   }
 }
 
-void Node::Deliver(const std::shared_ptr<Connection>& connection, const pb::SchedulerMessage* message) {
-  if (!connection->at_agent) return;
-  const std::optional copy = message != nullptr ? std::optional(*message) : std::nullopt;
-  for (int copies = time_.OneIn(20) ? 2 : 1; copies > 0; --copies) {
-    time_.At(Arrival(last_inward_, inward_cut_until_), [this, connection, copy] {
-      if (!connection->at_agent) return;
-      last_heard_ = time_.now();
-      copy ? Obey(*copy) : Reconnect();
-    });
-  }
+void Node::Transmit(const std::shared_ptr<Connection>& connection, const std::string& bytes) {
+  time_.At(Arrival(last_outward_, outward_cut_until_),
+           [this, connection, bytes] { scheduler_.Receive(*connection, bytes); });
+}
+
+std::shared_ptr<Connection> Node::Connect(Scheduler::Endpoint endpoint,
+                                          std::function<void(const std::string&)> take) {
+  auto connection = scheduler_.Accept(name_, endpoint);
+  connection->to_agent = [this, weak = std::weak_ptr(connection),
+                          take = std::move(take)](const std::string* bytes) {
+    const auto own = weak.lock();
+    const std::optional copy = bytes != nullptr ? std::optional(*bytes) : std::nullopt;
+    for (int copies = time_.OneIn(20) ? 2 : 1; own->at_agent && copies > 0; --copies) {
+      time_.At(Arrival(last_inward_, inward_cut_until_), [this, own, copy, take] {
+        if (own->at_agent) copy ? take(*copy) : Reconnect();
+      });
+    }
+  };
+  return connection;
 }
 
 void Node::Obey(const pb::SchedulerMessage& message) {
@@ -207,6 +238,8 @@ void Node::Prepare(const pb::Prepare& prepare) {
   const auto [entry, fresh] = replicas_.try_emplace(KeyOf(prepare.id()));
   Replica& replica = entry->second;
   if (!fresh) return Report(replica);
+  replica.token = prepare.token();
+  replica.has_own_files = prepare.files().dir().empty();
   pb::ReplicaReport& report = replica.report;
   *report.mutable_id() = prepare.id();
   *report.mutable_placement() = prepare.placement();
@@ -239,6 +272,8 @@ void Node::Start(Replica& replica, const pb::Start& start) {
   status.set_phase(Phase::RUNNING);
   for (const pb::ProcessLaunch& launch : start.processes()) status.add_processes()->set_rank(launch.rank());
   Report(replica);
+  if (replica.report.id().position() == 0) replica.output = Format("loss={}\n", replica.report.id().job());
+  if (habits_.saves && replica.has_own_files && time_.OneIn(4)) SaveOutput(replica, 0);
   const int code = habits_.failing != 0 && time_.OneIn(habits_.failing) ? 3 : 0;
   Later(replica, habits_.shortest_run + time_.UpTo(time_.OneIn(4) ? 10ms : 30s),
         [this, code](Replica& same) { ExitAfterSteps(same, code); });
@@ -290,15 +325,6 @@ void Node::End(Replica& replica, pb::ReplicaStatus::Phase phase) {
   StoreLogs(replica);
 }
 
-void Node::StoreLogs(Replica& replica) {
-  Later(replica, connection_ ? time_.UpTo(50ms) : 2s, [this](Replica& same) {
-    if (!connection_) return StoreLogs(same);
-    same.report.set_logs_stored(true);
-    if (!same.forgotten) return Report(same);
-    replicas_.erase(KeyOf(same.report.id()));
-  });
-}
-
 void Node::Report(const Replica& replica) {
   pb::AgentMessage message;
   *message.mutable_report() = replica.report;
@@ -313,6 +339,6 @@ void Node::Later(const Replica& replica, Millis delay, Step step) {
   });
 }
 
-Timestamp Node::WallNow() const { return ToTimestamp((time_.now() + clock_error_ + 24h).count() * 1000); }
+Timestamp Node::WallNow() const { return ToTimestamp(time_.WallMicros(clock_error_)); }
 
 }  // namespace muster::sim

@@ -9,12 +9,18 @@ class Node {
  public:
   static constexpr uint32_t kCpus = 4;
   static constexpr uint32_t kGpus = 2;
+  // What a replica prints when it fails of Fault::kExit.
+  static constexpr const char* kException = "ValueError: injected fault";
 
   struct Habits {
     // One replica in this many fails by itself. 0: none.
     uint32_t failing = 0;
     // Each runs at least this long.
     Millis shortest_run{};
+    // Replicas save outputs while they run, unless those lie on a shared path.
+    bool saves = false;
+    // Heartbeats say how much CPU time each replica has used.
+    bool reports_activity = false;
     // Hears of a replica that dies, so that its peers can fail of it.
     std::function<void(const std::string& attempt_uid)> on_death;
   };
@@ -45,6 +51,12 @@ class Node {
     Millis ended_at{};
     bool forgotten = false;
     bool orphaned = false;
+    // From its Prepare.
+    std::string token = {};
+    bool has_own_files = false;
+    // All that its first process has printed, and whether the scheduler has answered that.
+    std::string output = {};
+    bool output_answered = false;
   };
   using Step = std::function<void(Replica&)>;
 
@@ -52,8 +64,11 @@ class Node {
   void Beat(uint64_t generation);
   void SendHeartbeat();
   void HangUp();
-  void Send(const pb::AgentMessage& message);
-  void Deliver(const std::shared_ptr<Connection>& connection, const pb::SchedulerMessage* message);
+  void Send(pb::AgentMessage message);
+  void Transmit(const std::shared_ptr<Connection>& connection, const std::string& bytes);
+  // The scheduler must be up. `take` gets the scheduler's messages.
+  std::shared_ptr<Connection> Connect(Scheduler::Endpoint endpoint,
+                                      std::function<void(const std::string&)> take);
   Millis Arrival(Millis& last, Millis cut_until);
 
   void Obey(const pb::SchedulerMessage& message);
@@ -66,6 +81,8 @@ class Node {
   void Exit(Replica& replica, int code, int signal);
   void End(Replica& replica, pb::ReplicaStatus::Phase phase);
   void StoreLogs(Replica& replica);
+  void OnLogAck(const pb::LogAck& ack);
+  void SaveOutput(Replica& replica, uint32_t number);
   void Report(const Replica& replica);
   // Unless the replica has gone or the host has rebooted by then.
   void Later(const Replica& replica, Millis delay, Step step);
@@ -80,6 +97,8 @@ class Node {
   Habits habits_;
   std::map<ReplicaKey, Replica> replicas_;
   uint32_t boot_ = 0;
+  // The highest that the scheduler has named.
+  uint64_t epoch_ = 0;
   Millis off_until_{};
   Millis agent_down_until_{};
   Millis full_until_{};
@@ -88,6 +107,7 @@ class Node {
   std::map<std::string, pb::GpuReading> gpu_faults_;
 
   std::shared_ptr<Connection> connection_;
+  std::shared_ptr<Connection> log_connection_;
   // Of the agent's attempts to connect. Timers of an earlier one do nothing.
   uint64_t generation_ = 0;
   Millis last_heard_{};

@@ -1,68 +1,98 @@
-// The real core, in a model of the daemon around it: batches, a disk, connections and crashes.
+// The real scheduler, from its API's methods and agents' connections down to its store, on a simulated host
+// that can crash. Its logs and blobs are real files.
 #pragma once
 
-#include <memory>
-
-#include "scheduler/core/core.h"
-#include "tests/simulator/timeline.h"
+#include "scheduler/daemon/scheduler.h"
+#include "tests/simulator/connection.h"
+#include "tests/simulator/executor.h"
+#include "tests/simulator/follower.h"
 #include "tests/simulator/truth.h"
 
 namespace muster::sim {
 
-// Like TCP, each direction delivers in order, however late.
-struct Connection {
-  std::string node;
-  uint64_t serial = 0;
-  // Which ends still have it open. An end that has closed reads nothing more.
-  bool at_scheduler = true;
-  bool at_agent = true;
-  // To the agent. Null means that the scheduler has closed it.
-  std::function<void(const pb::SchedulerMessage*)> send = {};
-};
-
 class Scheduler {
  public:
-  // Gets the job concerned, unless the scheduler crashes first.
-  using Answer = std::function<void(const Result<uint64_t>&)>;
+  enum class Endpoint { kControl, kLogs };
 
-  Scheduler(Timeline& time, Truth& truth, core::Settings settings, bool trace);
+  // `config.state_dir` must not exist.
+  Scheduler(Timeline& time, Truth& truth, server::Config config, bool trace);
+  ~Scheduler();
 
-  // Null while it is down.
-  std::shared_ptr<Connection> Accept(const std::string& node);
-  void Receive(const std::shared_ptr<Connection>& connection, const pb::AgentMessage& message);
-  void OnClosed(const std::shared_ptr<Connection>& connection);
-  void Request(const std::string& key, const core::Input& input, Answer answer);
+  // Null while the scheduler is down.
+  std::shared_ptr<Connection> Accept(const std::string& node, Endpoint endpoint);
+  void Receive(Connection& connection, const std::string& message);
+  void OnHangUp(Connection& connection);
+
+  // Calls a method of the API. There is no answer if the scheduler is down, or crashes first.
+  template <typename Services, typename Request, typename Response>
+  void Call(server::Method<Services, Request, Response>* method, const server::Caller& caller,
+            const Request& request, const std::type_identity_t<server::Reply<Response>>& answer) {
+    const server::Reply<Response> reply = [this, answer](Result<Response> response) {
+      time_.After(Millis(0), [answer, response = std::move(response)] { answer(response); });
+      MaybeCrash();
+    };
+    Run([&] {
+      const Status called = method({std::get<Services>(process_->parts.api), caller}, request, reply);
+      if (!called.ok()) reply(called.error());
+    });
+  }
+  // Whom the scheduler takes the holder of this token for. The scheduler must be up.
+  [[nodiscard]] Result<server::Caller> Identify(const std::string& token) const;
 
   // At a random point of one of the next batches: before or after its write, or between its sends.
   void CrashSoon(Millis outage);
+  void CancelCrash() { coming_outage_.reset(); }
   void JumpClock(Millis by) { clock_error_ += by; }
+  void BackUp() { backup_.emplace(contents_, truth_.disk); }
+  // Stops the scheduler at once, and starts it again from the backup.
+  void Restore(Millis outage);
+  // Compares the follower with the store, and the blobs with what the store names.
+  void CheckCopies();
 
-  [[nodiscard]] bool is_up() const { return core_.has_value(); }
-  [[nodiscard]] const core::State& state() const { return core_->state(); }
-  // Of all that it has stored.
+  [[nodiscard]] bool is_up() const { return process_ != nullptr; }
+  [[nodiscard]] const core::State& state() const { return process_->engine.uncommitted(); }
+  [[nodiscard]] const server::Config& config() const { return config_; }
+  [[nodiscard]] int64_t WallMicros() const { return time_.WallMicros(clock_error_); }
+  // Of all events that it has stored.
   [[nodiscard]] size_t digest() const { return digest_; }
 
  private:
-  [[nodiscard]] core::Now Now() const;
-  void Boot();
-  bool CrashesHere();
-  void Close(const std::shared_ptr<Connection>& connection);
-  void FlushSoon(Millis delay);
-  void Flush();
-  void Write(const pb::Record& record);
+  // All that a crash destroys.
+  struct Process {
+    explicit Process(Scheduler& host);
+
+    Executor loop;
+    store::Store store;
+    server::DiskGuard disk;
+    server::Engine engine;
+    // The simulator's observer comes before those that send messages.
+    bool is_observed;
+    server::Scheduler parts;
+  };
+  // Thrown through the scheduler's own code, so that it stops wherever it is.
+  struct Crash {};
+
+  store::Store OpenStore();
+  void Boot(uint64_t boot);
+  // Runs the scheduler's code, if the scheduler is up.
+  void Run(const net::Task& task);
+  void MaybeCrash();
+  void Stop(Millis outage);
+  void OnCommit(const server::Committed& committed, const core::Effects& effects);
+  void Trace(const pb::Event& event);
 
   Timeline& time_;
   Truth& truth_;
-  core::Settings settings_;
+  server::Config config_;
   bool trace_;
-  std::optional<core::Core> core_;
-  std::vector<std::shared_ptr<Connection>> open_;
-  std::map<std::string, std::shared_ptr<Connection>> current_;
-  std::vector<std::function<void()>> answers_;
-  std::optional<Millis> coming_outage_;
-  Millis flush_at_ = Millis::max();
+  Contents contents_;
+  std::optional<std::pair<Contents, Disk>> backup_;
+  Follower follower_{time_, contents_};
   Millis clock_error_{};
-  uint64_t last_serial_ = 0;
+  std::unique_ptr<Process> process_;
+  std::vector<std::weak_ptr<Connection>> connections_;
+  std::optional<Millis> coming_outage_;
+  uint64_t boots_ = 0;
   size_t digest_ = 0;
 };
 

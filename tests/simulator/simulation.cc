@@ -5,6 +5,7 @@
 
 #include "tests/simulator/invariants.h"
 #include "tests/simulator/node.h"
+#include "tests/simulator/users.h"
 
 namespace muster::sim {
 namespace {
@@ -13,32 +14,46 @@ using namespace std::chrono_literals;
 
 constexpr Millis kStormLength = 60s;
 
-// Without a shared path, outputs are lost with their node.
-core::Settings SettingsFor(uint64_t seed) {
-  core::Settings settings{.files_dir = "/files", .shared_paths = {seed % 3 == 0 ? "/" : "/other"}};
+// Production's defaults, but for what a site might set.
+server::Config ConfigFor(uint64_t seed, const std::string& dir) {
+  static const server::Config defaults = *server::ReadConfig({});
+  server::Config config = defaults;
+  config.state_dir = dir;
+  config.disk_reserve_mib = 0;
+  core::Settings& settings = config.core;
+  settings.files_dir = dir + "/files";
+  // Without a shared path, outputs are lost with their node.
+  settings.shared_paths = {seed % 3 == 0 ? "/" : "/other"};
   // The largest job just fits, other than that of a single fault.
   if (seed % 5 < 3 && seed % 8 != 1) settings.rules.projects["*"].quota.gpus = int64_t{3} * Node::kGpus;
   if (seed % 5 < 2) settings.rules.users["*"].quota.jobs = 1 + static_cast<int64_t>(seed % 5);
-  // Nobody is there to resume a node.
-  settings.drain_after_faults = 0;
   // The runs that check single faults count attempts.
   settings.resize_interval = seed % 8 < 2 ? 24h : 20s;
-  return settings;
+  // A small budget leaves work for the next batch, as a large cluster does.
+  if (seed % 7 < 3) settings.plan_budget = 1 + seed % 7;
+  if (seed % 8 >= 5) config.retention = {.jobs = 1 + seed % 3, .interval = 10s};
+  return config;
 }
 
 class Simulation {
  public:
-  Simulation(uint64_t seed, bool trace) : time_(seed), scheduler_(time_, truth_, SettingsFor(seed), trace) {}
+  Simulation(uint64_t seed, const std::string& dir, bool trace)
+      : time_(seed), scheduler_(time_, truth_, ConfigFor(seed, dir), trace) {}
 
   // Every kind of fault and request at once.
   void RunStorm() {
     hasty_ = time_.OneIn(2);
     // Some must outlast a node's timeout, for attempts to overlap.
-    AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s});
+    AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s, .saves = true});
+    if (time_.OneIn(3)) Sometime([this] { users_.SubmitExperiment(); });
+    if (time_.OneIn(4)) Sometime([this] { users_.InterfereWithExperiment(); });
+    for (uint32_t tokens = time_.Pick(4); tokens > 0; --tokens) Sometime([this] { users_.UseToken(); });
+    Sometime([this] { scheduler_.CheckCopies(); });
     for (uint32_t jobs = 2 + time_.Pick(10); jobs > 0; --jobs)
-      Sometime([this] { Submit(Entangled(RandomSpec())); });
-    for (uint32_t steps = time_.Pick(12); steps > 0; --steps) Sometime([this] { StartSteps(); });
-    for (uint32_t requests = time_.Pick(6); requests > 0; --requests) Sometime([this] { Interfere(); });
+      Sometime([this] { Submit(users_.Entangled(users_.RandomSpec())); });
+    for (uint32_t steps = time_.Pick(12); steps > 0; --steps) Sometime([this] { users_.StartSteps(); });
+    for (uint32_t requests = time_.Pick(6); requests > 0; --requests)
+      Sometime([this] { users_.Interfere(AnyNode().name()); });
     for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Disturb(); });
     for (uint32_t faults = time_.Pick(6); faults > 0; --faults) Sometime([this] { Harm(); });
     Settle();
@@ -46,9 +61,11 @@ class Simulation {
 
   // Only faults that no job may notice.
   void RunCalm() {
-    AddNodes({});
-    for (uint32_t jobs = 2 + time_.Pick(4); jobs > 0; --jobs) Sometime([this] { Submit(RandomSpec()); });
-    for (uint32_t steps = time_.Pick(6); steps > 0; --steps) Sometime([this] { StartSteps(); });
+    AddNodes({.saves = true});
+    if (time_.OneIn(2)) Sometime([this] { users_.SubmitExperiment(); });
+    for (uint32_t jobs = 2 + time_.Pick(4); jobs > 0; --jobs)
+      Sometime([this] { Submit(users_.RandomSpec()); });
+    for (uint32_t steps = time_.Pick(6); steps > 0; --steps) Sometime([this] { users_.StartSteps(); });
     // Far enough apart that their outages do not add up to a node's timeout.
     for (Millis when = 0s; when < kStormLength; when += 20s) {
       time_.At(when + time_.UpTo(5s), [this] { Disturb(); });
@@ -58,22 +75,30 @@ class Simulation {
       Expect(job.attempt().number() == 0 && job.state() == pb::JobState::SUCCEEDED, 6,
              "job {} was disturbed: {}", id, job.message());
     }
+    for (const auto& [key, trial] : truth_.disk.trials)
+      Expect(trial.has_score(), 16, "trial {} has no score: {}", trial.number(), trial.message());
   }
 
   // One job and one fault, which must be named as the cause however the peers react.
   void RunSingleFault() {
-    AddNodes({.shortest_run = 5min});
+    AddNodes({.shortest_run = 10min, .reports_activity = true});
     pb::JobSpec spec;
     spec.set_on_node_lost("fail");
-    AddRole(spec, "node", nodes_.size()).set_gpus(Node::kGpus);
-    Submit(spec);
+    spec.set_hang_timeout_s(30);
+    users_.AddRole(spec, "node", nodes_.size()).set_gpus(Node::kGpus);
+    users_.Submit(spec);
     time_.RunUntil(30s);
     Node& node = AnyNode();
+    // The first five go with Node::Fault.
     constexpr std::array kReasons = {pb::Reason::EXIT_CODE, pb::Reason::SIGNAL,    pb::Reason::NODE_LOST,
-                                     pb::Reason::OOM,       pb::Reason::GPU_FAULT, pb::Reason::NODE_LOST};
+                                     pb::Reason::OOM,       pb::Reason::GPU_FAULT, pb::Reason::NODE_LOST,
+                                     pb::Reason::HANG};
     const uint32_t fault = time_.Pick(kReasons.size());
+    const pb::Reason::Value reason = kReasons.at(fault);
     if (time_.OneIn(2)) scheduler_.CrashSoon(time_.UpTo(60s));
-    if (fault == kReasons.size() - 1) {
+    if (reason == pb::Reason::HANG) {
+      truth_.hung_since = time_.now();
+    } else if (fault == kReasons.size() - 2) {
       node.Reboot(time_.UpTo(60s));
     } else {
       Expect(node.Inject(static_cast<Node::Fault>(fault)).has_value(), 9, "the job did not start");
@@ -82,8 +107,22 @@ class Simulation {
     while (!truth_.disk.jobs.at(1).has_failure() && time_.now() < 1h) time_.RunUntil(time_.now() + 10s);
     const pb::Failure failure = truth_.disk.jobs.at(1).failure();
     Settle();
-    Expect(failure.reason() == kReasons.at(fault) && failure.node() == node.name(), 7,
+    Expect(failure.reason() == reason && (failure.node() == node.name() || reason == pb::Reason::HANG), 7,
            "fault {} on {} was reported as: {}", fault, node.name(), failure.message());
+    Expect(reason != pb::Reason::EXIT_CODE || failure.message().find(Node::kException) != std::string::npos,
+           7, "the exception in the log is not named: {}", failure.message());
+  }
+
+  // The store goes back to a backup while jobs run, and while more have been submitted since.
+  void RunRestore() {
+    AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s});
+    for (uint32_t jobs = 2 + time_.Pick(8); jobs > 0; --jobs)
+      Sometime([this] { users_.Submit(users_.RandomSpec()); });
+    for (uint32_t faults = time_.Pick(3); faults > 0; --faults) Sometime([this] { Disturb(); });
+    const Millis backup_at = time_.UpTo(kStormLength / 2);
+    time_.At(backup_at, [this] { scheduler_.BackUp(); });
+    time_.At(backup_at + time_.UpTo(kStormLength / 2), [this] { scheduler_.Restore(time_.UpTo(30s)); });
+    Settle();
   }
 
   [[nodiscard]] size_t digest() const { return scheduler_.digest(); }
@@ -91,7 +130,6 @@ class Simulation {
  private:
   void Sometime(std::function<void()> task) { time_.At(time_.UpTo(kStormLength), std::move(task)); }
   Node& AnyNode() { return nodes_[time_.Pick(nodes_.size())]; }
-  uint64_t AnyJob() { return 1 + time_.Pick(std::max<uint64_t>(truth_.disk.cluster.last_job(), 1)); }
 
   void AddNodes(Node::Habits habits) {
     habits.on_death = [this](const std::string& attempt_uid) {
@@ -102,166 +140,16 @@ class Simulation {
     }
   }
 
-  pb::RoleSpec& AddRole(pb::JobSpec& spec, const std::string& name, uint32_t replicas) {
-    pb::RoleSpec& role = *spec.add_roles();
-    role.set_name(name);
-    role.set_replicas(replicas);
-    role.set_procs(1 + time_.Pick(2));
-    role.set_cpus(1);
-    role.add_command("train");
-    return role;
-  }
-
-  // Each fits on three idle nodes.
-  pb::JobSpec RandomSpec() {
-    pb::JobSpec spec;
-    spec.set_on_node_lost(std::array{"restart", "restart", "wait", "fail"}.at(time_.Pick(4)));
-    spec.set_max_restarts(time_.Pick(3));
-    spec.set_priority(static_cast<int>(time_.Pick(2)));
-    spec.set_project(time_.OneIn(2) ? "a" : "b");
-    // The model nodes do not enforce it, so some jobs outrun it.
-    spec.set_time_limit_s(30 * time_.Pick(3));
-    spec.set_grace_s(time_.Pick(10));
-    spec.set_linger_s(5 * time_.Pick(2));
-    pb::RoleSpec& worker = AddRole(spec, "worker", 1 + time_.Pick(3));
-    worker.set_spread(time_.OneIn(2));
-    if (time_.OneIn(4)) {
-      worker.set_min_replicas(worker.replicas());
-      worker.set_max_replicas(worker.replicas() + 2);
-    }
-    worker.set_gpus(time_.Pick(Node::kGpus + 1));
-    worker.set_cpus(1 + time_.Pick(Node::kCpus - 1));
-    if (time_.OneIn(3)) {
-      time_.OneIn(2) ? AddRole(spec, "chief", 1).set_leader(true)
-                     : AddRole(spec, "helper", 1).set_service(true);
-    }
-    return spec;
-  }
-
-  // Makes some of them preemptible or arrays, and lets some wait for a job that exists.
-  pb::JobSpec Entangled(pb::JobSpec spec) {
-    spec.set_preemptible(time_.OneIn(2));
-    if (time_.OneIn(4)) spec.set_array(Format("1-{}%{}", 1 + time_.Pick(3), time_.Pick(3)));
-    const auto other = truth_.disk.jobs.find(AnyJob());
-    if (other == truth_.disk.jobs.end() || time_.OneIn(2)) return spec;
-    spec.set_dependency(Format("{}:{}", std::array{"afterok", "afterany", "afternotok"}.at(time_.Pick(3)),
-                               core::LabelOf(other->second)));
-    spec.set_cancel_if_dependency_fails(true);
-    return spec;
-  }
-
-  // Several at once, so that some must wait.
-  void StartSteps() {
-    const uint64_t id = AnyJob();
-    for (uint32_t count = 1 + time_.Pick(3); count > 0; --count) {
-      core::StartStep start{id};
-      start.step.set_kind(pb::Step::SRUN);
-      start.step.set_kill_on_bad_exit(time_.OneIn(2));
-      pb::StepShape& shape = *start.step.mutable_shape();
-      shape.set_nodes(1 + time_.Pick(2));
-      shape.set_tasks(shape.nodes() + time_.Pick(2));
-      shape.set_exact(time_.OneIn(2));
-      Ask([start] { return start; });
-    }
-    if (time_.OneIn(3))
-      time_.After(time_.UpTo(time_.OneIn(2) ? 5ms : 5s),
-                  [this, id] { Ask([id] { return core::SignalStep{id, 0, 1, 0}; }); });
-  }
-
-  // Sends it until it is answered, at times twice at once. `input` is made afresh each time, as the server
-  // attaches the record that its store has then.
-  void Ask(
-      const std::function<std::optional<core::Input>()>& input,
-      const Scheduler::Answer& answer = [](const auto&) {}) {
-    const std::string key = std::to_string(++last_key_);
-    unanswered_.insert(key);
-    Retry(key, input, answer);
-  }
-
-  void Retry(const std::string& key, const std::function<std::optional<core::Input>()>& input,
-             const Scheduler::Answer& answer) {
-    const std::optional<core::Input> request = input();
-    if (!request) unanswered_.erase(key);
-    if (!unanswered_.contains(key)) return;
-    scheduler_.Request(key, *request, [this, key, answer](const Result<uint64_t>& outcome) {
-      // The answer itself may be lost.
-      if (time_.OneIn(5)) return;
-      unanswered_.erase(key);
-      answer(outcome);
-    });
-    time_.After(time_.OneIn(5) ? 0ms : 2s, [this, key, input, answer] { Retry(key, input, answer); });
-  }
-
   void Submit(pb::JobSpec spec) {
-    spec.set_name(Format("job{}", last_key_));
-    spec.set_wait_for_nodes(true);
-    ++submitted_;
-    const auto input = [this, spec, user = time_.OneIn(2) ? "one" : "two"] {
-      core::Submit submit{.user = user, .spec = spec, .payload = {}, .any_priority = true};
-      const std::string label = spec.dependency().substr(spec.dependency().find(':') + 1);
-      for (const auto& [id, job] : truth_.disk.jobs) {
-        if (core::LabelOf(job) == label) submit.awaited.push_back(job);
-      }
-      if (submit.awaited.empty()) submit.spec.clear_dependency();
-      return submit;
-    };
-    Ask(input, [this, name = spec.name()](const Result<uint64_t>& id) {
-      Expect(id.ok(), 9, "{} was refused", name);
-      Expect(truth_.disk.removed.contains(*id) ||
-                 (truth_.disk.jobs.contains(*id) && truth_.disk.jobs.at(*id).spec().name() == name),
-             1, "{} was acknowledged, but is not in the store", name);
-      if (hasty_ && time_.OneIn(4)) {
-        time_.After(time_.UpTo(30ms), [this, job = *id] { CancelAmidReconnects(job); });
-      }
+    users_.Submit(std::move(spec), time_.OneIn(4), [this](uint64_t job) {
+      if (hasty_ && time_.OneIn(4)) time_.After(time_.UpTo(30ms), [this, job] { CancelAmidReconnects(job); });
     });
   }
 
   // Orders that are sent again then share a batch with the cancellation.
   void CancelAmidReconnects(uint64_t job) {
     for (Node& node : nodes_) node.Reconnect();
-    time_.After(time_.UpTo(50ms), [this, job] { Ask([job] { return core::Cancel{job}; }); });
-  }
-
-  [[nodiscard]] core::Requeue ToRequeue(const pb::JobRecord& job, bool hold) const {
-    core::Requeue requeue{job, hold};
-    for (const auto& [id, other] : truth_.disk.jobs) {
-      if (id == job.array()) requeue.array = other;
-      requeue.awaited.push_back(other);
-    }
-    return requeue;
-  }
-
-  void Interfere() {
-    const uint64_t id = AnyJob();
-    const std::string node = AnyNode().name();
-    Ask([this, id, node, kind = time_.Pick(10), flag = time_.OneIn(2)]() -> std::optional<core::Input> {
-      const auto job = truth_.disk.jobs.find(id);
-      if (job == truth_.disk.jobs.end()) return std::nullopt;
-      switch (kind) {
-        case 0:
-          return core::Cancel{id};
-        case 1:
-          return core::Remove{job->second};
-        case 2:
-          return ToRequeue(job->second, flag);
-        case 3:
-          return core::SetHeld{id, true};
-        case 4:
-          return core::SendSignal{id, 10};
-        case 5:
-          return core::Expire{job->second};
-        case 6:
-          return core::Drain{node, "", flag, {node + "-gpu0"}};
-        case 7:
-          return core::Detach{id, flag ? 2U : 3U};
-        case 8:
-          return core::Amend{.job = job->second.array() != 0 ? job->second.array() : id,
-                             .priority = flag ? 2 : -1,
-                             .by_admin = true};
-        default:
-          return core::Drain{node, "", flag};
-      }
-    });
+    time_.After(time_.UpTo(50ms), [this, job] { users_.Cancel(job); });
   }
 
   void Disturb() {
@@ -311,17 +199,16 @@ class Simulation {
   // The administrator removes a node that is off, and it joins again afterwards.
   void Replace(Node& node) {
     node.Reboot(60s);
-    time_.After(2s + time_.UpTo(30s), [this, &node] {
-      Ask([&node]() -> std::optional<core::Input> {
-        return node.is_powered() ? std::nullopt : std::optional(core::RemoveNode{node.name()});
-      });
-    });
+    time_.After(2s + time_.UpTo(30s),
+                [this, &node] { users_.RemoveNode(node.name(), [&node] { return !node.is_powered(); }); });
   }
 
   [[nodiscard]] bool IsQuiet() const {
-    if (!scheduler_.is_up() || !unanswered_.empty() || !std::ranges::all_of(nodes_, &Node::is_empty)) {
+    if (!scheduler_.is_up() || !users_.is_idle() || !std::ranges::all_of(nodes_, &Node::is_empty)) {
       return false;
     }
+    const auto runs = [](const auto& entry) { return !entry.second.has_ended_at(); };
+    if (std::ranges::any_of(truth_.disk.experiments, runs)) return false;
     const core::State& state = scheduler_.state();
     const auto is_ready = [](const auto& entry) {
       return entry.second.standing == policy::Host::Standing::kReady;
@@ -335,44 +222,45 @@ class Simulation {
     time_.RunUntil(std::max(time_.now(), kStormLength + 5s));
     for (const Millis limit = time_.now() + 2h; !IsQuiet() && time_.now() < limit;
          time_.RunUntil(time_.now() + 10s)) {
-      for (const auto& [id, job] : truth_.disk.jobs) {
-        if (job.held() && !job.has_ended_at()) Ask([number = id] { return core::SetHeld{number, false}; });
-      }
-      for (const auto& [name, node] : truth_.disk.nodes) {
-        const auto is_out = [](const auto& gpu) { return !gpu.second.outage().empty(); };
-        if (node.drained() || std::ranges::any_of(node.gpus(), is_out)) {
-          Ask([drained = name] { return core::ResumeNode{drained}; });
-        }
-      }
+      users_.LetAllRun();
     }
     Expect(scheduler_.is_up(), 9, "the scheduler is down");
     CheckAtRest(truth_, scheduler_.state());
-    Expect(IsQuiet(), 9, "a node keeps a replica, or is not ready");
-    const size_t jobs =
-        truth_.disk.removed.size() - truth_.disk.removed_elements +
-        std::ranges::count_if(truth_.disk.jobs, [](const auto& entry) { return entry.second.array() == 0; });
-    Expect(jobs == submitted_, 1, "{} submissions made {} jobs", submitted_, jobs);
+    Expect(IsQuiet(), 9, "a node keeps a replica or is not ready, or an experiment has not ended");
+    // A restore forgets requests, so one that is sent again makes another job.
+    if (!truth_.was_restored) users_.CheckSubmissions();
+    users_.CheckTokens();
+    AwaitRetention();
+    scheduler_.CheckCopies();
+  }
+
+  void AwaitRetention() {
+    const server::RetentionLimits& limits = scheduler_.config().retention;
+    if (limits.jobs >= truth_.known_jobs.size()) return;
+    scheduler_.CancelCrash();
+    time_.RunUntil(time_.now() + 3 * limits.interval);
+    CheckNothingIsOverdue(truth_, limits.jobs);
   }
 
   Timeline time_;
   Truth truth_;
   Scheduler scheduler_;
   std::deque<Node> nodes_;
-  std::set<std::string> unanswered_;
-  uint64_t last_key_ = 0;
-  size_t submitted_ = 0;
+  Users users_{time_, truth_, scheduler_};
   // Users cancel jobs as they start.
   bool hasty_ = false;
 };
 
 }  // namespace
 
-size_t Simulate(uint64_t seed, bool trace) {
-  Simulation simulation(seed, trace);
+size_t Simulate(uint64_t seed, const std::string& dir, bool trace) {
+  Simulation simulation(seed, dir, trace);
   if (seed % 8 == 0) {
     simulation.RunCalm();
   } else if (seed % 8 == 1) {
     simulation.RunSingleFault();
+  } else if (seed % 16 == 2) {
+    simulation.RunRestore();
   } else {
     simulation.RunStorm();
   }

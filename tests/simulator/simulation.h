@@ -1,12 +1,12 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
+#include <string>
 
 namespace muster::sim {
 
-// Runs users and faults against a cluster, then lets it come to rest. Returns a digest of what was stored,
-// or throws a Violation.
-size_t Simulate(uint64_t seed, bool trace);
+// Runs one seed, and returns a digest of its events. Throws a Violation if an invariant does not hold. The
+// scheduler's logs and blobs go to `dir`, which must not exist and is removed again.
+size_t Simulate(uint64_t seed, const std::string& dir, bool trace);
 
 }  // namespace muster::sim

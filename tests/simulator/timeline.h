@@ -6,8 +6,8 @@
 #include <random>
 #include <stdexcept>
 
-#include "common/format.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/units.h"
 
 namespace muster::sim {
 
@@ -26,6 +26,10 @@ class Timeline {
   explicit Timeline(uint64_t seed) : random_(seed) {}
 
   [[nodiscard]] Millis now() const { return now_; }
+  // By a wall clock that is off by `error`.
+  [[nodiscard]] int64_t WallMicros(Millis error) const {
+    return (now_ + error + std::chrono::days(7)).count() * 1000;
+  }
   // Tasks for the same moment run in the order given.
   void At(Millis when, std::function<void()> task) { tasks_.emplace(std::max(when, now_), std::move(task)); }
   void After(Millis delay, std::function<void()> task) { At(now_ + delay, std::move(task)); }

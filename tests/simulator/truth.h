@@ -2,8 +2,10 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 
+#include "common/base/units.h"
 #include "proto/launch.pb.h"
 #include "proto/store.pb.h"
 
@@ -31,14 +33,15 @@ struct Life {
   std::set<uint32_t> steps_succeeded = {};
 };
 
-// The scheduler's store. A commit is all or nothing.
+// What the scheduler's store must have, by the records that it has committed.
 struct Disk {
   pb::ClusterRecord cluster;
   std::map<uint64_t, pb::JobRecord> jobs;
   std::set<uint64_t> removed;
-  size_t removed_elements = 0;
   std::map<std::string, pb::NodeRecord> nodes;
-  std::map<std::string, pb::RequestRecord> requests;
+  std::map<uint64_t, pb::ExperimentRecord> experiments;
+  // By experiment and number.
+  std::map<std::pair<uint64_t, uint32_t>, pb::TrialRecord> trials;
 };
 
 struct Truth {
@@ -53,6 +56,21 @@ struct Truth {
   std::map<std::string, std::set<pb::JobState::Value>> outcomes;
   // By job and attempt: steps that are stored, and have no outcome yet.
   std::map<std::pair<uint64_t, uint32_t>, std::set<uint32_t>> open_steps;
+  // By job: the latest time at which it has ended.
+  std::map<uint64_t, int64_t> ended_micros;
+
+  // The jobs and experiments whose removal a user has asked for, and those jobs for which that was
+  // acknowledged.
+  std::set<uint64_t> removals_asked;
+  std::set<uint64_t> removals_answered;
+  // By job: the outputs whose save the scheduler has acknowledged.
+  std::map<uint64_t, std::set<std::string>> saved_outputs;
+  // Since when all processes have been stuck, if they are.
+  std::optional<Millis> hung_since;
+  bool was_restored = false;
 };
+
+// Brings `truth` up to date with a record that has just been committed, and checks the record.
+void NoteRecord(Truth& truth, const pb::Record& record);
 
 }  // namespace muster::sim

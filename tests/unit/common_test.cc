@@ -1,12 +1,11 @@
 #include <random>
 
-#include "common/flags.h"
-#include "common/flags.h"
-#include "common/json.h"
-#include "common/log_lines.h"
+#include "common/base/text.h"
+#include "common/config/flags.h"
+#include "common/config/yaml.h"
 #include "common/net/address.h"
-#include "common/text.h"
-#include "common/yaml.h"
+#include "common/proto/json.h"
+#include "joblog/log_lines.h"
 #include "proto/api.pb.h"
 #include "tests/support.h"
 
@@ -167,13 +166,19 @@ TEST(Flags, TakeWholeNamesAndNoFlagAsAValue) {
       {{"--nodes", "--quiet"}, "--nodes needs a value"},
       {{"--nodes", "--", "a"}, "--nodes needs a value"},
       {{"-N"}, "--nodes needs a value"},
-      {{std::string("--nodes=1\0" "2", 11)}, "an argument has a NUL byte"}};
-  for (const auto& [args, expected] : cases) EXPECT_EQ(Parsed(ParseFlags, args, FlagOrder::kAnywhere), expected);
-  EXPECT_EQ(Parsed(ParseFlags, {"-q", "run.sh", "--", "-N"}, FlagOrder::kBeforeWords), "quiet=true run.sh,--,-N");
+      {{std::string("--nodes=1\0"
+                    "2",
+                    11)},
+       "an argument has a NUL byte"}};
+  for (const auto& [args, expected] : cases)
+    EXPECT_EQ(Parsed(ParseFlags, args, FlagOrder::kAnywhere), expected);
+  EXPECT_EQ(Parsed(ParseFlags, {"-q", "run.sh", "--", "-N"}, FlagOrder::kBeforeWords),
+            "quiet=true run.sh,--,-N");
 }
 
 TEST(Flags, ByGnuRulesTakeTheStartOfAName) {
-  EXPECT_EQ(Parsed(ParseGnuFlags, {"--no", "--quiet", "-sq", "a"}, FlagOrder::kAnywhere), "nodes=--quiet sync=q a");
+  EXPECT_EQ(Parsed(ParseGnuFlags, {"--no", "--quiet", "-sq", "a"}, FlagOrder::kAnywhere),
+            "nodes=--quiet sync=q a");
 }
 
 TEST(Address, ReadsTheUsualForms) {

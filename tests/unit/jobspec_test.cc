@@ -1,6 +1,6 @@
 #include <random>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "jobspec/formats/manifests/quantity.h"
 #include "jobspec/formats/submission.h"
 #include "jobspec/model/output_pattern.h"

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "scheduler/metrics/reader.h"
 #include "tests/support.h"
 

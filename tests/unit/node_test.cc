@@ -1,9 +1,9 @@
 #include <fcntl.h>
 
-#include "common/format.h"
+#include "common/base/format.h"
+#include "nodeagent/contract/replica_dir.h"
 #include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/ports.h"
-#include "nodeagent/supervisor/replica_dir.h"
 #include "tests/support.h"
 
 namespace muster::agent {
@@ -15,15 +15,15 @@ TEST(Inventory, DividesTheHostAndSimulatesOnlyWhenAsked) {
   std::vector<HostGpu> gpus(3);
   for (int card = 0; card < 3; ++card) gpus[card].about.set_uuid(Format("GPU-{}", card));
   const std::vector<Cpu> cpus = {{0, 0}, {1, 0}, {2, 1}, {3, 1}};
-  EXPECT_EQ(TakeShare("n", {}, cpus, gpus)->inventory.gpus_size(), 3);
-  EXPECT_EQ(TakeShare("n", {.slot = 1, .slots = 3}, cpus, gpus)->inventory.gpus(0).uuid(), "GPU-1");
-  EXPECT_THAT(Outcome(TakeShare("n", {.gpus = 4}, cpus, gpus)), HasSubstr("only 3 GPUs"));
-  const Share mixed =
-      *TakeShare("n", {.cpus = 2, .gpus = 2, .slot = 1, .slots = 2, .simulate_gpus = true}, cpus, gpus);
+  EXPECT_EQ(ChooseResources("n", {}, cpus, gpus)->inventory.gpus_size(), 3);
+  EXPECT_EQ(ChooseResources("n", {.slot = 1, .slots = 3}, cpus, gpus)->inventory.gpus(0).uuid(), "GPU-1");
+  EXPECT_THAT(Outcome(ChooseResources("n", {.gpus = 4}, cpus, gpus)), HasSubstr("only 3 GPUs"));
+  const NodeResources mixed =
+      *ChooseResources("n", {.cpus = 2, .gpus = 2, .slot = 1, .slots = 2, .simulate_gpus = true}, cpus, gpus);
   EXPECT_FALSE(mixed.inventory.gpus(0).simulated());
   EXPECT_TRUE(mixed.inventory.gpus(1).simulated());
   EXPECT_EQ(mixed.cpus.at(0).id, 2);
-  EXPECT_TRUE(TakeShare("n", {.cpus = 5}, cpus, gpus)->cpus.empty());
+  EXPECT_TRUE(ChooseResources("n", {.cpus = 5}, cpus, gpus)->cpus.empty());
 }
 
 TEST(Cpus, AreNearTheGpusAndSharedOnlyForWantOfOthers) {

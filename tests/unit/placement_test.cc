@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "tests/support.h"
 
 namespace muster::policy {

@@ -4,7 +4,7 @@
 #include <deque>
 #include <random>
 
-#include "common/format.h"
+#include "common/base/format.h"
 #include "scheduler/policy/forecast.h"
 #include "scheduler/policy/suggestions.h"
 #include "tests/support.h"
@@ -215,7 +215,7 @@ TEST(Backfill, NoGangStarvesWithoutLimits) {
     Site site(4);
     site.Submit({.length = 100'000h});
     const auto stream = [&] {
-      while (site.policy.board().waiting() < 4) site.Submit({.length = 1min * (1 + random() % 600)});
+      while (site.policy.queue_state().waiting() < 4) site.Submit({.length = 1min * (1 + random() % 600)});
       site.Pass(10min);
     };
     for (int step = 0; step < 300; ++step) stream();
@@ -328,7 +328,7 @@ TEST(Racks, AGangWaitsForOneIfTheRulesSaySo) {
   site.Submit({.gpus = 8, .constraint = "a"});
   site.Submit({.gpus = 8, .length = 9h, .constraint = "b"});
   const uint64_t gang = site.Submit({.nodes = 2, .gpus = 8});
-  EXPECT_EQ(Foresee(site.policy.board(), site.supply, site.now).starts.at(gang), site.now + 2h);
+  EXPECT_EQ(Foresee(site.policy.queue_state(), site.supply, site.now).starts.at(gang), site.now + 2h);
   site.Pass(1h);
   EXPECT_EQ(site.NodesOf(gang), "n0n2");
 }
@@ -358,8 +358,8 @@ TEST(Forecast, IsWhatHappensWhenJobsRunToTheirLimits) {
     std::mt19937 random(seed);
     Site site(3, {.users = {{"a", {.quota = {16, kNoLimit, kNoLimit}}}}});
     for (int count = 0; count < 30; ++count, site.Pass(7min)) site.Submit(RandomWish(random));
-    const Forecast forecast = Foresee(site.policy.board(), site.supply, site.now);
-    EXPECT_EQ(forecast.starts.size(), site.policy.board().waiting());
+    const Forecast forecast = Foresee(site.policy.queue_state(), site.supply, site.now);
+    EXPECT_EQ(forecast.starts.size(), site.policy.queue_state().waiting());
     site.Pass(1000h);
     for (const auto& [job, start] : forecast.starts)
       EXPECT_EQ(site.jobs[job].started.count(), start.count()) << seed;
@@ -377,7 +377,7 @@ TEST(Suggestions, StartAtOnce) {
     for (int count = 0; count < 8; ++count) job = site.Submit(RandomWish(random));
     if (site.HasStarted(job)) continue;
     pb::Explanation explanation;
-    Suggest(site.policy.board(), site.supply, job, site.now, explanation);
+    Suggest(site.policy.queue_state(), site.supply, job, site.now, explanation);
     if (explanation.suggestions().empty()) continue;
     const auto& options =
         explanation.suggestions(static_cast<int>(random() % explanation.suggestions_size())).options();

@@ -1,9 +1,9 @@
 #include <array>
 #include <random>
 
-#include "common/format.h"
-#include "common/saves/file_names.h"
-#include "common/saves/stored_changes.h"
+#include "common/base/format.h"
+#include "filetree/saves/file_names.h"
+#include "filetree/saves/stored_changes.h"
 #include "scheduler/blobs/inherit.h"
 #include "scheduler/blobs/listing.h"
 #include "tests/support.h"
@@ -130,8 +130,9 @@ class Saves : public testing::Test {
   Contents Fallback() { return FilesOf(Workspace(state_.saved().fallback())); }
 
   TempDir dir_;
-  BlobStore store_{
-      {dir_.path(), uint64_t{1} << 30, 0, [](const std::string&) { return std::vector<pb::TreeList>(); }}};
+  BlobStore store_{{dir_.path(), uint64_t{1} << 30, 0,
+                    [](const std::string&) { return std::vector<pb::TreeList>(); },
+                    [] { return Millis(0); }}};
   TreeCache trees_{store_, "owner"};
   pb::Attempt attempt_ = GangOf(2);
   pb::FileState state_;

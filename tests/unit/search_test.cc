@@ -2,8 +2,8 @@
 #include <cmath>
 #include <set>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "scheduler/tuning/suggest.h"
 #include "tests/unit/experiment.h"
 
@@ -16,7 +16,7 @@ using Values = std::vector<std::string>;
 
 const Values kModelling = {"tpe", "multivariate-tpe", "cmaes", "gp"};
 
-struct Campaign {
+struct SshRun {
   std::vector<Values> tried;
   std::vector<Observation> history;
 
@@ -24,10 +24,10 @@ struct Campaign {
 };
 
 // Each trial ends when `parallel` have started since. A loss that is not finite is a failure.
-Campaign Explore(const std::string& keys, size_t trials, const std::function<double(const Values&)>& loss_of,
-                 size_t parallel = 1) {
+SshRun Explore(const std::string& keys, size_t trials, const std::function<double(const Values&)>& loss_of,
+               size_t parallel = 1) {
   const pb::Search search = *SearchOf(keys);
-  Campaign run;
+  SshRun run;
   for (size_t next = 0; next + 1 < trials + parallel; ++next) {
     if (next < trials) {
       const Suggestion suggestion = Suggest(search, run.history);
@@ -81,7 +81,7 @@ TEST(Searching, AGridHasEachCombinationOnceAndRoundNumbers) {
 
 TEST(Searching, RepeatsNothingUntilAllHasBeenTried) {
   for (const std::string algorithm : {"random", "sobol", "tpe", "multivariate-tpe", "cmaes", "gp"}) {
-    const Campaign run = Explore(
+    const SshRun run = Explore(
         "parameters: {a: {min: 1, max: 4, type: int}, b: {min: 0, max: 1, step: 0.5}, c: [x, y]}, "
         "algorithm: " +
             algorithm,
@@ -104,10 +104,10 @@ TEST(Searching, LearnsWithTrialsInFlightAndFailures) {
     std::vector<double> bests;
     int64_t late_failures = 0;
     for (int seed = 0; seed < 5; ++seed) {
-      const Campaign run = Explore(Format("algorithm: {}, seed: {}, ", algorithm, seed) +
-                                       "parameters: {lr: {min: 1e-6, max: 10, log: true}, n: {min: 0, max: "
-                                       "100, type: int}, kind: [a, b, c]}",
-                                   80, Bowl, 4);
+      const SshRun run = Explore(Format("algorithm: {}, seed: {}, ", algorithm, seed) +
+                                     "parameters: {lr: {min: 1e-6, max: 10, log: true}, n: {min: 0, max: "
+                                     "100, type: int}, kind: [a, b, c]}",
+                                 80, Bowl, 4);
       EXPECT_EQ(std::set(run.tried.begin(), run.tried.end()).size(), 80) << algorithm;
       bests.push_back(run.best());
       late_failures +=
@@ -133,7 +133,7 @@ TEST(Searching, GoesOnWhateverTheScoresAreAndFollowsItsSeed) {
     const std::string keys =
         "parameters: {a: {min: 0, max: 1}, b: {min: 0, max: 1}}, algorithm: " + algorithm;
     for (const auto& loss : losses) {
-      const Campaign run = Explore(keys, 40, loss, 8);
+      const SshRun run = Explore(keys, 40, loss, 8);
       EXPECT_EQ(std::set(run.tried.begin(), run.tried.end()).size(), 40) << algorithm;
       for (const Values& values : run.tried) EXPECT_NEAR(std::stod(values[0]), 0.5, 0.5) << algorithm;
     }
@@ -143,7 +143,7 @@ TEST(Searching, GoesOnWhateverTheScoresAreAndFollowsItsSeed) {
 }
 
 TEST(Searching, HyperbandGivesMoreResourceToTheBest) {
-  const Campaign run = Explore(
+  const SshRun run = Explore(
       "algorithm: {name: hyperband, resource: n}, parameters: {x: {min: 0, max: 1}, n: {min: 1, max: 9, "
       "type: int}}",
       60, [](const Values& values) { return std::stod(values[0]); }, 2);

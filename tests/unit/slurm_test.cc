@@ -2,13 +2,13 @@
 #include <numeric>
 #include <random>
 
-#include "common/format.h"
-#include "common/hostlist.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/formats/begin.h"
 #include "jobspec/formats/submission.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/hostlist.h"
 #include "jobspec/model/output_pattern.h"
 #include "scheduler/policy/step_layout.h"
 #include "tests/support.h"
@@ -104,7 +104,7 @@ TEST(StepLayout, TasksComeOnceAndFitWhatIsFree) {
   const auto below = [&](uint32_t bound) { return static_cast<uint32_t>(random() % bound); };
   int laid_out = 0;
   for (int round = 0; round < 5000; ++round) {
-    std::vector<policy::StepRoom> rooms(1 + below(4));
+    std::vector<policy::StepCapacity> replicas(1 + below(4));
     std::vector<uint32_t> capacities;
     pb::StepShape shape;
     shape.set_nodes(1 + below(3));
@@ -113,12 +113,12 @@ TEST(StepLayout, TasksComeOnceAndFitWhatIsFree) {
     shape.set_gpus_per_task(below(2));
     shape.set_cyclic(below(2) == 0);
     shape.set_exact(true);
-    for (policy::StepRoom& room : rooms) {
-      room = {8, below(9), std::vector<std::string>(below(5))};
-      capacities.push_back(std::min<uint32_t>(room.free_cpus / shape.cpus_per_task(),
-                                              shape.gpus_per_task() > 0 ? room.free_gpus.size() : 8));
+    for (policy::StepCapacity& replica : replicas) {
+      replica = {8, below(9), std::vector<std::string>(below(5))};
+      capacities.push_back(std::min<uint32_t>(replica.free_cpus / shape.cpus_per_task(),
+                                              shape.gpus_per_task() > 0 ? replica.free_gpus.size() : 8));
     }
-    const auto parts = policy::LayOutStep(shape, rooms);
+    const auto parts = policy::LayOutStep(shape, replicas);
     std::vector<uint32_t> best = capacities;
     std::ranges::sort(best, std::greater());
     best.resize(shape.nodes());

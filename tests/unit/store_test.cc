@@ -2,6 +2,7 @@
 
 #include <rocksdb/db.h>
 
+#include "scheduler/store/rocksdb_database.h"
 #include "tests/support.h"
 
 namespace muster::store {
@@ -73,6 +74,69 @@ TEST_F(StoreTest, BoundsTheEventLogs) {
   EXPECT_EQ(history.size(), kFirstJobEvents + kLastJobEvents);
   EXPECT_EQ(history.front().sequence(), 1);
   EXPECT_EQ(history.back().sequence(), kKeptEvents + 5);
+}
+
+pb::Record ClusterOf(const std::string& id, uint64_t epoch) {
+  pb::Record record;
+  record.mutable_cluster()->set_id(id);
+  record.mutable_cluster()->set_epoch(epoch);
+  return record;
+}
+
+std::map<std::string, std::string> ContentsOf(const Database& db) {
+  std::map<std::string, std::string> contents;
+  const Status scanned = db.MakeScan({"", "\xFF"})(
+      [&](std::string_view key, std::string_view value) { return contents.emplace(key, value).second; });
+  EXPECT_EQ(Outcome(scanned), "ok");
+  return contents;
+}
+
+// A leader that has made its store, founded a cluster, and used a GPU in two commits.
+class CommitLogTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    pb::Record usage;
+    usage.mutable_usage()->set_gpu_ms(5);
+    for (const pb::Record& record : {ClusterOf("a", 1), usage, usage}) Commit(record);
+  }
+
+  void Commit(const pb::Record& record) { ASSERT_EQ(Outcome(leader_->Commit({&record, 1})), "ok"); }
+
+  TempDir dir_;
+  std::vector<pb::Commit> commits_;
+  Result<std::unique_ptr<Database>> opened_ = OpenRocksDb(dir_.path() + "/leader");
+  const Database& leader_db_ = **opened_;
+  Result<Store> leader_ = Store::Open(std::move(*opened_), "leader", {},
+                                      [this](const pb::Commit& commit) { commits_.push_back(commit); });
+  Result<std::unique_ptr<Database>> follower_db_ = OpenRocksDb(dir_.path() + "/follower");
+  Result<CommitLog> follower_ = CommitLog::Open(**follower_db_, {});
+};
+
+TEST_F(CommitLogTest, AFollowerEqualsTheLeaderHoweverOftenItGetsACommit) {
+  pb::Record dropped;
+  dropped.set_events_dropped(true);
+  for (const pb::Record& record : {EventOf(0, 0), dropped}) Commit(record);
+  for (size_t newest = 0; newest < commits_.size(); ++newest) {
+    follower_ = CommitLog::Open(**follower_db_, {});
+    for (size_t index = 0; index <= newest; ++index)
+      ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
+  }
+  EXPECT_EQ(ContentsOf(**follower_db_), ContentsOf(leader_db_));
+  EXPECT_EQ(follower_->position().index(), 6);
+  EXPECT_TRUE(leader_->Events(0, 9)->empty());
+}
+
+TEST_F(CommitLogTest, AFollowerRefusesWhatDoesNotContinueItsHistory) {
+  for (const int index : {0, 1}) ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
+  EXPECT_THAT(Outcome(follower_->Replay(commits_[3])), HasSubstr("commit 4 cannot follow commit 2"));
+  pb::Commit other = commits_[2];
+  other.mutable_position()->set_epoch(2);
+  EXPECT_THAT(Outcome(follower_->Replay(other)), HasSubstr("of epoch 2, not 1"));
+  other.mutable_position()->set_cluster("b");
+  EXPECT_THAT(Outcome(follower_->Replay(other)), HasSubstr("of cluster b, not a"));
+  commits_[2].mutable_position()->set_term(1);
+  ASSERT_EQ(Outcome(follower_->Replay(commits_[2])), "ok");
+  EXPECT_THAT(Outcome(follower_->Replay(commits_[3])), HasSubstr("of term 0, which has ended"));
 }
 
 TEST_F(StoreTest, RefusesANewerFormat) {

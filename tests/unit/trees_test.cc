@@ -3,9 +3,9 @@
 #include <array>
 #include <random>
 
-#include "common/format.h"
-#include "common/trees/destination.h"
-#include "common/trees/source.h"
+#include "common/base/format.h"
+#include "filetree/trees/destination.h"
+#include "filetree/trees/source.h"
 #include "scheduler/blobs/blob_store.h"
 #include "tests/support.h"
 
@@ -87,7 +87,8 @@ TEST(Trees, AnEntryCannotTakeFarMoreMemoryThanItsBytes) {
 TEST(BlobStore, CollectsOnlyWhatNoJobAndNoUploadNeeds) {
   const TempDir dir;
   std::vector<pb::TreeList> stored(1);
-  blobs::BlobStore store({dir.path(), uint64_t{1} << 20, 0, [&](const std::string&) { return stored; }});
+  blobs::BlobStore store({dir.path(), uint64_t{1} << 20, 0, [&](const std::string&) { return stored; },
+                          [] { return Millis(0); }});
   const auto has = [&](const std::string& content) { return store.Get("owner", {NameOf(content)}).ok(); };
   const std::string tree = *store.Write("owner", {{"f", EntryAt("f", pb::FileEntry::FILE, "needed")}});
   EXPECT_EQ(store.Offer("owner", tree)->missing(0), NameOf("needed"));

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster::jobspec {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "common/yaml.h"
+#include "common/config/yaml.h"
 #include "jobspec/formats/draft.h"
 
 namespace muster::jobspec {

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "common/yaml.h"
+#include "common/config/yaml.h"
 #include "jobspec/formats/draft.h"
 
 namespace muster::jobspec {

@@ -1,9 +1,9 @@
 // PyTorchJob, TFJob, JAXJob, XGBoostJob and MPIJob.
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "jobspec/formats/manifests/kinds.h"
 #include "jobspec/formats/manifests/pod.h"
 #include "jobspec/model/limits.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "jobspec/formats/manifests/quantity.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"

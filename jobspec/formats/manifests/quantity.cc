@@ -4,7 +4,7 @@
 #include <cmath>
 #include <map>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace muster::jobspec {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "common/result.h"
+#include "common/base/result.h"
 
 namespace muster::jobspec {
 

@@ -1,8 +1,8 @@
 // Kubeflow Trainer's TrainJob, with its runtime.
 #include <algorithm>
 
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
 #include "jobspec/formats/manifests/kinds.h"
 #include "jobspec/formats/manifests/pod.h"
 #include "jobspec/formats/presets.h"

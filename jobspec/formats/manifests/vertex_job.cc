@@ -3,9 +3,9 @@
 #include <array>
 #include <cmath>
 
-#include "common/files.h"
-#include "common/format.h"
-#include "common/text.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/files.h"
 #include "jobspec/formats/manifests/kinds.h"
 #include "jobspec/formats/manifests/pod.h"
 #include "jobspec/model/limits.h"

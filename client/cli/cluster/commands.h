@@ -1,0 +1,15 @@
+// The commands that show the cluster as a whole. Each function is in a file of its own.
+#pragma once
+
+#include "client/cli/command/command.h"
+
+namespace muster::cli {
+
+std::vector<Command> ConsoleCommands();
+std::vector<Command> SharingCommands();
+std::vector<Command> UsageCommands();
+std::vector<Command> SimulateCommands();
+std::vector<Command> GpuCommands();
+std::vector<Command> ClusterCommands();
+
+}  // namespace muster::cli

@@ -1,0 +1,1 @@
+muster_library(client_cli_command command.cc USES client_session HIDES common_proto)

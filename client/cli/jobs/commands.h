@@ -1,0 +1,17 @@
+// The commands that submit, inspect and control jobs and experiments. Each function is in a file of its own.
+#pragma once
+
+#include "client/cli/command/command.h"
+
+namespace muster::cli {
+
+std::vector<Command> SubmitCommands();
+std::vector<Command> QueryCommands();
+std::vector<Command> LogCommands();
+std::vector<Command> FileCommands();
+std::vector<Command> ControlCommands();
+std::vector<Command> InteractiveCommands();
+std::vector<Command> TransferCommands();
+std::vector<Command> TuneCommands();
+
+}  // namespace muster::cli

@@ -1,0 +1,186 @@
+#include "client/session/job_upload.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "apiclient/transfer.h"
+#include "client/requests/jobs.h"
+#include "client/term/terminal.h"
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
+#include "filetree/trees/links.h"
+#include "filetree/trees/project.h"
+
+namespace muster::cli {
+namespace {
+
+constexpr size_t kMaxNamedLinks = 20;
+
+bool IsShared(const pb::Cluster& cluster, const std::string& path) {
+  return std::ranges::any_of(cluster.shared_paths(),
+                             [&](const std::string& dir) { return IsWithin(path, dir); });
+}
+
+bool HoldsHome(const std::string& dir) {
+  const auto holds = [&](const std::string& home) {
+    std::error_code ignored;
+    return home.starts_with('/') && IsWithin(std::filesystem::weakly_canonical(home, ignored).string(), dir);
+  };
+  return dir == "/" || holds(GetEnv("HOME")) || holds(LookUpAccount(geteuid()).home);
+}
+
+std::string NameBiggest(std::vector<std::pair<uint64_t, std::string>> sizes, size_t count) {
+  std::ranges::sort(sizes, std::greater());
+  sizes.resize(std::min(sizes.size(), count));
+  std::vector<std::string> names;
+  names.reserve(sizes.size());
+  for (const auto& [bytes, name] : sizes) names.push_back(Format("{} ({})", name, FormatBytes(bytes)));
+  return Join(names, ", ");
+}
+
+Error TooLarge(const std::string& dir, const trees::Entries& entries, uint64_t limit_mib) {
+  std::vector<std::pair<uint64_t, std::string>> files;
+  std::map<std::string, uint64_t> by_top;
+  for (const auto& [path, entry] : entries) {
+    if (entry.size() == 0) continue;
+    files.emplace_back(entry.size(), path);
+    if (const size_t slash = path.find('/'); slash != std::string::npos) {
+      by_top[path.substr(0, slash + 1)] += entry.size();
+    }
+  }
+  std::vector<std::pair<uint64_t, std::string>> dirs;
+  dirs.reserve(by_top.size());
+  for (const auto& [name, bytes] : by_top) dirs.emplace_back(bytes, name);
+  return Invalid(
+      Format("the snapshot of {} would be {}, over the limit of {}; the biggest files are {}{}", dir,
+             FormatBytes(trees::TotalBytes(entries)), FormatMebibytes(limit_mib), NameBiggest(files, 5),
+             dirs.empty() ? "" : "; the biggest directories, " + NameBiggest(dirs, 3)),
+      "name them in .musterignore, or pass --no-sync");
+}
+
+Result<std::string> SendTree(client::Client& client, trees::Source& source, trees::Entries entries,
+                             const std::string& what) {
+  source.Hash(entries, ProgressLine("reading " + what).meter());
+  if (!source.unreadable().empty()) {
+    return Invalid(source.unreadable().front().message, "make it readable, or name it in .musterignore");
+  }
+  auto tree = client::Upload(client, source, entries, ProgressLine("sending " + what).meter());
+  return tree.ok() ? tree : tree.error().At(what);
+}
+
+std::string_view ExplainDangling(trees::DanglingLink::Cause cause) {
+  using enum trees::DanglingLink::Cause;
+  switch (cause) {
+    case kOutside:
+      return "leads out of the snapshot, so it works only on nodes that have its target; copy the target "
+             "into the directory, or move it to a shared path";
+    case kRelative:
+      return "leaves the snapshot by a relative path; link to the target's absolute path, or copy the target "
+             "into the directory";
+    case kLeftOut:
+      return "leads to something that the snapshot leaves out; bring that back with a '!' line in "
+             ".musterignore, or name the link there";
+    case kNowhere:
+      break;
+  }
+  return "leads nowhere; mend the link, or name it in .musterignore";
+}
+
+void WarnOfDanglingLinks(const pb::Cluster& cluster, const std::string& dir, const trees::Entries& entries) {
+  const auto links =
+      trees::FindDanglingLinks(dir, entries, {cluster.shared_paths().begin(), cluster.shared_paths().end()});
+  for (const auto& link : std::span(links).first(std::min(links.size(), kMaxNamedLinks))) {
+    Warn(Format("the link {} -> {} {}", Quoted(link.path), Quoted(entries.at(link.path).target()),
+                ExplainDangling(link.cause)));
+  }
+  if (links.size() > kMaxNamedLinks) {
+    Warn(Count(links.size() - kMaxNamedLinks, "more link") + " of the snapshot may dangle on the nodes");
+  }
+}
+
+// The snapshot of the job that this command runs in, if that is of the same directory. With that job's
+// changes, which a job that it submits inherits, it is all of the directory.
+std::optional<std::string> SnapshotOfParent(client::Client& client, const pb::JobSpec& spec) {
+  const std::string id = GetEnv("MUSTER_JOB_ID");
+  const auto parent = id.empty() ? Error{} : client::GetJob(client, Printable(id), client::Detail::kBrief);
+  if (!parent.ok() || parent->spec().snapshot().empty() || parent->spec().dir() != spec.dir())
+    return std::nullopt;
+  return parent->spec().snapshot();
+}
+
+Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
+  if (const std::string venv = GetEnv("VIRTUAL_ENV");
+      IsWithin(venv, spec.dir()) && spec.requirements().empty() && spec.roles(0).image().empty()) {
+    Warn("the virtual environment " + Quoted(venv) +
+         " does not travel; unless the nodes have it, pass --requirements");
+  }
+  trees::Source source(spec.dir());
+  auto project = trees::ListProject(source, client.endpoint().local_dir);
+  if (!project.ok()) {
+    return Invalid("the snapshot: " + project.error().message,
+                   "name what need not travel in .musterignore, or pass --no-sync");
+  }
+  if (project->git_failure) {
+    Warn(
+        Format("the snapshot may lack files that git tracks but ignores ({}); make `git ls-files` work "
+               "there, or name them with '!' in .musterignore",
+               project->git_failure->message));
+  }
+  trees::Entries& entries = project->entries;
+  for (const pb::RoleSpec& role : spec.roles()) {
+    if (IsWithin(role.image(), spec.dir())) entries.erase(role.image().substr(spec.dir().size() + 1));
+  }
+  if (trees::TotalBytes(entries) > cluster.snapshot_limit_mib() << 20) {
+    spec.set_snapshot(SnapshotOfParent(client, spec).value_or(""));
+    return spec.snapshot().empty() ? TooLarge(spec.dir(), entries, cluster.snapshot_limit_mib()) : Status();
+  }
+  WarnOfDanglingLinks(cluster, spec.dir(), entries);
+  MUSTER_ASSIGN(*spec.mutable_snapshot(), SendTree(client, source, std::move(entries), "the snapshot"));
+  return {};
+}
+
+// One that is not here may be on the nodes.
+Status SendImages(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
+  std::map<std::string, std::string> sent;
+  for (pb::RoleSpec& role : *spec.mutable_roles()) {
+    const std::string& path = role.image();
+    if (!path.starts_with('/') || IsShared(cluster, path) || !Exists(path)) continue;
+    if (!sent.contains(path)) {
+      trees::Source source(DirName(path));
+      MUSTER_ASSIGN(trees::Entries entries, source.ListFile(BaseName(path)));
+      MUSTER_ASSIGN(sent[path], SendTree(client, source, std::move(entries), "the image"));
+    }
+    role.set_image_tree(sent[path]);
+  }
+  return {};
+}
+
+void LeaveHome(pb::JobSpec& spec) {
+  Note("a home directory is not sent unasked, so the job runs in your home on each node; --sync sends it");
+  for (pb::RoleSpec& role : *spec.mutable_roles()) {
+    if (role.chdir() == spec.dir()) role.clear_chdir();
+  }
+  spec.clear_dir();
+}
+
+}  // namespace
+
+Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec) {
+  MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  MUSTER_TRY(SendImages(client, cluster, spec));
+  if (spec.dir().empty() || spec.sync() == "never" ||
+      (spec.sync() == "auto" && IsShared(cluster, spec.dir()))) {
+    return true;
+  }
+  if (spec.sync() == "auto" && HoldsHome(spec.dir())) {
+    LeaveHome(spec);
+  } else {
+    MUSTER_TRY(SendSnapshot(client, cluster, spec));
+  }
+  return false;
+}
+
+}  // namespace muster::cli

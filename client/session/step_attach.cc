@@ -1,0 +1,288 @@
+#include "client/session/step_attach.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "client/term/signals.h"
+#include "client/term/terminal.h"
+#include "common/base/text.h"
+#include "common/net/event_loop.h"
+#include "common/os/process.h"
+
+namespace muster::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+pb::Window WindowOf(int fd) {
+  winsize size{};
+  ioctl(fd, TIOCGWINSZ, &size);
+  pb::Window window;
+  window.set_rows(size.ws_row);
+  window.set_columns(size.ws_col);
+  return window;
+}
+
+// Keys go to the step as they are typed.
+class RawTerminal {
+ public:
+  explicit RawTerminal(int fd) : fd_(fd >= 0 && tcgetattr(fd, &usual_) == 0 ? fd : -1) {
+    termios raw = usual_;
+    cfmakeraw(&raw);
+    if (fd_ >= 0) tcsetattr(fd_, TCSADRAIN, &raw);
+  }
+  RawTerminal(const RawTerminal&) = delete;
+  RawTerminal& operator=(const RawTerminal&) = delete;
+  ~RawTerminal() { Restore(); }
+
+  void Restore() const {
+    if (fd_ >= 0) tcsetattr(fd_, TCSADRAIN, &usual_);
+  }
+
+ private:
+  termios usual_{};
+  int fd_;
+};
+
+// The caller's thread takes the output. One more sends the input, and another the signals.
+class Attachment {
+ public:
+  Attachment(client::Client& client, pb::StepRef ref, const StepIo& io, Signals& signals, Millis beat)
+      : client_(client),
+        ref_(std::move(ref)),
+        io_(io),
+        signals_(signals),
+        beat_(beat),
+        terminal_(io.terminal ? io.input : -1) {}
+
+  Result<pb::ReadLogsResponse> Run() {
+    MUSTER_ASSIGN(over_, MakePipe());
+    std::jthread control([this] { Control(); });
+    std::jthread input([this] {
+      if (io_.input >= 0) (void)SendInput();
+    });
+    const Status streamed = io_.stream >= 0 ? TakeStream() : Status();
+    auto last = streamed.ok() ? TakeLog() : streamed.error();
+    over_.write.Close();
+    return last;
+  }
+
+ private:
+  [[nodiscard]] client::Client NewClient() const {
+    client::Client client(client_.endpoint());
+    client.ExpectScheduler();
+    client.WaitOutAnyOutage();
+    client.InterruptOn(over_.read.get());
+    return client;
+  }
+
+  Result<pb::ExchangeResult> Exchange(client::Client& client, const pb::Exchange* exchange,
+                                      client::Deadline deadline = client::kNoDeadline) const {
+    pb::ExchangeStepRequest request;
+    *request.mutable_step() = ref_;
+    if (exchange != nullptr) *request.mutable_exchange() = *exchange;
+    return client.Call<pb::ExchangeResult>("ExchangeStep", request, deadline);
+  }
+
+  Status Signal(client::Client& client, int number) const {
+    pb::SignalStepRequest request;
+    *request.mutable_step() = ref_;
+    request.set_signal(number);
+    MUSTER_TRY(client.Change<pb::SignalStepResponse>("SignalStep", request));
+    return {};
+  }
+
+  // Empty at its end. kInterrupted once the step is over.
+  [[nodiscard]] Result<std::string> ReadInput() const {
+    std::array<pollfd, 2> watched = {{{over_.read.get(), POLLIN, 0}, {io_.input, POLLIN, 0}}};
+    while (poll(watched.data(), watched.size(), -1) < 0 || watched[0].revents == 0) {
+      // In the background, a read would stop this process.
+      if (const pid_t foreground = tcgetpgrp(io_.input); foreground > 0 && foreground != getpgrp()) {
+        (void)AwaitReadable(over_.read.get(), 200ms);
+        continue;
+      }
+      std::string bytes(size_t{64} << 10, '\0');
+      const ssize_t size = read(io_.input, bytes.data(), bytes.size());
+      if (size < 0 && (errno == EAGAIN || errno == EINTR)) continue;
+      bytes.resize(std::max<ssize_t>(size, 0));
+      return bytes;
+    }
+    return Error{ErrorCode::kInterrupted};
+  }
+
+  Status SendInput() const {
+    client::Client client = NewClient();
+    pb::Exchange exchange;
+    // A terminal's size goes first.
+    for (bool reads = !io_.terminal; !exchange.input_ends(); reads = true) {
+      exchange.set_input_offset(exchange.input_offset() + exchange.input().size());
+      MUSTER_ASSIGN(*exchange.mutable_input(), reads ? ReadInput() : std::string());
+      exchange.set_input_ends(reads && exchange.input().empty());
+      pb::ExchangeResult result;
+      while (!result.delivered() ||
+             result.input_offset() < exchange.input_offset() + exchange.input().size()) {
+        if (io_.terminal) *exchange.mutable_window() = WindowOf(io_.input);
+        MUSTER_ASSIGN(result, Exchange(client, &exchange));
+        if (result.input_closed()) return {};
+      }
+    }
+    return {};
+  }
+
+  void Control() const {
+    client::Client client = NewClient();
+    client.InterruptOn(signals_.fd());
+    std::array<pollfd, 2> watched = {{{over_.read.get(), POLLIN, 0}, {signals_.fd(), POLLIN, 0}}};
+    client::Deadline deadline = io_.deadline;
+    for (int interrupts = 0;;) {
+      poll(watched.data(), watched.size(),
+           static_cast<int>(std::clamp(deadline - net::MonotonicNow(), 0ms, beat_).count()));
+      if (watched[0].revents != 0) return;
+      int number = signals_.Take();
+      if (number == 0 && net::MonotonicNow() >= deadline) {
+        number = SIGTERM;
+        deadline = client::kNoDeadline;
+      }
+      interrupts += number == SIGINT ? 1 : 0;
+      const bool stops = number == SIGTERM || number == SIGHUP || (number == SIGINT && interrupts == 2);
+      // A job outlives its terminal.
+      if (interrupts == 3 || (stops && ref_.number() == 0)) {
+        terminal_.Restore();
+        _exit(128 + number);
+      }
+      if (number == 0 || number == SIGWINCH) {
+        pb::Exchange resize;
+        *resize.mutable_window() = WindowOf(io_.input);
+        (void)Exchange(client, number == SIGWINCH && io_.terminal ? &resize : nullptr, net::MonotonicNow());
+      } else {
+        (void)Signal(client, stops ? 0 : number);
+      }
+    }
+  }
+
+  Status TakeStream() {
+    pb::Exchange exchange;
+    exchange.set_output_offset(0);
+    for (pb::ExchangeResult result; !result.output_ends();) {
+      MUSTER_ASSIGN(result, Exchange(client_, &exchange));
+      if (!WriteAll(io_.stream, result.output()).ok()) return Signal(client_, 0);
+      exchange.set_output_offset(exchange.output_offset() + result.output().size());
+    }
+    io_.on_stream_end();
+    return {};
+  }
+
+  Result<pb::ReadLogsResponse> TakeLog() {
+    pb::ReadLogsRequest request;
+    request.set_job(ref_.job());
+    request.set_attempt(ref_.attempt());
+    request.set_step(ref_.number());
+    request.set_wait_ms(client::WaitMillis(client::kNoDeadline));
+    if (ref_.number() == 0) request.add_ranks(0);
+    while (true) {
+      MUSTER_ASSIGN(pb::ReadLogsResponse page, client_.Call<pb::ReadLogsResponse>("ReadLogs", request));
+      for (const pb::LogStream& stream : page.streams())
+        (*request.mutable_offsets())[stream.rank()] = stream.offset();
+      if (const Status shown = io_.on_page(page); !shown.ok()) {
+        MUSTER_TRY(Signal(client_, 0));
+        return shown.error();
+      }
+      if (page.complete()) return page;
+    }
+  }
+
+  client::Client& client_;
+  const pb::StepRef ref_;
+  const StepIo& io_;
+  Signals& signals_;
+  const Millis beat_;
+  const RawTerminal terminal_;
+  // Closed when the step is over.
+  Pipe over_;
+};
+
+}  // namespace
+
+Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, const StepIo& io) {
+  Signals signals =
+      io.takes_signals ? Signals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH} : Signals{};
+  request.mutable_command()->set_input(io.input >= 0);
+  if (io.terminal) *request.mutable_command()->mutable_pty() = WindowOf(io.input);
+  client.WaitOutAnyOutage();
+  client.InterruptOn(signals.fd());
+  const auto started = client.Change<pb::StartStepResponse>("StartStep", request);
+  client.InterruptOn(-1);
+  MUSTER_TRY(started);
+  if (!started->step().has_started_at() && !started->step().has_ended_at()) io.on_waiting();
+  const Millis beat = std::min<Millis>(Millis(started->attend_timeout_ms()) / 4, 30s);
+  MUSTER_ASSIGN(pb::ReadLogsResponse last, Attachment(client, started->ref(), io, signals, beat).Run());
+  if (last.incomplete()) Warn("a node has not delivered all of the step's output");
+  return std::move(*last.mutable_step());
+}
+
+Status AttachToCommand(client::Client& client, const std::string& job, const StepIo& io) {
+  Signals signals{SIGTERM, SIGHUP, SIGWINCH};
+  pb::StepRef ref;
+  ref.set_job(job);
+  for (pb::ReadLogsResponse last; !last.last(); ref.set_attempt(ref.attempt() + 1)) {
+    MUSTER_ASSIGN(last, Attachment(client, ref, io, signals, 1h).Run());
+  }
+  return {};
+}
+
+int UsefulInput() {
+  struct stat input{};
+  struct stat nothing{};
+  if (fstat(STDIN_FILENO, &input) != 0) return -1;
+  return S_ISCHR(input.st_mode) && stat("/dev/null", &nothing) == 0 && input.st_rdev == nothing.st_rdev
+             ? -1
+             : STDIN_FILENO;
+}
+
+pb::StartStepRequest ExecRequest(const std::string& job, const std::vector<uint32_t>& positions,
+                                 const std::vector<std::string>& args) {
+  pb::StartStepRequest request;
+  request.set_job(job);
+  request.mutable_command()->mutable_args()->Assign(args.begin(), args.end());
+  pb::Step& step = *request.mutable_step();
+  step.set_kind(pb::Step::EXEC);
+  step.set_name(args.empty() ? "shell" : Shorten(Printable(BaseName(args[0])), 32));
+  step.set_attended(true);
+  pb::StepShape& shape = *step.mutable_shape();
+  shape.mutable_include()->Assign(positions.begin(), positions.end());
+  shape.set_nodes(static_cast<uint32_t>(positions.size()));
+  shape.set_tasks(shape.nodes());
+  shape.set_overlap(true);
+  return request;
+}
+
+Status PassOn(const pb::ReadLogsResponse& page) {
+  for (const pb::LogPiece& piece : page.pieces()) {
+    const Status written =
+        WriteAll(piece.is_error() || piece.gap_bytes() > 0 ? STDERR_FILENO : STDOUT_FILENO, piece.data());
+    if (!written.ok())
+      return errno == EPIPE ? Error{ErrorCode::kInterrupted, "its reader has gone"} : written.error();
+  }
+  return {};
+}
+
+std::vector<std::string> StepErrors(const pb::Step& step) {
+  std::vector<std::string> errors;
+  if (!step.error().empty()) errors.push_back(step.error());
+  for (const pb::Step::Part& part : step.parts()) {
+    for (const pb::Process& process : part.processes()) {
+      if (!process.error().empty() && std::ranges::count(errors, process.error()) == 0)
+        errors.push_back(process.error());
+    }
+  }
+  return errors;
+}
+
+}  // namespace muster::cli

@@ -1,2 +1,0 @@
-muster_library(common_trees destination.cc git.cc ignore.cc links.cc pattern.cc project.cc source.cc tree.cc
-               USES common proto_files HIDES common_net dep::zstd)

@@ -1,0 +1,3 @@
+# Each folder uses only those before it.
+add_subdirectory(trees)
+add_subdirectory(saves)

@@ -1,0 +1,1 @@
+muster_library(filetree_saves file_names.cc path_choice.cc stored_changes.cc USES filetree_trees proto_store)

@@ -1,0 +1,27 @@
+// Which files of a directory go into a job's snapshot. python/muster/_project.py makes the same choice.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "filetree/trees/source.h"
+
+namespace muster::trees {
+
+struct Project {
+  // The entries have no blobs yet.
+  Entries entries;
+  // The first repository about which git did not answer. Its tracked files may be missing if they are
+  // ignored.
+  std::optional<Error> git_failure;
+};
+
+// Of these rules, the first that applies to a path decides:
+//  1. .git, .muster, virtual environments (which cannot be moved) and the directory `without` stay out.
+//  2. What .musterignore names stays out, and what it names with "!" goes in.
+//  3. What git tracks goes in.
+//  4. What git ignores stays out. Each submodule or nested repository has its own rules.
+// `without` may be empty. What cannot be read is recorded in `source`.
+Result<Project> ListProject(Source& source, const std::string& without);
+
+}  // namespace muster::trees

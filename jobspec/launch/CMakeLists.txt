@@ -1,0 +1,1 @@
+muster_library(jobspec_launch replica_orders.cc USES proto_store HIDES filetree_saves jobspec_model)

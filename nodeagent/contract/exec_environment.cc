@@ -1,0 +1,235 @@
+#include "nodeagent/contract/exec_environment.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "filetree/saves/job_dirs.h"
+
+namespace muster::supervisor {
+namespace {
+
+void Overlay(Environment& environment, const google::protobuf::Map<std::string, std::string>& layer) {
+  for (const auto& [name, value] : layer) environment[name] = value;
+}
+
+void Prepend(std::string& list, const std::string& dir) { list = dir + (list.empty() ? "" : ":" + list); }
+
+void AddSecrets(const pb::Prepare& prepare, Environment& environment) {
+  for (const std::string& name : prepare.secret_variables()) {
+    if (prepare.secrets().contains(name)) environment[name] = prepare.secrets().at(name);
+  }
+}
+
+void AddImage(const pb::ExecEnvironment& exec_env, Environment& environment) {
+  environment["PATH"] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+  environment.try_emplace("HOME", "/root");
+  Overlay(environment, exec_env.image_env());
+  // CUDA's images ask for all GPUs this way.
+  environment["NVIDIA_VISIBLE_DEVICES"] = "void";
+}
+
+Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                            const pb::ExecEnvironment& exec_env) {
+  const pb::Prepare& prepare = plan.prepare();
+  Environment environment;
+  if (prepare.has_container()) {
+    AddImage(exec_env, environment);
+  } else {
+    Overlay(environment, plan.login_env());
+    Overlay(environment, prepare.payload().environment());
+  }
+  // Programs put sockets there, whose paths have at most 107 bytes.
+  constexpr size_t kLongestTempDir = 60;
+  if (const std::string temp = TempDirOf(plan.seen_user_dir());
+      HasOwnDirs(prepare) && temp.size() <= kLongestTempDir)
+    environment["TMPDIR"] = temp;
+  Overlay(environment, prepare.env());
+  AddSecrets(prepare, environment);
+  if (!exec_env.virtual_env().empty()) {
+    environment["VIRTUAL_ENV"] = exec_env.virtual_env();
+    environment.erase("PYTHONHOME");
+    Prepend(environment["PATH"], exec_env.virtual_env() + "/bin");
+  }
+  if (!prepare.payload().import_dir().empty()) {
+    Prepend(environment["PYTHONPATH"], SeenPath(plan, prepare.payload().import_dir()));
+  }
+  if (!prepare.modules().empty()) Prepend(environment["PYTHONPATH"], ModulesDir(dir));
+  // For `muster checkpoint`.
+  const std::string programs = ":" + (prepare.has_container() ? kContainerPrograms : plan.programs_dir());
+  if ((":" + environment["PATH"] + ":").find(programs + ":") == std::string::npos)
+    environment["PATH"] += programs;
+  environment["PWD"] = exec_env.work_dir();
+  return environment;
+}
+
+// Before the variables of its rank and node.
+Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                            const pb::ExecEnvironment& exec_env, const pb::Start& start) {
+  const pb::StepCommand& command = start.command();
+  Environment environment = command.replaces_env() ? Environment() : UserEnvironment(dir, plan, exec_env);
+  if (command.replaces_env()) AddSecrets(plan.prepare(), environment);
+  Overlay(environment, start.job_env());
+  Overlay(environment, command.env());
+  environment["PWD"] = exec_env.work_dir();
+  if (command.has_container()) {
+    const Environment outside = environment;
+    AddImage(exec_env, environment);
+    for (const std::string& name : command.container_env()) {
+      if (outside.contains(name)) environment[name] = outside.at(name);
+    }
+    return environment;
+  }
+  if (plan.prepare().links().empty()) return environment;
+  std::string& path = environment.try_emplace("PATH", kDefaultPath).first->second;
+  if (path.find(dir.LinksDir()) == std::string::npos) Prepend(path, dir.LinksDir());
+  if (start.args_size() > 1 &&
+      (start.args(1) == "--login" ||
+       (start.args(1).starts_with('-') && start.args(1).find('l') != std::string::npos))) {
+    environment.try_emplace("BASH_ENV", Resolve(dir.LinksDir(), kBashEnv));
+  }
+  return environment;
+}
+
+}  // namespace
+
+bool FilesTravel(const pb::Prepare& prepare) { return prepare.has_files() && prepare.files().dir().empty(); }
+
+bool HasOwnDirs(const pb::Prepare& prepare) { return FilesTravel(prepare) || !prepare.snapshot().empty(); }
+
+bool WorksInImage(const pb::Prepare& prepare) {
+  return prepare.has_container() &&
+         (prepare.chdir().empty() || !IsWithin(Normalize(prepare.chdir()), prepare.dir()));
+}
+
+bool SavesFiles(const pb::Prepare& prepare) {
+  return HasOwnDirs(prepare) || (prepare.has_files() && WorksInImage(prepare));
+}
+
+bool NeedsStager(const pb::Prepare& prepare) {
+  return FilesTravel(prepare) || prepare.files().inherits() || prepare.has_container() ||
+         !prepare.snapshot().empty() || !prepare.requirements().empty() || !prepare.packages().empty() ||
+         !prepare.modules().empty() || !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
+         !prepare.files().resume_dir().empty();
+}
+
+uint64_t MemoryLimitMib(const pb::Prepare& prepare) {
+  return prepare.memory_uncapped() ? 0 : prepare.placement().memory_mib();
+}
+
+// Podman and pip need room, however little the job does.
+uint64_t StagerMemoryMib(const pb::Prepare& prepare) {
+  constexpr uint64_t kLeast = 2048;
+  return MemoryLimitMib(prepare) == 0 ? 0 : std::max(MemoryLimitMib(prepare), kLeast);
+}
+
+std::string ModulesDir(const ReplicaDir& dir) { return dir.UserDir() + "/modules"; }
+
+std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare) {
+  return prepare.files().dir().empty() ? dir.UserDir() : prepare.files().dir();
+}
+
+std::string SeenFilesDir(const pb::SupervisorPlan& plan) {
+  return plan.prepare().files().dir().empty() ? plan.seen_user_dir() : plan.prepare().files().dir();
+}
+
+std::string SeenPath(const pb::SupervisorPlan& plan, const std::string& path) {
+  const pb::Prepare& prepare = plan.prepare();
+  if (!path.starts_with('/') || plan.seen_workspace() == prepare.dir()) return path;
+  const std::string whole = Normalize(path);
+  // Another replica on this host asks for a step in its own workspace, which has a fixed path beside this
+  // one's.
+  if (const std::string base = DirName(plan.seen_user_dir());
+      BaseName(base).ends_with("jobs") && IsWithin(whole, base))
+    return plan.seen_user_dir() + whole.substr(std::min(whole.find('/', base.size() + 1), whole.size()));
+  if (prepare.snapshot().empty() || !IsWithin(whole, prepare.dir())) return path;
+  return Resolve(plan.seen_workspace(), "./" + whole.substr(prepare.dir().size()));
+}
+
+std::string RealPath(const ReplicaDir& dir, const pb::SupervisorPlan& plan, const std::string& seen) {
+  const std::string path = Normalize(seen);
+  if (!HasOwnDirs(plan.prepare()) || IsWithin(path, dir.path()) ||
+      IsWithin(path, plan.prepare().files().dir()))
+    return seen;
+  if (IsWithin(path, plan.seen_user_dir())) return dir.UserDir() + path.substr(plan.seen_user_dir().size());
+  if (!IsWithin(path, plan.seen_workspace())) return seen;
+  return WorkspaceDir(dir.UserDir()) + path.substr(plan.seen_workspace().size());
+}
+
+pb::ExecEnvironment PlainExecEnvironment(const pb::SupervisorPlan& plan) {
+  pb::ExecEnvironment exec_env;
+  exec_env.set_work_dir(SeenPath(plan, plan.prepare().chdir()));
+  if (exec_env.work_dir().empty() && !plan.prepare().has_container()) {
+    exec_env.set_work_dir(plan.login_env().at("HOME"));
+  }
+  return exec_env;
+}
+
+Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
+  // The replica's own directory is a link while it lies at its fixed path.
+  const std::string files = FilesDir(dir, prepare) + (prepare.files().dir().empty() ? "/" : "");
+  const Error in_the_way{ErrorCode::kDenied, Quoted(files) + " belongs to another user",
+                         "have it removed, or submit again"};
+  // A parent that others' jobs need too takes the mode of its own parent.
+  if (struct stat above{}; !IsDirectory(DirName(files)) &&
+                           stat(DirName(DirName(files)).c_str(), &above) == 0 &&
+                           mkdir(DirName(files).c_str(), 0700) == 0) {
+    chmod(DirName(files).c_str(), above.st_mode & 07777);
+  }
+  if (const Status made = MakeDirs(files); !made.ok()) {
+    return Error{
+        ErrorCode::kFailed, made.error().message,
+        "checkpoints and outputs go there, so every node must have it and you must be able to write to it"};
+  }
+  // File servers may give root another name.
+  if (struct stat status{}; lstat(files.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+                            (status.st_uid != geteuid() && geteuid() != 0)) {
+    return in_the_way;
+  }
+  for (const std::string& wanted : prepare.make_dirs()) MUSTER_TRY(MakeDirs(wanted, 0777));
+  MUSTER_TRY(MakeDirs(CheckpointDir(files)));
+  return MakeDirs(OutputDir(files));
+}
+
+Environment SetupEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                             const pb::ExecEnvironment& exec_env) {
+  Environment environment = UserEnvironment(dir, plan, exec_env);
+  Overlay(environment, plan.prepare().setup_env());
+  Overlay(environment, plan.node_env());
+  return environment;
+}
+
+Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                               const pb::ExecEnvironment& exec_env, const pb::Start& start,
+                               const pb::ProcessLaunch& launch) {
+  Environment environment = StepEnvironment(dir, plan, exec_env, start);
+  // Listed, so that a job submitted from this one can tell them from the user's choices.
+  std::vector<std::string> defaulted;
+  for (const auto& [name, value] : Environment(start.default_env().begin(), start.default_env().end())) {
+    if (environment.try_emplace(name, value).second) defaulted.push_back(name + "=" + value);
+  }
+  environment["MUSTER_DEFAULTED"] = Join(defaulted, " ");
+  Overlay(environment, start.env());
+  Overlay(environment, launch.env());
+  Overlay(environment, plan.node_env());
+  return environment;
+}
+
+std::vector<std::string> CommandLine(const ReplicaDir& dir, const pb::Prepare& prepare,
+                                     const pb::ExecEnvironment& exec_env, const pb::Start& start) {
+  if (start.step() != 0 && start.command().args().empty()) {
+    return {"/bin/sh", "-c", R"sh(exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)")sh"};
+  }
+  if (start.step() != 0) return {start.command().args().begin(), start.command().args().end()};
+  std::vector<std::string> command(start.args().begin(), start.args().end());
+  if (!exec_env.script().empty())
+    std::ranges::replace(command, dir.path() + "/" + prepare.script_path(), exec_env.script());
+  if (!command.empty() && !prepare.container().keep_entrypoint()) return command;
+  if (command.empty()) command.assign(exec_env.default_args().begin(), exec_env.default_args().end());
+  command.insert(command.begin(), exec_env.entrypoint().begin(), exec_env.entrypoint().end());
+  return command;
+}
+
+}  // namespace muster::supervisor

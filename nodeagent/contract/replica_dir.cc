@@ -1,0 +1,154 @@
+#include "nodeagent/contract/replica_dir.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "common/base/format.h"
+
+namespace muster::supervisor {
+namespace {
+
+constexpr size_t kMaxFileBytes = size_t{64} << 20;
+constexpr size_t kStatusBytesPerProcess = 4 * kMaxErrorWidth + 128;
+
+struct StatusHeader {
+  uint32_t size;
+  uint32_t checksum;
+};
+
+uint32_t Checksum(std::string_view bytes) {
+  return static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+}
+
+size_t StatusBytes(const pb::SupervisorPlan& plan, size_t more_entries) {
+  return (plan.prepare().procs() + 5 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes;
+}
+
+// A repeated order replaces the file while the supervisor may be reading it.
+Status WriteMessage(const std::string& path, const google::protobuf::MessageLite& message) {
+  MUSTER_TRY(WriteFile(path + ".new", message.SerializeAsString()));
+  return rename((path + ".new").c_str(), path.c_str()) == 0 ? Status() : SystemError("cannot write " + path);
+}
+
+template <typename Message>
+Result<Message> ReadMessage(const std::string& path) {
+  MUSTER_ASSIGN(const std::string bytes, ReadFile(path, kMaxFileBytes));
+  Message message;
+  if (bytes.empty() || !message.ParseFromString(bytes)) {
+    return Error{ErrorCode::kFailed, path + " is damaged"};
+  }
+  return message;
+}
+
+}  // namespace
+
+std::string ReplicaDir::SpoolPath(uint32_t step, uint32_t rank) const {
+  return Format("{}/log-{}-{}", path_, step, rank);
+}
+
+Status ReplicaDir::Create(const pb::SupervisorPlan& plan) const {
+  MUSTER_TRY(MakeDirs(path_));
+  if (plan.switch_user() && chmod(path_.c_str(), 0711) != 0) return SystemError("cannot open up " + path_);
+  MUSTER_TRY(WriteFile(path_ + "/status", std::string(StatusBytes(plan, 0), '\0')));
+  return WriteFile(path_ + "/plan", plan.SerializeAsString());
+}
+
+Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {
+  MUSTER_ASSIGN(pb::SupervisorPlan plan, ReadMessage<pb::SupervisorPlan>(path_ + "/plan"));
+  if (plan.format_version() <= kDirFormatVersion) return plan;
+  return Error{ErrorCode::kConflict,
+               Format("{} has format {}, and this release reads format {}", path_, plan.format_version(),
+                      kDirFormatVersion),
+               "run the release that wrote it, or a newer one"};
+}
+
+Status ReplicaDir::WriteStart(const pb::Start& start) const { return WriteMessage(path_ + "/start", start); }
+
+Status ReplicaDir::WriteSteps(pb::Steps steps) const {
+  Status status;
+  for (pb::Steps::Wanted& wanted : *steps.mutable_wanted()) {
+    if (!wanted.has_start()) continue;
+    // Without the file, the supervisor reports that step's failure.
+    if (Status written = WriteMessage(Format("{}/start-{}", path_, wanted.number()), wanted.start());
+        !written.ok())
+      status = written;
+    wanted.clear_start();
+  }
+  MUSTER_TRY(WriteMessage(path_ + "/steps", steps));
+  return status;
+}
+
+Result<pb::Steps> ReplicaDir::ReadSteps() const { return ReadMessage<pb::Steps>(path_ + "/steps"); }
+
+Result<pb::Start> ReplicaDir::TakeStart(uint32_t step) const {
+  const std::string path = Format("{}/start-{}", path_, step);
+  auto start = ReadMessage<pb::Start>(path);
+  unlink(path.c_str());
+  return start;
+}
+
+Status ReplicaDir::ReserveStatus(const pb::SupervisorPlan& plan, size_t entries) const {
+  MUSTER_ASSIGN(const Fd file, Open(path_ + "/status", O_RDWR));
+  errno = posix_fallocate(file.get(), 0, static_cast<off_t>(StatusBytes(plan, entries)));
+  return errno == 0 ? Status() : SystemError("cannot make room for its status");
+}
+
+Result<pb::Start> ReplicaDir::ReadStart() const { return ReadMessage<pb::Start>(path_ + "/start"); }
+
+bool ReplicaDir::HasStart() const { return Exists(path_ + "/start"); }
+
+Status ReplicaDir::WriteStatus(const pb::ReplicaStatus& status) const {
+  const std::string message = status.SerializeAsString();
+  const StatusHeader header{static_cast<uint32_t>(message.size()), Checksum(message)};
+  MUSTER_ASSIGN(const Fd file, Open(path_ + "/status", O_WRONLY));
+  return WriteAll(file.get(), std::string(reinterpret_cast<const char*>(&header), sizeof(header)) + message);
+}
+
+Result<pb::ReplicaStatus> ReplicaDir::ReadStatus() const {
+  MUSTER_ASSIGN(const Fd file, Open(path_ + "/status", O_RDONLY));
+  MUSTER_ASSIGN(const std::string front, ReadAt(file.get(), 0, sizeof(StatusHeader)));
+  StatusHeader header{};
+  if (front.size() == sizeof(header)) std::memcpy(&header, front.data(), sizeof(header));
+  pb::ReplicaStatus status;
+  if (header.size > 0 && header.size <= kMaxFileBytes) {
+    MUSTER_ASSIGN(const std::string message, ReadAt(file.get(), sizeof(header), header.size));
+    if (Checksum(message) == header.checksum && status.ParseFromString(message)) return status;
+  }
+  return Error{ErrorCode::kFailed, path_ + " has no whole status"};
+}
+
+bool ReplicaDir::LendUserDir(const std::string& path) const {
+  if (renameat2(AT_FDCWD, UserDir().c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0) return false;
+  if (symlink(path.c_str(), UserDir().c_str()) == 0) return true;
+  rename(path.c_str(), UserDir().c_str());
+  return false;
+}
+
+void ReplicaDir::ReclaimUserDir() const {
+  std::error_code is_no_link;
+  const std::string lent = std::filesystem::read_symlink(UserDir(), is_no_link);
+  if (!is_no_link && unlink(UserDir().c_str()) == 0) rename(lent.c_str(), UserDir().c_str());
+}
+
+Status ReplicaDir::Sync() const {
+  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(path_));
+  // In this order the status, which comes last, vouches for the spools.
+  for (const std::string& name : names) {
+    if (!name.starts_with("log-") && name != "plan" && name != "status") continue;
+    MUSTER_ASSIGN(const Fd file, Open(Resolve(path_, name), O_RDONLY));
+    if (fdatasync(file.get()) != 0) return SystemError("cannot sync " + path_);
+  }
+  MUSTER_TRY(SyncDir(path_));
+  return SyncDir(DirName(path_));
+}
+
+void ReplicaDir::Disown() const { unlink((path_ + "/plan").c_str()); }
+
+bool ReplicaDir::IsDisowned() const { return !Exists(path_ + "/plan"); }
+
+}  // namespace muster::supervisor

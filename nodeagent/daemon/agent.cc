@@ -1,0 +1,266 @@
+#include "nodeagent/daemon/agent.h"
+
+#include <thread>
+
+#include "common/base/version.h"
+#include "common/daemon/systemd.h"
+#include "common/logging/logging.h"
+
+namespace muster::agent {
+
+Agent::Agent(net::EventLoop& loop, Setup setup)
+    : loop_(loop),
+      setup_(std::move(setup)),
+      gpus_(
+          loop,
+          {setup_.driver, setup_.node_context.resources.gpus, setup_.node_context.boot_id,
+           setup_.config.gpu_interval, setup_.config.gpu_idle_memory_mib},
+          [this] { return replicas_.GpuHolders(); }, [this] { SendHeartbeat(); }),
+      replicas_(loop, setup_.node_context, gpus_,
+                {.on_status = [this](const Replica& replica) { OnStatus(replica); },
+                 .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
+      unsent_files_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
+      step_io_(loop, setup_.route, replicas_),
+      doctor_probe_(loop, setup_.config, setup_.node_context.resources.inventory.driver(),
+                    [this](pb::ExamResult result) {
+                      pb::AgentMessage message;
+                      *message.mutable_exam() = std::move(result);
+                      Send(std::move(message));
+                    }),
+      watcher_(loop, replicas_, setup_.config.py_spy),
+      health_(loop,
+              {setup_.config.health_check, setup_.config.health_interval, setup_.config.health_timeout,
+               setup_.config.name},
+              [this] { SendHeartbeat(); }),
+      submit_socket_(loop, setup_.route),
+      shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
+      control_(loop, setup_.route, "/agent/control",
+               {.on_open = [this] { SayHello(); },
+                .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
+                .on_close = [this](const Error& error) { OnTrouble(error); }}),
+      heartbeat_(loop),
+      renewal_(loop) {}
+
+Status Agent::Start() {
+  MUSTER_TRY(replicas_.Adopt());
+  for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
+  log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
+            replicas_.all().size());
+  // So that no job is offered a GPU that a stranger has.
+  gpus_.Refresh([this] { control_.Dial(); });
+  RenewLater();
+  health_.Start();
+  return {};
+}
+
+void Agent::RenewLater() {
+  renewal_.Start(TimeToRenewal(setup_.identity), [this] {
+    std::thread([this, identity = setup_.identity] {
+      loop_.Post([this, certificate = RenewCertificate(setup_.config, identity)] { OnRenewal(certificate); });
+    }).detach();
+  });
+}
+
+void Agent::OnRenewal(const Result<std::string>& certificate) {
+  const auto adopt = [&]() -> Status {
+    Identity renewed = setup_.identity;
+    MUSTER_ASSIGN(renewed.credential.certificate, certificate);
+    MUSTER_ASSIGN(*setup_.route.tls, MakeTls(renewed));
+    setup_.identity = renewed;
+    return Save(renewed, setup_.config.state_dir);
+  };
+  const Status adopted = adopt();
+  const std::string error = adopted.ok() ? "" : adopted.error().Line();
+  if (std::exchange(last_renewal_error_, error) != error && !error.empty()) log::Warn("{}", error);
+  RenewLater();
+}
+
+void Agent::SayHello() {
+  const std::string address = setup_.config.address.empty() ? control_.LocalAddress() : setup_.config.address;
+  const auto interface = net::InterfaceOf(address);
+  if (!interface.ok()) return control_.Break(interface.error());
+  pb::AgentMessage message;
+  pb::Hello& hello = *message.mutable_hello();
+  hello.set_protocol(pb::Protocol::CURRENT);
+  hello.set_version(std::string(kVersion));
+  hello.set_boot_id(setup_.node_context.boot_id);
+  hello.set_trouble(replicas_.Trouble());
+  *hello.mutable_inventory() = setup_.node_context.resources.inventory;
+  for (const auto& [uuid, reading] : gpus_.readings()) *hello.add_gpus() = reading;
+  hello.mutable_inventory()->set_address(address);
+  hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
+  hello.mutable_inventory()->set_interface(*interface);
+  hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
+  for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
+  Send(std::move(message));
+  control_.ExpectWord(timeout_);
+}
+
+void Agent::OnMessage(std::string_view bytes) {
+  pb::SchedulerMessage message;
+  if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
+    return control_.Break(Invalid("its message is malformed"));
+  }
+  if (message.has_refusal()) return control_.Break(Invalid("it refuses this node: " + message.refusal()));
+  if (message.cluster_id() != setup_.identity.cluster_id || message.epoch() < setup_.identity.epoch) {
+    return control_.Break(Invalid("it serves another cluster, or an earlier state of this one"));
+  }
+  if (message.has_welcome()) OnWelcome(message);
+  control_.ExpectWord(timeout_);
+  Obey(message);
+}
+
+void Agent::OnWelcome(const pb::SchedulerMessage& message) {
+  if (std::exchange(setup_.identity.epoch, message.epoch()) != message.epoch()) {
+    if (const Status saved = Save(setup_.identity, setup_.config.state_dir); !saved.ok()) {
+      log::Warn("{}", saved.error().Line());
+    }
+  }
+  const std::string status = Format("{} at {}", systemd::kConnected, setup_.route.scheduler.Text());
+  log::Info("{}", status);
+  last_trouble_.clear();
+  timeout_ = Millis(message.welcome().timeout_ms());
+  control_.ResetBackOff();
+  Beat(Millis(message.welcome().heartbeat_ms()));
+  // Whatever broke the last control connection may have broken that one without a sign.
+  for (Link* link : SideLinks()) link->DialAfter(Millis(message.welcome().side_links_after_ms()));
+  if (std::ranges::any_of(replicas_.all(), [](const auto& entry) { return entry.second->has_ended(); }))
+    shipper_.link().Hurry();
+  const Status listening =
+      message.welcome().submit_host() ? submit_socket_.Listen(setup_.config.socket) : Status();
+  if (!listening.ok()) log::Warn("{}", listening.error().Line());
+  systemd::ReportStatus(status);
+  setup_.on_ready();
+}
+
+void Agent::OnTrouble(const Error& error) {
+  heartbeat_.Cancel();
+  for (Link* link : SideLinks()) link->Hold();
+  if (std::exchange(last_trouble_, error.message) == error.message) return;
+  if (error.code == ErrorCode::kDenied) {
+    log::Warn("if this node was removed, run `muster node join` on it with a new token");
+  }
+  const std::string status = Format("no connection to the scheduler at {}, and trying again: {}",
+                                    setup_.route.scheduler.Text(), error.Line());
+  log::Warn("{}", status);
+  systemd::ReportStatus(status);
+}
+
+void Agent::Beat(Millis interval) {
+  heartbeat_.Start(interval, [this, interval] {
+    SendHeartbeat();
+    watcher_.Measure();
+    Beat(interval);
+  });
+}
+
+void Agent::SendHeartbeat() {
+  pb::AgentMessage message;
+  pb::Heartbeat& beat = *message.mutable_heartbeat();
+  beat.set_trouble(replicas_.Trouble());
+  if (health_.failure()) beat.set_check_failure(*health_.failure());
+  beat.mutable_activity_samples()->Assign(watcher_.activity_samples().begin(),
+                                          watcher_.activity_samples().end());
+  for (const auto& [uuid, reading] : gpus_.readings()) *beat.add_gpus() = reading;
+  for (const auto& [key, replica] : replicas_.all()) {
+    const auto usage = replica->has_ended() ? std::nullopt : replica->cgroups().job.Usage();
+    if (!usage) continue;
+    pb::Heartbeat::ReplicaUsage& entry = *beat.add_replicas();
+    *entry.mutable_id() = replica->report().id();
+    *entry.mutable_usage() = *usage;
+  }
+  Send(std::move(message));
+}
+
+void Agent::Obey(const pb::SchedulerMessage& message) {
+  if (message.has_prepare() || message.has_steps()) {
+    for (Link* link : SideLinks()) link->Hurry();
+  }
+  if (message.has_prepare()) {
+    replicas_.Prepare(message.prepare());
+  } else if (message.has_start()) {
+    if (Replica* replica = Require(message.start().id())) replica->Start(message.start());
+  } else if (message.has_stop()) {
+    if (Replica* replica = Require(message.stop().id())) replica->Stop(message.stop());
+  } else if (message.has_signal()) {
+    if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
+  } else if (message.has_steps()) {
+    if (Replica* replica = replicas_.Find(KeyOf(message.steps().id()))) replica->SetSteps(message.steps());
+  } else if (message.has_exam()) {
+    doctor_probe_.Examine(message.exam());
+  } else if (message.has_inspect()) {
+    watcher_.Inspect(message.inspect(), [this](pb::Inspection inspection) {
+      pb::AgentMessage answer;
+      *answer.mutable_inspection() = std::move(inspection);
+      Send(std::move(answer));
+    });
+  } else if (message.has_forget()) {
+    const std::string key = KeyOf(message.forget().id());
+    if (replicas_.Find(key) == nullptr) return;
+    forgotten_.insert(key);
+    if (shipper_.ProgressOf(key) != LogShipper::Progress::kShipping) OnLogsStored(key);
+  }
+}
+
+Replica* Agent::Require(const pb::ReplicaId& id) {
+  if (Replica* replica = replicas_.Find(KeyOf(id))) return replica;
+  pb::AgentMessage message;
+  *message.mutable_report()->mutable_id() = id;
+  message.mutable_report()->set_logs_stored(true);
+  message.mutable_report()->set_logs_incomplete(true);
+  message.mutable_report()->mutable_status()->set_phase(pb::ReplicaStatus::GONE);
+  message.mutable_report()->mutable_status()->set_error("its node no longer has it");
+  Send(std::move(message));
+  return nullptr;
+}
+
+void Agent::OnStatus(const Replica& replica) {
+  // First, so that the job is not placed here again.
+  if (replica.report().status().node_at_fault()) SendHeartbeat();
+  const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };
+  if (replica.has_ended() && std::ranges::any_of(replica.report().status().processes(), has_failed))
+    health_.RunSoon();
+  // Its job waits for its logs.
+  if (replica.has_ended()) shipper_.link().Hurry();
+  shipper_.Update(replica);
+  pb::AgentMessage message;
+  *message.mutable_report() = ReportOf(replica);
+  Send(std::move(message));
+}
+
+void Agent::OnLogsStored(const std::string& key) {
+  pb::AgentMessage message;
+  if (shipper_.ProgressOf(key) == LogShipper::Progress::kShipping || forgotten_.erase(key) == 0) {
+    *message.mutable_report() = ReportOf(*replicas_.Find(key));
+    return Send(std::move(message));
+  }
+  const Replica& replica = *replicas_.Find(key);
+  // Its directory then stays, and the next connection tries again.
+  if (const Status kept = replica.has_unsaved_files() ? unsent_files_.Keep(replica) : Status(); !kept.ok()) {
+    return log::Warn("{}", kept.error().Line());
+  }
+  shipper_.Drop(key);
+  replicas_.Remove(key);
+}
+
+pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
+  pb::ReplicaReport report = replica.report();
+  const LogShipper::Progress progress = shipper_.ProgressOf(KeyOf(report.id()));
+  report.set_logs_stored(progress != LogShipper::Progress::kShipping);
+  for (pb::StepStatus& step : *report.mutable_status()->mutable_steps()) {
+    step.set_logs_stored(step.ended() && !shipper_.IsShipping(KeyOf(report.id()), step.number()));
+  }
+  if (replica.has_unsaved_files()) report.set_kept_dir(unsent_files_.PathFor(replica));
+  const bool cut_short =
+      report.status().phase() == pb::ReplicaStatus::GONE && !report.status().processes().empty();
+  report.set_logs_incomplete(cut_short || progress == LogShipper::Progress::kIncomplete);
+  return report;
+}
+
+void Agent::Send(pb::AgentMessage message) {
+  message.set_cluster_id(setup_.identity.cluster_id);
+  message.set_epoch(setup_.identity.epoch);
+  control_.Send(message.SerializeAsString());
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,98 @@
+#include "nodeagent/doctor/self_check.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
+#include "nodeagent/cgroups/cgroup.h"
+#include "nodeagent/watch/run_capture.h"
+
+namespace muster::agent {
+namespace {
+
+using cgroups::ReadControl;
+
+constexpr Millis kLookUpTimeout = std::chrono::seconds(3);
+
+std::vector<std::string> EntriesOf(const std::string& dir) {
+  const auto names = ListDir(dir);
+  return names.ok() ? *names : std::vector<std::string>();
+}
+
+uint32_t CountNvidiaCards() {
+  const std::string bus = "/sys/bus/pci/devices";
+  return static_cast<uint32_t>(std::ranges::count_if(EntriesOf(bus), [&](const std::string& device) {
+    return ReadControl(Resolve(bus, device) + "/vendor") == "0x10de" &&
+           ReadControl(Resolve(bus, device) + "/class").starts_with("0x03");
+  }));
+}
+
+bool HasCdiSpec() {
+  for (const std::string dir : {"/etc/cdi", "/var/run/cdi"}) {
+    for (const std::string& name : EntriesOf(dir)) {
+      if (ReadControl(Resolve(dir, name)).find("nvidia.com/gpu") != std::string::npos) return true;
+    }
+  }
+  return false;
+}
+
+// "podman version 4.3.1".
+std::string PodmanVersion() {
+  const auto program = FindProgram("podman", Format("{}:/usr/local/sbin:/usr/sbin", kDefaultPath), "/");
+  if (!program.ok()) return "";
+  const auto said = Capture({*program, "--version"}, kLookUpTimeout);
+  return said.ok() && said->exit_code == 0 ? Printable(Split(Trim(said->output), ' ').back()) : "unknown";
+}
+
+bool HasUserNamespaces() {
+  return ReadControl("/proc/sys/user/max_user_namespaces") != "0" &&
+         ReadControl("/proc/sys/kernel/unprivileged_userns_clone") != "0";
+}
+
+void ReadPortRanges(const Config& config, pb::ExamResult& result) {
+  result.mutable_job_ports()->set_first(config.ports.first);
+  result.mutable_job_ports()->set_last(config.ports.last);
+  const std::string text = ReadControl("/proc/sys/net/ipv4/ip_local_port_range");
+  const auto ends = Split(text, '\t');
+  result.mutable_ephemeral_ports()->set_first(static_cast<uint32_t>(ParseDigits(ends.front()).value_or(0)));
+  result.mutable_ephemeral_ports()->set_last(static_cast<uint32_t>(ParseDigits(ends.back()).value_or(0)));
+}
+
+}  // namespace
+
+void CheckSelf(const Config& config, const pb::Exam& exam, pb::ExamResult& result) {
+  for (const std::string& dir : {config.state_dir, config.cache_dir}) {
+    if (dir != config.state_dir && IsWithin(dir, config.state_dir)) continue;
+    const auto free = FreeBytes(dir);
+    pb::ExamResult::Disk& disk = *result.add_disks();
+    disk.set_path(Printable(dir));
+    disk.set_free_mib(free.ok() ? *free >> 20 : 0);
+  }
+  result.set_nvidia_cards(CountNvidiaCards());
+  result.set_podman(PodmanVersion());
+  result.set_has_cdi_spec(HasCdiSpec());
+  result.set_has_user_namespaces(HasUserNamespaces());
+  if (const auto bytes = LowMemoryLock()) result.set_low_memlock_bytes(*bytes);
+  result.mutable_agent()->set_name(Printable(LookUpAccount(geteuid()).name));
+  result.mutable_agent()->set_uid(geteuid());
+  for (const std::string& user : exam.users()) {
+    pb::ExamResult::Account& account = *result.add_accounts();
+    account.set_name(user);
+    if (const auto found = FindAccount(user); found.ok()) account.set_uid(found->uid);
+  }
+  for (const std::string& path : exam.shared_paths()) {
+    if (!IsDirectory(path)) result.add_missing_paths(path);
+  }
+  result.set_host_name(Printable(HostName()));
+  // Within one machine no name is needed, and no name server is asked.
+  if (!net::IsLoopback(exam.address())) {
+    for (const std::string& address : net::AddressesOf(HostName(), kLookUpTimeout))
+      result.add_host_addresses(address);
+  }
+  ReadPortRanges(config, result);
+}
+
+}  // namespace muster::agent

@@ -1,0 +1,105 @@
+#include "nodeagent/supervisor/job_user.h"
+
+#include <grp.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "filetree/saves/job_dirs.h"
+#include "nodeagent/contract/cache_entry.h"
+#include "nodeagent/contract/exec_environment.h"
+
+namespace muster::supervisor {
+namespace {
+
+Status CheckSecrets(const pb::Prepare& prepare) {
+  std::vector<std::string> names(prepare.secret_variables().begin(), prepare.secret_variables().end());
+  names.push_back(prepare.container().registry_auth());
+  for (const std::string& name : names) {
+    if (name.empty() || prepare.secrets().contains(name)) continue;
+    return Error{ErrorCode::kFailed, "the secret " + Quoted(name) + " has been removed",
+                 "set it again, and requeue the job"};
+  }
+  return {};
+}
+
+Status MakeLinks(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+  const pb::Prepare& prepare = plan.prepare();
+  const std::string program =
+      Resolve(prepare.has_container() ? kContainerPrograms : plan.programs_dir(), "muster");
+  MUSTER_TRY(MakeDirs(dir.LinksDir()));
+  for (const std::string& name : prepare.links()) {
+    if (symlink(program.c_str(), Resolve(dir.LinksDir(), BaseName(name)).c_str()) != 0)
+      return SystemError("cannot make " + dir.LinksDir());
+  }
+  const std::string script = Resolve(dir.LinksDir(), kBashEnv);
+  MUSTER_TRY(WriteFile(
+      script, Format("case :$PATH: in *:\"${0}\"/bin:*) ;; *) PATH=${0}/bin:$PATH ;; esac\n", kDirVariable)));
+  return chmod(script.c_str(), 0644) == 0 && chmod(dir.LinksDir().c_str(), 0755) == 0
+             ? Status()
+             : SystemError("cannot open up " + dir.LinksDir());
+}
+
+}  // namespace
+
+Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
+  const pb::Prepare& prepare = plan.prepare();
+  MUSTER_TRY(CheckSecrets(prepare));
+  JobUser job_user;
+  if (plan.switch_user()) {
+    MUSTER_ASSIGN(const Account account, FindAccount(prepare.user()));
+    if (account.uid == 0) {
+      return Error{ErrorCode::kDenied, Quoted(prepare.user()) + " is root there", "submit as another user"};
+    }
+    job_user.rights_ = Rights{account.uid, account.gid, GroupsOf(account)};
+    for (const auto& [name, value] : LoginEnvironment(account)) (*plan.mutable_login_env())[name] = value;
+  }
+  const std::string cache = Resolve(plan.cache_dir(), prepare.user());
+  plan.mutable_node_env()->insert({{"MUSTER_CACHE_DIR", Resolve(cache, kDataEntry)},
+                                   {"MUSTER_JOB_SCHEDULER", plan.scheduler()},
+                                   {"MUSTER_JOB_TOKEN", prepare.token()}});
+  MUSTER_TRY(job_user.MakeOwnedDir(cache));
+  if (NeedsStager(prepare)) MUSTER_TRY(job_user.MakeOwnedDir(dir.UserDir()));
+  MUSTER_TRY(job_user.AsUser([&]() -> Status {
+    MUSTER_ASSIGN(job_user.cache_, HoldCacheEntry(Resolve(cache, kDataEntry)));
+    return {};
+  }));
+  if (!prepare.links().empty()) MUSTER_TRY(MakeLinks(dir, plan));
+  if (prepare.script_path().empty()) return job_user;
+  // Whoever owned the replica's own directory could make root write anywhere.
+  const std::string scripts = dir.path() + "/script";
+  MUSTER_TRY(MakeDirs(scripts));
+  MUSTER_TRY(
+      job_user.WriteOwned(scripts + "/" + BaseName(prepare.script_path()), prepare.payload().script(), 0700));
+  MUSTER_TRY(job_user.MakeOwnedDir(scripts));
+  return job_user;
+}
+
+Status JobUser::WriteOwned(const std::string& path, std::string_view content, mode_t mode) const {
+  MUSTER_TRY(WriteFile(path, content, mode));
+  if (rights_ && lchown(path.c_str(), rights_->uid, rights_->gid) != 0) {
+    return SystemError("cannot hand over " + path);
+  }
+  return {};
+}
+
+Status JobUser::MakeOwnedDir(const std::string& path) const {
+  MUSTER_TRY(MakeDirs(path));
+  if (rights_ && lchown(path.c_str(), rights_->uid, rights_->gid) != 0) {
+    return SystemError("cannot hand over " + path);
+  }
+  return {};
+}
+
+Status JobUser::AsUser(const std::function<Status()>& act) const {
+  if (!rights_) return act();
+  const gid_t own_group = getegid();
+  const bool switched = setgroups(rights_->groups.size(), rights_->groups.data()) == 0 &&
+                        setegid(rights_->gid) == 0 && seteuid(rights_->uid) == 0;
+  Status status = switched ? act() : SystemError("cannot act as the job's user");
+  MUSTER_CHECK(seteuid(0) == 0 && setegid(own_group) == 0);
+  return status;
+}
+
+}  // namespace muster::supervisor

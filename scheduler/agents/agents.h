@@ -1,0 +1,53 @@
+// The agents' control connections: their messages go into the core, and the core's go out to them.
+#pragma once
+
+#include <map>
+
+#include "common/net/channel.h"
+#include "scheduler/auth/access.h"
+
+namespace muster::server {
+
+class Agents {
+ public:
+  Agents(net::Executor& loop, Engine& engine, const Authority& authority, const Access& access);
+
+  // It replaces the node's older connection once its Hello is accepted.
+  void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
+  // For messages that are not the core's. An error says why the node is not connected.
+  Status Tell(const std::string& node, pb::SchedulerMessage message);
+  void OnExamResult(std::function<void(const std::string& node, pb::ExamResult)> take) {
+    take_result_ = std::move(take);
+  }
+
+  void OnInspection(std::function<void(const std::string& node, pb::Inspection)> take) {
+    take_inspection_ = std::move(take);
+  }
+
+ private:
+  struct Link;
+
+  void OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes);
+  void Refuse(Link& link, const Error& error);
+  void Drop(const Link& link);
+  void Deliver(const core::Effects& effects);
+  void Pump(Link& link);
+  void Complete(const std::string& node, pb::Welcome& welcome);
+  Status Complete(pb::Prepare& prepare) const;
+  Status Complete(pb::Steps& steps) const;
+
+  net::Executor& loop_;
+  Engine& engine_;
+  const Authority& authority_;
+  const Access& access_;
+  std::map<std::string, std::shared_ptr<Link>> links_;
+  // Why each node was last refused, until it is accepted.
+  std::map<std::string, Error> refusals_;
+  std::function<void(const std::string&, pb::ExamResult)> take_result_ = [](const auto&, const auto&) {};
+  std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
+  uint64_t last_serial_ = 0;
+  // For a node to open its other connections.
+  Millis last_turn_{};
+};
+
+}  // namespace muster::server

@@ -1,0 +1,40 @@
+// Asks a running job's nodes for its stacks, and whether they reach each other.
+#pragma once
+
+#include "scheduler/agents/agent_fanout.h"
+#include "scheduler/agents/agents.h"
+
+namespace muster::server {
+
+class StackCollector {
+ public:
+  using Done = std::function<void(Result<pb::Stacks>)>;
+
+  StackCollector(net::Executor& loop, const Engine& engine, Agents& agents);
+
+  // Unless it returns an error, it calls `done` once, within 20 seconds. Callers for one attempt share a
+  // round.
+  Status Start(const pb::JobRecord& job, Done done);
+
+ private:
+  struct Round {
+    void Finish();
+
+    const net::Executor& loop;
+    std::string attempt_uid;
+    std::vector<Done> callers;
+    std::set<std::string> awaited = {};
+    std::vector<std::string> absent = {};
+    std::vector<pb::Stack> stacks = {};
+    std::vector<pb::BrokenLink> broken_links = {};
+  };
+
+  void Take(const std::string& node, pb::Inspection inspection);
+
+  const net::Executor& loop_;
+  const Engine& engine_;
+  Agents& agents_;
+  AgentFanout<Round> rounds_;
+};
+
+}  // namespace muster::server

@@ -1,0 +1,62 @@
+// What all methods of the API have in common. A method calls its `reply` once, at once or later, unless it
+// returns an error, which is then the reply. proto/ has the requests and responses.
+#pragma once
+
+#include "common/base/format.h"
+#include "scheduler/auth/access.h"
+#include "scheduler/data/lookups.h"
+#include "scheduler/engine/idempotency.h"
+
+namespace muster::server {
+
+// One call of a method. `Services` has the parts of the scheduler that the methods of one file use.
+template <typename Services>
+struct Call {
+  Services& services;
+  Caller caller;
+};
+
+template <typename Response>
+using Reply = std::function<void(Result<Response>)>;
+
+template <typename Services, typename Request, typename Response>
+using Method = Status(const Call<Services>&, const Request&, const Reply<Response>&);
+
+// Where the scheduler listens. They are empty until it does.
+struct Urls {
+  std::string api;
+  // The same, with an address that other hosts can reach.
+  std::string console;
+};
+
+// Finds a job by id, or by name among the caller's own jobs.
+template <typename Services>
+Result<pb::JobRecord> FindJob(const Call<Services>& call, const std::string& reference) {
+  return FindJob(call.services.engine.store(), call.caller.user, reference);
+}
+
+// The same, but refuses all but the job's owner and administrators.
+template <typename Services>
+Result<pb::JobRecord> EnterJob(const Call<Services>& call, const std::string& reference) {
+  auto job = FindJob(call, reference);
+  if (!job.ok() || call.caller.MayEnter(job->user())) return job;
+  return Error{ErrorCode::kDenied, Format("job {} is {}'s", core::LabelOf(*job), job->user()),
+               "only its owner and administrators may do this"};
+}
+
+// ApplyOnce for the caller of a method.
+template <typename Services>
+Status ApplyOnce(const Call<Services>& call, const std::string& key, const google::protobuf::Message& request,
+                 const std::function<Result<uint64_t>()>& apply, Answer answer) {
+  return ApplyOnce(call.services.engine, call.caller.user, key, request, apply, std::move(answer));
+}
+
+template <typename Response, typename Services>
+Status ReplyAfterCommit(const Call<Services>& call, Result<Response> response, const Reply<Response>& reply) {
+  MUSTER_TRY(response);
+  call.services.engine.WhenCommitted(
+      [response = std::move(response), reply](const Committed&) { reply(response); });
+  return {};
+}
+
+}  // namespace muster::server

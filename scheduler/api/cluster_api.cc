@@ -1,0 +1,104 @@
+#include "scheduler/api/cluster_api.h"
+
+#include <algorithm>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/os/process.h"
+#include "jobspec/model/array.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::server {
+namespace {
+
+constexpr size_t kMaxPageEvents = 2000;
+constexpr int kMaxWatchedJobs = 10'000;
+
+Error NoBackup(const Error& cause) {
+  Error error = cause.At("no backup was made");
+  // systemd sets it.
+  if (error.hint.empty() && !GetEnv("INVOCATION_ID").empty()) {
+    error.hint = "the scheduler's unit may write below /var/backups/muster, and to its other ReadWritePaths";
+  }
+  return error;
+}
+
+}  // namespace
+
+Status GetCluster(const ClusterCall& call, const pb::GetClusterRequest& /*request*/,
+                  const Reply<pb::Cluster>& reply) {
+  MUSTER_ASSIGN(const pb::ClusterRecord record, call.services.engine.store().Cluster());
+  pb::Cluster cluster;
+  cluster.set_id(record.id());
+  cluster.set_epoch(record.epoch());
+  cluster.set_last_event(record.last_event());
+  cluster.set_version(std::string(kVersion));
+  cluster.set_trouble(call.services.engine.disk().Trouble());
+  cluster.set_url(call.services.urls.api);
+  cluster.set_user(call.caller.user);
+  cluster.set_admin(call.caller.admin);
+  const Config& config = call.services.config;
+  cluster.mutable_shared_paths()->Assign(config.core.shared_paths.begin(), config.core.shared_paths.end());
+  cluster.set_snapshot_limit_mib(config.snapshot_limit_mib);
+  reply(cluster);
+  return {};
+}
+
+Status Watch(const ClusterCall& call, const pb::WatchRequest& request,
+             const Reply<pb::WatchResponse>& reply) {
+  if (request.jobs_size() > kMaxWatchedJobs) {
+    return Invalid(Format("more than {} jobs are named", kMaxWatchedJobs), "watch all");
+  }
+  const std::set<std::string> jobs(request.jobs().begin(), request.jobs().end());
+  for (const std::string& job : jobs) {
+    if (std::to_string(ParseDigits(job).value_or(0)) != job && !jobspec::ParseElementId(job))
+      return Invalid(Quoted(job) + " is not a job id");
+  }
+  const store::Store& store = call.services.engine.store();
+  MUSTER_ASSIGN(const pb::ClusterRecord cluster, store.Cluster());
+  pb::WatchResponse response;
+  response.set_next(cluster.last_event());
+  response.set_missed(request.after() > cluster.last_event() ||
+                      cluster.last_event() - request.after() > store::kKeptEvents);
+  if (!response.missed()) {
+    MUSTER_ASSIGN(std::vector<pb::Event> events, store.Events(request.after(), kMaxPageEvents));
+    if (!events.empty()) response.set_next(events.back().sequence());
+    for (pb::Event& event : events) {
+      if (jobs.empty() || jobs.contains(event.job())) *response.add_events() = std::move(event);
+    }
+  }
+  if (response.missed() || !response.events().empty() || response.next() < cluster.last_event() ||
+      request.wait_ms() == 0) {
+    reply(std::move(response));
+    return {};
+  }
+  call.services.long_polls.Add({{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
+                               [&store, response, reply](const std::vector<pb::Event>& events) mutable {
+                                 response.mutable_events()->Assign(events.begin(), events.end());
+                                 if (const auto now = store.Cluster(); now.ok()) {
+                                   response.set_next(now->last_event());
+                                 }
+                                 reply(std::move(response));
+                               });
+  return {};
+}
+
+Status CreateBackup(const ClusterCall& call, const pb::CreateBackupRequest& request,
+                    const Reply<pb::Backup>& reply) {
+  MUSTER_TRY(jobspec::CheckText(request.dir(), jobspec::kMaxPathBytes));
+  if (!request.dir().starts_with('/')) return Invalid(Quoted(request.dir()) + " is not an absolute path");
+  call.services.files.BackUp(request.dir(),
+                             [dir = request.dir(), reply](const Result<store::BackupInfo>& made) {
+                               if (!made.ok()) return reply(NoBackup(made.error()));
+                               pb::Backup backup;
+                               backup.set_dir(dir);
+                               backup.set_number(made->number);
+                               backup.set_bytes(made->bytes);
+                               reply(backup);
+                             });
+  return {};
+}
+
+}  // namespace muster::server

@@ -1,0 +1,21 @@
+// The methods for the consoles' overview and charts.
+#pragma once
+
+#include "proto/console_api.pb.h"
+#include "scheduler/api/call.h"
+#include "scheduler/config/config.h"
+#include "scheduler/controllers/utilization_sampler.h"
+
+namespace muster::server {
+
+struct ConsoleServices {
+  const Config& config;
+  Engine& engine;
+  UtilizationSampler& utilization;
+};
+using ConsoleCall = Call<ConsoleServices>;
+
+Method<ConsoleServices, pb::GetOverviewRequest, pb::Overview> GetOverview;
+Method<ConsoleServices, pb::GetHistoryRequest, pb::Series> GetHistory;
+
+}  // namespace muster::server

@@ -1,0 +1,100 @@
+#include "scheduler/api/control_api.h"
+
+#include "common/base/format.h"
+#include "scheduler/controllers/array_changes.h"
+#include "scheduler/views/views.h"
+
+namespace muster::server {
+namespace {
+
+Status ChangeJob(const ControlCall& call, const auto& request, const Reply<pb::Job>& reply, ArrayScope scope,
+                 const InputFor& input_for) {
+  Engine& engine = call.services.engine;
+  const auto apply = [&]() -> Result<uint64_t> {
+    MUSTER_ASSIGN(pb::JobRecord job, EnterJob(call, request.job()));
+    return ApplyChange(engine, std::move(job), scope, input_for);
+  };
+  return ApplyOnce(
+      call, request.request_key(), request, apply,
+      [reply](const Committed& committed, uint64_t id) { reply(CurrentView(committed.store, id)); });
+}
+
+core::Requeue ToRequeue(const store::Store& store, const pb::JobRecord& job, bool hold) {
+  core::Requeue requeue{job, hold};
+  if (auto array = store.Job(job.array()); array.ok()) requeue.array = std::move(*array);
+  for (const pb::Condition& condition : (requeue.array ? *requeue.array : job).conditions()) {
+    if (auto other = store.Job(condition.job()); other.ok()) requeue.awaited.push_back(std::move(*other));
+  }
+  return requeue;
+}
+
+}  // namespace
+
+Status CancelJob(const ControlCall& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
+  return ChangeJob(call, request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
+    return core::Cancel{job.id(),
+                        request.has_exit_code() ? std::optional(request.exit_code()) : std::nullopt};
+  });
+}
+
+Status SignalJob(const ControlCall& call, const pb::SignalJobRequest& request, const Reply<pb::Job>& reply) {
+  return ChangeJob(call, request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
+    return core::SendSignal{job.id(), request.signal(),
+                            request.has_audience() ? std::optional(request.audience()) : std::nullopt};
+  });
+}
+
+Status RemoveJob(const ControlCall& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
+  return ChangeJob(call, request, reply, ArrayScope::kJobAndElements,
+                   [](const pb::JobRecord& job) { return core::Remove{job}; });
+}
+
+Status HoldJob(const ControlCall& call, const pb::HoldJobRequest& request, const Reply<pb::Job>& reply) {
+  return ChangeJob(call, request, reply, ArrayScope::kJob,
+                   [](const pb::JobRecord& job) { return core::SetHeld{job.id(), true}; });
+}
+
+Status ReleaseJob(const ControlCall& call, const pb::ReleaseJobRequest& request,
+                  const Reply<pb::Job>& reply) {
+  return ChangeJob(call, request, reply, ArrayScope::kJobAndElements,
+                   [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; });
+}
+
+Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, const Reply<pb::Job>& reply) {
+  if (const auto job = EnterJob(call, request.job()); job.ok() && job->array() != 0) {
+    return Error{ErrorCode::kConflict, Format("job {} waits on the terms of its array", core::LabelOf(*job)),
+                 Format("change job {}", job->array())};
+  }
+  return ChangeJob(call, request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
+    core::Amend update{.job = job.id(), .by_admin = call.caller.admin};
+    if (request.has_priority()) update.priority = request.priority();
+    if (request.has_time_limit_s()) update.time_limit_s = request.time_limit_s();
+    if (request.has_queue()) update.queue = request.queue();
+    if (request.has_preemptible()) update.preemptible = request.preemptible();
+    return update;
+  });
+}
+
+Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
+                  const Reply<pb::Job>& reply) {
+  // Or the tidying after its last run might remove the directories of its next.
+  call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
+    const Status changed =
+        ChangeJob(call, request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
+          core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
+          requeue.by_itself = call.caller.job == job.id() || request.from_job() == core::LabelOf(job);
+          return requeue;
+        });
+    if (!changed.ok()) reply(changed.error());
+  });
+  return {};
+}
+
+Status NoteCheckpoint(const ControlCall& call, const pb::NoteCheckpointRequest& request,
+                      const Reply<pb::NoteCheckpointResponse>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_TRY(call.services.engine.Apply(core::Checkpointed{job.id()}));
+  return ReplyAfterCommit(call, Result<pb::NoteCheckpointResponse>(pb::NoteCheckpointResponse()), reply);
+}
+
+}  // namespace muster::server

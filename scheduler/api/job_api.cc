@@ -1,0 +1,151 @@
+#include "scheduler/api/job_api.h"
+
+#include <algorithm>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/views/views.h"
+
+namespace muster::server {
+namespace {
+
+constexpr uint32_t kShownAttempts = 20;
+
+Status AddHistory(const store::Store& store, const pb::JobRecord& record, pb::Job& job) {
+  const uint32_t newest = record.attempt().number();
+  for (uint32_t number = newest - std::min(newest, kShownAttempts - 1); number < newest; ++number) {
+    MUSTER_ASSIGN(*job.add_attempts(), store.PastAttempt(record.id(), number));
+  }
+  if (record.has_attempt()) *job.add_attempts() = record.attempt();
+  MUSTER_ASSIGN(const std::vector<pb::Event> events, store.JobEvents(record.id()));
+  job.mutable_events()->Assign(events.begin(), events.end());
+  return {};
+}
+
+Status AddSteps(const store::Store& store, const pb::JobRecord& record, pb::Job& job) {
+  constexpr uint32_t kShownSteps = 1000;
+  const pb::Attempt& attempt = record.attempt();
+  if (attempt.step_count() == 0) return {};
+  std::map<uint32_t, pb::Step> steps;
+  MUSTER_ASSIGN(std::vector<pb::StepRecord> records,
+                store.Steps(record.id(), attempt.number(),
+                            attempt.last_step() - std::min(attempt.last_step(), kShownSteps - 1)));
+  for (pb::StepRecord& step : records) steps[step.number()] = std::move(*step.mutable_ended());
+  for (const pb::Step& step : attempt.steps()) steps[step.number()] = step;
+  for (auto& [number, step] : steps) {
+    if (step.kind() == pb::Step::EXEC || step.kind() == pb::Step::SRUN) *job.add_steps() = std::move(step);
+  }
+  return {};
+}
+
+void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& reply) {
+  const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
+  if (!job.failure().has_rank() || failed == job.attempts().end()) return reply(std::move(job));
+  const auto replica = std::ranges::find(failed->replicas(), job.failure().replica(), &pb::Replica::name);
+  if (replica != failed->replicas().end() && !replica->error_output().empty()) {
+    job.mutable_failure()->set_log_tail(replica->error_output());
+    return reply(std::move(job));
+  }
+  files.ReadLastLines(
+      files.LogPath(job.number(), *failed, job.failure().rank()),
+      [job, reply](const Result<std::string>& lines) mutable {
+        job.mutable_failure()->set_log_tail(lines.ok() ? *lines : Printable(lines.error().message));
+        reply(std::move(job));
+      });
+}
+
+}  // namespace
+
+Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply<pb::Job>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, request.job()));
+  pb::Job job = ViewOf(record);
+  if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
+  if (!request.brief()) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
+  AddLiveUsage(call.services.engine.uncommitted(), record.attempt().uid(), job);
+  call.services.queue_forecast.Annotate(job);
+  call.services.rounds.Annotate(job);
+  call.services.unsent_files.Annotate(job);
+  if (!call.caller.MayEnter(job.user())) {
+    reply(Public(std::move(job)));
+    return {};
+  }
+  if (request.brief()) {
+    reply(std::move(job));
+    return {};
+  }
+  call.services.metrics.Read(
+      record, std::vector<std::string>(),
+      [&files = call.services.files, job, reply](const Result<pb::MetricList>& list) mutable {
+        // A log that cannot be read must not hide the rest. GetMetrics tells of it.
+        if (list.ok()) *job.mutable_metrics() = list->metrics();
+        ReplyWithLastLines(files, std::move(job), reply);
+      });
+  return {};
+}
+
+Status GetScript(const JobCall& call, const pb::GetScriptRequest& request, const Reply<pb::Script>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::Payload payload,
+                call.services.engine.store().Payload(record.id() != 0 ? record.id() : record.array()));
+  if (payload.script().empty())
+    return Invalid(Format("job {} has a command, and no script", core::LabelOf(record)));
+  pb::Script script;
+  script.set_text(payload.script());
+  reply(std::move(script));
+  return {};
+}
+
+Status GetMetrics(const JobCall& call, const pb::GetMetricsRequest& request,
+                  const Reply<pb::MetricList>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  if (core::IsArray(record))
+    return Invalid(Format("job {} is an array", record.id()),
+                   Format("name one element, as in {}_0", record.id()));
+  const std::vector<std::string> names(request.names().begin(), request.names().end());
+  if (names.size() > metrics::kMaxNames)
+    return Invalid(Format("a job has at most {} metrics", metrics::kMaxNames));
+  call.services.metrics.Read(
+      record, names.empty() ? std::nullopt : std::optional(names), [reply](Result<pb::MetricList> list) {
+        if (list.ok()) {
+          auto& all = *list->mutable_metrics();
+          all.erase(std::remove_if(all.begin(), all.end(),
+                                   [](const pb::Metric& each) { return each.points().empty(); }),
+                    all.end());
+        }
+        reply(std::move(list));
+      });
+  return {};
+}
+
+Status GetStacks(const JobCall& call, const pb::GetStacksRequest& request, const Reply<pb::Stacks>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  if (record.state() == pb::JobState::RUNNING && !core::IsArray(record))
+    return call.services.stack_collector.Start(record, reply);
+  if (!record.attempt().has_stacks()) {
+    return Error{ErrorCode::kConflict,
+                 Format("job {} has no processes, and its last attempt did not stall", core::LabelOf(record)),
+                 "name a job that runs"};
+  }
+  reply(record.attempt().stacks());
+  return {};
+}
+
+Status ExplainJob(const JobCall& call, const pb::ExplainJobRequest& request,
+                  const Reply<pb::Explanation>& reply) {
+  // By then the policy has seen all that has arrived.
+  call.services.engine.WhenCommitted([call, request, reply](const Committed&) {
+    pb::GetJobRequest get;
+    get.set_job(request.job());
+    const auto record = FindJob(call, request.job());
+    get.set_brief(record.ok() && record->state() == pb::JobState::PENDING);
+    const Status found = GetJob(
+        call, get, [&queue_forecast = call.services.queue_forecast, reply](const Result<pb::Job>& job) {
+          job.ok() ? reply(queue_forecast.Explain(*job)) : reply(job.error());
+        });
+    if (!found.ok()) reply(found.error());
+  });
+  return {};
+}
+
+}  // namespace muster::server

@@ -1,0 +1,24 @@
+// The methods for listing and administering nodes.
+#pragma once
+
+#include "proto/api.pb.h"
+#include "proto/doctor.pb.h"
+#include "scheduler/agents/doctor_probes.h"
+#include "scheduler/api/call.h"
+
+namespace muster::server {
+
+struct NodeServices {
+  Engine& engine;
+  DoctorProbes& doctor_probes;
+};
+using NodeCall = Call<NodeServices>;
+
+Method<NodeServices, pb::ListNodesRequest, pb::ListNodesResponse> ListNodes;
+Method<NodeServices, pb::DrainNodeRequest, pb::Node> DrainNode;
+Method<NodeServices, pb::ResumeNodeRequest, pb::Node> ResumeNode;
+Method<NodeServices, pb::LabelNodeRequest, pb::Node> LabelNode;
+Method<NodeServices, pb::RemoveNodeRequest, pb::Node> RemoveNode;
+Method<NodeServices, pb::ExamineNodesRequest, pb::ExamineNodesResponse> ExamineNodes;
+
+}  // namespace muster::server

@@ -1,0 +1,20 @@
+// The methods for the web console's view of a job's files.
+#pragma once
+
+#include "proto/console_api.pb.h"
+#include "scheduler/api/call.h"
+#include "scheduler/data/blobs.h"
+
+namespace muster::server {
+
+struct OutputServices {
+  Engine& engine;
+  Access& access;
+  Blobs& blobs;
+};
+using OutputCall = Call<OutputServices>;
+
+Method<OutputServices, pb::ListOutputsRequest, pb::ListOutputsResponse> ListOutputs;
+Method<OutputServices, pb::ReadOutputRequest, pb::ReadOutputResponse> ReadOutput;
+
+}  // namespace muster::server

@@ -1,0 +1,35 @@
+// From HTTP to the API's methods and the agents' connections, and back.
+#pragma once
+
+#include "scheduler/agents/agents.h"
+#include "scheduler/agents/log_intake.h"
+#include "scheduler/api/services.h"
+
+namespace muster::server {
+
+class Router : public net::HttpHandler {
+ public:
+  // The parts that take an agent's four connections.
+  struct AgentEndpoints {
+    Agents& control;
+    LogIntake& logs;
+    UnsentFiles& files;
+    StepIoLinks& step_io;
+  };
+
+  Router(ApiServices& services, AgentEndpoints agents)
+      : services_(services), accounts_(std::get<AccountServices>(services)), agents_(agents) {}
+
+  Status Admit(const net::Peer& peer, const net::HttpRequest& head) override;
+  void Handle(const net::Peer& peer, net::HttpRequest request, net::Respond respond) override;
+  void Connect(const net::Peer& peer, const net::HttpRequest& head,
+               std::shared_ptr<net::Channel> channel) override;
+  net::HttpResponse Refusal(const net::HttpRequest& head, const Error& error) override;
+
+ private:
+  ApiServices& services_;
+  AccountServices& accounts_;
+  AgentEndpoints agents_;
+};
+
+}  // namespace muster::server

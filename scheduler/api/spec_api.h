@@ -1,0 +1,21 @@
+// The methods for reading job specs for the SDK, and listing runtimes.
+#pragma once
+
+#include "proto/api.pb.h"
+#include "scheduler/api/call.h"
+#include "scheduler/config/config.h"
+
+namespace muster::server {
+
+struct SpecServices {
+  net::Executor& loop;
+  const Config& config;
+  Engine& engine;
+  net::Worker& reader;
+};
+using SpecCall = Call<SpecServices>;
+
+Method<SpecServices, pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
+Method<SpecServices, pb::ReadSpecRequest, pb::ReadSpecResponse> ReadSpec;
+
+}  // namespace muster::server

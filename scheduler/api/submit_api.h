@@ -1,0 +1,18 @@
+// The methods for submitting a job.
+#pragma once
+
+#include "proto/api.pb.h"
+#include "scheduler/api/call.h"
+#include "scheduler/data/blobs.h"
+
+namespace muster::server {
+
+struct SubmitServices {
+  Engine& engine;
+  Blobs& blobs;
+};
+using SubmitCall = Call<SubmitServices>;
+
+Method<SubmitServices, pb::SubmitJobRequest, pb::SubmitJobResponse> SubmitJob;
+
+}  // namespace muster::server

@@ -1,0 +1,92 @@
+#include "scheduler/auth/authority.h"
+
+#include "common/base/text.h"
+#include "common/logging/logging.h"
+#include "common/os/process.h"
+#include "jobspec/model/validation.h"
+
+namespace muster::server {
+
+Result<net::Credential> LoadAuthority(store::Store& store) {
+  if (IsMissing(store.Authority())) {
+    const std::string id = Hex(RandomBytes(8));
+    const net::Credential made = net::MakeAuthority("Muster cluster " + id);
+    pb::AuthorityRecord record;
+    record.set_certificate_pem(made.certificate);
+    record.set_key_pem(made.key);
+    MUSTER_TRY(FoundCluster(store, id, std::move(record)));
+  }
+  MUSTER_ASSIGN(const pb::AuthorityRecord authority, store.Authority());
+  return net::Credential{authority.certificate_pem(), authority.key_pem()};
+}
+
+Result<net::TlsContext> MakeServerTls(const net::Credential& authority, const net::HostPort& listen) {
+  // Muster's own clients go by the authority alone. The names are for curl and its kind.
+  net::CertificateOrder order{.use = net::CertificateOrder::Use::kServer,
+                              .name = "muster-scheduler",
+                              .hosts = {"localhost", "127.0.0.1", "::1", listen.host, net::OwnAddress()}};
+  if (jobspec::CheckIdentifier(HostName()).ok()) order.hosts.push_back(HostName());
+  net::Credential own{.key = net::MakeKey()};
+  MUSTER_ASSIGN(order.public_key, net::PublicKeyOf(own.key));
+  MUSTER_ASSIGN(own.certificate, net::IssueCertificate(authority, order));
+  return net::TlsContext::ForServer(own, authority.certificate);
+}
+
+Authority::Authority(Engine& engine, net::Credential credential, Millis node_lifetime)
+    : engine_(engine),
+      credential_(std::move(credential)),
+      fingerprint_(*net::CertificateFingerprint(credential_.certificate)),
+      node_lifetime_(node_lifetime) {}
+
+Result<std::string> Authority::IdentifyNode(const net::Peer& peer) const {
+  if (!peer.certificate) {
+    return Error{ErrorCode::kUnauthenticated, "only a node, with its certificate, may connect here"};
+  }
+  const auto member = engine_.store().Member(peer.certificate->name);
+  if (!IsMissing(member)) MUSTER_TRY(member);
+  if (member.ok() && member->key_sha256() == peer.certificate->key_fingerprint) return member->node();
+  return Error{ErrorCode::kDenied, "node " + peer.certificate->name + " was removed from the cluster",
+               "add it again, or run `muster node join` on it with a new token"};
+}
+
+std::string Authority::JobToken(uint64_t job, const std::string& attempt_uid) const {
+  const std::string secret = net::HmacSha256(credential_.key, Format("job {} {}", job, attempt_uid));
+  return Format("mst_{}_{}_{}", fingerprint_, secret.substr(0, fingerprint_.size()), job);
+}
+
+Result<pb::JoinNodeResponse> Authority::JoinNode(const pb::JoinNodeRequest& request) {
+  MUSTER_TRY(jobspec::CheckIdentifier(request.node()));
+  MUSTER_ASSIGN(const std::string fingerprint, net::KeyFingerprint(request.public_key_pem()));
+  const net::CertificateOrder order{.name = request.node(),
+                                    .public_key = request.public_key_pem(),
+                                    .lifetime = std::chrono::ceil<std::chrono::seconds>(node_lifetime_)};
+  pb::JoinNodeResponse response;
+  MUSTER_ASSIGN(*response.mutable_certificate_pem(), net::IssueCertificate(credential_, order));
+  MUSTER_TRY(Claim(request.node(), fingerprint));
+  response.set_cluster_id(engine_.uncommitted().cluster.id());
+  response.set_authority_pem(credential_.certificate);
+  return response;
+}
+
+// The same key may ask again: its first answer may have been lost.
+Status Authority::Claim(const std::string& node, const std::string& key_fingerprint) {
+  const auto member = engine_.store().Member(node);
+  if (!IsMissing(member)) MUSTER_TRY(member);
+  const std::string holder =
+      member.ok() ? member->key_sha256() : claims_.try_emplace(node, key_fingerprint).first->second;
+  if (holder != key_fingerprint) {
+    return Error{
+        ErrorCode::kConflict, "the cluster already has a node named " + Quoted(node),
+        "set another `name` for this one or, if it replaces that one, run `muster node remove " + node + "`"};
+  }
+  if (member.ok()) return {};
+  pb::Record record;
+  record.mutable_member()->set_node(node);
+  record.mutable_member()->set_key_sha256(key_fingerprint);
+  engine_.Stage(std::move(record));
+  engine_.AfterCommit([this] { claims_.clear(); });
+  log::Info("node {} joined", node);
+  return {};
+}
+
+}  // namespace muster::server

@@ -1,0 +1,17 @@
+// Issues users' and nodes' tokens, and clears away the dead ones. The store has only a token's hash.
+#pragma once
+
+#include "scheduler/auth/authority.h"
+
+namespace muster::server {
+
+// How many digits of its hash name a token in listings.
+inline constexpr size_t kTokenIdDigits = 12;
+
+// Without the secret.
+pb::Token TokenView(const pb::TokenRecord& record, int64_t now_micros);
+// Stages `token` with a new secret, and returns its view with that secret. Reply only after the commit.
+Result<pb::Token> IssueToken(Engine& engine, const Authority& authority, pb::TokenRecord token,
+                             int64_t now_micros, std::chrono::microseconds lifetime);
+
+}  // namespace muster::server

@@ -1,0 +1,39 @@
+// Runs the configured hooks on events that are on disk. Each has a thread, so that a slow one holds up no
+// other.
+#pragma once
+
+#include <atomic>
+
+#include "scheduler/config/config.h"
+#include "scheduler/engine/engine.h"
+
+namespace muster::server {
+
+class HookRunner {
+ public:
+  // `console_url` is read when an event comes.
+  HookRunner(net::Executor& loop, Engine& engine, const Config& config, const std::string& console_url);
+
+ private:
+  struct Lane {
+    explicit Lane(net::Executor& loop) : worker(loop) {}
+
+    std::atomic<int> waiting = 0;
+    bool overflows = false;
+    net::Worker worker;
+  };
+
+  // Empty if no hook can ask for it.
+  std::string NameOf(const pb::Event& event);
+  void OnEvent(const pb::EventRecord& record);
+
+  net::Executor& loop_;
+  const Engine& engine_;
+  const Config& config_;
+  const std::string& console_url_;
+  std::set<std::string> down_;
+  // By the hook's position.
+  std::map<size_t, Lane> lanes_;
+};
+
+}  // namespace muster::server

@@ -1,0 +1,36 @@
+// Takes the samples of the history. Its files are handled on a thread of its own.
+#pragma once
+
+#include "scheduler/config/config.h"
+#include "scheduler/engine/engine.h"
+#include "scheduler/monitor/history.h"
+
+namespace muster::server {
+
+class UtilizationSampler {
+ public:
+  UtilizationSampler(net::Executor& loop, Engine& engine, const Config& config);
+
+  // It calls back later, on the loop's thread.
+  void Read(uint64_t id, uint32_t span_s, std::function<void(Result<pb::Series>)> done);
+  // Before the scheduler stops. It blocks.
+  void Save();
+  // Since the scheduler started.
+  [[nodiscard]] uint64_t Ended(pb::JobState::Value state) const { return ended_.at(state); }
+
+ private:
+  void SampleAfter(Millis delay);
+  void TakeSamples(const Committed& committed);
+
+  net::Executor& loop_;
+  Engine& engine_;
+  const Config& config_;
+  net::Timer timer_;
+  std::array<uint64_t, pb::JobState::Value_ARRAYSIZE> ended_{};
+  // The jobs that the history has in memory.
+  std::set<uint64_t> sampled_;
+  monitor::History history_;
+  net::Worker worker_{loop_};
+};
+
+}  // namespace muster::server

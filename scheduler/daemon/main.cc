@@ -1,0 +1,111 @@
+#include <grp.h>
+#include <malloc.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/timestamps.h"
+#include "common/base/version.h"
+#include "common/daemon/daemon.h"
+#include "common/daemon/systemd.h"
+#include "common/logging/logging.h"
+#include "scheduler/api/router.h"
+#include "scheduler/config/config.h"
+#include "scheduler/daemon/restore.h"
+#include "scheduler/daemon/scheduler.h"
+
+namespace muster::server {
+namespace {
+
+Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
+             const DaemonStart& start) {
+  MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store, WallMicros(), config.core.rules.half_life));
+  MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(credential, config.listen));
+  net::EventLoop loop;
+  Engine engine(loop, store, disk, config.core, std::move(snapshot));
+  Scheduler scheduler(loop, engine, config, credential);
+  MUSTER_TRY(scheduler.Resume());
+  Router router(scheduler.api,
+                {scheduler.agents, scheduler.log_intake, scheduler.unsent_files, scheduler.step_io});
+  Urls& urls = scheduler.urls;
+
+  net::HttpServer http(loop, router);
+  MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls));
+  urls.api = net::HostPort{config.listen.host, port}.Url();
+  const bool listens_everywhere = config.listen.host == "0.0.0.0" || config.listen.host == "::";
+  urls.console = listens_everywhere ? net::HostPort{net::OwnAddress(), port}.Url() : urls.api;
+  MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
+  MUSTER_TRY(http.ListenUnix(config.socket, config.access.single_user ? 0600 : 0666));
+
+  log::Info("muster-scheduler {} serves cluster {} on {} and {}", kVersion, engine.uncommitted().cluster.id(),
+            urls.api, config.socket);
+  start.ready();
+  systemd::ReportStatus("serving on " + urls.api);
+  systemd::ReportReady();
+  const systemd::Watchdog watchdog(loop);
+  loop.RunUntilSignalled();
+  // All that anybody has heard of is on disk, so there is little to wind down.
+  scheduler.utilization.Save();
+  log::Info("stopped; jobs run on");
+  std::_Exit(0);
+}
+
+// Left to the first job, it would be that user's, who could then swap others' directories in it.
+void MakeFilesDir(const Config& config) {
+  const std::string& dir = config.core.files_dir;
+  const auto holds = [&](const std::string& shared) { return IsWithin(dir, shared); };
+  if (config.access.single_user || Exists(dir) || std::ranges::none_of(config.core.shared_paths, holds))
+    return;
+  if (mkdir(dir.c_str(), 0700) != 0 || chmod(dir.c_str(), 01777) != 0) {
+    log::Warn("{}; make it with mode 1777", SystemError("cannot make the files_dir " + dir).message);
+  }
+}
+
+// Files that root left there, as after a restore, would keep the service from starting.
+Status BecomeOwnerOf(const std::string& state_dir) {
+  struct stat dir{};
+  if (geteuid() != 0 || stat(state_dir.c_str(), &dir) != 0 || dir.st_uid == 0) return {};
+  if (setgroups(0, nullptr) == 0 && setgid(dir.st_gid) == 0 && setuid(dir.st_uid) == 0) return {};
+  return SystemError("cannot become the owner of " + state_dir);
+}
+
+// Left to itself, glibc raises both to the largest block ever freed, and each thread then keeps its peak.
+void ReturnFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+}
+
+Status Run(const DaemonStart& start) {
+  ReturnFreedMemory();
+  MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
+  if (start.check_only) return {};
+  MUSTER_TRY(BecomeOwnerOf(config.state_dir));
+  MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  DiskGuard disk(config.state_dir, config.disk_reserve_mib);
+  disk.MakeRoom();
+  if (start.flags.Has("restore")) return Restore(config, start.flags.Value("restore"));
+  MUSTER_TRY(MakeDirs(config.LogsDir()));
+  MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
+  MakeFilesDir(config);
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store",
+                                                       {.release = std::string(kVersion),
+                                                        .backup_dir = config.state_dir + "/before-upgrade"}));
+  MUSTER_ASSIGN(const net::Credential authority, LoadAuthority(store));
+  MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
+  return Serve(config, store, disk, authority, start);
+}
+
+}  // namespace
+}  // namespace muster::server
+
+int main(int argc, char** argv) {
+  return muster::DaemonMain({"muster-scheduler",
+                             "Keeps a cluster's jobs and nodes, and starts each job's replicas together.",
+                             "/etc/muster/scheduler.yaml",
+                             muster::server::Run,
+                             {{.name = "restore",
+                               .value = "DIR",
+                               .help = "Replace the store with the newest backup in DIR, and exit"}}},
+                            argc, argv);
+}

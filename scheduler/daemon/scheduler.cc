@@ -1,0 +1,52 @@
+#include "scheduler/daemon/scheduler.h"
+
+namespace muster::server {
+
+Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential)
+    : store(engine.store()),
+      authority(engine, credential, config.certificate_lifetime),
+      access(loop, engine, authority, config.access),
+      agents(loop, engine, authority, access),
+      blobs(loop, engine, config),
+      merger(engine, blobs),
+      rounds(loop, engine, blobs, merger),
+      unsent_files(loop, engine),
+      step_io(loop, engine, config.attend_timeout),
+      long_polls(loop, engine),
+      files(loop, engine, config.LogsDir(), config.core.log_quota_mib << 20, access.owner().name),
+      retention(loop, engine, config.LogsDir(), config.retention),
+      metrics(loop, engine, config.LogsDir()),
+      experiments(loop, engine, metrics),
+      log_intake(loop, engine, files,
+                 [this](const pb::LogAck& ack) {
+                   long_polls.OnOutput(ack.stream().replica().job(), ack.stream().step());
+                   metrics.OnStored(ack);
+                   experiments.OnStored(ack);
+                 }),
+      queue_forecast(engine.uncommitted()),
+      doctor_probes(loop, engine, agents, config),
+      stack_collector(loop, engine, agents),
+      health_monitor(loop, engine, stack_collector, config),
+      utilization(loop, engine, config),
+      hook_runner(loop, engine, config, urls.console),
+      reader(loop),
+      api(AccountServices{loop, engine, urls, authority, access},
+          ClusterServices{config, engine, urls, long_polls, files},
+          ConsoleServices{config, engine, utilization}, ControlServices{engine, files},
+          FileServices{engine, blobs, merger, rounds, unsent_files},
+          JobServices{engine, rounds, unsent_files, files, metrics, queue_forecast, stack_collector},
+          JobListServices{engine, queue_forecast}, LogServices{loop, engine, long_polls, files},
+          NodeServices{engine, doctor_probes}, OutputServices{engine, access, blobs},
+          SearchServices{loop, engine, queue_forecast, reader}, SharingServices{config, engine, access},
+          SpecServices{loop, config, engine, reader}, StepServices{engine, step_io},
+          SubmitServices{engine, blobs}, TuningServices{engine, blobs, long_polls, experiments},
+          UsageServices{loop, engine, reader}) {}
+
+Status Scheduler::Resume() {
+  MUSTER_TRY(experiments.Resume());
+  MUSTER_ASSIGN(const std::vector<pb::Removal> unswept, store.Removals());
+  for (const pb::Removal& removal : unswept) files.Sweep(removal);
+  return {};
+}
+
+}  // namespace muster::server

@@ -1,0 +1,47 @@
+// All parts of the scheduler around its engine, wired together. The daemon adds the sockets, and the
+// simulator runs the same parts without any.
+#pragma once
+
+#include "scheduler/agents/log_intake.h"
+#include "scheduler/api/services.h"
+#include "scheduler/controllers/hook_runner.h"
+#include "scheduler/controllers/job_health_monitor.h"
+#include "scheduler/data/retention.h"
+
+namespace muster::server {
+
+// Each part may use those declared before it.
+struct Scheduler {
+  // The arguments must outlive the scheduler. A reload changes `config`.
+  Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential);
+  // Takes up the experiments and removals that the store has as unfinished.
+  Status Resume();
+
+  const store::Store& store;
+  Urls urls;
+  Authority authority;
+  Access access;
+  Agents agents;
+  Blobs blobs;
+  SaveMerger merger;
+  SaveRounds rounds;
+  UnsentFiles unsent_files;
+  StepIoLinks step_io;
+  LongPolls long_polls;
+  JobFiles files;
+  Retention retention;
+  JobMetrics metrics;
+  Experiments experiments;
+  LogIntake log_intake;
+  QueueForecast queue_forecast;
+  DoctorProbes doctor_probes;
+  StackCollector stack_collector;
+  JobHealthMonitor health_monitor;
+  UtilizationSampler utilization;
+  HookRunner hook_runner;
+  // For the methods that read or compute at length.
+  net::Worker reader;
+  ApiServices api;
+};
+
+}  // namespace muster::server

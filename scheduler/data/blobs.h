@@ -1,0 +1,49 @@
+// The blob store on a thread of its own. Calls and their callbacks are on the event loop's thread.
+#pragma once
+
+#include "scheduler/auth/access.h"
+#include "scheduler/blobs/blob_store.h"
+#include "scheduler/blobs/listing.h"
+
+namespace muster::server {
+
+class Blobs {
+ public:
+  Blobs(net::Executor& loop, Engine& engine, const Config& config);
+
+  // `work` gets the store, and `done` what that returns.
+  template <typename Work, typename Done>
+  void Run(Work work, Done done) {
+    net::RunOn(
+        worker_, loop_, [this, work = std::move(work)]() mutable { return work(store_); }, std::move(done));
+  }
+  // The same for work on a listing of a job's files.
+  template <typename Work, typename Done>
+  void RunOnListing(blobs::ListingSource source, Work work, Done done) {
+    Run([this, source = std::move(source), work = std::move(work)](
+            const blobs::BlobStore& store) { return work(store, listings_.Get(store, source)); },
+        std::move(done));
+  }
+
+  // If all the trees are whole, they stay so until Release.
+  void Hold(const std::string& owner, const std::vector<std::string>& trees,
+            std::function<void(const Status&)> done);
+  // It takes effect once the engine's present batch is on disk.
+  void Release(const std::string& owner, const std::vector<std::string>& trees);
+  // If the trees are whole, they stay so until what `use` applies to the engine is on disk.
+  void WithTrees(const std::string& owner, const std::vector<std::string>& trees,
+                 std::function<void(const Status&)> use);
+
+ private:
+  void CollectLater();
+
+  net::Executor& loop_;
+  Engine& engine_;
+  const Millis interval_;
+  net::Timer timer_;
+  blobs::BlobStore store_;
+  blobs::ListingCache listings_;
+  net::Worker worker_{loop_};
+};
+
+}  // namespace muster::server

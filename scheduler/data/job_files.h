@@ -1,0 +1,48 @@
+// Jobs' logs and directories on the scheduler's disk. The work is done on other threads, so that a slow
+// disk delays no heartbeat; calls and their callbacks are on the event loop's.
+#pragma once
+
+#include "scheduler/engine/engine.h"
+#include "scheduler/logs/reader.h"
+#include "scheduler/logs/writer.h"
+
+namespace muster::server {
+
+class JobFiles {
+ public:
+  template <typename T>
+  using Done = std::function<void(Result<T>)>;
+
+  // It touches the directories of `user`'s jobs alone: whose the others are could lead it astray with a link.
+  JobFiles(net::Executor& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
+           std::string user);
+
+  // Appends and reads finish in the order of the calls.
+  void Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done);
+  void Read(logs::Query query, Done<logs::Page> done);
+  void ReadLastLines(std::string path, Done<std::string> done);
+
+  [[nodiscard]] std::string LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank,
+                                    uint32_t step = 0) const;
+
+  // Calls back once the empty directories of the jobs that have finished so far are gone.
+  void AwaitTidying(Done<bool> done);
+  void BackUp(std::string dir, Done<store::BackupInfo> done);
+  // Deletes a removed job's logs and directories, and then the record of its removal.
+  void Sweep(const pb::Removal& removal);
+
+ private:
+  void Tidy(const pb::JobRecord& finished);
+  void ReadLogTails(const pb::JobRecord& job);
+
+  net::Executor& loop_;
+  Engine& engine_;
+  const std::string log_dir_;
+  const std::string user_;
+  logs::Writer writer_;
+  // A backup, or deleting a job's checkpoints, can take long and must not hold up other jobs' output.
+  net::Worker bulk_worker_{loop_};
+  net::Worker log_worker_{loop_};
+};
+
+}  // namespace muster::server

@@ -1,0 +1,66 @@
+#include "scheduler/data/job_metrics.h"
+
+#include "common/base/format.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/logs/writer.h"
+
+namespace muster::server {
+
+void JobMetrics::Read(const pb::JobRecord& job, Names with_points, Done done) {
+  pb::StreamId newest;
+  newest.mutable_replica()->set_job(job.id());
+  newest.mutable_replica()->set_attempt(job.attempt().number());
+  newest.mutable_replica()->set_attempt_uid(job.attempt().uid());
+  newest.set_rank(jobspec::ReportingRank(job.spec()));
+  const auto path_of = [this, newest](uint32_t attempt) -> Result<std::string> {
+    pb::StreamId stream = newest;
+    if (attempt != newest.replica().attempt()) {
+      MUSTER_ASSIGN(const pb::Attempt past, engine_.store().PastAttempt(newest.replica().job(), attempt));
+      stream.mutable_replica()->set_attempt(attempt);
+      stream.mutable_replica()->set_attempt_uid(past.uid());
+    }
+    return logs::StreamPath(log_dir_, stream);
+  };
+  const pb::JobSpec& spec = job.spec();
+  const auto request = std::make_shared<Request>(
+      Request{{.job = job.id(),
+               .attempt = job.attempt().number(),
+               .ended = job.attempt().phase() == pb::Attempt::ENDED,
+               .path_of = path_of,
+               .checkpoint_path = Format("{}/{}/metrics", log_dir_, job.id()),
+               .from_file = !spec.metrics_file().empty(),
+               .patterns = {spec.metrics_patterns().begin(), spec.metrics_patterns().end()},
+               .kept_names = {spec.trial().metrics().begin(), spec.trial().metrics().end()}},
+              std::move(with_points),
+              std::move(done)});
+  // Elements that are no jobs yet all have the id 0.
+  if (!job.has_attempt()) return loop_.Post([request] { request->done(pb::MetricList()); });
+  worker_.Post([this, request] { Work(request); });
+}
+
+void JobMetrics::Work(const std::shared_ptr<Request>& request) {
+  const auto series = reader_.Read(request->source);
+  // A long log takes turns with the others.
+  if (series.ok() && *series == nullptr) return worker_.Post([this, request] { Work(request); });
+  Result<pb::MetricList> list =
+      series.ok()
+          ? Result<pb::MetricList>((*series)->List(request->with_points ? &*request->with_points : nullptr))
+          : series.error().At("cannot read the job's metrics");
+  // `done` holds connections, which must not die on this thread.
+  loop_.Post(
+      [list = std::move(list), done = std::exchange(request->done, {})]() mutable { done(std::move(list)); });
+}
+
+void JobMetrics::OnStored(const pb::LogAck& ack) {
+  const uint64_t id = ack.stream().replica().job();
+  if (ack.stream().step() != 0 || ack.stored() < kSegmentBytes ||
+      ack.stored() % kSegmentBytes >= ack.chunk_bytes() || catching_up_.contains(id))
+    return;
+  const auto job = engine_.store().Job(id);
+  if (!job.ok() || ack.stream().rank() != jobspec::ReportingRank(job->spec())) return;
+  catching_up_.insert(id);
+  Read(*job, std::vector<std::string>(),
+       [this, id](const Result<pb::MetricList>&) { catching_up_.erase(id); });
+}
+
+}  // namespace muster::server

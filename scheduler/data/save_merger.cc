@@ -1,0 +1,58 @@
+#include "scheduler/data/save_merger.h"
+
+#include "filetree/saves/job_state.h"
+#include "jobspec/model/spec.h"
+
+namespace muster::server {
+
+const pb::JobRecord* FindAttempt(const Engine& engine, uint64_t job, const std::string& attempt_uid) {
+  const auto found = engine.uncommitted().jobs.find(job);
+  return found == engine.uncommitted().jobs.end() || jobspec::IsFinal(found->second.state()) ||
+                 found->second.attempt().uid() != attempt_uid
+             ? nullptr
+             : &found->second;
+}
+
+Error NotNewestAttempt() { return {ErrorCode::kDenied, "this is no replica of the job's newest attempt"}; }
+
+void SaveMerger::Add(uint64_t job, std::string attempt_uid, Work work, Done done) {
+  tasks_.push_back({job, std::move(attempt_uid), std::move(work), std::move(done)});
+  if (tasks_.size() == 1) RunNext();
+}
+
+void SaveMerger::RunNext() {
+  struct Outcome {
+    Status status;
+    core::FilesMerged merged;
+    std::vector<std::string> held;
+  };
+  const Task& task = tasks_.front();
+  const pb::JobRecord* record = FindAttempt(engine_, task.job, task.attempt_uid);
+  if (record == nullptr) return Finish(NotNewestAttempt());
+  const auto merge = [job = *record, work = task.work](blobs::BlobStore& store) {
+    blobs::TreeCache trees(store, job.user());
+    Outcome outcome{.merged = {job.id(), job.attempt().uid(), saves::StateOf(job)}};
+    outcome.status = work(trees, job, outcome.merged);
+    outcome.held = trees.written();
+    store.NoteGarbage(job.user());
+    return outcome;
+  };
+  blobs_.Run(merge, [this, user = record->user()](Outcome outcome) {
+    const Status applied = outcome.status.ok() ? engine_.Apply(std::move(outcome.merged)) : outcome.status;
+    blobs_.Release(user, outcome.held);
+    const bool is_outdated =
+        outcome.status.ok() && !applied.ok() && applied.error().code == ErrorCode::kConflict;
+    is_outdated ? RunNext() : Finish(applied);
+  });
+}
+
+void SaveMerger::Finish(const Status& status) {
+  engine_.AfterCommit([this, status] {
+    // The task stays in front meanwhile, so that one which `done` adds waits its turn.
+    tasks_.front().done(status);
+    tasks_.pop_front();
+    if (!tasks_.empty()) RunNext();
+  });
+}
+
+}  // namespace muster::server

@@ -1,0 +1,43 @@
+// Changes jobs' saved files, one change at a time, so that each builds on the last. The trees are merged on
+// the blob store's thread; calls and their callbacks are on the event loop's.
+#pragma once
+
+#include <deque>
+
+#include "scheduler/blobs/save_builder.h"
+#include "scheduler/data/blobs.h"
+
+namespace muster::server {
+
+class SaveMerger {
+ public:
+  // Alters `merged`, which starts with the job's present files. It is called again if those change meanwhile.
+  using Work = std::function<Status(blobs::TreeCache&, const pb::JobRecord&, core::FilesMerged& merged)>;
+  using Done = std::function<void(const Status&)>;
+
+  SaveMerger(Engine& engine, Blobs& blobs) : engine_(engine), blobs_(blobs) {}
+
+  // `done` comes after the commit. kDenied unless that attempt is still the job's newest.
+  void Add(uint64_t job, std::string attempt_uid, Work work, Done done);
+
+ private:
+  struct Task {
+    uint64_t job;
+    std::string attempt_uid;
+    Work work;
+    Done done;
+  };
+
+  void RunNext();
+  void Finish(const Status& status);
+
+  Engine& engine_;
+  Blobs& blobs_;
+  std::deque<Task> tasks_;
+};
+
+// Null unless the job is unfinished and that attempt is its newest.
+const pb::JobRecord* FindAttempt(const Engine& engine, uint64_t job, const std::string& attempt_uid);
+Error NotNewestAttempt();
+
+}  // namespace muster::server

@@ -1,0 +1,91 @@
+// Makes the core's decisions durable. Whatever arrives without a pause is one batch, and each batch is one
+// numbered commit, which is on disk before anybody hears of it. Use the engine from the executor's thread.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "common/net/executor.h"
+#include "scheduler/core/core.h"
+#include "scheduler/engine/disk_guard.h"
+#include "scheduler/store/store.h"
+
+namespace muster::server {
+
+Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros,
+                                    Millis usage_half_life = {});
+// Gives an empty store its cluster id and its certificate authority.
+Status FoundCluster(store::Store& store, const std::string& id, pb::AuthorityRecord authority);
+
+// The core's state at a moment when it equals the store, so that no crash can undo what it shows. Only the
+// engine makes one, and it is valid for the length of one callback.
+class Committed {
+ public:
+  Committed(const Committed&) = delete;
+  Committed& operator=(const Committed&) = delete;
+
+  const core::State& state;
+  const store::Store& store;
+  const DiskGuard& disk;
+
+ private:
+  friend class Engine;
+  Committed(const core::State& core_state, const store::Store& stored, const DiskGuard& guard)
+      : state(core_state), store(stored), disk(guard) {}
+};
+
+class Engine {
+ public:
+  // Neither kind of callback may change the engine: Apply and Stage abort there.
+  using Observer = std::function<void(const Committed&, const core::Effects&)>;
+  using Reader = std::function<void(const Committed&)>;
+
+  Engine(net::Executor& loop, store::Store& store, DiskGuard& disk, core::Settings settings,
+         core::Snapshot snapshot);
+
+  // Gives the core an input, as part of the open batch. An input that is refused changes nothing.
+  Status Apply(core::Input input);
+  // Adds a record that the core knows nothing of, such as a token, to the open batch.
+  void Stage(pb::Record record);
+  // These two are as in core::Core, and also look in the store.
+  [[nodiscard]] Result<std::optional<uint64_t>> FindEarlierRequest(const pb::RequestRecord& request) const;
+  void RememberRequest(pb::RequestRecord request) { core_.RememberRequest(std::move(request)); }
+
+  // Once the open batch is on disk, the callbacks of these three run, in this order.
+  // `observer` sees every batch from now on.
+  void Observe(Observer observer) { observers_.push_back(std::move(observer)); }
+  // For replies, and for whatever else tells of jobs and nodes.
+  void WhenCommitted(Reader reader);
+  // For work that must wait for the disk. `task` may begin the next batch.
+  void AfterCommit(net::Task task);
+
+  // The core's state with the open batch, which a crash would undo. Use it to decide on further inputs, and
+  // for readings and estimates, which are never stored.
+  [[nodiscard]] const core::State& uncommitted() const { return core_.state(); }
+  // Has only what is committed.
+  [[nodiscard]] const store::Store& store() const { return store_; }
+  [[nodiscard]] const DiskGuard& disk() const { return disk_; }
+
+ private:
+  [[nodiscard]] core::Now Now() const { return {loop_.Now(), loop_.WallMicros()}; }
+  void ScheduleFlush();
+  void FlushWhenQuiet(int quiet_turns, Millis latest);
+  void Flush();
+
+  net::Executor& loop_;
+  store::Store& store_;
+  DiskGuard& disk_;
+  core::Core core_;
+  net::Timer wakeup_;
+  std::vector<Observer> observers_;
+  std::vector<pb::Record> staged_;
+  std::vector<Reader> readers_;
+  std::vector<net::Task> after_commit_;
+  Millis last_flush_took_{0};
+  bool flush_scheduled_ = false;
+  bool has_news_ = false;
+  // An observer or a reader is running.
+  bool is_read_only_ = false;
+};
+
+}  // namespace muster::server

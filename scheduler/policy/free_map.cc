@@ -1,0 +1,121 @@
+#include "scheduler/policy/free_map.h"
+
+#include <algorithm>
+
+namespace muster::policy {
+
+void NodeFree::Take(const NodeAllocation& node_allocation) {
+  cpus -= node_allocation.cpus;
+  memory_mib -= node_allocation.memory_mib;
+  gpus &= ~node_allocation.gpus;
+  gpu_count = static_cast<int64_t>(gpus.count());
+  ++placement_count;
+  exclusive_count += node_allocation.exclusive ? 1 : 0;
+}
+
+void NodeFree::Give(const NodeAllocation& node_allocation) {
+  cpus += node_allocation.cpus;
+  memory_mib += node_allocation.memory_mib;
+  gpus |= node_allocation.gpus;
+  gpu_count = static_cast<int64_t>(gpus.count());
+  --placement_count;
+  exclusive_count -= node_allocation.exclusive ? 1 : 0;
+}
+
+void NodeFree::Narrow(const NodeFree& other) {
+  cpus = std::min(cpus, other.cpus);
+  memory_mib = std::min(memory_mib, other.memory_mib);
+  gpus &= other.gpus;
+  gpu_count = static_cast<int64_t>(gpus.count());
+  placement_count = std::max(placement_count, other.placement_count);
+  exclusive_count = std::max(exclusive_count, other.exclusive_count);
+}
+
+FreeMap SnapshotFree(const Supply& supply, Horizon horizon) {
+  const bool idle = horizon == Horizon::kWhenIdle;
+  const bool ever = horizon == Horizon::kEver;
+  FreeMap free_map;
+  free_map.reserve(supply.hosts.size());
+  for (const auto& [name, host] : supply.hosts) {
+    NodeFree& node_free = free_map.emplace_back(NodeFree{.name = &name, .host = &host});
+    node_free.open = ever || host.standing == Host::Standing::kReady ||
+                     (host.standing == Host::Standing::kAway && horizon != Horizon::kNow);
+    if (idle || ever) {
+      node_free.cpus = host.cpus - (idle ? host.written_off_cpus : 0);
+      node_free.memory_mib = host.memory_mib - (idle ? host.written_off_memory_mib : 0);
+    } else {
+      node_free.cpus = host.free_cpus;
+      node_free.memory_mib = host.free_memory_mib;
+      node_free.placement_count = host.placement_count;
+      node_free.exclusive_count = host.exclusive_count;
+    }
+    for (size_t at = 0; at < host.gpus.size(); ++at) {
+      const Host::Gpu& gpu = host.gpus[at];
+      if (!ever && (gpu.blocked || (idle ? gpu.written_off : !gpu.free))) continue;
+      node_free.gpus[at] = true;
+      ++node_free.gpu_count;
+    }
+  }
+  return free_map;
+}
+
+void Take(FreeMap& free_map, const NodeAllocations& node_allocations) {
+  for (const NodeAllocation& node_allocation : node_allocations)
+    free_map[node_allocation.node].Take(node_allocation);
+}
+
+void Give(FreeMap& free_map, const NodeAllocations& node_allocations) {
+  for (const NodeAllocation& node_allocation : node_allocations)
+    free_map[node_allocation.node].Give(node_allocation);
+}
+
+NodeAllocations ToNodeAllocations(const pb::Allocation& allocation, const FreeMap& free_map) {
+  NodeAllocations node_allocations;
+  for (const pb::Placement& placement : allocation.placements()) {
+    const auto node_free = std::ranges::lower_bound(free_map, placement.node(), NaturalOrder(),
+                                                    [](const NodeFree& each) -> auto& { return *each.name; });
+    if (node_free == free_map.end() || *node_free->name != placement.node()) continue;
+    NodeAllocation& node_allocation = node_allocations.emplace_back(
+        NodeAllocation{.node = static_cast<size_t>(node_free - free_map.begin()),
+                       .cpus = placement.cpus(),
+                       .memory_mib = static_cast<int64_t>(placement.memory_mib()),
+                       .exclusive = placement.exclusive()});
+    for (size_t at = 0; at < node_free->host->gpus.size(); ++at) {
+      const Host::Gpu& gpu = node_free->host->gpus[at];
+      node_allocation.gpus[at] = !gpu.blocked && std::ranges::count(placement.gpus(), gpu.uuid) != 0;
+    }
+  }
+  return node_allocations;
+}
+
+pb::Allocation ToAllocation(const NodeAllocations& node_allocations, const FreeMap& free_map) {
+  pb::Allocation allocation;
+  for (const NodeAllocation& node_allocation : node_allocations) {
+    const NodeFree& node_free = free_map[node_allocation.node];
+    pb::Placement& placement = *allocation.add_placements();
+    placement.set_node(*node_free.name);
+    placement.set_exclusive(node_allocation.exclusive);
+    placement.set_cpus(static_cast<uint32_t>(node_allocation.cpus));
+    placement.set_memory_mib(node_allocation.memory_mib);
+    for (size_t at = 0; at < node_free.host->gpus.size(); ++at) {
+      if (node_allocation.gpus[at]) placement.add_gpus(node_free.host->gpus[at].uuid);
+    }
+  }
+  return allocation;
+}
+
+Amount AmountOf(const NodeAllocations& node_allocations) {
+  Amount amount{.jobs = 1};
+  for (const NodeAllocation& node_allocation : node_allocations)
+    amount = amount + Amount{static_cast<int64_t>(node_allocation.gpus.count()), node_allocation.cpus};
+  return amount;
+}
+
+Amount AmountOf(const pb::Allocation& allocation) {
+  Amount amount{.jobs = 1};
+  for (const pb::Placement& each : allocation.placements())
+    amount = amount + Amount{each.gpus_size(), each.cpus()};
+  return amount;
+}
+
+}  // namespace muster::policy

@@ -1,0 +1,221 @@
+#include "scheduler/policy/queue_state.h"
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "jobspec/model/spec.h"
+#include "scheduler/policy/placement.h"
+#include "scheduler/policy/shortfall.h"
+
+namespace muster::policy {
+namespace {
+
+void StartAfresh(Group& group) {
+  group.kept_nodes.clear();
+  group.pinned_first = false;
+}
+
+void AssessAs(const Group& like, Group& group) {
+  group.demand = std::make_shared<const Demand>(*group.shape, *like.demand);
+  group.amount = like.amount;
+  group.fits_in_one_rack = like.fits_in_one_rack;
+  group.shortfall = like.shortfall;
+}
+
+}  // namespace
+
+std::string NeedsOf(const pb::JobSpec& spec) {
+  pb::JobSpec needs = ShapeOf(spec);
+  needs.clear_project();
+  needs.clear_priority();
+  needs.clear_preemptible();
+  needs.clear_time_limit_s();
+  needs.clear_grace_s();
+  return needs.SerializeAsString();
+}
+
+pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
+  pb::JobSpec shape;
+  shape.set_project(spec.project());
+  shape.set_queue(spec.queue());
+  shape.set_priority(spec.priority());
+  shape.set_preemptible(spec.preemptible());
+  shape.set_time_limit_s(spec.time_limit_s());
+  shape.set_grace_s(spec.grace_s());
+  *shape.mutable_nodelist() = spec.nodelist();
+  *shape.mutable_exclude() = spec.exclude();
+  for (const pb::RoleSpec& role : spec.roles()) {
+    pb::RoleSpec& needs = *shape.add_roles();
+    needs.set_name(role.name());
+    needs.set_replicas(role.replicas());
+    needs.set_spread(role.spread());
+    needs.set_cpus(role.cpus());
+    needs.set_memory_mib(role.memory_mib());
+    needs.set_gpus(role.gpus());
+    needs.set_gpu_type(role.gpu_type());
+    needs.set_procs(role.procs());
+    needs.set_tasks(role.tasks());
+    needs.set_constraint(role.constraint());
+    needs.set_exclusive(role.exclusive());
+    needs.set_all_memory(role.all_memory());
+    needs.set_all_gpus(role.all_gpus());
+  }
+  return shape;
+}
+
+// The usual grace is left out, or no job would fit a gap of just its limit.
+Millis LengthOf(const pb::JobSpec& spec) {
+  if (spec.time_limit_s() == 0) return kNever;
+  return std::chrono::seconds(int64_t{spec.time_limit_s()} +
+                              std::max(spec.grace_s(), jobspec::kDefaultGraceSeconds) -
+                              jobspec::kDefaultGraceSeconds);
+}
+
+bool QueueState::Enqueue(const PendingJob& pending) {
+  if (const auto known = tickets_.find(pending.job); known != tickets_.end()) {
+    Group& group = groups_.at(known->second.group);
+    group.line.at({known->second.submitted, pending.job}) = pending.count;
+    if (group.claim.has_value() == (pending.claim != nullptr)) return false;
+    Dequeue(pending.job);
+  }
+  pb::JobSpec shape = ShapeOf(*pending.spec);
+  const std::string key =
+      Format("{} {} {}", pending.claim != nullptr ? pending.job : 0, pending.user, shape.SerializeAsString());
+  const auto [entry, is_new] = groups_by_key_.try_emplace(key, last_group_ + 1);
+  Group& group = groups_[entry->second];
+  if (is_new) {
+    ++last_group_;
+    group.account_key = {shape.project(), pending.user};
+    group.key = key;
+    group.length = LengthOf(shape);
+    group.shape = std::make_shared<const pb::JobSpec>(std::move(shape));
+    if (pending.claim != nullptr) group.claim = *pending.claim;
+  }
+  group.line[{pending.submitted, pending.job}] = pending.count;
+  tickets_[pending.job] = {entry->second, pending.submitted};
+  return group.first() == pending.job;
+}
+
+bool QueueState::Dequeue(uint64_t job) {
+  const auto ticket = tickets_.extract(job);
+  if (ticket.empty()) return false;
+  Group& group = groups_.at(ticket.mapped().group);
+  const bool was_first = group.first() == job;
+  if (was_first) StartAfresh(group);
+  group.line.erase({ticket.mapped().submitted, job});
+  if (group.line.empty()) {
+    groups_by_key_.erase(group.key);
+    groups_.erase(ticket.mapped().group);
+  }
+  return was_first;
+}
+
+bool QueueState::Hold(const RunningJobInput& running, Millis now) {
+  const auto [entry, is_new] = holders_.try_emplace(running.job);
+  RunningJob& holder = entry->second;
+  const Amount amount = AmountOf(*running.allocation);
+  if (running == static_cast<const RunningJobInput&>(holder) && amount == holder.amount) return false;
+  static_cast<RunningJobInput&>(holder) = running;
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.ChangeRate(holder.account_key(), amount.weight() - holder.amount.weight(),
+                     is_new ? running.since : now);
+  holder.amount = amount;
+  holder.end = std::min(running.started + LengthOf(*running.spec), kNever);
+  if (is_new) unmapped_.insert(running.job);
+  if (running.leaving || running.spec->preemptible()) yielding_.insert(running.job);
+  return true;
+}
+
+void QueueState::Release(uint64_t job, Millis now) {
+  const auto holder = holders_.extract(job);
+  if (holder.empty()) return;
+  unmapped_.erase(job);
+  yielding_.erase(job);
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.ChangeRate(holder.mapped().account_key(), -holder.mapped().amount.weight(), now);
+  ledger_.NoteRunTime(now - holder.mapped().started);
+}
+
+void QueueState::Charge(const AccountKey& account_key, double gpu_seconds, Millis when, Millis now) {
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.Charge(account_key, gpu_seconds, when);
+}
+
+void QueueState::SetRules(Rules rules) {
+  rules_ = std::move(rules);
+  hosts_version_.reset();
+}
+
+void QueueState::Refresh(const Supply& supply, Millis now) {
+  ledger_.Advance(now, rules_.half_life);
+  const bool is_stale = std::exchange(hosts_version_, supply.hosts_version) != supply.hosts_version;
+  if (is_stale) {
+    idle_ = SnapshotFree(supply, Horizon::kWhenIdle);
+    for (const auto& [job, holder] : holders_) unmapped_.insert(job);
+  }
+  for (const uint64_t job : std::exchange(unmapped_, {}))
+    holders_.at(job).node_allocations = ToNodeAllocations(*holders_.at(job).allocation, idle_);
+  std::map<std::string, const Group*> assessed;
+  for (auto& [id, group] : groups_) {
+    if (group.demand && !is_stale) continue;
+    const auto [entry, is_first] = assessed.try_emplace(NeedsOf(*group.shape), &group);
+    is_first ? Assess(group, supply) : AssessAs(*entry->second, group);
+  }
+}
+
+void QueueState::Assess(Group& group, const Supply& supply) const {
+  const pb::JobSpec& shape = *group.shape;
+  group.demand = std::make_shared<const Demand>(shape, rules_, idle_);
+  group.shortfall.clear();
+  if (const std::optional<NodeAllocations> node_allocations = Place(*group.demand, idle_)) {
+    group.amount = AmountOf(*node_allocations);
+    group.fits_in_one_rack =
+        rules_.topology_wait > Millis(0) && node_allocations->size() > 1 &&
+        Place(*group.demand, idle_, {.topology = rules_.topology, .must_stay_together = true});
+  } else if (!rules_.queues.contains(shape.queue())) {
+    group.shortfall =
+        Format("there is no queue {} any more; `muster update` moves it", Quoted(shape.queue()));
+  } else if (Place(shape, supply, Horizon::kEver, rules_)) {
+    group.shortfall = "it needs a node or GPU that is out of service; `muster nodes` says why";
+  } else {
+    group.shortfall = ExplainShortfall(shape, supply, rules_).message;
+  }
+}
+
+QueueState QueueState::Excerpt(size_t jobs) const {
+  QueueState excerpt(rules_);
+  excerpt.ledger_ = ledger_;
+  excerpt.holders_ = holders_;
+  excerpt.groups_by_key_ = groups_by_key_;
+  excerpt.last_group_ = last_group_;
+  excerpt.hosts_version_ = hosts_version_;
+  excerpt.idle_ = idle_;
+  excerpt.unmapped_ = unmapped_;
+  excerpt.yielding_ = yielding_;
+  const size_t each = tickets_.size() <= jobs ? jobs : 1 + jobs / groups_.size();
+  for (const auto& [id, group] : groups_) {
+    Group& copy = excerpt.groups_[id] = {group.account_key, group.key,         group.shape,
+                                         group.length,      group.claim,       {},
+                                         group.demand,      group.amount,      group.fits_in_one_rack,
+                                         group.shortfall,   group.wait,        group.wait_computed_for,
+                                         group.kept_nodes,  group.pinned_first};
+    for (auto next = group.line.begin(); next != group.line.end() && copy.line.size() < each; ++next) {
+      copy.line.insert(copy.line.end(), *next);
+      excerpt.tickets_[next->first.second] = {id, next->first.first};
+    }
+  }
+  return excerpt;
+}
+
+std::vector<const RunningJob*> QueueState::Yielding() const {
+  std::vector<const RunningJob*> holders;
+  holders.reserve(yielding_.size());
+  for (const uint64_t job : yielding_) holders.push_back(&holders_.at(job));
+  return holders;
+}
+
+const Group* QueueState::GroupOf(uint64_t job) const {
+  const auto ticket = tickets_.find(job);
+  return ticket == tickets_.end() ? nullptr : &groups_.at(ticket->second.group);
+}
+
+}  // namespace muster::policy
