@@ -30,6 +30,7 @@ bool IsPickleCutShort(int fd, uint64_t size) {
   constexpr std::string_view kWithLongLength = "\x95\x8d\x8e\x96";
   // So few opcodes, such as the one that memoizes a large string, get no frame of their own.
   constexpr size_t kMostUnframed = 3;
+  if (const auto last = ReadAt(fd, size - 1, 1); !last.ok() || *last == ".") return false;
   for (uint64_t at = 2, unframed = 0; at < size;) {
     const auto head = ReadAt(fd, at, 1 + sizeof(uint64_t));
     if (!head.ok() || head->empty() || head->front() == '.') return false;
@@ -80,8 +81,8 @@ bool IsCutShort(const Tracker& tracker, const std::string& path) {
   const auto start = file.ok() ? ReadAt(file->get(), 0, kStartBytes) : file.error();
   if (!start.ok()) return false;
   if (start->starts_with("PK\3\4")) return IsZipCutShort(file->get(), size);
-  // Protocols 4 and 5 begin with a frame. What torch.save wrote before it used zip files does not.
-  if (start->starts_with("\x80\x04\x95") || start->starts_with("\x80\x05\x95"))
+  // Only protocols 4 and 5 have frames.
+  if (start->starts_with("\x80\x04") || start->starts_with("\x80\x05"))
     return (path.ends_with(".pkl") || path.ends_with(".pickle")) && IsPickleCutShort(file->get(), size);
   // A text file of that name, such as a pointer of Git LFS, gives a length beyond all headers.
   return path.ends_with(".safetensors") && size >= kStartBytes &&

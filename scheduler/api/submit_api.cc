@@ -15,6 +15,8 @@ Status Submit(const SubmitCall& call, const pb::SubmitJobRequest& request, Resul
   Engine& engine = call.services.engine;
   const auto apply = [&]() -> Result<uint64_t> {
     MUSTER_TRY(submit);
+    if (const Status found = RefreshAwaited(engine.store(), *submit); !found.ok())
+      return found.error().At("job not submitted");
     MUSTER_TRY(engine.Apply(std::move(*submit)));
     return engine.uncommitted().cluster.last_job();
   };

@@ -106,6 +106,12 @@ Status Admit(const State& state, Submit& input) {
       return Invalid("exclude: there is no node " + Quoted(node), "`muster nodes` lists them");
     }
   }
+  for (const pb::JobRecord& other : input.awaited) {
+    // Unfinished in the store and gone from the core, it has been removed in this very batch.
+    const uint64_t id = other.id() != 0 ? other.id() : other.array();
+    if (id != 0 && !other.has_ended_at() && !state.jobs.contains(id))
+      return Invalid("dependency: there is no job " + LabelOf(other), "it has just been removed");
+  }
   MUSTER_TRY(CheckRoom(state, input.user));
   return CheckFit(state, input.user, spec);
 }

@@ -68,6 +68,17 @@ Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string
                "`muster secret list` shows yours, and `muster secret set` adds one"};
 }
 
+Status RefreshAwaited(const store::Store& store, core::Submit& submit) {
+  for (pb::JobRecord& job : submit.awaited) {
+    // A term such as `singleton` names no job.
+    if (job.id() == 0 && job.array() == 0) continue;
+    auto fresh = FindJob(store, submit.user, core::LabelOf(job));
+    if (!fresh.ok()) return Invalid("dependency: " + fresh.error().message, fresh.error().hint);
+    job = std::move(*fresh);
+  }
+  return {};
+}
+
 Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb::JobSpec spec,
                               pb::Payload payload) {
   MUSTER_TRY(engine.disk().CheckRoom());

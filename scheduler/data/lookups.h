@@ -13,6 +13,8 @@ Result<pb::Step> FindStep(const store::Store& store, const pb::JobRecord& job, u
                           uint32_t number);
 Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string& user,
                                     const std::string& name);
+// Reads the jobs that a submission depends on again. They may have ended while it waited for another thread.
+Status RefreshAwaited(const store::Store& store, core::Submit& submit);
 // With the jobs that it depends on, and the checkpoint that it starts from.
 Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb::JobSpec spec,
                               pb::Payload payload);

@@ -109,8 +109,8 @@ class Simulation {
     Settle();
     Expect(failure.reason() == reason && (failure.node() == node.name() || reason == pb::Reason::HANG), 7,
            "fault {} on {} was reported as: {}", fault, node.name(), failure.message());
-    Expect(reason != pb::Reason::EXIT_CODE || failure.message().find(Node::kException) != std::string::npos,
-           7, "the exception in the log is not named: {}", failure.message());
+    Expect(reason != pb::Reason::EXIT_CODE || failure.exception() == Node::kException, 7,
+           "the exception in the log is not named: {}", failure.message());
   }
 
   // The store goes back to a backup while jobs run, and while more have been submitted since.

@@ -247,14 +247,14 @@ def test_a_rank_that_changes_no_content_gets_what_its_peer_wrote(unshared_cluste
     user.write("last.pt", "old\n")
     code = f"""echo $MUSTER_ATTEMPT $(cat last.pt)
         case $MUSTER_ATTEMPT in
-          0) [ $RANK = 1 ] || {first};;
+          0) [ $RANK = 1 ] || {first}; touch 3; {until_saved("3")};;
           1) {restate}; touch $RANK; {until_saved("0")}; {until_saved("1")}
-             [ $RANK = 1 ] || echo 1 > last.pt;;
+             [ $RANK = 1 ] || echo 1 | tee last.pt > 2; {until_saved("2")};;
           2) exit;;
         esac
         [ $RANK = 1 ] || exit $((3 + MUSTER_ATTEMPT)); {FOREVER}"""
     assert said(user.run("--nodes", 2, "--max-restarts", 2, sh=code))[-2:] == ["2 1", "2 1"]
-    assert listed(user, 1) == ["0", "1", "last.pt"]
+    assert listed(user, 1) == ["0", "1", "2", "3", "last.pt"]
 
 
 @pytest.mark.parametrize("mode", ["w+", "r+"])
@@ -270,7 +270,7 @@ for step in range(1, 200):
     pathlib.Path("step.txt").write_text(str(step))
     time.sleep(3)""",
     )
-    job = user.submit("--", PYTHON, "train.py")
+    job = user.submit(sh=f"exec {PYTHON} train.py")
     eventually(lambda: "step.txt" in listed(user, job))
     first = int(pulled(user, job)["step.txt"])
     files = eventually(lambda: (now := pulled(user, job)) and int(now["step.txt"]) > first and now)
