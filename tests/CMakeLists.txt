@@ -20,7 +20,13 @@ add_executable(muster-simulator
   simulator/node.cc simulator/node_files.cc simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc
   simulator/truth.cc simulator/users.cc)
 target_link_libraries(muster-simulator PRIVATE common_config common_logging scheduler_daemon)
-add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
+if(MUSTER_SANITIZE)
+  target_link_libraries(muster-simulator PRIVATE sanitizer_defaults)
+  # It runs many times slower there.
+  add_test(NAME Simulator COMMAND muster-simulator --seeds 100)
+else()
+  add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
+endif()
 
 muster_library(fuzz_targets fuzz/targets.cc USES common_proto filetree_trees joblog jobspec_formats proto_api
                scheduler_replay scheduler_tuning)

@@ -56,6 +56,7 @@ needs_of() {
       printf '%s\n' "mmdebstrap program mmdebstrap" "systemd-container program systemd-nspawn" \
         "openssh-client program ssh" "faketime program faketime" "man-db program man" "zsh program zsh" "fish program fish"
       ;;
+    releases) echo "libcli11-dev header CLI/CLI.hpp" ;;
     mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
     slurm)
       printf '%s\n' "slurmctld program slurmctld" "slurmd program slurmd" "slurm-client program sbatch" "munge program munged"

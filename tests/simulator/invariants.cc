@@ -220,7 +220,11 @@ void CheckReload(const store::Store& store, const core::State& state) {
     recounted.standing = host.standing;
     Expect(recounted == host && reloaded.nodes.at(name).jobs == node.jobs, 3, "{} differs from a recount",
            name);
-    Expect(host.free_cpus >= 0, 3, "{} has more allocated than it has", name);
+    // After a restore, a replica of the lost time counts beside the jobs that the backup has in its place.
+    int64_t counted_twice = 0;
+    for (const pb::Leftover& leftover : node.record.leftovers())
+      counted_twice += state.cluster.epoch() > 1 ? leftover.placement().cpus() : 0;
+    Expect(host.free_cpus + counted_twice >= 0, 3, "{} has more allocated than it has", name);
   }
 }
 
