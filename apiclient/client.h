@@ -10,40 +10,41 @@
 
 namespace muster::client {
 
-// On the monotonic clock.
+// A moment on the clock of net::MonotonicNow.
 using Deadline = Millis;
 inline constexpr Deadline kNoDeadline = Millis::max();
 
-// For a request that the scheduler may hold: how long, at most.
+// The `wait_ms` for a long poll: the time left until `deadline`, kept between 1 ms and 20 s.
 uint32_t WaitMillis(Deadline deadline);
 
+// Connects on the first call, and again whenever the connection is lost. Not thread-safe.
 class Client {
  public:
   explicit Client(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
 
-  // Once the scheduler has been reached at all, this rides out its restart, so the method must bear
-  // repeating. kUnavailable at `deadline`.
+  // Calls the API's `method`. Once this client has reached the scheduler, it retries while the scheduler is
+  // unavailable, so `method` must be safe to repeat. Fails with kUnavailable at `deadline`.
   template <typename Response>
   Result<Response> Call(std::string_view method, const google::protobuf::MessageLite& request,
                         Deadline deadline = kNoDeadline) {
     return Decode<Response>(SendUntilAnswered(method, request, deadline, interrupt_fd_));
   }
 
-  // For a request that changes something: a key makes it bear repeating. An interrupt ends it only while
-  // the scheduler is away.
+  // Like Call, for a request that changes something. Adds an idempotency key, unless the request has one, so
+  // that retries are safe. InterruptOn takes effect only between retries.
   template <typename Response>
   Result<Response> Change(std::string_view method, auto request) {
     if (request.request_key().empty()) request.set_request_key(NewKey());
     return Decode<Response>(SendUntilAnswered(method, request, kNoDeadline, -1));
   }
 
-  // Otherwise a call gives up on the scheduler after a minute.
+  // Makes calls retry for as long as the scheduler is unavailable. By default they give up after a minute.
   void WaitOutAnyOutage() { longest_outage_ = std::chrono::years(100); }
-  // For one who knows that there is a scheduler: even the first call waits for it.
+  // Makes calls retry even if the scheduler has never been reached. For callers that know that it exists.
   void ExpectScheduler() { ever_connected_ = true; }
-  // While `fd` is readable, calls end with kInterrupted.
+  // While `fd` is readable, calls fail with kInterrupted. -1 turns this off.
   void InterruptOn(int fd) { interrupt_fd_ = fd; }
-  // Told when a call starts to wait for the scheduler.
+  // `notify` runs on the calling thread, once per call, when the call starts to retry.
   void OnOutage(std::function<void()> notify) { on_outage_ = std::move(notify); }
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
 

@@ -1,4 +1,4 @@
-// Finding the cluster.
+// Finds the scheduler that a client should talk to.
 #pragma once
 
 #include <optional>
@@ -12,25 +12,29 @@ inline constexpr const char* kSystemSocket = "/run/muster/scheduler.sock";
 inline constexpr const char* kAgentSocket = "/run/muster/agent.sock";
 
 struct Endpoint {
-  // Either a Unix socket, or an address and a token.
+  // Either `socket`, the path of a Unix socket, is set, or `address` and `token` are.
   std::string socket;
   net::HostPort address = {};
   std::string token = {};
-  // Set for a cluster that `muster up` made.
+  // For a cluster that `muster up` made, its directory. Otherwise empty.
   std::string local_dir = {};
-  // The token is a user's own, so this host need not be one of the cluster's.
+  // True if `token` is a user's and not a job's. This host may then be outside the cluster.
   bool is_outside = false;
 };
 
-// In order: MUSTER_ADDR with MUSTER_TOKEN, MUSTER_DIR, the job that this runs in, the current context, this
-// host's scheduler or agent.
+// Tries, in order: MUSTER_ADDR with MUSTER_TOKEN, MUSTER_DIR, the job that this process runs in, the current
+// context, a local cluster that has a socket, and this host's scheduler or agent. Does not connect.
 Result<Endpoint> FindEndpoint();
+// The endpoint of the `muster up` cluster in `dir`.
 Endpoint LocalEndpoint(const std::string& dir);
+// Fails if `address` or `token` is malformed.
 Result<Endpoint> RemoteEndpoint(const std::string& address, const std::string& token);
+// kSystemSocket or else kAgentSocket, if either exists.
 std::optional<Endpoint> HostEndpoint();
-// Where `muster up` and `muster down` work.
+// The directory in which `muster up` and `muster down` work.
 Result<std::string> LocalClusterDir();
-// It exists from `muster down` until `muster up`, so that clients can tell that from an outage.
+// The path of a file in `dir` that exists from `muster down` until the next `muster up`. It lets clients tell
+// a deliberate stop from an outage.
 std::string DownMarker(const std::string& dir);
 
 }  // namespace muster::client

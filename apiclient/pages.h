@@ -1,3 +1,4 @@
+// Fetches all pages of a paginated API listing.
 #pragma once
 
 #include <ranges>
@@ -6,7 +7,8 @@
 
 namespace muster::client {
 
-// To merge them would copy each entry.
+// Merges `page` into `all`. The entries of repeated message fields are moved, because MergeFrom alone would
+// copy each of them.
 inline void MoveInto(google::protobuf::Message& all, google::protobuf::Message& page) {
   const auto& access = *page.GetReflection();
   std::vector<const google::protobuf::FieldDescriptor*> fields;
@@ -20,7 +22,7 @@ inline void MoveInto(google::protobuf::Message& all, google::protobuf::Message& 
   all.MergeFrom(page);
 }
 
-// All pages of a listing, as one.
+// Calls `method` until there is no next page, and returns all pages as one response.
 template <typename Response, typename Request>
 Result<Response> ListAll(Client& client, std::string_view method, Request request) {
   Response all;

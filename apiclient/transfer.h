@@ -1,4 +1,4 @@
-// Trees to and from the scheduler's blob store.
+// Uploads file trees to the scheduler's blob store, and downloads them from it.
 #pragma once
 
 #include "apiclient/client.h"
@@ -7,24 +7,27 @@
 
 namespace muster::client {
 
-// Sends what the store lacks of `entries`, whose blobs `read` gives in any order, and returns the tree's
-// name. kTooLarge if it is over the quota; kConflict if a file has changed since it was hashed.
+// Uploads the blobs of `entries` that the store lacks, and returns the tree's name. `read` must give blobs in
+// any order. Fails with kTooLarge if the tree is over the quota, and with kConflict if a file has changed
+// since it was hashed.
 Result<std::string> Upload(Client& client, const trees::Fetch& read, const trees::Entries& entries,
                            const trees::Meter& meter);
-// The same for entries that `source` has hashed.
+// Like the above, but reads the blobs from `source`, which must have hashed `entries`.
 Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
                            const trees::Meter& meter);
 
-// It and Download read from the store of the job's owner.
+// Lists the tree named `tree`; an empty name gives no entries. ReadTree and Download read from the store of
+// the user who owns `job`.
 Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree);
 
 struct DownloadTarget {
   std::string dir;
   trees::Purpose purpose;
-  // Blobs in it are not fetched again. Empty for none.
+  // A directory in which fetched blobs are cached, so that they are not fetched again. Empty for no cache.
   std::string cache_dir = {};
 };
 
+// Fetches the content of `entries` and writes them below `target.dir`.
 Status Download(Client& client, const std::string& job, const trees::Entries& entries,
                 const DownloadTarget& target, const trees::Meter& meter);
 

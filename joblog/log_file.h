@@ -1,4 +1,4 @@
-// Files of log frames, and the holes that a quota leaves in them.
+// Reads files of log frames (see log_frames.h), and cuts them down to a quota by punching holes.
 #pragma once
 
 #include <string>
@@ -8,18 +8,18 @@
 namespace muster {
 
 struct FrameRun {
-  // Where it starts: past a hole, if there was one where the read began.
+  // The file offset of `frames`. It is later than the requested offset if the read skipped a hole.
   uint64_t offset = 0;
-  // Whole frames of one segment. Empty at the end of the file, or of what is whole in it.
+  // Whole frames, all from one segment. Empty if the file has no further whole frame.
   std::string frames = {};
-  // The file goes on after them.
+  // The file has more bytes than this read covered.
   bool more = false;
 };
 
-// `limit` is at least kMaxFrameBytes.
+// Reads at most `limit` bytes of whole frames from `offset` on. `limit` must be at least kMaxFrameBytes.
 Result<FrameRun> ReadFrames(int fd, uint64_t offset, size_t limit);
-// Keeps the first and the last half of `quota` bytes, in whole segments, of a file that has just grown from
-// `before` to `size`. A quota of 0 is none.
+// Call this after the file has grown from `before` to `size` bytes. Punches out the middle of the file, in
+// whole segments, so that about `quota` / 2 bytes remain at each end. A quota of 0 means no limit.
 Status EnforceQuota(int fd, uint64_t before, uint64_t size, uint64_t quota);
 
 }  // namespace muster

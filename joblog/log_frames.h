@@ -39,10 +39,11 @@ struct LogFrame {
 // Appends frames for `data` to `out`, which will be written at `offset` of the file.
 void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out,
                   LogChannel channel = LogChannel::kOutput);
-// The frame that starts or ends `bytes`, if it is whole and valid. It points into `bytes`.
+// FirstFrame and LastFrame return the frame at the start or the end of `bytes`, if it is whole and valid. The
+// frame's `data` points into `bytes`.
 std::optional<LogFrame> FirstFrame(std::string_view bytes);
 std::optional<LogFrame> LastFrame(std::string_view bytes);
-// The longest start of `bytes` that consists of whole frames.
+// The longest prefix of `bytes` that consists of whole frames.
 std::string_view WholeFrames(std::string_view bytes);
 
 }  // namespace muster

@@ -16,21 +16,23 @@ namespace muster {
 
 inline constexpr size_t kMaxMetricNameBytes = 128;
 
-// Whether a line could report it without a pattern's help or with it.
+// Fails unless `name` is 1 to kMaxMetricNameBytes bytes of printable text.
 Status CheckMetricName(std::string_view name);
 
 class MetricScanner {
  public:
-  // The value may be NaN or infinite.
+  // Called for each metric in a line. The value may be NaN or infinite.
   using Found = std::function<void(std::string_view name, double value)>;
 
-  // With no patterns it reads name=value, and lines that are a JSON object or Python's print of a dict.
-  // A pattern has either named groups, each a metric, or a group for the name and one for the value.
+  // Without patterns, the scanner reads name=value pairs, and lines that are a JSON object or a printed
+  // Python dict. A pattern is an RE2 expression with either named groups, each a metric, or one group for the
+  // name and one for the value. Fails for a pattern that is invalid or too complex.
   static Result<MetricScanner> Make(const std::vector<std::string>& patterns);
 
-  // In a file, a line may also be one member of an indented object.
+  // `in_file` says that the line comes from a metrics file, where a line may also be one member of an
+  // indented JSON object.
   void Scan(std::string_view line, bool in_file, const Found& found) const;
-  // If false, no line that lies wholly in `text` has a metric, unless it is a file's.
+  // A quick filter. If false, no line that lies wholly in `text` has a metric. Not valid for a metrics file.
   [[nodiscard]] bool MayFindIn(std::string_view text) const;
 
  private:

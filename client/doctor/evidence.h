@@ -1,3 +1,4 @@
+// Collects the facts about a cluster that `muster doctor` checks.
 #pragma once
 
 #include <map>
@@ -7,18 +8,19 @@
 
 namespace muster::doctor {
 
-// Each node tries so many of the others: in a larger cluster, a spread of them.
+// Each node tests its connections to at most this many other nodes, spread evenly over the cluster.
 inline constexpr size_t kPeersTried = 32;
 
 struct Evidence {
   pb::Cluster cluster;
   std::vector<pb::Node> nodes;
-  // Only an administrator gets the rest. By node.
+  // The results of probing each node, by node name. Only an administrator gets `exams` and `scheduler_disk`.
   std::map<std::string, pb::ExamResult> exams = {};
   std::optional<pb::ExamResult::Disk> scheduler_disk = {};
 };
 
-// With no `nodes`, of all. With no `users`, about the caller and those whom the scheduler knows.
+// Collects the facts about `nodes`, or about all nodes if that is empty. Checks the accounts of `users` or,
+// if that is empty, of the caller and the users whom the scheduler knows.
 Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& nodes,
                         std::vector<std::string> users);
 

@@ -1,3 +1,4 @@
+// Turns the facts that `muster doctor` has collected into problems and warnings, each with a fix.
 #pragma once
 
 #include "client/doctor/evidence.h"
@@ -5,7 +6,7 @@
 
 namespace muster::doctor {
 
-// Problems come first. Nodes with the same finding share one.
+// Lists problems before warnings. Nodes that have the same finding share one entry.
 pb::Diagnosis Judge(const Evidence& evidence);
 
 }  // namespace muster::doctor

@@ -1,4 +1,4 @@
-// Changes keys of a configuration, and leaves the rest of the administrator's text as it is.
+// Changes keys in a YAML configuration file, and leaves the rest of the administrator's text as it is.
 #pragma once
 
 #include <optional>
@@ -9,13 +9,15 @@
 
 namespace muster::host {
 
+// A file's text in memory. The caller writes text() back.
 class ConfigText {
  public:
-  // `fresh` stands for a file that does not exist.
+  // If there is no file at `path`, starts from the text `fresh`.
   static Result<ConfigText> Load(const std::string& path, const std::string& fresh);
 
-  // Empty if the key is not set. A scalar is a list of one.
+  // The values of a top-level key; a scalar gives one value. Empty if the key is not set.
   [[nodiscard]] std::vector<std::string> Get(const std::string& key) const;
+  // Set and SetList fail, and change nothing, if the file's layout does not allow replacing the key's lines.
   Status Set(const std::string& key, const std::string& value);
   Status SetList(const std::string& key, const std::vector<std::string>& values);
 
@@ -29,6 +31,7 @@ class ConfigText {
 
   std::string path_;
   std::string text_;
+  // The text as loaded. Absent if there was no file.
   std::optional<std::string> saved_;
 };
 

@@ -1,4 +1,4 @@
-// Where this host's services find Muster's programs.
+// Installs Muster's programs where this host's services can find them.
 #pragma once
 
 #include <string>
@@ -10,20 +10,22 @@ namespace muster::host {
 inline constexpr const char* kPackageBin = "/usr/bin";
 inline constexpr const char* kLocalBin = "/usr/local/bin";
 
-// Its programs are in kPackageBin, and it brings the units.
+// Whether Muster's system package is installed. It puts the programs in kPackageBin and brings the systemd
+// units.
 bool HasPackage();
 
+// Where the programs are installed, and whether InstallPrograms copied any.
 struct Programs {
   std::string dir;
   bool changed = false;
 };
 
-// Refuses programs that would compete with the package's.
+// Fails with kConflict if the package is installed and the running program is not the package's.
 Status CheckPrograms();
-// Unless this program runs from one of those two, it copies itself and its siblings to kLocalBin: a service
-// must not depend on a directory that a user can change.
+// Copies the running program and its siblings to kLocalBin, unless it runs from there or from kPackageBin: a
+// service must not depend on a directory that a user can change.
 Result<Programs> InstallPrograms();
-// Those in kLocalBin.
+// Removes what InstallPrograms has installed. The package's programs stay.
 Status RemovePrograms();
 
 }  // namespace muster::host

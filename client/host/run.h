@@ -1,4 +1,4 @@
-// Other programs, run to their end.
+// Runs other programs and waits for them to exit.
 #pragma once
 
 #include <string>
@@ -8,9 +8,11 @@
 
 namespace muster::host {
 
-// One from the system's directories. Returns its stdout, trimmed. An error has its stderr.
+// Runs a system tool, found in /usr/sbin, /usr/bin, /sbin or /bin, and returns its stdout, trimmed. If the
+// tool fails, the error includes its stderr.
 Result<std::string> RunTool(std::vector<std::string> args);
-// The scheduler or the agent that lies beside this program, for one of their options that end by themselves.
+// Runs the scheduler or agent from this program's directory, with `options` that make it do one thing and
+// exit, such as --check. `input` is its stdin. Returns its stdout.
 Result<std::string> RunDaemon(const std::string& program, std::vector<std::string> options,
                               const std::string& input = "");
 

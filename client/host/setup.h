@@ -1,4 +1,5 @@
-// Makes this host a scheduler or a node, as root. Each step can be repeated, and then changes nothing.
+// Sets up this host as a scheduler or a node, or removes it from a cluster. Needs root. Repeating a call
+// changes nothing.
 #pragma once
 
 #include <optional>
@@ -10,13 +11,13 @@
 
 namespace muster::host {
 
-// What is empty stays as it is configured.
+// In SchedulerSetup and NodeSetup, an empty field leaves the configured value as it is.
 struct SchedulerSetup {
   std::string listen;
   std::vector<std::string> admins;
   std::vector<std::string> shared_paths;
   std::vector<std::string> submit_hosts;
-  // It runs jobs too.
+  // Also make this host a node, so that it runs jobs.
   bool node = false;
 };
 
@@ -25,15 +26,19 @@ struct NodeSetup {
   std::string token;
   std::string name;
   std::string address;
+  // The node offers no CPUs, and so runs no jobs.
   bool submit_only = false;
 };
 
 Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup);
-// Returns when the scheduler has accepted the agent.
+// Installs and starts the agent, and returns once it has connected to the scheduler. Without systemd, only
+// installs it.
 Result<pb::HostSetup> JoinCluster(const NodeSetup& setup);
+// Stops and uninstalls the agent. With `only_tell`, only reports which node and cluster this host is in.
 Result<pb::HostSetup> LeaveCluster(bool only_tell);
 
-// From a URL on which a scheduler on this host listens: where other hosts reach it.
+// The address at which other hosts reach a scheduler that listens at `url` on this host. Replaces a wildcard
+// address with this host's own.
 Result<net::HostPort> PublicAddress(const std::string& url);
 
 }  // namespace muster::host

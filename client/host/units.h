@@ -1,4 +1,4 @@
-// Muster's systemd units on this host, named as in "muster-agent".
+// Manages Muster's systemd units on this host. `unit` is a name without ".service", such as "muster-agent".
 #pragma once
 
 #include <string>
@@ -9,14 +9,17 @@ namespace muster::host {
 
 bool HasSystemd();
 
-// With the package, it takes away a unit that would hide the package's. Returns whether anything changed.
+// Writes the unit's file in /etc/systemd/system. If the package is installed, removes that file instead,
+// since it would hide the package's. Leaves an administrator's own file alone. Returns whether anything
+// changed.
 Result<bool> InstallUnit(const std::string& unit, const std::string& programs_dir);
+// Removes the unit's file, if InstallUnit wrote it.
 Status RemoveUnit(const std::string& unit);
 
-// Enables it, and restarts it if `restart` says so or it does not run the program that is there now.
-// Returns whether it did either.
+// Enables the unit. Also restarts it if `restart` is true or it is not running the executable that is now in
+// `programs_dir`. Returns whether anything was done.
 Result<bool> StartUnit(const std::string& unit, const std::string& programs_dir, bool restart);
-// Empty if systemd does not say.
+// A property from `systemctl show`. Empty if that command fails.
 std::string UnitProperty(const std::string& unit, const std::string& name);
 
 }  // namespace muster::host

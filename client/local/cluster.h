@@ -1,4 +1,5 @@
-// A scheduler and its agents on this machine, all in one directory.
+// The local cluster of `muster up`: a scheduler and its agents on this machine, with all their files in one
+// directory.
 #pragma once
 
 #include <functional>
@@ -12,14 +13,17 @@ namespace muster::local {
 
 class Cluster {
  public:
-  // Makes the directory, and waits for any other `muster up` or `muster down` that works on it.
+  // Creates `dir` and locks it for the life of the Cluster. Blocks while another `muster up` or `muster down`
+  // holds the lock.
   static Result<Cluster> Lock(const std::string& dir);
 
-  // Starts whatever does not run as `shape` says, and returns when all nodes are ready. Jobs run on.
+  // Starts or restarts daemons until the cluster matches `shape`, and returns when all nodes are ready.
+  // Running jobs keep running.
   Result<pb::LocalCluster> Up(Shape shape);
-  // Jobs run on, and the cluster is up afterwards.
+  // Replaces the scheduler's state with a backup, and brings the cluster up. Does not stop running jobs.
   Status Restore(const std::string& backup_dir);
-  // Cancels the jobs and stops all processes. It keeps the state. `note` hears of delays and trouble.
+  // Cancels the jobs and stops all processes, but keeps the state on disk. `note` gets messages for the user
+  // about delays and trouble.
   Result<pb::Shutdown> Down(const std::function<void(const std::string&)>& note);
 
  private:

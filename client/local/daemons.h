@@ -1,4 +1,4 @@
-// The processes of a local cluster.
+// Starts and stops the processes of a local cluster.
 #pragma once
 
 #include <string>
@@ -8,21 +8,25 @@
 
 namespace muster::local {
 
-// It has DIR/NAME/ for its state, DIR/NAME.yaml and DIR/NAME.log.
+// One scheduler or agent. Its state is in `dir`/`name`/, with `name`.yaml and `name`.log beside that.
 class Daemon {
  public:
   Daemon(std::string program, const std::string& dir, const std::string& name)
       : program_(std::move(program)), base_(dir + "/" + name) {}
 
-  // Starts it, unless it already runs with just this `config`. `user_config` is a path, or empty.
+  // Makes the daemon run with the configuration text `config`, restarting it if the text has changed.
+  // `user_config` is the path of a further file that overrides `config`, or empty. Does not wait for
+  // readiness.
   Status Ensure(const std::string& config, const std::string& user_config);
-  // For options with which it does one thing and exits.
+  // Runs the program with `options` that make it do one thing and exit, such as --check, and waits for it.
   Status RunOnce(const std::vector<std::string>& options);
-  // After Ensure. Returns its pid, or the error with which it gave up.
+  // Call it after Ensure. Waits until the daemon serves, and returns its pid, or the error with which it
+  // failed to start.
   Result<pid_t> AwaitReady();
   [[nodiscard]] bool IsRunning() const;
+  // Sends SIGTERM, then SIGKILL after 10 s, and waits for the daemon to exit.
   void Stop() const;
-  // With all its files.
+  // Stops the daemon and deletes its state, configuration and log.
   Status Remove() const;
   [[nodiscard]] const std::string& state_dir() const { return base_; }
 
@@ -35,7 +39,8 @@ class Daemon {
   Fd ready_;
 };
 
-// Ends whatever supervisors are left below `dir`, with their jobs, and waits for them.
+// Sends SIGTERM to the supervisors left over from the cluster in `dir`, which ends their jobs, and waits for
+// them.
 void StopSupervisors(const std::string& dir);
 
 }  // namespace muster::local

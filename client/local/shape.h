@@ -1,4 +1,5 @@
-// The size of a local cluster, which it remembers from one `muster up` to the next.
+// The size and settings of a local cluster, which are saved from one `muster up` to the next, and the
+// daemons' configurations that follow from them.
 #pragma once
 
 #include <cstdint>
@@ -17,20 +18,24 @@ struct Shape {
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_mib;
   std::optional<uint32_t> gpus;
-  // A file of the user's for the scheduler.
+  // The path of the user's own configuration file for the scheduler, or empty.
   std::string config;
+  // The scheduler's TCP port. 0 until one has been chosen.
   uint16_t port = 0;
+  // Treat no path as shared between the nodes. Otherwise all paths are.
   bool unshared = false;
 };
 
+// Returns the defaults if `dir` has no saved shape.
 Result<Shape> LoadShape(const std::string& dir);
 Status SaveShape(const std::string& dir, const Shape& shape);
 
 std::string NodeName(uint32_t index);
+// SchedulerConfig and AgentConfig return the text of a configuration file.
 std::string SchedulerConfig(const std::string& dir, const Shape& shape);
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,
                         const std::string& scheduler);
-// It may not move what `muster up` has to find.
+// Refuses a file that sets state_dir or socket, because `muster up` must know where those are.
 Status CheckUserConfig(const std::string& path, const std::string& content);
 
 }  // namespace muster::local

@@ -1,4 +1,4 @@
-// What went wrong with a job, for people.
+// Formats a job's failure, stack dumps and goodput for display.
 #pragma once
 
 #include <string>
@@ -7,10 +7,12 @@
 
 namespace muster::cli {
 
-// With the failed rank's traceback, or else its last lines. Empty if nothing has failed.
+// What was at fault, what Muster did and what to try. `with_output` puts the failed rank's traceback, or else
+// its last lines, in front. Empty if nothing has failed.
 std::string VerdictText(const pb::Failure& failure, bool with_output = true);
 std::string StacksText(const pb::Stacks& stacks);
-// "92%: 3h running, 2m starting, 14m lost".
+// The share of a job's time that it spent running, with the breakdown: "92%: 3h running, 2m starting, 14m
+// lost".
 std::string GoodputText(const pb::Goodput& goodput);
 
 }  // namespace muster::cli

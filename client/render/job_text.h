@@ -1,4 +1,4 @@
-// Jobs, for people.
+// Formats jobs for display.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace muster::cli {
 
-// Of a job, a replica, an experiment or a trial.
+// A coloured table cell for the name of a state of a job, replica, experiment or trial.
 Table::Cell StateCell(const std::string& state);
 // "in 2h5m", or "now".
 std::string FromNowText(const Timestamp& time);

@@ -1,5 +1,6 @@
-// From pieces of several processes' output to prefixed lines. While following on a terminal, each
-// process's unfinished line, such as a progress bar, stays live at the bottom.
+// Prints the output of a job's processes, which arrives in pieces, as lines with a prefix for each process.
+// While following on a terminal, each process's unfinished line, such as a progress bar, is redrawn at the
+// bottom; those are the "live lines".
 #pragma once
 
 #include <regex.h>
@@ -14,7 +15,7 @@
 
 namespace muster::cli {
 
-// A POSIX extended regular expression.
+// Compiles a POSIX extended regular expression, for LogPrinter::Options::pattern.
 Result<std::shared_ptr<regex_t>> CompilePattern(const std::string& pattern);
 
 class LogPrinter {
@@ -25,18 +26,21 @@ class LogPrinter {
     Form form = Form::kLines;
     bool follow = false;
     bool timestamps = false;
+    // If set, only matching lines are printed. Form::kRaw ignores it.
     std::shared_ptr<regex_t> pattern = {};
   };
 
   explicit LogPrinter(Options options);
 
   void Show(const pb::ReadLogsResponse& page);
-  // Prints what is unfinished, and forgets the attempt's processes.
+  // Prints any unfinished lines, and forgets the attempt's processes.
   void EndAttempt();
-  // The lines from now on are this element's, and say so.
+  // Ends the attempt, and labels the lines that follow with `id`, an element of an array.
   void StartElement(std::string id);
+  // Ends the attempt, and closes the JSON array if there is one. Call it last.
   void Finish();
-  // Call it before anything else writes to the terminal. The next Show draws them again.
+  // Erases the live lines. Call it before anything else writes to the terminal. The next Show draws them
+  // again.
   void HideLiveLines();
 
  private:
@@ -44,7 +48,7 @@ class LogPrinter {
     pb::LogStream about;
     LineAssembler lines;
     google::protobuf::Timestamp time;
-    // When it last had a line printed.
+    // When a line of this process was last printed, on the monotonic clock.
     Millis shown_at{};
   };
 

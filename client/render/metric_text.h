@@ -1,4 +1,4 @@
-// Metrics, for people.
+// Formats a job's metrics for display.
 #pragma once
 
 #include <string>
@@ -7,11 +7,11 @@
 
 namespace muster::cli {
 
-// To six digits, unless it is a whole number.
+// Rounds to six significant digits, but shows a whole number below 1e15 in full.
 std::string ShortNumber(double number);
-// A row for each. Those with points get a sketch of their course.
+// A table with a row for each metric. A metric that has points also gets a sparkline.
 std::string MetricsText(const google::protobuf::RepeatedPtrField<pb::Metric>& metrics);
-// A row for each point.
+// A table with a row for each point of each metric.
 std::string PointsText(const pb::MetricList& list);
 std::string PointsCsv(const pb::MetricList& list);
 

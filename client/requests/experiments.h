@@ -1,4 +1,4 @@
-// What takes more than one call, for experiments.
+// API helpers for experiments: fetching, listing and waiting.
 #pragma once
 
 #include "apiclient/client.h"
@@ -6,13 +6,14 @@
 
 namespace muster::client {
 
-// With its best `trials`. Unless it has ended, the answer may take until `hold_until`.
+// Fetches the experiment with its best `trials` trials. With `hold_until` this is a long poll: unless the
+// experiment has ended, the answer may take until that deadline.
 Result<pb::Experiment> GetExperiment(Client& client, const std::string& experiment, uint32_t trials = 0,
                                      std::optional<Deadline> hold_until = {});
 Result<pb::ListExperimentsResponse> ListAllExperiments(Client& client, pb::ListExperimentsRequest request);
-// Best first.
+// Replaces the trials in `experiment` with all of its trials, best first.
 Status AddAllTrials(Client& client, pb::Experiment& experiment);
-// Keeps it up to date until it has ended. False at the deadline.
+// Keeps `experiment` up to date until it has ended. Returns false if `deadline` passes first.
 Result<bool> AwaitExperiment(Client& client, pb::Experiment& experiment, Deadline deadline);
 
 }  // namespace muster::client

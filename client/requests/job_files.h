@@ -10,30 +10,33 @@
 namespace muster::client {
 
 struct JobFiles {
-  // By the path that each is to get. Those on the shared path have the one that they have there as
-  // `own_path`.
+  // By the path that each file will get when fetched. For a file in `shared_dir`, `own_path` is its path
+  // there; for any other file it is empty.
   trees::Entries entries;
+  // The job's output or checkpoint directory on a shared path, or empty.
   std::string shared_dir;
-  // Those that may be half written.
+  // The paths in `entries` of files that may be half written.
   std::set<std::string> unfinished;
-  // Those that had to leave their name to another replica's file.
+  // The paths in `entries` of files that were renamed because another replica wrote a file of the same name.
   std::set<std::string> of_other_replicas;
-  // Why the files on the shared path are missing, if they are.
+  // Set if `shared_dir` could not be listed, so that `entries` lacks its files.
   std::optional<Error> shared_error;
 };
 
-// The request's `job` and `offset` are set here.
+// Lists the files of `job` that `request` selects. The request's `job` and `offset` are filled in here.
 Result<JobFiles> ListJobFiles(Client& client, const pb::Job& job, pb::ListFilesRequest request);
 
-// Runs the work of an activity, and gives it a meter.
+// Runs its second argument, giving it a progress meter. `activity`, such as "fetching", labels the meter.
 using WithMeter =
     std::function<Status(const std::string& activity, const std::function<Status(const trees::Meter&)>&)>;
 
-// A node that is down keeps back only its own files. kNotFound if a newer save has replaced some.
+// Writes `files` below `dir`. If one source fails, such as a node that is down, the others are still fetched
+// and the first error is returned. kNotFound can mean that a newer save has replaced the listed files.
 Status FetchJobFiles(Client& client, const pb::Job& job, const JobFiles& files, const std::string& dir,
                      const WithMeter& with_meter);
 
-// From inside a job: has its replica's changes saved. False if it has none that go through the scheduler.
+// From inside a job: asks the replica's stager to save the changed files, and waits. Returns false if the
+// replica has no files that are saved through the scheduler.
 Result<bool> SaveOwnFiles();
 
 }  // namespace muster::client

@@ -1,4 +1,4 @@
-// What takes more than one call.
+// API helpers for jobs, nodes and tokens: fetching, listing all pages, and waiting.
 #pragma once
 
 #include <vector>
@@ -14,18 +14,20 @@ Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail,
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request);
 Result<pb::ListNodesResponse> ListAllNodes(Client& client);
 Result<pb::ListTokensResponse> ListAllTokens(Client& client);
-// Whoever stops these jobs must take them in this order, or some would start on what the others free.
+// Moves the pending jobs to the front. Cancel jobs in this order, or pending jobs would start on the
+// resources that running jobs free.
 void PutWaitingFirst(pb::ListJobsResponse& listing);
 
-// The ids of those of an array's elements that are no jobs yet.
+// The ids, such as "17_3", of the array's elements that have no job record yet.
 std::vector<std::string> UnstartedElements(const pb::Job& array);
 
-// For a job whose record has gone: fills in how it ended, from the events since `job` was read.
+// For a job whose record has been removed: fills in how it ended, from the events since `job` was fetched.
+// Fails with kNotFound if the events do not tell.
 Status LearnFate(Client& client, pb::Job& job);
 
 enum class Until { kRunning, kEnded, kRemoved };
 
-// Keeps `jobs` up to date until all have got that far, or further. False at the deadline.
+// Keeps `jobs` up to date until each has reached or passed `until`. Returns false if `deadline` passes first.
 Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, Deadline deadline);
 
 }  // namespace muster::client

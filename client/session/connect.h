@@ -1,4 +1,4 @@
-// How a command reaches the scheduler, and a job that it is to work in.
+// How a command connects to the scheduler, and finds the job that it is to work on.
 #pragma once
 
 #include "apiclient/client.h"
@@ -8,7 +8,8 @@ namespace muster::cli {
 
 // Finds the scheduler by the user's variables and context. Inside a job, the client waits out any outage.
 Result<client::Client> Connect();
-// Refuses another user's job, where the scheduler would do so only later or not at all.
+// Fails with kDenied unless the caller owns `job` or is an administrator. For commands that the scheduler
+// would refuse only later, or not at all.
 Status ExpectOwnJob(client::Client& client, const pb::Job& job);
 // Finds a job by id or name, and waits until that job runs.
 Result<pb::Job> FindRunningJob(client::Client& client, const std::string& name);

@@ -1,12 +1,13 @@
-// What must travel with a job, because its nodes cannot see it.
+// Uploads the files that a job needs and that its nodes cannot see.
 #pragma once
 
 #include "apiclient/client.h"
 
 namespace muster::cli {
 
-// Sends the job's directory and image archives unless they are on a shared path, and names them in `spec`.
-// Returns whether the job will run in the very directories that it was submitted from.
+// Uploads a snapshot of the job's directory, and any image archives, unless they are on a shared path, and
+// records the uploads in `spec`. Returns false if the job will run in a snapshot or in the user's home on
+// each node, and true if it will run at the paths that `spec` named.
 Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec);
 
 }  // namespace muster::cli

@@ -9,11 +9,12 @@
 
 namespace muster::cli {
 
-// Drops all before each process's last `lines` lines.
+// Trims `page` to each process's last `lines` lines.
 void KeepLastLines(pb::ReadLogsResponse& page, uint32_t lines);
 
 class LogReader {
  public:
+  // How much to read: what has been logged so far, or on until the attempt or the job ends.
   enum class Reach {
     kSoFar,
     kToEndOfAttempt,
@@ -23,28 +24,29 @@ class LogReader {
   LogReader(client::Client& client, LogPrinter& printer, pb::ReadLogsRequest request, Reach reach)
       : client_(client), printer_(printer), request_(std::move(request)), reach_(reach) {}
 
-  // False at the deadline. After kInterrupted, it can be called again and loses nothing.
+  // Reads and prints the log. Returns false if `deadline` passes first. After kInterrupted, calling it again
+  // loses nothing.
   Result<bool> Read(client::Deadline deadline);
-  // Whether the job has had any process at all.
+  // Whether any page read so far has listed a process.
   [[nodiscard]] bool found_streams() const { return found_streams_; }
 
  private:
   Result<pb::ReadLogsResponse> ReadPage(client::Deadline deadline);
   void ShowEvents(const pb::ReadLogsResponse& page);
-  // False if there is no attempt to go on with.
+  // Moves the request on to the next attempt. Returns false if reading ends with this attempt.
   bool FinishAttempt(const pb::ReadLogsResponse& page);
 
   client::Client& client_;
   LogPrinter& printer_;
   pb::ReadLogsRequest request_;
   Reach reach_;
-  // The pages from which the tail is yet to be cut.
+  // With `tail` in the request: the pieces read so far, from which the last lines will be taken.
   pb::ReadLogsResponse backlog_;
   std::string trouble_;
   bool found_streams_ = false;
 };
 
-// The same for any job: an array's elements are read one after the other.
+// Like LogReader, but also for an array, whose elements it reads one after the other.
 class JobLogReader {
  public:
   JobLogReader(client::Client& client, LogPrinter& printer, const pb::Job& job, pb::ReadLogsRequest request,
@@ -60,8 +62,9 @@ class JobLogReader {
   LogPrinter& printer_;
   pb::ReadLogsRequest request_;
   LogReader::Reach reach_;
-  // Of an array, else empty.
+  // The array's id, or empty if the job is not an array.
   std::string array_;
+  // The ids of the jobs still to be read, with the current job first.
   std::deque<std::string> jobs_;
   std::optional<LogReader> reader_;
   bool found_streams_ = false;

@@ -1,3 +1,5 @@
+// Runs a step in a job and connects it to this process: its input, its output and, if asked, this process's
+// terminal and signals.
 #pragma once
 
 #include <functional>
@@ -6,39 +8,42 @@
 
 namespace muster::cli {
 
-// Joins a step to this process: its input, its output and, if asked, this terminal and these signals.
-
 struct StepIo {
-  // -1: it has none.
+  // The descriptor from which the step's input is read. -1 for no input.
   int input = -1;
-  // `input` is a terminal, and belongs to the step for as long as that runs.
+  // `input` is a terminal. The step gets a pty, and the terminal is in raw mode while the step runs.
   bool terminal = false;
-  // Gets each page of its log. An error stops the step.
+  // Called on the caller's thread with each page of the step's log. Returning an error stops the step.
   std::function<Status(const pb::ReadLogsResponse&)> on_page;
-  // Where a STREAM's output goes, and what to do at its end.
+  // For a step of kind STREAM: the descriptor that gets its output, and a callback for the end of that
+  // output.
   int stream = -1;
   std::function<void()> on_stream_end = [] {};
-  // Ctrl-C, USR1 and USR2 go to the step. TERM, HUP and a second Ctrl-C stop it. A third ends this process.
-  // Only for a process with one thread.
+  // If true, Ctrl-C, USR1 and USR2 are forwarded to the step; TERM, HUP and a second Ctrl-C stop the step;
+  // and a third Ctrl-C ends this process. Must be false if this process already has other threads.
   bool takes_signals = true;
-  // It is stopped then.
+  // The step is stopped at this deadline.
   client::Deadline deadline = client::kNoDeadline;
+  // Called once if the step cannot start right away.
   std::function<void()> on_waiting = [] {};
 };
 
-// Both wait out any outage. The first returns the step once it has ended and its output has been passed on.
+// Starts the step, and returns it once it has ended and its output has been passed on. Waits out any outage
+// of the scheduler, and leaves `client` set to do so.
 Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, const StepIo& io);
-// For the terminal of a job's rank 0, until the job ends.
+// Attaches to the terminal of the job's rank 0, attempt after attempt, until the job ends.
 Status AttachToCommand(client::Client& client, const std::string& job, const StepIo& io);
 
 // Standard input, or -1 if it is closed or /dev/null.
 int UsefulInput();
-// One task in each of these replicas, beside whatever else runs there.
+// A request that runs `args` once in each replica of `positions`, sharing resources with whatever else runs
+// there.
 pb::StartStepRequest ExecRequest(const std::string& job, const std::vector<uint32_t>& positions,
                                  const std::vector<std::string>& args);
-// As they are, to standard output and error.
+// An `on_page` that writes the step's output unchanged to this process's stdout and stderr. Fails with
+// kInterrupted on a broken pipe.
 Status PassOn(const pb::ReadLogsResponse& page);
-// Why it or its processes could not run, if so.
+// The distinct messages that say why the step or its processes could not run. Empty if they could.
 std::vector<std::string> StepErrors(const pb::Step& step);
 
 }  // namespace muster::cli

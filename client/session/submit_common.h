@@ -1,3 +1,5 @@
+// What the commands that submit jobs share: describing the submitter, sending the job, and waiting for it to
+// start.
 #pragma once
 
 #include "apiclient/client.h"
@@ -6,21 +8,23 @@
 
 namespace muster::cli {
 
-// What the commands that make jobs share.
-
-// Without `needs_cluster`, none is looked for.
+// Describes this process as a submitter. Pass false for a dry run, which works without a cluster.
 Result<jobspec::Submitter> ThisSubmitter(bool needs_cluster);
-// Sends what must travel with the job.
+// Uploads the files that the job needs. On a local cluster, also checks that a job that runs in place has its
+// directory and program. Call it before Send.
 Status Pack(client::Client& client, jobspec::Submission& submission);
+// Submits the job. `request_key` is an idempotency key; a random one is used if it is empty.
 Result<pb::Job> Send(client::Client& client, jobspec::Submission submission,
                      const std::string& request_key = "");
-// Until it runs, with notes on why it does not. It is an error if it ends first. False at the deadline.
+// Updates `job` until it runs. Unless `quiet`, prints why it is waiting. Fails with kConflict if the job ends
+// first. Returns false if `deadline` passes first.
 Result<bool> AwaitStart(client::Client& client, pb::Job& job, bool quiet,
                         client::Deadline deadline = client::kNoDeadline);
-// The same for one that is wanted only now: a signal or the deadline cancels it, and is an error.
+// Like AwaitStart, for an interactive job: on a signal or at `deadline`, cancels the job and fails with
+// kInterrupted.
 Status AwaitStartOrCancel(client::Client& client, pb::Job& job, Signals& signals, bool quiet,
                           client::Deadline deadline = client::kNoDeadline);
-// With a code, for an allocation that has served its purpose.
+// Cancels the job. Pass `exit_code` to end an allocation whose work is done with that code.
 Status Cancel(client::Client& client, const std::string& job, std::optional<int> exit_code = {});
 
 }  // namespace muster::cli

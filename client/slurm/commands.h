@@ -1,3 +1,4 @@
+// Muster's imitations of Slurm's commands, and mpirun's remote shell. Each command returns its exit status.
 #pragma once
 
 #include <string>
@@ -7,8 +8,6 @@
 #include "jobspec/formats/slurm_options.h"
 
 namespace muster::slurm {
-
-// Slurm's commands. Each returns its exit status.
 
 using Args = std::vector<std::string>;
 
@@ -27,7 +26,8 @@ Result<int> Scontrol(const ParsedFlags& given);
 Result<int> Sinfo(const ParsedFlags& given);
 Result<int> Squeue(const ParsedFlags& given);
 
-// As ssh would: HOST WORDS...
+// Stands in for ssh when mpirun calls it. `args` are a host and a command, which runs as a step in that
+// host's replica.
 Result<int> RemoteShell(const Args& args);
 
 }  // namespace muster::slurm

@@ -1,3 +1,4 @@
+// The entry point for when `muster` is run under another name, such as sbatch.
 #pragma once
 
 #include <optional>
@@ -6,8 +7,8 @@
 
 namespace muster::slurm {
 
-// `muster` under the name of a Slurm command, or as mpirun's remote shell. Returns the exit status, or
-// nothing for any other name.
+// Runs the Slurm command `name`, or mpirun's remote shell, and returns the exit status. Returns nullopt for
+// any other name.
 std::optional<int> Main(const std::string& name, const std::vector<std::string>& args);
 
 }  // namespace muster::slurm

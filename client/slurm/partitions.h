@@ -1,4 +1,4 @@
-// The queues, with their nodes.
+// Slurm's partitions, which are Muster's queues, with the nodes in each.
 #pragma once
 
 #include <vector>
@@ -15,7 +15,7 @@ class Partitions {
   [[nodiscard]] const auto& queues() const { return queues_.queues(); }
   [[nodiscard]] const auto& nodes() const { return nodes_.nodes(); }
   [[nodiscard]] std::vector<const pb::Node*> NodesOf(const pb::Queue& queue) const;
-  // With commas.
+  // The names of the queues that `node` is in, separated by commas.
   [[nodiscard]] std::string NamesOf(const pb::Node& node) const;
 
  private:

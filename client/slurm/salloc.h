@@ -1,3 +1,4 @@
+// Creates and ends the allocation of salloc, or of an srun that runs outside any job.
 #pragma once
 
 #include "apiclient/client.h"
@@ -6,10 +7,11 @@
 
 namespace muster::slurm {
 
-// Makes the job of salloc, or of an srun outside one, and waits for its start. A signal cancels it.
+// Submits the allocation and waits until it runs. A signal during the wait cancels it.
 Result<pb::Job> Allocate(client::Client& client, const jobspec::SlurmOptions& options,
                          const std::string& default_name, cli::Signals& signals);
-// Returns once the job has ended, so that what follows finds its resources free.
+// Ends the allocation with `exit_code`. Returns once the job has ended, so that the next command finds its
+// resources free.
 Status Release(client::Client& client, const pb::Job& job, int exit_code);
 
 }  // namespace muster::slurm

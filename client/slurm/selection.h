@@ -1,3 +1,6 @@
+// Finds jobs as Slurm's commands name and filter them. Each result is a row of their output. An array gives a
+// row for each element that has a job record, one row for all elements that have yet to start, and one for
+// all that were cancelled before starting.
 #pragma once
 
 #include <string>
@@ -8,19 +11,17 @@
 
 namespace muster::slurm {
 
-// Finding jobs as Slurm's commands name and filter them. An array is a row for each element that is a job,
-// one for those that wait, and one for those that were cancelled meanwhile.
-
-// "17_[1-3],18" gives four.
+// Expands lists of ids: "17_[1-3],18" gives 17_1, 17_2, 17_3 and 18.
 Result<std::vector<std::string>> ExpandJobIds(const std::vector<std::string>& lists);
-// kNotFound if there is no such job.
+// The rows of one job or array. Fails with kNotFound if there is no such job.
 Result<std::vector<pb::Job>> RowsOf(client::Client& client, const std::string& id);
-// With `user` empty, everybody's.
+// The rows of all of `user`'s jobs, or of everybody's if `user` is empty.
 Result<std::vector<pb::Job>> AllRows(client::Client& client, bool finished_too, const std::string& user = "");
-// A row for each element instead.
+// Replaces each row that stands for several elements of an array with a row for each element.
 std::vector<pb::Job> Unfold(std::vector<pb::Job> rows);
 
-// --user, --me, --account, --partition, --name, --states and --nodelist, as far as they are given.
+// Removes the rows that do not match --user, --me, --account, --partition, --name, --states or --nodelist,
+// where given.
 Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::Job>& rows);
 
 }  // namespace muster::slurm

@@ -1,3 +1,4 @@
+// Builds the request for a step from srun's options and its job's SLURM_* variables.
 #pragma once
 
 #include "apiclient/client.h"
@@ -5,25 +6,24 @@
 
 namespace muster::slurm {
 
-// From srun's options, and its job's variables, to a step.
-
 struct SrunContext {
   const jobspec::SlurmOptions& options;
   const pb::Job& job;
-  // Its own. Without SLURM_* variables if they are another job's.
+  // srun's own environment, without the SLURM_* variables unless srun runs inside `job`.
   Environment environment;
-  // srun has made the job, from these same options.
+  // srun has created `job` itself, from these same options.
   bool owns_job;
 
-  // An option's value, or else its variable's.
+  // The value of `option` if it was given, else that of the environment variable `variable`, else empty.
   [[nodiscard]] std::string Setting(std::string_view option, const std::string& variable) const;
 };
 
 Result<pb::StartStepRequest> MakeStepRequest(const SrunContext& context,
                                              const std::vector<std::string>& args);
-// For a caller inside that job: the step is for its attempt, and its paths are to be read in its replica.
+// If this process runs inside `job`, ties `request` to the caller's attempt, and records the caller's replica
+// directory, which each replica replaces with its own wherever the step names it. Otherwise does nothing.
 void SetOrigin(const pb::Job& job, pb::StartStepRequest& request);
-// The position of the replica that has this node, host or address.
+// The index in `job.replicas()` of the first replica whose host name, node name or address is `host`.
 Result<uint32_t> FindHost(const pb::Job& job, const std::string& host);
 
 }  // namespace muster::slurm

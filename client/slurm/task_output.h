@@ -1,3 +1,4 @@
+// Writes the output of srun's tasks to srun's own stdout and stderr, or to the files of --output and --error.
 #pragma once
 
 #include <map>
@@ -7,13 +8,12 @@
 
 namespace muster::slurm {
 
-// Where srun puts its tasks' output: on its own streams, or in the files of --output and --error.
 class TaskOutput {
  public:
   struct Options {
     std::string output;
     std::string error;
-    // Where relative names start.
+    // The directory in which relative file names are resolved.
     std::string dir;
     bool append = false;
     bool label = false;
@@ -22,14 +22,16 @@ class TaskOutput {
 
   TaskOutput(const pb::Job& job, Options options) : job_(job), options_(std::move(options)) {}
 
+  // Writes one page of the step's log; the first call creates the files. Fails with kInterrupted on a broken
+  // pipe.
   Status Take(const pb::ReadLogsResponse& page);
 
  private:
   struct Stream {
-    // Empty for srun's own.
+    // The file to write to. Empty for srun's own stdout or stderr.
     std::string path;
     std::string label;
-    // Held back, so that tasks' lines do not mix.
+    // The start of a line, held back until the line ends so that tasks' lines do not mix.
     std::string unfinished = {};
   };
 
@@ -39,7 +41,7 @@ class TaskOutput {
 
   const pb::Job& job_;
   Options options_;
-  // By rank, and by whether it is the standard error.
+  // By rank, and by whether the stream is stderr.
   std::map<std::pair<uint32_t, bool>, Stream> streams_;
 };
 

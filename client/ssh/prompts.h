@@ -1,8 +1,9 @@
+// The prompt that both `muster` and muster-ssh must know by its text.
 #pragma once
 
 namespace muster::ssh {
 
-// The one question whose answer `muster` may have from a file.
+// `muster` answers this prompt from --sudo-password-file, if that was given.
 inline constexpr const char* kSudoPrompt = "Password for sudo on the hosts: ";
 
 }  // namespace muster::ssh

@@ -14,7 +14,7 @@ struct ssh_callbacks_struct;
 
 namespace muster::ssh {
 
-// For a password or a passphrase. Nothing if there is nobody to ask.
+// Asks the user for a password or passphrase. Returns nullopt if there is nobody to ask.
 using Ask = std::function<std::optional<std::string>(const std::string& prompt)>;
 
 class Session {
@@ -32,9 +32,10 @@ class Session {
 
   // Connects, checks the host's key, signs in, and finds out how to become root.
   Status Open(const pb::SshOrder& order);
-  // `script` is one line for sh. An error means that it did not get to run, or that the connection broke.
+  // Runs `script`, one line for sh, with `input` as its stdin. An error means that the script never ran, or
+  // that the connection broke; the script's own failure is in Output::status.
   Result<Output> RunAsRoot(const std::string& script, std::string_view input = {});
-  // This end's address. Empty through a proxy.
+  // This end's IP address. Empty if the connection goes through a proxy.
   [[nodiscard]] std::string LocalAddress() const;
 
  private:
@@ -49,7 +50,8 @@ class Session {
   Ask ask_;
   std::unique_ptr<ssh_callbacks_struct> callbacks_;
   ssh_session_struct* session_;
-  // What goes before each command, and before its input.
+  // The prefixes of each command and of its input: the call of sudo, and the password. Empty where not
+  // needed.
   std::string sudo_;
   std::string sudo_input_;
 };

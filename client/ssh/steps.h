@@ -1,11 +1,12 @@
-// What is done on one host. Apart from copying the programs, that is the work of its own `muster`.
+// What muster-ssh does on one host: copies Muster's programs there if need be, and runs that host's own
+// `muster node join` or `muster node leave`.
 #pragma once
 
 #include "client/ssh/session.h"
 
 namespace muster::ssh {
 
-// Returns a HostSetup as JSON.
+// Opens `session` and carries out `order`. `tell` gets progress messages. Returns a pb::HostSetup as JSON.
 Result<std::string> CarryOut(const pb::SshOrder& order, Session& session,
                              const std::function<void(const std::string&)>& tell);
 

@@ -1,3 +1,4 @@
+// Writes CSV that is safe to open in a spreadsheet.
 #pragma once
 
 #include <string>
@@ -5,7 +6,8 @@
 
 namespace muster::cli {
 
-// With its line end. A cell that a spreadsheet would take for a formula gets an apostrophe in front.
+// One row, ending in a newline. A cell that a spreadsheet would take for a formula gets an apostrophe in
+// front.
 std::string CsvRow(const std::vector<std::string>& cells);
 
 }  // namespace muster::cli

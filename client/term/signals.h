@@ -1,3 +1,4 @@
+// Receives signals through a file descriptor (signalfd).
 #pragma once
 
 #include <csignal>
@@ -7,8 +8,8 @@
 
 namespace muster::cli {
 
-// Signals as something to read, so that none can fall between a request and its answer. Make it before any
-// thread. Under nohup, HUP stays ignored.
+// Blocks the given signals and makes them readable on fd(), so that none can end the process between a
+// request and its answer. Create it before starting any thread. Under nohup, SIGHUP stays ignored.
 class Signals {
  public:
   Signals(std::initializer_list<int> numbers);
@@ -17,9 +18,9 @@ class Signals {
   ~Signals() { Release(); }
 
   [[nodiscard]] int fd() const { return fd_.get(); }
-  // 0 if none has come.
+  // Returns the number of a pending signal, or 0 if none is pending. Does not block.
   int Take();
-  // The next one has its usual effect.
+  // Discards pending signals, and unblocks the signals that this object has blocked.
   void Release();
 
  private:

@@ -12,18 +12,21 @@
 
 namespace muster::cli {
 
-// These exit quietly if the reader has gone.
+// Print writes to stdout. If a write to anything but stderr fails, both functions exit the process: quietly
+// on a broken pipe, else with a message.
 void Write(int fd, std::string_view bytes);
 void Print(std::string_view bytes);
 
-// From now on, it starts each note, warning and error.
+// Makes each later note, warning and error start with "`name`: ".
 void SetProgramName(std::string_view name);
-// One line each, made printable.
+// Note, Warn and Report write to stderr, with control characters escaped. Report adds a line for the error's
+// hint.
 void Note(std::string_view text);
 void Warn(std::string_view text);
 void Report(const Error& error);
 
-// For a long transfer: one live line on a terminal, else a line now and then. Silent if it is quick.
+// Shows a long transfer's progress on stderr: as one redrawn line on a terminal, else as a line every 10 s.
+// Shows nothing in the first second.
 class ProgressLine {
  public:
   explicit ProgressLine(std::string activity);
@@ -31,6 +34,7 @@ class ProgressLine {
   ProgressLine& operator=(const ProgressLine&) = delete;
   ~ProgressLine();
 
+  // A callback that takes the bytes done and the bytes in all. It must not outlive this object.
   std::function<void(uint64_t, uint64_t)> meter();
 
  private:
@@ -39,15 +43,17 @@ class ProgressLine {
   bool drawn_ = false;
 };
 
-// All of standard input; on a terminal, one line that is not echoed.
+// Reads a secret. On a terminal, shows `prompt` and reads one line, newline included, without echo. Otherwise
+// reads all of standard input. `limit` is in bytes.
 Result<std::string> ReadHidden(std::string_view prompt, size_t limit);
 
 enum class Style { kPlain, kBold, kDim, kGood, kBad, kBusy };
 
 bool UsesColour(int fd);
+// `text` with the escape codes for `style` if UsesColour(fd), else unchanged.
 std::string Styled(int fd, Style style, std::string_view text);
 
-// For stdout. It makes its cells printable.
+// Aligned columns for stdout. Escapes control characters in the cells.
 class Table {
  public:
   struct Cell {
@@ -66,12 +72,13 @@ class Table {
   [[nodiscard]] std::string Text(std::string_view indent = "") const;
 
  private:
+  // Where a cell's text ends in `texts_`, and its width in characters.
   struct Extent {
     size_t end;
     size_t width;
   };
 
-  // All cells' texts in one, as there may be a million.
+  // All cells' texts in one string, since there may be a million cells.
   std::string texts_;
   std::vector<Extent> cells_;
   std::vector<size_t> row_ends_;

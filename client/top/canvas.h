@@ -1,4 +1,4 @@
-// Lines of styled text, whatever is to show them.
+// Lines of styled text for `muster top`, and their layout, independent of curses.
 #pragma once
 
 #include <string>
@@ -27,23 +27,26 @@ struct Size {
   int columns = 80;
 };
 
-// Call it first. False if the user's locale has no Unicode; all but ASCII is then shown as "?".
+// Sets the locale; call it before anything else here. Returns false if the locale is not UTF-8, in which case
+// characters outside ASCII are shown as "?".
 bool ChooseAlphabet();
 bool HasUnicode();
 
-// Printable, and cut or padded to exactly so many columns.
+// `line` made printable, and cut or padded to exactly `columns` columns.
 Line Fit(const Line& line, int columns);
 int WidthOf(const Line& line);
 Lines Wrap(const Span& span, int columns);
 
 struct Column {
   std::string heading;
+  // Cells wider than this many columns are cut.
   int most = 1000;
   bool right = false;
-  // It is left out of a narrower screen.
+  // The column is left out if the screen has fewer columns than this.
   int from_columns = 0;
 };
-// The headings come first. The last column is not padded.
+// Lays out a table for a screen of `width` columns. The first line has the headings. The last column is
+// neither padded nor cut.
 Lines Tabulate(const std::vector<Column>& columns, const std::vector<std::vector<Line>>& rows, int width);
 
 }  // namespace muster::top

@@ -1,4 +1,4 @@
-// Keeps a picture fresh, through the public API alone.
+// Fetches what `muster top` shows, and keeps it fresh, through the public API alone.
 #pragma once
 
 #include <deque>
@@ -12,14 +12,15 @@
 
 namespace muster::top {
 
-// It blocks.
+// Fetches Pictures and performs Actions, with blocking calls.
 class Photographer {
  public:
   explicit Photographer(client::Client client) : client_(std::move(client)) {}
 
-  // An error is of the connection or the token. A page's own is in the picture.
+  // Fetches the data for `query`. If only the page is refused, as for a job that does not exist, the call
+  // succeeds and Picture::refusal says why.
   Result<Picture> Take(const Query& query);
-  // Until something may have changed.
+  // Long-polls for up to 2 s, until something may have changed since `last`.
   Status AwaitNews(const Picture& last);
   Status Perform(const Action& action);
   client::Client& client() { return client_; }
@@ -41,18 +42,22 @@ class Photographer {
   Log log_;
 };
 
-// The same on a thread of its own, so that keys are heard while the scheduler is away.
+// Runs a Photographer on a thread of its own, so that keys work while the scheduler does not answer.
 class Feed {
  public:
+  // `orders` wakes the feed's thread, and `news` wakes the caller's.
   Feed(Photographer photographer, Query query, Pipe orders, Pipe news);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed();
 
+  // Switches to fetching `query`. Does not block.
   void Ask(const Query& query);
+  // Queues `action`. Its outcome arrives through Collect, as State::notice.
   void Order(Action action);
   // Readable when Collect has something.
   [[nodiscard]] int fd() const { return news_.read.get(); }
+  // Copies the newest picture, notice and outage into `state`.
   void Collect(State& state);
 
  private:
@@ -62,6 +67,7 @@ class Feed {
   Photographer photographer_;
   Pipe orders_;
   Pipe news_;
+  // Guards the fields from `query_` to `outage_`.
   std::mutex mutex_;
   Query query_;
   std::vector<Action> actions_;

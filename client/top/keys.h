@@ -1,4 +1,4 @@
-// What each key does.
+// What each key does in `muster top`.
 #pragma once
 
 #include "client/top/model.h"
@@ -23,13 +23,14 @@ struct Key {
   };
 
   Kind kind = Kind::kText;
-  // One character.
+  // For kText: the one UTF-8 character typed.
   std::string text = {};
 };
 
 enum class Outcome { kStay, kAct, kQuit };
 
-// With kAct, the user has confirmed State.action.
+// Applies `key` to `state`. kAct means that the user has confirmed `state.action`, which the caller must
+// perform. PgUp and PgDn move by `page_rows`.
 Outcome OnKey(State& state, const Key& key, int page_rows);
 
 }  // namespace muster::top

@@ -1,4 +1,4 @@
-// `muster top`.
+// The main loop of `muster top`.
 #pragma once
 
 #include <functional>
@@ -10,16 +10,19 @@
 namespace muster::top {
 
 struct Console {
-  // The last is shown first.
+  // The initial stack of views. The last view is the one shown.
   std::vector<View> views;
   bool colour = false;
-  // Readable when a signal has come, and whether that one asks it to end.
+  // Readable when a signal is pending.
   int signal_fd = -1;
+  // Consumes pending signals, and returns true if the console should exit.
   std::function<bool()> take_signals = {};
 };
 
-// Until the user quits.
+// Runs the console until the user quits.
 Status Run(client::Client client, const Console& console);
+// Draws the last of `views` once, without the cursor or the footer. For --once, and where there is no
+// terminal.
 Result<Lines> DrawOnce(client::Client client, std::vector<View> views);
 
 }  // namespace muster::top

@@ -1,4 +1,4 @@
-// The terminal, through curses. It is as it was once this is gone.
+// The terminal of `muster top`, through curses. Destroying the Window restores the terminal.
 #pragma once
 
 #include <memory>
@@ -18,10 +18,10 @@ class Window {
   Window& operator=(const Window&) = delete;
   ~Window();
 
-  // It follows the terminal's.
+  // Returns the terminal's current size, and resizes curses's screen to match.
   [[nodiscard]] Size Measure();
   void Show(const Lines& lines);
-  // Without waiting.
+  // The next key that was typed, if any. Does not block.
   std::optional<Key> TakeKey();
 
  private:
@@ -31,7 +31,7 @@ class Window {
   bool colour_;
 };
 
-// The terminal's, else from LINES and COLUMNS, else 24 by 80.
+// The size of the terminal on stdout, else from LINES and COLUMNS, else 24 rows by 80 columns.
 Size SizeOfOutput();
 
 }  // namespace muster::top

@@ -1,3 +1,4 @@
+// String formatting with fmt's "{}" patterns.
 #pragma once
 
 #include <fmt/core.h>
@@ -6,6 +7,7 @@
 
 namespace muster {
 
+// The part of Format that is not a template. Call Format instead.
 std::string VFormat(fmt::string_view pattern, fmt::format_args args);
 
 // fmt::format, with fmt's implementation compiled once instead of in every file.

@@ -1,3 +1,4 @@
+// How functions report failure: Error, Result<T> and Status, and the macros that pass an error up.
 #pragma once
 
 #include <cstdint>
@@ -33,11 +34,12 @@ struct Error {
   [[nodiscard]] std::string Line() const;
 };
 
+// An Error with the code kInvalid, for bad input.
 Error Invalid(std::string message, std::string hint = {});
 // "what: " and the text of the current errno. ENOENT gives kNotFound.
 Error SystemError(std::string_view what);
 
-// A value or an Error. Reading the side that is absent is a bug.
+// A value or an Error. Reading the value of a failed Result, or the error of a good one, is a bug.
 template <typename T>
 class [[nodiscard]] Result {
  public:
@@ -68,14 +70,14 @@ class [[nodiscard]] Status {
   std::variant<std::monostate, Error> state_;
 };
 
-// For a Result or a Status.
+// Whether a Result or a Status failed with kNotFound.
 bool IsMissing(const auto& result) { return !result.ok() && result.error().code == ErrorCode::kNotFound; }
 
 [[noreturn]] void CheckFailed(const char* condition, const char* file, int line);
 
 }  // namespace muster
 
-// Returns the error of a Result or Status from the calling function.
+// If `expression`, a Result or a Status, has failed, returns its error from the calling function.
 #define MUSTER_TRY(expression)                                               \
   do {                                                                       \
     if (const auto& tried = (expression); !tried.ok()) return tried.error(); \
@@ -92,5 +94,5 @@ bool IsMissing(const auto& result) { return !result.ok() && result.error().code 
   target = std::move(*MUSTER_PASTE(result_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)
 
-// For bugs, never for bad input. It stays on in release builds.
+// Aborts if `condition` is false, in release builds too. For bugs, never for bad input.
 #define MUSTER_CHECK(condition) ((condition) ? void() : ::muster::CheckFailed(#condition, __FILE__, __LINE__))

@@ -1,3 +1,4 @@
+// String helpers: splitting and joining, UTF-8, safe display on a terminal, and shell quoting.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace muster {
 
-// ASCII only.
+// Lower and Upper change only ASCII letters.
 std::string Lower(std::string_view text);
 std::string Upper(std::string_view text);
 std::string_view Trim(std::string_view text);
@@ -32,28 +33,30 @@ std::string Join(const Range& parts, std::string_view separator) {
   return joined;
 }
 
-// Decimal digits and nothing else.
+// Returns nullopt unless `text` is all decimal digits and fits in 64 bits.
 std::optional<uint64_t> ParseDigits(std::string_view text);
-// "1 node", "2 nodes", "2 processes".
+// A number with its noun: "1 node", "2 nodes", "2 processes".
 std::string Count(uint64_t count, std::string_view noun);
 std::string Hex(std::string_view bytes);
 std::string Base64(std::string_view bytes);
 
-// The candidate that `word` is most likely a slip for, if any is close.
+// The candidate of which `word` is most likely a misspelling, if any is close. Ignores case.
 std::optional<std::string> Closest(std::string_view word, std::span<const std::string> candidates);
-// "did you mean 'x'?", or else `otherwise`.
+// A hint for an error: "did you mean 'x'?" if Closest finds a candidate, else `otherwise`.
 std::string DidYouMean(std::string_view word, std::span<const std::string> candidates, std::string otherwise);
 
-// The length of the valid UTF-8 character that starts `text`, or 0.
+// The length in bytes of the UTF-8 character that starts `text`. 0 if `text` is empty or starts with invalid
+// UTF-8.
 size_t Utf8Length(std::string_view text);
 bool IsUtf8(std::string_view text);
-// Whether this one valid UTF-8 character steers a terminal instead of showing.
+// Whether `character`, which must be one valid UTF-8 character, is a control character (C0, C1 or DEL).
 bool IsControl(std::string_view character);
-// One line that is safe on a terminal: control characters and invalid bytes become \xNN.
+// `text` as one line that is safe on a terminal: a newline becomes \n, and other control characters and
+// invalid bytes become \xNN.
 std::string Printable(std::string_view text);
-// Printable, cut to a sensible length and put in single quotes: for users' text in messages.
+// Printable(text), cut to 200 characters and put in single quotes. For users' text in messages.
 std::string Quoted(std::string_view text);
-// In characters.
+// The number of UTF-8 characters in `text`. A double-width character counts as one.
 size_t Width(std::string_view text);
 // At most `width` characters, the last being an ellipsis if some were cut.
 std::string Shorten(std::string_view text, size_t width);
@@ -61,7 +64,7 @@ std::string Shorten(std::string_view text, size_t width);
 // A text file's content with LF line ends and no byte order mark; UTF-16 becomes UTF-8.
 Result<std::string> NormalizeTextFile(std::string_view bytes);
 
-// One word for a POSIX shell, quoted only if it must be.
+// `word` as one word for a POSIX shell, quoted only if it must be.
 std::string ShellQuote(std::string_view word);
 // Splits at white space, honouring quotes, backslashes and a # that starts a word. Expands nothing.
 Result<std::vector<std::string>> SplitWords(std::string_view line);

@@ -1,4 +1,5 @@
-// Wall-clock time, as microseconds since 1970. It labels things; timeouts never depend on it.
+// Wall-clock time, as microseconds since 1970 or as a protobuf Timestamp. Use it to record when things
+// happened; use the monotonic clock for timeouts.
 #pragma once
 
 #include <google/protobuf/timestamp.pb.h>

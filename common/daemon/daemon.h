@@ -1,4 +1,5 @@
-// What the scheduler and the agent have in common as processes.
+// What the scheduler and the agent share as daemons: main(), the common flags, the lock on the state
+// directory and the report of readiness.
 #pragma once
 
 #include <functional>
@@ -11,18 +12,20 @@
 
 namespace muster {
 
-// Makes `state_dir` and locks it for as long as the result lives. kConflict if another process has it.
+// Creates `state_dir` and locks it until the returned descriptor is closed. Fails with kConflict if another
+// process holds the lock.
 Result<Fd> LockStateDir(const std::string& state_dir);
 // The process that has locked `state_dir`, if any.
 std::optional<ProcessHandle> FindDaemon(const std::string& state_dir);
 
+// What DaemonMain passes to DaemonProgram::run.
 struct DaemonStart {
   // Later files override earlier ones.
   std::vector<std::string> config_paths;
-  // Read the configuration and do nothing else.
+  // --check was given: validate the configuration and return.
   bool check_only = false;
   ParsedFlags flags;
-  // Call it once the daemon serves. Further calls do nothing.
+  // Reports success on --ready-fd. Call it once the daemon is serving; further calls do nothing.
   std::function<void()> ready;
 };
 
@@ -30,17 +33,21 @@ struct DaemonProgram {
   std::string name;
   std::string summary;
   std::string default_config;
+  // Runs the daemon, and returns when the daemon is to exit.
   std::function<Status(const DaemonStart&)> run;
-  // Beside those that all daemons have.
+  // The daemon's own flags, in addition to those that all daemons have.
   std::vector<Flag> flags = {};
 };
 
-// What --ready-fd receives on success. Anything else is an error's message, a line break and its hint.
+// What a daemon writes to --ready-fd on success. On failure it writes the error's message, a newline and the
+// error's hint.
 inline constexpr std::string_view kDaemonReady = "ready";
-// `otherwise` is for a daemon that died without a word.
+// Turns `word`, all that a daemon wrote to --ready-fd, into a Status. Returns `otherwise` if the daemon wrote
+// neither kDaemonReady nor an error.
 Status ReadReadyWord(const std::string& word, Error otherwise);
 
-// Parses the flags, runs the daemon and returns its exit status.
+// Parses the flags and runs the daemon. Returns the exit status: 0, 2 for a kInvalid error, or 1 for any
+// other error.
 int DaemonMain(const DaemonProgram& program, int argc, char** argv);
 
 }  // namespace muster

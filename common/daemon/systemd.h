@@ -1,4 +1,4 @@
-// What a daemon tells systemd. Under another parent, all of this does nothing.
+// A daemon's notifications to systemd (sd_notify). They do nothing unless NOTIFY_SOCKET is set.
 #pragma once
 
 #include <string_view>
@@ -7,15 +7,15 @@
 
 namespace muster::systemd {
 
-// The unit has started. Whatever is ordered after it may start.
+// Tells systemd that the unit has started, so that units ordered after it may start.
 void ReportReady();
-// For `systemctl status`.
+// Sets the status line that `systemctl status` shows.
 void ReportStatus(std::string_view text);
 
-// How an agent's status starts while the scheduler accepts it. `muster node join` waits for that.
+// The start of an agent's status line while the agent is connected. `muster node join` waits for this text.
 inline constexpr std::string_view kConnected = "connected to the scheduler";
 
-// Tells systemd that the loop still turns, so that a daemon that hangs is restarted.
+// Pings systemd's watchdog from the event loop, so that systemd restarts a daemon whose loop hangs.
 class Watchdog {
  public:
   explicit Watchdog(net::EventLoop& loop);

@@ -11,6 +11,7 @@ enum class Level { kInfo, kWarning, kError };
 
 // Messages below this level are dropped from now on.
 void SetLeastLevel(Level level);
+// Logs `text` as one line, with control characters escaped.
 void Write(Level level, std::string_view text);
 
 template <typename... Args>

@@ -1,3 +1,4 @@
+// Parses network addresses, and finds this host's own.
 #pragma once
 
 #include <cstdint>
@@ -21,17 +22,18 @@ struct HostPort {
   [[nodiscard]] std::string Url() const { return "https://" + Text(); }
 };
 
-// HOST, HOST:PORT or [IPV6]:PORT, with or without https:// in front.
+// Parses HOST, HOST:PORT or [IPV6]:PORT, with or without https:// in front.
 Result<HostPort> ParseHostPort(std::string_view text);
 bool IsIpAddress(const std::string& text);
+// Goes by the text alone: "127.*", "::1" or "localhost".
 bool IsLoopback(std::string_view host);
-// The address at which other hosts most likely reach this one: that of the default route's interface, or of
-// the first that is up. Loopback if there is no other.
+// The IPv4 address at which other hosts most likely reach this host: that of the default route's interface,
+// else that of the first running interface, else 127.0.0.1.
 std::string OwnAddress();
-// The network interface of this host that has the IP address.
+// The name of this host's network interface that has the IP address `address`.
 Result<std::string> InterfaceOf(const std::string& address);
 
-// What a name resolves to, or nothing if that takes longer than `timeout`.
+// The IP addresses of the host `name`. Blocks. Empty if the lookup fails or takes longer than `timeout`.
 std::vector<std::string> AddressesOf(const std::string& name, Millis timeout);
 
 }  // namespace muster::net

@@ -1,4 +1,5 @@
-// The real executor, on Asio. Apart from Post, Stop and the clocks, use everything here from its thread.
+// The real Executor, built on Asio. Apart from Post, Stop and the clocks, use everything here only from the
+// thread that runs the loop.
 #pragma once
 
 #include "common/net/executor.h"
@@ -9,7 +10,7 @@ class io_context;
 
 namespace muster::net {
 
-// Time since some fixed moment. Setting the clock does not change it.
+// The time since some fixed moment. Setting the host's clock does not change it.
 Millis MonotonicNow();
 
 class EventLoop final : public Executor {
@@ -17,9 +18,9 @@ class EventLoop final : public Executor {
   EventLoop();
   ~EventLoop() override;
 
-  // Until Stop.
+  // Runs tasks, timers and I/O on the calling thread until Stop is called.
   void Run();
-  // Until Stop, SIGTERM or SIGINT.
+  // Like Run, but SIGTERM and SIGINT stop the loop too.
   void RunUntilSignalled();
   void Stop();
 
@@ -36,7 +37,8 @@ class EventLoop final : public Executor {
   std::unique_ptr<boost::asio::io_context> context_;
 };
 
-// Calls back for as long as it lives, whenever `fd` is readable or at its end. It does not own `fd`.
+// Calls `on_readable` on the loop whenever `fd` is readable or at end of file, until the FdWatch is
+// destroyed. Does not own `fd`.
 class FdWatch {
  public:
   FdWatch(EventLoop& loop, int fd, Task on_readable);

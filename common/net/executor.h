@@ -14,7 +14,7 @@ using Task = std::function<void()>;
 
 class Executor {
  public:
-  // What a Timer and a Worker consist of. Those two classes state the contracts.
+  // Alarm implements Timer, and Thread implements Worker. See Timer and Worker, below, for the contracts.
   class Alarm {
    public:
     virtual ~Alarm() = default;
@@ -66,8 +66,8 @@ class Worker {
   std::unique_ptr<Executor::Thread> thread_;
 };
 
-// Runs `work` on the worker, and then `done` with its result on the loop. `done` may hold connections, so it
-// is moved along: no copy may die on the other thread.
+// Runs `work` on `worker`, and then `done` with the result on `loop`. `done` may own connections, which must
+// be destroyed on the loop's thread, so no copy of it is left on the worker.
 template <typename Work, typename Done>
 void RunOn(Worker& worker, Executor& loop, Work work, Done done) {
   using Finish = std::function<void(decltype(work()))>;

@@ -1,3 +1,4 @@
+// HTTP requests and responses, and the mapping between ErrorCode and HTTP status.
 #pragma once
 
 #include <string>
@@ -11,11 +12,12 @@ inline constexpr std::string_view kProtobufType = "application/x-protobuf";
 
 struct HttpRequest {
   std::string method = "POST";
+  // The URL's path and query.
   std::string target;
   std::string content_type;
   std::string authorization;
   std::string body;
-  // As a server got them.
+  // The Host and Origin headers. HttpServer fills them in; HttpClient ignores them.
   std::string host = {};
   std::string origin = {};
 };
@@ -24,16 +26,18 @@ struct HttpResponse {
   unsigned status = 200;
   std::string content_type;
   std::string body;
-  // Further lines for a server to send, each with its CRLF.
+  // Extra header lines for HttpServer to send, each ending in CRLF.
   std::string headers = {};
 };
 
+// How the API reports an ErrorCode: as an HTTP status, and as a name such as "NOT_FOUND".
 struct HttpError {
   ErrorCode code;
   unsigned status;
   std::string_view name;
 };
 
+// ToHttp and FromHttp treat a code or status that has no counterpart as kFailed, status 500.
 HttpError ToHttp(ErrorCode code);
 ErrorCode FromHttp(unsigned status);
 

@@ -1,4 +1,4 @@
-// HTTP/1.1 on Unix sockets and on TLS, on the event loop's thread.
+// An HTTP/1.1 server for Unix sockets and TLS. It runs, and calls its handler, on the event loop's thread.
 #pragma once
 
 #include <sys/types.h>
@@ -12,23 +12,28 @@
 
 namespace muster::net {
 
+// What the connection proves about the client.
 struct Peer {
-  // On a Unix socket, as the kernel tells it.
+  // The client's user, as the kernel reports it. Set only on a Unix socket.
   std::optional<uid_t> uid;
+  // Set if the client presented a valid certificate over TLS.
   std::optional<PeerCertificate> certificate;
 };
 
-// Call it once. It does nothing if the client has left.
+// Sends the response to a request. Call it once, now or later. Does nothing if the client has disconnected.
 using Respond = std::function<void(HttpResponse)>;
 
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // Sees each request before its body is read, so that a stranger cannot make the server hold one.
+  // Decides on each request before its body is read, so that an unauthenticated client cannot make the server
+  // buffer a body. An error refuses the request.
   virtual Status Admit(const Peer& peer, const HttpRequest& head) = 0;
+  // Handles an admitted request, now with its body.
   virtual void Handle(const Peer& peer, HttpRequest request, Respond respond) = 0;
-  // An admitted request over TLS that asks for a WebSocket.
+  // Called instead of Handle for an admitted request over TLS that asks for a WebSocket. The handler must
+  // call Open on `channel` to accept it.
   virtual void Connect(const Peer& peer, const HttpRequest& head, std::shared_ptr<Channel> channel) = 0;
   // The answer to a request that is not admitted, malformed or too large.
   virtual HttpResponse Refusal(const HttpRequest& head, const Error& error) = 0;
@@ -38,18 +43,18 @@ class HttpServer {
  public:
   static constexpr size_t kMaxHeaderBytes = size_t{16} << 10;
   static constexpr size_t kMaxBodyBytes = size_t{4} << 20;
-  // For each listener, not counting channels. Further clients wait in the kernel's queue.
+  // Per listener, not counting WebSocket channels. Further clients wait in the kernel's queue.
   static constexpr size_t kMaxConnections = 4096;
-  // On a Unix socket, for all but the server's own user.
+  // Applies on a Unix socket, to every user but the one that runs the server.
   static constexpr size_t kMaxConnectionsPerUser = 1024;
-  // For a handshake, for a whole request to arrive and for a response to leave.
+  // The timeout for each of these: the TLS handshake, receiving a whole request, and sending a response.
   static constexpr Millis kPatience = std::chrono::seconds(30);
 
-  // Both must outlive the server, and the loop must not run once the server is gone.
+  // `loop` and `handler` must outlive the server, and the loop must not run once the server is destroyed.
   HttpServer(EventLoop& loop, HttpHandler& handler) : loop_(loop), handler_(handler) {}
 
   Status ListenUnix(const std::string& path, mode_t mode);
-  // Returns the port, which the kernel chooses if it is 0.
+  // Returns the port. If `address.port` is 0, the kernel chooses one.
   Result<uint16_t> ListenTls(const HostPort& address, const TlsContext& tls);
 
  private:

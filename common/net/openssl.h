@@ -1,4 +1,4 @@
-// Owning handles for OpenSSL's objects. For this folder only.
+// Owning handles for OpenSSL's objects, and helpers that take them. Internal to common/net.
 #pragma once
 
 #include <openssl/ssl.h>
@@ -22,7 +22,9 @@ using Key = Owned<EVP_PKEY, EVP_PKEY_free>;
 
 Result<Certificate> ReadCertificate(const std::string& pem);
 Result<Key> ReadPrivateKey(const std::string& pem);
+// The same value as CertificateFingerprint in pki.h.
 std::string FingerprintOf(X509* certificate);
+// KeyFingerprint (pki.h) of the certificate's public key.
 std::string FingerprintOfKey(X509* certificate);
 
 }  // namespace muster::net

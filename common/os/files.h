@@ -1,3 +1,4 @@
+// File descriptors, files, directories and paths. Every descriptor made here is closed on exec.
 #pragma once
 
 #include <sys/types.h>
@@ -25,6 +26,7 @@ class Fd {
 
   [[nodiscard]] int get() const { return fd_; }
   [[nodiscard]] bool valid() const { return fd_ >= 0; }
+  // Gives up ownership without closing the descriptor.
   int Release() { return std::exchange(fd_, -1); }
   void Close();
 
@@ -37,41 +39,42 @@ struct Pipe {
   Fd write;
 };
 
-// Every descriptor made here is closed on exec.
 Result<Fd> Open(const std::string& path, int flags, mode_t mode = 0600);
 Result<Pipe> MakePipe();
 
 Status WriteAll(int fd, std::string_view bytes);
 Status WriteAt(int fd, uint64_t offset, std::string_view bytes);
-// Fewer than `size` bytes only at the end of the file.
+// Returns fewer than `size` bytes only at the end of the file.
 Result<std::string> ReadAt(int fd, uint64_t offset, size_t size);
-// Until the end of the file. More than `limit` bytes is kTooLarge.
+// Reads to the end of the file. Fails with kTooLarge if there are more than `limit` bytes.
 Result<std::string> ReadAll(int fd, size_t limit);
 Result<uint64_t> FileSize(int fd);
 
 Result<std::string> ReadFile(const std::string& path, size_t limit);
+// Creates or truncates the file and writes in place, without syncing.
 Status WriteFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);
-// After a crash or power cut the file has either its old content or all of the new.
+// Writes the file atomically and syncs it: after a crash or power cut it has either its old content or all of
+// the new.
 Status ReplaceFile(const std::string& path, std::string_view bytes, mode_t mode = 0600);
 
 bool Exists(const std::string& path);
 bool IsDirectory(const std::string& path);
-// With any missing parents.
+// Creates the directory and any missing parents. An existing directory is no error.
 Status MakeDirs(const std::string& path, mode_t mode = 0700);
 Status SyncDir(const std::string& path);
-// Sorted names.
+// The names in the directory, sorted.
 Result<std::vector<std::string>> ListDir(const std::string& path);
-// Follows no links. A missing path is no error.
+// Removes a file, or a directory with all in it. Follows no links. A missing path is no error.
 Status RemoveTree(const std::string& path);
 
-// What an unprivileged user may still write to the file system that has `path`.
+// The bytes that an unprivileged user may still write to the file system that has `path`.
 Result<uint64_t> FreeBytes(const std::string& path);
 
-// Whether other hosts may see the same file, going by the type of its file system.
+// Whether the open file is on a network or FUSE file system, where other hosts may see it too.
 bool IsOnFileServer(int fd);
-// Opens `path` below `dir`, with the RESOLVE_* flags of openat2.
+// Opens `path` relative to the directory `dir`. `resolve` has openat2's RESOLVE_* flags.
 Result<Fd> OpenFrom(int dir, const std::string& path, int flags, uint64_t resolve);
-// A path that leads to the open file.
+// "/proc/self/fd/N", a path that leads to the open file.
 std::string PathOfFd(int fd);
 
 std::string BaseName(std::string_view path);
@@ -79,9 +82,10 @@ std::string DirName(std::string_view path);
 // `path` if it is absolute, else `path` below `base`. Resolves no links and no "..".
 std::string Resolve(std::string_view base, std::string_view path);
 Result<std::string> CurrentDir();
-// Whether `path` is `dir` or lies below it, going by the text of two absolute paths.
+// Whether `path` is `dir` or lies below it. Compares only the text, so both must be absolute. False if `dir`
+// is empty.
 bool IsWithin(std::string_view path, std::string_view dir);
-// Absolute `path` without "..", going by its text.
+// Removes "." and ".." from the absolute `path`, without looking at the file system.
 std::string Normalize(std::string_view path);
 
 }  // namespace muster

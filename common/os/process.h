@@ -1,3 +1,4 @@
+// The process's environment, Unix accounts, starting and signalling processes, and random bytes.
 #pragma once
 
 #include <sys/types.h>
@@ -14,13 +15,13 @@ namespace muster {
 
 using Environment = std::map<std::string, std::string>;
 
-// For jobs that bring no PATH.
+// The PATH of a job whose environment has none.
 inline constexpr const char* kDefaultPath = "/usr/local/bin:/usr/bin:/bin";
 
 Environment CurrentEnvironment();
-// Call it before any thread is started.
+// Briefly changes the umask to read it, so call this before any thread is started.
 uint32_t CurrentUmask();
-// Empty if unset.
+// Returns an empty string if the variable is unset.
 std::string GetEnv(const char* name);
 
 struct Account {
@@ -30,20 +31,23 @@ struct Account {
   uid_t uid = 0;
   gid_t gid = 0;
 };
-// These may block: they can ask a directory service.
+// The four account lookups below may block, because they can ask a directory service.
+// For an unknown uid, LookUpAccount returns an account with the home "/" and the gid -1.
 Account LookUpAccount(uid_t uid);
+// Fails with kDenied if this host has no such user.
 Result<Account> FindAccount(const std::string& name);
 std::vector<gid_t> GroupsOf(const Account& account);
 bool IsInGroup(const Account& account, const std::string& group);
 
 std::string HostName();
-// HOME, PATH and the like.
+// HOME, USER, LOGNAME and SHELL for the account, and kDefaultPath as PATH.
 Environment LoginEnvironment(const Account& account);
 
-// The file that a shell in `dir` would run for `program`. kNotFound, or kDenied if it is not executable.
+// The file that a shell in `dir` would run for `program`, with `search_path` as its PATH. Fails with
+// kNotFound, or with kDenied if the file is not executable.
 Result<std::string> FindProgram(const std::string& program, std::string_view search_path,
                                 const std::string& dir);
-// The path of a program that is installed beside this one.
+// The path of the program `name` in the running executable's directory. Fails if it cannot be run.
 Result<std::string> SiblingProgram(const std::string& name);
 
 // A null-terminated array for exec. It points into `words`.
@@ -54,14 +58,14 @@ std::vector<char*> ToArgv(std::vector<std::string>& words);
 Result<pid_t> SpawnDetached(std::vector<std::string> args, const std::vector<int>& fds,
                             bool keep_environment);
 
-// Names one process for good, so that a signal cannot reach a stranger that was given the same pid.
+// A pidfd. It always refers to the same process, so a signal cannot reach a later process with the same pid.
 class ProcessHandle {
  public:
   static Result<ProcessHandle> Open(pid_t pid);
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   void Signal(int number) const;
-  // False if it is still alive after `timeout`.
+  // Blocks until the process exits. Returns false if it is still alive after `timeout`.
   [[nodiscard]] bool AwaitExit(Millis timeout) const;
 
  private:
@@ -71,8 +75,10 @@ class ProcessHandle {
   Fd fd_;
 };
 
-// False if `fd` has nothing to read, and is not at its end, after `timeout`.
+// Blocks until `fd` is readable or at end of file. Returns false if `timeout` passes first. A negative
+// timeout never passes.
 bool AwaitReadable(int fd, Millis timeout);
+// Bytes from the kernel, good for secrets. `count` must be at most 256.
 std::string RandomBytes(size_t count);
 uint64_t RandomSeed();
 

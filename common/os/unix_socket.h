@@ -7,9 +7,9 @@
 
 namespace muster {
 
-// Replaces whatever is at `path`. `mode` says who may connect.
+// Listens at `path`, replacing any file there. `mode` says who may connect.
 Result<Fd> ListenUnix(const std::string& path, int type, mode_t mode = 0600);
-// kUnavailable if nobody listens there.
+// Fails with kUnavailable if nobody listens at `path`.
 Result<Fd> ConnectUnix(const std::string& path, int type);
 
 }  // namespace muster

@@ -1,4 +1,4 @@
-// The API's answers over HTTP, as protobuf or as JSON, whichever the request was.
+// Encodes the API's HTTP responses, as protobuf or as JSON to match the request.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -7,9 +7,10 @@
 
 namespace muster {
 
-// Anything else is taken for JSON, so that `curl -d` works.
+// Whether the request's content type is protobuf. Any other type is taken for JSON, so that `curl -d` works.
 bool IsProtobuf(const net::HttpRequest& head);
 net::HttpResponse EncodeAnswer(const google::protobuf::Message& message, bool protobuf);
+// A response with the error's HTTP status and a pb::ApiError as its body.
 net::HttpResponse EncodeRefusal(const Error& error, bool protobuf);
 
 }  // namespace muster

@@ -1,5 +1,6 @@
-// Protobuf messages as JSON. Keys are the fields' own names, and all of them are printed. Unlike in
-// protobuf's mapping, 64-bit numbers are numbers. What is unset or not finite, and an enum's zero, is null.
+// Converts protobuf messages to and from JSON. Every field is printed, under its name in the .proto file.
+// Unlike in protobuf's own mapping, 64-bit integers are JSON numbers. An unset field that has presence, a
+// number that is not finite, and an enum's zero value are null.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -14,9 +15,9 @@ namespace muster {
 enum class JsonStyle { kOneLine, kIndented };
 
 std::string ToJson(const google::protobuf::Message& message, JsonStyle style);
-// The value of one field.
+// The value of the field named `field`, which `message` must have.
 std::string FieldToJson(const google::protobuf::Message& message, const std::string& field, JsonStyle style);
-// An unknown key is an error.
+// Parses `json` into `message`. An unknown key is an error.
 Status FromJson(const std::string& json, google::protobuf::Message& message);
 
 }  // namespace muster

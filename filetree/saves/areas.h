@@ -1,4 +1,4 @@
-// A job's three directories: its workspace, its checkpoint directory and its output directory.
+// Helpers for a job's three areas: its workspace, its checkpoint directory and its output directory.
 #pragma once
 
 #include <array>
@@ -11,12 +11,13 @@ namespace muster::saves {
 
 using Area = pb::Area::Value;
 
-// An area's value is its index here.
+// Each area's enum value is also its index in this array and in a PerArea.
 inline constexpr std::array kAreas = {pb::Area::WORKSPACE, pb::Area::CHECKPOINT, pb::Area::OUTPUT};
 
 template <typename T>
 using PerArea = std::array<T, kAreas.size()>;
 
+// The name of the tree that holds the files of `area`. Empty for an area without files.
 inline const std::string& TreeOf(const pb::FileSet& files, Area area) {
   if (area == pb::Area::WORKSPACE) return files.workspace();
   return area == pb::Area::CHECKPOINT ? files.checkpoint() : files.output();

@@ -1,4 +1,4 @@
-// What a file's name tells of its purpose. Paths are relative to one of the job's directories.
+// Guesses a file's purpose from its name. Paths are relative to one of the job's directories.
 #pragma once
 
 #include <string>
@@ -6,26 +6,30 @@
 
 namespace muster::saves {
 
-// `train.log`, or one of its older parts such as `train.log.1`. It stays a log when it starts anew.
+// Matches `train.log` and rotated parts such as `train.log.1`. Such a file counts as a log even after it is
+// truncated.
 bool IsRotatingLogName(std::string_view path);
-// A log or an event file, however it is written.
+// Matches logs of any kind, and TensorBoard and W&B event files.
 bool IsLogName(std::string_view path);
-// A table, a database or a lock, which programs keep open for as long as they run.
+// Matches tables, databases and lock files, which programs keep open for as long as they run.
 bool IsLongLivedName(std::string_view path);
-// Weights or a training's state, or anything in a directory that is named for those.
+// Matches weights and training state, and files in a directory with a name such as `checkpoints`.
 bool IsCheckpointName(std::string_view path);
-// The part of those names that data sets hardly ever have.
+// Matches names that suggest a training's results (`.pt`, `checkpoints`, `runs`) and that data sets hardly
+// ever have.
 bool IsTrainedStateName(std::string_view path);
-// A log, a report or a copy of a configuration. Writing one does not show that a training has moved on.
+// Matches logs, reports and copies of a configuration. Writing such a file does not show that training has
+// made progress.
 bool IsAncillaryName(std::string_view path);
 
 // The file or directory that marks the directory around it as a virtual environment.
 bool IsVenvMarker(std::string_view name);
-// Whether `name`, in a directory with such a marker, is the environment's own and no result of the job.
+// Whether the entry `name` of `dir`, a directory with a venv marker, belongs to the virtual environment
+// rather than to the job's results.
 bool IsPartOfVenv(std::string_view dir, bool is_conda, std::string_view name);
 
 bool HasDigit(std::string_view name);
-// With "#" for each number, so that the paths of successive checkpoints are equal.
+// Replaces each run of digits with "#", so that the paths of successive checkpoints compare equal.
 std::string WithoutNumbers(std::string_view path);
 
 }  // namespace muster::saves

@@ -1,4 +1,5 @@
-// A job's FileState, part of which has its place in the JobRecord's own fields.
+// Reads and writes a job's FileState. Use StateOf and SetState, because a JobRecord keeps the names of the
+// saved checkpoint and output trees in fields of its own, outside the FileState.
 #pragma once
 
 #include <set>
@@ -16,7 +17,7 @@ inline pb::FileState StateOf(const pb::JobRecord& job) {
   return state;
 }
 
-// It raises the version.
+// Stores `state` in `job`, and increments the state's version.
 inline void SetState(pb::JobRecord& job, pb::FileState state) {
   pb::FileSet& files = *state.mutable_saved()->mutable_files();
   job.set_checkpoint_tree(std::exchange(*files.mutable_checkpoint(), {}));
@@ -25,14 +26,15 @@ inline void SetState(pb::JobRecord& job, pb::FileState state) {
   *job.mutable_files() = std::move(state);
 }
 
-// Whether the job's newest files are set aside: cut short, or doubted by an attempt that then made none.
+// Whether the job's newest files are set aside: either they were cut short, or the job went back to an
+// earlier save and ended without making a new one.
 inline bool EndedUnfinished(const pb::JobRecord& job) {
   return job.files().has_aside() && (job.files().going_back() == pb::FileState::TRYING
                                          ? job.has_ended_at()
                                          : job.files().aside_attempt() == job.attempt().number());
 }
 
-// All that the state keeps alive.
+// The names of all trees that `state` refers to, and that the store must therefore keep.
 inline std::set<std::string> TreesOf(const pb::FileState& state) {
   std::set<std::string> trees;
   const auto add = [&](const pb::FileSet& files) {

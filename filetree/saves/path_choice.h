@@ -1,4 +1,4 @@
-// The paths that a user chooses of a job's files, as with `muster pull --path`.
+// Selects some of a job's files by path, as `muster pull --path` does.
 #pragma once
 
 #include <string>
@@ -8,12 +8,12 @@ namespace muster::saves {
 
 class PathChoice {
  public:
-  // With no path, all are chosen.
+  // Selects every path.
   PathChoice() = default;
-  // They may have a shell's wildcards, and may be absolute if they lie within `job_dir`.
+  // `paths` may contain shell wildcards, and may be absolute if they lie within `job_dir`.
   PathChoice(const std::vector<std::string>& paths, const std::string& job_dir);
 
-  // What lies below a chosen directory is chosen too.
+  // Whether `path`, or a directory above it, is selected.
   [[nodiscard]] bool Has(const std::string& path) const;
   [[nodiscard]] const std::vector<std::string>& patterns() const { return patterns_; }
 

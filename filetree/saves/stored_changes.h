@@ -1,4 +1,6 @@
-// Reading the trees that the scheduler has merged from a gang's changes.
+// Reads the trees that the scheduler has merged from the changes of a gang's replicas.
+//
+// A "list" is an entry that stands for a further tree, whose entries were too many for the main tree.
 #pragma once
 
 #include <ranges>
@@ -7,26 +9,28 @@
 
 namespace muster::saves {
 
-// How many files one directory of a job may have in lists, beyond those in its tree.
+// The most entries that the lists of one area may hold, in addition to those in the main tree.
 inline constexpr size_t kMaxListedEntries = 1'000'000;
 
+// Returns the entries of the tree with the given name.
 using ReadTree = std::function<Result<trees::Entries>(const std::string&)>;
 
-// The tree as one replica gets it back: where replicas wrote different files of one name, it has its own
-// under that name, or else the one that kept the name.
+// The tree as the replica at `position` gets it back. Where replicas wrote different files under one name,
+// this replica gets its own version or, if it wrote none, the version that kept the name.
 trees::Entries AsSeenBy(uint32_t position, const trees::Entries& stored);
 
-// Puts the entries of each list in its place. Their `list` is then the path that the list had.
+// Replaces each list in `entries` with the entries that it stands for, and sets their `list` field to the
+// list's path. Fails with kTooLarge beyond kMaxListedEntries.
 Status ExpandLists(const ReadTree& read, trees::Entries& entries);
 
-// `path` with ".SUFFIX" added, shortened if need be, and numbered until `is_taken` says no.
+// Returns `path` with ".SUFFIX" added, shortened to NAME_MAX, and numbered until `is_taken` returns false.
 std::string FreeName(const std::string& path, const std::string& suffix,
                      const std::function<bool(const std::string&)>& is_taken);
 
-// The same kind and content.
+// Whether two entries have the same kind and content. Files without blobs are compared by size and time.
 bool AreAlike(const pb::FileEntry& a, const pb::FileEntry& b);
 
-// The entries of a map by path that lie below `dir`. All lie below "".
+// The entries of a map or set, keyed by path, that lie below `dir`. Every path lies below "".
 template <typename Map>
 auto Below(Map& by_path, const std::string& dir) {
   if (dir.empty()) return std::ranges::subrange(by_path.begin(), by_path.end());
@@ -34,7 +38,7 @@ auto Below(Map& by_path, const std::string& dir) {
   return std::ranges::subrange(by_path.lower_bound(dir + "/"), by_path.lower_bound(dir + "0"));
 }
 
-// "" for a path with one part.
+// The directory of a relative path, or "" if the path has no slash.
 inline std::string ParentOf(const std::string& path) {
   const size_t slash = path.rfind('/');
   return slash == std::string::npos ? "" : path.substr(0, slash);

@@ -1,4 +1,5 @@
-// What only git knows about a repository. python/muster/_git.py asks the same questions.
+// Asks git which files a repository tracks and where its ignore files are. python/muster/_git.py asks the
+// same questions.
 #pragma once
 
 #include <optional>
@@ -11,11 +12,12 @@ namespace muster::trees {
 
 // All paths are absolute. A default Repository stands for a directory that is in none.
 struct Repository {
-  // The user's own ignore file and the repository's, which wins. Either may be empty or missing.
+  // The paths of the user's global ignore file and of the repository's info/exclude, which takes precedence.
+  // Either path may be empty or name a missing file.
   std::string global_excludes;
   std::string info_exclude;
   bool ignore_case = false;
-  // Sorted, and in lower case with `ignore_case`. A submodule is one path.
+  // The tracked files: sorted, and in lower case if `ignore_case`. A submodule is one path.
   std::vector<std::string> tracked;
   // Why git did not answer. The ignore files are then the default ones, and nothing is tracked.
   std::optional<Error> failure;
@@ -26,8 +28,8 @@ struct Repository {
 
 // Whether `dir` is the top of a working tree. This starts no process.
 bool IsRepositoryTop(const std::string& dir);
-// Runs git four times. Only the tracked files below `dir`, which is `top` or lies below it, are listed.
-// Neither path may have a link in it.
+// Describes the repository whose working tree starts at `top`; blocks while git runs four times. Only the
+// tracked files below `dir`, which is `top` or lies below it, are listed. Neither path may contain a link.
 Repository ReadRepository(const std::string& top, const std::string& dir);
 
 }  // namespace muster::trees

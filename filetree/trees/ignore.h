@@ -1,4 +1,5 @@
-// The lines of ignore files, as git reads them. python/muster/_ignore.py has the same rules.
+// Parses ignore files and matches paths against them, as git does. python/muster/_ignore.py has the same
+// rules.
 #pragma once
 
 #include <string>
@@ -28,7 +29,8 @@ class IgnoreRules {
 
   // The last rule that matches `path`, or null. The pointer is valid until the rules change.
   [[nodiscard]] const Rule* Find(std::string_view path, bool is_directory) const;
-  // The path's parents are not looked at, so the caller must not enter a directory that is ignored.
+  // Whether the last matching rule ignores `path`. The path's parents are not checked, so the caller must not
+  // enter an ignored directory.
   [[nodiscard]] bool Ignores(std::string_view path, bool is_directory) const;
   // Whether a "!" rule spells out a path below `dir`.
   [[nodiscard]] bool KeepsSomethingBelow(std::string_view dir) const;

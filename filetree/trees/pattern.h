@@ -1,4 +1,4 @@
-// The wildcards of one line of an ignore file, as git matches them: by bytes, whatever the locale.
+// Matches paths against one line of an ignore file, as git does: byte by byte, whatever the locale.
 #pragma once
 
 #include <bitset>
@@ -12,14 +12,14 @@ namespace muster::trees {
 // Matching takes at most the pattern's length times the path's length in steps.
 class PathPattern {
  public:
-  // `text` has no leading "!" and no trailing "/". A text without a slash matches at any depth.
-  // A malformed text, which for git matches nothing, gives no pattern.
+  // `text` must have no leading "!" and no trailing "/". A text without a slash matches at any depth. Returns
+  // nullopt for a malformed text, which in git matches nothing.
   static std::optional<PathPattern> Parse(std::string_view text, bool ignore_case);
 
   // `names` are the parts of a path below the ignore file's directory.
   [[nodiscard]] bool Matches(std::span<const std::string_view> names) const;
-  // Whether the pattern spells out a way through that directory, as a/b/c does through a and a/b.
-  // A pattern that matches at any depth spells out none.
+  // Whether the pattern names a path below the directory `names`, as a/b/c does for a and for a/b. Always
+  // false for a pattern that matches at any depth.
   [[nodiscard]] bool LeadsThrough(std::span<const std::string_view> names) const;
   // Whether the pattern's last part has no wildcard.
   [[nodiscard]] bool EndsInPlainName() const;
@@ -33,7 +33,7 @@ class PathPattern {
   static constexpr int kStar = -1;
   static constexpr int kFirstSet = 256;
 
-  // Takes the text up to the next slash off `text`.
+  // Parses `text` up to the next slash, and removes that much from `text`.
   std::optional<Glob> TakeGlob(std::string_view& text);
   void AddAnyDirectories();
   [[nodiscard]] bool MatchesName(const Glob& glob, std::string_view name) const;

@@ -11,8 +11,8 @@ namespace muster::trees {
 struct Project {
   // The entries have no blobs yet.
   Entries entries;
-  // The first repository about which git did not answer. Its tracked files may be missing if they are
-  // ignored.
+  // The error of the first repository that git could not describe. Files that this repository tracks, but
+  // that match an ignore rule, may be missing from `entries`.
   std::optional<Error> git_failure;
 };
 

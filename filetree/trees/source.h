@@ -15,22 +15,24 @@ class Source {
 
   [[nodiscard]] const std::string& dir() const { return dir_; }
 
-  // Everything below the directory. The entries have no blobs yet.
+  // Lists everything below the directory. The entries have no blobs until Hash is called.
   Result<Entries> List();
-  // One file, which may be reached through a link.
+  // Lists the single file `name`, which may be reached through a link.
   Result<Entries> ListFile(const std::string& name);
-  // Gives the files their blobs, and drops those that have gone.
+  // Reads the files and fills in their blob names. Drops the files that have vanished or cannot be read.
   void Hash(Entries& entries, const Meter& meter);
-  // The content of a file's blob, as it is now.
+  // Reads the part of `file` that its blob `index` covers. The content may have changed since Hash.
   Result<std::string> Read(const pb::FileEntry& file, int index);
 
-  // The three steps of List, for a caller that chooses what to list.
-  // The names in a subdirectory. `prefix` ends in a slash, or is empty for the directory itself; only then is
-  // a failure an error.
+  // NamesIn, Examine and Add are the steps of List, for a caller that chooses what to list.
+  //
+  // Returns the names in the subdirectory `prefix`, which ends in a slash or is empty for the directory
+  // itself. Only a failure to list the directory itself is an error; others go to unreadable().
   Result<std::vector<std::string>> NamesIn(const std::string& prefix);
-  // Gives nothing for a path that has gone, cannot be examined, or is of a kind that trees leave out.
+  // Returns the entry for `path`, or nullopt if the path has vanished, cannot be examined, or is of a kind
+  // that trees leave out.
   std::optional<pb::FileEntry> Examine(const std::string& path);
-  // Fails if the tree would get too deep or have too many entries.
+  // Adds `entry` to `entries`. Fails if the tree would get too deep or have too many entries.
   Status Add(const pb::FileEntry& entry, Entries& entries) const;
 
   // What List and Hash had to leave out, and why.
@@ -43,8 +45,10 @@ class Source {
 
   std::string dir_;
   std::vector<Error> unreadable_;
-  // Some stay open, so that a checkpoint can be sent whole while the next one is renamed over it.
+  // The first files that are read stay open, so that a checkpoint can be sent whole while the next one is
+  // renamed over it.
   std::map<std::string, Fd> open_;
+  // The file that was opened last, once `open_` is full.
   std::pair<std::string, Fd> last_;
 };
 

@@ -1,4 +1,5 @@
-// Blobs and trees, as proto/files.proto defines them.
+// Encodes, decodes and checks blobs and trees, as proto/files.proto defines them. A blob is a piece of
+// content that is named by its hash; a tree is a directory listing that is stored in blobs.
 #pragma once
 
 #include <functional>
@@ -11,49 +12,54 @@
 namespace muster::trees {
 
 inline constexpr uint32_t kFormatVersion = 1;
+// The largest blob. Files are cut into blobs of this size.
 inline constexpr size_t kBlobBytes = size_t{2} << 20;
 inline constexpr int kMaxEntries = 200'000;
 inline constexpr size_t kMaxDepth = 100;
-// In one request.
+// The most blobs, and the most uncompressed bytes, in one request.
 inline constexpr int kMaxBatchBlobs = 1000;
 inline constexpr size_t kMaxBatchContent = size_t{64} << 20;
 
-// By path.
+// A tree's entries, by relative path.
 using Entries = std::map<std::string, pb::FileEntry>;
-// Told how many bytes are done, and of how many.
+// A progress callback, with the bytes done and the total bytes.
 using Meter = std::function<void(uint64_t, uint64_t)>;
 
+// The name of a blob: the SHA-256 of its content, in hexadecimal.
 std::string NameOf(std::string_view content);
-// Of a full blob of zeros, as a hole in a file gives.
+// The name of a blob of kBlobBytes zeros, such as a hole in a file gives.
 const std::string& NameOfZeros();
 bool IsBlobName(std::string_view text);
 std::string Compress(std::string_view content);
-// Refuses more than kBlobBytes.
+// Fails unless `frame` is a zstd frame with at most kBlobBytes of content.
 Result<std::string> Decompress(std::string_view frame);
-// The same, and the content must have that name.
+// Also fails unless the content hashes to `name`.
 Result<std::string> Decompress(std::string_view frame, const std::string& name);
 
-// It stays below the directory that it is relative to.
+// Fails unless `path` is relative, has no empty, "." or ".." part, and is within kMaxDepth and PATH_MAX.
 Status CheckPath(std::string_view path);
 uint64_t TotalBytes(const Entries& entries);
-// Of the file's blob at `index`.
+// The uncompressed size in bytes of the file's blob at `index`.
 uint64_t BlobSize(const pb::FileEntry& file, int index);
 
-// Whether that blob is known to have only zeros.
+// Whether the file's blob at `index` is known to hold only zeros.
 bool IsHole(const pb::FileEntry& file, int index);
 
 struct Encoded {
+  // The tree's name, which is the name of its root blob.
   std::string name;
-  // Contents by name, the root among them.
+  // The content of the blobs that encode the tree, root included, by name.
   std::map<std::string, std::string> blobs;
 };
 
+// Fails with kTooLarge if there are too many entries for one tree.
 Result<Encoded> Encode(const Entries& entries);
-// `fetch` gives a blob's content. No path that comes out leads outside, or through a file or a link.
+// Reads the tree `name`; `fetch` returns a blob's content. Refuses a tree in which a path leads outside the
+// directory, or through a file or a link.
 Result<Entries> Decode(const std::string& name,
                        const std::function<Result<std::string>(const std::string&)>& fetch);
 
-// Puts one change into `entries`, in place of whatever is in its way.
+// Applies one addition, replacement or removal to `entries`, and erases the entries that are in its way.
 void Apply(const pb::FileEntry& change, Entries& entries);
 
 }  // namespace muster::trees

@@ -1,3 +1,4 @@
+// Parses points in time as Slurm's users write them, as for --begin.
 #pragma once
 
 #include <cstdint>
@@ -6,14 +7,15 @@
 
 namespace muster::jobspec {
 
-// A moment as Slurm's users write it: "now+2hours", "16:00", "tomorrow", "2026-01-31T14:05".
+// A point in time such as "now+2hours", "16:00", "tomorrow" or "2026-01-31T14:05".
 struct Moment {
   bool is_relative;
-  // From now, or since 1970.
+  // Seconds from now if `is_relative`, else seconds since 1970.
   int64_t seconds;
 };
 
-// In the local time zone. A time of day that is over means tomorrow's.
+// Uses the local time zone unless `text` has an offset. A time of day that has passed means tomorrow at that
+// time. `now_seconds` counts from 1970.
 Result<Moment> ParseMoment(std::string_view text, int64_t now_seconds);
 
 }  // namespace muster::jobspec

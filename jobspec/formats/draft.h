@@ -1,4 +1,5 @@
-// A job as some source wrote it, with the place of each value, and how it becomes a spec.
+// A Draft is a job as read from a script, spec or manifest, before its options are applied. Each option
+// remembers where it was written, for error messages. Assemble turns a Draft into a pb::JobSpec.
 #pragma once
 
 #include <optional>
@@ -10,10 +11,11 @@
 
 namespace muster::jobspec {
 
+// One option, with its value as text.
 struct Setting {
   const Option* option;
   std::string value;
-  // "--gpus" or "job.yaml:12: gpus".
+  // Where the option was written: "--gpus" or "job.yaml:12: gpus".
   std::string place;
 };
 
@@ -24,30 +26,34 @@ struct RoleDraft {
   std::string place;
   Settings settings;
   std::vector<std::string> command;
-  // What no setting can say. The settings win over it.
+  // Fields that the reader sets directly, not through options. `settings` override them.
   pb::RoleSpec base = {};
 };
 
 struct Draft {
-  // For all roles, which may override them.
+  // The top-level options and command. A role's own override them.
   Settings settings;
   std::vector<std::string> command;
   std::vector<RoleDraft> roles;
   std::vector<std::string> warnings;
-  // For a Slurm job, what the settings cannot say.
+  // For a Slurm job: the Slurm options that Muster has no option for, and the GPU type that they name.
   std::optional<pb::SlurmSpec> slurm = {};
   std::string gpu_type = {};
+  // The job is an allocation: it holds resources, and has no command.
   bool alloc = false;
+  // Fields that the reader sets directly, not through options. `settings` override them.
   pb::JobSpec base = {};
-  // What would make the job do other work here than where it was written for.
+  // Features of a manifest that Muster lacks, and without which the job would behave differently. They make a
+  // submission fail, and a dry run warn.
   std::vector<Error> obstacles = {};
-  // The keys below `tune:`. Later ones win, also over `base`.
+  // The keys below `tune:`. A later key overrides an earlier one, and all override `base`.
   std::vector<YamlNode> tune = {};
 };
 
-// The job options among `flags`. Their places start with `prefix`.
+// Picks the job options out of `flags`. Each setting's place is `prefix` followed by the flag.
 Settings ToSettings(const ParsedFlags& flags, const std::string& prefix);
-// `flags` win over the draft. Defaults are not applied.
+// Builds the spec. `flags`, from the command line, override the draft's settings. Does not call ApplyDefaults
+// or Validate.
 Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Submitter& submitter);
 
 }  // namespace muster::jobspec

@@ -16,15 +16,17 @@ namespace muster::jobspec {
 struct Submitter {
   std::string dir;
   Environment environment;
-  // The host is not one of the cluster's, so its environment would mean nothing there.
+  // The submitting host may be outside the cluster, so by default the job does not inherit `environment`.
   bool is_outside = false;
-  // Null without a cluster. Few jobs need it, so it is fetched on demand.
+  // Returns the site's settings, such as its presets, or null without a cluster. A function because few jobs
+  // need them and fetching them takes a request.
   std::function<const pb::Site*()> site = [] { return nullptr; };
-  // The job is read on another host, so no file may be opened.
+  // The job is being parsed on a host other than the submitter's, so the files that it names must not be
+  // opened.
   bool is_remote = false;
-  // It is only to be shown, so what Muster cannot run is a warning.
+  // The job will only be shown, so Draft::obstacles give warnings instead of an error.
   bool is_dry_run = false;
-  // Else it must be a job.
+  // True if the input must be an experiment (with `tune:`), false if it must be a plain job.
   bool wants_experiment = false;
 };
 
@@ -33,8 +35,9 @@ struct Target {
   const Submitter& submitter;
   pb::JobSpec& job;
   pb::RoleSpec& role;
-  // The GPUs may be named later.
+  // `procs: gpu` was given. Assemble resolves it after all options, since `gpus` may come later.
   bool procs_follow_gpus = false;
+  // The value of --reducers, if given.
   std::optional<uint32_t> reducers = {};
 };
 
@@ -42,24 +45,24 @@ struct Option {
   enum class Scope {
     kJob,
     kRole,
-    kRoleCount,  // Of one role, so it is ambiguous beside several.
+    kRoleCount,  // Sets a role's number of replicas, so as a flag it is refused for a job of several roles.
   };
 
   Flag flag;
   Scope scope;
-  // Errors need not name the place.
+  // Parses `value` and writes it to `target`. The caller adds the option's place to an error.
   Status (*apply)(const std::string& value, Target& target);
-  // It takes a value, or KEY=VALUE, any number of times.
+  // The option may be repeated, and its values (plain or KEY=VALUE) add up.
   bool is_map = false;
-  // It exists only as a key of a role in a spec.
+  // The option is not a flag: it exists only as a key of a role in a spec.
   bool in_role_only = false;
 };
 
 std::span<const Option> Options();
-// By its name or alias, with dashes. Null if there is none.
+// Finds an option by name or alias, spelt as in "max-restarts". Null if there is none.
 const Option* FindOption(std::string_view name);
 std::vector<Flag> OptionFlags();
-// One of the job's own that needs no submitter.
+// Applies one option to `spec`. The option must exist, have Scope::kJob, and not depend on the submitter.
 Status SetJobOption(pb::JobSpec& spec, std::string_view name, const std::string& value);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,5 @@
-// Names for a runtime with defaults: the site's, and those of Kubeflow Trainer.
+// Presets: named sets of default options, which a job selects as its `runtime`. They come from the
+// scheduler's configuration, or are built in under the names of Kubeflow Trainer's runtimes.
 #pragma once
 
 #include <optional>
@@ -8,15 +9,16 @@
 
 namespace muster::jobspec {
 
-// From an entry of the scheduler's configuration.
+// Reads one preset from the scheduler's configuration. `entry.key` is its name.
 Result<pb::Preset> ReadPreset(const YamlNode& entry);
-// The site's come first, and hide others of their names. `site` may be null.
+// The site's presets, then the built-in presets whose names the site has not taken. `site` may be null.
 std::vector<pb::Preset> AllPresets(const pb::Site* site);
 std::optional<pb::Preset> FindPreset(const std::string& name, const Submitter& submitter);
-// Empty if it does not have it.
+// The value that `preset` gives the option `name`, or empty if it gives none.
 std::string OptionOf(const pb::Preset& preset, std::string_view name);
 
-// Where a runtime names a preset, puts that one's options in its place, below all that the job says.
+// Wherever a `runtime` in `draft` or `flags` names a preset, replaces it with the preset's options. The job's
+// own options override the preset's. Fails on an unknown name.
 Status ExpandPresets(Draft& draft, Settings& flags, const Submitter& submitter);
 
 }  // namespace muster::jobspec

@@ -1,3 +1,4 @@
+// Translates the options of sbatch, salloc and srun into a job's Draft.
 #pragma once
 
 #include "jobspec/formats/draft.h"
@@ -5,9 +6,7 @@
 
 namespace muster::jobspec {
 
-// From Slurm's options to a job.
-
-// Its settings go before those that the draft has, which so win.
+// Adds `options` to `draft`. Settings that the draft already has, as from #MUSTER lines, override them.
 Status AddSlurmOptions(const SlurmOptions& options, const Submitter& submitter, Draft& draft);
 
 }  // namespace muster::jobspec

@@ -1,3 +1,4 @@
+// Parses the options of sbatch, salloc and srun.
 #pragma once
 
 #include <string>
@@ -8,44 +9,45 @@
 
 namespace muster::jobspec {
 
-// The options of sbatch, salloc and srun.
-
 enum class SlurmCommand { kSbatch, kSalloc, kSrun };
 
 std::vector<Flag> SlurmFlags(SlurmCommand command);
 
-// Options from several sources. For each, the last that was added counts.
+// One command's options, collected from several sources. If an option is repeated, the last value added wins.
 class SlurmOptions {
  public:
   enum class Source { kScript, kEnvironment, kCommandLine };
   struct Given {
     std::string name;
     std::string value;
-    // "--gres" or "job.sh:3: --gres".
+    // Where the option was written: "--gres" or "job.sh:3: --gres".
     std::string place;
     Source source;
   };
 
   explicit SlurmOptions(SlurmCommand command) : command_(command) {}
 
-  // Returns the words that follow the options. `prefix` starts each one's place.
+  // Parses and adds the options in `args`, and returns the words that follow them. Each option's place starts
+  // with `prefix`. Fails on an unknown or unsupported option.
   Result<std::vector<std::string>> Add(std::vector<std::string> args, Source source,
                                        const std::string& prefix = "");
-  // SBATCH_* or SALLOC_*.
+  // Adds the options that SBATCH_* variables set or, for the other commands, SALLOC_* variables.
   void AddEnvironment(const Environment& environment);
-  // They win over these.
+  // Adds the options of `stronger`, which override those already here.
   void Append(const SlurmOptions& stronger);
 
-  // Null if it was not given.
+  // Null if the option was not given.
   [[nodiscard]] const Given* Find(std::string_view name) const;
   [[nodiscard]] bool Has(std::string_view name) const { return Find(name) != nullptr; }
-  // Empty, or 0, if it was not given. Errors name the place.
+  // Empty if the option was not given.
   [[nodiscard]] std::string Value(std::string_view name) const;
+  // The value as a number from 1 to `max`, or 0 if the option was not given. Errors name the option's place.
   [[nodiscard]] Result<uint32_t> Count(std::string_view name, uint32_t max) const;
-  // The one of these that was given last. Null if there is none.
+  // Of the options in `names`, the one given last. Null if none was given.
   [[nodiscard]] const Given* Last(std::initializer_list<std::string_view> names) const;
 
-  // Those that were given and have no effect, as "--qos". For a step, also those that only a job can have.
+  // The options given that have no effect in Muster, such as "--qos". With `for_step`, also the options that
+  // apply only to a whole job.
   [[nodiscard]] std::vector<std::string> Ineffective(bool for_step) const;
   [[nodiscard]] SlurmCommand command() const { return command_; }
 
@@ -54,7 +56,7 @@ class SlurmOptions {
   std::vector<Given> given_;
 };
 
-// The one warning for all of them. Empty if there is none.
+// One warning that lists the ineffective options `names`. Empty if `names` is empty.
 std::string IneffectiveWarning(const std::vector<std::string>& names);
 
 }  // namespace muster::jobspec

@@ -1,3 +1,4 @@
+// Parses the values of Slurm options that apply to both jobs and steps. Errors name the option.
 #pragma once
 
 #include <string>
@@ -7,37 +8,40 @@
 
 namespace muster::jobspec {
 
-// Values of Slurm's options that both jobs and steps have. Errors name the place.
-
 struct GpuRequest {
   std::string type;
   uint32_t total = 0;
   uint32_t per_node = 0;
   uint32_t per_task = 0;
-  // Other generic resources, and bindings, as "--gres=VRAM:12G".
+  // What was asked for but has no effect: a resource other than GPUs, such as "--gres=VRAM:12G", or an
+  // unsupported "--gpu-bind".
   std::vector<std::string> ineffective;
 };
+// Reads --gres, --gpus, --gpus-per-node and --gpus-per-task.
 Result<GpuRequest> ReadGpus(const SlurmOptions& options);
 
-// 0 and 0 if it was not given.
+// The minimum and maximum of --nodes. Both are 0 if the option was not given.
 Result<std::pair<uint32_t, uint32_t>> ReadNodeRange(const SlurmOptions& options);
-// In seconds, rounded up to minutes. 0 is none.
+// --time in seconds, rounded up to whole minutes. 0 means no limit.
 Result<uint32_t> ReadTimeLimit(const SlurmOptions& options);
-// "append", "truncate" or empty.
+// Parses --open-mode, which may be abbreviated. Returns "append", "truncate", or empty if `text` is empty.
 Result<std::string> ParseOpenMode(const std::string& text);
+// Whether a --distribution deals ranks to nodes round-robin, and not in blocks.
 Result<bool> IsCyclic(const std::string& distribution);
 
 struct ExportList {
+  // Whether the whole environment is passed on, in addition to `variables`.
   bool all = true;
   Environment variables;
 };
-// A name that `environment` lacks is left out.
+// Parses --export. A bare name takes its value from `environment`, and is left out if it has none there.
 ExportList ParseExport(const std::string& text, const Environment& environment);
 
-// In Muster's own syntax.
+// The container options (--container-image, --container-mounts and so on), in Muster's own syntax.
 struct ImageRequest {
   std::string image;
   std::vector<std::string> mounts;
+  // The names in --container-env that the environment has.
   std::vector<std::string> variables;
 };
 ImageRequest ReadImage(const SlurmOptions& options, const Environment& environment);

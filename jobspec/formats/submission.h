@@ -1,4 +1,5 @@
-// From what follows `muster submit` to a valid job.
+// The entry points for reading a job: from a command line, an API request or Slurm's options to a validated
+// Submission.
 #pragma once
 
 #include "jobspec/formats/options.h"
@@ -6,33 +7,42 @@
 
 namespace muster::jobspec {
 
+// A job or experiment with its defaults applied. It is valid, unless a dry run has warned of
+// Draft::obstacles.
 struct Submission {
   pb::JobSpec spec;
   pb::Payload payload;
   std::vector<std::string> warnings;
-  // From ReadSlurmJob: with those of the script, which may ask something of sbatch itself.
+  // Set by ReadSlurmJob: all Slurm options, including the script's #SBATCH lines, which may have some for
+  // sbatch itself, such as --wait.
   std::optional<SlurmOptions> slurm_options = {};
 };
 
 // The job's options, and --format.
 std::vector<Flag> SubmissionFlags();
-// Reads the file that the first word names, if it names one; "-" is standard input. All errors are kInvalid.
+// Reads what follows `muster submit`. The first word is a script or spec ("-" for standard input), or else
+// the start of a command. All errors are kInvalid.
 Result<Submission> ReadSubmission(const ParsedFlags& given, const Submitter& submitter);
-// The same from the API, where options are the keys of a spec.
+// A job that was sent to the API as text.
 struct JobText {
+  // The content of a script, spec or manifest. Empty if `options` describes the whole job.
   std::string text;
   std::string file_name;
   std::vector<std::string> args;
+  // YAML or JSON with the keys of a spec. They override `text`, as flags would.
   std::string options;
 };
+// Like ReadSubmission, for a JobText.
 Result<Submission> ReadText(const JobText& job, const Submitter& submitter);
-// For a job without a command. The word, if any, names a spec.
+// Like ReadSubmission, for an allocation: a job without a command. The word in `given`, if any, names a spec.
 Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter);
-// The same for sbatch, with the words after its options, and for salloc and srun, which have no script.
+// Reads the job of sbatch, salloc or srun. For sbatch, `words` are the script and its arguments; the other
+// two ignore `words` and get an allocation.
 Result<Submission> ReadSlurmJob(const SlurmOptions& given, const std::vector<std::string>& words,
                                 const Submitter& submitter);
 
-// For a cluster on this machine: whether each role's directory and program exist.
+// Checks that each role's working directory and program exist on this machine. Only for a cluster that runs
+// here.
 Status CheckRunnableHere(const Submission& submission);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,5 @@
-// What stands below a spec's `tune:`. One table drives those keys, flags and #MUSTER lines.
+// Reads a hyperparameter search: the keys below a spec's `tune:`. One table defines those keys and the
+// equivalent flags and #MUSTER options.
 #pragma once
 
 #include <vector>
@@ -10,11 +11,13 @@
 namespace muster::jobspec {
 
 std::vector<Flag> TuneFlags();
-// Those among `flags`, as keys. Their places start with `prefix`.
+// Converts the tuning flags in `flags` to the equivalent YAML keys. Each key's place starts with `prefix`.
 Result<std::vector<YamlNode>> ToTuneKeys(const ParsedFlags& flags, const std::string& prefix);
-// The keys of a mapping, with their names in their places.
+// The entries of a `tune:` mapping, each with its key added to its place. Fails on an unknown or repeated
+// key.
 Result<std::vector<YamlNode>> TuneKeysOf(const YamlNode& mapping);
-// It wins over what `search` has.
+// Writes `entry` into `search`, overriding any earlier value. `entry` must come from ToTuneKeys or
+// TuneKeysOf.
 Status ApplyTuneKey(const YamlNode& entry, pb::Search& search);
 
 }  // namespace muster::jobspec

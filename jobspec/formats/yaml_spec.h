@@ -1,4 +1,4 @@
-// Muster's own spec, in YAML or JSON.
+// Reads Muster's own job spec, written in YAML or JSON.
 #pragma once
 
 #include "common/config/yaml.h"
@@ -6,11 +6,11 @@
 
 namespace muster::jobspec {
 
-// It may be a manifest too.
+// Reads a spec file. If the file is a manifest, hands it to ReadManifest.
 Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name, const Submitter& submitter);
-// Of a mapping. It needs no command.
+// Reads a spec's keys from the mapping `root`. Unlike ReadYamlSpec, does not require a command.
 Result<Draft> ReadSpecKeys(const YamlNode& root);
-// Whether its first line of content is of a kind that no script starts with.
+// Guesses whether `text` is a spec and not a script, from its first line that is neither blank nor a comment.
 bool LooksLikeYaml(std::string_view text);
 
 }  // namespace muster::jobspec

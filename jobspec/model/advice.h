@@ -1,3 +1,4 @@
+// Warns about common mistakes in a job that is valid.
 #pragma once
 
 #include <string>
@@ -7,7 +8,8 @@
 
 namespace muster::jobspec {
 
-// Warnings about commands that run, but hardly as their author means. The spec must be valid.
+// Warnings about a job that will probably not do what its author means, such as `torchrun --standalone` on
+// several replicas. `spec` must be valid.
 std::vector<std::string> KnownMistakes(const pb::JobSpec& spec);
 
 }  // namespace muster::jobspec

@@ -1,5 +1,5 @@
-// Slurm's --constraint, over nodes' labels: "a100|h100", "(rack=1|rack=2)&ib&!old". A comma is an &.
-// A bare word matches a label's key or its value.
+// Evaluates Slurm's --constraint against a node's labels: "a100|h100", "(rack=1|rack=2)&ib&!old". A comma
+// means &. A bare word matches a label's key or its value. Case is ignored.
 #pragma once
 
 #include <map>
@@ -12,7 +12,8 @@ namespace muster::jobspec {
 
 using Labels = std::map<std::string, std::string>;
 
-// An empty constraint is met by all. An error is in the constraint, whatever the labels.
+// Whether `labels` satisfy `constraint`. An empty constraint is always met. An error means that the
+// constraint is malformed, whatever the labels.
 Result<bool> Meets(const Labels& labels, std::string_view constraint);
 
 }  // namespace muster::jobspec

@@ -1,3 +1,4 @@
+// Parses --dependency, which makes a job wait for other jobs.
 #pragma once
 
 #include <cstdint>
@@ -14,12 +15,13 @@ struct Dependency {
   struct Term {
     // after, afterany, afterok, afternotok, aftercorr or singleton.
     std::string type;
-    // An id or a name. Empty for singleton.
+    // The id or name of the job to wait for. Empty for singleton.
     std::string job = {};
+    // Only for `after`: the delay, which users write in minutes, as in after:19+5.
     uint32_t delay_s = 0;
   };
   std::vector<Term> terms;
-  // One term will do.
+  // True if one term is enough, false if all must hold.
   bool any = false;
 };
 

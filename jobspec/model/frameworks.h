@@ -1,4 +1,5 @@
-// Each framework's part of the table of runtimes.
+// The functions for each framework in the table of runtimes: the *Port* functions are for Runtime::ports, and
+// Add*Variables for Runtime::add_variables. See runtimes.h.
 #pragma once
 
 #include "jobspec/model/runtimes.h"

@@ -1,3 +1,4 @@
+// Expands and compresses Slurm's host lists, such as "gpu[01-03,07],cpu1".
 #pragma once
 
 #include <span>
@@ -11,12 +12,13 @@ namespace muster {
 
 inline constexpr size_t kMaxHosts = 8192;
 
-// Slurm's form: "gpu[01-03,07],cpu1". The names are in order, and each comes once.
+// The names in the order written, without repeats. An empty list is an error.
 Result<std::vector<std::string>> ExpandHostList(std::string_view list);
 
-// The same with any repeats. It may be empty.
+// Like ExpandHostList, but keeps repeats and accepts an empty list.
 Result<std::vector<std::string>> ExpandHostListAsIs(std::string_view list);
-// The inverse. Addresses stay whole, as few programs could read them otherwise.
+// The inverse of expanding; keeps the order. IP addresses are never put in brackets, since few programs could
+// read that.
 std::string CompressHostList(std::span<const std::string> names);
 
 }  // namespace muster

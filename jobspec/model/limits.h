@@ -1,4 +1,4 @@
-// What one job may be. docs/limits.md states each of these.
+// The limits on one job's spec and steps. docs/limits.md explains them to users.
 #pragma once
 
 #include <cstddef>
@@ -21,9 +21,10 @@ inline constexpr uint32_t kMaxTimeLimitSeconds = 3650 * 24 * 3600;
 inline constexpr size_t kMaxLabels = 64;
 inline constexpr size_t kMaxMounts = 64;
 inline constexpr size_t kMaxScratchPatterns = 64;
+// Entries in a role's `late_env`.
 inline constexpr int kMaxLateVariables = 64;
 inline constexpr size_t kMaxPortsPerRole = 16;
-// Of one attempt: at once, and in all.
+// The steps of one attempt: how many may exist at once, and how many in all.
 inline constexpr int kMaxLiveSteps = 1000;
 inline constexpr uint32_t kMaxSteps = 100'000;
 inline constexpr size_t kMaxSecretsPerRole = 64;
@@ -31,7 +32,7 @@ inline constexpr size_t kMaxConstraintBytes = 512;
 inline constexpr size_t kMaxNameBytes = 128;
 inline constexpr size_t kMaxIdentifierBytes = 63;
 inline constexpr size_t kMaxPathBytes = 2048;
-// Linux passes no longer argument or variable to a program.
+// The longest argument or environment variable that Linux passes to a program.
 inline constexpr size_t kMaxArgumentBytes = (size_t{128} << 10) - 1;
 inline constexpr size_t kMaxSpecBytes = size_t{256} << 10;
 inline constexpr size_t kMaxScriptBytes = size_t{1} << 20;

@@ -1,4 +1,4 @@
-// The file names of --output.
+// Expands the % placeholders in the file names of --output and similar options.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@
 
 namespace muster::jobspec {
 
+// The values of the placeholders, for one process.
 struct OutputFacts {
   uint64_t job = 0;        // %j
   std::string name;        // %x
@@ -17,21 +18,22 @@ struct OutputFacts {
   std::string replica;     // %r
   uint32_t node_rank = 0;  // %n
   uint32_t rank = 0;       // %t
-  // Of an element.
+  // For an element of an array. `array` is 0 for any other job.
   uint64_t array = 0;        // %A
   uint32_t array_index = 0;  // %a
-  // These two are for Slurm's patterns alone.
+  // Only ExpandSlurmPattern uses `attempt` and `step`.
   uint32_t attempt = 0;
-  // "batch", or a number.
+  // "batch" for the batch script, else the step's number.
   std::string step = {};
 };
 
 Status CheckOutputPattern(std::string_view pattern);
-// The pattern must have passed the check.
+// `pattern` must have passed CheckOutputPattern.
 std::string ExpandOutputPattern(std::string_view pattern, const OutputFacts& facts);
-// As Slurm does it: with widths, with %r for the attempt, and with what it does not know left as it is.
+// Expands by Slurm's rules: a placeholder may have a width, as in %4j; %r is the attempt; and an unknown
+// placeholder is left as it is.
 std::string ExpandSlurmPattern(std::string_view pattern, const OutputFacts& facts);
-// Whether each process gets a file of its own, where a replica has `procs` processes.
+// Whether `pattern` gives each process a file of its own, if each replica has `procs` processes.
 bool SeparatesProcesses(std::string_view pattern, uint32_t procs);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,5 @@
-// What a framework needs to find its peers: pure functions from a placement to variables.
+// Runtimes. A runtime gives a framework's processes the environment variables with which they find their
+// peers. Each is a pair of pure functions of the job's placement.
 #pragma once
 
 #include <map>
@@ -15,33 +16,36 @@ namespace muster::jobspec {
 inline constexpr std::string_view kDefaultRuntime = "torch";
 inline constexpr std::string_view kSlurmRuntime = "slurm";
 inline constexpr std::string_view kReducerRuntime = "reducer";
+// The name under which mpirun runs `muster` in place of ssh.
 inline constexpr std::string_view kRemoteShell = "muster-rsh";
-// In mpirun's list of hosts, before a replica's position.
+// In mpirun's host file, another replica's name is this prefix followed by the replica's position.
 inline constexpr std::string_view kMpiHostPrefix = "muster-replica-";
 
 using Variables = std::map<std::string, std::string>;
 
-// One replica of an attempt.
+// One replica of an attempt, with the facts about its job that a runtime needs.
 struct Member {
   uint64_t job;
   const pb::JobSpec& spec;
   const pb::Attempt& attempt;
+  // The replica's index in `attempt.replicas()`.
   int position;
   std::string_view user = {};
-  // Of an element.
+  // For an element of an array. `array` is 0 for any other job.
   uint64_t array = 0;
   uint32_t array_index = 0;
-  // Has the checkpoint's and the outputs' directory, on its node.
+  // The parent of the checkpoint and output directories, as the replica's processes see it.
   std::string files_dir = {};
 };
 
 struct RuntimeVariables {
+  // For all of the replica's processes.
   Variables shared;
-  // They yield to the submitter's environment.
+  // Like `shared`, but the submitter's environment overrides these variables.
   Variables defaults;
   // One for each of the replica's processes.
   std::vector<Variables> per_process;
-  // For the replica's directory, by name.
+  // Files to write into the replica's directory: name to content.
   Variables files = {};
 };
 
@@ -50,25 +54,27 @@ struct Runtime {
   std::string_view description;
   // How many ports the replica must reserve.
   uint32_t (*ports)(const Member&);
-  // Once all replicas have their ports.
+  // Adds the replica's variables. Called once all replicas have reserved their ports.
   void (*add_variables)(const Member&, RuntimeVariables&);
-  // The command runs once, in the first replica, and starts the rest through steps.
+  // The job's command runs only in the first replica, and starts the other processes as steps, as mpirun and
+  // srun do.
   bool runs_once = false;
-  // The names under which it calls `muster` for that.
+  // The names, such as srun, under which the command runs `muster`. Each becomes a link to it.
   std::span<const std::string_view> links = {};
 };
 
+// "address:port", with brackets around an IPv6 address.
 std::string HostAndPort(const std::string& address, const std::string& port);
-// As Kubernetes does: $(NAME) becomes its value if it has one, and $$ becomes $. It stops just past the limit
-// of an argument.
+// Expands `text` as Kubernetes does: $(NAME) becomes the variable's value if `variables` has it, and $$
+// becomes $. Stops once the result is longer than kMaxArgumentBytes.
 std::string ExpandReferences(std::string_view text, const Variables& variables);
 
-// Separated by commas. Empty if the job has none.
+// The host:port of each of the job's reducers, separated by commas. Empty if the job has none.
 std::string ReducerAddresses(const Member& member);
 
 std::span<const Runtime> Runtimes();
 Status CheckRuntime(std::string_view name);
-// The name must have passed the check.
+// `name` must have passed CheckRuntime.
 const Runtime& FindRuntime(std::string_view name);
 
 }  // namespace muster::jobspec

@@ -1,3 +1,4 @@
+// Turns a Slurm job's request (tasks, CPUs, GPUs and memory) into a number of nodes, and into roles.
 #pragma once
 
 #include <cstdint>
@@ -7,18 +8,18 @@
 
 namespace muster::jobspec {
 
-// From a Slurm job's tasks to roles.
-
+// Checks limits and contradictions. The functions below need a spec that has passed this check.
 Status CheckSlurmSpec(const pb::SlurmSpec& slurm);
 
-// How many nodes would do, both included. The rest needs a spec that has passed the check.
+// The numbers of nodes on which the job could run, both ends included.
 struct NodeRange {
   uint32_t fewest;
   uint32_t most;
 };
 NodeRange NodesFor(const pb::SlurmSpec& slurm);
 
-// Replaces the roles with copies of the first: one for each run of nodes that need the same.
+// Spreads the job over `nodes` nodes. Replaces the roles with copies of the first role: one copy for each run
+// of consecutive nodes that get the same numbers of tasks and GPUs.
 void ShapeSlurmJob(pb::JobSpec& spec, uint32_t nodes);
 
 }  // namespace muster::jobspec

@@ -1,15 +1,15 @@
+// Computes the SLURM_* environment variables.
 #pragma once
 
 #include "jobspec/model/runtimes.h"
 
 namespace muster::jobspec {
 
-// The SLURM_* variables.
-
-// Those that hold throughout a job.
+// The variables that are the same in every process of a job.
 Variables SlurmJobVariables(const Member& member);
+// Adds the batch script's variables, which include SlurmJobVariables.
 void AddScriptVariables(const Member& member, RuntimeVariables& out);
-// For the part of an srun step that is on the member's replica.
+// Adds the variables of those tasks of an srun step that run on the member's replica.
 void AddTaskVariables(const Member& member, const pb::Step& step, RuntimeVariables& out);
 
 }  // namespace muster::jobspec

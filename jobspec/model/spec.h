@@ -13,32 +13,35 @@ namespace muster::jobspec {
 inline constexpr std::string_view kDefaultRole = "node";
 inline constexpr std::string_view kDefaultQueue = "default";
 inline constexpr uint32_t kDefaultGraceSeconds = 30;
+// The default idle timeout of `muster alloc`.
 inline constexpr uint32_t kDefaultIdleSeconds = 3600;
-// Of a job that was cancelled or ran out of time: what a process killed by TERM would give.
+// The exit code of a job that was cancelled or ran out of time: 128 + SIGTERM.
 inline constexpr int kStoppedExitCode = 143;
 
-// Fills in all that is unset. Doing so again changes nothing.
+// Fills in the defaults of unset fields. Calling it again changes nothing.
 void ApplyDefaults(pb::JobSpec& spec);
 
 inline bool IsElastic(const pb::RoleSpec& role) { return role.max_replicas() > 0; }
-// Gives the elastic role, if there is one, its least size.
+// Sets the replicas of the elastic role, if there is one, to that role's minimum.
 void ShrinkToLeast(pb::JobSpec& spec);
 uint64_t CountReplicas(const pb::JobSpec& spec);
 uint64_t CountProcesses(const pb::JobSpec& spec);
-// The role must exist.
+// The role of `replica`. Aborts if `spec` has no such role.
 const pb::RoleSpec& RoleOf(const pb::JobSpec& spec, const pb::Replica& replica);
 // "worker-1", or "worker-1:3" where the replica has several processes.
 std::string ProcessLabel(const pb::Replica& replica, uint32_t rank);
-// The rank whose output has the job's metrics: the first that leads, or else the first that is no service.
+// The rank whose output has the job's metrics: the first rank of the first leader role or, if no role is a
+// leader, of the first role that is not a service.
 uint32_t ReportingRank(const pb::JobSpec& spec);
-// How many tasks one of its replicas has room for.
+// How many tasks or processes one replica of `role` has room for.
 uint32_t SlotsOf(const pb::RoleSpec& role);
-// The variable that has a named port.
+// The environment variable that holds a named port: MUSTER_PORT_JUPYTER for "jupyter".
 std::string PortVariable(std::string_view name);
 
 bool IsFinal(pb::JobState::Value state);
-// Those that the blob store must have.
+// The file trees that the job needs from the blob store: its snapshot, modules and image archives.
 std::vector<std::string> TreesOf(const pb::JobSpec& spec);
+// The names of all secrets that the role uses, including its registry credentials.
 std::set<std::string> SecretsOf(const pb::RoleSpec& role);
 
 // "8 GPUs, 16 GiB": what one replica needs.
@@ -46,7 +49,8 @@ std::string DescribeNeeds(const pb::RoleSpec& role);
 // "4 nodes x 8 GPUs, 8 processes each".
 std::string DescribeRequest(const pb::JobSpec& spec);
 
-// "a100" matches "NVIDIA A100-SXM4-80GB", but "a10" does not. An empty type matches all.
+// Whether a GPU's `model` is of the requested `type`: "a100" matches "NVIDIA A100-SXM4-80GB", but "a10" does
+// not. An empty type matches every model.
 bool MatchesGpuType(std::string_view model, std::string_view type);
 
 }  // namespace muster::jobspec

@@ -1,5 +1,5 @@
-// The rules for a job. Readers check each value where it stands, to name its place; the scheduler checks
-// the whole, because any client can send anything.
+// Validates jobs. The readers of scripts and specs call the Check functions on each value, so that an error
+// can name its line. The scheduler calls Validate on the whole job, because a client can send anything.
 #pragma once
 
 #include <string_view>
@@ -11,15 +11,15 @@
 namespace muster::jobspec {
 
 Status CheckJobName(std::string_view name);
-// For roles, nodes, projects, queues and label keys.
+// For the names of roles, nodes, projects and queues, and for label keys.
 Status CheckIdentifier(std::string_view name);
-// Anything that ends up in an argument, a variable or a path.
+// For text that ends up in an argument, a variable or a path: it must be UTF-8 without NUL bytes.
 Status CheckText(std::string_view text, size_t max_bytes);
-// One that a user sets.
+// For an environment variable that a user sets. Refuses MUSTER_* and CUDA_VISIBLE_DEVICES.
 Status CheckVariable(std::string_view name, std::string_view value);
 
 Status CheckSecretName(std::string_view name);
-// It can name a directory.
+// Accepts only names that are safe as a directory's name.
 Status CheckUserName(std::string_view name);
 Status CheckImage(std::string_view image);
 Status CheckMount(const pb::Mount& mount);
@@ -29,7 +29,7 @@ Status CheckConstraint(std::string_view constraint);
 Status CheckMetricsPatterns(const pb::JobSpec& spec);
 Status CheckOnNodeLost(std::string_view choice);
 
-// After ApplyDefaults.
+// Checks a whole job. Call ApplyDefaults first. Refuses an experiment; see ValidateExperiment.
 Status Validate(const pb::JobSpec& spec, const pb::Payload& payload);
 
 Status ValidateStep(const pb::Step& step, const pb::StepCommand& command);

@@ -1,4 +1,4 @@
-// The values that a parameter can have.
+// Validates the hyperparameters of a search, and enumerates their values.
 #pragma once
 
 #include <optional>
@@ -14,19 +14,21 @@ inline constexpr int kMaxChoices = 1000;
 inline constexpr size_t kMaxValueBytes = 1024;
 
 Status CheckParameterName(std::string_view name);
-// Fills in what follows from the rest, and checks it all. Errors do not name it.
+// Fills in the fields that follow from the others, such as the type, and validates the parameter. The caller
+// adds the parameter's name to an error.
 Status CompleteParameter(pb::Parameter& parameter);
 
-// The rest take a complete one.
+// The functions below need parameters that have passed CompleteParameter.
 bool IsNumeric(const pb::Parameter& parameter);
-// Empty for a range without a step.
+// How many values the parameter can take. nullopt for a continuous range (one without a step).
 std::optional<uint64_t> CountValues(const pb::Parameter& parameter);
-// As a job gets them.
+// The value number `index`, counting from 0, as the text that a trial's job gets.
 std::string ValueAt(const pb::Parameter& parameter, uint64_t index);
+// `number` as the text that a trial's job gets.
 std::string FormatValue(const pb::Parameter& parameter, double number);
-// How many combinations there are, or UINT64_MAX if there are more. Empty if they are endless.
+// How many combinations of values there are, capped at UINT64_MAX. nullopt if any range is continuous.
 std::optional<uint64_t> CountCombinations(const pb::Search& search);
-// "0.001 to 0.1, log", "sgd, adam".
+// For display: "0.001 to 0.1, log", or "sgd, adam".
 std::string DescribeValues(const pb::Parameter& parameter);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,5 @@
-// From an experiment's spec to a trial's: {{name}} becomes a value, and {{!name}} becomes {{name}}.
+// Turns an experiment's spec into a trial's: {{name}} becomes the parameter's value, and {{!name}} becomes
+// the literal text {{name}}.
 #pragma once
 
 #include <span>
@@ -9,12 +10,14 @@
 
 namespace muster::jobspec {
 
-// Each parameter is used, each placeholder is known, and no value can mean anything to a shell.
+// Checks that each parameter is used and each placeholder is known. Except in a Katib experiment, also checks
+// that no value that reaches a shell has characters that are special there.
 Status CheckPlaceholders(const pb::JobSpec& spec, const pb::Payload& payload);
-// `values` are in the order of the parameters.
+// Turns `spec` and `payload` into the job of one trial, in place. `values` are in the order of the
+// parameters.
 void FillTemplate(uint64_t experiment, uint32_t trial, std::span<const std::string> values, pb::JobSpec& spec,
                   pb::Payload& payload);
-// So that filling gives `text` back.
+// Escapes whatever looks like a placeholder, so that FillTemplate gives `text` back.
 std::string EscapePlaceholders(const std::string& text);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,4 @@
-// The rules for an experiment.
+// Validates an experiment, and fills in the defaults of its search.
 #pragma once
 
 #include <string>
@@ -15,10 +15,12 @@ inline constexpr int kMaxShownMetrics = 20;
 
 // Fills in the defaults, except the seed, and checks the search. Doing so again changes nothing.
 Status CompleteSearch(pb::Search& search);
-// After ApplyDefaults and CompleteSearch.
+// Checks the experiment, and the job of a sample trial. Call ApplyDefaults and CompleteSearch first.
 Status ValidateExperiment(const pb::JobSpec& spec, const pb::Payload& payload);
-// The job of a trial with each parameter's longest value.
+// Turns an experiment into the job of a sample trial, with each range's maximum and each list's longest
+// value.
 void FillSample(pb::JobSpec& spec, pb::Payload& payload);
+// Warnings about a valid search that will probably not do what its author means.
 std::vector<std::string> KnownSearchMistakes(const pb::Search& search);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,5 @@
-// One cgroup, of either version. Where the node has none, every call does nothing.
+// Creates, limits, measures and kills the cgroups of a replica, under cgroups version 1 or 2. On a node
+// without usable cgroups, every method of Cgroup does nothing.
 #pragma once
 
 #include <optional>
@@ -10,29 +11,29 @@
 
 namespace muster::cgroups {
 
-// Trimmed, and empty if it cannot be read.
+// Reads a control file, such as one in /sys or /proc, without surrounding white space. Empty on failure.
 std::string ReadControl(const std::string& path);
 Status WriteControl(const std::string& path, std::string_view value);
 std::set<pid_t> ProcessesIn(const std::string& dir);
 
 class Cgroup {
  public:
-  // It names one, which need not exist.
+  // Refers to the cgroup `name` below the confinement's root. The cgroup need not exist.
   Cgroup(pb::Confinement confinement, const std::string& name);
 
-  // With 0, memory is not limited.
+  // Creates the cgroup with its memory, CPU and GPU limits. A `memory_mib` of 0 means no memory limit.
   Status Create(uint64_t memory_mib) const;
-  // Moves the caller, which must have one thread.
+  // Moves the calling process, which must be single-threaded, into the cgroup.
   Status Enter() const;
-  // Empty where nothing is counted.
+  // The CPU time and memory of the cgroup's processes. Nullopt if the cgroup does not exist.
   [[nodiscard]] std::optional<pb::Usage> Usage() const;
-  // False if it has no process. Call it again until then.
+  // Sends SIGKILL to the cgroup's processes. Returns false once none is left; call it again until then.
   bool Kill() const;
   void Remove() const;
 
  private:
   [[nodiscard]] bool is_v2() const { return !confinement_.root().unified().empty(); }
-  // Empty if it does without that controller.
+  // The cgroup's directory for `controller`. Empty if that controller is not used.
   [[nodiscard]] std::string Dir(const std::string& controller) const;
   Status LimitMemory(const std::string& dir, uint64_t memory_mib) const;
   Status LimitCpus(const std::string& dir) const;
@@ -43,12 +44,12 @@ class Cgroup {
   std::set<std::string> dirs_;
 };
 
-// A replica's two: one for its processes, and one for what prepares it.
+// A replica's two cgroups: `job` for the job's processes, and `stage` for the stager and its children.
 struct ReplicaCgroups {
   ReplicaCgroups(const pb::Confinement& confinement, const std::string& replica)
       : job(confinement, "muster-" + replica), stage(confinement, "muster-" + replica + "-stage") {}
 
-  // False if they have no process.
+  // Kills the processes of both cgroups. Returns false once none is left.
   bool Kill() const {
     const bool any = job.Kill();
     return stage.Kill() || any;

@@ -1,4 +1,4 @@
-// This process's own cgroups.
+// Finds the cgroups that this process is in.
 #pragma once
 
 #include <string>
@@ -7,9 +7,10 @@
 
 namespace muster::cgroups {
 
-// The directory for a controller of version 1, or with "" for version 2. Empty if there is none.
+// The directory of this process's cgroup for a version 1 `controller`, or for version 2 if `controller` is
+// "". Empty if there is none.
 std::string OwnDir(std::string_view controller);
-// One controller of each hierarchy, as OwnDir takes them.
+// One controller name for each cgroup hierarchy of this process, in the form that OwnDir takes.
 std::vector<std::string> Hierarchies();
 
 }  // namespace muster::cgroups

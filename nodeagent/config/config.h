@@ -1,3 +1,4 @@
+// The agent's configuration, as read from agent.yaml.
 #pragma once
 
 #include <string>
@@ -12,30 +13,37 @@
 namespace muster::agent {
 
 struct Config {
+  // The node's name. The default is the host name up to its first dot.
   std::string name;
   net::HostPort scheduler{"127.0.0.1"};
   std::string state_dir = "/var/lib/muster/agent";
+  // Holds the users' caches. The default is STATE_DIR/cache.
   std::string cache_dir;
-  // Read only until the node has joined.
+  // Holds the join token. The file is read only to join, and to replace a certificate that has expired.
   std::string token_file = "/etc/muster/join-token";
-  // Empty: the one from which it reaches the scheduler.
+  // The IP address at which peers reach this node. Empty: the local address of the connection to the
+  // scheduler.
   std::string address;
   PortRange ports;
+  // With less free space than this in the state directory, the node takes no new replicas.
   uint64_t disk_reserve_mib = 32;
   ResourceOverrides overrides;
-  // On a submit host.
+  // Where the agent serves the API if this node is a submit host.
   std::string socket = "/run/muster/agent.sock";
+  // Whether an agent that runs as root accepts root's own jobs.
   bool allow_root = false;
   cgroups::Version cgroups = cgroups::Version::kAuto;
-  // For each user.
+  // The limit on each user's cache.
   uint64_t cache_limit_mib = uint64_t{100} << 10;
+  // The pause between readings of the GPUs.
   Millis gpu_interval = std::chrono::seconds(3);
+  // A GPU that has no job but more memory in use than this counts as busy.
   uint64_t gpu_idle_memory_mib = 1024;
-  // For the shell. Empty: none.
+  // A shell command that checks the node. Empty: no check.
   std::string health_check;
   Millis health_interval = std::chrono::minutes(5);
   Millis health_timeout = std::chrono::minutes(1);
-  // A path, a name on the agent's PATH, or "off".
+  // The py-spy program, for stack dumps: a path, a name on the agent's PATH, or "off".
   std::string py_spy = "py-spy";
 };
 

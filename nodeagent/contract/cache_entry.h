@@ -1,5 +1,6 @@
-// A user's cache on a node is CACHE_DIR/USER/ENTRY/. Whoever uses an entry holds a shared lock on its
-// directory, and the agent deletes only those that it can lock alone, the least recently used first.
+// Protects entries of a user's cache from eviction. An entry is the directory CACHE_DIR/USER/ENTRY/ on a
+// node. Whoever uses an entry holds a shared lock on that directory, and the agent deletes only entries that
+// it can lock exclusively, the least recently used first.
 #pragma once
 
 #include "common/os/files.h"
@@ -9,7 +10,8 @@ namespace muster::supervisor {
 // The entry that jobs know as MUSTER_CACHE_DIR.
 inline constexpr const char* kDataEntry = "data";
 
-// Makes it if need be. It stays for as long as the result is open.
+// Creates the entry at `path` if it is missing, and locks it. The entry is not evicted while the returned
+// descriptor is open.
 Result<Fd> HoldCacheEntry(const std::string& path);
 
 }  // namespace muster::supervisor

@@ -76,8 +76,8 @@ bool KillMarked(const std::string& assignment, std::set<pid_t> sessions) {
   for (const ProcessFacts& process : processes) {
     if (!IsMarked(process, assignment)) continue;
     doomed.push_back(process);
-    // A session whose leader is a live stranger, such as a shell that has copied the variable, is not the
-    // job's.
+    // A session whose leader is a live process without the mark, such as a shell that has copied the
+    // variable, is not the job's.
     const auto leader = ReadProcess(process.session);
     if (process.session > 0 && (!leader || leader->state == 'Z' || IsMarked(*leader, assignment))) {
       sessions.insert(process.session);

@@ -1,3 +1,4 @@
+// Finds and signals a replica's processes through /proc, which works without cgroups.
 #pragma once
 
 #include <sys/types.h>
@@ -7,14 +8,16 @@
 
 namespace muster::supervisor {
 
-// Signals every process below this one, except those in `spared_groups`. One that forks meanwhile may
-// leave a child out. Here and next, the child `spared`, if not 0, does not count, nor does what is below it.
+// Signals every descendant of this process, except those in the process groups `spared_groups`, and except
+// the child `spared` (0 for none) and its descendants. A child that is forked during the call may be missed.
 void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared);
+// Whether this process has descendants other than the child `spared` (0 for none) and its descendants.
 bool HasDescendants(pid_t spared);
 bool DescendsFrom(pid_t pid, pid_t ancestor);
 
-// For when the supervisor is dead: kills every process that has `assignment` (NAME=VALUE) in its
-// environment, with its session and its descendants, and all of `sessions`. False if there was none.
+// Kills processes without relying on their parent, which may be dead: every process that has `assignment`
+// (NAME=VALUE) in its environment, with its session and its descendants, and all members of `sessions`.
+// Returns false if there was no such process.
 bool KillMarked(const std::string& assignment, std::set<pid_t> sessions);
 
 }  // namespace muster::supervisor

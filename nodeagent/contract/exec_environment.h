@@ -1,4 +1,6 @@
-// The directories and variables that a replica's processes live with.
+// Works out the directories, environment variables and command line of a replica's processes.
+//
+// A "seen" path is a path as the job's processes see it, inside their mount namespace or container.
 #pragma once
 
 #include "common/os/process.h"
@@ -6,43 +8,50 @@
 
 namespace muster::supervisor {
 
-// Where containers have `muster`.
+// The directory in a container where the `muster` program is mounted.
 inline constexpr const char* kContainerPrograms = "/.muster";
-// Among the links: it puts them back on a PATH that a login shell has reset.
+// The name of a script in ReplicaDir::LinksDir(). Through BASH_ENV, it puts that directory back on a PATH
+// that a login shell has reset.
 inline constexpr const char* kBashEnv = ".bash_env";
 
-// Its checkpoint and outputs go through the scheduler.
+// Whether the replica's checkpoint and outputs go through the scheduler, rather than lie on a shared path.
 bool FilesTravel(const pb::Prepare& prepare);
-// It has a workspace or those two directories on its node.
+// Whether the replica has a workspace, or checkpoint and output directories, on its node's own disk.
 bool HasOwnDirs(const pb::Prepare& prepare);
-// It runs in a container, in a directory that the job does not bring along.
+// Whether the replica runs in a container and works outside the directory that the job brings along.
 bool WorksInImage(const pb::Prepare& prepare);
-// It has files that would go with it unless they are saved.
+// Whether the replica writes files that would be lost at its end unless the stager saves them.
 bool SavesFiles(const pb::Prepare& prepare);
-// It has more to be done than a supervisor does itself.
+// Whether the replica needs a stager: for files, a container, a Python environment or a setup command.
 bool NeedsStager(const pb::Prepare& prepare);
-// 0: no limit.
+// The memory limit for the job's processes. 0 means no limit.
 uint64_t MemoryLimitMib(const pb::Prepare& prepare);
+// The memory limit for the stager: the job's limit, but at least 2 GiB. 0 means no limit.
 uint64_t StagerMemoryMib(const pb::Prepare& prepare);
+// Where the tree Prepare.modules is unpacked. The directory goes first on PYTHONPATH.
 std::string ModulesDir(const ReplicaDir& dir);
-// Holds its checkpoint and output directories: on the node, and as the job sees it.
+// The parent of the replica's checkpoint and output directories: FilesDir as the node sees it, SeenFilesDir
+// as the job sees it.
 std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare);
 std::string SeenFilesDir(const pb::SupervisorPlan& plan);
-// Where the job sees a path of the submitter's. That is the same path, unless the workspace has another.
+// Translates a path on the submitter's host to the path that the job sees. The two differ only if the
+// workspace is not mounted at the submit directory.
 std::string SeenPath(const pb::SupervisorPlan& plan, const std::string& path);
-// Where a path that the job sees is for a process outside its namespace.
+// Translates a path that the job sees to the path for a process outside the job's mount namespace.
 std::string RealPath(const ReplicaDir& dir, const pb::SupervisorPlan& plan, const std::string& seen);
-// Before anything is known of an image.
+// An ExecEnvironment with only the working directory, before any image or virtual environment is added.
 pb::ExecEnvironment PlainExecEnvironment(const pb::SupervisorPlan& plan);
-// With the user's rights.
+// Creates the checkpoint and output directories and Prepare.make_dirs. Call it with the user's rights.
 Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare);
 
+// The variables for the job's setup command and for pip.
 Environment SetupEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                              const pb::ExecEnvironment& exec_env);
+// The variables for one process of a step.
 Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                                const pb::ExecEnvironment& exec_env, const pb::Start& start,
                                const pb::ProcessLaunch& launch);
-// With the image's ENTRYPOINT and CMD, where they apply.
+// The arguments for a step's processes, with the image's ENTRYPOINT and CMD where they apply.
 std::vector<std::string> CommandLine(const ReplicaDir& dir, const pb::Prepare& prepare,
                                      const pb::ExecEnvironment& exec_env, const pb::Start& start);
 

@@ -1,5 +1,5 @@
-// Supervisors are forked from one that has done nothing yet. To load the program anew for each would take
-// as long as all the rest of a launch.
+// Starts supervisors by forking an idle muster-supervisor process, the fork server. Loading the program anew
+// for each replica would take as long as all the rest of a launch.
 #pragma once
 
 #include <span>
@@ -10,13 +10,14 @@ namespace muster::supervisor {
 
 inline constexpr std::string_view kForkServerFlag = "--nursery";
 
-// The agent's end. The process starts when it is first needed, and ends with the agent.
+// The agent's handle on the fork server. The server starts on first use, and exits when the agent does.
 class ForkServer {
  public:
   explicit ForkServer(std::string program) : program_(std::move(program)) {}
 
-  // As if the program were run for `dir`, with `fds` from kControlFd on. The pid is 0 if the nursery died
-  // over it; whether the supervisor lives then shows on its socket.
+  // Starts a supervisor for the replica directory `dir`, with `fds` as its descriptors from kControlFd on.
+  // Returns its pid, or 0 if the fork server died during the request; the control socket then shows whether
+  // the supervisor lives.
   Result<pid_t> Spawn(const std::string& dir, std::span<const int> fds);
 
  private:
@@ -26,8 +27,9 @@ class ForkServer {
   Fd socket_;
 };
 
-// The nursery's end. It returns the directory in each new supervisor, and nothing once the agent has gone.
-// `arguments` is the memory of its flag and what follows, where a supervisor shows its directory.
+// The fork server's main loop. Returns the replica's directory in each forked supervisor, and "" in the
+// server once the agent has gone. `arguments` is the argv memory from kForkServerFlag on, which each
+// supervisor overwrites so that `ps` shows its directory.
 std::string RunForkServer(std::span<char> arguments);
 
 }  // namespace muster::supervisor

@@ -1,4 +1,4 @@
-// The systemd unit in which supervisors and their jobs live.
+// Keeps supervisors and their jobs in a systemd unit of their own, apart from the agent's unit.
 #pragma once
 
 #include <string_view>
@@ -8,13 +8,15 @@
 
 namespace muster::supervisor {
 
+// Makes muster-supervisor run HoldJobsUnit.
 inline constexpr std::string_view kHoldFlag = "--hold";
 
-// Without such a unit, it does nothing.
+// Moves the calling process into the jobs unit. Does nothing on a node without such a unit.
 Status EnterJobsUnit(const pb::CgroupRoot& root);
 
-// The unit's main process, without which systemd would remove its cgroup. On TERM or USR1 it stops the
-// supervisors and waits for them. After USR1 it returns the status on which the unit is not restarted.
+// Runs as the unit's main process, without which systemd would remove the unit's cgroup. On SIGTERM or
+// SIGUSR1 it stops the supervisors and waits for them. Returns the exit status: after SIGUSR1, the one on
+// which systemd does not restart the unit.
 int HoldJobsUnit();
 
 }  // namespace muster::supervisor

@@ -1,5 +1,6 @@
-// The directory of the node that a workspace is mounted on. One that is missing is made, if the user may,
-// with the mode 1700. An empty directory of that mode is removed again by the last replica that leaves it.
+// Creates and removes the directory on the node that a workspace is mounted on. A missing directory is
+// created, if the user may do so, with mode 1700. That mode marks it as Muster's: the last replica that
+// leaves such a directory removes it, if it is empty.
 #pragma once
 
 #include "common/os/files.h"
@@ -7,19 +8,21 @@
 namespace muster::supervisor {
 
 struct MountPoint {
-  // The longest start of the path that is a directory on the node.
+  // The longest prefix of the requested path that is a directory on the node.
   std::string reached;
-  // That is the whole path, and its owner is the caller.
+  // Whether `reached` is the whole requested path, and the caller owns that directory.
   bool is_own = false;
-  // While it is open, no other replica removes the directory.
+  // While this lock is open, no other replica removes the directory.
   Fd lock;
 };
 
-// With the user's rights.
+// Creates as much of `path` as permissions allow, and locks it. Call it with the user's rights.
 MountPoint ClaimMountPoint(const std::string& path);
-// What has been written since then into the directories that were made on the way to `path`, as through `..`.
+// The entries that changed at or after `since_micros` (wall clock) in the parents of `path` that
+// ClaimMountPoint created. A job can write there through `..`.
 std::vector<std::string> WrittenBesideMountPoint(const std::string& path, int64_t since_micros);
-// Call it when the lock has been closed.
+// Removes `path` and its parents as far as they have mode 1700, are empty and are not locked. Close
+// MountPoint::lock first.
 void RemoveMountPoint(const std::string& path);
 
 }  // namespace muster::supervisor

@@ -1,4 +1,4 @@
-// What /proc says of the machine's processes.
+// Reads facts about the machine's processes from /proc.
 #pragma once
 
 #include <sys/types.h>
@@ -17,11 +17,11 @@ struct ProcessFacts {
   pid_t parent = 0;
   pid_t group = 0;
   pid_t session = 0;
-  // With the pid, it tells one process from any other.
+  // In clock ticks since boot. Together with the pid, it identifies a process even if pids are reused.
   uint64_t start_time = 0;
-  // With its children that have ended.
+  // User and system time, including that of the children which the process has reaped.
   uint64_t cpu_ms = 0;
-  // 0 where that may not be seen.
+  // The address at which the stack starts, or 0 if the caller may not see it.
   uint64_t stack_start = 0;
 };
 

@@ -1,18 +1,18 @@
-// A replica's directory, through which its supervisor and any agent, now or after a restart, work together.
+// A replica's directory: the files through which its supervisor works with the agent, even a restarted one.
 //
 //   plan          SupervisorPlan, from the agent
 //   start         Start, from the agent
-//   steps         Steps, from the agent, less each one's Start
-//   start-STEP    That Start, until the supervisor has read it
+//   steps         Steps, from the agent, without their Start messages
+//   start-STEP    The Start of one step, until the supervisor has read it
 //   status        ReplicaStatus, from the supervisor: u32 size, u32 CRC-32, the message
-//   control.sock  Orders go in and doorbells come out. It takes connections for just as long as the
+//   control.sock  Carries orders in and notifications out. It accepts connections only while the
 //                 supervisor lives, which makes it the supervisor's lock.
-//   tap.sock      Takes one StepIoOrder on each connection
+//   tap.sock      For step I/O: takes one StepIoOrder on each connection
 //   log-STEP-RANK Each process's output, in frames
-//   script/, bin/, hostfile   The job's to read
-//   user/         The job's own: the directories of filetree/saves/job_dirs.h, and what the stager makes
+//   script/, bin/, hostfile   Files for the job to read
+//   user/         Owned by the user: the directories of filetree/saves/job_dirs.h, and what the stager makes
 //
-// Others may pass through it, but not list or read it.
+// Other users can at most pass through the directory; they cannot list or read it.
 #pragma once
 
 #include <string>
@@ -24,13 +24,16 @@
 namespace muster::supervisor {
 
 inline constexpr uint32_t kDirFormatVersion = 1;
-// The supervisor inherits the listening socket as this descriptor, and its ports' reservations after it.
+// The supervisor inherits the listening control.sock as this descriptor, and its port reservations as the
+// following ones.
 inline constexpr int kControlFd = 3;
-// Every process gets the directory's path under this name, by which it can be found without its supervisor.
+// Every process of a replica has the directory's path in this variable, so that the agent can find the
+// process if the supervisor dies.
 inline constexpr const char* kDirVariable = "MUSTER_REPLICA_DIR";
+// The bytes that a supervisor sends on control.sock when the status has changed, or a spool has grown.
 inline constexpr char kStatusNotification = 's';
 inline constexpr char kOutputNotification = 'o';
-// The longest error that a process may have in the status, which must fit in its file.
+// Limits on the error texts in the status, which must fit in the space reserved for its file.
 inline constexpr size_t kMaxErrorWidth = 300;
 inline constexpr size_t kMaxErrorOutputBytes = 4096;
 
@@ -43,11 +46,13 @@ class ReplicaDir {
   [[nodiscard]] std::string UserDir() const { return UserDirOf(path_); }
   [[nodiscard]] std::string StepIoPath() const { return path_ + "/tap.sock"; }
   [[nodiscard]] std::string LinksDir() const { return path_ + "/bin"; }
+  // The spool: the file that holds one process's output on the node.
   [[nodiscard]] std::string SpoolPath(uint32_t step, uint32_t rank) const;
 
-  // Makes the directory, with room for the status, so that a full disk cannot lose an exit code.
+  // Creates the directory and writes the plan. Reserves space for the status, so that a full disk cannot lose
+  // an exit code.
   Status Create(const pb::SupervisorPlan& plan) const;
-  // kConflict if it is of a newer format.
+  // Fails with kConflict if the directory has a newer format than kDirFormatVersion.
   [[nodiscard]] Result<pb::SupervisorPlan> ReadPlan() const;
 
   Status WriteStart(const pb::Start& start) const;
@@ -56,23 +61,23 @@ class ReplicaDir {
 
   Status WriteSteps(pb::Steps steps) const;
   [[nodiscard]] Result<pb::Steps> ReadSteps() const;
-  // Deletes the file.
+  // Reads the file start-STEP and deletes it.
   [[nodiscard]] Result<pb::Start> TakeStart(uint32_t step) const;
-  // Room in the status for so many more processes and steps than step 0 has.
+  // Reserves space in the status file for `entries` processes and steps beyond those of step 0.
   Status ReserveStatus(const pb::SupervisorPlan& plan, size_t entries) const;
 
   Status WriteStatus(const pb::ReplicaStatus& status) const;
-  // Fails before the first write, and during one.
+  // Fails before the supervisor's first WriteStatus, and may fail while a write is under way.
   [[nodiscard]] Result<pb::ReplicaStatus> ReadStatus() const;
 
-  // Moves the folder `user` to a path that must be free, and leaves a link. False if that cannot be done.
+  // Moves user/ to `path`, which must not exist, and leaves a symbolic link in its place. False on failure.
   [[nodiscard]] bool LendUserDir(const std::string& path) const;
-  // Undoes that, if it was done.
+  // Moves user/ back after LendUserDir. Does nothing if user/ was not moved.
   void ReclaimUserDir() const;
 
-  // Makes it last through a power cut.
+  // Syncs the spools, the plan and the status to disk, so that they survive a power cut.
   Status Sync() const;
-  // From here on it is no replica, only something to delete.
+  // Deletes the plan. From then on no agent takes the directory for a replica, and it only awaits deletion.
   void Disown() const;
   [[nodiscard]] bool IsDisowned() const;
 

@@ -1,4 +1,4 @@
-// Starting a process where a replica's belong: in its cgroup, as its user, in its container.
+// Starts a process in a replica's surroundings: its cgroup, its user, and its namespaces or container.
 #pragma once
 
 #include <functional>
@@ -8,25 +8,27 @@
 
 namespace muster::supervisor {
 
+// The user and groups that a process runs as.
 struct Rights {
   uid_t uid;
   gid_t gid;
   std::vector<gid_t> groups;
 };
 
-// A replica's own view of the node's files.
+// The namespaces that give a replica its own view of the node's files.
 struct Namespaces {
-  // Only under an agent without root.
+  // A user namespace. Valid only if the agent does not run as root.
   Fd user;
   Fd mount;
-  // The job's files cover a directory that is not its user's, so a setuid program must not trust what it
-  // reads.
+  // Makes Enter set no_new_privs. Needed when the workspace covers a directory that the job's user does not
+  // own, because a setuid program would trust the job's files there.
   bool forbids_setuid = false;
 
   Status Enter() const;
 };
 
-// What is null stays as the caller has it. A container takes the place of `namespaces`.
+// Where a child runs. For each null field the child keeps what the caller has. If `exec_env` names a
+// container, `namespaces` is ignored.
 struct SpawnTarget {
   const cgroups::Cgroup* cgroup = nullptr;
   const Rights* rights = nullptr;
@@ -34,15 +36,17 @@ struct SpawnTarget {
   const Namespaces* namespaces = nullptr;
 };
 
-// What a shell would exit with after this error.
+// The exit code that a shell gives when a launch fails: 127 for kNotFound, else 126.
 int LaunchExitCode(const Error& error);
 
-// Runs `body` in a child, which leads a session of its own and dies if the caller does. Returns once the
-// child has called exec, or is about to exit. The caller must have one thread.
+// Runs `body` in a child, which leads a new session and is killed if the caller dies. Returns the pid once
+// the child has called exec or `body` has succeeded; else returns the child's error. The caller must be
+// single-threaded.
 Result<pid_t> Fork(const SpawnTarget& target, const std::function<Status()>& body);
-// The same, and waits for it.
+// Like Fork, but also waits for the child to exit.
 Status RunIn(const SpawnTarget& target, const std::function<Status()>& body);
-// For a body. It looks the program up as a shell would, and returns only on failure.
+// Replaces the process with `args`; call it from a `body` of Fork. Looks the program up as a shell would, and
+// returns only on failure.
 Error Exec(std::vector<std::string> args, const Environment& environment, int output_fd, int error_fd);
 
 }  // namespace muster::supervisor

@@ -46,7 +46,7 @@ Status Agent::Start() {
   for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
   log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
             replicas_.all().size());
-  // So that no job is offered a GPU that a stranger has.
+  // So that no job is offered a GPU that a foreign process is using.
   gpus_.Refresh([this] { control_.Dial(); });
   RenewLater();
   health_.Start();

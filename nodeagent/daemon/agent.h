@@ -1,5 +1,5 @@
-// Carries the scheduler's orders to the replicas, and their state back. It keeps nothing that a restart
-// could lose: the replicas' directories have it all.
+// The node agent: carries the scheduler's orders to the replicas, and reports their state back. A restart of
+// the agent loses nothing, because the replicas' directories hold all state. Runs on the event loop's thread.
 #pragma once
 
 #include <set>
@@ -26,16 +26,18 @@ class Agent {
     Link::Route route;
     // Called whenever the scheduler accepts the agent.
     net::Task on_ready;
-    // What the node's name resolves to.
+    // The addresses that the node's name resolves to.
     std::vector<std::string> named_addresses = {};
   };
 
   Agent(net::EventLoop& loop, Setup setup);
 
-  // The agent must live until the process ends.
+  // Adopts the replicas that an earlier agent left, and starts to connect to the scheduler. The Agent must
+  // then live until the process ends.
   Status Start();
 
  private:
+  // The connections other than the control connection: for logs, unsent files and step I/O.
   std::array<Link*, 3> SideLinks() { return {&shipper_.link(), &unsent_files_.link(), &step_io_.link()}; }
   void SayHello();
   void OnMessage(std::string_view bytes);
@@ -46,7 +48,7 @@ class Agent {
   void RenewLater();
   void OnRenewal(const Result<std::string>& certificate);
   void Obey(const pb::SchedulerMessage& message);
-  // Null, and reported as gone, if the node does not have it.
+  // Finds a replica. If the node does not have it, reports it as GONE and returns null.
   Replica* Require(const pb::ReplicaId& id);
   void OnStatus(const Replica& replica);
   void OnLogsStored(const std::string& key);
@@ -68,9 +70,9 @@ class Agent {
   net::Timer heartbeat_;
   net::Timer renewal_;
   Millis timeout_ = std::chrono::seconds(30);
-  // The scheduler is done with these, but not yet with their logs.
+  // The keys of replicas that the scheduler has ordered to be forgotten, but whose logs are still being sent.
   std::set<std::string> forgotten_;
-  // So that one outage is logged once.
+  // The last errors that were logged, so that one outage is logged once.
   std::string last_trouble_;
   std::string last_renewal_error_;
 };

@@ -1,4 +1,4 @@
-// Answers the questions of `muster doctor`, without holding up the agent's loop.
+// Runs the node's checks for `muster doctor`, on other threads than the agent's event loop.
 #pragma once
 
 #include "common/net/event_loop.h"
@@ -9,10 +9,13 @@ namespace muster::agent {
 
 class DoctorProbe {
  public:
-  // It must live until the process ends.
+  // `driver` is the GPU driver's version. `send` gets each result, on the event loop's thread. The probe must
+  // live until the process ends.
   DoctorProbe(net::EventLoop& loop, const Config& config, std::string driver,
               std::function<void(pb::ExamResult)> send);
 
+  // If `exam` has targets, tries to connect to them. Otherwise checks this host, and opens ports for other
+  // nodes to connect to.
   void Examine(const pb::Exam& exam);
 
  private:

@@ -1,3 +1,4 @@
+// Collects the facts about this host that `muster doctor` needs.
 #pragma once
 
 #include "nodeagent/config/config.h"
@@ -5,7 +6,7 @@
 
 namespace muster::agent {
 
-// Adds the facts about this host, and judges none. It blocks: on disks, on name services and on Podman.
+// Adds the facts to `result` without judging them. Blocks on disks, name services and Podman.
 void CheckSelf(const Config& config, const pb::Exam& exam, pb::ExamResult& result);
 
 }  // namespace muster::agent

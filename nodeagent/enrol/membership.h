@@ -1,14 +1,16 @@
-// The agent's part of `muster node join` and `muster node leave`. Each prints "NAME CLUSTER", with the node's
-// name and the cluster's id, or with both empty if the host is no member.
+// The agent's part of `muster node join` and `muster node leave`. Both functions print "NAME CLUSTER": the
+// node's name and the cluster's id, which are empty if the host has not joined.
 #pragma once
 
 #include "nodeagent/config/config.h"
 
 namespace muster::agent {
 
-// Reads the token, if there is one, from stdin. An agent may be running. It prints " new" too, if so.
+// Joins with the token on stdin, if there is one. Appends " new" to its output if the node got a new
+// certificate. Safe while an agent runs.
 Status JoinAndExit(const Config& config);
-// Deletes all that the node has but jobs' kept outputs. It refuses while an agent or a job runs.
+// Deletes the node's identity, replica directories and default cache, but not jobs' unsent files. Fails while
+// an agent or a job runs. With `only_tell`, only prints.
 Status Leave(const Config& config, bool only_tell);
 
 }  // namespace muster::agent

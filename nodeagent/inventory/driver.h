@@ -1,4 +1,4 @@
-// The host's GPUs, through NVML. Any thread may call, and any call can block on a sick GPU.
+// Lists and reads the host's GPUs through NVML. Any thread may call, and any call can block on a faulty GPU.
 #pragma once
 
 #include <memory>
@@ -13,13 +13,15 @@ namespace muster::agent {
 
 // A card, or one MIG device of it.
 struct HostGpu {
-  // Index and distances count through all of the host's.
+  // `index` and `distances` refer to all GPUs of the host, not only to this agent's.
   pb::Gpu about;
   // The N of the card's /dev/nvidiaN.
   std::optional<uint32_t> minor = {};
-  // What CDI specs without UUIDs call it: "3", or "3:1".
+  // The GPU's name in CDI specs that have no UUIDs: "3", or "3:1" for a MIG device.
   std::string cdi_name = {};
+  // The CPUs that the driver reports as closest to the card.
   std::vector<uint32_t> near_cpus = {};
+  // `handle` is this GPU and `card` the physical card. They differ only for a MIG device.
   nvml::Device handle = nullptr;
   nvml::Device card = nullptr;
 };
@@ -27,19 +29,20 @@ struct HostGpu {
 class Driver {
  public:
   struct Sample {
-    // Without strangers, faults and Xid.
+    // Lacks the foreign processes, faults and last Xid, which GpuMonitor adds.
     pb::GpuReading reading;
+    // The compute processes on the GPU.
     std::vector<uint32_t> pids = {};
-    // What is wrong with it for now, if anything.
+    // What is wrong with the GPU at present. Empty if nothing is.
     std::string defect = {};
   };
   struct Event {
     nvml::Device card;
-    // Absent: a double-bit memory error.
+    // The driver's Xid error code. Absent for a double-bit memory error.
     std::optional<uint32_t> xid;
   };
 
-  // Without the library, or with one that fails, it has no GPUs.
+  // Never fails: if the NVML library is missing or broken, the Driver has no GPUs.
   static std::shared_ptr<Driver> Load();
 
   [[nodiscard]] const std::vector<HostGpu>& gpus() const { return gpus_; }
@@ -48,7 +51,7 @@ class Driver {
 
   [[nodiscard]] Sample Read(const HostGpu& gpu) const;
   [[nodiscard]] bool has_events() const { return events_ != nullptr; }
-  // Waits up to a few seconds.
+  // Blocks for up to 5 seconds. Returns nullopt if no error event came.
   [[nodiscard]] std::optional<Event> AwaitEvent() const;
 
  private:

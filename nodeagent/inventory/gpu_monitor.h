@@ -1,5 +1,5 @@
-// Keeps the readings of a node's GPUs fresh. The driver is asked on other threads; calls and callbacks are
-// on the event loop's.
+// Polls a node's GPUs for usage, faults and foreign processes. The driver is asked on other threads; calls
+// and callbacks are on the event loop's thread.
 #pragma once
 
 #include <map>
@@ -9,12 +9,12 @@
 
 namespace muster::agent {
 
-// What a Xid means, if it is one after which the GPU must not be used.
+// Describes the Xid error if the GPU must not be used after it. Nullopt for any other Xid.
 std::optional<std::string> FatalXid(uint32_t xid);
 
 class GpuMonitor {
  public:
-  // By UUID: the supervisor of the replica that has the GPU.
+  // Maps a GPU's UUID to the supervisor pid of the replica that holds the GPU.
   using Holders = std::map<std::string, pid_t>;
 
   struct Setup {
@@ -22,17 +22,19 @@ class GpuMonitor {
     std::vector<HostGpu> gpus;
     std::string boot_id;
     Millis interval;
-    // With more in use, a GPU that has no job is held back.
+    // A GPU that has no job but more memory in use than this is reported as busy.
     uint64_t idle_memory_mib;
   };
 
-  // `on_news` hears of what the scheduler must know at once. The monitor must live until the process ends.
+  // `on_news` is called when the scheduler must be told at once: a GPU has become busy or free, has a fault,
+  // or its defect has changed. The monitor must live until the process ends.
   GpuMonitor(net::EventLoop& loop, Setup setup, std::function<Holders()> holders, net::Task on_news);
 
-  // Calls back once there are readings that were begun after this call.
+  // Polls the GPUs, and calls `done` once there are readings that were begun after this call.
   void Refresh(net::Task done);
+  // The latest readings, by UUID.
   [[nodiscard]] const std::map<std::string, pb::GpuReading>& readings() const { return readings_; }
-  // Why the node should take no work, or empty.
+  // Why the node should take no work: the driver hangs. Empty otherwise.
   [[nodiscard]] std::string Trouble() const;
 
  private:

@@ -1,4 +1,4 @@
-// What this host can offer.
+// Decides which CPUs, memory and GPUs this agent offers to the scheduler.
 #pragma once
 
 #include <optional>
@@ -12,32 +12,34 @@
 
 namespace muster::agent {
 
-// Where the administrator's word differs from what the host has.
+// Configured values that replace what the agent detects.
 struct ResourceOverrides {
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_mib;
   std::optional<uint32_t> gpus;
-  // This agent is number `slot`, from 0, of `slots` that divide the host's CPUs and GPUs between them.
+  // `slots` agents divide the host's CPUs and GPUs between them, and this one is number `slot`, from 0.
   uint32_t slot = 0;
   uint32_t slots = 1;
+  // Makes up GPUs if `gpus` is more than the host has.
   bool simulate_gpus = false;
 };
 
 // This agent's part of the host.
 struct NodeResources {
-  // Without address, interface and limits.
+  // Lacks the address, interface and limits, which are added later.
   pb::Inventory inventory;
-  // None if it offers more than it has, so that jobs cannot be given their own.
+  // The CPUs that replicas are pinned to. Empty, so that none is pinned, if the agent offers more CPUs than
+  // it has.
   std::vector<Cpu> cpus;
-  // Those that are not simulated.
+  // The agent's real GPUs, without simulated ones.
   std::vector<HostGpu> gpus;
 };
 
 Result<NodeResources> ChooseResources(const std::string& node, const ResourceOverrides& overrides,
                                       const std::vector<Cpu>& cpus, const std::vector<HostGpu>& gpus);
-// The locked memory that jobs can be given, if that is too little for RDMA.
+// The limit on locked memory that jobs inherit, in bytes, if it is too low for RDMA. Nullopt otherwise.
 std::optional<uint64_t> LowMemoryLock();
-// It changes with every boot.
+// The kernel's boot id, which changes with every boot.
 Result<std::string> BootId();
 
 }  // namespace muster::agent

@@ -62,7 +62,8 @@ struct Event {
   unsigned gpu_instance, compute_instance;
 };
 
-// Each is exported as "nvml" and this name, and returns a Code.
+// The library exports each function under its name with the prefix "nvml". Each takes these parameters, and
+// returns a Code.
 #define MUSTER_NVML_FUNCTIONS(X)                                                 \
   X(Init_v2, ())                                                                 \
   X(SystemGetDriverVersion, (char*, unsigned))                                   \
@@ -94,7 +95,7 @@ struct Event {
   X(DeviceRegisterEvents, (Device, Wide, EventSet))                              \
   X(EventSetWait_v2, (EventSet, Event*, unsigned))
 
-// One that an older driver lacks answers kNotSupported.
+// Pointers to the library's functions. A function that an older driver lacks returns kNotSupported.
 struct Api {
 // NOLINTNEXTLINE(bugprone-macro-parentheses)
 #define MUSTER_NVML_MEMBER(name, parameters) Code(*name) parameters = [] parameters { return kNotSupported; };

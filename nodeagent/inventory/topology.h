@@ -12,11 +12,13 @@ struct Cpu {
   uint32_t numa_node;
 };
 
-// Neighbours come together: a core's threads, then the cores that share a cache, and so on.
+// The CPUs that this process may run on, with neighbours adjacent: a core's threads, then the cores that
+// share a cache, and so on.
 std::vector<Cpu> ListCpus();
 
-// An equal part of `count` near each of the replica's GPUs, whose NUMA nodes are `near`. A replica without
-// GPUs is served from the far end. Only if too few are free does it get some that are `taken`.
+// Chooses `count` CPUs for a replica, an equal share near each of its GPUs. `near` has the NUMA node of each
+// GPU. A replica without GPUs is served from the end of `cpus`. CPUs in `taken` are chosen only if too few
+// others are free.
 std::vector<uint32_t> ChooseCpus(const std::vector<Cpu>& cpus, std::set<uint32_t> taken,
                                  const std::vector<uint32_t>& near, uint32_t count);
 

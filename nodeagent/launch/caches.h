@@ -1,4 +1,5 @@
-// Deleting what users have on a node. These block, and follow no link that a user made.
+// Deletes users' files and cache entries on a node. Both functions block, and follow no link that a user
+// made.
 #pragma once
 
 #include <string>
@@ -7,10 +8,10 @@
 
 namespace muster::agent {
 
-// Also the files that a container made under the user's subordinate ids.
+// Deletes `path` recursively, including files that a container made under the user's subordinate ids.
 Status RemoveUserTree(const std::string& path);
-// Brings each user's cache, as nodeagent/contract/cache_entry.h describes it, down to the limit, as far as
-// it is not in use.
+// Shrinks each user's cache (see nodeagent/contract/cache_entry.h) to `limit_bytes`. Entries in use are not
+// deleted, so a cache may stay over the limit.
 Status TrimCaches(const std::string& cache_dir, uint64_t limit_bytes);
 
 }  // namespace muster::agent

@@ -1,4 +1,4 @@
-// Whether this node reaches another.
+// Tests whether this node can reach another over TCP.
 #pragma once
 
 #include <sys/socket.h>
@@ -9,17 +9,19 @@
 
 namespace muster::agent {
 
-// Calls bind or connect on a new socket that does not block.
+// Creates a non-blocking TCP socket, and applies `call`, which is bind or connect, to it.
 Result<Fd> TcpSocket(int (*call)(int, const sockaddr*, socklen_t), const std::string& address, uint32_t port);
-// It blocks. A refusal is kDenied.
+// Blocks until the connect begun by TcpSocket ends, or until `deadline` on the monotonic clock. A refused
+// connection is kDenied.
 Status AwaitConnection(const Result<Fd>& attempt, Millis deadline);
 
-// It sets out when it is made.
+// Starts to connect on construction, so that several probes can run at once.
 class LinkProbe {
  public:
   explicit LinkProbe(const pb::LinkTarget& target);
 
-  // It blocks.
+  // Blocks until the target's timeout at most. A refused connection counts as success, as it proves the
+  // route.
   Status Await() const;
 
  private:

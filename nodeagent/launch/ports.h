@@ -1,3 +1,4 @@
+// Reserves TCP ports for replicas.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +8,18 @@
 
 namespace muster::agent {
 
-// Below Linux's ephemeral ports, one of which any connection may take at any time.
+// Both ends are included. The default lies below Linux's ephemeral ports, which any outgoing connection may
+// take at any time.
 struct PortRange {
   uint16_t first = 20000;
   uint16_t last = 28999;
 
-  // For tests of links. It is never given out; 0 if none can be spared.
+  // The port that other nodes' LinkProbes connect to, and that no job gets. 0 if the range has under 100
+  // ports.
   [[nodiscard]] uint16_t probe() const { return last - first >= 99 ? last : 0; }
 };
 
-// "20000-28999".
+// Parses "FIRST-LAST", such as "20000-28999".
 Result<PortRange> ParsePortRange(std::string_view text);
 
 struct Port {
@@ -25,7 +28,8 @@ struct Port {
   Fd reservation;
 };
 
-// Goes round the range, so that a restarted job does not meet the ranks of its last attempt.
+// Gives out ports round-robin, so that a restarted job does not get the port that ranks of its last attempt
+// may still use.
 class Ports {
  public:
   Ports(PortRange range, uint64_t seed) : range_(range), cursor_(seed) {}

@@ -173,7 +173,7 @@ void Replica::OnNotifications() {
   if (notifications.find(supervisor::kOutputNotification) != std::string::npos) listener_.on_output(*this);
 }
 
-// A read fails during a write, after which the bell rings again.
+// A read fails during a write, after which the supervisor sends another notification.
 bool Replica::ReadStatus() {
   auto status = dir_.ReadStatus();
   if (!status.ok() || status->SerializeAsString() == report_.status().SerializeAsString()) return false;

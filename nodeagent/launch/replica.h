@@ -1,4 +1,5 @@
-// The agent's view of one replica and its supervisor.
+// The agent's handle on one replica: starts its supervisor, passes orders on, and follows its status. Use it
+// on the event loop's thread.
 #pragma once
 
 #include <functional>
@@ -18,22 +19,26 @@ namespace muster::agent {
 
 class Replica {
  public:
-  // Neither may destroy the replica.
+  // Called when the replica's status has changed, or its output has grown. Neither callback may destroy the
+  // replica.
   struct Listener {
     std::function<void(Replica&)> on_status;
     std::function<void(Replica&)> on_output;
   };
 
-  // `worker` is for what may block.
+  // `worker` runs the work that may block.
   Replica(net::EventLoop& loop, net::Worker& worker, const Listener& listener, supervisor::ReplicaDir dir,
           const pb::SupervisorPlan& plan);
 
-  // Starts a supervisor, which prepares the replica. Until then, a Stop ends it at once.
+  // Creates the replica's directory and starts a supervisor, which prepares the replica. Before Create, a
+  // Stop ends the replica at once.
   Status Create(supervisor::ForkServer& fork_server, const pb::SupervisorPlan& plan,
                 const std::vector<Port>& ports);
-  // Takes up what an earlier agent left. False if nothing of it ran or will run.
+  // In place of Create: takes over a replica that an earlier agent left. Returns false if the replica never
+  // started and its supervisor is gone, so that it can be deleted.
   bool Adopt(const std::string& boot_id);
-  // Ends a replica for which the node could not start a supervisor.
+  // Ends a replica for which no supervisor could be started. The node is blamed unless the error is kDenied.
+  // `unreachable` names the rendezvous node if that could not be reached.
   void Fail(const Error& error, const std::string& unreachable = "");
 
   void Start(const pb::Start& start);
@@ -41,14 +46,14 @@ class Replica {
   void Signal(const pb::Signal& signal);
   void SetSteps(const pb::Steps& steps);
 
-  // It does not know whether the logs are stored.
+  // Lacks the fields about logs and unsent files, which the Agent fills in.
   [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] bool has_ended() const { return report_.status().phase() >= pb::ReplicaStatus::ENDED; }
   [[nodiscard]] const std::string& user() const { return user_; }
   [[nodiscard]] const std::vector<uint32_t>& cpus() const { return cpus_; }
   [[nodiscard]] const cgroups::ReplicaCgroups& cgroups() const { return cgroups_; }
-  // It has ended with files that the scheduler should have, and does not.
+  // Whether the replica has ended with files that it failed to save to the scheduler.
   [[nodiscard]] bool has_unsaved_files() const {
     return (files_travel_ || report_.status().saves()) && has_ended() &&
            !report_.status().processes().empty() && !report_.status().files_saved();
@@ -59,7 +64,7 @@ class Replica {
   void Disconnect();
   void Order(const pb::SupervisorOrder& order);
   void OnNotifications();
-  // Whether it has changed.
+  // Rereads the status file. Returns whether the status has changed.
   bool ReadStatus();
   void OnSupervisorDead();
   void KillOrphans(Millis pause);
@@ -76,9 +81,9 @@ class Replica {
   bool files_travel_;
   bool has_stager_;
   bool created_ = false;
-  // Only while it prepares.
+  // Set only until the supervisor's first status. Until then, Stop kills the supervisor.
   std::optional<ProcessHandle> supervisor_;
-  // Of its processes, if this agent saw the supervisor die.
+  // The sessions of the replica's processes, if this agent saw the supervisor die.
   std::set<pid_t> sessions_;
   Fd control_;
   std::unique_ptr<net::FdWatch> watch_;

@@ -1,4 +1,5 @@
-// All of a node's replicas.
+// All of a node's replicas: admits new ones, assigns their CPUs and ports, and deletes those that have ended.
+// Use it on the event loop's thread.
 #pragma once
 
 #include <map>
@@ -9,39 +10,40 @@
 
 namespace muster::agent {
 
-// It names the replica's directory.
+// The key of a replica in Replicas, which is also the name of its directory.
 std::string KeyOf(const pb::ReplicaId& id);
 
 class Replicas {
  public:
   struct NodeContext {
+    // Holds one directory for each replica.
     std::string dir;
     std::string cache_dir;
     uint64_t cache_limit_mib;
     std::string programs_dir;
     std::string scheduler;
     std::string boot_id;
-    // Whom the agent runs as. Unless that is root, it runs only that user's jobs.
+    // The account that the agent runs as. Unless that is root, the agent runs only this user's jobs.
     Account account;
     bool allow_root;
     PortRange ports;
     uint64_t disk_reserve_mib;
     pb::CgroupRoot cgroups;
     NodeResources resources;
-    // All of the host's.
+    // All GPUs of the host, including those of other agents.
     std::vector<HostGpu> host_gpus;
   };
 
   Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus, Replica::Listener listener);
 
-  // Takes up the replicas that an earlier agent left.
+  // Takes over the replicas that an earlier agent left, and deletes directories that hold no replica.
   Status Adopt();
-  // The outcome comes through the listener, also if the replica exists already.
+  // Creates a replica. The outcome is reported through the listener, also if the replica exists already.
   void Prepare(const pb::Prepare& prepare);
-  // Deletes one that has ended.
+  // Deletes a replica, which must exist and have ended. Its directory is removed in the background.
   void Remove(const std::string& key);
 
-  // Why it can take no new replica, or empty.
+  // Why the node can take no new replica, such as a full disk. Empty if it can.
   [[nodiscard]] std::string Trouble() const;
   [[nodiscard]] GpuMonitor::Holders GpuHolders() const;
   // Null if there is none.
@@ -69,7 +71,7 @@ class Replicas {
   supervisor::ForkServer fork_server_;
   std::map<std::string, std::unique_ptr<Replica>> replicas_;
   net::Worker worker_{loop_};
-  // Deleting can take long, and must not hold up the killing of orphans.
+  // Deletes directories. That can take long, and must not hold up `worker_`, which kills orphaned processes.
   net::Worker sweeper_{loop_};
 };
 

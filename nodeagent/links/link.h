@@ -1,4 +1,5 @@
-// A channel to the scheduler that dials again whenever it breaks.
+// A WebSocket channel to the scheduler that reconnects, with back-off, whenever it breaks. Use it on the
+// event loop's thread.
 #pragma once
 
 #include "common/net/channel.h"
@@ -21,21 +22,21 @@ class Link {
         listener_(std::move(listener)),
         timer_(loop) {}
 
-  // At once, in place of any connection that it has.
+  // Connects now, and closes any current connection.
   void Dial();
   void DialAfter(Millis delay);
-  // Cuts that delay short.
+  // Connects now if the delay of DialAfter is still running. Otherwise does nothing.
   void Hurry();
-  // It keeps a connection that is open, but seeks no other until it is told to dial.
+  // Stops reconnecting until the next Dial or DialAfter. An open connection stays open.
   void Hold();
-  // Gives up the connection and dials again later.
+  // Closes the connection, reports `why` to `on_close`, and reconnects after the back-off.
   void Break(const Error& why);
-  // Breaks the connection unless this is called again within `timeout`.
+  // A watchdog: breaks the connection unless ExpectWord is called again within `timeout`.
   void ExpectWord(Millis timeout);
-  // The scheduler has accepted this connection, so the next failure is a first one.
+  // Call this when the scheduler has accepted the connection, so that the next retry comes quickly.
   void ResetBackOff() { back_off_ = kFirstBackOff; }
 
-  // Dropped unless it is open.
+  // Drops the message if the connection is not open.
   void Send(std::string message);
   [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] std::string LocalAddress() const { return channel_->LocalAddress(); }

@@ -1,5 +1,5 @@
-// Sends spools to the scheduler, over a connection of its own. Each stream has one chunk under way at a
-// time, so the busier a process is, the larger its chunks get.
+// Sends spools (the files with processes' output) to the scheduler, over a connection of its own. Each stream
+// has one chunk in flight at a time, so the busier a process is, the larger its chunks get.
 #pragma once
 
 #include <deque>
@@ -14,17 +14,20 @@ namespace muster::agent {
 class LogShipper {
  public:
   enum class Progress {
+    // The replica has not ended, or some of its output has not been acknowledged.
     kShipping,
     kStored,
     // The spools have been sent, but they lack some of the output.
     kIncomplete,
   };
 
-  // `on_finished` gets the key of a replica once it, or one of its steps, has ended and has no more to ship.
+  // `on_finished` gets a replica's key once the replica, or one of its steps, has ended and has nothing more
+  // to send.
   LogShipper(net::EventLoop& loop, Link::Route route, std::function<void(const std::string&)> on_finished);
 
   Link& link() { return link_; }
-  // Its status or its spools have changed. This never calls `on_finished`: ask ProgressOf afterwards.
+  // Call this when the replica's status or spools have changed. Update never calls `on_finished`: ask
+  // ProgressOf afterwards.
   void Update(const Replica& replica);
   void Drop(const std::string& key) { shipments_.erase(key); }
   [[nodiscard]] Progress ProgressOf(const std::string& key) const;
@@ -34,15 +37,16 @@ class LogShipper {
   struct Stream {
     pb::StreamId id;
     std::string path;
+    // The bytes of the spool that the scheduler has acknowledged.
     uint64_t stored = 0;
-    // Known once its step has ended.
+    // The bytes that the process wrote. Known once its step has ended.
     uint64_t final_size = 0;
     enum class State { kIdle, kQueued, kSent, kDiscarded } state = State::kIdle;
   };
   struct Shipment {
     // By step and rank.
     std::map<std::pair<uint32_t, uint32_t>, Stream> streams;
-    // They have ended, and had more to ship then.
+    // Steps that ended with output still to send. `on_finished` is due when each has been sent.
     std::set<uint32_t> awaited_steps;
     bool ended = false;
   };
@@ -52,7 +56,8 @@ class LogShipper {
   void Track(const Replica& replica, const pb::Process& process, bool is_final, Shipment& shipment);
   void OnOpen();
   void OnAck(std::string_view bytes);
-  // Returns the replicas that have a stream with nothing left to send.
+  // Sends chunks until the window is full. Returns the keys of the replicas that have a stream with nothing
+  // left to send.
   std::vector<std::string> SendQueued();
   void SendAndReport(std::vector<std::string> keys);
 

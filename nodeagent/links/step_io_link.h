@@ -1,3 +1,5 @@
+// Relays steps' stdin, window sizes and raw streams between the scheduler and supervisors, over a connection
+// of its own.
 #pragma once
 
 #include <map>
@@ -9,7 +11,6 @@
 
 namespace muster::agent {
 
-// Carries steps' input and streams between the scheduler and supervisors, over a connection of its own.
 class StepIoLink {
  public:
   StepIoLink(net::EventLoop& loop, Link::Route route, Replicas& replicas);
@@ -17,7 +18,7 @@ class StepIoLink {
   Link& link() { return link_; }
 
  private:
-  // A request that a supervisor holds.
+  // A request that a supervisor has yet to answer.
   struct Call {
     uint64_t serial;
     Fd socket;
@@ -27,7 +28,7 @@ class StepIoLink {
 
   void OnRequest(std::string_view bytes);
   Result<Fd> Deliver(pb::StepIoRequest& request);
-  // With what the supervisor has said, if anything.
+  // Replies to the scheduler with the supervisor's answer, or without a result if there is none.
   void Finish(uint64_t call);
 
   net::EventLoop& loop_;

@@ -1,5 +1,5 @@
-// On a submit host: the API on a Unix socket. The agent passes each request on, and vouches for the user that
-// the kernel names.
+// Serves the scheduler's API on a Unix socket of a submit host. The agent forwards each request, and vouches
+// for the user that the kernel reports as the socket's peer.
 #pragma once
 
 #include <map>
@@ -10,13 +10,13 @@
 
 namespace muster::agent {
 
-// It must live until the process ends.
+// A SubmitSocket must live until the process ends.
 class SubmitSocket : public net::HttpHandler {
  public:
   SubmitSocket(net::EventLoop& loop, Link::Route route)
       : loop_(loop), route_(std::move(route)), server_(loop, *this) {}
 
-  // Only the first call that succeeds does anything.
+  // Starts to listen at `path`. After one success, further calls do nothing.
   Status Listen(const std::string& path);
 
   Status Admit(const net::Peer& peer, const net::HttpRequest& head) override;
@@ -30,8 +30,9 @@ class SubmitSocket : public net::HttpHandler {
   Link::Route route_;
   net::HttpServer server_;
   bool listening_ = false;
+  // Open connections to the scheduler, for reuse.
   std::vector<std::shared_ptr<net::HttpClient>> idle_;
-  // Each request under way has a thread.
+  // The number of requests in flight for each user. Each such request has a thread.
   std::map<uid_t, int> under_way_;
 };
 

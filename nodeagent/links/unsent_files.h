@@ -1,5 +1,5 @@
-// Files of jobs that the scheduler could not take. They stay in DIR/REPLICA@USER until their job is
-// removed, and the scheduler reads them over a connection of their own.
+// Keeps the files of jobs that the scheduler could not take. The files stay in DIR/REPLICA@USER until their
+// job is removed, and the scheduler reads them over a connection of their own.
 #pragma once
 
 #include "nodeagent/launch/replicas.h"
@@ -13,7 +13,7 @@ class UnsentFiles {
 
   Link& link() { return link_; }
   [[nodiscard]] std::string PathFor(const Replica& replica) const;
-  // Takes over the replica's files, before its directory is deleted.
+  // Moves the replica's files to PathFor(replica). Call it before the replica's directory is deleted.
   Status Keep(const Replica& replica);
 
  private:

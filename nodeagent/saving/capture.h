@@ -1,4 +1,4 @@
-// A replica's changed files at one moment, ready to be sent.
+// Lists and hashes a replica's changed files at one moment, so that they can be sent as one save.
 #pragma once
 
 #include <span>
@@ -7,19 +7,21 @@
 
 namespace muster::saving {
 
+// One changed path. `entry` goes to the scheduler, and `state` to the Tracker once the change is saved.
 struct Change {
   pb::FileEntry entry;
   pb::TrackedFile state;
-  // As in its Activity.
+  // This field and the next three are copied from the path's Activity.
   uint64_t serial = 0;
   Millis first{};
   Millis last{};
   bool is_background = false;
-  // Saves have gone on without it.
+  // An earlier save left this file out.
   bool was_deferred = false;
-  // A mapping may have changed it since, with no event and no new time.
+  // The file was open for writing, so a mapping may have changed it since without an event or a new mtime.
   bool was_open = false;
-  // Some stay open, so that a checkpoint can be sent whole while the next takes its place.
+  // Valid for a limited number of files. They stay open, so that a checkpoint can be sent whole while the
+  // next one takes its place.
   Fd file = {};
 };
 
@@ -28,25 +30,30 @@ using Changes = std::map<std::string, Change>;
 
 class Capture {
  public:
+  // The occasion of the save.
   enum class Moment {
-    // Without the files that an earlier save had to leave out.
+    // A periodic save. It skips the files that an earlier save deferred.
     kQuiet,
+    // The job has asked for a save, or renamed a checkpoint into place.
     kOnRequest,
+    // The replica has ended without success.
     kEnd,
-    // The job has succeeded, and so meant whatever it has removed.
+    // The replica has succeeded, so even the removal of its last checkpoint is saved.
     kSuccess,
   };
   using Choice = std::function<bool(saves::Area, const std::string&)>;
 
-  // Lists the changes, which is quick. Without `chosen`, all of them.
+  // Lists the changes that `chosen` accepts, or all if `chosen` is empty. This is quick: no file is read.
   Capture(std::span<Tracker> trackers, Moment moment, const Choice& chosen = {});
 
-  // Reads the files, and drops those that prove unchanged. kConflict if one changes meanwhile, except that
-  // a background file is then left for the next save.
+  // Reads and hashes the files, and drops those that prove unchanged. Fails with kConflict if a file changes
+  // meanwhile, except that a background file is then left for the next save.
   Status Hash(const trees::Meter& meter);
-  // The content of a blob of one of the changes, unless the file has been overwritten.
+  // Reads blob `index` of a changed file. If the file has been overwritten since Hash, the content may no
+  // longer match the blob's name.
   Result<std::string> Read(saves::Area area, const pb::FileEntry& file, int index);
-  // Until the outcome is known, the scheduler may or may not have these changes.
+  // Call this before asking the scheduler to save the changes. Until the outcome is known, the trackers then
+  // assume that the scheduler may have either version of each file.
   void MarkOffered();
   // Tells the trackers that the changes have been saved.
   void Commit();
@@ -73,9 +80,9 @@ class Capture {
   Moment moment_;
   saves::PerArea<Changes> changes_;
   size_t open_files_ = 0;
-  // The one file that is open besides those.
+  // The file that was opened last, among those without a Change::file.
   std::pair<const Change*, Fd> spare_;
-  // Blobs by name, so that a small file may change again while it is being sent.
+  // Hashed content by blob name, kept so that a small file may change again while it is being sent.
   std::map<std::string, std::string> contents_;
   size_t content_bytes_ = 0;
 };

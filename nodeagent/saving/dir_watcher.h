@@ -1,4 +1,4 @@
-// One inotify instance for all of a replica's directories.
+// Watches all of a replica's directories for changes, through one inotify instance.
 #pragma once
 
 #include <functional>
@@ -15,17 +15,20 @@ class DirWatcher {
     saves::Area area;
     // Relative to the area. Empty for the area itself.
     std::string path;
+    // `mask` and `cookie` are as in inotify_event.
     uint32_t mask;
     uint32_t cookie;
   };
 
   DirWatcher();
 
-  // Watches one directory, which is `path` in the area. False if the node's limits do not allow that.
+  // Watches the directory at `real_path`, without its subdirectories; `path` is its name within the area.
+  // Returns false if the watch cannot be added, as at the node's inotify limits, so that the caller must
+  // poll.
   bool Add(saves::Area area, const std::string& path, const std::string& real_path);
-  // Hands over the events so far. False if some were lost.
+  // Passes the queued events to `take`. Returns false if the queue overflowed and events were lost.
   bool Drain(const std::function<void(const Event&)>& take);
-  // Readable when there are events. -1 if the node has no instance left.
+  // Readable when there are events. -1 if no inotify instance could be created.
   [[nodiscard]] int fd() const { return inotify_.get(); }
 
  private:

@@ -1,4 +1,4 @@
-// Whether a replica's end has cut short what it was writing.
+// Judges whether a replica ended in the middle of writing its files.
 #pragma once
 
 #include "nodeagent/saving/capture.h"
@@ -11,7 +11,7 @@ struct JudgedEnding {
   std::string cut_short;
 };
 
-// `capture` has the changes since the last save.
+// `capture` has the changes since the last save, and `end` says how the replica's processes ended.
 JudgedEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const pb::StageOrder::Finish& end,
                          bool in_gang);
 

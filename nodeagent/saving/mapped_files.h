@@ -7,7 +7,8 @@
 
 namespace muster::saving {
 
-// Tells each tracker which of its files the processes below this one's parent have mapped for writing.
+// Tells each tracker which of its files are mapped, shared and writable, by the descendants of this process's
+// parent, the supervisor.
 void FindMappedFiles(std::span<Tracker> trackers);
 
 }  // namespace muster::saving

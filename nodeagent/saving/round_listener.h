@@ -1,5 +1,5 @@
-// Hears when another replica of the gang opens a round, or a round ends. It has a thread and a connection of
-// its own, so the object must live until the process ends.
+// Long-polls the scheduler to learn when a save round (see saver.h) opens or ends. The polling has a thread
+// and a connection of its own, so a RoundListener must live until the process ends.
 #pragma once
 
 #include "apiclient/client.h"
@@ -9,11 +9,11 @@ namespace muster::saving {
 
 class RoundListener {
  public:
-  // Doing so again has no effect.
+  // Starts the thread, unless it has been started already. `position` is this replica's.
   void Start(const client::Endpoint& endpoint, uint32_t position);
   // Readable when there is news. -1 before Start.
   [[nodiscard]] int fd() const { return bell_.get(); }
-  // Whether there has been any since the last call.
+  // Whether a round has opened or ended, or a poll has failed, since the last call.
   bool TakeNews();
 
  private:

@@ -1,5 +1,10 @@
-// Saves a replica's files: with its gang at quiet moments, alone when the job asks or renames a checkpoint
-// into place, and at its end. All calls are on one thread, and wait for as long as the scheduler is away.
+// Decides when to save a replica's files, and saves them: together with its gang at quiet moments, alone when
+// the job asks or renames a checkpoint into place, and at the replica's end.
+//
+// A gang saves in "rounds": one replica opens a round at the scheduler, and each replica answers with its
+// changes or declines.
+//
+// Use a Saver from one thread. Its calls block for as long as the scheduler is unreachable.
 #pragma once
 
 #include <poll.h>
@@ -18,27 +23,29 @@ class Saver {
     uint32_t position;
     bool in_gang;
     Millis interval;
-    // For the job's log.
+    // Writes a line to the job's log.
     std::function<void(const std::string&)> note;
     std::function<trees::Meter(const std::string& activity)> meter_for;
   };
 
-  // The trackers have their baselines, and `watcher` is theirs.
+  // The trackers must use `watcher`, and must have their baselines unless TakeOver follows.
   Saver(client::Client& client, DirWatcher& watcher, std::span<Tracker> trackers, Settings settings);
 
-  // Leaves in the replica's directory what TakeOver needs.
+  // Writes the trackers' state into the replica's directory, for TakeOver.
   void RecordBaseline() const;
-  // For trackers without a baseline, after the process that had them has died.
+  // Restores the trackers from the state that a stager which has died left behind, and scans for changes.
   void TakeOver();
 
-  // Waits until one of `watched` is readable or a save may be due, and then does what is due.
+  // One turn of the stager's loop: waits until one of `watched` is ready or a save may be due. Sets the
+  // `revents` of `watched` and, if none is ready, does the saving that is due.
   void Serve(std::span<pollfd> watched);
-  // Saves all changes at once. An error if some stay on the node.
+  // Saves all changes now, without the gang. Fails if some files stay on the node.
   Status SaveNow();
+  // Makes the final save, after the replica's processes have ended.
   pb::StageReport::Finished Finish(const pb::StageOrder::Finish& end);
 
  private:
-  // The replica's answer to a round whose outcome it has not heard.
+  // The changes that this replica has sent for a round whose outcome it does not know yet.
   struct Offer {
     uint64_t round;
     Capture capture;
@@ -71,7 +78,8 @@ class Saver {
   Millis drained_at_;
   Millis next_check_;
   Millis next_poll_{};
-  // No round is opened before the first, and none for background files alone before the second.
+  // This replica opens no round before `next_round_`, and none for background files alone before
+  // `next_background_`.
   Millis next_round_{};
   Millis next_background_;
   // Saves leave mapped files out until then.
@@ -80,11 +88,12 @@ class Saver {
 
   pb::RoundStatus round_;
   Millis round_opened_{};
+  // The last round that this replica has answered or declined.
   uint64_t answered_ = 0;
   std::optional<Offer> offer_;
-  // It has declined a round, and opens the next, since its peers have changes that wait.
+  // This replica has declined a round and must open the next, since its peers have changes waiting.
   bool owes_round_ = false;
-  // A newer attempt has begun.
+  // The scheduler refuses this attempt's saves, as it does once a newer attempt has begun.
   bool is_superseded_ = false;
   std::string reported_block_;
   Millis next_report_{};

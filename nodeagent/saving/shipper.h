@@ -1,5 +1,5 @@
-// Sends a capture's files to the scheduler. What its quota, its disk or the size of a tree does not allow
-// stays on the node, and the trees say where.
+// Uploads a Capture's files to the scheduler. Files that do not fit the scheduler's quota, its disk or the
+// size limit of a tree stay on the node, and their entries in the tree say where.
 #pragma once
 
 #include <deque>
@@ -9,31 +9,33 @@
 
 namespace muster::saving {
 
-// The replica, as the scheduler finds its files again.
+// Identifies the replica, so that the scheduler can find the files that stay on its node.
 struct Origin {
   std::string node;
-  // The name of its directory.
+  // The name of the replica's directory.
   std::string replica;
   std::string user_dir;
 };
 
 class Shipper {
  public:
-  // How many entries a replica's changes may bring a tree to. The rest is room for its peers'.
+  // The most entries to which one replica's changes may grow a tree. The rest of kMaxEntries is left for its
+  // peers.
   static constexpr size_t kUsualRoom = trees::kMaxEntries - 10'000;
 
   Shipper(client::Client& client, Origin origin) : client_(client), origin_(std::move(origin)) {}
 
-  // Returns the trees of the changes. With more files than `room` allows, those of the most crowded
-  // directories go into lists at the replica's end, and are deferred before.
+  // Uploads the changes, and returns the names of their trees. If a tree would have over `room` entries, the
+  // files of the most crowded directories are deferred or, in the final save, go into lists (see
+  // filetree/saves/stored_changes.h).
   Result<pb::FileSet> Send(Capture& capture, size_t room, const trees::Meter& meter);
-  // Why the last Send left files on the node. Empty if it did not.
+  // Why the last Send left files on the node. Empty if it left none.
   [[nodiscard]] const std::string& shortage() const { return shortage_; }
 
-  // Deletes the copies that none of the last three saves needs.
+  // Deletes the copies in HeldDir that none of the last three saves needs.
   void DropOldCopies(std::span<const Tracker> trackers);
-  // For a replica that has ended: leaves in its folder `user` only files that the scheduler lacks. False if
-  // there are none.
+  // For a replica that has ended: prunes its tracked directories to the files that the scheduler lacks.
+  // Returns false, and prunes nothing, if the scheduler has all files.
   bool KeepUnsaved(Capture& unsent);
 
  private:

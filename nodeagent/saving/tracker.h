@@ -1,6 +1,6 @@
-// Knows which files of one of a replica's directories differ from what has been saved, and when they changed.
-// It goes by inotify's events, so its cost follows the changes and not the files. Where it cannot watch, it
-// polls.
+// Tracks which files in one of a replica's areas differ from what has been saved, and when they changed. A
+// Tracker follows inotify events, so its cost grows with the changes rather than with the files. It polls the
+// directories that it cannot watch. Paths are relative to the area. Not thread-safe.
 #pragma once
 
 #include <sys/stat.h>
@@ -22,96 +22,109 @@ inline constexpr Millis kQuietTime = std::chrono::seconds(2);
 
 // What has lately happened to one path. Times are on the monotonic clock.
 struct Activity {
-  // Of its present run of changes, which a quiet time ends unless the file stays open.
+  // The first and last change of the current run. A pause of kQuietTime ends a run, unless the file stays
+  // open.
   Millis first{};
   Millis last{};
-  // How many changes that run has had, counting at most four a second.
+  // The number of changes in the current run, counting at most four a second.
   int ticks = 0;
   Millis last_tick{};
-  // It rises with each event.
+  // Increases with each event on the path.
   uint64_t serial = 0;
-  // It may differ from what has been saved, and has since this time.
+  // Since when the path may differ from what has been saved. Absent if it does not.
   std::optional<Millis> unsaved_since = {};
-  // Its content may have changed, whatever its size and time say.
+  // The content may have changed, even if size and mtime are the same.
   bool was_written = false;
-  // The last event was a write, and no close.
+  // The last event was a write or a creation, and no close has followed.
   bool seems_open = false;
-  // Since it was opened, it has blocked the saves of so many bursts, the last of which ended at this time.
+  // How many bursts of writes to other files this file has stayed open through, and when the last one ended.
   int blocked_bursts = 0;
   Millis blocked_burst_end{};
-  // It was renamed into place, so many times, and has not been written to under this name.
+  // How often a file was renamed to this path.
   int renames = 0;
+  // The file was renamed into place, and has not been reopened for writing under this name.
   bool is_renamed = false;
-  // It was there before its directory was watched, and so may have been renamed.
+  // A scan found the file, with no event, so it may have been renamed into place.
   bool may_be_renamed = false;
+  // The path is a directory that was created since the last save.
   bool is_new_dir = false;
-  // It keeps changing at a low rate, and so holds up no save.
+  // The file keeps changing at a low rate, like a log, and so delays no save.
   bool is_background = false;
-  // The job writes it through a mapping, which gives no events. Every save reads it, and none waits for it.
+  // The job writes the file through a mapping, which gives no events. Saves reread it, and none waits for it.
   bool is_mapped = false;
-  // A save has had to leave it out, and it asks for no other until it changes again.
+  // A save had to leave the file out. It triggers no further save until it changes again.
   bool is_deferred = false;
-  // It is the removal of a checkpoint that has no successor yet, and asks for no save.
+  // The change is the removal of a checkpoint that has no successor yet. It triggers no save.
   bool is_held_back = false;
-  // A round has it whose outcome is not known, so the scheduler may have either version.
+  // The change was sent in a save whose outcome is unknown, so the scheduler may have either version.
   bool is_offered = false;
-  // As a scan last saw it.
+  // The file's ctime at the last scan.
   int64_t scanned_ns = 0;
-  // Its blobs, if it was closed when it was hashed and has had no event since.
+  // The file's entry with its blobs, if the file was closed when it was hashed and has had no event since.
   std::optional<pb::FileEntry> hashed = {};
 };
 
 class Tracker {
  public:
-  // `root` is the directory for this process, and `seen` the same for the job.
+  // `root` is the area's directory as this process sees it, and `seen` as the job sees it.
   Tracker(saves::Area area, std::string root, std::string seen, DirWatcher& watcher);
 
-  // These three come before TakeBaseline. The first takes patterns as in .gitignore.
+  // Call SetScratch, Exclude and KeepOnlyNewNames before TakeBaseline.
+  //
+  // Ignores the paths that match `patterns`, which are as in .gitignore.
   void SetScratch(const std::vector<std::string>& patterns);
   void Exclude(const std::string& path) { excluded_.insert(path); }
-  // Of the names that the directory has now, none is looked at again.
+  // Excludes every name that the area's top directory has now.
   void KeepOnlyNewNames();
-  // For a directory whose changes give no events.
+  // Has ScanPolled cover `dir`, a directory whose changes give no events.
   void Poll(const std::string& dir) { polled_.insert(dir); }
   void MarkAsLog(const std::string& path) { logs_.insert(path); }
 
-  // Takes the present files for unchanged. With `is_base`, they will be there again in the next attempt.
+  // Records the present files as unchanged. `is_base` says that the next attempt will have them again without
+  // a save, as from the snapshot. `watches` also starts to watch the directories.
   void TakeBaseline(bool is_base, bool watches);
-  // After that: `entries` are what was written there. With `is_stored`, they came from the job's own saves.
+  // After TakeBaseline: learns the files' hashes from the `entries` that they were written from. `is_stored`
+  // says that the entries come from the job's own saves.
   void Recognize(const trees::Entries& entries, bool is_stored);
   // Has the next save include a file although it has not changed.
   void SaveAgain(const std::string& path);
-  // For a tracker that takes over: all that is known, or only what has been saved since the baseline.
+  // The state for a tracker that takes over through Import: all of it, or only what has been saved since the
+  // baseline.
   [[nodiscard]] pb::TrackedArea Export(bool only_saved) const;
   void Import(const pb::TrackedArea& state);
 
-  // An event from `since` or later.
+  // Applies an inotify event that happened at `since` or later.
   void OnEvent(const DirWatcher::Event& event, Millis since);
-  // Finds the changes below `dir` by size and time, and watches all of it.
+  // Finds the changes below `dir` by comparing with stat, and watches all directories there. No change is
+  // dated before `since`.
   void Scan(const std::string& dir, Millis since);
   void ScanPolled(Millis since);
-  // For a job that has ended: gives its user the right to read what it changed. Stat has the former modes.
+  // For a job that has ended: makes the changed files and directories readable by their owner. Stat goes on
+  // reporting the former modes.
   void OpenUp();
-  // For a file that the job has mapped for writing. A new one that is still being filled stays as it is.
+  // Marks a file that the job has mapped for writing as a background file. Has no effect on a foreground file
+  // with unsaved changes, which may still be being filled.
   void NoteMapped(const std::string& path);
   // Counts the path as changed.
   Activity& Touch(const std::string& path, Millis when);
 
-  // Records what has been saved of a path. It stays changed if it has had events since `serial`.
+  // Records `saved` as the saved state of `path`. The path still counts as changed if it has had events since
+  // `serial`, or if `may_differ`.
   void Settle(const std::string& path, pb::TrackedFile saved, uint64_t serial, bool may_differ);
-  // For a path that turns out to be unchanged.
+  // Marks a path that counted as changed as unchanged.
   void Dismiss(const std::string& path);
 
-  // Absent if nothing that can be saved is there.
+  // The result of lstat, or nullopt unless the path is a regular file, a directory or a link.
   [[nodiscard]] std::optional<struct stat> Stat(const std::string& path) const;
-  // Null if the path was never known. Its mode is 0 if it has been removed.
+  // The path's state at its last save or at the baseline. Null if the path was never known; the mode is 0 if
+  // it has been removed.
   [[nodiscard]] const pb::TrackedFile* Known(const std::string& path) const;
   [[nodiscard]] std::string PathOf(const std::string& path) const {
     return root_ + "/" + (path.empty() ? "." : path);
   }
   [[nodiscard]] bool IsLog(const std::string& path) const;
   [[nodiscard]] bool IsCheckpoint(const std::string& path) const;
-  // Whether a process has it open for writing, or mapped so.
+  // Whether any process has the file open or mapped for writing.
   [[nodiscard]] bool IsOpen(const std::string& path) const;
 
   [[nodiscard]] saves::Area area() const { return area_; }
@@ -120,7 +133,7 @@ class Tracker {
   [[nodiscard]] bool polls() const { return !polled_.empty(); }
   [[nodiscard]] const std::map<std::string, pb::TrackedFile>& known() const { return known_; }
   std::map<std::string, Activity>& activity() { return activity_; }
-  // The paths that are renamed into place and not yet saved.
+  // The paths that have been renamed into place and not yet saved.
   std::set<std::string>& renamed() { return renamed_; }
   // Why some files cannot be saved. Empty if all can.
   [[nodiscard]] std::string Trouble() const { return troubles_.empty() ? "" : troubles_.begin()->second; }
@@ -131,7 +144,8 @@ class Tracker {
   // A directory that holds a virtual environment.
   struct Venv {
     bool is_conda = false;
-    // Without other files, not even the directory is kept.
+    // Whether the directory also has files that are not the environment's. If not, the directory itself is
+    // not saved either.
     bool has_other_files = false;
   };
 
@@ -152,7 +166,7 @@ class Tracker {
   std::map<std::string, Venv> venvs_;
   std::set<std::string> polled_;
   std::set<std::string> logs_;
-  // Their `path` is empty.
+  // By path. The values' own `path` fields are empty.
   std::map<std::string, pb::TrackedFile> known_;
   std::set<std::string> saved_;
   std::map<std::string, Activity> activity_;
@@ -164,11 +178,11 @@ class Tracker {
   uint64_t serial_ = 0;
 };
 
-// When a file last changed, on the monotonic clock, and no earlier than `since`.
+// Converts a file's ctime to the monotonic clock. The result is no earlier than `since`.
 Millis ChangeTimeOf(int64_t changed_ns, Millis since);
-// The fields that come from stat.
+// A TrackedFile with only the fields that come from stat.
 pb::TrackedFile StateOf(const struct stat& status);
-// Of a file's blobs or a link's target. Never 0.
+// A hash of a file's blob names or of a link's target. Never 0.
 uint64_t DigestOf(const pb::FileEntry& entry);
 
 }  // namespace muster::saving

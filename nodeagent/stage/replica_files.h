@@ -1,7 +1,6 @@
 // Sets up a replica's workspace and its checkpoint and output directories, and the trackers that watch them.
-//
 // The workspace is built in this order: the snapshot, what the jobs before this one changed, what the setup
-// makes, and what earlier attempts changed. Only the last of those counts as the job's own.
+// makes, and what earlier attempts changed. Only the last layer counts as the job's own.
 #pragma once
 
 #include "nodeagent/saving/tracker.h"
@@ -14,15 +13,17 @@ class ReplicaFiles {
   explicit ReplicaFiles(StageContext& context)
       : context_(context), prepare_(context.prepare()), files_(prepare_.files()) {}
 
-  // Before the container and the setup. It may move the working directory, and find the script in the
-  // snapshot.
+  // Fetches the snapshot, the inherited files, the checkpoint and earlier outputs. Call it before the
+  // container is made and the setup runs. It may set the `work_dir` and `script` of `exec_env`.
   Status Fetch(pb::ExecEnvironment& exec_env);
-  // After the setup. The process must have one thread.
+  // Call this after the setup. Restores what earlier attempts changed in the workspace, and starts to track
+  // the workspace. The process must be single-threaded.
   Status Complete(const pb::ExecEnvironment& exec_env);
-  // In place of both, for a stager that takes over. The trackers then have no baseline.
+  // Replaces Fetch and Complete in a stager that takes over from a dead one. The trackers then have no
+  // baseline.
   void Reopen(const pb::ExecEnvironment& exec_env);
 
-  // The checkpoint has been copied from a shared path, and is not saved yet.
+  // Whether Fetch has copied a checkpoint from a shared path, which the caller must still save.
   [[nodiscard]] bool has_copied_checkpoint() const { return has_copied_checkpoint_; }
   // Null for a replica that has no files to save.
   saving::DirWatcher* watcher() { return watcher_ ? &*watcher_ : nullptr; }
@@ -38,7 +39,7 @@ class ReplicaFiles {
   Result<trees::Entries> Restore(const std::string& tree, const std::string& dir,
                                  const std::string& activity);
   saving::Tracker& AddTracker(saves::Area area, const std::string& root, const std::string& seen);
-  // Null if the job works in a directory that outlasts it.
+  // Adds the workspace's tracker. Returns null if the job works in a directory that outlasts the replica.
   saving::Tracker* TrackWorkspace(const pb::ExecEnvironment& exec_env);
   saving::Tracker* TrackImageDir(const pb::ExecEnvironment& exec_env);
 

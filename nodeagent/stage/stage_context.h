@@ -1,4 +1,5 @@
-// What all of the stager's tasks share.
+// What all of the stager's tasks share: the plan, the connections to the supervisor and the scheduler, the
+// user's cache, and a way to run commands.
 #pragma once
 
 #include "apiclient/transfer.h"
@@ -12,16 +13,16 @@ class StageContext {
   struct Command {
     std::vector<std::string> args;
     Environment environment;
-    // Null: on the host.
+    // The container and working directory to run in. Null: the command runs on the host.
     const pb::ExecEnvironment* exec_env = nullptr;
-    // For progress. Empty: it is quick.
+    // What to show as progress while the command runs. Empty: no progress is shown.
     std::string activity = {};
-    // Turns its output so far into how far it has got.
+    // Optional. Turns the command's output so far into a measure of progress, such as "3 layers begun".
     std::function<std::string(std::string_view)> extent = {};
   };
   struct Outcome {
     int exit_code;
-    // The ends of the two.
+    // The last MiB of stdout and of stderr.
     std::string out;
     std::string err;
   };
@@ -33,32 +34,38 @@ class StageContext {
   [[nodiscard]] const pb::Prepare& prepare() const { return plan().prepare(); }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] std::string CacheDir() const { return Resolve(plan().cache_dir(), prepare().user()); }
-  // 0 for the replica's own stager.
+  // Nonzero if this stager only makes a container for steps. 0 for the replica's own stager.
   [[nodiscard]] uint32_t step_container() const { return plan_.step_container(); }
   client::Client& client() { return client_; }
 
+  // Sends `report` to the supervisor. Exits the stager if the supervisor has gone.
   void Report(const pb::StageReport& report) const;
-  // Waits for the supervisor's next order. The stager ends if the supervisor has.
+  // Blocks until the supervisor's next order. Exits the stager if the supervisor has gone.
   [[nodiscard]] static pb::StageOrder AwaitOrder();
+  // Adds a line to the job's log.
   void Note(const std::string& text) const;
   void ShowProgress(const std::string& activity, const std::string& extent = "",
                     const std::string& output = "") const;
-  // It speaks up once a second, and not at all for what is quick.
+  // A Meter that shows progress at most once a second, and not at all during the first second.
   [[nodiscard]] trees::Meter MeterFor(const std::string& activity) const;
 
-  // The path of an entry of the user's cache, which stays for as long as the stager does.
+  // Returns the path of an entry in the user's cache, and protects the entry from eviction while the stager
+  // lives.
   Result<std::string> HoldCache(const std::string& entry);
-  // While the result is open, no other stager builds that entry.
+  // Locks the cache entry at `path`, so that no other stager builds it while the result is open. Shows
+  // `activity` while it waits for the lock.
   Result<Fd> LockCache(const std::string& path, const std::string& activity) const;
   Result<trees::Entries> ReadTree(const std::string& tree);
-  // An error in `entries` becomes one of `activity`, like any other.
+  // Downloads `entries` into the directory `to`. Any error, including one passed in as `entries`, is returned
+  // as kFailed and prefixed with `activity`.
   Status Fetch(const Result<trees::Entries>& entries, const std::string& to, trees::Purpose purpose,
                const std::string& activity, const std::string& cache_dir = "");
 
-  // With `merged`, all its output is in `err`.
+  // Runs a command to its end. A nonzero exit code is no error. With `merged`, all output is in `err`.
   Result<Outcome> Run(const Command& command, bool merged) const;
-  // An exit code that is not 0 is an error about `what`, and is kept for the report with the last output.
+  // Like Run, but a nonzero exit code is an error that names `what`, and is passed to KeepFailure.
   Status RunToSuccess(const Command& command, const std::string& what);
+  // Remembers a command's exit code and last lines for ReportFailure.
   void KeepFailure(const Outcome& outcome);
   void ReportFailure(const Error& error);
 
@@ -71,7 +78,8 @@ class StageContext {
 };
 
 std::string LastLine(std::string_view output);
-// For when the supervisor has died. Without a cgroup, nobody else could find a container's processes.
+// Kills the stager's descendants and exits, for when the supervisor has gone. Without a cgroup, nobody else
+// could find a container's processes.
 [[noreturn]] void ExitWithDescendants();
 
 }  // namespace muster::stage

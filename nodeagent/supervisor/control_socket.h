@@ -1,4 +1,5 @@
-// The supervisor's end of control.sock. It never blocks, and it works on with no agent there.
+// The supervisor's end of control.sock: takes the agent's orders, and sends it notifications. No call blocks,
+// and all of them work while no agent is connected.
 #pragma once
 
 #include <poll.h>
@@ -16,9 +17,10 @@ class ControlSocket {
   explicit ControlSocket(Fd listener);
 
   void Watch(std::vector<pollfd>& watched) const;
-  // Also takes a new agent's connection in place of the old.
+  // Returns the orders that have arrived. Also accepts a new agent's connection in place of the old one.
   std::vector<pb::SupervisorOrder> TakeOrders();
-  // A bell that cannot be sent now is sent later, once.
+  // Sends kStatusNotification or kOutputNotification. A notification that cannot be sent now is sent later,
+  // with its repeats merged into one.
   void Notify(char notification);
   [[nodiscard]] bool has_agent() const { return agent_.valid(); }
 

@@ -1,5 +1,5 @@
-// How a replica's processes ended, as far as that tells whether they finished the files that they were
-// writing.
+// Records how and when a replica's processes ended, so that the stager can judge whether they finished the
+// files that they were writing.
 #pragma once
 
 #include "proto/supervisor.pb.h"
@@ -8,8 +8,9 @@ namespace muster::supervisor {
 
 class Ending {
  public:
+  // Notes that the replica begins to end, by an order (`was_told`) or by an exit. Only the first call counts.
   void OnStop(bool was_told);
-  // The grace has run out.
+  // Notes that a process was killed, as when the grace period runs out.
   void OnKill();
   void OnExit(const pb::Process& process);
 

@@ -1,4 +1,4 @@
-// The job's user on this node.
+// The Unix user that a job runs as on this node, and file operations on that user's behalf.
 #pragma once
 
 #include <optional>
@@ -10,20 +10,23 @@ namespace muster::supervisor {
 
 class JobUser {
  public:
-  // Looks the user up, gives them their directories and script, and adds what it learns to `plan`.
+  // Looks the user up, and creates the user's directories and the copy of the job's script. Adds the login
+  // variables and the MUSTER_ variables for the cache, scheduler and token to `plan`.
   static Result<JobUser> Create(const ReplicaDir& dir, pb::SupervisorPlan& plan);
 
-  // Null if the supervisor is that user already.
+  // The ids to switch to. Null if the supervisor runs as the job's user already.
   [[nodiscard]] const Rights* rights() const { return rights_ ? &*rights_ : nullptr; }
-  // Writes a file for the user to read, in a directory that only the supervisor can write to.
+  // Writes a file and makes the user its owner. Only the supervisor may be able to write to the file's
+  // directory.
   Status WriteOwned(const std::string& path, std::string_view content, mode_t mode) const;
-  // Whatever `act` opens, it opens with the user's rights.
+  // Runs `act` with the user's effective ids and groups, so that files are opened with the user's rights.
   Status AsUser(const std::function<Status()>& act) const;
 
   Status MakeOwnedDir(const std::string& path) const;
 
  private:
   std::optional<Rights> rights_;
+  // Protects the user's MUSTER_CACHE_DIR from eviction.
   Fd cache_;
 };
 

@@ -1,6 +1,6 @@
-// Gives a replica's own directories the same paths on every node and in every attempt: its workspace is at
-// the path that it was submitted from, and the folder `user` at kSeenUserDir. For processes that takes a
-// mount namespace; Podman does it for a container.
+// Gives a replica's own directories the same paths on every node and in every attempt: the workspace appears
+// at the submit directory's path, and the folder `user` at kSeenUserDir. Plain processes need a mount
+// namespace for that; in a container, Podman makes the mounts.
 #pragma once
 
 #include "nodeagent/contract/mount_point.h"
@@ -10,7 +10,8 @@ namespace muster::supervisor {
 
 class JobView {
  public:
-  // Sets the plan's `seen_` paths. Where no namespace can be had, those are fixed paths on the node itself.
+  // Builds the view, and sets the plan's `seen_workspace` and `seen_user_dir`. If no namespace can be made,
+  // the directories move to a fixed path on the node instead, and notice() says so.
   static Result<JobView> Make(const ReplicaDir& dir, const JobUser& job_user, pb::SupervisorPlan& plan);
 
   // Null if the job's processes need none.
@@ -19,22 +20,23 @@ class JobView {
   }
   // The node's own directory that the workspace covers, or -1.
   [[nodiscard]] int original() const { return original_.get(); }
-  // For the job's log. Usually empty.
+  // A line for the job's log if no namespace could be made. Otherwise empty.
   [[nodiscard]] const std::string& notice() const { return notice_; }
 
-  // Shows parts of the original in the workspace. The paths come from the job's user.
+  // Mounts the requested paths of original() into the workspace: as overlays, or else read-only. The request
+  // comes from the stager, and is not trusted.
   [[nodiscard]] pb::StageOrder::Attached Attach(const ReplicaDir& dir, const JobUser& job_user,
                                                 const pb::StageReport::Attach& request) const;
   // The paths that the job has written beside its workspace, as far as the node can tell them from other
   // files.
   [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;
-  // Once the replica's processes are gone.
+  // Removes the mount point, and moves the folder `user` back. Call it once the replica's processes are gone.
   void Dismantle(const ReplicaDir& dir, const JobUser& job_user);
 
  private:
   Status MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
 
-  // Empty unless the workspace is mounted.
+  // The path that the workspace is mounted at. Empty if it is not mounted.
   std::string workspace_;
   MountPoint point_;
   int64_t made_micros_ = 0;

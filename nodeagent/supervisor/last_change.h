@@ -1,3 +1,4 @@
+// Finds when a directory's entries last changed, without hanging on a dead file server.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +7,8 @@
 
 namespace muster::supervisor {
 
-// The newest time among the entries of a directory, in microseconds. Absent if it has none, or if its file
-// server does not answer within a second.
+// The newest mtime among the entries of `dir`, in microseconds since 1970. Nullopt if `dir` has no entries,
+// or cannot be read within a second.
 std::optional<int64_t> LastChange(const std::string& dir);
 
 }  // namespace muster::supervisor

@@ -35,7 +35,7 @@ Status Run(const std::string& argument) {
   for (int fd = kControlFd; fd <= kControlFd + plan.ports_size(); ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
   Supervisor supervisor(dir, std::move(plan), Fd(kControlFd), std::move(signal_fd));
   supervisor.Run();
-  // Destructors would only copy pages that it shares with the nursery.
+  // Destructors would only copy pages that it shares with the fork server.
   _exit(0);
 }
 

@@ -13,13 +13,14 @@ class MetricsFile {
  public:
   using Clock = std::chrono::steady_clock;
 
-  // Before the process starts: what the file has by then is another run's. Unless `container_pid` is 0, the
-  // path is one in that container.
+  // Construct this before the job's process starts: what the file holds by then is from another run, and is
+  // skipped. Unless `container_pid` is 0, `path` is a path in that container.
   MetricsFile(const JobUser& job_user, uint32_t container_pid, std::string path);
 
-  // What is new, up to a limit. Empty if there is nothing, or no such file.
+  // Returns up to 1 MiB of new content, or "" if there is none. `is_last` says that the process has ended;
+  // only then is a missing file an error.
   Result<std::string> Take(bool is_last);
-  // File servers announce no changes, so it is looked at now and then.
+  // When to call Take next. The file is polled, because file servers announce no changes.
   [[nodiscard]] Clock::time_point next_look() const { return next_look_; }
 
  private:
@@ -30,9 +31,9 @@ class MetricsFile {
   std::string path_;
   uint32_t container_pid_;
   uint64_t offset_ = 0;
-  // What lies before `offset_`. If that changes, the file has been written anew.
+  // The last bytes before `offset_`. If they change, the file has been rewritten.
   std::string tail_;
-  // Of a file that was there at the start, until something is taken.
+  // The mtime, in nanoseconds, of a file that existed at the start. Cleared once content is taken.
   std::optional<int64_t> stale_since_;
   Clock::time_point next_look_;
 };

@@ -1,17 +1,18 @@
-// Mounts in a replica's own namespace. Call these in a child that is inside it. Sources and targets are open
-// files, so that the caller decides with whose rights a path is followed.
+// Makes the mounts of a replica's own namespace. Call these functions in a child process that is inside the
+// namespace. Sources and targets are descriptors, so that the caller decides with whose rights a path is
+// followed.
 #pragma once
 
 #include "common/os/files.h"
 
 namespace muster::supervisor {
 
-// Makes the namespace, within a user namespace unless the caller is root.
+// Moves the caller into a new mount namespace and, unless the caller is root, a new user namespace.
 Status UnshareMounts();
 
-// With all that is mounted below the source.
+// Binds recursively, so that the mounts below `source` appear too.
 Status BindMount(const Fd& source, const Fd& target);
-// For the root of a mount.
+// `mounted` must be the root of a mount.
 Status MakeReadOnly(const Fd& mounted);
 
 // What the job's user may do in a directory.
@@ -20,8 +21,9 @@ struct DirRights {
   bool can_list;
 };
 
-// Covers `dir`, which is at `dir_path`, with a read-only directory that has the same entries and also the
-// directories of `wanted`, a path below it. `staging` is an empty directory.
+// Makes the path `wanted` exist below `dir` without writing to `dir`. Covers `dir`, which is at `dir_path`,
+// with a read-only directory that has the same entries and also the directories of `wanted`. `staging` must
+// be an empty directory.
 Status GraftPath(const Fd& dir, const std::string& dir_path, DirRights rights, const std::string& wanted,
                  const std::string& staging);
 
@@ -29,7 +31,7 @@ Status GraftPath(const Fd& dir, const std::string& dir_path, DirRights rights, c
 // ids, and cannot make a file that another user owns.
 Status OverlayMount(const Fd& lower, const Fd& upper, const Fd& work, const Fd& target);
 
-// After root has taken on a user's effective ids, this gives back what mounting needs.
+// Restores the capabilities that mounting needs, after root has taken on a user's effective ids.
 Status RegainMountRights();
 
 }  // namespace muster::supervisor

@@ -80,7 +80,8 @@ bool Output::OnPoll(std::span<const pollfd> watched) {
 }
 
 void Output::Drain() {
-  // More than the largest pipe holds. Only a stranger that was handed the pipe can write on.
+  // More than the largest pipe holds. Only a process outside the replica that was handed the pipe can write
+  // on.
   constexpr int kMaxFrames = 1024;
 
   for (const Channel channel : {kOut, kError}) {
@@ -98,7 +99,7 @@ bool Output::TakeMetrics(bool is_last) {
     AppendFrames(WallMicros(), *bytes, spooled_, unspooled_, LogChannel::kMetricsFile);
     return !bytes->empty();
   }
-  // Until the end, the job may yet put it right.
+  // A missing or bad metrics file is reported only on the last read, since the job may still mend it.
   if (!is_last) return false;
   Note(bytes.error().message);
   metrics_file_.reset();

@@ -1,3 +1,5 @@
+// Carries one process's stdout, stderr and metrics file to its spool, and copies the first two to the files
+// that the user named, as with --output.
 #pragma once
 
 #include <poll.h>
@@ -14,7 +16,6 @@
 
 namespace muster::supervisor {
 
-// One process's stdout and stderr, on their way to its spool and to the user's own files.
 class Output {
  public:
   using Clock = std::chrono::steady_clock;
@@ -23,28 +24,31 @@ class Output {
   Status Open(const std::string& spool_path, uint64_t quota_bytes);
   // Returns the end of the pipe that the process writes to.
   Result<Fd> AddPipe(Channel channel);
-  // In place of a pipe: the master side of its terminal.
+  // In place of a pipe: reads from the master side of the process's terminal.
   void AddTerminal(Fd terminal) { sources_[kOut].pipe = std::move(terminal); }
-  // The user's own files, to be opened as that user. `locate` turns their names into paths.
+  // Opens the user's output and error files; call it with the user's rights. `locate` turns the files' names
+  // into paths.
   Status OpenCopies(const pb::ProcessLaunch& launch,
                     const std::function<std::string(const std::string&)>& locate);
   void Follow(MetricsFile file) { metrics_file_ = std::move(file); }
-  // A line of Muster's own, for the spool.
+  // Queues the line "muster: TEXT" for the spool.
   void Note(std::string_view text);
-  // For the user's file that has its standard error.
+  // Writes `text` to the user's file that gets the process's stderr, if there is one.
   void AddToCopy(std::string_view text);
 
-  // Adds what to poll. While the spool cannot be written, or output over the quota comes too fast, the
-  // process is left to wait, and `deadline` is brought forward to when to look again.
+  // Appends the descriptors to poll. While the spool cannot be written, or output over the quota comes too
+  // fast, the pipes are not read, so the process has to wait. `deadline` is then brought forward to the next
+  // retry.
   void Watch(std::vector<pollfd>& watched, Clock::time_point& deadline);
-  // Whether the spool grew.
+  // Handles the result of the poll that Watch prepared. Returns whether the spool grew.
   bool OnPoll(std::span<const pollfd> watched);
-  // Takes what its pipes and its metrics file hold now.
+  // Spools what the pipes and the metrics file hold now, for a process that is ending.
   void Drain();
+  // Whether output is waiting to be written to the spool, as on a full disk.
   [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
-  // Ends the last line of the user's file.
+  // Ends an unfinished last line in the user's output file, and closes the user's files.
   void Finish();
-  // With anything stalled, so that its loss shows.
+  // The spool's size in bytes, including stalled output, so that a loss of that output shows.
   [[nodiscard]] uint64_t size() const { return spooled_ + unspooled_.size(); }
 
  private:
@@ -53,7 +57,7 @@ class Output {
     Fd copy;
   };
 
-  // Moves one frame, or tries the stalled one again.
+  // Moves one read of the pipe to the spool, or retries the stalled write. Returns whether the spool grew.
   bool Pump(Channel channel);
   // False if the file has nothing new.
   bool TakeMetrics(bool is_last);

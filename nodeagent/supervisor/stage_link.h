@@ -1,4 +1,5 @@
-// The supervisor's end of a stager, which runs as the job's user: nothing that it says is trusted further.
+// The supervisor's connection to a stager. The stager runs as the job's user, so its reports are trusted no
+// more than that user is.
 #pragma once
 
 #include "nodeagent/contract/spawn.h"
@@ -8,18 +9,19 @@ namespace muster::supervisor {
 
 class StageLink {
  public:
+  // Starts the stager. `original` is JobView::original(), or -1.
   Status Start(const SpawnTarget& target, const pb::StagePlan& plan, int original = -1);
   void Order(const pb::StageOrder& order) const;
-  // It never blocks.
+  // Returns the reports that have arrived. Never blocks.
   std::vector<pb::StageReport> TakeReports();
-  // Call it when a child has been reaped.
+  // Call this for each child that has been reaped.
   void OnExit(pid_t pid) {
     if (pid == pid_) pid_ = 0;
   }
 
-  // 0 unless it lives.
+  // The stager's pid, or 0 if it is not running.
   [[nodiscard]] pid_t pid() const { return pid_; }
-  // -1 once all that it said has been taken.
+  // The socket to poll. -1 before Start, and once the stager has closed it and all reports have been taken.
   [[nodiscard]] int fd() const { return socket_.get(); }
 
  private:

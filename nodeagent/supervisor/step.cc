@@ -184,7 +184,7 @@ const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
     if (process.has_exit_code() || std::cmp_not_equal(process.pid(), pid)) continue;
     process.set_signal(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
     SetEnded(process, WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
-    // At once, while the number of its session cannot be a stranger's.
+    // At once, while its session id cannot have been reused by an unrelated process.
     if (start_.kind() == pb::Step::SRUN && !AnyRunning())
       KillMarked(Format("{}={}", kMarkVariable, Mark()), {pid});
     return &process;
@@ -214,7 +214,7 @@ void Step::Obey(const pb::Steps::Wanted& wanted) {
     stop_time_ = std::min(stop_time_, Clock::now() + std::chrono::seconds(wanted.stop_after_s()));
 }
 
-// A child that has not been reaped keeps its number, so the group cannot be a stranger's.
+// A child that has not been reaped keeps its pid, so no unrelated process can have that group id.
 void Step::Signal(int number, bool whole_groups) const {
   for (const pb::Process& process : status_.processes()) {
     const auto pid = static_cast<pid_t>(process.pid());

@@ -1,3 +1,4 @@
+// Launches, watches and stops the processes of one step in one replica. Step 0 is the job's own command.
 #pragma once
 
 #include <algorithm>
@@ -21,11 +22,11 @@ struct StepContext {
   const JobView& view;
 };
 
-// For a status: one short line.
+// Makes a text or an error into one printable line that is short enough for a ReplicaStatus.
 std::string Brief(std::string_view text);
 std::string Brief(const Error& error);
 
-// One step's processes in this replica. Step 0 is closed by the supervisor; the others end by themselves.
+// The supervisor closes step 0. Any other step closes itself in Advance, once its processes have ended.
 class Step {
  public:
   using Clock = std::chrono::steady_clock;
@@ -33,29 +34,33 @@ class Step {
 
   Step(const StepContext& context, pb::Start start);
 
+  // Starts the processes. A process that cannot start is recorded as ended, with its error.
   void Launch(pb::ExecEnvironment exec_env);
-  // In place of Launch.
+  // In place of Launch: ends the step with `error`.
   void Fail(const Error& error);
 
   void Watch(std::vector<pollfd>& watched, Clock::time_point& deadline);
-  // Whether a spool grew.
+  // Handles the result of the poll that Watch prepared. Returns whether a spool grew.
   bool OnPoll(std::span<const pollfd> watched);
-  // Null unless the process is one of its own.
+  // Records the exit of a reaped child. Returns its process, or null if `pid` is not of this step.
   const pb::Process* OnExit(pid_t pid, int wait_status);
-  // Acts on its deadlines and exits. Whether its status has changed.
+  // Acts on the step's deadlines and exits. Returns whether its status has changed.
   bool Advance();
 
+  // Sends the signals of `wanted` that have not been sent yet, and schedules its stop.
   void Obey(const pb::Steps::Wanted& wanted);
   void Signal(int number, bool whole_groups = true) const;
-  // TERM now. KILL follows after the grace, except for step 0.
+  // Sends SIGTERM now, if `with_term`. SIGKILL follows after the grace period, except in step 0, which the
+  // supervisor kills.
   void Stop(bool with_term = true);
+  // Adds a line to the log of the step's first process.
   void Note(std::string_view text);
   void OnJobTimeLimit();
 
   void Drain();
   [[nodiscard]] bool stalled() const { return std::ranges::any_of(outputs_, &Output::stalled); }
   void FinishCopies();
-  // Its output is final.
+  // Records the final sizes of the spools, and marks the step as ended.
   void Close();
 
   [[nodiscard]] bool AnyRunning() const {
@@ -64,7 +69,7 @@ class Step {
   [[nodiscard]] bool awaits_launch() const { return !status_.ended() && status_.processes().empty(); }
   [[nodiscard]] const pb::Start& start() const { return start_; }
   [[nodiscard]] const pb::StepStatus& status() const { return status_; }
-  // The user's files that get its output.
+  // The paths of the user's files that get a copy of the step's output.
   [[nodiscard]] const std::set<std::string>& copies() const { return copies_; }
   StepIo& step_io() { return step_io_; }
 

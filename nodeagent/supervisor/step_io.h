@@ -1,3 +1,5 @@
+// Buffers what passes between a step and its client without going through a spool: stdin, the terminal's
+// window size, and the stdout of a STREAM step. No call blocks.
 #pragma once
 
 #include <poll.h>
@@ -10,28 +12,28 @@
 
 namespace muster::supervisor {
 
-// What passes between a step and its client unspooled: its input, its window's size and a STREAM's output.
-// It never blocks.
 class StepIo {
  public:
-  // These return the process's end.
+  // AddInput and AddOutput each make a pipe, and return the end that the step's process gets.
   Result<Fd> AddInput();
   Result<Fd> AddOutput();
-  // The master side.
+  // `terminal` is the master side of the process's terminal.
   void AddTerminal(Fd terminal);
 
   void Watch(std::vector<pollfd>& watched) const;
+  // Moves as much input and output as the pipes allow now.
   void Pump();
-  // Empty while there is nothing to say.
+  // Applies `exchange`. Returns nullopt while there is no progress to report; call it again later with the
+  // same exchange.
   std::optional<pb::ExchangeResult> Answer(const pb::Exchange& exchange);
   [[nodiscard]] bool is_terminal() const { return is_terminal_; }
-  // Its client has had all of the output.
+  // Whether the client has received all of the output.
   [[nodiscard]] bool is_drained() const { return !output_.valid() && unread_.empty(); }
 
  private:
   struct Reader {
     Fd fd;
-    // Of `buffer_`.
+    // How many bytes of `buffer_` this reader has been given.
     size_t written = 0;
   };
 

@@ -1,3 +1,5 @@
+// The supervisor's end of tap.sock, the socket for step I/O. Each connection brings one StepIoOrder, and
+// stays open until the order has an answer or the agent hangs up.
 #pragma once
 
 #include <poll.h>
@@ -11,12 +13,12 @@
 
 namespace muster::supervisor {
 
-// The supervisor's end of tap.sock. It holds each order until it has an answer, or the agent hangs up.
 class StepIoSocket {
  public:
+  // Returns nullopt to hold the order, which the next Serve then offers again.
   using Answer = std::function<std::optional<pb::ExchangeResult>(const pb::StepIoOrder&)>;
 
-  // Does nothing if it listens already.
+  // Does nothing if the socket is listening already.
   Status Listen(const std::string& path);
   void Watch(std::vector<pollfd>& watched) const;
   void Serve(const Answer& answer);
@@ -27,7 +29,7 @@ class StepIoSocket {
     std::optional<pb::StepIoOrder> order = {};
   };
 
-  // Whether it is done with.
+  // Returns whether the connection is finished and can be closed.
   static bool Serve(Caller& caller, const Answer& answer);
 
   Fd listener_;

@@ -1,3 +1,4 @@
+// All of a replica's steps, and the containers that they ask for. Each step starts at most once.
 #pragma once
 
 #include <map>
@@ -9,38 +10,38 @@
 
 namespace muster::supervisor {
 
-// All of a replica's steps. Each starts at most once.
 class Steps {
  public:
   explicit Steps(StepContext context) : context_(context) {}
 
-  // Step 0, before any other.
+  // Launches step 0. Call it before any other step starts.
   Status Launch(const pb::Start& start);
-  // Null before that.
+  // Step 0, or null before Launch.
   Step* command() { return steps_.empty() ? nullptr : &steps_.begin()->second; }
-  // Starts, stops, signals and forgets, as the file `steps` says.
+  // Starts, stops, signals and forgets steps, as the file `steps` in the replica's directory says.
   void Reconcile();
 
   void Watch(std::vector<pollfd>& watched, Step::Clock::time_point& deadline);
-  // Whether a spool grew.
+  // Handles the result of the poll that Watch prepared. Returns whether a spool grew.
   bool OnPoll(std::span<const pollfd> watched);
-  // Null unless the process is a step's.
+  // Records the exit of a reaped child. Returns its process, or null if `pid` is of no step.
   const pb::Process* OnExit(pid_t pid, int wait_status);
-  // Whether the status has changed since this was last called.
+  // Serves step I/O and advances every step. Returns whether the status has changed since the last call.
   bool Advance();
 
   void Signal(int number, pb::Audience::Value audience);
-  // No more start after this. Returns the process groups that it has sent TERM.
+  // Stops all steps, and lets no more start. Returns the process groups that were still running.
   std::set<pid_t> Stop(bool with_term = true);
   [[nodiscard]] bool AnyRunning() const;
-  // It has steps after step 0 that have not ended.
+  // Whether any step other than step 0 has not ended.
   [[nodiscard]] bool AnyOthers() const;
   void ForEach(void (Step::*act)());
   [[nodiscard]] bool stalled() const;
+  // Writes the steps' processes and states into `status`.
   void Describe(pb::ReplicaStatus& status) const;
 
  private:
-  // One that steps name. It lasts as long as the replica, so the next step finds it ready.
+  // A container that a step has asked for. It lasts as long as the replica, so later steps find it ready.
   struct Container {
     StageLink stager;
     std::optional<pb::ExecEnvironment> exec_env;
@@ -55,7 +56,7 @@ class Steps {
   StepContext context_;
   std::map<uint32_t, Step> steps_;
   std::set<uint32_t> seen_;
-  // By the bytes of its spec.
+  // Keyed by the serialized pb::Container.
   std::map<std::string, Container> containers_;
   uint32_t containers_made_ = 0;
   StepIoSocket step_io_socket_;

@@ -1,5 +1,6 @@
-// The parent of one replica's processes. It needs neither agent nor scheduler to see them through: it
-// spools their output, enforces the time limit, records their exits and outlives every descendant.
+// The parent of one replica's processes. The supervisor spools their output, enforces the time limit, records
+// their exits and outlives every descendant, even while the agent and the scheduler are down. It runs one
+// poll loop on one thread.
 #pragma once
 
 #include <chrono>
@@ -28,7 +29,7 @@ class Supervisor {
         cgroups_(plan_.confinement(), BaseName(dir_.path())),
         steps_({dir_, plan_, job_user_, cgroups_, exec_env_, view_}) {}
 
-  // Until the replica has ended and that is safely recorded.
+  // Returns once the replica has ended and its final status is recorded.
   void Run();
 
  private:
@@ -51,8 +52,10 @@ class Supervisor {
   // A warning's signal takes the place of TERM.
   void Stop(Millis grace, const pb::Warning& warning = {});
 
-  // False once there is no child, and so no descendant.
+  // Reaps the children that have exited. Returns false once there is no child, and so no descendant.
   bool Reap();
+  // Ends the remaining steps and stray processes after step 0 has exited, and kills all once the grace period
+  // is over.
   void ClearAway();
 
   void SaveFiles();
@@ -60,9 +63,10 @@ class Supervisor {
   void NoteUsage();
   void Conclude();
   void Fail(const Error& error);
+  // Writes the status file, and notifies the agent.
   void Publish();
 
-  // Of step 0.
+  // Whether a process of step 0 still runs.
   [[nodiscard]] bool AnyRunning() { return steps_.command() != nullptr && steps_.command()->AnyRunning(); }
   [[nodiscard]] Millis Grace() const { return std::chrono::seconds(plan_.prepare().grace_s()); }
 
@@ -75,7 +79,7 @@ class Supervisor {
   JobView view_;
   StageLink stager_;
   int stagers_replaced_ = 0;
-  // For the job's log, until that is open.
+  // Lines for the job's log, held until step 0 has been launched.
   std::vector<std::string> early_notes_;
   Ending ending_;
   pb::ExecEnvironment exec_env_;
@@ -86,20 +90,20 @@ class Supervisor {
 
   Clock::time_point time_limit_ = kNever;
   Clock::time_point kill_time_ = kNever;
-  // Process groups that have had their TERM.
+  // The process groups that have been told to stop already, and get no second SIGTERM.
   std::set<pid_t> warned_groups_;
   uint64_t last_signal_ = 0;
-  // By a signal, not by the scheduler.
+  // The supervisor itself has received SIGTERM or SIGINT, as opposed to an order from the scheduler.
   bool told_to_stop_ = false;
   bool stopping_ = false;
   bool without_saving_ = false;
   bool leftovers_warned_ = false;
   bool steps_stopped_ = false;
-  // Since `busy` was last looked at.
+  // A child has been reaped since ReplicaStatus.busy was last updated.
   bool any_exit_ = false;
   bool changed_ = false;
   bool over_ = false;
-  // The stager has said what it was last asked for.
+  // The stager has reported the outcome of its current task: preparing, or the final save.
   bool staged_ = false;
 };
 

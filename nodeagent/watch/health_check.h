@@ -1,4 +1,5 @@
-// Runs the site's check of this node, from time to time and after a job has failed here.
+// Runs the administrator's health check of this node, periodically and after a job has failed here. The
+// command runs on another thread; calls and the callback are on the event loop's thread.
 #pragma once
 
 #include <optional>
@@ -11,20 +12,21 @@ namespace muster::agent {
 class HealthCheck {
  public:
   struct Setup {
-    // Empty: there is none, and the node always passes.
+    // A shell command. If empty, the node always passes.
     std::string command;
     Millis interval;
     Millis timeout;
     std::string node;
   };
 
-  // It must live until the process ends.
+  // `on_change` is called when a run changes failure(). The object must live until the process ends.
   HealthCheck(net::EventLoop& loop, Setup setup, net::Task on_change)
       : loop_(loop), setup_(std::move(setup)), on_change_(std::move(on_change)), timer_(loop) {}
 
   void Start();
+  // Brings the next run forward, to at most 5 seconds after the end of the last.
   void RunSoon();
-  // Empty if the last one passed. Absent until there has been one.
+  // Why the last run failed; empty if it passed. Absent until the first run has ended.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
  private:

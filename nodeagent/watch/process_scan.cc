@@ -42,7 +42,7 @@ uint64_t NumberIn(std::string_view text, const std::string& key, char end) {
 const std::map<pid_t, ProcessScan::Family>& ProcessScan::Count(const std::set<pid_t>& supervisors) {
   std::erase_if(families_, [&](const auto& entry) { return !supervisors.contains(entry.first); });
   for (const pid_t supervisor : supervisors) {
-    // Its processes may have been taken for strangers.
+    // An earlier scan may have classified a new supervisor's processes as belonging to no replica.
     if (families_.try_emplace(supervisor).second)
       std::erase_if(processes_, [&](const auto& entry) {
         return entry.second.supervisor == 0 && entry.first >= supervisor;

@@ -1,3 +1,4 @@
+// Runs a program and collects its output.
 #pragma once
 
 #include <optional>
@@ -10,9 +11,9 @@
 namespace muster::agent {
 
 struct Captured {
-  // Absent if it was killed for taking too long.
+  // Absent if the program was killed at the timeout.
   std::optional<int> exit_code;
-  // The end of both its streams.
+  // The end of the program's stdout and stderr, merged.
   std::string output;
 };
 

@@ -1,4 +1,4 @@
-// Where a process's main thread is. These may block.
+// Finds out what a process's main thread is doing. Both functions may block.
 #pragma once
 
 #include <sys/types.h>
@@ -7,9 +7,10 @@
 
 namespace muster::agent {
 
-// Python's frames if `py_spy` is the path of that program and it can read them, else what the kernel tells.
+// Returns the Python frames, if `py_spy` is the path of py-spy and it can read them. Otherwise returns the
+// state and wait channel that the kernel reports.
 pb::Stack TakeStack(pid_t pid, const std::string& py_spy);
-// For another thread, as a rank does in a collective.
+// Whether the main thread waits on a futex, as a rank does during a collective operation.
 bool IsWaiting(pid_t pid);
 
 }  // namespace muster::agent

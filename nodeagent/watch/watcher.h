@@ -1,5 +1,5 @@
-// Measures whether the node's replicas move, and takes their stacks. Calls and callbacks are on the event
-// loop.
+// Samples the activity of the node's replicas (CPU time, I/O, output), and takes stack dumps of their
+// workers. Calls and callbacks are on the event loop's thread.
 #pragma once
 
 #include "nodeagent/launch/replicas.h"
@@ -9,13 +9,15 @@ namespace muster::agent {
 
 class Watcher {
  public:
-  // It must live until the process ends. `py_spy` is as in the configuration.
+  // `py_spy` is as in Config. The Watcher must live until the process ends.
   Watcher(net::EventLoop& loop, const Replicas& replicas, std::string py_spy)
       : loop_(loop), replicas_(replicas), py_spy_(std::move(py_spy)), glances_(loop) {}
 
-  // Renews the pulses in the background, at most once a second.
+  // Refreshes activity_samples() in the background, at most once a second.
   void Measure();
   [[nodiscard]] const std::vector<pb::ActivitySample>& activity_samples() const { return activity_samples_; }
+  // Takes the stacks and probes the peers that `order` asks for, on another thread. `done` is never called if
+  // too many earlier inspections are still running.
   void Inspect(const pb::Inspect& order, std::function<void(pb::Inspection)> done);
 
  private:
@@ -24,6 +26,7 @@ class Watcher {
     pid_t supervisor;
     supervisor::ReplicaDir dir;
   };
+  // How often a worker's main thread was sampled, and how often IsWaiting was true then.
   struct Tally {
     uint64_t looks = 0;
     uint64_t waits = 0;
@@ -37,14 +40,14 @@ class Watcher {
   const Replicas& replicas_;
   const std::string py_spy_;
   std::vector<pb::ActivitySample> activity_samples_;
-  // The supervisors at the last look.
+  // The supervisors that were running at the last Measure.
   std::set<pid_t> seen_;
   Millis measured_at_{};
   bool measuring_ = false;
   bool glancing_ = false;
   int inspections_ = 0;
   net::Timer glances_;
-  // These two are the worker's.
+  // `scan_` and `tallies_` are used only on the thread of `worker_`.
   ProcessScan scan_;
   std::map<pid_t, Tally> tallies_;
   net::Worker worker_{loop_};

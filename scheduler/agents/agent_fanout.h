@@ -1,4 +1,4 @@
-// Questions to many agents that await their answers, by serial number.
+// Tracks requests that were sent to many agents at once, until all have answered or the time is up.
 #pragma once
 
 #include <map>
@@ -8,7 +8,8 @@
 
 namespace muster::server {
 
-// A Round has `awaited`, which is empty once all have answered, and `Finish()`, which is called once.
+// Each Round is one such request, identified by a serial number. `Round` must have `awaited`, the set or map
+// of nodes that have yet to answer, and `Finish()`, which is called once.
 template <typename Round>
 class AgentFanout {
  public:
@@ -21,13 +22,15 @@ class AgentFanout {
 
   uint64_t NewSerial() { return ++last_serial_; }
 
+  // Keeps `round` until all of its nodes have answered or `patience` has passed. Never finishes it in this
+  // call.
   void Await(uint64_t serial, Round round, Millis patience) {
     auto deadline = std::make_unique<net::Timer>(loop_);
     deadline->Start(round.awaited.empty() ? Millis(0) : patience, [this, serial] { Finish(serial); });
     open_.emplace(serial, Entry{std::move(round), std::move(deadline)});
   }
 
-  // Calls `take` with the round, if that awaits this node.
+  // Calls `take` with the round, if the round is still waiting for `node`. Ignores any other answer.
   template <typename Take>
   void OnAnswer(uint64_t serial, const std::string& node, Take take) {
     const auto found = open_.find(serial);
@@ -45,7 +48,7 @@ class AgentFanout {
 
   net::Executor& loop_;
   std::map<uint64_t, Entry> open_;
-  // A late answer to an earlier scheduler must not match.
+  // Starts at random, so that a late answer meant for an earlier scheduler process does not match.
   uint64_t last_serial_ = loop_.NewSeed() >> 16;
 };
 

@@ -1,4 +1,5 @@
-// The agents' control connections: their messages go into the core, and the core's go out to them.
+// The agents' control connections. Passes the agents' messages to the core, and the core's messages to the
+// agents once their batch is committed.
 #pragma once
 
 #include <map>
@@ -12,14 +13,16 @@ class Agents {
  public:
   Agents(net::Executor& loop, Engine& engine, const Authority& authority, const Access& access);
 
-  // It replaces the node's older connection once its Hello is accepted.
+  // Takes a new control connection. It replaces the node's older connection once its Hello is accepted.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
-  // For messages that are not the core's. An error says why the node is not connected.
+  // Sends a message that does not come from the core, at once. An error says why the node is not connected.
   Status Tell(const std::string& node, pb::SchedulerMessage message);
+  // Sets the receiver of the agents' answers to `muster doctor`.
   void OnExamResult(std::function<void(const std::string& node, pb::ExamResult)> take) {
     take_result_ = std::move(take);
   }
 
+  // Sets the receiver of the agents' stack dumps and link checks.
   void OnInspection(std::function<void(const std::string& node, pb::Inspection)> take) {
     take_inspection_ = std::move(take);
   }
@@ -32,6 +35,7 @@ class Agents {
   void Drop(const Link& link);
   void Deliver(const core::Effects& effects);
   void Pump(Link& link);
+  // The Complete overloads add what the core leaves out of a message, such as the payload and secrets.
   void Complete(const std::string& node, pb::Welcome& welcome);
   Status Complete(pb::Prepare& prepare) const;
   Status Complete(pb::Steps& steps) const;
@@ -46,7 +50,8 @@ class Agents {
   std::function<void(const std::string&, pb::ExamResult)> take_result_ = [](const auto&, const auto&) {};
   std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
   uint64_t last_serial_ = 0;
-  // For a node to open its other connections.
+  // The last time slot given to a node for opening its other connections. Slots spread out the TLS
+  // handshakes.
   Millis last_turn_{};
 };
 

@@ -13,7 +13,7 @@ class DoctorProbes {
 
   DoctorProbes(net::Executor& loop, const Engine& engine, Agents& agents, const Config& config);
 
-  // Unless it returns an error, it calls `done` once: when all have answered, or after ten seconds.
+  // Unless this returns an error, it calls `done` once: when all nodes have answered, or after ten seconds.
   Status Start(const pb::ExamineNodesRequest& request, Done done);
 
  private:

@@ -1,4 +1,5 @@
-// The agents' log connections. Chunks that arrive while others are being synced share the next sync.
+// Receives jobs' output over the agents' log connections, and acknowledges each chunk once it is on disk.
+// Chunks that arrive while others are being synced share the next sync.
 #pragma once
 
 #include <map>
@@ -15,7 +16,7 @@ class LogIntake {
   LogIntake(net::Executor& loop, Engine& engine, JobFiles& files, OnStored on_stored)
       : engine_(engine), files_(files), on_stored_(std::move(on_stored)), pause_(loop) {}
 
-  // It replaces the node's older connection.
+  // Takes a node's new log connection, and closes its older one.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
 
  private:

@@ -1,4 +1,5 @@
-// Asks a running job's nodes for its stacks, and whether they reach each other.
+// Asks a running job's nodes for the stacks of the job's processes, and whether the nodes can reach each
+// other.
 #pragma once
 
 #include "scheduler/agents/agent_fanout.h"
@@ -12,8 +13,8 @@ class StackCollector {
 
   StackCollector(net::Executor& loop, const Engine& engine, Agents& agents);
 
-  // Unless it returns an error, it calls `done` once, within 20 seconds. Callers for one attempt share a
-  // round.
+  // Unless this returns an error, it calls `done` once, within 20 seconds. Concurrent calls for the same
+  // attempt share one request to the nodes. kConflict if too many are under way.
   Status Start(const pb::JobRecord& job, Done done);
 
  private:

@@ -1,3 +1,6 @@
+// The agents' connections for steps' stdin, terminal size and raw streams. Also stops an attended step once
+// its client has been silent for `attend_timeout`. Nothing here is stored: a client repeats what is not
+// answered.
 #pragma once
 
 #include <functional>
@@ -11,26 +14,25 @@
 
 namespace muster::server {
 
-// The agents' connections for steps' input and streams. It also stops the attended steps whose clients have
-// gone. Nothing here is stored: a client repeats what is not answered.
 class StepIoLinks {
  public:
   using Done = std::function<void(pb::ExchangeResult)>;
 
   StepIoLinks(net::Executor& loop, Engine& engine, Millis attend_timeout);
 
-  // It replaces the node's older connection.
+  // Takes a node's new step I/O connection, and closes its older one.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
-  // With all parts of a step of the job's newest attempt. Calls back once, with what holds for them all.
+  // Sends `exchange` to every unfinished part of `step`, which belongs to the job's newest attempt. Calls
+  // `done` once, with the parts' combined result; `delivered` is set only if every part confirmed it.
   void Exchange(const pb::JobRecord& job, const pb::Step& step, const pb::Exchange& exchange, Done done);
-  // The step's client is still there.
+  // Records that the step's client is still there.
   void Attend(uint64_t job, uint32_t step) { seen_[{job, step}] = loop_.Now(); }
   [[nodiscard]] Millis attend_timeout() const { return attend_timeout_; }
 
  private:
   struct Pending {
     Done done;
-    // Those that have yet to answer.
+    // The nodes that have yet to answer, once per part.
     std::multiset<std::string> nodes = {};
     pb::ExchangeResult result = {};
     std::unique_ptr<net::Timer> deadline = {};

@@ -1,4 +1,5 @@
-// The agents' connections for outputs that stayed on their nodes: reading them, and having them deleted.
+// The agents' connections for output files that were not uploaded and stayed on their nodes. Reads such
+// files, and has them deleted when their job is removed.
 #pragma once
 
 #include <map>
@@ -16,18 +17,19 @@ class UnsentFiles {
 
   UnsentFiles(net::Executor& loop, Engine& engine);
 
-  // It replaces the node's older connection.
+  // Takes a node's new connection for files, and closes its older one.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
-  // Calls back once, unless it returns an error. A `patient` caller is told to try again until the node is
-  // down.
+  // Reads part of a file from a node. Unless this returns an error, it calls `done` once. If the node does
+  // not answer, a `patient` caller gets kUnavailable, meaning "try again", until the node is declared down.
   Status Read(const std::string& user, const pb::ReadKeptFileRequest& request, bool patient, Done done);
-  // Adds the directories that the job's record lacks, such as those of a node that was lost and has returned.
+  // Adds to `job` the directories on nodes that its record lacks, such as those of a lost node that has
+  // returned.
   void Annotate(pb::Job& job) const;
 
  private:
   struct NodeLink {
     std::weak_ptr<net::Channel> channel;
-    // The directories that it has of each.
+    // By job id: the directories that the node keeps for the job.
     std::map<uint64_t, std::set<std::string>> jobs = {};
   };
   struct Pending {

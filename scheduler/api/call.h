@@ -1,5 +1,5 @@
-// What all methods of the API have in common. A method calls its `reply` once, at once or later, unless it
-// returns an error, which is then the reply. proto/ has the requests and responses.
+// What all methods of the API have in common. A method either returns an error, which becomes the reply, or
+// calls its `reply` once, at once or later. proto/ defines the requests and responses.
 #pragma once
 
 #include "common/base/format.h"
@@ -19,13 +19,14 @@ struct Call {
 template <typename Response>
 using Reply = std::function<void(Result<Response>)>;
 
+// The function type of an API method. `Method<S, Request, Response> Name;` declares the function Name.
 template <typename Services, typename Request, typename Response>
 using Method = Status(const Call<Services>&, const Request&, const Reply<Response>&);
 
-// Where the scheduler listens. They are empty until it does.
+// Where the scheduler listens. Both URLs are empty until it has started to listen.
 struct Urls {
   std::string api;
-  // The same, with an address that other hosts can reach.
+  // Like `api`, but with this host's own address in place of a wildcard, so that other hosts can use it.
   std::string console;
 };
 
@@ -35,7 +36,7 @@ Result<pb::JobRecord> FindJob(const Call<Services>& call, const std::string& ref
   return FindJob(call.services.engine.store(), call.caller.user, reference);
 }
 
-// The same, but refuses all but the job's owner and administrators.
+// Like FindJob, but returns kDenied unless the caller is the job's owner or an administrator.
 template <typename Services>
 Result<pb::JobRecord> EnterJob(const Call<Services>& call, const std::string& reference) {
   auto job = FindJob(call, reference);
@@ -51,6 +52,7 @@ Status ApplyOnce(const Call<Services>& call, const std::string& key, const googl
   return ApplyOnce(call.services.engine, call.caller.user, key, request, apply, std::move(answer));
 }
 
+// Sends `response` once the open batch is on disk. If `response` is an error, returns that at once instead.
 template <typename Response, typename Services>
 Status ReplyAfterCommit(const Call<Services>& call, Result<Response> response, const Reply<Response>& reply) {
   MUSTER_TRY(response);

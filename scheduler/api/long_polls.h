@@ -1,4 +1,4 @@
-// Requests that are held until there is news.
+// Long polls: API requests that are held until there is an event or new output, or until they time out.
 #pragma once
 
 #include <map>
@@ -13,22 +13,23 @@ class LongPolls {
   static constexpr Millis kLongestWait = std::chrono::seconds(60);
 
   struct Interest {
-    // With none, all events.
+    // Job ids as users see them, or topics from StepTopic and ExperimentTopic. Empty means all events.
     std::vector<std::string> jobs;
   };
-  // Gets one batch's events of interest: none if output arrived or the time is up.
+  // Receives the matching events of one batch. The list is empty if a topic woke the poll or the time is up.
   using Wake = std::function<void(std::vector<pb::Event>)>;
 
   LongPolls(net::Executor& loop, Engine& engine);
 
-  // Calls `wake` once.
+  // Calls `wake` once, at the latest after `timeout` or kLongestWait, whichever is shorter.
   void Add(Interest interest, Millis timeout, Wake wake);
+  // Wakes the polls for the step's topic, because more of its output has been stored.
   void OnOutput(uint64_t job, uint32_t step);
-  // In place of a job, for the output of one of its steps and, after step 0, for that step's end.
+  // The topic for new output of a step and, for a step other than step 0, for the step's end.
   static std::string StepTopic(uint64_t job, uint32_t step) {
     return std::to_string(job) + "." + std::to_string(step);
   }
-  // For an experiment's end.
+  // The topic for an experiment's end.
   static std::string ExperimentTopic(uint64_t id) { return "experiment " + std::to_string(id); }
 
  private:
@@ -45,7 +46,7 @@ class LongPolls {
   net::Executor& loop_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, Poll> polls_;
-  // Job and waiter. The empty job stands for all.
+  // Pairs of (job or topic, poll id). The empty string stands for all events.
   std::set<std::pair<std::string, uint64_t>> index_;
 };
 

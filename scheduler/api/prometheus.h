@@ -1,10 +1,10 @@
+// The cluster's figures, in Prometheus's text format.
 #pragma once
 
 #include "scheduler/api/console_api.h"
 
 namespace muster::server {
 
-// The cluster's figures, in Prometheus's text format.
 net::HttpResponse PrometheusText(const Committed& committed, const ConsoleServices& services);
 
 }  // namespace muster::server

@@ -1,4 +1,5 @@
-// From HTTP to the API's methods and the agents' connections, and back.
+// Routes HTTP requests to the API's methods, after checking the caller's rights, and hands the agents'
+// connections to the parts that serve them.
 #pragma once
 
 #include "scheduler/agents/agents.h"

@@ -1,4 +1,4 @@
-// The methods for reading job specs for the SDK, and listing runtimes.
+// The methods that parse job specs on behalf of the SDK, and list the runtimes.
 #pragma once
 
 #include "proto/api.pb.h"

@@ -106,7 +106,7 @@ Result<pb::Experiment> ViewWithTrials(const Committed& committed, const Experime
   const pb::Search& search = record->spec().tune();
   std::ranges::sort(
       trials, [&](const auto& one, const auto& other) { return tuning::RanksAbove(search, one, other); });
-  // The unfinished may have half of the room.
+  // Unfinished trials may take half of `count`, and more if too few have finished.
   uint32_t unfinished_room = std::min(
       record->counts().unfinished(),
       std::max(count / 2, count - std::min(count, record->counts().total() - record->counts().unfinished())));

@@ -1,4 +1,4 @@
-// Who calls, and with what rights.
+// Authentication: finds out who makes an API call, and with what rights.
 #pragma once
 
 #include <map>
@@ -10,28 +10,30 @@
 namespace muster::server {
 
 struct Caller {
+  // How the caller's identity was established.
   enum class Proof {
-    kKernel,   // On the scheduler's socket.
-    kVouched,  // By a submit host's agent.
+    kKernel,   // By the peer credentials of the scheduler's Unix socket.
+    kVouched,  // The agent of a submit host vouches for the user.
     kToken,
     kJobToken,
     kJoinToken,
     kSignInCode,
-    kNode,  // `user` is then the node's name.
+    kNode,  // By a node's certificate. `user` is then the node's name.
   };
 
   Proof proof = Proof::kToken;
   std::string user;
   bool admin = false;
-  // With kJobToken.
+  // The job and attempt that the token belongs to. Set only with kJobToken.
   uint64_t job = 0;
   std::string attempt_uid = {};
-  // The hash of its token or, with kSignInCode, of the token that asked for the code, if one did.
+  // The hash of the caller's token or, with kSignInCode, of the token that asked for the code, if any.
   std::string token_sha256 = {};
+  // The token belongs to a web console session.
   bool is_session = false;
   std::string code_sha256 = {};
 
-  // Whether it may see the environment, logs and files of this user's job, and change it.
+  // Whether the caller may change the jobs of `owner`, and see their environment, logs and files.
   [[nodiscard]] bool MayEnter(const std::string& owner) const { return admin || user == owner; }
 };
 
@@ -41,19 +43,20 @@ class Access {
 
   Access(net::Executor& loop, Engine& engine, const Authority& authority, AccessRules rules);
 
-  // Empty for one on the socket whose name has yet to be looked up.
+  // Identifies the caller without blocking. Absent for a peer on the Unix socket whose user name has yet to
+  // be looked up; Identify does that.
   [[nodiscard]] Result<std::optional<Caller>> IdentifyAtOnce(const net::Peer& peer,
                                                              const std::string& authorization) const;
-  // Calls back once, at once or later.
+  // Calls `done` once: at once, or after a worker thread has looked up the user's name and groups.
   void Identify(const net::Peer& peer, const std::string& authorization, Done done);
 
-  // A code that stands for the caller once, for a few minutes. A restart forgets it.
+  // Returns a single-use sign-in code that stands for `caller` for five minutes. A restart forgets all codes.
   std::string IssueCode(Caller caller);
   void SpendCode(const Caller& caller) { codes_.erase(caller.code_sha256); }
 
   void SetAdmins(std::vector<std::string> admins);
   [[nodiscard]] bool IsSubmitHost(const std::string& node) const;
-  // Whom the scheduler runs as.
+  // The Unix account that the scheduler runs as.
   [[nodiscard]] const Account& owner() const { return owner_; }
 
  private:
@@ -73,7 +76,7 @@ class Access {
   AccessRules rules_;
   const Account owner_;
   std::map<uid_t, Known> known_;
-  // By hash.
+  // Sign-in codes, by hash.
   std::map<std::string, Known> codes_;
   std::map<uid_t, std::vector<Done>> waiting_;
   net::Worker worker_{loop_};

@@ -1,4 +1,4 @@
-// What the cluster's key vouches for: the scheduler, nodes and jobs.
+// The cluster's certificate authority: certificates for the scheduler and the nodes, and tokens for jobs.
 #pragma once
 
 #include <map>
@@ -17,14 +17,16 @@ class Authority {
  public:
   Authority(Engine& engine, net::Credential credential, Millis node_lifetime);
 
-  // The node's name.
+  // The name of the node whose certificate `peer` presents. Fails if there is no certificate, or the node has
+  // been removed from the cluster.
   [[nodiscard]] Result<std::string> IdentifyNode(const net::Peer& peer) const;
-  // It stages a record: reply after the commit.
+  // Issues a node's certificate. kConflict if another key has that node name. This may stage a record, so
+  // reply only after the commit.
   Result<pb::JoinNodeResponse> JoinNode(const pb::JoinNodeRequest& request);
 
   [[nodiscard]] const std::string& certificate() const { return credential_.certificate; }
   [[nodiscard]] std::string MakeToken() const { return net::MakeToken(fingerprint_); }
-  // Derived, so that it need not be stored.
+  // The token of one attempt of a job. It is derived from the cluster's key, so it need not be stored.
   [[nodiscard]] std::string JobToken(uint64_t job, const std::string& attempt_uid) const;
 
  private:
@@ -34,7 +36,8 @@ class Authority {
   net::Credential credential_;
   std::string fingerprint_;
   Millis node_lifetime_;
-  // Names claimed in this batch, which the store does not have yet, and their keys.
+  // From node name to key fingerprint, for the nodes that joined in the open batch and are not in the store
+  // yet.
   std::map<std::string, std::string> claims_;
 };
 

@@ -1,4 +1,4 @@
-// Issues users' and nodes' tokens, and clears away the dead ones. The store has only a token's hash.
+// Issues user tokens and join tokens, and deletes old ones. The store has only a token's hash.
 #pragma once
 
 #include "scheduler/auth/authority.h"
@@ -8,7 +8,7 @@ namespace muster::server {
 // How many digits of its hash name a token in listings.
 inline constexpr size_t kTokenIdDigits = 12;
 
-// Without the secret.
+// The token as the API shows it, without its secret.
 pb::Token TokenView(const pb::TokenRecord& record, int64_t now_micros);
 // Stages `token` with a new secret, and returns its view with that secret. Reply only after the commit.
 Result<pb::Token> IssueToken(Engine& engine, const Authority& authority, pb::TokenRecord token,

@@ -1,5 +1,6 @@
-// Users' blobs, as files: DIR/OWNER/NAME has the zstd frame. Owners share nothing, so none can learn what
-// another has. Use it from one thread.
+// Stores users' blobs as files: DIR/OWNER/NAME holds one blob as a zstd frame. A tree is a list of files,
+// itself stored as blobs. Owners share nothing, so no owner can learn what another has. Use it from one
+// thread.
 #pragma once
 
 #include <set>
@@ -15,40 +16,45 @@ class BlobStore {
  public:
   struct Settings {
     std::string dir;
-    // For each owner.
+    // The most disk space for one owner's blobs.
     uint64_t quota_bytes;
-    // Of the disk, for others.
+    // The disk space that blobs must leave free.
     uint64_t reserve_bytes;
-    // The trees that an owner's jobs have.
+    // Returns the trees that an owner's jobs refer to. Collect keeps their blobs.
     std::function<Result<std::vector<pb::TreeList>>(const std::string&)> trees_of;
     // The monotonic clock, by which pins expire.
     std::function<Millis()> now;
   };
 
-  // Refuses a directory of a newer format.
+  // Creates `dir` if need be. Fails if it holds blobs of another format.
   static Status Prepare(const std::string& dir);
   explicit BlobStore(Settings settings) : settings_(std::move(settings)) {}
 
-  // They are on disk when it returns.
+  // Stores each zstd frame as a blob. The blobs are on disk when this returns.
   Status Put(const std::string& owner, const std::vector<std::string>& frames);
-  // The first one or more.
+  // Returns the frames of the first blobs in `names`: at least one, and more until the answer has about 8
+  // MiB.
   [[nodiscard]] Result<pb::GetBlobsResponse> Get(const std::string& owner,
                                                  const std::vector<std::string>& names) const;
 
-  // Pins the tree for an hour: nothing of it is collected meanwhile.
+  // Tells which blobs of `tree` are still to be uploaded, and pins the tree for an hour so that Collect
+  // spares it.
   Result<pb::OfferTreeResponse> Offer(const std::string& owner, const std::string& tree);
-  // Ends that hour.
+  // Ends the pin from Offer early.
   void Withdraw(const std::string& owner, const std::string& tree);
-  // These two pin it until Release. To be held, it must be whole.
+  // Hold pins an existing tree, and fails with kNotFound if any of its blobs is missing. Write stores and
+  // pins a new tree, and returns its name. Both pins last until Release.
   Status Hold(const std::string& owner, const std::string& tree);
   Result<std::string> Write(const std::string& owner, const trees::Entries& entries);
   void Release(const std::string& owner, const std::string& tree);
-  // The empty name has no entries.
+  // An empty `tree` name gives no entries.
   [[nodiscard]] Result<trees::Entries> Read(const std::string& owner, const std::string& tree) const;
 
-  // Deletes the blobs that no job and no pin needs, of the owners who have stored or lost some.
+  // Deletes the blobs that no job and no pin needs. Looks only at owners who have stored blobs, or have been
+  // passed to NoteGarbage, since they were last cleaned up.
   Status Collect();
   void NoteGarbage(const std::string& owner) { untidy_.insert(owner); }
+  // Calls NoteGarbage for every owner that has a directory.
   Status NoteAllOwners();
 
  private:
@@ -57,7 +63,8 @@ class BlobStore {
     int holders = 0;
   };
 
-  // The blobs that hold a tree itself, up to any that could not be read, and their content's size.
+  // The blobs that encode a tree itself, up to the first that could not be read, and the size of their
+  // content.
   struct Trail {
     std::vector<std::string> names;
     uint64_t bytes = 0;
@@ -70,9 +77,10 @@ class BlobStore {
   Status Collect(const std::string& owner);
 
   Settings settings_;
-  // By owner, once counted.
+  // Bytes on disk, for each owner whose blobs have been counted.
   std::map<std::string, uint64_t> used_;
   std::map<std::string, std::map<std::string, Pin>> pins_;
+  // The owners that the next Collect looks at.
   std::set<std::string> untidy_;
 };
 

@@ -5,17 +5,19 @@
 
 namespace muster::blobs {
 
+// An earlier job whose files a new job inherits.
 struct Ancestor {
-  // Its id as users know it.
+  // The job's id as users see it.
   std::string label;
   // JobSpec.dir.
   std::string dir;
-  // Only of the job that submitted the heir.
+  // The job's code snapshot. Set only if this job submitted the inheriting job.
   std::string snapshot;
   pb::Save save;
-  // It wrote none of its files before this, though `tar` or `cp -p` may have given them older times.
+  // The job's start, in nanoseconds since the epoch. It wrote no file before then, although `tar` or `cp -p`
+  // may have given files older times.
   int64_t started_ns = 0;
-  // It ended while it was writing files, which `save` lacks.
+  // The job ended while it was writing files, and `save` lacks those files.
   bool is_unfinished = false;
 };
 
@@ -24,8 +26,9 @@ struct Heritage {
   std::optional<Ancestor> resumed;
 };
 
-// Fills in `state.saved` and `state.notes` for a job of this spec. Of two versions of a file, the snapshot's
-// included, the later written wins. One that no later job has seen stays too, as NAME.job-ID.
+// Fills in `state.saved` and `state.notes` for a job with this spec. Where two ancestors, or an ancestor and
+// the snapshot, have different versions of a file, the version written last wins. A losing version that no
+// later job has seen is kept too, as NAME.job-ID.
 Status Inherit(TreeCache& trees, const pb::JobSpec& spec, const Heritage& heritage, pb::FileState& state);
 
 }  // namespace muster::blobs

@@ -1,4 +1,4 @@
-// What `muster pull` brings of a job's stored files.
+// Lists the stored files of a job that `muster pull` fetches.
 #pragma once
 
 #include "filetree/saves/path_choice.h"
@@ -11,7 +11,7 @@ struct ListingSource {
   std::string owner;
   std::string snapshot;
   pb::FileSet files;
-  // Files that may be half written. Those of which `files` has no version are listed too.
+  // Files that may be half written. Each is listed only if `files` has no version of it.
   pb::FileSet unfinished;
   pb::ListFilesRequest::Kind kind = pb::ListFilesRequest::RESULTS;
   saves::PathChoice paths = {};
@@ -21,18 +21,18 @@ struct Listing {
   trees::Entries entries;
   // The paths that come from ListingSource.unfinished.
   std::vector<std::string> unfinished;
-  // Equal for listings of equal sources.
+  // A hash of the source, set by ListingCache: equal sources give equal versions.
   std::string version;
 };
 
-// Outputs and the workspace's files share one directory, where the latter give way. A link to a listed file
-// is relative, and a link to another file of the job becomes that file.
+// Lists outputs and workspace files as one directory; where their names clash, the workspace file is renamed.
+// A link to a listed file becomes relative, and a link to any other file of the job is replaced by that file.
 Result<Listing> ListFiles(const BlobStore& store, const ListingSource& source);
 
 // Keeps the newest listing, since clients read one in pages and parts.
 class ListingCache {
  public:
-  // The result holds until the next call.
+  // The result is valid until the next call.
   Result<const Listing*> Get(const BlobStore& store, const ListingSource& source);
 
  private:

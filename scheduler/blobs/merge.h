@@ -11,7 +11,7 @@ namespace muster::blobs {
 
 // One replica's changes to one directory.
 struct Changes {
-  // In Attempt.replicas.
+  // The replica's index in Attempt.replicas.
   uint32_t position;
   trees::Entries entries;
 };

@@ -1,5 +1,4 @@
-// Works out a job's next saves from its last and from its replicas' changes. Use it on the blob store's
-// thread.
+// Builds a job's next save from its last save and its replicas' changes. Use it on the blob store's thread.
 #pragma once
 
 #include "scheduler/blobs/blob_store.h"
@@ -14,14 +13,14 @@ class TreeCache {
 
   // The result lives as long as the cache.
   Result<const trees::Entries*> Read(const std::string& tree);
-  // The same for one that a job's record names. After a restore it may have been collected, and is then
-  // empty.
+  // Like Read, for a tree that a job's record names. After a restore from a backup such a tree may have been
+  // collected; it then reads as empty.
   Result<const trees::Entries*> ReadRecorded(const std::string& tree);
   Result<std::string> Write(trees::Entries entries);
-  // Fills in the totals and the nodes.
+  // Fills in `files.results` (the number and size of the files) and `files.nodes` (the nodes that keep some).
   Status Describe(pb::FileSet& files);
 
-  // The store holds these until the caller releases them.
+  // The trees from Write. The blob store pins them until the caller releases them.
   [[nodiscard]] const std::vector<std::string>& written() const { return written_; }
 
  private:
@@ -31,6 +30,7 @@ class TreeCache {
   std::vector<std::string> written_;
 };
 
+// The changes of several replicas, one entry per replica.
 using Parts = std::vector<pb::FileState::Final>;
 
 class SaveBuilder {
@@ -38,9 +38,11 @@ class SaveBuilder {
   SaveBuilder(TreeCache& trees, const pb::Attempt& attempt, pb::FileState& state, int64_t now_micros)
       : trees_(trees), attempt_(attempt), state_(state), now_micros_(now_micros) {}
 
-  // Makes these changes part of the last save. With `is_whole`, the program vouches for its checkpoint.
+  // Merges `parts` into the job's last save. `is_whole` means that the program has declared its checkpoint
+  // complete, so no earlier save is kept to fall back on.
   Status AddSave(const Parts& parts, bool is_whole);
-  // Adds a replica's last changes to the attempt's final files, and its logs to the last save too.
+  // Adds a replica's last changes to the attempt's final files. Log files among them also go into the last
+  // save.
   Status AddFinal(const pb::FileState::Final& final);
 
  private:

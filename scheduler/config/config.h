@@ -1,3 +1,4 @@
+// The scheduler's configuration: its defaults, reading it from files, and reloading it.
 #pragma once
 
 #include <map>
@@ -10,18 +11,19 @@
 
 namespace muster::server {
 
-// Of finished jobs.
+// How much is kept of finished jobs. The oldest jobs are removed once any limit is exceeded.
 struct RetentionLimits {
   Millis age = std::chrono::days(90);
   uint64_t jobs = 100'000;
   uint64_t logs_mib = uint64_t{50} << 10;
+  // How often the limits are checked, and unused blobs are collected.
   Millis interval = std::chrono::minutes(5);
 };
 
 struct AccessRules {
-  // Users, and groups as "@NAME".
+  // User names, and groups as "@NAME".
   std::vector<std::string> admins;
-  // Nodes, or "*".
+  // The nodes whose agents may vouch for their local users, or "*" for all nodes.
   std::vector<std::string> submit_hosts;
   // The socket serves only the user who runs the scheduler.
   bool single_user = false;
@@ -45,10 +47,11 @@ struct Config {
   Millis stall_after = std::chrono::minutes(5);
   Millis straggler_after = std::chrono::minutes(10);
   std::vector<Hook> hooks;
-  // Without its accelerators.
+  // The site's presets and buckets directory. `accelerators` is left empty, since it depends on the nodes.
   pb::Site site;
-  // The files that it is from, and by key what they say.
+  // The files that this configuration was read from.
   std::vector<std::string> paths;
+  // By key, a canonical form of the value in those files. TakeOver compares these to find what changed.
   std::map<std::string, std::string> written;
 
   [[nodiscard]] std::string LogsDir() const { return state_dir + "/logs"; }
@@ -57,12 +60,12 @@ struct Config {
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths);
 
-// Keys that differ.
+// The keys that differ after a reload: those that took effect, and those that need a restart.
 struct Reloaded {
   std::vector<std::string> changed;
   std::vector<std::string> need_restart;
 };
-// Copies what can change while the scheduler runs.
+// Copies the settings that can change while the scheduler runs from `fresh` into `config`.
 Reloaded TakeOver(const Config& fresh, Config& config);
 
 }  // namespace muster::server

@@ -1,4 +1,4 @@
-// What the scheduler does to tell others of events.
+// The configuration of hooks: commands to run, or URLs to post to, when certain events happen.
 #pragma once
 
 #include <string>
@@ -13,10 +13,10 @@ struct YamlNode;
 namespace muster::server {
 
 struct Hook {
-  // Where it is written.
+  // Where the hook is in the configuration, for messages.
   std::string place;
   std::vector<std::string> events;
-  // One of the two.
+  // Exactly one of `command` and `url` is set.
   std::string command;
   std::string url;
 };

@@ -1,3 +1,4 @@
+// The keys of the configuration that say how the cluster is shared.
 #pragma once
 
 #include <vector>
@@ -7,9 +8,8 @@
 
 namespace muster::server {
 
-// The keys of the configuration that say how the cluster is shared.
 std::vector<ConfigKey> RulesKeys(policy::Rules& rules);
-// What no single key shows.
+// Checks the rules as a whole, once all keys have been read.
 Status CheckRules(const policy::Rules& rules);
 
 }  // namespace muster::server

@@ -11,13 +11,13 @@ using InputFor = std::function<core::Input(const pb::JobRecord&)>;
 enum class ArrayScope {
   // The change goes to the job alone, which may be an element that has not started.
   kJob,
-  // It also goes to each element of an array that has become a job, as far as that element accepts it.
+  // The change also goes to each element of an array that has become a job. An element may refuse it.
   kJobAndElements,
-  // The same, but an element that has not started is refused.
+  // Like kJobAndElements, but fails if the job is itself an element that has not started.
   kStartedOnes,
 };
 
-// `job` is from FindJob. Returns its id, which for an element that had not started is new.
+// `job` comes from FindJob. Returns the job's id, which is new if `job` was an element that had not started.
 Result<uint64_t> ApplyChange(Engine& engine, pb::JobRecord job, ArrayScope scope, const InputFor& input_for);
 
 }  // namespace muster::server

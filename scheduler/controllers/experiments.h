@@ -1,5 +1,5 @@
-// Runs experiments. A trial is an ordinary job, and is stored in the same write as that job's submission, so
-// no crash can lose or repeat one.
+// Runs hyperparameter-tuning experiments. Each trial is an ordinary job. The trial's record is committed
+// together with that job's submission, so no crash can lose or repeat a trial.
 #pragma once
 
 #include "scheduler/data/job_metrics.h"
@@ -11,15 +11,17 @@ class Experiments {
  public:
   Experiments(net::Executor& loop, Engine& engine, JobMetrics& metrics);
 
-  // Takes up those that have not ended.
+  // Loads the experiments that have not ended from the store, and continues them. Call once at start-up.
   Status Resume();
-  // The spec must be valid. Returns its id.
+  // Starts an experiment, and returns its id. `spec` must be valid.
   Result<uint64_t> Create(const std::string& user, pb::JobSpec spec, pb::Payload payload);
+  // Applies `change` to the experiment's study, which is loaded if need be, and carries out the effects.
   Status Change(uint64_t id, const std::function<Status(tuning::Study&)>& change);
   Status Remove(uint64_t id);
+  // Call when a chunk of a job's output has been stored. If the job is a trial, its metrics are read again.
   void OnStored(const pb::LogAck& ack);
 
-  // Null for one that is only in the store. It is ahead of the store while a batch is open.
+  // Null if the experiment is not in memory. The study is ahead of the store while a batch is open.
   [[nodiscard]] const tuning::Study* Find(uint64_t id) const;
 
  private:
@@ -50,7 +52,7 @@ class Experiments {
   Engine& engine_;
   JobMetrics& metrics_;
   std::map<uint64_t, Live> live_;
-  // By job, of the unfinished trials.
+  // The unfinished trials, by job id.
   std::map<uint64_t, Link> links_;
   net::Worker suggest_worker_{loop_};
 };

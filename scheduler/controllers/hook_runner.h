@@ -1,5 +1,5 @@
-// Runs the configured hooks on events that are on disk. Each has a thread, so that a slow one holds up no
-// other.
+// Runs the configured hooks for each event, once the event is committed. Every hook has its own thread, so
+// that a slow hook delays no other.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,7 @@ namespace muster::server {
 
 class HookRunner {
  public:
-  // `console_url` is read when an event comes.
+  // `console_url` is read at each event, so it may be set later.
   HookRunner(net::Executor& loop, Engine& engine, const Config& config, const std::string& console_url);
 
  private:
@@ -23,7 +23,7 @@ class HookRunner {
     net::Worker worker;
   };
 
-  // Empty if no hook can ask for it.
+  // The name by which hooks select the event, such as "job_failed". Empty if no hook can select it.
   std::string NameOf(const pb::Event& event);
   void OnEvent(const pb::EventRecord& record);
 

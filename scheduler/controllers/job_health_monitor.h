@@ -1,5 +1,5 @@
-// Watches running jobs for stalls, stragglers and idle GPUs, and tells the core. What it has learnt of a job
-// is not stored.
+// Watches running jobs for stalls, stragglers and idle GPUs, and reports its findings to the core. The
+// observations behind them are kept in memory only.
 #pragma once
 
 #include "scheduler/agents/stack_collector.h"
@@ -27,7 +27,8 @@ class JobHealthMonitor {
   void LookForStall(const pb::JobRecord& job, Watch& watch);
   void OnStacks(uint64_t id, const std::string& attempt_uid, Millis stall, const pb::Stacks& stacks);
   void LookForIdleGpus(const pb::JobRecord& job);
-  // If it is news. One without a message ends that of its kind.
+  // Passes `finding` to the core, unless the job already has it. A finding without a message withdraws the
+  // job's finding of that kind.
   void Tell(const pb::JobRecord& job, pb::Finding finding);
 
   net::Executor& loop_;

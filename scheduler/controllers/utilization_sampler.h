@@ -1,4 +1,5 @@
-// Takes the samples of the history. Its files are handled on a thread of its own.
+// Samples the utilization of the cluster and of each running job at intervals, into a monitor::History. The
+// history's files are handled on a worker thread.
 #pragma once
 
 #include "scheduler/config/config.h"
@@ -11,11 +12,11 @@ class UtilizationSampler {
  public:
   UtilizationSampler(net::Executor& loop, Engine& engine, const Config& config);
 
-  // It calls back later, on the loop's thread.
+  // Reads the series of job `id`, or of monitor::kCluster. Calls `done` later, on the event loop's thread.
   void Read(uint64_t id, uint32_t span_s, std::function<void(Result<pb::Series>)> done);
-  // Before the scheduler stops. It blocks.
+  // Writes all series to their files, and blocks until that is done. Call before the scheduler stops.
   void Save();
-  // Since the scheduler started.
+  // How many jobs have ended in `state` since the scheduler started.
   [[nodiscard]] uint64_t Ended(pb::JobState::Value state) const { return ended_.at(state); }
 
  private:

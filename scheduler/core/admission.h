@@ -1,3 +1,4 @@
+// Admission: checks a submitted or amended job against the rules and the cluster, and fills in its defaults.
 #pragma once
 
 #include "common/base/result.h"
@@ -5,15 +6,14 @@
 
 namespace muster::core {
 
-// Which jobs are taken, and in what shape.
-
 Status Handle(State& state, Submit input);
 Status Handle(State& state, TakeId input);
-// An array takes its waiting elements along.
+// Changes a pending job. Amending an array also amends its pending elements.
 Status Handle(State& state, const Amend& input);
-// Whether it would be taken. It gets its final shape.
+// Checks whether the job would be accepted, without submitting it. Completes `input.spec` with the defaults,
+// the queue and the node count.
 Status Admit(const State& state, Submit& input);
-// Whether the user may have one more unfinished job.
+// kConflict if `user` already has Settings::max_jobs_per_user unfinished jobs.
 Status CheckRoom(const State& state, const std::string& user);
 
 }  // namespace muster::core

@@ -28,7 +28,7 @@ Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
   state_.settings = std::move(settings);
   for (const pb::UsageRecord& record : snapshot.usage) LoadFromSnapshot(state_, record);
   for (pb::NodeRecord& node : snapshot.nodes) LoadFromSnapshot(state_, std::move(node));
-  // They cannot all be greeted at once.
+  // Give nodes one more second per kGreetedPerSecond nodes to reconnect after a restart.
   state_.node_deadlines.PostponeAll(std::chrono::seconds(state_.nodes.size() / kGreetedPerSecond));
   for (pb::JobRecord& job : snapshot.jobs) LoadFromSnapshot(state_, AddJob(state_, std::move(job)));
 }
@@ -149,7 +149,8 @@ void Core::Enact(policy::Decision decision) {
     return EmitEvent(state_, job, pb::Event::WAITING, job.message());
   }
   LeaveQueue(state_, job);
-  // A gate can close again unannounced: a namesake starts, or the clock is set back.
+  // A met dependency can become unmet without notice: a job of the same name starts, or the clock is set
+  // back.
   if (decision.kind == Kind::kDropClaim ||
       (IsArray(job) ? NextTurn(state_, job).reason : Dependencies(state_, job).At(0)) != pb::Reason::NONE) {
     return MarkChanged(state_, job);
@@ -163,7 +164,7 @@ void Core::Enact(policy::Decision decision) {
 void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
   pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
   DropConditions(state_, starter);
-  // An element has its turn at the size of its array.
+  // Start an elastic job at its least size; Grow adds to it.
   jobspec::ShrinkToLeast(*starter.mutable_spec());
   Allocate(state_, starter, std::move(allocation));
   // Its other elements wait too.

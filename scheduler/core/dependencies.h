@@ -1,3 +1,4 @@
+// What a job waits for before it may join the queue: its dependencies on other jobs, and its begin time.
 #pragma once
 
 #include <optional>
@@ -7,32 +8,36 @@
 
 namespace muster::core {
 
-// What a job waits for before it may queue: its dependency and its begin time.
-
-// `awaited` has the job that each term names, as the store had it.
+// Turns each term of a new job's dependency into a condition in its record. `awaited` has, for each term, the
+// stored record of the job that the term names.
 void AddConditions(State& state, pb::JobRecord& job, std::span<const pb::JobRecord> awaited);
-// For a job from the store.
+// Subscribes a job, such as one loaded from the store, to changes of the jobs that its conditions name.
 void WatchConditions(State& state, const pb::JobRecord& job);
-// For one that starts.
+// Unsubscribes a job that is starting, and clears its conditions.
 void DropConditions(State& state, pb::JobRecord& job);
-// One that ends keeps them, in case it is requeued. `awaited` then has the stored jobs that they name.
+// Unsubscribes a job that has ended. The job keeps its conditions, in case it is requeued.
 void IgnoreConditions(State& state, const pb::JobRecord& job);
+// Re-evaluates a requeued job's conditions and subscribes it again. `awaited` has the stored records of the
+// jobs that the conditions name.
 void ReviveConditions(State& state, pb::JobRecord& job, std::span<const pb::JobRecord> awaited);
 
-// Tells those who depend on it that it has started or ended or, with a `position`, that an element has.
+// Updates the jobs that depend on `job` after it has started or ended or, with a `position`, after that
+// element of the array `job` has changed state.
 void InformDependents(State& state, const pb::JobRecord& job, std::optional<size_t> position = {});
-// Has them looked at again.
+// Makes the next Plan look again at the jobs that depend on `job`.
 void WakeDependents(State& state, uint64_t job);
 
-// Sets the job's alarm if time alone may open it.
+// Evaluates a job's conditions and begin time as of now. If the job waits for a time, the constructor sets
+// the job's entry in State::alarms.
 class Dependencies {
  public:
   Dependencies(State& state, const pb::JobRecord& job);
 
-  // NONE if the job, or its element at this position, may queue.
+  // Why the job, or the array's element at `position`, may not join the queue yet. NONE if it may.
   [[nodiscard]] pb::Reason::Value At(size_t position) const;
-  // Elements may differ.
+  // Whether At may give different answers for different elements of the array.
   [[nodiscard]] bool is_uneven() const { return !uneven_.empty(); }
+  // The message for users that goes with a reason from At.
   [[nodiscard]] std::string Explain(pb::Reason::Value reason) const;
 
  private:
@@ -40,11 +45,13 @@ class Dependencies {
   [[nodiscard]] pb::Condition::Standing Combine(pb::Condition::Standing a, pb::Condition::Standing b) const;
 
   const pb::JobRecord& job_;
-  // Of the conditions that are the same for all elements.
+  // The combined result of the conditions that are the same for all elements.
   pb::Condition::Standing even_;
+  // The conditions that have one result per element.
   std::vector<const pb::Condition*> uneven_;
   int64_t begin_micros_;
   bool is_early_ = false;
+  // A job that this job depends on has ended, but some of its processes may still be running.
   bool is_unconfirmed_ = false;
 };
 

@@ -1,4 +1,4 @@
-// What goes into the core, and what comes out.
+// The core's settings, its inputs, and the effects that it returns.
 #pragma once
 
 #include <map>
@@ -23,41 +23,46 @@ struct Now {
 };
 
 struct Settings {
+  // How long a node may be silent before it is declared down.
   Millis node_timeout = std::chrono::seconds(15);
-  // On top of that, when most nodes fall silent together: the fault is then likely the scheduler's.
+  // Added to node_timeout when most nodes fall silent together: the fault is then likely the scheduler's.
   Millis mass_silence_wait = std::chrono::minutes(1);
-  // After the grace, for a replica that KILL does not end.
+  // How long to wait, after the grace period, for a replica that SIGKILL does not end.
   Millis abandon_timeout = std::chrono::minutes(1);
+  // How long a replica may take to get ready to start.
   Millis prepare_timeout = std::chrono::minutes(5);
-  // In its place, for a job with files to fetch or something to install.
+  // Replaces prepare_timeout for a job with files to fetch or something to install.
   Millis setup_timeout = std::chrono::hours(1);
   // How long an attempt whose processes are gone waits for the rest of their output.
   Millis log_timeout = std::chrono::seconds(30);
   // How long a gang waits for a quiet moment to save its files, before it asks for less.
   Millis save_interval = std::chrono::minutes(1);
-  // Restarts after the cluster's faults, which a job's own budget does not pay for.
+  // The most restarts of a job after faults of the cluster. These do not count against its max_restarts.
   uint32_t max_relocations = 10;
-  // Unfinished ones.
+  // Counts unfinished jobs only.
   uint32_t max_jobs_per_user = 100'000;
   uint64_t log_quota_mib = 256;
-  // Jobs' checkpoint and output directories lie below it, if it is on a shared path.
+  // The parent of jobs' checkpoint and output directories. Used only if it lies within shared_paths.
   std::string files_dir;
-  // Those that all nodes see alike.
+  // Directories that have the same contents on all nodes.
   std::vector<std::string> shared_paths = {};
   policy::Rules rules = {};
-  // Whether somebody answers Effects.inquests.
+  // Whether the caller answers Effects::awaiting_tails with LogTails inputs.
   bool reads_logs = false;
-  // The site's own, which come first.
+  // The site's own failure signatures, which are tried before the built-in ones.
   std::vector<diagnosis::Signature> signatures = {};
-  // For reaching the rendezvous. 0: that is not tried.
+  // How long a node may take to reach the node of its gang's first replica. 0 turns that check off.
   Millis link_timeout = std::chrono::seconds(5);
-  // How long a node's fault counts, and how many drain it. 0: none do.
+  // How long a fault counts against its node.
   Millis suspect_for = std::chrono::hours(24);
+  // A node with this many faults within suspect_for is drained. 0: faults never drain a node.
   uint32_t drain_after_faults = 3;
-  // Of all nodes, those that Muster may have drained by itself. Above 0, one always may be.
+  // The most nodes that Muster drains by itself, in percent of all nodes. Any value above 0 allows at least
+  // one.
   uint32_t max_drained_percent = 10;
+  // How long an elastic job runs before it first looks for more nodes.
   Millis resize_interval = std::chrono::minutes(5);
-  // Decisions in one batch. Requests and heartbeats get their turn before any more are taken.
+  // The most policy decisions in one batch. Requests and heartbeats are served before more are taken.
   size_t plan_budget = 256;
 
   [[nodiscard]] Millis heartbeat() const { return node_timeout / 5; }
@@ -67,9 +72,9 @@ struct Settings {
 struct Snapshot {
   pb::ClusterRecord cluster;
   std::vector<pb::NodeRecord> nodes;
-  // The unfinished ones.
+  // Unfinished jobs only.
   std::vector<pb::JobRecord> jobs;
-  // As far back as it matters to fair share.
+  // Only the records that are recent enough to matter to fair share.
   std::vector<pb::UsageRecord> usage = {};
 };
 
@@ -77,16 +82,17 @@ struct Submit {
   std::string user;
   pb::JobSpec spec;
   pb::Payload payload;
-  // The files that it starts from, as far as they are known, and a checkpoint on a shared path.
+  // The files that the job starts from, as far as they are known.
   std::optional<pb::FileState> files = {};
+  // A checkpoint directory on a shared path to resume from, or empty.
   std::string resume_dir = {};
-  // The job that each term of its dependency names.
+  // For each term of the job's dependency, the stored record of the job that the term names.
   std::vector<pb::JobRecord> awaited = {};
-  // As for an administrator.
+  // Allows a priority above the queue's maximum, as for an administrator.
   bool any_priority = false;
 };
 
-// Of a job that waits.
+// Changes a pending job. Absent fields stay as they are.
 struct Amend {
   uint64_t job;
   std::optional<int32_t> priority = {};
@@ -96,19 +102,20 @@ struct Amend {
   bool by_admin = false;
 };
 
-// On a shared path, where the scheduler does not see it.
+// A job has written a checkpoint to a shared path, where the scheduler does not see it.
 struct Checkpointed {
   uint64_t job;
 };
 
-// The answer to an inquest.
+// The ends of a failed attempt's logs, for diagnosis. This is the answer to Effects::awaiting_tails.
 struct LogTails {
   uint64_t job;
   std::string attempt_uid;
   diagnosis::Tails tails;
 };
 
-// A finding begins, or ends if it has no message.
+// Reports a finding about a running attempt, such as a stall. A finding without a message withdraws the
+// earlier finding of its kind.
 struct Notice {
   uint64_t job;
   std::string attempt_uid;
@@ -118,37 +125,39 @@ struct Notice {
   bool is_hang = false;
 };
 
-// node_timeout must stay, as the agents have been told it.
+// Replaces the settings. node_timeout must not change, because the agents have been told its value.
 struct Configure {
   Settings settings;
 };
 
-// Uses up a job's id, which is then cluster().last_job(), so that it can stand for something else.
+// Uses up one job id, for something that is not a job. The id is then cluster().last_job().
 struct TakeId {};
 
-// Changes of a job's replicas have been merged into its saves, or it has been given its predecessors' files.
+// Replaces a job's saved files, after its replicas' changes have been merged into them or it has inherited
+// its predecessors' files.
 struct FilesMerged {
   uint64_t job;
   std::string attempt_uid;
-  // With the version that the merge began with.
+  // The new state. Its `version` is the one that the merge began with.
   pb::FileState files;
-  // Unless empty, the job's.
+  // Replaces the job's resume_dir, unless empty.
   std::string resume_dir = {};
 };
 
 struct Cancel {
   uint64_t job;
-  // For an allocation that has served its purpose.
+  // Releases an interactive allocation with this exit code, instead of cancelling it.
   std::optional<int32_t> exit_code = {};
 };
 
-// Makes a job of an element that has not started, so that it can be changed alone. State.elements has its id.
+// Makes a job of an array element that has not started, so that the element can be changed alone. The new
+// job's id is then in State::elements.
 struct Detach {
   uint64_t array;
   uint32_t index;
 };
 
-// Its number is then the attempt's `last_step`.
+// Adds a step to a running job. The step's number is then the attempt's `last_step`.
 struct StartStep {
   uint64_t job;
   std::optional<uint32_t> attempt;
@@ -160,7 +169,7 @@ struct SignalStep {
   uint64_t job;
   uint32_t attempt;
   uint32_t step;
-  // 0 stops it.
+  // The signal. 0 stops the step.
   uint32_t number;
 };
 
@@ -175,28 +184,30 @@ struct SetHeld {
   bool held;
 };
 
-// Finished jobs have left the core, so for these three the caller attaches the record.
+// Runs a job again. Finished jobs have left the core, so Requeue, Remove and Expire carry the stored record.
 struct Requeue {
   pb::JobRecord job;
   bool hold = false;
-  // Of an element, if it still has one.
+  // The job's array, if the job is an element and the array still exists.
   std::optional<pb::JobRecord> array = {};
-  // The jobs that the conditions of the two name, as far as they exist.
+  // The jobs that the conditions of `job` and `array` name, as far as they still exist.
   std::vector<pb::JobRecord> awaited = {};
+  // The job asked for its own requeue.
   bool by_itself = false;
 };
 
+// Deletes a job, after cancelling it if it is unfinished.
 struct Remove {
   pb::JobRecord job;
 };
 
-// Removes it if it is finished, and leaves its checkpoints and outputs.
+// Deletes a job if it is finished, but leaves its checkpoints and outputs on a shared path.
 struct Expire {
   pb::JobRecord job;
 };
 
-// Connections are numbered in the order in which they were opened. A Hello comes first on each, and makes
-// the node's earlier ones void.
+// A message from a node's agent. Connections are numbered in the order in which they were opened. A Hello
+// comes first on each connection, and invalidates the node's earlier connections.
 struct FromAgent {
   std::string node;
   pb::AgentMessage message;
@@ -215,8 +226,9 @@ struct RemoveNode {
 struct Drain {
   std::string node;
   std::string reason = {};
+  // Also moves the running jobs away.
   bool evict = false;
-  // Only these, by index or UUID.
+  // If not empty, drains only these GPUs, named by index or UUID.
   std::vector<std::string> gpus = {};
 };
 
@@ -231,7 +243,8 @@ struct LabelNode {
   std::vector<std::string> remove = {};
 };
 
-// The store has just been taken from a backup. Nothing in the lost time can have gone past these.
+// The store has just been restored from a backup. `epoch` and `last_job` are at least as high as any that
+// were used after the backup was made.
 struct Restored {
   uint64_t epoch;
   uint64_t last_job;
@@ -243,7 +256,7 @@ using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove,
 
 struct Message {
   std::string node;
-  // A Prepare lacks its payload, secrets and token, and a step its command. The sender adds those.
+  // A Prepare lacks its payload, secrets and token, and a step lacks its command. The sender adds them.
   pb::SchedulerMessage body;
 };
 
@@ -252,9 +265,9 @@ struct Effects {
   std::vector<pb::Record> records;
   // Only then send these, and any replies.
   std::vector<Message> messages;
-  // Nodes whose connection is void.
+  // Nodes whose connection the caller must close.
   std::vector<std::string> hang_ups;
-  // Jobs whose failed attempt waits for its LogTails.
+  // Jobs whose failed attempt waits for a LogTails input from the caller.
   std::vector<uint64_t> awaiting_tails;
 };
 

@@ -63,7 +63,7 @@ void Succeed(State& state, pb::JobRecord& job) {
 }
 
 void GiveWay(State& state, pb::JobRecord& job) {
-  // Its user has gone on from an allocation by the time that it could run again.
+  // Interactive allocations are not requeued after preemption: their user will have moved on.
   if (job.spec().slurm().no_requeue() || job.spec().alloc())
     return Finish(state, job, JobState::FAILED, Reason::PREEMPTED, job.attempt().message(),
                   jobspec::kStoppedExitCode);

@@ -1,28 +1,30 @@
-// A job's way from one attempt to the next, and to its end.
+// A job's life cycle: waiting, going from one attempt to the next, and finishing.
 #pragma once
 
 #include "scheduler/core/state.h"
 
 namespace muster::core {
 
-// Takes every step that the job's present facts allow.
+// Makes every state change that is now due for the job. Calling it again is harmless.
 void Advance(State& state, pb::JobRecord& job);
+// Called when the job's entry in State::job_deadlines is due.
 void OnDeadline(State& state, pb::JobRecord& job);
+// Called when the job's entry in State::alarms is due.
 void OnAlarm(State& state, pb::JobRecord& job);
-// All its replicas must have ended.
+// Ends the live attempt, and decides whether the job finishes or restarts. All replicas must have ended.
 void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails = {});
-// Takes up an unfinished job from the store.
+// Restores the allocation, conditions and deadlines of an unfinished job that was loaded from the store.
 void LoadFromSnapshot(State& state, pb::JobRecord& job);
 
-// Moves it off a drained node, at no cost to its budgets.
+// Stops the job's attempt to move it off a drained node. This counts as neither a restart nor a relocation.
 void Evict(State& state, pb::JobRecord& job, const std::string& node, const std::string& why);
-// Has them give up their allocations to `job`, at no cost to their budgets.
+// Stops the `victims` so that `job` gets their resources. This counts as neither a restart nor a relocation.
 void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& victims);
-// Takes it out of the queue, and frees what it holds. It must have no live attempt.
+// Takes the job out of the queue, and frees its allocation. The job must have no live attempt.
 void Withdraw(State& state, pb::JobRecord& job);
-// Puts it back in the queue with its budgets whole. It must have no live attempt.
+// Makes the job pending again, with its restart and relocation counts reset. It must have no live attempt.
 void StartOver(State& state, pb::JobRecord& job);
-// It must be finished.
+// Has the job removed from the store at the end of the batch. The job must be finished.
 void Delete(State& state, pb::JobRecord& job);
 
 }  // namespace muster::core

@@ -1,4 +1,6 @@
-// Replicas that no attempt waits for, but that may be alive. Their nodes' records hold their resources.
+// Leftovers: replicas that no attempt waits for any more, but that may still be running. A leftover is kept
+// in its node's record, and its resources stay taken. A STALE leftover is to be killed, an ABANDONED one did
+// not die in time, and a KEPT one is unknown to a restored store and is left running.
 #pragma once
 
 #include <functional>
@@ -7,16 +9,19 @@
 
 namespace muster::core {
 
-// Hands a replica of the job's live attempt, with its placement, over to its node.
+// Turns the replica at `position` of the job's live attempt into a leftover, which takes over its placement.
 void LeaveBehind(State& state, pb::JobRecord& job, int position, pb::Leftover::Kind kind);
-// A report on a replica that no live attempt owns.
+// Handles a report on a replica that no live attempt owns: kills the replica unless it is KEPT or, if it has
+// ended, tells its node to forget it.
 void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report);
 void DropLeftovers(State& state, Node& node, const std::function<bool(const pb::Leftover&)>& is_gone);
-// The node has had its time to kill them, and gets work again beside them.
+// Marks the node's STALE leftovers as ABANDONED once the time to kill them is up, so that the node gets work
+// again.
 void AbandonStaleLeftovers(State& state, Node& node);
+// Kills the node's KEPT leftovers.
 void StopKeptLeftovers(State& state, Node& node);
 
-// Where a leftover lies that a new attempt of this job must not overlap.
+// A node with a leftover of this job that must be gone before a new attempt starts, if there is such a node.
 std::optional<std::string> NodeThatMayStillRun(const State& state, const pb::JobRecord& job);
 
 }  // namespace muster::core

@@ -1,4 +1,4 @@
-// Nodes coming, going and falling silent.
+// The nodes' life cycle: connecting, heartbeats, draining, going down and removal.
 #pragma once
 
 #include "common/base/result.h"
@@ -6,7 +6,7 @@
 
 namespace muster::core {
 
-// An error says why the agent is not accepted.
+// An error says why the agent's connection is refused.
 Status Handle(State& state, const FromAgent& input);
 Status Handle(State& state, const AgentLeft& input);
 Status Handle(State& state, const Drain& input);
@@ -14,8 +14,10 @@ Status Handle(State& state, const ResumeNode& input);
 Status Handle(State& state, const LabelNode& input);
 Status Handle(State& state, const RemoveNode& input);
 
+// Called when the node has been silent for too long. Declares it down, unless most nodes are silent too, in
+// which case they all get more time, once.
 void OnSilence(State& state, Node& node);
-// Takes up a node from the store. Its silence counts from now.
+// Adds a node that was loaded from the store. Its timeout counts from now.
 void LoadFromSnapshot(State& state, pb::NodeRecord record);
 
 }  // namespace muster::core

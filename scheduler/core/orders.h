@@ -8,19 +8,20 @@ namespace muster::core {
 using jobspec::CountPorts;
 using jobspec::IdOf;
 
-// Shorter for a job that is preempted, if the rules say so.
+// The job's grace period for stopping. Rules::max_preemption_grace caps it while the job is preempted.
 uint32_t GraceSeconds(const State& state, const pb::JobRecord& job);
 
-// Sends whatever takes the replica from its last reported state to the one that its attempt needs.
-// Doing so again is harmless.
+// Sends the order, if any, that takes the replica from its last reported state to the state that its attempt
+// needs. Sending an order again is harmless.
 void SendNextOrder(State& state, const pb::JobRecord& job, int position);
 void SendNextOrders(State& state, const pb::JobRecord& job);
-// The same for the steps after step 0.
+// Tells the replica's node which steps after step 0 it should be running. Repeating this is harmless.
 void SendStepOrders(State& state, const pb::JobRecord& job, int position);
-// One of Attempt.signals.
+// Sends the signal Attempt.signals[index] to the replica at `position`.
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index);
 
-// Absent if there is nothing to try.
+// What node `from` must probe to check its link to node `to`. Absent if link checks are off, a node is
+// unknown, `to` has no probe port, or both have the same address.
 std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string& from,
                                            const std::string& to);
 

@@ -1,4 +1,5 @@
-// What users ask of jobs. A refusal changes nothing.
+// Handles requests about existing jobs, and other inputs that have no file of their own. A refusal changes
+// nothing.
 #pragma once
 
 #include "common/base/result.h"
@@ -6,9 +7,9 @@
 
 namespace muster::core {
 
-// Refuses a stale attempt.
+// Does nothing to a job that has finished.
 Status Handle(State& state, const Checkpointed& input);
-// These two do nothing to an attempt that has moved on.
+// LogTails and Notice are ignored if the attempt that they name has moved on.
 Status Handle(State& state, const LogTails& input);
 Status Handle(State& state, const Notice& input);
 Status Handle(State& state, Configure input);

@@ -5,9 +5,11 @@
 
 namespace muster::core {
 
-// Charges the budget that the job's failure belongs to, and says in it what follows. False if the job ends.
+// Decides whether the job gets another attempt after job.failure(). If so, counts a restart or a relocation.
+// Either way, writes the decision to the failure's `action`. `previous` is the job's failure before this one.
 bool MayRetry(const State& state, pb::JobRecord& job, const pb::Failure& previous);
-// The first retry is at once; then 1 s, 2 s, 4 s and so on.
+// The delay before the job's next attempt: none for the first retry, then 1 s, 2 s, 4 s and so on up to 1
+// min.
 Millis BackOff(const pb::JobRecord& job);
 
 }  // namespace muster::core

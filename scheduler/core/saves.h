@@ -5,19 +5,21 @@
 
 namespace muster::core {
 
-// kConflict if the job's files have changed since the merge began.
+// kConflict if the job's files have changed since the merge began; kDenied if the attempt is not the newest.
 Status Handle(State& state, FilesMerged input);
 
-// Takes from a node's report what it says of the replica's files.
+// Copies what a node's report says about the replica's files into the replica and the job.
 void NoteFiles(pb::JobRecord& job, pb::Replica& replica, const pb::ReplicaReport& report);
-// For an attempt that has ended: its final files become the last save, or are set aside.
+// Call when an attempt has ended. Its final files become the job's last save or, if they may be half written,
+// are set aside.
 void SettleFiles(State& state, pb::JobRecord& job);
-// For an attempt that has failed. True if the files that it started from may be the cause, so that the next
-// attempt gets the save before those.
+// Call when an attempt has failed. If the files that the attempt started from may be the cause, switches the
+// job to the save before them and returns true.
 bool GoBack(State& state, pb::JobRecord& job, const pb::Failure& previous);
-// Before a new attempt.
+// Call before a new attempt. If the newest save needs a node that is down, falls back to the last save that
+// the scheduler holds completely.
 void PrepareFiles(State& state, pb::JobRecord& job);
-// For a job that has succeeded, and so needs no earlier save.
+// Forgets the earlier save of a job that has succeeded.
 void DropFallback(pb::JobRecord& job);
 
 }  // namespace muster::core

@@ -155,7 +155,7 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   Node& node = state.nodes.at(placement.node());
   SettleUsage(state, job);
   placement.Clear();
-  // The policy keeps each holder's placements until then.
+  // The policy caches each running job's placements until hosts_version changes.
   ++state.supply.hosts_version;
   MarkChanged(state, job);
   if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {

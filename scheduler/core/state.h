@@ -29,6 +29,7 @@ class Deadlines {
   [[nodiscard]] bool Has(const Key& key) const { return by_key_.contains(key); }
   [[nodiscard]] Millis Of(const Key& key) const { return Has(key) ? by_key_.at(key) : Millis::max(); }
   [[nodiscard]] Millis Earliest() const { return by_time_.empty() ? Millis::max() : by_time_.begin()->first; }
+  // Removes the earliest deadline and returns its key, if that deadline is at or before `now`.
   std::optional<Key> TakeDue(Millis now) {
     if (Earliest() > now) return std::nullopt;
     Key key = by_time_.begin()->second;
@@ -44,10 +45,12 @@ class Deadlines {
   std::set<std::pair<Millis, Key>> by_time_;
 };
 
+// What a running replica uses, from its node's heartbeats.
 struct LiveUsage {
   pb::Usage usage;
-  // How many CPUs it kept busy between its last two measurements, and when and at what the later was.
+  // The average number of CPUs that the replica kept busy between its last two measurements.
   std::optional<double> cpus = {};
+  // The monotonic time of the last measurement, and the replica's total CPU time then.
   Millis measured_at{};
   uint64_t measured_cpu_ms = 0;
 };
@@ -55,25 +58,26 @@ struct LiveUsage {
 struct Node {
   pb::NodeRecord record;
   bool connected = false;
-  // The newest on which it has said hello.
+  // The number of the newest connection on which the agent has sent a Hello.
   uint64_t connection = 0;
-  // It fell silent together with most others, and has been given more time.
+  // The node fell silent together with most others, and has been given more time.
   bool silence_extended = false;
-  // Why it can take no work, as its agent says.
+  // Why the node can take no work, as its agent says. Empty if it can.
   std::string trouble;
-  // From its newest heartbeat, and never stored. GPUs go by UUID, replicas by attempt uid and position.
+  // From the node's heartbeats, and never stored. GPUs are keyed by UUID, replicas by attempt uid and
+  // position.
   std::map<std::string, pb::GpuReading> readings;
   std::map<std::pair<std::string, uint32_t>, LiveUsage> usage;
   std::map<std::pair<std::string, uint32_t>, pb::ActivitySample> activity_samples;
-  // GPUs that have done no work since then, nor changed hands.
+  // By GPU UUID: the monotonic time since which the GPU has been idle and has not been allocated anew.
   std::map<std::string, Millis> unused_since;
-  // Those that hold some of its resources.
+  // The jobs that hold some of the node's resources.
   std::set<uint64_t> jobs;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.
   std::set<std::pair<std::string, uint32_t>> told_to_stop;
 };
 
-// Its name in Slurm's lists.
+// The node's name in Slurm host lists: its own name if that resolves, otherwise its address.
 inline const std::string& HostOf(const Node& node) {
   return node.record.inventory().name_resolves() ? node.record.name() : node.record.inventory().address();
 }
@@ -92,31 +96,35 @@ struct State {
   std::map<std::string, uint32_t> jobs_by_user;
   // Each leftover's job and node.
   std::multiset<std::pair<uint64_t, std::string>> leftovers;
-  // Arrays' specs as they have been read, and the ids of their elements among `jobs`, by array and index.
+  // A cache of parsed array specs, by array id.
   std::map<uint64_t, jobspec::Array> arrays;
+  // From (array id, element index) to the element's job id, for the elements in `jobs`.
   std::map<std::pair<uint64_t, uint32_t>, uint64_t> elements;
-  // A job, and one that waits to hear of it.
+  // Pairs of (awaited job, job that depends on it).
   std::set<std::pair<uint64_t, uint64_t>> dependents;
-  // A hash of user and name, and a job that has them. Elements are left out.
+  // Pairs of (NameHash, job id), for `singleton` dependencies. Array elements are left out.
   std::set<std::pair<size_t, uint64_t>> namesakes;
 
-  // What a job's means follows from its phase: the end of preparing, of stopping or of a back-off.
+  // One deadline per job. By phase it is the prepare timeout, the linger time, the stop timeout or the
+  // restart back-off. All deadlines are on the monotonic clock.
   Deadlines<uint64_t> job_deadlines;
+  // When a job's attempt ends even though its logs, or its LogTails, have not arrived.
   Deadlines<uint64_t> log_deadlines;
   // When a waiting job may begin, or an allocation has been idle for too long.
   Deadlines<uint64_t> alarms;
+  // When a node has been silent for too long.
   Deadlines<std::string> node_deadlines;
-  // For a node's stale replicas to die.
+  // When a node's STALE leftovers are abandoned if they have not died.
   Deadlines<std::string> cleanup_deadlines;
-  // Until then, progress within one activity of a job is no event.
+  // Until this time, further progress of a job within the same activity emits no event.
   Deadlines<uint64_t> quiet_until;
 
   // When an elastic job looks for more nodes.
   Deadlines<uint64_t> growth_checks;
-  // Those whose LogTails have been asked for.
+  // The jobs whose LogTails have been asked for.
   std::set<uint64_t> awaiting_tails;
 
-  // Of the current batch.
+  // The remaining fields collect the work and the results of the current batch.
   std::set<uint64_t> changed_jobs;
   std::set<uint64_t> jobs_to_advance;
   std::set<std::string> changed_nodes;
@@ -130,29 +138,34 @@ void MarkChanged(State& state, const pb::JobRecord& job);
 void EmitEvent(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message);
 void EmitEvent(State& state, const Node& node, pb::Event::Kind kind, std::string message);
 void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value reason, std::string message);
-// Dropped if the node is not connected: its next Hello brings about whatever is still needed.
+// Queues a message for the node's agent. The message is dropped if the node is not connected; the node's next
+// Hello makes the core send whatever is still needed.
 void Send(State& state, const std::string& node, pb::SchedulerMessage message);
 
 // The job must not be in the state yet.
 pb::JobRecord& AddJob(State& state, pb::JobRecord job);
-// With the next id, and as yet without an event. `job` has its user, spec and place in an array.
+// Adds `job` as a pending job with the next id, and emits no event. `job` must already have its user, its
+// spec and, for an element, its array and index.
 pb::JobRecord& CreateJob(State& state, pb::JobRecord job);
 void EraseJob(State& state, uint64_t id);
-// Null if it has finished.
+// Null if the job has finished or is unknown.
 pb::JobRecord* FindUnfinished(State& state, uint64_t id);
 
 using jobspec::LabelOf;
+// A hash of the job's user and name.
 size_t NameHash(const pb::JobRecord& job);
 inline bool IsArray(const pb::JobRecord& job) { return !job.elements().empty(); }
+// The parsed form of the array's spec, from the cache in State::arrays.
 const jobspec::Array& ArrayOf(State& state, const pb::JobRecord& array);
 
 void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation);
 void Deallocate(State& state, pb::JobRecord& job);
-// Gives up one placement, if it is not vacant already.
+// Frees the placement at `position` and leaves it vacant (without a node). Does nothing if it is vacant.
 void Vacate(State& state, pb::JobRecord& job, int position);
-// Of a live attempt: its placement is vacant, so its node is no longer asked about it.
+// Whether the replica at `position` of a live attempt has lost its placement, so that the attempt no longer
+// waits for its node.
 bool IsGivenUp(const pb::JobRecord& job, int position);
-// Derives the node's entry in the supply from the node, its jobs and its leftovers.
+// Rebuilds the node's entry in State::supply from the node, its jobs and its leftovers.
 void Recount(State& state, const Node& node);
 
 }  // namespace muster::core

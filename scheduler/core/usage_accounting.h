@@ -1,4 +1,4 @@
-// What the policy and the usage records are told of a job.
+// Tells the policy which jobs wait and which hold resources, and writes the hourly usage records.
 #pragma once
 
 #include "scheduler/core/state.h"
@@ -7,26 +7,27 @@ namespace muster::core {
 
 inline Millis WallTime(const State& state) { return Millis(state.now.wall_micros / 1000); }
 
-// Doing these again is harmless. An elastic job waits at its least size.
+// Puts the job in the policy's queue; an elastic job waits at its least size. Repeating this is harmless.
 void JoinQueue(State& state, pb::JobRecord& job);
-// With its claim.
+// Takes the job out of the policy's queue, and drops its claim. Repeating this is harmless.
 void LeaveQueue(State& state, pb::JobRecord& job);
-// It must have an allocation.
+// Tells the policy what the job holds now. The job must have an allocation.
 void ShowHolding(State& state, const pb::JobRecord& job);
 
-// What a job has held that no record has yet.
+// Resources that a job has held since `since` (wall clock), and that no usage record covers yet.
 struct Unsettled {
   policy::AccountKey account_key;
   policy::Amount amount;
   Millis since;
 };
 Unsettled UnsettledOf(const pb::JobRecord& job);
-// One for each hour.
+// Splits the usage from `held.since` to `until` into one record per clock hour.
 std::vector<pb::UsageRecord> ToRecords(const Unsettled& held, Millis until);
-// Records what it has held since `held_since`, and moves that to now.
+// Writes usage records for what the job has held since `held_since`, and moves `held_since` to now.
 void SettleUsage(State& state, pb::JobRecord& job);
+// Counts one started job in the usage record of the current hour.
 void CountStart(State& state, const pb::JobRecord& job);
-// Takes up one from the store.
+// Charges a usage record from the store to the policy's fair-share ledger.
 void LoadFromSnapshot(State& state, const pb::UsageRecord& record);
 
 }  // namespace muster::core

@@ -8,9 +8,10 @@
 namespace muster::core {
 
 struct Verdict {
-  // Every awaited process exited 0 unprompted.
+  // Every process that the job waits for exited with code 0, without having been told to stop.
   bool succeeded = false;
-  // Otherwise the first real fault, if there is one yet. It is provisional until all replicas have ended.
+  // If the attempt has not succeeded: the fault that most likely came first, if there is a fault yet. This
+  // may change until all replicas have ended.
   std::optional<pb::Failure> failure;
 };
 
@@ -18,7 +19,7 @@ Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt);
 
 bool HasEnded(const pb::Replica& replica);
 
-// For a replica whose node says that it has ended: SUCCEEDED, FAILED or STOPPED.
+// The state for a replica whose node says that it has ended: SUCCEEDED, FAILED or STOPPED.
 pb::Replica::State FinalState(const pb::Replica& replica);
 
 }  // namespace muster::core

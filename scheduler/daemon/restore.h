@@ -1,4 +1,4 @@
-// Puts a backup in the place of the store.
+// Restores the scheduler's store from a backup.
 #pragma once
 
 #include "scheduler/config/config.h"

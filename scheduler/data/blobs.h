@@ -1,4 +1,4 @@
-// The blob store on a thread of its own. Calls and their callbacks are on the event loop's thread.
+// Runs the blob store on a thread of its own. Calls and their callbacks are on the event loop's thread.
 #pragma once
 
 #include "scheduler/auth/access.h"
@@ -11,13 +11,13 @@ class Blobs {
  public:
   Blobs(net::Executor& loop, Engine& engine, const Config& config);
 
-  // `work` gets the store, and `done` what that returns.
+  // Calls `work` with the blob store on the store's thread, and then `done` with the result.
   template <typename Work, typename Done>
   void Run(Work work, Done done) {
     net::RunOn(
         worker_, loop_, [this, work = std::move(work)]() mutable { return work(store_); }, std::move(done));
   }
-  // The same for work on a listing of a job's files.
+  // Like Run, but `work` also gets the listing of `source`, or the error from making it.
   template <typename Work, typename Done>
   void RunOnListing(blobs::ListingSource source, Work work, Done done) {
     Run([this, source = std::move(source), work = std::move(work)](
@@ -25,12 +25,13 @@ class Blobs {
         std::move(done));
   }
 
-  // If all the trees are whole, they stay so until Release.
+  // Pins all of `trees` until Release. If any tree is incomplete, `done` gets an error and none is pinned.
   void Hold(const std::string& owner, const std::vector<std::string>& trees,
             std::function<void(const Status&)> done);
-  // It takes effect once the engine's present batch is on disk.
+  // Unpins `trees` once the engine's open batch is on disk.
   void Release(const std::string& owner, const std::vector<std::string>& trees);
-  // If the trees are whole, they stay so until what `use` applies to the engine is on disk.
+  // Calls `use` with the result of Hold. The trees stay pinned until whatever `use` applies to the engine is
+  // on disk.
   void WithTrees(const std::string& owner, const std::vector<std::string>& trees,
                  std::function<void(const Status&)> use);
 

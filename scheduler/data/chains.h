@@ -1,4 +1,4 @@
-// Which jobs' files a job starts with.
+// Chains of jobs: finds the earlier jobs whose files a job starts with.
 #pragma once
 
 #include "scheduler/blobs/save_builder.h"
@@ -7,10 +7,11 @@
 
 namespace muster::server {
 
-// At submit: notes the jobs that it depends on, the job that submitted it and the job that it resumes.
-// `submit.awaited` must have been filled in.
+// At submission: records in `submit` the jobs that the new job depends on, the job that submitted it and the
+// job that it resumes. `submit.awaited` must have been filled in.
 Status NoteAncestors(const store::Store& store, core::Submit& submit);
-// At its first start: gives it their files. It may be called on any thread.
+// When `job` first starts: puts its ancestors' files into `merged`. Later calls do nothing, unless the job
+// was requeued after it finished. May be called on any thread.
 Status TakeAncestorsFiles(const store::Store& store, blobs::TreeCache& trees, const pb::JobRecord& job,
                           core::FilesMerged& merged);
 

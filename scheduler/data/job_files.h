@@ -1,5 +1,5 @@
-// Jobs' logs and directories on the scheduler's disk. The work is done on other threads, so that a slow
-// disk delays no heartbeat; calls and their callbacks are on the event loop's.
+// Jobs' logs and directories on the scheduler's disk. The work is done on other threads, so that a slow disk
+// delays no heartbeat. Calls and their callbacks are on the event loop's thread.
 #pragma once
 
 #include "scheduler/engine/engine.h"
@@ -13,7 +13,8 @@ class JobFiles {
   template <typename T>
   using Done = std::function<void(Result<T>)>;
 
-  // It touches the directories of `user`'s jobs alone: whose the others are could lead it astray with a link.
+  // Deletes job directories only for the jobs of `user`, the account that the scheduler runs as. Another user
+  // could use a symbolic link to make it delete something else.
   JobFiles(net::Executor& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
            std::string user);
 

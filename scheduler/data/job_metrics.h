@@ -1,4 +1,4 @@
-// Jobs' metrics, read from their logs on a thread of its own. Calls and callbacks are on the event loop's.
+// Jobs' metrics, read from their logs on a worker thread. Calls and callbacks are on the event loop's thread.
 #pragma once
 
 #include <set>
@@ -10,16 +10,17 @@ namespace muster::server {
 
 class JobMetrics {
  public:
-  // Whose points are wanted. Absent: all.
+  // The metrics whose points are wanted, beside the summaries. Absent means all metrics.
   using Names = std::optional<std::vector<std::string>>;
   using Done = std::function<void(Result<pb::MetricList>)>;
 
   JobMetrics(net::Executor& loop, const Engine& engine, std::string log_dir)
       : loop_(loop), engine_(engine), log_dir_(std::move(log_dir)) {}
 
-  // It calls back later, with all that had been stored by now.
+  // Calls `done` later, with the metrics in all of the job's output that has been stored by now.
   void Read(const pb::JobRecord& job, Names with_points, Done done);
-  // Keeps up with long logs, whose middle a quota would cut out before anybody asked.
+  // Call when a chunk of output has been stored. Reads long logs as they grow, because the log quota could
+  // cut out their middle before anybody asks for the metrics.
   void OnStored(const pb::LogAck& ack);
 
  private:

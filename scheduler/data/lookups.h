@@ -1,11 +1,12 @@
-// From what a user names to what the store has.
+// Resolves what a user names (a job, a step, a secret, a dependency) to records in the store.
 #pragma once
 
 #include "scheduler/engine/engine.h"
 
 namespace muster::server {
 
-// By id, or by the name of the user's newest job of that name. An element that is no job yet has the id 0.
+// Finds a job by id, an array element as ARRAY_INDEX, or else the user's newest job of that name. The record
+// of an element that has not become a job has the id 0.
 Result<pb::JobRecord> FindJob(const store::Store& store, const std::string& user,
                               const std::string& reference);
 // Finds a running or ended step, but not step 0.
@@ -13,9 +14,11 @@ Result<pb::Step> FindStep(const store::Store& store, const pb::JobRecord& job, u
                           uint32_t number);
 Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string& user,
                                     const std::string& name);
-// Reads the jobs that a submission depends on again. They may have ended while it waited for another thread.
+// Reads `submit.awaited` from the store again. Those jobs may have ended while the submission was waiting for
+// another thread.
 Status RefreshAwaited(const store::Store& store, core::Submit& submit);
-// With the jobs that it depends on, and the checkpoint that it starts from.
+// Builds the core's input for a submission, with the jobs that it depends on and the files that it starts
+// from. Fails if the disk is full, or if a secret or job that it names does not exist.
 Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb::JobSpec spec,
                               pb::Payload payload);
 

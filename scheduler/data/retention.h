@@ -1,5 +1,6 @@
-// Removes the records and logs of finished jobs, oldest first. Checkpoints and outputs stay, and so
-// does a job that has them in the blob store.
+// Periodically removes the records and logs of finished jobs beyond the RetentionLimits, oldest first.
+// Checkpoints and outputs on a shared path stay. A job with files in the blob store or on a node is not
+// removed.
 #pragma once
 
 #include "scheduler/config/config.h"
@@ -13,7 +14,7 @@ class Retention {
 
  private:
   void LookLater(Millis delay);
-  // On the worker's thread.
+  // The jobs to remove. Runs on the worker's thread.
   [[nodiscard]] Result<std::vector<store::FinishedJob>> ChooseJobs() const;
   void Expire(const std::vector<store::FinishedJob>& jobs);
 

@@ -1,5 +1,5 @@
 // Changes jobs' saved files, one change at a time, so that each builds on the last. The trees are merged on
-// the blob store's thread; calls and their callbacks are on the event loop's.
+// the blob store's thread. Calls and their callbacks are on the event loop's thread.
 #pragma once
 
 #include <deque>
@@ -11,13 +11,15 @@ namespace muster::server {
 
 class SaveMerger {
  public:
-  // Alters `merged`, which starts with the job's present files. It is called again if those change meanwhile.
+  // Runs on the blob store's thread and alters `merged`, which starts as the job's present files. It is
+  // called again if the job's files change meanwhile.
   using Work = std::function<Status(blobs::TreeCache&, const pb::JobRecord&, core::FilesMerged& merged)>;
   using Done = std::function<void(const Status&)>;
 
   SaveMerger(Engine& engine, Blobs& blobs) : engine_(engine), blobs_(blobs) {}
 
-  // `done` comes after the commit. kDenied unless that attempt is still the job's newest.
+  // Queues `work`. `done` is called after the commit, with kDenied if the attempt is no longer the job's
+  // newest.
   void Add(uint64_t job, std::string attempt_uid, Work work, Done done);
 
  private:

@@ -1,5 +1,6 @@
-// Collects the changes that a gang's replicas have at one quiet moment, and has them merged into a save.
-// Rounds are only in memory: after a restart of the scheduler, the replicas open another.
+// Save rounds. A round collects the file changes of all of a gang's replicas at one moment when none is
+// writing, and has them merged into one save. Rounds are kept in memory only: after a restart of the
+// scheduler, the replicas open another.
 #pragma once
 
 #include <map>
@@ -16,10 +17,11 @@ class SaveRounds {
 
   SaveRounds(net::Executor& loop, Engine& engine, Blobs& blobs, SaveMerger& merger);
 
-  // For the job whose token `caller` has. Each replies once, unless it returns an error.
+  // The JoinRound and SaveFiles methods, for the job whose token `caller` has. Each calls `reply` once,
+  // unless it returns an error.
   Status Join(const Caller& caller, const pb::JoinRoundRequest& request, const Reply& reply);
   Status Save(const Caller& caller, const pb::SaveFilesRequest& request, const Reply& reply);
-  // Adds what blocks the job's next save.
+  // Adds to `job` what blocks its next save, if anything.
   void Annotate(pb::Job& job) const;
 
  private:
@@ -27,9 +29,9 @@ class SaveRounds {
     uint64_t id;
     Millis opened;
     uint32_t urgency;
-    // Of the replicas that had ended when it opened.
+    // The last changes of the replicas that had ended when the round opened.
     blobs::Parts finals;
-    // By position. The blob store holds their trees.
+    // The changes received so far, by replica position. Their trees are pinned in the blob store.
     std::map<uint32_t, pb::FileSet> parts = {};
     bool is_merging = false;
   };
@@ -41,7 +43,7 @@ class SaveRounds {
     std::string attempt_uid;
     std::string user;
     std::optional<Round> round = {};
-    // These two go by position.
+    // By replica position: the long polls for a change of round, and what keeps each replica from saving.
     std::map<uint32_t, Waiter> waiters = {};
     std::map<uint32_t, std::string> blocks = {};
     // How many replicas had ended when a round was last opened for their files.
@@ -51,9 +53,9 @@ class SaveRounds {
   Result<Gang*> Enter(const Caller& caller, uint32_t position);
   void OnChange(const pb::JobRecord& job);
   void Open(const pb::JobRecord& job, Gang& gang, uint32_t urgency);
-  // It replies, and releases the request's trees, now or later.
+  // Handles a save whose trees are pinned. Replies, and releases the trees, now or later.
   void Take(const Caller& caller, const pb::SaveFilesRequest& request, const Reply& reply);
-  // Merges the round if all have answered, and ends it if one cannot. `done` is called in any case.
+  // Merges the round if all replicas have answered, and closes it if one never can. Always calls `done`.
   void Conclude(const pb::JobRecord& job, Gang& gang, const SaveMerger::Done& done);
   void Close(uint64_t job, Gang& gang);
   void Wake(uint64_t job, Gang& gang);

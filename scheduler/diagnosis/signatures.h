@@ -1,4 +1,4 @@
-// Known errors in a job's output.
+// Signatures: patterns that recognise known errors in a job's output, each with its kind of fault and advice.
 #pragma once
 
 #include <memory>
@@ -17,13 +17,13 @@ struct Signature {
   std::string name;
   std::shared_ptr<const re2::RE2> pattern = {};
   pb::Fault::Value fault = pb::Fault::CODE;
-  // It is what a rank says when another has failed.
+  // A rank prints this error when another rank has failed, so it is a consequence and not the cause.
   bool follows = false;
   std::string advice = {};
 };
 
 Result<std::vector<Signature>> ReadSignatures(const YamlNode& list);
-// The first of the site's, or else of Muster's own. Null if none matches.
+// The first matching signature among `site`, or else among the built-in ones. Null if none matches.
 const Signature* Match(std::string_view text, std::span<const Signature> site);
 
 }  // namespace muster::diagnosis

@@ -1,4 +1,5 @@
-// Tells from an attempt's pulses for how long it has stood still, and how long it usually does. Pure.
+// Tells from an attempt's activity samples how long it has made no progress, and how long it usually pauses.
+// No I/O or clock.
 #pragma once
 
 #include <span>
@@ -10,7 +11,7 @@
 
 namespace muster::diagnosis {
 
-// The newest news of one replica.
+// The newest activity sample and GPU readings of one replica.
 struct ReplicaActivity {
   const pb::ActivitySample* sample;
   std::vector<const pb::GpuReading*> gpus = {};
@@ -18,16 +19,19 @@ struct ReplicaActivity {
 
 class StallDetector {
  public:
-  // One for each replica that runs, always in the same order.
+  // `activities` has one entry for each running replica, always in the same order.
   void Observe(std::span<const ReplicaActivity> activities, Millis now);
 
-  // For so long, all have reported that nothing happens.
+  // How long every replica has reported no output and no work.
   [[nodiscard]] Millis stall() const { return stall_; }
   [[nodiscard]] Millis moved_at() const { return moved_at_; }
-  // Its first pulses do not tell.
+  // Whether the last Observe saw progress. False after the first Observe, which has nothing to compare with.
   [[nodiscard]] bool has_just_moved() const { return has_just_moved_; }
-  // Until its output has come three times, it is taken to be starting and gets three times as long.
+  // Triples `limit` until the attempt has printed output three times, because until then it may still be
+  // starting.
   [[nodiscard]] Millis Stretch(Millis limit) const { return outputs_ < 3 ? 3 * limit : limit; }
+  // How long a stall must last to be reported: Stretch(least), or three times the longest earlier pause if
+  // that is more.
   [[nodiscard]] Millis Patience(Millis least) const { return std::max(Stretch(least), 3 * longest_rest_); }
 
  private:

@@ -1,4 +1,4 @@
-// Finds the rank that holds a gang back. Pure.
+// Finds the rank that is steadily slower than the rest of its gang. No I/O or clock.
 #pragma once
 
 #include <map>
@@ -9,8 +9,9 @@
 namespace muster::diagnosis {
 
 struct Straggler {
-  // In the signs, and as in pb::Stack.
+  // The index of the rank's replica in the `activities` given to Observe.
   size_t activity = 0;
+  // `rank` and `worker` are as in pb::Stack.
   uint32_t rank = 0;
   uint32_t worker = 0;
   std::string evidence = {};
@@ -18,8 +19,10 @@ struct Straggler {
 
 class Stragglers {
  public:
-  // A rank is named once it has been the slow one in each third of `span`, until it has not been for a third.
+  // A rank is reported once it has been the slowest in three periods in a row, each a third of `span` long,
+  // and until a period in which it is not.
   void Observe(std::span<const ReplicaActivity> activities, Millis now, Millis span);
+  // Null if there is no straggler.
   [[nodiscard]] const Straggler* found() const { return streak_ >= 3 ? &suspect_ : nullptr; }
 
  private:
@@ -33,11 +36,13 @@ class Stragglers {
   };
 
   [[nodiscard]] std::optional<Straggler> FindSlowest(std::span<const ReplicaActivity> activities) const;
-  // The one that lies under half of the others' median, and `margin` below it, if there is just one.
+  // The score that is under half of the median and more than `margin` below it, if exactly one score is.
+  // Sorts `scores`, and sets `median`.
   static const Score* FindLow(std::vector<Score>& scores, double margin, double& median);
 
-  // At the start of this third, and since then by sign and GPU.
+  // The samples at the start of the current period.
   std::vector<pb::ActivitySample> first_;
+  // GPU utilization during the current period, by index in `activities` and GPU.
   std::map<std::pair<size_t, size_t>, Load> loads_;
   Millis began_{};
   Straggler suspect_;

@@ -1,3 +1,4 @@
+// Finds Python tracebacks in a job's output.
 #pragma once
 
 #include <optional>
@@ -7,17 +8,18 @@
 namespace muster::diagnosis {
 
 struct Traceback {
-  // Without PyTorch's prefixes. A long one loses its middle.
+  // The traceback without PyTorch's line prefixes. A long traceback loses its outer frames.
   std::string text;
   std::string exception;
-  // That line and the few that may continue it.
+  // The `exception` line and the few lines that may continue it.
   std::string message;
-  // From a prefix such as "[rank3]: ".
+  // The number from a prefix such as "[rank3]: ".
   std::optional<uint32_t> worker;
+  // How many lines of output follow the `exception` line.
   size_t lines_after = 0;
 };
 
-// Python's, in the order in which they begin. The workers of one launcher may print theirs at once.
+// The tracebacks in the order in which they begin. Those of one launcher's workers may be interleaved.
 std::vector<Traceback> FindTracebacks(std::string_view output);
 std::string_view LastLinesOf(std::string_view output, size_t count);
 

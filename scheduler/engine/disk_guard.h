@@ -1,5 +1,6 @@
-// Keeps room on the scheduler's disk for the store. Logs and new jobs stop short of a reserve. Against
-// others who fill the disk, part of that is a file that the guard gives up when little else is left.
+// Keeps free space on the scheduler's disk for the store. Logs and new jobs are refused once less than a
+// reserve is free. In case other programs fill the disk, the guard also holds a ballast file, a quarter of
+// the reserve in size, which it deletes when little else is left.
 #pragma once
 
 #include <string>
@@ -13,11 +14,12 @@ class DiskGuard {
   DiskGuard(std::string state_dir, uint64_t reserve_mib)
       : dir_(std::move(state_dir)), reserve_(reserve_mib << 20) {}
 
-  // Call it before the store writes. It takes the room back when there is plenty again.
+  // Call before the store writes. Deletes the ballast file if the disk is nearly full, and creates it again
+  // once there is plenty of space.
   void MakeRoom();
-  // An error while the reserve is being used.
+  // Fails while less than the reserve is free.
   [[nodiscard]] Status CheckRoom() const;
-  // That error on one line, or empty.
+  // The error of CheckRoom on one line, or empty.
   [[nodiscard]] std::string Trouble() const;
 
  private:

@@ -1,5 +1,6 @@
-// Makes the core's decisions durable. Whatever arrives without a pause is one batch, and each batch is one
-// numbered commit, which is on disk before anybody hears of it. Use the engine from the executor's thread.
+// Makes the core's decisions durable. Inputs that arrive close together form one batch, and each batch is one
+// numbered commit, which is on disk before any reply or message is sent. A failed commit ends the process.
+// Use the engine only from the executor's thread.
 #pragma once
 
 #include <functional>
@@ -12,6 +13,7 @@
 
 namespace muster::server {
 
+// Reads what the core starts from. Loads the usage records of the last seven `usage_half_life`s.
 Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros,
                                     Millis usage_half_life = {});
 // Gives an empty store its cluster id and its certificate authority.
@@ -36,7 +38,7 @@ class Committed {
 
 class Engine {
  public:
-  // Neither kind of callback may change the engine: Apply and Stage abort there.
+  // An Observer or a Reader must not change the engine: Apply and Stage abort if called from one.
   using Observer = std::function<void(const Committed&, const core::Effects&)>;
   using Reader = std::function<void(const Committed&)>;
 
@@ -47,22 +49,23 @@ class Engine {
   Status Apply(core::Input input);
   // Adds a record that the core knows nothing of, such as a token, to the open batch.
   void Stage(pb::Record record);
-  // These two are as in core::Core, and also look in the store.
+  // Idempotency keys, as in core::Core. FindEarlierRequest also looks in the store.
   [[nodiscard]] Result<std::optional<uint64_t>> FindEarlierRequest(const pb::RequestRecord& request) const;
   void RememberRequest(pb::RequestRecord request) { core_.RememberRequest(std::move(request)); }
 
-  // Once the open batch is on disk, the callbacks of these three run, in this order.
-  // `observer` sees every batch from now on.
+  // Once the open batch is on disk, the callbacks of Observe, WhenCommitted and AfterCommit run, in that
+  // order.
+  // `observer` is called for every batch from now on.
   void Observe(Observer observer) { observers_.push_back(std::move(observer)); }
-  // For replies, and for whatever else tells of jobs and nodes.
+  // Calls `reader` once. Use this for replies, and for anything else that reveals the state of jobs or nodes.
   void WhenCommitted(Reader reader);
-  // For work that must wait for the disk. `task` may begin the next batch.
+  // Calls `task` once. Unlike a Reader, `task` may change the engine, which begins the next batch.
   void AfterCommit(net::Task task);
 
-  // The core's state with the open batch, which a crash would undo. Use it to decide on further inputs, and
-  // for readings and estimates, which are never stored.
+  // The core's state including the open batch, which a crash would undo. Use it only to decide on further
+  // inputs, and for readings and estimates, which are never stored.
   [[nodiscard]] const core::State& uncommitted() const { return core_.state(); }
-  // Has only what is committed.
+  // The store has only what is committed.
   [[nodiscard]] const store::Store& store() const { return store_; }
   [[nodiscard]] const DiskGuard& disk() const { return disk_; }
 

@@ -1,4 +1,4 @@
-// Reads what the Writer keeps. It blocks. A missing file is an empty one.
+// Reads the log files that logs::Writer keeps. The calls block. A missing file reads as an empty one.
 #pragma once
 
 #include <optional>
@@ -13,29 +13,30 @@ namespace muster::logs {
 struct Source {
   std::string path;
   uint32_t rank = 0;
-  // Where the last read ended. Absent at first.
+  // The byte offset at which the last read ended. Absent for the first read.
   std::optional<uint64_t> offset = {};
 };
 
 struct Query {
   std::vector<Source> sources;
-  // For sources without an offset: start early enough to give this many lines, and more than that if
-  // the first might be cut.
+  // For sources without an offset: start early enough to give this many lines, or a few more so that the
+  // first of them is not cut.
   std::optional<uint32_t> tail = {};
+  // Leaves out output from before this wall-clock time.
   int64_t since_micros = 0;
 };
 
 struct Page {
-  // In order of time, and each source's in their own order.
+  // In order of time, except that the pieces of one source always keep their order.
   std::vector<pb::LogPiece> pieces;
-  // One for each source.
+  // Where to continue reading: one offset for each source.
   std::vector<uint64_t> offsets;
   bool more = false;
 };
 
-// A few MiB at most.
+// Reads the next output of all sources, a few MiB at most.
 Result<Page> ReadPage(const Query& query);
-// Safe to show, and of at most 500 characters each.
+// The last `count` lines of a log, cleaned so that they are safe to show, and cut to 500 characters each.
 Result<std::string> LastLines(const std::string& path, uint32_t count);
 
 }  // namespace muster::logs

@@ -17,11 +17,11 @@ std::string StreamPath(const std::string& root, const pb::StreamId& stream);
 
 class Writer {
  public:
-  // The quota is for each file.
+  // `quota_bytes` applies to each file.
   Writer(std::string root, uint64_t quota_bytes) : root_(std::move(root)), quota_bytes_(quota_bytes) {}
 
-  // One answer for each chunk, with everything synced. What is already there is skipped. After an error,
-  // all the chunks must come again.
+  // Returns one acknowledgement per chunk, once everything is synced. Bytes that a file already has are
+  // skipped. After an error, all the chunks must be sent again.
   Result<std::vector<pb::LogAck>> Append(std::span<const pb::LogChunk> chunks);
   // Frees what is remembered of the job's files.
   void Close(uint64_t job) { sizes_.erase(job); }

@@ -1,5 +1,5 @@
-// Metrics are derived from the stored logs, so they are as durable as those and cost nothing until somebody
-// asks. Not thread-safe, and it blocks.
+// Extracts a job's metrics from its stored logs, so metrics are as durable as logs and cost nothing until
+// somebody asks for them. Not thread-safe, and the calls block.
 #pragma once
 
 #include <array>
@@ -17,12 +17,14 @@ inline constexpr uint32_t kCheckpointVersion = 1;
 
 struct Source {
   uint64_t job = 0;
-  // The newest, and whether all its output is there.
+  // The job's newest attempt, and whether all output of that attempt has been stored.
   uint32_t attempt = 0;
   bool ended = false;
-  // The log of the reporting process in an attempt.
+  // Returns the log path of the process that reports metrics in `attempt`.
   std::function<Result<std::string>(uint32_t attempt)> path_of;
+  // The file in which a Follower saves its progress.
   std::string checkpoint_path;
+  // The metrics come from the job's metrics file instead of its output.
   bool from_file = false;
   std::vector<std::string> patterns = {};
   std::vector<std::string> kept_names = {};
@@ -31,7 +33,7 @@ struct Source {
 // Reads one job's logs, through all its attempts.
 class Follower {
  public:
-  // It goes on from the checkpoint, if there is one that it can read.
+  // Continues from the file at `source.checkpoint_path`, if that can be read.
   Follower(const Source& source, MetricScanner scanner);
 
   // Reads a few MiB at most. True once it has read all there is.
@@ -56,10 +58,10 @@ class Follower {
   int64_t micros_ = 0;
 };
 
-// Keeps the followers of the jobs that were asked about last.
+// Caches the Followers of the jobs that were asked about most recently, in bounded memory.
 class Reader {
  public:
-  // Null if there is more to read: call again. What it returns is valid until the next call.
+  // Null if there is more to read: call again. The result is valid until the next call.
   Result<const SeriesSet*> Read(const Source& source);
 
  private:

@@ -1,4 +1,5 @@
-// A job's metrics, in bounded room.
+// A job's metrics in bounded memory: at most kMaxNames metrics, each thinned out to at most kMaxPoints
+// points.
 #pragma once
 
 #include <map>
@@ -14,13 +15,13 @@ inline constexpr size_t kMaxPoints = 1000;
 
 class SeriesSet {
  public:
-  // `kept` get room even beyond the limit.
+  // The metrics named in `kept` are recorded even beyond kMaxNames.
   explicit SeriesSet(std::vector<std::string> kept) : kept_(std::move(kept)) {}
 
   void Add(std::string_view name, double value, int64_t micros, uint32_t attempt);
-  // All metrics, and the points of those that `with_points` names, or of all if it is null.
+  // The summaries of all metrics, with the points of those named in `with_points`, or of all if that is null.
   [[nodiscard]] pb::MetricList List(const std::vector<std::string>* with_points) const;
-  // From a list with all points.
+  // Loads the result of List(nullptr) into an empty set.
   void Restore(const pb::MetricList& list);
   [[nodiscard]] size_t bytes() const;
 
@@ -33,7 +34,7 @@ class SeriesSet {
   };
   struct Series {
     pb::Metric summary;
-    // Those whose step is 1 more than a multiple of the stride, and then the newest.
+    // The points whose step is 1 more than a multiple of the stride, and then the newest point.
     std::vector<Point> points = {};
   };
 

@@ -1,3 +1,4 @@
+// Delivers one event to one hook.
 #pragma once
 
 #include "common/os/process.h"
@@ -7,8 +8,8 @@ namespace muster::monitor {
 
 inline constexpr Millis kHookTimeout = std::chrono::seconds(30);
 
-// Runs the hook's command with `json` on stdin and these further variables, or posts `json` to its address.
-// It blocks.
+// Runs the hook's command with `json` on stdin and `variables` added to its environment, or posts `json` to
+// the hook's URL. Blocks for up to kHookTimeout.
 Status Deliver(const server::Hook& hook, const std::string& json, const Environment& variables);
 
 }  // namespace muster::monitor

@@ -7,7 +7,7 @@
 
 namespace muster::policy {
 
-// Why no replica fits in a room. The first that applies counts.
+// Why no replica of a role fits on a node. If several reasons apply, the first in this list is given.
 enum class Refusal : uint8_t {
   kNone,
   kQueue,
@@ -22,9 +22,12 @@ enum class Refusal : uint8_t {
 };
 
 bool IsInQueue(const Queue& queue, const std::string& node, const Host& host);
+// The CPUs that one replica gets on `host`: the number that the role asks for or, if it asks for none, a part
+// of the host's CPUs in proportion to its GPUs.
 int64_t CpusOn(const Host& host, const pb::RoleSpec& role);
 
-// It is valid for as long as `spec` lives and Supply.hosts_version stays.
+// A job's needs, matched in advance against every node. `role` is an index into the spec's roles, and `at` a
+// node's position in the FreeMap. Valid while `spec` lives and Supply::hosts_version is unchanged.
 class Demand {
  public:
   struct Fit {
@@ -32,19 +35,21 @@ class Demand {
     Refusal refusal = Refusal::kNone;
   };
 
-  // No node is in a queue that the rules lack.
+  // If `rules` lacks the job's queue, every node is refused.
   Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_map);
-  // For a job with the same needs.
+  // Reuses the work done for `like`, which must have the same needs (see NeedsOf).
   Demand(const pb::JobSpec& spec, const Demand& like) : Demand(like) { spec_ = &spec; }
 
-  // `room` is at position `at`.
+  // How many replicas of the role fit in `node_free`, or why none does.
   [[nodiscard]] Fit FitIn(int role, size_t at, const NodeFree& node_free) const;
-  // The free ones that are of the role's type.
+  // The node's free GPUs that are of the role's type.
   [[nodiscard]] GpuSet GpusIn(int role, size_t at, const NodeFree& node_free) const;
+  // Whether a replica of some role fits in `node_free`.
   [[nodiscard]] bool MayUse(size_t at, const NodeFree& node_free) const;
 
   [[nodiscard]] const pb::JobSpec& spec() const { return *spec_; }
-  // The rooms of its nodelist, if it must have them all. One that is unknown lies past the end.
+  // The positions of the nodes that the job must use: its whole nodelist, if it has at least that many
+  // replicas. An unknown node has a position past the end of the FreeMap.
   [[nodiscard]] const std::vector<size_t>& owed() const { return owed_; }
 
  private:
@@ -55,20 +60,20 @@ class Demand {
 
   const pb::JobSpec* spec_;
   int64_t spared_cpus_per_gpu_ = 0;
-  // By role and room.
+  // Indexed by role, then by node position.
   std::vector<std::vector<Access>> access_;
   std::vector<size_t> owed_;
 };
 
-// Counts how many replicas of each role fit, as jobs come and go. With one role, it tells exactly whether
-// the job does; with more, only whether it might.
+// Counts how many replicas of each role fit while resources are taken and given back. With one role the count
+// tells exactly whether the job fits; with several roles, only whether it might.
 class Tally {
  public:
   Tally(const Demand& demand, FreeMap free_map);
 
   void Give(const NodeAllocations& node_allocations) { Adjust(node_allocations, &NodeFree::Give); }
   void Take(const NodeAllocations& node_allocations) { Adjust(node_allocations, &NodeFree::Take); }
-  // Replicas without a place.
+  // The number of replicas that do not fit.
   [[nodiscard]] int64_t missing() const;
   [[nodiscard]] const FreeMap& free_map() const { return free_map_; }
 

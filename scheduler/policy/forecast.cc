@@ -9,7 +9,8 @@ namespace muster::policy {
 namespace {
 
 constexpr size_t kForeseenJobs = 1000;
-// Passes, times the hosts, holders and groups that each looks at. It runs on the thread that schedules.
+// The most work for one forecast: the hosts, running jobs and groups, summed over its passes. A forecast runs
+// on the thread that schedules.
 constexpr int64_t kForecastWork = 300'000;
 
 class Future {
@@ -104,7 +105,7 @@ class Future {
   Supply supply_;
   Millis now_;
   std::set<std::pair<Millis, uint64_t>> ends_;
-  // What the board's new holders point to.
+  // Owns the specs and allocations that the simulated running jobs point to.
   std::vector<std::shared_ptr<const pb::JobSpec>> specs_;
   std::deque<pb::Allocation> allocations_;
   std::map<uint64_t, Millis> reserved_;

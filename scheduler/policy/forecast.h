@@ -1,3 +1,4 @@
+// Estimates when the waiting jobs will start.
 #pragma once
 
 #include "scheduler/policy/queue_state.h"
@@ -5,13 +6,14 @@
 namespace muster::policy {
 
 struct Forecast {
-  // By job. One that waits for a job without a time limit has none.
+  // Wall-clock start times, by job id. A job that waits for a job without a time limit has no entry.
   std::map<uint64_t, Millis> starts;
-  // It was cut short, so later jobs lack a start too.
+  // The simulation hit its limit on jobs or on work, so later jobs have no entry either.
   bool is_partial = false;
 };
 
-// Plays the real passes forward, with every job running to its limit and no new one coming.
+// Simulates scheduling passes on a copy of `real`, assuming that every job runs to its time limit and that no
+// new job arrives.
 Forecast Foresee(const QueueState& real, Supply supply, Millis now);
 
 }  // namespace muster::policy

@@ -1,4 +1,4 @@
-// A copy of what is free on each node, cheap to make and to try things on.
+// A copy of what is free on each node, which is cheap to make and to try placements on.
 #pragma once
 
 #include <bitset>
@@ -10,10 +10,11 @@
 
 namespace muster::policy {
 
-// By position in Host.gpus.
+// A set of one node's GPUs, by position in Host::gpus.
 using GpuSet = std::bitset<jobspec::kMaxGpus>;
 
-// A placement. It is valid for as long as Supply.hosts_version stays.
+// One replica's resources on one node. `node` is a position in the FreeMap, so this is valid only while
+// Supply::hosts_version is unchanged.
 struct NodeAllocation {
   size_t node = 0;
   int64_t cpus = 0;
@@ -23,15 +24,16 @@ struct NodeAllocation {
 };
 using NodeAllocations = std::vector<NodeAllocation>;
 
-// It points into its supply.
+// What is free on one node. `name` and `host` point into the Supply that the snapshot was taken from.
 struct NodeFree {
   void Take(const NodeAllocation& node_allocation);
   void Give(const NodeAllocation& node_allocation);
-  // Leaves what is free in both.
+  // Keeps only what is also free in `other`.
   void Narrow(const NodeFree& other);
 
   const std::string* name = nullptr;
   const Host* host = nullptr;
+  // Whether replicas may be placed on the node.
   bool open = false;
   int64_t cpus = 0;
   int64_t memory_mib = 0;
@@ -40,21 +42,22 @@ struct NodeFree {
   int64_t exclusive_count = 0;
   GpuSet gpus = {};
 };
-// One for each host, in their order.
+// One entry per host, in the order of Supply::hosts.
 using FreeMap = std::vector<NodeFree>;
 
+// The moment that a FreeMap describes.
 enum class Horizon {
   kNow,
 
-  kWhenIdle,  // Once all jobs have ended, without the nodes that are out.
-  kEver,      // The same, with them.
+  kWhenIdle,  // Once all jobs have ended, without the nodes and GPUs that are out of service.
+  kEver,      // Once all jobs have ended, with every node and GPU in service.
 };
 
 FreeMap SnapshotFree(const Supply& supply, Horizon horizon);
 void Take(FreeMap& free_map, const NodeAllocations& node_allocations);
 void Give(FreeMap& free_map, const NodeAllocations& node_allocations);
 
-// Leaves out what is vacant, unknown or blocked.
+// Leaves out vacant placements, unknown nodes and blocked GPUs.
 NodeAllocations ToNodeAllocations(const pb::Allocation& allocation, const FreeMap& free_map);
 pb::Allocation ToAllocation(const NodeAllocations& node_allocations, const FreeMap& free_map);
 Amount AmountOf(const NodeAllocations& node_allocations);

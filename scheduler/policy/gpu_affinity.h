@@ -1,3 +1,4 @@
+// Chooses GPUs within one node by how closely they are connected.
 #pragma once
 
 #include <vector>
@@ -8,8 +9,8 @@ namespace muster::policy {
 
 using Gpus = std::vector<const Host::Gpu*>;
 
-// `count` of the host's `candidates` that are close to one another, in the host's order. Among equals it
-// takes those that are farthest from the rest, which leaves close groups whole.
+// Returns `count` of the `candidates` that are close to one another, in the host's order. Among equally close
+// sets it takes the one farthest from the other candidates, which leaves close groups whole.
 Gpus ChooseClose(const Host& host, const Gpus& candidates, size_t count);
 
 }  // namespace muster::policy

@@ -1,4 +1,4 @@
-// Who has used how much, with the past counting less and less.
+// The fair-share ledger: how much each user of each project has used, with old usage decaying exponentially.
 #pragma once
 
 #include <map>
@@ -20,23 +20,26 @@ class Ledger {
   struct Meter {
     // In GPU seconds, decayed.
     double used = 0;
-    // What it holds now, as Amount::weight.
+    // What the account holds now, in the unit of Amount::weight.
     double rate = 0;
   };
 
-  // All other calls are as of the last of these. Time that runs backwards counts for nothing.
+  // Brings all meters up to `now`; the other calls work as of the last Advance. A step back in time adds no
+  // usage and no decay.
   void Advance(Millis now, Millis half_life);
   void Charge(const AccountKey& account_key, double gpu_seconds, Millis when);
-  // What it holds changed by `weight` at that time.
+  // Records that what the account holds changed by `weight` at the time `when`.
   void ChangeRate(const AccountKey& account_key, double weight, Millis when);
+  // Feeds a job's run time into the moving average that Projected uses.
   void NoteRunTime(Millis length);
 
-  // With what it is bound to use of what it holds, so that a burst of starts is shared out too.
+  // Past usage, plus what the account's running jobs will use in an average run time. Counting that in
+  // advance shares out a burst of starts too.
   [[nodiscard]] double Projected(const Meter& meter) const { return meter.used + meter.rate * usual_run_s_; }
   [[nodiscard]] const std::map<AccountKey, Meter>& meters() const { return meters_; }
 
  private:
-  // What is left of a charge at that time.
+  // The fraction that remains now of a charge made at `since`.
   [[nodiscard]] double Decay(Millis since) const;
 
   std::map<AccountKey, Meter> meters_;

@@ -1,28 +1,33 @@
-// Who comes first.
+// The order in which waiting jobs are considered.
 #pragma once
 
 #include "scheduler/policy/quotas.h"
 
 namespace muster::policy {
 
-// The first job of a group.
+// A group's place in the queue. It stands for the group's oldest job.
 struct QueueEntry {
   const Group* group = nullptr;
-  // Copies, for the sort: its time and id, and Group.insists.
+  // Copied from the group for sorting: the oldest job's submit time and id, and Group::pinned_first.
   std::pair<Millis, uint64_t> ticket = {};
   bool pinned_first = false;
   Tier tier = {};
+  // The account holds nothing and has used very little compared with the heaviest waiting account, so it goes
+  // before the others of its tier.
   bool is_newcomer = false;
-  // In milliseconds: what it gives up for its length and for what its project and user have had.
+  // Penalties, in milliseconds: for the job's time limit, and for the recent usage of its project and user.
   double for_length = 0;
   double for_usage = 0;
-  // When its length no longer counts against it.
+  // The wall-clock time, in milliseconds, from which the time limit no longer counts against the job. Usually
+  // the submit time plus for_length.
   double due = 0;
 };
 
-// Without the groups that have a shortfall or a claim.
+// Returns the groups in queue order: by tier, pinned_first, is_newcomer, then max(due, now) + for_usage.
+// Leaves out the groups that have a shortfall or a claim.
 std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas, Millis now);
-// For the gaps: the shortest first, as far as tier and usage allow.
+// Sorts for backfill: by tier, is_newcomer, then for_length + for_usage, which puts short jobs first. Does
+// nothing unless the order is Rules::Order::kFair.
 void SortForBackfill(const Rules& rules, std::vector<QueueEntry>& queue_entries);
 
 }  // namespace muster::policy

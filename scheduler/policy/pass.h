@@ -1,4 +1,5 @@
-// One look at the board: the next thing to do or, if there is none, why each group waits.
+// One scheduling pass over a QueueState. It finds the next decision or, if there is none, why each group
+// waits.
 #pragma once
 
 #include "scheduler/policy/order.h"
@@ -10,10 +11,10 @@ inline constexpr const char* kBehindOthers = "waiting behind other jobs";
 
 struct Decision {
   enum class Kind {
-    kWait,       // For this reason, until further notice.
-    kStart,      // On the allocation.
-    kPreempt,    // The victims, and claim the allocation.
-    kDropClaim,  // It can no longer be had.
+    kWait,       // The job waits, for the reason in `wait`.
+    kStart,      // Start the job on `allocation`.
+    kPreempt,    // Stop `victims`, and let the job claim `allocation`.
+    kDropClaim,  // The job's claim can no longer be met.
   };
 
   Kind kind = Kind::kWait;
@@ -23,23 +24,27 @@ struct Decision {
   Wait wait = {};
 };
 
-// It changes nothing. The board must have been refreshed, and stay as it is while this lives.
+// The constructor runs the pass, and changes nothing. `queue_state` must have been refreshed, and must stay
+// unchanged while the Pass lives.
 class Pass {
  public:
   Pass(const QueueState& queue_state, const Supply& supply, Millis now);
 
-  // The rest holds only if there is none.
+  // What to do next. The results of the other accessors are complete only if there is no decision.
   [[nodiscard]] const std::optional<Decision>& decision() const { return decision_; }
   [[nodiscard]] Wait WaitOf(const Group& group) const;
-  // Null if it has none.
+  // Null if the group has no reservation.
   [[nodiscard]] const Reservation* ReservationOf(const Group& group) const;
   [[nodiscard]] const std::vector<Reservation>& reservations() const { return reservations_; }
   [[nodiscard]] const std::vector<QueueEntry>& line() const { return line_; }
+  // The groups that a quota keeps from starting.
   [[nodiscard]] const std::map<const Group*, Quotas::QuotaBlock>& barred() const { return barred_; }
-  // What is free and not claimed, and of that what no reservation keeps from this group.
+  // What is free now and not claimed by a preempting job.
   [[nodiscard]] const FreeMap& unclaimed() const { return unclaimed_; }
+  // The part of unclaimed() that no reservation keeps from `group`.
   [[nodiscard]] FreeMap OpenTo(const Group& group) const;
-  // Leaves on its own board what later passes must know of the reservations.
+  // Stores what later passes must know about the reservations in the groups of `queue_state`, which must be
+  // the one that this pass ran on.
   void SaveHints(QueueState& queue_state) const;
 
  private:
@@ -62,9 +67,9 @@ class Pass {
   Millis now_;
   Quotas quotas_;
   FreeMap unclaimed_;
-  // Once the jobs that are leaving have gone, and those with a claim have started.
+  // What will be free once the leaving jobs have gone and the jobs with a claim have started.
   FreeMap settled_;
-  // The idle cluster, with only those rooms open that no job with a reservation could use.
+  // The idle cluster, in which only the nodes that no job with a reservation could use are open.
   FreeMap uncontested_;
   bool has_uncontested_ = true;
   std::vector<const RunningJob*> preemptible_;
@@ -74,6 +79,7 @@ class Pass {
   std::optional<Decision> decision_;
 };
 
+// The running jobs that are being stopped on the nodes of `node_allocations`.
 std::vector<const RunningJob*> LeaversOn(const QueueState& queue_state,
                                          const NodeAllocations& node_allocations);
 // What is free now, less what is claimed.

@@ -11,7 +11,7 @@ namespace {
 // Which role chooses first can decide whether all fit. This many orders cover all those of four roles.
 constexpr int kMaxRoleOrders = 24;
 
-// A room during one try.
+// A node's state during one try at placement.
 struct Spot {
   size_t at;
   NodeFree node;
@@ -92,7 +92,7 @@ class Placer {
   }
 
  private:
-  // Those with the least room come first.
+  // The topology domains with the least free resources come first.
   static std::vector<Spots> Domains(const Spots& spots, const std::string& key) {
     std::map<std::string_view, Spots> by_value;
     for (const Spot& spot : spots) {
@@ -148,7 +148,7 @@ class Placer {
                                                         : std::nullopt;
   }
 
-  // The tightest room stays the tightest as it fills, so one sort serves all the role's replicas.
+  // The fullest node stays the fullest as it fills, so one sort serves all the role's replicas.
   [[nodiscard]] NodeAllocations PlaceRole(int index, Spots& spots) const {
     const pb::RoleSpec& role = demand_.spec().roles(index);
     NodeAllocations node_allocations;
@@ -223,7 +223,7 @@ class Placer {
   const Preferences& preferences_;
   // Replicas, by role.
   std::vector<size_t> wanted_;
-  // FreeMap, and whether the replica there is spread.
+  // The nodes of the kept replicas, by position, and whether the replica there is spread.
   std::map<size_t, bool> kept_;
 };
 

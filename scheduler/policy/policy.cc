@@ -75,7 +75,7 @@ void Policy::LoadHints(const Pass& pass) {
 std::optional<pb::Allocation> Policy::Refill(const pb::JobSpec& spec, const pb::Allocation& held,
                                              const Supply& supply, Millis now) {
   if (std::ranges::count(held.placements(), "", &pb::Placement::node) == 0) return held;
-  // Many jobs may lose their nodes at once, and each loss outdates the board.
+  // Many jobs may lose their nodes at once, and each loss makes a Refresh costly, so refresh only for claims.
   const bool has_claims = std::ranges::any_of(
       queue_state_.groups(), [](const auto& entry) { return entry.second.claim.has_value(); });
   if (has_claims) queue_state_.Refresh(supply, now);

@@ -65,7 +65,8 @@ class VictimSearch {
     }
   }
 
-  // Of one room's, which come by rising loss: the fewest that make room for one more replica.
+  // Of one node's candidates, which are sorted by rising lost work: the fewest that make room for one more
+  // replica.
   RunningJobs Cheapest(const RunningJobs& placement_count) {
     for (const RunningJob* placement : placement_count) {
       if (Gain({placement}) > 0) return {placement};

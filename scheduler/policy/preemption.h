@@ -1,4 +1,4 @@
-// Whom to stop, so that a job fits.
+// Chooses the running jobs to stop so that a waiting job fits.
 #pragma once
 
 #include "scheduler/policy/placement.h"
@@ -12,11 +12,13 @@ inline bool MayPreempt(const Tier& tier, const RunningJob& holder, const Quotas&
 
 struct Eviction {
   std::vector<uint64_t> victims;
+  // Where the waiting job will run once the victims have gone.
   NodeAllocations claim;
 };
 
-// The fewest of the candidates, and among those the ones that lose the least work. The search is greedy, but
-// no victim could be spared. Nothing if even all would not do, or if the job fits in `rooms` as they are.
+// Picks few victims among `candidates`, and among equally few those that lose the least work. The search is
+// greedy, but every victim is needed. Returns nothing if stopping all candidates would not be enough, or if
+// the job already fits in `free_map`.
 std::optional<Eviction> ChooseVictims(const Demand& demand, FreeMap free_map,
                                       std::vector<const RunningJob*> candidates,
                                       const Preferences& preferences, Millis now);

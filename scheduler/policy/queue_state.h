@@ -1,5 +1,5 @@
-// All that the policy knows: who waits, who holds what, and who has used how much.
-// Times are on the wall clock, which steers only order and estimates.
+// All that the policy knows: the waiting jobs, the running jobs, and the fair-share ledger. Times are on the
+// wall clock, which affects only order and estimates.
 #pragma once
 
 #include <memory>
@@ -17,55 +17,61 @@ inline constexpr Millis kNever = Millis::max() / 4;
 struct PendingJob {
   uint64_t job = 0;
   std::string user;
-  // These two need to live only during the call.
+  // `spec` and `claim` need to live only during the call to Enqueue.
   const pb::JobSpec* spec = nullptr;
   Millis submitted{};
-  // How many times it will start, if it is an array.
+  // For an array, the number of elements that are ready to start.
   uint32_t count = 1;
+  // The resources that the job has preempted others for, or null.
   const pb::Allocation* claim = nullptr;
 };
 
+// What the caller tells the policy about a job that holds resources.
 struct RunningJobInput {
   uint64_t job = 0;
   std::string user;
-  // These two must live until the job is released.
+  // `spec` and `allocation` must live until the job is released.
   const pb::JobSpec* spec = nullptr;
   const pb::Allocation* allocation = nullptr;
-  // What it has used since then is in no record yet.
+  // The job's usage since this time is in no usage record yet.
   Millis since{};
   Millis started{};
-  // The work since then would be lost.
+  // The time of the job's last checkpoint, or of its start. Stopping the job loses the work since then.
   Millis saved{};
-  // It is being stopped, and will keep nothing.
+  // The job is being stopped, and will give up all of its resources.
   bool leaving = false;
 
   bool operator==(const RunningJobInput&) const = default;
 };
 
-// With only what the policy reads.
+// A copy of `spec` with only the fields that the policy reads.
 pb::JobSpec ShapeOf(const pb::JobSpec& spec);
-// Equal for jobs that fit in the same places.
+// A key that is equal for jobs that fit in the same places.
 std::string NeedsOf(const pb::JobSpec& spec);
-// The longest that it can run, or kNever.
+// The job's time limit plus any grace period beyond the default, or kNever if it has no limit.
 Millis LengthOf(const pb::JobSpec& spec);
 
+// A job that holds resources, with the values that the policy derives for it.
 struct RunningJob : RunningJobInput {
   [[nodiscard]] AccountKey account_key() const { return {spec->project(), user}; }
+  // The work that stopping the job now would lose, in Amount::weight times milliseconds.
   [[nodiscard]] double LostWork(Millis now) const {
     return amount.weight() * static_cast<double>(std::max(now - saved, Millis(0)).count());
   }
 
-  // For people. Nobody knows how much of its grace a job will use.
+  // The latest end, for display. A leaving job is assumed to use its whole grace period from now.
   [[nodiscard]] Millis EndsBy(const Rules& rules, Millis now) const {
     return leaving ? now + std::min<Millis>(std::chrono::seconds(spec->grace_s()), rules.max_preemption_grace)
                    : end;
   }
 
   Amount amount = {};
+  // `started` plus LengthOf the spec, or kNever.
   Millis end{};
   NodeAllocations node_allocations = {};
 };
 
+// Why a job waits.
 struct Wait {
   pb::Reason::Value reason = pb::Reason::NONE;
   std::string message = {};
@@ -73,13 +79,14 @@ struct Wait {
   bool operator==(const Wait&) const = default;
 };
 
-// Waiting jobs that differ only in age. While the oldest cannot start, none can.
+// Waiting jobs of one user and one shape (see ShapeOf). While the oldest cannot start, none can.
 struct Group {
+  // The id of the group's oldest job.
   [[nodiscard]] uint64_t first() const { return line.begin()->first.second; }
   [[nodiscard]] Millis submitted() const { return line.begin()->first.first; }
   [[nodiscard]] Millis EndIfStarted(Millis now) const { return std::min(now + length, kNever); }
 
-  // Until then it starts only within one rack.
+  // Until this time the oldest job starts only if it fits within one topology domain, such as a rack.
   [[nodiscard]] Millis TogetherUntil(const Rules& rules) const {
     return fits_in_one_rack ? submitted() + rules.topology_wait : Millis::min();
   }
@@ -88,23 +95,25 @@ struct Group {
   std::string key;
   std::shared_ptr<const pb::JobSpec> shape;
   Millis length{};
-  // Such a job is alone in its group.
+  // The resources that the job has preempted others for. A job with a claim is alone in its group.
   std::optional<pb::Allocation> claim = {};
-  // From time and id to PendingJob.count.
+  // The group's jobs, oldest first: from (submit time, job id) to PendingJob::count.
   std::map<std::pair<Millis, uint64_t>, uint32_t> line = {};
 
-  // These follow from the hosts and the rules.
+  // QueueState::Refresh derives the next four fields from the hosts and the rules.
   std::shared_ptr<const Demand> demand = {};
   Amount amount = {};
   bool fits_in_one_rack = false;
-  // Why it would not fit even on the idle cluster, if so.
+  // Why the job would not fit even on the idle cluster. Empty if it would.
   std::string shortfall = {};
 
-  // These are of the first, from earlier passes. `told` was the first then.
+  // The cached wait reason of the group's oldest job, and the job that it was computed for.
   Wait wait = {};
   uint64_t wait_computed_for = 0;
+  // The positions of the nodes in the group's latest reservation.
   std::vector<size_t> kept_nodes = {};
-  // Another job has been turned away from its reservation, so it stays first in line.
+  // Another job has been refused nodes because of this group's reservation, so the group stays first in its
+  // tier.
   bool pinned_first = false;
 };
 
@@ -112,27 +121,28 @@ class QueueState {
  public:
   explicit QueueState(Rules rules) : rules_(std::move(rules)) {}
 
-  // These three return whether a pass may now decide otherwise. Repeating them is harmless.
+  // Enqueue, Dequeue and Hold return whether a pass may now decide differently. Repeating them is harmless.
   bool Enqueue(const PendingJob& pending);
   bool Dequeue(uint64_t job);
   bool Hold(const RunningJobInput& running, Millis now);
   void Release(uint64_t job, Millis now);
   void Charge(const AccountKey& account_key, double gpu_seconds, Millis when, Millis now);
   void SetRules(Rules rules);
-  // Call it before a pass.
+  // Brings the ledger and all that is derived from the hosts up to date. Call this before a pass.
   void Refresh(const Supply& supply, Millis now);
-  // With about this many of the waiting jobs: the oldest of each group, and at least one.
+  // A copy with only about `jobs` of the waiting jobs: the oldest of each group, at least one per group.
   [[nodiscard]] QueueState Excerpt(size_t jobs) const;
 
-  // Null if it does not wait.
+  // Null if the job is not waiting.
   [[nodiscard]] const Group* GroupOf(uint64_t job) const;
-  // The holders that are leaving or preemptible.
+  // The running jobs that are leaving or preemptible.
   [[nodiscard]] std::vector<const RunningJob*> Yielding() const;
-  // Horizon::kWhenIdle.
+  // The cluster at Horizon::kWhenIdle, as of the last Refresh.
   [[nodiscard]] const FreeMap& idle() const { return idle_; }
   [[nodiscard]] size_t waiting() const { return tickets_.size(); }
   [[nodiscard]] const Rules& rules() const { return rules_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
+  // The running jobs, by id.
   [[nodiscard]] const std::map<uint64_t, RunningJob>& holders() const { return holders_; }
   [[nodiscard]] const std::map<uint64_t, Group>& groups() const { return groups_; }
   [[nodiscard]] std::map<uint64_t, Group>& groups() { return groups_; }
@@ -154,7 +164,7 @@ class QueueState {
   uint64_t last_group_ = 0;
   std::optional<uint64_t> hosts_version_;
   FreeMap idle_;
-  // Holders that lack their slots.
+  // Running jobs whose node_allocations the next Refresh must compute.
   std::set<uint64_t> unmapped_;
   std::set<uint64_t> yielding_;
 };

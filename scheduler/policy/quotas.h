@@ -5,12 +5,12 @@
 
 namespace muster::policy {
 
-// A job goes before those of a lower tier, and may preempt those of them that allow it.
+// A job's rank class. A job goes before the jobs of lower tiers, and may preempt those that are preemptible.
 struct Tier {
-  // Else it borrows.
+  // False if the job is over a quota, and so borrows idle resources.
   bool within_quota = true;
   int32_t priority = 0;
-  // Else it is preemptible.
+  // False if the job is preemptible.
   bool firm = true;
 
   auto operator<=>(const Tier&) const = default;
@@ -18,10 +18,12 @@ struct Tier {
 
 class Quotas {
  public:
+  // Why a quota keeps a job from starting.
   struct QuotaBlock {
     std::string message;
     // The jobs that hold the quota.
     std::vector<const RunningJob*> holders;
+    // The group ahead in the queue that the rest of the quota is kept for, or null.
     const Group* kept_for = nullptr;
   };
 
@@ -29,33 +31,37 @@ class Quotas {
 
   [[nodiscard]] Tier TierOf(const Group& group) const;
   [[nodiscard]] Tier TierOf(const RunningJob& holder) const;
-  // What keeps its first job from having `amount` now. Nothing keeps a preemptible one.
+  // What keeps the group's oldest job from taking `amount` now, if anything. Quotas never block a preemptible
+  // job.
   [[nodiscard]] std::optional<QuotaBlock> Check(const Group& group, const Amount& amount) const;
-  // The same, by what is held alone.
+  // Whether the quotas allow `amount`, counting only what is held or claimed, and not Promise or Await.
   [[nodiscard]] bool Allows(const Group& group, const Amount& amount) const;
-  // For a job that waits only for nodes: later ones must leave its part of the quota.
+  // Call for a job that waits only for nodes: later jobs in this pass must leave it its part of the quota.
   void Promise(const Group& group);
-  // For one that Check has barred: later ones may not delay it.
+  // Call for a job that Check has blocked: later jobs in this pass may not take quota that would delay it.
   void Await(const Group& group);
 
  private:
+  // The use of one project's or one user's quota.
   struct Book {
     std::string title;
     Amount quota;
-    // Of the jobs that are not preemptible, and of all that stay. Both count claims.
+    // `firm` sums the jobs that are not preemptible, and `all` the jobs that are not leaving. Both count
+    // claims.
     Amount firm = {};
     Amount all = {};
     Amount promised = {};
     const Group* promised_to = nullptr;
     std::vector<const RunningJob*> holders = {};
-    // The first job that waits for it, when that should get it, and what is left over then.
+    // The first group that waits for this quota, when it should get the quota, and how much is left over
+    // then.
     const Group* awaited_by = nullptr;
     Millis awaited_until{};
     Amount spare = {};
   };
 
   void Open(const AccountKey& account_key);
-  // Those of its project and its user that have a quota.
+  // The books of the account's project and user, for each of the two that has a quota.
   [[nodiscard]] std::vector<Book*> BooksOf(const AccountKey& account_key) const;
   void FindBorrowers(Book& book);
 

@@ -27,7 +27,7 @@ struct Amount {
   [[nodiscard]] bool IsWithin(const Amount& limit) const {
     return gpus <= limit.gpus && cpus <= limit.cpus && jobs <= limit.jobs;
   }
-  // In GPUs, for fair share. Without any, 16 CPUs count as one.
+  // The amount in GPUs, for fair share. If the amount has no GPUs, 16 CPUs count as one GPU.
   [[nodiscard]] double weight() const {
     return gpus > 0 ? static_cast<double>(gpus) : static_cast<double>(cpus) / 16;
   }
@@ -36,9 +36,10 @@ struct Amount {
 inline constexpr int64_t kNoLimit = INT32_MAX;
 inline constexpr Amount kNoQuota = {kNoLimit, kNoLimit, kNoLimit};
 
-// "8 GPUs": the first part of `limit` that `amount` is over.
+// Names the first part of `limit` that `amount` exceeds, such as "8 GPUs".
 std::string DescribeExceeded(const Amount& limit, const Amount& amount);
 
+// The fair share and the quota of one project or one user.
 struct Account {
   double share = 1;
   Amount quota = kNoQuota;
@@ -46,17 +47,17 @@ struct Account {
   std::set<std::string> users = {};
 };
 
-// By name. "*" stands for each that is not named.
+// By name. The entry "*" applies to every name that has no entry of its own.
 using Accounts = std::map<std::string, Account>;
 const Account& AccountOf(const Accounts& accounts, const std::string& name);
 
 struct Queue {
-  // Each of these is empty for all.
+  // Which nodes the queue has, and who may use it. An empty field does not restrict anything.
   std::set<std::string> nodes = {};
   std::string constraint = {};
   std::set<std::string> users = {};
   std::set<std::string> projects = {};
-  // 0: none.
+  // The default and the greatest time limit. 0 means none.
   Millis default_time{};
   Millis max_time{};
   int32_t default_priority = 0;
@@ -65,22 +66,26 @@ struct Queue {
 };
 
 struct Rules {
-  // The last two are yardsticks for `muster simulate`.
+  // kFifo and kEasy (EASY backfill) are baselines for `muster simulate` to compare with.
   enum class Order { kFair, kFifo, kEasy };
 
   Order order = Order::kFair;
   std::map<std::string, Queue> queues = {{"default", {}}};
   Accounts projects = {};
   Accounts users = {};
+  // The time after which past usage counts half for fair share.
   Millis half_life = std::chrono::days(7);
-  // Keys of labels, from the narrowest to the widest.
+  // Node label keys, from the narrowest domain to the widest.
   std::vector<std::string> topology = {"switch", "rack"};
+  // How long after its submission a gang holds out for a single topology domain.
   Millis topology_wait{};
+  // The CPUs that a job without GPUs must leave free for each free GPU of a node.
   int64_t keep_cpus_per_gpu = 0;
   Millis max_preemption_grace = std::chrono::minutes(10);
 };
 
-// Once some are configured, no others exist but the default one: each new name would be a fresh share.
+// Whether jobs may name this project. Once projects are configured, and "*" is not among them, only they and
+// "default" exist: otherwise each new name would get a fresh share.
 bool HasProject(const Rules& rules, const std::string& name);
 
 }  // namespace muster::policy

@@ -1,3 +1,4 @@
+// Explains why a job is too large for the cluster.
 #pragma once
 
 #include "common/base/result.h"
@@ -6,7 +7,8 @@
 
 namespace muster::policy {
 
-// For a job that the nodes could not hold even if all were idle: what is short, and what would fit.
+// For a job that would not fit even if all nodes were idle: an error that says what is short, with a hint at
+// what would fit.
 Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply, const Rules& rules);
 
 }  // namespace muster::policy

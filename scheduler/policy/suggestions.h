@@ -1,3 +1,4 @@
+// Suggests changes to a waiting job's request that would let it start now.
 #pragma once
 
 #include "proto/explanation.pb.h"
@@ -5,8 +6,8 @@
 
 namespace muster::policy {
 
-// Adds requests like the waiting job's that a real pass would start now, whether or not that job is
-// cancelled.
+// Adds variants of the waiting `job` to `into`, such as a shorter time limit, a smaller size or another
+// queue. A scheduling pass would start each of them now, whether or not `job` is cancelled first.
 void Suggest(const QueueState& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into);
 
 }  // namespace muster::policy

@@ -1,4 +1,4 @@
-// The nodes as a policy sees them.
+// The nodes and their resources, as the policy sees them.
 #pragma once
 
 #include <cstdint>
@@ -13,14 +13,14 @@
 
 namespace muster::policy {
 
-// node-2 before node-10.
+// Orders names by their trailing number: node-2 before node-10.
 struct NaturalOrder {
   bool operator()(const std::string& a, const std::string& b) const;
 };
 
 struct Host {
   enum class Standing {
-    kOut,   // Down, drained or in trouble.
+    kOut,   // Down, drained, or unable to take work.
     kAway,  // Expected back soon.
     kReady,
   };
@@ -28,11 +28,13 @@ struct Host {
     std::string uuid;
     std::string model;
     bool free = true;
+    // Held by an abandoned leftover; see WriteOff.
     bool written_off = false;
-    // Faulty, drained or in a stranger's hands.
+    // Faulty, drained, or in use by a process that Muster did not start.
     bool blocked = false;
+    // A MIG device rather than a whole GPU.
     bool slice = false;
-    // To each of the host's GPUs. Empty if unknown.
+    // The distance to each of the host's GPUs, by position. Empty if unknown.
     std::vector<uint32_t> distances = {};
 
     bool operator==(const Gpu&) const = default;
@@ -43,14 +45,14 @@ struct Host {
 
   void Take(const pb::Placement& placement) { Adjust(placement, -1); }
   void Give(const pb::Placement& placement) { Adjust(placement, +1); }
-  // Of something that is taken: do not count on getting it back.
+  // Marks resources that are already taken as unlikely to come back, so that no plan counts on them.
   void WriteOff(const pb::Placement& placement);
   bool operator==(const Host&) const = default;
-  // Whether they would offer the same, and to the same jobs, once all jobs have ended.
+  // Whether both hosts would offer the same resources, to the same jobs, once all jobs have ended.
   [[nodiscard]] bool IsSameWhenIdle(Host other) const;
 
   Standing standing = Standing::kAway;
-  // It has had faults lately, and is used last.
+  // The node has had faults lately, and is used last.
   bool suspect = false;
   int64_t cpus = 0;
   int64_t memory_mib = 0;
@@ -61,7 +63,7 @@ struct Host {
   int64_t written_off_memory_mib = 0;
   std::vector<Gpu> gpus;
   jobspec::Labels labels;
-  // How many placements it has, and how many of those tolerate no other job.
+  // The number of placements on the host, and how many of them are exclusive.
   int64_t placement_count = 0;
   int64_t exclusive_count = 0;
 
@@ -71,13 +73,14 @@ struct Host {
 
 struct Supply {
   std::map<std::string, Host, NaturalOrder> hosts;
-  // Raised whenever more might fit now, and whenever the hosts themselves change. With these a policy
-  // knows when a refusal still holds.
+  // The caller raises free_version whenever more might fit now, and hosts_version whenever the hosts
+  // themselves change. The policy uses both to tell whether its cached results still hold.
   uint64_t free_version = 0;
   uint64_t hosts_version = 0;
 };
 
-// A MIG device goes only to those who name one, as "mig" or "1g.10gb".
+// Whether `gpu` satisfies a request for `type`. A MIG device matches only a type that names one, such as
+// "mig" or "1g.10gb".
 bool IsOfType(const Host::Gpu& gpu, std::string_view type);
 
 }  // namespace muster::policy

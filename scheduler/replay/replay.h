@@ -9,7 +9,8 @@
 
 namespace muster::replay {
 
-// The time limit of a job that the trace gives none. It is all that the policy learns of a run time in
+// The time limit for a job that has none in the trace: its run time, three times its run time, 1.5 times its
+// run time rounded up to a usual limit, or no limit. The limit is all that the policy knows of a run time in
 // advance.
 enum class Limits { kExact, kTriple, kRounded, kNone };
 
@@ -18,7 +19,8 @@ struct Setup {
   int64_t gpus_per_node = 0;
   Limits limits = Limits::kRounded;
   policy::Rules rules = {};
-  // If set, a job that is refused is told here and left out. Else it is an error.
+  // If set, this gets the reason for each refused job, and the job is left out. Otherwise a refusal is an
+  // error.
   std::function<void(const std::string&)> on_refusal = {};
 };
 

@@ -25,7 +25,7 @@ struct TraceJob {
 
 struct Trace {
   std::string name;
-  // By time of submission, from 0. There is at least one.
+  // Sorted by submit time, which starts at 0. There is at least one job.
   std::vector<TraceJob> jobs;
 };
 

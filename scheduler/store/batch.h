@@ -7,8 +7,8 @@
 
 namespace muster::store {
 
-// The writes are finished: whatever depends on the store's present contents has been read from `db`, so that
-// they have the same effect on a follower. The commit has no index yet.
+// Whatever depends on the store's present contents is read from `db` here, so the resulting writes have the
+// same effect on a follower. The commit has no index yet; CommitLog::Append gives it one.
 Result<pb::Commit> ToCommit(const Database& db, std::span<const pb::Record> records);
 
 }  // namespace muster::store

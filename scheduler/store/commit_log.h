@@ -14,10 +14,10 @@ class CommitLog {
   // `db` must outlive the log.
   static Result<CommitLog> Open(Database& db, Listener listener);
 
-  // Gives `commit` the next index, and writes it. Its position may name a new cluster id and epoch; the rest
-  // is filled in. After an error the outcome is unknown: exit.
+  // Gives `commit` the next index, and writes it. The commit's position may name a new cluster id and epoch;
+  // the other fields are filled in. After an error the outcome is unknown, so the process must exit.
   Status Append(pb::Commit commit);
-  // Writes a commit that another store has appended. One that this store already has changes nothing.
+  // Writes a commit that another store has appended. A commit that this store already has changes nothing.
   // kConflict if the commit does not continue this store's history.
   Status Replay(const pb::Commit& commit);
 
@@ -32,7 +32,7 @@ class CommitLog {
   pb::LogPosition position_;
 };
 
-// These two add a write to a commit.
+// Put and Delete add one write to `commit`.
 void Put(pb::Commit& commit, std::string key, std::string value);
 void Delete(pb::Commit& commit, std::string key);
 

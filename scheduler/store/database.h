@@ -26,9 +26,9 @@ struct KeyRange {
 
 class Database {
  public:
-  // Returns whether to go on.
+  // Returns whether the scan should continue.
   using Visit = std::function<bool(std::string_view key, std::string_view value)>;
-  // Visits the entries as they were when the scan was made, whenever and on whichever thread it is called.
+  // Visits the entries as they were when MakeScan was called. May be called later, and on any thread.
   using Scan = std::function<Status(const Visit&)>;
 
   virtual ~Database() = default;

@@ -1,4 +1,4 @@
-// The store's keys, and how to read them.
+// The layout of the store's keys, and helpers that read and parse records from the database.
 #pragma once
 
 #include <functional>
@@ -17,13 +17,14 @@ inline constexpr const char* kClusterKey = "cluster";
 inline constexpr const char* kAuthorityKey = "authority";
 inline constexpr size_t kNumberBytes = 8;
 
-// Big-endian, so that keys sort as numbers do.
+// Encodes `value` for use in a key. Big-endian, so that keys sort as the numbers do.
 inline std::string Number(uint64_t value) {
   std::string bytes(kNumberBytes, '\0');
   for (size_t i = kNumberBytes; i-- > 0; value >>= 8) bytes[i] = static_cast<char>(value & 0xFF);
   return bytes;
 }
 
+// Decodes the Number that `key` ends with.
 inline uint64_t TrailingNumber(std::string_view key) {
   uint64_t value = 0;
   for (const char byte : key.substr(key.size() - kNumberBytes)) {
@@ -45,7 +46,7 @@ inline std::string NamePrefix(const std::string& user, const std::string& name) 
 }
 inline std::string SecretPrefix(const std::string& user) { return "secret/" + user + '\0'; }
 inline std::string TreesPrefix(const std::string& user) { return "trees/" + user + '\0'; }
-// Inverted, so that the newest comes first.
+// The job id is inverted, so that the newest job of a name comes first.
 inline std::string NameKey(const std::string& user, const std::string& name, uint64_t job) {
   return NamePrefix(user, name) + Number(~job);
 }
@@ -73,6 +74,7 @@ Result<Message> Get(const Database& db, const std::string& key) {
   return Parse<Message>(value);
 }
 
+// The keys that start with `prefix`; at most `limit` of them.
 struct Range {
   std::string prefix;
   // What follows the prefix in the first key of interest.
@@ -80,6 +82,7 @@ struct Range {
   size_t limit = SIZE_MAX;
 };
 
+// Calls `visit` with each key and value of `range`, in key order. Stops at the first error, and returns it.
 inline Status Scan(const Database& db, const Range& range,
                    const std::function<Status(std::string_view, std::string_view)>& visit) {
   Status visited;
@@ -104,6 +107,7 @@ Result<std::vector<Message>> List(const Database& db, const Range& range) {
   return messages;
 }
 
+// The TrailingNumber of each key in `range`.
 inline Result<std::vector<uint64_t>> ListNumbers(const Database& db, const Range& range) {
   std::vector<uint64_t> numbers;
   MUSTER_TRY(Scan(db, range, [&](std::string_view key, std::string_view) {

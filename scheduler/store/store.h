@@ -1,5 +1,5 @@
 // The scheduler's durable state, as records. docs/architecture.md lists the keys.
-// Reads see only what has been committed. An error from a read means that the disk is failing.
+// Reads see only what has been committed. A read error other than kNotFound means that the disk is failing.
 #pragma once
 
 #include <functional>
@@ -16,43 +16,44 @@
 
 namespace muster::store {
 
-// Of the whole cluster, for Watch.
+// How many of the whole cluster's newest events are kept, for the Watch method.
 inline constexpr uint64_t kKeptEvents = 100'000;
-// Of each job: its first few, and its newest.
+// Each job keeps its first kFirstJobEvents events and its newest kLastJobEvents.
 inline constexpr uint64_t kFirstJobEvents = 10;
 inline constexpr uint64_t kLastJobEvents = 190;
 
-// The newest requests whose keys are remembered.
+// How many of the newest idempotency keys are remembered.
 inline constexpr uint64_t kKeptRequests = 1'000'000;
 
 struct FinishedJob {
   uint64_t id;
   int64_t ended_micros;
-  // A checkpoint or outputs in the blob store.
+  // The job has a checkpoint, outputs or other saved files in the blob store or on a node.
   bool has_files = false;
 };
 
-// Any thread may read, and make a backup, while one commits.
+// Any thread may read, or make a backup, while one thread commits.
 class Store {
  public:
-  // Opens the store in `dir` with RocksDB, and makes it if there is none. Migrates one of an older format,
-  // and refuses a newer.
+  // Opens the RocksDB store in `dir`, and creates it if there is none. Migrates a store of an older format,
+  // and refuses one of a newer format.
   static Result<Store> Open(const std::string& dir, const Upgrade& upgrade = {});
-  // The same on any database. Errors name `place`, and `listener` gets all commits, also those of a
-  // migration.
+  // Opens a store on any database. Error messages name `place`. `listener` gets every commit, including those
+  // of a migration.
   static Result<Store> Open(std::unique_ptr<Database> db, const std::string& place,
                             const Upgrade& upgrade = {}, CommitLog::Listener listener = {});
 
-  // Writes the records as the log's next commit: all or nothing, and on disk when it returns. After an error
-  // the outcome is unknown: exit.
+  // Writes the records as the log's next commit: all or nothing, and on disk when this returns. After an
+  // error the outcome is unknown, so the process must exit.
   Status Commit(std::span<const pb::Record> records);
-  // Of the newest commit. Read it only on the thread that commits.
+  // The position of the newest commit. Read it only on the thread that commits.
   [[nodiscard]] const pb::LogPosition& position() const { return log_.position(); }
 
-  // Adds to the backups in `dir`, sharing their files. One at a time.
+  // Adds a backup to `dir`, where backups share unchanged files, and keeps the newest `keep`. Make one backup
+  // at a time.
   [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, uint32_t keep = UINT32_MAX) const;
 
-  // These give kNotFound for what is not there.
+  // The reads of single records return kNotFound if the record does not exist.
   [[nodiscard]] Result<pb::ClusterRecord> Cluster() const;
   [[nodiscard]] Result<pb::AuthorityRecord> Authority() const;
   [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
@@ -69,7 +70,7 @@ class Store {
   [[nodiscard]] Result<pb::TrialRecord> Trial(uint64_t experiment, uint32_t number) const;
 
   [[nodiscard]] Result<std::vector<uint64_t>> UnfinishedJobIds() const;
-  // By rising id. Fewer than `limit` only at the end.
+  // The ids above `after`, rising. Returns fewer than `limit` only when there are no more.
   [[nodiscard]] Result<std::vector<uint64_t>> JobIds(uint64_t after, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::Event>> Events(uint64_t after, size_t limit) const;
   // The ids of an array's elements that are jobs, by rising index.
@@ -79,25 +80,26 @@ class Store {
                                                           uint32_t from_number) const;
   [[nodiscard]] Result<std::vector<pb::Event>> JobEvents(uint64_t job) const;
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
-  // By hash, from the first that is not less than `from`.
+  // Ordered by hash, starting at the first hash that is not less than `from`.
   [[nodiscard]] Result<std::vector<pb::TokenRecord>> Tokens(const std::string& from, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::SecretRecord>> Secrets(const std::string& user) const;
-  // By rising id and number.
+  // ExperimentIds and ExperimentNames go by rising id, and Trials by rising trial number.
   [[nodiscard]] Result<std::vector<uint64_t>> ExperimentIds(uint64_t after, size_t limit) const;
   [[nodiscard]] Result<std::vector<std::pair<uint64_t, std::string>>> ExperimentNames(
       const std::string& user) const;
   [[nodiscard]] Result<std::vector<pb::TrialRecord>> Trials(uint64_t experiment, uint64_t after,
                                                             size_t limit) const;
-  // Of each of the user's jobs and experiments that has any.
+  // The blob-store trees that the user's jobs and experiments refer to: one list for each that has any.
   [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
-  // Those that ended first come first.
+  // Ordered by end time, oldest first.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
-  // By falling id, while `visit` returns true.
+  // Visits at most `limit` finished jobs by falling id, for as long as `visit` returns true.
   Status VisitFinishedJobs(size_t limit, const std::function<bool(const pb::JobRecord&)>& visit) const;
-  // Visits the records of those hours as they are now, whenever and on whichever thread it is called.
+  // Visits the usage records as they were when Usage was called. May be called later, and on any thread.
   using UsageScan = std::function<Status(const std::function<Status(const pb::UsageRecord&)>&)>;
+  // Hours count from the Unix epoch. `until_hour` is excluded.
   [[nodiscard]] UsageScan Usage(int64_t from_hour, int64_t until_hour) const;
-  // Those whose files may still exist.
+  // The removed jobs whose logs and directories may not have been deleted yet.
   [[nodiscard]] Result<std::vector<pb::Removal>> Removals() const;
 
  private:

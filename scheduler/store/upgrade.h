@@ -1,4 +1,4 @@
-// What happens when a release opens another's store.
+// Backs up and migrates a store that another release of Muster wrote.
 #pragma once
 
 #include <functional>
@@ -14,20 +14,21 @@ inline constexpr uint32_t kKeptUpgradeBackups = 3;
 // Reads a database of one format, and adds the writes that give it the next format to the commit.
 using Migration = std::function<Status(const Database&, pb::Commit&)>;
 
-// The first leads from format 1 to 2, and the last to this release's.
+// The first migration leads from format 1 to 2, and the last to this release's format.
 std::vector<Migration> Migrations();
 
 struct Upgrade {
-  // Empty: the store keeps the name of the release that ran it last.
+  // The release to record in the store. If empty, the store keeps the name of the release that ran it last.
   std::string release = {};
-  // Gets a backup if the release or the format changes. Empty: no backup.
+  // Where to back the store up before its release or format changes. If empty, no backup is made.
   std::string backup_dir = {};
-  // False: an older format is refused too.
+  // If false, a store of an older format is refused instead of migrated.
   bool migrate = true;
   std::vector<Migration> migrations = Migrations();
 };
 
-// Each migration is one commit, so one that is cut short leaves a whole store. Errors name `place`.
+// Migrates the store to the current format, and refuses a newer format. Each migration is one commit, so an
+// interrupted upgrade leaves a consistent store. Error messages name `place`.
 Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,
                      const Upgrade& upgrade);
 

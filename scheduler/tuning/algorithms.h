@@ -1,18 +1,20 @@
-// The algorithms behind Suggest. Their points need not lie on the axes' steps, or even in the cube.
+// The algorithms behind Suggest. The points that they propose need not lie on the axes' steps, or even in the
+// unit cube; Suggest snaps them.
 #pragma once
 
 #include "scheduler/tuning/suggest.h"
 
 namespace muster::tuning {
 
-// Those that were scored or failed, best first.
+// The trials that were scored or have failed, best first.
 std::vector<const Observation*> Ranked(History history);
 
-// These two need a trial that has been scored. The first sets `axes` of `point`, which it models together.
+// ProposeByTpe and ProposeByGp need at least one scored trial. ProposeByTpe sets only the given `axes` of
+// `point`, and models them jointly.
 void ProposeByTpe(const Space& space, History history, std::span<const size_t> axes, Random& random,
                   Point& point);
 Point ProposeByGp(const Space& space, History history, Random& random);
-// It sets the ordered axes.
+// Sets only the ordered axes of `point`.
 void ProposeByCmaEs(const Space& space, History history, Point& point);
 Suggestion SuggestByHyperband(const Space& space, History history);
 

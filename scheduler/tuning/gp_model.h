@@ -15,10 +15,10 @@ class GaussianProcess {
     double stddev;
   };
 
-  // It takes the most probable lengths, scale and noise. The values should have mean 0 and variance 1.
+  // Fits the most probable lengths, scale and noise. `values` should have mean 0 and variance 1.
   GaussianProcess(const Space& space, std::vector<Point> points, Eigen::VectorXd values);
 
-  // The lengths, scale and noise stay as they are.
+  // Adds observations without fitting the lengths, scale and noise again.
   void Add(std::span<const Point> points, const Eigen::VectorXd& values);
   [[nodiscard]] Belief At(const Point& point) const;
   // The logarithm of the values' probability.
@@ -26,11 +26,11 @@ class GaussianProcess {
 
  private:
   [[nodiscard]] double SquaredGap(const Point& one, const Point& other, size_t axis) const;
-  // In lengths, times the square root of 5.
+  // The distance in units of the axes' lengths, times the square root of 5.
   [[nodiscard]] double Distance(const Point& one, const Point& other) const;
   void Adopt(const Eigen::VectorXd& logarithms);
   void Factorize();
-  // Of the evidence, by the logarithms that Adopt takes.
+  // The gradient of the evidence with respect to the logarithms that Adopt takes.
   [[nodiscard]] Eigen::VectorXd Gradient() const;
 
   std::vector<char> is_ordered_;

@@ -11,45 +11,50 @@
 namespace muster::tuning {
 
 bool HasEnded(const pb::ExperimentRecord& experiment);
-// Whether `one` comes first in a table: by score, then the unfinished, then by number.
+// Whether `one` comes before `other` in a table: better score first, then running trials, then by number.
 bool RanksAbove(const pb::Search& search, const pb::TrialRecord& one, const pb::TrialRecord& other);
 
 class Study {
  public:
-  // What is to be done after any of the calls below.
+  // What the caller must store and cancel. Get it from TakeEffects after any of the calls below.
   struct Effects {
     std::vector<pb::Record> records;
     std::vector<uint64_t> jobs_to_cancel;
   };
 
-  // `trials` are all that it has, by number.
+  // `trials` must be all of the experiment's trials, in order of number.
   Study(pb::ExperimentRecord record, std::vector<pb::TrialRecord> trials);
 
   [[nodiscard]] bool WantsTrial() const;
   [[nodiscard]] std::vector<Observation> Observations() const;
+  // Records a new trial, which runs as `job`.
   void Begin(const Suggestion& suggestion, uint64_t job, int64_t now_micros);
-  // While it runs. For early stopping, the objective must have its points.
+  // Takes the metrics of a running trial, and may stop it early. For that, the objective must have its
+  // points.
   void Observe(uint32_t trial, const pb::MetricList& metrics);
-  // Its job has ended, or is null for one that has been removed.
+  // Ends a trial whose job has ended. `job` is null if the job has been removed.
   void Conclude(uint32_t trial, const pb::JobRecord* job, const Result<pb::MetricList>& metrics,
                 int64_t now_micros);
 
-  // No more trials start, and once the others have ended, this is its state. An earlier outcome stands.
+  // Starts no more trials. Once the running trials have ended, the experiment's state becomes `outcome`. Does
+  // nothing if an outcome has already been chosen.
   void WindDown(pb::ExperimentState::Value outcome, std::string message);
   void CancelUnfinished();
-  // It is deleted once it has ended. Its jobs are left to the caller.
+  // Has the experiment deleted once it has ended. The caller must remove the trials' jobs.
   void Remove();
-  // Takes the budgets of `search`, and goes on if it has ended. A refusal changes nothing.
+  // Replaces the search, to change its budgets, and restarts the experiment if it has ended. A refusal
+  // changes nothing.
   Status Update(pb::Search search);
-  // For one that waits for something.
+  // Sets the message that tells users what the experiment is waiting for.
   void SetMessage(const std::string& message);
 
-  // It ends here, if it is time.
+  // Returns the effects since the last call. Also ends an experiment that is winding down and has no running
+  // trial.
   Effects TakeEffects(int64_t now_micros);
 
   [[nodiscard]] const pb::ExperimentRecord& record() const { return record_; }
   [[nodiscard]] const pb::Search& search() const { return record_.spec().tune(); }
-  // The unfinished ones have their metrics so far, which are not stored.
+  // The unfinished trials have their metrics so far, which may be newer than those in the store.
   [[nodiscard]] const std::vector<pb::TrialRecord>& trials() const { return trials_; }
 
  private:

@@ -1,5 +1,5 @@
-// What to try next. It follows from the search and the trials so far alone, so no algorithm has state to
-// store.
+// Suggests the parameters of an experiment's next trial. A suggestion follows from the search and the trials
+// so far alone, so no algorithm has state to store.
 #pragma once
 
 #include <span>
@@ -8,13 +8,15 @@
 
 namespace muster::tuning {
 
-// Where a trial stands under the algorithm hyperband.
+// Where a trial stands under the hyperband algorithm.
 struct Lineage {
   uint32_t bracket = 0;
   uint32_t rung = 0;
+  // The number of the trial that this trial repeats with more resource, or 0.
   uint32_t parent = 0;
 };
 
+// What the algorithms know of one trial.
 struct Observation {
   enum class Fate { kInFlight, kScored, kFailed, kCancelled };
 
@@ -26,7 +28,7 @@ struct Observation {
   Lineage lineage = {};
 };
 
-// By trial number.
+// All trials so far, in order of trial number.
 using History = std::span<const Observation>;
 
 struct Suggestion {
@@ -35,7 +37,7 @@ struct Suggestion {
   Lineage lineage = {};
 };
 
-// The search must be valid. It may take a second.
+// `search` must be valid. The call may take about a second.
 Suggestion Suggest(const pb::Search& search, History history);
 
 }  // namespace muster::tuning

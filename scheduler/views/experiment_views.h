@@ -7,11 +7,12 @@
 
 namespace muster::server {
 
-// As stored, but the unfinished ones with their metrics so far, if `study` is not null.
+// Up to `limit` stored trials of experiment `id`, with numbers above `after`. If `study` is not null, running
+// trials get their latest metrics from it.
 Result<std::vector<pb::TrialRecord>> CurrentTrials(const store::Store& store, const tuning::Study* study,
                                                    uint64_t id, uint64_t after, size_t limit);
 pb::Trial TrialView(const Committed& committed, const pb::Search& search, const pb::TrialRecord& trial);
-// Without `trials`. Unless `is_own`, without all that only its owner may see.
+// The view lacks `trials`. Unless `is_own`, it also lacks whatever only the experiment's owner may see.
 Result<pb::Experiment> ExperimentView(const Committed& committed, const pb::ExperimentRecord& record,
                                       bool is_own);
 

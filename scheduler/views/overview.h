@@ -1,4 +1,4 @@
-// The whole cluster at a glance.
+// The overview of the whole cluster that the consoles and the Prometheus page show.
 #pragma once
 
 #include "proto/console_api.pb.h"
@@ -6,16 +6,17 @@
 
 namespace muster::server {
 
-// Without who asks, and without failed jobs.
+// Leaves out the caller's identity, and the concerns about failed jobs (see AddRecentFailures).
 pb::Overview MakeOverview(const Committed& committed, Millis idle_gpu_after);
-// Also puts the concerns in order, and cuts them to their limit.
+// Adds concerns for a few jobs that failed in the last hour. Then puts urgent concerns first, and cuts the
+// list to its limit.
 Status AddRecentFailures(const store::Store& store, pb::Overview& overview);
 
 struct GpuLoad {
   std::optional<double> percent;
   double memory_mib = 0;
 };
-// Of the GPUs that it holds, as far as they have readings.
+// The mean utilization and total used memory of the job's GPUs, counting those that have a reading.
 GpuLoad LoadOf(const core::State& state, const pb::JobRecord& job);
 
 }  // namespace muster::server

@@ -1,4 +1,5 @@
-// What the policy can tell of waiting jobs beyond their records.
+// Adds what the policy knows about waiting jobs to their views: the current wait reason, the expected start,
+// and the jobs and nodes in the way.
 #pragma once
 
 #include "proto/sharing_api.pb.h"
@@ -11,13 +12,13 @@ class QueueForecast {
  public:
   explicit QueueForecast(const core::State& state) : state_(state) {}
 
-  // Gives a job in the queue its present reason and its expected start.
+  // Sets the current wait reason and the expected start, if the job is in the queue.
   void Annotate(pb::Job& job);
   void Annotate(const pb::JobRecord& job, pb::JobLine& line);
   pb::Explanation Explain(const pb::Job& job);
 
  private:
-  // An element waits through its array. 0 if neither is in the queue.
+  // The id under which the job is queued: its own, or its array's. 0 if neither is in the queue.
   [[nodiscard]] uint64_t QueuedAs(const pb::Job& job) const;
   template <typename Job>
   [[nodiscard]] uint64_t QueuedAs(const Job& job, uint64_t id, uint64_t array) const;
@@ -28,7 +29,8 @@ class QueueForecast {
   const core::State& state_;
   policy::Forecast forecast_;
   uint64_t version_ = 0;
-  // On the monotonic clock: it is kept until the first whatever changes, and never past the second.
+  // On the monotonic clock. The cached forecast is reused until keep_until_ whatever changes, and until
+  // stale_at_ if the policy's version is unchanged.
   Millis keep_until_{};
   Millis stale_at_{};
 };

@@ -57,7 +57,7 @@ pb::ArrayProgress ProgressOf(const pb::JobRecord& array) {
   return progress;
 }
 
-// Without its holder.
+// Leaves out the job that holds the GPU.
 pb::Node::Device ViewOf(const pb::Gpu& gpu, const core::Node& node) {
   pb::Node::Device device;
   device.set_node(node.record.name());

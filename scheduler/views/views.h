@@ -7,14 +7,15 @@
 
 namespace muster::server {
 
-// Without attempts and events.
+// The view lacks the job's attempts and events.
 pb::Job ViewOf(pb::JobRecord record);
+// Fills in the brief form of a job that listings use.
 void WriteLine(const pb::JobRecord& record, pb::JobLine& line);
-// Of one that has been removed, only the id is left.
+// The view of a stored job. If the job has been removed, the view has only its id.
 Result<pb::Job> CurrentView(const store::Store& store, uint64_t id);
-// What others than its owner see: no values of variables, no output and no files.
+// Strips what only the job's owner and administrators may see: values of variables, output and files.
 pb::Job Public(pb::Job job);
-// Of its running replicas, from their nodes' newest heartbeats.
+// Sets the usage of the job's running replicas from their nodes' newest heartbeats.
 void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job);
 pb::Node ViewOf(const core::Node& node, const core::State& state);
 

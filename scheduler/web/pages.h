@@ -1,3 +1,4 @@
+// Serves the web console's static files, which are compiled into the scheduler.
 #pragma once
 
 #include <optional>
@@ -6,7 +7,7 @@
 
 namespace muster::web {
 
-// One of the web console's files, which anybody may have.
+// The response for the file at `target`, or nothing if there is no such file. Needs no authentication.
 std::optional<net::HttpResponse> FindPage(std::string_view target);
 
 }  // namespace muster::web

@@ -1,3 +1,4 @@
+// Saves and resumes a training's state, and exports its model.
 #pragma once
 
 #include <filesystem>
@@ -6,21 +7,24 @@
 
 namespace trainer {
 
-// It counts images, not steps, so that it means the same with another number of ranks.
+// How far a training has got. The position in the data is counted in images, so that it means the same with
+// another number of ranks.
 struct Progress {
-  // In all epochs so far.
+  // The images trained on so far, over all epochs and ranks.
   int64_t images = 0;
   int64_t steps = 0;
 };
 
 class Checkpoints {
  public:
-  // `state` is all that changes in training. With no `dir` there are none.
+  // `state` holds every tensor that training changes. Save writes only on ranks where `writes` is true. With
+  // an empty `dir`, this rank reads and writes no checkpoint.
   Checkpoints(std::filesystem::path dir, bool writes, std::vector<at::Tensor> state)
       : dir_(std::move(dir)), writes_(writes), state_(std::move(state)) {}
 
   void Save(Progress progress) const;
-  // All ranks call it, and get the newest that any of them has.
+  // All ranks must call this. Loads the newest checkpoint that any rank has into `state` on every rank.
+  // Returns zero progress if there is none, and throws if the file is damaged or of another model.
   [[nodiscard]] Progress Resume(parallel::Group& group) const;
 
  private:
@@ -31,7 +35,7 @@ class Checkpoints {
   std::vector<at::Tensor> state_;
 };
 
-// In the format of torch.save. After a crash the file is the old one or the whole new one.
+// Writes `state` in the format of torch.save. After a crash the file is the old one or the whole new one.
 void SaveStateDict(const std::filesystem::path& path, const c10::Dict<std::string, at::Tensor>& state);
 
 }  // namespace trainer

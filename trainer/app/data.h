@@ -1,3 +1,4 @@
+// Opens the images that the trainer learns from and is evaluated on.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,12 +9,14 @@
 
 namespace trainer {
 
+// The training part or the test part of a data set.
 struct Split {
-  // Of all its images.
+  // The class of each image.
   at::Tensor labels;
-  // Those images, as bytes: number, height, width, channel. Any thread may call it.
+  // Returns the images at `indices` as bytes, with the dimensions image, height, width, channel. Any thread
+  // may call it.
   std::function<at::Tensor(const at::Tensor& indices)> load;
-  // It reads files, so it is worth loading ahead.
+  // `load` reads files, so it is worth calling ahead on another thread.
   bool is_slow = false;
 };
 
@@ -21,7 +24,7 @@ struct Data {
   Split train;
   Split test;
   int64_t classes = 0;
-  // Height, width and channels.
+  // The height, width and channels of every image.
   std::vector<int64_t> shape = {};
 };
 

@@ -1,3 +1,4 @@
+// Decodes image files.
 #pragma once
 
 #include <memory>
@@ -12,7 +13,7 @@ struct Picture {
   std::shared_ptr<unsigned char> pixels;
 };
 
-// JPEG, PNG or BMP.
+// Reads a JPEG, PNG or BMP file. Throws if that fails.
 Picture DecodePicture(const std::string& path);
 
 }  // namespace trainer

@@ -1,3 +1,4 @@
+// The networks that the trainer offers: a small CNN and ResNet-18.
 #pragma once
 
 #include <torch/nn/module.h>
@@ -8,11 +9,11 @@ namespace trainer {
 
 class Classifier : public torch::nn::Module {
  public:
-  // From images to a score for each class.
+  // Returns a score for each image and class.
   virtual at::Tensor Forward(at::Tensor images) = 0;
 };
 
-// Its parameters have the names that they have in the usual PyTorch code of that model.
+// `name` is "cnn" or "resnet18". The parameters are named as in the usual PyTorch code of that model.
 std::shared_ptr<Classifier> MakeModel(const std::string& name, const Data& data, at::Device device);
 
 }  // namespace trainer

@@ -1,3 +1,4 @@
+// The command line of muster-trainer. The help texts in options.cc explain the fields.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +32,7 @@ struct Options {
   bool skip_pairs = false;
 };
 
-// For help or wrong usage, it prints and exits.
+// On --help or wrong usage, prints a message and exits the process.
 Options ReadOptions(int argc, char** argv);
 
 }  // namespace trainer

@@ -1,6 +1,6 @@
-// Keeps a model the same on all ranks. Its weights lie in one tensor and its gradients in another, so an
-// optimizer is a few operations on those, and gradients are summed in buckets while the backward pass still
-// runs.
+// Data-parallel training: keeps a model identical on all ranks. The weights lie in one flat tensor and the
+// gradients in another, so an optimizer is a few operations on these two. Gradients are summed in buckets
+// while the backward pass still runs.
 #pragma once
 
 #include <torch/nn/module.h>
@@ -13,16 +13,18 @@ namespace parallel {
 
 class DataParallel {
  public:
-  // The model must be of fp32, be on the group's device, and outlive this. It gets rank 0's weights and
-  // buffers. `extras` is how many numbers travel along with the gradients.
+  // The model must be fp32, be on the group's device, and outlive this object. The model gets rank 0's
+  // weights and buffers. `extras` is how many further numbers are summed along with the gradients. With an
+  // empty `summer`, the group's all-reduce does the summing.
   DataParallel(torch::nn::Module& model, Group& group, Summer summer, int64_t extras, int64_t bucket_bytes);
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;
   ~DataParallel();
 
-  // Afterwards `gradients` is the sum over all ranks, with 0 for a weight that was not used. Returns the sum
-  // of all ranks' `extras`, which holds until the next call.
+  // Runs the backward pass. Afterwards gradients() is the sum over all ranks, with 0 for an unused weight.
+  // Returns the sum of all ranks' `extras`, which is valid until the next call.
   at::Tensor Backward(const at::Tensor& loss, const at::Tensor& extras);
+  // Copies the model's buffers, such as batch-norm statistics, from rank `from` to all ranks.
   void BroadcastBuffers(int from);
 
   [[nodiscard]] const at::Tensor& weights() const { return weights_; }
@@ -53,7 +55,7 @@ class DataParallel {
   std::vector<Slot> slots_;
   std::vector<Bucket> buckets_;
   std::mutex mutex_;
-  // One for each bucket that is on its way.
+  // One entry for each bucket whose sum has been started.
   std::vector<Wait> waits_;
 };
 

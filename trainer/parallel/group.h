@@ -1,5 +1,5 @@
-// All ranks of a training, found through torchrun's variables. Errors are thrown, here and in the whole
-// library.
+// Collective operations among all ranks of a training, which find each other through torchrun's environment
+// variables. Everything in trainer/parallel reports errors by throwing.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,31 +10,35 @@
 
 namespace parallel {
 
-// Returns once the operation is done or, on a GPU, is ordered before what follows.
+// Blocks until an operation is done or, on a GPU, until it is ordered before later work.
 using Wait = std::function<void()>;
 // Starts to sum a contiguous tensor over all ranks, in place.
 using Summer = std::function<Wait(at::Tensor)>;
 
+// The value of an environment variable, or "" if it is not set.
 std::string Variable(const char* name);
 
 class Group {
  public:
-  // Without RANK it is alone. It uses NCCL if it sees a GPU, and else Gloo.
+  // Connects to the other ranks. Without RANK and WORLD_SIZE, the group is this process alone. Uses NCCL if a
+  // GPU is visible, and Gloo otherwise.
   explicit Group(std::chrono::milliseconds timeout);
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group();
 
-  // All ranks must make the same of these calls, in the same order, with tensors on `device`.
+  // StartSum, Broadcast, Gather and Barrier are collective: all ranks must make the same calls in the same
+  // order. Tensors for StartSum and Broadcast must be on device().
   Wait StartSum(at::Tensor tensor);
   void Broadcast(at::Tensor tensor, int from);
-  // Each rank's row, on the CPU.
+  // Returns a matrix on the CPU with one row from each rank.
   at::Tensor Gather(const at::Tensor& row);
+  // Returns each rank's text, cut to 127 bytes.
   std::vector<std::string> Gather(const std::string& text);
-  // Also waits for the GPU.
+  // Waits for all ranks, and for the GPU.
   void Barrier();
 
-  // Between two.
+  // Send and Receive involve only two ranks.
   void Send(at::Tensor tensor, int to);
   void Receive(at::Tensor tensor, int from);
 

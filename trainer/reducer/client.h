@@ -1,4 +1,5 @@
-// A worker's side: it sends each reducer one shard, and gets the sum of that shard back.
+// A worker's side of the reducer protocol: it sends each reducer one shard of a tensor, and gets back the sum
+// of that shard over all workers.
 #pragma once
 
 #include <vector>
@@ -8,13 +9,14 @@
 
 namespace reducer {
 
-// Errors are thrown, and after one it is spent. Use it from one thread at a time.
+// Errors are thrown, and the client must not be used after one. Use it from one thread at a time.
 class Client {
  public:
-  // `addresses` are as in MUSTER_REDUCERS.
+  // Connects to every reducer. `addresses` is a comma-separated list of IP:PORT, as in MUSTER_REDUCERS.
   Client(const std::string& addresses, uint32_t rank, uint32_t workers, Millis timeout);
 
-  // In place. All workers must make the same calls in the same order.
+  // Replaces `data` with its sum over all workers, and blocks until then. All workers must make the same
+  // calls in the same order.
   void Sum(void* data, uint64_t elements, Type type);
 
  private:
@@ -25,7 +27,7 @@ class Client {
     std::span<char> unsent = {};
     std::span<char> unreceived = {};
     Frame frame = {};
-    // Of `frame` itself, and of the data that follows it.
+    // The bytes of `frame` that have arrived, and the bytes of its data that are still to come.
     size_t frame_received = 0;
     size_t data_left = 0;
   };

@@ -1,3 +1,4 @@
+// The main loop of muster-reducer.
 #pragma once
 
 #include <string>
@@ -6,7 +7,8 @@
 
 namespace reducer {
 
-// For ever. When workers fail or leave, it serves the next who know the key, as after a restart by torchrun.
+// Serves workers that prove that they know `key`. When workers fail or leave, the next ones start a new
+// session, as after a restart by torchrun.
 [[noreturn]] void Serve(const Socket& listener, const std::string& key);
 
 }  // namespace reducer

@@ -1,4 +1,5 @@
-// One set of workers, from the first that joins until the last has left or something goes wrong.
+// A reducer's session with one set of workers: it sums their shards and sends each worker the result. A
+// session lasts from the first worker's joining until the last has left or an error occurs.
 #pragma once
 
 #include <deque>
@@ -13,27 +14,31 @@ namespace reducer {
 
 class Session {
  public:
+  // Adds a worker whose greeting has been verified. A greeting that contradicts the others fails the session.
   void Join(Socket socket, const Greeting& greeting);
-  // Adds what it waits for, in the order in which Serve reads the outcome.
+  // Appends one pollfd for each worker. Pass the same size() entries to Serve after the poll.
   void Watch(std::vector<pollfd>& watched) const;
   void Serve(std::span<const pollfd> outcome);
 
   [[nodiscard]] size_t size() const { return workers_.size(); }
+  // When to call Serve and is_over even if no socket is ready.
   [[nodiscard]] Clock::time_point deadline() const { return deadline_; }
-  // It takes nobody else: it has failed, or one of its workers has left.
+  // Whether new workers must go to another session, because this one has failed or lost a worker.
   [[nodiscard]] bool is_closed() const { return is_closed_; }
+  // Whether the session can be destroyed: all workers have left, or have had time to read its error.
   [[nodiscard]] bool is_over() const;
 
  private:
   struct Worker {
+    // The bytes of `input` that have been received and not yet consumed.
     [[nodiscard]] size_t held() const { return end - begin; }
 
-    // Without a descriptor once it has gone.
+    // Has no descriptor once the worker has disconnected.
     Socket socket;
     std::vector<char> input;
     size_t begin = 0;
     size_t end = 0;
-    // All workers share each frame.
+    // The frames still to send. All workers share one copy of each frame.
     std::deque<std::shared_ptr<const std::string>> output = {};
     size_t sent = 0;
   };
@@ -42,10 +47,12 @@ class Session {
   static void Write(Worker& worker);
   void Broadcast(const std::shared_ptr<const std::string>& frame);
   void Fail(const std::string& why);
-  // Whether all have sent so much. If one that has left never will, it fails.
+  // Whether every worker has sent `bytes` unconsumed bytes. Fails the session if a sum is waiting for a
+  // worker that has left.
   bool AllHold(size_t bytes);
   bool TakeRequest();
   bool SumChunk();
+  // Names the ranks that hold up the current sum, for an error message.
   [[nodiscard]] std::string NameTheLate() const;
 
   // By rank.

@@ -1,4 +1,4 @@
-// TCP that never blocks. Errors are thrown.
+// Non-blocking TCP sockets for the reducer protocol. Errors are thrown.
 #pragma once
 
 #include <poll.h>
@@ -26,11 +26,12 @@ class Socket {
 
   // The address is IP:PORT.
   static Socket Listen(const std::string& address);
-  // It tries again until the deadline, as the other side may not listen yet.
+  // Blocks and retries until the deadline, because the other side may not be listening yet.
   static Socket Connect(const std::string& address, Clock::time_point deadline);
   [[nodiscard]] std::optional<Socket> Accept() const;
 
-  // How many bytes went or came, which may be 0. Absent if the connection has ended.
+  // Send and Receive return the number of bytes moved, which may be 0, or nullopt if the connection has
+  // ended.
   [[nodiscard]] std::optional<size_t> Send(std::span<const char> bytes) const;
   [[nodiscard]] std::optional<size_t> Receive(std::span<char> room) const;
   [[nodiscard]] int fd() const { return fd_; }
@@ -41,7 +42,7 @@ class Socket {
   int fd_ = -1;
 };
 
-// False at the deadline.
+// Polls until a descriptor is ready. Returns false if the deadline passes first.
 bool Await(std::span<pollfd> watched, Clock::time_point deadline);
 
 }  // namespace reducer

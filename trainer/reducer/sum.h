@@ -1,3 +1,4 @@
+// The arithmetic of a reducer.
 #pragma once
 
 #include <span>

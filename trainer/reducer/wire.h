@@ -30,14 +30,15 @@ struct Challenge {
 
 struct Greeting {
   uint32_t rank = 0;
+  // The number of workers in the job.
   uint32_t workers = 0;
-  // How long a sum may stand still.
+  // How long a sum may make no progress before the reducer fails the session.
   uint32_t timeout_ms = 0;
   // The HMAC-SHA256 of the nonce and the three numbers above, under the job's key.
   std::array<unsigned char, 32> proof{};
 };
 
-// All workers must send the same.
+// Announces one sum. All workers must send a reducer equal requests.
 struct Request {
   uint64_t all_elements = 0;
   uint64_t shard_elements = 0;
@@ -47,6 +48,7 @@ struct Request {
   bool operator==(const Request&) const = default;
 };
 
+// The header of a message from a reducer. `bytes` bytes of data or error text follow.
 struct Frame {
   enum Kind : uint32_t { kData, kError, kWelcome };
 
@@ -54,9 +56,10 @@ struct Frame {
   uint32_t bytes = 0;
 };
 
-// MUSTER_JOB_TOKEN. It throws if that is not set.
+// The secret that workers and reducers share: the value of MUSTER_JOB_TOKEN. Throws if that is not set.
 std::string JobKey();
 Challenge MakeChallenge();
+// Computes the value for Greeting::proof.
 std::array<unsigned char, 32> Prove(const std::string& key, const Challenge& challenge,
                                     const Greeting& greeting);
 bool IsProven(const std::string& key, const Challenge& challenge, const Greeting& greeting);

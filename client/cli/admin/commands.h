@@ -1,4 +1,5 @@
-// The commands that set up and run a cluster, and manage access to it. Each function is in a file of its own.
+// The commands that set up and run a cluster, and manage access to it. Each *Commands function returns one
+// group of commands, and is defined in a file of its own.
 #pragma once
 
 #include "client/cli/command/command.h"
@@ -14,8 +15,9 @@ std::vector<Command> AccountCommands();
 std::vector<Command> TokenCommands();
 std::vector<Command> AdminCommands();
 
-// `node remove --uninstall`.
+// Runs `muster node remove --uninstall`, and returns the exit status.
 Result<int> UninstallNodes(const ParsedFlags& given);
+// --submit-only, for a node that runs no jobs.
 Flag SubmitOnlyFlag();
 
 }  // namespace muster::cli

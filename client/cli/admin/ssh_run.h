@@ -10,16 +10,19 @@ namespace muster::cli {
 
 std::vector<Flag> SshFlags();
 
+// One command's work on a list of hosts. Call Plan, then Run (once or more), then Conclude.
 class SshRun {
  public:
-  // `hosts` may have a USER@. One that is a node's name, and known to nobody else, is reached at its address.
+  // Reads the SSH options and checks the names in `hosts`, each [USER@]HOST. A HOST that does not resolve,
+  // but is the name of one of `nodes`, will be reached at that node's address.
   Status Plan(const ParsedFlags& given, const std::vector<std::string>& hosts,
               const pb::ListNodesResponse& nodes);
 
-  // On each host that has not failed. `check` may find fault with one that is done.
+  // Works on each host that has not failed yet. `complete` fills in each host's order. `check` runs after a
+  // host has succeeded, and can still fail that host. A host's failure is printed and recorded, not returned.
   Status Run(const std::function<void(pb::SshOrder&)>& complete,
              const std::function<Status(const std::string& host, const pb::HostSetup&)>& check);
-  // How long that may take.
+  // An upper bound on how long Run takes, not counting time spent at prompts.
   [[nodiscard]] Millis Longest() const;
   // Prints the outcome, with `done` as the word for success, and returns the exit status.
   [[nodiscard]] int Conclude(const ParsedFlags& given, const std::string& done) const;
@@ -30,7 +33,7 @@ class SshRun {
   ssh::Fleet fleet_;
   std::vector<pb::SshOrder> orders_;
   pb::HostOutcomes outcomes_;
-  // Each question is asked once, for all hosts.
+  // By prompt, so that the user is asked each question once for all hosts.
   std::map<std::string, std::optional<std::string>> answers_;
 };
 

@@ -1,4 +1,5 @@
-// The commands that show the cluster as a whole. Each function is in a file of its own.
+// The commands that show the cluster as a whole. Each function returns one group of commands, and is defined
+// in a file of its own.
 #pragma once
 
 #include "client/cli/command/command.h"

@@ -13,7 +13,7 @@ struct CommandGroup {
 std::vector<CommandGroup> CommandGroups();
 std::vector<Command> AllCommands();
 
-// These two describe the others, and so stand beside the list.
+// Shell completion and man pages are generated from the list of commands, so they live in this folder.
 std::vector<Command> CompletionCommands();
 std::vector<Command> ManPageCommands();
 

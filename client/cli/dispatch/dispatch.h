@@ -1,3 +1,4 @@
+// The entry point of the `muster` command line.
 #pragma once
 
 #include <string>
@@ -5,7 +6,7 @@
 
 namespace muster::cli {
 
-// `muster`, with the arguments after its name. Returns the exit status.
+// Runs the command that `args`, the arguments after the program's name, select. Returns the exit status.
 int Main(std::vector<std::string> args);
 
 }  // namespace muster::cli

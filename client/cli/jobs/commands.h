@@ -1,4 +1,5 @@
-// The commands that submit, inspect and control jobs and experiments. Each function is in a file of its own.
+// The commands that submit, inspect and control jobs and experiments. Each function returns one group of
+// commands, and is defined in a file of its own.
 #pragma once
 
 #include "client/cli/command/command.h"

@@ -1,18 +1,19 @@
-// Katib's Experiments.
+// Reads a Katib Experiment manifest: the search, the metrics collector and the trial's template.
 #pragma once
 
 #include "jobspec/formats/manifests/fields.h"
 
 namespace muster::jobspec {
 
-// Turns each ${trialParameters.NAME} of the trial's template into a placeholder, or into the text it stands
-// for.
+// Replaces each ${trialParameters.NAME} in the trial's template with a {{placeholder}} for the parameter or,
+// if NAME refers to the trial's metadata, with that text. Fails on an unknown or unused NAME.
 Status MarkTrialParameters(YamlNode& experiment);
-// All but the trial's job.
+// Reads the objective, parameters, algorithm and trial counts from the Experiment's `spec`.
 void ReadSearch(const Field& spec);
-// Once the trial's roles are there.
+// Reads metricsCollectorSpec. Call it after the trial's roles are in the draft, since it may add mounts to
+// them.
 void ReadMetricsCollector(const Field& collector);
-// Kubernetes's own kind of job, which is a common trial.
+// Reads a trial that is a plain Kubernetes Job. `container` names the pod's main container.
 void ReadBatchJob(const Field& spec, const std::string& container);
 
 }  // namespace muster::jobspec

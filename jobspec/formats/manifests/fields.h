@@ -1,4 +1,4 @@
-// Reads a manifest's fields, and keeps track of those that nobody has asked for.
+// Typed access to a manifest's fields. Tracks which fields were read, in order to warn about the rest.
 #pragma once
 
 #include <map>
@@ -12,15 +12,19 @@ namespace muster::jobspec {
 
 class Field;
 
-// One manifest on its way to a draft. After the first error, reading goes on with defaults.
+// The state of converting one manifest into a Draft. Only the first error is kept: reading goes on with
+// default values, and Finish returns that error.
 class Reading {
  public:
   explicit Reading(const Submitter& submitter) : submitter_(submitter) {}
 
+  // The root field of `document`, which must outlive this Reading.
   Field Open(const YamlNode& document);
-  // With one warning that names all that was not read.
+  // Returns the draft, with one warning that lists the keys that were never read. An unread key that looks
+  // like a misspelling of a missing key is an error.
   Result<Draft> Finish();
-  // Adds a setting, if there is a value.
+  // Adds the job option `option` to the draft, unless `value` is empty. Errors about the value will point to
+  // `from`.
   void Set(std::string_view option, const std::string& value, const Field& from);
   void Warn(std::string text);
 
@@ -36,22 +40,23 @@ class Reading {
   Draft draft_;
   std::optional<Error> error_;
   std::vector<const YamlNode*> documents_;
-  // With the keys that were sought in it and not found.
+  // The nodes that were read, each with the keys that were looked up in it and not found.
   std::map<const YamlNode*, std::vector<std::string>> read_;
   std::set<const YamlNode*> skipped_;
 };
 
-// It may be absent, and then has no fields and gives the defaults.
+// One value in a manifest. A field may be absent; its children are then absent too, and its getters return
+// their defaults. A getter that finds a bad value calls Fail and returns the default.
 class Field {
  public:
   Field(Reading& reading, const YamlNode* node, std::string place)
       : reading_(&reading), node_(node), place_(std::move(place)) {}
 
-  // In any case, with or without underscores.
+  // The child with this key, ignoring case and underscores. Marks the child as read.
   Field operator[](std::string_view key) const;
-  // The same, but it does not count as read.
+  // Like operator[], but does not mark the child as read.
   [[nodiscard]] Field Peek(std::string_view key) const;
-  // Null, empty lists and empty mappings are absent.
+  // Whether the field is present. Null, an empty list and an empty mapping count as absent.
   explicit operator bool() const;
   [[nodiscard]] bool is_mapping() const { return *this && node_->kind == YamlNode::Kind::kMap; }
   [[nodiscard]] Field Or(const Field& other) const { return *this ? *this : other; }
@@ -59,21 +64,22 @@ class Field {
   [[nodiscard]] std::string Text(const std::string& otherwise = "") const;
   [[nodiscard]] uint32_t Count(uint32_t otherwise, uint32_t max) const;
   [[nodiscard]] bool Flag() const;
-  // One of these, as spelt here, or empty.
+  // The entry of `choices` that equals the value, ignoring case. Empty if the field is absent.
   [[nodiscard]] std::string Choice(std::initializer_list<std::string_view> choices) const;
-  // One value alone is a list of one.
+  // The items of a list. Any other value counts as a list of one item.
   [[nodiscard]] std::vector<Field> Items() const;
   [[nodiscard]] std::vector<std::string> Texts() const;
-  // Of a mapping. They do not count as read.
+  // The keys of a mapping. Does not mark their values as read.
   [[nodiscard]] std::vector<std::string> Keys() const;
 
-  // All in it counts as read.
+  // Marks the field and everything below it as read.
   void Skip() const;
+  // Records `error` at this field's place, unless the Reading already has an error.
   void Fail(const Error& error) const;
-  // Muster cannot do this, and the job would do other work without it.
+  // Records that the field asks for a feature that Muster lacks (see Draft::obstacles), and skips the field.
   void Block(const std::string& what, const std::string& hint) const;
 
-  // "job.yaml:12: replicas".
+  // Where the field was written: "job.yaml:12: replicas".
   [[nodiscard]] const std::string& place() const { return place_; }
   [[nodiscard]] Reading& reading() const { return *reading_; }
 

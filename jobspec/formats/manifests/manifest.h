@@ -1,4 +1,4 @@
-// Jobs that were written for Kubeflow or Vertex AI.
+// Reads manifests: job descriptions that were written for Kubeflow, Katib or Vertex AI.
 #pragma once
 
 #include <span>
@@ -8,8 +8,10 @@
 
 namespace muster::jobspec {
 
+// Whether `document` has a `kind` or `apiVersion`, or the keys of a Vertex CustomJob.
 bool IsManifest(const YamlNode& document);
-// One of them is a job. The others may be its runtime.
+// Exactly one of `documents` must be a job. Another may be its TrainingRuntime; the rest only get a warning.
+// IsManifest must be true of at least one document.
 Result<Draft> ReadManifest(std::span<const YamlNode> documents, const Submitter& submitter);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,4 @@
-// From Kubernetes's description of a pod to a role. Vertex's containers are alike.
+// Converts a Kubernetes pod spec, or a Vertex AI container spec, into one of a job's roles.
 #pragma once
 
 #include "jobspec/formats/manifests/fields.h"
@@ -6,25 +6,26 @@
 
 namespace muster::jobspec {
 
-// Later reads win over earlier ones.
+// Builds one role. What a later Read call sets overrides what an earlier call set.
 class Pod {
  public:
   Pod(const std::string& role, const Field& from);
 
-  // The container of that name, or else the first, is the replica.
+  // Reads a pod spec. The replica runs the container named `container`, or else the first. Any other
+  // container blocks the job.
   void ReadSpec(const Field& spec, std::string_view container);
-  // Its command, args and env.
+  // Reads the container's command, args and env.
   void ReadProgram(const Field& container);
   void ReadImage(const Field& image);
-  // A preset's, or none.
+  // Sets the image to a preset's `image`, unless that is empty.
   void ReadDefaultImage(const std::string& image);
   void ReadResources(const Field& resources);
 
-  // gs://B and /gcs/B in it become paths below the site's buckets_dir.
+  // Returns `text` with each gs://BUCKET and /gcs/BUCKET turned into a path below the site's buckets_dir.
   std::string MapBuckets(const std::string& text, const Field& from);
-  // A container sees buckets_dir, if there is one.
+  // Makes Finish mount the site's buckets_dir, if there is one, in the container.
   void ShowBuckets();
-  // Adds it to the draft.
+  // Adds the role to the draft. Call it last.
   void Finish();
 
   pb::RoleSpec& role() { return draft_.base; }
@@ -47,7 +48,7 @@ class Pod {
   std::string buckets_dir_;
 };
 
-// The replicas of a role that is being read.
+// Sets the role's number of replicas to `count`, or to `otherwise` if that field is absent.
 void SetReplicas(Pod& pod, const Field& count, uint32_t otherwise);
 
 }  // namespace muster::jobspec

@@ -1,4 +1,4 @@
-// Kubernetes's numbers: 500m, 1.5Gi, 1e3.
+// Parses Kubernetes resource quantities, such as 500m, 1.5Gi and 1e3.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace muster::jobspec {
 
-// In multiples of `unit`, rounded up.
+// Returns the quantity divided by `unit`, rounded up.
 Result<uint64_t> ParseQuantity(std::string_view text, uint64_t unit);
 
 }  // namespace muster::jobspec
