@@ -254,7 +254,7 @@ void CheckNetwork(const pb::Node& node, const pb::ExamResult& exam, const Eviden
 
 }  // namespace
 
-pb::Diagnosis Judge(const Evidence& evidence) {
+pb::Diagnosis Diagnose(const Evidence& evidence) {
   const Usual usual = FindUsual(evidence);
   Findings findings;
   CheckScheduler(evidence, findings);

@@ -7,6 +7,6 @@
 namespace muster::doctor {
 
 // Lists problems before warnings. Nodes that have the same finding share one entry.
-pb::Diagnosis Judge(const Evidence& evidence);
+pb::Diagnosis Diagnose(const Evidence& evidence);
 
 }  // namespace muster::doctor

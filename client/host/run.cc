@@ -65,7 +65,7 @@ Result<std::string> RunDaemon(const std::string& program, std::vector<std::strin
   MUSTER_ASSIGN(const std::string path, SiblingProgram(program));
   options.insert(options.begin(), {path, "--ready-fd", "3"});
   MUSTER_ASSIGN(Ended ended, RunToEnd(options, input));
-  MUSTER_TRY(ReadReadyWord(ended.word, Failure(program, ended)));
+  MUSTER_TRY(ParseReadyReport(ended.word, Failure(program, ended)));
   return std::move(ended.output);
 }
 

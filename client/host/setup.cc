@@ -215,18 +215,18 @@ Result<pb::HostSetup> JoinCluster(const NodeSetup& setup) {
   return done;
 }
 
-Result<pb::HostSetup> LeaveCluster(bool only_tell) {
+Result<pb::HostSetup> LeaveCluster(bool dry_run) {
   MUSTER_TRY(Begin());
-  const bool runs = !only_tell && UnitProperty(kAgentUnit, "LoadState") == "loaded";
+  const bool runs = !dry_run && UnitProperty(kAgentUnit, "LoadState") == "loaded";
   if (runs) MUSTER_TRY(RunTool({"systemctl", "stop", kAgentUnit}));
-  const auto membership = RunDaemon(kAgentUnit, only_tell ? std::vector<std::string>{"--leave", "--check"}
-                                                          : std::vector<std::string>{"--leave"});
+  const auto membership = RunDaemon(kAgentUnit, dry_run ? std::vector<std::string>{"--leave", "--check"}
+                                                        : std::vector<std::string>{"--leave"});
   if (!membership.ok() && runs) (void)RunTool({"systemctl", "start", kAgentUnit});
   MUSTER_TRY(membership);
   pb::HostSetup done;
   ReadMembership(*membership, done);
   done.set_version(std::string(kVersion));
-  if (only_tell) return done;
+  if (dry_run) return done;
 
   done.set_changed(!done.node().empty() || Exists(kAgentConfig));
   if (runs) MUSTER_TRY(RunTool({"systemctl", "disable", kAgentUnit}));

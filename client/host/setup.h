@@ -34,8 +34,8 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup);
 // Installs and starts the agent, and returns once it has connected to the scheduler. Without systemd, only
 // installs it.
 Result<pb::HostSetup> JoinCluster(const NodeSetup& setup);
-// Stops and uninstalls the agent. With `only_tell`, only reports which node and cluster this host is in.
-Result<pb::HostSetup> LeaveCluster(bool only_tell);
+// Stops and uninstalls the agent. With `dry_run`, only reports which node and cluster this host is in.
+Result<pb::HostSetup> LeaveCluster(bool dry_run);
 
 // The address at which other hosts reach a scheduler that listens at `url` on this host. Replaces a wildcard
 // address with this host's own.

@@ -69,7 +69,7 @@ Result<pid_t> Daemon::AwaitReady() {
   const Error silent{ErrorCode::kFailed, Format("{} did not get ready", program_), "see " + base_ + ".log"};
   if (!AwaitReadable(ready.get(), kStartTimeout)) return silent;
   MUSTER_ASSIGN(const std::string word, ReadAll(ready.get(), kMaxTextBytes));
-  MUSTER_TRY(ReadReadyWord(word, silent));
+  MUSTER_TRY(ParseReadyReport(word, silent));
   return pid_;
 }
 

@@ -19,7 +19,7 @@ constexpr size_t kMaxWatchedJobs = 1000;
 Result<bool> Refresh(Client& client, pb::Job& job, Until until, Deadline deadline) {
   auto fresh = GetJob(client, job.id(), Detail::kBrief, deadline);
   if (!fresh.ok() && fresh.error().code == ErrorCode::kNotFound) {
-    if (until != Until::kRemoved) MUSTER_TRY(LearnFate(client, job));
+    if (until != Until::kRemoved) MUSTER_TRY(FillOutcomeFromEvents(client, job));
     return true;
   }
   MUSTER_ASSIGN(job, std::move(fresh));
@@ -68,7 +68,7 @@ Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail, De
   return client.Call<pb::Job>("GetJob", request, deadline);
 }
 
-Status LearnFate(Client& client, pb::Job& job) {
+Status FillOutcomeFromEvents(Client& client, pb::Job& job) {
   pb::WatchRequest request;
   request.add_jobs(job.id());
   request.set_after(job.last_event());

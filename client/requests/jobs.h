@@ -23,7 +23,7 @@ std::vector<std::string> UnstartedElements(const pb::Job& array);
 
 // For a job whose record has been removed: fills in how it ended, from the events since `job` was fetched.
 // Fails with kNotFound if the events do not tell.
-Status LearnFate(Client& client, pb::Job& job);
+Status FillOutcomeFromEvents(Client& client, pb::Job& job);
 
 enum class Until { kRunning, kEnded, kRemoved };
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "client/requests/jobs.h"
-#include "client/session/namesakes.h"
+#include "client/session/pull_conflicts.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -107,8 +107,8 @@ Status PullIntoSubmitDir(client::Client& client, const pb::Job& job, int64_t sub
   MUSTER_ASSIGN(const std::string dir, job.spec().snapshot().empty() ? CurrentDir() : job.spec().dir());
   std::optional<client::JobFiles> snapshot;
   const auto spare = [&](const pb::Job& each, client::JobFiles& files) -> Status {
-    SpareWhole(dir, files);
-    SpareChanged(dir, each.id(), submitted_micros, files);
+    RenameUnfinished(dir, files);
+    RenameIfLocalChanged(dir, each.id(), submitted_micros, files);
     if (!snapshot) {
       pb::ListFilesRequest code;
       code.set_kind(pb::ListFilesRequest::CODE);

@@ -52,9 +52,9 @@ class RawTerminal {
 };
 
 // The caller's thread takes the output. One more sends the input, and another the signals.
-class Attachment {
+class StepConnection {
  public:
-  Attachment(client::Client& client, pb::StepRef ref, const StepIo& io, Signals& signals, Millis beat)
+  StepConnection(client::Client& client, pb::StepRef ref, const StepIo& io, Signals& signals, Millis beat)
       : client_(client),
         ref_(std::move(ref)),
         io_(io),
@@ -222,7 +222,7 @@ Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, c
   MUSTER_TRY(started);
   if (!started->step().has_started_at() && !started->step().has_ended_at()) io.on_waiting();
   const Millis beat = std::min<Millis>(Millis(started->attend_timeout_ms()) / 4, 30s);
-  MUSTER_ASSIGN(pb::ReadLogsResponse last, Attachment(client, started->ref(), io, signals, beat).Run());
+  MUSTER_ASSIGN(pb::ReadLogsResponse last, StepConnection(client, started->ref(), io, signals, beat).Run());
   if (last.incomplete()) Warn("a node has not delivered all of the step's output");
   return std::move(*last.mutable_step());
 }
@@ -232,12 +232,12 @@ Status AttachToCommand(client::Client& client, const std::string& job, const Ste
   pb::StepRef ref;
   ref.set_job(job);
   for (pb::ReadLogsResponse last; !last.last(); ref.set_attempt(ref.attempt() + 1)) {
-    MUSTER_ASSIGN(last, Attachment(client, ref, io, signals, 1h).Run());
+    MUSTER_ASSIGN(last, StepConnection(client, ref, io, signals, 1h).Run());
   }
   return {};
 }
 
-int UsefulInput() {
+int StdinUnlessNull() {
   struct stat input{};
   struct stat nothing{};
   if (fstat(STDIN_FILENO, &input) != 0) return -1;

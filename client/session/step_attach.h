@@ -35,7 +35,7 @@ Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, c
 Status AttachToCommand(client::Client& client, const std::string& job, const StepIo& io);
 
 // Standard input, or -1 if it is closed or /dev/null.
-int UsefulInput();
+int StdinUnlessNull();
 // A request that runs `args` once in each replica of `positions`, sharing resources with whatever else runs
 // there.
 pb::StartStepRequest ExecRequest(const std::string& job, const std::vector<uint32_t>& positions,

@@ -39,7 +39,7 @@ Result<int> RemoteShell(const Args& args) {
   request.mutable_step()->set_attended(false);
   SetOrigin(job, request);
   MUSTER_ASSIGN(const pb::Step step,
-                cli::RunStep(client, request, {.input = cli::UsefulInput(), .on_page = cli::PassOn}));
+                cli::RunStep(client, request, {.input = cli::StdinUnlessNull(), .on_page = cli::PassOn}));
   for (const std::string& error : cli::StepErrors(step)) cli::Report({ErrorCode::kFailed, error});
   return step.exit_code();
 }

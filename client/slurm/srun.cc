@@ -57,7 +57,7 @@ Result<int> RunTasks(client::Client& client, const SrunContext& context, const A
   MUSTER_ASSIGN(const Fd file, source.empty() || source == "all" || source == "none"
                                    ? Fd()
                                    : Open(options.Value("input"), O_RDONLY));
-  cli::StepIo io{.input = file.valid() || source == "none" ? file.get() : cli::UsefulInput(),
+  cli::StepIo io{.input = file.valid() || source == "none" ? file.get() : cli::StdinUnlessNull(),
                  .on_page = [&](const auto& page) { return output.Take(page); }};
   io.terminal = options.Has("pty") && isatty(io.input) == 1;
   if (options.Has("pty") && !io.terminal) cli::Warn("--pty needs a terminal, and is without effect");

@@ -28,7 +28,7 @@ std::pair<std::string_view, int> TakeCharacter(std::string_view& text) {
 
 }  // namespace
 
-bool ChooseAlphabet() {
+bool InitLocale() {
   // A locale that this host lacks is common over SSH, and nearly always one of UTF-8.
   if (std::setlocale(LC_CTYPE, "") == nullptr) std::setlocale(LC_CTYPE, "C.UTF-8");
   has_unicode = std::string_view(nl_langinfo(CODESET)) == "UTF-8";

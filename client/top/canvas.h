@@ -29,7 +29,7 @@ struct Size {
 
 // Sets the locale; call it before anything else here. Returns false if the locale is not UTF-8, in which case
 // characters outside ASCII are shown as "?".
-bool ChooseAlphabet();
+bool InitLocale();
 bool HasUnicode();
 
 // `line` made printable, and cut or padded to exactly `columns` columns.

@@ -25,7 +25,7 @@ void AddFact(Lines& lines, const std::string& label, const Span& value, int colu
   Append(lines, std::move(wrapped));
 }
 
-void AddWhy(Lines& lines, const Picture& picture, int columns) {
+void AddWhy(Lines& lines, const PageData& picture, int columns) {
   const pb::Job& job = picture.job;
   if (job.reason() != pb::Reason::NONE) {
     AddFact(lines, "reason",
@@ -68,7 +68,7 @@ void AddWhy(Lines& lines, const Picture& picture, int columns) {
     AddFact(lines, "sooner", other.text() + ": " + Join(other.options(), " "), columns, 2);
 }
 
-Lines JobFacts(const Picture& picture, int columns) {
+Lines JobFacts(const PageData& picture, int columns) {
   const pb::Job& job = picture.job;
   Lines lines = {{{{Format(" Job {}  {}  ", job.id(), Shorten(job.name(), columns / 2)), Tone::kBold},
                    StateSpan(pb::JobState::Value_Name(job.state())),
@@ -101,7 +101,7 @@ std::string_view FromColumn(std::string_view text, size_t column) {
   return text;
 }
 
-Lines LogLines(View& view, const Picture& picture, size_t room) {
+Lines LogLines(View& view, const PageData& picture, size_t room) {
   if (!picture.log_refusal.empty()) return {Of({" " + picture.log_refusal, Tone::kDim})};
   std::vector<const LogLine*> passing;
   for (const LogLine& line : picture.log) {
@@ -128,7 +128,7 @@ Lines LogLines(View& view, const Picture& picture, size_t room) {
 }  // namespace
 
 Lines DrawJob(State& state, Size size) {
-  const Picture& picture = *state.picture;
+  const PageData& picture = *state.picture;
   View& view = state.view();
   Lines lines = JobFacts(picture, size.columns);
   if (picture.job.replicas().empty()) return lines;

@@ -28,7 +28,7 @@ void EmptyPipe(const Pipe& pipe) {
   }
 }
 
-void Ring(const Pipe& pipe) {
+void Wake(const Pipe& pipe) {
   if (!AwaitReadable(pipe.read.get(), Millis(0))) (void)WriteAll(pipe.write.get(), "!");
 }
 
@@ -40,8 +40,8 @@ LogLine Cleaned(const std::string& label, std::string_view line) {
 
 }  // namespace
 
-Result<Picture> Photographer::Take(const Query& query) {
-  Picture picture{query};
+Result<PageData> PageFetcher::Take(const Query& query) {
+  PageData picture{query};
   pb::GetOverviewRequest request;
   if (query.page == Page::kNode) request.set_node(query.id);
   MUSTER_ASSIGN(picture.cluster, client_.Call<pb::Overview>("GetOverview", request, Soon()));
@@ -52,7 +52,7 @@ Result<Picture> Photographer::Take(const Query& query) {
   return picture;
 }
 
-Status Photographer::TakePage(Picture& picture) {
+Status PageFetcher::TakePage(PageData& picture) {
   constexpr uint32_t kShownTrials = 200;
   const Query& query = picture.query;
   if (query.page == Page::kJob) return TakeJob(picture);
@@ -75,7 +75,7 @@ Status Photographer::TakePage(Picture& picture) {
   return {};
 }
 
-Status Photographer::TakeJob(Picture& picture) {
+Status PageFetcher::TakeJob(PageData& picture) {
   const Query& query = picture.query;
   MUSTER_ASSIGN(picture.job, client::GetJob(client_, query.id, client::Detail::kFull, Soon()));
   const pb::Job& job = picture.job;
@@ -109,7 +109,7 @@ Status Photographer::TakeJob(Picture& picture) {
   return {};
 }
 
-Status Photographer::ReadLog(uint32_t wait_ms) {
+Status PageFetcher::ReadLog(uint32_t wait_ms) {
   constexpr int kMostPages = 8;
   log_.request.set_wait_ms(wait_ms);
   for (int pages = 0; pages < kMostPages && !log_.complete; ++pages) {
@@ -132,7 +132,7 @@ Status Photographer::ReadLog(uint32_t wait_ms) {
   return {};
 }
 
-Status Photographer::AwaitNews(const Picture& last) {
+Status PageFetcher::AwaitNews(const PageData& last) {
   if (last.query.page == Page::kJob && last.refusal.empty() && !log_.complete)
     return ReadLog(kLongestQuietMs);
   pb::WatchRequest request;
@@ -142,7 +142,7 @@ Status Photographer::AwaitNews(const Picture& last) {
   return {};
 }
 
-Status Photographer::Perform(const Action& action) {
+Status PageFetcher::Perform(const Action& action) {
   const auto change = [&](const auto& response, auto request, auto aim) -> Status {
     aim(request);
     MUSTER_TRY(client_.Change<std::decay_t<decltype(response)>>(action.method, request));
@@ -165,13 +165,13 @@ Status Photographer::Perform(const Action& action) {
   });
 }
 
-Feed::Feed(Photographer photographer, Query query, Pipe orders, Pipe news)
-    : photographer_(std::move(photographer)),
+Feed::Feed(PageFetcher photographer, Query query, Pipe orders, Pipe news)
+    : fetcher_(std::move(photographer)),
       orders_(std::move(orders)),
       news_(std::move(news)),
       query_(std::move(query)) {
-  photographer_.client().InterruptOn(orders_.read.get());
-  photographer_.client().OnOutage([this] { Tell([this] { outage_ = "the scheduler does not answer"; }); });
+  fetcher_.client().InterruptOn(orders_.read.get());
+  fetcher_.client().OnOutage([this] { Tell([this] { outage_ = "the scheduler does not answer"; }); });
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -179,20 +179,20 @@ Feed::~Feed() {
   {
     const std::scoped_lock lock(mutex_);
     closing_ = true;
-    Ring(orders_);
+    Wake(orders_);
   }
   thread_.join();
 }
 
 void Feed::Ask(const Query& query) {
   const std::scoped_lock lock(mutex_);
-  if (std::exchange(query_, query) != query) Ring(orders_);
+  if (std::exchange(query_, query) != query) Wake(orders_);
 }
 
 void Feed::Order(Action action) {
   const std::scoped_lock lock(mutex_);
   actions_.push_back(std::move(action));
-  Ring(orders_);
+  Wake(orders_);
 }
 
 void Feed::Collect(State& state) {
@@ -206,7 +206,7 @@ void Feed::Collect(State& state) {
 void Feed::Tell(const std::function<void()>& change) {
   const std::scoped_lock lock(mutex_);
   change();
-  Ring(news_);
+  Wake(news_);
 }
 
 void Feed::Run() {
@@ -218,18 +218,18 @@ void Feed::Run() {
     const std::vector<Action> actions = std::exchange(actions_, {});
     lock.unlock();
     for (const Action& action : actions) {
-      const Status done = photographer_.Perform(action);
+      const Status done = fetcher_.Perform(action);
       Tell([&] { notice_ = done.ok() ? "Done." : done.error().Line(); });
     }
     const Millis start = net::MonotonicNow();
-    auto taken = photographer_.Take(query);
+    auto taken = fetcher_.Take(query);
     if (!taken.ok()) {
       if (taken.error().code != ErrorCode::kInterrupted && taken.error().code != ErrorCode::kUnavailable)
         Tell([&] { outage_ = taken.error().message; });
       (void)AwaitReadable(orders_.read.get(), std::chrono::seconds(1));
       continue;
     }
-    const auto picture = std::make_shared<const Picture>(std::move(*taken));
+    const auto picture = std::make_shared<const PageData>(std::move(*taken));
     Tell([&] {
       picture_ = picture;
       outage_.clear();
@@ -237,7 +237,7 @@ void Feed::Run() {
     // However busy the cluster, the console spends most of its time at rest.
     const Millis rest =
         std::clamp<Millis>(4 * (net::MonotonicNow() - start), Millis(200), Millis(kLongestQuietMs));
-    if (!AwaitReadable(orders_.read.get(), rest)) (void)photographer_.AwaitNews(*picture);
+    if (!AwaitReadable(orders_.read.get(), rest)) (void)fetcher_.AwaitNews(*picture);
   }
 }
 

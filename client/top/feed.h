@@ -13,15 +13,15 @@
 namespace muster::top {
 
 // Fetches Pictures and performs Actions, with blocking calls.
-class Photographer {
+class PageFetcher {
  public:
-  explicit Photographer(client::Client client) : client_(std::move(client)) {}
+  explicit PageFetcher(client::Client client) : client_(std::move(client)) {}
 
   // Fetches the data for `query`. If only the page is refused, as for a job that does not exist, the call
-  // succeeds and Picture::refusal says why.
-  Result<Picture> Take(const Query& query);
+  // succeeds and PageData::refusal says why.
+  Result<PageData> Take(const Query& query);
   // Long-polls for up to 2 s, until something may have changed since `last`.
-  Status AwaitNews(const Picture& last);
+  Status AwaitNews(const PageData& last);
   Status Perform(const Action& action);
   client::Client& client() { return client_; }
 
@@ -34,19 +34,19 @@ class Photographer {
     bool complete = false;
   };
 
-  Status TakePage(Picture& picture);
-  Status TakeJob(Picture& picture);
+  Status TakePage(PageData& picture);
+  Status TakeJob(PageData& picture);
   Status ReadLog(uint32_t wait_ms);
 
   client::Client client_;
   Log log_;
 };
 
-// Runs a Photographer on a thread of its own, so that keys work while the scheduler does not answer.
+// Runs a PageFetcher on a thread of its own, so that keys work while the scheduler does not answer.
 class Feed {
  public:
   // `orders` wakes the feed's thread, and `news` wakes the caller's.
-  Feed(Photographer photographer, Query query, Pipe orders, Pipe news);
+  Feed(PageFetcher photographer, Query query, Pipe orders, Pipe news);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
   ~Feed();
@@ -64,7 +64,7 @@ class Feed {
   void Run();
   void Tell(const std::function<void()>& change);
 
-  Photographer photographer_;
+  PageFetcher fetcher_;
   Pipe orders_;
   Pipe news_;
   // Guards the fields from `query_` to `outage_`.
@@ -72,7 +72,7 @@ class Feed {
   Query query_;
   std::vector<Action> actions_;
   bool closing_ = false;
-  std::shared_ptr<const Picture> picture_;
+  std::shared_ptr<const PageData> picture_;
   std::string notice_;
   std::string outage_;
   std::thread thread_;

@@ -48,7 +48,7 @@ struct LogLine {
 };
 
 // The data fetched for one Query. `cluster` is always set; the other fields depend on the page.
-struct Picture {
+struct PageData {
   Query query;
   pb::Overview cluster = {};
   pb::SearchJobsResponse jobs = {};
@@ -106,7 +106,7 @@ struct State {
 
   // A stack, with the current view last. Esc pops it.
   std::vector<View> views;
-  std::shared_ptr<const Picture> picture;
+  std::shared_ptr<const PageData> picture;
   Mode mode = Mode::kBrowsing;
   // In Mode::kConfirming, the action that awaits confirmation.
   Action action = {};

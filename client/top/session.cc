@@ -10,17 +10,17 @@
 namespace muster::top {
 namespace {
 
-Result<State> FirstState(Photographer& photographer, std::vector<View> views) {
-  ChooseAlphabet();
-  MUSTER_ASSIGN(Picture picture, photographer.Take(views.back().query));
+Result<State> FirstState(PageFetcher& photographer, std::vector<View> views) {
+  InitLocale();
+  MUSTER_ASSIGN(PageData picture, photographer.Take(views.back().query));
   if (!picture.refusal.empty()) return Error{ErrorCode::kFailed, picture.refusal};
-  return State{std::move(views), std::make_shared<const Picture>(std::move(picture))};
+  return State{std::move(views), std::make_shared<const PageData>(std::move(picture))};
 }
 
 }  // namespace
 
 Status Run(client::Client client, const Console& console) {
-  Photographer photographer(std::move(client));
+  PageFetcher photographer(std::move(client));
   MUSTER_ASSIGN(State state, FirstState(photographer, console.views));
   MUSTER_ASSIGN(Pipe orders, MakePipe());
   MUSTER_ASSIGN(Pipe news, MakePipe());
@@ -48,7 +48,7 @@ Status Run(client::Client client, const Console& console) {
 }
 
 Result<Lines> DrawOnce(client::Client client, std::vector<View> views) {
-  Photographer photographer(std::move(client));
+  PageFetcher photographer(std::move(client));
   Size size = SizeOfOutput();
   views.back().query.limit = size.rows;
   MUSTER_ASSIGN(State state, FirstState(photographer, std::move(views)));

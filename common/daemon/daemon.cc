@@ -98,7 +98,7 @@ std::optional<ProcessHandle> FindDaemon(const std::string& state_dir) {
   return std::move(*handle);
 }
 
-Status ReadReadyWord(const std::string& word, Error otherwise) {
+Status ParseReadyReport(const std::string& word, Error otherwise) {
   if (word == kDaemonReady) return {};
   const size_t end = word.rfind('\n');
   if (end == std::string::npos) return otherwise;

@@ -44,7 +44,7 @@ struct DaemonProgram {
 inline constexpr std::string_view kDaemonReady = "ready";
 // Turns `word`, all that a daemon wrote to --ready-fd, into a Status. Returns `otherwise` if the daemon wrote
 // neither kDaemonReady nor an error.
-Status ReadReadyWord(const std::string& word, Error otherwise);
+Status ParseReadyReport(const std::string& word, Error otherwise);
 
 // Parses the flags and runs the daemon. Returns the exit status: 0, 2 for a kInvalid error, or 1 for any
 // other error.

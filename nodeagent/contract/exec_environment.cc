@@ -95,9 +95,13 @@ Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
 
 }  // namespace
 
-bool FilesTravel(const pb::Prepare& prepare) { return prepare.has_files() && prepare.files().dir().empty(); }
+bool SavesThroughScheduler(const pb::Prepare& prepare) {
+  return prepare.has_files() && prepare.files().dir().empty();
+}
 
-bool HasOwnDirs(const pb::Prepare& prepare) { return FilesTravel(prepare) || !prepare.snapshot().empty(); }
+bool HasOwnDirs(const pb::Prepare& prepare) {
+  return SavesThroughScheduler(prepare) || !prepare.snapshot().empty();
+}
 
 bool WorksInImage(const pb::Prepare& prepare) {
   return prepare.has_container() &&
@@ -109,7 +113,7 @@ bool SavesFiles(const pb::Prepare& prepare) {
 }
 
 bool NeedsStager(const pb::Prepare& prepare) {
-  return FilesTravel(prepare) || prepare.files().inherits() || prepare.has_container() ||
+  return SavesThroughScheduler(prepare) || prepare.files().inherits() || prepare.has_container() ||
          !prepare.snapshot().empty() || !prepare.requirements().empty() || !prepare.packages().empty() ||
          !prepare.modules().empty() || !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
          !prepare.files().resume_dir().empty();

@@ -15,7 +15,7 @@ inline constexpr const char* kContainerPrograms = "/.muster";
 inline constexpr const char* kBashEnv = ".bash_env";
 
 // Whether the replica's checkpoint and outputs go through the scheduler, rather than lie on a shared path.
-bool FilesTravel(const pb::Prepare& prepare);
+bool SavesThroughScheduler(const pb::Prepare& prepare);
 // Whether the replica has a workspace, or checkpoint and output directories, on its node's own disk.
 bool HasOwnDirs(const pb::Prepare& prepare);
 // Whether the replica runs in a container and works outside the directory that the job brings along.

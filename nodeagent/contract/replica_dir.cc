@@ -122,7 +122,7 @@ Result<pb::ReplicaStatus> ReplicaDir::ReadStatus() const {
   return Error{ErrorCode::kFailed, path_ + " has no whole status"};
 }
 
-bool ReplicaDir::LendUserDir(const std::string& path) const {
+bool ReplicaDir::MoveUserDirTo(const std::string& path) const {
   if (renameat2(AT_FDCWD, UserDir().c_str(), AT_FDCWD, path.c_str(), RENAME_NOREPLACE) != 0) return false;
   if (symlink(path.c_str(), UserDir().c_str()) == 0) return true;
   rename(path.c_str(), UserDir().c_str());

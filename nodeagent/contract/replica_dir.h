@@ -71,8 +71,8 @@ class ReplicaDir {
   [[nodiscard]] Result<pb::ReplicaStatus> ReadStatus() const;
 
   // Moves user/ to `path`, which must not exist, and leaves a symbolic link in its place. False on failure.
-  [[nodiscard]] bool LendUserDir(const std::string& path) const;
-  // Moves user/ back after LendUserDir. Does nothing if user/ was not moved.
+  [[nodiscard]] bool MoveUserDirTo(const std::string& path) const;
+  // Moves user/ back after MoveUserDirTo. Does nothing if user/ was not moved.
   void ReclaimUserDir() const;
 
   // Syncs the spools, the plan and the status to disk, so that they survive a power cut.

@@ -93,7 +93,7 @@ void Agent::SayHello() {
   hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
   Send(std::move(message));
-  control_.ExpectWord(timeout_);
+  control_.ResetWatchdog(timeout_);
 }
 
 void Agent::OnMessage(std::string_view bytes) {
@@ -106,7 +106,7 @@ void Agent::OnMessage(std::string_view bytes) {
     return control_.Break(Invalid("it serves another cluster, or an earlier state of this one"));
   }
   if (message.has_welcome()) OnWelcome(message);
-  control_.ExpectWord(timeout_);
+  control_.ResetWatchdog(timeout_);
   Obey(message);
 }
 

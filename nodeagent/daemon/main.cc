@@ -73,7 +73,7 @@ Status Run(const DaemonStart& start) {
                 ChooseResources(config.name, config.overrides, ListCpus(), driver->gpus()));
   if (start.check_only) return {};
   MUSTER_TRY(MakeStateDirs(config));
-  if (start.flags.Has("join")) return JoinAndExit(config);
+  if (start.flags.Has("join")) return JoinFromStdin(config);
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
   RaiseMemoryLock();
   MUSTER_ASSIGN(node_context.cgroups, cgroups::FindRoot(config.cgroups, start.flags.Value("jobs-unit")));

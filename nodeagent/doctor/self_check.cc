@@ -43,7 +43,7 @@ bool HasCdiSpec() {
 std::string PodmanVersion() {
   const auto program = FindProgram("podman", Format("{}:/usr/local/sbin:/usr/sbin", kDefaultPath), "/");
   if (!program.ok()) return "";
-  const auto said = Capture({*program, "--version"}, kLookUpTimeout);
+  const auto said = RunAndCapture({*program, "--version"}, kLookUpTimeout);
   return said.ok() && said->exit_code == 0 ? Printable(Split(Trim(said->output), ' ').back()) : "unknown";
 }
 

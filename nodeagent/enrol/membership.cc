@@ -29,7 +29,7 @@ Status CheckNoJobRuns(const std::string& replicas_dir) {
 
 }  // namespace
 
-Status JoinAndExit(const Config& config) {
+Status JoinFromStdin(const Config& config) {
   constexpr size_t kMaxTokenBytes = 65536;
   MUSTER_ASSIGN(const std::string token, ReadAll(STDIN_FILENO, kMaxTokenBytes));
   MUSTER_ASSIGN(const Identity before, LoadIdentity(config.state_dir));
@@ -38,10 +38,10 @@ Status JoinAndExit(const Config& config) {
   return WriteAll(STDOUT_FILENO, Format("{} {}{}", identity.name, identity.cluster_id, is_new ? " new" : ""));
 }
 
-Status Leave(const Config& config, bool only_tell) {
+Status Leave(const Config& config, bool dry_run) {
   MUSTER_ASSIGN(const Identity identity, LoadIdentity(config.state_dir));
   MUSTER_TRY(WriteAll(STDOUT_FILENO, Format("{} {}", identity.name, identity.cluster_id)));
-  if (only_tell || !Exists(config.state_dir)) return {};
+  if (dry_run || !Exists(config.state_dir)) return {};
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
   MUSTER_TRY(CheckNoJobRuns(config.state_dir + "/replicas"));
   MUSTER_TRY(RemoveUserTree(config.state_dir + "/replicas"));

@@ -8,9 +8,9 @@ namespace muster::agent {
 
 // Joins with the token on stdin, if there is one. Appends " new" to its output if the node got a new
 // certificate. Safe while an agent runs.
-Status JoinAndExit(const Config& config);
+Status JoinFromStdin(const Config& config);
 // Deletes the node's identity, replica directories and default cache, but not jobs' unsent files. Fails while
-// an agent or a job runs. With `only_tell`, only prints.
-Status Leave(const Config& config, bool only_tell);
+// an agent or a job runs. With `dry_run`, only prints.
+Status Leave(const Config& config, bool dry_run);
 
 }  // namespace muster::agent

@@ -27,7 +27,7 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
       user_(plan.prepare().user()),
       cpus_(plan.confinement().cpus().begin(), plan.confinement().cpus().end()),
       cgroups_(plan.confinement(), BaseName(dir_.path())),
-      files_travel_(supervisor::FilesTravel(plan.prepare())),
+      files_travel_(supervisor::SavesThroughScheduler(plan.prepare())),
       has_stager_(supervisor::NeedsStager(plan.prepare())) {
   *report_.mutable_id() = plan.prepare().id();
   *report_.mutable_ports() = plan.ports();

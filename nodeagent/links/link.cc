@@ -21,7 +21,7 @@ void Link::Dial() {
   delayed_ = false;
   channel_ = net::Dial(loop_, *route_.tls, route_.scheduler, target_);
   timer_.Start(kDialTimeout, [this] {
-    if (channel_->is_connected()) return ExpectWord(kTurnTimeout);
+    if (channel_->is_connected()) return ResetWatchdog(kTurnTimeout);
     Break(NoAnswerFor(kDialTimeout));
   });
   channel_->Open({.on_open =
@@ -65,7 +65,7 @@ void Link::Break(const Error& why) {
   listener_.on_close(why);
 }
 
-void Link::ExpectWord(Millis timeout) {
+void Link::ResetWatchdog(Millis timeout) {
   timer_.Start(timeout, [this, timeout] { Break(NoAnswerFor(timeout)); });
 }
 

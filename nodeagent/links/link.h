@@ -31,8 +31,8 @@ class Link {
   void Hold();
   // Closes the connection, reports `why` to `on_close`, and reconnects after the back-off.
   void Break(const Error& why);
-  // A watchdog: breaks the connection unless ExpectWord is called again within `timeout`.
-  void ExpectWord(Millis timeout);
+  // A watchdog: breaks the connection unless ResetWatchdog is called again within `timeout`.
+  void ResetWatchdog(Millis timeout);
   // Call this when the scheduler has accepted the connection, so that the next retry comes quickly.
   void ResetBackOff() { back_off_ = kFirstBackOff; }
 

@@ -1,4 +1,4 @@
 muster_library(agent_saving capture.cc cut_short.cc dir_watcher.cc files_ending.cc mapped_files.cc pace.cc
-               round_listener.cc saver.cc shipper.cc tracker.cc
+               round_listener.cc save_uploader.cc saver.cc tracker.cc
                USES apiclient filetree_saves proto_files_api proto_supervisor
                HIDES agent_contract)

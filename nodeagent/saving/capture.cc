@@ -132,7 +132,7 @@ void Capture::DissolveLists(Tracker& tracker) {
 void Capture::AddRemoval(Tracker& tracker, const std::string& path, bool is_hidden) {
   const Activity& activity = tracker.activity().at(path);
   const pb::TrackedFile* known = tracker.Known(path);
-  if (!IsPresent(known) && !activity.is_offered) return tracker.Dismiss(path);
+  if (!IsPresent(known) && !activity.is_offered) return tracker.MarkUnchanged(path);
   if (IsPresent(known) && !known->list().empty() && !is_final()) return Defer(tracker, path);
   Change& change = changes_[tracker.area()][path] = {.serial = activity.serial,
                                                      .first = activity.first,
@@ -164,7 +164,7 @@ void Capture::AddPresent(Tracker& tracker, const std::string& path, const struct
                                                                     : HasSameStat(*known, change.state) &&
                                                                           known->inode() == status.st_ino &&
                                                                           !activity.was_written);
-  if (is_same && !activity.is_offered) return tracker.Dismiss(path);
+  if (is_same && !activity.is_offered) return tracker.MarkUnchanged(path);
   Kind& entry = change.entry;
   entry.set_path(path);
   entry.set_kind(S_ISDIR(status.st_mode)   ? Kind::DIRECTORY
@@ -266,7 +266,7 @@ Status Capture::Hash(const trees::Meter& meter) {
                  known->digest() == change.state.digest() && !tracker.activity()[path].is_offered) {
         Activity& activity = tracker.activity()[path];
         activity.is_deferred = change.was_open && !activity.is_mapped;
-        if (!change.was_open && activity.serial == change.serial) tracker.Dismiss(path);
+        if (!change.was_open && activity.serial == change.serial) tracker.MarkUnchanged(path);
         changes.erase(std::string(path));
       } else {
         MarkIfSameContent(known, tracker.activity()[path], change);
@@ -353,7 +353,8 @@ void Capture::MarkOffered() {
 void Capture::Commit() {
   for (Tracker& tracker : trackers_) {
     for (auto& [path, change] : changes_[tracker.area()])
-      tracker.Settle(path, std::move(change.state), change.serial, change.was_open && !change.entry.is_log());
+      tracker.MarkSaved(path, std::move(change.state), change.serial,
+                        change.was_open && !change.entry.is_log());
   }
 }
 

@@ -63,7 +63,7 @@ Pace MeasurePace(std::span<Tracker> trackers, Millis interval) {
       pace.last_change = activity.last;
       pace.last_path = path;
     }
-    for (const std::string& path : passed) tracker.Dismiss(path);
+    for (const std::string& path : passed) tracker.MarkUnchanged(path);
   }
   return pace;
 }

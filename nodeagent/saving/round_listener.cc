@@ -9,9 +9,9 @@
 namespace muster::saving {
 
 void RoundListener::Start(const client::Endpoint& endpoint, uint32_t position) {
-  if (bell_.valid()) return;
-  bell_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  const auto listen = [endpoint, position, bell = bell_.get()] {
+  if (event_fd_.valid()) return;
+  event_fd_ = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  const auto listen = [endpoint, position, bell = event_fd_.get()] {
     client::Client client(endpoint);
     client.ExpectScheduler();
     client.WaitOutAnyOutage();
@@ -31,13 +31,13 @@ void RoundListener::Start(const client::Endpoint& endpoint, uint32_t position) {
     std::thread(listen).detach();
   } catch (const std::system_error&) {
     // The job may have used up its user's processes. The next call tries again.
-    bell_.Close();
+    event_fd_.Close();
   }
 }
 
 bool RoundListener::TakeNews() {
   eventfd_t rings = 0;
-  return eventfd_read(bell_.get(), &rings) == 0;
+  return eventfd_read(event_fd_.get(), &rings) == 0;
 }
 
 }  // namespace muster::saving

@@ -12,12 +12,12 @@ class RoundListener {
   // Starts the thread, unless it has been started already. `position` is this replica's.
   void Start(const client::Endpoint& endpoint, uint32_t position);
   // Readable when there is news. -1 before Start.
-  [[nodiscard]] int fd() const { return bell_.get(); }
+  [[nodiscard]] int fd() const { return event_fd_.get(); }
   // Whether a round has opened or ended, or a poll has failed, since the last call.
   bool TakeNews();
 
  private:
-  Fd bell_;
+  Fd event_fd_;
 };
 
 }  // namespace muster::saving

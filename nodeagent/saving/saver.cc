@@ -58,7 +58,7 @@ Saver::Saver(client::Client& client, DirWatcher& watcher, std::span<Tracker> tra
       watcher_(watcher),
       trackers_(trackers),
       settings_(std::move(settings)),
-      shipper_(client, settings_.origin),
+      uploader_(client, settings_.origin),
       drained_at_(Now()),
       // Most short jobs have ended by then.
       next_check_(Now() + 1s),
@@ -325,10 +325,10 @@ void Saver::Learn(const pb::RoundStatus& status) {
 
 Status Saver::Send(Capture& capture, Request request, size_t room) {
   const trees::Meter meter = settings_.meter_for(capture.is_final() ? "saving its files" : "");
-  MUSTER_ASSIGN(*request.mutable_changes(), shipper_.Send(capture, room, meter));
-  if (!shipper_.shortage().empty() && !capture.is_final())
+  MUSTER_ASSIGN(*request.mutable_changes(), uploader_.Send(capture, room, meter));
+  if (!uploader_.shortage().empty() && !capture.is_final())
     Complain({ErrorCode::kTooLarge,
-              "some files are saved only on " + settings_.origin.node + ": " + shipper_.shortage()});
+              "some files are saved only on " + settings_.origin.node + ": " + uploader_.shortage()});
   request.set_position(settings_.position);
   if (!capture.is_final()) capture.MarkOffered();
   MUSTER_ASSIGN(round_, client_.Call<pb::RoundStatus>("SaveFiles", request));
@@ -363,8 +363,8 @@ Status Saver::SaveNow() {
     if (!tracker.Trouble().empty())
       return Error{ErrorCode::kFailed, "not all files are saved: " + tracker.Trouble()};
   }
-  if (shipper_.shortage().empty()) return {};
-  return Error{ErrorCode::kTooLarge, "some files are only on this node: " + shipper_.shortage()};
+  if (uploader_.shortage().empty()) return {};
+  return Error{ErrorCode::kTooLarge, "some files are only on this node: " + uploader_.shortage()};
 }
 
 void Saver::Commit(Capture& capture) {
@@ -374,7 +374,7 @@ void Saver::Commit(Capture& capture) {
     if (!capture.changes(tracker.area()).empty() && !capture.is_final())
       (void)WriteFile(StatePath(tracker, "saved"), tracker.Export(true).SerializeAsString());
   }
-  if (!capture.is_final()) shipper_.DropOldCopies(trackers_);
+  if (!capture.is_final()) uploader_.DropOldCopies(trackers_);
 }
 
 pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
@@ -382,7 +382,7 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   Drain();
   if (!is_superseded_) SaveRenamed();
   MeasurePace(trackers_, settings_.interval);
-  for (Tracker& tracker : trackers_) tracker.OpenUp();
+  for (Tracker& tracker : trackers_) tracker.MakeReadable();
   const bool succeeded = end.succeeded() && end.killed_ms() == 0 && !end.failed_when_stopped();
   pb::StageReport::Finished finished;
   Request request;
@@ -390,7 +390,7 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   std::optional<Capture> capture;
   Status sent;
   JudgedEnding judged;
-  size_t room = Shipper::kUsualRoom;
+  size_t room = SaveUploader::kUsualRoom;
   for (int tries = 1;; ++tries) {
     capture.emplace(trackers_, succeeded ? Capture::Moment::kSuccess : Capture::Moment::kEnd);
     sent = capture->Hash(settings_.meter_for("reading its files"));
@@ -407,12 +407,12 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
     settings_.note(Quoted(judged.cut_short) + " is cut short: its writer may have failed unnoticed");
   *finished.mutable_ending() = judged.ending;
   finished.mutable_ending()->set_delivered(sent.ok());
-  std::string trouble = sent.ok() ? (capture->empty() ? "" : shipper_.shortage()) : sent.error().Line();
+  std::string trouble = sent.ok() ? (capture->empty() ? "" : uploader_.shortage()) : sent.error().Line();
   if (sent.ok()) {
     Commit(*capture);
     capture.emplace(trackers_, Capture::Moment::kEnd, [](saves::Area, const std::string&) { return false; });
   }
-  finished.set_saved(!shipper_.KeepUnsaved(*capture));
+  finished.set_saved(!uploader_.KeepUnsaved(*capture));
   if (finished.saved()) return finished;
   bool is_listed = sent.ok();
   for (const Tracker& tracker : trackers_) {

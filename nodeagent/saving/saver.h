@@ -11,7 +11,7 @@
 
 #include "nodeagent/saving/pace.h"
 #include "nodeagent/saving/round_listener.h"
-#include "nodeagent/saving/shipper.h"
+#include "nodeagent/saving/save_uploader.h"
 #include "proto/files_api.pb.h"
 
 namespace muster::saving {
@@ -61,7 +61,7 @@ class Saver {
   void LeaveOutMapped();
   void Decline(const std::string& reason);
   void ReportBlock(const std::string& reason);
-  Status Send(Capture& capture, pb::SaveFilesRequest request, size_t room = Shipper::kUsualRoom);
+  Status Send(Capture& capture, pb::SaveFilesRequest request, size_t room = SaveUploader::kUsualRoom);
   Status SaveAlone(const Capture::Choice& chosen, bool is_whole);
   void Commit(Capture& capture);
   void Complain(const Error& error);
@@ -71,7 +71,7 @@ class Saver {
   DirWatcher& watcher_;
   std::span<Tracker> trackers_;
   Settings settings_;
-  Shipper shipper_;
+  SaveUploader uploader_;
   RoundListener listener_;
 
   // Events that have not been read are no older than this.

@@ -87,7 +87,7 @@ void Tracker::TakeBaseline(bool is_base, bool watches) {
   troubles_.clear();
 }
 
-void Tracker::Recognize(const trees::Entries& entries, bool is_stored) {
+void Tracker::LearnHashes(const trees::Entries& entries, bool is_stored) {
   for (const auto& [path, entry] : entries) {
     const auto found = known_.find(path);
     if (found == known_.end()) continue;
@@ -207,7 +207,7 @@ void Tracker::ScanPolled(Millis since) {
   }
 }
 
-void Tracker::OpenUp() {
+void Tracker::MakeReadable() {
   const auto open_up = [&](const std::string& path) {
     const auto status = Stat(path);
     if (!status || S_ISLNK(status->st_mode)) return;
@@ -252,7 +252,7 @@ Activity& Tracker::Touch(const std::string& path, Millis when) {
   return activity;
 }
 
-void Tracker::Settle(const std::string& path, pb::TrackedFile saved, uint64_t serial, bool may_differ) {
+void Tracker::MarkSaved(const std::string& path, pb::TrackedFile saved, uint64_t serial, bool may_differ) {
   pb::TrackedFile& known = known_[path];
   saved.set_of_base(known.of_base());
   saved.set_is_stored(saved.mode() != 0 || known.of_base());
@@ -277,11 +277,11 @@ void Tracker::Settle(const std::string& path, pb::TrackedFile saved, uint64_t se
     activity.was_written = true;
     activity.is_deferred = !activity.is_mapped;
   } else {
-    Dismiss(path);
+    MarkUnchanged(path);
   }
 }
 
-void Tracker::Dismiss(const std::string& path) {
+void Tracker::MarkUnchanged(const std::string& path) {
   const auto found = activity_.find(path);
   if (found == activity_.end()) return;
   renamed_.erase(path);

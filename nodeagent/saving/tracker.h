@@ -85,7 +85,7 @@ class Tracker {
   void TakeBaseline(bool is_base, bool watches);
   // After TakeBaseline: learns the files' hashes from the `entries` that they were written from. `is_stored`
   // says that the entries come from the job's own saves.
-  void Recognize(const trees::Entries& entries, bool is_stored);
+  void LearnHashes(const trees::Entries& entries, bool is_stored);
   // Has the next save include a file although it has not changed.
   void SaveAgain(const std::string& path);
   // The state for a tracker that takes over through Import: all of it, or only what has been saved since the
@@ -101,7 +101,7 @@ class Tracker {
   void ScanPolled(Millis since);
   // For a job that has ended: makes the changed files and directories readable by their owner. Stat goes on
   // reporting the former modes.
-  void OpenUp();
+  void MakeReadable();
   // Marks a file that the job has mapped for writing as a background file. Has no effect on a foreground file
   // with unsaved changes, which may still be being filled.
   void NoteMapped(const std::string& path);
@@ -110,9 +110,9 @@ class Tracker {
 
   // Records `saved` as the saved state of `path`. The path still counts as changed if it has had events since
   // `serial`, or if `may_differ`.
-  void Settle(const std::string& path, pb::TrackedFile saved, uint64_t serial, bool may_differ);
+  void MarkSaved(const std::string& path, pb::TrackedFile saved, uint64_t serial, bool may_differ);
   // Marks a path that counted as changed as unchanged.
-  void Dismiss(const std::string& path);
+  void MarkUnchanged(const std::string& path);
 
   // The result of lstat, or nullopt unless the path is a regular file, a directory or a link.
   [[nodiscard]] std::optional<struct stat> Stat(const std::string& path) const;

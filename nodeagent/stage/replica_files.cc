@@ -16,7 +16,7 @@
 namespace muster::stage {
 namespace {
 
-using supervisor::FilesTravel;
+using supervisor::SavesThroughScheduler;
 
 std::string DirOf(saves::Area area, const std::string& files_dir) {
   return area == pb::Area::CHECKPOINT ? CheckpointDir(files_dir) : OutputDir(files_dir);
@@ -49,7 +49,7 @@ Status ReplicaFiles::Fetch(pb::ExecEnvironment& exec_env) {
   for (const std::string& note : files_.notes()) context_.Note(note);
   if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchWorkspace(exec_env));
   MUSTER_TRY(supervisor::MakeFileDirs(context_.dir(), prepare_));
-  return FilesTravel(prepare_) ? FetchFileDirs() : SeedSharedFiles();
+  return SavesThroughScheduler(prepare_) ? FetchFileDirs() : SeedSharedFiles();
 }
 
 Status ReplicaFiles::AskForInheritance() {
@@ -58,7 +58,7 @@ Status ReplicaFiles::AskForInheritance() {
   files_.set_workspace(starting.files().workspace());
   files_.set_inherited(starting.files().inherited());
   // One replica fills a shared directory for all, and speaks for all.
-  if (FilesTravel(prepare_) || prepare_.id().position() == 0) {
+  if (SavesThroughScheduler(prepare_) || prepare_.id().position() == 0) {
     files_.set_checkpoint(starting.files().checkpoint());
     files_.set_resume_dir(starting.resume_dir());
   }
@@ -107,7 +107,7 @@ Status ReplicaFiles::FetchFileDirs() {
                           is_checkpoint ? "fetching the checkpoint" : "fetching earlier outputs"));
     saving::Tracker& tracker = AddTracker(area, dir, DirOf(area, context_.plan().seen_user_dir()));
     tracker.TakeBaseline(false, true);
-    tracker.Recognize(entries, true);
+    tracker.LearnHashes(entries, true);
     AdoptUnsentFiles(prepare_.id().job(), entries, tracker);
   }
   has_copied_checkpoint_ = !files_.resume_dir().empty() && files_.checkpoint().empty();
@@ -188,12 +188,12 @@ Status ReplicaFiles::Complete(const pb::ExecEnvironment& exec_env) {
   if (prepare_.snapshot().empty())
     MUSTER_TRY(Restore(files_.inherited(), tracker->root(), "fetching the files of the jobs before it"));
   tracker->TakeBaseline(true, files_.workspace().empty());
-  tracker->Recognize(std::exchange(base_, {}), false);
+  tracker->LearnHashes(std::exchange(base_, {}), false);
   if (files_.workspace().empty()) return {};
   MUSTER_ASSIGN(const trees::Entries own,
                 Restore(files_.workspace(), tracker->root(), "fetching its saved files"));
   tracker->TakeBaseline(false, true);
-  tracker->Recognize(own, true);
+  tracker->LearnHashes(own, true);
   AdoptUnsentFiles(prepare_.id().job(), own, *tracker);
   return {};
 }
@@ -202,7 +202,7 @@ void ReplicaFiles::Reopen(const pb::ExecEnvironment& exec_env) {
   watcher_.emplace();
   BecomeContainerRoot(exec_env);
   for (const saves::Area area : {pb::Area::OUTPUT, pb::Area::CHECKPOINT}) {
-    if (FilesTravel(prepare_))
+    if (SavesThroughScheduler(prepare_))
       AddTracker(area, DirOf(area, context_.dir().UserDir()), DirOf(area, context_.plan().seen_user_dir()));
   }
   TrackWorkspace(exec_env);

@@ -119,7 +119,7 @@ std::string MoveToFixedPath(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   for (const std::string& base : {plan.cache_dir() + "/.jobs", DirName(DirName(dir.path())) + "/jobs"}) {
     if (mkdir(base.c_str(), 0711) == 0) chmod(base.c_str(), 0711);
     for (const std::string& name : names) {
-      if (dir.LendUserDir(Resolve(base, name))) return Resolve(base, name);
+      if (dir.MoveUserDirTo(Resolve(base, name))) return Resolve(base, name);
     }
   }
   return dir.UserDir();

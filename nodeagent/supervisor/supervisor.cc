@@ -79,7 +79,7 @@ Status Supervisor::Prepare() {
   plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
                                     {"MUSTER_OUTPUT_DIR", OutputDir(SeenFilesDir(plan_))}});
   status_.set_saves(SavesFiles(plan_.prepare()));
-  if (FilesTravel(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
+  if (SavesThroughScheduler(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
   exec_env_ = PlainExecEnvironment(plan_);
   const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());
   const bool staged = NeedsStager(plan_.prepare());
@@ -202,7 +202,7 @@ void Supervisor::Await(Clock::time_point deadline) {
 
 void Supervisor::TakeSignals() {
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) > 0;) {
-    told_to_stop_ |= info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT;
+    got_stop_signal_ |= info.ssi_signo == SIGTERM || info.ssi_signo == SIGINT;
   }
 }
 
@@ -213,7 +213,7 @@ void Supervisor::Turn() {
   for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
   ReplaceDeadStager();
   for (const pb::SupervisorOrder& order : control_.TakeOrders()) Obey(order);
-  if (told_to_stop_ && !stopping_) {
+  if (got_stop_signal_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
     if (AnyRunning() || steps_.command() == nullptr) status_.set_error("it was stopped on its node");
     status_.set_node_at_fault(!status_.error().empty());
@@ -233,7 +233,7 @@ void Supervisor::Turn() {
       Stop(Grace());
     }
   }
-  if (status_.phase() == pb::ReplicaStatus::RUNNING) ClearAway();
+  if (status_.phase() == pb::ReplicaStatus::RUNNING) StopRemainingProcesses();
   changed_ |= steps_.Advance();
   if (any_exit_ && steps_.command() != nullptr && steps_.command()->start().idle() && !steps_.AnyOthers()) {
     any_exit_ = false;
@@ -302,7 +302,7 @@ bool Supervisor::Reap() {
 }
 
 // A launcher passes TERM on to its workers, so they hear from the supervisor only once it is gone.
-void Supervisor::ClearAway() {
+void Supervisor::StopRemainingProcesses() {
   const bool has_children = Reap();
   if (!AnyRunning() && !std::exchange(steps_stopped_, true)) {
     warned_groups_ = steps_.Stop();
@@ -334,7 +334,7 @@ void Supervisor::SaveFiles() {
     stager_.Order(finish);
     while (!staged_ && stager_.fd() >= 0 && Clock::now() < deadline) {
       if (changed_) Publish();
-      if (told_to_stop_) deadline = std::min(deadline, Clock::now() + Grace());
+      if (got_stop_signal_) deadline = std::min(deadline, Clock::now() + Grace());
       Await(std::min(deadline, slow));
       if (Clock::now() >= slow) {
         // Or the scheduler would take it for a replica that does not die.
@@ -380,7 +380,7 @@ void Supervisor::NoteUsage() {
 
 void Supervisor::Conclude() {
   // On a full disk the last output waits here until there is room, however long.
-  for (steps_.ForEach(&Step::Drain); steps_.stalled() && !told_to_stop_; steps_.ForEach(&Step::Drain)) {
+  for (steps_.ForEach(&Step::Drain); steps_.stalled() && !got_stop_signal_; steps_.ForEach(&Step::Drain)) {
     if (changed_) Publish();
     (void)AwaitReadable(signals_.get(), 1s);
     TakeSignals();

@@ -56,7 +56,7 @@ class Supervisor {
   bool Reap();
   // Ends the remaining steps and stray processes after step 0 has exited, and kills all once the grace period
   // is over.
-  void ClearAway();
+  void StopRemainingProcesses();
 
   void SaveFiles();
   void EndStager();
@@ -94,7 +94,7 @@ class Supervisor {
   std::set<pid_t> warned_groups_;
   uint64_t last_signal_ = 0;
   // The supervisor itself has received SIGTERM or SIGINT, as opposed to an order from the scheduler.
-  bool told_to_stop_ = false;
+  bool got_stop_signal_ = false;
   bool stopping_ = false;
   bool without_saving_ = false;
   bool leftovers_warned_ = false;

@@ -11,8 +11,8 @@ namespace {
 
 std::string FailureOf(const HealthCheck::Setup& setup) {
   constexpr size_t kWidth = 200;
-  const auto run =
-      Capture({"/usr/bin/env", "MUSTER_NODE=" + setup.node, "/bin/sh", "-c", setup.command}, setup.timeout);
+  const auto run = RunAndCapture(
+      {"/usr/bin/env", "MUSTER_NODE=" + setup.node, "/bin/sh", "-c", setup.command}, setup.timeout);
   if (!run.ok()) return Printable(run.error().message);
   if (!run->exit_code) return "it did not end within " + FormatDuration(setup.timeout);
   if (run->exit_code == 0) return "";

@@ -11,7 +11,7 @@
 
 namespace muster::agent {
 
-Result<Captured> Capture(const std::vector<std::string>& args, Millis timeout) {
+Result<RunResult> RunAndCapture(const std::vector<std::string>& args, Millis timeout) {
   constexpr size_t kKeptBytes = size_t{1} << 20;
   MUSTER_ASSIGN(Pipe output, MakePipe());
   MUSTER_ASSIGN(Pipe status, MakePipe());
@@ -27,7 +27,7 @@ Result<Captured> Capture(const std::vector<std::string>& args, Millis timeout) {
                     true));
   output.write.Close();
   status.write.Close();
-  Captured captured;
+  RunResult captured;
   std::array<char, 16384> buffer{};
   const auto take = [&](Millis wait) {
     const ssize_t size =

@@ -10,7 +10,7 @@
 
 namespace muster::agent {
 
-struct Captured {
+struct RunResult {
   // Absent if the program was killed at the timeout.
   std::optional<int> exit_code;
   // The end of the program's stdout and stderr, merged.
@@ -18,6 +18,6 @@ struct Captured {
 };
 
 // Runs a program, with the agent's environment, and blocks until it ends.
-Result<Captured> Capture(const std::vector<std::string>& args, Millis timeout);
+Result<RunResult> RunAndCapture(const std::vector<std::string>& args, Millis timeout);
 
 }  // namespace muster::agent

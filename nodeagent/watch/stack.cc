@@ -23,8 +23,8 @@ void AddFrame(pb::Stack& stack, std::string_view frame) {
 
 // Each thread has a heading such as `Thread 4242 (idle): "MainThread"`, and then its frames, indented.
 void AddPythonFrames(pid_t pid, const std::string& py_spy, pb::Stack& stack) {
-  const auto dump =
-      Capture({py_spy, "dump", "--nonblocking", "--pid", std::to_string(pid)}, std::chrono::seconds(10));
+  const auto dump = RunAndCapture({py_spy, "dump", "--nonblocking", "--pid", std::to_string(pid)},
+                                  std::chrono::seconds(10));
   if (!dump.ok() || dump->exit_code != 0) return;
   pb::Stack thread;
   for (const std::string_view line : Split(dump->output, '\n')) {

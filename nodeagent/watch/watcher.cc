@@ -83,7 +83,7 @@ void Watcher::Measure() {
       [this](std::vector<pb::ActivitySample> activity_samples) {
         activity_samples_ = std::move(activity_samples);
         measuring_ = false;
-        if (!std::exchange(glancing_, true)) GlanceSoon();
+        if (!std::exchange(glancing_, true)) ScheduleWaitSample();
       });
 }
 
@@ -117,7 +117,7 @@ std::vector<pb::ActivitySample> Watcher::TakeActivitySamples(const std::vector<S
 }
 
 // At random moments, so that they do not keep time with a job's steps.
-void Watcher::GlanceSoon() {
+void Watcher::ScheduleWaitSample() {
   glancing_ = !activity_samples_.empty();
   if (!glancing_) return;
   glances_.Start(Millis(100 + RandomSeed() % 200), [this] {
@@ -125,7 +125,7 @@ void Watcher::GlanceSoon() {
       for (auto& [pid, tally] : tallies_) tally = {tally.looks + 1, tally.waits + (IsWaiting(pid) ? 1 : 0)};
       return true;
     };
-    net::RunOn(worker_, loop_, glance, [this](bool) { GlanceSoon(); });
+    net::RunOn(worker_, loop_, glance, [this](bool) { ScheduleWaitSample(); });
   });
 }
 

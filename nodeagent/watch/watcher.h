@@ -34,7 +34,7 @@ class Watcher {
 
   [[nodiscard]] std::vector<Subject> Subjects() const;
   std::vector<pb::ActivitySample> TakeActivitySamples(const std::vector<Subject>& subjects);
-  void GlanceSoon();
+  void ScheduleWaitSample();
 
   net::EventLoop& loop_;
   const Replicas& replicas_;

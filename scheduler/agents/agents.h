@@ -18,7 +18,7 @@ class Agents {
   // Sends a message that does not come from the core, at once. An error says why the node is not connected.
   Status Tell(const std::string& node, pb::SchedulerMessage message);
   // Sets the receiver of the agents' answers to `muster doctor`.
-  void OnExamResult(std::function<void(const std::string& node, pb::ExamResult)> take) {
+  void OnDoctorResult(std::function<void(const std::string& node, pb::ExamResult)> take) {
     take_result_ = std::move(take);
   }
 

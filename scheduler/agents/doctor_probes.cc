@@ -27,7 +27,7 @@ void CompareClocks(int64_t sent_micros, pb::ExamResult& result) {
 
 DoctorProbes::DoctorProbes(net::Executor& loop, const Engine& engine, Agents& agents, const Config& config)
     : engine_(engine), agents_(agents), config_(config), rounds_(loop) {
-  agents.OnExamResult(
+  agents.OnDoctorResult(
       [this](const std::string& node, pb::ExamResult result) { Take(node, std::move(result)); });
 }
 

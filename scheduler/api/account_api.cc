@@ -99,7 +99,7 @@ Status ListTokens(const AccountCall& call, const pb::ListTokensRequest& request,
     tokens.pop_back();
   }
   for (const pb::TokenRecord& token : tokens) {
-    if (call.caller.MayEnter(token.user()))
+    if (call.caller.MayAccess(token.user()))
       *response.add_tokens() = TokenView(token, call.services.loop.WallMicros());
   }
   reply(std::move(response));
@@ -111,7 +111,7 @@ Status RevokeToken(const AccountCall& call, const pb::RevokeTokenRequest& reques
   MUSTER_ASSIGN(const std::vector<pb::TokenRecord> found,
                 call.services.engine.store().Tokens(request.id(), 1));
   if (found.empty() || TokenView(found[0], call.services.loop.WallMicros()).id() != request.id() ||
-      !call.caller.MayEnter(found[0].user())) {
+      !call.caller.MayAccess(found[0].user())) {
     return Error{ErrorCode::kNotFound, "you have no token with the id " + Quoted(request.id()),
                  "`muster admin token list` shows them"};
   }

@@ -38,9 +38,9 @@ Result<pb::JobRecord> FindJob(const Call<Services>& call, const std::string& ref
 
 // Like FindJob, but returns kDenied unless the caller is the job's owner or an administrator.
 template <typename Services>
-Result<pb::JobRecord> EnterJob(const Call<Services>& call, const std::string& reference) {
+Result<pb::JobRecord> FindOwnJob(const Call<Services>& call, const std::string& reference) {
   auto job = FindJob(call, reference);
-  if (!job.ok() || call.caller.MayEnter(job->user())) return job;
+  if (!job.ok() || call.caller.MayAccess(job->user())) return job;
   return Error{ErrorCode::kDenied, Format("job {} is {}'s", core::LabelOf(*job), job->user()),
                "only its owner and administrators may do this"};
 }

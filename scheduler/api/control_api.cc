@@ -11,7 +11,7 @@ Status ChangeJob(const ControlCall& call, const auto& request, const Reply<pb::J
                  const InputFor& input_for) {
   Engine& engine = call.services.engine;
   const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(pb::JobRecord job, EnterJob(call, request.job()));
+    MUSTER_ASSIGN(pb::JobRecord job, FindOwnJob(call, request.job()));
     return ApplyChange(engine, std::move(job), scope, input_for);
   };
   return ApplyOnce(
@@ -61,7 +61,7 @@ Status ReleaseJob(const ControlCall& call, const pb::ReleaseJobRequest& request,
 }
 
 Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, const Reply<pb::Job>& reply) {
-  if (const auto job = EnterJob(call, request.job()); job.ok() && job->array() != 0) {
+  if (const auto job = FindOwnJob(call, request.job()); job.ok() && job->array() != 0) {
     return Error{ErrorCode::kConflict, Format("job {} waits on the terms of its array", core::LabelOf(*job)),
                  Format("change job {}", job->array())};
   }
@@ -92,7 +92,7 @@ Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
 
 Status NoteCheckpoint(const ControlCall& call, const pb::NoteCheckpointRequest& request,
                       const Reply<pb::NoteCheckpointResponse>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   MUSTER_TRY(call.services.engine.Apply(core::Checkpointed{job.id()}));
   return ReplyAfterCommit(call, Result<pb::NoteCheckpointResponse>(pb::NoteCheckpointResponse()), reply);
 }

@@ -38,7 +38,7 @@ Status PutBlobs(const FileCall& call, const pb::PutBlobsRequest& request,
 
 Status GetBlobs(const FileCall& call, const pb::GetBlobsRequest& request,
                 const Reply<pb::GetBlobsResponse>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   std::vector<std::string> names(request.names().begin(), request.names().end());
   call.services.blobs.Run(
       [owner = job.user(), names = std::move(names)](BlobStore& store) { return store.Get(owner, names); },
@@ -48,7 +48,7 @@ Status GetBlobs(const FileCall& call, const pb::GetBlobsRequest& request,
 
 Status ReadKeptFile(const FileCall& call, const pb::ReadKeptFileRequest& request,
                     const Reply<pb::ReadKeptFileResponse>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   MUSTER_TRY(trees::CheckPath(request.kept().path()));
   if (request.kept().replica().size() > jobspec::kMaxNameBytes) return Invalid("that is not a replica");
   return call.services.unsent_files.Read(job.user(), request, call.caller.job != 0, reply);
@@ -59,7 +59,7 @@ Status ListFiles(const FileCall& call, const pb::ListFilesRequest& request,
   constexpr int kPageEntries = 20'000;
   constexpr size_t kPageBytes = size_t{16} << 20;
   static constexpr int kMostNamed = 1000;
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   MUSTER_ASSIGN(blobs::ListingSource source, SourceOf(job, request));
   const auto page = [offset = request.offset()](
                         const BlobStore&,

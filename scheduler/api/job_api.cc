@@ -66,8 +66,8 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
   call.services.queue_forecast.Annotate(job);
   call.services.rounds.Annotate(job);
   call.services.unsent_files.Annotate(job);
-  if (!call.caller.MayEnter(job.user())) {
-    reply(Public(std::move(job)));
+  if (!call.caller.MayAccess(job.user())) {
+    reply(RedactForOthers(std::move(job)));
     return {};
   }
   if (request.brief()) {
@@ -85,7 +85,7 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
 }
 
 Status GetScript(const JobCall& call, const pb::GetScriptRequest& request, const Reply<pb::Script>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord record, FindOwnJob(call, request.job()));
   MUSTER_ASSIGN(const pb::Payload payload,
                 call.services.engine.store().Payload(record.id() != 0 ? record.id() : record.array()));
   if (payload.script().empty())
@@ -98,7 +98,7 @@ Status GetScript(const JobCall& call, const pb::GetScriptRequest& request, const
 
 Status GetMetrics(const JobCall& call, const pb::GetMetricsRequest& request,
                   const Reply<pb::MetricList>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord record, FindOwnJob(call, request.job()));
   if (core::IsArray(record))
     return Invalid(Format("job {} is an array", record.id()),
                    Format("name one element, as in {}_0", record.id()));
@@ -119,7 +119,7 @@ Status GetMetrics(const JobCall& call, const pb::GetMetricsRequest& request,
 }
 
 Status GetStacks(const JobCall& call, const pb::GetStacksRequest& request, const Reply<pb::Stacks>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord record, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord record, FindOwnJob(call, request.job()));
   if (record.state() == pb::JobState::RUNNING && !core::IsArray(record))
     return call.services.stack_collector.Start(record, reply);
   if (!record.attempt().has_stacks()) {

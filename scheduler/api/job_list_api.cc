@@ -87,7 +87,8 @@ class JobPage {
     bytes_ += job.ByteSizeLong();
     pb::Job view = ViewOf(job);
     call_.services.queue_forecast.Annotate(view);
-    *response_.add_jobs() = call_.caller.MayEnter(view.user()) ? std::move(view) : Public(std::move(view));
+    *response_.add_jobs() =
+        call_.caller.MayAccess(view.user()) ? std::move(view) : RedactForOthers(std::move(view));
   }
 
   const JobListCall& call_;

@@ -59,7 +59,7 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
  private:
   // The job is read before its files, so that "complete" cannot outrun the output.
   Status Begin() {
-    MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call_, request_.job()));
+    MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call_, request_.job()));
     MUSTER_TRY(CheckSelection(job, request_));
     if (core::IsArray(job))
       return Invalid(Format("job {} is an array", job.id()),

@@ -36,7 +36,7 @@ Result<trees::Entries> SharedOutputsOf(const pb::JobRecord& job, bool is_out_of_
 
 Status ListOutputs(const OutputCall& call, const pb::ListOutputsRequest& request,
                    const Reply<pb::ListOutputsResponse>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   MUSTER_ASSIGN(blobs::ListingSource source, SourceOf(job, {}));
   const auto list = [job, unreachable = IsOutOfReach(call, job)](
                         const blobs::BlobStore&,
@@ -65,7 +65,7 @@ Status ListOutputs(const OutputCall& call, const pb::ListOutputsRequest& request
 
 Status ReadOutput(const OutputCall& call, const pb::ReadOutputRequest& request,
                   const Reply<pb::ReadOutputResponse>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   MUSTER_ASSIGN(blobs::ListingSource source, SourceOf(job, {}));
   const auto read = [job, request, unreachable = IsOutOfReach(call, job)](
                         const blobs::BlobStore& store,

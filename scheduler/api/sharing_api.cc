@@ -123,7 +123,7 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
   const auto fresh = ReadConfig(config.paths);
   if (!fresh.ok()) return request.check() ? fresh.error() : fresh.error().At("nothing has changed");
   Config next = config;
-  const Reloaded keys = TakeOver(*fresh, next);
+  const Reloaded keys = ApplyReloadedConfig(*fresh, next);
   pb::ReloadConfigResponse response;
   response.mutable_changed()->Assign(keys.changed.begin(), keys.changed.end());
   response.mutable_need_restart()->Assign(keys.need_restart.begin(), keys.need_restart.end());

@@ -27,7 +27,7 @@ Result<pb::Step> FindStepWithIo(const store::Store& store, const pb::JobRecord& 
 Status StartStep(const StepCall& call, const pb::StartStepRequest& request,
                  const Reply<pb::StartStepResponse>& reply) {
   Engine& engine = call.services.engine;
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
   if (core::IsArray(job))
     return Invalid(Format("job {} is an array", job.id()), Format("name one element, as in {}_0", job.id()));
   if (job.id() == 0) return Error{ErrorCode::kConflict, Format("job {} has not started", core::LabelOf(job))};
@@ -61,7 +61,7 @@ Status StartStep(const StepCall& call, const pb::StartStepRequest& request,
 Status SignalStep(const StepCall& call, const pb::SignalStepRequest& request,
                   const Reply<pb::SignalStepResponse>& reply) {
   const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.step().job()));
+    MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.step().job()));
     MUSTER_TRY(call.services.engine.Apply(
         core::SignalStep{job.id(), request.step().attempt(), request.step().number(), request.signal()}));
     return job.id();
@@ -74,7 +74,7 @@ Status ExchangeStep(const StepCall& call, const pb::ExchangeStepRequest& request
                     const Reply<pb::ExchangeResult>& reply) {
   if (request.exchange().input().size() > kMaxInputBytes)
     return Invalid("an exchange has at most 64 KiB of input");
-  MUSTER_ASSIGN(const pb::JobRecord job, EnterJob(call, request.step().job()));
+  MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.step().job()));
   MUSTER_ASSIGN(const pb::Step step, FindStepWithIo(call.services.engine.store(), job, request.step()));
   call.services.step_io.Attend(job.id(), step.number());
   if (request.has_exchange() && !step.has_ended_at()) {

@@ -24,7 +24,7 @@ Error NoExperiment(const std::string& reference) {
           "`muster tune list` lists them"};
 }
 
-Result<pb::ExperimentRecord> EnterExperiment(const TuningCall& call, const std::string& reference) {
+Result<pb::ExperimentRecord> FindOwnExperiment(const TuningCall& call, const std::string& reference) {
   const store::Store& store = call.services.engine.store();
   std::optional<uint64_t> id = ParseDigits(reference);
   if (!id) {
@@ -33,7 +33,7 @@ Result<pb::ExperimentRecord> EnterExperiment(const TuningCall& call, const std::
   }
   auto record = store.Experiment(id.value_or(0));
   if (IsMissing(record)) return NoExperiment(reference);
-  if (!record.ok() || call.caller.MayEnter(record->user())) return record;
+  if (!record.ok() || call.caller.MayAccess(record->user())) return record;
   return Error{ErrorCode::kDenied, Format("experiment {} is {}'s", record->id(), record->user()),
                "only its owner and administrators may do this"};
 }
@@ -89,7 +89,7 @@ Status CreateExperiment(const TuningCall& call, const pb::SubmitExperimentReques
 Status ChangeExperiment(const TuningCall& call, const auto& request, const Reply<pb::Experiment>& reply,
                         const std::function<Status(uint64_t)>& change) {
   const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(const pb::ExperimentRecord record, EnterExperiment(call, request.experiment()));
+    MUSTER_ASSIGN(const pb::ExperimentRecord record, FindOwnExperiment(call, request.experiment()));
     MUSTER_TRY(change(record.id()));
     return record.id();
   };
@@ -139,7 +139,7 @@ Result<pb::ListExperimentsResponse> PageOfExperiments(const Committed& committed
         (!request.name().empty() && request.name() != record.spec().name()))
       continue;
     MUSTER_ASSIGN(*response.add_experiments(),
-                  ExperimentView(committed, record, caller.MayEnter(record.user())));
+                  ExperimentView(committed, record, caller.MayAccess(record.user())));
   }
   if (seen < ids.size() || seen == kRecordsPerPage)
     response.set_next_page_token(std::to_string(ids[seen - 1]));
@@ -178,7 +178,7 @@ Status SubmitExperiment(const TuningCall& call, const pb::SubmitExperimentReques
 
 Status GetExperiment(const TuningCall& call, const pb::GetExperimentRequest& request,
                      const Reply<pb::Experiment>& reply) {
-  MUSTER_ASSIGN(const pb::ExperimentRecord record, EnterExperiment(call, request.experiment()));
+  MUSTER_ASSIGN(const pb::ExperimentRecord record, FindOwnExperiment(call, request.experiment()));
   const auto answer = [&services = call.services, id = record.id(),
                        count = std::min(request.trials(), kMaxShownTrials),
                        reply](const std::vector<pb::Event>&) {
@@ -206,7 +206,7 @@ Status ListExperiments(const TuningCall& call, const pb::ListExperimentsRequest&
 Status ListTrials(const TuningCall& call, const pb::ListTrialsRequest& request,
                   const Reply<pb::ListTrialsResponse>& reply) {
   const TuningServices& services = call.services;
-  MUSTER_ASSIGN(const pb::ExperimentRecord record, EnterExperiment(call, request.experiment()));
+  MUSTER_ASSIGN(const pb::ExperimentRecord record, FindOwnExperiment(call, request.experiment()));
   services.engine.WhenCommitted([&services, record, request, reply](const Committed& committed) {
     reply(PageOfTrials(committed, services.experiments, record, request));
   });

@@ -34,7 +34,7 @@ struct Caller {
   std::string code_sha256 = {};
 
   // Whether the caller may change the jobs of `owner`, and see their environment, logs and files.
-  [[nodiscard]] bool MayEnter(const std::string& owner) const { return admin || user == owner; }
+  [[nodiscard]] bool MayAccess(const std::string& owner) const { return admin || user == owner; }
 };
 
 class Access {

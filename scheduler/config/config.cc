@@ -131,7 +131,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
   return config;
 }
 
-Reloaded TakeOver(const Config& fresh, Config& config) {
+Reloaded ApplyReloadedConfig(const Config& fresh, Config& config) {
   const std::vector<ConfigKey> live = LiveKeys(config);
   std::map<std::string, std::string> now = fresh.written;
   for (const auto& [name, text] : config.written) now.try_emplace(name);

@@ -51,7 +51,8 @@ struct Config {
   pb::Site site;
   // The files that this configuration was read from.
   std::vector<std::string> paths;
-  // By key, a canonical form of the value in those files. TakeOver compares these to find what changed.
+  // By key, a canonical form of the value in those files. ApplyReloadedConfig compares these to find what
+  // changed.
   std::map<std::string, std::string> written;
 
   [[nodiscard]] std::string LogsDir() const { return state_dir + "/logs"; }
@@ -66,6 +67,6 @@ struct Reloaded {
   std::vector<std::string> need_restart;
 };
 // Copies the settings that can change while the scheduler runs from `fresh` into `config`.
-Reloaded TakeOver(const Config& fresh, Config& config);
+Reloaded ApplyReloadedConfig(const Config& fresh, Config& config);
 
 }  // namespace muster::server

@@ -88,7 +88,7 @@ void JobHealthMonitor::Look(const pb::JobRecord& job, Watch& watch) {
   if (const diagnosis::Straggler* slow = watch.stragglers.found();
       slow != nullptr && watch.stall_detector.stall() < config_.straggler_after / 3) {
     finding.set_rank(slow->rank);
-    finding.set_node(replica_of(activities[slow->activity]).node());
+    finding.set_node(replica_of(activities[slow->activity_index]).node());
     finding.set_message(Format("rank {} on {} is steadily slower than its peers: {}", slow->worker,
                                finding.node(), slow->evidence));
   }

@@ -112,7 +112,7 @@ Status Admit(const State& state, Submit& input) {
     if (id != 0 && !other.has_ended_at() && !state.jobs.contains(id))
       return Invalid("dependency: there is no job " + LabelOf(other), "it has just been removed");
   }
-  MUSTER_TRY(CheckRoom(state, input.user));
+  MUSTER_TRY(CheckJobLimit(state, input.user));
   return CheckFit(state, input.user, spec);
 }
 
@@ -177,7 +177,7 @@ Status Handle(State& state, TakeId /*input*/) {
   return {};
 }
 
-Status CheckRoom(const State& state, const std::string& user) {
+Status CheckJobLimit(const State& state, const std::string& user) {
   const auto count = state.jobs_by_user.find(user);
   if (count == state.jobs_by_user.end() || count->second < state.settings.max_jobs_per_user) return {};
   return Error{

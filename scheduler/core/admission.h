@@ -14,6 +14,6 @@ Status Handle(State& state, const Amend& input);
 // the queue and the node count.
 Status Admit(const State& state, Submit& input);
 // kConflict if `user` already has Settings::max_jobs_per_user unfinished jobs.
-Status CheckRoom(const State& state, const std::string& user);
+Status CheckJobLimit(const State& state, const std::string& user);
 
 }  // namespace muster::core

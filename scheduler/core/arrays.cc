@@ -46,12 +46,12 @@ size_t FindElement(const pb::JobRecord& array, std::string_view bytes, size_t fr
   return first;
 }
 
-Turn NextTurn(State& state, const pb::JobRecord& array) {
+NextElement FindNextElement(State& state, const pb::JobRecord& array) {
   const std::string& elements = array.elements();
   const Dependencies dependencies(state, array);
-  Turn turn{.reason = Reason::HELD,
-            .message = array.held() ? Format("held until `muster release {}`", array.id())
-                                    : "its elements that have yet to run are held"};
+  NextElement turn{.reason = Reason::HELD,
+                   .message = array.held() ? Format("held until `muster release {}`", array.id())
+                                           : "its elements that have yet to run are held"};
   const std::string_view ready = array.held() ? std::string_view(&element::kWaiting, 1) : element::kReady;
   for (size_t at = 0; (at = FindElement(array, ready, at)) != std::string::npos; ++at) {
     if (array.held() && !JobAt(state, array, at).released_alone()) continue;
@@ -68,8 +68,8 @@ Turn NextTurn(State& state, const pb::JobRecord& array) {
           .message = Format("it runs at most {} at once", Count(limit, "element"))};
 }
 
-pb::JobRecord& TakeTurn(State& state, pb::JobRecord& array) {
-  const Turn turn = NextTurn(state, array);
+pb::JobRecord& StartNextElement(State& state, pb::JobRecord& array) {
+  const NextElement turn = FindNextElement(state, array);
   MUSTER_CHECK(turn.reason == Reason::NONE);
   if (!array.has_started_at()) *array.mutable_started_at() = ToTimestamp(state.now.wall_micros);
   pb::JobRecord& job = JobAt(state, array, turn.position);

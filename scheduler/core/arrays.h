@@ -14,15 +14,16 @@ namespace muster::core {
 size_t FindElement(const pb::JobRecord& array, std::string_view bytes, size_t from = 0);
 
 // The element that is to start next or, if `reason` is not NONE, why no element may start.
-struct Turn {
+struct NextElement {
   size_t position = 0;
   pb::Reason::Value reason = pb::Reason::NONE;
   std::string message = {};
 };
 // The array must have a pending element.
-Turn NextTurn(State& state, const pb::JobRecord& array);
-// Marks the next element as active and returns its job, which is created if need be. NextTurn must allow it.
-pb::JobRecord& TakeTurn(State& state, pb::JobRecord& array);
+NextElement FindNextElement(State& state, const pb::JobRecord& array);
+// Marks the next element as active and returns its job, which is created if need be. FindNextElement must
+// allow it.
+pb::JobRecord& StartNextElement(State& state, pb::JobRecord& array);
 
 // The state byte of `job` in its array. kActive if the job belongs to no unfinished array.
 char ElementState(State& state, const pb::JobRecord& job);

@@ -152,7 +152,8 @@ void Core::Enact(policy::Decision decision) {
   // A met dependency can become unmet without notice: a job of the same name starts, or the clock is set
   // back.
   if (decision.kind == Kind::kDropClaim ||
-      (IsArray(job) ? NextTurn(state_, job).reason : Dependencies(state_, job).At(0)) != pb::Reason::NONE) {
+      (IsArray(job) ? FindNextElement(state_, job).reason : Dependencies(state_, job).At(0)) !=
+          pb::Reason::NONE) {
     return MarkChanged(state_, job);
   }
   if (decision.kind == Kind::kStart) return Start(job, std::move(decision.allocation));
@@ -162,7 +163,7 @@ void Core::Enact(policy::Decision decision) {
 }
 
 void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
-  pb::JobRecord& starter = IsArray(job) ? TakeTurn(state_, job) : job;
+  pb::JobRecord& starter = IsArray(job) ? StartNextElement(state_, job) : job;
   DropConditions(state_, starter);
   // Start an elastic job at its least size; Grow adds to it.
   jobspec::ShrinkToLeast(*starter.mutable_spec());

@@ -89,7 +89,7 @@ void OnReadings(State& state, Node& node,
       node.unused_since.erase(reading.uuid());
     }
   }
-  if (changed) Recount(state, node);
+  if (changed) UpdateSupply(state, node);
 }
 
 Status DrainGpus(State& state, Node& node, const Drain& input) {
@@ -107,7 +107,7 @@ Status DrainGpus(State& state, Node& node, const Drain& input) {
     });
   }
   state.changed_nodes.insert(input.node);
-  Recount(state, node);
+  UpdateSupply(state, node);
   return {};
 }
 
@@ -122,7 +122,7 @@ Status ResumeGpus(State& state, Node& node, const std::vector<std::string>& name
     record->second.clear_outage();
     record->second.clear_faulty();
     state.changed_nodes.insert(node.record.name());
-    Recount(state, node);
+    UpdateSupply(state, node);
     EmitEvent(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is back in service", gpu.index()));
   }
   return {};

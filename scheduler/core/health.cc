@@ -43,7 +43,7 @@ bool TryToDrain(State& state, Node& node, const std::string& why) {
   node.record.set_drained(true);
   node.record.set_drain_reason(why);
   state.changed_nodes.insert(node.record.name());
-  Recount(state, node);
+  UpdateSupply(state, node);
   EmitEvent(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
   return true;
 }
@@ -60,7 +60,7 @@ void RecordFault(State& state, Node& node, pb::NodeFault fault) {
     faults.erase(inferred_from_log >= faults.end() - 1 ? faults.begin() : inferred_from_log);
   }
   state.changed_nodes.insert(node.record.name());
-  Recount(state, node);
+  UpdateSupply(state, node);
   const size_t count = CountFaults(state, node);
   if (state.settings.drain_after_faults == 0 || count < state.settings.drain_after_faults) return;
   const std::string why = Format("{} within {}, the last being {}", Count(count, "fault"),
@@ -88,7 +88,7 @@ void SuspectRendezvous(State& state, pb::JobRecord& job, const pb::Failure& prev
   if (faults.empty() || faults.rbegin()->job() != LabelOf(job)) return;
   faults.RemoveLast();
   state.changed_nodes.insert(previous.node());
-  Recount(state, innocent->second);
+  UpdateSupply(state, innocent->second);
 }
 
 // A restart does not wait for the check that its failure sets off.
@@ -165,7 +165,7 @@ void OnCheck(State& state, Node& node, const std::string& failure) {
   record.clear_drained();
   record.clear_drained_for_check();
   record.clear_drain_reason();
-  Recount(state, node);
+  UpdateSupply(state, node);
   EmitEvent(state, node, pb::Event::NODE_RESUMED, "resumed");
 }
 
@@ -175,7 +175,7 @@ void ClearFaults(State& state, Node& node) {
   node.record.clear_drained_for_check();
   node.record.clear_drained_for_faults();
   state.changed_nodes.insert(node.record.name());
-  Recount(state, node);
+  UpdateSupply(state, node);
 }
 
 }  // namespace muster::core

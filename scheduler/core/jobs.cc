@@ -87,7 +87,8 @@ void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   const pb::Failure& failure = job.failure();
   BlameNode(state, job, previous);
   SetOutcome(attempt, failure.reason(), failure.message());
-  if (GoBack(state, job, previous) || MayRetry(state, job, previous)) return ScheduleRestart(state, job);
+  if (FallBackToEarlierSave(state, job, previous) || MayRetry(state, job, previous))
+    return ScheduleRestart(state, job);
   Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
 }
 
@@ -155,9 +156,9 @@ void FinishArray(State& state, pb::JobRecord& array) {
 // It is pending for as long as one of its elements is.
 void AdvanceArray(State& state, pb::JobRecord& array) {
   const auto has = [&](std::string_view bytes) { return FindElement(array, bytes) != std::string::npos; };
-  Turn turn;
+  NextElement turn;
   if (array.cancel_requested()) CancelElements(state, array, true);
-  if (has(element::kPending)) turn = NextTurn(state, array);
+  if (has(element::kPending)) turn = FindNextElement(state, array);
   if (turn.reason == Reason::DEPENDENCY_FAILED && array.spec().cancel_if_dependency_fails())
     CancelElements(state, array, false);
   if (!has(element::kUnfinished)) return FinishArray(state, array);
@@ -238,7 +239,7 @@ void Advance(State& state, pb::JobRecord& job) {
     EndAttempt(state, job);
   }
   PlanGrowth(state, job);
-  if (job.has_allocation()) ShowHolding(state, job);
+  if (job.has_allocation()) ReportRunning(state, job);
 }
 
 void OnDeadline(State& state, pb::JobRecord& job) {

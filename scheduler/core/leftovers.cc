@@ -17,7 +17,7 @@ bool IsSame(const pb::ReplicaId& a, const pb::ReplicaId& b) {
 
 void Changed(State& state, const Node& node) {
   state.changed_nodes.insert(node.record.name());
-  Recount(state, node);
+  UpdateSupply(state, node);
 }
 
 Leftover& Add(State& state, Node& node, Leftover::Kind kind, const pb::ReplicaId& id,

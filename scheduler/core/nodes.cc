@@ -13,7 +13,7 @@
 namespace muster::core {
 namespace {
 
-void ExpectWord(State& state, const std::string& node) {
+void ResetWatchdog(State& state, const std::string& node) {
   state.node_deadlines.Set(node, state.now.monotonic + state.settings.node_timeout);
 }
 
@@ -71,9 +71,9 @@ Status OnHello(State& state, const FromAgent& input) {
   node.readings.clear();
   state.cleanup_deadlines.Clear(input.node);
   state.changed_nodes.insert(node.record.name());
-  Recount(state, node);
+  UpdateSupply(state, node);
   EmitEvent(state, node, pb::Event::NODE_READY, "connected");
-  ExpectWord(state, input.node);
+  ResetWatchdog(state, input.node);
 
   pb::SchedulerMessage message;
   message.mutable_welcome()->set_heartbeat_ms(static_cast<uint32_t>(state.settings.heartbeat().count()));
@@ -97,13 +97,13 @@ void Measure(const State& state, const pb::Usage& usage, LiveUsage& live) {
 
 void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
   if (std::exchange(node.trouble, beat.trouble()) != beat.trouble()) {
-    Recount(state, node);
+    UpdateSupply(state, node);
     EmitEvent(state, node, pb::Event::NODE_NOTICE,
               beat.trouble().empty() ? "it takes work again" : beat.trouble());
   }
   OnReadings(state, node, beat.gpus());
   if (beat.has_check_failure()) OnCheck(state, node, beat.check_failure());
-  if (state.supply.hosts.at(node.record.name()).suspect != IsSuspect(state, node)) Recount(state, node);
+  if (state.supply.hosts.at(node.record.name()).suspect != IsSuspect(state, node)) UpdateSupply(state, node);
   node.activity_samples.clear();
   for (const pb::ActivitySample& sample : beat.activity_samples())
     node.activity_samples[{sample.attempt_uid(), sample.position()}] = sample;
@@ -132,7 +132,7 @@ bool ExtendSilenceIfMostAreSilent(State& state, const Node& overdue) {
   for (Node* node : silent) {
     if (std::exchange(node->silence_extended, true)) continue;
     state.node_deadlines.Set(node->record.name(), state.now.monotonic + state.settings.mass_silence_wait);
-    Recount(state, *node);
+    UpdateSupply(state, *node);
     EmitEvent(state, *node, pb::Event::NODE_NOTICE,
               Format("{} of {} nodes are silent; waiting {} more", silent.size(), up,
                      FormatDuration(state.settings.mass_silence_wait)));
@@ -155,9 +155,9 @@ Status Handle(State& state, const FromAgent& input) {
       found->second.connection != input.connection) {
     return Invalid("this connection is void, or did not start with a hello");
   }
-  ExpectWord(state, input.node);
+  ResetWatchdog(state, input.node);
   Node& node = found->second;
-  if (std::exchange(node.silence_extended, false)) Recount(state, node);
+  if (std::exchange(node.silence_extended, false)) UpdateSupply(state, node);
   if (input.message.has_report()) OnReport(state, node, input.message.report());
   if (input.message.has_heartbeat()) OnHeartbeat(state, node, input.message.heartbeat());
   return {};
@@ -171,7 +171,7 @@ Status Handle(State& state, const AgentLeft& input) {
   }
   DropMessages(state, input.node);
   found->second.connected = false;
-  Recount(state, found->second);
+  UpdateSupply(state, found->second);
   EmitEvent(state, found->second, pb::Event::NODE_UNREACHABLE, "its agent disconnected");
   return {};
 }
@@ -185,7 +185,7 @@ Status Handle(State& state, const Drain& input) {
   node->record.clear_drained_for_faults();
   if (!input.reason.empty()) node->record.set_drain_reason(input.reason);
   state.changed_nodes.insert(input.node);
-  Recount(state, *node);
+  UpdateSupply(state, *node);
   EmitEvent(state, *node, pb::Event::NODE_DRAINED,
             input.reason.empty() ? "drained" : "drained: " + input.reason);
   if (!input.evict) return {};
@@ -204,7 +204,7 @@ Status Handle(State& state, const ResumeNode& input) {
   node->record.clear_drained();
   node->record.clear_drain_reason();
   state.changed_nodes.insert(input.node);
-  Recount(state, *node);
+  UpdateSupply(state, *node);
   EmitEvent(state, *node, pb::Event::NODE_RESUMED, "resumed");
   return {};
 }
@@ -223,7 +223,7 @@ Status Handle(State& state, const LabelNode& input) {
   }
   *node->record.mutable_labels() = std::move(labels);
   state.changed_nodes.insert(input.node);
-  Recount(state, *node);
+  UpdateSupply(state, *node);
   EmitEvent(state, *node, pb::Event::NODE_NOTICE, "its labels changed");
   return {};
 }
@@ -271,7 +271,7 @@ void OnSilence(State& state, Node& node) {
   if (std::exchange(node.connected, false)) state.effects.hang_ups.push_back(node.record.name());
   node.record.set_down(true);
   state.changed_nodes.insert(node.record.name());
-  Recount(state, node);
+  UpdateSupply(state, node);
   EmitEvent(state, node, pb::Event::NODE_DOWN, why);
   LoseReplicas(state, node, "its node was " + why);
 }
@@ -282,8 +282,8 @@ void LoadFromSnapshot(State& state, pb::NodeRecord record) {
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     state.leftovers.emplace(leftover.id().job(), node.record.name());
   }
-  Recount(state, node);
-  if (!node.record.down()) ExpectWord(state, node.record.name());
+  UpdateSupply(state, node);
+  if (!node.record.down()) ResetWatchdog(state, node.record.name());
 }
 
 }  // namespace muster::core

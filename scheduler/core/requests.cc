@@ -148,7 +148,7 @@ Status Handle(State& state, const Requeue& input) {
     return Error{ErrorCode::kConflict, Format("job {} was submitted with --no-requeue", LabelOf(input.job)),
                  "submit it again"};
   }
-  if (!state.jobs.contains(input.job.id())) MUSTER_TRY(CheckRoom(state, input.job.user()));
+  if (!state.jobs.contains(input.job.id())) MUSTER_TRY(CheckJobLimit(state, input.job.user()));
   pb::JobRecord& job = Attach(state, input.job);
   pb::JobRecord* array = input.array ? &Attach(state, *input.array) : nullptr;
   const bool finished = jobspec::IsFinal(job.state());

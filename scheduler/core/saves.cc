@@ -116,7 +116,7 @@ void SettleFiles(State& state, pb::JobRecord& job) {
   saves::SetState(job, std::move(files));
 }
 
-bool GoBack(State& state, pb::JobRecord& job, const pb::Failure& previous) {
+bool FallBackToEarlierSave(State& state, pb::JobRecord& job, const pb::Failure& previous) {
   const pb::Failure& failure = job.failure();
   if (!job.files().saved().unproven() || !job.files().saved().has_fallback() || job.files().progressed() ||
       !MayComeOfBadFiles(failure)) {

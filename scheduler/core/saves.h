@@ -15,7 +15,7 @@ void NoteFiles(pb::JobRecord& job, pb::Replica& replica, const pb::ReplicaReport
 void SettleFiles(State& state, pb::JobRecord& job);
 // Call when an attempt has failed. If the files that the attempt started from may be the cause, switches the
 // job to the save before them and returns true.
-bool GoBack(State& state, pb::JobRecord& job, const pb::Failure& previous);
+bool FallBackToEarlierSave(State& state, pb::JobRecord& job, const pb::Failure& previous);
 // Call before a new attempt. If the newest save needs a node that is down, falls back to the last save that
 // the scheduler holds completely.
 void PrepareFiles(State& state, pb::JobRecord& job);

@@ -124,7 +124,7 @@ void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
   }
   *job.mutable_allocation() = std::move(allocation);
   if (!job.has_held_since()) *job.mutable_held_since() = ToTimestamp(state.now.wall_micros);
-  ShowHolding(state, job);
+  ReportRunning(state, job);
 }
 
 void Deallocate(State& state, pb::JobRecord& job) {
@@ -145,7 +145,8 @@ void Deallocate(State& state, pb::JobRecord& job) {
   // After a restore, a leftover may have the same GPU.
   for (const pb::Placement& placement : freed.placements()) {
     const auto node = state.nodes.find(placement.node());
-    if (node != state.nodes.end() && !node->second.record.leftovers().empty()) Recount(state, node->second);
+    if (node != state.nodes.end() && !node->second.record.leftovers().empty())
+      UpdateSupply(state, node->second);
   }
 }
 
@@ -161,14 +162,14 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {
     node.jobs.erase(job.id());
   }
-  Recount(state, node);
+  UpdateSupply(state, node);
 }
 
 bool IsGivenUp(const pb::JobRecord& job, int position) {
   return job.allocation().placements(position).node().empty();
 }
 
-void Recount(State& state, const Node& node) {
+void UpdateSupply(State& state, const Node& node) {
   using Standing = policy::Host::Standing;
   policy::Host host(node.record.inventory());
   host.labels.insert(node.record.labels().begin(), node.record.labels().end());

@@ -166,6 +166,6 @@ void Vacate(State& state, pb::JobRecord& job, int position);
 // waits for its node.
 bool IsGivenUp(const pb::JobRecord& job, int position);
 // Rebuilds the node's entry in State::supply from the node, its jobs and its leftovers.
-void Recount(State& state, const Node& node);
+void UpdateSupply(State& state, const Node& node);
 
 }  // namespace muster::core

@@ -42,7 +42,7 @@ void LeaveQueue(State& state, pb::JobRecord& job) {
   job.clear_claim();
 }
 
-void ShowHolding(State& state, const pb::JobRecord& job) {
+void ReportRunning(State& state, const pb::JobRecord& job) {
   const pb::Attempt& attempt = job.attempt();
   const bool is_live = attempt.phase() != pb::Attempt::ENDED;
   const Millis since = ToWallTime(job.held_since());

@@ -12,7 +12,7 @@ void JoinQueue(State& state, pb::JobRecord& job);
 // Takes the job out of the policy's queue, and drops its claim. Repeating this is harmless.
 void LeaveQueue(State& state, pb::JobRecord& job);
 // Tells the policy what the job holds now. The job must have an allocation.
-void ShowHolding(State& state, const pb::JobRecord& job);
+void ReportRunning(State& state, const pb::JobRecord& job);
 
 // Resources that a job has held since `since` (wall clock), and that no usage record covers yet.
 struct Unsettled {

@@ -47,16 +47,16 @@ void JobFiles::ReadLogTails(const pb::JobRecord& job) {
   std::map<uint32_t, std::string> paths;
   for (const uint32_t rank : diagnosis::RanksToRead(job.attempt()))
     paths[rank] = LogPath(job.id(), job.attempt(), rank);
-  const auto read = [paths, words = core::LogTails{job.id(), job.attempt().uid(), {}}] {
-    core::LogTails heard = words;
+  const auto read = [paths, unread = core::LogTails{job.id(), job.attempt().uid(), {}}] {
+    core::LogTails read_tails = unread;
     for (const auto& [rank, path] : paths) {
       if (auto lines = logs::LastLines(path, diagnosis::kTailLines); lines.ok())
-        heard.tails[rank] = std::move(*lines);
+        read_tails.tails[rank] = std::move(*lines);
     }
-    return heard;
+    return read_tails;
   };
   net::RunOn(log_worker_, loop_, read,
-             [this](core::LogTails words) { MUSTER_CHECK(engine_.Apply(std::move(words)).ok()); });
+             [this](core::LogTails unread) { MUSTER_CHECK(engine_.Apply(std::move(unread)).ok()); });
 }
 
 std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank, uint32_t step) const {

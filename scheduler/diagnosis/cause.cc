@@ -92,7 +92,7 @@ void SetFault(pb::Failure& failure, pb::Fault::Value fault, const std::string& a
   failure.set_advice(advice);
 }
 
-void JudgeStall(const pb::Attempt& attempt, pb::Failure& failure) {
+void SetFaultForStall(const pb::Attempt& attempt, pb::Failure& failure) {
   if (!attempt.stacks().broken_links().empty())
     return SetFault(failure, pb::Fault::NETWORK, "`muster doctor` tests the links between all nodes.");
   SetFault(
@@ -104,7 +104,7 @@ void JudgeStall(const pb::Attempt& attempt, pb::Failure& failure) {
     failure.set_worker(attempt.stacks().odd().worker());
 }
 
-void JudgeSignal(int signal, pb::Failure& failure) {
+void SetFaultForSignal(int signal, pb::Failure& failure) {
   if (signal == SIGKILL)
     return SetFault(failure, pb::Fault::NODE,
                     "Muster did not send that. See the node's kernel log for a lack of memory, and reserve "
@@ -114,7 +114,7 @@ void JudgeSignal(int signal, pb::Failure& failure) {
   SetFault(failure, pb::Fault::CODE, "With --env PYTHONFAULTHANDLER=1, Python prints where it crashes.");
 }
 
-void JudgeReason(const pb::Attempt& attempt, pb::Failure& failure) {
+void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
   const auto replica = std::ranges::find(attempt.replicas(), failure.replica(), &pb::Replica::name);
   switch (failure.reason()) {
     case Reason::GPU_FAULT:
@@ -128,9 +128,9 @@ void JudgeReason(const pb::Attempt& attempt, pb::Failure& failure) {
       return SetFault(failure, pb::Fault::CODE,
                       "Raise --time, or go on from a checkpoint with --resume-from.");
     case Reason::HANG:
-      return JudgeStall(attempt, failure);
+      return SetFaultForStall(attempt, failure);
     case Reason::SIGNAL:
-      return JudgeSignal(failure.exit_code() - 128, failure);
+      return SetFaultForSignal(failure.exit_code() - 128, failure);
     case Reason::LAUNCH_FAILED:
       if (replica->unreachable().empty())
         return SetFault(failure, pb::Fault::CODE, "Check what it needs on that node.");
@@ -155,14 +155,14 @@ const RankExit* FindCulprit(const RankExits& all, const pb::Attempt& attempt, pb
     if (own->process->signal() == 0 || !own->Failed()) failure.set_reason(Reason::EXIT_CODE);
     failure.set_message(Who(failure) + (own->Failed() ? Format(" exited with code {}", failure.exit_code())
                                                       : " raised an exception"));
-    JudgeReason(attempt, failure);
+    SetFaultForReason(attempt, failure);
     return own;
   }
   const auto stall = std::ranges::find(attempt.findings(), pb::Finding::STALL, &pb::Finding::kind);
   if (stall == attempt.findings().end() || stall->node().empty()) return &*first;
   PointAt(*stall, attempt, failure);
   failure.set_message(stall->message() + ", and its peers gave up");
-  JudgeStall(attempt, failure);
+  SetFaultForStall(attempt, failure);
   return nullptr;
 }
 
@@ -188,10 +188,10 @@ std::string FoldFollowers(const RankExits& all, const pb::Failure& failure) {
 }  // namespace
 
 std::vector<uint32_t> RanksToRead(const pb::Attempt& attempt) {
-  constexpr size_t kMostHeard = 128;
+  constexpr size_t kMostRead = 128;
   std::vector<uint32_t> ranks;
   for (const RankExit& each : ListRankExits(attempt)) {
-    if (ranks.size() < kMostHeard) ranks.push_back(each.process->rank());
+    if (ranks.size() < kMostRead) ranks.push_back(each.process->rank());
   }
   return ranks;
 }
@@ -203,7 +203,7 @@ pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::At
     if (const auto tail = tails.find(each.process->rank()); tail != tails.end())
       ParseTail(tail->second, site, each);
   }
-  JudgeReason(attempt, failure);
+  SetFaultForReason(attempt, failure);
   const RankExit* culprit = FindCulprit(all, attempt, failure);
   if (failure.reason() != Reason::TIME_LIMIT && all.size() > 1)
     failure.set_followers(FoldFollowers(all, failure));

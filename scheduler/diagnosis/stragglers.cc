@@ -16,9 +16,10 @@ void Stragglers::Observe(std::span<const ReplicaActivity> activities, Millis now
   const bool is_comparable = first_.size() == activities.size();
   if (is_comparable && now - began_ < span / 3) return;
   const std::optional<Straggler> slowest = is_comparable ? FindSlowest(activities) : std::nullopt;
-  streak_ = !slowest                                                                       ? 0
-            : slowest->activity == suspect_.activity && slowest->worker == suspect_.worker ? streak_ + 1
-                                                                                           : 1;
+  streak_ = !slowest ? 0
+            : slowest->activity_index == suspect_.activity_index && slowest->worker == suspect_.worker
+                ? streak_ + 1
+                : 1;
   if (slowest) suspect_ = *slowest;
   first_.clear();
   for (const ReplicaActivity& activity : activities) first_.push_back(*activity.sample);
@@ -63,7 +64,7 @@ std::optional<Straggler> Stragglers::FindSlowest(std::span<const ReplicaActivity
   if (!any_moves) return std::nullopt;
   double median = 0;
   const auto because = [](const Score& score, std::string evidence) {
-    return Straggler{score.who.activity, score.who.rank, score.who.worker, std::move(evidence)};
+    return Straggler{score.who.activity_index, score.who.rank, score.who.worker, std::move(evidence)};
   };
   if (const Score* low = FindLow(loaded, 30, median))
     return because(*low,

@@ -10,7 +10,7 @@ namespace muster::diagnosis {
 
 struct Straggler {
   // The index of the rank's replica in the `activities` given to Observe.
-  size_t activity = 0;
+  size_t activity_index = 0;
   // `rank` and `worker` are as in pb::Stack.
   uint32_t rank = 0;
   uint32_t worker = 0;

@@ -42,16 +42,16 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_
   for (size_t at = 0; at < free_map.size(); ++at) {
     const std::string& name = *free_map[at].name;
     const Host& host = *free_map[at].host;
-    Refusal barred = Refusal::kNone;
+    Refusal quota_blocked = Refusal::kNone;
     if (excluded.contains(name) || (replicas <= listed.size() && !listed.contains(name)))
-      barred = Refusal::kNodeList;
-    if (queue == rules.queues.end() || !IsInQueue(queue->second, name, host)) barred = Refusal::kQueue;
+      quota_blocked = Refusal::kNodeList;
+    if (queue == rules.queues.end() || !IsInQueue(queue->second, name, host)) quota_blocked = Refusal::kQueue;
     if (listed.contains(name)) owed_.push_back(at);
     for (int index = 0; index < spec.roles_size(); ++index) {
       const pb::RoleSpec& role = spec.roles(index);
       const auto matching = std::ranges::count_if(
           host.gpus, [&](const Host::Gpu& gpu) { return IsOfType(gpu, role.gpu_type()); });
-      Refusal refusal = barred;
+      Refusal refusal = quota_blocked;
       if (refusal == Refusal::kNone && !Satisfies(host, role.constraint())) refusal = Refusal::kConstraint;
       if (refusal == Refusal::kNone && matching < role.gpus()) refusal = Refusal::kGpuType;
       access_[index].push_back({refusal, std::cmp_equal(matching, host.gpus.size())});

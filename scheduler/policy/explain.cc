@@ -49,7 +49,7 @@ std::string WhyAhead(const QueueEntry& rival, const QueueEntry& own) {
   if (rival.tier.priority != own.tier.priority) return "has a higher priority";
   if (rival.tier.firm != own.tier.firm) return "is not preemptible";
   if (rival.group->pinned_first) return "has had nodes kept free for it";
-  if ((rival.is_newcomer && !own.is_newcomer) || rival.for_usage < own.for_usage) {
+  if ((rival.is_newcomer && !own.is_newcomer) || rival.usage_penalty < own.usage_penalty) {
     return rival.group->account_key.project == own.group->account_key.project
                ? "is of a user who has had less of their share"
                : "is of a project that has had less of its share";
@@ -62,8 +62,8 @@ void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanati
   const auto own = std::ranges::find(pass.line(), &group, &QueueEntry::group);
   if (own == pass.line().end()) return;
   for (auto rival = pass.line().begin(); rival != own && into.blockers_size() < kShownRivals; ++rival) {
-    if (!pass.barred().contains(rival->group) && pass.ReservationOf(group) == nullptr &&
-        !pass.barred().contains(&group))
+    if (!pass.quota_blocked().contains(rival->group) && pass.ReservationOf(group) == nullptr &&
+        !pass.quota_blocked().contains(&group))
       AddRival(*rival->group, WhyAhead(*rival, *own), into);
   }
   if (group.first() != job) AddRival(group, "asks for the same, and has waited longer", into);
@@ -72,7 +72,7 @@ void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanati
 void AddBlockers(const QueueState& queue_state, const Pass& pass, const Group& group, uint64_t job,
                  pb::Explanation& into) {
   AddRivals(pass, group, job, into);
-  if (const auto block = pass.barred().find(&group); block != pass.barred().end()) {
+  if (const auto block = pass.quota_blocked().find(&group); block != pass.quota_blocked().end()) {
     if (block->second.kept_for != nullptr)
       AddRival(*block->second.kept_for, "is ahead, and needs the quota", into);
     return AddHolders(block->second.holders, "holds part of the quota", into);

@@ -48,8 +48,8 @@ void WeighUsage(const QueueState& queue_state, std::vector<QueueEntry>& line) {
     const AccountKey& account_key = queue_entry.group->account_key;
     Project& project = projects[account_key.project];
     const double load = load_of(account_key);
-    queue_entry.for_usage = PartOf(load, project.users_load);
-    project.lightest_user = std::min(project.lightest_user, queue_entry.for_usage);
+    queue_entry.usage_penalty = PartOf(load, project.users_load);
+    project.lightest_user = std::min(project.lightest_user, queue_entry.usage_penalty);
     loads.push_back(load / AccountOf(rules.projects, account_key.project).share);
   }
   const double heaviest = std::ranges::max(loads);
@@ -57,8 +57,8 @@ void WeighUsage(const QueueState& queue_state, std::vector<QueueEntry>& line) {
     const AccountKey& account_key = line[i].group->account_key;
     const Project& project = projects[account_key.project];
     // A project's lightest user stands for it against other projects, however many users it has.
-    line[i].for_usage =
-        InMillis(kAllUsage) * (PartOf(project.load, total) + line[i].for_usage - project.lightest_user);
+    line[i].usage_penalty =
+        InMillis(kAllUsage) * (PartOf(project.load, total) + line[i].usage_penalty - project.lightest_user);
     if (loads[i] >= kNewcomerPart * heaviest) continue;
     const auto meter = ledger.meters().find(account_key);
     line[i].is_newcomer = meter == ledger.meters().end() || meter->second.rate == 0;
@@ -90,14 +90,14 @@ std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quot
   for (const auto& [id, group] : queue_state.groups()) {
     if (!group.shortfall.empty() || group.claim) continue;
     // The root tells an hour from a day as well as a day from three.
-    const double for_length =
+    const double length_penalty =
         is_fair ? std::sqrt(InMillis(std::min(group.length, kLongJob)) * InMillis(kLongJob)) : 0;
     line.push_back({.group = &group,
                     .ticket = group.line.begin()->first,
                     .pinned_first = group.pinned_first,
                     .tier = quotas.TierOf(group),
-                    .for_length = for_length,
-                    .due = InMillis(group.submitted()) + for_length});
+                    .length_penalty = length_penalty,
+                    .due = InMillis(group.submitted()) + length_penalty});
   }
   if (is_fair && line.size() > 1) {
     KeepBriefJobsBehindWiderOnes(line);
@@ -105,7 +105,7 @@ std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quot
   }
   // Age does not count beyond `due` against others, or an old flood would outweigh their shares.
   const auto turn = [now = InMillis(now)](const QueueEntry& each) {
-    return std::max(each.due, now) + each.for_usage;
+    return std::max(each.due, now) + each.usage_penalty;
   };
   std::ranges::sort(line, [&](const QueueEntry& a, const QueueEntry& b) {
     if (a.tier != b.tier) return a.tier > b.tier;
@@ -120,7 +120,7 @@ std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quot
 void SortForBackfill(const Rules& rules, std::vector<QueueEntry>& queue_entries) {
   if (rules.order != Rules::Order::kFair) return;
   const auto rank = [](const QueueEntry& each) {
-    return std::pair(!each.is_newcomer, each.for_length + each.for_usage);
+    return std::pair(!each.is_newcomer, each.length_penalty + each.usage_penalty);
   };
   std::ranges::stable_sort(queue_entries, [&](const QueueEntry& a, const QueueEntry& b) {
     return a.tier != b.tier ? a.tier > b.tier : rank(a) < rank(b);

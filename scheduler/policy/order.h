@@ -16,18 +16,18 @@ struct QueueEntry {
   // before the others of its tier.
   bool is_newcomer = false;
   // Penalties, in milliseconds: for the job's time limit, and for the recent usage of its project and user.
-  double for_length = 0;
-  double for_usage = 0;
+  double length_penalty = 0;
+  double usage_penalty = 0;
   // The wall-clock time, in milliseconds, from which the time limit no longer counts against the job. Usually
-  // the submit time plus for_length.
+  // the submit time plus length_penalty.
   double due = 0;
 };
 
-// Returns the groups in queue order: by tier, pinned_first, is_newcomer, then max(due, now) + for_usage.
+// Returns the groups in queue order: by tier, pinned_first, is_newcomer, then max(due, now) + usage_penalty.
 // Leaves out the groups that have a shortfall or a claim.
 std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas, Millis now);
-// Sorts for backfill: by tier, is_newcomer, then for_length + for_usage, which puts short jobs first. Does
-// nothing unless the order is Rules::Order::kFair.
+// Sorts for backfill: by tier, is_newcomer, then length_penalty + usage_penalty, which puts short jobs first.
+// Does nothing unless the order is Rules::Order::kFair.
 void SortForBackfill(const Rules& rules, std::vector<QueueEntry>& queue_entries);
 
 }  // namespace muster::policy

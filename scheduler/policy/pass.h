@@ -38,7 +38,7 @@ class Pass {
   [[nodiscard]] const std::vector<Reservation>& reservations() const { return reservations_; }
   [[nodiscard]] const std::vector<QueueEntry>& line() const { return line_; }
   // The groups that a quota keeps from starting.
-  [[nodiscard]] const std::map<const Group*, Quotas::QuotaBlock>& barred() const { return barred_; }
+  [[nodiscard]] const std::map<const Group*, Quotas::QuotaBlock>& quota_blocked() const { return barred_; }
   // What is free now and not claimed by a preempting job.
   [[nodiscard]] const FreeMap& unclaimed() const { return unclaimed_; }
   // The part of unclaimed() that no reservation keeps from `group`.

@@ -53,7 +53,7 @@ std::optional<Decision> Policy::Next(const Supply& supply, Millis now) {
       Changed(true);
       return decision;
     }
-    LoadHints(pass);
+    RecordPassResults(pass);
     needs_pass_ = false;
     last_pass_ = now;
   }
@@ -62,7 +62,7 @@ std::optional<Decision> Policy::Next(const Supply& supply, Millis now) {
   return Decision{.job = job, .wait = WhyWaits(job)};
 }
 
-void Policy::LoadHints(const Pass& pass) {
+void Policy::RecordPassResults(const Pass& pass) {
   for (auto& [id, group] : queue_state_.groups()) {
     Wait wait = pass.WaitOf(group);
     if (wait != group.wait || group.wait_computed_for != group.first()) needs_reason_.insert(group.first());

@@ -49,7 +49,7 @@ class Policy {
 
  private:
   void Changed(bool needs_pass);
-  void LoadHints(const Pass& pass);
+  void RecordPassResults(const Pass& pass);
 
   QueueState queue_state_;
   // The jobs for which Next still has to issue a kWait decision.

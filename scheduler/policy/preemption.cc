@@ -67,12 +67,12 @@ class VictimSearch {
 
   // Of one node's candidates, which are sorted by rising lost work: the fewest that make room for one more
   // replica.
-  RunningJobs Cheapest(const RunningJobs& placement_count) {
-    for (const RunningJob* placement : placement_count) {
-      if (Gain({placement}) > 0) return {placement};
+  RunningJobs Cheapest(const RunningJobs& jobs_on_node) {
+    for (const RunningJob* running_job : jobs_on_node) {
+      if (Gain({running_job}) > 0) return {running_job};
     }
-    if (Gain(placement_count) == 0) return {};
-    RunningJobs largest = placement_count;
+    if (Gain(jobs_on_node) == 0) return {};
+    RunningJobs largest = jobs_on_node;
     std::ranges::stable_sort(largest, std::greater(), [](const RunningJob* holder) {
       const NodeAllocation& node_allocation = holder->node_allocations[0];
       return std::tuple(node_allocation.gpus.count(), node_allocation.cpus, node_allocation.memory_mib);
@@ -81,7 +81,7 @@ class VictimSearch {
     while (Gain(some) == 0) some.push_back(largest[some.size()]);
     for (const RunningJob*& member : some) {
       const RunningJob* const original = member;
-      for (const RunningJob* cheaper : placement_count) {
+      for (const RunningJob* cheaper : jobs_on_node) {
         if (cheaper == original) break;
         if (std::ranges::count(some, cheaper) != 0) continue;
         member = cheaper;
@@ -97,8 +97,8 @@ class VictimSearch {
     std::map<size_t, RunningJobs> by_node;
     for (const RunningJob* holder : candidates) {
       for (const NodeAllocation& node_allocation : holder->node_allocations) {
-        RunningJobs& placement_count = by_node[node_allocation.node];
-        if (placement_count.empty() || placement_count.back() != holder) placement_count.push_back(holder);
+        RunningJobs& jobs_on_node = by_node[node_allocation.node];
+        if (jobs_on_node.empty() || jobs_on_node.back() != holder) jobs_on_node.push_back(holder);
       }
     }
     RunningJobs best;
@@ -114,7 +114,7 @@ class VictimSearch {
       lowest = cost;
     };
     for (const RunningJob* holder : candidates) consider({holder});
-    for (const auto& [node_free, placement_count] : by_node) consider(Cheapest(placement_count));
+    for (const auto& [node, jobs_on_node] : by_node) consider(Cheapest(jobs_on_node));
     return best;
   }
 

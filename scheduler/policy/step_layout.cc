@@ -77,10 +77,10 @@ std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape
   if (candidates.size() < shape.nodes() || included < std::min<uint32_t>(shape.include_size(), shape.nodes()))
     return std::nullopt;
   // The first replicas if they will do, else the roomiest.
-  for (const bool by_node : {false, true}) {
+  for (const bool by_capacity : {false, true}) {
     std::vector<Seat> seats = candidates;
     std::ranges::stable_sort(seats, std::greater(), [&](const Seat& seat) {
-      return std::pair(seat.is_included, by_node ? seat.capacity : 0);
+      return std::pair(seat.is_included, by_capacity ? seat.capacity : 0);
     });
     if (Deal(shape, seats)) return ToParts(shape, seats, capacities);
   }

@@ -164,7 +164,7 @@ void Study::Conclude(uint32_t number, const pb::JobRecord* job, const Result<pb:
     record_.set_best_trial(number);
   changed_ = true;
   changed_trials_.insert(number);
-  Judge();
+  CheckEndConditions();
 }
 
 const pb::TrialRecord* Study::best() const {
@@ -189,7 +189,7 @@ std::string Study::LastFailure() const {
 }
 
 // In Katib's order.
-void Study::Judge() {
+void Study::CheckEndConditions() {
   if (record_.state() != ExperimentState::RUNNING) return;
   const pb::TrialCounts& counts = record_.counts();
   if (HasReachedGoal()) {
@@ -246,7 +246,7 @@ Status Study::Update(pb::Search search) {
   record_.clear_message();
   record_.clear_ended_at();
   changed_ = true;
-  Judge();
+  CheckEndConditions();
   return {};
 }
 

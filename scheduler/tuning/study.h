@@ -62,7 +62,7 @@ class Study {
   [[nodiscard]] bool HasReachedGoal() const;
   [[nodiscard]] bool HasFailedTooOften(const pb::Search& budgets) const;
   [[nodiscard]] std::string LastFailure() const;
-  void Judge();
+  void CheckEndConditions();
 
   pb::ExperimentRecord record_;
   std::vector<pb::TrialRecord> trials_;

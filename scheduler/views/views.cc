@@ -142,7 +142,7 @@ Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
   return gone;
 }
 
-pb::Job Public(pb::Job job) {
+pb::Job RedactForOthers(pb::Job job) {
   job.clear_checkpoint_tree();
   job.clear_output_tree();
   job.clear_files();

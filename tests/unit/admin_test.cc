@@ -99,13 +99,13 @@ doctor::Evidence HealthyNodes() {
 
 TEST(Doctor, NamesTheOddNodeAndJoinsLikeFindings) {
   doctor::Evidence evidence = HealthyNodes();
-  EXPECT_EQ(doctor::Judge(evidence).findings_size(), 0);
+  EXPECT_EQ(doctor::Diagnose(evidence).findings_size(), 0);
   evidence.exams["n1"].set_driver("570.2");
   evidence.exams["n2"].set_clock_offset_ms(-90'000);
   evidence.exams["n3"].add_disks()->set_free_mib(10);
   for (const char* node : {"n1", "n3"}) evidence.exams[node].set_low_memlock_bytes(65536);
   std::vector<std::string> found;
-  const pb::Diagnosis diagnosis = doctor::Judge(evidence);
+  const pb::Diagnosis diagnosis = doctor::Diagnose(evidence);
   for (const pb::Symptom& finding : diagnosis.findings()) {
     found.push_back(finding.check() + " " + Join(finding.nodes(), ","));
     EXPECT_FALSE(finding.fix().empty());

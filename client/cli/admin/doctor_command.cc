@@ -27,7 +27,7 @@ Result<int> Doctor(const ParsedFlags& given) {
                 given.words.empty() ? std::vector<std::string>() : ExpandHostList(Join(given.words, ",")));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const doctor::Evidence evidence, doctor::Gather(client, nodes, given.List("user")));
-  const pb::Diagnosis diagnosis = doctor::Judge(evidence);
+  const pb::Diagnosis diagnosis = doctor::Diagnose(evidence);
   std::string text;
   for (const pb::Symptom& finding : diagnosis.findings()) text += FindingText(finding);
   given.Has("json") ? PrintJson(diagnosis, "findings") : Print(text);

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "client/cli/jobs/commands.h"
-#include "client/session/namesakes.h"
+#include "client/session/pull_conflicts.h"
 #include "client/session/results.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
@@ -126,7 +126,7 @@ Result<int> Pull(const ParsedFlags& given) {
   ListRequest unmatched = request;
   const auto adjust = [&](const pb::Job&, client::JobFiles& listed) {
     DropMatchedPaths(job, listed.entries, unmatched);
-    if (!request.unfinished()) SpareWhole(dir, listed);
+    if (!request.unfinished()) RenameUnfinished(dir, listed);
     return Status();
   };
   MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir, adjust));

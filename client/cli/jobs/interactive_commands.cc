@@ -121,7 +121,7 @@ Result<int> Enter(const ParsedFlags& given, bool pty) {
     }
     return Status();
   };
-  StepIo io{.input = pty ? STDIN_FILENO : UsefulInput(),
+  StepIo io{.input = pty ? STDIN_FILENO : StdinUnlessNull(),
             .terminal = pty && isatty(STDIN_FILENO) == 1,
             .on_page = PassOn,
             .deadline = deadline};

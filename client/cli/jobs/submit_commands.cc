@@ -126,7 +126,7 @@ Result<int> Run(const ParsedFlags& given) {
                                       : Follow(client, job, interrupts,
                                                given.Has("json") ? STDERR_FILENO : STDOUT_FILENO, deadline);
   if (!ended.ok() && ended.error().code == ErrorCode::kNotFound) {
-    MUSTER_TRY(client::LearnFate(client, job));
+    MUSTER_TRY(client::FillOutcomeFromEvents(client, job));
     Note(OutcomeText(job) + ", and has been removed");
     return job.exit_code();
   }

@@ -165,7 +165,7 @@ std::string Pod::MapBuckets(const std::string& text, const Field& from) {
   for (const std::string_view prefix : {"/gcs/", "gs://"}) {
     for (size_t at = 0;
          (at = FindBucket(mapped, prefix, at)) != std::string::npos && mapped.size() <= kMaxArgumentBytes;) {
-      ShowBuckets();
+      MountBuckets();
       if (buckets_dir_.empty()) {
         if (prefix == "/gcs/")
           from.Block("there is no /gcs here", "set buckets_dir in the scheduler's configuration");
@@ -181,7 +181,7 @@ std::string Pod::MapBuckets(const std::string& text, const Field& from) {
   return mapped;
 }
 
-void Pod::ShowBuckets() {
+void Pod::MountBuckets() {
   const pb::Site* site = from_.reading().submitter().site();
   if (site != nullptr) buckets_dir_ = site->buckets_dir();
 }

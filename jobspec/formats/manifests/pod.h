@@ -24,7 +24,7 @@ class Pod {
   // Returns `text` with each gs://BUCKET and /gcs/BUCKET turned into a path below the site's buckets_dir.
   std::string MapBuckets(const std::string& text, const Field& from);
   // Makes Finish mount the site's buckets_dir, if there is one, in the container.
-  void ShowBuckets();
+  void MountBuckets();
   // Adds the role to the draft. Call it last.
   void Finish();
 

@@ -136,7 +136,7 @@ void ReadPool(const Field& pool, size_t position, const Field& spec) {
   if (const Field mounts = pool["nfsMounts"])
     mounts.Block("Muster mounts no file servers", "mount it on the nodes, and pass --mount");
   // A program may name /gcs by itself.
-  pod.ShowBuckets();
+  pod.MountBuckets();
   SetOutputDirs(spec["baseOutputDirectory"]["outputUriPrefix"], pod);
   pod.Finish();
 }

@@ -15,11 +15,11 @@ void RenameFile(client::JobFiles& files, const std::string& path, const std::str
                 const std::function<bool(const std::string&)>& is_taken);
 
 // Renames, in `files`, each job file that may be half written and would replace a file in `dir`.
-void SpareWhole(const std::string& dir, client::JobFiles& files);
+void RenameUnfinished(const std::string& dir, client::JobFiles& files);
 // Renames, in `files`, each job file that would replace a directory, or a file that has changed since
 // `since_micros` (wall clock).
-void SpareChanged(const std::string& dir, const std::string& job, int64_t since_micros,
-                  client::JobFiles& files);
+void RenameIfLocalChanged(const std::string& dir, const std::string& job, int64_t since_micros,
+                          client::JobFiles& files);
 
 // Renames on disk, adding ".before-job-ID", each file that `entries` would overwrite with other content and
 // that `snapshot` lacks, such as an ignored log. The job never saw that file, so the job's version lacks what

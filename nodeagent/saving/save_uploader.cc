@@ -1,4 +1,4 @@
-#include "nodeagent/saving/shipper.h"
+#include "nodeagent/saving/save_uploader.h"
 
 #include <unistd.h>
 
@@ -65,7 +65,7 @@ bool RemoveAllBut(const std::string& dir, const std::set<std::string>& needed) {
 
 }  // namespace
 
-Result<pb::FileSet> Shipper::Send(Capture& capture, size_t room, const trees::Meter& meter) {
+Result<pb::FileSet> SaveUploader::Send(Capture& capture, size_t room, const trees::Meter& meter) {
   shortage_.clear();
   pb::FileSet files;
   for (Tracker& tracker : capture.trackers()) {
@@ -75,8 +75,8 @@ Result<pb::FileSet> Shipper::Send(Capture& capture, size_t room, const trees::Me
   return files;
 }
 
-Result<std::string> Shipper::SendArea(Capture& capture, Tracker& tracker, size_t room,
-                                      const trees::Meter& meter) {
+Result<std::string> SaveUploader::SendArea(Capture& capture, Tracker& tracker, size_t room,
+                                           const trees::Meter& meter) {
   Changes& changes = capture.changes(tracker.area());
   trees::Entries entries;
   const std::vector<std::string> overflow = ChooseOverflow(tracker, changes, room);
@@ -109,8 +109,8 @@ Result<std::string> Shipper::SendArea(Capture& capture, Tracker& tracker, size_t
   }
 }
 
-Status Shipper::ListOverflow(Capture& capture, Tracker& tracker, const std::vector<std::string>& paths,
-                             trees::Entries& entries) {
+Status SaveUploader::ListOverflow(Capture& capture, Tracker& tracker, const std::vector<std::string>& paths,
+                                  trees::Entries& entries) {
   for (size_t start = 0; start < paths.size(); start += kEntriesPerList) {
     trees::Entries listed;
     for (const std::string& path : paths | std::views::drop(start) | std::views::take(kEntriesPerList)) {
@@ -136,7 +136,7 @@ Status Shipper::ListOverflow(Capture& capture, Tracker& tracker, const std::vect
 }
 
 // A job that goes on may overwrite the file, and a container's files go with the container: those are copied.
-Status Shipper::Keep(Capture& capture, const Tracker& tracker, Change& change) {
+Status SaveUploader::Keep(Capture& capture, const Tracker& tracker, Change& change) {
   pb::FileEntry& entry = change.entry;
   if (entry.has_kept()) return {};
   std::string path = tracker.PathOf(entry.path());
@@ -163,7 +163,7 @@ Status Shipper::Keep(Capture& capture, const Tracker& tracker, Change& change) {
   return {};
 }
 
-void Shipper::DropOldCopies(std::span<const Tracker> trackers) {
+void SaveUploader::DropOldCopies(std::span<const Tracker> trackers) {
   constexpr size_t kGenerations = 3;
   const std::string dir = HeldDir(origin_.user_dir);
   const auto names = ListDir(dir);
@@ -184,7 +184,7 @@ void Shipper::DropOldCopies(std::span<const Tracker> trackers) {
   }
 }
 
-bool Shipper::KeepUnsaved(Capture& unsent) {
+bool SaveUploader::KeepUnsaved(Capture& unsent) {
   std::set<std::string> needed;
   bool has_trouble = false;
   for (const Tracker& tracker : unsent.trackers()) {

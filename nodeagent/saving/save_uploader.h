@@ -17,13 +17,13 @@ struct Origin {
   std::string user_dir;
 };
 
-class Shipper {
+class SaveUploader {
  public:
   // The most entries to which one replica's changes may grow a tree. The rest of kMaxEntries is left for its
   // peers.
   static constexpr size_t kUsualRoom = trees::kMaxEntries - 10'000;
 
-  Shipper(client::Client& client, Origin origin) : client_(client), origin_(std::move(origin)) {}
+  SaveUploader(client::Client& client, Origin origin) : client_(client), origin_(std::move(origin)) {}
 
   // Uploads the changes, and returns the names of their trees. If a tree would have over `room` entries, the
   // files of the most crowded directories are deferred or, in the final save, go into lists (see

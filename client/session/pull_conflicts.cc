@@ -1,4 +1,4 @@
-#include "client/session/namesakes.h"
+#include "client/session/pull_conflicts.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -70,15 +70,15 @@ void RenameFile(client::JobFiles& files, const std::string& path, const std::str
   files.entries[entry.path()] = entry;
 }
 
-void SpareWhole(const std::string& dir, client::JobFiles& files) {
+void RenameUnfinished(const std::string& dir, client::JobFiles& files) {
   for (const std::string& path : std::set(files.unfinished)) {
     if (files.entries.contains(path) && FindNamesake(dir, files.entries.at(path)))
       RenameFile(files, path, "unfinished", ExistsIn(dir));
   }
 }
 
-void SpareChanged(const std::string& dir, const std::string& job, int64_t since_micros,
-                  client::JobFiles& files) {
+void RenameIfLocalChanged(const std::string& dir, const std::string& job, int64_t since_micros,
+                          client::JobFiles& files) {
   std::vector<std::string> changed;
   for (const auto& [path, entry] : files.entries) {
     const auto status = FindNamesake(dir, entry);
