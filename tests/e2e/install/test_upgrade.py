@@ -12,7 +12,8 @@ OLD_SDK = """
     import os, muster
     client = muster.Client()
     job = client.submit(lambda: open(os.environ["MUSTER_OUTPUT_DIR"] + "/note", "w").write("old SDK"))
-    print(muster.__file__, job.result(), (job.pull("../by-sdk") / "note").read_text(), client.job(1).wait().state)
+    print(muster.__file__, job.result(), (job.pull("../by-sdk") / "note").read_text())
+    print(client.job(1).wait().state)
 """
 
 pytestmark = pytest.mark.slow
