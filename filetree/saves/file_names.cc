@@ -59,6 +59,12 @@ bool IsCheckpointName(std::string_view path) {
           HasWord(BaseName(path), {"model", "weights", "optimizer", "shard"}));
 }
 
+bool IsCheckpointDirName(std::string_view path) {
+  const std::string name = BaseName(path);
+  if (std::ranges::all_of(name, IsDigit)) return IsCheckpointName(path);
+  return HasDigit(name) && HasWord(name, {"checkpoint", "ckpt", "step", "epoch", "iter", "iteration"});
+}
+
 bool IsTrainedStateName(std::string_view path) {
   return HasExtension(path, {"pt", "pth", "ckpt", "safetensors", "distcp", "keras"}) ||
          HasWord(path, {"checkpoint", "checkpoints", "ckpt", "ckpts", "out", "output", "outputs", "runs",

@@ -15,6 +15,8 @@ bool IsLogName(std::string_view path);
 bool IsLongLivedName(std::string_view path);
 // Matches weights and training state, and files in a directory with a name such as `checkpoints`.
 bool IsCheckpointName(std::string_view path);
+// Whether a directory is named as one of a series of checkpoints: `checkpoint-100`, `step_7` or `ckpts/7`.
+bool IsCheckpointDirName(std::string_view path);
 // Matches names that suggest a training's results (`.pt`, `checkpoints`, `runs`) and that data sets hardly
 // ever have.
 bool IsTrainedStateName(std::string_view path);

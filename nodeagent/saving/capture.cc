@@ -37,6 +37,7 @@ void MarkIfSameContent(const pb::TrackedFile* known, const Activity& activity, C
   if (!S_ISDIR(known->mode()) && (known->digest() == 0 || known->digest() != change.state.digest())) return;
   change.entry.set_same_content(true);
   change.entry.set_of_base(known->of_base());
+  if (activity.was_written) change.entry.set_written_ns(WallMicros() * 1000);
 }
 
 bool IsHoleAt(int fd, uint64_t offset) {

@@ -26,6 +26,7 @@ uint64_t LittleEndian(std::string_view bytes) {
 // length. The pickle ends with a ".", and a program may put anything behind that.
 bool IsPickleCutShort(int fd, uint64_t size) {
   constexpr char kFrame = '\x95';
+  constexpr uint64_t kLongestFrame = uint64_t{1} << 20;
   constexpr std::string_view kWithShortLength = "BX";
   constexpr std::string_view kWithLongLength = "\x95\x8d\x8e\x96";
   // So few opcodes, such as the one that memoizes a large string, get no frame of their own.
@@ -43,8 +44,12 @@ bool IsPickleCutShort(int fd, uint64_t size) {
     const uint64_t length = LittleEndian(std::string_view(*head).substr(1, length_bytes));
     if (length > size) return true;
     at += 1 + length_bytes + length;
-    const auto last = head->front() == kFrame ? ReadAt(fd, at - 1, 1) : std::string();
-    if (last.ok() && *last == ".") return false;
+    if (head->front() != kFrame) continue;
+    // A "." at the end of a frame may be data, if another frame follows.
+    const auto seam = ReadAt(fd, at - 1, 2 + sizeof(uint64_t));
+    const bool goes_on = seam.ok() && seam->size() > 1 && (*seam)[1] == kFrame &&
+                         LittleEndian(seam->substr(2)) < kLongestFrame;
+    if (seam.ok() && seam->starts_with('.') && !goes_on) return false;
   }
   return true;
 }
@@ -80,13 +85,13 @@ bool IsCutShort(const Tracker& tracker, const std::string& path) {
   const auto file = Open(tracker.PathOf(path), O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
   const auto start = file.ok() ? ReadAt(file->get(), 0, kStartBytes) : file.error();
   if (!start.ok()) return false;
+  // A text file of that name, such as a pointer of Git LFS, gives a length beyond all headers.
+  if (path.ends_with(".safetensors"))
+    return size >= kStartBytes && IsSafetensorsCutShort(file->get(), size, *start);
   if (start->starts_with("PK\3\4")) return IsZipCutShort(file->get(), size);
   // Only protocols 4 and 5 have frames.
-  if (start->starts_with("\x80\x04") || start->starts_with("\x80\x05"))
-    return (path.ends_with(".pkl") || path.ends_with(".pickle")) && IsPickleCutShort(file->get(), size);
-  // A text file of that name, such as a pointer of Git LFS, gives a length beyond all headers.
-  return path.ends_with(".safetensors") && size >= kStartBytes &&
-         IsSafetensorsCutShort(file->get(), size, *start);
+  return (start->starts_with("\x80\x04") || start->starts_with("\x80\x05")) &&
+         (path.ends_with(".pkl") || path.ends_with(".pickle")) && IsPickleCutShort(file->get(), size);
 }
 
 }  // namespace muster::saving

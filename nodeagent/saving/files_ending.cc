@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "filetree/saves/file_names.h"
+#include "nodeagent/contract/beside_script.h"
 #include "nodeagent/saving/cut_short.h"
 #include "nodeagent/saving/pace.h"
 
@@ -15,6 +16,12 @@ constexpr Millis kAnswerTime{100};
 constexpr Millis kClockTick{11};
 constexpr Millis kShortestStream{5000};
 
+// False for what tells nothing of the job's end: logs and their like, and the supervisor's own copies.
+bool IsForeground(const Tracker& tracker, const std::string& path, const Change& change) {
+  return !change.is_background &&
+         (tracker.area() != pb::Area::OUTPUT || !path.starts_with(supervisor::kBesideScriptDir));
+}
+
 // Whether the changes are a slow stream of results, which has no middle in which it could be torn: small new
 // files that are no checkpoint, or else one file that is renamed into place again and again.
 bool IsStream(std::span<Tracker> trackers, Capture& capture, bool in_gang) {
@@ -25,7 +32,7 @@ bool IsStream(std::span<Tracker> trackers, Capture& capture, bool in_gang) {
   int replaced_files = 0;
   for (Tracker& tracker : trackers) {
     for (const auto& [path, change] : capture.changes(tracker.area())) {
-      if (change.is_background || change.entry.kind() == pb::FileEntry::DIRECTORY ||
+      if (!IsForeground(tracker, path, change) || change.entry.kind() == pb::FileEntry::DIRECTORY ||
           saves::IsAncillaryName(path))
         continue;
       const pb::TrackedFile* known = tracker.Known(path);
@@ -59,7 +66,7 @@ JudgedEnding JudgeEnding(std::span<Tracker> trackers, Capture& capture, const pb
   const bool is_stream = IsStream(trackers, capture, in_gang);
   for (Tracker& tracker : trackers) {
     for (const auto& [path, change] : capture.changes(tracker.area())) {
-      if (change.is_background || is_stream) continue;
+      if (!IsForeground(tracker, path, change) || is_stream) continue;
       const Millis written =
           change.state.mode() == 0 ? change.last : ChangeTimeOf(change.state.changed_ns(), {});
       last_change = std::max(last_change, change.last);

@@ -92,7 +92,8 @@ void Saver::Serve(std::span<pollfd> watched) {
   std::vector<pollfd> all(watched.begin(), watched.end());
   all.push_back({listener_.fd(), POLLIN, 0});
   const bool polls = std::ranges::any_of(trackers_, &Tracker::polls);
-  const Millis deadline = is_superseded_ ? kNever : std::min(next_check_, polls ? next_poll_ : kNever);
+  const Millis deadline =
+      is_superseded_ ? kNever : std::min({next_check_, next_search_, polls ? next_poll_ : kNever});
   const auto wait = [&](Millis until) {
     return poll(all.data(), all.size(),
                 static_cast<int>(std::clamp<int64_t>((until - Now()).count(), 0, INT_MAX))) > 0;
@@ -114,6 +115,12 @@ void Saver::Serve(std::span<pollfd> watched) {
   SaveRenamed();
   if (listener_.TakeNews()) {
     Join({});
+    next_check_ = Now();
+  }
+  // A job that writes only through mappings gives no event that would begin a save.
+  if (const Millis start = Now(); start >= next_search_) {
+    if (start >= next_mapped_) FindMappedFiles(trackers_);
+    next_search_ = Now() + std::max(settings_.interval, 2 * kIdleRatio * (Now() - start));
     next_check_ = Now();
   }
   if (Now() >= next_check_) Check();

@@ -84,6 +84,8 @@ class Saver {
   Millis next_background_;
   // Saves leave mapped files out until then.
   Millis next_mapped_{};
+  // When to look for mapped files although no save is due.
+  Millis next_search_ = drained_at_ + settings_.interval;
   const Millis started_at_;
 
   pb::RoundStatus round_;

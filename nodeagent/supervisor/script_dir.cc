@@ -4,6 +4,7 @@
 
 #include "common/base/format.h"
 #include "filetree/saves/job_dirs.h"
+#include "nodeagent/contract/beside_script.h"
 #include "nodeagent/contract/exec_environment.h"
 
 namespace muster::supervisor {
@@ -21,15 +22,24 @@ std::vector<std::string> PathsBesideScript(const ReplicaDir& dir, const pb::Prep
   return paths;
 }
 
-// One path that fails keeps back no other.
+// Replaces what an earlier attempt has left in `target`. A path that fails keeps back no other.
 Status CopyAll(const std::vector<std::string>& paths, const fs::path& target) {
-  constexpr auto kOptions =
-      fs::copy_options::recursive | fs::copy_options::copy_symlinks | fs::copy_options::overwrite_existing;
   Status all = MakeDirs(target);
-  for (const std::string& path : paths) {
+  for (const fs::path path : paths) {
     std::error_code error;
-    fs::copy(path, target / BaseName(path), kOptions, error);
-    if (error && all.ok()) all = Error{ErrorCode::kFailed, error.message()}.At(BaseName(path));
+    const fs::file_status status = fs::symlink_status(path, error);
+    const fs::path copy = target / path.filename();
+    Status copied;
+    if (fs::is_directory(status)) {
+      auto inside = ListDir(path);
+      for (size_t at = 0; inside.ok() && at < inside->size(); ++at) (*inside)[at] = path / (*inside)[at];
+      copied = inside.ok() ? CopyAll(*inside, copy) : inside.error();
+    } else if (fs::is_regular_file(status) || fs::is_symlink(status)) {
+      fs::remove(copy, error);
+      fs::copy(path, copy, fs::copy_options::copy_symlinks, error);
+    }
+    if (error) copied = Error{ErrorCode::kFailed, error.message()}.At(path.filename().string());
+    if (all.ok()) all = copied;
   }
   return all;
 }
@@ -50,7 +60,7 @@ std::string KeepFilesBesideScript(const ReplicaDir& dir, const pb::Prepare& prep
                                   const JobUser& job_user) {
   // On a shared path, all replicas have one output directory.
   const uint32_t position = prepare.id().position();
-  const std::string name = position == 0 ? "beside-script" : Format("beside-script-{}", position);
+  const std::string name = std::string(kBesideScriptDir) + (position == 0 ? "" : Format("-{}", position));
   const Status copied = RunIn({.rights = job_user.rights()}, [&] {
     return CopyAll(PathsBesideScript(dir, prepare), Resolve(OutputDir(FilesDir(dir, prepare)), name));
   });

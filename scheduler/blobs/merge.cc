@@ -66,13 +66,19 @@ class Versions {
     if (is_better) alike->entry = std::move(change);
   }
 
+  // For a change that brings no new content: see FileEntry.same_content.
   void Restate(pb::FileEntry change, uint32_t position) {
+    const bool was_rewritten = change.written_ns() != 0;
+    const bool is_of_base = change.of_base();
     change.clear_same_content();
+    change.clear_written_ns();
+    change.clear_of_base();
     const auto found = by_path_.find(change.path());
     if (found == by_path_.end()) {
-      if (!change.of_base() || removals_.contains(change.path())) return;
+      if (was_rewritten && (!is_of_base || WasRemoved(change.path())))
+        return Add(std::move(change), position);
+      if (!is_of_base || WasRemoved(change.path())) return;
       // Without a writer, it gives way to the first replica that writes the file.
-      change.clear_of_base();
       std::vector<Version>& versions = by_path_[change.path()];
       return versions.push_back({std::move(change), {position}});
     }
@@ -114,6 +120,15 @@ class Versions {
   }
 
  private:
+  // Whether a replica has removed a path of the snapshot, or put a file in the place of a directory above it.
+  [[nodiscard]] bool WasRemoved(const std::string& path) const {
+    for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir)) {
+      const auto above = by_path_.find(dir);
+      if (above != by_path_.end() && above->second.front().entry.kind() != Kind::DIRECTORY) return true;
+    }
+    return removals_.contains(path);
+  }
+
   // Takes out the version that this replica has on its disk.
   void Withdraw(std::vector<Version>& versions, uint32_t position) const {
     if (versions.size() == 1 && versions[0].entry.writer() != writer_) return versions.clear();

@@ -213,7 +213,9 @@ Result<bool> SaveBuilder::AddsCheckpoint(const AreaChanges& changes, const pb::F
     MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
     for (const Changes& each : changes[area]) {
       for (const auto& [path, entry] : each.entries) {
-        if (IsState(entry) && !entry.same_content() && IsNewIn(*base, entry)) return true;
+        // A program may pause between making a checkpoint's directory and writing the first weights into it.
+        const bool is_its_dir = entry.kind() == pb::FileEntry::DIRECTORY && saves::IsCheckpointDirName(path);
+        if ((IsState(entry) || is_its_dir) && !entry.same_content() && IsNewIn(*base, entry)) return true;
       }
     }
   }

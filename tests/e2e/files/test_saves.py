@@ -193,6 +193,19 @@ def test_a_job_goes_back_once_from_a_checkpoint_that_was_saved_in_a_pause(unshar
     assert "ckpt-2/model.pt" in listed(user, 1, "--unfinished")
 
 
+@pytest.mark.parametrize("begun", ["mkdir step-2", "mkdir step-2; echo > step-2/config.json"])
+def test_a_restarted_job_that_paused_in_a_new_checkpoints_directory_goes_back_only_behind_that(
+    unshared_cluster, begun
+):
+    user = unshared_cluster()
+    code = f"""case $MUSTER_ATTEMPT in
+          0) mkdir step-1; echo 1 > step-1/model.pt; {until_saved("step-1/model.pt")}; kill -9 $$;;
+          1) {begun}; echo > run.log; {until_saved("run.log")}; kill -9 $$;;
+        esac
+        cat $(ls -d step-* | tail -1)/model.pt"""
+    assert said(user.run("--max-restarts", 2, sh=code))[-1] == "1"
+
+
 def test_the_newest_files_stand_again_if_going_back_does_not_help(unshared_cluster):
     user = unshared_cluster()
     user.run("--max-restarts", 1, sh=f"if {FIRST}; then echo w > model.pt; fi; exit 1", status=1)
@@ -277,6 +290,27 @@ for step in range(1, 200):
     assert files["table.bin"][0] >= int(files["step.txt"])
 
 
+def test_a_job_that_writes_only_through_a_mapping_is_saved(unshared_cluster):
+    user = unshared_cluster("save_interval: 1s\n")
+    user.write("table.bin", "old")
+    code = "import numpy, time; table = numpy.memmap('table.bin', 'u1', 'r+'); table[:] = 65; time.sleep(600)"
+    job = user.submit(sh=f'exec {PYTHON} -c "{code}"')
+    eventually(lambda: listed(user, job))
+    assert pulled(user, job) == {"table.bin": b"AAA"}
+
+
+def test_a_shard_that_is_written_again_unchanged_survives_its_peers_clearing_the_directory(unshared_cluster):
+    user = unshared_cluster()
+    cleared = Gate(user)
+    code = f"""if {FIRST}; then mkdir last; echo $RANK > last/shard-$RANK
+          {until_saved("last/shard-0")}; {until_saved("last/shard-1")}; exit 1; fi
+        if [ $RANK = 0 ]; then rm -r last; mkdir last; echo new > last/shard-0; touch {cleared.path}
+        else {cleared}; echo 1 > last/shard-1; fi
+        touch done; {until_saved("done")}"""
+    user.run("--nodes", 2, "--max-restarts", 1, sh=code)
+    assert pulled(user, 1) == {"done": b"", "last/shard-0": b"new\n", "last/shard-1": b"1\n"}
+
+
 def test_a_broken_file_that_the_job_left_behind_holds_back_no_later_checkpoint(unshared_cluster):
     user = unshared_cluster()
     broken = f"{PYTHON} -m zipfile -c data.zip /etc/passwd; truncate -s 100 data.zip"
@@ -285,7 +319,9 @@ def test_a_broken_file_that_the_job_left_behind_holds_back_no_later_checkpoint(u
     assert pulled(user, 1)["model.pt"] == b"2\n"
 
 
-@pytest.mark.parametrize("content", ["{'step': 1}", "[bytes(1 << 17), 'x' * (1 << 17), list(range(50000))]"])
+@pytest.mark.parametrize(
+    "content", ["{'step': 1}", "[bytes(1 << 17), 'x' * (1 << 17), list(range(50000))]", "[46] * 500000"]
+)
 def test_a_pickle_with_other_data_behind_it_is_whole(unshared_cluster, content):
     user = unshared_cluster()
     dump = f"f = open('state.pkl', 'wb'); pickle.dump({content}, f); f.write(sys.argv[1].encode())"

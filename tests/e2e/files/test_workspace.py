@@ -231,6 +231,13 @@ def test_what_a_script_writes_beside_its_copy_is_among_its_outputs(muster, direc
     assert "among its outputs, in beside-script/" in muster("logs", job).stdout
 
 
+def test_a_later_attempt_replaces_what_an_earlier_wrote_beside_the_script(muster):
+    code = """cd "$(dirname "$0")"; mkdir runs; cd runs; mkfifo b; ln -s z a
+        echo $MUSTER_ATTEMPT > z; [ $MUSTER_ATTEMPT = 1 ]"""
+    muster("run", "--max-restarts", 1, muster.write("train.sh", f"#!/bin/sh\n{code}\n"))
+    assert pulled(muster, 1) == {"beside-script/runs/a": b"1\n", "beside-script/runs/z": b"1\n"}
+
+
 def test_a_slurm_script_off_a_shared_path_keeps_what_it_writes_beside_its_copy(unshared_cluster):
     user = unshared_cluster()
     user("run", user.write("train.sh", '#!/bin/sh\n#SBATCH --nodes 1\necho w > "$(dirname "$0")/model"\n'))
