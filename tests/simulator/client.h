@@ -14,13 +14,15 @@ class Client {
   // is given up once `is_wanted` is false.
   template <typename Services, typename Request, typename Response>
   void Ask(
-      server::Method<Services, Request, Response>* method, Request request,
-      std::type_identity_t<server::Reply<Response>> answer = [](const auto&) {},
-      const std::string& user = "one", std::function<bool()> is_wanted = [] { return true; }) {
+      server::Method<Services, Request, Response>* method, const Request& unkeyed,
+      const std::type_identity_t<server::Reply<Response>>& answer = [](const auto&) {},
+      const std::string& user = "one", const std::function<bool()>& is_wanted = [] { return true; }) {
     const std::string key = std::to_string(++last_key_);
+    Request request =
+        unkeyed;  // NOLINT(performance-unnecessary-copy-initialization): some types have no key.
     if constexpr (requires { request.set_request_key(key); }) request.set_request_key(key);
     unanswered_.insert(key);
-    Retry(key, std::move(is_wanted), [=, this] {
+    Retry(key, is_wanted, [=, this] {
       scheduler_.Call(method, {.user = user, .admin = true}, request,
                       [=, this](const Result<Response>& response) {
                         // The answer itself may be lost.

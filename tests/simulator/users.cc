@@ -203,10 +203,10 @@ void Users::InterfereWithExperiment() {
   client_.Ask(server::RemoveExperiment, remove);
 }
 
-void Users::RemoveNode(const std::string& node, std::function<bool()> is_off) {
+void Users::RemoveNode(const std::string& node, const std::function<bool()>& is_off) {
   pb::RemoveNodeRequest request;
   request.set_node(node);
-  client_.Ask(server::RemoveNode, request, [](const auto&) {}, "one", std::move(is_off));
+  client_.Ask(server::RemoveNode, request, [](const auto&) {}, "one", is_off);
 }
 
 void Users::UseToken() {

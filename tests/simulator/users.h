@@ -27,7 +27,7 @@ class Users {
   void Interfere(const std::string& node);
   // Stops or removes an experiment.
   void InterfereWithExperiment();
-  void RemoveNode(const std::string& node, std::function<bool()> is_off);
+  void RemoveNode(const std::string& node, const std::function<bool()>& is_off);
   // Makes a token, and perhaps revokes it later.
   void UseToken();
   // Releases the jobs that are held, and resumes the nodes that are drained.
