@@ -172,6 +172,9 @@ Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
   const pid_t pid = fork();
   if (pid < 0) return SystemError("cannot fork");
   if (pid == 0) {
+    // If the supervisor is killed before the prctl below, the write must fail, or this child would wait for
+    // ever.
+    outcome.read.Close();
     ViewBuilder builder(dir, job_user);
     Status built = UnshareMounts();
     if (built.ok()) built = builder.MountUserDir();

@@ -84,6 +84,7 @@ def test_our_example_trains(user, name):
     assert losses(shown[-2], r"accuracy=([\d.]+)")[0] > 0.7
 
 
+@pytest.mark.slow
 def test_the_pytorchjob_notebook(lab_user):
     place_data(lab_user, 6000)
     text = re.sub(r"(?m)^ *\d+(?:\t| {2})", "", capture("pytorchjob-from-function"))
@@ -135,6 +136,7 @@ def indent(cell):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 def test_the_trainjob_notebook(lab_user):
     place_data(lab_user, 18000)
     cells = [indent(cell) for cell in code_cells(capture("trainjob-fashion-mnist"))]
@@ -153,6 +155,7 @@ def test_the_trainjob_notebook(lab_user):
     assert shown[-1] == "'Complete'"
 
 
+@pytest.mark.slow
 def test_the_katib_notebook(lab_user):
     """An epoch has 2 of its 70 steps, unless MUSTER_TEST_FULL is set."""
     is_full = "MUSTER_TEST_FULL" in os.environ
@@ -193,6 +196,7 @@ def test_the_katib_notebook(lab_user):
     assert lab_user.json("queue", "--all") == []
 
 
+@pytest.mark.slow
 def test_the_chief_worker_and_ps_notebook_trains_in_an_image(root, lab_user):
     entrypoint = [PYTHON, str(PROGRAMS / "parameter_server.py")]
     image = make_image(
@@ -227,6 +231,7 @@ for role in worker, chief, ps:
 
 
 @pytest.mark.parametrize("reduces", [False, True])
+@pytest.mark.slow
 def test_the_vertex_notebooks_pools_meet_at_torchruns_rendezvous(unshared_testbed, tmp_path, reduces):
     bed = unshared_testbed(6 if reduces else 3, f"buckets_dir: {tmp_path}/buckets")
     source = "".join(

@@ -25,6 +25,7 @@ def test_submitit_runs_a_gang_an_array_and_a_requeue(muster):
     ], ran.stderr
 
 
+@pytest.mark.slow
 def test_lightning_trains_on_two_hosts_and_requeues_itself(unshared_testbed):
     bed = unshared_testbed(2)
     # Through these links the ranks tell the test that they train.

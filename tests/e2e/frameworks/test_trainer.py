@@ -34,6 +34,7 @@ def test_alone_it_trains_with_no_options(user):
     assert re.search(r"accuracy=0\.8\d+\n$", alone(user, "--epochs", 1, env={"OMP_NUM_THREADS": "1"}).stdout)
 
 
+@pytest.mark.slow
 def test_three_hosts_reach_88_percent(testbed):
     bed = testbed(3)
     job = bed.muster(

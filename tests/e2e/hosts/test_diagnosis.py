@@ -40,6 +40,7 @@ def findings(user, job):
 
 
 @pytest.mark.parametrize("third", range(3))
+@pytest.mark.slow
 def test_each_kind_of_fault_gets_its_verdict_and_no_control_does(root, tmp_path, third):
     with FaultCluster(tmp_path, BIN) as fault_cluster:
         kinds = [*FAULTS, *CONTROLS][third::3]

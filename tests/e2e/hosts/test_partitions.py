@@ -119,6 +119,7 @@ def test_when_most_nodes_fall_silent_the_scheduler_waits(testbed):
     assert bed.json("wait", job)[0]["attempt"] == 0
 
 
+@pytest.mark.slow
 def test_a_training_loses_a_node_and_resumes_on_a_spare(testbed):
     bed = testbed(4, "node_timeout: 5s")
     job = bed.muster(
