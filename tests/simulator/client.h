@@ -18,8 +18,8 @@ class Client {
       const std::type_identity_t<server::Reply<Response>>& answer = [](const auto&) {},
       const std::string& user = "one", const std::function<bool()>& is_wanted = [] { return true; }) {
     const std::string key = std::to_string(++last_key_);
-    Request request =
-        unkeyed;  // NOLINT(performance-unnecessary-copy-initialization): some types have no key.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): only some types have a key to set.
+    Request request = unkeyed;
     if constexpr (requires { request.set_request_key(key); }) request.set_request_key(key);
     unanswered_.insert(key);
     Retry(key, is_wanted, [=, this] {

@@ -3,6 +3,7 @@
 import re
 import subprocess
 
+import pytest
 from harness import BIN, PATIENCE, PROGRAMS, PYTHON, eventually
 
 
