@@ -351,7 +351,7 @@ def test_packages_add_to_the_jobs_python(client, muster):
     assert (word, array.sum()) == ("added", 2)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_it_installs_into_a_clean_environment_and_trains_from_there(user, source):
     def run(*command):
         subprocess.run(command, check=True, cwd=user.home, timeout=PATIENCE)

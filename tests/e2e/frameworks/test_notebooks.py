@@ -71,7 +71,7 @@ def lab_user(user):
     return user
 
 
-@pytest.mark.parametrize("name", ["pytorch", "tensorflow"])
+@pytest.mark.parametrize("name", ["pytorch", pytest.param("tensorflow", marks=pytest.mark.slow)])
 def test_our_example_trains(user, name):
     user.enter_project()
     place_data(user, 6000)

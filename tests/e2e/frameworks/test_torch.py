@@ -44,7 +44,7 @@ def test_ranks_meet_at_the_advertised_address(user, join, command, ranks):
     assert output.count(f"sum {sum(range(ranks + 1))} via 127.0.0.2") == ranks
 
 
-@pytest.mark.parametrize("launcher", ["python", "torchrun"])
+@pytest.mark.parametrize("launcher", [pytest.param("python", marks=pytest.mark.slow), "torchrun"])
 def test_training_across_namespaces_ends_with_equal_weights(unshared_testbed, launcher):
     bed = unshared_testbed(3)
     script = [EXAMPLES / "fashion_mnist.py", "--limit", 3000, "--batch-size", 20, "--data", DATA]

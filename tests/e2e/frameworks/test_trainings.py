@@ -10,8 +10,8 @@ STEPS = 30
     ("name", "torchrun", "ways"),
     [
         ("transformers", False, [Way.PREEMPTION]),
-        ("lightning", False, [Way.LOST_NODE]),
-        ("sharded", False, [Way.REQUEUE, Way.TIME_LIMIT]),
+        pytest.param("lightning", False, [Way.LOST_NODE], marks=pytest.mark.slow),
+        pytest.param("sharded", False, [Way.REQUEUE, Way.TIME_LIMIT], marks=pytest.mark.slow),
         ("loop", True, [Way.KILL]),
     ],
     ids=list(TRAININGS),

@@ -105,6 +105,7 @@ def test_a_node_that_keeps_failing_is_drained(user):
 
 
 @pytest.mark.skipif(IS_SANITIZED, reason="libtorch has no sanitized build")
+@pytest.mark.slow
 def test_an_elastic_training_shrinks_grows_and_learns(testbed):
     bed = testbed(3, "node_timeout: 3s\nresize_interval: 1s")
     command = [BIN / "muster-trainer", "--epochs", 1, "--global-batch", 96, "--log-every", 20]

@@ -12,7 +12,7 @@ from images import make_image, make_wheel
 from lab import VENV
 
 
-@pytest.mark.parametrize("kind", ["processes", "containers"])
+@pytest.mark.parametrize("kind", [pytest.param("processes", marks=pytest.mark.slow), "containers"])
 def test_a_project_trains_loses_a_node_resumes_and_gives_its_model(multi_user_cluster, kind):
     lab = multi_user_cluster(3, config="node_timeout: 5s")
     user = lab.member("user1")
