@@ -17,7 +17,7 @@ constexpr Millis kLongestHold = 20s;
 constexpr Millis kConnectTimeout = 10s;
 
 Millis CallTimeout(std::string_view method) {
-  if (method == "CreateBackup") return 6h;
+  if (method == "CreateBackup" || method == "CheckData") return 72h;
   // They take turns with all other transfers.
   const bool has_files = method.ends_with("Blobs") || method.ends_with("Tree") || method.ends_with("Files");
   return has_files ? Millis(10min) : kLongestHold + 20s;
@@ -53,7 +53,9 @@ Result<net::HttpClient> Client::Connect(Millis timeout) const {
   if (!endpoint_.socket.empty()) return net::HttpClient::ConnectUnix(endpoint_.socket);
   MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(endpoint_.token));
   MUSTER_ASSIGN(const net::TlsContext tls, net::TlsContext::ForClient(authority, std::nullopt));
-  return net::HttpClient::ConnectTls(endpoint_.address, tls, timeout);
+  const auto moved = endpoint_.address_file.empty() ? Error{} : ReadFile(endpoint_.address_file, 4096);
+  const auto address = moved.ok() ? net::ParseHostPort(Split(*moved, '\n').front()) : moved.error();
+  return net::HttpClient::ConnectTls(address.ok() ? *address : endpoint_.address, tls, timeout);
 }
 
 Result<std::string> Client::Send(std::string_view method, const google::protobuf::MessageLite& request,
@@ -89,8 +91,11 @@ Result<std::string> Client::SendUntilAnswered(std::string_view method,
                                               const google::protobuf::MessageLite& request, Deadline deadline,
                                               int interrupt_fd) {
   Deadline give_up = kNoDeadline;
+  const Millis start = net::MonotonicNow();
+  // A scheduler that is frozen accepts connections, so the wait for its answers is part of the outage.
+  const bool is_quick = CallTimeout(method) < longest_outage_;
   for (Millis pause = 20ms;; pause = std::min<Millis>(2 * pause, 500ms)) {
-    auto body = Send(method, request, deadline, interrupt_fd);
+    auto body = Send(method, request, is_quick ? std::min(deadline, give_up) : deadline, interrupt_fd);
     if (body.ok() || body.error().code != ErrorCode::kUnavailable || !ever_connected_) return body;
     if (!endpoint_.local_dir.empty() && Exists(DownMarker(endpoint_.local_dir))) {
       return Error{ErrorCode::kFailed, "`muster down` stopped the cluster and its jobs"};
@@ -101,7 +106,7 @@ Result<std::string> Client::SendUntilAnswered(std::string_view method,
                    "the request may have had its effect; look when the scheduler is back"};
     }
     if (give_up == kNoDeadline) {
-      give_up = now + longest_outage_;
+      give_up = (is_quick ? start : now) + longest_outage_;
       on_outage_();
     }
     if (AwaitReadable(interrupt_fd_, std::min(pause, deadline - now))) {

@@ -4,6 +4,7 @@
 #include "common/base/text.h"
 #include "common/net/pki.h"
 #include "common/os/process.h"
+#include "filetree/saves/job_dirs.h"
 
 namespace muster::client {
 namespace {
@@ -32,6 +33,8 @@ Result<Endpoint> FindEndpoint() {
   if (!job_token.empty()) {
     MUSTER_ASSIGN(Endpoint endpoint, RemoteEndpoint(GetEnv("MUSTER_JOB_SCHEDULER"), job_token));
     endpoint.is_outside = false;
+    if (const std::string replica = GetEnv("MUSTER_REPLICA_DIR"); !replica.empty())
+      endpoint.address_file = SchedulerFile(replica);
     return endpoint;
   }
   MUSTER_ASSIGN(const Contexts contexts, LoadContexts());

@@ -20,6 +20,8 @@ struct Endpoint {
   std::string local_dir = {};
   // True if `token` is a user's and not a job's. This host may then be outside the cluster.
   bool is_outside = false;
+  // In a job: a file whose first line, if it exists, replaces `address`. See SchedulerFile.
+  std::string address_file = {};
 };
 
 // Tries, in order: MUSTER_ADDR with MUSTER_TOKEN, MUSTER_DIR, the job that this process runs in, the current

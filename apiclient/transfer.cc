@@ -165,15 +165,36 @@ Result<std::string> Upload(Client& client, trees::Source& source, const trees::E
       client, [&](const pb::FileEntry& file, int index) { return source.Read(file, index); }, entries, meter);
 }
 
-Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree) {
+Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree,
+                                const std::string& cache_dir) {
   if (tree.empty()) return trees::Entries();
   return trees::Decode(tree, [&](const std::string& name) -> Result<std::string> {
     pb::GetBlobsRequest request;
     request.set_job(job);
     request.add_names(name);
     MUSTER_ASSIGN(const pb::GetBlobsResponse response, GetBlobs(client, request));
+    if (const std::string path = Resolve(cache_dir, name); !cache_dir.empty() && !Exists(path))
+      (void)WriteFile(path, response.blobs(0));
     return trees::Decompress(response.blobs(0), name);
   });
+}
+
+Status UploadFromCache(Client& client, const std::string& tree, const std::string& cache_dir) {
+  pb::OfferTreeRequest offer;
+  offer.set_tree(tree);
+  Sender sender(client);
+  while (true) {
+    MUSTER_ASSIGN(const auto answer, client.Call<pb::OfferTreeResponse>("OfferTree", offer));
+    if (answer.missing().empty()) return {};
+    for (const std::string& name : answer.missing()) {
+      MUSTER_ASSIGN(const std::string frame, name == trees::NameOfZeros()
+                                                 ? trees::Compress(std::string(trees::kBlobBytes, '\0'))
+                                                 : ReadFile(Resolve(cache_dir, name), 2 * trees::kBlobBytes));
+      MUSTER_ASSIGN(const std::string content, trees::Decompress(frame, name));
+      MUSTER_TRY(sender.Add(content));
+    }
+    MUSTER_TRY(sender.Flush());
+  }
 }
 
 Status Download(Client& client, const std::string& job, const trees::Entries& entries,

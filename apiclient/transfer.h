@@ -18,7 +18,11 @@ Result<std::string> Upload(Client& client, trees::Source& source, const trees::E
 
 // Lists the tree named `tree`; an empty name gives no entries. ReadTree and Download read from the store of
 // the user who owns `job`.
-Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree);
+// With a `cache_dir`, the tree's own blobs are also written there.
+Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree,
+                                const std::string& cache_dir = "");
+// Sends what the scheduler lacks of a tree that was read and downloaded with `cache_dir`.
+Status UploadFromCache(Client& client, const std::string& tree, const std::string& cache_dir);
 
 struct DownloadTarget {
   std::string dir;

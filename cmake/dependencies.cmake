@@ -22,6 +22,7 @@ muster_dependency(protobuf google/protobuf/message.h protobuf z)
 muster_dependency(rocksdb rocksdb/db.h rocksdb snappy lz4 zstd bz2 z)
 muster_dependency(spdlog spdlog/logger.h)
 muster_dependency(yaml yaml-cpp/yaml.h yaml-cpp)
+muster_dependency(zlib zlib.h z)
 muster_dependency(zstd zstd.h zstd)
 
 target_link_libraries(dep::openssl INTERFACE ${CMAKE_DL_LIBS})

@@ -8,12 +8,15 @@
 namespace muster {
 
 struct FrameRun {
-  // The file offset of `frames`. It is later than the requested offset if the read skipped a hole.
+  // The file offset of `frames`. It is later than the requested offset if the read skipped a hole, or
+  // damage.
   uint64_t offset = 0;
   // Whole frames, all from one segment. Empty if the file has no further whole frame.
   std::string frames = {};
   // The file has more bytes than this read covered.
   bool more = false;
+  // What was skipped is damaged, and was not cut out for the quota.
+  bool skipped_damage = false;
 };
 
 // Reads at most `limit` bytes of whole frames from `offset` on. `limit` must be at least kMaxFrameBytes.

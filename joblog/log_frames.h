@@ -1,7 +1,9 @@
 // The format of a process's output, the same in a node's spool and in the scheduler's files.
 // A file is a run of frames, each little-endian:
-//   u8 version (1), u8 LogChannel, u16 padding, u32 size, i64 microseconds since 1970, `size` bytes of
-//   output, `padding` zero bytes, and u32 size + padding so that the file can be read backwards.
+//   u8 version (2), u8 32 * LogChannel + padding, u16 size - 1, u32 checksum, i64 microseconds since 1970,
+//   `size` bytes of output, `padding` zero bytes, and u32 size + padding so that the file can be read
+//   backwards. The checksum covers the four bytes before it, the time and the output.
+// A frame of version 1 has no checksum. It begins with u8 version, u8 LogChannel, u16 padding and u32 size.
 // No frame crosses a multiple of kSegmentBytes. So what is over a quota can be cut out as a hole in the
 // file, and a reader that meets the hole finds a frame again at the next segment that has data.
 #pragma once
@@ -39,11 +41,13 @@ struct LogFrame {
 // Appends frames for `data` to `out`, which will be written at `offset` of the file.
 void AppendFrames(int64_t micros, std::string_view data, uint64_t offset, std::string& out,
                   LogChannel channel = LogChannel::kOutput);
-// FirstFrame and LastFrame return the frame at the start or the end of `bytes`, if it is whole and valid. The
-// frame's `data` points into `bytes`.
+// FirstFrame and LastFrame return the frame at the start or the end of `bytes`, if it is whole. They do not
+// look at its checksum. The frame's `data` points into `bytes`.
 std::optional<LogFrame> FirstFrame(std::string_view bytes);
 std::optional<LogFrame> LastFrame(std::string_view bytes);
-// The longest prefix of `bytes` that consists of whole frames.
+// The longest prefix of `bytes` that consists of whole frames with the right checksums.
 std::string_view WholeFrames(std::string_view bytes);
+// Whether `bytes` are the beginning of a frame whose end is missing, as it is while the frame is written.
+bool IsUnfinishedFrame(std::string_view bytes);
 
 }  // namespace muster

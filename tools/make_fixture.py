@@ -1,8 +1,8 @@
 """Stores a small cluster's files in tests/fixtures/NAME.tar.gz, with what they must show in NAME.json.
 
 A NAME that starts with "blobs" gets what goes through the blob store instead, one that starts with
-"steps" gets steps, an array and a dependency, "tuning" gets experiments, "sharing" usage and claims, and
-"saves" workspaces. These have no NAME.json.
+"steps" gets steps, an array and a dependency, "tuning" gets experiments, "sharing" usage and claims,
+"saves" workspaces, and "backup" a whole backup beside a node that knows a later job. These have no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -155,6 +155,21 @@ def fill_saves() -> None:
     kill_daemons()
 
 
+def fill_backup() -> None:
+    (SCRATCH / "project").mkdir()
+    (SCRATCH / "project" / "code").write_text("code\n")
+    muster("up", "--unshared")
+    sync = f"--sync={SCRATCH}/project"
+    muster("run", sync, "--", "sh", "-c", "echo loss=0.5; echo whole > model.pt")
+    muster("admin", "backup", f"{SCRATCH}/cluster/backups")
+    task = f"until [ -e {SCRATCH}/go ]; do sleep 0.1; done; echo unreported; exit 7"
+    muster("submit", "--no-sync", "-D/", "--", "sh", "-c", task)
+    time.sleep(1)
+    kill_daemons()
+    (SCRATCH / "go").touch()
+    time.sleep(3)
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -171,6 +186,8 @@ def main() -> None:
         fill_sharing()
     elif name.startswith("saves"):
         fill_saves()
+    elif name.startswith("backup"):
+        fill_backup()
     elif name.startswith("tuning"):
         fill_tuning()
     else:

@@ -26,9 +26,9 @@ Result<std::vector<std::string>> KnownUsers(client::Client& client, const pb::Cl
   return std::vector(users.begin(), users.end());
 }
 
-Result<std::vector<pb::ExamResult>> Examine(client::Client& client, const std::vector<pb::Exam>& exams,
-                                            Evidence& evidence) {
-  std::vector<pb::ExamResult> results;
+Result<std::vector<pb::ProbeResult>> Examine(client::Client& client, const std::vector<pb::ProbeOrder>& exams,
+                                             Evidence& evidence) {
+  std::vector<pb::ProbeResult> results;
   size_t next = 0;
   do {
     pb::ExamineNodesRequest request;
@@ -42,16 +42,16 @@ Result<std::vector<pb::ExamResult>> Examine(client::Client& client, const std::v
 }
 
 // All use the same strides, so that each node is also tried equally often.
-std::vector<pb::Exam> PlanConnections(const std::vector<const pb::ExamResult*>& ring) {
-  std::vector<pb::Exam> exams;
+std::vector<pb::ProbeOrder> PlanConnections(const std::vector<const pb::ProbeResult*>& ring) {
+  std::vector<pb::ProbeOrder> exams;
   for (size_t from = 0; ring.size() > 1 && from < ring.size(); ++from) {
-    pb::Exam& exam = exams.emplace_back();
-    exam.set_node(ring[from]->node());
+    pb::ProbeOrder& probe = exams.emplace_back();
+    probe.set_node(ring[from]->node());
     const size_t peers = std::min(kPeersTried, ring.size() - 1);
     for (size_t i = 0; i < peers; ++i) {
-      const pb::ExamResult& peer = *ring[(from + 1 + i * (ring.size() - 1) / peers) % ring.size()];
+      const pb::ProbeResult& peer = *ring[(from + 1 + i * (ring.size() - 1) / peers) % ring.size()];
       for (const uint32_t port : peer.open_ports()) {
-        pb::Exam::Target& target = *exam.add_targets();
+        pb::ProbeOrder::Target& target = *probe.add_targets();
         target.set_node(peer.node());
         target.set_port(port);
       }
@@ -61,13 +61,13 @@ std::vector<pb::Exam> PlanConnections(const std::vector<const pb::ExamResult*>& 
 }
 
 Status TryConnections(client::Client& client, Evidence& evidence) {
-  std::vector<const pb::ExamResult*> ring;
+  std::vector<const pb::ProbeResult*> ring;
   for (const pb::Node& node : evidence.nodes) {
-    const pb::ExamResult& exam = evidence.exams[node.name()];
-    if (exam.error().empty() && node.cpus() > 0) ring.push_back(&exam);
+    const pb::ProbeResult& probe = evidence.exams[node.name()];
+    if (probe.error().empty() && node.cpus() > 0) ring.push_back(&probe);
   }
   MUSTER_ASSIGN(const auto results, Examine(client, PlanConnections(ring), evidence));
-  for (const pb::ExamResult& result : results) {
+  for (const pb::ProbeResult& result : results) {
     evidence.exams[result.node()].set_error(result.error());
     *evidence.exams[result.node()].mutable_unreachable() = result.unreachable();
   }
@@ -94,13 +94,13 @@ Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& 
   if (users.empty()) {
     MUSTER_ASSIGN(users, KnownUsers(client, evidence.cluster));
   }
-  std::vector<pb::Exam> exams;
+  std::vector<pb::ProbeOrder> exams;
   for (const pb::Node& node : evidence.nodes) {
     exams.emplace_back().set_node(node.name());
     for (const std::string& user : users) exams.back().add_users(Printable(user));
   }
   MUSTER_ASSIGN(const auto results, Examine(client, exams, evidence));
-  for (const pb::ExamResult& result : results) evidence.exams[result.node()] = result;
+  for (const pb::ProbeResult& result : results) evidence.exams[result.node()] = result;
   MUSTER_TRY(TryConnections(client, evidence));
   return evidence;
 }

@@ -15,8 +15,8 @@ struct Evidence {
   pb::Cluster cluster;
   std::vector<pb::Node> nodes;
   // The results of probing each node, by node name. Only an administrator gets `exams` and `scheduler_disk`.
-  std::map<std::string, pb::ExamResult> exams = {};
-  std::optional<pb::ExamResult::Disk> scheduler_disk = {};
+  std::map<std::string, pb::ProbeResult> exams = {};
+  std::optional<pb::ProbeResult::Disk> scheduler_disk = {};
 };
 
 // Collects the facts about `nodes`, or about all nodes if that is empty. Checks the accounts of `users` or,

@@ -61,9 +61,9 @@ T Commonest(const std::map<T, int>& counts) {
 Usual FindUsual(const Evidence& evidence) {
   std::map<std::string, int> drivers;
   std::map<std::string, std::map<uint32_t, int>> uids;
-  for (const auto& [node, exam] : evidence.exams) {
-    if (!exam.driver().empty()) ++drivers[exam.driver()];
-    for (const pb::ExamResult::Account& account : exam.accounts()) {
+  for (const auto& [node, probe] : evidence.exams) {
+    if (!probe.driver().empty()) ++drivers[probe.driver()];
+    for (const pb::ProbeResult::Account& account : probe.accounts()) {
       if (account.has_uid()) ++uids[account.name()][account.uid()];
     }
   }
@@ -77,7 +77,7 @@ bool HasRealGpus(const pb::Node& node) {
   return !std::ranges::all_of(node.gpus(), &pb::Node::Device::simulated);
 }
 
-void CheckDisk(const pb::ExamResult::Disk& disk, const char* fix, Findings& findings) {
+void CheckDisk(const pb::ProbeResult::Disk& disk, const char* fix, Findings& findings) {
   if (disk.free_mib() >= kLittleDiskMib) return;
   findings.Add("disk", disk.free_mib() < kNoDiskMib ? kProblem : kWarning,
                Format("{} has only {} free", disk.path(), FormatBytes(disk.free_mib() << 20)), fix);
@@ -101,8 +101,8 @@ void CheckScheduler(const Evidence& evidence, Findings& findings) {
 
 // What everybody can see in `muster nodes`.
 void CheckListing(const pb::Node& node, const Evidence& evidence, const Usual& usual, Findings& findings) {
-  const auto exam = evidence.exams.find(node.name());
-  const std::string error = exam == evidence.exams.end() ? "" : exam->second.error();
+  const auto probe = evidence.exams.find(node.name());
+  const std::string error = probe == evidence.exams.end() ? "" : probe->second.error();
   if (!error.empty() || node.state() == pb::NodeState::DOWN || node.state() == pb::NodeState::UNREACHABLE) {
     findings.Add("nodes", kProblem, error.empty() ? "its agent is not connected" : error,
                  "see `systemctl status muster-agent` there, and that it reaches the scheduler's port");
@@ -140,9 +140,9 @@ void CheckListing(const pb::Node& node, const Evidence& evidence, const Usual& u
   }
 }
 
-void CheckClock(const pb::ExamResult& exam, Findings& findings) {
-  const int64_t offset = exam.clock_offset_ms();
-  if (std::abs(offset) - exam.clock_error_ms() <= kMaxClockOffsetMs) return;
+void CheckClock(const pb::ProbeResult& probe, Findings& findings) {
+  const int64_t offset = probe.clock_offset_ms();
+  if (std::abs(offset) - probe.clock_error_ms() <= kMaxClockOffsetMs) return;
   findings.Add(
       "clock", kWarning,
       Format("its clock is {} {} the scheduler's, so logs and failures may be put in the wrong order",
@@ -151,52 +151,52 @@ void CheckClock(const pb::ExamResult& exam, Findings& findings) {
       "run `timedatectl set-ntp true` on both, or install chrony");
 }
 
-void CheckGpusAndContainers(const pb::Node& node, const pb::ExamResult& exam, const Usual& usual,
+void CheckGpusAndContainers(const pb::Node& node, const pb::ProbeResult& probe, const Usual& usual,
                             Findings& findings) {
-  if (exam.nvidia_cards() > 0 && exam.driver().empty() && node.warnings().empty()) {
+  if (probe.nvidia_cards() > 0 && probe.driver().empty() && node.warnings().empty()) {
     findings.Add("driver", kProblem,
-                 Format("it has {}, and no driver", Count(exam.nvidia_cards(), "NVIDIA card")),
+                 Format("it has {}, and no driver", Count(probe.nvidia_cards(), "NVIDIA card")),
                  "install NVIDIA's driver, and restart the agent");
   }
-  if (!exam.driver().empty() && exam.driver() != usual.driver) {
+  if (!probe.driver().empty() && probe.driver() != usual.driver) {
     findings.Add("driver", kWarning,
-                 Format("its driver is {}, and that of others is {}", exam.driver(), usual.driver),
+                 Format("its driver is {}, and that of others is {}", probe.driver(), usual.driver),
                  "install the same one on all nodes, so that the same CUDA programs run on all");
   }
-  if (exam.has_low_memlock_bytes()) {
-    findings.Add(
-        "memlock", kWarning,
-        Format("jobs can lock only {} of memory, too little for RDMA", FormatBytes(exam.low_memlock_bytes())),
-        "run its agent from its systemd unit, or with LimitMEMLOCK=infinity");
+  if (probe.has_low_memlock_bytes()) {
+    findings.Add("memlock", kWarning,
+                 Format("jobs can lock only {} of memory, too little for RDMA",
+                        FormatBytes(probe.low_memlock_bytes())),
+                 "run its agent from its systemd unit, or with LimitMEMLOCK=infinity");
   }
-  if (exam.podman().empty())
+  if (probe.podman().empty())
     return findings.Add("podman", kWarning, "it has no Podman, so jobs with --image fail there",
                         "apt install podman uidmap");
-  if (exam.podman() == "unknown" || CompareVersions(exam.podman(), "4.3") < 0) {
+  if (probe.podman() == "unknown" || CompareVersions(probe.podman(), "4.3") < 0) {
     findings.Add("podman", kWarning,
-                 Format("its Podman's version is {}, and jobs with --image need 4.3", exam.podman()),
+                 Format("its Podman's version is {}, and jobs with --image need 4.3", probe.podman()),
                  "install a newer Podman");
   }
-  if (!exam.has_user_namespaces()) {
+  if (!probe.has_user_namespaces()) {
     findings.Add("podman", kWarning, "users cannot make user namespaces, which containers need",
                  "raise the sysctl user.max_user_namespaces, and set kernel.unprivileged_userns_clone=1 "
                  "where it exists");
   }
-  if (HasRealGpus(node) && !exam.has_cdi_spec()) {
+  if (HasRealGpus(node) && !probe.has_cdi_spec()) {
     findings.Add("podman", kWarning, "it has no CDI spec, so containers get no GPUs",
                  "install NVIDIA's container toolkit, and run `nvidia-ctk cdi generate "
                  "--output=/etc/cdi/nvidia.yaml`");
   }
 }
 
-void CheckAccounts(const pb::ExamResult& exam, const pb::Cluster& cluster, const Usual& usual,
+void CheckAccounts(const pb::ProbeResult& probe, const pb::Cluster& cluster, const Usual& usual,
                    Findings& findings) {
-  for (const pb::ExamResult::Account& account : exam.accounts()) {
+  for (const pb::ProbeResult::Account& account : probe.accounts()) {
     const std::string& user = account.name();
     const std::string same_uid = usual.uids.contains(user) ? Format("--uid {} ", usual.uids.at(user)) : "";
-    if (exam.agent().uid() != 0 && user != exam.agent().name() && user != "root") {
+    if (probe.agent().uid() != 0 && user != probe.agent().name() && user != "root") {
       findings.Add("accounts", kProblem,
-                   Format("its agent runs as {}, and cannot run others' jobs", exam.agent().name()),
+                   Format("its agent runs as {}, and cannot run others' jobs", probe.agent().name()),
                    "run it as root");
       return;
     }
@@ -213,19 +213,19 @@ void CheckAccounts(const pb::ExamResult& exam, const pb::Cluster& cluster, const
   }
 }
 
-void CheckNetwork(const pb::Node& node, const pb::ExamResult& exam, const Evidence& evidence,
+void CheckNetwork(const pb::Node& node, const pb::ProbeResult& probe, const Evidence& evidence,
                   Findings& findings) {
   if (!net::IsLoopback(node.address()) &&
-      (exam.host_addresses().empty() || exam.host_addresses(0) != node.address())) {
+      (probe.host_addresses().empty() || probe.host_addresses(0) != node.address())) {
     findings.Add(
         "host_name", kWarning,
-        Format("its host name {} resolves to {}, so JAX cannot span nodes", exam.host_name(),
-               exam.host_addresses().empty() ? "nothing" : exam.host_addresses(0)),
+        Format("its host name {} resolves to {}, so JAX cannot span nodes", probe.host_name(),
+               probe.host_addresses().empty() ? "nothing" : probe.host_addresses(0)),
         Format("put '{} {}' in its /etc/hosts, in place of other lines with that name, and restart the agent",
-               node.address(), exam.host_name()));
+               node.address(), probe.host_name()));
   }
-  const auto& jobs = exam.job_ports();
-  const auto& ephemeral = exam.ephemeral_ports();
+  const auto& jobs = probe.job_ports();
+  const auto& ephemeral = probe.ephemeral_ports();
   if (jobs.first() <= ephemeral.last() && ephemeral.first() <= jobs.last()) {
     findings.Add("network", kWarning,
                  Format("its `ports`, {}-{}, overlap the kernel's ephemeral ones, {}-{}, so a rendezvous may "
@@ -237,9 +237,9 @@ void CheckNetwork(const pb::Node& node, const pb::ExamResult& exam, const Eviden
   std::map<std::string, std::vector<std::string>> blocked;
   for (const pb::Node& peer : evidence.nodes) {
     std::set<std::string> ways;
-    for (const pb::Exam::Target& target : evidence.exams.at(peer.name()).unreachable()) {
-      if (target.node() != node.name() || exam.open_ports().empty()) continue;
-      ways.insert(target.port() == exam.open_ports(0)
+    for (const pb::ProbeOrder::Target& target : evidence.exams.at(peer.name()).unreachable()) {
+      if (target.node() != node.name() || probe.open_ports().empty()) continue;
+      ways.insert(target.port() == probe.open_ports(0)
                       ? Format("its job ports {}-{} ({})", jobs.first(), jobs.last(), target.error())
                       : Format("the ports that Gloo and NCCL choose ({})", target.error()));
     }
@@ -263,18 +263,18 @@ pb::Diagnosis Diagnose(const Evidence& evidence) {
     CheckListing(node, evidence, usual, findings);
     const auto found = evidence.exams.find(node.name());
     if (found == evidence.exams.end() || !found->second.error().empty()) continue;
-    const pb::ExamResult& exam = found->second;
-    CheckClock(exam, findings);
-    for (const std::string& path : exam.missing_paths()) {
+    const pb::ProbeResult& probe = found->second;
+    CheckClock(probe, findings);
+    for (const std::string& path : probe.missing_paths()) {
       findings.Add("shared_paths", kProblem, "it lacks the shared path " + path,
                    "mount it there, or take it out of `shared_paths`");
     }
     if (node.cpus() == 0) continue;
-    for (const auto& disk : exam.disks())
+    for (const auto& disk : probe.disks())
       CheckDisk(disk, "free space there, or lower `cache_limit` in agent.yaml", findings);
-    CheckGpusAndContainers(node, exam, usual, findings);
-    CheckAccounts(exam, evidence.cluster, usual, findings);
-    CheckNetwork(node, exam, evidence, findings);
+    CheckGpusAndContainers(node, probe, usual, findings);
+    CheckAccounts(probe, evidence.cluster, usual, findings);
+    CheckNetwork(node, probe, evidence, findings);
   }
   return findings.Take();
 }

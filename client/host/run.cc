@@ -13,7 +13,7 @@
 namespace muster::host {
 namespace {
 
-constexpr size_t kMaxOutputBytes = 65536;
+constexpr size_t kMaxOutputBytes = size_t{16} << 20;
 
 struct Ended {
   bool succeeded;
@@ -37,9 +37,13 @@ Result<Ended> RunToEnd(const std::vector<std::string>& args, const std::string& 
   int status = -1;
   TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
   Ended ended{.succeeded = status == 0};
-  MUSTER_ASSIGN(ended.output, ReadAt(fds[1], 0, kMaxOutputBytes));
-  MUSTER_ASSIGN(ended.errors, ReadAt(fds[2], 0, kMaxOutputBytes));
-  MUSTER_ASSIGN(ended.word, ReadAt(fds[3], 0, kMaxOutputBytes));
+  const auto read = [](int fd) -> Result<std::string> {
+    MUSTER_ASSIGN(const uint64_t size, FileSize(fd));
+    return ReadAt(fd, 0, std::min<uint64_t>(size, kMaxOutputBytes));
+  };
+  MUSTER_ASSIGN(ended.output, read(fds[1]));
+  MUSTER_ASSIGN(ended.errors, read(fds[2]));
+  MUSTER_ASSIGN(ended.word, read(fds[3]));
   return ended;
 }
 

@@ -29,6 +29,9 @@ constexpr const char* kAgentUnit = "muster-agent";
 constexpr const char* kJobsUnit = "muster-jobs";
 constexpr Millis kConnectTimeout = std::chrono::seconds(30);
 
+// The backups' timer is installed, and left for the administrator to enable.
+std::vector<std::string> SchedulerUnits() { return {"muster-backup", "muster-backup.timer", kSchedulerUnit}; }
+
 Status Begin() {
   if (geteuid() != 0) {
     return Error{ErrorCode::kDenied, "this sets up the host's services, which takes root",
@@ -171,7 +174,7 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
   pb::HostSetup done;
   MUSTER_ASSIGN(const bool made, MakeSchedulerUser());
   done.set_changed(made);
-  MUSTER_ASSIGN(const std::string programs, Install(config, {kSchedulerUnit}, done));
+  MUSTER_ASSIGN(const std::string programs, Install(config, SchedulerUnits(), done));
   if (!done.started()) return done;
   MUSTER_ASSIGN(const bool restarted, StartUnit(kSchedulerUnit, programs, done.changed()));
   done.set_changed(restarted);
@@ -187,6 +190,43 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
     if (Status joined = JoinOwnCluster(client, done); !joined.ok())
       return joined.error().At("the scheduler runs, but this host's agent does not");
   }
+  return done;
+}
+
+Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options) {
+  MUSTER_TRY(Begin());
+  // It may be failing again and again, and holds the lock each time.
+  const std::string state = UnitProperty(kSchedulerUnit, "ActiveState");
+  const bool was_wanted = state == "active" || state == "activating";
+  if (was_wanted) MUSTER_TRY(RunTool({"systemctl", "stop", kSchedulerUnit}));
+  auto outcome = RunDaemon(kSchedulerUnit, options);
+  if (was_wanted) (void)RunTool({"systemctl", "start", kSchedulerUnit});
+  return outcome;
+}
+
+Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options,
+                                       const std::string& saved_config, std::string& outcome) {
+  MUSTER_TRY(Begin());
+  MUSTER_ASSIGN(const std::string saved,
+                saved_config.empty() ? Shipped("scheduler.yaml") : ReadFile(saved_config, size_t{1} << 20));
+  MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kSchedulerConfig, saved));
+  std::vector<std::string> notes;
+  if (!saved_config.empty() && config.text() != saved)
+    notes.push_back(Format("{} stays as it is; the backup's is {}", kSchedulerConfig, saved_config));
+  if (const auto listen = net::ParseHostPort(Join(config.Get("listen"), ""));
+      config.is_new() && listen.ok() && listen->host != "0.0.0.0" && listen->host != "::" &&
+      !net::InterfaceOf(listen->host).ok()) {
+    MUSTER_TRY(config.Set("listen", net::HostPort{net::OwnAddress(), listen->port}.Text()));
+    notes.push_back(
+        Format("this host does not have the address {}, so `listen` has been changed", listen->host));
+  }
+  MUSTER_TRY(TryOut(config, kSchedulerUnit, "--check"));
+  MUSTER_TRY(MakeSchedulerUser());
+  pb::HostSetup installed;
+  MUSTER_TRY(Install(config, SchedulerUnits(), installed));
+  MUSTER_ASSIGN(outcome, RunInPlaceOfScheduler(options));
+  MUSTER_ASSIGN(pb::HostSetup done, InitScheduler({}));
+  for (const std::string& note : notes) done.add_notes(note);
   return done;
 }
 

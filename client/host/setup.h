@@ -31,6 +31,15 @@ struct NodeSetup {
 };
 
 Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup);
+// Sets the scheduler up if need be, has its program restore a backup with `options`, and starts it. A host
+// without a configuration gets the one at `saved_config`, unless that is empty. `outcome` gets what the
+// program prints.
+Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options,
+                                       const std::string& saved_config, std::string& outcome);
+// Runs the scheduler's program with `options` that make it do one thing and exit, and returns what it prints.
+// The scheduler's unit is stopped meanwhile.
+Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options);
+
 // Installs and starts the agent, and returns once it has connected to the scheduler. Without systemd, only
 // installs it.
 Result<pb::HostSetup> JoinCluster(const NodeSetup& setup);

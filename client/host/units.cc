@@ -15,7 +15,9 @@ namespace {
 constexpr std::string_view kOwnUnit =
     "# Muster writes this file anew. Put changes beside it, with `systemctl edit`.\n";
 
-std::string UnitPath(const std::string& unit) { return "/etc/systemd/system/" + unit + ".service"; }
+std::string FileName(const std::string& unit) { return unit.ends_with(".timer") ? unit : unit + ".service"; }
+
+std::string UnitPath(const std::string& unit) { return "/etc/systemd/system/" + FileName(unit); }
 
 std::string UnitText(const std::string& unit) {
   const auto text = ReadFile(UnitPath(unit), size_t{1} << 20);
@@ -45,8 +47,8 @@ Result<bool> InstallUnit(const std::string& unit, const std::string& programs_di
   if (Exists(UnitPath(unit)) && !present.starts_with(kOwnUnit)) return false;
   const std::string wanted = HasPackage()
                                  ? ""
-                                 : std::string(kOwnUnit) + ReplaceAll(Shipped(unit + ".service"),
-                                                                      "=/usr/bin/", "=" + programs_dir + "/");
+                                 : std::string(kOwnUnit) + ReplaceAll(Shipped(FileName(unit)), "=/usr/bin/",
+                                                                      "=" + programs_dir + "/");
   if (present == wanted) return false;
   MUSTER_TRY(wanted.empty() ? RemoveTree(UnitPath(unit)) : ReplaceFile(UnitPath(unit), wanted, 0644));
   MUSTER_TRY(ReloadUnits());

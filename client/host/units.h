@@ -1,4 +1,5 @@
-// Manages Muster's systemd units on this host. `unit` is a name without ".service", such as "muster-agent".
+// Manages Muster's systemd units on this host. `unit` is a name without ".service", such as "muster-agent",
+// or a timer's whole name.
 #pragma once
 
 #include <string>

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 
+#include "client/host/run.h"
 #include "client/local/daemons.h"
 #include "client/requests/experiments.h"
 #include "client/requests/jobs.h"
@@ -183,16 +184,17 @@ Status Cluster::AwaitNodes(uint32_t count) {
   }
 }
 
-Status Cluster::Restore(const std::string& backup_dir) {
+Result<std::string> Cluster::RunInPlaceOfScheduler(std::vector<std::string> options, bool starts) {
   MUSTER_ASSIGN(const Shape shape, LoadShape(dir_));
-  Daemon scheduler = Scheduler(dir_);
+  const Daemon scheduler = Scheduler(dir_);
   const bool was_running = scheduler.IsRunning();
   const std::string config = dir_ + "/scheduler.yaml";
   if (!Exists(config)) MUSTER_TRY(WriteFile(config, SchedulerConfig(dir_, shape)));
   scheduler.Stop();
-  Status restored = scheduler.RunOnce({"--config", config, "--restore", backup_dir});
-  if (restored.ok() || was_running) MUSTER_TRY(Up(shape));
-  return restored;
+  options.push_back("--config=" + config);
+  auto outcome = host::RunDaemon("muster-scheduler", options);
+  if ((outcome.ok() && starts) || was_running) MUSTER_TRY(Up(shape));
+  return outcome;
 }
 
 Result<pb::Shutdown> Cluster::Down(const std::function<void(const std::string&)>& note) {

@@ -20,8 +20,10 @@ class Cluster {
   // Starts or restarts daemons until the cluster matches `shape`, and returns when all nodes are ready.
   // Running jobs keep running.
   Result<pb::LocalCluster> Up(Shape shape);
-  // Replaces the scheduler's state with a backup, and brings the cluster up. Does not stop running jobs.
-  Status Restore(const std::string& backup_dir);
+  // Stops the scheduler, runs its program with `options` that make it do one thing and exit, and returns what
+  // that prints. Brings the cluster up if it was up, or if the program succeeds and `starts` is set. Does not
+  // stop running jobs.
+  Result<std::string> RunInPlaceOfScheduler(std::vector<std::string> options, bool starts);
   // Cancels the jobs and stops all processes, but keeps the state on disk. `note` gets messages for the user
   // about delays and trouble.
   Result<pb::Shutdown> Down(const std::function<void(const std::string&)>& note);

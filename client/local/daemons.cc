@@ -45,8 +45,7 @@ Status Daemon::Ensure(const std::string& config, const std::string& user_config)
 
 Status Daemon::RunOnce(const std::vector<std::string>& options) {
   MUSTER_TRY(Spawn(options, -1));
-  // A restore takes as long as it takes.
-  (void)AwaitReadable(ready_.get(), Millis(-1));
+
   MUSTER_TRY(AwaitReady());
   // It holds its lock until it has gone.
   if (const auto process = ProcessHandle::Open(pid_); process.ok()) (void)process->AwaitExit(kStopTimeout);

@@ -65,6 +65,8 @@ std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t ind
       YamlQuote(dir + "/cache"), YamlQuote(dir + "/join-token"), index, shape.nodes, address + Sizes(shape));
 }
 
+bool IsLocalConfig(std::string_view text) { return text.starts_with(kHeading); }
+
 Status CheckUserConfig(const std::string& path, const std::string& content) {
   MUSTER_ASSIGN(const std::string text, NormalizeTextFile(content));
   MUSTER_ASSIGN(const YamlNode root, ParseYaml(text, path));

@@ -38,4 +38,7 @@ std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t ind
 // Refuses a file that sets state_dir or socket, because `muster up` must know where those are.
 Status CheckUserConfig(const std::string& path, const std::string& content);
 
+// Whether `muster up` wrote this configuration.
+bool IsLocalConfig(std::string_view text);
+
 }  // namespace muster::local

@@ -292,6 +292,7 @@ std::string JobText(const pb::Job& job) {
   if (job.has_started_at()) AddIfSet(table, "goodput", GoodputText(job.goodput()));
   AddSpec(table, job.spec());
   AddFiles(table, job);
+  AddIfSet(table, "metrics", job.metrics_damage());
   const std::string verdict = VerdictText(job.failure());
   return table.Text() + ReplicasText(job) + (job.metrics().empty() ? "" : "\n" + MetricsText(job.metrics())) +
          StepsText(job) + AttemptsText(job) + (verdict.empty() ? "" : "\n" + verdict) + EventsText(job);

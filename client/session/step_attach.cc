@@ -184,9 +184,10 @@ class StepConnection {
     request.set_job(ref_.job());
     request.set_attempt(ref_.attempt());
     request.set_step(ref_.number());
-    request.set_wait_ms(client::WaitMillis(client::kNoDeadline));
     if (ref_.number() == 0) request.add_ranks(0);
-    while (true) {
+    for (bool is_acknowledged = true, has_gap = false;;) {
+      // Until the acknowledgement arrives, no more output may come.
+      request.set_wait_ms(is_acknowledged ? client::WaitMillis(client::kNoDeadline) : 200);
       MUSTER_ASSIGN(pb::ReadLogsResponse page, client_.Call<pb::ReadLogsResponse>("ReadLogs", request));
       for (const pb::LogStream& stream : page.streams())
         (*request.mutable_offsets())[stream.rank()] = stream.offset();
@@ -194,8 +195,27 @@ class StepConnection {
         MUSTER_TRY(Signal(client_, 0));
         return shown.error();
       }
+      has_gap |= std::ranges::any_of(page.pieces(), &pb::LogPiece::gap_bytes);
+      if (has_gap) page.set_incomplete(true);
       if (page.complete()) return page;
+      MUSTER_ASSIGN(is_acknowledged, Acknowledge(request.offsets()));
     }
+  }
+
+  // Lets the step's processes go on. Returns false if that must be tried again.
+  Result<bool> Acknowledge(const google::protobuf::Map<uint32_t, uint64_t>& offsets) {
+    // A process may get at least twice as far ahead.
+    constexpr uint64_t kBytesPerAcknowledgement = uint64_t{256} << 10;
+    pb::Exchange exchange;
+    for (const auto& [rank, offset] : offsets) {
+      if (offset >= acknowledged_[rank] + kBytesPerAcknowledgement)
+        (*exchange.mutable_log_offsets())[rank] = offset;
+    }
+    if (exchange.log_offsets().empty() || ref_.number() == 0) return true;
+    MUSTER_ASSIGN(const pb::ExchangeResult result, Exchange(client_, &exchange));
+    if (!result.delivered()) return false;
+    for (const auto& [rank, offset] : exchange.log_offsets()) acknowledged_[rank] = offset;
+    return true;
   }
 
   client::Client& client_;
@@ -204,6 +224,8 @@ class StepConnection {
   Signals& signals_;
   const Millis beat_;
   const RawTerminal terminal_;
+  // By rank: the offsets in the log that the step has been told of.
+  std::map<uint32_t, uint64_t> acknowledged_;
   // Closed when the step is over.
   Pipe over_;
 };
@@ -214,6 +236,7 @@ Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, c
   Signals signals =
       io.takes_signals ? Signals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGWINCH} : Signals{};
   request.mutable_command()->set_input(io.input >= 0);
+  request.mutable_command()->set_paced(true);
   if (io.terminal) *request.mutable_command()->mutable_pty() = WindowOf(io.input);
   client.WaitOutAnyOutage();
   client.InterruptOn(signals.fd());
@@ -223,7 +246,9 @@ Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, c
   if (!started->step().has_started_at() && !started->step().has_ended_at()) io.on_waiting();
   const Millis beat = std::min<Millis>(Millis(started->attend_timeout_ms()) / 4, 30s);
   MUSTER_ASSIGN(pb::ReadLogsResponse last, StepConnection(client, started->ref(), io, signals, beat).Run());
-  if (last.incomplete()) Warn("a node has not delivered all of the step's output");
+  const Error incomplete{ErrorCode::kFailed, "not all of the step's output has arrived"};
+  if (last.incomplete() && last.step().exit_code() == 0) return incomplete;
+  if (last.incomplete()) Warn(incomplete.message);
   return std::move(*last.mutable_step());
 }
 

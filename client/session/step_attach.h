@@ -29,7 +29,8 @@ struct StepIo {
 };
 
 // Starts the step, and returns it once it has ended and its output has been passed on. Waits out any outage
-// of the scheduler, and leaves `client` set to do so.
+// of the scheduler, and leaves `client` set to do so. The step waits for a slow `on_page`, so that no output
+// is lost.
 Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, const StepIo& io);
 // Attaches to the terminal of the job's rank 0, attempt after attempt, until the job ends.
 Status AttachToCommand(client::Client& client, const std::string& job, const StepIo& io);

@@ -49,6 +49,13 @@ Result<Fd> Connect(const addrinfo& address, const Patience& patience) {
   if (failure != 0) return Error{ErrorCode::kUnavailable, strerror(failure)};
   const int on = 1;
   setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  // A host that has died closes nothing, and some calls may take hours.
+  constexpr int kProbeSeconds = 5;
+  constexpr int kDeadAfterMillis = 30'000;
+  setsockopt(fd.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+  for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL})
+    setsockopt(fd.get(), IPPROTO_TCP, option, &kProbeSeconds, sizeof(int));
+  setsockopt(fd.get(), IPPROTO_TCP, TCP_USER_TIMEOUT, &kDeadAfterMillis, sizeof(int));
   return fd;
 }
 

@@ -1,1 +1,1 @@
-muster_library(common_os files.cc process.cc unix_socket.cc USES common_base)
+muster_library(common_os checksum.cc files.cc process.cc unix_socket.cc USES common_base HIDES dep::zlib)

@@ -166,6 +166,11 @@ Status SyncDir(const std::string& path) {
   return {};
 }
 
+Status SyncFileSystem(const std::string& path) {
+  MUSTER_ASSIGN(const Fd dir, Open(path, O_RDONLY | O_DIRECTORY));
+  return syncfs(dir.get()) == 0 ? Status() : SystemError("cannot sync " + path);
+}
+
 Result<std::vector<std::string>> ListDir(const std::string& path) {
   std::vector<std::string> names;
   std::error_code code;

@@ -62,6 +62,8 @@ bool IsDirectory(const std::string& path);
 // Creates the directory and any missing parents. An existing directory is no error.
 Status MakeDirs(const std::string& path, mode_t mode = 0700);
 Status SyncDir(const std::string& path);
+// Syncs all files of the file system that has the directory `path`.
+Status SyncFileSystem(const std::string& path);
 // The names in the directory, sorted.
 Result<std::vector<std::string>> ListDir(const std::string& path);
 // Removes a file, or a directory with all in it. Follows no links. A missing path is no error.

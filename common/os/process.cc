@@ -53,6 +53,13 @@ Account LookUpAccount(uid_t uid) {
   return {entry.pw_name, entry.pw_dir, entry.pw_shell, uid, entry.pw_gid};
 }
 
+Result<Account> FindAccountOfUid(uid_t uid) {
+  Account account = LookUpAccount(uid);
+  if (account.gid != static_cast<gid_t>(-1)) return account;
+  return Error{ErrorCode::kUnavailable, "this host cannot find the name of user " + account.name,
+               "if its directory service is down, try again later; else have the account added"};
+}
+
 Result<Account> FindAccount(const std::string& name) {
   passwd entry{};
   passwd* found = nullptr;

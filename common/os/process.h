@@ -31,9 +31,11 @@ struct Account {
   uid_t uid = 0;
   gid_t gid = 0;
 };
-// The four account lookups below may block, because they can ask a directory service.
+// The account lookups below may block, because they can ask a directory service.
 // For an unknown uid, LookUpAccount returns an account with the home "/" and the gid -1.
 Account LookUpAccount(uid_t uid);
+// Fails with kUnavailable if the uid is unknown, since the directory service may be down.
+Result<Account> FindAccountOfUid(uid_t uid);
 // Fails with kDenied if this host has no such user.
 Result<Account> FindAccount(const std::string& name);
 std::vector<gid_t> GroupsOf(const Account& account);

@@ -22,6 +22,10 @@ inline std::string TempDirOf(const std::string& user_dir) { return user_dir + "/
 // Holds copies of saved files that the scheduler could not take.
 inline std::string HeldDir(const std::string& user_dir) { return user_dir + "/held"; }
 
+// The file in which the agent tells a running replica of a scheduler that has moved or been restored. It has
+// two lines: the scheduler's HOST:PORT, and the cluster's epoch.
+inline std::string SchedulerFile(const std::string& replica_dir) { return replica_dir + "/scheduler"; }
+
 // The socket on which `muster checkpoint` asks the stager for a save. It exists only for a replica whose
 // files the stager saves.
 inline std::string CheckpointSocket(const std::string& replica_dir) {

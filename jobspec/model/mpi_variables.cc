@@ -1,6 +1,7 @@
 #include <arpa/inet.h>
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "common/base/format.h"
 #include "jobspec/model/frameworks.h"
@@ -23,6 +24,14 @@ std::string MpiNetwork(const pb::Attempt& attempt) {
   }
   if (is_uniform) return first.interface();
   return bits < kFewestBits || number(first) == INADDR_NONE ? "" : Format("{}/{}", first.address(), bits);
+}
+
+bool AnyShareAHost(const pb::Attempt& attempt) {
+  std::set<std::string_view> hosts;
+  return !std::ranges::all_of(attempt.replicas(), [&](const pb::Replica& replica) {
+    return hosts.insert(replica.address().starts_with("127.") ? std::string_view("::1") : replica.address())
+        .second;
+  });
 }
 
 // Open MPI refuses to be told both which interfaces to use and which not to.
@@ -59,10 +68,12 @@ void AddMpiVariables(const Member& member, RuntimeVariables& out) {
   }
   if (const std::string network = MpiNetwork(member.attempt);
       !network.empty() && !ExcludesInterfaces(RoleOf(member.spec, own))) {
-    for (const char* name :
-         {"OMPI_MCA_oob_tcp_if_include", "OMPI_MCA_btl_tcp_if_include", "PRTE_MCA_prte_if_include"})
-      out.defaults[name] = network;
+    out.defaults["OMPI_MCA_oob_tcp_if_include"] = out.defaults["OMPI_MCA_btl_tcp_if_include"] = network;
+    // Open MPI 5's daemons never use loopback on a host that has another interface.
+    if (!own.address().starts_with("127.")) out.defaults["PRTE_MCA_prte_if_include"] = network;
   }
+  // Open MPI 5's hierarchical collectives sum wrongly if two of its nodes have one host name.
+  if (AnyShareAHost(member.attempt)) out.defaults["OMPI_MCA_coll"] = "^han";
   // Two jobs on an unconfined node would both take its first cores.
   out.defaults["OMPI_MCA_hwloc_base_binding_policy"] = out.defaults["PRTE_MCA_hwloc_default_binding_policy"] =
       "none";

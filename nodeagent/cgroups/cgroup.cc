@@ -139,6 +139,10 @@ std::optional<pb::Usage> Cgroup::Usage() const {
   return usage;
 }
 
+bool Cgroup::LacksPeakMemory() const {
+  return is_v2() && !Dir("memory").empty() && !Exists(Dir("memory") + "/memory.peak");
+}
+
 bool Cgroup::Kill() const {
   if (dirs_.empty()) return false;
   const std::string& dir = *dirs_.begin();

@@ -51,6 +51,9 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   if (!exec_env.virtual_env().empty()) {
     environment["VIRTUAL_ENV"] = exec_env.virtual_env();
     environment.erase("PYTHONHOME");
+    // A torchrun from outside the environment would start its workers with its own Python.
+    if (!prepare.env().contains("PYTHON_EXEC"))
+      environment["PYTHON_EXEC"] = exec_env.virtual_env() + "/bin/python";
     Prepend(environment["PATH"], exec_env.virtual_env() + "/bin");
   }
   if (!prepare.payload().import_dir().empty()) {

@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <cstring>
 #include <filesystem>
 
 #include "common/base/format.h"
+#include "common/os/checksum.h"
 
 namespace muster::supervisor {
 namespace {
@@ -20,10 +20,6 @@ struct StatusHeader {
   uint32_t size;
   uint32_t checksum;
 };
-
-uint32_t Checksum(std::string_view bytes) {
-  return static_cast<uint32_t>(crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
-}
 
 size_t StatusBytes(const pb::SupervisorPlan& plan, size_t more_entries) {
   return (plan.prepare().procs() + 5 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes;
@@ -147,7 +143,10 @@ Status ReplicaDir::Sync() const {
   return SyncDir(DirName(path_));
 }
 
-void ReplicaDir::Disown() const { unlink((path_ + "/plan").c_str()); }
+void ReplicaDir::Disown() const {
+  // A directory with a start and no plan is damaged.
+  for (const char* name : {"/start", "/plan"}) unlink((path_ + name).c_str());
+}
 
 bool ReplicaDir::IsDisowned() const { return !Exists(path_ + "/plan"); }
 

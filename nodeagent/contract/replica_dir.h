@@ -9,6 +9,7 @@
 //                 supervisor lives, which makes it the supervisor's lock.
 //   tap.sock      For step I/O: takes one StepIoOrder on each connection
 //   log-STEP-RANK Each process's output, in frames
+//   scheduler     From the agent, once the scheduler has moved or been restored: see SchedulerFile
 //   script/, bin/, hostfile   Files for the job to read
 //   user/         Owned by the user: the directories of filetree/saves/job_dirs.h, and what the stager makes
 //
@@ -23,7 +24,7 @@
 
 namespace muster::supervisor {
 
-inline constexpr uint32_t kDirFormatVersion = 1;
+inline constexpr uint32_t kDirFormatVersion = 2;
 // The supervisor inherits the listening control.sock as this descriptor, and its port reservations as the
 // following ones.
 inline constexpr int kControlFd = 3;

@@ -33,6 +33,11 @@ Status EnterContainer(uint32_t pid) {
   return {};
 }
 
+// The host that a job was submitted on may have a directory that this one lacks.
+bool CanBeTempDir(const std::string& path) {
+  return path.empty() || (MakeDirs(path).ok() && access(path.c_str(), W_OK | X_OK) == 0);
+}
+
 Status MoveTo(const SpawnTarget& target, pid_t parent) {
   sigset_t none;
   sigemptyset(&none);
@@ -83,11 +88,15 @@ Result<pid_t> Fork(const SpawnTarget& target, const std::function<Status()>& bod
     Status status = MoveTo(target, parent);
     if (status.ok()) status = body();
     if (status.ok()) _exit(0);
-    (void)WriteAll(failure.write.get(), static_cast<char>(status.error().code) + status.error().message +
-                                            '\0' + status.error().hint);
-    _exit(1);
+    const Error& error = status.error();
+    std::signal(SIGPIPE, SIG_IGN);
+    if (!WriteAll(failure.write.get(), static_cast<char>(error.code) + error.message + '\0' + error.hint)
+             .ok())
+      (void)WriteAll(target.late_error_fd, "muster: " + error.Line() + "\n");
+    _exit(LaunchExitCode(error));
   }
   failure.write.Close();
+  if (target.late_error_fd >= 0 && !AwaitReadable(failure.read.get(), std::chrono::seconds(1))) return pid;
   const auto word = ReadAll(failure.read.get(), size_t{1} << 20);
   if (!word.ok() || word->empty()) return pid;
   waitpid(pid, nullptr, 0);
@@ -108,7 +117,8 @@ Error Exec(std::vector<std::string> args, const Environment& environment, int ou
                                    here.ok() ? *here : "/");
   if (!program.ok()) return program.error();
   std::vector<std::string> assignments;
-  for (const auto& [name, value] : environment) assignments.push_back(name + "=" + value);
+  for (const auto& [name, value] : environment)
+    assignments.push_back(name + "=" + (name == "TMPDIR" && !CanBeTempDir(value) ? "/tmp" : value));
   if (dup2(output_fd, STDOUT_FILENO) < 0 || dup2(error_fd, STDERR_FILENO) < 0) {
     return SystemError("cannot pass on its output");
   }

@@ -34,19 +34,22 @@ struct SpawnTarget {
   const Rights* rights = nullptr;
   const pb::ExecEnvironment* exec_env = nullptr;
   const Namespaces* namespaces = nullptr;
+  // Unless -1, Fork waits only a second for the child, which may hang on a file server. A child that fails
+  // later writes its error to this descriptor.
+  int late_error_fd = -1;
 };
 
 // The exit code that a shell gives when a launch fails: 127 for kNotFound, else 126.
 int LaunchExitCode(const Error& error);
 
 // Runs `body` in a child, which leads a new session and is killed if the caller dies. Returns the pid once
-// the child has called exec or `body` has succeeded; else returns the child's error. The caller must be
-// single-threaded.
+// the child has called exec or `body` has succeeded; else returns the child's error. The caller's other
+// threads must hold no lock that the child needs.
 Result<pid_t> Fork(const SpawnTarget& target, const std::function<Status()>& body);
 // Like Fork, but also waits for the child to exit.
 Status RunIn(const SpawnTarget& target, const std::function<Status()>& body);
 // Replaces the process with `args`; call it from a `body` of Fork. Looks the program up as a shell would, and
-// returns only on failure.
+// returns only on failure. Makes a TMPDIR that is missing, or else sets it to /tmp.
 Error Exec(std::vector<std::string> args, const Environment& environment, int output_fd, int error_fd);
 
 }  // namespace muster::supervisor

@@ -22,9 +22,9 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
       unsent_files_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
       step_io_(loop, setup_.route, replicas_),
       doctor_probe_(loop, setup_.config, setup_.node_context.resources.inventory.driver(),
-                    [this](pb::ExamResult result) {
+                    [this](pb::ProbeResult result) {
                       pb::AgentMessage message;
-                      *message.mutable_exam() = std::move(result);
+                      *message.mutable_probe() = std::move(result);
                       Send(std::move(message));
                     }),
       watcher_(loop, replicas_, setup_.config.py_spy),
@@ -122,6 +122,10 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   timeout_ = Millis(message.welcome().timeout_ms());
   control_.ResetBackOff();
   Beat(Millis(message.welcome().heartbeat_ms()));
+  for (const auto& [key, replica] : replicas_.all()) {
+    replica->FollowScheduler(setup_.node_context.scheduler, message.epoch());
+    if (replica->report().epoch() < message.epoch()) shipper_.Rewind(key);
+  }
   // Whatever broke the last control connection may have broken that one without a sign.
   for (Link* link : SideLinks()) link->DialAfter(Millis(message.welcome().side_links_after_ms()));
   if (std::ranges::any_of(replicas_.all(), [](const auto& entry) { return entry.second->has_ended(); }))
@@ -186,20 +190,35 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
   } else if (message.has_steps()) {
     if (Replica* replica = replicas_.Find(KeyOf(message.steps().id()))) replica->SetSteps(message.steps());
-  } else if (message.has_exam()) {
-    doctor_probe_.Examine(message.exam());
+  } else if (message.has_probe()) {
+    doctor_probe_.Examine(message.probe());
   } else if (message.has_inspect()) {
     watcher_.Inspect(message.inspect(), [this](pb::Inspection inspection) {
       pb::AgentMessage answer;
       *answer.mutable_inspection() = std::move(inspection);
       Send(std::move(answer));
     });
+  } else if (message.has_recall()) {
+    Recall(message.recall());
   } else if (message.has_forget()) {
     const std::string key = KeyOf(message.forget().id());
     if (replicas_.Find(key) == nullptr) return;
     forgotten_.insert(key);
     if (shipper_.ProgressOf(key) != LogShipper::Progress::kShipping) OnLogsStored(key);
   }
+}
+
+void Agent::Recall(const pb::RecallJob& order) {
+  const Replica* replica = Require(order.id());
+  if (replica == nullptr) return;
+  if (order.is_known()) {
+    shipper_.Rewind(KeyOf(order.id()));
+    return OnStatus(*replica);
+  }
+  pb::AgentMessage message;
+  *message.mutable_recalled() = replica->Recall();
+  *message.mutable_recalled()->mutable_report() = ReportOf(*replica);
+  Send(std::move(message));
 }
 
 Replica* Agent::Require(const pb::ReplicaId& id) {

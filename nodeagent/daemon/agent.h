@@ -48,6 +48,7 @@ class Agent {
   void RenewLater();
   void OnRenewal(const Result<std::string>& certificate);
   void Obey(const pb::SchedulerMessage& message);
+  void Recall(const pb::RecallJob& order);
   // Finds a replica. If the node does not have it, reports it as GONE and returns null.
   Replica* Require(const pb::ReplicaId& id);
   void OnStatus(const Replica& replica);

@@ -20,16 +20,16 @@ constexpr int kMaxExamsUnderWay = 8;
 constexpr Millis kPortsStayOpen = std::chrono::seconds(30);
 constexpr Millis kReachTimeout = std::chrono::seconds(3);
 
-void ReachTargets(const pb::Exam& exam, pb::ExamResult& result) {
+void ReachTargets(const pb::ProbeOrder& exam, pb::ProbeResult& result) {
   std::vector<Result<Fd>> attempts;
-  for (const pb::Exam::Target& target : exam.targets()) {
+  for (const pb::ProbeOrder::Target& target : exam.targets()) {
     attempts.push_back(TcpSocket(connect, target.address(), target.port()));
   }
   const Millis deadline = net::MonotonicNow() + kReachTimeout;
   for (int i = 0; i < exam.targets_size(); ++i) {
     const Status reached = AwaitConnection(attempts[i], deadline);
     if (reached.ok()) continue;
-    pb::Exam::Target& target = *result.add_unreachable() = exam.targets(i);
+    pb::ProbeOrder::Target& target = *result.add_unreachable() = exam.targets(i);
     target.set_error(reached.error().message);
   }
 }
@@ -37,11 +37,11 @@ void ReachTargets(const pb::Exam& exam, pb::ExamResult& result) {
 }  // namespace
 
 DoctorProbe::DoctorProbe(net::EventLoop& loop, const Config& config, std::string driver,
-                         std::function<void(pb::ExamResult)> send)
+                         std::function<void(pb::ProbeResult)> send)
     : loop_(loop), config_(config), driver_(std::move(driver)), send_(std::move(send)), closing_(loop) {}
 
-void DoctorProbe::Examine(const pb::Exam& exam) {
-  pb::ExamResult result;
+void DoctorProbe::Examine(const pb::ProbeOrder& exam) {
+  pb::ProbeResult result;
   result.set_serial(exam.serial());
   result.set_received_micros(WallMicros());
   result.set_driver(driver_);

@@ -12,11 +12,11 @@ class DoctorProbe {
   // `driver` is the GPU driver's version. `send` gets each result, on the event loop's thread. The probe must
   // live until the process ends.
   DoctorProbe(net::EventLoop& loop, const Config& config, std::string driver,
-              std::function<void(pb::ExamResult)> send);
+              std::function<void(pb::ProbeResult)> send);
 
   // If `exam` has targets, tries to connect to them. Otherwise checks this host, and opens ports for other
   // nodes to connect to.
-  void Examine(const pb::Exam& exam);
+  void Examine(const pb::ProbeOrder& exam);
 
  private:
   struct OpenPort {
@@ -29,7 +29,7 @@ class DoctorProbe {
   net::EventLoop& loop_;
   const Config& config_;
   std::string driver_;
-  std::function<void(pb::ExamResult)> send_;
+  std::function<void(pb::ProbeResult)> send_;
   std::vector<OpenPort> open_;
   net::Timer closing_;
   int under_way_ = 0;

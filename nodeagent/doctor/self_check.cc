@@ -52,7 +52,7 @@ bool HasUserNamespaces() {
          ReadControl("/proc/sys/kernel/unprivileged_userns_clone") != "0";
 }
 
-void ReadPortRanges(const Config& config, pb::ExamResult& result) {
+void ReadPortRanges(const Config& config, pb::ProbeResult& result) {
   result.mutable_job_ports()->set_first(config.ports.first);
   result.mutable_job_ports()->set_last(config.ports.last);
   const std::string text = ReadControl("/proc/sys/net/ipv4/ip_local_port_range");
@@ -63,11 +63,11 @@ void ReadPortRanges(const Config& config, pb::ExamResult& result) {
 
 }  // namespace
 
-void CheckSelf(const Config& config, const pb::Exam& exam, pb::ExamResult& result) {
+void CheckSelf(const Config& config, const pb::ProbeOrder& exam, pb::ProbeResult& result) {
   for (const std::string& dir : {config.state_dir, config.cache_dir}) {
     if (dir != config.state_dir && IsWithin(dir, config.state_dir)) continue;
     const auto free = FreeBytes(dir);
-    pb::ExamResult::Disk& disk = *result.add_disks();
+    pb::ProbeResult::Disk& disk = *result.add_disks();
     disk.set_path(Printable(dir));
     disk.set_free_mib(free.ok() ? *free >> 20 : 0);
   }
@@ -79,7 +79,7 @@ void CheckSelf(const Config& config, const pb::Exam& exam, pb::ExamResult& resul
   result.mutable_agent()->set_name(Printable(LookUpAccount(geteuid()).name));
   result.mutable_agent()->set_uid(geteuid());
   for (const std::string& user : exam.users()) {
-    pb::ExamResult::Account& account = *result.add_accounts();
+    pb::ProbeResult::Account& account = *result.add_accounts();
     account.set_name(user);
     if (const auto found = FindAccount(user); found.ok()) account.set_uid(found->uid);
   }

@@ -7,6 +7,6 @@
 namespace muster::agent {
 
 // Adds the facts to `result` without judging them. Blocks on disks, name services and Podman.
-void CheckSelf(const Config& config, const pb::Exam& exam, pb::ExamResult& result);
+void CheckSelf(const Config& config, const pb::ProbeOrder& exam, pb::ProbeResult& result);
 
 }  // namespace muster::agent

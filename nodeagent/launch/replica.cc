@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 
+#include <sys/stat.h>
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
@@ -22,9 +23,11 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
     : loop_(loop),
       worker_(worker),
       orphan_check_(loop),
+      stop_check_(loop),
       listener_(listener),
       dir_(std::move(dir)),
       user_(plan.prepare().user()),
+      scheduler_(Format("{}\n{}\n", plan.scheduler(), plan.prepare().epoch())),
       cpus_(plan.confinement().cpus().begin(), plan.confinement().cpus().end()),
       cgroups_(plan.confinement(), BaseName(dir_.path())),
       files_travel_(supervisor::SavesThroughScheduler(plan.prepare())),
@@ -58,6 +61,9 @@ bool Replica::Adopt(const std::string& boot_id) {
   if (!connected.ok() && connected.error().code != ErrorCode::kUnavailable) {
     log::Fatal(connected.error().Line());
   }
+  const auto start = dir_.ReadStart();
+  report_.set_has_signed_job(start.ok() && start->has_job());
+  if (const auto told = ReadFile(SchedulerFile(dir_.path()), 4096); told.ok()) scheduler_ = *told;
   ReadStatus();
   if (connected.ok() || has_ended()) return true;
   if (!dir_.HasStart()) {
@@ -89,6 +95,7 @@ void Replica::Start(const pb::Start& start) {
   if (report_.status().phase() != Phase::PREPARED) return;
   // Without the file, the supervisor reports the failure.
   if (const Status written = dir_.WriteStart(start); !written.ok()) log::Warn("{}", written.error().Line());
+  report_.set_has_signed_job(start.has_job());
   pb::SupervisorOrder order;
   order.set_start(true);
   Order(order);
@@ -101,6 +108,12 @@ void Replica::Stop(const pb::Stop& stop) {
   }
   // It reads no order while it hangs on a dead file server, and it has started nothing.
   if (supervisor_) supervisor_->Signal(SIGKILL);
+  stop_check_.Start(std::chrono::seconds(10), [this] {
+    // While the connection stands, the pid is still the supervisor's.
+    if (control_.valid() && report_.status().phase() == Phase::PREPARING &&
+        report_.status().supervisor_pid() != 0)
+      kill(static_cast<pid_t>(report_.status().supervisor_pid()), SIGKILL);
+  });
   pb::SupervisorOrder order;
   *order.mutable_stop() = stop;
   Order(order);
@@ -118,6 +131,26 @@ void Replica::SetSteps(const pb::Steps& steps) {
   pb::SupervisorOrder order;
   order.set_steps(true);
   Order(order);
+}
+
+void Replica::FollowScheduler(const std::string& address, uint64_t epoch) {
+  const std::string text = Format("{}\n{}\n", address, epoch);
+  if (text == scheduler_ || !created_ || has_ended()) return;
+  const std::string path = SchedulerFile(dir_.path());
+  if (const Status written = ReplaceFile(path, text); !written.ok())
+    return log::Warn("{}", written.error().Line());
+  chmod(path.c_str(), 0644);
+  scheduler_ = text;
+}
+
+pb::RecalledJob Replica::Recall() const {
+  pb::RecalledJob recalled;
+  const auto start = dir_.ReadStart();
+  const auto plan = dir_.ReadPlan();
+  if (!start.ok() || !plan.ok()) return recalled;
+  *recalled.mutable_job() = start->job();
+  *recalled.mutable_payload() = plan->prepare().payload();
+  return recalled;
 }
 
 Status Replica::Connect() {

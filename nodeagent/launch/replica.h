@@ -45,6 +45,10 @@ class Replica {
   void Stop(const pb::Stop& stop);
   void Signal(const pb::Signal& signal);
   void SetSteps(const pb::Steps& steps);
+  // Tells the replica's processes where the scheduler is now, if that or the epoch has changed.
+  void FollowScheduler(const std::string& address, uint64_t epoch);
+  // Lacks the report.
+  [[nodiscard]] pb::RecalledJob Recall() const;
 
   // Lacks the fields about logs and unsent files, which the Agent fills in.
   [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }
@@ -72,10 +76,13 @@ class Replica {
   net::EventLoop& loop_;
   net::Worker& worker_;
   net::Timer orphan_check_;
+  net::Timer stop_check_;
   const Listener& listener_;
   supervisor::ReplicaDir dir_;
   pb::ReplicaReport report_;
   std::string user_;
+  // What the replica knows of the scheduler, as in its SchedulerFile.
+  std::string scheduler_;
   std::vector<uint32_t> cpus_;
   cgroups::ReplicaCgroups cgroups_;
   bool files_travel_;

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <thread>
 
+#include <sys/stat.h>
 #include "common/base/text.h"
 #include "common/logging/logging.h"
+#include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/mount_point.h"
 #include "nodeagent/launch/caches.h"
 #include "nodeagent/launch/link_probe.h"
@@ -12,6 +14,23 @@
 namespace muster::agent {
 
 using supervisor::ReplicaDir;
+
+namespace {
+
+// For a replica that has run, but whose plan cannot be read: ends its processes, and moves its user's files
+// to where unsent files are kept. Returns false if they are still in place.
+bool SetAsideDamaged(const std::string& path, const std::string& kept_dir) {
+  supervisor::KillMarked(Format("{}={}", supervisor::kDirVariable, path), {});
+  const std::string files = ReplicaDir(path).UserDir();
+  struct stat status{};
+  if (lstat(files.c_str(), &status) != 0) return true;
+  const std::string to = Format("{}/{}@{}", kept_dir, BaseName(path), LookUpAccount(status.st_uid).name);
+  const bool is_moved = rename(files.c_str(), to.c_str()) == 0;
+  log::Warn("{}/plan is missing or damaged; that replica's files are in {}", path, is_moved ? to : files);
+  return is_moved;
+}
+
+}  // namespace
 
 std::string KeyOf(const pb::ReplicaId& id) {
   return Format("{}-{}-{}-{}", id.job(), id.attempt(), BaseName(id.attempt_uid()), id.position());
@@ -36,6 +55,7 @@ Status Replicas::Adopt() {
     if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(node_context_.boot_id)) continue;
     replicas_.erase(name);
     ReplicaDir(path).ReclaimUserDir();
+    if (ReplicaDir(path).HasStart() && !SetAsideDamaged(path, DirName(node_context_.dir) + "/kept")) continue;
     // At once, as the scheduler may ask for the same replica again.
     if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
   }

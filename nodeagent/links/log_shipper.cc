@@ -70,6 +70,14 @@ void LogShipper::Track(const Replica& replica, const pb::Process& process, bool 
     Enqueue(stream);
 }
 
+void LogShipper::Rewind(const std::string& key) {
+  for (auto& [name, stream] : shipments_[key].streams) {
+    stream.stored = 0;
+    stream.rewinds = stream.state == Stream::State::kSent;
+    if (!stream.rewinds && stream.state != Stream::State::kQueued) Enqueue(stream);
+  }
+}
+
 bool LogShipper::IsShipping(const std::string& key, uint32_t step) const {
   const auto shipment = shipments_.find(key);
   if (shipment == shipments_.end()) return true;
@@ -124,7 +132,9 @@ void LogShipper::OnAck(std::string_view bytes) {
   unanswered_bytes_ -= ack.chunk_bytes();
   if (Stream* stream = Find(ack.stream())) {
     stream->state = Stream::State::kDiscarded;
-    if (ack.verdict() != pb::LogAck::DISCARD) {
+    if (std::exchange(stream->rewinds, false)) {
+      Enqueue(*stream);
+    } else if (ack.verdict() != pb::LogAck::DISCARD) {
       stream->stored = ack.stored();
       Enqueue(*stream);
     }

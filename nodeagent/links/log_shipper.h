@@ -29,6 +29,9 @@ class LogShipper {
   // Call this when the replica's status or spools have changed. Update never calls `on_finished`: ask
   // ProgressOf afterwards.
   void Update(const Replica& replica);
+  // Sends the replica's spools again, as far as the scheduler lacks them: a restore has taken it back in
+  // time.
+  void Rewind(const std::string& key);
   void Drop(const std::string& key) { shipments_.erase(key); }
   [[nodiscard]] Progress ProgressOf(const std::string& key) const;
   [[nodiscard]] bool IsShipping(const std::string& key, uint32_t step) const;
@@ -41,6 +44,8 @@ class LogShipper {
     uint64_t stored = 0;
     // The bytes that the process wrote. Known once its step has ended.
     uint64_t final_size = 0;
+    // The answer to the chunk in flight is outdated.
+    bool rewinds = false;
     enum class State { kIdle, kQueued, kSent, kDiscarded } state = State::kIdle;
   };
   struct Shipment {

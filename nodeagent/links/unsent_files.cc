@@ -51,11 +51,12 @@ Status UnsentFiles::Keep(const Replica& replica) {
     return SystemError("cannot hand over " + to);
   }
   ListJobs();
-  return SyncDir(to);
+  MUSTER_TRY(SyncDir(to));
+  return SyncDir(dir_);
 }
 
 void UnsentFiles::ListJobs() {
-  pb::KeptReply reply;
+  pb::UnsentFilesReply reply;
   for (const std::string& name : NamesIn(dir_)) {
     reply.add_jobs(JobOf(name));
     reply.add_dirs(Printable(Resolve(dir_, name)));
@@ -64,7 +65,7 @@ void UnsentFiles::ListJobs() {
 }
 
 void UnsentFiles::OnOrder(std::string_view bytes) {
-  pb::KeptOrder order;
+  pb::UnsentFilesOrder order;
   if (!order.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return link_.Break(Invalid("malformed order"));
   }
@@ -73,7 +74,7 @@ void UnsentFiles::OnOrder(std::string_view bytes) {
   // On this thread, which is also the one that moves the files.
   worker_.Post([this, read = order.read(), file = std::make_shared<Result<Fd>>(OpenFile(order.read()))] {
     auto data = file->ok() ? ReadAt((*file)->get(), read.offset(), trees::kBlobBytes) : file->error();
-    pb::KeptReply reply;
+    pb::UnsentFilesReply reply;
     reply.set_serial(read.serial());
     data.ok() ? reply.set_data(std::move(*data)) : reply.set_error(Printable(data.error().message));
     loop_.Post([this, message = reply.SerializeAsString()] { link_.Send(message); });
@@ -81,7 +82,7 @@ void UnsentFiles::OnOrder(std::string_view bytes) {
 }
 
 // The agent may be root, so it gives out only what is below the user's directory and is that user's own.
-Result<Fd> UnsentFiles::OpenFile(const pb::KeptOrder::Read& read) {
+Result<Fd> UnsentFiles::OpenFile(const pb::UnsentFilesOrder::Read& read) {
   const Error gone{ErrorCode::kNotFound, "it no longer has " + Quoted(read.path())};
   const std::string name = read.replica() + "@" + read.user();
   if (name.find_first_of(std::string_view("/\0", 2)) != std::string::npos ||

@@ -19,7 +19,7 @@ class UnsentFiles {
  private:
   void ListJobs();
   void OnOrder(std::string_view bytes);
-  Result<Fd> OpenFile(const pb::KeptOrder::Read& read);
+  Result<Fd> OpenFile(const pb::UnsentFilesOrder::Read& read);
   void Drop(uint64_t job);
 
   net::EventLoop& loop_;

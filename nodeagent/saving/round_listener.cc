@@ -22,8 +22,7 @@ void RoundListener::Start(const client::Endpoint& endpoint, uint32_t position) {
       const auto status = client.Call<pb::RoundStatus>("JoinRound", request);
       if (!status.ok() || status->open() != known.open() || status->saved() != known.saved())
         eventfd_write(bell, 1);
-      // The attempt is no longer the job's newest.
-      if (!status.ok() && status.error().code != ErrorCode::kFailed) return;
+      // A refusal may pass, as when the scheduler recovers the attempt after a restore.
       status.ok() ? (void)(known = *status) : std::this_thread::sleep_for(std::chrono::seconds(1));
     }
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include <thread>
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
@@ -27,6 +28,9 @@ constexpr int kIdleRatio = 200;
 constexpr Millis kEventPause = 20ms;
 // For a moment without an open file, in an urgent round.
 constexpr Millis kUrgentPatience = 5s;
+constexpr Millis kLookInterval = 2s;
+// For room on the scheduler's disk, at the replica's end.
+constexpr Millis kRoomPatience = 1min;
 
 Millis Now() { return net::MonotonicNow(); }
 
@@ -86,6 +90,45 @@ void Saver::TakeOver() {
     tracker.Scan("", 0ms);
   }
   next_check_ = Now();
+  has_saved_ = true;
+}
+
+bool Saver::HasMissedRestore() const {
+  const auto told = ReadFile(client_.endpoint().address_file, 4096);
+  return told.ok() && (is_superseded_ || !told->ends_with(Format("\n{}\n", epoch_)));
+}
+
+void Saver::LookAtScheduler() {
+  const auto cluster = client_.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest());
+  if (!cluster.ok()) return Complain(cluster.error());
+  is_superseded_ = false;
+  is_scheduler_full_ = !cluster->trouble().empty();
+  if (!is_scheduler_full_ && std::exchange(awaits_room_, false)) {
+    for (Tracker& tracker : trackers_) tracker.SaveHeldAgain();
+    next_check_ = Now();
+  }
+  if (cluster->epoch() == epoch_) return;
+  if (const Status marked = SaveAllAgain(); !marked.ok()) return Complain(marked.error());
+  epoch_ = cluster->epoch();
+}
+
+Status Saver::SaveAllAgain() {
+  pb::GetStartingFilesRequest request;
+  request.set_only_saved(true);
+  MUSTER_ASSIGN(const auto saved, client_.Call<pb::StartingFiles>("GetStartingFiles", request));
+  for (Tracker& tracker : trackers_) {
+    const auto stored = client::ReadTree(client_, std::to_string(settings_.job),
+                                         saves::TreeOf(saved.files(), tracker.area()));
+    if (!IsMissing(stored)) MUSTER_TRY(stored);
+    tracker.SaveAllAgain(stored.ok() ? saves::AsSeenBy(settings_.position, *stored) : trees::Entries(),
+                         settings_.position, settings_.in_gang);
+  }
+  settings_.on_restore();
+  offer_.reset();
+  round_.Clear();
+  owes_whole_save_ = true;
+  next_check_ = next_round_ = Now();
+  return {};
 }
 
 void Saver::Serve(std::span<pollfd> watched) {
@@ -93,7 +136,8 @@ void Saver::Serve(std::span<pollfd> watched) {
   all.push_back({listener_.fd(), POLLIN, 0});
   const bool polls = std::ranges::any_of(trackers_, &Tracker::polls);
   const Millis deadline =
-      is_superseded_ ? kNever : std::min({next_check_, next_search_, polls ? next_poll_ : kNever});
+      is_superseded_ ? next_look_
+                     : std::min({next_check_, next_search_, next_look_, polls ? next_poll_ : kNever});
   const auto wait = [&](Millis until) {
     return poll(all.data(), all.size(),
                 static_cast<int>(std::clamp<int64_t>((until - Now()).count(), 0, INT_MAX))) > 0;
@@ -107,6 +151,10 @@ void Saver::Serve(std::span<pollfd> watched) {
   }
   std::copy_n(all.begin(), watched.size(), watched.begin());
   Drain();
+  if (Now() >= next_look_) {
+    if (awaits_room_ || HasMissedRestore()) LookAtScheduler();
+    next_look_ = Now() + kLookInterval;
+  }
   // An order may be for the end, which must not wait behind a new save.
   if (is_superseded_ || std::ranges::any_of(watched, [](const pollfd& each) { return each.revents != 0; })) {
     if (is_superseded_) listener_.TakeNews();
@@ -151,7 +199,7 @@ void Saver::SaveRenamed() {
   for (Tracker& other : trackers_) {
     if (other.area() != pb::Area::CHECKPOINT) other.renamed().clear();
   }
-  if (tracker == trackers_.end() || tracker->renamed().empty()) return;
+  if (tracker == trackers_.end() || tracker->renamed().empty() || owes_whole_save_) return;
   std::set<std::string> names;
   const auto changed_at = [&](const std::string& path) {
     const auto status = tracker->Stat(path);
@@ -321,6 +369,7 @@ void Saver::Learn(const pb::RoundStatus& status) {
   if (!offer_ || round_.open() == offer_->round) return;
   if (round_.saved() == offer_->round) {
     Commit(offer_->capture);
+    owes_whole_save_ = false;
     next_round_ = {};
   } else {
     // The replica that declined opens the next.
@@ -336,6 +385,11 @@ Status Saver::Send(Capture& capture, Request request, size_t room) {
   if (!uploader_.shortage().empty() && !capture.is_final())
     Complain({ErrorCode::kTooLarge,
               "some files are saved only on " + settings_.origin.node + ": " + uploader_.shortage()});
+  if (!uploader_.shortage().empty() && !capture.is_final()) {
+    const auto cluster = client_.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest());
+    awaits_room_ |= cluster.ok() && !cluster->trouble().empty();
+  }
+  request.set_epoch(epoch_);
   request.set_position(settings_.position);
   if (!capture.is_final()) capture.MarkOffered();
   MUSTER_ASSIGN(round_, client_.Call<pb::RoundStatus>("SaveFiles", request));
@@ -354,12 +408,14 @@ Status Saver::SaveAlone(const Capture::Choice& chosen, bool is_whole) {
   // An earlier offer has been saved by now or is void, and is settled first since this save lies over it.
   Learn(round_);
   Commit(capture);
+  if (!chosen) owes_whole_save_ = false;
   return {};
 }
 
 Status Saver::SaveNow() {
   Status saved;
   for (int tries = 0; tries == 0 || (tries < kTries && IsWorthRetrying(saved)); ++tries) {
+    if (tries > 0 || HasMissedRestore()) LookAtScheduler();
     Drain();
     // A write through a mapping gives no event.
     for (Tracker& tracker : trackers_) tracker.Scan("", 0ms);
@@ -377,6 +433,7 @@ Status Saver::SaveNow() {
 void Saver::Commit(Capture& capture) {
   if (capture.empty()) return;
   capture.Commit();
+  has_saved_ = true;
   for (const Tracker& tracker : trackers_) {
     if (!capture.changes(tracker.area()).empty() && !capture.is_final())
       (void)WriteFile(StatePath(tracker, "saved"), tracker.Export(true).SerializeAsString());
@@ -387,6 +444,16 @@ void Saver::Commit(Capture& capture) {
 pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   next_poll_ = {};
   Drain();
+  // Before the node's copy goes, the scheduler must still have the earlier saves, and room for the last.
+  const auto has_changes = [](Tracker& tracker) { return !tracker.activity().empty(); };
+  if (has_saved_ || HasMissedRestore() || std::ranges::any_of(trackers_, has_changes)) LookAtScheduler();
+  for (const Millis until = Now() + kRoomPatience; is_scheduler_full_ && !is_superseded_ && Now() < until;
+       LookAtScheduler())
+    std::this_thread::sleep_for(500ms);
+  // All that a restored scheduler may have lost stays on the node.
+  if (is_superseded_ && HasMissedRestore()) {
+    for (Tracker& tracker : trackers_) tracker.SaveAllAgain({}, settings_.position, false);
+  }
   if (!is_superseded_) SaveRenamed();
   MeasurePace(trackers_, settings_.interval);
   for (Tracker& tracker : trackers_) tracker.MakeReadable();
@@ -407,6 +474,7 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
     const bool is_crowded = !sent.ok() && sent.error().code == ErrorCode::kTooLarge && room > 0;
     if (is_crowded) room /= 8;
     if (!is_crowded && (tries >= kTries || !IsWorthRetrying(sent))) break;
+    LookAtScheduler();
     Drain();
   }
   // A pipe or a later command can hide that the writer was killed.
@@ -421,6 +489,8 @@ pb::StageReport::Finished Saver::Finish(const pb::StageOrder::Finish& end) {
   }
   finished.set_saved(!uploader_.KeepUnsaved(*capture));
   if (finished.saved()) return finished;
+  // This node has the only copies now.
+  (void)SyncFileSystem(settings_.origin.user_dir);
   bool is_listed = sent.ok();
   for (const Tracker& tracker : trackers_) {
     if (!tracker.Trouble().empty()) trouble = "not all files are saved: " + tracker.Trouble();

@@ -20,12 +20,17 @@ class Saver {
  public:
   struct Settings {
     Origin origin;
+    uint64_t job;
+    // The cluster's epoch when the replica was prepared.
+    uint64_t epoch;
     uint32_t position;
     bool in_gang;
     Millis interval;
     // Writes a line to the job's log.
     std::function<void(const std::string&)> note;
     std::function<trees::Meter(const std::string& activity)> meter_for;
+    // Called when the scheduler turns out to have been restored from a backup.
+    std::function<void()> on_restore;
   };
 
   // The trackers must use `watcher`, and must have their baselines unless TakeOver follows.
@@ -51,6 +56,11 @@ class Saver {
     Capture capture;
   };
 
+  // Asks how the scheduler is. If it has been restored, or has room again, marks what it lacks as changed.
+  void LookAtScheduler();
+  Status SaveAllAgain();
+  // Whether the agent has told of a restore that this saver has not yet followed.
+  [[nodiscard]] bool HasMissedRestore() const;
   void Drain();
   void SaveRenamed();
   void Check();
@@ -87,6 +97,15 @@ class Saver {
   // When to look for mapped files although no save is due.
   Millis next_search_ = drained_at_ + settings_.interval;
   const Millis started_at_;
+  Millis next_look_ = started_at_;
+  // The epoch in which the scheduler has all that counts as saved.
+  uint64_t epoch_ = settings_.epoch;
+  bool has_saved_ = false;
+  // Until a save has all changes, the scheduler lacks files that a restore has lost.
+  bool owes_whole_save_ = false;
+  bool is_scheduler_full_ = false;
+  // Files have stayed on this node while the scheduler's disk was full.
+  bool awaits_room_ = false;
 
   pb::RoundStatus round_;
   Millis round_opened_{};

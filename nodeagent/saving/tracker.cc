@@ -109,6 +109,37 @@ void Tracker::SaveAgain(const std::string& path) {
   Touch(path, Millis(0));
 }
 
+void Tracker::SaveAllAgain(const trees::Entries& stored, uint32_t position, bool in_gang) {
+  const Millis when = net::MonotonicNow() - kQuietTime;
+  for (auto& [path, known] : known_) {
+    if (!known.is_stored() || !known.list().empty()) continue;
+    const auto entry = stored.find(path);
+    const bool is_outdated = entry != stored.end() && !S_ISDIR(known.mode()) &&
+                             known.digest() != DigestOf(entry->second) &&
+                             entry->second.modified_ns() < known.modified_ns();
+    if (!in_gang || known.is_own() || known.mode() == 0 || is_outdated) {
+      Touch(path, when).is_offered = true;
+    } else if (entry == stored.end()) {
+      // A copy that was merely restored must not override what a peer has written since.
+      known.set_modified_ns(-1);
+      Touch(path, when).was_written = true;
+    }
+  }
+  for (const auto& [path, entry] : stored) {
+    const bool is_own = !in_gang || entry.position() == position ||
+                        std::ranges::count(entry.other_positions(), position) != 0;
+    if (is_own && entry.kind() != pb::FileEntry::REMOVED && entry.list().empty() && !Stat(path))
+      Touch(path, when).is_offered = true;
+  }
+}
+
+void Tracker::SaveHeldAgain() {
+  for (const auto& [path, known] : known_) {
+    if (!known.held_at().empty() && known.list().empty())
+      Touch(path, net::MonotonicNow() - kQuietTime).is_offered = true;
+  }
+}
+
 pb::TrackedArea Tracker::Export(bool only_saved) const {
   pb::TrackedArea state;
   const auto add = [&](const std::string& path, const pb::TrackedFile& known) {

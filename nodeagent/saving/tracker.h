@@ -88,6 +88,11 @@ class Tracker {
   void LearnHashes(const trees::Entries& entries, bool is_stored);
   // Has the next save include a file although it has not changed.
   void SaveAgain(const std::string& path);
+  // For a scheduler that has lost saves, and has `stored` of this area instead: has the next save bring that
+  // up to date. `position` is this replica's.
+  void SaveAllAgain(const trees::Entries& stored, uint32_t position, bool in_gang);
+  // Has the next save try again to store the files that are only on this node.
+  void SaveHeldAgain();
   // The state for a tracker that takes over through Import: all of it, or only what has been saved since the
   // baseline.
   [[nodiscard]] pb::TrackedArea Export(bool only_saved) const;

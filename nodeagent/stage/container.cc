@@ -243,6 +243,8 @@ class Podman {
                                                 "make the archive with `podman save` or `docker save`"));
     MUSTER_TRY(RemoveTree(dir_ + "/archive"));
     MUSTER_TRY(RemoveTree(link));
+    // Or a power cut could leave the mark without the layers.
+    MUSTER_TRY(SyncFileSystem(context_.CacheDir()));
     MUSTER_TRY(ReplaceFile(mark, LastLine(out)));
     return LastLine(out);
   }

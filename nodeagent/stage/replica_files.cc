@@ -69,7 +69,7 @@ Status ReplicaFiles::AskForInheritance() {
 Status ReplicaFiles::FetchWorkspace(pb::ExecEnvironment& exec_env) {
   const std::string dir = WorkspaceDir(context_.dir().UserDir());
   MUSTER_ASSIGN(const std::string cache, context_.HoldCache("code"));
-  auto snapshot = context_.ReadTree(prepare_.snapshot());
+  auto snapshot = context_.ReadTree(prepare_.snapshot(), cache);
   MUSTER_TRY(context_.Fetch(snapshot, dir, trees::Purpose::kWorkingCopy, "fetching the snapshot", cache));
   base_ = std::move(*snapshot);
   MUSTER_ASSIGN(const trees::Entries inherited,

@@ -110,8 +110,8 @@ Result<Fd> StageContext::LockCache(const std::string& path, const std::string& a
   return lock;
 }
 
-Result<trees::Entries> StageContext::ReadTree(const std::string& tree) {
-  return client::ReadTree(client_, std::to_string(prepare().id().job()), tree);
+Result<trees::Entries> StageContext::ReadTree(const std::string& tree, const std::string& cache_dir) {
+  return client::ReadTree(client_, std::to_string(prepare().id().job()), tree, cache_dir);
 }
 
 Status StageContext::Fetch(const Result<trees::Entries>& entries, const std::string& to,

@@ -55,7 +55,7 @@ class StageContext {
   // Locks the cache entry at `path`, so that no other stager builds it while the result is open. Shows
   // `activity` while it waits for the lock.
   Result<Fd> LockCache(const std::string& path, const std::string& activity) const;
-  Result<trees::Entries> ReadTree(const std::string& tree);
+  Result<trees::Entries> ReadTree(const std::string& tree, const std::string& cache_dir = "");
   // Downloads `entries` into the directory `to`. Any error, including one passed in as `entries`, is returned
   // as kFailed and prefixed with `activity`.
   Status Fetch(const Result<trees::Entries>& entries, const std::string& to, trees::Purpose purpose,

@@ -32,8 +32,9 @@ class Stager {
     MUSTER_TRY(files_.Fetch(exec_env));
     if (!prepare_.modules().empty()) {
       MUSTER_ASSIGN(const std::string cache, context_.HoldCache("code"));
-      MUSTER_TRY(context_.Fetch(context_.ReadTree(prepare_.modules()), supervisor::ModulesDir(context_.dir()),
-                                trees::Purpose::kWorkingCopy, "fetching the function", cache));
+      MUSTER_TRY(context_.Fetch(context_.ReadTree(prepare_.modules(), cache),
+                                supervisor::ModulesDir(context_.dir()), trees::Purpose::kWorkingCopy,
+                                "fetching the function", cache));
     }
     std::string image_id;
     if (prepare_.has_container()) {
@@ -88,13 +89,28 @@ class Stager {
         saving::Saver::Settings{
             .origin = {prepare_.placement().node(), BaseName(context_.dir().path()),
                        context_.dir().UserDir()},
+            .job = prepare_.id().job(),
+            .epoch = prepare_.epoch(),
             .position = prepare_.id().position(),
             .in_gang = prepare_.files().in_gang(),
             .interval = std::max(Millis(prepare_.files().save_interval_ms()), Millis(1000)),
             .note = [this](const std::string& text) { context_.Note(text); },
-            .meter_for = [this](const std::string& activity) { return context_.MeterFor(activity); }});
+            .meter_for = [this](const std::string& activity) { return context_.MeterFor(activity); },
+            .on_restore = [this] { SendCodeAgain(); }});
     MUSTER_ASSIGN(listener_, ListenUnix(CheckpointSocket(context_.dir().path()), SOCK_STREAM));
     return {};
+  }
+
+  // A restore may have lost it, and the next attempt needs it.
+  void SendCodeAgain() {
+    for (const std::string& tree : {prepare_.snapshot(), prepare_.modules()}) {
+      const Status sent =
+          tree.empty() ? Status()
+                       : client::UploadFromCache(context_.client(), tree, context_.CacheDir() + "/code");
+      if (!sent.ok())
+        context_.Note("the scheduler may have lost this job's code, so that it cannot restart: " +
+                      sent.error().message);
+    }
   }
 
   void MarkAsLog(const std::string& path) {
@@ -141,13 +157,14 @@ int StagerMain() {
   for (const int fd : {kStageSocketFd, supervisor::kStageOriginalFd}) fcntl(fd, F_SETFD, FD_CLOEXEC);
   pb::StagePlan plan;
   if (!plan.ParseFromFileDescriptor(Fd(supervisor::kStagePlanFd).get())) return 2;
-  const auto endpoint = client::RemoteEndpoint(plan.plan().scheduler(), plan.plan().prepare().token());
+  auto endpoint = client::RemoteEndpoint(plan.plan().scheduler(), plan.plan().prepare().token());
   // A supervisor of 0.1.0, which has outlived an upgrade, sets no paths. Its files then stay on the node.
   if (!endpoint.ok() || (plan.plan().seen_user_dir().empty() && plan.step_container() == 0)) return 2;
   if (plan.plan().seen_user_dir().empty()) {
     plan.mutable_plan()->set_seen_user_dir(UserDirOf(plan.replica_dir()));
     plan.mutable_plan()->set_seen_workspace(WorkspaceDir(plan.plan().seen_user_dir()));
   }
+  endpoint->address_file = SchedulerFile(plan.replica_dir());
   StageContext context(plan, client::Client(*endpoint));
   context.client().ExpectScheduler();
   context.client().WaitOutAnyOutage();

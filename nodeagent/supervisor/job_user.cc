@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/syscall.h>
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "filetree/saves/job_dirs.h"
@@ -48,7 +49,10 @@ Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan)
   MUSTER_TRY(CheckSecrets(prepare));
   JobUser job_user;
   if (plan.switch_user()) {
-    MUSTER_ASSIGN(const Account account, FindAccount(prepare.user()));
+    const auto found = FindAccount(prepare.user());
+    if (!found.ok() && found.error().code != ErrorCode::kDenied)
+      return Error{ErrorCode::kUnavailable, found.error().message};
+    MUSTER_ASSIGN(const Account account, found);
     if (account.uid == 0) {
       return Error{ErrorCode::kDenied, Quoted(prepare.user()) + " is root there", "submit as another user"};
     }
@@ -95,10 +99,12 @@ Status JobUser::MakeOwnedDir(const std::string& path) const {
 Status JobUser::AsUser(const std::function<Status()>& act) const {
   if (!rights_) return act();
   const gid_t own_group = getegid();
-  const bool switched = setgroups(rights_->groups.size(), rights_->groups.data()) == 0 &&
-                        setegid(rights_->gid) == 0 && seteuid(rights_->uid) == 0;
+  // glibc's functions would change all threads, and wait for one that hangs on a file server.
+  const bool switched = syscall(SYS_setgroups, rights_->groups.size(), rights_->groups.data()) == 0 &&
+                        syscall(SYS_setresgid, -1, rights_->gid, -1) == 0 &&
+                        syscall(SYS_setresuid, -1, rights_->uid, -1) == 0;
   Status status = switched ? act() : SystemError("cannot act as the job's user");
-  MUSTER_CHECK(seteuid(0) == 0 && setegid(own_group) == 0);
+  MUSTER_CHECK(syscall(SYS_setresuid, -1, 0, -1) == 0 && syscall(SYS_setresgid, -1, own_group, -1) == 0);
   return status;
 }
 

@@ -11,7 +11,8 @@ namespace muster::supervisor {
 class JobUser {
  public:
   // Looks the user up, and creates the user's directories and the copy of the job's script. Adds the login
-  // variables and the MUSTER_ variables for the cache, scheduler and token to `plan`.
+  // variables and the MUSTER_ variables for the cache, scheduler and token to `plan`. Fails with kUnavailable
+  // if the node's directory service does.
   static Result<JobUser> Create(const ReplicaDir& dir, pb::SupervisorPlan& plan);
 
   // The ids to switch to. Null if the supervisor runs as the job's user already.
@@ -20,6 +21,7 @@ class JobUser {
   // directory.
   Status WriteOwned(const std::string& path, std::string_view content, mode_t mode) const;
   // Runs `act` with the user's effective ids and groups, so that files are opened with the user's rights.
+  // Other threads keep theirs.
   Status AsUser(const std::function<Status()>& act) const;
 
   Status MakeOwnedDir(const std::string& path) const;

@@ -4,11 +4,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include "nodeagent/supervisor/job_user.h"
 
 namespace muster::supervisor {
 
 // The newest mtime among the entries of `dir`, in microseconds since 1970. Nullopt if `dir` has no entries,
-// or cannot be read within a second.
-std::optional<int64_t> LastChange(const std::string& dir);
+// or cannot be read within a second. Looks with the user's rights, as a file server may give root none.
+std::optional<int64_t> LastChange(const std::string& dir, const JobUser& job_user);
 
 }  // namespace muster::supervisor

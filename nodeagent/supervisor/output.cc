@@ -14,25 +14,22 @@ namespace muster::supervisor {
 namespace {
 
 constexpr auto kSpoolRetry = std::chrono::seconds(1);
+constexpr auto kCopyRetry = std::chrono::milliseconds(10);
 // 4 MB/s. Most of it will be cut out again, and is not worth the disks' and the network's whole time.
 constexpr auto kTimePerByteOverQuota = std::chrono::nanoseconds(250);
 
 }  // namespace
 
-Status Output::OpenCopies(const pb::ProcessLaunch& launch,
+Status Output::OpenCopies(const pb::ProcessLaunch& launch, const JobUser& job_user, mode_t umask,
                           const std::function<std::string(const std::string&)>& locate) {
   for (const Channel channel : {kOut, kError}) {
     const std::string& name = channel == kOut ? launch.output() : launch.error();
     if (name.empty()) continue;
-    const std::string path = locate(name);
-    MUSTER_TRY(MakeDirs(DirName(path), 0777));
-    // Without O_NONBLOCK, a named pipe that nobody reads would stop the supervisor.
-    const int flags =
-        O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK | O_NOCTTY | (launch.truncate() ? O_TRUNC : 0);
-    MUSTER_ASSIGN(sources_[channel].copy, muster::Open(path, flags, 0666));
+    MUSTER_ASSIGN(sources_[channel].copy,
+                  OutputFile::Open(job_user, {locate(name), launch.truncate(), umask}));
   }
   prefix_ = launch.output_prefix();
-  copy_owner_ = geteuid();
+
   return {};
 }
 
@@ -44,8 +41,7 @@ void Output::Note(std::string_view text) {
 }
 
 void Output::AddToCopy(std::string_view text) {
-  Fd& copy = sources_[sources_[kError].copy.valid() ? kError : kOut].copy;
-  if (copy.valid()) Copy(copy, text);
+  Copy(sources_[sources_[kError].copy ? kError : kOut].copy, text);
 }
 
 Status Output::Open(const std::string& spool_path, uint64_t quota_bytes) {
@@ -63,11 +59,20 @@ Result<Fd> Output::AddPipe(Channel channel) {
 
 void Output::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   const Clock::time_point now = Clock::now();
-  const bool waits = stalled() || now < rest_until_;
-  if (waits) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  const auto is_behind = [](const Source& source) { return source.copy && source.copy->is_behind(); };
+  if (std::ranges::any_of(sources_, is_behind)) rest_until_ = now + kCopyRetry;
+  const bool rests = stalled() || now < rest_until_;
+  if (rests) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  const bool waits = rests || IsFarAheadOfReader();
   if (metrics_file_ && !waits) deadline = std::min(deadline, metrics_file_->next_look());
   watched_at_ = watched.size();
   for (const Source& source : sources_) watched.push_back({waits ? -1 : source.pipe.get(), POLLIN, 0});
+}
+
+// The quota keeps at least its second half. A process that exits may leave a full pipe beyond this point.
+bool Output::IsFarAheadOfReader() const {
+  const uint64_t kept = std::max<uint64_t>(quota_bytes_ / kSegmentBytes / 2, 1) * kSegmentBytes;
+  return read_offset_ && quota_bytes_ != 0 && size() > *read_offset_ + kept / 2;
 }
 
 bool Output::OnPoll(std::span<const pollfd> watched) {
@@ -117,10 +122,10 @@ bool Output::Pump(Channel channel) {
     AppendFrames(WallMicros(), bytes, spooled_, unspooled_,
                  channel == kError ? LogChannel::kError : LogChannel::kOutput);
     mid_line_ = !bytes.ends_with('\n');
-    if (quota_bytes_ != 0 && spooled_ > quota_bytes_) {
+    if (quota_bytes_ != 0 && spooled_ > quota_bytes_ && !read_offset_) {
       rest_until_ = Clock::now() + size * kTimePerByteOverQuota;
     }
-    if (source.copy.valid()) Copy(source.copy, bytes);
+    Copy(source.copy, bytes);
   }
   if (!stalled() || !WriteAt(spool_.get(), spooled_, unspooled_).ok()) return false;
   (void)EnforceQuota(spool_.get(), spooled_, size(), quota_bytes_);
@@ -129,26 +134,41 @@ bool Output::Pump(Channel channel) {
   return true;
 }
 
-void Output::Finish() {
-  if (sources_[kOut].copy.valid() && !lines_.unfinished().empty()) Copy(sources_[kOut].copy, "\n");
-  for (Source& source : sources_) source.copy.Close();
+bool Output::CloseCopies(Millis patience) {
+  if (!lines_.unfinished().empty()) Copy(sources_[kOut].copy, "\n");
+  for (Source& source : sources_) {
+    if (!source.copy) continue;
+    source.copy->Close();
+    if (!source.copy->AwaitClosed(patience)) return false;
+    DropIfFailed(source.copy);
+    source.copy.reset();
+  }
+  return true;
 }
 
-// A file that several processes share gets whole lines, each write of which O_APPEND keeps in one piece.
-void Output::Copy(Fd& copy, std::string_view bytes) {
+void Output::AbandonCopies() {
+  for (Source& source : sources_) {
+    if (std::exchange(source.copy, std::nullopt))
+      Note("the --output file may lack its end, as its disk does not answer");
+  }
+}
+
+// A file that several processes share gets whole lines.
+void Output::Copy(std::optional<OutputFile>& copy, std::string_view bytes) {
+  if (!copy) return;
   std::string lines;
   if (!prefix_.empty()) {
     lines_.Feed(bytes, [&](std::string_view line) { lines.append(prefix_).append(line).append("\n"); });
   }
-  // Root's writes would pass the user's disk quota, and keep a file's setuid bit.
-  const bool switches = copy_owner_ != geteuid();
-  const Status written = switches && seteuid(copy_owner_) != 0
-                             ? SystemError("cannot act as the job's user")
-                             : WriteAll(copy.get(), prefix_.empty() ? bytes : lines);
-  MUSTER_CHECK(!switches || seteuid(0) == 0);
-  if (written.ok()) return;
-  copy.Close();
-  Note("the --output file ends here: " + written.error().message);
+  copy->Write(prefix_.empty() ? bytes : lines);
+  DropIfFailed(copy);
+}
+
+void Output::DropIfFailed(std::optional<OutputFile>& copy) {
+  const std::string failure = copy ? copy->Failure() : "";
+  if (failure.empty()) return;
+  copy.reset();
+  Note("the --output file ends here: " + failure);
 }
 
 }  // namespace muster::supervisor

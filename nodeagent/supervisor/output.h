@@ -12,6 +12,7 @@
 #include "common/os/files.h"
 #include "joblog/log_lines.h"
 #include "nodeagent/supervisor/metrics_file.h"
+#include "nodeagent/supervisor/output_file.h"
 #include "proto/launch.pb.h"
 
 namespace muster::supervisor {
@@ -26,19 +27,22 @@ class Output {
   Result<Fd> AddPipe(Channel channel);
   // In place of a pipe: reads from the master side of the process's terminal.
   void AddTerminal(Fd terminal) { sources_[kOut].pipe = std::move(terminal); }
-  // Opens the user's output and error files; call it with the user's rights. `locate` turns the files' names
-  // into paths.
-  Status OpenCopies(const pb::ProcessLaunch& launch,
+  // Opens the user's output and error files. `locate` turns the files' names into paths.
+  Status OpenCopies(const pb::ProcessLaunch& launch, const JobUser& job_user, mode_t umask,
                     const std::function<std::string(const std::string&)>& locate);
+  // From the first call on, the process waits whenever the quota would otherwise cut out output from beyond
+  // `offset` of the spool. Nullopt ends that.
+  void SetReadOffset(std::optional<uint64_t> offset) { read_offset_ = offset; }
+  [[nodiscard]] std::optional<uint64_t> read_offset() const { return read_offset_; }
   void Follow(MetricsFile file) { metrics_file_ = std::move(file); }
   // Queues the line "muster: TEXT" for the spool.
   void Note(std::string_view text);
   // Writes `text` to the user's file that gets the process's stderr, if there is one.
   void AddToCopy(std::string_view text);
 
-  // Appends the descriptors to poll. While the spool cannot be written, or output over the quota comes too
-  // fast, the pipes are not read, so the process has to wait. `deadline` is then brought forward to the next
-  // retry.
+  // Appends the descriptors to poll. While the spool cannot be written, a reader or the user's file lags, or
+  // output over the quota comes too fast, the pipes are not read, so the process has to wait. `deadline` is
+  // then brought forward to the next retry.
   void Watch(std::vector<pollfd>& watched, Clock::time_point& deadline);
   // Handles the result of the poll that Watch prepared. Returns whether the spool grew.
   bool OnPoll(std::span<const pollfd> watched);
@@ -46,22 +50,27 @@ class Output {
   void Drain();
   // Whether output is waiting to be written to the spool, as on a full disk.
   [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
-  // Ends an unfinished last line in the user's output file, and closes the user's files.
-  void Finish();
+  // Ends an unfinished last line in the user's output file, and closes the user's files. Returns false if
+  // that is not done within `patience`; it may then be called again.
+  bool CloseCopies(Millis patience);
+  // Gives up on the user's files that are not closed yet, and says so in the log.
+  void AbandonCopies();
   // The spool's size in bytes, including stalled output, so that a loss of that output shows.
   [[nodiscard]] uint64_t size() const { return spooled_ + unspooled_.size(); }
 
  private:
   struct Source {
     Fd pipe;
-    Fd copy;
+    std::optional<OutputFile> copy;
   };
 
   // Moves one read of the pipe to the spool, or retries the stalled write. Returns whether the spool grew.
   bool Pump(Channel channel);
   // False if the file has nothing new.
   bool TakeMetrics(bool is_last);
-  void Copy(Fd& copy, std::string_view bytes);
+  void Copy(std::optional<OutputFile>& copy, std::string_view bytes);
+  void DropIfFailed(std::optional<OutputFile>& copy);
+  [[nodiscard]] bool IsFarAheadOfReader() const;
 
   std::array<Source, 2> sources_;
   size_t watched_at_ = 0;
@@ -71,7 +80,7 @@ class Output {
   uint64_t quota_bytes_ = 0;
   Clock::time_point rest_until_;
   bool mid_line_ = false;
-  uid_t copy_owner_ = 0;
+  std::optional<uint64_t> read_offset_;
   std::string prefix_;
   LineAssembler lines_;
   std::optional<MetricsFile> metrics_file_;

@@ -111,11 +111,9 @@ Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool ha
                   .insert(RealPath(context_.dir, context_.plan, SeenPath(context_.plan, Resolve(base, name))))
                   .first;
     };
-    const mode_t own = umask(Umask());
-    const Status opened = context_.job_user.AsUser([&] { return output.OpenCopies(launch, locate); });
-    umask(own);
-    MUSTER_TRY(opened);
+    MUSTER_TRY(output.OpenCopies(launch, context_.job_user, Umask(), locate));
   }
+  if (start_.command().paced()) output.SetReadOffset(0);
   Streams streams;
   if (has_pty) {
     MUSTER_ASSIGN(streams.output, OpenTerminal(output));
@@ -146,15 +144,17 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
   if (!launch.metrics_file().empty()) {
     const std::string seen = SeenPath(context_.plan, Resolve(exec_env.work_dir(), launch.metrics_file()));
     environment["MUSTER_METRICS_FILE"] = seen;
-    output.Follow(
-        MetricsFile(context_.job_user, exec_env.container_pid(),
-                    exec_env.container_pid() != 0 ? seen : RealPath(context_.dir, context_.plan, seen)));
+    MUSTER_ASSIGN(MetricsFile file,
+                  MetricsFile::Follow(
+                      context_.job_user, exec_env.container_pid(),
+                      exec_env.container_pid() != 0 ? seen : RealPath(context_.dir, context_.plan, seen)));
+    output.Follow(std::move(file));
   }
   const std::vector<std::string> args =
       command.port() != 0 ? RelayCommand(command.port())
                           : CommandLine(context_.dir, context_.plan.prepare(), exec_env, start_);
   return Fork({&context_.cgroups.job, context_.job_user.rights(), command.port() != 0 ? nullptr : &exec_env,
-               command.port() != 0 ? nullptr : context_.view.namespaces()},
+               command.port() != 0 ? nullptr : context_.view.namespaces(), streams->output.get()},
               [&]() -> Status {
                 umask(Umask());
                 const int out = streams->output.get();
@@ -169,6 +169,7 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
 void Step::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   for (Output& output : outputs_) output.Watch(watched, deadline);
   step_io_.Watch(watched);
+  if (awaits_copies_) deadline = std::min(deadline, Clock::now() + Millis(100));
   if (!status_.ended()) deadline = std::min({deadline, stop_time_, time_limit_, kill_time_});
 }
 
@@ -203,7 +204,11 @@ bool Step::Advance() {
   if (awaits_launch() || AnyRunning() || (!step_io_.is_drained() && !stopping_))
     return timed_out || status_.ended();
   Drain();
-  if (!stalled()) Close();
+  const bool are_copies_closed = CloseCopies(Millis(10));
+  if (!are_copies_closed && stopping_ && kill_time_ == kNever) AbandonCopies();
+  awaits_copies_ = !are_copies_closed;
+  Drain();
+  if (!stalled() && are_copies_closed) Close();
   return timed_out || status_.ended();
 }
 
@@ -225,6 +230,8 @@ void Step::Signal(int number, bool whole_groups) const {
 void Step::Stop(bool with_term) {
   if (std::exchange(stopping_, true)) return;
   stop_time_ = time_limit_ = kNever;
+  // Its client may have gone.
+  for (Output& output : outputs_) output.SetReadOffset(std::nullopt);
   if (awaits_launch()) return Fail({ErrorCode::kFailed, "it was stopped before it started"});
   if (start_.step() != 0) kill_time_ = Clock::now() + std::chrono::seconds(context_.plan.prepare().grace_s());
   for (pb::Process& process : *status_.mutable_processes()) {
@@ -269,8 +276,24 @@ void Step::Drain() {
   for (Output& output : outputs_) output.Drain();
 }
 
-void Step::FinishCopies() {
-  for (Output& output : outputs_) output.Finish();
+bool Step::CloseCopies(Millis patience) {
+  return std::ranges::all_of(outputs_, [&](Output& output) { return output.CloseCopies(patience); });
+}
+
+void Step::AbandonCopies() {
+  for (Output& output : outputs_) {
+    if (!output.CloseCopies(Millis(0))) output.AbandonCopies();
+  }
+}
+
+std::optional<pb::ExchangeResult> Step::Answer(const pb::Exchange& exchange) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const auto offset = exchange.log_offsets().find(status_.processes(static_cast<int>(i)).rank());
+    const std::optional<uint64_t> before = outputs_[i].read_offset();
+    if (before && offset != exchange.log_offsets().end())
+      outputs_[i].SetReadOffset(std::max(*before, offset->second));
+  }
+  return step_io_.Answer(exchange);
 }
 
 void Step::Close() {

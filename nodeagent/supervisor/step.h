@@ -59,7 +59,9 @@ class Step {
 
   void Drain();
   [[nodiscard]] bool stalled() const { return std::ranges::any_of(outputs_, &Output::stalled); }
-  void FinishCopies();
+  // Both are as in Output.
+  bool CloseCopies(Millis patience);
+  void AbandonCopies();
   // Records the final sizes of the spools, and marks the step as ended.
   void Close();
 
@@ -71,7 +73,8 @@ class Step {
   [[nodiscard]] const pb::StepStatus& status() const { return status_; }
   // The paths of the user's files that get a copy of the step's output.
   [[nodiscard]] const std::set<std::string>& copies() const { return copies_; }
-  StepIo& step_io() { return step_io_; }
+  // As in StepIo.
+  std::optional<pb::ExchangeResult> Answer(const pb::Exchange& exchange);
 
  private:
   struct Streams {
@@ -99,6 +102,8 @@ class Step {
   Clock::time_point kill_time_ = kNever;
   int signals_sent_ = 0;
   bool stopping_ = false;
+  // Its processes have ended, but not all of their output is in the user's files yet.
+  bool awaits_copies_ = false;
 };
 
 }  // namespace muster::supervisor

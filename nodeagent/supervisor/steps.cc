@@ -126,8 +126,7 @@ bool Steps::OnPoll(std::span<const pollfd> watched) {
 void Steps::ServeStepIo() {
   step_io_socket_.Serve([&](const pb::StepIoOrder& order) -> std::optional<pb::ExchangeResult> {
     const auto step = steps_.find(order.step());
-    if (step != steps_.end() && !step->second.awaits_launch())
-      return step->second.step_io().Answer(order.exchange());
+    if (step != steps_.end() && !step->second.awaits_launch()) return step->second.Answer(order.exchange());
     // It has been forgotten, or is yet to come.
     if (step == steps_.end() && seen_.contains(order.step())) return StepIo().Answer(order.exchange());
     return std::nullopt;
@@ -182,6 +181,10 @@ bool Steps::AnyOthers() const {
 
 void Steps::ForEach(void (Step::*act)()) {
   for (auto& [number, step] : steps_) (step.*act)();
+}
+
+bool Steps::CloseCopies(Millis patience) {
+  return std::ranges::all_of(steps_, [&](auto& entry) { return entry.second.CloseCopies(patience); });
 }
 
 bool Steps::stalled() const {

@@ -36,6 +36,8 @@ class Steps {
   // Whether any step other than step 0 has not ended.
   [[nodiscard]] bool AnyOthers() const;
   void ForEach(void (Step::*act)());
+  // As in Output.
+  bool CloseCopies(Millis patience);
   [[nodiscard]] bool stalled() const;
   // Writes the steps' processes and states into `status`.
   void Describe(pb::ReplicaStatus& status) const;

@@ -28,6 +28,11 @@ using namespace std::chrono_literals;
 constexpr Millis kLeftoverGrace = 2s;
 constexpr Millis kKillAgain = 100ms;
 
+constexpr Millis kSampleInterval = 500ms;
+// How long the last output may wait for a full or hung disk: of a replica that is being stopped, and of one
+// that has ended by itself.
+constexpr Millis kDiskPatienceAtStop = 2s;
+constexpr Millis kDiskPatience = 45s;
 // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
 constexpr Millis kSyncDelay = 1s;
 
@@ -42,11 +47,11 @@ void Supervisor::Run() {
     Publish();
   }
   while (!over_) {
-    Await(std::min({time_limit_, warning_time_, kill_time_}));
+    Await(std::min({time_limit_, warning_time_, kill_time_, sample_time_}));
     Turn();
   }
   steps_.ForEach(&Step::Drain);
-  steps_.ForEach(&Step::FinishCopies);
+  CloseCopies();
   // What is left of the other steps must not hold up the end.
   changed_ |= steps_.Advance();
   steps_.Describe(status_);
@@ -73,7 +78,9 @@ Status Supervisor::Prepare() {
   const Status moved = EnterJobsUnit(plan_.confinement().root());
   status_.set_node_at_fault(!moved.ok());
   MUSTER_TRY(moved);
-  MUSTER_ASSIGN(job_user_, JobUser::Create(dir_, plan_));
+  auto user = JobUser::Create(dir_, plan_);
+  status_.set_node_at_fault(!user.ok() && user.error().code == ErrorCode::kUnavailable);
+  MUSTER_ASSIGN(job_user_, std::move(user));
   MUSTER_ASSIGN(view_, JobView::Make(dir_, job_user_, plan_));
   if (!view_.notice().empty()) Note(view_.notice());
   plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
@@ -220,6 +227,10 @@ void Supervisor::Turn() {
     changed_ = true;
     Stop(Grace());
   }
+  if (Clock::now() >= sample_time_) {
+    sample_time_ = Clock::now() + kSampleInterval;
+    NoteUsage();
+  }
   if (Clock::now() >= warning_time_) {
     warning_time_ = kNever;
     steps_.Signal(static_cast<int>(warning_.signal()), warning_.audience());
@@ -268,6 +279,7 @@ void Supervisor::Launch() {
   }
   if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());
   status_.set_phase(pb::ReplicaStatus::RUNNING);
+  if (cgroups_.job.LacksPeakMemory()) sample_time_ = Clock::now();
   for (const std::string& note : std::exchange(early_notes_, {})) Note(note);
   NameLogsToStager();
   if (start->time_limit_s() == 0) return;
@@ -374,24 +386,54 @@ void Supervisor::NoteUsage() {
   if (!plan_.confinement().root().dirs().contains("memory")) {
     usage.set_peak_memory_mib(children.ru_maxrss >> 10);
   }
+  usage.set_peak_memory_mib(std::max(usage.peak_memory_mib(), status_.usage().peak_memory_mib()));
   if (!AnyRunning()) usage.clear_memory_mib();
   *status_.mutable_usage() = usage;
 }
 
-void Supervisor::Conclude() {
-  // On a full disk the last output waits here until there is room, however long.
-  for (steps_.ForEach(&Step::Drain); steps_.stalled() && !got_stop_signal_; steps_.ForEach(&Step::Drain)) {
+void Supervisor::AwaitDisk(Millis patience, const std::function<bool()>& is_done) {
+  for (const Clock::time_point start = Clock::now(); !is_done();) {
+    if (Clock::now() - start > (stopping_ || got_stop_signal_ ? kDiskPatienceAtStop : patience)) return;
+    steps_.Describe(status_);
     if (changed_) Publish();
-    (void)AwaitReadable(signals_.get(), 1s);
+    (void)AwaitReadable(signals_.get(), 100ms);
     TakeSignals();
-    control_.TakeOrders();
+    for (const pb::SupervisorOrder& order : control_.TakeOrders()) {
+      stopping_ |= order.has_stop();
+      without_saving_ |= order.stop().without_saving();
+    }
   }
+}
+
+void Supervisor::CloseCopies() {
+  AwaitDisk(kDiskPatience, [this] { return steps_.CloseCopies(100ms); });
+  steps_.ForEach(&Step::AbandonCopies);
+}
+
+// The job itself may have filled the disk, so its files go first if the scheduler has them all.
+void Supervisor::SpoolLastOutput() {
+  const auto is_spooled = [this] {
+    steps_.ForEach(&Step::Drain);
+    return !steps_.stalled();
+  };
+  if (is_spooled()) return;
+  for (const auto below : {TempDirOf, WorkspaceDir, CheckpointDir, OutputDir}) {
+    if (below == TempDirOf || status_.files_saved())
+      (void)job_user_.AsUser([&] { return RemoveTree(below(dir_.UserDir())); });
+  }
+  const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };
+  AwaitDisk(std::ranges::any_of(status_.processes(), has_failed) ? 5 * kDiskPatienceAtStop : kDiskPatience,
+            is_spooled);
+}
+
+void Supervisor::Conclude() {
+  SpoolLastOutput();
   steps_.ForEach(&Step::Close);
   const auto was_cut_short = [](const pb::Process& process) {
     return process.exit_code() != 0 || process.prompted();
   };
   if (plan_.prepare().has_files() && std::ranges::any_of(status_.processes(), was_cut_short)) {
-    if (const auto micros = LastChange(CheckpointDir(FilesDir(dir_, plan_.prepare()))))
+    if (const auto micros = LastChange(CheckpointDir(FilesDir(dir_, plan_.prepare())), job_user_))
       *status_.mutable_checkpointed_at() = ToTimestamp(*micros);
   }
   status_.set_phase(pb::ReplicaStatus::ENDED);

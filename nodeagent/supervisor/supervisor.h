@@ -1,6 +1,6 @@
 // The parent of one replica's processes. The supervisor spools their output, enforces the time limit, records
 // their exits and outlives every descendant, even while the agent and the scheduler are down. It runs one
-// poll loop on one thread.
+// poll loop, and leaves the files that the user has named to FileThreads.
 #pragma once
 
 #include <chrono>
@@ -61,6 +61,10 @@ class Supervisor {
   void SaveFiles();
   void EndStager();
   void NoteUsage();
+  // Calls `is_done` until it returns true, or for `patience`; only briefly once the replica is told to stop.
+  void AwaitDisk(Millis patience, const std::function<bool()>& is_done);
+  void CloseCopies();
+  void SpoolLastOutput();
   void Conclude();
   void Fail(const Error& error);
   // Writes the status file, and notifies the agent.
@@ -90,6 +94,8 @@ class Supervisor {
 
   Clock::time_point time_limit_ = kNever;
   Clock::time_point kill_time_ = kNever;
+  // When to measure the memory in use, on a kernel that keeps no peak.
+  Clock::time_point sample_time_ = kNever;
   // The process groups that have been told to stop already, and get no second SIGTERM.
   std::set<pid_t> warned_groups_;
   uint64_t last_signal_ = 0;

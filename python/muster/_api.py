@@ -136,7 +136,7 @@ class Api:
         else:
             context.verify_mode = ssl.CERT_NONE
         connection = http.client.HTTPSConnection(
-            self.endpoint.host, self.endpoint.port, timeout=CONNECT_TIMEOUT_S, context=context
+            *self.endpoint.address, timeout=CONNECT_TIMEOUT_S, context=context
         )
         connection.connect()
         return connection

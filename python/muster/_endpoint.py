@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,19 @@ class Endpoint:
     local_dir: str = ""
     # This machine is none of the cluster's.
     is_outside: bool = False
+    # In a job: a file in which the node names a scheduler that has moved.
+    address_file: str = ""
 
     def __str__(self) -> str:
         return self.local_dir or self.socket or f"{self.host}:{self.port}"
+
+    @property
+    def address(self) -> tuple[str, int]:
+        try:
+            moved = remote_endpoint(Path(self.address_file).read_text().partition("\n")[0], self.token)
+        except OSError:
+            return self.host, self.port
+        return moved.host, moved.port
 
     @property
     def authority(self) -> str:
@@ -81,7 +91,9 @@ def find_endpoint() -> Endpoint:
         if not job_token or os.path.exists(named.socket):
             return named
     if job_token:
-        return remote_endpoint(variables.get("MUSTER_JOB_SCHEDULER", ""), job_token, is_outside=False)
+        endpoint = remote_endpoint(variables.get("MUSTER_JOB_SCHEDULER", ""), job_token, is_outside=False)
+        replica = variables.get("MUSTER_REPLICA_DIR")
+        return replace(endpoint, address_file=f"{replica}/scheduler") if replica else endpoint
     contexts = _read_contexts()
     current = contexts.get("current", "local")
     if login := (contexts.get("logins") or {}).get(current):

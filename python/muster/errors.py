@@ -40,7 +40,7 @@ class RemoteTraceback(Exception):
 
 
 class MusterWarning(UserWarning):
-    """Something in a job has no effect, or is likely a mistake."""
+    """Something in a job has no effect, is likely a mistake, or is damaged."""
 
 
 def warn(text: str) -> None:

@@ -16,7 +16,7 @@ from muster._api import Api, Json, deadline_in, hold_ms
 from muster._files import File, Files
 from muster._logs import LogLine
 from muster._namesakes import Namesakes
-from muster.errors import MusterError, NotFound
+from muster.errors import MusterError, NotFound, warn
 from muster.metric import Metric, metric_of
 
 Paths = Union[str, "os.PathLike[str]", Sequence[Union[str, "os.PathLike[str]"]]]
@@ -206,8 +206,10 @@ class Job:
 
     def metrics(self) -> dict[str, Metric]:
         """What it has reported so far, through all its attempts."""
-        found = self._api.call("GetMetrics", {"job": self.id})["metrics"]
-        return {each["name"]: metric_of(each) for each in found}
+        found = self._api.call("GetMetrics", {"job": self.id})
+        if found.get("damage"):
+            warn(found["damage"])
+        return {each["name"]: metric_of(each) for each in found["metrics"]}
 
     def result(self, timeout: float | None = None) -> Any:  # noqa: ANN401
         """Waits, and returns what rank 0's function returned, or raises what the first to fail raised."""

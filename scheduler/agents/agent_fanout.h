@@ -6,7 +6,7 @@
 
 #include "common/net/executor.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Each Round is one such request, identified by a serial number. `Round` must have `awaited`, the set or map
 // of nodes that have yet to answer, and `Finish()`, which is called once.
@@ -52,4 +52,4 @@ class AgentFanout {
   uint64_t last_serial_ = loop_.NewSeed() >> 16;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "common/logging/logging.h"
 #include "common/net/http_server.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Its channel's callbacks keep it alive.
 struct Agents::Link {
@@ -55,8 +55,9 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
   if (is_new != message.has_hello()) {
     return Refuse(*link, Invalid("a connection must have one hello, at its start"));
   }
+  if (message.has_recalled()) return take_recalled_(link->node, message.recalled());
   if (message.has_inspection()) return take_inspection_(link->node, std::move(*message.mutable_inspection()));
-  if (message.has_exam()) return take_result_(link->node, std::move(*message.mutable_exam()));
+  if (message.has_probe()) return take_result_(link->node, std::move(*message.mutable_probe()));
   if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message), link->serial});
       !applied.ok()) {
     return Refuse(*link, applied.error());
@@ -140,6 +141,20 @@ Status Agents::Complete(pb::Prepare& prepare) const {
   return {};
 }
 
+// The record grows with the gang, so only some replicas of a large one get it.
+Status Agents::Complete(pb::Start& start) {
+  constexpr size_t kMaxBytesPerGang = size_t{4} << 20;
+  if (signed_attempt_ != start.id().attempt_uid()) {
+    MUSTER_ASSIGN(const pb::JobRecord job, engine_.store().Job(start.id().job()));
+    if (job.attempt().uid() != start.id().attempt_uid()) return {};
+    signed_attempt_ = job.attempt().uid();
+    signed_job_ = authority_.Sign(job);
+    signed_every_ = 1 + signed_job_.record().size() * job.attempt().replicas_size() / kMaxBytesPerGang;
+  }
+  if (start.id().position() % signed_every_ == 0) *start.mutable_job() = signed_job_;
+  return {};
+}
+
 Status Agents::Complete(pb::Steps& steps) const {
   for (pb::Steps::Wanted& wanted : *steps.mutable_wanted()) {
     if (!wanted.has_start()) continue;
@@ -159,6 +174,7 @@ void Agents::Pump(Link& link) {
     pb::SchedulerMessage& message = link.outbox.front();
     if (message.has_welcome()) Complete(link.node, *message.mutable_welcome());
     Status completed = message.has_prepare() ? Complete(*message.mutable_prepare()) : Status();
+    if (message.has_start()) completed = Complete(*message.mutable_start());
     if (message.has_steps()) completed = Complete(*message.mutable_steps());
     // The job has been removed since.
     if (IsMissing(completed)) continue;
@@ -167,4 +183,4 @@ void Agents::Pump(Link& link) {
   }
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "common/net/channel.h"
 #include "scheduler/auth/access.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class Agents {
  public:
@@ -18,13 +18,18 @@ class Agents {
   // Sends a message that does not come from the core, at once. An error says why the node is not connected.
   Status Tell(const std::string& node, pb::SchedulerMessage message);
   // Sets the receiver of the agents' answers to `muster doctor`.
-  void OnDoctorResult(std::function<void(const std::string& node, pb::ExamResult)> take) {
+  void OnDoctorResult(std::function<void(const std::string& node, pb::ProbeResult)> take) {
     take_result_ = std::move(take);
   }
 
   // Sets the receiver of the agents' stack dumps and link checks.
   void OnInspection(std::function<void(const std::string& node, pb::Inspection)> take) {
     take_inspection_ = std::move(take);
+  }
+
+  // Sets the receiver of the agents' answers to RecallJob.
+  void OnRecalledJob(std::function<void(const std::string& node, const pb::RecalledJob&)> take) {
+    take_recalled_ = std::move(take);
   }
 
  private:
@@ -38,6 +43,7 @@ class Agents {
   // The Complete overloads add what the core leaves out of a message, such as the payload and secrets.
   void Complete(const std::string& node, pb::Welcome& welcome);
   Status Complete(pb::Prepare& prepare) const;
+  Status Complete(pb::Start& start);
   Status Complete(pb::Steps& steps) const;
 
   net::Executor& loop_;
@@ -47,12 +53,18 @@ class Agents {
   std::map<std::string, std::shared_ptr<Link>> links_;
   // Why each node was last refused, until it is accepted.
   std::map<std::string, Error> refusals_;
-  std::function<void(const std::string&, pb::ExamResult)> take_result_ = [](const auto&, const auto&) {};
+  std::function<void(const std::string&, pb::ProbeResult)> take_result_ = [](const auto&, const auto&) {};
   std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
+  std::function<void(const std::string&, const pb::RecalledJob&)> take_recalled_ = [](const auto&,
+                                                                                      const auto&) {};
+  // The record that was signed last, for the other replicas of its gang.
+  std::string signed_attempt_;
+  pb::SignedJob signed_job_;
+  uint32_t signed_every_ = 1;
   uint64_t last_serial_ = 0;
   // The last time slot given to a node for opening its other connections. Slots spread out the TLS
   // handshakes.
   Millis last_turn_{};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/agents/agents.h"
 #include "scheduler/config/config.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class DoctorProbes {
  public:
@@ -30,8 +30,8 @@ class DoctorProbes {
     std::map<std::string, Awaited> awaited = {};
   };
 
-  Status Complete(pb::Exam& exam) const;
-  void Take(const std::string& node, pb::ExamResult result);
+  Status Complete(pb::ProbeOrder& exam) const;
+  void Take(const std::string& node, pb::ProbeResult result);
 
   const Engine& engine_;
   Agents& agents_;
@@ -39,4 +39,4 @@ class DoctorProbes {
   AgentFanout<Round> rounds_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -4,7 +4,7 @@
 
 #include "common/logging/logging.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 // Well over what an agent sends before it waits for answers.
@@ -111,4 +111,4 @@ void LogIntake::OnWritten(const Senders& senders, const Result<std::vector<pb::L
   WriteWaiting();
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

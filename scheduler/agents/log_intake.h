@@ -7,7 +7,7 @@
 #include "common/net/channel.h"
 #include "scheduler/data/job_files.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class LogIntake {
  public:
@@ -45,4 +45,4 @@ class LogIntake {
   bool disk_full_ = false;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

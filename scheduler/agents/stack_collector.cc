@@ -4,7 +4,7 @@
 #include "scheduler/core/orders.h"
 #include "scheduler/diagnosis/stacks.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 StackCollector::StackCollector(net::Executor& loop, const Engine& engine, Agents& agents)
     : loop_(loop), engine_(engine), agents_(agents), rounds_(loop) {
@@ -62,4 +62,4 @@ void StackCollector::Round::Finish() {
   for (const Done& done : callers) done(grouped);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/agents/agent_fanout.h"
 #include "scheduler/agents/agents.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class StackCollector {
  public:
@@ -38,4 +38,4 @@ class StackCollector {
   AgentFanout<Round> rounds_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "proto/agent.pb.h"
 #include "scheduler/core/orders.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 using namespace std::chrono_literals;
@@ -109,4 +109,4 @@ void StepIoLinks::StopUnattended() {
   patrol_.Start(attend_timeout_ / 4, [this] { StopUnattended(); });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -12,7 +12,7 @@
 #include "proto/api.pb.h"
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class StepIoLinks {
  public:
@@ -53,4 +53,4 @@ class StepIoLinks {
   uint64_t last_serial_ = 0;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -3,7 +3,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxPending = 64;
@@ -36,7 +36,7 @@ Status UnsentFiles::Read(const std::string& user, const pb::ReadKeptFileRequest&
   }
   const std::string& node = request.kept().node();
   const uint64_t serial = ++last_serial_;
-  pb::KeptOrder order;
+  pb::UnsentFilesOrder order;
   order.mutable_read()->set_serial(serial);
   order.mutable_read()->set_user(user);
   order.mutable_read()->set_replica(request.kept().replica());
@@ -73,14 +73,13 @@ void UnsentFiles::Annotate(pb::Job& job) const {
 }
 
 void UnsentFiles::OnReply(const std::string& node, std::string_view bytes) {
-  pb::KeptReply reply;
+  pb::UnsentFilesReply reply;
   if (!reply.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !links_.contains(node)) return;
   for (int index = 0; index < reply.jobs_size(); ++index) {
     const uint64_t job = reply.jobs(index);
     std::set<std::string>& dirs = links_[node].jobs[job];
     if (index < reply.dirs_size()) dirs.insert(reply.dirs(index));
-    // After a restore, one that is unknown may not have been removed.
-    if (IsMissing(engine_.store().Job(job)) && engine_.uncommitted().cluster.epoch() == 1) Drop(node, job);
+    if (engine_.store().HasTombstone(job)) Drop(node, job);
   }
   const auto pending = pending_.find(reply.serial());
   if (pending == pending_.end() || pending->second.node != node) return;
@@ -96,7 +95,7 @@ void UnsentFiles::Finish(uint64_t serial, Result<pb::ReadKeptFileResponse> resul
   pending_.extract(serial).mapped().done(std::move(result));
 }
 
-bool UnsentFiles::Send(const std::string& node, const pb::KeptOrder& order) {
+bool UnsentFiles::Send(const std::string& node, const pb::UnsentFilesOrder& order) {
   const auto link = links_.find(node);
   const auto channel = link == links_.end() ? nullptr : link->second.channel.lock();
   if (channel) channel->Send(order.SerializeAsString());
@@ -104,9 +103,9 @@ bool UnsentFiles::Send(const std::string& node, const pb::KeptOrder& order) {
 }
 
 void UnsentFiles::Drop(const std::string& node, uint64_t job) {
-  pb::KeptOrder order;
+  pb::UnsentFilesOrder order;
   order.set_drop(job);
   Send(node, order);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

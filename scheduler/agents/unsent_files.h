@@ -9,7 +9,7 @@
 #include "proto/api.pb.h"
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class UnsentFiles {
  public:
@@ -40,7 +40,7 @@ class UnsentFiles {
 
   void OnReply(const std::string& node, std::string_view bytes);
   void Finish(uint64_t serial, Result<pb::ReadKeptFileResponse> result);
-  bool Send(const std::string& node, const pb::KeptOrder& order);
+  bool Send(const std::string& node, const pb::UnsentFilesOrder& order);
   void Drop(const std::string& node, uint64_t job);
 
   net::Executor& loop_;
@@ -50,4 +50,4 @@ class UnsentFiles {
   uint64_t last_serial_ = 0;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

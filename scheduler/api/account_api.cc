@@ -9,7 +9,7 @@
 #include "jobspec/model/validation.h"
 #include "scheduler/auth/tokens.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 using namespace std::chrono_literals;
@@ -184,4 +184,4 @@ Status RenewCertificate(const AccountCall& call, const pb::JoinNodeRequest& requ
   return JoinNode(call, request, reply);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

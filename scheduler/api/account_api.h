@@ -5,7 +5,7 @@
 #include "proto/console_api.pb.h"
 #include "scheduler/api/call.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct AccountServices {
   net::Executor& loop;
@@ -27,4 +27,4 @@ Method<AccountServices, pb::RemoveSecretRequest, pb::Secret> RemoveSecret;
 Method<AccountServices, pb::JoinNodeRequest, pb::JoinNodeResponse> JoinNode;
 Method<AccountServices, pb::JoinNodeRequest, pb::JoinNodeResponse> RenewCertificate;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -3,11 +3,13 @@
 #pragma once
 
 #include "common/base/format.h"
+#include "common/base/text.h"
 #include "scheduler/auth/access.h"
+#include "scheduler/core/recall.h"
 #include "scheduler/data/lookups.h"
 #include "scheduler/engine/idempotency.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // One call of a method. `Services` has the parts of the scheduler that the methods of one file use.
 template <typename Services>
@@ -33,7 +35,14 @@ struct Urls {
 // Finds a job by id, or by name among the caller's own jobs.
 template <typename Services>
 Result<pb::JobRecord> FindJob(const Call<Services>& call, const std::string& reference) {
-  return FindJob(call.services.engine.store(), call.caller.user, reference);
+  auto job = FindJob(call.services.engine.store(), call.caller.user, reference);
+  if (const auto id = IsMissing(job) ? ParseDigits(reference) : std::nullopt) {
+    const core::State& state = call.services.engine.uncommitted();
+    MUSTER_TRY(core::CheckNoRecallIsDue(state, *id));
+    if (state.jobs.contains(*id))
+      return Error{ErrorCode::kUnavailable, Format("job {} is being stored", *id)};
+  }
+  return job;
 }
 
 // Like FindJob, but returns kDenied unless the caller is the job's owner or an administrator.
@@ -61,4 +70,4 @@ Status ReplyAfterCommit(const Call<Services>& call, Result<Response> response, c
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

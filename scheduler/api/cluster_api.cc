@@ -10,7 +10,7 @@
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxPageEvents = 2000;
@@ -89,16 +89,18 @@ Status CreateBackup(const ClusterCall& call, const pb::CreateBackupRequest& requ
                     const Reply<pb::Backup>& reply) {
   MUSTER_TRY(jobspec::CheckText(request.dir(), jobspec::kMaxPathBytes));
   if (!request.dir().starts_with('/')) return Invalid(Quoted(request.dir()) + " is not an absolute path");
-  call.services.files.BackUp(request.dir(),
-                             [dir = request.dir(), reply](const Result<store::BackupInfo>& made) {
-                               if (!made.ok()) return reply(NoBackup(made.error()));
-                               pb::Backup backup;
-                               backup.set_dir(dir);
-                               backup.set_number(made->number);
-                               backup.set_bytes(made->bytes);
-                               reply(backup);
-                             });
+  call.services.maintenance.BackUp(
+      request, [reply](const Result<pb::Backup>& made) { reply(made.ok() ? made : NoBackup(made.error())); });
   return {};
 }
 
-}  // namespace muster::server
+Status CheckData(const ClusterCall& call, const pb::CheckDataRequest& request,
+                 const Reply<pb::DataCheck>& reply) {
+  MUSTER_TRY(jobspec::CheckText(request.backup_dir(), jobspec::kMaxPathBytes));
+  if (!request.backup_dir().empty() && !IsDirectory(request.backup_dir() + "/meta"))
+    return Invalid("the scheduler finds no backup in " + Quoted(request.backup_dir()));
+  call.services.maintenance.Check(request, reply);
+  return {};
+}
+
+}  // namespace muster::scheduler

@@ -3,7 +3,7 @@
 #include "scheduler/views/overview.h"
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 Status GetOverview(const ConsoleCall& call, const pb::GetOverviewRequest& request,
                    const Reply<pb::Overview>& reply) {
@@ -33,4 +33,4 @@ Status GetHistory(const ConsoleCall& call, const pb::GetHistoryRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

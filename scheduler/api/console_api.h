@@ -6,7 +6,7 @@
 #include "scheduler/config/config.h"
 #include "scheduler/controllers/utilization_sampler.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct ConsoleServices {
   const Config& config;
@@ -18,4 +18,4 @@ using ConsoleCall = Call<ConsoleServices>;
 Method<ConsoleServices, pb::GetOverviewRequest, pb::Overview> GetOverview;
 Method<ConsoleServices, pb::GetHistoryRequest, pb::Series> GetHistory;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

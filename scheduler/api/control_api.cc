@@ -4,7 +4,7 @@
 #include "scheduler/controllers/array_changes.h"
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 Status ChangeJob(const ControlCall& call, const auto& request, const Reply<pb::Job>& reply, ArrayScope scope,
@@ -77,8 +77,7 @@ Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, c
 
 Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
                   const Reply<pb::Job>& reply) {
-  // Or the tidying after its last run might remove the directories of its next.
-  call.services.files.AwaitTidying([call, request, reply](const Result<bool>&) {
+  const auto requeue_it = [call, request, reply](const Result<bool>&) {
     const Status changed =
         ChangeJob(call, request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
           core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
@@ -86,7 +85,12 @@ Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
           return requeue;
         });
     if (!changed.ok()) reply(changed.error());
-  });
+  };
+  // The tidying after its last run might remove the directories of its next.
+  const auto job = FindJob(call, request.job());
+  const bool may_be_tidied =
+      job.ok() && (core::IsArray(*job) || (job->has_ended_at() && !job->files_dir().empty()));
+  may_be_tidied ? call.services.files.AwaitTidying(requeue_it) : requeue_it(true);
   return {};
 }
 
@@ -97,4 +101,4 @@ Status NoteCheckpoint(const ControlCall& call, const pb::NoteCheckpointRequest& 
   return ReplyAfterCommit(call, Result<pb::NoteCheckpointResponse>(pb::NoteCheckpointResponse()), reply);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/data/job_files.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct ControlServices {
   Engine& engine;
@@ -23,4 +23,4 @@ Method<ControlServices, pb::UpdateJobRequest, pb::Job> UpdateJob;
 Method<ControlServices, pb::RequeueJobRequest, pb::Job> RequeueJob;
 Method<ControlServices, pb::NoteCheckpointRequest, pb::NoteCheckpointResponse> NoteCheckpoint;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

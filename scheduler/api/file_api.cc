@@ -7,7 +7,7 @@
 #include "scheduler/data/chains.h"
 #include "scheduler/views/file_views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 using blobs::BlobStore;
 
@@ -82,7 +82,7 @@ Status ListFiles(const FileCall& call, const pb::ListFilesRequest& request,
   return {};
 }
 
-Status GetStartingFiles(const FileCall& call, const pb::GetStartingFilesRequest& /*request*/,
+Status GetStartingFiles(const FileCall& call, const pb::GetStartingFilesRequest& request,
                         const Reply<pb::StartingFiles>& reply) {
   const Engine& engine = call.services.engine;
   const auto answer = [&engine, caller = call.caller, reply](const Status& taken) {
@@ -94,6 +94,10 @@ Status GetStartingFiles(const FileCall& call, const pb::GetStartingFilesRequest&
     *starting.mutable_notes() = job->files().notes();
     reply(std::move(starting));
   };
+  if (request.only_saved()) {
+    answer({});
+    return {};
+  }
   const auto take = [&store = engine.store()](blobs::TreeCache& trees, const pb::JobRecord& job,
                                               core::FilesMerged& merged) {
     return TakeAncestorsFiles(store, trees, job, merged);
@@ -125,4 +129,4 @@ Status PublishFiles(const FileCall& call, const pb::PublishFilesRequest& request
   });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

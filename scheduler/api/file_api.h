@@ -9,7 +9,7 @@
 #include "scheduler/data/save_merger.h"
 #include "scheduler/data/save_rounds.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct FileServices {
   Engine& engine;
@@ -30,4 +30,4 @@ Method<FileServices, pb::JoinRoundRequest, pb::RoundStatus> JoinRound;
 Method<FileServices, pb::SaveFilesRequest, pb::RoundStatus> SaveFiles;
 Method<FileServices, pb::PublishFilesRequest, pb::PublishFilesResponse> PublishFiles;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr uint32_t kShownAttempts = 20;
@@ -79,6 +79,7 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
       [&files = call.services.files, job, reply](const Result<pb::MetricList>& list) mutable {
         // A log that cannot be read must not hide the rest. GetMetrics tells of it.
         if (list.ok()) *job.mutable_metrics() = list->metrics();
+        if (list.ok() && list->has_damage()) job.set_metrics_damage(list->damage());
         ReplyWithLastLines(files, std::move(job), reply);
       });
   return {};
@@ -148,4 +149,4 @@ Status ExplainJob(const JobCall& call, const pb::ExplainJobRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

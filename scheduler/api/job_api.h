@@ -12,7 +12,7 @@
 #include "scheduler/data/save_rounds.h"
 #include "scheduler/views/queue_forecast.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct JobServices {
   Engine& engine;
@@ -31,4 +31,4 @@ Method<JobServices, pb::GetMetricsRequest, pb::MetricList> GetMetrics;
 Method<JobServices, pb::GetStacksRequest, pb::Stacks> GetStacks;
 Method<JobServices, pb::ExplainJobRequest, pb::Explanation> ExplainJob;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

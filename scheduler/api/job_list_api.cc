@@ -6,7 +6,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr uint32_t kMaxPageJobs = 1000;
@@ -113,4 +113,4 @@ Status ListJobs(const JobListCall& call, const pb::ListJobsRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

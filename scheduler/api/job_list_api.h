@@ -5,7 +5,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/views/queue_forecast.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct JobListServices {
   Engine& engine;
@@ -15,4 +15,4 @@ using JobListCall = Call<JobListServices>;
 
 Method<JobListServices, pb::ListJobsRequest, pb::ListJobsResponse> ListJobs;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

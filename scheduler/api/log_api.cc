@@ -6,8 +6,9 @@
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/data/job_logs.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 // Against the spec, so that a slip is an error even while the job waits.
@@ -81,13 +82,29 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
       for (uint32_t rank = replica.first_rank(); rank < replica.first_rank() + replica.procs(); ++rank) {
         const auto process = std::ranges::find(replica.processes(), rank, &pb::Process::rank);
         const bool known = process != replica.processes().end() && replica.state() < pb::Replica::LOST;
-        AddSource({call_.services.files.LogPath(job.id(), attempt, rank), rank}, replica,
-                  jobspec::ProcessLabel(replica, rank), known ? process->log_bytes() : UINT64_MAX, query);
+        AddSource(
+            {call_.services.files.LogPath(job.id(), attempt, rank), rank, {}, StoredLogSize(attempt, rank)},
+            replica, jobspec::ProcessLabel(replica, rank), known ? process->log_bytes() : UINT64_MAX, query);
       }
     }
+    if (attempt.number() < job.first_logged_attempt()) return TellOfExpiry(job, query);
     call_.services.files.Read(std::move(query), [self = shared_from_this()](Result<logs::Page> page) {
       page.ok() ? self->OnPage(std::move(*page)) : self->reply_(page.error());
     });
+    return {};
+  }
+
+  Status TellOfExpiry(const pb::JobRecord& job, const logs::Query& query) {
+    logs::Page page{.offsets = std::vector<uint64_t>(query.sources.size())};
+    if (!query.sources.empty()) {
+      pb::LogPiece& piece = page.pieces.emplace_back();
+      piece.set_rank(query.sources[0].rank);
+      piece.set_gap_bytes(std::max<uint64_t>(query.sources[0].known_size, 1));
+      *piece.mutable_time() = job.ended_at();
+      piece.set_data("muster: this log has expired; the job's files and metrics are kept\n");
+    }
+    marked_incomplete_ = false;
+    OnPage(std::move(page));
     return {};
   }
 
@@ -136,9 +153,13 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
       const pb::Replica& replica = attempt.replicas(static_cast<int>(part.position()));
       for (int local = 0; local < part.ranks_size(); ++local) {
         const uint32_t rank = part.ranks(local);
-        AddSource({call_.services.files.LogPath(job.id(), attempt, rank, step.number()), rank}, replica,
-                  replica.name() + (part.ranks_size() > 1 ? Format(":{}", local) : ""),
-                  local < part.processes_size() ? part.processes(local).log_bytes() : 0, query);
+        const pb::Process process = local < part.processes_size() ? part.processes(local) : pb::Process();
+        AddSource({call_.services.files.LogPath(job.id(), attempt, rank, step.number()),
+                   rank,
+                   {},
+                   StoredLogSize(attempt, process)},
+                  replica, replica.name() + (part.ranks_size() > 1 ? Format(":{}", local) : ""),
+                  process.log_bytes(), query);
       }
     }
     return {};
@@ -216,4 +237,4 @@ Status ReadLogs(const LogCall& call, const pb::ReadLogsRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

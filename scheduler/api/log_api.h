@@ -6,7 +6,7 @@
 #include "scheduler/api/long_polls.h"
 #include "scheduler/data/job_files.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct LogServices {
   net::Executor& loop;
@@ -18,4 +18,4 @@ using LogCall = Call<LogServices>;
 
 Method<LogServices, pb::ReadLogsRequest, pb::ReadLogsResponse> ReadLogs;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

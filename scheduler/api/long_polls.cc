@@ -1,6 +1,6 @@
 #include "scheduler/api/long_polls.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 LongPolls::LongPolls(net::Executor& loop, Engine& engine) : loop_(loop) {
   engine.Observe([this](const Committed&, const core::Effects& effects) { OnCommit(effects); });
@@ -53,4 +53,4 @@ void LongPolls::Finish(uint64_t id, std::vector<pb::Event> events) {
   entry.mapped().wake(std::move(events));
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

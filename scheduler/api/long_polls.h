@@ -6,7 +6,7 @@
 
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class LongPolls {
  public:
@@ -50,4 +50,4 @@ class LongPolls {
   std::set<std::pair<std::string, uint64_t>> index_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -2,7 +2,7 @@
 
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr int kMaxPageNodes = 1000;
@@ -82,4 +82,4 @@ Status ExamineNodes(const NodeCall& call, const pb::ExamineNodesRequest& request
   return call.services.doctor_probes.Start(request, reply);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/agents/doctor_probes.h"
 #include "scheduler/api/call.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct NodeServices {
   Engine& engine;
@@ -21,4 +21,4 @@ Method<NodeServices, pb::LabelNodeRequest, pb::Node> LabelNode;
 Method<NodeServices, pb::RemoveNodeRequest, pb::Node> RemoveNode;
 Method<NodeServices, pb::ExamineNodesRequest, pb::ExamineNodesResponse> ExamineNodes;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "common/base/version.h"
 #include "scheduler/views/overview.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 std::string Label(std::string_view name, std::string_view value) {
@@ -104,4 +104,4 @@ net::HttpResponse PrometheusText(const Committed& committed, const ConsoleServic
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = page.Take()};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -3,8 +3,8 @@
 
 #include "scheduler/api/console_api.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 net::HttpResponse PrometheusText(const Committed& committed, const ConsoleServices& services);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

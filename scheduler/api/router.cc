@@ -8,7 +8,7 @@
 #include "scheduler/api/prometheus.h"
 #include "scheduler/web/pages.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 bool HasUnknownFields(const google::protobuf::Message& message) {
@@ -120,6 +120,7 @@ Status CheckOrigin(const net::HttpRequest& head) {
 Result<const Route*> FindRoute(const net::HttpRequest& head) {
   static const std::map<std::string, Route> routes = {
       {"CancelJob", To(CancelJob)},
+      {"CheckData", To(CheckData, Right::kAdmin)},
       {"CreateBackup", To(CreateBackup, Right::kAdmin)},
       {"CreateSignIn", To(CreateSignIn, Right::kPerson)},
       {"CreateToken", To(CreateToken, Right::kPerson)},
@@ -250,4 +251,4 @@ net::HttpResponse Router::Refusal(const net::HttpRequest& head, const Error& err
   return EncodeRefusal(error, IsProtobuf(head));
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/agents/log_intake.h"
 #include "scheduler/api/services.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class Router : public net::HttpHandler {
  public:
@@ -33,4 +33,4 @@ class Router : public net::HttpHandler {
   AgentEndpoints agents_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

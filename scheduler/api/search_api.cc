@@ -8,7 +8,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/views/overview.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxSearchBytes = 256;
@@ -151,4 +151,4 @@ Status SearchJobs(const SearchCall& call, const pb::SearchJobsRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/views/queue_forecast.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct SearchServices {
   net::Executor& loop;
@@ -17,4 +17,4 @@ using SearchCall = Call<SearchServices>;
 
 Method<SearchServices, pb::SearchJobsRequest, pb::SearchJobsResponse> SearchJobs;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

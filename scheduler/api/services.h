@@ -21,11 +21,11 @@
 #include "scheduler/api/tuning_api.h"
 #include "scheduler/api/usage_api.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 using ApiServices =
     std::tuple<AccountServices, ClusterServices, ConsoleServices, ControlServices, FileServices, JobServices,
                JobListServices, LogServices, NodeServices, OutputServices, SearchServices, SharingServices,
                SpecServices, StepServices, SubmitServices, TuningServices, UsageServices>;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -8,7 +8,7 @@
 #include "common/logging/logging.h"
 #include "scheduler/policy/queue_access.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr int kMaxListedShares = 10'000;
@@ -137,4 +137,4 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
   return ReplyAfterCommit(call, Result<pb::ReloadConfigResponse>(std::move(response)), reply);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

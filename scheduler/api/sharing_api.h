@@ -5,7 +5,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/config/config.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct SharingServices {
   Config& config;
@@ -18,4 +18,4 @@ Method<SharingServices, pb::ListQueuesRequest, pb::ListQueuesResponse> ListQueue
 Method<SharingServices, pb::ListSharesRequest, pb::ListSharesResponse> ListShares;
 Method<SharingServices, pb::ReloadConfigRequest, pb::ReloadConfigResponse> ReloadConfig;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

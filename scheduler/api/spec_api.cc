@@ -8,7 +8,7 @@
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 pb::Site SiteOf(const SpecServices& services) {
@@ -95,4 +95,4 @@ Status ReadSpec(const SpecCall& call, const pb::ReadSpecRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/config/config.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct SpecServices {
   net::Executor& loop;
@@ -18,4 +18,4 @@ using SpecCall = Call<SpecServices>;
 Method<SpecServices, pb::ListRuntimesRequest, pb::ListRuntimesResponse> ListRuntimes;
 Method<SpecServices, pb::ReadSpecRequest, pb::ReadSpecResponse> ReadSpec;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -4,7 +4,7 @@
 
 #include "common/base/format.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxInputBytes = size_t{64} << 10;
@@ -89,4 +89,4 @@ Status ExchangeStep(const StepCall& call, const pb::ExchangeStepRequest& request
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/agents/step_io_links.h"
 #include "scheduler/api/call.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct StepServices {
   Engine& engine;
@@ -17,4 +17,4 @@ Method<StepServices, pb::StartStepRequest, pb::StartStepResponse> StartStep;
 Method<StepServices, pb::SignalStepRequest, pb::SignalStepResponse> SignalStep;
 Method<StepServices, pb::ExchangeStepRequest, pb::ExchangeResult> ExchangeStep;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 Status Submit(const SubmitCall& call, const pb::SubmitJobRequest& request, Result<core::Submit> submit,
@@ -55,4 +55,4 @@ Status SubmitJob(const SubmitCall& call, const pb::SubmitJobRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/data/blobs.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct SubmitServices {
   Engine& engine;
@@ -15,4 +15,4 @@ using SubmitCall = Call<SubmitServices>;
 
 Method<SubmitServices, pb::SubmitJobRequest, pb::SubmitJobResponse> SubmitJob;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -9,7 +9,7 @@
 #include "scheduler/core/admission.h"
 #include "scheduler/views/experiment_views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxExperimentsPerUser = 1000;
@@ -243,4 +243,4 @@ Status RemoveExperiment(const TuningCall& call, const pb::RemoveExperimentReques
                           [&](uint64_t id) { return call.services.experiments.Remove(id); });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

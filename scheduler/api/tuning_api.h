@@ -7,7 +7,7 @@
 #include "scheduler/controllers/experiments.h"
 #include "scheduler/data/blobs.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct TuningServices {
   Engine& engine;
@@ -25,4 +25,4 @@ Method<TuningServices, pb::UpdateExperimentRequest, pb::Experiment> UpdateExperi
 Method<TuningServices, pb::StopExperimentRequest, pb::Experiment> StopExperiment;
 Method<TuningServices, pb::RemoveExperimentRequest, pb::Experiment> RemoveExperiment;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "common/base/timestamps.h"
 #include "scheduler/core/usage_accounting.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr int kMaxPeriods = 1000;
@@ -82,4 +82,4 @@ Status GetUsage(const UsageCall& call, const pb::GetUsageRequest& request,
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -4,7 +4,7 @@
 #include "proto/sharing_api.pb.h"
 #include "scheduler/api/call.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct UsageServices {
   net::Executor& loop;
@@ -15,4 +15,4 @@ using UsageCall = Call<UsageServices>;
 
 Method<UsageServices, pb::GetUsageRequest, pb::UsageReport> GetUsage;
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

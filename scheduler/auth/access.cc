@@ -9,8 +9,9 @@
 #include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
+#include "scheduler/core/recall.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 using Proof = Caller::Proof;
@@ -25,13 +26,13 @@ Error Unauthenticated(std::string why) {
           "get one on the scheduler's host, with `muster admin token create`"};
 }
 
-// It may ask a directory service.
-Caller LookUpCaller(uid_t uid, const std::vector<std::string>& admins) {
-  const Account account = LookUpAccount(uid);
+// It may ask a directory service. Some of those, when they are down, say that there is no such user.
+Result<Caller> LookUpCaller(uid_t uid, const std::vector<std::string>& admins) {
+  MUSTER_ASSIGN(const Account account, FindAccountOfUid(uid));
   const auto names_it = [&](const std::string& admin) {
     return admin.starts_with('@') ? IsInGroup(account, admin.substr(1)) : admin == account.name;
   };
-  return {Proof::kKernel, account.name, uid == 0 || std::ranges::any_of(admins, names_it)};
+  return Caller{Proof::kKernel, account.name, uid == 0 || std::ranges::any_of(admins, names_it)};
 }
 
 }  // namespace
@@ -76,9 +77,9 @@ void Access::Identify(const net::Peer& peer, const std::string& authorization, D
   worker_.Post([this, uid, admins = rules_.admins] {
     loop_.Post([this, uid, admins, found = LookUpCaller(uid, admins)] {
       // Else it is looked up again, under the new rules.
-      if (admins == rules_.admins) known_[uid] = {found, loop_.Now() + kNameLifetime};
+      if (found.ok() && admins == rules_.admins) known_[uid] = {*found, loop_.Now() + kNameLifetime};
       const auto entry = waiting_.extract(uid);
-      for (Done& waiter : entry.mapped()) Identify({uid}, "", std::move(waiter));
+      for (Done& waiter : entry.mapped()) found.ok() ? Identify({uid}, "", std::move(waiter)) : waiter(found);
     });
   });
 }
@@ -160,10 +161,11 @@ Result<Caller> Access::IdentifyJob(std::string_view token, uint64_t job) const {
   if (found == engine_.uncommitted().jobs.end() || jobspec::IsFinal(found->second.state()) ||
       found->second.remove_requested() || !found->second.has_attempt() ||
       net::Sha256(token) != net::Sha256(authority_.JobToken(job, found->second.attempt().uid()))) {
+    MUSTER_TRY(core::CheckNoRecallIsDue(engine_.uncommitted(), job));
     return Error{ErrorCode::kUnauthenticated,
                  Format("the token is not that of the newest attempt of job {}, or the job has ended", job)};
   }
   return Caller{Proof::kJobToken, found->second.user(), false, job, found->second.attempt().uid()};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

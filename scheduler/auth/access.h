@@ -7,7 +7,7 @@
 #include "scheduler/auth/authority.h"
 #include "scheduler/config/config.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct Caller {
   // How the caller's identity was established.
@@ -79,7 +79,8 @@ class Access {
   // Sign-in codes, by hash.
   std::map<std::string, Known> codes_;
   std::map<uid_t, std::vector<Done>> waiting_;
+
   net::Worker worker_{loop_};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "common/os/process.h"
 #include "jobspec/model/validation.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 Result<net::Credential> LoadAuthority(store::Store& store) {
   if (IsMissing(store.Authority())) {
@@ -54,6 +54,21 @@ std::string Authority::JobToken(uint64_t job, const std::string& attempt_uid) co
   return Format("mst_{}_{}_{}", fingerprint_, secret.substr(0, fingerprint_.size()), job);
 }
 
+pb::SignedJob Authority::Sign(const pb::JobRecord& job) const {
+  pb::SignedJob made;
+  made.set_record(job.SerializeAsString());
+  made.set_signature(net::HmacSha256(credential_.key, "record " + made.record()));
+  return made;
+}
+
+// Compared by hash, so that the time it takes tells nothing.
+std::optional<pb::JobRecord> Authority::Verify(const pb::SignedJob& job) const {
+  pb::JobRecord record;
+  const bool is_genuine =
+      net::Sha256(job.signature()) == net::Sha256(net::HmacSha256(credential_.key, "record " + job.record()));
+  return is_genuine && record.ParseFromString(job.record()) ? std::optional(record) : std::nullopt;
+}
+
 Result<pb::JoinNodeResponse> Authority::JoinNode(const pb::JoinNodeRequest& request) {
   MUSTER_TRY(jobspec::CheckIdentifier(request.node()));
   MUSTER_ASSIGN(const std::string fingerprint, net::KeyFingerprint(request.public_key_pem()));
@@ -89,4 +104,4 @@ Status Authority::Claim(const std::string& node, const std::string& key_fingerpr
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "proto/api.pb.h"
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Reads the cluster's certificate authority. For a new store it first founds the cluster.
 Result<net::Credential> LoadAuthority(store::Store& store);
@@ -28,6 +28,9 @@ class Authority {
   [[nodiscard]] std::string MakeToken() const { return net::MakeToken(fingerprint_); }
   // The token of one attempt of a job. It is derived from the cluster's key, so it need not be stored.
   [[nodiscard]] std::string JobToken(uint64_t job, const std::string& attempt_uid) const;
+  // Verify returns the record that Sign was given, and nullopt for anything else.
+  [[nodiscard]] pb::SignedJob Sign(const pb::JobRecord& job) const;
+  [[nodiscard]] std::optional<pb::JobRecord> Verify(const pb::SignedJob& job) const;
 
  private:
   Status Claim(const std::string& node, const std::string& key_fingerprint);
@@ -41,4 +44,4 @@ class Authority {
   std::map<std::string, std::string> claims_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -3,7 +3,7 @@
 #include "common/base/format.h"
 #include "common/base/timestamps.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr ptrdiff_t kMaxTokensPerUser = 1000;
@@ -12,6 +12,8 @@ constexpr std::chrono::microseconds kKeepExpired = std::chrono::days(7);
 
 Status MakeRoomForToken(Engine& engine, const std::string& user, int64_t now_micros) {
   MUSTER_ASSIGN(const std::vector<pb::TokenRecord> tokens, engine.store().Tokens("", SIZE_MAX));
+  // The clock may be wrong, so no token is deleted without need.
+  const bool is_crowded = std::ssize(tokens) > kMaxTokensPerUser;
   ptrdiff_t held = 0;
   ptrdiff_t dead = 0;
   for (const pb::TokenRecord& token : tokens) {
@@ -19,7 +21,7 @@ Status MakeRoomForToken(Engine& engine, const std::string& user, int64_t now_mic
     if (is_own && TokenView(token, now_micros).state() == "valid") {
       ++held;
     } else if ((is_own && ++dead > kMaxTokensPerUser) ||
-               ToMicros(token.expires_at()) + kKeepExpired.count() < now_micros) {
+               (is_crowded && ToMicros(token.expires_at()) + kKeepExpired.count() < now_micros)) {
       pb::Record record;
       record.set_token_removed(token.sha256());
       engine.Stage(std::move(record));
@@ -61,4 +63,4 @@ Result<pb::Token> IssueToken(Engine& engine, const Authority& authority, pb::Tok
   return view;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

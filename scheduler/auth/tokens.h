@@ -3,7 +3,7 @@
 
 #include "scheduler/auth/authority.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // How many digits of its hash name a token in listings.
 inline constexpr size_t kTokenIdDigits = 12;
@@ -14,4 +14,4 @@ pb::Token TokenView(const pb::TokenRecord& record, int64_t now_micros);
 Result<pb::Token> IssueToken(Engine& engine, const Authority& authority, pb::TokenRecord token,
                              int64_t now_micros, std::chrono::microseconds lifetime);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -18,6 +18,13 @@ constexpr Millis kPinTime = std::chrono::hours(1);
 constexpr size_t kMaxPins = 10'000;
 // Of the lists of files in an owner's unfinished uploads, which each collection reads.
 constexpr uint64_t kMaxPinnedListBytes = uint64_t{256} << 20;
+// Unneeded blobs go to the first of these, from there to the second, and are then deleted.
+constexpr const char* kUnused = ".unused";
+constexpr const char* kExpiring = ".expiring";
+constexpr uint64_t kCollectionsPerStage = 12;
+// Holds all that an owner had when one of the owner's trees became unreadable, for as long as any is.
+constexpr const char* kUntilRepaired = ".until-repaired";
+constexpr uint64_t kCheckedBytesPerOffer = uint64_t{512} << 20;
 constexpr int kMaxMissing = 10'000;
 constexpr size_t kMaxAnswerBytes = size_t{8} << 20;
 // So that the list of what stays on a node can be stored even then.
@@ -28,23 +35,6 @@ uint64_t SizeOnDisk(const std::string& path) {
   return stat(path.c_str(), &status) == 0 ? static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE : 0;
 }
 
-// One sync of the file system is cheaper than one for each of many small files.
-Status WriteSynced(const std::string& dir, const std::map<std::string, const std::string*>& files) {
-  constexpr size_t kFew = 16;
-  for (const auto& [path, frame] : files) {
-    MUSTER_ASSIGN(const Fd file, Open(path + ".new", O_WRONLY | O_CREAT | O_TRUNC));
-    MUSTER_TRY(WriteAll(file.get(), *frame));
-    const bool is_last = path == files.rbegin()->first;
-    if (files.size() <= kFew ? fdatasync(file.get()) != 0 : is_last && syncfs(file.get()) != 0) {
-      return SystemError("cannot sync " + dir);
-    }
-  }
-  for (const auto& [path, frame] : files) {
-    if (rename((path + ".new").c_str(), path.c_str()) != 0) return SystemError("cannot write " + path);
-  }
-  return SyncDir(dir);
-}
-
 }  // namespace
 
 Status BlobStore::Prepare(const std::string& dir) {
@@ -53,15 +43,11 @@ Status BlobStore::Prepare(const std::string& dir) {
   if (!Exists(path)) return ReplaceFile(path, std::to_string(trees::kFormatVersion));
   MUSTER_ASSIGN(const std::string version, ReadFile(path, 1024));
   if (ParseDigits(Trim(version)) == trees::kFormatVersion) return {};
-  return Error{ErrorCode::kFailed,
-               Format("the blobs in {} have format {}, and this release reads format {}", dir,
-                      Printable(Trim(version)), trees::kFormatVersion),
-               "run the release that wrote them, or a newer one"};
-}
-
-std::string BlobStore::PathOf(const std::string& owner, const std::string& name) const {
-  MUSTER_CHECK(!owner.empty() && owner[0] != '.' && owner.find('/') == std::string::npos);
-  return Format("{}/{}/{}", settings_.dir, owner, name);
+  return Error{
+      ErrorCode::kFailed,
+      Format("the blobs in {} have format {}, and this release reads format {}", dir,
+             Printable(Trim(version)), trees::kFormatVersion),
+      Format("run the release that wrote them, or a newer one; if {} is only damaged, delete it", path)};
 }
 
 Status BlobStore::Put(const std::string& owner, const std::vector<std::string>& frames) {
@@ -74,19 +60,14 @@ Status BlobStore::Put(const std::string& owner, const std::vector<std::string>& 
     if (content_bytes > trees::kMaxBatchContent || frames.size() > trees::kMaxBatchBlobs) {
       return Error{ErrorCode::kTooLarge, "one request has at most 1,000 blobs, of 64 MiB in all"};
     }
-    const std::string path = PathOf(owner, trees::NameOf(content));
-    if (!Exists(path) && files.emplace(path, &frame).second) bytes += frame.size();
+    const std::string name = trees::NameOf(content);
+    if (!files_.IsIntact(owner, name) && files.emplace(name, &frame).second) bytes += frame.size();
   }
   if (files.empty()) return {};
   MUSTER_TRY(CheckRoom(owner, bytes, kSlackBytes));
-  const std::string dir = PathOf(owner, "");
-  if (!IsDirectory(dir)) {
-    MUSTER_TRY(MakeDirs(dir));
-    MUSTER_TRY(SyncDir(settings_.dir));
-  }
   NoteGarbage(owner);
-  Status written = WriteSynced(dir, files);
-  for (const auto& [path, frame] : files) used_[owner] += SizeOnDisk(path);
+  Status written = files_.Write(owner, files);
+  for (const auto& [name, frame] : files) used_[owner] += SizeOnDisk(files_.PathOf(owner, name));
   return written;
 }
 
@@ -98,11 +79,9 @@ Result<pb::GetBlobsResponse> BlobStore::Get(const std::string& owner,
   pb::GetBlobsResponse response;
   size_t bytes = 0;
   for (auto name = names.begin(); name != names.end() && bytes < kMaxAnswerBytes; ++name) {
-    auto frame = ReadFile(PathOf(owner, *name), 2 * trees::kBlobBytes);
-    if (!frame.ok() && frame.error().code == ErrorCode::kNotFound) {
-      return Error{ErrorCode::kNotFound, "the scheduler does not have the blob " + *name,
-                   "a newer checkpoint may have replaced it: try again"};
-    }
+    auto frame = files_.Read(owner, *name);
+    // The next request begins with it, so that its error concerns one file.
+    if (!frame.ok() && !response.blobs().empty()) break;
     MUSTER_TRY(frame);
     bytes += frame->size();
     response.add_blobs(std::move(*frame));
@@ -128,9 +107,14 @@ Result<trees::Entries> BlobStore::Read(const std::string& owner, const std::stri
 }
 
 Result<pb::OfferTreeResponse> BlobStore::Offer(const std::string& owner, const std::string& tree) {
+  return FindMissing(owner, tree, kCheckedBytesPerOffer);
+}
+
+Result<pb::OfferTreeResponse> BlobStore::FindMissing(const std::string& owner, const std::string& tree,
+                                                     uint64_t checked_bytes) {
   if (!trees::IsBlobName(tree)) return Invalid(Quoted(tree) + " is not the name of a tree");
   std::map<std::string, Pin>& pins = pins_[owner];
-  if (pins.size() >= kMaxPins) MUSTER_TRY(Collect(owner));
+  if (pins.size() >= kMaxPins) MUSTER_TRY(Collect(owner, kUnused));
   if (pins.size() >= kMaxPins) {
     return Error{ErrorCode::kConflict, Format("{} has {} uploads under way", owner, kMaxPins),
                  "wait an hour"};
@@ -150,7 +134,12 @@ Result<pb::OfferTreeResponse> BlobStore::Offer(const std::string& owner, const s
   std::set<std::string_view> seen;
   for (const auto& [path, entry] : *entries) {
     for (int index = 0; index < entry.blobs_size() && !entry.has_kept(); ++index) {
-      if (!seen.insert(entry.blobs(index)).second || Exists(PathOf(owner, entry.blobs(index)))) continue;
+      const std::string& name = entry.blobs(index);
+      if (!seen.insert(name).second) continue;
+      if (checked_bytes > 0 ? files_.IsIntact(owner, name) : files_.Has(owner, name)) {
+        checked_bytes -= std::min(checked_bytes, trees::BlobSize(entry, index));
+        continue;
+      }
       if (response.missing_size() < kMaxMissing) response.add_missing(entry.blobs(index));
       response.set_missing_bytes(response.missing_bytes() + trees::BlobSize(entry, index));
     }
@@ -166,7 +155,7 @@ void BlobStore::Withdraw(const std::string& owner, const std::string& tree) {
 }
 
 Status BlobStore::Hold(const std::string& owner, const std::string& tree) {
-  MUSTER_ASSIGN(const pb::OfferTreeResponse offer, Offer(owner, tree));
+  MUSTER_ASSIGN(const pb::OfferTreeResponse offer, FindMissing(owner, tree, 0));
   if (!offer.missing().empty()) {
     return Error{ErrorCode::kNotFound, "the scheduler lacks some of the tree " + tree, "send it again"};
   }
@@ -192,10 +181,10 @@ void BlobStore::Release(const std::string& owner, const std::string& tree) {
 Status BlobStore::CheckRoom(const std::string& owner, uint64_t bytes, uint64_t slack) {
   const auto is_over_quota = [&] { return used_.at(owner) + bytes > settings_.quota_bytes + slack; };
   const auto is_disk_full = [&] {
-    const auto free = FreeBytes(settings_.dir);
-    return free.ok() && *free < bytes + settings_.reserve_bytes * (slack > 0 ? 1 : 2);
+    return HasLessThan(bytes + settings_.reserve_bytes * (slack > 0 ? 1 : 2));
   };
-  if (!used_.contains(owner) || is_over_quota() || is_disk_full()) MUSTER_TRY(Collect(owner));
+  if (!used_.contains(owner) || is_over_quota() || is_disk_full()) MUSTER_TRY(Collect(owner, kUnused));
+  if (is_disk_full()) MUSTER_TRY(DeleteUnused());
   if (is_over_quota()) {
     return Error{ErrorCode::kTooLarge,
                  Format("{} more do not fit in the quota of {}, of which {} uses {}", FormatBytes(bytes),
@@ -209,7 +198,12 @@ Status BlobStore::CheckRoom(const std::string& owner, uint64_t bytes, uint64_t s
   return {};
 }
 
-Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
+bool BlobStore::HasLessThan(uint64_t bytes) const {
+  const auto free = FreeBytes(settings_.dir);
+  return free.ok() && *free < bytes;
+}
+
+Result<BlobStore::Needs> BlobStore::Needed(const std::string& owner) {
   std::erase_if(pins_[owner], [this](const auto& pin) {
     return pin.second.holders == 0 && pin.second.until < settings_.now();
   });
@@ -218,7 +212,8 @@ Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
   for (const pb::TreeList& list : lists) roots.insert(list.trees().begin(), list.trees().end());
   const std::set<std::string> stored = roots;
   for (const auto& [tree, pin] : pins_[owner]) roots.insert(tree);
-  std::set<std::string> needed;
+  Needs needs;
+  std::set<std::string>& needed = needs.blobs;
   uint64_t pinned_bytes = 0;
   for (const std::string& tree : roots) {
     const bool is_upload = !stored.contains(tree) && pins_[owner].at(tree).holders == 0;
@@ -230,10 +225,7 @@ Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
     const auto entries = Walk(owner, tree, trail);
     needed.insert(trail.names.begin(), trail.names.end());
     if (is_upload) pinned_bytes += trail.bytes;
-    // A failed read must not make a job's files look like garbage.
-    if (!entries.ok() && entries.error().code != ErrorCode::kNotFound && stored.contains(tree)) {
-      return entries.error();
-    }
+    if (!entries.ok() && stored.contains(tree)) needs.damaged_trees.push_back(tree);
     if (!entries.ok()) continue;
     for (const auto& [path, entry] : *entries) {
       needed.insert(entry.blobs().begin(), entry.blobs().end());
@@ -241,39 +233,59 @@ Result<std::set<std::string>> BlobStore::Needed(const std::string& owner) {
       // A list's files are on a node, so only the list itself is needed.
       Trail list;
       const auto listed = Walk(owner, entry.list(), list);
-      if (!listed.ok() && !IsMissing(listed) && stored.contains(tree)) return listed.error();
+      if (!listed.ok() && stored.contains(tree)) needs.damaged_trees.push_back(entry.list());
       needed.insert(list.names.begin(), list.names.end());
     }
   }
-  return needed;
+  return needs;
 }
 
-Status BlobStore::Collect(const std::string& owner) {
-  MUSTER_ASSIGN(const std::set<std::string> needed, Needed(owner));
-  const std::string dir = PathOf(owner, "");
-  MUSTER_ASSIGN(const std::vector<std::string> names,
-                IsDirectory(dir) ? ListDir(dir) : std::vector<std::string>());
+Result<size_t> BlobStore::Collect(const std::string& owner, const std::string& place) {
+  MUSTER_ASSIGN(const Needs needs, Needed(owner));
+  MUSTER_ASSIGN(std::vector<std::string> unneeded, files_.Names(owner));
+  std::erase_if(unneeded, [&](const std::string& name) { return needs.blobs.contains(name); });
   uint64_t& used = used_[owner] = 0;
-  for (const std::string& name : names) {
-    if (needed.contains(name) || unlink((dir + name).c_str()) != 0) used += SizeOnDisk(dir + name);
-  }
-  if (pins_[owner].empty()) untidy_.erase(owner);
-  return {};
+  for (const std::string& name : needs.blobs)
+    used += files_.Has(owner, name) ? SizeOnDisk(files_.PathOf(owner, name)) : 0;
+  if (freezes_ > 0) return size_t{0};
+  for (const std::string& tree : needs.damaged_trees) MUSTER_TRY(files_.KeepAll(owner, kUntilRepaired, tree));
+  // What the repaired trees need has come back above.
+  if (needs.damaged_trees.empty()) MUSTER_TRY(files_.Clear(kUntilRepaired, owner));
+  MUSTER_TRY(files_.SetAside(owner, unneeded, place));
+  if (pins_[owner].empty() && needs.damaged_trees.empty()) untidy_.erase(owner);
+  return unneeded.size();
+}
+
+Status BlobStore::DeleteUnused() {
+  MUSTER_TRY(files_.Clear(kExpiring));
+  return files_.Clear(kUnused);
 }
 
 Status BlobStore::Collect() {
+  constexpr uint64_t kAmpleReserves = 16;
   Status status;
+  files_.ForgetChecks();
   for (const std::string& owner : std::set(untidy_)) {
-    if (Status collected = Collect(owner); !collected.ok()) status = std::move(collected);
+    if (const auto collected = Collect(owner, kUnused); !collected.ok()) status = collected.error();
   }
+  if (HasLessThan(kAmpleReserves * settings_.reserve_bytes)) MUSTER_TRY(DeleteUnused());
+  if (++collections_ % kCollectionsPerStage == 0) MUSTER_TRY(files_.Replace(kExpiring, kUnused));
   return status;
 }
 
-Status BlobStore::NoteAllOwners() {
-  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(settings_.dir));
-  for (const std::string& name : names) {
-    if (name[0] != '.') NoteGarbage(name);
+Result<size_t> BlobStore::KeepUnneededIn(const std::string& place) {
+  MUSTER_ASSIGN(const std::vector<std::string> owners, files_.Owners());
+  size_t count = 0;
+  for (const std::string& owner : owners) {
+    MUSTER_ASSIGN(const size_t moved, Collect(owner, place));
+    count += moved;
   }
+  return count;
+}
+
+Status BlobStore::NoteAllOwners() {
+  MUSTER_ASSIGN(const std::vector<std::string> owners, files_.Owners());
+  untidy_.insert(owners.begin(), owners.end());
   return {};
 }
 

@@ -1,4 +1,4 @@
-// Stores users' blobs as files: DIR/OWNER/NAME holds one blob as a zstd frame. A tree is a list of files,
+// Stores users' blobs within their quotas, and collects those that no job needs. A tree is a list of files,
 // itself stored as blobs. Owners share nothing, so no owner can learn what another has. Use it from one
 // thread.
 #pragma once
@@ -9,6 +9,7 @@
 #include "filetree/trees/tree.h"
 #include "proto/api.pb.h"
 #include "proto/store.pb.h"
+#include "scheduler/blobs/blob_files.h"
 
 namespace muster::blobs {
 
@@ -28,16 +29,17 @@ class BlobStore {
 
   // Creates `dir` if need be. Fails if it holds blobs of another format.
   static Status Prepare(const std::string& dir);
-  explicit BlobStore(Settings settings) : settings_(std::move(settings)) {}
+  explicit BlobStore(Settings settings) : settings_(std::move(settings)), files_(settings_.dir) {}
 
-  // Stores each zstd frame as a blob. The blobs are on disk when this returns.
+  // Stores each zstd frame as a blob, also in place of a damaged one. The blobs are on disk when this
+  // returns.
   Status Put(const std::string& owner, const std::vector<std::string>& frames);
   // Returns the frames of the first blobs in `names`: at least one, and more until the answer has about 8
   // MiB.
   [[nodiscard]] Result<pb::GetBlobsResponse> Get(const std::string& owner,
                                                  const std::vector<std::string>& names) const;
 
-  // Tells which blobs of `tree` are still to be uploaded, and pins the tree for an hour so that Collect
+  // Tells which blobs of `tree` are missing or damaged, and pins the tree for an hour so that Collect
   // spares it.
   Result<pb::OfferTreeResponse> Offer(const std::string& owner, const std::string& tree);
   // Ends the pin from Offer early.
@@ -50,9 +52,15 @@ class BlobStore {
   // An empty `tree` name gives no entries.
   [[nodiscard]] Result<trees::Entries> Read(const std::string& owner, const std::string& tree) const;
 
-  // Deletes the blobs that no job and no pin needs. Looks only at owners who have stored blobs, or have been
-  // passed to NoteGarbage, since they were last cleaned up.
+  // Sets aside the blobs that no job and no pin needs, and deletes them 12 to 24 calls later, or when the
+  // disk runs short. Looks only at owners who have stored blobs, or have been passed to NoteGarbage, since
+  // they were last cleaned up.
   Status Collect();
+  // Moves the blobs that no job needs to `place`, from where nothing deletes them. Returns how many.
+  Result<size_t> KeepUnneededIn(const std::string& place);
+  // Between these two, no blob is set aside. Pairs may overlap.
+  void Freeze() { ++freezes_; }
+  void Thaw() { --freezes_; }
   void NoteGarbage(const std::string& owner) { untidy_.insert(owner); }
   // Calls NoteGarbage for every owner that has a directory.
   Status NoteAllOwners();
@@ -70,13 +78,28 @@ class BlobStore {
     uint64_t bytes = 0;
   };
 
-  [[nodiscard]] std::string PathOf(const std::string& owner, const std::string& name) const;
+  struct Needs {
+    std::set<std::string> blobs;
+    // The trees of jobs that cannot be read, and so may need any blob.
+    std::vector<std::string> damaged_trees;
+  };
+
   Result<trees::Entries> Walk(const std::string& owner, const std::string& tree, Trail& trail) const;
+  // Reads up to `checked_bytes` of the blobs that are there, to find those that are damaged.
+  Result<pb::OfferTreeResponse> FindMissing(const std::string& owner, const std::string& tree,
+                                            uint64_t checked_bytes);
   Status CheckRoom(const std::string& owner, uint64_t bytes, uint64_t slack);
-  Result<std::set<std::string>> Needed(const std::string& owner);
-  Status Collect(const std::string& owner);
+  [[nodiscard]] bool HasLessThan(uint64_t bytes) const;
+  Result<Needs> Needed(const std::string& owner);
+  // Returns how many blobs it has moved to `place`.
+  Result<size_t> Collect(const std::string& owner, const std::string& place);
+  Status DeleteUnused();
 
   Settings settings_;
+  // A read may bring back a blob that was set aside, and remembers that it has checked one.
+  mutable BlobFiles files_;
+  int freezes_ = 0;
+  uint64_t collections_ = 0;
   // Bytes on disk, for each owner whose blobs have been counted.
   std::map<std::string, uint64_t> used_;
   std::map<std::string, std::map<std::string, Pin>> pins_;

@@ -70,7 +70,9 @@ Result<const trees::Entries*> TreeCache::Read(const std::string& tree) {
 
 Result<const trees::Entries*> TreeCache::ReadRecorded(const std::string& tree) {
   auto entries = Read(tree);
-  return IsMissing(entries) ? Read("") : entries;
+  if (!IsMissing(entries)) return entries;
+  damage_ = entries.error().message;
+  return Read("");
 }
 
 Result<std::string> TreeCache::Write(trees::Entries entries) {

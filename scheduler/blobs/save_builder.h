@@ -16,6 +16,8 @@ class TreeCache {
   // Like Read, for a tree that a job's record names. After a restore from a backup such a tree may have been
   // collected; it then reads as empty.
   Result<const trees::Entries*> ReadRecorded(const std::string& tree);
+  // Why ReadRecorded could not read a tree. Empty if it could read all.
+  [[nodiscard]] const std::string& damage() const { return damage_; }
   Result<std::string> Write(trees::Entries entries);
   // Fills in `files.results` (the number and size of the files) and `files.nodes` (the nodes that keep some).
   Status Describe(pb::FileSet& files);
@@ -28,6 +30,7 @@ class TreeCache {
   std::string owner_;
   std::map<std::string, trees::Entries> read_;
   std::vector<std::string> written_;
+  std::string damage_;
 };
 
 // The changes of several replicas, one entry per replica.

@@ -10,7 +10,7 @@
 #include "jobspec/model/validation.h"
 #include "scheduler/config/rules_keys.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 Result<net::HostPort> ParseListen(const std::string& text) {
@@ -157,4 +157,4 @@ Reloaded ApplyReloadedConfig(const Config& fresh, Config& config) {
   return keys;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

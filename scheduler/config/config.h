@@ -9,7 +9,7 @@
 #include "scheduler/config/hooks.h"
 #include "scheduler/core/input.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // How much is kept of finished jobs. The oldest jobs are removed once any limit is exceeded.
 struct RetentionLimits {
@@ -55,6 +55,7 @@ struct Config {
   // changed.
   std::map<std::string, std::string> written;
 
+  [[nodiscard]] std::string StoreDir() const { return state_dir + "/store"; }
   [[nodiscard]] std::string LogsDir() const { return state_dir + "/logs"; }
   [[nodiscard]] std::string BlobsDir() const { return state_dir + "/blobs"; }
 };
@@ -69,4 +70,4 @@ struct Reloaded {
 // Copies the settings that can change while the scheduler runs from `fresh` into `config`.
 Reloaded ApplyReloadedConfig(const Config& fresh, Config& config);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

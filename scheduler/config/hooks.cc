@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "common/config/config_file.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxHooks = 16;
@@ -53,4 +53,4 @@ Result<std::vector<Hook>> ReadHooks(const YamlNode& node) {
   return hooks;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -10,7 +10,7 @@ namespace muster {
 struct YamlNode;
 }
 
-namespace muster::server {
+namespace muster::scheduler {
 
 struct Hook {
   // Where the hook is in the configuration, for messages.
@@ -23,4 +23,4 @@ struct Hook {
 
 Result<std::vector<Hook>> ReadHooks(const YamlNode& node);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

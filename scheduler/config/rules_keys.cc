@@ -9,7 +9,7 @@
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxQueues = 64;
@@ -153,4 +153,4 @@ Status CheckRules(const policy::Rules& rules) {
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -2,7 +2,7 @@
 
 #include "common/base/format.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 // Returns whether any element accepted the change.
@@ -34,4 +34,4 @@ Result<uint64_t> ApplyChange(Engine& engine, pb::JobRecord job, ArrayScope scope
   return job.id();
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -3,7 +3,7 @@
 
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Makes the core's input for one job or element.
 using InputFor = std::function<core::Input(const pb::JobRecord&)>;
@@ -20,4 +20,4 @@ enum class ArrayScope {
 // `job` comes from FindJob. Returns the job's id, which is new if `job` was an element that had not started.
 Result<uint64_t> ApplyChange(Engine& engine, pb::JobRecord job, ArrayScope scope, const InputFor& input_for);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

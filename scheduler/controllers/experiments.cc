@@ -8,7 +8,7 @@
 #include "jobspec/search/template.h"
 #include "scheduler/data/lookups.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr Millis kTrialRetry = std::chrono::seconds(2);
@@ -141,7 +141,9 @@ void Experiments::Conclude(uint64_t job, const std::optional<pb::JobRecord>& rec
   const auto entry = links_.extract(job);
   if (entry.empty()) return;
   const Link link = entry.mapped();
-  const auto conclude = [this, link, record](const Result<pb::MetricList>& metrics) {
+  const auto conclude = [this, link, record](Result<pb::MetricList> metrics) {
+    // A score from what is left of the log could be wrong.
+    if (metrics.ok() && metrics->has_damage()) metrics = Error{ErrorCode::kFailed, metrics->damage()};
     live_.at(link.experiment)
         .study.Conclude(link.trial, record ? &*record : nullptr, metrics, loop_.WallMicros());
     Advance(link.experiment);
@@ -206,4 +208,4 @@ Status Experiments::SubmitTrial(tuning::Study& study, const tuning::Suggestion& 
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

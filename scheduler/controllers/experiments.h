@@ -5,7 +5,7 @@
 #include "scheduler/data/job_metrics.h"
 #include "scheduler/tuning/study.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class Experiments {
  public:
@@ -57,4 +57,4 @@ class Experiments {
   net::Worker suggest_worker_{loop_};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

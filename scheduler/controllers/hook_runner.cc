@@ -8,7 +8,7 @@
 #include "proto/console_api.pb.h"
 #include "scheduler/monitor/delivery.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr int kMaxWaitingNotifications = 1000;
@@ -112,4 +112,4 @@ void HookRunner::OnEvent(const pb::EventRecord& record) {
   }
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "scheduler/config/config.h"
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class HookRunner {
  public:
@@ -36,4 +36,4 @@ class HookRunner {
   std::map<size_t, Lane> lanes_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -8,7 +8,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/diagnosis/stacks.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 const pb::Finding* FindingOf(const pb::JobRecord& job, pb::Finding::Kind kind) {
@@ -158,4 +158,4 @@ void JobHealthMonitor::Tell(const pb::JobRecord& job, pb::Finding finding) {
     MUSTER_CHECK(engine_.Apply(core::Notice{job.id(), job.attempt().uid(), std::move(finding)}).ok());
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/config/config.h"
 #include "scheduler/diagnosis/stragglers.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class JobHealthMonitor {
  public:
@@ -40,4 +40,4 @@ class JobHealthMonitor {
   std::map<std::string, Watch> watches_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "common/base/timestamps.h"
 #include "scheduler/views/overview.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 pb::Sample SampleOf(const core::State& state, const pb::JobRecord& job) {
@@ -98,4 +98,4 @@ void UtilizationSampler::Save() {
   saved.get_future().wait();
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

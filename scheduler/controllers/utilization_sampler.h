@@ -6,7 +6,7 @@
 #include "scheduler/engine/engine.h"
 #include "scheduler/monitor/history.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class UtilizationSampler {
  public:
@@ -34,4 +34,4 @@ class UtilizationSampler {
   net::Worker worker_{loop_};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

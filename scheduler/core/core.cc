@@ -9,6 +9,7 @@
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
+#include "scheduler/core/recall.h"
 #include "scheduler/core/requests.h"
 #include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
@@ -82,6 +83,8 @@ Effects Core::TakeEffects() {
       removal.set_files_dir(job.files_dir());
       removal.set_array(job.array());
       removal.set_array_index(job.array_index());
+      removal.set_may_be_on_nodes(job.has_kept_files() || job.attempt().number() > 0 || job.held() ||
+                                  std::ranges::any_of(job.attempt().replicas(), &pb::Replica::unsaved));
     } else {
       *records.emplace_back().mutable_job() = job;
     }
@@ -93,7 +96,10 @@ Effects Core::TakeEffects() {
   for (auto& [key, request] : std::exchange(state_.requests, {})) {
     *records.emplace_back().mutable_request() = std::move(request);
   }
-  if (!records.empty()) *records.emplace_back().mutable_cluster() = state_.cluster;
+  if (!records.empty()) {
+    state_.cluster.set_uptime_ms(state_.UptimeAt(state_.now.monotonic).count());
+    *records.emplace_back().mutable_cluster() = state_.cluster;
+  }
   return std::exchange(state_.effects, {});
 }
 
@@ -125,7 +131,14 @@ void Core::RememberRequest(pb::RequestRecord request) {
 // Nobody is late while the scheduler itself does not listen.
 void Core::SetTime(Now now) {
   const Millis gap = now.monotonic - state_.now.monotonic;
+  const Millis clock_step = Millis((now.wall_micros - state_.now.wall_micros) / 1000) - gap;
   state_.now = now;
+  // The time at which a job may begin has perhaps come.
+  if (clock_step > std::chrono::seconds(1)) {
+    for (const auto& [id, job] : state_.jobs) {
+      if (state_.alarms.Has(id)) state_.jobs_to_advance.insert(id);
+    }
+  }
   if (gap <= 2 * state_.settings.heartbeat()) return;
   state_.node_deadlines.PostponeAll(gap);
   state_.cleanup_deadlines.PostponeAll(gap);

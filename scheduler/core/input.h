@@ -37,7 +37,8 @@ struct Settings {
   Millis log_timeout = std::chrono::seconds(30);
   // How long a gang waits for a quiet moment to save its files, before it asks for less.
   Millis save_interval = std::chrono::minutes(1);
-  // The most restarts of a job after faults of the cluster. These do not count against its max_restarts.
+  // The most restarts of a job after faults of the cluster, since it last made progress. These do not count
+  // against its max_restarts.
   uint32_t max_relocations = 10;
   // Counts unfinished jobs only.
   uint32_t max_jobs_per_user = 100'000;
@@ -142,6 +143,8 @@ struct FilesMerged {
   pb::FileState files;
   // Replaces the job's resume_dir, unless empty.
   std::string resume_dir = {};
+  // A sentence on files that the merge has lost, or empty.
+  std::string trouble = {};
 };
 
 struct Cancel {
@@ -204,6 +207,8 @@ struct Remove {
 // Deletes a job if it is finished, but leaves its checkpoints and outputs on a shared path.
 struct Expire {
   pb::JobRecord job;
+  // The job stays, and its record says that its logs are gone.
+  bool only_logs = false;
 };
 
 // A message from a node's agent. Connections are numbered in the order in which they were opened. A Hello
@@ -250,9 +255,20 @@ struct Restored {
   uint64_t last_job;
 };
 
+// A node's answer to a RecallJob.
+struct Recalled {
+  std::string node;
+  pb::ReplicaReport report;
+  // Absent if its signature is wrong, or the store knows that the job has ended.
+  std::optional<pb::JobRecord> job = {};
+  pb::Payload payload = {};
+  // The blob store has the files that the attempt started from.
+  bool has_its_files = false;
+};
+
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
                            RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
-                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice>;
+                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled>;
 
 struct Message {
   std::string node;

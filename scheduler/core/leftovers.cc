@@ -51,12 +51,12 @@ const Leftover& FindOrAdd(State& state, Node& node, const pb::ReplicaReport& rep
     if (IsSame(leftover.id(), report.id())) return leftover;
   }
   const bool running = report.status().phase() == pb::ReplicaStatus::RUNNING;
-  const bool keep = running && report.epoch() < state.cluster.epoch();
+  const bool keep = (running || report.has_signed_job()) && report.epoch() < state.cluster.epoch();
   Leftover& leftover =
       Add(state, node, keep ? Leftover::KEPT : Leftover::STALE, report.id(), report.placement());
   leftover.set_started(running);
   state.cluster.set_last_job(std::max(state.cluster.last_job(), report.id().job()));
-  if (keep) {
+  if (keep && running) {
     EmitEvent(state, node, pb::Event::NODE_NOTICE,
               Format("it runs a replica of job {} that began after the backup", report.id().job()));
   }
@@ -73,6 +73,17 @@ void LeaveBehind(State& state, pb::JobRecord& job, int position, Leftover::Kind 
 }
 
 void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report) {
+  if (report.has_signed_job() && report.epoch() < state.cluster.epoch()) {
+    const auto [recall, is_new] =
+        node.recalled.try_emplace({report.id().attempt_uid(), report.id().position()});
+    if (!recall->second && FindOrAdd(state, node, report).kind() == Leftover::KEPT) {
+      pb::SchedulerMessage message;
+      *message.mutable_recall()->mutable_id() = report.id();
+      if (is_new) Send(state, node.record.name(), std::move(message));
+      return;
+    }
+    recall->second = true;
+  }
   if (report.status().phase() < pb::ReplicaStatus::ENDED) {
     if (const Leftover& leftover = FindOrAdd(state, node, report); leftover.kind() != Leftover::KEPT) {
       Kill(state, node, leftover);

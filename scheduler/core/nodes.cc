@@ -68,6 +68,7 @@ Status OnHello(State& state, const FromAgent& input) {
   node.silence_extended = false;
   node.trouble = hello.trouble();
   node.told_to_stop.clear();
+  node.recalled.clear();
   node.readings.clear();
   state.cleanup_deadlines.Clear(input.node);
   state.changed_nodes.insert(node.record.name());

@@ -108,6 +108,8 @@ void ApplyReport(State& state, const Node& node, pb::JobRecord& job, int positio
   const pb::ReplicaStatus& status = report.status();
   if (HasEnded(replica)) return;
   if (!IsPlausible(job, position, report)) return Lose(state, replica, "its node's report makes no sense");
+  // Its node has no trace of it.
+  if (status.phase() == Phase::GONE && report.dir().empty()) DistrustIfRestored(state, job, replica);
   replica.set_reported_epoch(state.cluster.epoch());
   const bool stopped_unasked = attempt.phase() != pb::Attempt::STOPPING && status.error().empty() &&
                                !status.has_timed_out_at() &&

@@ -92,6 +92,8 @@ Status Handle(State& state, const Cancel& input) {
   if (job.attempt().phase() == pb::Attempt::STOPPING) {
     SetState(job, pb::JobState::STOPPING, pb::Reason::CANCELLED, "stopping because it was cancelled");
     EmitEvent(state, job, pb::Event::STOPPING, job.message());
+    // A replica whose processes have exited may be waiting for a disk, and has not been told to stop.
+    SendNextOrders(state, job);
   }
   Advance(state, job);
   return {};
@@ -208,6 +210,10 @@ Status Handle(State& state, const Expire& input) {
   // A user has just done something with it.
   if (state.jobs.contains(input.job.id()) || !jobspec::IsFinal(input.job.state())) return {};
   pb::JobRecord& job = Attach(state, input.job);
+  if (input.only_logs) {
+    job.set_first_logged_attempt(job.attempt().number() + 1);
+    return {};
+  }
   job.clear_files_dir();
   Delete(state, job);
   return {};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/format.h"
+#include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::core {
@@ -26,9 +27,18 @@ bool Decide(pb::JobRecord& job, bool retries, const std::string& action) {
   return retries;
 }
 
+bool HasProgressed(const pb::Attempt& attempt) {
+  constexpr std::chrono::microseconds kLongRun = std::chrono::hours(1);
+  if (attempt.steps().empty()) return false;
+  const int64_t started = ToMicros(attempt.steps(0).started_at());
+  return ToMicros(attempt.checkpointed_at()) > started ||
+         ToMicros(attempt.ended_at()) - started > kLongRun.count();
+}
+
 bool MayRelocate(const State& state, pb::JobRecord& job) {
   if (job.relocations() >= state.settings.max_relocations)
-    return Decide(job, false, Format("Muster gave up, having moved it {} times.", job.relocations()));
+    return Decide(job, false,
+                  Format("Muster gave up, having moved it {} times without progress.", job.relocations()));
   job.set_relocations(job.relocations() + 1);
   return Decide(job, true, "Muster placed it again, at no cost to its restarts.");
 }
@@ -36,6 +46,7 @@ bool MayRelocate(const State& state, pb::JobRecord& job) {
 }  // namespace
 
 bool MayRetry(const State& state, pb::JobRecord& job, const pb::Failure& previous) {
+  if (HasProgressed(job.attempt())) job.clear_relocations();
   const pb::Failure& failure = job.failure();
   const Reason::Value reason = failure.reason();
   const bool follows_on = previous.reason() == reason && previous.attempt() + 1 == failure.attempt();

@@ -66,9 +66,18 @@ Status Handle(State& state, FilesMerged input) {
   *input.files.mutable_copies() = job->files().copies();
   *input.files.mutable_troubles() = job->files().troubles();
   saves::SetState(*job, std::move(input.files));
+  if (!input.trouble.empty()) NoteTrouble(state, *job, input.trouble);
   if (job->attempt().phase() == pb::Attempt::ENDED) SettleFiles(state, *job);
   MarkChanged(state, *job);
   return {};
+}
+
+void NoteTrouble(State& state, pb::JobRecord& job, const std::string& trouble) {
+  auto& troubles = *job.mutable_files()->mutable_troubles();
+  if (std::ranges::count(troubles, trouble) != 0) return;
+  if (troubles.size() == kMaxTroubles) troubles.DeleteSubrange(0, 1);
+  *troubles.Add() = trouble;
+  EmitEvent(state, job, pb::Event::NOTICE, trouble);
 }
 
 void NoteFiles(pb::JobRecord& job, pb::Replica& replica, const pb::ReplicaReport& report) {

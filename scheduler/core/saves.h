@@ -22,4 +22,7 @@ void PrepareFiles(State& state, pb::JobRecord& job);
 // Forgets the earlier save of a job that has succeeded.
 void DropFallback(pb::JobRecord& job);
 
+// Tells the job's user, once, that some of its files are lost.
+void NoteTrouble(State& state, pb::JobRecord& job, const std::string& trouble);
+
 }  // namespace muster::core

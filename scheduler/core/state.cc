@@ -142,10 +142,11 @@ void Deallocate(State& state, pb::JobRecord& job) {
     state.nodes.at(placement.node()).jobs.erase(job.id());
     ++state.supply.free_version;
   }
-  // After a restore, a leftover may have the same GPU.
+  // After a restore, a leftover or a recalled job may have the same GPU.
   for (const pb::Placement& placement : freed.placements()) {
     const auto node = state.nodes.find(placement.node());
-    if (node != state.nodes.end() && !node->second.record.leftovers().empty())
+    if (node != state.nodes.end() &&
+        (!node->second.record.leftovers().empty() || job.attempt().epoch() < state.cluster.epoch()))
       UpdateSupply(state, node->second);
   }
 }

@@ -36,6 +36,7 @@ class Deadlines {
     Clear(key);
     return key;
   }
+
   void PostponeAll(Millis delay) {
     for (const auto& [key, when] : std::map(by_key_)) Set(key, when + delay);
   }
@@ -75,6 +76,9 @@ struct Node {
   std::set<uint64_t> jobs;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.
   std::set<std::pair<std::string, uint32_t>> told_to_stop;
+  // Replicas that the node has been sent a RecallJob for on this connection, and whether it has been
+  // answered.
+  std::map<std::pair<std::string, uint32_t>, bool> recalled;
 };
 
 // The node's name in Slurm host lists: its own name if that resolves, otherwise its address.
@@ -89,6 +93,8 @@ struct State {
   policy::Policy policy;
 
   pb::ClusterRecord cluster;
+  // The monotonic time at which the cluster's uptime was 0.
+  Millis uptime_origin = now.monotonic - Millis(cluster.uptime_ms());
   std::map<uint64_t, pb::JobRecord> jobs;
   std::map<std::string, Node, policy::NaturalOrder> nodes;
   policy::Supply supply;
@@ -130,6 +136,9 @@ struct State {
   std::set<std::string> changed_nodes;
   std::map<std::string, pb::RequestRecord> requests;
   Effects effects;
+
+  // See ClusterRecord.uptime_ms.
+  [[nodiscard]] Millis UptimeAt(Millis monotonic) const { return monotonic - uptime_origin; }
 };
 
 // The job will be stored, and looked at again by the next Plan.

@@ -5,17 +5,23 @@
 
 #include <algorithm>
 
+#include <linux/capability.h>
+#include <linux/securebits.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include "common/base/timestamps.h"
 #include "common/base/version.h"
 #include "common/daemon/daemon.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
+#include "common/proto/json.h"
 #include "scheduler/api/router.h"
 #include "scheduler/config/config.h"
-#include "scheduler/daemon/restore.h"
 #include "scheduler/daemon/scheduler.h"
+#include "scheduler/recovery/restore.h"
+#include "scheduler/recovery/stamps.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
@@ -24,6 +30,7 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(credential, config.listen));
   net::EventLoop loop;
   Engine engine(loop, store, disk, config.core, std::move(snapshot));
+  const Stamper stamper(loop, engine, config);
   Scheduler scheduler(loop, engine, config, credential);
   MUSTER_TRY(scheduler.Resume());
   Router router(scheduler.api,
@@ -62,12 +69,28 @@ void MakeFilesDir(const Config& config) {
   }
 }
 
-// Files that root left there, as after a restore, would keep the service from starting.
-Status BecomeOwnerOf(const std::string& state_dir) {
+// Files that root left there, as after a restore, would keep the service from starting. With `reads_all`, the
+// process can still read any file: on a new host, a backup belongs to another uid.
+Status BecomeOwnerOf(const std::string& state_dir, bool reads_all) {
   struct stat dir{};
   if (geteuid() != 0 || stat(state_dir.c_str(), &dir) != 0 || dir.st_uid == 0) return {};
-  if (setgroups(0, nullptr) == 0 && setgid(dir.st_gid) == 0 && setuid(dir.st_uid) == 0) return {};
-  return SystemError("cannot become the owner of " + state_dir);
+  const bool keeps_capabilities = reads_all && prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) == 0;
+  if (setgroups(0, nullptr) != 0 || setgid(dir.st_gid) != 0 || setuid(dir.st_uid) != 0)
+    return SystemError("cannot become the owner of " + state_dir);
+  if (!keeps_capabilities) return {};
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  syscall(SYS_capget, &header, sets.data());
+  const uint32_t reading = sets[0].permitted & CAP_TO_MASK(CAP_DAC_READ_SEARCH);
+  sets = {{{.effective = reading, .permitted = reading}}};
+  return syscall(SYS_capset, &header, sets.data()) == 0 ? Status()
+                                                        : SystemError("cannot give up root's rights");
+}
+
+// For the `muster` command, which shows it.
+Status PrintOutcome(const auto& outcome) {
+  MUSTER_TRY(outcome);
+  return WriteAll(STDOUT_FILENO, ToJson(*outcome, JsonStyle::kOneLine) + "\n");
 }
 
 // Left to itself, glibc raises both to the largest block ever freed, and each thread then keeps its peak.
@@ -80,32 +103,52 @@ Status Run(const DaemonStart& start) {
   ReturnFreedMemory();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};
-  MUSTER_TRY(BecomeOwnerOf(config.state_dir));
+  const ParsedFlags& flags = start.flags;
+  RestoreOrder order{flags.Value("restore")};
+  if (flags.Has("number")) {
+    MUSTER_ASSIGN(order.number, flags.Integer("number", 1, INT32_MAX));
+  }
+  if (flags.Has("restore")) order.earlier_restores = CountRestore(order.backup_dir);
+  MUSTER_TRY(BecomeOwnerOf(config.state_dir, flags.Has("restore") || flags.Has("verify")));
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
   DiskGuard disk(config.state_dir, config.disk_reserve_mib);
   disk.MakeRoom();
-  if (start.flags.Has("restore")) return Restore(config, start.flags.Value("restore"));
+  if (flags.Has("restore")) return PrintOutcome(Restore(config, order));
+  if (flags.Has("verify")) {
+    pb::CheckDataRequest request;
+    request.set_repair(flags.Has("repair"));
+    request.set_backup_dir(flags.Value("repair"));
+    return PrintOutcome(CheckStopped(config, request));
+  }
+  MUSTER_TRY(CheckStoreIsCurrent(config));
   MUSTER_TRY(MakeDirs(config.LogsDir()));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
   MakeFilesDir(config);
-  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.state_dir + "/store",
-                                                       {.release = std::string(kVersion),
-                                                        .backup_dir = config.state_dir + "/before-upgrade"}));
+  MUSTER_ASSIGN(store::Store store,
+                store::Store::Open(config.StoreDir(), {.release = std::string(kVersion),
+                                                       .backup_dir = config.state_dir + "/before-upgrade"}));
   MUSTER_ASSIGN(const net::Credential authority, LoadAuthority(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
+  MUSTER_TRY(WriteStamps(config, store.position()));
   return Serve(config, store, disk, authority, start);
 }
 
 }  // namespace
-}  // namespace muster::server
+}  // namespace muster::scheduler
 
 int main(int argc, char** argv) {
-  return muster::DaemonMain({"muster-scheduler",
-                             "Keeps a cluster's jobs and nodes, and starts each job's replicas together.",
-                             "/etc/muster/scheduler.yaml",
-                             muster::server::Run,
-                             {{.name = "restore",
-                               .value = "DIR",
-                               .help = "Replace the store with the newest backup in DIR, and exit"}}},
-                            argc, argv);
+  return muster::DaemonMain(
+      {"muster-scheduler",
+       "Keeps a cluster's jobs and nodes, and starts each job's replicas together.",
+       "/etc/muster/scheduler.yaml",
+       muster::scheduler::Run,
+       {{.name = "restore",
+         .value = "DIR",
+         .help = "Only restore the newest backup in DIR; for `muster admin restore`"},
+        {.name = "number", .value = "N", .help = "With --restore: that backup instead"},
+        {.name = "verify", .help = "Only check what is stored; for `muster admin check`"},
+        {.name = "repair",
+         .value = "DIR",
+         .help = "With --verify: also repair it, from the backups in DIR unless that is empty"}}},
+      argc, argv);
 }

@@ -1,6 +1,6 @@
 #include "scheduler/daemon/scheduler.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential)
     : store(engine.store()),
@@ -14,8 +14,10 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
       step_io(loop, engine, config.attend_timeout),
       long_polls(loop, engine),
       files(loop, engine, config.LogsDir(), config.core.log_quota_mib << 20, access.owner().name),
-      retention(loop, engine, config.LogsDir(), config.retention),
       metrics(loop, engine, config.LogsDir()),
+      retention(loop, engine, files, metrics, config),
+      maintenance(loop, store, config, files, blobs),
+      job_recall(engine, authority, agents, blobs),
       experiments(loop, engine, metrics),
       log_intake(loop, engine, files,
                  [this](const pb::LogAck& ack) {
@@ -31,12 +33,12 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
       hook_runner(loop, engine, config, urls.console),
       reader(loop),
       api(AccountServices{loop, engine, urls, authority, access},
-          ClusterServices{config, engine, urls, long_polls, files},
+          ClusterServices{config, engine, urls, long_polls, maintenance},
           ConsoleServices{config, engine, utilization}, ControlServices{engine, files},
           FileServices{engine, blobs, merger, rounds, unsent_files},
           JobServices{engine, rounds, unsent_files, files, metrics, queue_forecast, stack_collector},
           JobListServices{engine, queue_forecast}, LogServices{loop, engine, long_polls, files},
-          NodeServices{engine, doctor_probes}, OutputServices{engine, access, blobs},
+          NodeServices{engine, doctor_probes}, OutputServices{loop, engine, access, blobs, files},
           SearchServices{loop, engine, queue_forecast, reader}, SharingServices{config, engine, access},
           SpecServices{loop, config, engine, reader}, StepServices{engine, step_io},
           SubmitServices{engine, blobs}, TuningServices{engine, blobs, long_polls, experiments},
@@ -49,4 +51,4 @@ Status Scheduler::Resume() {
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

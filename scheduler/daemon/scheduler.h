@@ -2,13 +2,14 @@
 // simulator runs the same parts without any.
 #pragma once
 
+#include "scheduler/agents/job_recall.h"
 #include "scheduler/agents/log_intake.h"
 #include "scheduler/api/services.h"
 #include "scheduler/controllers/hook_runner.h"
 #include "scheduler/controllers/job_health_monitor.h"
 #include "scheduler/data/retention.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Each part may use those declared before it.
 struct Scheduler {
@@ -29,8 +30,10 @@ struct Scheduler {
   StepIoLinks step_io;
   LongPolls long_polls;
   JobFiles files;
-  Retention retention;
   JobMetrics metrics;
+  Retention retention;
+  Maintenance maintenance;
+  JobRecall job_recall;
   Experiments experiments;
   LogIntake log_intake;
   QueueForecast queue_forecast;
@@ -44,4 +47,4 @@ struct Scheduler {
   ApiServices api;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

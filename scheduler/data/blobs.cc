@@ -2,7 +2,7 @@
 
 #include "common/logging/logging.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 Blobs::Blobs(net::Executor& loop, Engine& engine, const Config& config)
     : loop_(loop),
@@ -69,4 +69,4 @@ void Blobs::WithTrees(const std::string& owner, const std::vector<std::string>& 
   });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

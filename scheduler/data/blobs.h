@@ -5,7 +5,7 @@
 #include "scheduler/blobs/blob_store.h"
 #include "scheduler/blobs/listing.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class Blobs {
  public:
@@ -47,4 +47,4 @@ class Blobs {
   net::Worker worker_{loop_};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

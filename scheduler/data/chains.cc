@@ -11,7 +11,7 @@
 #include "scheduler/blobs/inherit.h"
 #include "scheduler/data/lookups.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 using Predecessor = pb::FileState::Predecessor;
@@ -220,4 +220,4 @@ Status TakeAncestorsFiles(const store::Store& store, blobs::TreeCache& trees, co
   return blobs::Inherit(trees, job.spec(), heritage, files);
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

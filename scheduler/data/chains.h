@@ -5,7 +5,7 @@
 #include "scheduler/core/input.h"
 #include "scheduler/store/store.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // At submission: records in `submit` the jobs that the new job depends on, the job that submitted it and the
 // job that it resumes. `submit.awaited` must have been filled in.
@@ -15,4 +15,4 @@ Status NoteAncestors(const store::Store& store, core::Submit& submit);
 Status TakeAncestorsFiles(const store::Store& store, blobs::TreeCache& trees, const pb::JobRecord& job,
                           core::FilesMerged& merged);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

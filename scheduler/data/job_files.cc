@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include "common/base/format.h"
 #include "common/logging/logging.h"
 #include "filetree/saves/job_dirs.h"
+#include "scheduler/data/job_logs.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 JobFiles::JobFiles(net::Executor& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
                    std::string user)
@@ -60,49 +62,39 @@ void JobFiles::ReadLogTails(const pb::JobRecord& job) {
 }
 
 std::string JobFiles::LogPath(uint64_t job, const pb::Attempt& attempt, uint32_t rank, uint32_t step) const {
-  pb::StreamId stream;
-  stream.mutable_replica()->set_job(job);
-  stream.mutable_replica()->set_attempt(attempt.number());
-  stream.mutable_replica()->set_attempt_uid(attempt.uid());
-  stream.set_rank(rank);
-  stream.set_step(step);
-  return logs::StreamPath(log_dir_, stream);
+  return scheduler::LogPath(log_dir_, job, attempt, rank, step);
 }
 
 void JobFiles::AwaitTidying(Done<bool> done) {
-  net::RunOn(log_worker_, loop_, [] { return true; }, std::move(done));
-}
-
-void JobFiles::BackUp(std::string dir, Done<store::BackupInfo> done) {
-  net::RunOn(
-      bulk_worker_, loop_, [this, dir = std::move(dir)] { return engine_.store().Backup(dir); },
-      std::move(done));
+  net::RunOn(shared_path_worker_, loop_, [] { return true; }, std::move(done));
 }
 
 void JobFiles::Sweep(const pb::Removal& removal) {
-  log_worker_.Post([this, removal] {
-    bulk_worker_.Post([this, removal, logs_removed = writer_.Remove(removal.job())] {
-      const Status removed = logs_removed.ok() && removal.user() == user_ && !removal.files_dir().empty()
-                                 ? RemoveTree(removal.files_dir())
-                                 : logs_removed;
-      if (!removed.ok()) return log::Warn("{}; the next start tries again", removed.error().Line());
-      pb::Record swept;
-      swept.set_swept(removal.job());
-      loop_.Post([this, swept] { engine_.Stage(swept); });
-    });
+  const auto finish = [this, job = removal.job()](const Status& removed) {
+    if (!removed.ok()) return log::Warn("{}; the next start tries again", removed.error().Line());
+    pb::Record swept;
+    swept.set_swept(job);
+    loop_.Post([this, swept] { engine_.Stage(swept); });
+  };
+  const auto remove = [this, removal, finish] {
+    const Status removed = RemoveTree(Format("{}/{}", log_dir_, removal.job()));
+    if (!removed.ok() || removal.user() != user_ || removal.files_dir().empty()) return finish(removed);
+    shared_path_worker_.Post([finish, dir = removal.files_dir()] { finish(RemoveTree(dir)); });
+  };
+  // The job's last output may still be waiting to be written.
+  log_worker_.Post([this, job = removal.job(), remove] {
+    writer_.Close(job);
+    bulk_worker_.Post(remove);
   });
 }
 
 // Most jobs write no files, and would leave three empty directories each.
 void JobFiles::Tidy(const pb::JobRecord& finished) {
-  std::vector<std::string> dirs;
-  if (const std::string& dir = finished.files_dir(); finished.user() == user_ && !dir.empty()) {
-    dirs = {CheckpointDir(dir), OutputDir(dir), dir};
-  }
-  log_worker_.Post([this, job = finished.id(), dirs] {
-    writer_.Close(job);
-    for (const std::string& dir : dirs) rmdir(dir.c_str());
+  log_worker_.Post([this, job = finished.id()] { writer_.Close(job); });
+  if (finished.user() != user_ || finished.files_dir().empty()) return;
+  shared_path_worker_.Post([dir = finished.files_dir()] {
+    for (const std::string& each : {CheckpointDir(dir), OutputDir(dir), dir}) rmdir(each.c_str());
   });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/logs/reader.h"
 #include "scheduler/logs/writer.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class JobFiles {
  public:
@@ -28,7 +28,10 @@ class JobFiles {
 
   // Calls back once the empty directories of the jobs that have finished so far are gone.
   void AwaitTidying(Done<bool> done);
-  void BackUp(std::string dir, Done<store::BackupInfo> done);
+  // For long work on the scheduler's disk, during which no log is deleted.
+  net::Worker& bulk_worker() { return bulk_worker_; }
+  // For work on a shared path, whose file server may hang.
+  net::Worker& shared_path_worker() { return shared_path_worker_; }
   // Deletes a removed job's logs and directories, and then the record of its removal.
   void Sweep(const pb::Removal& removal);
 
@@ -41,9 +44,9 @@ class JobFiles {
   const std::string log_dir_;
   const std::string user_;
   logs::Writer writer_;
-  // A backup, or deleting a job's checkpoints, can take long and must not hold up other jobs' output.
+  net::Worker shared_path_worker_{loop_};
   net::Worker bulk_worker_{loop_};
   net::Worker log_worker_{loop_};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

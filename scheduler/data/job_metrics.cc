@@ -2,35 +2,33 @@
 
 #include "common/base/format.h"
 #include "jobspec/model/spec.h"
-#include "scheduler/logs/writer.h"
+#include "scheduler/data/job_logs.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
-void JobMetrics::Read(const pb::JobRecord& job, Names with_points, Done done) {
-  pb::StreamId newest;
-  newest.mutable_replica()->set_job(job.id());
-  newest.mutable_replica()->set_attempt(job.attempt().number());
-  newest.mutable_replica()->set_attempt_uid(job.attempt().uid());
-  newest.set_rank(jobspec::ReportingRank(job.spec()));
-  const auto path_of = [this, newest](uint32_t attempt) -> Result<std::string> {
-    pb::StreamId stream = newest;
-    if (attempt != newest.replica().attempt()) {
-      MUSTER_ASSIGN(const pb::Attempt past, engine_.store().PastAttempt(newest.replica().job(), attempt));
-      stream.mutable_replica()->set_attempt(attempt);
-      stream.mutable_replica()->set_attempt_uid(past.uid());
-    }
-    return logs::StreamPath(log_dir_, stream);
+void JobMetrics::Read(const pb::JobRecord& job, Names with_points, Done done, bool saves) {
+  const auto log_in = [this, id = job.id(),
+                       rank = jobspec::ReportingRank(job.spec())](const pb::Attempt& attempt) {
+    return metrics::Log{LogPath(log_dir_, id, attempt, rank), StoredLogSize(attempt, rank)};
+  };
+  const auto log_of = [this, log_in, id = job.id(), newest = job.attempt().number(),
+                       newest_log = log_in(job.attempt())](uint32_t attempt) -> Result<metrics::Log> {
+    if (attempt == newest) return newest_log;
+    MUSTER_ASSIGN(const pb::Attempt past, engine_.store().PastAttempt(id, attempt));
+    return log_in(past);
   };
   const pb::JobSpec& spec = job.spec();
   const auto request = std::make_shared<Request>(
       Request{{.job = job.id(),
                .attempt = job.attempt().number(),
                .ended = job.attempt().phase() == pb::Attempt::ENDED,
-               .path_of = path_of,
+               .log_of = log_of,
                .checkpoint_path = Format("{}/{}/metrics", log_dir_, job.id()),
                .from_file = !spec.metrics_file().empty(),
                .patterns = {spec.metrics_patterns().begin(), spec.metrics_patterns().end()},
-               .kept_names = {spec.trial().metrics().begin(), spec.trial().metrics().end()}},
+               .kept_names = {spec.trial().metrics().begin(), spec.trial().metrics().end()},
+               .first_logged_attempt = job.first_logged_attempt(),
+               .saves = saves},
               std::move(with_points),
               std::move(done)});
   // Elements that are no jobs yet all have the id 0.
@@ -63,4 +61,4 @@ void JobMetrics::OnStored(const pb::LogAck& ack) {
        [this, id](const Result<pb::MetricList>&) { catching_up_.erase(id); });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/engine/engine.h"
 #include "scheduler/metrics/reader.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class JobMetrics {
  public:
@@ -17,8 +17,9 @@ class JobMetrics {
   JobMetrics(net::Executor& loop, const Engine& engine, std::string log_dir)
       : loop_(loop), engine_(engine), log_dir_(std::move(log_dir)) {}
 
-  // Calls `done` later, with the metrics in all of the job's output that has been stored by now.
-  void Read(const pb::JobRecord& job, Names with_points, Done done);
+  // Calls `done` later, with the metrics in all of the job's output that has been stored by now. With
+  // `saves`, they are also written to a file, which outlasts the logs.
+  void Read(const pb::JobRecord& job, Names with_points, Done done, bool saves = false);
   // Call when a chunk of output has been stored. Reads long logs as they grow, because the log quota could
   // cut out their middle before anybody asks for the metrics.
   void OnStored(const pb::LogAck& ack);
@@ -40,4 +41,4 @@ class JobMetrics {
   net::Worker worker_{loop_};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

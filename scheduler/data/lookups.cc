@@ -8,7 +8,7 @@
 #include "scheduler/core/arrays.h"
 #include "scheduler/data/chains.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 Result<pb::JobRecord> FindElement(const store::Store& store, jobspec::ElementId id) {
@@ -94,4 +94,4 @@ Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb:
   return submit;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -3,7 +3,7 @@
 
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Finds a job by id, an array element as ARRAY_INDEX, or else the user's newest job of that name. The record
 // of an element that has not become a job has the id 0.
@@ -22,4 +22,4 @@ Status RefreshAwaited(const store::Store& store, core::Submit& submit);
 Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb::JobSpec spec,
                               pb::Payload payload);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

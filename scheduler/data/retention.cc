@@ -4,23 +4,24 @@
 
 #include <algorithm>
 
+#include <ranges>
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
 #include "common/os/files.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kJobsPerBatch = 256;
 
 // Holes do not count.
-uint64_t BytesOnDisk(const std::string& dir) {
+uint64_t BytesOfLogs(const std::string& dir) {
   const auto names = ListDir(dir);
   if (!names.ok()) return 0;
   uint64_t bytes = 0;
   for (const std::string& name : *names) {
     struct stat status{};
-    if (stat(Format("{}/{}", dir, name).c_str(), &status) == 0) {
+    if (name.ends_with(".log") && stat(Format("{}/{}", dir, name).c_str(), &status) == 0) {
       bytes += static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
     }
   }
@@ -29,47 +30,84 @@ uint64_t BytesOnDisk(const std::string& dir) {
 
 }  // namespace
 
-Retention::Retention(net::Executor& loop, Engine& engine, std::string log_dir, RetentionLimits limits)
-    : loop_(loop), engine_(engine), log_dir_(std::move(log_dir)), limits_(limits), timer_(loop) {
-  LookLater(limits_.interval);
+Retention::Retention(net::Executor& loop, Engine& engine, JobFiles& files, JobMetrics& metrics,
+                     const Config& config)
+    : loop_(loop),
+      engine_(engine),
+      files_(files),
+      metrics_(metrics),
+      log_dir_(config.LogsDir()),
+      limits_(config.retention),
+      timer_(loop) {
+  LookLater();
 }
 
-void Retention::LookLater(Millis delay) {
-  timer_.Start(delay, [this] {
-    worker_.Post([this] {
-      const auto jobs = ChooseJobs();
-      if (!jobs.ok()) log::Warn("{}", jobs.error().Line());
-      loop_.Post([this, chosen = jobs.ok() ? *jobs : std::vector<store::FinishedJob>()] { Expire(chosen); });
-    });
+void Retention::LookLater() {
+  timer_.Start(limits_.interval, [this] {
+    net::RunOn(
+        worker_, loop_,
+        [this, uptime = engine_.uncommitted().UptimeAt(loop_.Now())] { return ChooseJobs(uptime); },
+        [this](const Result<Jobs>& jobs) {
+          if (!jobs.ok()) log::Warn("{}", jobs.error().Line());
+          Expire(std::make_shared<const Jobs>(jobs.ok() ? *jobs : Jobs()), 0);
+        });
   });
 }
 
-Result<std::vector<store::FinishedJob>> Retention::ChooseJobs() const {
-  MUSTER_ASSIGN(std::vector<store::FinishedJob> jobs, engine_.store().FinishedJobs());
-  std::erase_if(jobs, [](const store::FinishedJob& job) { return job.has_files; });
+Result<Retention::Jobs> Retention::ChooseJobs(Millis uptime) const {
+  MUSTER_ASSIGN(const Jobs jobs, engine_.store().FinishedJobs());
   const int64_t oldest_kept = loop_.WallMicros() - limits_.age.count() * 1000;
+  Jobs chosen;
+  uint64_t without_files = 0;
   uint64_t log_bytes = 0;
-  for (uint64_t kept = 0; !jobs.empty() && kept < limits_.jobs && jobs.back().ended_micros >= oldest_kept;
-       ++kept) {
-    log_bytes += BytesOnDisk(Format("{}/{}", log_dir_, jobs.back().id));
+  for (const store::FinishedJob& job : std::views::reverse(jobs)) {
+    // The wall clock alone may be wrong, now or when the job ended.
+    const bool is_old = job.ended_micros < oldest_kept && Millis(job.ended_uptime_ms) + limits_.age < uptime;
+    const uint64_t own_bytes = BytesOfLogs(Format("{}/{}", log_dir_, job.id));
+    log_bytes += own_bytes;
     // The newest stays whatever its size: somebody may be about to read it.
-    if (kept > 0 && log_bytes > limits_.logs_mib << 20) break;
-    jobs.pop_back();
+    const bool expires = is_old || (&job != &jobs.back() && log_bytes > limits_.logs_mib << 20);
+    if (job.has_files ? own_bytes > 0 && (expires || job.logs_expired)
+                      : ++without_files > limits_.jobs || expires)
+      chosen.push_back(job);
   }
-  return jobs;
+  std::ranges::reverse(chosen);
+  return chosen;
 }
 
-void Retention::Expire(const std::vector<store::FinishedJob>& jobs) {
-  const size_t count = std::min(jobs.size(), kJobsPerBatch);
-  for (const store::FinishedJob& chosen : std::span(jobs).first(count)) {
+void Retention::Expire(const std::shared_ptr<const Jobs>& jobs, size_t next) {
+  for (const size_t end = std::min(jobs->size(), next + kJobsPerBatch); next < end; ++next) {
+    const store::FinishedJob& chosen = (*jobs)[next];
     // It may have been requeued meanwhile.
     const auto job = engine_.store().Job(chosen.id);
-    if (job.ok() && ToMicros(job->ended_at()) == chosen.ended_micros) {
-      MUSTER_CHECK(engine_.Apply(core::Expire{*job}).ok());
+    if (!job.ok() || ToMicros(job->ended_at()) != chosen.ended_micros) continue;
+    if (chosen.has_files) {
+      ExpireLogs(*job);
+      continue;
     }
+    // Elements are named, listed and removed through their array.
+    const auto elements = engine_.store().ElementIds(chosen.id, 0, core::IsArray(*job) ? 1 : 0);
+    if (elements.ok() && elements->empty()) MUSTER_CHECK(engine_.Apply(core::Expire{*job}).ok());
   }
-  if (count == jobs.size()) return LookLater(limits_.interval);
-  engine_.AfterCommit([this, rest = std::vector(jobs.begin() + kJobsPerBatch, jobs.end())] { Expire(rest); });
+  if (next == jobs->size()) return LookLater();
+  engine_.AfterCommit([this, jobs, next] { Expire(jobs, next); });
 }
 
-}  // namespace muster::server
+// One look saves the metrics and records the expiry, and the next deletes the files.
+void Retention::ExpireLogs(const pb::JobRecord& job) {
+  if (job.first_logged_attempt() > job.attempt().number()) {
+    return files_.bulk_worker().Post([dir = log_dir_, id = job.id(), first = job.first_logged_attempt()] {
+      if (const Status removed = logs::RemoveEarlyLogs(dir, id, first); !removed.ok() && !IsMissing(removed))
+        log::Warn("{}", removed.error().Line());
+    });
+  }
+  const auto record = [this, id = job.id(),
+                       attempt = job.attempt().number()](const Result<pb::MetricList>& saved) {
+    if (!saved.ok()) return log::Warn("the logs of job {} stay: {}", id, saved.error().Line());
+    if (const auto now = engine_.store().Job(id); now.ok() && now->attempt().number() == attempt)
+      MUSTER_CHECK(engine_.Apply(core::Expire{*now, true}).ok());
+  };
+  metrics_.Read(job, std::vector<std::string>(), record, true);
+}
+
+}  // namespace muster::scheduler

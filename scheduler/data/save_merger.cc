@@ -3,7 +3,7 @@
 #include "filetree/saves/job_state.h"
 #include "jobspec/model/spec.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 const pb::JobRecord* FindAttempt(const Engine& engine, uint64_t job, const std::string& attempt_uid) {
   const auto found = engine.uncommitted().jobs.find(job);
@@ -34,6 +34,8 @@ void SaveMerger::RunNext() {
     Outcome outcome{.merged = {job.id(), job.attempt().uid(), saves::StateOf(job)}};
     outcome.status = work(trees, job, outcome.merged);
     outcome.held = trees.written();
+    if (!trees.damage().empty())
+      outcome.merged.trouble = "files that were saved earlier may be missing: " + trees.damage();
     store.NoteGarbage(job.user());
     return outcome;
   };
@@ -55,4 +57,4 @@ void SaveMerger::Finish(const Status& status) {
   });
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "scheduler/blobs/save_builder.h"
 #include "scheduler/data/blobs.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class SaveMerger {
  public:
@@ -42,4 +42,4 @@ class SaveMerger {
 const pb::JobRecord* FindAttempt(const Engine& engine, uint64_t job, const std::string& attempt_uid);
 Error NotNewestAttempt();
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -7,7 +7,7 @@
 #include "common/base/timestamps.h"
 #include "scheduler/core/verdict.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr Millis kLongestRoundWait = std::chrono::seconds(20);
@@ -84,6 +84,8 @@ Status SaveRounds::Join(const Caller& caller, const pb::JoinRoundRequest& reques
 
 Status SaveRounds::Save(const Caller& caller, const pb::SaveFilesRequest& request, const Reply& reply) {
   MUSTER_TRY(Enter(caller, request.position()));
+  if (request.epoch() != 0 && request.epoch() != engine_.uncommitted().cluster.epoch())
+    return Error{ErrorCode::kConflict, "the store was restored, so all files must be sent again"};
   if (!engine_.uncommitted().jobs.at(caller.job).files_dir().empty() &&
       (!request.changes().checkpoint().empty() || !request.changes().output().empty())) {
     return Invalid(Format("the checkpoint and outputs of job {} lie on a shared path", caller.job));
@@ -218,4 +220,4 @@ void SaveRounds::Annotate(pb::Job& job) const {
   }
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

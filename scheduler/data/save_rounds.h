@@ -9,7 +9,7 @@
 #include "proto/files_api.pb.h"
 #include "scheduler/data/save_merger.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class SaveRounds {
  public:
@@ -69,4 +69,4 @@ class SaveRounds {
   std::mt19937_64 random_;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

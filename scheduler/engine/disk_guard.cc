@@ -8,7 +8,7 @@
 #include "common/logging/logging.h"
 #include "common/os/files.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 void DiskGuard::MakeRoom() {
   const std::string path = dir_ + "/ballast";
@@ -44,4 +44,4 @@ uint64_t DiskGuard::Free() const {
   return free.ok() ? *free : UINT64_MAX;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

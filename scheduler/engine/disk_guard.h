@@ -7,7 +7,7 @@
 
 #include "common/base/result.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class DiskGuard {
  public:
@@ -30,4 +30,4 @@ class DiskGuard {
   bool has_ballast_ = false;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -4,7 +4,7 @@
 
 #include "common/logging/logging.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 // A message takes several turns of the loop to be read.
@@ -117,4 +117,4 @@ void Engine::Flush() {
   }
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

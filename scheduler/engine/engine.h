@@ -11,7 +11,7 @@
 #include "scheduler/engine/disk_guard.h"
 #include "scheduler/store/store.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Reads what the core starts from. Loads the usage records of the last seven `usage_half_life`s.
 Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros,
@@ -91,4 +91,4 @@ class Engine {
   bool is_read_only_ = false;
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

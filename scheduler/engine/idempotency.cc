@@ -5,7 +5,7 @@
 #include "common/base/format.h"
 #include "common/net/pki.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 constexpr size_t kMaxKeyBytes = 128;
@@ -52,4 +52,4 @@ Status ApplyOnce(Engine& engine, const std::string& user, const std::string& key
   return {};
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Receives the job id that `apply` returned, in this call or when the request first arrived.
 using Answer = std::function<void(const Committed&, uint64_t)>;
@@ -21,4 +21,4 @@ Status ApplyOnce(Engine& engine, const std::string& user, const std::string& key
 // must not decide whether two requests are equal.
 pb::JobSpec SpecForDigest(pb::JobSpec spec);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

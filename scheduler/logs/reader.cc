@@ -60,13 +60,16 @@ Result<Block> ReadBlock(const Source& source, std::optional<uint32_t> tail, size
   return block;
 }
 
-pb::LogPiece GapNotice(uint32_t rank, uint64_t bytes, int64_t micros) {
+pb::LogPiece GapNotice(const Source& source, uint64_t bytes, int64_t micros, bool is_damage) {
   pb::LogPiece piece;
-  piece.set_rank(rank);
+  piece.set_rank(source.rank);
   piece.set_gap_bytes(bytes);
   *piece.mutable_time() = ToTimestamp(micros);
-  piece.set_data(Format("\nmuster: about {} of output over the log quota are left out here\n",
-                        FormatMebibytes(std::max<uint64_t>(bytes >> 20, 1))));
+  piece.set_data(is_damage ? Format("\nmuster: about {} of output are missing here, as {} is damaged; "
+                                    "an administrator can try `muster admin check --repair`\n",
+                                    FormatBytes(bytes), source.path)
+                           : Format("\nmuster: about {} of output over the log quota are left out here\n",
+                                    FormatMebibytes(std::max<uint64_t>(bytes >> 20, 1))));
   return piece;
 }
 
@@ -122,17 +125,38 @@ Result<Page> ReadPage(const Query& query) {
     const auto& [offset, run] = blocks[i];
     const auto first = FirstFrame(run.frames);
     const bool due = first && first->micros <= horizon;
-    const uint32_t rank = query.sources[i].rank;
+    const Source& source = query.sources[i];
     if (due && run.offset > offset && first->micros >= query.since_micros) {
-      pieces.emplace_back(first->micros, GapNotice(rank, run.offset - offset, first->micros));
+      pieces.emplace_back(first->micros,
+                          GapNotice(source, run.offset - offset, first->micros, run.skipped_damage));
     }
-    page.offsets.push_back(
-        due ? run.offset + TakeFrames(run.frames, rank, query.since_micros, horizon, pieces) : offset);
-    page.more |= run.more;
+    uint64_t next =
+        due ? run.offset + TakeFrames(run.frames, source.rank, query.since_micros, horizon, pieces) : offset;
+    // The read after the last frames finds none, and tells of a missing end.
+    const bool is_short = next < source.known_size;
+    if (is_short && run.frames.empty() && !run.more) {
+      pieces.emplace_back(INT64_MAX, GapNotice(source, source.known_size - next, WallMicros(), true));
+      next = source.known_size;
+    }
+    page.offsets.push_back(next);
+    page.more |= run.more || (is_short && !run.frames.empty());
   }
   std::ranges::stable_sort(pieces, {}, &std::pair<int64_t, pb::LogPiece>::first);
   for (auto& [order, piece] : pieces) page.pieces.push_back(std::move(piece));
   return page;
+}
+
+Result<std::vector<std::pair<uint64_t, uint64_t>>> FindDamage(const std::string& path, uint64_t known_size) {
+  std::vector<std::pair<uint64_t, uint64_t>> ranges;
+  for (Source source{.path = path};;) {
+    MUSTER_ASSIGN(const Block block, ReadBlock(source, {}, kSegmentBytes, 0));
+    if (block.run.frames.empty()) {
+      if (block.offset < known_size) ranges.emplace_back(block.offset, known_size);
+      return ranges;
+    }
+    if (block.run.skipped_damage) ranges.emplace_back(block.offset, block.run.offset);
+    source.offset = block.run.offset + block.run.frames.size();
+  }
 }
 
 Result<std::string> LastLines(const std::string& path, uint32_t count) {

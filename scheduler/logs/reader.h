@@ -1,4 +1,5 @@
-// Reads the log files that logs::Writer keeps. The calls block. A missing file reads as an empty one.
+// Reads the log files that logs::Writer keeps. The calls block. Damage is reported in place of the output
+// that it hides.
 #pragma once
 
 #include <optional>
@@ -15,6 +16,8 @@ struct Source {
   uint32_t rank = 0;
   // The byte offset at which the last read ended. Absent for the first read.
   std::optional<uint64_t> offset = {};
+  // How long the file is known to be. If it has less, its end is damaged.
+  uint64_t known_size = 0;
 };
 
 struct Query {
@@ -36,6 +39,9 @@ struct Page {
 
 // Reads the next output of all sources, a few MiB at most.
 Result<Page> ReadPage(const Query& query);
+// The ranges of the log at `path` that are damaged, as pairs of offsets. `known_size` is as in Source.
+Result<std::vector<std::pair<uint64_t, uint64_t>>> FindDamage(const std::string& path, uint64_t known_size);
+
 // The last `count` lines of a log, cleaned so that they are safe to show, and cut to 500 characters each.
 Result<std::string> LastLines(const std::string& path, uint32_t count);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/base/format.h"
+#include "common/base/text.h"
 #include "joblog/log_file.h"
 #include "joblog/log_frames.h"
 
@@ -11,7 +12,7 @@ namespace muster::logs {
 namespace {
 
 // A crash can leave part of a chunk at the end, and a chunk lies within one segment. It was never
-// acknowledged, so it will come again.
+// acknowledged, so it will come again. So will what follows damage, since the sender still has its spool.
 Result<uint64_t> CutTornEnd(int fd) {
   MUSTER_ASSIGN(const uint64_t size, FileSize(fd));
   const uint64_t start = (std::max<uint64_t>(size, 1) - 1) / kSegmentBytes * kSegmentBytes;
@@ -36,9 +37,14 @@ Result<std::vector<pb::LogAck>> Writer::Append(std::span<const pb::LogChunk> chu
   return acks.error().At("cannot store logs in " + root_);
 }
 
-Status Writer::Remove(uint64_t job) {
-  Close(job);
-  return RemoveTree(Format("{}/{}", root_, job));
+Status RemoveEarlyLogs(const std::string& root, uint64_t job, uint32_t first_kept) {
+  const std::string dir = Format("{}/{}", root, job);
+  MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(dir));
+  for (const std::string& name : names) {
+    if (ParseDigits(name.substr(0, name.find('-'))).value_or(first_kept) < first_kept)
+      MUSTER_TRY(RemoveTree(Resolve(dir, name)));
+  }
+  return {};
 }
 
 Result<pb::LogAck> Writer::Write(const pb::LogChunk& chunk, Unsynced& unsynced) {
@@ -57,9 +63,7 @@ Result<pb::LogAck> Writer::Write(const pb::LogChunk& chunk, Unsynced& unsynced) 
   }
   uint64_t& size = sizes[path];
   const uint64_t before = size;
-  if (chunk.has_gap_from() && chunk.gap_from() <= size && chunk.offset() % kSegmentBytes == 0) {
-    size = std::max(size, chunk.offset());
-  }
+  if (chunk.has_gap_from() && chunk.gap_from() <= size) size = std::max(size, chunk.offset());
   pb::LogAck ack;
   *ack.mutable_stream() = chunk.stream();
   ack.set_chunk_bytes(chunk.frames().size());

@@ -1,5 +1,5 @@
 // Keeps jobs' output: one file of frames for each process of each attempt, the same bytes as in its spool.
-// Not thread-safe, and it blocks.
+// The calls block. Use a Writer from one thread.
 #pragma once
 
 #include <map>
@@ -15,6 +15,9 @@ namespace muster::logs {
 
 std::string StreamPath(const std::string& root, const pb::StreamId& stream);
 
+// Deletes the job's logs of the attempts below `first_kept`. Its metrics stay.
+Status RemoveEarlyLogs(const std::string& root, uint64_t job, uint32_t first_kept);
+
 class Writer {
  public:
   // `quota_bytes` applies to each file.
@@ -25,7 +28,6 @@ class Writer {
   Result<std::vector<pb::LogAck>> Append(std::span<const pb::LogChunk> chunks);
   // Frees what is remembered of the job's files.
   void Close(uint64_t job) { sizes_.erase(job); }
-  Status Remove(uint64_t job);
 
  private:
   // What Append has yet to sync.

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "common/base/timestamps.h"
+#include "common/os/checksum.h"
 #include "common/os/files.h"
 #include "joblog/log_file.h"
 
@@ -20,12 +21,18 @@ Follower::Follower(const Source& source, MetricScanner scanner)
     : scanner_(std::move(scanner)), series_(source.kept_names) {
   const auto bytes = ReadFile(source.checkpoint_path, kMaxCheckpointBytes);
   pb::MetricsCheckpoint saved;
-  if (!bytes.ok() || !saved.ParseFromString(*bytes) || saved.format_version() != kCheckpointVersion ||
-      saved.unfinished_lines_size() != kLogChannels || saved.attempt() > source.attempt)
+  const auto content = bytes.ok() ? CheckedMessage(*bytes) : std::nullopt;
+  if (!content || !saved.ParseFromString(std::string(*content)) ||
+      saved.format_version() != kCheckpointVersion || saved.unfinished_lines_size() != kLogChannels ||
+      saved.attempt() > source.attempt) {
+    has_lost_checkpoint_ = bytes.ok();
+    if (source.first_logged_attempt > 0) damaged_ = source.checkpoint_path;
     return;
+  }
   attempt_ = saved.attempt();
   offset_ = saved.offset();
   series_.Restore(saved.list());
+  if (saved.list().has_damage()) damaged_ = "an expired log";
   for (int channel = 0; channel < saved.unfinished_lines_size(); ++channel)
     Feed(static_cast<LogChannel>(channel), saved.unfinished_lines(channel));
 }
@@ -42,16 +49,25 @@ Result<bool> Follower::CatchUp(const Source& source) {
     offset_ = 0;
     more = true;
   }
-  if (unsaved_bytes_ >= kBytesPerCheckpoint) Save(source.checkpoint_path);
-  return !more || attempt_ > source.attempt;
+  const bool is_done = !more || attempt_ > source.attempt;
+  if (is_done && source.saves) MUSTER_TRY(Save(source.checkpoint_path));
+  // If it cannot be written, the logs are read again.
+  if (unsaved_bytes_ >= kBytesPerCheckpoint && !met_damage()) (void)Save(source.checkpoint_path);
+  return is_done;
 }
 
 Result<bool> Follower::ReadSegment(const Source& source) {
-  const auto path = source.path_of(attempt_);
-  const auto file = path.ok() ? Open(*path, O_RDONLY) : path.error();
-  if (IsMissing(file)) return false;
-  MUSTER_TRY(file);
-  MUSTER_ASSIGN(const FrameRun run, ReadFrames(file->get(), offset_, kSegmentBytes));
+  const auto log = source.log_of(attempt_);
+  if (IsMissing(log) || attempt_ < source.first_logged_attempt) return false;
+  MUSTER_TRY(log);
+  const auto file = Open(log->path, O_RDONLY);
+  if (!IsMissing(file)) MUSTER_TRY(file);
+  MUSTER_ASSIGN(const FrameRun run,
+                file.ok() ? ReadFrames(file->get(), offset_, kSegmentBytes) : FrameRun{offset_});
+  const bool is_short = run.offset + run.frames.size() < log->known_size;
+  if (run.skipped_damage || (is_short && run.frames.empty())) damaged_ = log->path;
+  // The checkpoint is written before the quota cuts anything out, so it should have begun past this gap.
+  if (run.offset > offset_ && !met_damage() && has_lost_checkpoint_) damaged_ = source.checkpoint_path;
   if (run.offset > offset_) {
     lines_ = {};
     is_cut_.fill(true);
@@ -63,7 +79,7 @@ Result<bool> Follower::ReadSegment(const Source& source) {
   }
   offset_ = run.offset + run.frames.size();
   unsaved_bytes_ += run.frames.size();
-  return run.more;
+  return run.more || (is_short && !run.frames.empty());
 }
 
 void Follower::Feed(LogChannel channel, std::string_view text) {
@@ -88,16 +104,21 @@ void Follower::EndLines() {
   for (size_t channel = 0; channel < kLogChannels; ++channel) Feed(static_cast<LogChannel>(channel), "\n");
 }
 
-// If it cannot be written, the logs are read again.
-void Follower::Save(const std::string& path) {
+pb::MetricList Follower::List(const std::vector<std::string>* with_points) const {
+  pb::MetricList list = series_.List(with_points);
+  if (met_damage()) list.set_damage(damaged_ + " is damaged, so points may be missing");
+  return list;
+}
+
+Status Follower::Save(const std::string& path) {
   pb::MetricsCheckpoint saved;
   saved.set_format_version(kCheckpointVersion);
   saved.set_attempt(attempt_);
   saved.set_offset(offset_);
   for (const LineAssembler& lines : lines_) saved.add_unfinished_lines(lines.Saved());
-  *saved.mutable_list() = series_.List(nullptr);
-  (void)ReplaceFile(path, saved.SerializeAsString());
+  *saved.mutable_list() = List(nullptr);
   unsaved_bytes_ = 0;
+  return ReplaceFile(path, WithChecksum(saved.SerializeAsString()));
 }
 
 size_t Follower::bytes() const {
@@ -107,7 +128,12 @@ size_t Follower::bytes() const {
   return total;
 }
 
-Result<const SeriesSet*> Reader::Read(const Source& source) {
+Result<const Follower*> Reader::Read(const Source& source) {
+  if (const auto known = by_job_.find(source.job); known != by_job_.end() && known->second->is_stale) {
+    bytes_ -= known->second->bytes;
+    newest_first_.erase(known->second);
+    by_job_.erase(known);
+  }
   if (const auto known = by_job_.find(source.job); known != by_job_.end()) {
     newest_first_.splice(newest_first_.begin(), newest_first_, known->second);
   } else {
@@ -125,7 +151,8 @@ Result<const SeriesSet*> Reader::Read(const Source& source) {
     newest_first_.pop_back();
   }
   MUSTER_TRY(done);
-  return *done ? &entry.follower.series() : nullptr;
+  entry.is_stale = *done && entry.follower.met_damage();
+  return *done ? &entry.follower : nullptr;
 }
 
 }  // namespace muster::metrics

@@ -35,7 +35,7 @@ Status RunToEnd(std::vector<std::string> args, const std::vector<int>& fds) {
 
 }  // namespace
 
-Status Deliver(const server::Hook& hook, const std::string& json, const Environment& variables) {
+Status Deliver(const scheduler::Hook& hook, const std::string& json, const Environment& variables) {
   MUSTER_ASSIGN(const Fd input, MemoryFile(json));
   std::vector<std::string> args = {"/usr/bin/env"};
   if (hook.url.empty()) {

@@ -10,6 +10,6 @@ inline constexpr Millis kHookTimeout = std::chrono::seconds(30);
 
 // Runs the hook's command with `json` on stdin and `variables` added to its environment, or posts `json` to
 // the hook's URL. Blocks for up to kHookTimeout.
-Status Deliver(const server::Hook& hook, const std::string& json, const Environment& variables);
+Status Deliver(const scheduler::Hook& hook, const std::string& json, const Environment& variables);
 
 }  // namespace muster::monitor

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/logging/logging.h"
+#include "common/os/checksum.h"
 #include "common/os/files.h"
 
 namespace muster::monitor {
@@ -42,6 +43,11 @@ void Coarsen(pb::Series& series) {
 void AddSample(pb::Series& series, pb::Sample sample) {
   sample.set_time_s(sample.time_s() - sample.time_s() % series.period_s());
   sample.set_readings(std::max(sample.readings(), 1U));
+  // Samples from far in the future come of a wrong clock, and would swallow all that follow.
+  constexpr int64_t kFarSeconds = 86'400;
+  while (!series.samples().empty() && series.samples().rbegin()->time_s() > sample.time_s() + kFarSeconds &&
+         series.samples_size() > 1 && series.samples(0).time_s() <= sample.time_s())
+    series.mutable_samples()->RemoveLast();
   if (!series.samples().empty() && series.samples().rbegin()->time_s() >= sample.time_s()) {
     return Blend(*series.mutable_samples()->rbegin(), sample);
   }
@@ -93,7 +99,9 @@ std::string History::PathOf(uint64_t id) const {
 Result<pb::HistoryFile> History::Load(uint64_t id) const {
   pb::HistoryFile file;
   const auto bytes = ReadFile(PathOf(id), kMaxHistoryBytes);
-  const bool parses = bytes.ok() && file.ParseFromString(*bytes);
+  const auto content = bytes.ok() ? CheckedMessage(*bytes) : std::nullopt;
+  const bool parses = content && file.ParseFromString(std::string(*content));
+  if (bytes.ok() && !parses) log::Warn("{} is damaged, so its chart begins anew", PathOf(id));
   if (parses && file.format_version() > kHistoryFormat) {
     return Error{ErrorCode::kConflict, PathOf(id) + " is from a newer release", "run that release"};
   }
@@ -111,7 +119,7 @@ Result<pb::HistoryFile> History::Load(uint64_t id) const {
 void History::Save(uint64_t id, const pb::HistoryFile& file) const {
   const std::string draft = Resolve(dir_, "draft");
   Status saved = MakeDirs(dir_);
-  if (saved.ok()) saved = WriteFile(draft, file.SerializeAsString());
+  if (saved.ok()) saved = WriteFile(draft, WithChecksum(file.SerializeAsString()));
   if (saved.ok() && rename(draft.c_str(), PathOf(id).c_str()) != 0) saved = SystemError(PathOf(id));
   if (!saved.ok() && id == kCluster) log::Warn("cannot save the history: {}", saved.error().Line());
 }

@@ -113,7 +113,11 @@ class Batch {
       const bool has_files = job.has_kept_files() || !job.output_tree().empty() || job.files().has_aside() ||
                              !job.files().saved().files().workspace().empty() ||
                              (job.files_dir().empty() && !job.checkpoint_tree().empty());
-      Put(FinishedKey(job.id()), (has_files ? "f" : "") + Number(ToMicros(job.ended_at())));
+      const bool logs_expired = job.first_logged_attempt() > job.attempt().number();
+      Put(FinishedKey(job.id()), (logs_expired ? kWithoutLogs
+                                  : has_files  ? kWithFiles
+                                               : kWithoutFiles) +
+                                     Number(job.ended_uptime_ms()) + Number(ToMicros(job.ended_at())));
     } else {
       if (job.attempt().phase() != pb::Attempt::STARTED) Delete(FinishedKey(job.id()));
       Put(UnfinishedKey(job.id()), "");
@@ -220,6 +224,7 @@ class Batch {
       Delete(key);
     }
     Put(RemovalKey(job), removal);
+    if (removal.may_be_on_nodes()) Put(TombstoneKey(job), "");
     if (removal.array() != 0) Delete(ElementsPrefix(removal.array()) + Number(removal.array_index()));
     MUSTER_TRY(DeleteAll(AttemptPrefix(job)));
     MUSTER_TRY(DeleteAll(StepsPrefix(job)));

@@ -14,6 +14,12 @@ Error Diverged(const std::string& why) {
 
 Result<CommitLog> CommitLog::Open(Database& db, Listener listener) {
   CommitLog log(db, std::move(listener));
+  MUSTER_ASSIGN(const std::vector<uint64_t> marks, ListNumbers(db, {kMarkPrefix}));
+  if (marks.size() > 1) {
+    return Error{ErrorCode::kFailed,
+                 Format("the store is damaged: it lacks commit {}, but has later ones", marks[0] + 1),
+                 "put its missing files back, or run `muster admin restore`"};
+  }
   const auto position = Get<pb::LogPosition>(db, kPositionKey);
   if (!IsMissing(position)) {
     MUSTER_ASSIGN(log.position_, position);
@@ -33,6 +39,9 @@ Status CommitLog::Append(pb::Commit commit) {
   next.MergeFrom(commit.position());
   next.set_index(position_.index() + 1);
   Put(commit, kPositionKey, next.SerializeAsString());
+  // Each commit deletes the mark of the one before, so a commit that gets lost leaves a second mark.
+  Delete(commit, kMarkPrefix + Number(position_.index()));
+  Put(commit, kMarkPrefix + Number(next.index()), "");
   *commit.mutable_position() = std::move(next);
   return Write(commit);
 }

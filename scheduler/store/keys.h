@@ -35,9 +35,16 @@ inline uint64_t TrailingNumber(std::string_view key) {
 
 inline std::string JobKey(uint64_t job) { return "job/" + Number(job); }
 inline std::string UnfinishedKey(uint64_t job) { return "unfinished/" + Number(job); }
+// Its value is one of these letters, the cluster's uptime at the job's end, and the time of that end. Older
+// values lack the uptime, and the letter of a job without files.
+inline constexpr char kWithoutFiles = '-';
+inline constexpr char kWithFiles = 'f';
+inline constexpr char kWithoutLogs = 'x';
 inline std::string FinishedKey(uint64_t job) { return "finished/" + Number(job); }
 inline std::string PayloadKey(uint64_t job) { return "payload/" + Number(job); }
 inline std::string RemovalKey(uint64_t job) { return "removal/" + Number(job); }
+inline std::string TombstoneKey(uint64_t job) { return "tombstone/" + Number(job); }
+inline constexpr const char* kMarkPrefix = "mark/";
 inline std::string EventKey(uint64_t sequence) { return "event/" + Number(sequence); }
 inline std::string AttemptPrefix(uint64_t job) { return "attempt/" + Number(job); }
 inline std::string HistoryPrefix(uint64_t job) { return "history/" + Number(job); }

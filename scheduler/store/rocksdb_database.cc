@@ -28,8 +28,27 @@ Status Check(const rocksdb::Status& status) {
     return Error{ErrorCode::kFailed, "the disk is full: " + status.ToString(),
                  "free some space, and try again"};
   }
+  if (status.IsCorruption()) {
+    return Error{ErrorCode::kFailed, "the store is damaged: " + status.ToString(),
+                 "run `muster admin check --repair` on the scheduler's host"};
+  }
   return Error{ErrorCode::kFailed, "the store failed: " + status.ToString(),
                "check its disk, and the space left on it"};
+}
+
+// For a call that looks for no key, so that what is not found is a file.
+Status CheckFiles(const rocksdb::Status& status) {
+  return Check(status.IsNotFound() || status.IsPathNotFound() ? rocksdb::Status::Corruption(status.ToString())
+                                                              : status);
+}
+
+template <typename Engine>
+Result<std::unique_ptr<Engine>> OpenBackups(const std::string& dir) {
+  Engine* opened = nullptr;
+  const rocksdb::Status status =
+      Engine::Open(rocksdb::BackupEngineOptions(dir), rocksdb::Env::Default(), &opened);
+  if (status.ok()) return std::unique_ptr<Engine>(opened);
+  return Error{ErrorCode::kFailed, Format("cannot open the backups in {}: {}", dir, status.ToString())};
 }
 
 // RocksDB's own log file is one more thing to write on a full disk, and it aborts when it cannot.
@@ -53,7 +72,8 @@ class RocksDb final : public Database {
   [[nodiscard]] Result<std::string> Get(const std::string& key) const override;
   [[nodiscard]] Scan MakeScan(KeyRange range) const override;
   Status Write(const pb::Commit& commit) override;
-  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, uint32_t keep) const override;
+  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const override;
+  [[nodiscard]] Status Verify() const override { return CheckFiles(db_->VerifyChecksum()); }
 
  private:
   std::unique_ptr<rocksdb::DB> db_;
@@ -101,37 +121,44 @@ Status RocksDb::Write(const pb::Commit& commit) {
   return Check(db_->Write(synced, &batch));
 }
 
-Result<BackupInfo> RocksDb::Backup(const std::string& dir, uint32_t keep) const {
+Result<BackupInfo> RocksDb::Backup(const std::string& dir, const std::string& label) const {
   // It has the authority's key, and users' environments.
   MUSTER_TRY(MakeDirs(dir, 0700));
   MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(dir));
-  // RocksDB deletes what it does not know below some of these.
-  const std::set<std::string> own = {"lost+found", "meta", "private", "shared_checksum"};
-  if (!std::ranges::all_of(names, [&](const std::string& name) { return own.contains(name); }) ||
-      (Exists(dir + "/private") && !Exists(dir + "/meta"))) {
+  // What no backup needs is deleted from these.
+  const std::set<std::string> own = {"blobs",     "config", "history", "logs",     "lost+found",
+                                     "manifests", "meta",   "private", "restores", "shared_checksum"};
+  const auto is_own = [&](const std::string& name) {
+    return name == "lost+found" || (own.contains(name) && Exists(dir + "/meta"));
+  };
+  if (!std::ranges::all_of(names, is_own)) {
     return Invalid(dir + " has other files than backups", "name a new directory, or one with only backups");
   }
   if (chmod(dir.c_str(), 0700) != 0) return SystemError("cannot keep others out of " + dir);
-  rocksdb::BackupEngine* opened = nullptr;
-  MUSTER_TRY(Check(
-      rocksdb::BackupEngine::Open(rocksdb::BackupEngineOptions(dir), rocksdb::Env::Default(), &opened)));
-  const std::unique_ptr<rocksdb::BackupEngine> engine(opened);
+  MUSTER_TRY(MakeDirs(dir + "/meta"));
+  MUSTER_ASSIGN(const auto engine, OpenBackups<rocksdb::BackupEngine>(dir));
   rocksdb::BackupID number = 0;
-  MUSTER_TRY(Check(engine->CreateNewBackup({}, db_.get(), &number)));
-  MUSTER_TRY(Check(engine->VerifyBackup(number, true)));
+  MUSTER_TRY(Check(engine->CreateNewBackupWithMetadata({}, db_.get(), label, &number)));
+  if (const rocksdb::Status verified = engine->VerifyBackup(number, true); !verified.ok()) {
+    engine->DeleteBackup(number).PermitUncheckedError();
+    return Error{ErrorCode::kFailed, Format("the copy in {} is damaged: {}", dir, verified.ToString()),
+                 "check that disk, and back up to a new directory"};
+  }
   rocksdb::BackupInfo info;
   MUSTER_TRY(Check(engine->GetBackupInfo(number, &info)));
-  MUSTER_TRY(Check(engine->PurgeOldBackups(keep)));
+
   return BackupInfo{number, info.size};
 }
 
 }  // namespace
 
-Result<std::unique_ptr<Database>> OpenRocksDb(const std::string& dir) {
-  MUSTER_TRY(MakeDirs(dir));
-  MUSTER_TRY(SyncDir(DirName(dir)));
+Result<std::unique_ptr<Database>> OpenRocksDb(const std::string& dir, OpenMode mode) {
   rocksdb::Options options;
-  options.create_if_missing = true;
+  options.create_if_missing = mode == OpenMode::kReadWrite;
+  if (options.create_if_missing) {
+    MUSTER_TRY(MakeDirs(dir));
+    MUSTER_TRY(SyncDir(DirName(dir)));
+  }
   options.compression = rocksdb::kLZ4Compression;
   // With these, neither memory nor the time to start grows with the history.
   options.write_buffer_size = size_t{4} << 20;
@@ -144,6 +171,9 @@ Result<std::unique_ptr<Database>> OpenRocksDb(const std::string& dir) {
   options.memtable_insert_with_hint_prefix_extractor.reset(rocksdb::NewCappedPrefixTransform(4));
   options.max_open_files = 256;
   rocksdb::BlockBasedTableOptions tables;
+  // A build with a newer RocksDB must write nothing that a build with an older one cannot read.
+  tables.format_version = 5;
+  tables.checksum = rocksdb::kCRC32c;
   tables.block_cache = rocksdb::NewLRUCache(size_t{4} << 20, 0);
   tables.index_type = rocksdb::BlockBasedTableOptions::kTwoLevelIndexSearch;
   tables.cache_index_and_filter_blocks = true;
@@ -152,37 +182,48 @@ Result<std::unique_ptr<Database>> OpenRocksDb(const std::string& dir) {
   tables.partition_filters = true;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   // Damage in the middle of the write-ahead log must stop the scheduler, not drop what follows it.
-  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  options.wal_recovery_mode = mode == OpenMode::kDropDamagedLog
+                                  ? rocksdb::WALRecoveryMode::kPointInTimeRecovery
+                                  : rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   options.info_log = std::make_shared<WarningsToOwnLog>();
   options.stats_dump_period_sec = 0;
   options.stats_persist_period_sec = 0;
   rocksdb::DB* opened = nullptr;
-  if (const Status status = Check(rocksdb::DB::Open(options, dir, &opened)); !status.ok()) {
-    return status.error().At(dir);
-  }
+  const Status status =
+      CheckFiles(mode == OpenMode::kReadOnly ? rocksdb::DB::OpenForReadOnly(options, dir, &opened)
+                                             : rocksdb::DB::Open(options, dir, &opened));
+  if (!status.ok()) return status.error().At(dir);
   return std::unique_ptr<Database>(std::make_unique<RocksDb>(opened));
 }
 
-Status UnpackBackup(const std::string& backup_dir, const std::string& dir) {
-  const auto backups = ListDir(backup_dir + "/meta");
-  if (!backups.ok() || backups->empty()) {
-    return Invalid("there is no backup in " + backup_dir,
-                   "name a directory that `muster admin backup` wrote");
-  }
-  rocksdb::BackupEngineReadOnly* opened = nullptr;
-  MUSTER_TRY(Check(rocksdb::BackupEngineReadOnly::Open(rocksdb::BackupEngineOptions(backup_dir),
-                                                       rocksdb::Env::Default(), &opened)));
-  const std::unique_ptr<rocksdb::BackupEngineReadOnly> engine(opened);
-  // RocksDB would fall back on an older one without a word.
+Result<std::vector<StoredBackup>> ListBackups(const std::string& backup_dir) {
+  std::vector<StoredBackup> backups;
+  if (!IsDirectory(backup_dir + "/meta")) return backups;
+  MUSTER_ASSIGN(const auto engine, OpenBackups<rocksdb::BackupEngineReadOnly>(backup_dir));
+  std::vector<rocksdb::BackupInfo> whole;
+  engine->GetBackupInfo(&whole);
   std::vector<rocksdb::BackupID> damaged;
   engine->GetCorruptedBackups(&damaged);
-  const rocksdb::Status restored = damaged.empty()
-                                       ? engine->RestoreDBFromLatestBackup(dir, dir)
-                                       : rocksdb::Status::Corruption(Format("see meta/{}", damaged[0]));
-  if (!restored.ok()) {
-    return Error{ErrorCode::kFailed, Format("cannot restore from {}: {}", backup_dir, restored.ToString())};
-  }
-  return {};
+  backups.reserve(whole.size() + damaged.size());
+  for (const rocksdb::BackupInfo& each : whole)
+    backups.push_back({each.backup_id, false, each.app_metadata, each.timestamp * 1'000'000, each.size});
+  for (const rocksdb::BackupID number : damaged) backups.push_back({number, true});
+  std::ranges::sort(backups, {}, &StoredBackup::number);
+  return backups;
+}
+
+Status DeleteBackup(const std::string& backup_dir, uint32_t number) {
+  MUSTER_ASSIGN(const auto engine, OpenBackups<rocksdb::BackupEngine>(backup_dir));
+  return Check(engine->DeleteBackup(number));
+}
+
+Status UnpackBackup(const std::string& backup_dir, uint32_t number, const std::string& dir) {
+  MUSTER_ASSIGN(const auto engine, OpenBackups<rocksdb::BackupEngineReadOnly>(backup_dir));
+  const rocksdb::Status restored = engine->RestoreDBFromBackup(number, dir, dir);
+  if (restored.ok()) return {};
+  return Error{ErrorCode::kFailed,
+               Format("cannot restore backup {} of {}: {}", number, backup_dir, restored.ToString()),
+               "choose an older one with --number"};
 }
 
 }  // namespace muster::store

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/os/files.h"
 #include "scheduler/store/batch.h"
 #include "scheduler/store/keys.h"
 #include "scheduler/store/rocksdb_database.h"
@@ -24,15 +25,16 @@ Status Store::Commit(std::span<const pb::Record> records) {
   return log_.Append(std::move(commit));
 }
 
-Result<BackupInfo> Store::Backup(const std::string& dir, uint32_t keep) const {
-  return db_->Backup(dir, keep);
+Result<Store> Store::OpenReadOnly(const std::string& dir) {
+  if (!Exists(dir + "/CURRENT"))
+    return Error{ErrorCode::kNotFound, (IsDirectory(dir) ? dir + "/CURRENT" : dir) + " is missing"};
+  MUSTER_ASSIGN(std::unique_ptr<Database> db, OpenRocksDb(dir, OpenMode::kReadOnly));
+  auto log = CommitLog::Open(*db, {});
+  if (!log.ok()) return log.error().At(dir);
+  return Store(std::move(db), std::move(*log));
 }
 
-Result<Store> RestoreBackup(const std::string& backup_dir, const std::string& dir, const Upgrade& upgrade) {
-  MUSTER_TRY(UnpackBackup(backup_dir, dir));
-  MUSTER_ASSIGN(std::unique_ptr<Database> db, OpenRocksDb(dir));
-  return Store::Open(std::move(db), backup_dir, upgrade);
-}
+bool Store::HasTombstone(uint64_t job) const { return db_->Get(TombstoneKey(job)).ok(); }
 
 Result<pb::RequestRecord> Store::Request(const std::string& key) const {
   return Get<pb::RequestRecord>(*db_, "request/" + key);
@@ -41,11 +43,16 @@ Result<pb::RequestRecord> Store::Request(const std::string& key) const {
 Result<std::vector<FinishedJob>> Store::FinishedJobs() const {
   std::vector<FinishedJob> jobs;
   MUSTER_TRY(Scan(*db_, {"finished/"}, [&](std::string_view key, std::string_view value) {
-    jobs.push_back(
-        {TrailingNumber(key), static_cast<int64_t>(TrailingNumber(value)), value.size() > kNumberBytes});
+    FinishedJob& job =
+        jobs.emplace_back(FinishedJob{TrailingNumber(key), static_cast<int64_t>(TrailingNumber(value))});
+    value.remove_suffix(kNumberBytes);
+    if (value.size() > kNumberBytes) job.ended_uptime_ms = TrailingNumber(value);
+    job.logs_expired = value.starts_with(kWithoutLogs);
+    job.has_files = job.logs_expired || value.starts_with(kWithFiles);
     return Status();
   }));
-  std::ranges::stable_sort(jobs, {}, &FinishedJob::ended_micros);
+  std::ranges::stable_sort(
+      jobs, {}, [](const FinishedJob& job) { return std::pair(job.ended_uptime_ms, job.ended_micros); });
   return jobs;
 }
 

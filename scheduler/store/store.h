@@ -28,8 +28,10 @@ inline constexpr uint64_t kKeptRequests = 1'000'000;
 struct FinishedJob {
   uint64_t id;
   int64_t ended_micros;
+  uint64_t ended_uptime_ms = 0;
   // The job has a checkpoint, outputs or other saved files in the blob store or on a node.
   bool has_files = false;
+  bool logs_expired = false;
 };
 
 // Any thread may read, or make a backup, while one thread commits.
@@ -43,15 +45,20 @@ class Store {
   static Result<Store> Open(std::unique_ptr<Database> db, const std::string& place,
                             const Upgrade& upgrade = {}, CommitLog::Listener listener = {});
 
+  // Changes no file, and migrates nothing. Fails with kNotFound if `dir` has no store.
+  static Result<Store> OpenReadOnly(const std::string& dir);
+
   // Writes the records as the log's next commit: all or nothing, and on disk when this returns. After an
   // error the outcome is unknown, so the process must exit.
   Status Commit(std::span<const pb::Record> records);
   // The position of the newest commit. Read it only on the thread that commits.
   [[nodiscard]] const pb::LogPosition& position() const { return log_.position(); }
 
-  // Adds a backup to `dir`, where backups share unchanged files, and keeps the newest `keep`. Make one backup
-  // at a time.
-  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, uint32_t keep = UINT32_MAX) const;
+  // Both are as in Database.
+  [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const {
+    return db_->Backup(dir, label);
+  }
+  [[nodiscard]] Status Verify() const { return db_->Verify(); }
 
   // The reads of single records return kNotFound if the record does not exist.
   [[nodiscard]] Result<pb::ClusterRecord> Cluster() const;
@@ -91,7 +98,7 @@ class Store {
                                                             size_t limit) const;
   // The blob-store trees that the user's jobs and experiments refer to: one list for each that has any.
   [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
-  // Ordered by end time, oldest first.
+  // In the order in which they ended.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
   // Visits at most `limit` finished jobs by falling id, for as long as `visit` returns true.
   Status VisitFinishedJobs(size_t limit, const std::function<bool(const pb::JobRecord&)>& visit) const;
@@ -101,6 +108,8 @@ class Store {
   [[nodiscard]] UsageScan Usage(int64_t from_hour, int64_t until_hour) const;
   // The removed jobs whose logs and directories may not have been deleted yet.
   [[nodiscard]] Result<std::vector<pb::Removal>> Removals() const;
+  // Whether a record says that the job was removed while nodes may have had its files.
+  [[nodiscard]] bool HasTombstone(uint64_t job) const;
 
  private:
   Store(std::unique_ptr<Database> db, CommitLog log) : db_(std::move(db)), log_(std::move(log)) {}
@@ -108,9 +117,5 @@ class Store {
   std::unique_ptr<Database> db_;
   CommitLog log_;
 };
-
-// Puts the newest backup in `backup_dir` into `dir`, where no store may be open, and opens it there.
-Result<Store> RestoreBackup(const std::string& backup_dir, const std::string& dir,
-                            const Upgrade& upgrade = {});
 
 }  // namespace muster::store

@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "common/logging/logging.h"
 #include "scheduler/store/keys.h"
+#include "scheduler/store/rocksdb_database.h"
 
 namespace muster::store {
 namespace {
@@ -11,6 +12,14 @@ namespace {
 Result<std::string> ReadMark(const Database& db, const char* key) {
   auto value = db.Get(key);
   return IsMissing(value) ? std::string() : value;
+}
+
+Status BackUp(const Database& db, const std::string& dir) {
+  MUSTER_TRY(db.Backup(dir, ""));
+  MUSTER_ASSIGN(const std::vector<StoredBackup> backups, ListBackups(dir));
+  for (size_t old = 0; old + kKeptUpgradeBackups < backups.size(); ++old)
+    MUSTER_TRY(DeleteBackup(dir, backups[old].number));
+  return {};
 }
 
 Status AppendWithMarks(CommitLog& log, pb::Commit commit, uint64_t format, const std::string& release) {
@@ -42,7 +51,7 @@ Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& 
   const bool same_release = upgrade.release.empty() || release == upgrade.release;
   if (!written.empty() && format == current && same_release) return {};
   if (!written.empty() && !upgrade.backup_dir.empty()) {
-    const auto saved = db.Backup(upgrade.backup_dir, kKeptUpgradeBackups);
+    const Status saved = BackUp(db, upgrade.backup_dir);
     if (saved.ok()) {
       log::Info("another release ran this store last; it is backed up in {}", upgrade.backup_dir);
     } else if (format < current) {

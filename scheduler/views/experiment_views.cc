@@ -6,7 +6,7 @@
 #include "common/base/text.h"
 #include "jobspec/search/parameters.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 // Else 007 and 1.10 would come back as other values than they are.
@@ -103,4 +103,4 @@ Result<pb::Experiment> ExperimentView(const Committed& committed, const pb::Expe
   return view;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/engine/engine.h"
 #include "scheduler/tuning/study.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Up to `limit` stored trials of experiment `id`, with numbers above `after`. If `study` is not null, running
 // trials get their latest metrics from it.
@@ -16,4 +16,4 @@ pb::Trial TrialView(const Committed& committed, const pb::Search& search, const 
 Result<pb::Experiment> ExperimentView(const Committed& committed, const pb::ExperimentRecord& record,
                                       bool is_own);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

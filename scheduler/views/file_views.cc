@@ -9,7 +9,7 @@
 #include "jobspec/model/limits.h"
 #include "scheduler/core/state.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 // The newest attempt has left files that no attempt starts from.
@@ -93,4 +93,4 @@ Result<blobs::ListingSource> SourceOf(const pb::JobRecord& record, const pb::Lis
   return source;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -9,7 +9,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/views/views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 using Cell = pb::Overview::Cell;
@@ -230,4 +230,4 @@ GpuLoad LoadOf(const core::State& state, const pb::JobRecord& job) {
   return load;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -4,7 +4,7 @@
 #include "proto/console_api.pb.h"
 #include "scheduler/engine/engine.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // Leaves out the caller's identity, and the concerns about failed jobs (see AddRecentFailures).
 pb::Overview MakeOverview(const Committed& committed, Millis idle_gpu_after);
@@ -19,4 +19,4 @@ struct GpuLoad {
 // The mean utilization and total used memory of the job's GPUs, counting those that have a reading.
 GpuLoad LoadOf(const core::State& state, const pb::JobRecord& job);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/policy/explain.h"
 #include "scheduler/policy/suggestions.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 Millis WallClock() { return Millis(WallMicros() / 1000); }
@@ -91,4 +91,4 @@ pb::Explanation QueueForecast::Explain(const pb::Job& job) {
   return explanation;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -6,7 +6,7 @@
 #include "scheduler/core/state.h"
 #include "scheduler/policy/forecast.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 class QueueForecast {
  public:
@@ -35,4 +35,4 @@ class QueueForecast {
   Millis stale_at_{};
 };
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

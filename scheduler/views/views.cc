@@ -8,7 +8,7 @@
 #include "scheduler/core/goodput.h"
 #include "scheduler/views/file_views.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 namespace {
 
 void SetState(const core::Node& node, const core::State& state, pb::Node& view) {
@@ -228,4 +228,4 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   return view;
 }
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -5,7 +5,7 @@
 #include "scheduler/core/state.h"
 #include "scheduler/store/store.h"
 
-namespace muster::server {
+namespace muster::scheduler {
 
 // The view lacks the job's attempts and events.
 pb::Job ViewOf(pb::JobRecord record);
@@ -19,4 +19,4 @@ pb::Job RedactForOthers(pb::Job job);
 void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job);
 pb::Node ViewOf(const core::Node& node, const core::State& state);
 
-}  // namespace muster::server
+}  // namespace muster::scheduler

@@ -126,7 +126,7 @@ void World::Submit(const Command& command) {
 void World::Configure(const Command& command) {
   const std::string path = dir_.path() + "/scheduler.yaml";
   MUSTER_CHECK(WriteFile(path, command.all.at(1)).ok());
-  const auto config = server::ReadConfig({path});
+  const auto config = scheduler::ReadConfig({path});
   ASSERT_EQ(Outcome(config), "ok");
   settings_.rules = config->core.rules;
   Apply(core::Configure{settings_});
@@ -254,7 +254,7 @@ void World::Tell(const std::string& node, pb::AgentMessage message) {
 
 void World::Restart() {
   connected_.clear();
-  core_.emplace(settings_, *server::LoadSnapshot(store_, 0), ++seed_, now_);
+  core_.emplace(settings_, *scheduler::LoadSnapshot(store_, 0), ++seed_, now_);
 }
 
 void World::Commit() {
@@ -303,7 +303,7 @@ void World::Deliver(const core::Message& message) {
 
 void World::CheckInvariants() {
   const core::State& state = core_->state();
-  const core::Core reloaded({}, *server::LoadSnapshot(store_, 0), 0, now_);
+  const core::Core reloaded({}, *scheduler::LoadSnapshot(store_, 0), 0, now_);
   ASSERT_EQ(reloaded.state().jobs.size(), state.jobs.size());
   ASSERT_EQ(reloaded.state().nodes.size(), state.nodes.size());
   EXPECT_EQ(reloaded.cluster().DebugString(), state.cluster.DebugString());

@@ -14,8 +14,8 @@ class Client {
   // is given up once `is_wanted` is false.
   template <typename Services, typename Request, typename Response>
   void Ask(
-      server::Method<Services, Request, Response>* method, const Request& unkeyed,
-      const std::type_identity_t<server::Reply<Response>>& answer = [](const auto&) {},
+      scheduler::Method<Services, Request, Response>* method, const Request& unkeyed,
+      const std::type_identity_t<scheduler::Reply<Response>>& answer = [](const auto&) {},
       const std::string& user = "one", const std::function<bool()>& is_wanted = [] { return true; }) {
     const std::string key = std::to_string(++last_key_);
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): only some types have a key to set.

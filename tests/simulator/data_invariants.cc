@@ -32,14 +32,18 @@ void CheckRemoval(const Truth& truth, const pb::Removal& removal, uint64_t kept_
   Expect(job.has_ended_at(), 14, "job {} expires before its end", removal.job());
   Expect(!truth.saved_outputs.contains(job.id()), 14, "job {} expires with its outputs", job.id());
   const auto is_newer = [&](const auto& each) {
-    return each.first != job.id() && each.second >= ToMicros(job.ended_at());
+    return each.first != job.id() && each.second >= job.ended_uptime_ms();
   };
-  Expect(std::cmp_greater_equal(std::ranges::count_if(truth.ended_micros, is_newer), kept_jobs), 14,
+  Expect(std::cmp_greater_equal(std::ranges::count_if(truth.ended_uptime_ms, is_newer), kept_jobs), 14,
          "job {} expires although it is among the newest {}", job.id(), kept_jobs);
 }
 
 void CheckNothingIsOverdue(const Truth& truth, uint64_t kept_jobs) {
-  const auto may_expire = [](const auto& each) { return each.second.output_tree().empty(); };
+  std::set<uint64_t> arrays_with_elements;
+  for (const auto& [id, job] : truth.disk.jobs) arrays_with_elements.insert(job.array());
+  const auto may_expire = [&](const auto& each) {
+    return each.second.output_tree().empty() && !arrays_with_elements.contains(each.first);
+  };
   Expect(std::cmp_less_equal(std::ranges::count_if(truth.disk.jobs, may_expire), kept_jobs), 14,
          "more than {} finished jobs without files are kept", kept_jobs);
 }

@@ -197,7 +197,7 @@ void CheckStart(const Truth& truth, const Life& life) {
 }
 
 void CheckReload(const store::Store& store, const core::State& state) {
-  const core::Core core(state.settings, *server::LoadSnapshot(store, state.now.wall_micros), 0, state.now);
+  const core::Core core(state.settings, *scheduler::LoadSnapshot(store, state.now.wall_micros), 0, state.now);
   const core::State& reloaded = core.state();
   Expect(Same(reloaded.cluster, state.cluster) && reloaded.jobs.size() == state.jobs.size() &&
              reloaded.nodes.size() == state.nodes.size(),

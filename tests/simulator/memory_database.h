@@ -48,9 +48,11 @@ class MemoryDatabase final : public store::Database {
   }
 
   [[nodiscard]] Result<store::BackupInfo> Backup(const std::string& /*dir*/,
-                                                 uint32_t /*keep*/) const override {
+                                                 const std::string& /*label*/) const override {
     return Invalid("a database in memory is backed up by copying its contents");
   }
+
+  [[nodiscard]] Status Verify() const override { return {}; }
 
  private:
   Contents& contents_;

@@ -48,8 +48,8 @@ void Node::SaveOutput(Replica& replica, uint32_t number) {
     save.set_kind(pb::SaveFilesRequest::NOW);
     save.set_is_whole(true);
     save.mutable_changes()->set_output(upload.tree);
-    scheduler_.Call(server::PutBlobs, *caller, upload.request, [=, this](const auto&) {
-      scheduler_.Call(server::SaveFiles, *caller, save, [=, this](const Result<pb::RoundStatus>& saved) {
+    scheduler_.Call(scheduler::PutBlobs, *caller, upload.request, [=, this](const auto&) {
+      scheduler_.Call(scheduler::SaveFiles, *caller, save, [=, this](const Result<pb::RoundStatus>& saved) {
         if (saved.ok()) truth_.saved_outputs[id.job()].insert(path);
       });
     });

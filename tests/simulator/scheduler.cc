@@ -3,7 +3,7 @@
 #include <cstdio>
 
 #include "common/os/files.h"
-#include "scheduler/daemon/restore.h"
+#include "scheduler/recovery/restore.h"
 #include "tests/simulator/invariants.h"
 
 namespace muster::sim {
@@ -22,15 +22,15 @@ Scheduler::Process::Process(Scheduler& host)
       store(host.OpenStore()),
       disk(host.config_.state_dir, host.config_.disk_reserve_mib),
       engine(loop, store, disk, host.config_.core,
-             *server::LoadSnapshot(store, loop.WallMicros(), host.config_.core.rules.half_life)),
+             *scheduler::LoadSnapshot(store, loop.WallMicros(), host.config_.core.rules.half_life)),
       is_observed((engine.Observe(std::bind_front(&Scheduler::OnCommit, &host)), true)),
       parts(loop, engine, host.config_, SharedAuthority()) {}
 
-Scheduler::Scheduler(Timeline& time, Truth& truth, server::Config config, bool trace)
+Scheduler::Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool trace)
     : time_(time), truth_(truth), config_(std::move(config)), trace_(trace) {
   MUSTER_CHECK(MakeDirs(config_.LogsDir()).ok() && blobs::BlobStore::Prepare(config_.BlobsDir()).ok());
   store::Store store = OpenStore();
-  MUSTER_CHECK(server::FoundCluster(store, "simulated", {}).ok());
+  MUSTER_CHECK(scheduler::FoundCluster(store, "simulated", {}).ok());
   truth_.disk.cluster = *store.Cluster();
   Boot(boots_);
 }
@@ -47,7 +47,7 @@ std::shared_ptr<Connection> Scheduler::Accept(const std::string& node, Endpoint 
     own.to_agent(&bytes);
     if (!order.has_heartbeat()) MaybeCrash();
   };
-  server::Scheduler& parts = process_->parts;
+  scheduler::Scheduler& parts = process_->parts;
   endpoint == Endpoint::kControl ? parts.agents.Accept(node, connection)
                                  : parts.log_intake.Accept(node, connection);
   return connection;
@@ -61,8 +61,8 @@ void Scheduler::OnHangUp(Connection& connection) {
   Run([&] { connection.OnHangUp(); });
 }
 
-Result<server::Caller> Scheduler::Identify(const std::string& token) const {
-  MUSTER_ASSIGN(const std::optional<server::Caller> caller,
+Result<scheduler::Caller> Scheduler::Identify(const std::string& token) const {
+  MUSTER_ASSIGN(const std::optional<scheduler::Caller> caller,
                 process_->parts.access.IdentifyAtOnce({}, "Bearer " + token));
   return caller.value();
 }
@@ -77,8 +77,10 @@ void Scheduler::Restore(Millis outage) {
   std::tie(contents_, truth_.disk) = backup_.value();
   truth_.was_restored = true;
   store::Store store = OpenStore();
-  MUSTER_CHECK(server::BeginEpoch(store, config_.core, highest_job, {time_.now(), WallMicros()}).ok());
-  const core::Snapshot restored = *server::LoadSnapshot(store, WallMicros());
+  MUSTER_CHECK(
+      scheduler::BeginEpoch(store, config_.core, {.last_job = highest_job}, {time_.now(), WallMicros()})
+          .ok());
+  const core::Snapshot restored = *scheduler::LoadSnapshot(store, WallMicros());
   truth_.disk.cluster = restored.cluster;
   for (const auto& [id, job] : truth_.disk.jobs)
     truth_.known_jobs[id] = truth_.disk.jobs[id] = *store.Job(id);
@@ -123,7 +125,7 @@ void Scheduler::Stop(Millis outage) {
   time_.After(outage, [this, boot = ++boots_] { Boot(boot); });
 }
 
-void Scheduler::OnCommit(const server::Committed& committed, const core::Effects& effects) {
+void Scheduler::OnCommit(const scheduler::Committed& committed, const core::Effects& effects) {
   if (!effects.records.empty()) CheckSharing(truth_.disk, committed.state, effects);
   for (const pb::Record& record : effects.records) {
     if (record.has_event()) Trace(record.event().event());

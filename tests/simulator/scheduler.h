@@ -15,7 +15,7 @@ class Scheduler {
   enum class Endpoint { kControl, kLogs };
 
   // `config.state_dir` must not exist.
-  Scheduler(Timeline& time, Truth& truth, server::Config config, bool trace);
+  Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool trace);
   ~Scheduler();
 
   // Null while the scheduler is down.
@@ -25,9 +25,9 @@ class Scheduler {
 
   // Calls a method of the API. There is no answer if the scheduler is down, or crashes first.
   template <typename Services, typename Request, typename Response>
-  void Call(server::Method<Services, Request, Response>* method, const server::Caller& caller,
-            const Request& request, const std::type_identity_t<server::Reply<Response>>& answer) {
-    const server::Reply<Response> reply = [this, answer](Result<Response> response) {
+  void Call(scheduler::Method<Services, Request, Response>* method, const scheduler::Caller& caller,
+            const Request& request, const std::type_identity_t<scheduler::Reply<Response>>& answer) {
+    const scheduler::Reply<Response> reply = [this, answer](Result<Response> response) {
       time_.After(Millis(0), [answer, response = std::move(response)] { answer(response); });
       MaybeCrash();
     };
@@ -37,7 +37,7 @@ class Scheduler {
     });
   }
   // Whom the scheduler takes the holder of this token for. The scheduler must be up.
-  [[nodiscard]] Result<server::Caller> Identify(const std::string& token) const;
+  [[nodiscard]] Result<scheduler::Caller> Identify(const std::string& token) const;
 
   // At a random point of one of the next batches: before or after its write, or between its sends.
   void CrashSoon(Millis outage);
@@ -51,7 +51,7 @@ class Scheduler {
 
   [[nodiscard]] bool is_up() const { return process_ != nullptr; }
   [[nodiscard]] const core::State& state() const { return process_->engine.uncommitted(); }
-  [[nodiscard]] const server::Config& config() const { return config_; }
+  [[nodiscard]] const scheduler::Config& config() const { return config_; }
   [[nodiscard]] int64_t WallMicros() const { return time_.WallMicros(clock_error_); }
   // Of all events that it has stored.
   [[nodiscard]] size_t digest() const { return digest_; }
@@ -63,11 +63,11 @@ class Scheduler {
 
     Executor loop;
     store::Store store;
-    server::DiskGuard disk;
-    server::Engine engine;
+    scheduler::DiskGuard disk;
+    scheduler::Engine engine;
     // The simulator's observer comes before those that send messages.
     bool is_observed;
-    server::Scheduler parts;
+    scheduler::Scheduler parts;
   };
   // Thrown through the scheduler's own code, so that it stops wherever it is.
   struct Crash {};
@@ -78,12 +78,12 @@ class Scheduler {
   void Run(const net::Task& task);
   void MaybeCrash();
   void Stop(Millis outage);
-  void OnCommit(const server::Committed& committed, const core::Effects& effects);
+  void OnCommit(const scheduler::Committed& committed, const core::Effects& effects);
   void Trace(const pb::Event& event);
 
   Timeline& time_;
   Truth& truth_;
-  server::Config config_;
+  scheduler::Config config_;
   bool trace_;
   Contents contents_;
   std::optional<std::pair<Contents, Disk>> backup_;

@@ -15,9 +15,9 @@ using namespace std::chrono_literals;
 constexpr Millis kStormLength = 60s;
 
 // Production's defaults, but for what a site might set.
-server::Config ConfigFor(uint64_t seed, const std::string& dir) {
-  static const server::Config defaults = *server::ReadConfig({});
-  server::Config config = defaults;
+scheduler::Config ConfigFor(uint64_t seed, const std::string& dir) {
+  static const scheduler::Config defaults = *scheduler::ReadConfig({});
+  scheduler::Config config = defaults;
   config.state_dir = dir;
   config.disk_reserve_mib = 0;
   core::Settings& settings = config.core;
@@ -235,7 +235,7 @@ class Simulation {
   }
 
   void AwaitRetention() {
-    const server::RetentionLimits& limits = scheduler_.config().retention;
+    const scheduler::RetentionLimits& limits = scheduler_.config().retention;
     if (limits.jobs >= truth_.known_jobs.size()) return;
     scheduler_.CancelCrash();
     time_.RunUntil(time_.now() + 3 * limits.interval);

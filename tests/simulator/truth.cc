@@ -11,7 +11,7 @@ void NoteJob(Truth& truth, const pb::JobRecord& job) {
   truth.known_jobs[job.id()] = truth.disk.jobs[job.id()] = job;
   truth.gang_sizes[job.attempt().uid()] = job.attempt().replicas_size();
   if (job.has_ended_at())
-    truth.ended_micros[job.id()] = std::max(truth.ended_micros[job.id()], ToMicros(job.ended_at()));
+    truth.ended_uptime_ms[job.id()] = std::max(truth.ended_uptime_ms[job.id()], job.ended_uptime_ms());
 }
 
 void NoteStep(Truth& truth, const pb::StepRecord& step) {

@@ -56,8 +56,8 @@ struct Truth {
   std::map<std::string, std::set<pb::JobState::Value>> outcomes;
   // By job and attempt: steps that are stored, and have no outcome yet.
   std::map<std::pair<uint64_t, uint32_t>, std::set<uint32_t>> open_steps;
-  // By job: the latest time at which it has ended.
-  std::map<uint64_t, int64_t> ended_micros;
+  // By job: the cluster's uptime when it last ended.
+  std::map<uint64_t, uint64_t> ended_uptime_ms;
 
   // The jobs and experiments whose removal a user has asked for, and those jobs for which that was
   // acknowledged.

@@ -82,7 +82,7 @@ void Users::Send(const pb::SubmitJobRequest& request, const std::string& user,
   const std::string name = request.spec().name();
   const auto answer = [=, this](const Result<pb::SubmitJobResponse>& response) {
     if (IsMissing(response) && !request.spec().snapshot().empty())
-      return client_.Ask(server::PutBlobs, Upload("train.py", name).request, [](const auto&) {}, user);
+      return client_.Ask(scheduler::PutBlobs, Upload("train.py", name).request, [](const auto&) {}, user);
     if (!response.ok()) {
       return Expect(response.error().message.find("there is no job") != std::string::npos, 9,
                     "{} was refused: {}", name, response.error().message);
@@ -92,7 +92,7 @@ void Users::Send(const pb::SubmitJobRequest& request, const std::string& user,
            "{} was acknowledged, but is not in the store", name);
     if (accepted_.insert(name).second && on_accepted) on_accepted(id);
   };
-  client_.Ask(server::SubmitJob, request, answer, user);
+  client_.Ask(scheduler::SubmitJob, request, answer, user);
 }
 
 void Users::SubmitExperiment() {
@@ -111,7 +111,7 @@ void Users::SubmitExperiment() {
   rate.set_type("float");
   rate.set_min(0);
   rate.set_max(1);
-  client_.Ask(server::SubmitExperiment, request, [](const Result<pb::Experiment>& answer) {
+  client_.Ask(scheduler::SubmitExperiment, request, [](const Result<pb::Experiment>& answer) {
     Expect(answer.ok(), 9, "an experiment was refused: {}", answer.ok() ? "" : answer.error().message);
   });
 }
@@ -128,17 +128,18 @@ void Users::StartSteps() {
     shape.set_nodes(1 + time_.Pick(2));
     shape.set_tasks(shape.nodes() + time_.Pick(2));
     shape.set_exact(time_.OneIn(2));
-    client_.Ask(server::StartStep, start);
+    client_.Ask(scheduler::StartStep, start);
   }
   if (!time_.OneIn(3)) return;
   pb::SignalStepRequest stop;
   stop.mutable_step()->set_job(id);
   stop.mutable_step()->set_number(1);
-  time_.After(time_.UpTo(time_.OneIn(2) ? 5ms : 5s), [this, stop] { client_.Ask(server::SignalStep, stop); });
+  time_.After(time_.UpTo(time_.OneIn(2) ? 5ms : 5s),
+              [this, stop] { client_.Ask(scheduler::SignalStep, stop); });
 }
 
 void Users::Cancel(uint64_t job) {
-  client_.Ask(server::CancelJob, About<pb::CancelJobRequest>(std::to_string(job)));
+  client_.Ask(scheduler::CancelJob, About<pb::CancelJobRequest>(std::to_string(job)));
 }
 
 void Users::Interfere(const std::string& node) {
@@ -163,28 +164,28 @@ void Users::Interfere(const std::string& node) {
     case 2:
       return Remove(job->array() != 0 ? job->array() : job->id());
     case 3:
-      return client_.Ask(server::RequeueJob, requeue);
+      return client_.Ask(scheduler::RequeueJob, requeue);
     case 4:
-      return client_.Ask(server::HoldJob, About<pb::HoldJobRequest>(label));
+      return client_.Ask(scheduler::HoldJob, About<pb::HoldJobRequest>(label));
     case 5:
-      return client_.Ask(server::SignalJob, signal);
+      return client_.Ask(scheduler::SignalJob, signal);
     case 6:
       // An element that may not have started.
-      return client_.Ask(server::HoldJob,
+      return client_.Ask(scheduler::HoldJob,
                          About<pb::HoldJobRequest>(Format("{}_{}", job->id(), flag ? 2 : 3)));
     case 7:
-      return client_.Ask(server::UpdateJob, update);
+      return client_.Ask(scheduler::UpdateJob, update);
     case 8:
       drain.add_gpus(node + "-gpu0");
       [[fallthrough]];
     default:
-      return client_.Ask(server::DrainNode, drain);
+      return client_.Ask(scheduler::DrainNode, drain);
   }
 }
 
 void Users::Remove(uint64_t job) {
   truth_.removals_asked.insert(job);
-  client_.Ask(server::RemoveJob, About<pb::RemoveJobRequest>(std::to_string(job)),
+  client_.Ask(scheduler::RemoveJob, About<pb::RemoveJobRequest>(std::to_string(job)),
               [this, job](const Result<pb::Job>& answer) {
                 if (answer.ok()) truth_.removals_answered.insert(job);
               });
@@ -196,24 +197,24 @@ void Users::InterfereWithExperiment() {
   pb::StopExperimentRequest stop;
   stop.set_experiment(std::to_string(id));
   stop.set_drain(time_.OneIn(2));
-  if (time_.OneIn(2)) return client_.Ask(server::StopExperiment, stop);
+  if (time_.OneIn(2)) return client_.Ask(scheduler::StopExperiment, stop);
   pb::RemoveExperimentRequest remove;
   remove.set_experiment(stop.experiment());
   truth_.removals_asked.insert(id);
-  client_.Ask(server::RemoveExperiment, remove);
+  client_.Ask(scheduler::RemoveExperiment, remove);
 }
 
 void Users::RemoveNode(const std::string& node, const std::function<bool()>& is_off) {
   pb::RemoveNodeRequest request;
   request.set_node(node);
-  client_.Ask(server::RemoveNode, request, [](const auto&) {}, "one", is_off);
+  client_.Ask(scheduler::RemoveNode, request, [](const auto&) {}, "one", is_off);
 }
 
 void Users::UseToken() {
   pb::CreateTokenRequest request;
   request.set_user(time_.OneIn(2) ? "one" : "two");
   request.set_ttl_s(time_.OneIn(2) ? 20 : 0);
-  client_.Ask(server::CreateToken, request, [this, user = request.user()](const Result<pb::Token>& made) {
+  client_.Ask(scheduler::CreateToken, request, [this, user = request.user()](const Result<pb::Token>& made) {
     Expect(made.ok(), 15, "a token was refused");
     tokens_[made->token()] = {user, ToMicros(made->expires_at())};
     CheckTokens();
@@ -222,7 +223,7 @@ void Users::UseToken() {
       tokens_.at(token.token()).revocation_asked = true;
       pb::RevokeTokenRequest revoke;
       revoke.set_id(token.id());
-      client_.Ask(server::RevokeToken, revoke,
+      client_.Ask(scheduler::RevokeToken, revoke,
                   [this, secret = token.token()](const Result<pb::Token>& answer) {
                     Expect(answer.ok(), 15, "a token cannot be revoked");
                     tokens_.at(secret).revocation_answered = true;
@@ -235,20 +236,21 @@ void Users::UseToken() {
 void Users::LetAllRun() {
   for (const auto& [id, job] : truth_.disk.jobs) {
     if (job.held() && !job.has_ended_at())
-      client_.Ask(server::ReleaseJob, About<pb::ReleaseJobRequest>(std::to_string(id)));
+      client_.Ask(scheduler::ReleaseJob, About<pb::ReleaseJobRequest>(std::to_string(id)));
   }
   for (const auto& [name, node] : truth_.disk.nodes) {
     const auto is_out = [](const auto& gpu) { return !gpu.second.outage().empty(); };
     pb::ResumeNodeRequest request;
     request.set_node(name);
-    if (node.drained() || std::ranges::any_of(node.gpus(), is_out)) client_.Ask(server::ResumeNode, request);
+    if (node.drained() || std::ranges::any_of(node.gpus(), is_out))
+      client_.Ask(scheduler::ResumeNode, request);
   }
 }
 
 void Users::CheckTokens() const {
   if (!scheduler_.is_up()) return;
   for (const auto& [secret, token] : tokens_) {
-    const Result<server::Caller> caller = scheduler_.Identify(secret);
+    const Result<scheduler::Caller> caller = scheduler_.Identify(secret);
     if (token.revocation_answered || scheduler_.WallMicros() > token.expires_micros) {
       Expect(!caller.ok(), 15, "a token works after its revocation or expiry");
     } else if (!token.revocation_asked) {

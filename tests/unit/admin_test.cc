@@ -2,6 +2,7 @@
 #include "client/host/config_edit.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
+#include "scheduler/store/rocksdb_database.h"
 #include "scheduler/store/store.h"
 #include "tests/support.h"
 
@@ -45,7 +46,7 @@ TEST_F(UpgradeTest, MigratesOnceAndLeavesABackupThatTheOldReleaseReads) {
   EXPECT_EQ(Outcome(OpenNext(Backups())), "ok");
   EXPECT_EQ(migrations_, 1);
   EXPECT_THAT(Outcome(OpenOld(Dir())), testing::HasSubstr("has format 2"));
-  ASSERT_EQ(Outcome(store::RestoreBackup(Backups(), Dir() + "-old", {.migrations = {}})), "ok");
+  ASSERT_EQ(Outcome(store::UnpackBackup(Backups(), 1, Dir() + "-old")), "ok");
   EXPECT_EQ(OpenOld(Dir() + "-old")->Job(7)->id(), 7);
 }
 
@@ -87,12 +88,12 @@ doctor::Evidence HealthyNodes() {
     node.set_version(std::string(kVersion));
     node.set_cpus(8);
     node.set_confined(true);
-    pb::ExamResult& exam = evidence.exams[node.name()];
-    exam.set_driver("580.1");
-    exam.set_podman("4.3.1");
-    exam.set_has_user_namespaces(true);
-    exam.add_host_addresses(node.address());
-    exam.mutable_ephemeral_ports()->set_first(32768);
+    pb::ProbeResult& probe = evidence.exams[node.name()];
+    probe.set_driver("580.1");
+    probe.set_podman("4.3.1");
+    probe.set_has_user_namespaces(true);
+    probe.add_host_addresses(node.address());
+    probe.mutable_ephemeral_ports()->set_first(32768);
   }
   return evidence;
 }

@@ -55,6 +55,30 @@ TEST_F(LogFiles, KeepEachByteOnceWhateverIsSentAgain) {
   EXPECT_EQ(Stored(), "ab");
 }
 
+TEST_F(LogFiles, LoseOneFrameToAnyFlippedBitAndSaySo) {
+  const std::string frames = Frame("one\n") + Frame("two\n") + Frame("six\n");
+  Append(0, frames);
+  Source source = SourceOf(0);
+  source.known_size = frames.size();
+  for (size_t bit = 0; bit < 8 * frames.size(); ++bit) {
+    std::string damaged = frames;
+    damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ (1 << bit % 8));
+    ASSERT_TRUE(WriteFile(source.path, damaged).ok());
+    std::string text;
+    int notices = 0;
+    source.offset.reset();
+    for (bool more = true; more;) {
+      const Page page = *ReadPage({{source}});
+      for (const pb::LogPiece& piece : page.pieces)
+        piece.gap_bytes() > 0 ? (void)++notices : (void)text.append(piece.data());
+      source.offset = page.offsets[0];
+      more = page.more;
+    }
+    EXPECT_EQ(text, std::string("one\ntwo\nsix\n").erase(bit / 8 / Frame("one\n").size() * 4, 4)) << bit;
+    EXPECT_EQ(notices, 1) << bit;
+  }
+}
+
 TEST_F(LogFiles, MendAnEndThatACrashTore) {
   const std::string frames = Frame("one\n") + Frame("two\n");
   Append(0, frames);
@@ -95,13 +119,13 @@ TEST_F(LogFiles, MarkWhatTheNodeHadToDrop) {
   std::vector<pb::LogChunk> chunks(1);
   chunks[0].set_frames(Frame("end"));
   chunks[0].set_offset(5 * kSegmentBytes);
-  chunks[0].set_gap_from(Frame("start").size());
+  chunks[0].set_gap_from(kSegmentBytes);
   EXPECT_EQ(writer_.Append(chunks)->at(0).verdict(), pb::LogAck::REWIND);
-  Append(0, Frame("start"));
+  // A node keeps at least its first segment.
+  Append(0, Frame(std::string(kSegmentBytes, 'x')).substr(0, kSegmentBytes));
   EXPECT_EQ(writer_.Append(chunks)->at(0).verdict(), pb::LogAck::STORED);
   Query query{{SourceOf(0)}};
-  query.sources[0].offset = ReadPage(query)->offsets[0];
-  EXPECT_EQ(Stored(), "start");
+  query.sources[0].offset = kSegmentBytes;
   EXPECT_THAT(Text(ReadPage(query)->pieces), testing::EndsWith("over the log quota are left out here\nend"));
 }
 

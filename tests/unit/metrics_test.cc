@@ -76,11 +76,11 @@ class LoggedMetrics : public testing::Test {
     std::string& log = logs_[source_.attempt];
     std::string frames;
     AppendFrames(1, text, log.size(), frames, channel);
-    ASSERT_TRUE(WriteFile(*source_.path_of(source_.attempt), log += frames).ok());
+    ASSERT_TRUE(WriteFile(source_.log_of(source_.attempt)->path, log += frames).ok());
   }
 
   std::string Seen() {
-    const SeriesSet* series = nullptr;
+    const Follower* series = nullptr;
     while ((series = *reader_->Read(source_)) == nullptr) {
     }
     const pb::MetricList list = series->List(nullptr);
@@ -93,7 +93,7 @@ class LoggedMetrics : public testing::Test {
 
   TempDir dir_;
   std::map<uint32_t, std::string> logs_;
-  Source source_{.path_of = [this](uint32_t attempt) { return Format("{}/{}", dir_.path(), attempt); },
+  Source source_{.log_of = [this](uint32_t attempt) { return Log{Format("{}/{}", dir_.path(), attempt)}; },
                  .checkpoint_path = dir_.path() + "/metrics"};
   std::unique_ptr<Reader> reader_ = std::make_unique<Reader>();
 };
@@ -120,7 +120,7 @@ TEST_F(LoggedMetrics, OutlastTheMiddleOfALongLogAndADamagedCheckpoint) {
   Print("a=1\n" + noise + "a=2\n" + noise + "a=3");
   EXPECT_EQ(Seen(), "a=1 a=2 ");
   Print("4\n");
-  const auto log = Open(*source_.path_of(0), O_WRONLY);
+  const auto log = Open(source_.log_of(0)->path, O_WRONLY);
   ASSERT_EQ(
       fallocate(log->get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, kSegmentBytes, 2 * kSegmentBytes), 0);
   reader_ = std::make_unique<Reader>();

@@ -90,19 +90,26 @@ TEST(BlobStore, CollectsOnlyWhatNoJobAndNoUploadNeeds) {
   blobs::BlobStore store({dir.path(), uint64_t{1} << 20, 0, [&](const std::string&) { return stored; },
                           [] { return Millis(0); }});
   const auto has = [&](const std::string& content) { return store.Get("owner", {NameOf(content)}).ok(); };
+  const auto collect = [&](int times) {
+    while (times-- > 0) ASSERT_TRUE(store.Collect().ok());
+  };
   const std::string tree = *store.Write("owner", {{"f", EntryAt("f", pb::FileEntry::FILE, "needed")}});
   EXPECT_EQ(store.Offer("owner", tree)->missing(0), NameOf("needed"));
   ASSERT_TRUE(store.Put("owner", {Compress("needed"), Compress("stray")}).ok());
-  ASSERT_TRUE(store.Collect().ok());
+  collect(24);
   EXPECT_TRUE(has("needed"));
   EXPECT_FALSE(has("stray"));
   stored[0].add_trees(tree);
   store.Release("owner", tree);
-  ASSERT_TRUE(store.Collect().ok());
+  collect(24);
   EXPECT_TRUE(has("needed"));
   stored.clear();
   store.NoteGarbage("owner");
-  ASSERT_TRUE(store.Collect().ok());
+  collect(11);
+  // It has only been set aside.
+  EXPECT_TRUE(has("needed"));
+  store.NoteGarbage("owner");
+  collect(24);
   EXPECT_FALSE(has("needed"));
 }
 

@@ -14,6 +14,7 @@ std::vector<Command> DoctorCommands();
 std::vector<Command> AccountCommands();
 std::vector<Command> TokenCommands();
 std::vector<Command> AdminCommands();
+std::vector<Command> BackupCommands();
 
 // Runs `muster node remove --uninstall`, and returns the exit status.
 Result<int> UninstallNodes(const ParsedFlags& given);

@@ -49,7 +49,7 @@ Result<replay::Setup> ReadSetup(const ParsedFlags& given) {
     MUSTER_ASSIGN(setup.gpus_per_node, given.Integer("gpus", 1, jobspec::kMaxGpus));
   }
   if (given.Has("config")) {
-    MUSTER_ASSIGN(const server::Config config, server::ReadConfig({given.Value("config")}));
+    MUSTER_ASSIGN(const scheduler::Config config, scheduler::ReadConfig({given.Value("config")}));
     setup.rules = config.core.rules;
   }
   MUSTER_ASSIGN(

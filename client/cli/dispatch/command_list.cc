@@ -22,8 +22,8 @@ std::vector<CommandGroup> CommandGroups() {
       {ConsoleCommands, GpuCommands, SharingCommands, UsageCommands, SimulateCommands});
   add("Try Muster on this machine", {LocalCommands});
   add("Sign in, and keep secrets", {AccountCommands});
-  add("Set up and maintain a cluster",
-      {NodeCommands, SshCommands, HostCommands, DoctorCommands, TokenCommands, AdminCommands});
+  add("Set up and maintain a cluster", {NodeCommands, SshCommands, HostCommands, DoctorCommands,
+                                        TokenCommands, AdminCommands, BackupCommands});
   add("Other", {ClusterCommands, CompletionCommands, ManPageCommands});
   return groups;
 }

@@ -44,6 +44,7 @@ Result<int> Metrics(const ParsedFlags& given) {
     Note(
         "it has reported no metric; its first rank does so by printing name=value, or a number where its "
         "--metrics-pattern has one");
+  if (list.has_damage()) Warn(list.damage());
   if (list.truncated()) Warn("it has reported too many names, and the later ones are left out");
   if (given.Has("json")) {
     PrintJson(list, "metrics");

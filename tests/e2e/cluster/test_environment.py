@@ -2,6 +2,8 @@
 
 import socket
 
+import pytest
+
 from harness import FOREVER, PYTHON, gate
 
 
@@ -108,3 +110,10 @@ def test_fifty_jobs_at_once_each_get_a_free_port(user, join):
     assert ports <= set(range(19001, 19100))
     assert [job["attempt"] for job in user.json("wait", *jobs)] == [1] + [0] * 49
     assert user.log(2, "--attempt", 0) != user.log(2, "--attempt", 1)
+
+
+@pytest.mark.parametrize(("named", "used"), [("{home}/new/tmp", "{home}/new/tmp"), ("/proc/absent", "/tmp")])
+def test_a_tmpdir_that_the_node_lacks_is_made_or_replaced(muster, named, used):
+    ran = muster("run", "--", "mktemp", "--dry-run", env={"TMPDIR": named.format(home=muster.home)})
+    assert ran.stdout.split()[-1].startswith(used.format(home=muster.home) + "/tmp.")
+    muster.run("--setup", "rm $(mktemp)", sh="rm $(mktemp)", env={"TMPDIR": named.format(home=muster.home)})

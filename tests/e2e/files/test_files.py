@@ -82,9 +82,9 @@ def test_requirements_are_installed_once_and_setup_runs_in_them(unshared_cluster
     first = user.run("--nodes", 2, *options, sh="cat word")
     assert sorted(first.stdout.splitlines()) == ["[node-0] hello", "[node-1] hello"]
     assert "installing the requirements" in first.stderr
-    (user.home / "wheels" / "greeting-1.0-py3-none-any.whl").unlink()
     assert "installing" not in user.run(*options, sh="cat word").stderr
-    make_wheel(user.home / "wheels", "greeting", {"greeting.py": "WORD = 'hello'"})
+    make_wheel(user.home / "wheels", "greeting", {"greeting.py": "WORD = 'goodbye'"})
+    assert user.run(*options, sh="cat word").stdout == "[node-0] goodbye\n"
     user.run(*options[:3], "touch $VIRTUAL_ENV/changed", sh="test -e $VIRTUAL_ENV/changed")
     user.run(*options, sh="test ! -e $VIRTUAL_ENV/changed")
     assert "join the commands" in user("submit", *options, "--setup", "x", "--", "true", status=2).stderr

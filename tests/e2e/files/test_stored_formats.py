@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -115,3 +116,20 @@ def test_usage_and_claims_open_whole(user, name):
     victim, preemptor, urgent = (user.json("show", job)["attempts"] for job in (2, 3, 4))
     assert victim[0]["reason"] == "PREEMPTED"
     assert preemptor[0]["placed_at"] < urgent[0]["placed_at"]
+
+
+@pytest.mark.parametrize("name", ["backup-2"])
+@pytest.mark.parametrize("is_lost", [False, True], ids=["in place", "from its backup"])
+def test_logs_with_checksums_and_whole_backups_open_whole(user, name, is_lost):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    if is_lost:
+        shutil.rmtree(user.dir / "scheduler")
+        user("admin", "restore", user.dir / "backups")
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    assert (pulled(user, 1), pulled(user, 1, "--code")) == ({"model.pt": b"whole\n"}, {"code": b"code\n"})
+    assert user.log(1, "--raw") == ["loss=0.5"]
+    # It came after the backup. Its end and its output were only in its supervisor's files.
+    eventually(lambda: len(user.json("queue", "--all")) == 2)
+    user("wait", 2, status=7)
+    assert user.log(2, "--raw") == ["unreported"]
+    user("admin", "check")

@@ -1,10 +1,11 @@
 """Open MPI's own mpirun, with no sshd."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
-from harness import PROGRAMS
+from harness import PROGRAMS, ROOT
 
 MPIRUN = ["mpirun", "--allow-run-as-root"]
 NO_BRIDGE = ["--mca", "btl_tcp_if_exclude", "lo,docker0"]
@@ -54,3 +55,48 @@ def test_mpirun_in_a_slurm_job_goes_through_srun(testbed, all_reduce):
 def test_replicas_may_share_a_machine(muster, all_reduce):
     ran = muster("run", "--runtime", "mpi", "--nodes", 3, "--gpus", 2, "--", *MPIRUN, all_reduce)
     assert sums(ran.stdout) == [(str(rank), f"node-{rank // 2}", "15") for rank in range(6)]
+
+
+@pytest.fixture(scope="module")
+def open_mpi_5(tmp_path_factory):
+    """A PATH that has it, and a program that is linked with it."""
+    prefix = ROOT / "build" / "conda" / "openmpi"
+    if not (prefix / "bin" / "mpirun").exists():
+        if not shutil.which("micromamba"):
+            pytest.skip("Open MPI 5 comes from conda-forge, and there is no micromamba")
+        subprocess.run(
+            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "openmpi=5"], check=True
+        )
+    assert "(Open MPI) 5." in subprocess.check_output([prefix / "bin" / "mpirun", "--version"], text=True)
+    program = tmp_path_factory.mktemp("mpi") / "all_reduce"
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+    subprocess.run(["cc", "-o", program, PROGRAMS / "all_reduce.c", *flags], check=True)
+    return f"{prefix}/bin:/usr/bin:/bin", program
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("replicas", [2, 3, 4])
+def test_open_mpi_5_sums_right_across_hosts_and_under_muster_up(testbed, user, open_mpi_5, replicas):
+    path, program = open_mpi_5
+    bed = testbed(replicas)
+    options = [
+        "run",
+        "--time",
+        "2m",
+        "--runtime",
+        "mpi",
+        "--nodes",
+        replicas,
+        "--procs",
+        2,
+        "-e",
+        f"PATH={path}",
+    ]
+    ranks = range(2 * replicas)
+    ran = bed.muster(*options, "--", *MPIRUN, program)
+    assert sums(ran.stdout) == [(str(rank), f"h{rank // 2}", str(sum(ranks))) for rank in ranks]
+    # The host must have another interface than loopback.
+    user.prefix = ["nsenter", f"--net=/run/netns/{bed.namespace('h0')}"]
+    user("up", "--nodes", replicas, "--cpus", 2)
+    ran = user(*options, "--", *MPIRUN, program)
+    assert sums(ran.stdout) == [(str(rank), f"node-{rank // 2}", str(sum(ranks))) for rank in ranks]

@@ -5,7 +5,8 @@ import os
 import subprocess
 
 import pytest
-from harness import FOREVER, eventually, gate, kill
+from harness import FOREVER, eventually, gate, is_alive, kill
+from pulling import Gate, pulled, said
 
 MIB = 1 << 20
 
@@ -150,3 +151,127 @@ def test_a_full_disk_on_a_node_is_cured_by_freeing_space(small_disk, user):
     assert [job["attempt"] for job in user.json("wait", *jobs, both)] == [0, 0, 0]
     for job, lines in zip(jobs, (300000, 3), strict=True):
         assert user.log(job, "--raw") == [str(number) for number in range(1, lines + 1)]
+
+
+def test_what_a_briefly_full_scheduler_could_not_take_is_sent_when_it_has_room(small_disk, user):
+    small_disk(user.dir / "scheduler")
+    user.up_unshared("--cpus", 4, "--config", user.write("s.yaml", "disk_reserve: 8M"))
+    go, written = Gate(user), user.outside("written")
+    ending = user.submit(sh=f"{go}; echo result > model.pt; touch {written}")
+    running = user.submit(sh=f"{go}; echo step > model.pt; {FOREVER}")
+    user("wait", ending, running, "--until", "running")
+    filler = user.dir / "scheduler" / "filler"
+    room = os.statvfs(filler.parent)
+    filler.write_bytes(bytes(room.f_bavail * room.f_frsize - 6 * MIB))
+    go.open()
+    eventually(written.exists)
+    eventually(
+        lambda: (
+            user.json("show", running)["files"]["blocked_by"]
+            or user.json("show", running)["files"]["saved_at"]
+        )
+    )
+    filler.unlink()
+    assert user.json("wait", ending)[0]["files"]["on_nodes"] == []
+    eventually(lambda: [file["node"] for file in user.json("pull", running, "--list")] == [None])
+    kill(user.json("up")["agents"][0]["pid"])
+    assert [pulled(user, job)["model.pt"] for job in (ending, running)] == [b"result\n", b"step\n"]
+
+
+@pytest.mark.parametrize("place", ["$MUSTER_OUTPUT_DIR", "$TMPDIR"])
+def test_a_job_that_fills_its_node_ends_and_frees_it(small_disk, user, place):
+    small_disk(user.dir / "node-0")
+    user.up_unshared()
+    ran = user.run(sh=f"head -c 100M /dev/zero > {place}/large", status=1)
+    assert "No space left" in ran.stdout
+    assert said(user.run(sh="echo next")) == ["next"]
+
+
+@pytest.fixture
+def frozen_disk(root, tmp_path):
+    """A file system that can be frozen, so that writers hang as on a dead file server."""
+    image, path = tmp_path / "disk.img", tmp_path / "disk"
+    path.mkdir()
+    subprocess.run(["truncate", "-s", "32M", image], check=True)
+    subprocess.run(["mkfs.ext4", "-q", image], check=True)
+    if subprocess.run(["mount", "-o", "loop", image, path]).returncode != 0:
+        pytest.skip("there are no loop devices")
+
+    @contextlib.contextmanager
+    def freeze():
+        subprocess.run(["fsfreeze", "--freeze", path], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run(["fsfreeze", "--unfreeze", path], check=True)
+
+    yield path, freeze
+    subprocess.run(["umount", "--lazy", path], check=True)
+
+
+def test_a_hung_shared_disk_stops_no_cancel_time_limit_or_other_job(frozen_disk, user):
+    disk, freeze = frozen_disk
+    user("up", "--cpus", 8, "--config", user.write("s.yaml", f"files_dir: {disk}/files"))
+    chatter = "echo $$; while :; do echo x; sleep 0.05; done"
+    limited = user.submit("--time", "6s", "--grace", 1, "-o", disk / "limited", sh=chatter)
+    cancelled = user.submit("--grace", 1, "-o", disk / "cancelled", sh=chatter)
+    patient = user.submit(
+        "-o", disk / "patient", sh=f"echo one; {gate('go')}; echo two; touch said; {gate('end')}"
+    )
+    pids = [int(eventually(lambda job=job: user.log(job, "--raw"))[0]) for job in (limited, cancelled)]
+    user.await_log(patient, "one")
+    with freeze():
+        user.touch("go")
+        user.await_log(patient, "two")
+        user("cancel", cancelled)
+        assert [job["reason"] for job in user.json("wait", limited, cancelled, status=None)] == [
+            "TIME_LIMIT",
+            "CANCELLED",
+        ]
+        assert not any(map(is_alive, pids))
+        assert "the --output file may lack its end" in user.log(cancelled)[-1]
+        assert said(
+            user.run(
+                "--store-files",
+                "-o",
+                disk / "late",
+                "--time",
+                "1s",
+                "--grace",
+                0,
+                sh=f"echo other; {FOREVER}",
+                status=143,
+            )
+        ) == ["other"]
+    user.touch("end")
+    user("wait", patient)
+    assert (disk / "patient").read_text() == "one\ntwo\n"
+
+
+def test_an_output_file_on_a_full_disk_catches_up(small_disk, user):
+    small_disk(user.home / "shared")
+    user("up")
+    job = user.submit("-o", "shared/out", sh=f"{gate('go')}; seq 20000; {gate('end')}")
+    user("wait", job, "--until", "running")
+    filler = fill(user.home / "shared")
+    user.touch("go")
+    user.await_log(job, "20000")
+    filler.unlink()
+    user.touch("end")
+    user("wait", job)
+    assert user.read("shared/out").split() == [str(number) for number in range(1, 20001)]
+
+
+@pytest.mark.parametrize("command", [["exec", "1", "--"], ["srun", "--jobid", "1"]], ids=["exec", "srun"])
+def test_a_late_reader_of_a_step_gets_every_byte_whatever_the_log_quota(user, command):
+    user("up", "--config", user.write("s.yaml", "log_quota: 2M"))
+    user("alloc", "--time", "10m") if command[0] == "exec" else user.sbatch(sh=FOREVER)
+    user("wait", 1, "--until", "running")
+    program = "muster" if command[0] == "exec" else f"slurm/{command.pop(0)}"
+    step = user.start(*command, "seq", 2_000_000, program=program)
+    eventually(lambda: any(path.stat().st_size > MIB / 2 for path in user.dir.glob("scheduler/logs/1/*.log")))
+    user.run(sh="true")
+    output, errors = step.communicate()
+    assert (step.returncode, errors) == (0, b"")
+    assert output == "".join(f"{number}\n" for number in range(1, 2_000_001)).encode()
+    assert on_disk(user.dir / "scheduler" / "logs") < 4 * MIB

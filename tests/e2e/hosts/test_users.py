@@ -375,3 +375,20 @@ def test_a_certificate_renews_itself_and_an_expired_one_needs_a_token(user, join
             user.run("--nodelist", "extra", "--wait-for-nodes", sh="true")
         finally:
             late.kill()
+
+
+def test_a_directory_outage_turns_nobody_into_a_number(multi_user_cluster):
+    lab = multi_user_cluster(1)
+    accounts = lab.dir / "disk-scheduler" / "passwd"
+    whole = accounts.read_text()
+    user = lab.member("user1")
+    ask = "curl -s -X POST --unix-socket /run/muster/scheduler.sock http://localhost/api/v1/GetCluster"
+    code = f"echo logged in; read _; {ask}; muster submit --hold --no-sync -- true"
+    submit = user.start("-c", code, program="/bin/sh", stdin=subprocess.PIPE, text=True)
+    read_until(submit.stdout.fileno(), "logged in")
+    accounts.write_text("root:x:0:0::/root:/bin/sh\n")
+    print(file=submit.stdin, flush=True)
+    read_until(submit.stdout.fileno(), "cannot find the name of user 61001")
+    read_until(submit.stderr.fileno(), "scheduler")
+    accounts.write_text(whole)
+    assert user.json("show", submit.communicate()[0].strip())["user"] == "user1"

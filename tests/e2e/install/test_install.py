@@ -52,9 +52,9 @@ def start_counting(head, count):
     return job
 
 
-def check_counted_on(site, head, job):
+def check_counted_on(hosts, head, job):
     """Each process is still the one that started, and no line of its is missing or doubled."""
-    for host in site.hosts:
+    for host in hosts:
         host.sh("touch /tmp/done")
     head.sh(f"muster wait {job}")
     assert head.json(f"muster show --json {job}")["attempt"] == 0
@@ -123,7 +123,7 @@ def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
     assert "still" in gpu02.sh("muster node leave", status=1).stderr
     eventually(lambda: nodes(head)["gpu02"] == "READY")
     head.sh(f"muster node remove --uninstall {SSH} gpu02", "admin1", status=1)
-    check_counted_on(site, head, job)
+    check_counted_on(site.hosts, head, job)
 
     assert "/var/backups/muster" in head.sh("muster admin backup /tmp/backup", status=1).stderr
     head.sh("muster admin backup /var/backups/muster/one; systemctl stop muster-scheduler")
@@ -306,3 +306,48 @@ def test_the_playbook_makes_a_cluster_and_then_changes_nothing(site):
     assert "room for 2" in login.sh("cd project; muster submit -N 3 -- true", "user1", status=2).stderr
     assert play() == [0, 0, 0]
     assert findings(head) == []
+
+
+def test_three_commands_bring_the_cluster_back_on_another_host(site):
+    head, gpu01, spare = site.hosts
+    init(head)
+    head.sh(f"{ADD} gpu01", "admin1")
+    head.sh("mkdir project; cd project; muster run -- sh -c 'echo logged; echo result > model.pt'", "user1")
+    saving = (
+        "echo words > tokenizer; i=0; until [ -e /tmp/done ]; do"
+        " echo $$ $((i += 1)); echo $i > step.pt; [ $((i % 5)) = 0 ] && muster checkpoint; sleep 0.1; done; true"
+    )
+
+    def start_saving():
+        job = head.out(f"cd project; muster submit --cpus 1 -- sh -c '{saving}'", "user1")
+        eventually(lambda: "step.pt" in head.out(f"muster pull --list {job}", status=None))
+        return job
+
+    def saved_step(host, job):
+        return int(host.out(f"rm -rf got; muster pull {job} got; cat got/step.pt", "user1", status=None) or 0)
+
+    jobs = [start_saving()]
+    head.sh("systemctl enable --now muster-backup.timer; systemctl start muster-backup.service")
+    assert head.unit("muster-backup.timer", "ActiveState") == "active"
+    backups = f"/proc/{head.init}/root/var/backups/muster/daily"
+    subprocess.run(["cp", "-a", backups, site.share / "backups"], check=True)
+    # The new host gives its own uid to the scheduler.
+    subprocess.run(["chown", "-R", "4242", site.share / "backups"], check=True)
+    jobs.append(start_saving())
+    steps = [saved_step(head, job) for job in jobs]
+    head.power_off()
+
+    spare.sh("dpkg -i /share/muster.deb")
+    restored = spare.sh("sudo -S muster admin restore /share/backups", "admin1", stdin=f"{PASSWORD}\n")
+    assert f"runs at {spare.address}:7460" in restored.stderr
+    spare.sh(f"{ADD} gpu01", "admin1")
+
+    assert (
+        spare.out("muster pull 1 first; cat first/model.pt; muster logs --raw 1", "user1") == "result\nlogged"
+    )
+    for job, step in zip(jobs, steps, strict=True):
+        eventually(lambda job=job, step=step: saved_step(spare, job) > step + 5)
+        assert spare.out("cat got/tokenizer", "user1") == "words"
+    for job in jobs:
+        check_counted_on([gpu01], spare, job)
+    spare.sh("muster admin check")

@@ -1,0 +1,224 @@
+#include "scheduler/recovery/check.h"
+
+#include <climits>
+#include <filesystem>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/os/checksum.h"
+#include "common/os/files.h"
+#include "filetree/saves/job_state.h"
+#include "filetree/trees/tree.h"
+#include "jobspec/launch/replica_orders.h"
+#include "scheduler/blobs/blob_files.h"
+#include "scheduler/data/job_logs.h"
+#include "scheduler/logs/reader.h"
+#include "scheduler/recovery/backup_dir.h"
+#include "scheduler/recovery/log_copy.h"
+
+namespace muster::scheduler {
+namespace {
+
+constexpr int kMaxProblems = 1000;
+constexpr int kMaxJobsPerProblem = 100;
+constexpr size_t kJobsPerRead = 1000;
+
+class Checker {
+ public:
+  // `backup_dir` is empty unless damage is to be repaired.
+  Checker(const store::Store& store, const Config& config, bool reads_all, std::string backup_dir)
+      : store_(store), config_(config), reads_all_(reads_all), backup_dir_(std::move(backup_dir)) {}
+
+  pb::DataCheck Run() && {
+    if (reads_all_) NoteStoreError(store_.Verify());
+    NoteStoreError(CheckJobs());
+    NoteStoreError(CheckExperiments());
+    if (reads_all_) CheckSmallFile(config_.state_dir + "/history/cluster");
+    if (has_repaired_) NoteStoreError(SyncFileSystem(config_.LogsDir()));
+    return std::move(report_);
+  }
+
+ private:
+  // The paths of the damaged files that one tree needs.
+  using Paths = std::set<std::string>;
+
+  void NoteStoreError(const Status& status) {
+    if (!status.ok())
+      Note(config_.StoreDir(), status.error().message + "; only `muster admin restore` mends that", false);
+  }
+
+  void Note(const std::string& path, const std::string& message, bool repaired) {
+    has_repaired_ |= repaired;
+    if (!problems_.try_emplace(path, report_.problems_size()).second) return;
+    if (!repaired) report_.set_unrepaired(report_.unrepaired() + 1);
+    if (report_.problems_size() == kMaxProblems) return;
+    pb::DataCheck::Problem& problem = *report_.add_problems();
+    problem.set_path(Printable(path));
+    problem.set_message(Printable(message));
+    problem.set_repaired(repaired);
+  }
+
+  void Blame(const std::string& path, const std::string& job) {
+    const auto found = problems_.find(path);
+    if (found == problems_.end() || found->second == kMaxProblems) return;
+    auto& jobs = *report_.mutable_problems(found->second)->mutable_jobs();
+    if (jobs.size() < kMaxJobsPerProblem && (jobs.empty() || *jobs.rbegin() != job)) *jobs.Add() = job;
+  }
+
+  [[nodiscard]] std::string CopyOf(const std::string& path) const {
+    return backup_dir_ + path.substr(config_.state_dir.size());
+  }
+
+  Status CheckJobs() {
+    for (uint64_t after = 0;;) {
+      MUSTER_ASSIGN(const std::vector<uint64_t> ids, store_.JobIds(after, kJobsPerRead));
+      if (ids.empty()) return {};
+      for (const uint64_t id : ids) {
+        const auto job = store_.Job(after = id);
+        const Status checked = job.ok() ? CheckJob(*job) : job.error();
+        // The job may have been removed meanwhile.
+        if (IsMissing(checked) || checked.ok()) continue;
+        NoteStoreError(checked);
+        Blame(config_.StoreDir(), std::to_string(id));
+      }
+    }
+  }
+
+  Status CheckExperiments() {
+    MUSTER_ASSIGN(const std::vector<uint64_t> ids, store_.ExperimentIds(0, SIZE_MAX));
+    for (const uint64_t id : ids) {
+      if (const auto experiment = store_.Experiment(id); experiment.ok())
+        CheckTrees(experiment->user(), experiment->spec(), {}, std::to_string(id));
+    }
+    return {};
+  }
+
+  Status CheckJob(const pb::JobRecord& job) {
+    report_.set_checked_jobs(report_.checked_jobs() + 1);
+    const std::string label = jobspec::LabelOf(job);
+    CheckTrees(job.user(), job.spec(), saves::TreesOf(saves::StateOf(job)), label);
+    for (uint32_t number = job.first_logged_attempt(); job.has_attempt() && number <= job.attempt().number();
+         ++number) {
+      MUSTER_ASSIGN(const pb::Attempt attempt,
+                    number == job.attempt().number() ? job.attempt() : store_.PastAttempt(job.id(), number));
+      for (const pb::Replica& replica : attempt.replicas()) {
+        for (uint32_t rank = replica.first_rank(); rank < replica.first_rank() + replica.procs(); ++rank)
+          CheckLog(LogPath(config_.LogsDir(), job.id(), attempt, rank), StoredLogSize(attempt, rank), label);
+      }
+      MUSTER_TRY(CheckStepLogs(job, attempt));
+    }
+    if (!reads_all_) return {};
+    const std::string metrics = Format("{}/{}/metrics", config_.LogsDir(), job.id());
+    CheckSmallFile(metrics, job.first_logged_attempt() > 0);
+    Blame(metrics, label);
+    const std::string history = Format("{}/history/{}", config_.state_dir, job.id());
+    CheckSmallFile(history);
+    Blame(history, label);
+    return {};
+  }
+
+  Status CheckStepLogs(const pb::JobRecord& job, const pb::Attempt& attempt) {
+    if (attempt.last_step() == 0) return {};
+
+    MUSTER_ASSIGN(const std::vector<pb::StepRecord> steps, store_.Steps(job.id(), attempt.number(), 0));
+    for (const pb::StepRecord& step : steps) {
+      for (const pb::Step::Part& part : step.ended().parts()) {
+        for (const pb::Process& process : part.processes()) {
+          CheckLog(LogPath(config_.LogsDir(), job.id(), attempt, process.rank(), step.number()),
+                   StoredLogSize(attempt, process), jobspec::LabelOf(job));
+        }
+      }
+    }
+    return {};
+  }
+
+  void CheckLog(const std::string& path, uint64_t known_size, const std::string& job) {
+    std::error_code is_missing;
+    const uint64_t size = std::filesystem::file_size(path, is_missing);
+    if (is_missing && known_size == 0) return;
+    report_.set_checked_files(report_.checked_files() + 1);
+    if (!is_missing && size >= known_size) {
+      if (!reads_all_) return;
+      if (const auto damage = logs::FindDamage(path, known_size); damage.ok() && damage->empty()) return;
+    }
+    const auto mended = backup_dir_.empty() ? false : MendLog(CopyOf(path), path, known_size);
+    Note(path, Format("the log {} is {}", path, is_missing ? "missing" : "damaged"), mended.ok() && *mended);
+    Blame(path, job);
+  }
+
+  void CheckSmallFile(const std::string& path, bool is_required = false) {
+    const auto bytes = ReadFile(path, INT_MAX);
+    if (IsMissing(bytes) ? !is_required : bytes.ok() && CheckedMessage(*bytes)) return;
+    const auto copy = backup_dir_.empty() ? Error{} : ReadFile(CopyOf(path), INT_MAX);
+    Note(path, Format("{} is {}", path, IsMissing(bytes) ? "missing" : "damaged"),
+         copy.ok() && CheckedMessage(*copy) && MakeDirs(DirName(path)).ok() && ReplaceFile(path, *copy).ok());
+  }
+
+  void CheckTrees(const std::string& owner, const pb::JobSpec& spec, std::set<std::string> names,
+                  const std::string& job) {
+    names.insert({spec.snapshot(), spec.modules()});
+    for (const pb::RoleSpec& role : spec.roles()) names.insert(role.image_tree());
+    names.erase("");
+    for (const std::string& name : names) {
+      const auto [entry, is_new] = trees_.try_emplace({owner, name});
+      if (is_new) CheckTree(owner, name, entry->second);
+      for (const std::string& path : entry->second) Blame(path, job);
+    }
+  }
+
+  void CheckTree(const std::string& owner, const std::string& tree, Paths& damaged) {
+    const auto entries = trees::Decode(tree, [&](const std::string& name) -> Result<std::string> {
+      CheckBlob(owner, name, "a list of files", damaged, true);
+      MUSTER_ASSIGN(const std::string frame, blobs_.Read(owner, name));
+      return trees::Decompress(frame);
+    });
+    if (!entries.ok()) return;
+    for (const auto& [path, entry] : *entries) {
+      if (!entry.list().empty()) CheckTree(owner, entry.list(), damaged);
+      if (entry.has_kept()) continue;
+      for (const std::string& name : entry.blobs())
+        CheckBlob(owner, name, "a piece of " + Quoted(path), damaged, reads_all_);
+    }
+  }
+
+  void CheckBlob(const std::string& owner, const std::string& name, const std::string& what, Paths& damaged,
+                 bool reads) {
+    const std::string path = blobs_.PathOf(owner, name);
+    report_.set_checked_files(report_.checked_files() + 1);
+    if (!problems_.contains(path)) {
+      if (reads ? blobs_.IsIntact(owner, name) : blobs_.Has(owner, name)) return;
+      const std::string message = Format("{} is {}: {}", what, Exists(path) ? "damaged" : "missing", path);
+      const auto copy =
+          backup_dir_.empty() ? Error{} : blobs::BlobFiles(backup_dir_ + "/blobs").Read(owner, name);
+      Note(path, message, copy.ok() && blobs_.Write(owner, {{name, &*copy}}).ok());
+    }
+    damaged.insert(path);
+  }
+
+  const store::Store& store_;
+  const Config& config_;
+  const bool reads_all_;
+  const std::string backup_dir_;
+  blobs::BlobFiles blobs_{config_.BlobsDir()};
+  pb::DataCheck report_;
+  // By path: the index of its problem in the report, or kMaxProblems.
+  std::map<std::string, int> problems_;
+  // By owner and name.
+  std::map<std::pair<std::string, std::string>, Paths> trees_;
+  bool has_repaired_ = false;
+};
+
+}  // namespace
+
+pb::DataCheck CheckAllFiles(const store::Store& store, const Config& config,
+                            const pb::CheckDataRequest& request) {
+  const auto backup_dir =
+      request.backup_dir().empty() ? ReadFile(LastBackupNote(config), PATH_MAX) : request.backup_dir();
+  return Checker(store, config, true, request.repair() && backup_dir.ok() ? *backup_dir : "").Run();
+}
+
+pb::DataCheck FindMissingFiles(const store::Store& store, const Config& config) {
+  return Checker(store, config, false, "").Run();
+}
+
+}  // namespace muster::scheduler

@@ -1,0 +1,17 @@
+// Finds damage in the store, the blobs and the logs, names the jobs that it touches, and repairs it from a
+// backup. The calls block, and no blob or log may be deleted meanwhile.
+#pragma once
+
+#include "proto/backup.pb.h"
+#include "scheduler/config/config.h"
+#include "scheduler/store/store.h"
+
+namespace muster::scheduler {
+
+// Reads everything that a job or an experiment refers to.
+pb::DataCheck CheckAllFiles(const store::Store& store, const Config& config,
+                            const pb::CheckDataRequest& request);
+// Reads only the lists of files, and looks whether each file is there.
+pb::DataCheck FindMissingFiles(const store::Store& store, const Config& config);
+
+}  // namespace muster::scheduler

@@ -1,0 +1,36 @@
+#include "scheduler/recovery/maintenance.h"
+
+#include "scheduler/recovery/backup.h"
+#include "scheduler/recovery/check.h"
+
+namespace muster::scheduler {
+
+template <typename T>
+void Maintenance::Run(const std::function<Result<T>()>& work, const Done<T>& done) {
+  const auto freeze = [](blobs::BlobStore& blobs) {
+    blobs.Freeze();
+    return true;
+  };
+  const auto thaw = [](blobs::BlobStore& blobs) {
+    blobs.Thaw();
+    return true;
+  };
+  blobs_.Run(freeze, [this, work, thaw, done](bool /*frozen*/) {
+    net::RunOn(files_.bulk_worker(), loop_, work, [this, thaw, done](Result<T> result) {
+      blobs_.Run(thaw, [](bool /*thawed*/) {});
+      done(std::move(result));
+    });
+  });
+}
+
+// The work gets a copy of the configuration, since a reload may change that meanwhile.
+void Maintenance::BackUp(const pb::CreateBackupRequest& request, const Done<pb::Backup>& done) {
+  Run<pb::Backup>([this, config = config_, request] { return MakeBackup(store_, config, request); }, done);
+}
+
+void Maintenance::Check(const pb::CheckDataRequest& request, const Done<pb::DataCheck>& done) {
+  Run<pb::DataCheck>([this, config = config_, request] { return CheckAllFiles(store_, config, request); },
+                     done);
+}
+
+}  // namespace muster::scheduler

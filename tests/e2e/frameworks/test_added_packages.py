@@ -1,0 +1,55 @@
+"""--package and --requirements reach every process of a job, from the source that the job names."""
+
+import sys
+
+import pytest
+from images import make_image, make_wheel
+from pulling import said
+
+
+def make_source(user, word):
+    directory = user.outside(word)
+    make_wheel(directory, "extra", {"extra.py": f"print({word!r})"})
+    return directory
+
+
+@pytest.mark.parametrize(
+    "launcher", [["torchrun"], ["accelerate", "launch", "--cpu"]], ids=lambda each: each[0]
+)
+def test_a_launcher_from_outside_the_environment_gives_it_to_its_workers(unshared, launcher):
+    unshared.write("train.py", "import extra")
+    source = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(make_source(unshared, "added"))}
+    assert "added" in said(unshared("run", "--package", "extra", "--", *launcher, "train.py", env=source))
+
+
+@pytest.mark.parametrize("way", ["variable", "pip.conf", "variable in the file"])
+def test_another_source_gets_another_environment(unshared, way):
+    unshared.write(
+        "requirements.txt", "--no-index\n" + ("-f ${WHEELS}\n" if way.endswith("file") else "") + "extra\n"
+    )
+    for word in ["cpu", "cuda"]:
+        source = str(make_source(unshared, word))
+        if way == "pip.conf":
+            unshared.write("../.config/pip/pip.conf", f"[global]\nfind-links = {source}\n")
+        env = {"variable": {"PIP_FIND_LINKS": source}, "variable in the file": {"WHEELS": source}}.get(way)
+        ran = unshared(
+            "run", "--requirements", "requirements.txt", "--", "python", "-c", "import extra", env=env
+        )
+        assert said(ran) == [word]
+
+
+@pytest.mark.parametrize(
+    "option", [["--package", "extra"], ["--requirements", "requirements.txt"]], ids=lambda each: each[0]
+)
+def test_the_packages_of_an_images_own_virtual_environment_stay_visible(root, unshared, option):
+    image = make_image(
+        unshared.outside("image.tar"), python=True, Env=[f"PATH={sys.prefix}/bin:/usr/bin:/bin"]
+    )
+    unshared.write("requirements.txt", "extra\n")
+    wheels = make_source(unshared, "added")
+    mounts = [f"--mount={path}:{path}:ro" for path in (sys.prefix, wheels)]
+    source = ["-e", "PIP_NO_INDEX=1", "-e", f"PIP_FIND_LINKS={wheels}"]
+    ran = unshared(
+        "run", "--image", image, *mounts, *source, *option, "--", "python", "-c", "import extra, pytest"
+    )
+    assert said(ran) == ["added"]
