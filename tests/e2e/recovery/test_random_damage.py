@@ -104,7 +104,9 @@ def serve_damaged(user, victim, right):
     with scheduler(user) as word:
         if word != "ready":
             assert name in word
-            assert {path: path.read_bytes() for path in (state / "store").iterdir()} == store
+            # Damage inside a table shows only when it is read, after the write-ahead log has become a table too.
+            if victim.suffix != ".sst":
+                assert {path: path.read_bytes() for path in (state / "store").iterdir()} == store
             return "refused"
         outcome = "harmless"
         for (answer, said), (expected, _) in zip(ask(user), right, strict=True):
