@@ -72,6 +72,14 @@ void UnsentFiles::Annotate(pb::Job& job) const {
   }
 }
 
+std::set<uint64_t> UnsentFiles::Jobs() const {
+  std::set<uint64_t> jobs;
+  for (const auto& [node, link] : links_) {
+    for (const auto& [job, dirs] : link.jobs) jobs.insert(job);
+  }
+  return jobs;
+}
+
 void UnsentFiles::OnReply(const std::string& node, std::string_view bytes) {
   pb::UnsentFilesReply reply;
   if (!reply.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !links_.contains(node)) return;

@@ -25,6 +25,8 @@ class UnsentFiles {
   // Adds to `job` the directories on nodes that its record lacks, such as those of a lost node that has
   // returned.
   void Annotate(pb::Job& job) const;
+  // The jobs for which any node keeps files.
+  [[nodiscard]] std::set<uint64_t> Jobs() const;
 
  private:
   struct NodeLink {

@@ -29,6 +29,8 @@ constexpr int kMaxMissing = 10'000;
 constexpr size_t kMaxAnswerBytes = size_t{8} << 20;
 // So that the list of what stays on a node can be stored even then.
 constexpr uint64_t kSlackBytes = uint64_t{64} << 20;
+// For the same reason, a write up to this size may use most of the disk's reserve.
+constexpr uint64_t kSmallWriteBytes = uint64_t{1} << 20;
 
 uint64_t SizeOnDisk(const std::string& path) {
   struct stat status{};
@@ -178,10 +180,16 @@ void BlobStore::Release(const std::string& owner, const std::string& tree) {
   if (const auto pin = pins.find(tree); pin != pins.end() && --pin->second.holders <= 0) pins.erase(pin);
 }
 
+bool BlobStore::HasRoom(const std::string& owner, uint64_t bytes) const {
+  return used_.contains(owner) && used_.at(owner) + bytes <= settings_.quota_bytes &&
+         !HasLessThan(bytes + 2 * settings_.reserve_bytes);
+}
+
 Status BlobStore::CheckRoom(const std::string& owner, uint64_t bytes, uint64_t slack) {
   const auto is_over_quota = [&] { return used_.at(owner) + bytes > settings_.quota_bytes + slack; };
   const auto is_disk_full = [&] {
-    return HasLessThan(bytes + settings_.reserve_bytes * (slack > 0 ? 1 : 2));
+    const uint64_t reserve = settings_.reserve_bytes;
+    return HasLessThan(bytes + (slack == 0 ? 2 * reserve : bytes > kSmallWriteBytes ? reserve : reserve / 8));
   };
   if (!used_.contains(owner) || is_over_quota() || is_disk_full()) MUSTER_TRY(Collect(owner, kUnused));
   if (is_disk_full()) MUSTER_TRY(DeleteUnused());

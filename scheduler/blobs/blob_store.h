@@ -39,6 +39,12 @@ class BlobStore {
   [[nodiscard]] Result<pb::GetBlobsResponse> Get(const std::string& owner,
                                                  const std::vector<std::string>& names) const;
 
+  [[nodiscard]] bool Has(const std::string& owner, const std::string& name) const {
+    return files_.Has(owner, name);
+  }
+  // Whether an upload of `bytes` would fit, as far as the last collection has counted.
+  [[nodiscard]] bool HasRoom(const std::string& owner, uint64_t bytes) const;
+
   // Tells which blobs of `tree` are missing or damaged, and pins the tree for an hour so that Collect
   // spares it.
   Result<pb::OfferTreeResponse> Offer(const std::string& owner, const std::string& tree);

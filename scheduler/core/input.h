@@ -211,6 +211,12 @@ struct Expire {
   bool only_logs = false;
 };
 
+// The store has fetched files that a finished job had left on its nodes.
+struct UploadedLate {
+  pb::JobRecord job;
+  pb::FileState files;
+};
+
 // A message from a node's agent. Connections are numbered in the order in which they were opened. A Hello
 // comes first on each connection, and invalidates the node's earlier connections.
 struct FromAgent {
@@ -268,7 +274,8 @@ struct Recalled {
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
                            RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
-                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled>;
+                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled,
+                           UploadedLate>;
 
 struct Message {
   std::string node;

@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "filetree/saves/job_state.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
@@ -14,6 +15,7 @@
 #include "scheduler/core/dependencies.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/saves.h"
 
 namespace muster::core {
 namespace {
@@ -216,6 +218,19 @@ Status Handle(State& state, const Expire& input) {
   }
   job.clear_files_dir();
   Delete(state, job);
+  return {};
+}
+
+Status Handle(State& state, const UploadedLate& input) {
+  if (state.jobs.contains(input.job.id()) || !jobspec::IsFinal(input.job.state()) ||
+      input.job.files().version() != input.files.version())
+    return Error{ErrorCode::kConflict, "its files have changed"};
+  pb::JobRecord& job = Attach(state, input.job);
+  saves::SetState(job, input.files);
+  if (!job.files().saved().files().nodes().empty()) return {};
+  job.mutable_files()->mutable_saved()->clear_stored();
+  // It follows the warnings that say why they stayed.
+  NoteTrouble(state, job, "the scheduler has since fetched the files that it had no room for");
   return {};
 }
 

@@ -18,6 +18,7 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
       retention(loop, engine, files, metrics, config),
       maintenance(loop, store, config, files, blobs),
       job_recall(engine, authority, agents, blobs),
+      late_uploads(loop, engine, blobs, unsent_files, config),
       experiments(loop, engine, metrics),
       log_intake(loop, engine, files,
                  [this](const pb::LogAck& ack) {

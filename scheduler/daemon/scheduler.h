@@ -7,6 +7,7 @@
 #include "scheduler/api/services.h"
 #include "scheduler/controllers/hook_runner.h"
 #include "scheduler/controllers/job_health_monitor.h"
+#include "scheduler/controllers/late_uploads.h"
 #include "scheduler/data/retention.h"
 
 namespace muster::scheduler {
@@ -34,6 +35,7 @@ struct Scheduler {
   Retention retention;
   Maintenance maintenance;
   JobRecall job_recall;
+  LateUploads late_uploads;
   Experiments experiments;
   LogIntake log_intake;
   QueueForecast queue_forecast;

@@ -3,7 +3,6 @@
 import socket
 
 import pytest
-
 from harness import FOREVER, PYTHON, gate
 
 

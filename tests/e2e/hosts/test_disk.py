@@ -275,3 +275,24 @@ def test_a_late_reader_of_a_step_gets_every_byte_whatever_the_log_quota(user, co
     assert (step.returncode, errors) == (0, b"")
     assert output == "".join(f"{number}\n" for number in range(1, 2_000_001)).encode()
     assert on_disk(user.dir / "scheduler" / "logs") < 4 * MIB
+
+
+@pytest.mark.parametrize("limit", ["quota", pytest.param("disk", marks=pytest.mark.slow)])
+def test_what_a_finished_job_left_on_its_node_is_fetched_when_there_is_room(small_disk, user, limit):
+    small_disk(user.dir / "scheduler")
+    config = "disk_reserve: 8M\nretention_interval: 100ms\n" + ("blob_quota: 8M" if limit == "quota" else "")
+    agent = user.up_unshared("--config", user.write("s.yaml", config))["agents"][0]["pid"]
+    user.run(sh="head -c 5M /dev/urandom > other.pt")
+    go = Gate(user)
+    job = user.submit(sh=f"{go}; head -c 5M /dev/urandom > model.pt; echo 1 > score")
+    user("wait", job, "--until", "running")
+    filler = user.dir / "scheduler" / "filler"
+    room = os.statvfs(filler.parent)
+    filler.write_bytes(bytes(room.f_bavail * room.f_frsize - MIB // 2 if limit == "disk" else 0))
+    go.open()
+    assert "only on node-0" in str(user.json("wait", job)[0]["files"]["warnings"])
+    results = pulled(user, job)
+    filler.unlink() if limit == "disk" else user("rm", 1)
+    eventually(lambda: "since fetched" in user.json("show", job)["files"]["warnings"][-1])
+    kill(agent)
+    assert pulled(user, job) == results

@@ -315,7 +315,8 @@ def test_three_commands_bring_the_cluster_back_on_another_host(site):
     head.sh("mkdir project; cd project; muster run -- sh -c 'echo logged; echo result > model.pt'", "user1")
     saving = (
         "echo words > tokenizer; i=0; until [ -e /tmp/done ]; do"
-        " echo $$ $((i += 1)); echo $i > step.pt; [ $((i % 5)) = 0 ] && muster checkpoint; sleep 0.1; done; true"
+        " echo $$ $((i += 1)); echo $i > step.pt;"
+        " [ $((i % 5)) = 0 ] && muster checkpoint; sleep 0.1; done; true"
     )
 
     def start_saving():

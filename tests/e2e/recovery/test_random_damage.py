@@ -29,7 +29,8 @@ def use(user):
     """Leaves records in table files and in the write-ahead log, and every kind of file beside them."""
     user.write("train.py", Random(0).randbytes(5000))
     lines = "for i in $(seq 30); do echo loss=$i; sleep 0.005; done"
-    files = "head -c 2500k /dev/urandom > model.pt; echo 7 > $MUSTER_CHECKPOINT_DIR/step; echo 1 > $MUSTER_OUTPUT_DIR/score"
+    files = "head -c 2500k /dev/urandom > model.pt; echo 7 > $MUSTER_CHECKPOINT_DIR/step"
+    files += "; echo 1 > $MUSTER_OUTPUT_DIR/score"
     user.run("--max-restarts", 1, sh=f"{lines}; {files}; [ $MUSTER_ATTEMPT = 1 ]")
     user("wait", user.submit("--array", "0-1", sh="echo $MUSTER_JOB_ID | tee result"))
     grid = ["--algorithm=grid", "--minimize=loss", "--parameter=x=[1, 2]"]
@@ -104,7 +105,7 @@ def serve_damaged(user, victim, right):
     with scheduler(user) as word:
         if word != "ready":
             assert name in word
-            # Damage inside a table shows only when it is read, after the write-ahead log has become a table too.
+            # Damage inside a table shows only once the write-ahead log has become a table too.
             if victim.suffix != ".sst":
                 assert {path: path.read_bytes() for path in (state / "store").iterdir()} == store
             return "refused"
