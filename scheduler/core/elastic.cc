@@ -74,7 +74,7 @@ std::optional<pb::Allocation> Shrink(State& state, pb::JobRecord& job) {
     if (!held.placements(position).node().empty()) continue;
     held.mutable_placements()->DeleteSubrange(position, 1);
     role.set_replicas(role.replicas() - 1);
-    if (auto whole = state.policy.Refill(spec, held, state.supply, WallTime(state))) {
+    if (auto whole = state.policy.Refill(job.user(), spec, held, state.supply, WallTime(state))) {
       job.mutable_spec()->mutable_roles(range->role)->set_replicas(role.replicas());
       return whole;
     }

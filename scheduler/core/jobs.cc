@@ -112,7 +112,7 @@ void Relaunch(State& state, pb::JobRecord& job) {
       Vacate(state, job, position);
   }
   std::optional<pb::Allocation> whole =
-      state.policy.Refill(job.spec(), job.allocation(), state.supply, WallTime(state));
+      state.policy.Refill(job.user(), job.spec(), job.allocation(), state.supply, WallTime(state));
   const auto is_cut_off = [&](const pb::Placement& placement) {
     return job.failure().fault() == pb::Fault::NETWORK && IsBlamed(job, placement.node());
   };

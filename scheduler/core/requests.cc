@@ -15,6 +15,7 @@
 #include "scheduler/core/dependencies.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/recall.h"
 #include "scheduler/core/saves.h"
 
 namespace muster::core {
@@ -137,6 +138,8 @@ Status Handle(State& state, const SetHeld& input) {
                             : "`muster requeue` runs it again"};
   }
   pb::JobRecord& job = found->second;
+  // It may be running already.
+  if (!input.held) MUSTER_TRY(CheckNoRecallIsDue(state, job.id()));
   input.held ? EndExemptions(state, job) : ExemptFromHold(state, job);
   if (job.held() == input.held) return {};
   job.set_held(input.held);

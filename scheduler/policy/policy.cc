@@ -72,16 +72,22 @@ void Policy::RecordPassResults(const Pass& pass) {
   pass.SaveHints(queue_state_);
 }
 
-std::optional<pb::Allocation> Policy::Refill(const pb::JobSpec& spec, const pb::Allocation& held,
-                                             const Supply& supply, Millis now) {
+std::optional<pb::Allocation> Policy::Refill(const std::string& user, const pb::JobSpec& spec,
+                                             const pb::Allocation& held, const Supply& supply, Millis now) {
   if (std::ranges::count(held.placements(), "", &pb::Placement::node) == 0) return held;
-  // Many jobs may lose their nodes at once, and each loss makes a Refresh costly, so refresh only for claims.
+  // Many jobs may lose their nodes at once, and each loss makes a Refresh costly, so refresh only for claims
+  // and quotas.
   const bool has_claims = std::ranges::any_of(
       queue_state_.groups(), [](const auto& entry) { return entry.second.claim.has_value(); });
-  if (has_claims) queue_state_.Refresh(supply, now);
+  if (has_claims || !rules().projects.empty() || !rules().users.empty()) queue_state_.Refresh(supply, now);
   const FreeMap free_map =
       has_claims ? UnclaimedNodes(queue_state_, supply) : SnapshotFree(supply, Horizon::kNow);
-  return policy::Refill(Demand(spec, rules(), free_map), free_map, held, {.topology = rules().topology});
+  auto whole =
+      policy::Refill(Demand(spec, rules(), free_map), free_map, held, {.topology = rules().topology});
+  if (!whole) return std::nullopt;
+  // Other jobs may have taken the share of its lost replicas.
+  const Group group{.account_key = {spec.project(), user}, .shape = std::make_shared<pb::JobSpec>(spec)};
+  return Quotas(queue_state_, now).Allows(group, AmountOf(*whole) - AmountOf(held)) ? whole : std::nullopt;
 }
 
 pb::Allocation Policy::FindMore(const std::string& user, const pb::JobSpec& spec, const pb::Allocation& held,

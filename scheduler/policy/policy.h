@@ -25,9 +25,10 @@ class Policy {
   // Returns one decision. The caller must apply it to `supply`, and report it through the calls above, before
   // asking again. A job that is to start has already been dequeued. Cheap when there is nothing to decide.
   std::optional<Decision> Next(const Supply& supply, Millis now);
-  // For a job that restarts: its allocation with the vacant placements filled, if that can be done now.
-  std::optional<pb::Allocation> Refill(const pb::JobSpec& spec, const pb::Allocation& held,
-                                       const Supply& supply, Millis now);
+  // For a job that restarts: its allocation with the vacant placements filled, if that can be done now,
+  // within its quotas.
+  std::optional<pb::Allocation> Refill(const std::string& user, const pb::JobSpec& spec,
+                                       const pb::Allocation& held, const Supply& supply, Millis now);
 
   // For an elastic job that holds `held`: further placements for its elastic role, on nodes that no waiting
   // job could use. Empty if there are none.
