@@ -61,10 +61,10 @@ void Output::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   const Clock::time_point now = Clock::now();
   const auto is_behind = [](const Source& source) { return source.copy && source.copy->is_behind(); };
   if (std::ranges::any_of(sources_, is_behind)) rest_until_ = now + kCopyRetry;
-  const bool rests = stalled() || now < rest_until_;
-  if (rests) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  const bool rests = IsBlocked() || now < rest_until_;
+  if (rests || stalled()) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
   const bool waits = rests || IsFarAheadOfReader();
-  if (metrics_file_ && !waits) deadline = std::min(deadline, metrics_file_->next_look());
+  if (metrics_file_ && !waits && !stalled()) deadline = std::min(deadline, metrics_file_->next_look());
   watched_at_ = watched.size();
   for (const Source& source : sources_) watched.push_back({waits ? -1 : source.pipe.get(), POLLIN, 0});
 }
@@ -111,21 +111,22 @@ bool Output::TakeMetrics(bool is_last) {
   return true;
 }
 
+void Output::Take(Channel channel, std::string_view bytes) {
+  AppendFrames(WallMicros(), bytes, spooled_, unspooled_,
+               channel == kError ? LogChannel::kError : LogChannel::kOutput);
+  mid_line_ = !bytes.ends_with('\n');
+  if (quota_bytes_ != 0 && spooled_ > quota_bytes_ && !read_offset_)
+    rest_until_ = Clock::now() + std::ssize(bytes) * kTimePerByteOverQuota;
+  Copy(sources_[channel].copy, bytes);
+}
+
 bool Output::Pump(Channel channel) {
-  if (Source& source = sources_[channel]; source.pipe.valid() && !stalled()) {
+  if (Source& source = sources_[channel]; source.pipe.valid() && !IsBlocked()) {
     std::array<char, kMaxFrameData> buffer;
     const ssize_t size = read(source.pipe.get(), buffer.data(), buffer.size());
     // A terminal ends with EIO.
     if (size == 0 || (size < 0 && errno == EIO)) source.pipe.Close();
-    if (size <= 0) return false;
-    const std::string_view bytes(buffer.data(), static_cast<size_t>(size));
-    AppendFrames(WallMicros(), bytes, spooled_, unspooled_,
-                 channel == kError ? LogChannel::kError : LogChannel::kOutput);
-    mid_line_ = !bytes.ends_with('\n');
-    if (quota_bytes_ != 0 && spooled_ > quota_bytes_ && !read_offset_) {
-      rest_until_ = Clock::now() + size * kTimePerByteOverQuota;
-    }
-    Copy(source.copy, bytes);
+    if (size > 0) Take(channel, {buffer.data(), static_cast<size_t>(size)});
   }
   if (!stalled() || !WriteAt(spool_.get(), spooled_, unspooled_).ok()) return false;
   (void)EnforceQuota(spool_.get(), spooled_, size(), quota_bytes_);

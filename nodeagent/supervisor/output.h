@@ -50,6 +50,9 @@ class Output {
   void Drain();
   // Whether output is waiting to be written to the spool, as on a full disk.
   [[nodiscard]] bool stalled() const { return !unspooled_.empty(); }
+  // From now on, the process waits for a full disk only when kBacklogBytes of its output are in memory.
+  void AllowBacklog() { allows_backlog_ = true; }
+  static constexpr size_t kBacklogBytes = size_t{8} << 20;
   // Ends an unfinished last line in the user's output file, and closes the user's files. Returns false if
   // that is not done within `patience`; it may then be called again.
   bool CloseCopies(Millis patience);
@@ -69,8 +72,10 @@ class Output {
   // False if the file has nothing new.
   bool TakeMetrics(bool is_last);
   void Copy(std::optional<OutputFile>& copy, std::string_view bytes);
+  void Take(Channel channel, std::string_view bytes);
   void DropIfFailed(std::optional<OutputFile>& copy);
   [[nodiscard]] bool IsFarAheadOfReader() const;
+  [[nodiscard]] bool IsBlocked() const { return unspooled_.size() > (allows_backlog_ ? kBacklogBytes : 0); }
 
   std::array<Source, 2> sources_;
   size_t watched_at_ = 0;
@@ -80,6 +85,7 @@ class Output {
   uint64_t quota_bytes_ = 0;
   Clock::time_point rest_until_;
   bool mid_line_ = false;
+  bool allows_backlog_ = false;
   std::optional<uint64_t> read_offset_;
   std::string prefix_;
   LineAssembler lines_;

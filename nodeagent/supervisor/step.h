@@ -59,9 +59,10 @@ class Step {
 
   void Drain();
   [[nodiscard]] bool stalled() const { return std::ranges::any_of(outputs_, &Output::stalled); }
-  // Both are as in Output.
+  // These are as in Output.
   bool CloseCopies(Millis patience);
   void AbandonCopies();
+  void AllowBacklog() { std::ranges::for_each(outputs_, &Output::AllowBacklog); }
   // Records the final sizes of the spools, and marks the step as ended.
   void Close();
 

@@ -2,12 +2,14 @@
 
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
 
+#include <filesystem>
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
@@ -35,6 +37,18 @@ constexpr Millis kDiskPatienceAtStop = 2s;
 constexpr Millis kDiskPatience = 45s;
 // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
 constexpr Millis kSyncDelay = 1s;
+
+// Whether the files below `dir` take up that much of their disk.
+bool HoldsAtLeast(const std::string& dir, uint64_t bytes) {
+  std::error_code code;
+  uint64_t held = 0;
+  for (std::filesystem::recursive_directory_iterator entry(dir, code); held < bytes && entry != end(entry);
+       entry.increment(code)) {
+    if (struct stat status{}; lstat(entry->path().c_str(), &status) == 0)
+      held += status.st_blocks * S_BLKSIZE;
+  }
+  return held >= bytes;
+}
 
 }  // namespace
 
@@ -226,6 +240,11 @@ void Supervisor::Turn() {
     status_.set_node_at_fault(!status_.error().empty());
     changed_ = true;
     Stop(Grace());
+  }
+  // A job that has filled the disk itself must get to its end, where its files make room for its output.
+  if (steps_.stalled() && Clock::now() >= next_measurement_) {
+    next_measurement_ = Clock::now() + 5s;
+    if (HoldsAtLeast(dir_.UserDir(), 2 * Output::kBacklogBytes)) steps_.ForEach(&Step::AllowBacklog);
   }
   if (Clock::now() >= sample_time_) {
     sample_time_ = Clock::now() + kSampleInterval;

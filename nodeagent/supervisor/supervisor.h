@@ -95,6 +95,7 @@ class Supervisor {
   Clock::time_point time_limit_ = kNever;
   Clock::time_point kill_time_ = kNever;
   // When to measure the memory in use, on a kernel that keeps no peak.
+  Clock::time_point next_measurement_;
   Clock::time_point sample_time_ = kNever;
   // The process groups that have been told to stop already, and get no second SIGTERM.
   std::set<pid_t> warned_groups_;

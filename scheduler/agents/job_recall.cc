@@ -1,6 +1,7 @@
 #include "scheduler/agents/job_recall.h"
 
 #include "filetree/saves/job_state.h"
+#include "scheduler/data/lookups.h"
 
 namespace muster::scheduler {
 
@@ -10,9 +11,14 @@ JobRecall::JobRecall(Engine& engine, const Authority& authority, Agents& agents,
       [this](const std::string& node, const pb::RecalledJob& answer) { Take(node, answer); });
 }
 
-bool JobRecall::MayBeUnfinished(uint64_t job) const {
-  const auto stored = engine_.store().Job(job);
-  return stored.ok() ? !stored->has_ended_at() : IsMissing(stored) && !engine_.store().HasTombstone(job);
+bool JobRecall::FitsStore(core::Recalled& recalled) const {
+  const store::Store& store = engine_.store();
+  const auto stored = store.Job(recalled.job->id());
+  if (!stored.ok()) return IsMissing(stored) && !store.HasTombstone(recalled.job->id());
+  if (!stored->has_ended_at()) return true;
+  recalled.requeue = ToRequeue(store, *stored, true);
+  return !stored->has_attempt() || (stored->attempt().number() < recalled.job->attempt().number() &&
+                                    stored->attempt().epoch() <= recalled.job->attempt().epoch());
 }
 
 void JobRecall::Take(const std::string& node, const pb::RecalledJob& answer) {
@@ -24,12 +30,11 @@ void JobRecall::Take(const std::string& node, const pb::RecalledJob& answer) {
     return MUSTER_CHECK(engine_.Apply(refused).ok());
   }
   const std::set<std::string> trees = saves::TreesOf(saves::StateOf(*job));
-  blobs_.WithTrees(
-      job->user(), {trees.begin(), trees.end()},
-      [this, refused, job, payload = answer.payload()](const Status& held) {
-        const core::Recalled checked{refused.node, refused.report, job, payload, held.ok()};
-        MUSTER_CHECK(engine_.Apply(MayBeUnfinished(refused.report.id().job()) ? checked : refused).ok());
-      });
+  blobs_.WithTrees(job->user(), {trees.begin(), trees.end()},
+                   [this, refused, job, payload = answer.payload()](const Status& held) {
+                     core::Recalled checked{refused.node, refused.report, job, payload, held.ok()};
+                     MUSTER_CHECK(engine_.Apply(FitsStore(checked) ? checked : refused).ok());
+                   });
 }
 
 }  // namespace muster::scheduler

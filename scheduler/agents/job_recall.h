@@ -12,8 +12,8 @@ class JobRecall {
 
  private:
   void Take(const std::string& node, const pb::RecalledJob& answer);
-  // Whether the store allows the job to be unfinished.
-  [[nodiscard]] bool MayBeUnfinished(uint64_t job) const;
+  // Whether the store allows the attempt to be the job's newest. Fills in `recalled.requeue`.
+  bool FitsStore(core::Recalled& recalled) const;
 
   Engine& engine_;
   const Authority& authority_;

@@ -36,12 +36,14 @@ struct Urls {
 template <typename Services>
 Result<pb::JobRecord> FindJob(const Call<Services>& call, const std::string& reference) {
   auto job = FindJob(call.services.engine.store(), call.caller.user, reference);
-  if (const auto id = IsMissing(job) ? ParseDigits(reference) : std::nullopt) {
-    const core::State& state = call.services.engine.uncommitted();
-    MUSTER_TRY(core::CheckNoRecallIsDue(state, *id));
-    if (state.jobs.contains(*id))
-      return Error{ErrorCode::kUnavailable, Format("job {} is being stored", *id)};
-  }
+  const core::State& state = call.services.engine.uncommitted();
+  // After a restore, a node may know of a job that the store lacks, or of a later run of a finished one.
+  const bool may_be_outdated =
+      IsMissing(job) || (job.ok() && job->has_ended_at() && job->attempt().epoch() < state.cluster.epoch());
+  if (state.cluster.epoch() == 1 || !may_be_outdated) return job;
+  const uint64_t id = job.ok() ? job->id() : ParseDigits(reference).value_or(UINT64_MAX);
+  MUSTER_TRY(core::CheckNoRecallIsDue(state, id));
+  if (state.jobs.contains(id)) return Error{ErrorCode::kUnavailable, Format("job {} is being stored", id)};
   return job;
 }
 

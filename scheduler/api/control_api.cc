@@ -19,15 +19,6 @@ Status ChangeJob(const ControlCall& call, const auto& request, const Reply<pb::J
       [reply](const Committed& committed, uint64_t id) { reply(CurrentView(committed.store, id)); });
 }
 
-core::Requeue ToRequeue(const store::Store& store, const pb::JobRecord& job, bool hold) {
-  core::Requeue requeue{job, hold};
-  if (auto array = store.Job(job.array()); array.ok()) requeue.array = std::move(*array);
-  for (const pb::Condition& condition : (requeue.array ? *requeue.array : job).conditions()) {
-    if (auto other = store.Job(condition.job()); other.ok()) requeue.awaited.push_back(std::move(*other));
-  }
-  return requeue;
-}
-
 }  // namespace
 
 Status CancelJob(const ControlCall& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {

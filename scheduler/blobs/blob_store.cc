@@ -200,7 +200,9 @@ Status BlobStore::CheckRoom(const std::string& owner, uint64_t bytes, uint64_t s
                  "free some with `muster rm`, or have blob_quota raised"};
   }
   if (is_disk_full()) {
-    return Error{ErrorCode::kTooLarge, "the scheduler's disk has no room for " + FormatBytes(bytes),
+    return Error{ErrorCode::kTooLarge,
+                 Format("the scheduler's disk has no room for {}, as files leave {} free", FormatBytes(bytes),
+                        FormatBytes(2 * settings_.reserve_bytes)),
                  "free some space, perhaps with `muster rm`"};
   }
   return {};

@@ -265,11 +265,13 @@ struct Restored {
 struct Recalled {
   std::string node;
   pb::ReplicaReport report;
-  // Absent if its signature is wrong, or the store knows that the job has ended.
+  // Absent if its signature is wrong, or the store knows that the attempt has ended.
   std::optional<pb::JobRecord> job = {};
   pb::Payload payload = {};
   // The blob store has the files that the attempt started from.
   bool has_its_files = false;
+  // If the backup has the job as finished: what must have happened to it since.
+  std::optional<Requeue> requeue = {};
 };
 
 using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,

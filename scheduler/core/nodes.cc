@@ -63,6 +63,7 @@ Status OnHello(State& state, const FromAgent& input) {
   node.record.set_boot_id(hello.boot_id());
   node.record.set_version(hello.version());
   node.record.set_down(false);
+  node.record.clear_unheard_since_restore();
   node.connected = true;
   node.connection = input.connection;
   node.silence_extended = false;

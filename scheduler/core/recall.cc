@@ -12,6 +12,7 @@
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/replicas.h"
+#include "scheduler/core/requests.h"
 #include "scheduler/core/saves.h"
 
 namespace muster::core {
@@ -59,6 +60,9 @@ pb::JobRecord& AddForgotten(State& state, pb::JobRecord job, pb::Payload payload
   job.mutable_spec()->clear_trial();
   if (job.array() != 0 && (FindUnfinished(state, job.array()) == nullptr ||
                            ElementState(state, job) != jobspec::element::kUnstarted)) {
+    job.mutable_files()->add_troubles(
+        Format("it was {}_{}, and a restore has lost that array with its elements that were not running",
+               job.array(), job.array_index()));
     // Another attempt would not know its index.
     job.set_held(true);
     job.clear_array();
@@ -78,7 +82,13 @@ pb::JobRecord& TakeBack(State& state, Recalled& input) {
   DropConditions(state, job);
   FillHistory(state, job, recalled.attempt());
   if (is_known) job.clear_held();
-  if (!input.has_its_files && !is_known) saves::SetState(job, {});
+  if (!input.has_its_files && !is_known) {
+    pb::FileState files;
+    *files.mutable_troubles() = job.files().troubles();
+    *files.mutable_direct_predecessors() = job.files().direct_predecessors();
+    files.set_inherits_again(!files.direct_predecessors().empty());
+    saves::SetState(job, std::move(files));
+  }
   if (input.has_its_files && is_known &&
       ToMicros(recalled.files().saved().time()) >= ToMicros(job.files().saved().time()))
     saves::SetState(job, saves::StateOf(recalled));
@@ -97,7 +107,8 @@ pb::JobRecord& TakeBack(State& state, Recalled& input) {
   Allocate(state, job, recalled.allocation());
   EmitEvent(state, job, pb::Event::NOTICE,
             "this attempt began after the backup, and was recovered from its nodes");
-  if (!input.has_its_files && !recalled.files().saved().files().inherited().empty())
+  const bool inherits_all_again = job.files().inherits_again() && job.spec().resume_from().empty();
+  if (!input.has_its_files && !recalled.files().saved().files().inherited().empty() && !inherits_all_again)
     NoteTrouble(
         state, job,
         "the files that it took over from other jobs were lost in a restore, so a restart lacks them");
@@ -117,7 +128,10 @@ Status Handle(State& state, Recalled input) {
     return each.id().attempt_uid() == id.attempt_uid();
   };
   if (std::ranges::none_of(found->second.record.leftovers(), is_of_attempt)) return {};
-  if (!input.job || !MayTakeBack(state, *input.job)) {
+  const auto is_requeued = [&] {
+    return !input.requeue || state.jobs.contains(id.job()) || Handle(state, *input.requeue).ok();
+  };
+  if (!input.job || !MayTakeBack(state, *input.job) || !is_requeued()) {
     if (input.report.status().phase() >= pb::ReplicaStatus::ENDED)
       OnUnwanted(state, found->second, input.report);
     return {};
@@ -144,7 +158,8 @@ Status CheckNoRecallIsDue(const State& state, uint64_t job) {
   const auto may_tell = [](const auto& each) {
     const Node& node = each.second;
     const auto is_open = [](const auto& recall) { return !recall.second; };
-    return !node.record.down() && (node.connection == 0 || std::ranges::any_of(node.recalled, is_open));
+    return !node.record.down() &&
+           (node.record.unheard_since_restore() || std::ranges::any_of(node.recalled, is_open));
   };
   if (std::ranges::none_of(state.nodes, may_tell)) return {};
   return Error{ErrorCode::kUnavailable, Format("job {} may yet be recovered from its nodes", job)};

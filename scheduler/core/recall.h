@@ -8,7 +8,7 @@ namespace muster::core {
 
 Status Handle(State& state, Recalled input);
 // Fails with kUnavailable while a node may still hand back an attempt of `job`. Until then, nobody is to be
-// told that the job or its attempt does not exist.
+// told that the job has ended or does not exist.
 Status CheckNoRecallIsDue(const State& state, uint64_t job);
 
 }  // namespace muster::core

@@ -245,6 +245,10 @@ Status Handle(State& state, const Restored& input) {
   state.cluster.set_last_event(
       std::max(state.cluster.last_event() + kEventsPerEpoch, state.cluster.epoch() * kEventsPerEpoch));
   *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
+  for (auto& [name, node] : state.nodes) {
+    node.record.set_unheard_since_restore(true);
+    state.changed_nodes.insert(name);
+  }
   for (auto& [id, job] : state.jobs) {
     if (HasLiveAttempt(job) && !job.attempt().steps().empty()) {
       // Its nodes may know steps of the lost time.

@@ -94,4 +94,13 @@ Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb:
   return submit;
 }
 
+core::Requeue ToRequeue(const store::Store& store, const pb::JobRecord& job, bool hold) {
+  core::Requeue requeue{job, hold};
+  if (auto array = store.Job(job.array()); array.ok()) requeue.array = std::move(*array);
+  for (const pb::Condition& condition : (requeue.array ? *requeue.array : job).conditions()) {
+    if (auto other = store.Job(condition.job()); other.ok()) requeue.awaited.push_back(std::move(*other));
+  }
+  return requeue;
+}
+
 }  // namespace muster::scheduler

@@ -22,4 +22,7 @@ Status RefreshAwaited(const store::Store& store, core::Submit& submit);
 Result<core::Submit> ToSubmit(const Engine& engine, const std::string& user, pb::JobSpec spec,
                               pb::Payload payload);
 
+// Builds the core's input for a requeue, with the job's array and the jobs that it depends on.
+core::Requeue ToRequeue(const store::Store& store, const pb::JobRecord& job, bool hold);
+
 }  // namespace muster::scheduler

@@ -80,7 +80,9 @@ class FileCopier {
     MUSTER_ASSIGN(const uint64_t free, FreeBytes(backup_.dir()));
     // The backup may share its disk with the store.
     if (free >= bytes + 2 * (config_.disk_reserve_mib << 20)) return {};
-    return Error{ErrorCode::kFailed, backup_.dir() + " has too little free space",
+    return Error{ErrorCode::kFailed,
+                 Format("{} has too little free space: a backup leaves {} free", backup_.dir(),
+                        FormatMebibytes(2 * config_.disk_reserve_mib)),
                  "free some, or keep fewer backups"};
   }
 
@@ -110,6 +112,7 @@ class FileCopier {
     const auto frame = blobs_.Read(owner, name);
     if (frame.ok()) return Write(path, *frame);
     Warn(backup_, frame.error().message);
+    backup_.set_found_damage(true);
     return {};
   }
 
@@ -240,8 +243,10 @@ Result<pb::Backup> MakeBackup(const store::Store& store, const Config& config,
     Warn(backup, Format("{}; `muster admin check --repair` may mend job {}", problem.message(),
                         Join(problem.jobs(), ", ")));
   // The previous backup may have the last copies of what is missing.
-  if (check.unrepaired() > 0)
+  if (check.unrepaired() > 0) {
     manifest.mutable_files()->insert(previous.files().begin(), previous.files().end());
+    backup.set_found_damage(true);
+  }
 
   MUSTER_TRY(MakeDirs(DirName(ManifestPath(backup.dir(), made.number))));
   MUSTER_TRY(SyncFileSystem(backup.dir()));

@@ -229,8 +229,8 @@ Result<pb::Backup> Restore(const Config& config, const RestoreOrder& order) {
     if (replaced.ok() && replaced->position().cluster() == cluster.id()) {
       MUSTER_ASSIGN(const size_t salvaged, SalvageResults(*replaced, store));
       if (salvaged > 0)
-        report.add_warnings(
-            Format("{} that ended since the backup came from the replaced store", Count(salvaged, "job")));
+        report.add_warnings(Format("{} submitted or requeued since the backup came from the replaced store",
+                                   Count(salvaged, "job")));
     } else {
       const int64_t lost_seconds = std::max<int64_t>(WallMicros() - backup.made_micros, 0) / 1'000'000;
       floor.last_job = std::max(floor.last_job, cluster.last_job() + kJobsPerLostSecond * lost_seconds +

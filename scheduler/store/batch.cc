@@ -119,7 +119,7 @@ class Batch {
                                                : kWithoutFiles) +
                                      Number(job.ended_uptime_ms()) + Number(ToMicros(job.ended_at())));
     } else {
-      if (job.attempt().phase() != pb::Attempt::STARTED) Delete(FinishedKey(job.id()));
+      Delete(FinishedKey(job.id()));
       Put(UnfinishedKey(job.id()), "");
     }
   }

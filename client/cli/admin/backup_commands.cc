@@ -39,7 +39,7 @@ Result<int> BackUp(const ParsedFlags& given) {
               FormatBytes(backup.copied_bytes())));
   for (const std::string& warning : backup.warnings()) Warn(warning);
   if (given.Has("json")) PrintJson(backup);
-  return 0;
+  return backup.found_damage() ? 1 : 0;
 }
 
 // The path of the scheduler.yaml in a backup, or in the newest that has one. Empty if there is none.
@@ -108,7 +108,7 @@ Result<int> Restore(const ParsedFlags& given) {
   for (const std::string& note : notes) Note(note);
   for (const std::string& warning : backup.warnings()) Note(Printable(warning));
   Note(
-      "jobs that may have run since the backup are held: `muster queue` shows them, and `muster release` "
+      "any jobs that may have run since the backup are held: `muster queue` shows them, and `muster release` "
       "lets them go");
   Note(
       "tokens that were revoked since the backup, and nodes that were drained or removed, are back in "

@@ -182,8 +182,9 @@ def test_what_a_briefly_full_scheduler_could_not_take_is_sent_when_it_has_room(s
 def test_a_job_that_fills_its_node_ends_and_frees_it(small_disk, user, place):
     small_disk(user.dir / "node-0")
     user.up_unshared()
-    ran = user.run(sh=f"head -c 100M /dev/zero > {place}/large", status=1)
+    ran = user.run(sh=f"head -c 100M /dev/zero > {place}/large; seq 100000; exit 9", status=9)
     assert "No space left" in ran.stdout
+    assert said(ran)[-100000:] == [str(number) for number in range(1, 100001)]
     assert said(user.run(sh="echo next")) == ["next"]
 
 

@@ -186,7 +186,7 @@ def test_a_restore_keeps_the_results_of_jobs_that_ended_since(unshared_cluster):
     go.open()
     user("wait", earlier)
     user.run(sh="echo logged; echo later > model.pt")
-    assert "1 job that ended since" in user("admin", "restore", user.outside("backups")).stderr
+    assert "1 job submitted or requeued since" in user("admin", "restore", user.outside("backups")).stderr
     assert [pulled(user, job)["model.pt"] for job in (1, 2)] == [b"earlier\n", b"later\n"]
     assert user.log(2, "--raw") == ["logged"]
 
@@ -261,6 +261,7 @@ def test_a_job_is_not_called_unknown_while_its_node_may_still_tell_of_it(user):
     back_up(user)
     job = user.submit(sh=FOREVER)
     user("wait", job, "--until", "running")
+    lose_scheduler(user)
     os.kill(agent, signal.SIGSTOP)
     restoring = user.start("admin", "restore", user.outside("backups"))
     eventually(lambda: user("queue", "--json", status=None).stdout.strip() == "[]")
@@ -283,3 +284,83 @@ def test_an_element_that_started_after_the_backup_runs_once(user):
     user("release", array)
     user("wait", array)
     assert len(user.read("ran").split()) == 2
+
+
+def restore(user, state):
+    if state == "lost":
+        lose_scheduler(user)
+    user("admin", "restore", user.outside("backups"))
+
+
+@pytest.mark.parametrize("state", ["lost", "readable"])
+@pytest.mark.parametrize(("options", "job"), [([], "1"), (["--array", "0-1"], "1_1")], ids=["job", "element"])
+def test_a_job_that_was_requeued_since_the_backup_has_its_new_outcome(unshared_cluster, state, options, job):
+    user = unshared_cluster()
+    go = Gate(user)
+    second = f"echo second; {go}; echo new > model.pt; exit 5"
+    user.run(*options, sh=f"[ $MUSTER_ATTEMPT = 0 ] || {{ {second}; }}; echo old > model.pt")
+    back_up(user)
+    user("requeue", job)
+    user.await_log(job, "second")
+    waiting = user.start("wait", 1)
+    restore(user, state)
+    eventually(lambda: user.json("show", job)["state"] == "RUNNING")
+    assert [each["id"] for each in user.json("queue", "--all")].count(job) == 1
+    go.open()
+    assert waiting.wait() == 5
+    assert pulled(user, job) == {"model.pt": b"new\n"}
+
+
+def test_a_readable_store_gives_back_later_runs_and_waiting_jobs(unshared_cluster):
+    user = unshared_cluster()
+    user.run(sh="echo $MUSTER_ATTEMPT > model.pt")
+    back_up(user)
+    user("requeue", 1)
+    user("wait", 1)
+    waiting = user.submit("--begin", "now+1hour", sh="true")
+    restore(user, "readable")
+    assert pulled(user, 1) == {"model.pt": b"1\n"}
+    assert user.json("show", waiting)["reason"] == "HELD"
+
+
+@pytest.mark.parametrize("submitted", ["before", "after"])
+def test_an_array_goes_on_where_a_readable_store_has_it(user, submitted):
+    user("up")
+    if submitted == "after":
+        back_up(user)
+    code = f"echo $MUSTER_ARRAY_INDEX | tee -a ran; [ $MUSTER_ARRAY_INDEX != 2 ] || {{ {gate('go')}; }}"
+    array = user.submit("--hold", "--array", "0-3%1", sh=code)
+    if submitted == "before":
+        back_up(user)
+    user("release", array)
+    user.await_log(f"{array}_2", "2")
+    restore(user, "readable")
+    user("release", array)
+    user.touch("go")
+    user("wait", array)
+    assert user.read("ran").split() == ["0", "1", "2", "3"]
+    assert user.log(f"{array}_1", "--raw") == ["1"]
+
+
+def test_an_element_of_a_lost_array_says_so(user):
+    user("up")
+    back_up(user)
+    user.submit("--array", "5-9%1", sh=f"echo up; {FOREVER}")
+    user.await_log("1_5", "up")
+    restore(user, "lost")
+    assert "it was 1_5, and a restore has lost that array" in user("show", 2).stdout
+
+
+def test_a_recalled_job_takes_its_predecessors_files_again(unshared_cluster):
+    user = unshared_cluster()
+    user.run(sh="echo base > base.pt")
+    user.run(sh="echo more > more.pt")
+    back_up(user)
+    job = user.submit(
+        "-d", "afterok:1:2", "--grace", 0, sh=f"cat base.pt more.pt; [ $MUSTER_ATTEMPT = 1 ] || {FOREVER}"
+    )
+    user.await_log(job, "more")
+    restore(user, "lost")
+    user("requeue", job)
+    user("wait", job)
+    assert said(user("logs", job)) == ["base", "more"]

@@ -140,7 +140,7 @@ def test_a_backup_keeps_the_last_copy_of_a_file_that_the_scheduler_has_lost(unsh
     backup = ["admin", "backup", "--keep", 1, user.outside("backups")]
     user(*backup)
     blob_of(user, b"result\n").unlink()
-    assert "'model.pt' is missing" in user(*backup).stderr
+    assert "'model.pt' is missing" in user(*backup, status=1).stderr
     user("admin", "check", "--repair")
     assert pulled(user, 1) == {"model.pt": b"result\n"}
 
