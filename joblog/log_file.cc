@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-
 #include <cstring>
+
 #include "common/os/files.h"
 #include "joblog/log_frames.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+
 #include "common/os/checksum.h"
 
 namespace muster {

@@ -1,12 +1,12 @@
 #include "nodeagent/launch/replica.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
 
-#include <sys/stat.h>
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"

@@ -1,9 +1,10 @@
 #include "nodeagent/launch/replicas.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <thread>
 
-#include <sys/stat.h>
 #include "common/base/text.h"
 #include "common/logging/logging.h"
 #include "nodeagent/contract/descendants.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <climits>
-
 #include <thread>
+
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"

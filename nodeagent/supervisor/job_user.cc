@@ -2,9 +2,9 @@
 
 #include <grp.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-#include <sys/syscall.h>
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "filetree/saves/job_dirs.h"

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+
 #include "nodeagent/supervisor/job_user.h"
 
 namespace muster::supervisor {

@@ -8,8 +8,8 @@
 
 #include <algorithm>
 #include <climits>
-
 #include <filesystem>
+
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"

@@ -1,14 +1,14 @@
 #include <grp.h>
+#include <linux/capability.h>
+#include <linux/securebits.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include <linux/capability.h>
-#include <linux/securebits.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include "common/base/timestamps.h"
 #include "common/base/version.h"
 #include "common/daemon/daemon.h"

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-
 #include <ranges>
+
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
 #include "common/os/files.h"

@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include <cstdio>
-
 #include <filesystem>
 #include <ranges>
+
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
