@@ -54,7 +54,8 @@ needs_of() {
     package) echo "dpkg-dev optional" ;;
     hosts)
       printf '%s\n' "mmdebstrap program mmdebstrap" "systemd-container program systemd-nspawn" \
-        "openssh-client program ssh" "faketime program faketime" "man-db program man" "zsh program zsh" "fish program fish"
+        "openssh-client program ssh" "faketime program faketime" "man-db program man" "zsh program zsh" "fish program fish" \
+        "e2fsprogs program mkfs.ext4"
       ;;
     releases) echo "libcli11-dev header CLI/CLI.hpp" ;;
     mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
