@@ -22,22 +22,14 @@ def sums(output):
     return sorted(re.findall(r"rank (\d) on (\S+) has the sum (\d+)", output))
 
 
+def run_on(nodes):
+    """The start of a command that runs two ranks on each node."""
+    return ["run", "--time", "2m", "--runtime", "mpi", "--nodes", nodes, "--procs", 2]
+
+
 def test_an_all_reduce_crosses_namespaces(testbed, all_reduce):
     bed = testbed(3)
-    options = [
-        "run",
-        "--time",
-        "2m",
-        "--runtime",
-        "mpi",
-        "--nodes",
-        3,
-        "--procs",
-        2,
-        "--",
-        *MPIRUN,
-        all_reduce,
-    ]
+    options = [*run_on(3), "--", *MPIRUN, all_reduce]
     assert sums(bed.muster(*options).stdout) == [(str(rank), f"h{rank // 2}", "15") for rank in range(6)]
     assert [step["name"] for step in bed.json("show", 1)["steps"]] == ["mpi", "mpi"]
     assert len(sums(bed.muster(*options[:-1], *NO_BRIDGE, all_reduce).stdout)) == 6
@@ -79,19 +71,7 @@ def open_mpi_5(tmp_path_factory):
 def test_open_mpi_5_sums_right_across_hosts_and_under_muster_up(testbed, user, open_mpi_5, replicas):
     path, program = open_mpi_5
     bed = testbed(replicas)
-    options = [
-        "run",
-        "--time",
-        "2m",
-        "--runtime",
-        "mpi",
-        "--nodes",
-        replicas,
-        "--procs",
-        2,
-        "-e",
-        f"PATH={path}",
-    ]
+    options = [*run_on(replicas), "-e", f"PATH={path}"]
     ranks = range(2 * replicas)
     ran = bed.muster(*options, "--", *MPIRUN, program)
     assert sums(ran.stdout) == [(str(rank), f"h{rank // 2}", str(sum(ranks))) for rank in ranks]
