@@ -52,7 +52,8 @@ std::string Client::NewKey() { return Hex(RandomBytes(16)); }
 Result<net::HttpClient> Client::Connect(Millis timeout) const {
   if (!endpoint_.socket.empty()) return net::HttpClient::ConnectUnix(endpoint_.socket);
   MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(endpoint_.token));
-  MUSTER_ASSIGN(const net::TlsContext tls, net::TlsContext::ForClient(authority, std::nullopt));
+  MUSTER_ASSIGN(const net::TlsContext tls,
+                net::TlsContext::ForUser(authority, endpoint_.is_outside ? endpoint_.address.host : ""));
   const auto moved = endpoint_.address_file.empty() ? Error{} : ReadFile(endpoint_.address_file, 4096);
   const auto address = moved.ok() ? net::ParseHostPort(Split(*moved, '\n').front()) : moved.error();
   return net::HttpClient::ConnectTls(address.ok() ? *address : endpoint_.address, tls, timeout);

@@ -19,6 +19,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fstack-protec
 add_link_options(-Wl,--gc-sections -Wl,--as-needed -Wl,-z,relro -Wl,-z,now)
 include_directories(${PROJECT_SOURCE_DIR})
 
+add_library(glibc_2_34 OBJECT EXCLUDE_FROM_ALL cmake/glibc_2_34.cc)
 add_library(sanitizer_defaults OBJECT EXCLUDE_FROM_ALL cmake/sanitizer_defaults.cc)
 if(MUSTER_SANITIZE)
   # Unoptimised, it builds three times as fast. NDEBUG stays, as protobuf's archive was built with it.
@@ -66,6 +67,8 @@ function(muster_program name)
   target_link_libraries(${name} PRIVATE ${ARG_USES})
   if(MUSTER_SANITIZE)
     target_link_libraries(${name} PRIVATE sanitizer_defaults)
+  else()
+    target_link_libraries(${name} PRIVATE glibc_2_34)
   endif()
   target_link_options(${name} PRIVATE -static-libstdc++ -static-libgcc)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -36,6 +36,24 @@
 # For the stacks of jobs that stall: a program, or off.
 #py_spy: py-spy
 
+# --- Around each job
+# Shell commands. If one fails, the node is drained.
+#prolog: /usr/local/sbin/before-job
+#epilog: /usr/local/sbin/after-job
+#prolog_timeout: 2m
+#env: {HF_HOME: /data/hf}
+#mounts: [/data, "/nfs/models:/models:ro"]
+# Each job has its own /dev/shm and /tmp.
+#private_shm: true
+#private_tmp: true
+
+# --- Upkeep
+# For `muster node reboot`; or none, or off.
+#reboot_command: systemctl reboot
+# With `jobs`, users can log in only while they have a job here. Administrators always can.
+#ssh_access: all
+#ssh_allow: [backup, "@operators"]
+
 # --- Files; keep both directories on a local disk
 
 #state_dir: /var/lib/muster/agent

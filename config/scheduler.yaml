@@ -13,6 +13,13 @@
 #socket: /run/muster/scheduler.sock
 #single_user: false
 #certificate_lifetime: 365d
+#max_token_ttl: 365d
+# Whether users see the arguments and setups of each other's jobs.
+#show_commands: false
+# Further names of this host, and a certificate of your own for browsers.
+#tls: {names: [head.example.org], certificate: /etc/muster/site.pem, key: /etc/muster/site.key}
+# The address of a proxy in front of the web console.
+#console_url: https://muster.example.org
 
 # --- Files
 
@@ -20,6 +27,8 @@
 #shared_paths: [/nfs]
 # Under systemd, another directory also needs `systemctl edit muster-scheduler`, with ReadWritePaths=.
 #state_dir: /var/lib/muster/scheduler
+# The key that encrypts the store.
+#key_dir: /var/lib/muster/scheduler/keys
 # On a shared path, it holds all jobs' checkpoints and outputs. Give it mode 1777.
 #files_dir: /nfs/muster
 # Stands for gs:// in Kubeflow's and Vertex AI's manifests.
@@ -47,9 +56,9 @@
 #  debug: {nodes: gpu01, max_time: 30m}
 #projects:
 #  default: {share: 1}
-#  vision: {share: 2, max_gpus: 16}
+#  vision: {share: 2, max_gpus: 16, users: ["@vision"]}
 #users:
-#  user1: {max_jobs: 20}
+#  user1: {max_jobs: 20, default_project: vision}
 #usage_half_life: 7d
 # Node labels, from the smallest group to the largest. A gang keeps within one if it can.
 #topology: [switch, rack]
@@ -80,6 +89,7 @@
 # A node that is silent this long is down.
 #node_timeout: 15s
 #mass_silence_wait: 1m
+#reboot_timeout: 30m
 #max_relocations: 10
 # A node with a fault this recent is used last, and with so many it is drained.
 #suspect_for: 24h

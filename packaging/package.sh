@@ -47,6 +47,7 @@ pack_deb() {
 cmake --install "$build" --prefix "$tree" --strip >/dev/null
 copy_notices
 glibc=$(oldest_glibc)
+"$here/check_glibc.sh" "$tree"/bin/*
 tar --create --gzip --owner=0 --group=0 --sort=name --file "$dist/muster-$version.tar.gz" --directory "$stage" "muster-$version"
 if command -v dpkg-shlibdeps >/dev/null; then pack_deb; else echo "without dpkg-dev there is no .deb" >&2; fi
 "${PYTHON:-python3}" -m pip wheel --quiet --disable-pip-version-check --no-deps --no-build-isolation --wheel-dir "$dist" "$here/../python"

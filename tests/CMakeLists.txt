@@ -18,7 +18,7 @@ gtest_discover_tests(muster-tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} 
 add_executable(muster-simulator
   simulator/data_invariants.cc simulator/executor.cc simulator/follower.cc simulator/invariants.cc simulator/main.cc
   simulator/node.cc simulator/node_files.cc simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc
-  simulator/truth.cc simulator/users.cc)
+  simulator/truth.cc simulator/upkeep_invariants.cc simulator/users.cc)
 target_link_libraries(muster-simulator PRIVATE common_config common_logging scheduler_daemon)
 if(MUSTER_SANITIZE)
   target_link_libraries(muster-simulator PRIVATE sanitizer_defaults)

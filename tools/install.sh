@@ -48,7 +48,7 @@ needs_of() {
       printf '%s\n' "podman program podman" "runc program runc" "uidmap program newuidmap" "skopeo program skopeo" \
         "docker-registry program docker-registry" "busybox-static program busybox" "apache2-utils program htpasswd" \
         "git program git" "curl program curl" "openssl program openssl" "procps program pkill" \
-        "pypy3 program pypy3"
+        "pypy3 program pypy3" "socat program socat"
       ;;
     consoles) printf '%s\n' "tmux program tmux" "chromium program chromium" "prometheus program prometheus" "fonts-inter optional" ;;
     package) echo "dpkg-dev optional" ;;

@@ -2,7 +2,8 @@
 
 A NAME that starts with "blobs" gets what goes through the blob store instead, one that starts with
 "steps" gets steps, an array and a dependency, "tuning" gets experiments, "sharing" usage and claims,
-"saves" workspaces, and "backup" a whole backup beside a node that knows a later job. These have no NAME.json.
+"saves" workspaces, "backup" a whole backup beside a node that knows a later job, and "sealed" all that is
+encrypted, with a backup that has a passphrase. These have no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -170,6 +171,28 @@ def fill_backup() -> None:
     time.sleep(3)
 
 
+def fill_sealed() -> None:
+    muster("up")
+    muster("secret", "set", "KEY", stdin="a secret")
+    muster("submit", "--hold", "--secret=KEY", "--", "sh", "-c", "echo $KEY and $KEPT")
+    muster(
+        "reserve",
+        "create",
+        "window",
+        "--maintenance",
+        "--start=now+3000days",
+        "--duration=1h",
+        "--repeat=3000d",
+    )
+    muster("admin", "user", "disable", "visitor", "--reason=left")
+    muster("admin", "backup", f"{SCRATCH}/cluster/backups", "--passphrase", stdin="open sesame")
+    muster("submit", "--", "sh", "-c", f"until [ -e {SCRATCH}/go ]; do sleep 0.1; done; echo $KEPT; exit 7")
+    time.sleep(1)
+    kill_daemons()
+    (SCRATCH / "go").touch()
+    time.sleep(3)
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -188,6 +211,8 @@ def main() -> None:
         fill_saves()
     elif name.startswith("backup"):
         fill_backup()
+    elif name.startswith("sealed"):
+        fill_sealed()
     elif name.startswith("tuning"):
         fill_tuning()
     else:

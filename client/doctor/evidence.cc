@@ -22,7 +22,7 @@ Result<std::vector<std::string>> KnownUsers(client::Client& client, const pb::Cl
   for (const pb::Share& share : listing.shares()) {
     if (share.kind() == "user" && users.size() < kMaxUsers) users.insert(share.name());
   }
-  for (const char* nobody : {"", "_muster"}) users.erase(nobody);
+  for (const char* nobody : {"", "*", "_muster"}) users.erase(nobody);
   return std::vector(users.begin(), users.end());
 }
 

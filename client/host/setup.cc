@@ -55,13 +55,23 @@ Result<std::string> TryOut(const ConfigText& config, const std::string& program,
                output.error().hint};
 }
 
+// The scheduler's configuration may hold webhooks' addresses and passwords, so only its service may read it.
+Status KeepConfigPrivate() {
+  MUSTER_ASSIGN(const Account account, FindAccount(kSchedulerUser));
+  if (chown(kSchedulerConfig, -1, account.gid) != 0 || chmod(kSchedulerConfig, 0640) != 0)
+    return SystemError(Format("cannot protect {}", kSchedulerConfig));
+  return {};
+}
+
 // Returns the programs' directory.
 Result<std::string> Install(const ConfigText& config, const std::vector<std::string>& units,
                             pb::HostSetup& done) {
   MUSTER_ASSIGN(const Programs programs, InstallPrograms());
   bool changed = programs.changed || config.changed();
   MUSTER_TRY(MakeDirs(DirName(config.path()), 0755));
-  if (config.changed()) MUSTER_TRY(ReplaceFile(config.path(), config.text(), 0644));
+  const bool is_private = config.path() == kSchedulerConfig;
+  if (config.changed()) MUSTER_TRY(ReplaceFile(config.path(), config.text(), is_private ? 0600 : 0644));
+  if (is_private) MUSTER_TRY(KeepConfigPrivate());
   done.set_started(HasSystemd());
   for (const std::string& unit : done.started() ? units : std::vector<std::string>()) {
     MUSTER_ASSIGN(const bool written, InstallUnit(unit, programs.dir));
@@ -193,18 +203,18 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
   return done;
 }
 
-Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options) {
+Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options, const std::string& input) {
   MUSTER_TRY(Begin());
   // It may be failing again and again, and holds the lock each time.
   const std::string state = UnitProperty(kSchedulerUnit, "ActiveState");
   const bool was_wanted = state == "active" || state == "activating";
   if (was_wanted) MUSTER_TRY(RunTool({"systemctl", "stop", kSchedulerUnit}));
-  auto outcome = RunDaemon(kSchedulerUnit, options);
+  auto outcome = RunDaemon(kSchedulerUnit, options, input);
   if (was_wanted) (void)RunTool({"systemctl", "start", kSchedulerUnit});
   return outcome;
 }
 
-Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options,
+Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options, const std::string& input,
                                        const std::string& saved_config, std::string& outcome) {
   MUSTER_TRY(Begin());
   MUSTER_ASSIGN(const std::string saved,
@@ -224,7 +234,7 @@ Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options,
   MUSTER_TRY(MakeSchedulerUser());
   pb::HostSetup installed;
   MUSTER_TRY(Install(config, SchedulerUnits(), installed));
-  MUSTER_ASSIGN(outcome, RunInPlaceOfScheduler(options));
+  MUSTER_ASSIGN(outcome, RunInPlaceOfScheduler(options, input));
   MUSTER_ASSIGN(pb::HostSetup done, InitScheduler({}));
   for (const std::string& note : notes) done.add_notes(note);
   return done;

@@ -34,11 +34,12 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup);
 // Sets the scheduler up if need be, has its program restore a backup with `options`, and starts it. A host
 // without a configuration gets the one at `saved_config`, unless that is empty. `outcome` gets what the
 // program prints.
-Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options,
+Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options, const std::string& input,
                                        const std::string& saved_config, std::string& outcome);
 // Runs the scheduler's program with `options` that make it do one thing and exit, and returns what it prints.
 // The scheduler's unit is stopped meanwhile.
-Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options);
+Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options,
+                                          const std::string& input = "");
 
 // Installs and starts the agent, and returns once it has connected to the scheduler. Without systemd, only
 // installs it.

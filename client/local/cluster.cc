@@ -184,7 +184,8 @@ Status Cluster::AwaitNodes(uint32_t count) {
   }
 }
 
-Result<std::string> Cluster::RunInPlaceOfScheduler(std::vector<std::string> options, bool starts) {
+Result<std::string> Cluster::RunInPlaceOfScheduler(std::vector<std::string> options, bool starts,
+                                                   const std::string& input) {
   MUSTER_ASSIGN(const Shape shape, LoadShape(dir_));
   const Daemon scheduler = Scheduler(dir_);
   const bool was_running = scheduler.IsRunning();
@@ -192,7 +193,7 @@ Result<std::string> Cluster::RunInPlaceOfScheduler(std::vector<std::string> opti
   if (!Exists(config)) MUSTER_TRY(WriteFile(config, SchedulerConfig(dir_, shape)));
   scheduler.Stop();
   options.push_back("--config=" + config);
-  auto outcome = host::RunDaemon("muster-scheduler", options);
+  auto outcome = host::RunDaemon("muster-scheduler", options, input);
   if ((outcome.ok() && starts) || was_running) MUSTER_TRY(Up(shape));
   return outcome;
 }

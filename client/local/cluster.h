@@ -23,7 +23,8 @@ class Cluster {
   // Stops the scheduler, runs its program with `options` that make it do one thing and exit, and returns what
   // that prints. Brings the cluster up if it was up, or if the program succeeds and `starts` is set. Does not
   // stop running jobs.
-  Result<std::string> RunInPlaceOfScheduler(std::vector<std::string> options, bool starts);
+  Result<std::string> RunInPlaceOfScheduler(std::vector<std::string> options, bool starts,
+                                            const std::string& input = "");
   // Cancels the jobs and stops all processes, but keeps the state on disk. `note` gets messages for the user
   // about delays and trouble.
   Result<pb::Shutdown> Down(const std::function<void(const std::string&)>& note);

@@ -66,6 +66,7 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "queue",
            spec.queue() + (spec.priority() != 0 ? Format(", priority {}", spec.priority()) : "") +
                (spec.preemptible() ? ", preemptible" : ""));
+  AddIfSet(table, "reservation", spec.reservation());
   AddIfSet(table, "labels", Assignments(spec.labels()));
   AddIfSet(table, "request", jobspec::DescribeRequest(spec));
   AddIfSet(table, "time limit",

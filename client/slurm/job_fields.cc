@@ -58,6 +58,7 @@ std::string ReasonName(const pb::Job& job) {
       {Reason::PRIORITY, "Priority"},
       {Reason::QUOTA, "AssocGrpGRES"},
       {Reason::PREEMPTED, "Preempted"},
+      {Reason::RESERVATION, "Reservation"},
       {Reason::WAITING_FOR_NODES, "ReqNodeNotAvail"},
       {Reason::BACKOFF, "BeginTime"},
       {Reason::BEGIN_TIME, "BeginTime"},

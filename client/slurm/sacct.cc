@@ -111,15 +111,16 @@ const auto kAccountFields = std::to_array<AccountField>({
     {"ReqTRES", 10, [](R r) { return r.OfJob(Tres(r.totals)); }},
     {"WorkDir", 20, [](R r) { return r.OfJob(r.job.spec().roles(0).chdir()); }},
     {"Comment", 14, [](R r) { return r.OfJob(r.job.spec().slurm().comment()); }},
+    {"Reservation", 20, [](R r) { return r.OfJob(r.job.spec().reservation()); }},
     {"Restarts", 8, [](R r) { return r.OfJob(to_string(r.job.attempt())); }},
 });
 
 // Sites recommend these, so they are empty instead of an error.
 constexpr auto kUnmeasured = std::to_array<std::string_view>(
-    {"AveCPU",         "AveCPUFreq",     "AveDiskRead", "AveDiskWrite", "AvePages",  "AveRSS",
-     "AveVMSize",      "ConsumedEnergy", "MaxDiskRead", "MaxDiskWrite", "MaxPages",  "MaxRSSNode",
-     "MaxRSSTask",     "MaxVMSize",      "MinCPU",      "Reservation",  "SystemCPU", "TRESUsageInMax",
-     "TRESUsageInTot", "UserCPU",        "WCKey"});
+    {"AveCPU",    "AveCPUFreq",     "AveDiskRead",    "AveDiskWrite", "AvePages",
+     "AveRSS",    "AveVMSize",      "ConsumedEnergy", "MaxDiskRead",  "MaxDiskWrite",
+     "MaxPages",  "MaxRSSNode",     "MaxRSSTask",     "MaxVMSize",    "MinCPU",
+     "SystemCPU", "TRESUsageInMax", "TRESUsageInTot", "UserCPU",      "WCKey"});
 
 class Printer {
  public:

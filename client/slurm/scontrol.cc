@@ -76,6 +76,7 @@ Lines Describe(const pb::Job& job) {
       Format("TRES={}", Tres(totals)),
       Format("MinCPUsNode={} MinMemoryNode={}", spec.roles(0).cpus(), MemoryText(spec.roles(0).memory_mib())),
       Format("Features={}", or_null(spec.roles(0).constraint())),
+      spec.reservation().empty() ? "" : "Reservation=" + spec.reservation(),
       Format("Command={}", Command(job)),
       Format("WorkDir={}", spec.roles(0).chdir()),
       slurm.comment().empty() ? "" : "Comment=" + slurm.comment(),
@@ -228,7 +229,27 @@ Result<int> Change(const ParsedFlags& given, std::string_view method, Request re
   return status;
 }
 
+// TimeLimit=+30 and TimeLimit=-30 count from the limit that each job has.
+Result<int> ShiftLimits(const Lines& words, pb::UpdateJobRequest request, int sign) {
+  MUSTER_ASSIGN(const Lines ids, ExpandJobIds(Lines(words.begin() + 1, words.end())));
+  if (ids.empty()) return Invalid("no job is named");
+  MUSTER_ASSIGN(client::Client client, cli::Connect());
+  const int64_t shift = sign * int64_t{request.time_limit_s()};
+  for (const std::string& id : ids) {
+    MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, id, client::Detail::kBrief));
+    const int64_t limit = job.spec().time_limit_s() + shift;
+    if (job.spec().time_limit_s() == 0 || limit <= 0 || limit > UINT32_MAX)
+      return Invalid(Format("the time limit of job {} cannot be shifted by that much, or it has none", id),
+                     "give the new limit itself");
+    request.set_job(id);
+    request.set_time_limit_s(static_cast<uint32_t>(limit));
+    MUSTER_TRY(client.Change<pb::Job>("UpdateJob", request));
+  }
+  return 0;
+}
+
 Result<int> UpdateJobs(ParsedFlags given) {
+  int sign = 0;
   pb::UpdateJobRequest request;
   Lines words = {given.words[0]};
   for (const std::string& word : std::span(given.words).subspan(1)) {
@@ -237,23 +258,29 @@ Result<int> UpdateJobs(ParsedFlags given) {
     pb::JobSpec spec;
     if (key == "jobid" || key == "job") {
       if (!value.empty()) words.push_back(value);
-    } else if (key == "timelimit") {
-      MUSTER_TRY(jobspec::SetJobOption(spec, "time", value));
+    } else if (key == "timelimit" || key == "timelimit+" || key == "timelimit-") {
+      const bool has_sign = value.starts_with('+') || value.starts_with('-');
+      const char mark = has_sign ? value[0] : key.back();
+      sign = (mark == '+' ? 1 : 0) - (mark == '-' ? 1 : 0);
+      MUSTER_TRY(jobspec::SetJobOption(spec, "time", value.substr(has_sign ? 1 : 0)));
       request.set_time_limit_s(spec.time_limit_s());
     } else if (key == "priority" || key == "nice") {
       MUSTER_TRY(jobspec::SetJobOption(spec, "priority", value));
       request.set_priority(key == "nice" ? -spec.priority() : spec.priority());
+    } else if (key == "reservation" || key == "reservationname") {
+      request.set_reservation(Printable(value));
     } else if (key == "partition") {
       request.set_queue(Printable(value));
     } else if (word.find('=') == std::string::npos) {
       words.push_back(word);
     } else {
       return Invalid("cannot update " + Quoted(word),
-                     "it takes JobId, with TimeLimit, Partition, Priority or Nice");
+                     "it takes JobId, with TimeLimit, Partition, Reservation, Priority or Nice");
     }
   }
   if (request.ByteSizeLong() == 0)
-    return Invalid("there is nothing to change", "give TimeLimit, Partition, Priority or Nice");
+    return Invalid("there is nothing to change", "give TimeLimit, Partition, Reservation, Priority or Nice");
+  if (sign != 0) return ShiftLimits(words, request, sign);
   given.words = words;
   return Change(given, "UpdateJob", request);
 }

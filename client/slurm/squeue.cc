@@ -49,7 +49,7 @@ const auto kFields = std::to_array<Field>({
     {{'a', "account", "ACCOUNT"}, [](Job j) { return j.spec().project(); }},
     {{'P', "partition", "PARTITION"}, [](Job j) { return j.spec().queue(); }},
     {{'q', "qos", "QOS"}, [](Job) { return OrNull(""); }},
-    {{'v', "reservation", "RESERVATION"}, [](Job) { return OrNull(""); }},
+    {{'v', "reservation", "RESERVATION"}, [](Job job) { return OrNull(job.spec().reservation()); }},
     {{'t', "statecompact", "ST"}, [](Job j) { return ShortState(StateName(j)); }},
     {{'T', "state", "STATE"}, StateName},
     {{'r', "reason", "REASON"}, ReasonName},

@@ -1,3 +1,3 @@
 muster_library(client_ssh fleet.cc USES common_base proto_admin_output HIDES common_os common_proto)
 # The one program with a shared library: libssh needs Kerberos', and its licence asks that it can be replaced.
-muster_program(muster-ssh main.cc session.cc steps.cc USES common_os dep::ssh proto_admin_output)
+muster_program(muster-ssh main.cc session.cc steps.cc target.cc USES client_host common_os dep::ssh proto_admin_output)

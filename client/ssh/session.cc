@@ -6,6 +6,10 @@
 
 #include <array>
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <algorithm>
+#include <ranges>
 #include "client/ssh/prompts.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -28,11 +32,25 @@ int AskPassphrase(const char* /*prompt*/, char* buffer, size_t size, int /*echo*
   return 0;
 }
 
-bool Resolves(const std::string& host) {
-  addrinfo* found = nullptr;
-  if (getaddrinfo(host.c_str(), nullptr, nullptr, &found) != 0) return false;
-  freeaddrinfo(found);
-  return true;
+// As "TYPE BASE64".
+std::string HostKeyText(ssh_session session) {
+  ssh_key key = nullptr;
+  char* base64 = nullptr;
+  std::string text;
+  if (ssh_get_server_publickey(session, &key) == SSH_OK &&
+      ssh_pki_export_pubkey_base64(key, &base64) == SSH_OK)
+    text = Format("{} {}", ssh_key_type_to_char(ssh_key_type(key)), base64);
+  ssh_string_free_char(base64);
+  ssh_key_free(key);
+  return text;
+}
+
+Status AddKnownHost(const Target& target, const std::string& key) {
+  MUSTER_TRY(MakeDirs(DirName(target.own_known_hosts)));
+  const auto before = ReadFile(target.own_known_hosts, size_t{64} << 20);
+  const bool needs_newline = before.ok() && !before->empty() && !before->ends_with('\n');
+  MUSTER_ASSIGN(const Fd file, Open(target.own_known_hosts, O_WRONLY | O_CREAT | O_APPEND));
+  return WriteAll(file.get(), Format("{}{} {}\n", needs_newline ? "\n" : "", target.key_name, key));
 }
 
 std::string HostKeyFingerprint(ssh_session session) {
@@ -92,54 +110,104 @@ Status Session::Open(const pb::SshOrder& order) {
   return FindWayToRoot();
 }
 
+Status Session::Set(int option, const std::string& value) {
+  return value.empty() ||
+                 ssh_options_set(session_, static_cast<ssh_options_e>(option), value.c_str()) == SSH_OK
+             ? Status()
+             : Trouble("cannot use " + Quoted(value));
+}
+
+Status Session::ConfigureAs(Target target) {
+  const bool no = false;
+  ssh_options_set(session_, SSH_OPTIONS_PROCESS_CONFIG, &no);
+  // libssh refuses some names, such as gpu_01. Behind a proxy it needs none.
+  if (!Set(SSH_OPTIONS_HOST, target.host).ok()) {
+    const std::string address = target.proxy_command.empty() ? AddressOf(target.host) : "proxied.invalid";
+    if (address.empty()) return Error{ErrorCode::kFailed, "cannot resolve " + Quoted(target.host)};
+    MUSTER_TRY(Set(SSH_OPTIONS_HOST, address));
+  }
+  MUSTER_TRY(Set(SSH_OPTIONS_USER, target.user));
+  MUSTER_TRY(Set(SSH_OPTIONS_PORT_STR, target.port));
+  MUSTER_TRY(Set(SSH_OPTIONS_PROXYCOMMAND, target.proxy_command));
+  for (const std::string& identity : std::views::reverse(target.identities))
+    MUSTER_TRY(Set(SSH_OPTIONS_ADD_IDENTITY, identity));
+  known_hosts_ = Fd(memfd_create("known_hosts", MFD_CLOEXEC));
+  for (const std::string& key : target.known_keys)
+    MUSTER_TRY(WriteAll(known_hosts_.get(), "* " + key + "\n"));
+  MUSTER_TRY(Set(SSH_OPTIONS_KNOWNHOSTS, Format("/proc/self/fd/{}", known_hosts_.get())));
+  target_ = std::move(target);
+  return Set(SSH_OPTIONS_GLOBAL_KNOWNHOSTS, "/dev/null");
+}
+
 Status Session::Configure(const pb::SshOrder& order) {
-  const auto set = [this](ssh_options_e option, const std::string& value) {
-    return value.empty() || ssh_options_set(session_, option, value.c_str()) == SSH_OK
-               ? Status()
-               : Trouble("cannot use " + Quoted(value));
-  };
   const int yes = 1;
   ssh_options_set(session_, SSH_OPTIONS_NODELAY, &yes);
   ssh_options_set(session_, SSH_OPTIONS_TIMEOUT, &kConnectSeconds);
-  MUSTER_TRY(set(SSH_OPTIONS_HOST, order.host()));
-  MUSTER_TRY(set(SSH_OPTIONS_USER, order.user()));
+  auto target = ResolveTarget(order);
+  if (target.ok()) return ConfigureAs(std::move(*target));
+  if (target.error().code != ErrorCode::kNotFound) return target.error();
+  MUSTER_TRY(Set(SSH_OPTIONS_HOST, order.host()));
+  MUSTER_TRY(Set(SSH_OPTIONS_USER, order.user()));
   if (ssh_options_parse_config(
           session_, order.config_file().empty() ? nullptr : order.config_file().c_str()) != SSH_OK) {
     return Trouble("cannot read the SSH configuration", "give --ssh-config a simpler one");
   }
-  MUSTER_TRY(set(SSH_OPTIONS_USER, order.user()));
-  MUSTER_TRY(set(SSH_OPTIONS_PORT_STR, order.port() == 0 ? "" : std::to_string(order.port())));
-  MUSTER_TRY(set(SSH_OPTIONS_ADD_IDENTITY, order.identity_file()));
+  MUSTER_TRY(Set(SSH_OPTIONS_USER, order.user()));
+  MUSTER_TRY(Set(SSH_OPTIONS_PORT_STR, order.port() == 0 ? "" : std::to_string(order.port())));
+  MUSTER_TRY(Set(SSH_OPTIONS_ADD_IDENTITY, order.identity_file()));
   const bool is_unknown = !order.fallback_address().empty() && Option(SSH_OPTIONS_HOST) == order.host() &&
-                          Option(SSH_OPTIONS_PROXYCOMMAND).empty() && !Resolves(order.host());
-  return is_unknown ? set(SSH_OPTIONS_HOST, order.fallback_address()) : Status();
+                          Option(SSH_OPTIONS_PROXYCOMMAND).empty() && AddressOf(order.host()).empty();
+  return is_unknown ? Set(SSH_OPTIONS_HOST, order.fallback_address()) : Status();
 }
 
 Status Session::CheckHostKey(const pb::SshOrder& order) {
+  if (target_ && std::ranges::count(target_->revoked_keys, HostKeyText(session_)) > 0)
+    return Error{ErrorCode::kDenied,
+                 Format("its host key, {}, is revoked in known_hosts", HostKeyFingerprint(session_))};
   const ssh_known_hosts_e known = ssh_session_is_known_server(session_);
   if (known == SSH_KNOWN_HOSTS_OK) return {};
   if (known == SSH_KNOWN_HOSTS_ERROR) return Trouble("cannot read known_hosts");
   if (known == SSH_KNOWN_HOSTS_CHANGED || known == SSH_KNOWN_HOSTS_OTHER) {
     return Error{ErrorCode::kDenied,
                  Format("its host key, {}, is not the one in known_hosts", HostKeyFingerprint(session_)),
-                 Format("if it was reinstalled, run `ssh-keygen -R {}`", Option(SSH_OPTIONS_HOST))};
+                 Format("if it was reinstalled, run `ssh-keygen -R {}`",
+                        ShellQuote(target_ ? target_->key_name : Option(SSH_OPTIONS_HOST)))};
   }
   if (!order.accept_new_host_key()) {
     return Error{ErrorCode::kDenied,
                  Format("its host key, {}, is not in known_hosts", HostKeyFingerprint(session_)),
                  "if that is its key, give --accept-new-host-keys"};
   }
+  if (target_) return AddKnownHost(*target_, HostKeyText(session_));
   return ssh_session_update_known_hosts(session_) == SSH_OK ? Status()
                                                             : Trouble("cannot add its key to known_hosts");
 }
 
+// Keyboard-interactive authentication, by which PAM asks for a password or a code.
+bool Session::AnswerQuestions(const std::string& user) {
+  constexpr int kMaxRounds = 8;
+  int outcome = ssh_userauth_kbdint(session_, nullptr, nullptr);
+  for (int round = 0; outcome == SSH_AUTH_INFO && round < kMaxRounds; ++round) {
+    for (int i = 0; i < ssh_userauth_kbdint_getnprompts(session_); ++i) {
+      const char* question = ssh_userauth_kbdint_getprompt(session_, i, nullptr);
+      const auto answer = ask_(Format("SSH, for {}: {}", user, Shorten(Printable(question), 200)));
+      if (!answer || ssh_userauth_kbdint_setanswer(session_, i, answer->c_str()) < 0) return false;
+    }
+    outcome = ssh_userauth_kbdint(session_, nullptr, nullptr);
+  }
+  return outcome == SSH_AUTH_SUCCESS;
+}
+
 Status Session::SignIn() {
   if (ssh_userauth_none(session_, nullptr) == SSH_AUTH_SUCCESS) return {};
-  const bool takes_passwords = (ssh_userauth_list(session_, nullptr) & SSH_AUTH_METHOD_PASSWORD) != 0;
+  const auto takes = [this](unsigned method) { return (ssh_userauth_list(session_, nullptr) & method) != 0; };
+  if (takes(SSH_AUTH_METHOD_GSSAPI_MIC) && ssh_userauth_gssapi(session_) == SSH_AUTH_SUCCESS) return {};
   if (ssh_userauth_publickey_auto(session_, nullptr, nullptr) == SSH_AUTH_SUCCESS) return {};
   const std::string user = Option(SSH_OPTIONS_USER);
+  const bool takes_passwords = takes(SSH_AUTH_METHOD_PASSWORD);
   const auto password = takes_passwords ? ask_(Format("SSH password of {}: ", user)) : std::nullopt;
   if (password && ssh_userauth_password(session_, nullptr, password->c_str()) == SSH_AUTH_SUCCESS) return {};
+  if (takes(SSH_AUTH_METHOD_INTERACTIVE) && AnswerQuestions(user)) return {};
   return Error{ErrorCode::kDenied,
                Format("it takes none of your keys for {}{}", user, password ? ", nor the password" : ""),
                "run `ssh-copy-id` for it, or give --identity or --ssh-user"};

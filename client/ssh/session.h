@@ -6,7 +6,9 @@
 #include <optional>
 #include <string>
 
+#include "client/ssh/target.h"
 #include "common/base/result.h"
+#include "common/os/files.h"
 #include "proto/admin_output.pb.h"
 
 struct ssh_session_struct;
@@ -40,8 +42,11 @@ class Session {
 
  private:
   Status Configure(const pb::SshOrder& order);
+  Status ConfigureAs(Target target);
+  Status Set(int option, const std::string& value);
   Status CheckHostKey(const pb::SshOrder& order);
   Status SignIn();
+  bool AnswerQuestions(const std::string& user);
   Status FindWayToRoot();
   Result<Output> Run(const std::string& command, std::string_view input);
   [[nodiscard]] std::string Option(int which) const;
@@ -50,6 +55,10 @@ class Session {
   Ask ask_;
   std::unique_ptr<ssh_callbacks_struct> callbacks_;
   ssh_session_struct* session_;
+  // Absent on a host without OpenSSH's client, where libssh reads the configuration itself.
+  std::optional<Target> target_;
+  // The keys of `target_`, as a known_hosts file for libssh.
+  Fd known_hosts_;
   // The prefixes of each command and of its input: the call of sudo, and the password. Empty where not
   // needed.
   std::string sudo_;

@@ -62,6 +62,9 @@ Status PageFetcher::TakePage(PageData& picture) {
     pb::ListExperimentsRequest request;
     request.set_all_users(!query.mine);
     MUSTER_ASSIGN(picture.experiments, client::ListAllExperiments(client_, request));
+  } else if (query.page == Page::kAudit) {
+    MUSTER_ASSIGN(picture.audit,
+                  client_.Call<pb::ListAuditResponse>("ListAudit", pb::ListAuditRequest(), Soon()));
   } else if (query.page != Page::kNodes) {
     pb::SearchJobsRequest request;
     request.set_text(query.page == Page::kNode ? query.id + " " + query.filter : query.filter);

@@ -13,7 +13,6 @@ namespace {
 
 using Kind = Key::Kind;
 
-constexpr int kTabs = 4;
 constexpr uint32_t kMostJobRows = 10'000;
 constexpr int64_t kToTheEnd = 1'000'000'000;
 
@@ -100,11 +99,18 @@ void OnOption(View& view, char letter) {
   Rearrange(view);
 }
 
-void GoToTab(State& state, int tab) { state.views = {View{{.page = static_cast<Page>(tab % kTabs)}}}; }
+// The last, the audit log, is for administrators.
+int CountTabs(const State& state) {
+  return static_cast<int>(Page::kAudit) + (state.picture->cluster.admin() ? 1 : 0);
+}
+
+void GoToTab(State& state, int tab) {
+  state.views = {View{{.page = static_cast<Page>(tab % CountTabs(state))}}};
+}
 
 Outcome OnLetter(State& state, char letter) {
   if (letter == 'q') return Outcome::kQuit;
-  if (letter >= '1' && letter < '1' + kTabs) GoToTab(state, letter - '1');
+  if (letter >= '1' && letter < '1' + CountTabs(state)) GoToTab(state, letter - '1');
   if (letter == 'j' || letter == 'k') Move(state, letter == 'j' ? 1 : -1);
   if (letter == 'g' || letter == 'G') Move(state, letter == 'G' ? kToTheEnd : -kToTheEnd);
   if (letter == '/') state.mode = State::Mode::kFiltering;
@@ -150,7 +156,7 @@ Outcome Browse(State& state, const Key& key, int page_rows) {
       GoToTab(state, static_cast<int>(state.views[0].query.page) + 1);
       break;
     case Kind::kEnter:
-      if (view.cursor < targets.size())
+      if (view.query.page != Page::kAudit && view.cursor < targets.size())
         state.views.push_back({{targets[view.cursor].page, targets[view.cursor].id}});
       break;
     case Kind::kEscape:

@@ -1,7 +1,8 @@
-// The four tabs.
+// The tabs.
 #include <algorithm>
 #include <set>
 
+#include "client/render/reservation_text.h"
 #include "client/top/screens.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -128,6 +129,14 @@ std::set<std::string> UsersOn(const Tile& node) {
 Lines DrawOverview(State& state, Size size) {
   const pb::Overview& cluster = state.picture->cluster;
   Lines lines = Summary(cluster);
+  constexpr int kShownReservations = 3;
+  for (int at = 0; at < std::min(cluster.reservations_size(), kShownReservations); ++at) {
+    const pb::ReservationView& each = cluster.reservations(at);
+    lines.push_back(
+        Of({" " + cli::ReservationSentence(each), each.state() == "active" ? Tone::kWarn : Tone::kPlain}));
+  }
+  if (const int more = cluster.reservations_size() - kShownReservations; more > 0)
+    lines.push_back(Of({Format(" and {} more, in `muster reserve list`", more), Tone::kDim}));
   if (!cluster.concerns().empty()) lines.emplace_back();
   Append(lines, Concerns(cluster, std::max(size.rows / 5, 2)));
   lines.emplace_back();
@@ -254,6 +263,29 @@ Lines DrawExperiments(State& state, Size size) {
   };
   return DrawList(state.view(), size, columns, all.size(), row,
                   "There are no experiments. Start one with `muster tune submit`.");
+}
+
+std::vector<const pb::AuditEntry*> ListedEntries(const State& state) {
+  std::vector<const pb::AuditEntry*> entries;
+  for (const pb::AuditEntry& each : state.picture->audit.entries()) {
+    if (Mentions(
+            Format("{} {} {} {} {}", each.user(), each.action(), each.subject(), each.owner(), each.detail()),
+            state.view().query.filter))
+      entries.push_back(&each);
+  }
+  return entries;
+}
+
+Lines DrawAudit(State& state, Size size) {
+  const std::vector<const pb::AuditEntry*> entries = ListedEntries(state);
+  const std::vector<Column> columns = {
+      {"TIME"}, {"USER", 12}, {"ACTION"}, {"SUBJECT", 20}, {"OWNER", 12, false, 100}, {"DETAIL"}};
+  const auto row = [&](size_t at) {
+    const pb::AuditEntry& each = *entries[at];
+    return std::vector{Of(FormatLocal(each.time())), Of(each.user()),  Of(each.action()),
+                       Of(each.subject()),           Of(each.owner()), Of(each.detail())};
+  };
+  return DrawList(state.view(), size, columns, entries.size(), row, "The audit log is empty.");
 }
 
 }  // namespace muster::top

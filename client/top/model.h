@@ -11,8 +11,8 @@
 
 namespace muster::top {
 
-// The first four pages are the tabs. The others each show one job, node or experiment.
-enum class Page { kOverview, kJobs, kNodes, kExperiments, kJob, kNode, kExperiment };
+// The first five pages are the tabs. The others each show one job, node or experiment.
+enum class Page { kOverview, kJobs, kNodes, kExperiments, kAudit, kJob, kNode, kExperiment };
 
 // A page with its options: all that determines what is fetched.
 struct Query {
@@ -53,6 +53,7 @@ struct PageData {
   pb::Overview cluster = {};
   pb::SearchJobsResponse jobs = {};
   pb::ListExperimentsResponse experiments = {};
+  pb::ListAuditResponse audit = {};
   pb::Job job = {};
   pb::Explanation explanation = {};
   pb::Experiment experiment = {};

@@ -12,9 +12,10 @@ namespace {
 
 Line Tabs(const State& state, int columns) {
   Line line{{{" Muster ", Tone::kBold}}, true};
-  constexpr std::array kNames = {"Overview", "Jobs", "Nodes", "Experiments"};
+  constexpr std::array kNames = {"Overview", "Jobs", "Nodes", "Experiments", "Audit"};
   for (size_t at = 0; at < kNames.size(); ++at) {
     const bool is_current = static_cast<size_t>(state.views[0].query.page) == at;
+    if (!is_current && !state.picture->cluster.admin() && static_cast<Page>(at) == Page::kAudit) continue;
     line.spans.emplace_back(
         Format("{}{} {}{}", is_current ? '[' : ' ', at + 1, kNames.at(at), is_current ? ']' : ' '),
         is_current ? Tone::kBold : Tone::kPlain);
@@ -56,6 +57,7 @@ Line Footer(const State& state) {
                                  kOfJobs,
                                  "Enter open  / filter  s sort  d drain  u resume",
                                  "Enter open  / filter  s sort  m mine  c stop",
+                                 "/ filter",
                                  "Esc back  / search  n rank  G follow  c cancel  h hold",
                                  "Esc back  Enter open  d drain  u resume",
                                  "Esc back  Enter open  / filter  c stop"};
@@ -68,7 +70,7 @@ Line Footer(const State& state) {
 Lines HelpLines() {
   using Cell = pb::Overview::Cell;
   Lines lines;
-  for (const auto& [keys, does] : {std::pair("1 2 3 4, Tab", "Overview, jobs, nodes, experiments"),
+  for (const auto& [keys, does] : {std::pair("1 to 5, Tab", "Overview, jobs, nodes, experiments, audit log"),
                                    {"Up Down, k j", "Move; also PgUp, PgDn, and g or G for the ends"},
                                    {"Enter; Esc", "Open the job, node or experiment; go back"},
                                    {"/", "Filter the list, or the log"},
@@ -96,8 +98,8 @@ Lines HelpLines() {
 }
 
 Lines Body(State& state, Size size) {
-  constexpr std::array kPages = {DrawOverview, DrawJobs, DrawNodes,     DrawExperiments,
-                                 DrawJob,      DrawNode, DrawExperiment};
+  constexpr std::array kPages = {DrawOverview, DrawJobs, DrawNodes, DrawExperiments,
+                                 DrawAudit,    DrawJob,  DrawNode,  DrawExperiment};
   if (state.mode == State::Mode::kHelp) return HelpLines();
   if (!state.has_page()) return {Of({" Loading...", Tone::kDim})};
   if (!state.picture->refusal.empty()) return Wrap({state.picture->refusal, Tone::kBad}, size.columns);
@@ -132,6 +134,8 @@ std::vector<Target> TargetsOf(const State& state) {
   for (const pb::Experiment* each : ListedExperiments(state))
     targets.push_back({Page::kExperiment, each->id()});
   for (const pb::Trial* trial : ListedTrials(state)) targets.push_back({Page::kJob, trial->job()});
+  for (const pb::AuditEntry* entry : ListedEntries(state))
+    targets.push_back({Page::kAudit, std::to_string(entry->sequence())});
   if (page != Page::kNodes) return targets;
   for (const pb::Overview::Tile* node : ListedNodes(state)) targets.push_back({Page::kNode, node->name()});
   return targets;

@@ -34,11 +34,14 @@ std::vector<const pb::Overview::Tile*> ListedNodes(const State& state);
 std::vector<const pb::Experiment*> ListedExperiments(const State& state);
 std::vector<const pb::Trial*> ListedTrials(const State& state);
 
+std::vector<const pb::AuditEntry*> ListedEntries(const State& state);
+
 // Each draws one page's body, laid out for `size`. DrawScreen cuts off any excess.
 Lines DrawOverview(State& state, Size size);
 Lines DrawJobs(State& state, Size size);
 Lines DrawNodes(State& state, Size size);
 Lines DrawExperiments(State& state, Size size);
+Lines DrawAudit(State& state, Size size);
 Lines DrawJob(State& state, Size size);
 Lines DrawNode(State& state, Size size);
 Lines DrawExperiment(State& state, Size size);

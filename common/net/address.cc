@@ -18,6 +18,24 @@
 namespace muster::net {
 namespace {
 
+// Empty unless the entry is an IPv6 address that other networks can reach.
+std::string RoutableIpv6(const ifaddrs& entry) {
+  if (entry.ifa_addr == nullptr || entry.ifa_addr->sa_family != AF_INET6 ||
+      (entry.ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING)
+    return "";
+  const in6_addr& address = reinterpret_cast<const sockaddr_in6*>(entry.ifa_addr)->sin6_addr;
+  std::array<char, INET6_ADDRSTRLEN> text{};
+  return IN6_IS_ADDR_LINKLOCAL(&address) ? "" : inet_ntop(AF_INET6, &address, text.data(), text.size());
+}
+
+// A lookup cannot be interrupted, so one that takes too long is left to end on its thread.
+template <typename Value>
+Value WithinTime(Millis timeout, std::packaged_task<Value()> look_up) {
+  auto result = look_up.get_future();
+  std::thread(std::move(look_up)).detach();
+  return result.wait_for(timeout) == std::future_status::ready ? result.get() : Value();
+}
+
 bool Has(const ifaddrs& entry, const std::string& address) {
   in6_addr wanted6{};
   if (entry.ifa_addr->sa_family == AF_INET6 && inet_pton(AF_INET6, address.c_str(), &wanted6) == 1) {
@@ -73,7 +91,9 @@ std::string OwnAddress() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return best;
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::string by_ipv6;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    if (by_ipv6.empty()) by_ipv6 = RoutableIpv6(*entry);
     if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET ||
         (entry->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) != IFF_RUNNING) {
       continue;
@@ -85,7 +105,7 @@ std::string OwnAddress() {
       return text.data();
     if (IsLoopback(best)) best = text.data();
   }
-  return best;
+  return IsLoopback(best) && !by_ipv6.empty() ? by_ipv6 : best;
 }
 
 Result<std::string> InterfaceOf(const std::string& address) {
@@ -113,9 +133,18 @@ std::vector<std::string> AddressesOf(const std::string& name, Millis timeout) {
     freeaddrinfo(first);
     return addresses;
   });
-  auto result = look_up.get_future();
-  std::thread(std::move(look_up)).detach();
-  return result.wait_for(timeout) == std::future_status::ready ? result.get() : std::vector<std::string>();
+  return WithinTime(timeout, std::move(look_up));
+}
+
+std::string FullNameOf(const std::string& name, Millis timeout) {
+  return WithinTime(timeout, std::packaged_task<std::string()>([name] {
+                      const addrinfo hints{.ai_flags = AI_CANONNAME, .ai_socktype = SOCK_STREAM};
+                      addrinfo* first = nullptr;
+                      if (getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return std::string();
+                      std::string full = first->ai_canonname != nullptr ? first->ai_canonname : "";
+                      freeaddrinfo(first);
+                      return full;
+                    }));
 }
 
 }  // namespace muster::net

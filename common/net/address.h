@@ -27,13 +27,15 @@ Result<HostPort> ParseHostPort(std::string_view text);
 bool IsIpAddress(const std::string& text);
 // Goes by the text alone: "127.*", "::1" or "localhost".
 bool IsLoopback(std::string_view host);
-// The IPv4 address at which other hosts most likely reach this host: that of the default route's interface,
-// else that of the first running interface, else 127.0.0.1.
+// The address at which other hosts most likely reach this host: the IPv4 address of the default route's
+// interface or of the first running one, else an IPv6 address, else 127.0.0.1.
 std::string OwnAddress();
 // The name of this host's network interface that has the IP address `address`.
 Result<std::string> InterfaceOf(const std::string& address);
 
 // The IP addresses of the host `name`. Blocks. Empty if the lookup fails or takes longer than `timeout`.
 std::vector<std::string> AddressesOf(const std::string& name, Millis timeout);
+// The fully qualified name of the host `name`. Blocks, and is empty in the same cases.
+std::string FullNameOf(const std::string& name, Millis timeout);
 
 }  // namespace muster::net

@@ -1,6 +1,7 @@
 #include "common/net/http_server.h"
 
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/v6_only.hpp>
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
@@ -26,14 +27,14 @@ using Completion = std::function<void(error_code, size_t)>;
 // Its use count is the number of a listener's connections, which it also counts by user.
 using Tally = std::shared_ptr<std::map<uid_t, size_t>>;
 
-std::string Serialize(const HttpResponse& response, bool keep_alive) {
+std::string Serialize(const HttpResponse& response, bool keep_alive, bool with_body = true) {
   const std::string phrase(http::obsolete_reason(http::int_to_status(response.status)));
   return Format(
              "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nX-Content-Type-Options: "
              "nosniff\r\n{}{}\r\n",
              response.status, phrase, response.content_type, response.body.size(), response.headers,
              keep_alive ? "" : "Connection: close\r\n") +
-         response.body;
+         (with_body ? response.body : "");
 }
 
 std::optional<Error> ToRefusal(error_code error) {
@@ -126,7 +127,9 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
                 std::string(head[http::field::host]),
                 std::string(head[http::field::origin])};
     // Some are admitted without a credential, and must not fill memory.
-    if (request_.method == "GET" && !parser_->is_done()) return Refuse(Invalid("a GET has no body"));
+    const bool only_reads =
+        request_.method == "GET" || request_.method == "HEAD" || request_.method == "OPTIONS";
+    if (only_reads && !parser_->is_done()) return Refuse(Invalid("a " + request_.method + " has no body"));
     if (const Status admitted = handler_.Admit(peer_, request_); !admitted.ok()) {
       return Refuse(admitted.error());
     }
@@ -149,7 +152,8 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
                     [this, self = this->shared_from_this()](const HttpResponse& response) {
                       SetDeadline();
                       const bool again = parser_->keep_alive();
-                      Write(Serialize(response, again), again ? &Connection::ReadHead : &Connection::Linger);
+                      Write(Serialize(response, again, parser_->get().method() != http::verb::head),
+                            again ? &Connection::ReadHead : &Connection::Linger);
                     });
   }
 
@@ -229,7 +233,7 @@ Status HttpServer::ListenUnix(const std::string& path, mode_t mode) {
   return {};
 }
 
-Result<uint16_t> HttpServer::ListenTls(const HostPort& address, const TlsContext& tls) {
+Result<uint16_t> HttpServer::ListenTls(const HostPort& address, const TlsContext& tls, bool only_ipv6) {
   const auto serve = [this, tls](tcp::socket socket, const Tally& tally) {
     error_code ignored;
     std::ignore = socket.set_option(tcp::no_delay(true), ignored);
@@ -239,8 +243,12 @@ Result<uint16_t> HttpServer::ListenTls(const HostPort& address, const TlsContext
         ->Start();
   };
   try {
-    tcp::acceptor acceptor(loop_.context(),
-                           tcp::endpoint(asio::ip::make_address(address.host), address.port));
+    const tcp::endpoint endpoint(asio::ip::make_address(address.host), address.port);
+    tcp::acceptor acceptor(loop_.context(), endpoint.protocol());
+    acceptor.set_option(tcp::acceptor::reuse_address(true));
+    if (only_ipv6) acceptor.set_option(asio::ip::v6_only(true));
+    acceptor.bind(endpoint);
+    acceptor.listen();
     const uint16_t port = acceptor.local_endpoint().port();
     // At one connection a turn, a loop with long turns would take minutes to let a large cluster in.
     constexpr int kAcceptsPerTurn = 16;

@@ -54,8 +54,9 @@ class HttpServer {
   HttpServer(EventLoop& loop, HttpHandler& handler) : loop_(loop), handler_(handler) {}
 
   Status ListenUnix(const std::string& path, mode_t mode);
-  // Returns the port. If `address.port` is 0, the kernel chooses one.
-  Result<uint16_t> ListenTls(const HostPort& address, const TlsContext& tls);
+  // Returns the port. If `address.port` is 0, the kernel chooses one. With `only_ipv6`, "::" leaves IPv4 to
+  // others.
+  Result<uint16_t> ListenTls(const HostPort& address, const TlsContext& tls, bool only_ipv6 = false);
 
  private:
   EventLoop& loop_;

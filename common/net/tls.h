@@ -1,5 +1,5 @@
-// TLS 1.3 within one cluster. Only certificates from the cluster's own certificate authority (CA) are
-// trusted, and host names are not checked.
+// TLS for a cluster. Its members trust only the cluster's own certificate authority (CA), whatever the host's
+// name. People and their tools may also meet the site's certificate, at the scheduler or at a proxy.
 #pragma once
 
 #include <memory>
@@ -16,10 +16,20 @@ namespace muster::net {
 class TlsContext {
  public:
   // A client may connect without a certificate, but one that it presents must be from this CA.
-  static Result<TlsContext> ForServer(const Credential& own, const std::string& authority_certificate);
+  // Call SetOwn before the first connection.
+  static Result<TlsContext> ForServer(const std::string& authority_certificate);
   // Trusts a server whose CA has this fingerprint. Presents `own` to the server, if given.
   static Result<TlsContext> ForClient(const std::string& authority_fingerprint,
                                       const std::optional<Credential>& own);
+
+  // Like ForClient, but also trusts a certificate for `host` from one of the system's authorities, unless
+  // `host` is empty.
+  static Result<TlsContext> ForUser(const std::string& authority_fingerprint, const std::string& host);
+
+  // Each replaces one of a server's certificates, which may be followed by its chain. The site's goes to the
+  // clients, other than Muster's own, that ask for one of its names. Use both on the thread that accepts.
+  Status SetOwn(const Credential& own) const;
+  Status SetSite(const Credential& site) const;
 
   // Returns a new OpenSSL session, which the caller owns.
   [[nodiscard]] ssl_st* NewSession() const;

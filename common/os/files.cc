@@ -254,4 +254,29 @@ Result<std::string> CurrentDir() {
   return path;
 }
 
+TreeUsage MeasureTree(const std::string& path, time_t recent_since) {
+  namespace fs = std::filesystem;
+  TreeUsage usage;
+  const auto count = [&](const fs::path& each) {
+    struct stat status{};
+    if (lstat(each.c_str(), &status) != 0) return false;
+    const uint64_t bytes = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
+    usage.bytes += bytes;
+    if (status.st_ctime >= recent_since) usage.recent_bytes += bytes;
+    usage.used = std::max({usage.used, status.st_mtime, S_ISREG(status.st_mode) ? status.st_atime : 0});
+    return S_ISDIR(status.st_mode);
+  };
+  if (!count(path)) return usage;
+  std::error_code code;
+  for (fs::recursive_directory_iterator at(path, fs::directory_options::skip_permission_denied, code);
+       at != fs::end(at); at.increment(code))
+    count(at->path());
+  return usage;
+}
+
+std::vector<std::string> NamesIn(const std::string& dir) {
+  auto names = ListDir(dir);
+  return names.ok() ? std::move(*names) : std::vector<std::string>();
+}
+
 }  // namespace muster

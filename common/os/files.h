@@ -69,6 +69,18 @@ Result<std::vector<std::string>> ListDir(const std::string& path);
 // Removes a file, or a directory with all in it. Follows no links. A missing path is no error.
 Status RemoveTree(const std::string& path);
 
+struct TreeUsage {
+  // What the files take up on their disk: all, and those that have changed since a given time.
+  uint64_t bytes = 0;
+  uint64_t recent_bytes = 0;
+  // When any of them was last written, or any file last read.
+  time_t used = 0;
+};
+// Measures a file, or a directory with all in it. Follows no links, and passes over what it cannot read.
+TreeUsage MeasureTree(const std::string& path, time_t recent_since = 0);
+// Like ListDir, but empty if the directory cannot be read.
+std::vector<std::string> NamesIn(const std::string& dir);
+
 // The bytes that an unprivileged user may still write to the file system that has `path`.
 Result<uint64_t> FreeBytes(const std::string& path);
 

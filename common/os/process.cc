@@ -4,6 +4,7 @@
 #include <grp.h>
 #include <poll.h>
 #include <pwd.h>
+#include <shadow.h>
 #include <spawn.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -79,6 +80,16 @@ std::vector<gid_t> GroupsOf(const Account& account) {
   while (getgrouplist(account.name.c_str(), account.gid, groups.data(), &count) < 0) groups.resize(count);
   groups.resize(count);
   return groups;
+}
+
+bool HasExpired(const std::string& name) {
+  spwd entry{};
+  spwd* found = nullptr;
+  std::vector<char> buffer(16384);
+  getspnam_r(name.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  const auto today =
+      std::chrono::floor<std::chrono::days>(std::chrono::system_clock::now().time_since_epoch());
+  return found != nullptr && entry.sp_expire >= 0 && entry.sp_expire <= today.count();
 }
 
 bool IsInGroup(const Account& account, const std::string& group) {

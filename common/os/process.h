@@ -39,6 +39,8 @@ Result<Account> FindAccountOfUid(uid_t uid);
 // Fails with kDenied if this host has no such user.
 Result<Account> FindAccount(const std::string& name);
 std::vector<gid_t> GroupsOf(const Account& account);
+// Whether the account's expiry date has come. Only root can tell that of an account in /etc/shadow.
+bool HasExpired(const std::string& name);
 bool IsInGroup(const Account& account, const std::string& group);
 
 std::string HostName();

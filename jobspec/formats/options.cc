@@ -262,6 +262,9 @@ std::vector<Option> MakeOptions() {
       {{"queue", 'p', "", "NAME", "The queue (default: default)"},
        Scope::kJob,
        [](Value v, Target& t) { return SetText(t.job.mutable_queue(), v, CheckIdentifier(v)); }},
+      {{"reservation", 0, "", "NAME", "Run in this reservation; `muster reserve list` shows them"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetText(t.job.mutable_reservation(), v, CheckIdentifier(v)); }},
       {{"priority", 0, "", "N", "Higher goes first (default: 0)"},
        Scope::kJob,
        [](Value v, Target& t) {

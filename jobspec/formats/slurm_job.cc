@@ -117,6 +117,7 @@ class Reader {
     }
     Pass("nodelist");
     Pass("exclude");
+    Pass("reservation");
     // All nodes of one kind, in Slurm. Here they may be mixed.
     const std::string constraint = ReplaceAll(ReplaceAll(options_.Value("constraint"), "[", "("), "]", ")");
     if (!constraint.empty()) Set("constraint", constraint, "constraint");

@@ -64,6 +64,7 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"exclude", 'x', "NODES", kAll, kHonoured, "Keep off these nodes"},
     {"distribution", 'm', "block|cyclic", kAll, kHonoured, "The order of ranks over nodes"},
     {"partition", 'p', "NAME", kAll, kOfJob, "The queue"},
+    {"reservation", 0, "NAME", kAll, kOfJob, "Run in this reservation"},
     {"account", 'A', "NAME", kAll, kOfJob, "The project"},
     {"comment", 0, "TEXT", kAll, kOfJob, "A note to keep with the job"},
     {"nice", 0, "[N]", kAll, kOfJob, "Lower the priority (default: by 100)"},
@@ -115,7 +116,7 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"version", 'V', "", kAll, kHonoured, "Print the version"},
     {"help", 'h', "", kAll, kHonoured, "Show this help", "usage"},
 
-    {"qos", 'q', "V", kAll, kOfSite}, {"reservation", 0, "V", kAll, kOfSite}, {"hint", 0, "V", kAll, kOfSite},
+    {"qos", 'q', "V", kAll, kOfSite},  {"hint", 0, "V", kAll, kOfSite},
     {"mail-type", 0, "V", kAll, kOfSite}, {"mail-user", 0, "V", kAll, kOfSite}, {"wckey", 0, "V", kAll, kOfSite},
     {"licenses", 'L', "V", kAll, kOfSite}, {"clusters", 'M', "V", kAll, kOfSite, "", "cluster"},
     {"cluster-constraint", 0, "V", kAll, kOfSite}, {"tmp", 0, "V", kAll, kOfSite}, {"prefer", 0, "V", kAll, kOfSite},

@@ -86,6 +86,7 @@ Variables SlurmJobVariables(const Member& member) {
                     {"SLURM_JOB_START_TIME", to_string(start)}});
   if (member.spec.time_limit_s() > 0)
     variables["SLURM_JOB_END_TIME"] = to_string(start + member.spec.time_limit_s());
+  if (!member.spec.reservation().empty()) variables["SLURM_JOB_RESERVATION"] = member.spec.reservation();
   if (!slurm.account().empty()) variables["SLURM_JOB_ACCOUNT"] = slurm.account();
   if (!slurm.open_mode().empty()) variables["SLURM_OPEN_MODE"] = slurm.open_mode().substr(0, 1);
   AddIfAsked(variables, "SLURM_NTASKS_PER_NODE", slurm.tasks_per_node());

@@ -359,6 +359,7 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(Within("name", CheckJobName(spec.name())));
   MUSTER_TRY(Within("project", CheckIdentifier(spec.project())));
   MUSTER_TRY(Within("queue", CheckIdentifier(spec.queue())));
+  if (!spec.reservation().empty()) MUSTER_TRY(Within("reservation", CheckIdentifier(spec.reservation())));
   MUSTER_TRY(CheckRuntime(spec.runtime()));
   MUSTER_TRY(AtMost(std::abs(int64_t{spec.priority()}), kMaxPriority, "points of priority"));
   MUSTER_TRY(AtMost(spec.max_restarts(), kMaxRestarts, "restarts"));

@@ -136,7 +136,17 @@ std::optional<pb::Usage> Cgroup::Usage() const {
   usage.set_peak_memory_mib(
       std::max(charged, Number(dir + (is_v2() ? "/memory.peak" : "/memory.max_usage_in_bytes"))) >> 20);
   usage.set_oom_killed(Field(dir + (is_v2() ? "/memory.events" : "/memory.oom_control"), "oom_kill") > 0);
+  if (!usage.oom_killed()) return usage;
+  const uint64_t times_at_limit =
+      is_v2() ? Field(dir + "/memory.events", "oom")
+              : Number(dir + "/memory.failcnt") + Number(dir + "/memory.memsw.failcnt");
+  usage.set_node_ran_out(times_at_limit == 0);
   return usage;
+}
+
+uint64_t Cgroup::SharedMemoryMib() const {
+  const std::string dir = Dir("memory");
+  return dir.empty() ? 0 : Field(dir + "/memory.stat", is_v2() ? "shmem" : "total_shmem") >> 20;
 }
 
 bool Cgroup::LacksPeakMemory() const {

@@ -27,6 +27,8 @@ class Cgroup {
   Status Enter() const;
   // The CPU time and memory of the cgroup's processes. Nullopt if the cgroup does not exist.
   [[nodiscard]] std::optional<pb::Usage> Usage() const;
+  // The part of its memory that lies in files, as in /dev/shm.
+  [[nodiscard]] uint64_t SharedMemoryMib() const;
   // Whether Usage gives the present memory as the peak, as under version 2 before Linux 5.19.
   [[nodiscard]] bool LacksPeakMemory() const;
   // Sends SIGKILL to the cgroup's processes. Returns false once none is left; call it again until then.

@@ -1,5 +1,7 @@
 #include "nodeagent/config/config.h"
 
+#include <unistd.h>
+
 #include "common/base/text.h"
 #include "common/config/config_file.h"
 #include "common/os/process.h"
@@ -15,11 +17,73 @@ Result<std::string> ParseAddress(const std::string& text) {
   return text;
 }
 
+Status ReadEnv(const YamlNode& node, pb::SiteSettings& site) {
+  constexpr size_t kMaxVariables = 256;
+  if (node.kind == YamlNode::Kind::kScalar || node.kind == YamlNode::Kind::kList ||
+      node.children.size() > kMaxVariables)
+    return Invalid("expected up to 256 names with their values", "write, for example: {HF_HOME: /data/hf}");
+  site.clear_env();
+  for (const YamlNode& entry : node.children) {
+    const auto value = entry.kind == YamlNode::Kind::kNull ? std::string() : entry.Text();
+    if (!value.ok()) return value.error().At(entry.place);
+    if (entry.key.empty() || Printable(entry.key) != entry.key ||
+        entry.key.find_first_of("= ") != std::string::npos || value->find('\0') != std::string::npos ||
+        !IsUtf8(*value))
+      return Invalid(Quoted(entry.key) + " is no variable's name, or its value is no text").At(entry.place);
+    (*site.mutable_env())[entry.key] = *value;
+  }
+  return {};
+}
+
+// PATH, or SOURCE:TARGET; either with ":ro" or ":rw" after it.
+Result<pb::Mount> ParseSiteMount(const std::string& text) {
+  std::vector<std::string_view> parts = Split(text, ':');
+  pb::Mount mount;
+  mount.set_read_only(parts.size() > 1 && Lower(parts.back()) == "ro");
+  if (mount.read_only() || (parts.size() > 1 && Lower(parts.back()) == "rw")) parts.pop_back();
+  if (parts.size() > 2)
+    return Invalid(Quoted(text) + " is no mount", "write PATH or SOURCE:TARGET, and :ro for read-only");
+  MUSTER_ASSIGN(const std::string source, ParsePath(std::string(Trim(parts.front()))));
+  MUSTER_ASSIGN(const std::string target, ParsePath(std::string(Trim(parts.back()))));
+  mount.set_source(Normalize(source));
+  mount.set_target(Normalize(target));
+  if (mount.target() == "/") return Invalid("nothing can be mounted at /");
+  return mount;
+}
+
+Status ReadMounts(const YamlNode& node, pb::SiteSettings& site) {
+  constexpr int kMaxMounts = 64;
+  site.clear_mounts();
+  std::vector<std::string> none;
+  MUSTER_TRY(ListKey("", none, [&](const std::string& text) -> Result<std::vector<std::string>> {
+               MUSTER_ASSIGN(*site.add_mounts(), ParseSiteMount(text));
+               return std::vector<std::string>();
+             }).read(node));
+  return site.mounts_size() <= kMaxMounts ? Status() : Invalid("there are more than 64");
+}
+
+Result<bool> ParseSshAccess(const std::string& text) {
+  if (Lower(text) == "jobs" || Lower(text) == "all") return Lower(text) == "jobs";
+  return Invalid(Quoted(text) + " is neither all nor jobs",
+                 "with `jobs`, users may log in only where they have one");
+}
+
+Result<std::vector<std::string>> ParseNames(const std::string& text) {
+  std::vector<std::string> names;
+  for (const std::string_view name : Split(text, ',')) names.emplace_back(Trim(name));
+  return names;
+}
+
 }  // namespace
 
-Result<Config> ReadConfig(const std::vector<std::string>& paths) {
+Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service) {
   Config config{.name = std::string(Split(HostName(), '.').at(0))};
   ResourceOverrides& overrides = config.overrides;
+  if (is_service) config.reboot_command = "systemctl reboot";
+  pb::SiteSettings& site = config.site;
+  Millis script_timeout = std::chrono::minutes(2);
+  bool private_shm = true;
+  std::optional<bool> private_tmp;
   const std::vector<ConfigKey> keys = {
       TextKey("name", config.name),
       ParsedKey("scheduler", config.scheduler, net::ParseHostPort),
@@ -43,12 +107,28 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       DurationKey("health_interval", config.health_interval, Millis(100)),
       DurationKey("health_timeout", config.health_timeout, Millis(100)),
       TextKey("py_spy", config.py_spy),
+      TextKey("prolog", *site.mutable_prolog()),
+      TextKey("epilog", *site.mutable_epilog()),
+      DurationKey("prolog_timeout", script_timeout, Millis(100)),
+      {"env", [&](const YamlNode& node) { return ReadEnv(node, site); }},
+      {"mounts", [&](const YamlNode& node) { return ReadMounts(node, site); }},
+      ParsedKey("private_shm", private_shm, ParseBool),
+      ParsedKey("private_tmp", private_tmp, ParseBool),
+      TextKey("reboot_command", config.reboot_command),
+      ParsedKey("ssh_access", config.limits_ssh, ParseSshAccess),
+      ListKey("ssh_allow", config.ssh_allow, ParseNames),
       DurationKey("gpu_interval", config.gpu_interval, Millis(50)),
       ParsedKey("gpu_idle_memory", config.gpu_idle_memory_mib, SizeFrom(1)),
   };
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
   if (overrides.slot >= overrides.slots)
     return Invalid("slot must be less than slots", "slots are counted from 0");
+  if (script_timeout > std::chrono::hours(1)) return Invalid("prolog_timeout is over the limit of 1h");
+  if (Lower(config.reboot_command) == "off") config.reboot_command.clear();
+  site.set_script_timeout_ms(static_cast<uint32_t>(script_timeout.count()));
+  site.set_private_shm(private_shm);
+  // An agent without root has one user, and one that lives in /tmp is no site's.
+  site.set_private_tmp(private_tmp.value_or(geteuid() == 0 && !IsWithin(config.state_dir, "/tmp")));
   if (config.cache_dir.empty()) config.cache_dir = config.state_dir + "/cache";
   return config;
 }

@@ -45,8 +45,22 @@ struct Config {
   Millis health_timeout = std::chrono::minutes(1);
   // The py-spy program, for stack dumps: a path, a name on the agent's PATH, or "off".
   std::string py_spy = "py-spy";
+  pb::SiteSettings site;
+  // A shell command, or kNoReboot. Empty: the node refuses to be rebooted.
+  std::string reboot_command;
+  // Only users with a job here may log in by SSH, beside administrators and those of `ssh_allow`.
+  bool limits_ssh = false;
+  std::vector<std::string> ssh_allow;
 };
 
-Result<Config> ReadConfig(const std::vector<std::string>& paths);
+// As a reboot_command: the node only runs the command of `muster node reboot`.
+inline constexpr std::string_view kNoReboot = "none";
+
+// Files in the state directory: how far the last reboot's command got, and the cluster's administrators.
+inline std::string RebootNote(const Config& config) { return config.state_dir + "/reboot"; }
+inline std::string AdminsNote(const Config& config) { return config.state_dir + "/admins"; }
+
+// `is_service` says whether systemd runs the agent, in which case it may reboot its host by default.
+Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service = false);
 
 }  // namespace muster::agent

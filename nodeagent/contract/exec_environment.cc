@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "common/base/format.h"
 #include "common/base/text.h"
 #include "filetree/saves/job_dirs.h"
 
@@ -37,14 +38,16 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   Environment environment;
   if (prepare.has_container()) {
     AddImage(exec_env, environment);
+    Overlay(environment, plan.site().env());
   } else {
     Overlay(environment, plan.login_env());
+    Overlay(environment, plan.site().env());
     Overlay(environment, prepare.payload().environment());
   }
   // Programs put sockets there, whose paths have at most 107 bytes.
   constexpr size_t kLongestTempDir = 60;
   if (const std::string temp = TempDirOf(plan.seen_user_dir());
-      HasOwnDirs(prepare) && temp.size() <= kLongestTempDir)
+      (HasOwnDirs(prepare) || !prepare.has_container()) && temp.size() <= kLongestTempDir)
     environment["TMPDIR"] = temp;
   Overlay(environment, prepare.env());
   AddSecrets(prepare, environment);
@@ -72,7 +75,9 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
 Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                             const pb::ExecEnvironment& exec_env, const pb::Start& start) {
   const pb::StepCommand& command = start.command();
-  Environment environment = command.replaces_env() ? Environment() : UserEnvironment(dir, plan, exec_env);
+  Environment environment = command.replaces_env()
+                                ? Environment(plan.site().env().begin(), plan.site().env().end())
+                                : UserEnvironment(dir, plan, exec_env);
   if (command.replaces_env()) AddSecrets(plan.prepare(), environment);
   Overlay(environment, start.job_env());
   Overlay(environment, command.env());
@@ -132,6 +137,19 @@ uint64_t StagerMemoryMib(const pb::Prepare& prepare) {
   return MemoryLimitMib(prepare) == 0 ? 0 : std::max(MemoryLimitMib(prepare), kLeast);
 }
 
+int OomScore(const pb::Prepare& prepare) {
+  if (MemoryLimitMib(prepare) > 0) return 0;
+  return prepare.placement().memory_mib() > 0 ? 900 : 1000;
+}
+
+// Its memory is not part of what the job has reserved.
+int StagerOomScore(const pb::Prepare& prepare) { return std::max(OomScore(prepare), 500); }
+
+// Podman cannot keep its store below a path with a backslash, as in DOMAIN\name, or with a comma.
+std::string UserCacheDir(const std::string& cache_dir, const std::string& user) {
+  return Resolve(cache_dir, ReplaceAll(ReplaceAll(ReplaceAll(user, "%", "%25"), "\\", "%5C"), ",", "%2C"));
+}
+
 std::string ModulesDir(const ReplicaDir& dir) { return dir.UserDir() + "/modules"; }
 
 std::string FilesDir(const ReplicaDir& dir, const pb::Prepare& prepare) {
@@ -157,11 +175,9 @@ std::string SeenPath(const pb::SupervisorPlan& plan, const std::string& path) {
 
 std::string RealPath(const ReplicaDir& dir, const pb::SupervisorPlan& plan, const std::string& seen) {
   const std::string path = Normalize(seen);
-  if (!HasOwnDirs(plan.prepare()) || IsWithin(path, dir.path()) ||
-      IsWithin(path, plan.prepare().files().dir()))
-    return seen;
+  if (IsWithin(path, dir.path()) || IsWithin(path, plan.prepare().files().dir())) return seen;
   if (IsWithin(path, plan.seen_user_dir())) return dir.UserDir() + path.substr(plan.seen_user_dir().size());
-  if (!IsWithin(path, plan.seen_workspace())) return seen;
+  if (!HasOwnDirs(plan.prepare()) || !IsWithin(path, plan.seen_workspace())) return seen;
   return WorkspaceDir(dir.UserDir()) + path.substr(plan.seen_workspace().size());
 }
 
@@ -216,6 +232,10 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
   std::vector<std::string> defaulted;
   for (const auto& [name, value] : Environment(start.default_env().begin(), start.default_env().end())) {
     if (environment.try_emplace(name, value).second) defaulted.push_back(name + "=" + value);
+  }
+  for (const auto& [name, value] : plan.site().env()) {
+    if (value.find(' ') == std::string::npos && environment.contains(name) && environment.at(name) == value)
+      defaulted.push_back(Format("{}={}", name, value));
   }
   environment["MUSTER_DEFAULTED"] = Join(defaulted, " ");
   Overlay(environment, start.env());

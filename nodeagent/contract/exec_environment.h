@@ -28,6 +28,14 @@ bool NeedsStager(const pb::Prepare& prepare);
 uint64_t MemoryLimitMib(const pb::Prepare& prepare);
 // The memory limit for the stager: the job's limit, but at least 2 GiB. 0 means no limit.
 uint64_t StagerMemoryMib(const pb::Prepare& prepare);
+// The oom_score_adj of the job's processes and of its stager. When the node runs out of memory, the kernel
+// then kills jobs that reserved none before any that keeps to its limit.
+int OomScore(const pb::Prepare& prepare);
+int StagerOomScore(const pb::Prepare& prepare);
+
+// The directory of the user's cache on this node.
+std::string UserCacheDir(const std::string& cache_dir, const std::string& user);
+
 // Where the tree Prepare.modules is unpacked. The directory goes first on PYTHONPATH.
 std::string ModulesDir(const ReplicaDir& dir);
 // The parent of the replica's checkpoint and output directories: FilesDir as the node sees it, SeenFilesDir

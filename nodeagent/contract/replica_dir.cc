@@ -13,6 +13,7 @@
 namespace muster::supervisor {
 namespace {
 
+constexpr uint32_t kFirstTwoPartFormat = 3;
 constexpr size_t kMaxFileBytes = size_t{64} << 20;
 constexpr size_t kStatusBytesPerProcess = 4 * kMaxErrorWidth + 128;
 
@@ -26,9 +27,48 @@ size_t StatusBytes(const pb::SupervisorPlan& plan, size_t more_entries) {
 }
 
 // A repeated order replaces the file while the supervisor may be reading it.
-Status WriteMessage(const std::string& path, const google::protobuf::MessageLite& message) {
-  MUSTER_TRY(WriteFile(path + ".new", message.SerializeAsString()));
+Status WriteInPlaceOf(const std::string& path, const std::string& bytes) {
+  MUSTER_TRY(WriteFile(path + ".new", bytes));
   return rename((path + ".new").c_str(), path.c_str()) == 0 ? Status() : SystemError("cannot write " + path);
+}
+
+// Returns the part of the plan that holds the user's text and credentials, and leaves the rest in `plan`.
+pb::SupervisorPlan TakeCredentials(pb::SupervisorPlan& plan) {
+  pb::SupervisorPlan taken;
+  pb::Prepare& from = *plan.mutable_prepare();
+  pb::Prepare& to = *taken.mutable_prepare();
+  to.mutable_payload()->Swap(from.mutable_payload());
+  to.mutable_env()->swap(*from.mutable_env());
+  to.mutable_setup_env()->swap(*from.mutable_setup_env());
+  to.mutable_secrets()->swap(*from.mutable_secrets());
+  to.mutable_command()->Swap(from.mutable_command());
+  to.mutable_token()->swap(*from.mutable_token());
+  to.mutable_role_setup()->swap(*from.mutable_role_setup());
+
+  // An agent must still be able to tell that the replica has a stager.
+  to.set_setup(from.setup());
+  if (!from.setup().empty()) from.set_setup(":");
+
+  return taken;
+}
+
+pb::Start TakeCredentials(pb::Start& start) {
+  pb::Start taken = std::exchange(start, {});
+  start.mutable_id()->Swap(taken.mutable_id());
+  if (taken.has_job()) start.mutable_job()->Swap(taken.mutable_job());
+  return taken;
+}
+
+template <typename Message>
+std::string EncodeInTwoParts(Message message) {
+  const Message credentials = TakeCredentials(message);
+  return message.SerializeAsString() + credentials.SerializeAsString();
+}
+
+template <typename Message>
+void KeepFirstPart(const std::string& path, Message message) {
+  TakeCredentials(message);
+  std::ignore = truncate(path.c_str(), static_cast<off_t>(message.ByteSizeLong()));
 }
 
 template <typename Message>
@@ -51,7 +91,7 @@ Status ReplicaDir::Create(const pb::SupervisorPlan& plan) const {
   MUSTER_TRY(MakeDirs(path_));
   if (plan.switch_user() && chmod(path_.c_str(), 0711) != 0) return SystemError("cannot open up " + path_);
   MUSTER_TRY(WriteFile(path_ + "/status", std::string(StatusBytes(plan, 0), '\0')));
-  return WriteFile(path_ + "/plan", plan.SerializeAsString());
+  return WriteFile(path_ + "/plan", EncodeInTwoParts(plan));
 }
 
 Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {
@@ -63,19 +103,30 @@ Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {
                "run the release that wrote it, or a newer one"};
 }
 
-Status ReplicaDir::WriteStart(const pb::Start& start) const { return WriteMessage(path_ + "/start", start); }
+Status ReplicaDir::WriteStart(const pb::Start& start) const {
+  return WriteInPlaceOf(path_ + "/start", EncodeInTwoParts(start));
+}
+
+void ReplicaDir::DropCredentials(const pb::SupervisorPlan& plan) const {
+  if (plan.format_version() >= kFirstTwoPartFormat) KeepFirstPart(path_ + "/plan", plan);
+}
+
+void ReplicaDir::DropCredentials(const pb::SupervisorPlan& plan, const pb::Start& start) const {
+  if (plan.format_version() >= kFirstTwoPartFormat) KeepFirstPart(path_ + "/start", start);
+}
 
 Status ReplicaDir::WriteSteps(pb::Steps steps) const {
   Status status;
   for (pb::Steps::Wanted& wanted : *steps.mutable_wanted()) {
     if (!wanted.has_start()) continue;
     // Without the file, the supervisor reports that step's failure.
-    if (Status written = WriteMessage(Format("{}/start-{}", path_, wanted.number()), wanted.start());
+    if (Status written =
+            WriteInPlaceOf(Format("{}/start-{}", path_, wanted.number()), wanted.start().SerializeAsString());
         !written.ok())
       status = written;
     wanted.clear_start();
   }
-  MUSTER_TRY(WriteMessage(path_ + "/steps", steps));
+  MUSTER_TRY(WriteInPlaceOf(path_ + "/steps", steps.SerializeAsString()));
   return status;
 }
 

@@ -13,6 +13,9 @@
 //   script/, bin/, hostfile   Files for the job to read
 //   user/         Owned by the user: the directories of filetree/saves/job_dirs.h, and what the stager makes
 //
+// The files `plan` and `start` each hold two encoded messages, which read as one. The second has the job's
+// variables, secrets and arguments, and is cut off as soon as the supervisor has read it.
+//
 // Other users can at most pass through the directory; they cannot list or read it.
 #pragma once
 
@@ -24,7 +27,7 @@
 
 namespace muster::supervisor {
 
-inline constexpr uint32_t kDirFormatVersion = 2;
+inline constexpr uint32_t kDirFormatVersion = 3;
 // The supervisor inherits the listening control.sock as this descriptor, and its port reservations as the
 // following ones.
 inline constexpr int kControlFd = 3;
@@ -57,6 +60,10 @@ class ReplicaDir {
   [[nodiscard]] Result<pb::SupervisorPlan> ReadPlan() const;
 
   Status WriteStart(const pb::Start& start) const;
+  // Each cuts the credentials off its file, and does nothing to one of an older format. `plan` and `start`
+  // are what the file has.
+  void DropCredentials(const pb::SupervisorPlan& plan) const;
+  void DropCredentials(const pb::SupervisorPlan& plan, const pb::Start& start) const;
   [[nodiscard]] Result<pb::Start> ReadStart() const;
   [[nodiscard]] bool HasStart() const;
 

@@ -45,6 +45,8 @@ Status MoveTo(const SpawnTarget& target, pid_t parent) {
   std::signal(SIGPIPE, SIG_DFL);
   setsid();
   if (target.cgroup != nullptr) MUSTER_TRY(target.cgroup->Enter());
+  if (target.oom_score != 0)
+    (void)cgroups::WriteControl("/proc/self/oom_score_adj", std::to_string(target.oom_score));
   const pb::ExecEnvironment* exec_env = target.exec_env;
   const bool has_container = exec_env != nullptr && exec_env->container_pid() != 0;
   // No file is read between this and the change of rights.

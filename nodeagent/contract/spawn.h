@@ -37,6 +37,8 @@ struct SpawnTarget {
   // Unless -1, Fork waits only a second for the child, which may hang on a file server. A child that fails
   // later writes its error to this descriptor.
   int late_error_fd = -1;
+  // Unless 0, the child's oom_score_adj.
+  int oom_score = 0;
 };
 
 // The exit code that a shell gives when a launch fails: 127 for kNotFound, else 126.

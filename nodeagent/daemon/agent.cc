@@ -2,9 +2,11 @@
 
 #include <thread>
 
+#include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
+#include "nodeagent/upkeep/ssh_access.h"
 
 namespace muster::agent {
 
@@ -32,6 +34,10 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
               {setup_.config.health_check, setup_.config.health_interval, setup_.config.health_timeout,
                setup_.config.name},
               [this] { SendHeartbeat(); }),
+      disk_watch_(loop, replicas_, setup_.node_context,
+                  [this](const std::string& notice) { Notify(notice); }),
+      shm_watch_(loop, replicas_, setup_.node_context.resources.inventory.memory_mib()),
+      rebooter_(loop, setup_.config, [this](const pb::RebootResult& result) { OnRebootResult(result); }),
       submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
       control_(loop, setup_.route, "/agent/control",
@@ -50,6 +56,8 @@ Status Agent::Start() {
   gpus_.Refresh([this] { control_.Dial(); });
   RenewLater();
   health_.Start();
+  disk_watch_.Start();
+  shm_watch_.Start();
   return {};
 }
 
@@ -84,7 +92,7 @@ void Agent::SayHello() {
   hello.set_protocol(pb::Protocol::CURRENT);
   hello.set_version(std::string(kVersion));
   hello.set_boot_id(setup_.node_context.boot_id);
-  hello.set_trouble(replicas_.Trouble());
+  hello.set_trouble(Trouble());
   *hello.mutable_inventory() = setup_.node_context.resources.inventory;
   for (const auto& [uuid, reading] : gpus_.readings()) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_address(address);
@@ -161,7 +169,8 @@ void Agent::Beat(Millis interval) {
 void Agent::SendHeartbeat() {
   pb::AgentMessage message;
   pb::Heartbeat& beat = *message.mutable_heartbeat();
-  beat.set_trouble(replicas_.Trouble());
+  beat.set_trouble(Trouble());
+  for (std::string& notice : std::exchange(notices_, {})) beat.add_notices(std::move(notice));
   if (health_.failure()) beat.set_check_failure(*health_.failure());
   beat.mutable_activity_samples()->Assign(watcher_.activity_samples().begin(),
                                           watcher_.activity_samples().end());
@@ -174,6 +183,31 @@ void Agent::SendHeartbeat() {
     *entry.mutable_usage() = *usage;
   }
   Send(std::move(message));
+}
+
+std::string Agent::Trouble() const {
+  const std::string trouble = replicas_.Trouble();
+  const std::string& user = disk_watch_.heaviest_user();
+  return trouble.starts_with("its disk is full") && !user.empty()
+             ? Format("{}, and {} has the most there", trouble, user)
+             : trouble;
+}
+
+void Agent::Notify(const std::string& notice) {
+  log::Warn("{}", notice);
+  notices_.push_back(Printable(notice));
+  SendHeartbeat();
+}
+
+void Agent::OnRebootResult(const pb::RebootResult& result) {
+  const auto send = [this, result] {
+    pb::AgentMessage message;
+    *message.mutable_reboot() = result;
+    Send(std::move(message));
+    SendHeartbeat();
+  };
+  // The check must have seen what the command has changed.
+  result.stays_up() && result.error().empty() ? health_.RunThen(send) : send();
 }
 
 void Agent::Obey(const pb::SchedulerMessage& message) {
@@ -190,6 +224,14 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
   } else if (message.has_steps()) {
     if (Replica* replica = replicas_.Find(KeyOf(message.steps().id()))) replica->SetSteps(message.steps());
+  } else if (message.has_time_limit()) {
+    if (Replica* replica = replicas_.Find(KeyOf(message.time_limit().id())))
+      replica->SetTimeLimit(message.time_limit());
+  } else if (message.has_reboot()) {
+    rebooter_.Obey(message.reboot());
+  } else if (message.has_admins()) {
+    if (const Status saved = SaveAdmins(setup_.config, message.admins()); !saved.ok())
+      log::Warn("{}", saved.error().Line());
   } else if (message.has_probe()) {
     doctor_probe_.Examine(message.probe());
   } else if (message.has_inspect()) {

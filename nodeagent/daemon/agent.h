@@ -11,7 +11,10 @@
 #include "nodeagent/links/step_io_link.h"
 #include "nodeagent/links/submit_socket.h"
 #include "nodeagent/links/unsent_files.h"
+#include "nodeagent/upkeep/rebooter.h"
+#include "nodeagent/watch/disk_watch.h"
 #include "nodeagent/watch/health_check.h"
+#include "nodeagent/watch/shm_watch.h"
 #include "nodeagent/watch/watcher.h"
 
 namespace muster::agent {
@@ -45,6 +48,10 @@ class Agent {
   void OnTrouble(const Error& error);
   void Beat(Millis interval);
   void SendHeartbeat();
+  // Why the node can take no work, and who has filled its disk. Empty if it can.
+  [[nodiscard]] std::string Trouble() const;
+  void Notify(const std::string& notice);
+  void OnRebootResult(const pb::RebootResult& result);
   void RenewLater();
   void OnRenewal(const Result<std::string>& certificate);
   void Obey(const pb::SchedulerMessage& message);
@@ -65,6 +72,9 @@ class Agent {
   DoctorProbe doctor_probe_;
   Watcher watcher_;
   HealthCheck health_;
+  DiskWatch disk_watch_;
+  ShmWatch shm_watch_;
+  Rebooter rebooter_;
   SubmitSocket submit_socket_;
   LogShipper shipper_;
   Link control_;
@@ -76,6 +86,8 @@ class Agent {
   // The last errors that were logged, so that one outage is logged once.
   std::string last_trouble_;
   std::string last_renewal_error_;
+  // For the next heartbeat.
+  std::vector<std::string> notices_;
 };
 
 }  // namespace muster::agent

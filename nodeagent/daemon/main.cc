@@ -11,6 +11,7 @@
 #include "nodeagent/daemon/agent.h"
 #include "nodeagent/enrol/membership.h"
 #include "nodeagent/stage/stager.h"
+#include "nodeagent/upkeep/ssh_access.h"
 
 namespace muster::agent {
 namespace {
@@ -56,8 +57,19 @@ std::vector<std::string> ResolveOwnName(const Config& config) {
   return net::AddressesOf(config.name, std::chrono::seconds(2));
 }
 
+// PAM shows the output to the user.
+Status CheckLogin(const Config& config) {
+  if (MayLogIn(config, GetEnv("PAM_USER"))) return {};
+  (void)WriteAll(STDOUT_FILENO,
+                 Format("You have no job on {}. `muster alloc` gets you one, and `muster shell` enters it.\n",
+                        config.name));
+  std::_Exit(kLoginRefused);
+}
+
 Status Run(const DaemonStart& start) {
-  MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
+  MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths, start.flags.Has("jobs-unit")));
+  if (start.flags.Has(kLoginFlag)) return CheckLogin(config);
+  if (start.flags.Has("leave") && !start.check_only) MUSTER_TRY(SetUpSshAccess(false, start.config_paths));
   if (start.flags.Has("leave")) return Leave(config, start.check_only);
   const std::shared_ptr<const Driver> driver = Driver::Load();
   Replicas::NodeContext node_context{.dir = config.state_dir + "/replicas",
@@ -68,16 +80,20 @@ Status Run(const DaemonStart& start) {
                                      .allow_root = config.allow_root,
                                      .ports = config.ports,
                                      .disk_reserve_mib = config.disk_reserve_mib,
-                                     .host_gpus = driver->gpus()};
+                                     .host_gpus = driver->gpus(),
+                                     .site = config.site};
   MUSTER_ASSIGN(node_context.resources,
                 ChooseResources(config.name, config.overrides, ListCpus(), driver->gpus()));
   if (start.check_only) return {};
   MUSTER_TRY(MakeStateDirs(config));
   if (start.flags.Has("join")) return JoinFromStdin(config);
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  MUSTER_TRY(SetUpSshAccess(config.limits_ssh, start.config_paths));
   RaiseMemoryLock();
   MUSTER_ASSIGN(node_context.cgroups, cgroups::FindRoot(config.cgroups, start.flags.Value("jobs-unit")));
   DescribeLimits(*driver, node_context);
+  node_context.resources.inventory.set_can_reboot(!config.reboot_command.empty());
+  node_context.resources.inventory.set_limits_ssh(config.limits_ssh);
   MUSTER_ASSIGN(const std::string supervisor, SiblingProgram("muster-supervisor"));
   node_context.programs_dir = DirName(supervisor);
   MUSTER_ASSIGN(node_context.boot_id, BootId());
@@ -117,6 +133,8 @@ int main(int argc, char** argv) {
        {{.name = "jobs-unit",
          .value = "UNIT",
          .help = "The systemd unit, in this one's slice, in which jobs are to live"},
+        {.name = muster::agent::kLoginFlag,
+         .help = "Only check whether $PAM_USER may log in; for `ssh_access`"},
         {.name = "join", .help = "Only join, with a token from stdin; for `muster node join`"},
         {.name = "leave", .help = "Only delete the node's identity and caches; for `muster node leave`"}}},
       argc, argv);

@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/os/process.h"
 #include "nodeagent/cgroups/cgroup.h"
-#include "nodeagent/watch/run_capture.h"
+#include "nodeagent/contract/run_capture.h"
 
 namespace muster::agent {
 namespace {

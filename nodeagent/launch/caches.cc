@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include <functional>
 #include "common/base/text.h"
 #include "common/logging/logging.h"
 #include "common/os/process.h"
@@ -25,36 +26,19 @@ struct Item {
 };
 
 Item Measure(const std::string& cache, std::string entry, std::string name) {
-  namespace fs = std::filesystem;
-  Item item{std::move(entry), std::move(name)};
-  const fs::path root = Resolve(cache, item.entry + "/" + item.name);
-  const auto count = [&](const fs::path& path) {
-    struct stat status{};
-    if (lstat(path.c_str(), &status) != 0) return false;
-    item.bytes += static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
-    item.used = std::max({item.used, status.st_mtime, S_ISREG(status.st_mode) ? status.st_atime : 0});
-    return S_ISDIR(status.st_mode);
-  };
-  if (!count(root)) return item;
-  std::error_code code;
-  for (fs::recursive_directory_iterator at(root, fs::directory_options::skip_permission_denied, code);
-       at != fs::end(at); at.increment(code)) {
-    count(at->path());
-  }
-  return item;
+  const TreeUsage usage = MeasureTree(Resolve(cache, name.empty() ? entry : entry + "/" + name));
+  return {std::move(entry), std::move(name), usage.bytes, usage.used};
 }
 
 std::vector<Item> ListItems(const std::string& cache) {
   std::vector<Item> items;
-  const auto entries = ListDir(cache);
-  for (const std::string& entry : entries.ok() ? *entries : std::vector<std::string>()) {
+  for (const std::string& entry : NamesIn(cache)) {
     if (entry != supervisor::kDataEntry) {
       items.push_back(Measure(cache, entry, ""));
       continue;
     }
     if (!Open(Resolve(cache, entry), O_PATH | O_DIRECTORY | O_NOFOLLOW).ok()) continue;
-    const auto names = ListDir(Resolve(cache, entry));
-    for (const std::string& name : names.ok() ? *names : std::vector<std::string>()) {
+    for (const std::string& name : NamesIn(Resolve(cache, entry))) {
       items.push_back(Measure(cache, entry, name));
     }
   }
@@ -68,6 +52,47 @@ bool MoveAway(const std::string& cache, const Item& item, const std::string& to)
   if (dir.ok() && flock(dir->get(), LOCK_EX | LOCK_NB) != 0) return false;
   if (item.name.empty()) return rename(entry.c_str(), to.c_str()) == 0;
   return dir.ok() && renameat(dir->get(), item.name.c_str(), AT_FDCWD, to.c_str()) == 0;
+}
+
+// One user's cache.
+struct Cache {
+  // Moves the least recently used item to the trash, unless it is in use. Returns the bytes that this frees.
+  uint64_t DropOldest(const char* why) {
+    const Item item = std::move(items.back());
+    items.pop_back();
+    if (!MoveAway(path, item, Resolve(DirName(path) + "/.trash", Hex(RandomBytes(8))))) return 0;
+    log::Info("{} {}: dropped {}", Printable(path), why, Printable(item.entry + "/" + item.name));
+    bytes -= item.bytes;
+    return item.bytes;
+  }
+
+  std::string path;
+  // The most recently used first.
+  std::vector<Item> items;
+  uint64_t bytes = 0;
+};
+
+// Measures all users' caches, calls `shrink`, and empties the trash.
+Status WithCaches(const std::string& cache_dir, const std::function<void(std::vector<Cache>&)>& shrink) {
+  // No user's name starts with a dot. Other agents of this host may be at work in there too.
+  const std::string trash = cache_dir + "/.trash";
+  MUSTER_TRY(MakeDirs(trash));
+  MUSTER_ASSIGN(const Fd lock, Open(trash, O_RDONLY | O_DIRECTORY));
+  if (flock(lock.get(), LOCK_EX) != 0) return SystemError("cannot lock " + trash);
+  std::vector<Cache> caches;
+  for (const std::string& user : NamesIn(cache_dir)) {
+    if (user.starts_with('.')) continue;
+    Cache& cache = caches.emplace_back(Cache{Resolve(cache_dir, user), ListItems(Resolve(cache_dir, user))});
+    std::ranges::stable_sort(cache.items, {}, &Item::used);
+    std::ranges::reverse(cache.items);
+    for (const Item& item : cache.items) cache.bytes += item.bytes;
+  }
+  shrink(caches);
+  Status status;
+  for (const std::string& name : NamesIn(trash)) {
+    if (Status removed = RemoveUserTree(Resolve(trash, name)); !removed.ok()) status = std::move(removed);
+  }
+  return status;
 }
 
 }  // namespace
@@ -86,31 +111,26 @@ Status RemoveUserTree(const std::string& path) {
 }
 
 Status TrimCaches(const std::string& cache_dir, uint64_t limit_bytes) {
-  // No user's name starts with a dot. Other agents of this host may be at work in there too.
-  const std::string trash = cache_dir + "/.trash";
-  MUSTER_TRY(MakeDirs(trash));
-  MUSTER_ASSIGN(const Fd lock, Open(trash, O_RDONLY | O_DIRECTORY));
-  if (flock(lock.get(), LOCK_EX) != 0) return SystemError("cannot lock " + trash);
-  MUSTER_ASSIGN(const std::vector<std::string> users, ListDir(cache_dir));
-  for (const std::string& user : users) {
-    const std::string cache = Resolve(cache_dir, user);
-    std::vector<Item> items = user.starts_with('.') ? std::vector<Item>() : ListItems(cache);
-    std::ranges::stable_sort(items, {}, &Item::used);
-    uint64_t bytes = 0;
-    for (const Item& item : items) bytes += item.bytes;
-    for (auto item = items.begin(); item != items.end() && bytes > limit_bytes; ++item) {
-      if (!MoveAway(cache, *item, Resolve(trash, Hex(RandomBytes(8))))) continue;
-      bytes -= item->bytes;
-      log::Info("{} is over cache_limit: dropped {}", Printable(cache),
-                Printable(item->entry + "/" + item->name));
+  return WithCaches(cache_dir, [&](std::vector<Cache>& caches) {
+    for (Cache& cache : caches) {
+      while (cache.bytes > limit_bytes && !cache.items.empty()) cache.DropOldest("is over cache_limit");
     }
-  }
-  MUSTER_ASSIGN(const std::vector<std::string> doomed, ListDir(trash));
-  Status status;
-  for (const std::string& name : doomed) {
-    if (Status removed = RemoveUserTree(Resolve(trash, name)); !removed.ok()) status = std::move(removed);
-  }
-  return status;
+  });
+}
+
+Result<std::map<std::string, uint64_t>> EvictFromCaches(const std::string& cache_dir, uint64_t wanted_bytes) {
+  std::map<std::string, uint64_t> evicted;
+  MUSTER_TRY(WithCaches(cache_dir, [&](std::vector<Cache>& caches) {
+    for (uint64_t freed = 0; freed < wanted_bytes;) {
+      std::erase_if(caches, [](const Cache& cache) { return cache.items.empty(); });
+      if (caches.empty()) return;
+      Cache& largest = *std::ranges::max_element(caches, {}, &Cache::bytes);
+      const uint64_t bytes = largest.DropOldest("is the largest cache on a disk that is nearly full");
+      if (bytes > 0) evicted[BaseName(largest.path)] += bytes;
+      freed += bytes;
+    }
+  }));
+  return evicted;
 }
 
 }  // namespace muster::agent

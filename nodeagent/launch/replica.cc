@@ -13,6 +13,7 @@
 #include "common/os/unix_socket.h"
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/exec_environment.h"
+#include "nodeagent/contract/site_scripts.h"
 
 namespace muster::agent {
 
@@ -31,7 +32,9 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
       cpus_(plan.confinement().cpus().begin(), plan.confinement().cpus().end()),
       cgroups_(plan.confinement(), BaseName(dir_.path())),
       files_travel_(supervisor::SavesThroughScheduler(plan.prepare())),
-      has_stager_(supervisor::NeedsStager(plan.prepare())) {
+      has_helpers_(supervisor::NeedsStager(plan.prepare()) || !plan.site().prolog().empty() ||
+                   !plan.site().epilog().empty()),
+      has_memory_limit_(supervisor::MemoryLimitMib(plan.prepare()) > 0) {
   *report_.mutable_id() = plan.prepare().id();
   *report_.mutable_ports() = plan.ports();
   report_.set_boot_id(plan.boot_id());
@@ -62,7 +65,7 @@ bool Replica::Adopt(const std::string& boot_id) {
     log::Fatal(connected.error().Line());
   }
   const auto start = dir_.ReadStart();
-  report_.set_has_signed_job(start.ok() && start->has_job());
+  report_.set_has_sealed_job(start.ok() && start->has_job());
   if (const auto told = ReadFile(SchedulerFile(dir_.path()), 4096); told.ok()) scheduler_ = *told;
   ReadStatus();
   if (connected.ok() || has_ended()) return true;
@@ -76,6 +79,7 @@ bool Replica::Adopt(const std::string& boot_id) {
   } else {
     report_.mutable_status()->set_phase(Phase::GONE);
     report_.mutable_status()->set_error("its node rebooted");
+    DropCredentials();
   }
   return true;
 }
@@ -95,7 +99,7 @@ void Replica::Start(const pb::Start& start) {
   if (report_.status().phase() != Phase::PREPARED) return;
   // Without the file, the supervisor reports the failure.
   if (const Status written = dir_.WriteStart(start); !written.ok()) log::Warn("{}", written.error().Line());
-  report_.set_has_signed_job(start.has_job());
+  report_.set_has_sealed_job(start.has_job());
   pb::SupervisorOrder order;
   order.set_start(true);
   Order(order);
@@ -133,6 +137,28 @@ void Replica::SetSteps(const pb::Steps& steps) {
   Order(order);
 }
 
+void Replica::SetTimeLimit(const pb::TimeLimit& limit) {
+  pb::SupervisorOrder order;
+  *order.mutable_time_limit() = limit;
+  Order(order);
+}
+
+void Replica::Halt(pb::Reason::Value reason, const std::string& why) {
+  pb::SupervisorOrder order;
+  order.mutable_halt()->set_reason(reason);
+  order.mutable_halt()->set_message(why);
+  *order.mutable_halt()->mutable_time() = ToTimestamp(WallMicros());
+  Order(order);
+}
+
+// A supervisor that has died may not have got that far.
+void Replica::DropCredentials() const {
+  const auto plan = dir_.ReadPlan();
+  if (!plan.ok()) return;
+  dir_.DropCredentials(*plan);
+  if (const auto start = dir_.ReadStart(); start.ok()) dir_.DropCredentials(*plan, *start);
+}
+
 void Replica::FollowScheduler(const std::string& address, uint64_t epoch) {
   const std::string text = Format("{}\n{}\n", address, epoch);
   if (text == scheduler_ || !created_ || has_ended()) return;
@@ -145,11 +171,9 @@ void Replica::FollowScheduler(const std::string& address, uint64_t epoch) {
 
 pb::RecalledJob Replica::Recall() const {
   pb::RecalledJob recalled;
-  const auto start = dir_.ReadStart();
-  const auto plan = dir_.ReadPlan();
-  if (!start.ok() || !plan.ok()) return recalled;
-  *recalled.mutable_job() = start->job();
-  *recalled.mutable_payload() = plan->prepare().payload();
+  if (const auto start = dir_.ReadStart(); start.ok()) *recalled.mutable_job() = start->job();
+  if (const auto plan = dir_.ReadPlan(); plan.ok() && !recalled.job().record().empty())
+    *recalled.mutable_payload() = plan->prepare().payload();
   return recalled;
 }
 
@@ -218,22 +242,27 @@ bool Replica::ReadStatus() {
 // The replica has not ended, and so cannot be removed, until all that the supervisor left is dead too.
 void Replica::OnSupervisorDead() {
   pb::ReplicaStatus& status = *report_.mutable_status();
+  DropCredentials();
   status.set_error("its supervisor died");
   status.clear_progress();
   status.set_phase(dir_.HasStart() ? Phase::RUNNING : Phase::PREPARING);
-  if (!dir_.HasStart() && !has_stager_) status.set_phase(Phase::GONE);
+  if (!dir_.HasStart() && !has_helpers_) status.set_phase(Phase::GONE);
   if (!has_ended()) KillOrphans(Millis(5));
 }
 
 void Replica::KillOrphans(Millis pause) {
-  worker_.Post([this, pause, sessions = sessions_, cgroups = cgroups_,
+  worker_.Post([this, pause, sessions = sessions_, cgroups = cgroups_, dir = dir_, status = report_.status(),
                 mark = Format("{}={}", supervisor::kDirVariable, dir_.path())] {
     const bool confined = cgroups.Kill();
-    loop_.Post([this, pause, found = supervisor::KillMarked(mark, sessions) || confined] {
+    const bool found = supervisor::KillMarked(mark, sessions) || confined;
+    const auto plan = dir.ReadPlan();
+    loop_.Post([this, pause, found,
+                failure = found || !plan.ok() ? "" : supervisor::RunEpilog(*plan, status)] {
       if (found) {
         return orphan_check_.Start(pause, [this, pause] { KillOrphans(std::min(2 * pause, Millis(5000))); });
       }
       report_.mutable_status()->set_phase(Phase::GONE);
+      report_.mutable_status()->set_script_failure(failure);
       listener_.on_status(*this);
     });
   });

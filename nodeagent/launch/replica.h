@@ -45,6 +45,9 @@ class Replica {
   void Stop(const pb::Stop& stop);
   void Signal(const pb::Signal& signal);
   void SetSteps(const pb::Steps& steps);
+  void SetTimeLimit(const pb::TimeLimit& limit);
+  // Stops the replica for its node's sake. `why` completes "was stopped:".
+  void Halt(pb::Reason::Value reason, const std::string& why);
   // Tells the replica's processes where the scheduler is now, if that or the epoch has changed.
   void FollowScheduler(const std::string& address, uint64_t epoch);
   // Lacks the report.
@@ -54,6 +57,7 @@ class Replica {
   [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] bool has_ended() const { return report_.status().phase() >= pb::ReplicaStatus::ENDED; }
+  [[nodiscard]] bool has_memory_limit() const { return has_memory_limit_; }
   [[nodiscard]] const std::string& user() const { return user_; }
   [[nodiscard]] const std::vector<uint32_t>& cpus() const { return cpus_; }
   [[nodiscard]] const cgroups::ReplicaCgroups& cgroups() const { return cgroups_; }
@@ -72,6 +76,7 @@ class Replica {
   bool ReadStatus();
   void OnSupervisorDead();
   void KillOrphans(Millis pause);
+  void DropCredentials() const;
 
   net::EventLoop& loop_;
   net::Worker& worker_;
@@ -86,7 +91,9 @@ class Replica {
   std::vector<uint32_t> cpus_;
   cgroups::ReplicaCgroups cgroups_;
   bool files_travel_;
-  bool has_stager_;
+  // Processes other than the supervisor may run before the start.
+  bool has_helpers_;
+  bool has_memory_limit_;
   bool created_ = false;
   // Set only until the supervisor's first status. Until then, Stop kills the supervisor.
   std::optional<ProcessHandle> supervisor_;

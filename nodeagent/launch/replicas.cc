@@ -9,6 +9,7 @@
 #include "common/logging/logging.h"
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/mount_point.h"
+#include "nodeagent/contract/shared_shm.h"
 #include "nodeagent/launch/caches.h"
 #include "nodeagent/launch/link_probe.h"
 
@@ -56,6 +57,7 @@ Status Replicas::Adopt() {
     if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(node_context_.boot_id)) continue;
     replicas_.erase(name);
     ReplicaDir(path).ReclaimUserDir();
+    if (plan.ok()) supervisor::DropSharedShm(ReplicaDir(path), plan->prepare().id());
     if (ReplicaDir(path).HasStart() && !SetAsideDamaged(path, DirName(node_context_.dir) + "/kept")) continue;
     // At once, as the scheduler may ask for the same replica again.
     if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
@@ -150,6 +152,7 @@ void Replicas::Remove(const std::string& key) {
   const auto plan = vanished ? replica.dir().ReadPlan() : pb::SupervisorPlan();
   const std::string covered = plan.ok() && !plan->prepare().snapshot().empty() ? plan->prepare().dir() : "";
   if (vanished) replica.dir().ReclaimUserDir();
+  if (vanished) supervisor::DropSharedShm(replica.dir(), replica.report().id());
   replica.dir().Disown();
   sweeper_.Post([path = replica.dir().path(), cgroups = replica.cgroups(), covered] {
     cgroups.Remove();
@@ -191,6 +194,7 @@ pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
   plan.set_cache_dir(node_context_.cache_dir);
   plan.set_scheduler(node_context_.scheduler);
   plan.set_programs_dir(node_context_.programs_dir);
+  *plan.mutable_site() = node_context_.site;
   const Environment login = LoginEnvironment(node_context_.account);
   plan.mutable_login_env()->insert(login.begin(), login.end());
   (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(node_context_.dir, KeyOf(prepare.id()));

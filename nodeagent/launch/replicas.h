@@ -32,6 +32,7 @@ class Replicas {
     NodeResources resources;
     // All GPUs of the host, including those of other agents.
     std::vector<HostGpu> host_gpus;
+    pb::SiteSettings site;
   };
 
   Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus, Replica::Listener listener);

@@ -18,7 +18,7 @@ constexpr Millis kAnswerTimeout = std::chrono::minutes(10);
 Result<net::HttpResponse> Forward(const net::HostPort& scheduler, const net::TlsContext& tls, uid_t uid,
                                   net::HttpRequest request, std::shared_ptr<net::HttpClient>& connection) {
   MUSTER_ASSIGN(const Account account, FindAccountOfUid(uid));
-  request.authorization = "Vouch " + Printable(account.name);
+  request.authorization = Format("Vouch {}:{}", Printable(account.name), uid);
   if (!connection || !connection->Usable()) {
     MUSTER_ASSIGN(net::HttpClient fresh, net::HttpClient::ConnectTls(scheduler, tls, kConnectTimeout));
     connection = std::make_shared<net::HttpClient>(std::move(fresh));

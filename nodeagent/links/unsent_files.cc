@@ -16,11 +16,6 @@ namespace {
 
 uint64_t JobOf(std::string_view name) { return ParseDigits(name.substr(0, name.find('-'))).value_or(0); }
 
-std::vector<std::string> NamesIn(const std::string& dir) {
-  const auto names = ListDir(dir);
-  return names.ok() ? *names : std::vector<std::string>();
-}
-
 }  // namespace
 
 UnsentFiles::UnsentFiles(net::EventLoop& loop, Link::Route route, std::string dir, Replicas& replicas)

@@ -155,6 +155,8 @@ class Podman {
                     {"HOME", context_.plan().login_env().at("HOME")},
                     {"XDG_RUNTIME_DIR", dir_ + "/run"},
                     {"XDG_DATA_HOME", dir_},
+                    // Or it would find the user's session bus, move there, and die at a logout.
+                    {"DBUS_SESSION_BUS_ADDRESS", "unix:path=/dev/null/none"},
                     {"TMPDIR", dir_},
                     {"CONTAINERS_CONF", base + "/containers.conf"},
                     {"CONTAINERS_STORAGE_CONF", base + "/storage.conf"},
@@ -162,9 +164,10 @@ class Podman {
     if (access(environment_["HOME"].c_str(), W_OK) != 0) environment_["HOME"] = dir_;
     environment_.insert(context_.plan().podman_env().begin(), context_.plan().podman_env().end());
     if (geteuid() == 0) {
+      // Podman is to act as it does for a user. From 4.8 it does so only if it is told of another uid than 0.
       environment_.insert({{"_CONTAINERS_USERNS_CONFIGURED", "done"},
-                           {"_CONTAINERS_ROOTLESS_UID", "0"},
-                           {"_CONTAINERS_ROOTLESS_GID", "0"}});
+                           {"_CONTAINERS_ROOTLESS_UID", "65534"},
+                           {"_CONTAINERS_ROOTLESS_GID", "65534"}});
     }
     return {};
   }
@@ -204,7 +207,9 @@ class Podman {
       MUSTER_TRY(WriteFile(dir_ + "/auth.json", secret.starts_with('{') ? secret : login));
       args.push_back("--authfile=" + dir_ + "/auth.json");
     }
-    MUSTER_ASSIGN(const StageContext::Outcome pulled, Run(args, kPulling));
+    const auto ran = Run(args, kPulling);
+    unlink((dir_ + "/auth.json").c_str());
+    MUSTER_ASSIGN(const StageContext::Outcome pulled, ran);
     // While the registry is out of reach, what the node has will do.
     if (pulled.exit_code != 0 && pulled.err.find("pinging container registry") != std::string::npos) {
       MUSTER_ASSIGN(const StageContext::Outcome cached, Run({"image", "inspect", "--format={{.Id}}", image}));
@@ -282,7 +287,7 @@ class Podman {
                                    brings_dir ? prepare.dir() : ""}) {
       if (!dir.empty()) add(dir, dir);
     }
-    if (supervisor::HasOwnDirs(prepare))
+    if (supervisor::HasOwnDirs(prepare) || context_.plan().seen_user_dir() == kSeenUserDir)
       add(context_.dir().UserDir() + "/.", context_.plan().seen_user_dir());
     if (!prepare.snapshot().empty())
       add(WorkspaceDir(context_.dir().UserDir()), context_.plan().seen_workspace());
@@ -290,6 +295,7 @@ class Podman {
       add(cli, Resolve(supervisor::kContainerPrograms, "muster"));
       mounts[Resolve(supervisor::kContainerPrograms, "muster")].set_read_only(true);
     }
+    for (const pb::Mount& mount : context_.plan().site().mounts()) mounts[mount.target()] = mount;
     for (const pb::Mount& mount : spec_.mounts()) {
       mounts[mount.target()] = mount;
       // A step means a path as its job sees it. A job means the node's, if the node has that.

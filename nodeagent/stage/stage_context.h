@@ -33,7 +33,9 @@ class StageContext {
   [[nodiscard]] const pb::SupervisorPlan& plan() const { return plan_.plan(); }
   [[nodiscard]] const pb::Prepare& prepare() const { return plan().prepare(); }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
-  [[nodiscard]] std::string CacheDir() const { return Resolve(plan().cache_dir(), prepare().user()); }
+  [[nodiscard]] std::string CacheDir() const {
+    return supervisor::UserCacheDir(plan().cache_dir(), prepare().user());
+  }
   // Nonzero if this stager only makes a container for steps. 0 for the replica's own stager.
   [[nodiscard]] uint32_t step_container() const { return plan_.step_container(); }
   client::Client& client() { return client_; }

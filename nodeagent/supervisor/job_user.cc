@@ -25,6 +25,16 @@ Status CheckSecrets(const pb::Prepare& prepare) {
   return {};
 }
 
+// A cache with another owner is that of an earlier account of this name. The agent empties the trash.
+Status DiscardIfOthers(const std::string& cache, uid_t uid) {
+  struct stat status{};
+  if (lstat(cache.c_str(), &status) != 0 || status.st_uid == uid || status.st_uid == 0) return {};
+  const std::string trash = DirName(cache) + "/.trash";
+  MUSTER_TRY(MakeDirs(trash));
+  if (rename(cache.c_str(), Resolve(trash, Hex(RandomBytes(8))).c_str()) == 0 || errno == ENOENT) return {};
+  return SystemError("cannot discard " + cache);
+}
+
 Status MakeLinks(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
   const pb::Prepare& prepare = plan.prepare();
   const std::string program =
@@ -44,6 +54,12 @@ Status MakeLinks(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
 
 }  // namespace
 
+Status CheckNotExpired(const pb::SupervisorPlan& plan) {
+  if (!plan.switch_user() || !HasExpired(plan.prepare().user())) return {};
+  return Error{ErrorCode::kDenied, Format("the account of {} has expired there", plan.prepare().user()),
+               "ask an administrator"};
+}
+
 Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
   const pb::Prepare& prepare = plan.prepare();
   MUSTER_TRY(CheckSecrets(prepare));
@@ -56,15 +72,17 @@ Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan)
     if (account.uid == 0) {
       return Error{ErrorCode::kDenied, Quoted(prepare.user()) + " is root there", "submit as another user"};
     }
+    MUSTER_TRY(CheckNotExpired(plan));
     job_user.rights_ = Rights{account.uid, account.gid, GroupsOf(account)};
     for (const auto& [name, value] : LoginEnvironment(account)) (*plan.mutable_login_env())[name] = value;
   }
-  const std::string cache = Resolve(plan.cache_dir(), prepare.user());
+  const std::string cache = UserCacheDir(plan.cache_dir(), prepare.user());
+  if (job_user.rights_) MUSTER_TRY(DiscardIfOthers(cache, job_user.rights_->uid));
   plan.mutable_node_env()->insert({{"MUSTER_CACHE_DIR", Resolve(cache, kDataEntry)},
                                    {"MUSTER_JOB_SCHEDULER", plan.scheduler()},
                                    {"MUSTER_JOB_TOKEN", prepare.token()}});
   MUSTER_TRY(job_user.MakeOwnedDir(cache));
-  if (NeedsStager(prepare)) MUSTER_TRY(job_user.MakeOwnedDir(dir.UserDir()));
+  MUSTER_TRY(job_user.MakeOwnedDir(dir.UserDir()));
   MUSTER_TRY(job_user.AsUser([&]() -> Status {
     MUSTER_ASSIGN(job_user.cache_, HoldCacheEntry(Resolve(cache, kDataEntry)));
     return {};

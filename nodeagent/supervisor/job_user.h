@@ -8,6 +8,9 @@
 
 namespace muster::supervisor {
 
+// Fails if the account of the job's user has expired on this node.
+Status CheckNotExpired(const pb::SupervisorPlan& plan);
+
 class JobUser {
  public:
   // Looks the user up, and creates the user's directories and the copy of the job's script. Adds the login

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -9,11 +10,13 @@
 
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "nodeagent/contract/exec_environment.h"
+#include "nodeagent/contract/shared_shm.h"
 #include "nodeagent/supervisor/mounts.h"
 
 namespace muster::supervisor {
@@ -27,86 +30,23 @@ bool CanCover(const std::string& path) {
          !IsWithin(path, "/sys") && (!IsWithin(path, "/dev") || IsWithin(path, "/dev/shm"));
 }
 
-Result<Fd> OpenAsUser(const JobUser& job_user, int dir, const std::string& path,
-                      uint64_t resolve = RESOLVE_NO_MAGICLINKS) {
-  Fd file;
-  MUSTER_TRY(job_user.AsUser([&]() -> Status {
-    MUSTER_ASSIGN(file, OpenFrom(dir, path, O_PATH, resolve));
-    return {};
-  }));
-  return file;
+// A job that works in `path` itself means the node's.
+bool CanHaveOwn(const std::string& path, const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+  return std::ranges::count(DirsToKeepVisible(dir, plan), path) == 0 && IsDirectory(path);
 }
 
-// Muster's own directories, where the workspace would hide them.
-std::vector<std::string> DirsToPassThrough(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
-  const auto& environment = plan.prepare().payload().environment();
-  std::vector<std::string> dirs = {dir.path(), Resolve(plan.cache_dir(), plan.prepare().user()),
-                                   plan.programs_dir(), plan.prepare().files().dir(),
-                                   plan.prepare().files().resume_dir()};
-  if (environment.contains("MUSTER_DIR"))
-    dirs.push_back(Normalize(Resolve(plan.prepare().dir(), environment.at("MUSTER_DIR"))));
-  std::erase_if(dirs, [&](const std::string& each) {
-    return !IsWithin(each, plan.seen_workspace()) || each == plan.seen_workspace();
-  });
-  std::ranges::sort(dirs);
-  return dirs;
+// The path of a file that has content. Empty if there is none.
+std::string FirstFileBelow(const std::string& dir) {
+  namespace fs = std::filesystem;
+  std::error_code code;
+  for (fs::recursive_directory_iterator entry(dir, fs::directory_options::skip_permission_denied, code);
+       entry != end(entry); entry.increment(code)) {
+    if (struct stat status{};
+        lstat(entry->path().c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0)
+      return entry->path();
+  }
+  return "";
 }
-
-// It runs in the child that makes the namespace.
-class ViewBuilder {
- public:
-  ViewBuilder(const ReplicaDir& dir, const JobUser& job_user) : dir_(dir), job_user_(job_user) {}
-
-  Status MountUserDir() {
-    MUSTER_ASSIGN(user_dir_, Open(dir_.UserDir(), O_PATH | O_DIRECTORY));
-    if (geteuid() == 0 && mkdir(kSeenUserDir, 0755) == 0) chmod(kSeenUserDir, 0755);
-    std::string reached = kSeenUserDir;
-    while (!IsDirectory(reached)) reached = DirName(reached);
-    return MountAt(user_dir_, kSeenUserDir, reached);
-  }
-
-  // Leaves the directory that it covers open as `original_fd`.
-  Status MountWorkspace(const pb::SupervisorPlan& plan, const std::string& reached, int original_fd) {
-    const std::string& path = plan.seen_workspace();
-    MUSTER_ASSIGN(const Fd workspace,
-                  OpenAsUser(job_user_, user_dir_.get(), BaseName(WorkspaceDir("")), RESOLVE_NO_SYMLINKS));
-    std::vector<std::pair<std::string, Fd>> passed;
-    for (const std::string& each : DirsToPassThrough(dir_, plan)) {
-      if (auto source = OpenAsUser(job_user_, AT_FDCWD, each); source.ok())
-        passed.emplace_back(each, std::move(*source));
-    }
-    if (const auto original = OpenAsUser(job_user_, AT_FDCWD, path); original.ok() && reached == path)
-      dup2(original->get(), original_fd);
-    MUSTER_TRY(MountAt(workspace, path, reached));
-    for (const auto& [each, source] : passed) {
-      MUSTER_TRY(job_user_.AsUser([&each = each] { return MakeDirs(each, 0777); }));
-      MUSTER_TRY(MountAt(source, each, each));
-    }
-    return {};
-  }
-
- private:
-  Status MountAt(const Fd& source, const std::string& path, const std::string& reached) {
-    if (reached != path) {
-      MUSTER_ASSIGN(const Fd above, OpenAsUser(job_user_, AT_FDCWD, reached));
-      DirRights rights{};
-      MUSTER_TRY(job_user_.AsUser([&] {
-        rights = {faccessat(above.get(), ".", X_OK, AT_EACCESS) == 0,
-                  faccessat(above.get(), ".", R_OK, AT_EACCESS) == 0};
-        return Status();
-      }));
-      const std::string staging = dir_.path() + "/view";
-      MUSTER_TRY(MakeDirs(staging));
-      MUSTER_TRY(GraftPath(above, reached, rights, path, staging));
-    }
-    MUSTER_ASSIGN(const Fd target, OpenAsUser(job_user_, AT_FDCWD, path));
-    return BindMount(source, target);
-  }
-
-  const ReplicaDir& dir_;
-  const JobUser& job_user_;
-  Fd user_dir_;
-};
 
 // The next attempt finds the same name free, since a supervisor gives it up before its replica counts as
 // ended.
@@ -135,28 +75,44 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb
     plan.set_seen_workspace(covers ? prepare.dir() : WorkspaceDir(user_dir));
   };
   settle(dir.UserDir(), false);
-  if (!HasOwnDirs(prepare)) return view;
+  const pb::SiteSettings& site = plan.site();
+  const bool has_own_dirs = HasOwnDirs(prepare);
+  if (!has_own_dirs && prepare.has_container()) return view;
+  view.layout_.has_own_shm = site.private_shm() && CanHaveOwn("/dev/shm", dir, plan);
+  view.layout_.has_own_tmp = site.private_tmp() && CanHaveOwn("/tmp", dir, plan);
+  const auto is_covered = [&](const std::string& path) {
+    return IsWithin(path, "/tmp") || IsWithin(path, "/dev/shm");
+  };
   MUSTER_TRY(job_user.AsUser([&]() -> Status {
-    MUSTER_TRY(MakeDirs(WorkspaceDir(dir.UserDir()), 0777));
+    if (has_own_dirs) MUSTER_TRY(MakeDirs(WorkspaceDir(dir.UserDir()), 0777));
     MUSTER_TRY(MakeDirs(TempDirOf(dir.UserDir())));
-    // It is passed through if it lies in the submit directory, so it must exist by then.
-    return prepare.files().dir().empty() ? Status() : MakeFileDirs(dir, prepare);
+    // It is passed through if it lies in a directory that is covered, so it must exist by then.
+    const std::string& files = prepare.files().dir();
+    return !files.empty() && (has_own_dirs || is_covered(files)) ? MakeFileDirs(dir, prepare) : Status();
   }));
+  if (!has_own_dirs && !site.private_shm() && !site.private_tmp() && site.mounts().empty()) return view;
   const bool covers =
       !prepare.snapshot().empty() && CanCover(prepare.dir()) && Normalize(prepare.dir()) == prepare.dir();
   settle(kSeenUserDir, covers);
   if (prepare.has_container()) return view;
   if (covers) {
-    view.workspace_ = prepare.dir();
+    view.layout_.workspace = prepare.dir();
     view.made_micros_ = WallMicros();
     MUSTER_TRY(job_user.AsUser([&] {
-      view.point_ = ClaimMountPoint(view.workspace_);
+      view.point_ = ClaimMountPoint(view.layout_.workspace);
       return Status();
     }));
   }
   const Status made = view.MakeNamespaces(dir, job_user, plan);
   if (made.ok()) return view;
   view.Dismantle(dir, job_user);
+  view.layout_ = {};
+  view.namespaces_ = {};
+  if (!site.mounts().empty()) return made.error().At("the node's `mounts` cannot be made");
+  if (!has_own_dirs) {
+    settle(dir.UserDir(), false);
+    return view;
+  }
   settle(MoveToFixedPath(dir, plan), false);
   view.notice_ = Format("this node has no mount namespaces for jobs ({}), so the job's {} in {}",
                         made.error().message, prepare.snapshot().empty() ? "directories are" : "workspace is",
@@ -166,6 +122,51 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb
 
 Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
                                const pb::SupervisorPlan& plan) {
+  layout_.reached = point_.reached;
+  if (layout_.has_own_shm && plan.prepare().has_siblings()) {
+    id_ = plan.prepare().id();
+    MUSTER_ASSIGN(SharedShm shm, JoinSharedShm(dir, id_));
+    layout_.shared_shm = shm.path;
+    shm_hold_ = std::move(shm.hold);
+  }
+  if (geteuid() == 0 && mkdir(kSeenUserDir, 0755) == 0) chmod(kSeenUserDir, 0755);
+  const bool is_simple = layout_.workspace.empty() && plan.site().mounts().empty();
+  MUSTER_TRY(is_simple && geteuid() == 0 && IsDirectory(kSeenUserDir) ? BuildHere(dir, job_user, plan)
+                                                                      : BuildInChild(dir, job_user, plan));
+  hides_programs_ = !is_simple || (layout_.has_own_tmp && IsWithin(plan.prepare().program(), "/tmp"));
+  return {};
+}
+
+// Root can leave the namespace again, which spares each launch a fork.
+Status JobView::BuildHere(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan) {
+  MUSTER_ASSIGN(const Fd outside, Open("/proc/self/ns/mnt", O_RDONLY));
+  MUSTER_ASSIGN(const Fd root, Open("/", O_PATH | O_DIRECTORY));
+  const auto build = [&]() -> Status {
+    MUSTER_TRY(UnshareMounts());
+    MUSTER_TRY(BuildView(dir, job_user, plan, layout_, -1));
+    MUSTER_ASSIGN(namespaces_.mount, Open("/proc/self/ns/mnt", O_RDONLY));
+    return {};
+  };
+  // Without the right to enter a namespace, it must not leave its own.
+  if (setns(outside.get(), CLONE_NEWNS) != 0) return SystemError("cannot make a mount namespace");
+  Status built = build();
+  MUSTER_CHECK(setns(outside.get(), CLONE_NEWNS) == 0 && fchdir(root.get()) == 0 && chroot(".") == 0);
+  return built;
+}
+
+std::string JobView::PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                                const std::string& seen) const {
+  const std::string path = Normalize(seen);
+  const auto shows_it = [&](const std::string& each) {
+    return IsWithin(each, "/tmp") && IsWithin(path, each);
+  };
+  if (!layout_.has_own_tmp || !IsWithin(path, "/tmp") ||
+      std::ranges::any_of(DirsToKeepVisible(dir, plan), shows_it))
+    return RealPath(dir, plan, seen);
+  return OwnTmpDir(dir.UserDir()) + path.substr(std::string_view("/tmp").size());
+}
+
+Status JobView::BuildInChild(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan) {
   MUSTER_ASSIGN(Pipe outcome, MakePipe());
   // The child puts the original in its place, from where this process opens it.
   MUSTER_ASSIGN(const Fd slot, Open("/dev/null", O_PATH));
@@ -175,10 +176,8 @@ Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
     // If the supervisor is killed before the prctl below, the write must fail, or this child would wait for
     // ever.
     outcome.read.Close();
-    ViewBuilder builder(dir, job_user);
     Status built = UnshareMounts();
-    if (built.ok()) built = builder.MountUserDir();
-    if (built.ok() && !workspace_.empty()) built = builder.MountWorkspace(plan, point_.reached, slot.get());
+    if (built.ok()) built = BuildView(dir, job_user, plan, layout_, slot.get());
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     const bool is_heard = WriteAll(outcome.write.get(), built.ok() ? "\n" : built.error().message).ok();
     outcome.write.Close();
@@ -193,7 +192,7 @@ Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
     MUSTER_ASSIGN(namespaces_.mount, Open(Format("/proc/{}/ns/mnt", pid), O_RDONLY));
     if (auto covered = Open(Format("/proc/{}/fd/{}", pid, slot.get()), O_PATH | O_DIRECTORY); covered.ok())
       original_ = std::move(*covered);
-    namespaces_.forbids_setuid = !workspace_.empty() && !point_.is_own;
+    namespaces_.forbids_setuid = !layout_.workspace.empty() && !point_.is_own;
     return {};
   };
   Status adopted = adopt();
@@ -210,7 +209,7 @@ pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const JobUser& j
     const std::string& path = request.paths(index);
     const auto show = [&](bool is_writable) -> Status {
       MUSTER_ASSIGN(const Fd source, OpenFrom(original_.get(), path, O_PATH, kInside));
-      MUSTER_ASSIGN(const Fd seen, OpenFrom(AT_FDCWD, workspace_, O_PATH, RESOLVE_NO_MAGICLINKS));
+      MUSTER_ASSIGN(const Fd seen, OpenFrom(AT_FDCWD, layout_.workspace, O_PATH, RESOLVE_NO_MAGICLINKS));
       MUSTER_ASSIGN(const Fd target, OpenFrom(seen.get(), path, O_PATH, kInside));
       MUSTER_ASSIGN(const Fd own, OpenFrom(AT_FDCWD, dir.UserDir(), O_PATH, RESOLVE_NO_MAGICLINKS));
       MUSTER_ASSIGN(const Fd upper, OpenFrom(own.get(), WorkspaceDir(".") + "/" + path, O_PATH, kInside));
@@ -235,17 +234,40 @@ std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) const 
   std::vector<std::string> paths;
   if (!point_.lock.valid()) return paths;
   (void)job_user.AsUser([&] {
-    paths = WrittenBesideMountPoint(workspace_, made_micros_);
+    paths = WrittenBesideMountPoint(layout_.workspace, made_micros_);
     return Status();
   });
   return paths;
 }
 
+std::string JobView::KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
+                                const pb::SupervisorPlan& plan) const {
+  if (!layout_.has_own_tmp) return "";
+  const pb::ReplicaId& id = plan.prepare().id();
+  const std::string own = OwnTmpDir(dir.UserDir());
+  const std::string name = Format("tmp-{}-{}-{}", id.job(), id.attempt(), id.position());
+  std::string note;
+  (void)job_user.AsUser([&] {
+    const std::string file = FirstFileBelow(own);
+    if (file.empty()) return Status();
+    const std::string kept = Resolve(plan.node_env().at("MUSTER_CACHE_DIR"), name);
+    const std::string fate = rename(own.c_str(), kept.c_str()) == 0
+                                 ? "until your cache is trimmed, they are in " + kept
+                                 : "they are deleted";
+    note = Format("files in the job's own /tmp, such as {}, are not among its results; {} on {}",
+                  Quoted("/tmp" + file.substr(own.size())), fate, plan.prepare().placement().node());
+    return Status();
+  });
+  return note;
+}
+
 void JobView::Dismantle(const ReplicaDir& dir, const JobUser& job_user) {
   dir.ReclaimUserDir();
+  shm_hold_.Close();
+  if (!layout_.shared_shm.empty()) DropSharedShm(dir, id_);
   if (!std::exchange(point_, {}).lock.valid()) return;
   (void)job_user.AsUser([&] {
-    RemoveMountPoint(workspace_);
+    RemoveMountPoint(layout_.workspace);
     return Status();
   });
 }

@@ -1,10 +1,12 @@
 // Gives a replica's own directories the same paths on every node and in every attempt: the workspace appears
-// at the submit directory's path, and the folder `user` at kSeenUserDir. Plain processes need a mount
-// namespace for that; in a container, Podman makes the mounts.
+// at the submit directory's path, and the folder `user` at kSeenUserDir. It also gives the job its own
+// /dev/shm and /tmp. Plain processes need a mount namespace for that; in a container, Podman makes the
+// mounts.
 #pragma once
 
 #include "nodeagent/contract/mount_point.h"
 #include "nodeagent/supervisor/job_user.h"
+#include "nodeagent/supervisor/view_builder.h"
 
 namespace muster::supervisor {
 
@@ -18,6 +20,11 @@ class JobView {
   [[nodiscard]] const Namespaces* namespaces() const {
     return namespaces_.mount.valid() ? &namespaces_ : nullptr;
   }
+  // Whether the job sees other programs or another working directory than the supervisor does.
+  [[nodiscard]] bool hides_programs() const { return hides_programs_; }
+  // Like RealPath, and also for a path in the job's own /tmp.
+  [[nodiscard]] std::string PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
+                                       const std::string& seen) const;
   // The node's own directory that the workspace covers, or -1.
   [[nodiscard]] int original() const { return original_.get(); }
   // A line for the job's log if no namespace could be made. Otherwise empty.
@@ -30,14 +37,23 @@ class JobView {
   // The paths that the job has written beside its workspace, as far as the node can tell them from other
   // files.
   [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;
+  // Programs also write results to /tmp, so what the replica has left there moves to its user's cache.
+  // Returns a note for the job's log, or an empty string if nothing was left.
+  [[nodiscard]] std::string KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
+                                       const pb::SupervisorPlan& plan) const;
   // Removes the mount point, and moves the folder `user` back. Call it once the replica's processes are gone.
   void Dismantle(const ReplicaDir& dir, const JobUser& job_user);
 
  private:
   Status MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
+  Status BuildInChild(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
+  Status BuildHere(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
 
-  // The path that the workspace is mounted at. Empty if it is not mounted.
-  std::string workspace_;
+  ViewLayout layout_;
+  bool hides_programs_ = false;
+  pb::ReplicaId id_;
+  // See SharedShm.
+  Fd shm_hold_;
   MountPoint point_;
   int64_t made_micros_ = 0;
   Namespaces namespaces_;

@@ -8,11 +8,13 @@
 #include <array>
 
 #include "common/base/format.h"
+#include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/contract/replica_dir.h"
 
 namespace muster::supervisor {
 
-Status StageLink::Start(const SpawnTarget& target, const pb::StagePlan& plan, int original) {
+Status StageLink::Start(SpawnTarget target, const pb::StagePlan& plan, int original) {
+  target.oom_score = StagerOomScore(plan.plan().prepare());
   // Opened here, as the user may have no way to where it is installed.
   MUSTER_ASSIGN(const Fd program, Open(plan.plan().programs_dir() + "/muster-agent", O_PATH));
   std::array<int, 2> ends{};

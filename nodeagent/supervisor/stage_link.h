@@ -10,7 +10,7 @@ namespace muster::supervisor {
 class StageLink {
  public:
   // Starts the stager. `original` is JobView::original(), or -1.
-  Status Start(const SpawnTarget& target, const pb::StagePlan& plan, int original = -1);
+  Status Start(SpawnTarget target, const pb::StagePlan& plan, int original = -1);
   void Order(const pb::StageOrder& order) const;
   // Returns the reports that have arrived. Never blocks.
   std::vector<pb::StageReport> TakeReports();

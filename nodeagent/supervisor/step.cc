@@ -145,16 +145,18 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
     const std::string seen = SeenPath(context_.plan, Resolve(exec_env.work_dir(), launch.metrics_file()));
     environment["MUSTER_METRICS_FILE"] = seen;
     MUSTER_ASSIGN(MetricsFile file,
-                  MetricsFile::Follow(
-                      context_.job_user, exec_env.container_pid(),
-                      exec_env.container_pid() != 0 ? seen : RealPath(context_.dir, context_.plan, seen)));
+                  MetricsFile::Follow(context_.job_user, exec_env.container_pid(),
+                                      exec_env.container_pid() != 0
+                                          ? seen
+                                          : context_.view.PathOnNode(context_.dir, context_.plan, seen)));
     output.Follow(std::move(file));
   }
   const std::vector<std::string> args =
       command.port() != 0 ? RelayCommand(command.port())
                           : CommandLine(context_.dir, context_.plan.prepare(), exec_env, start_);
   return Fork({&context_.cgroups.job, context_.job_user.rights(), command.port() != 0 ? nullptr : &exec_env,
-               command.port() != 0 ? nullptr : context_.view.namespaces(), streams->output.get()},
+               command.port() != 0 ? nullptr : context_.view.namespaces(), streams->output.get(),
+               OomScore(context_.plan.prepare())},
               [&]() -> Status {
                 umask(Umask());
                 const int out = streams->output.get();

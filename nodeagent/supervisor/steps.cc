@@ -51,6 +51,7 @@ void Steps::Add(const pb::Steps::Wanted& wanted) {
 
 Status Steps::Begin(Step& step) {
   constexpr size_t kMaxContainers = 16;
+  MUSTER_TRY(CheckNotExpired(context_.plan));
   size_t entries = 0;
   for (const auto& [number, other] : steps_) entries += 1 + other.start().processes_size();
   MUSTER_TRY(context_.dir.ReserveStatus(context_.plan, entries));

@@ -18,6 +18,7 @@
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/contract/jobs_unit.h"
+#include "nodeagent/contract/site_scripts.h"
 #include "nodeagent/supervisor/last_change.h"
 #include "nodeagent/supervisor/script_dir.h"
 
@@ -38,23 +39,15 @@ constexpr Millis kDiskPatience = 45s;
 // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
 constexpr Millis kSyncDelay = 1s;
 
-// Whether the files below `dir` take up that much of their disk.
-bool HoldsAtLeast(const std::string& dir, uint64_t bytes) {
-  std::error_code code;
-  uint64_t held = 0;
-  for (std::filesystem::recursive_directory_iterator entry(dir, code); held < bytes && entry != end(entry);
-       entry.increment(code)) {
-    if (struct stat status{}; lstat(entry->path().c_str(), &status) == 0)
-      held += status.st_blocks * S_BLKSIZE;
-  }
-  return held >= bytes;
-}
+// The grace of a replica that harms its node.
+constexpr Millis kHaltGrace = 3s;
 
 }  // namespace
 
 void Supervisor::Run() {
   status_.set_phase(pb::ReplicaStatus::PREPARING);
   status_.set_supervisor_pid(getpid());
+  status_.set_takes_time_limit(true);
   if (const Status prepared = Prepare(); !prepared.ok()) Fail(prepared.error());
   if (!over_) {
     status_.set_phase(pb::ReplicaStatus::PREPARED);
@@ -70,10 +63,9 @@ void Supervisor::Run() {
   changed_ |= steps_.Advance();
   steps_.Describe(status_);
   if (!status_.processes().empty()) NoteUsage();
+  if (const std::string note = view_.KeepOwnTmp(dir_, job_user_, plan_); !note.empty()) Note(note);
   if (!status_.processes().empty() && HasFilesBesideScript(dir_, plan_.prepare(), job_user_)) {
-    // Or the scheduler would take it for a replica that does not die.
-    status_.mutable_progress()->set_activity("saving the outputs");
-    Publish();
+    ShowActivity("saving the outputs");
     Note(KeepFilesBesideScript(dir_, plan_.prepare(), job_user_));
   }
   if (!status_.processes().empty() && status_.saves()) SaveFiles();
@@ -85,7 +77,23 @@ void Supervisor::Run() {
                Quoted(outside.front()), plan_.prepare().placement().node()));
   }
   view_.Dismantle(dir_, job_user_);
+  RunEpilog();
   Conclude();
+}
+
+void Supervisor::ShowActivity(const std::string& activity) {
+  status_.mutable_progress()->set_activity(activity);
+  Publish();
+}
+
+void Supervisor::RunEpilog() {
+  if (needs_epilog_ && !plan_.site().epilog().empty()) {
+    ShowActivity("running the node's epilog");
+    if (std::string failure = supervisor::RunEpilog(plan_, status_); script_failure_.empty())
+      script_failure_ = std::move(failure);
+    status_.clear_progress();
+  }
+  status_.set_script_failure(script_failure_);
 }
 
 Status Supervisor::Prepare() {
@@ -95,6 +103,19 @@ Status Supervisor::Prepare() {
   auto user = JobUser::Create(dir_, plan_);
   status_.set_node_at_fault(!user.ok() && user.error().code == ErrorCode::kUnavailable);
   MUSTER_ASSIGN(job_user_, std::move(user));
+  needs_epilog_ = true;
+  if (!plan_.site().prolog().empty()) {
+    ShowActivity("running the node's prolog");
+    script_failure_ = RunProlog(plan_);
+    status_.clear_progress();
+  }
+  std::string trouble = script_failure_;
+  for (const pb::Mount& mount : plan_.site().mounts()) {
+    if (trouble.empty() && !Exists(mount.source()))
+      trouble = Format("it lacks {}, which is one of its `mounts`", mount.source());
+  }
+  status_.set_node_at_fault(!trouble.empty());
+  if (!trouble.empty()) return Error{ErrorCode::kFailed, trouble};
   MUSTER_ASSIGN(view_, JobView::Make(dir_, job_user_, plan_));
   if (!view_.notice().empty()) Note(view_.notice());
   plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
@@ -203,7 +224,7 @@ Status Supervisor::CheckReady() {
     return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
   };
   // This spares a fork where all is well. A child has the last word, as FUSE looks at the real user too.
-  if (exec_env_.container_pid() == 0 && view_.namespaces() == nullptr && prepare.make_dirs().empty() &&
+  if (exec_env_.container_pid() == 0 && !view_.hides_programs() && prepare.make_dirs().empty() &&
       job_user_.AsUser([&] { return Exists(exec_env_.work_dir() + "/.") ? check() : Invalid(""); }).ok()) {
     return {};
   }
@@ -244,7 +265,7 @@ void Supervisor::Turn() {
   // A job that has filled the disk itself must get to its end, where its files make room for its output.
   if (steps_.stalled() && Clock::now() >= next_measurement_) {
     next_measurement_ = Clock::now() + 5s;
-    if (HoldsAtLeast(dir_.UserDir(), 2 * Output::kBacklogBytes)) steps_.ForEach(&Step::AllowBacklog);
+    if (MeasureTree(dir_.UserDir()).bytes >= 2 * Output::kBacklogBytes) steps_.ForEach(&Step::AllowBacklog);
   }
   if (Clock::now() >= sample_time_) {
     sample_time_ = Clock::now() + kSampleInterval;
@@ -282,6 +303,9 @@ void Supervisor::Obey(const pb::SupervisorOrder& order) {
     last_signal_ = order.signal().sequence();
     steps_.Signal(static_cast<int>(order.signal().number()), order.signal().audience());
   }
+  if (order.has_time_limit() && status_.phase() == pb::ReplicaStatus::RUNNING && !stopping_)
+    SetTimeLimit(order.time_limit().time_limit_s());
+  if (order.has_halt()) Halt(order.halt());
   if (order.steps() && status_.phase() == pb::ReplicaStatus::RUNNING) steps_.Reconcile();
 }
 
@@ -290,6 +314,7 @@ void Supervisor::Launch() {
   // Its agent could not write it.
   status_.set_node_at_fault(!start.ok());
   if (!start.ok()) return Fail(start.error());
+  dir_.DropCredentials(plan_, *start);
   for (const auto& [name, content] : start->files()) {
     if (const Status written = job_user_.WriteOwned(Resolve(dir_.path(), name), content, 0600);
         !written.ok()) {
@@ -301,10 +326,28 @@ void Supervisor::Launch() {
   if (cgroups_.job.LacksPeakMemory()) sample_time_ = Clock::now();
   for (const std::string& note : std::exchange(early_notes_, {})) Note(note);
   NameLogsToStager();
-  if (start->time_limit_s() == 0) return;
-  time_limit_ = Clock::now() + std::chrono::seconds(start->time_limit_s());
+  launched_at_ = Clock::now();
   warning_ = start->warning();
-  if (start->has_warning()) warning_time_ = time_limit_ - std::chrono::seconds(warning_.before_s());
+  SetTimeLimit(start->time_limit_s());
+}
+
+void Supervisor::SetTimeLimit(uint32_t seconds) {
+  const Clock::time_point limit = seconds == 0 ? kNever : launched_at_ + std::chrono::seconds(seconds);
+  // The order may be a repeat, after the warning has been sent.
+  if (std::exchange(time_limit_, limit) == limit) return;
+  warning_time_ =
+      seconds == 0 || warning_.signal() == 0 ? kNever : limit - std::chrono::seconds(warning_.before_s());
+}
+
+void Supervisor::Halt(const pb::Halt& halt) {
+  if (status_.phase() == pb::ReplicaStatus::PREPARING) {
+    status_.set_error(halt.message());
+    over_ = true;
+  }
+  if (!AnyRunning() && !steps_.AnyRunning()) return;
+  if (!stopping_) *status_.mutable_halt() = halt;
+  changed_ = true;
+  Stop(std::min(Grace(), kHaltGrace));
 }
 
 void Supervisor::Stop(Millis grace, const pb::Warning& warning) {
@@ -473,6 +516,8 @@ void Supervisor::Fail(const Error& error) {
   status_.set_error_exit_code(LaunchExitCode(error));
   if (const auto free = FreeBytes(dir_.path()); free.ok() && *free < kSegmentBytes) {
     status_.set_node_at_fault(true);
+    // Every user sees a node's faults, so the job's own error stays out of them.
+    status_.set_error("its disk is full");
   }
   over_ = true;
 }

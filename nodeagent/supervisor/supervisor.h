@@ -48,6 +48,11 @@ class Supervisor {
   void Turn();
   void Obey(const pb::SupervisorOrder& order);
   void Launch();
+  void SetTimeLimit(uint32_t seconds);
+  void Halt(const pb::Halt& halt);
+  // Tells the scheduler what the replica is busy with, so that it waits for that.
+  void ShowActivity(const std::string& activity);
+  void RunEpilog();
 
   // A warning's signal takes the place of TERM.
   void Stop(Millis grace, const pb::Warning& warning = {});
@@ -90,6 +95,7 @@ class Supervisor {
   pb::ReplicaStatus status_;
   Steps steps_;
   pb::Warning warning_;
+  Clock::time_point launched_at_;
   Clock::time_point warning_time_ = kNever;
 
   Clock::time_point time_limit_ = kNever;
@@ -103,6 +109,9 @@ class Supervisor {
   // The supervisor itself has received SIGTERM or SIGINT, as opposed to an order from the scheduler.
   bool got_stop_signal_ = false;
   bool stopping_ = false;
+  // The site's epilog is due once its prolog has been begun, or would have been.
+  bool needs_epilog_ = false;
+  std::string script_failure_;
   bool without_saving_ = false;
   bool leftovers_warned_ = false;
   bool steps_stopped_ = false;

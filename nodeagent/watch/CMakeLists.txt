@@ -1,2 +1,3 @@
-muster_library(agent_watch health_check.cc process_scan.cc run_capture.cc stack.cc watcher.cc
-               USES agent_launch)
+muster_library(agent_watch disk_watch.cc health_check.cc process_scan.cc shm_watch.cc stack.cc watcher.cc
+               USES agent_launch
+               HIDES common_logging)

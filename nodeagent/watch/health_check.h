@@ -26,6 +26,8 @@ class HealthCheck {
   void Start();
   // Brings the next run forward, to at most 5 seconds after the end of the last.
   void RunSoon();
+  // Calls `done` after a run that begins from now on.
+  void RunThen(net::Task done);
   // Why the last run failed; empty if it passed. Absent until the first run has ended.
   [[nodiscard]] const std::optional<std::string>& failure() const { return failure_; }
 
@@ -36,6 +38,7 @@ class HealthCheck {
   net::EventLoop& loop_;
   const Setup setup_;
   net::Task on_change_;
+  net::Task after_run_;
   net::Timer timer_;
   std::optional<std::string> failure_;
   bool running_ = false;

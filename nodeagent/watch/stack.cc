@@ -5,7 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "nodeagent/contract/processes.h"
-#include "nodeagent/watch/run_capture.h"
+#include "nodeagent/contract/run_capture.h"
 
 namespace muster::agent {
 namespace {

@@ -1,5 +1,11 @@
 #!/bin/sh
 set -e
+# The scheduler's configuration may hold webhooks' addresses and passwords.
+config=/etc/muster/scheduler.yaml
+if [ "$1" = configure ] && [ -f $config ] && getent group _muster >/dev/null; then
+  chgrp _muster $config
+  chmod 640 $config
+fi
 # What runs is restarted, the scheduler first. Jobs have a unit of their own, and run on.
 if [ "$1" = configure ] && [ -d /run/systemd/system ]; then
   systemctl daemon-reload

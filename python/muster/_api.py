@@ -45,6 +45,7 @@ class Api:
         self.endpoint = endpoint
         self._authority = ""
         self._was_reached = False
+        self._is_behind_proxy = False
 
     def call(self, method: str, request: Json | None = None, until: float | None = None) -> Json:
         """After a first answer, calls ride out a restart of the scheduler: for a minute, or `until` then."""
@@ -108,7 +109,12 @@ class Api:
     def _connect(self) -> http.client.HTTPConnection:
         if not self.endpoint.socket:
             self._authority = self._authority or self._fetch_authority()
-            return self._connect_tls(self._authority)
+            if not self._is_behind_proxy:
+                with contextlib.suppress(ssl.SSLCertVerificationError):
+                    return self._connect_tls(self._authority)
+            connection = self._connect_by_name()
+            self._is_behind_proxy = True
+            return connection
         connection = http.client.HTTPConnection("localhost")
         connection.sock = socket.socket(socket.AF_UNIX)
         with contextlib.ExitStack() as on_failure:
@@ -131,12 +137,22 @@ class Api:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # The authority signs no other server.
         context.check_hostname = False
+        # This asks for the certificate from the cluster's authority, in place of the site's.
+        context.set_alpn_protocols(["muster", "http/1.1"])
         if authority:
             context.load_verify_locations(cadata=authority)
         else:
             context.verify_mode = ssl.CERT_NONE
         connection = http.client.HTTPSConnection(
             *self.endpoint.address, timeout=CONNECT_TIMEOUT_S, context=context
+        )
+        connection.connect()
+        return connection
+
+    def _connect_by_name(self) -> http.client.HTTPConnection:
+        """A proxy has a certificate for its name, from one of the system's authorities."""
+        connection = http.client.HTTPSConnection(
+            *self.endpoint.address, timeout=CONNECT_TIMEOUT_S, context=ssl.create_default_context()
         )
         connection.connect()
         return connection
@@ -159,7 +175,7 @@ class Api:
     def _unreachable(self, cause: Exception) -> MusterError:
         if self.endpoint.local_dir and not isinstance(cause, socket.timeout):
             hint = (
-                "start one with muster.local_cluster() or `muster up`, or reach another with `muster login`"
+                "start one with muster.local_cluster(), or set MUSTER_ADDR and MUSTER_TOKEN to reach another"
             )
             return MusterError(f"no cluster is running in {self.endpoint}", hint, "UNAVAILABLE")
         hint = "check that muster-scheduler runs there"

@@ -144,14 +144,17 @@ Status Agents::Complete(pb::Prepare& prepare) const {
 // The record grows with the gang, so only some replicas of a large one get it.
 Status Agents::Complete(pb::Start& start) {
   constexpr size_t kMaxBytesPerGang = size_t{4} << 20;
-  if (signed_attempt_ != start.id().attempt_uid()) {
+  if (sealed_attempt_ != start.id().attempt_uid()) {
     MUSTER_ASSIGN(const pb::JobRecord job, engine_.store().Job(start.id().job()));
     if (job.attempt().uid() != start.id().attempt_uid()) return {};
-    signed_attempt_ = job.attempt().uid();
-    signed_job_ = authority_.Sign(job);
-    signed_every_ = 1 + signed_job_.record().size() * job.attempt().replicas_size() / kMaxBytesPerGang;
+    sealed_attempt_ = job.attempt().uid();
+    pb::RecallRecord record;
+    *record.mutable_job() = job;
+    MUSTER_ASSIGN(*record.mutable_payload(), engine_.store().Payload(job.id()));
+    sealed_job_ = authority_.Seal(record);
+    sealed_every_ = 1 + sealed_job_.sealed().size() * job.attempt().replicas_size() / kMaxBytesPerGang;
   }
-  if (start.id().position() % signed_every_ == 0) *start.mutable_job() = signed_job_;
+  if (start.id().position() % sealed_every_ == 0) *start.mutable_job() = sealed_job_;
   return {};
 }
 
@@ -180,7 +183,22 @@ void Agents::Pump(Link& link) {
     if (IsMissing(completed)) continue;
     if (!completed.ok()) log::Fatal(completed.error().Line());
     link.Send(message);
+    if (message.has_welcome()) TellOfAdmins(link.node);
   }
+}
+
+void Agents::TellOfAdmins() {
+  for (const auto& [node, link] : links_) TellOfAdmins(node);
+}
+
+void Agents::TellOfAdmins(const std::string& node) {
+  const auto& nodes = engine_.uncommitted().nodes;
+  if (!nodes.contains(node) || !nodes.at(node).record.inventory().limits_ssh()) return;
+  pb::SchedulerMessage message;
+  message.mutable_admins()->mutable_names()->Assign(access_.rules().admins.begin(),
+                                                    access_.rules().admins.end());
+  // A node that is not connected is told when it connects.
+  (void)Tell(node, std::move(message));
 }
 
 }  // namespace muster::scheduler

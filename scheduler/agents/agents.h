@@ -17,6 +17,8 @@ class Agents {
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
   // Sends a message that does not come from the core, at once. An error says why the node is not connected.
   Status Tell(const std::string& node, pb::SchedulerMessage message);
+  // Sends the configuration's `admins` to the nodes that limit who may log in.
+  void TellOfAdmins();
   // Sets the receiver of the agents' answers to `muster doctor`.
   void OnDoctorResult(std::function<void(const std::string& node, pb::ProbeResult)> take) {
     take_result_ = std::move(take);
@@ -40,6 +42,7 @@ class Agents {
   void Drop(const Link& link);
   void Deliver(const core::Effects& effects);
   void Pump(Link& link);
+  void TellOfAdmins(const std::string& node);
   // The Complete overloads add what the core leaves out of a message, such as the payload and secrets.
   void Complete(const std::string& node, pb::Welcome& welcome);
   Status Complete(pb::Prepare& prepare) const;
@@ -57,10 +60,10 @@ class Agents {
   std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
   std::function<void(const std::string&, const pb::RecalledJob&)> take_recalled_ = [](const auto&,
                                                                                       const auto&) {};
-  // The record that was signed last, for the other replicas of its gang.
-  std::string signed_attempt_;
-  pb::SignedJob signed_job_;
-  uint32_t signed_every_ = 1;
+  // The record that was sealed last, for the other replicas of its gang.
+  std::string sealed_attempt_;
+  pb::SealedJob sealed_job_;
+  uint32_t sealed_every_ = 1;
   uint64_t last_serial_ = 0;
   // The last time slot given to a node for opening its other connections. Slots spread out the TLS
   // handshakes.

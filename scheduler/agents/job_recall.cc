@@ -23,18 +23,21 @@ bool JobRecall::FitsStore(core::Recalled& recalled) const {
 
 void JobRecall::Take(const std::string& node, const pb::RecalledJob& answer) {
   const core::Recalled refused{node, answer.report()};
-  const std::optional<pb::JobRecord> job = authority_.Verify(answer.job());
+  const std::optional<pb::RecallRecord> record = authority_.Unseal(answer.job());
+  const std::optional<pb::JobRecord> job = record ? std::optional(record->job()) : std::nullopt;
   const pb::ReplicaId& id = answer.report().id();
   if (!job || job->id() != id.job() || job->attempt().uid() != id.attempt_uid() ||
       std::ranges::count(job->attempt().replicas(), node, &pb::Replica::node) == 0) {
     return MUSTER_CHECK(engine_.Apply(refused).ok());
   }
   const std::set<std::string> trees = saves::TreesOf(saves::StateOf(*job));
-  blobs_.WithTrees(job->user(), {trees.begin(), trees.end()},
-                   [this, refused, job, payload = answer.payload()](const Status& held) {
-                     core::Recalled checked{refused.node, refused.report, job, payload, held.ok()};
-                     MUSTER_CHECK(engine_.Apply(FitsStore(checked) ? checked : refused).ok());
-                   });
+  blobs_.WithTrees(
+      job->user(), {trees.begin(), trees.end()},
+      [this, refused, job,
+       payload = record->has_payload() ? record->payload() : answer.payload()](const Status& held) {
+        core::Recalled checked{refused.node, refused.report, job, payload, held.ok()};
+        MUSTER_CHECK(engine_.Apply(FitsStore(checked) ? checked : refused).ok());
+      });
 }
 
 }  // namespace muster::scheduler

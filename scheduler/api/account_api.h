@@ -13,6 +13,7 @@ struct AccountServices {
   const Urls& urls;
   Authority& authority;
   Access& access;
+  AuditThrottle looks = {};
 };
 using AccountCall = Call<AccountServices>;
 
@@ -21,6 +22,7 @@ Method<AccountServices, pb::CreateSignInRequest, pb::SignIn> CreateSignIn;
 Method<AccountServices, pb::RedeemSignInRequest, pb::Token> RedeemSignIn;
 Method<AccountServices, pb::ListTokensRequest, pb::ListTokensResponse> ListTokens;
 Method<AccountServices, pb::RevokeTokenRequest, pb::Token> RevokeToken;
+Method<AccountServices, pb::RevokeUserTokensRequest, pb::ListTokensResponse> RevokeUserTokens;
 Method<AccountServices, pb::SetSecretRequest, pb::Secret> SetSecret;
 Method<AccountServices, pb::ListSecretsRequest, pb::ListSecretsResponse> ListSecrets;
 Method<AccountServices, pb::RemoveSecretRequest, pb::Secret> RemoveSecret;

@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "scheduler/auth/access.h"
+#include "scheduler/auth/audit.h"
 #include "scheduler/core/recall.h"
 #include "scheduler/data/lookups.h"
 #include "scheduler/engine/idempotency.h"
@@ -51,8 +52,11 @@ Result<pb::JobRecord> FindJob(const Call<Services>& call, const std::string& ref
 template <typename Services>
 Result<pb::JobRecord> FindOwnJob(const Call<Services>& call, const std::string& reference) {
   auto job = FindJob(call, reference);
-  if (!job.ok() || call.caller.MayAccess(job->user())) return job;
-  return Error{ErrorCode::kDenied, Format("job {} is {}'s", core::LabelOf(*job), job->user()),
+  if (!job.ok() || call.caller.MayAccess(*job)) return job;
+  return Error{ErrorCode::kDenied,
+               job->user() == call.caller.user
+                   ? Format("job {} is of an earlier account named {}", core::LabelOf(*job), job->user())
+                   : Format("job {} is {}'s", core::LabelOf(*job), job->user()),
                "only its owner and administrators may do this"};
 }
 

@@ -9,6 +9,7 @@
 #include "jobspec/model/array.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/validation.h"
+#include "scheduler/views/redaction.h"
 
 namespace muster::scheduler {
 namespace {
@@ -66,7 +67,8 @@ Status Watch(const ClusterCall& call, const pb::WatchRequest& request,
     MUSTER_ASSIGN(std::vector<pb::Event> events, store.Events(request.after(), kMaxPageEvents));
     if (!events.empty()) response.set_next(events.back().sequence());
     for (pb::Event& event : events) {
-      if (jobs.empty() || jobs.contains(event.job())) *response.add_events() = std::move(event);
+      if (jobs.empty() || jobs.contains(event.job()))
+        *response.add_events() = ViewFor(call.caller, std::move(event));
     }
   }
   if (response.missed() || !response.events().empty() || response.next() < cluster.last_event() ||
@@ -74,14 +76,15 @@ Status Watch(const ClusterCall& call, const pb::WatchRequest& request,
     reply(std::move(response));
     return {};
   }
-  call.services.long_polls.Add({{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
-                               [&store, response, reply](const std::vector<pb::Event>& events) mutable {
-                                 response.mutable_events()->Assign(events.begin(), events.end());
-                                 if (const auto now = store.Cluster(); now.ok()) {
-                                   response.set_next(now->last_event());
-                                 }
-                                 reply(std::move(response));
-                               });
+  call.services.long_polls.Add(
+      {{jobs.begin(), jobs.end()}}, Millis(request.wait_ms()),
+      [&store, caller = call.caller, response, reply](const std::vector<pb::Event>& events) mutable {
+        for (const pb::Event& event : events) *response.add_events() = ViewFor(caller, event);
+        if (const auto now = store.Cluster(); now.ok()) {
+          response.set_next(now->last_event());
+        }
+        reply(std::move(response));
+      });
   return {};
 }
 
@@ -89,6 +92,10 @@ Status CreateBackup(const ClusterCall& call, const pb::CreateBackupRequest& requ
                     const Reply<pb::Backup>& reply) {
   MUSTER_TRY(jobspec::CheckText(request.dir(), jobspec::kMaxPathBytes));
   if (!request.dir().starts_with('/')) return Invalid(Quoted(request.dir()) + " is not an absolute path");
+  constexpr size_t kMaxPassphraseBytes = 1024;
+  if (request.passphrase().size() > kMaxPassphraseBytes)
+    return Invalid(Format("a passphrase has at most {} bytes", kMaxPassphraseBytes));
+  Audit(call.services.engine, call.caller, {"cluster.backup", request.dir()});
   call.services.maintenance.BackUp(
       request, [reply](const Result<pb::Backup>& made) { reply(made.ok() ? made : NoBackup(made.error())); });
   return {};

@@ -1,6 +1,7 @@
 #include "scheduler/api/console_api.h"
 
 #include "scheduler/views/overview.h"
+#include "scheduler/views/reservation_views.h"
 #include "scheduler/views/views.h"
 
 namespace muster::scheduler {
@@ -8,13 +9,15 @@ namespace muster::scheduler {
 Status GetOverview(const ConsoleCall& call, const pb::GetOverviewRequest& request,
                    const Reply<pb::Overview>& reply) {
   call.services.engine.WhenCommitted([call, request, reply](const Committed& committed) {
-    pb::Overview overview = MakeOverview(committed, call.services.config.idle_gpu_after);
+    pb::Overview overview = MakeOverview(committed, call.caller, call.services.config.idle_gpu_after);
     overview.set_user(call.caller.user);
     overview.set_admin(call.caller.admin);
+    for (pb::ReservationView& view : ReservationViews(committed.state))
+      *overview.add_reservations() = std::move(view);
     if (const auto node = committed.state.nodes.find(request.node()); node != committed.state.nodes.end()) {
       *overview.mutable_node() = ViewOf(node->second, committed.state);
     }
-    const Status added = AddRecentFailures(committed.store, overview);
+    const Status added = AddRecentFailures(committed.store, call.caller, overview);
     added.ok() ? reply(std::move(overview)) : reply(added.error());
   });
   return {};

@@ -7,12 +7,14 @@
 namespace muster::scheduler {
 namespace {
 
-Status ChangeJob(const ControlCall& call, const auto& request, const Reply<pb::Job>& reply, ArrayScope scope,
-                 const InputFor& input_for) {
+Status ChangeJob(const ControlCall& call, const char* action, const auto& request,
+                 const Reply<pb::Job>& reply, ArrayScope scope, const InputFor& input_for) {
   Engine& engine = call.services.engine;
   const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(pb::JobRecord job, FindOwnJob(call, request.job()));
-    return ApplyChange(engine, std::move(job), scope, input_for);
+    MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
+    MUSTER_ASSIGN(const uint64_t id, ApplyChange(engine, job, scope, input_for));
+    AuditIfOthers(engine, call.caller, job, action);
+    return id;
   };
   return ApplyOnce(
       call, request.request_key(), request, apply,
@@ -22,44 +24,47 @@ Status ChangeJob(const ControlCall& call, const auto& request, const Reply<pb::J
 }  // namespace
 
 Status CancelJob(const ControlCall& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(call, request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
+  return ChangeJob(call, "job.cancel", request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
     return core::Cancel{job.id(),
                         request.has_exit_code() ? std::optional(request.exit_code()) : std::nullopt};
   });
 }
 
 Status SignalJob(const ControlCall& call, const pb::SignalJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(call, request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
-    return core::SendSignal{job.id(), request.signal(),
-                            request.has_audience() ? std::optional(request.audience()) : std::nullopt};
-  });
+  return ChangeJob(
+      call, "job.signal", request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
+        return core::SendSignal{job.id(), request.signal(),
+                                request.has_audience() ? std::optional(request.audience()) : std::nullopt};
+      });
 }
 
 Status RemoveJob(const ControlCall& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(call, request, reply, ArrayScope::kJobAndElements,
+  return ChangeJob(call, "job.remove", request, reply, ArrayScope::kJobAndElements,
                    [](const pb::JobRecord& job) { return core::Remove{job}; });
 }
 
 Status HoldJob(const ControlCall& call, const pb::HoldJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(call, request, reply, ArrayScope::kJob,
+  return ChangeJob(call, "job.hold", request, reply, ArrayScope::kJob,
                    [](const pb::JobRecord& job) { return core::SetHeld{job.id(), true}; });
 }
 
 Status ReleaseJob(const ControlCall& call, const pb::ReleaseJobRequest& request,
                   const Reply<pb::Job>& reply) {
-  return ChangeJob(call, request, reply, ArrayScope::kJobAndElements,
+  return ChangeJob(call, "job.release", request, reply, ArrayScope::kJobAndElements,
                    [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; });
 }
 
 Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, const Reply<pb::Job>& reply) {
-  if (const auto job = FindOwnJob(call, request.job()); job.ok() && job->array() != 0) {
+  if (const auto job = FindOwnJob(call, request.job());
+      job.ok() && job->array() != 0 && job->state() == pb::JobState::PENDING) {
     return Error{ErrorCode::kConflict, Format("job {} waits on the terms of its array", core::LabelOf(*job)),
                  Format("change job {}", job->array())};
   }
-  return ChangeJob(call, request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
+  return ChangeJob(call, "job.update", request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
     core::Amend update{.job = job.id(), .by_admin = call.caller.admin};
     if (request.has_priority()) update.priority = request.priority();
     if (request.has_time_limit_s()) update.time_limit_s = request.time_limit_s();
+    if (request.has_reservation()) update.reservation = request.reservation();
     if (request.has_queue()) update.queue = request.queue();
     if (request.has_preemptible()) update.preemptible = request.preemptible();
     return update;
@@ -69,8 +74,8 @@ Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, c
 Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
                   const Reply<pb::Job>& reply) {
   const auto requeue_it = [call, request, reply](const Result<bool>&) {
-    const Status changed =
-        ChangeJob(call, request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
+    const Status changed = ChangeJob(
+        call, "job.requeue", request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
           core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
           requeue.by_itself = call.caller.job == job.id() || request.from_job() == core::LabelOf(job);
           return requeue;

@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/views/redaction.h"
 #include "scheduler/views/views.h"
 
 namespace muster::scheduler {
@@ -66,12 +67,8 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
   call.services.queue_forecast.Annotate(job);
   call.services.rounds.Annotate(job);
   call.services.unsent_files.Annotate(job);
-  if (!call.caller.MayAccess(job.user())) {
-    reply(RedactForOthers(std::move(job)));
-    return {};
-  }
-  if (request.brief()) {
-    reply(std::move(job));
+  if (request.brief() || !call.caller.MayAccess(record)) {
+    reply(ViewFor(call.caller, record, std::move(job)));
     return {};
   }
   call.services.metrics.Read(

@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/views/redaction.h"
 #include "scheduler/views/views.h"
 
 namespace muster::scheduler {
@@ -63,12 +64,11 @@ class JobPage {
   }
 
   [[nodiscard]] bool Matches(const pb::JobRecord& job) const {
-    const std::string& user =
-        request_.mine() && request_.user().empty() ? call_.caller.user : request_.user();
+    if (request_.mine() && request_.user().empty() && !call_.caller.Owns(job)) return false;
     const auto passes = [](const std::string& wanted, const std::string& actual) {
       return wanted.empty() || wanted == actual;
     };
-    return passes(user, job.user()) && passes(request_.project(), job.spec().project()) &&
+    return passes(request_.user(), job.user()) && passes(request_.project(), job.spec().project()) &&
            passes(request_.name(), job.spec().name()) && (all_ || !job.has_ended_at()) &&
            (request_.states().empty() || std::ranges::count(request_.states(), job.state()) != 0);
   }
@@ -87,8 +87,7 @@ class JobPage {
     bytes_ += job.ByteSizeLong();
     pb::Job view = ViewOf(job);
     call_.services.queue_forecast.Annotate(view);
-    *response_.add_jobs() =
-        call_.caller.MayAccess(view.user()) ? std::move(view) : RedactForOthers(std::move(view));
+    *response_.add_jobs() = ViewFor(call_.caller, job, std::move(view));
   }
 
   const JobListCall& call_;

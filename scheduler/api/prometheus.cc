@@ -84,7 +84,7 @@ void AddReadings(const core::State& state, MetricsPage& page) {
 
 net::HttpResponse PrometheusText(const Committed& committed, const ConsoleServices& services) {
   const core::State& state = committed.state;
-  const pb::Overview overview = MakeOverview(committed, services.config.idle_gpu_after);
+  const pb::Overview overview = MakeOverview(committed, {}, services.config.idle_gpu_after);
   MetricsPage page;
   page.Begin("build_info", "The scheduler's release.").Add(1, Label("version", kVersion));
   page.Begin("disk_full", "Whether the scheduler refuses jobs for lack of space.")

@@ -41,7 +41,17 @@ bool IsForAgents(const net::HttpRequest& head) {
 }
 
 // Who may call a method. What concerns one job, token or blob is checked by the method.
-enum class Right { kUser, kPerson, kAdmin, kJob, kJoin, kNode, kSignIn };
+enum class Right {
+  kUser,
+  kSaver,   // Any user, and even a job that may only save its files.
+  kRunner,  // Any user who may run something.
+  kPerson,  // Any such user, but no job.
+  kAdmin,
+  kJob,
+  kJoin,
+  kNode,
+  kSignIn,
+};
 
 struct Route {
   Right right;
@@ -67,19 +77,44 @@ Status CheckRight(const Caller& caller, Right right) {
   if (right == Right::kJob) {
     return unless(caller.proof == Proof::kJobToken, "only a job, with its own token, may do this");
   }
+  if (caller.only_saves && right != Right::kSaver)
+    return unless(false, "this job's user is disabled, so it may only save its files");
+  if (caller.only_looks && (right == Right::kRunner || right == Right::kPerson)) {
+    return unless(
+        false,
+        caller.user + " is an administrator, and a submit host's word is not enough to run anything as one",
+        "run `muster admin token create` on the scheduler's host, and then `muster login` here");
+  }
   if (right == Right::kPerson) {
     return unless(caller.proof != Proof::kJobToken, "a job's token cannot manage tokens or secrets");
   }
-  return unless(right == Right::kUser || caller.admin,
+  return unless(right != Right::kAdmin || caller.admin,
                 "only an administrator may do this, and " + caller.user + " is not acting as one",
                 "those rights come on the scheduler's host, to root and the `admins` of its configuration, "
                 "or with their token");
 }
 
+// Audits an administrator's look into the job that `request` names, if that is another user's.
+void AuditLook(AccountServices& services, const Caller& caller, const char* action, const auto& request) {
+  std::string reference;
+  if constexpr (requires { request.step().job(); }) {
+    // Any other step has been audited at its start.
+    if (request.step().number() == 0) reference = request.step().job();
+  } else if constexpr (requires { reference = request.job(); }) {
+    reference = request.job();
+  }
+  if (reference.empty() || !services.looks.IsDue(caller, action, reference, services.loop.Now())) return;
+  const auto job = FindJob(services.engine.store(), caller.user, reference);
+  if (job.ok()) AuditIfOthers(services.engine, caller, *job, action);
+  if (!job.ok()) services.looks.Forget(caller, action, reference);
+}
+
+// `look` is the audit log's action for a method that reads what only a job's owner may see.
 template <typename Services, typename Request, typename Response>
-Route To(Method<Services, Request, Response>* method, Right right = Right::kUser) {
-  const auto call = [method](ApiServices& services, const Caller& caller, const net::HttpRequest& http,
-                             const net::Respond& respond) -> Status {
+Route To(Method<Services, Request, Response>* method, Right right = Right::kUser,
+         const char* look = nullptr) {
+  const auto call = [method, look](ApiServices& services, const Caller& caller, const net::HttpRequest& http,
+                                   const net::Respond& respond) -> Status {
     const bool protobuf = IsProtobuf(http);
     Request request;
     if (protobuf && !request.ParseFromString(http.body)) {
@@ -90,6 +125,8 @@ Route To(Method<Services, Request, Response>* method, Right right = Right::kUser
       return Invalid(Format("the request has an option that this scheduler, {}, does not know", kVersion),
                      "upgrade the scheduler first, or use a client of its release");
     }
+    if (look != nullptr && caller.admin)
+      AuditLook(std::get<AccountServices>(services), caller, look, request);
     return method({std::get<Services>(services), caller}, request,
                   [protobuf, respond](const Result<Response>& response) {
                     respond(response.ok() ? EncodeAnswer(*response, protobuf)
@@ -101,20 +138,25 @@ Route To(Method<Services, Request, Response>* method, Right right = Right::kUser
 
 // What anybody may have.
 std::optional<net::HttpResponse> PublicAnswer(const AccountServices& services, const net::HttpRequest& head) {
-  if (head.method != "GET") return std::nullopt;
+  const bool is_probe = Split(head.target, '?')[0] == "/healthz";
+  if (head.method != "GET" && head.method != "HEAD" && !(is_probe && head.method == "OPTIONS"))
+    return std::nullopt;
   // Every handshake shows it anyway, but not every TLS library lets its caller see that.
   if (head.target == "/ca.pem")
     return net::HttpResponse{200, "application/x-pem-file", services.authority.certificate()};
-  if (head.target != "/healthz") return web::FindPage(head.target);
+  if (!is_probe) return web::FindPage(head.target);
   const bool is_well = services.engine.disk().CheckRoom().ok();
   return net::HttpResponse{is_well ? 200U : 503U, "text/plain", is_well ? "ok\n" : "the disk is full\n"};
 }
 
 // Browsers send it, and a page of another site cannot forge it.
-Status CheckOrigin(const net::HttpRequest& head) {
-  if (head.origin.empty() || Lower(head.origin) == "https://" + Lower(head.host)) return {};
+Status CheckOrigin(const net::HttpRequest& head, const Urls& urls) {
+  if (head.origin.empty() || Lower(head.origin) == Lower(urls.console) ||
+      Lower(head.origin) == "https://" + Lower(head.host))
+    return {};
   return Error{ErrorCode::kDenied, "the request comes from a page of another site, " + Quoted(head.origin),
-               "a proxy in front of the console must serve HTTPS, and pass the Host header on"};
+               "a proxy in front of the console must serve HTTPS, and either pass the Host header on or be "
+               "named in console_url"};
 }
 
 Result<const Route*> FindRoute(const net::HttpRequest& head) {
@@ -122,66 +164,76 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"CancelJob", To(CancelJob)},
       {"CheckData", To(CheckData, Right::kAdmin)},
       {"CreateBackup", To(CreateBackup, Right::kAdmin)},
+      {"CreateReservation", To(CreateReservation, Right::kAdmin)},
       {"CreateSignIn", To(CreateSignIn, Right::kPerson)},
       {"CreateToken", To(CreateToken, Right::kPerson)},
+      {"DisableUser", To(DisableUser, Right::kAdmin)},
       {"DrainNode", To(DrainNode, Right::kAdmin)},
+      {"EnableUser", To(EnableUser, Right::kAdmin)},
       {"ExamineNodes", To(ExamineNodes, Right::kAdmin)},
-      {"ExchangeStep", To(ExchangeStep)},
+      {"ExchangeStep", To(ExchangeStep, Right::kRunner, "job.enter")},
       {"ExplainJob", To(ExplainJob)},
-      {"GetBlobs", To(GetBlobs)},
-      {"GetCluster", To(GetCluster)},
+      {"GetBlobs", To(GetBlobs, Right::kSaver, "job.files")},
+      {"GetCluster", To(GetCluster, Right::kSaver)},
       {"GetExperiment", To(GetExperiment)},
       {"GetHistory", To(GetHistory)},
       {"GetJob", To(GetJob)},
       {"GetMetrics", To(GetMetrics)},
       {"GetOverview", To(GetOverview)},
-      {"GetScript", To(GetScript)},
-      {"GetStacks", To(GetStacks)},
+      {"GetScript", To(GetScript, Right::kUser, "job.files")},
+      {"GetStacks", To(GetStacks, Right::kUser, "job.stacks")},
       {"GetStartingFiles", To(GetStartingFiles, Right::kJob)},
       {"GetUsage", To(GetUsage)},
       {"HoldJob", To(HoldJob)},
       {"JoinNode", To(JoinNode, Right::kJoin)},
       {"JoinRound", To(JoinRound, Right::kJob)},
       {"LabelNode", To(LabelNode, Right::kAdmin)},
+      {"ListAudit", To(ListAudit, Right::kAdmin)},
       {"ListExperiments", To(ListExperiments)},
-      {"ListFiles", To(ListFiles)},
+      {"ListFiles", To(ListFiles, Right::kUser, "job.files")},
       {"ListJobs", To(ListJobs)},
       {"ListNodes", To(ListNodes)},
-      {"ListOutputs", To(ListOutputs)},
+      {"ListOutputs", To(ListOutputs, Right::kUser, "job.files")},
       {"ListQueues", To(ListQueues)},
+      {"ListReservations", To(ListReservations)},
       {"ListRuntimes", To(ListRuntimes)},
       {"ListSecrets", To(ListSecrets)},
       {"ListShares", To(ListShares)},
       {"ListTokens", To(ListTokens, Right::kPerson)},
       {"ListTrials", To(ListTrials)},
+      {"ListUsers", To(ListUsers, Right::kAdmin)},
       {"NoteCheckpoint", To(NoteCheckpoint)},
-      {"OfferTree", To(OfferTree)},
+      {"OfferTree", To(OfferTree, Right::kSaver)},
       {"PublishFiles", To(PublishFiles, Right::kJob)},
-      {"PutBlobs", To(PutBlobs)},
-      {"ReadKeptFile", To(ReadKeptFile)},
-      {"ReadLogs", To(ReadLogs)},
-      {"ReadOutput", To(ReadOutput)},
+      {"PutBlobs", To(PutBlobs, Right::kSaver)},
+      {"ReadKeptFile", To(ReadKeptFile, Right::kSaver, "job.files")},
+      {"ReadLogs", To(ReadLogs, Right::kUser, "job.logs")},
+      {"ReadOutput", To(ReadOutput, Right::kUser, "job.files")},
       {"ReadSpec", To(ReadSpec)},
+      {"RebootNodes", To(RebootNodes, Right::kAdmin)},
       {"RedeemSignIn", To(RedeemSignIn, Right::kSignIn)},
       {"ReleaseJob", To(ReleaseJob)},
       {"ReloadConfig", To(ReloadConfig, Right::kAdmin)},
       {"RemoveExperiment", To(RemoveExperiment)},
       {"RemoveJob", To(RemoveJob)},
       {"RemoveNode", To(RemoveNode, Right::kAdmin)},
+      {"RemoveReservation", To(RemoveReservation, Right::kAdmin)},
       {"RemoveSecret", To(RemoveSecret, Right::kPerson)},
+      {"RemoveUser", To(RemoveUser, Right::kAdmin)},
       {"RenewCertificate", To(RenewCertificate, Right::kNode)},
       {"RequeueJob", To(RequeueJob)},
       {"ResumeNode", To(ResumeNode, Right::kAdmin)},
       {"RevokeToken", To(RevokeToken, Right::kPerson)},
+      {"RevokeUserTokens", To(RevokeUserTokens, Right::kPerson)},
       {"SaveFiles", To(SaveFiles, Right::kJob)},
       {"SearchJobs", To(SearchJobs)},
       {"SetSecret", To(SetSecret, Right::kPerson)},
       {"SignalJob", To(SignalJob)},
       {"SignalStep", To(SignalStep)},
-      {"StartStep", To(StartStep)},
+      {"StartStep", To(StartStep, Right::kRunner)},
       {"StopExperiment", To(StopExperiment)},
-      {"SubmitExperiment", To(SubmitExperiment)},
-      {"SubmitJob", To(SubmitJob)},
+      {"SubmitExperiment", To(SubmitExperiment, Right::kRunner)},
+      {"SubmitJob", To(SubmitJob, Right::kRunner)},
       {"UpdateExperiment", To(UpdateExperiment)},
       {"UpdateJob", To(UpdateJob)},
       {"Watch", To(Watch)},
@@ -210,7 +262,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
 }  // namespace
 
 Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
-  MUSTER_TRY(CheckOrigin(head));
+  MUSTER_TRY(CheckOrigin(head, accounts_.urls));
   if (PublicAnswer(accounts_, head)) return {};
   if (IsForAgents(head)) {
     MUSTER_TRY(accounts_.authority.IdentifyNode(peer));

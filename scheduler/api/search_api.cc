@@ -7,6 +7,7 @@
 #include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/views/overview.h"
+#include "scheduler/views/redaction.h"
 
 namespace muster::scheduler {
 namespace {
@@ -17,7 +18,7 @@ constexpr size_t kSearchedFinished = 20'000;
 
 struct JobFilter {
   [[nodiscard]] bool Passes(const pb::JobRecord& job) const {
-    if (!user.empty() && job.user() != user) return false;
+    if (only_own && !caller.Owns(job)) return false;
     if (words.empty()) return true;
     const pb::JobSpec& spec = job.spec();
     const std::string text = Lower(Format(
@@ -31,7 +32,8 @@ struct JobFilter {
     });
   }
 
-  std::string user;
+  Caller caller;
+  bool only_own;
   std::vector<std::string> words = {};
 };
 
@@ -65,7 +67,7 @@ Result<SortKey (*)(const pb::JobRecord&)> KeyFor(const std::string& order) {
   return Invalid("there is no order " + Quoted(order), "they are state, id, name, user, gpus and time");
 }
 
-pb::JobRow RowOf(const pb::JobRecord& job) {
+pb::JobRow RowOf(const Caller& caller, const pb::JobRecord& job) {
   pb::JobRow row;
   row.set_id(core::LabelOf(job));
   row.set_name(job.spec().name());
@@ -73,7 +75,7 @@ pb::JobRow RowOf(const pb::JobRecord& job) {
   row.set_project(job.spec().project());
   row.set_state(job.state());
   row.set_reason(job.reason());
-  row.set_message(job.message());
+  row.set_message(MessageFor(caller, job));
   row.set_replicas(static_cast<uint32_t>(jobspec::CountReplicas(job.spec())));
   row.set_gpus(GpusOf(job));
   row.set_elements(static_cast<uint32_t>(job.elements().size()));
@@ -83,8 +85,9 @@ pb::JobRow RowOf(const pb::JobRecord& job) {
   return row;
 }
 
-pb::JobRow LiveRowOf(SearchServices& services, const Committed& committed, const pb::JobRecord& job) {
-  pb::JobRow row = RowOf(job);
+pb::JobRow LiveRowOf(SearchServices& services, const Committed& committed, const Caller& caller,
+                     const pb::JobRecord& job) {
+  pb::JobRow row = RowOf(caller, job);
   if (const auto percent = LoadOf(committed.state, job).percent)
     row.set_gpu_percent(static_cast<uint32_t>(*percent));
   if (job.state() != pb::JobState::PENDING) return row;
@@ -92,7 +95,7 @@ pb::JobRow LiveRowOf(SearchServices& services, const Committed& committed, const
   waiting.set_number(job.id());
   waiting.set_state(job.state());
   waiting.set_reason(job.reason());
-  waiting.set_message(job.message());
+  waiting.set_message(row.message());
   services.queue_forecast.Annotate(waiting);
   row.set_reason(waiting.reason());
   row.set_message(waiting.message());
@@ -107,7 +110,7 @@ Result<pb::SearchJobsResponse> AddFinished(const store::Store& store, const JobF
   MUSTER_TRY(store.VisitFinishedJobs(kSearchedFinished, [&](const pb::JobRecord& job) {
     if (!filter.Passes(job) || listed.contains(core::LabelOf(job))) return true;
     response.set_more(response.jobs_size() == limit);
-    if (!response.more()) *response.add_jobs() = RowOf(job);
+    if (!response.more()) *response.add_jobs() = RowOf(filter.caller, job);
     return !response.more();
   }));
   return response;
@@ -120,7 +123,7 @@ Status SearchJobs(const SearchCall& call, const pb::SearchJobsRequest& request,
   if (request.text().size() > kMaxSearchBytes)
     return Invalid(Format("a search has at most {} bytes", kMaxSearchBytes));
   MUSTER_ASSIGN(const auto key_of, KeyFor(request.order()));
-  JobFilter filter{request.mine() ? call.caller.user : ""};
+  JobFilter filter{call.caller, request.mine()};
   for (const std::string_view word : Split(request.text(), ' ')) {
     if (!word.empty()) filter.words.push_back(Lower(word));
   }
@@ -139,7 +142,7 @@ Status SearchJobs(const SearchCall& call, const pb::SearchJobsRequest& request,
         response.set_unfinished(found.size());
         response.set_more(end != found.end());
         for (const auto& [key, job] : std::span(found.begin(), end))
-          *response.add_jobs() = LiveRowOf(services, committed, *job);
+          *response.add_jobs() = LiveRowOf(services, committed, filter.caller, *job);
         if (!request.finished() || response.more()) return reply(std::move(response));
         net::RunOn(
             services.reader, services.loop,

@@ -20,12 +20,13 @@
 #include "scheduler/api/submit_api.h"
 #include "scheduler/api/tuning_api.h"
 #include "scheduler/api/usage_api.h"
+#include "scheduler/api/user_api.h"
 
 namespace muster::scheduler {
 
 using ApiServices =
     std::tuple<AccountServices, ClusterServices, ConsoleServices, ControlServices, FileServices, JobServices,
                JobListServices, LogServices, NodeServices, OutputServices, SearchServices, SharingServices,
-               SpecServices, StepServices, SubmitServices, TuningServices, UsageServices>;
+               SpecServices, StepServices, SubmitServices, TuningServices, UsageServices, UserServices>;
 
 }  // namespace muster::scheduler

@@ -6,7 +6,9 @@
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
+#include "jobspec/model/hostlist.h"
 #include "scheduler/policy/queue_access.h"
+#include "scheduler/views/reservation_views.h"
 
 namespace muster::scheduler {
 namespace {
@@ -37,6 +39,25 @@ pb::Queue DescribeQueue(const std::string& name, const policy::Queue& queue, con
     if (group.shape->queue() == name) view.set_waiting(view.waiting() + group.line.size());
   }
   return view;
+}
+
+pb::ReservationView FindView(const core::State& state, const std::string& name) {
+  for (pb::ReservationView& view : ReservationViews(state)) {
+    if (view.name() == name) return std::move(view);
+  }
+  pb::ReservationView gone;
+  gone.set_name(name);
+  gone.set_state("removed");
+  return gone;
+}
+
+std::string DescribeReservation(const pb::ReservationView& view) {
+  std::vector<std::string> audience(view.users().begin(), view.users().end());
+  for (const std::string& project : view.projects()) audience.push_back("project " + project);
+  return Format("{} from {} for {}, for {}",
+                CompressHostList(std::vector(view.nodes().begin(), view.nodes().end())),
+                FormatUtc(view.start_at()), FormatDuration(std::chrono::seconds(view.duration_s())),
+                view.maintenance() ? "maintenance" : Join(audience, ", "));
 }
 
 // Those that are configured, have had something or want something.
@@ -117,6 +138,65 @@ Status ListShares(const SharingCall& call, const pb::ListSharesRequest& /*reques
   return {};
 }
 
+Status CreateReservation(const SharingCall& call, const pb::CreateReservationRequest& request,
+                         const Reply<pb::ReservationView>& reply) {
+  const SharingServices& services = call.services;
+  const auto apply = [&]() -> Result<uint64_t> {
+    core::Reserve input{{},
+                        {request.nodes().begin(), request.nodes().end()},
+                        request.node_count(),
+                        request.gpus(),
+                        request.gpu_type()};
+    if (request.has_start_after_s())
+      input.start = Millis(services.loop.WallMicros() / 1000) + std::chrono::seconds(request.start_after_s());
+    if (request.has_start_at())
+      input.start =
+          std::chrono::seconds(std::clamp<int64_t>(request.start_at().seconds(), 0, int64_t{1} << 40));
+    pb::Reservation& reservation = input.reservation;
+    reservation.set_name(request.name());
+    reservation.set_duration_s(request.duration_s());
+    reservation.set_repeat_s(request.repeat_s());
+    *reservation.mutable_users() = request.users();
+    *reservation.mutable_projects() = request.projects();
+    reservation.set_maintenance(request.maintenance());
+    reservation.set_note(request.note());
+    reservation.set_created_by(call.caller.user);
+    MUSTER_TRY(services.engine.Apply(std::move(input)));
+    services.access.OnRulesChanged();
+    const pb::ReservationView view = FindView(services.engine.uncommitted(), request.name());
+    Audit(services.engine, call.caller, {"reservation.create", request.name(), DescribeReservation(view)});
+    return 0;
+  };
+  return ApplyOnce(call, request.request_key(), request, apply,
+                   [name = request.name(), reply](const Committed& committed, uint64_t) {
+                     reply(FindView(committed.state, name));
+                   });
+}
+
+Status ListReservations(const SharingCall& call, const pb::ListReservationsRequest& /*request*/,
+                        const Reply<pb::ListReservationsResponse>& reply) {
+  call.services.engine.WhenCommitted([reply](const Committed& committed) {
+    pb::ListReservationsResponse response;
+    for (pb::ReservationView& view : ReservationViews(committed.state))
+      *response.add_reservations() = std::move(view);
+    reply(std::move(response));
+  });
+  return {};
+}
+
+Status RemoveReservation(const SharingCall& call, const pb::RemoveReservationRequest& request,
+                         const Reply<pb::ReservationView>& reply) {
+  const auto apply = [&]() -> Result<uint64_t> {
+    MUSTER_TRY(call.services.engine.Apply(core::Unreserve{request.name()}));
+    Audit(call.services.engine, call.caller, {"reservation.remove", request.name()});
+    return 0;
+  };
+  return ApplyOnce(call, request.request_key(), request, apply,
+                   [name = request.name(), reply](const Committed& committed, uint64_t) {
+                     reply(FindView(committed.state, name));
+                   });
+}
+
 Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& request,
                     const Reply<pb::ReloadConfigResponse>& reply) {
   Config& config = call.services.config;
@@ -130,8 +210,10 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
   WarnOfRules(next.core.rules, call.services.engine.uncommitted(), response);
   if (!request.check() && !keys.changed.empty()) {
     MUSTER_TRY(call.services.engine.Apply(core::Configure{next.core}));
-    call.services.access.SetAdmins(next.access.admins);
     config = std::move(next);
+    call.services.access.OnRulesChanged();
+    call.services.agents.TellOfAdmins();
+    MUSTER_TRY(AuditRights(call.services.engine, call.caller, config));
     log::Info("{} reloaded the configuration: {}", call.caller.user, Join(keys.changed, ", "));
   }
   return ReplyAfterCommit(call, Result<pb::ReloadConfigResponse>(std::move(response)), reply);

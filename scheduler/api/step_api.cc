@@ -36,6 +36,11 @@ Status StartStep(const StepCall& call, const pb::StartStepRequest& request,
     core::StartStep input{job.id(), {}, request.step(), request.command()};
     if (request.has_attempt()) input.attempt = request.attempt();
     MUSTER_TRY(engine.Apply(std::move(input)));
+    const pb::StepCommand& command = request.command();
+    AuditIfOthers(engine, call.caller, job, "job.enter",
+                  command.port() != 0      ? Format("port {}", command.port())
+                  : command.args().empty() ? "a shell"
+                                           : Join(command.args(), " "));
     const pb::Attempt& attempt = engine.uncommitted().jobs.at(job.id()).attempt();
     return uint64_t{attempt.number()} << 32 | attempt.last_step();
   };
@@ -64,6 +69,8 @@ Status SignalStep(const StepCall& call, const pb::SignalStepRequest& request,
     MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.step().job()));
     MUSTER_TRY(call.services.engine.Apply(
         core::SignalStep{job.id(), request.step().attempt(), request.step().number(), request.signal()}));
+    AuditIfOthers(call.services.engine, call.caller, job, "job.signal",
+                  Format("step {}", request.step().number()));
     return job.id();
   };
   return ApplyOnce(call, request.request_key(), request, apply,

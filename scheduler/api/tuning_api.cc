@@ -29,11 +29,12 @@ Result<pb::ExperimentRecord> FindOwnExperiment(const TuningCall& call, const std
   std::optional<uint64_t> id = ParseDigits(reference);
   if (!id) {
     MUSTER_ASSIGN(const auto names, store.ExperimentNames(call.caller.user));
-    for (const auto& [each, name] : names) id = name == reference ? each : id;
+    for (const auto& [each, name] : names)
+      id = name == reference && each >= call.caller.first_job ? each : id;
   }
   auto record = store.Experiment(id.value_or(0));
   if (IsMissing(record)) return NoExperiment(reference);
-  if (!record.ok() || call.caller.MayAccess(record->user())) return record;
+  if (!record.ok() || call.caller.MayAccess(record->user(), record->id())) return record;
   return Error{ErrorCode::kDenied, Format("experiment {} is {}'s", record->id(), record->user()),
                "only its owner and administrators may do this"};
 }
@@ -91,6 +92,10 @@ Status ChangeExperiment(const TuningCall& call, const auto& request, const Reply
   const auto apply = [&]() -> Result<uint64_t> {
     MUSTER_ASSIGN(const pb::ExperimentRecord record, FindOwnExperiment(call, request.experiment()));
     MUSTER_TRY(change(record.id()));
+    if (!call.caller.Owns(record.user(), record.id()))
+      Audit(
+          call.services.engine, call.caller,
+          {"experiment.change", std::to_string(record.id()), request.GetDescriptor()->name(), record.user()});
     return record.id();
   };
   return ApplyOnce(call, request.request_key(), request, apply, AnswerWithExperiment(reply));
@@ -135,11 +140,11 @@ Result<pb::ListExperimentsResponse> PageOfExperiments(const Committed& committed
   for (size_t bytes = 0; seen < ids.size() && bytes < kBytesPerPage; ++seen) {
     MUSTER_ASSIGN(const pb::ExperimentRecord record, committed.store.Experiment(ids[seen]));
     bytes += record.ByteSizeLong();
-    if ((!request.all_users() && record.user() != caller.user) ||
+    if ((!request.all_users() && !caller.Owns(record.user(), record.id())) ||
         (!request.name().empty() && request.name() != record.spec().name()))
       continue;
     MUSTER_ASSIGN(*response.add_experiments(),
-                  ExperimentView(committed, record, caller.MayAccess(record.user())));
+                  ExperimentView(committed, record, caller.MayAccess(record.user(), record.id())));
   }
   if (seen < ids.size() || seen == kRecordsPerPage)
     response.set_next_page_token(std::to_string(ids[seen - 1]));

@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/logging/logging.h"
+#include "common/net/seal.h"
 #include "common/os/process.h"
 #include "jobspec/model/validation.h"
 
@@ -20,22 +21,11 @@ Result<net::Credential> LoadAuthority(store::Store& store) {
   return net::Credential{authority.certificate_pem(), authority.key_pem()};
 }
 
-Result<net::TlsContext> MakeServerTls(const net::Credential& authority, const net::HostPort& listen) {
-  // Muster's own clients go by the authority alone. The names are for curl and its kind.
-  net::CertificateOrder order{.use = net::CertificateOrder::Use::kServer,
-                              .name = "muster-scheduler",
-                              .hosts = {"localhost", "127.0.0.1", "::1", listen.host, net::OwnAddress()}};
-  if (jobspec::CheckIdentifier(HostName()).ok()) order.hosts.push_back(HostName());
-  net::Credential own{.key = net::MakeKey()};
-  MUSTER_ASSIGN(order.public_key, net::PublicKeyOf(own.key));
-  MUSTER_ASSIGN(own.certificate, net::IssueCertificate(authority, order));
-  return net::TlsContext::ForServer(own, authority.certificate);
-}
-
 Authority::Authority(Engine& engine, net::Credential credential, Millis node_lifetime)
     : engine_(engine),
       credential_(std::move(credential)),
       fingerprint_(*net::CertificateFingerprint(credential_.certificate)),
+      seal_key_(net::HmacSha256(credential_.key, "seal").substr(0, net::kSealKeyBytes)),
       node_lifetime_(node_lifetime) {}
 
 Result<std::string> Authority::IdentifyNode(const net::Peer& peer) const {
@@ -54,19 +44,23 @@ std::string Authority::JobToken(uint64_t job, const std::string& attempt_uid) co
   return Format("mst_{}_{}_{}", fingerprint_, secret.substr(0, fingerprint_.size()), job);
 }
 
-pb::SignedJob Authority::Sign(const pb::JobRecord& job) const {
-  pb::SignedJob made;
-  made.set_record(job.SerializeAsString());
-  made.set_signature(net::HmacSha256(credential_.key, "record " + made.record()));
+pb::SealedJob Authority::Seal(const pb::RecallRecord& record) const {
+  pb::SealedJob made;
+  made.set_sealed(net::Seal(seal_key_, record.SerializeAsString(), "recall"));
   return made;
 }
 
-// Compared by hash, so that the time it takes tells nothing.
-std::optional<pb::JobRecord> Authority::Verify(const pb::SignedJob& job) const {
-  pb::JobRecord record;
-  const bool is_genuine =
-      net::Sha256(job.signature()) == net::Sha256(net::HmacSha256(credential_.key, "record " + job.record()));
-  return is_genuine && record.ParseFromString(job.record()) ? std::optional(record) : std::nullopt;
+std::optional<pb::RecallRecord> Authority::Unseal(const pb::SealedJob& job) const {
+  pb::RecallRecord record;
+  if (!job.record().empty()) {
+    // Compared by hash, so that the time it takes tells nothing.
+    const bool is_genuine = net::Sha256(job.signature()) ==
+                            net::Sha256(net::HmacSha256(credential_.key, "record " + job.record()));
+    return is_genuine && record.mutable_job()->ParseFromString(job.record()) ? std::optional(record)
+                                                                             : std::nullopt;
+  }
+  const std::optional<std::string> bytes = net::Unseal(seal_key_, job.sealed(), "recall");
+  return bytes && record.ParseFromString(*bytes) ? std::optional(record) : std::nullopt;
 }
 
 Result<pb::JoinNodeResponse> Authority::JoinNode(const pb::JoinNodeRequest& request) {

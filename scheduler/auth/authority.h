@@ -11,7 +11,6 @@ namespace muster::scheduler {
 
 // Reads the cluster's certificate authority. For a new store it first founds the cluster.
 Result<net::Credential> LoadAuthority(store::Store& store);
-Result<net::TlsContext> MakeServerTls(const net::Credential& authority, const net::HostPort& listen);
 
 class Authority {
  public:
@@ -28,9 +27,9 @@ class Authority {
   [[nodiscard]] std::string MakeToken() const { return net::MakeToken(fingerprint_); }
   // The token of one attempt of a job. It is derived from the cluster's key, so it need not be stored.
   [[nodiscard]] std::string JobToken(uint64_t job, const std::string& attempt_uid) const;
-  // Verify returns the record that Sign was given, and nullopt for anything else.
-  [[nodiscard]] pb::SignedJob Sign(const pb::JobRecord& job) const;
-  [[nodiscard]] std::optional<pb::JobRecord> Verify(const pb::SignedJob& job) const;
+  // Unseal returns the record that Seal was given, and nullopt for anything else.
+  [[nodiscard]] pb::SealedJob Seal(const pb::RecallRecord& record) const;
+  [[nodiscard]] std::optional<pb::RecallRecord> Unseal(const pb::SealedJob& job) const;
 
  private:
   Status Claim(const std::string& node, const std::string& key_fingerprint);
@@ -38,6 +37,7 @@ class Authority {
   Engine& engine_;
   net::Credential credential_;
   std::string fingerprint_;
+  std::string seal_key_;
   Millis node_lifetime_;
   // From node name to key fingerprint, for the nodes that joined in the open batch and are not in the store
   // yet.

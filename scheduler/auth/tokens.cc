@@ -34,6 +34,12 @@ Status MakeRoomForToken(Engine& engine, const std::string& user, int64_t now_mic
 
 }  // namespace
 
+int64_t ExpiryOf(const pb::TokenRecord& token, Millis max_ttl) {
+  const int64_t latest =
+      token.has_created_at() ? ToMicros(token.created_at()) + max_ttl.count() * 1000 : INT64_MAX;
+  return std::min(ToMicros(token.expires_at()), latest);
+}
+
 pb::Token TokenView(const pb::TokenRecord& record, int64_t now_micros) {
   pb::Token token;
   token.set_id(record.sha256().substr(0, kTokenIdDigits));
@@ -43,6 +49,8 @@ pb::Token TokenView(const pb::TokenRecord& record, int64_t now_micros) {
   token.set_state(ToMicros(record.expires_at()) < now_micros ? "expired" : "valid");
   if (record.revoked()) token.set_state("revoked");
   token.set_note(record.note());
+  token.set_issuer(record.issuer());
+  if (!record.parent_sha256().empty()) token.set_parent(record.parent_sha256().substr(0, kTokenIdDigits));
   *token.mutable_expires_at() = record.expires_at();
   if (record.has_created_at()) *token.mutable_created_at() = record.created_at();
   return token;
@@ -53,6 +61,7 @@ Result<pb::Token> IssueToken(Engine& engine, const Authority& authority, pb::Tok
   MUSTER_TRY(MakeRoomForToken(engine, token.user(), now_micros));
   const std::string secret = authority.MakeToken();
   token.set_sha256(net::Sha256(secret));
+  token.set_last_job(engine.uncommitted().cluster.last_job());
   *token.mutable_created_at() = ToTimestamp(now_micros);
   *token.mutable_expires_at() = ToTimestamp(now_micros + lifetime.count());
   pb::Token view = TokenView(token, now_micros);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/config/config_file.h"
 #include "common/os/files.h"
@@ -46,6 +47,33 @@ Status ReadPresets(const YamlNode& node, pb::Site& site) {
   return {};
 }
 
+Result<std::vector<std::string>> ParseHostName(const std::string& text) {
+  constexpr size_t kLongestName = 253;
+  const std::string name = Lower(text);
+  if (net::IsIpAddress(name) ||
+      (!name.empty() && name.size() <= kLongestName &&
+       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos))
+    return std::vector{name};
+  return Invalid(Quoted(text) + " is neither a host's name nor an IP address",
+                 "leave out https:// and the port");
+}
+
+Status ReadTls(const YamlNode& node, TlsSettings& tls) {
+  constexpr size_t kMaxNames = 64;
+  MUSTER_TRY(ReadKeys(node, std::vector{PathKey("certificate", tls.certificate), PathKey("key", tls.key),
+                                        ListKey("names", tls.names, ParseHostName)}));
+  if (tls.certificate.empty() != tls.key.empty())
+    return Invalid("give both `certificate` and `key`, or neither");
+  return tls.names.size() <= kMaxNames ? Status() : Invalid(Format("it has over {} names", kMaxNames));
+}
+
+Result<std::string> ParseConsoleUrl(std::string text) {
+  MUSTER_TRY(net::ParseHostPort(text));
+  if (!Lower(text).starts_with("https://")) return Invalid(Quoted(text) + " does not start with https://");
+  if (text.ends_with('/')) text.pop_back();
+  return text;
+}
+
 std::string Canonical(const YamlNode& node) {
   std::string text = YamlQuote(node.key) + YamlQuote(node.scalar) + "(";
   for (const YamlNode& child : node.children) text += Canonical(child);
@@ -66,6 +94,9 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
       {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
       ListKey("admins", config.access.admins, ParseAdmins),
+      DurationKey("max_token_ttl", config.access.max_token_ttl, std::chrono::seconds(1)),
+      ParsedKey("show_commands", config.access.show_commands, ParseBool),
+      DurationKey("reboot_timeout", config.core.reboot_timeout, std::chrono::seconds(1)),
       DurationKey("idle_gpu_after", config.idle_gpu_after, std::chrono::seconds(1)),
       DurationKey("stall_after", config.stall_after, std::chrono::seconds(1)),
       DurationKey("straggler_after", config.straggler_after, std::chrono::seconds(3)),
@@ -98,6 +129,9 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       PathKey("state_dir", config.state_dir),
       PathKey("socket", config.socket),
       ParsedKey("listen", config.listen, ParseListen),
+      PathKey("key_dir", config.key_dir),
+      {"tls", [&](const YamlNode& node) { return ReadTls(node, config.tls); }},
+      ParsedKey("console_url", config.console_url, ParseConsoleUrl),
       PathKey("files_dir", config.core.files_dir),
       DurationKey("node_timeout", config.core.node_timeout, Millis(500)),
       ParsedKey("log_quota", config.core.log_quota_mib, SizeFrom(2)),
@@ -127,6 +161,9 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
   if (config.core.node_timeout > std::chrono::hours(24)) {
     return Invalid("node_timeout is over the limit of 24h");
   }
+  if (config.key_dir.empty()) config.key_dir = config.state_dir + "/keys";
+  if (IsWithin(config.key_dir, config.StoreDir()))
+    return Invalid("key_dir is within the store that its key protects");
   if (config.core.files_dir.empty()) config.core.files_dir = config.state_dir + "/files";
   return config;
 }
@@ -154,6 +191,8 @@ Reloaded ApplyReloadedConfig(const Config& fresh, Config& config) {
   config.straggler_after = fresh.straggler_after;
   config.hooks = fresh.hooks;
   config.access.admins = fresh.access.admins;
+  config.access.max_token_ttl = fresh.access.max_token_ttl;
+  config.access.show_commands = fresh.access.show_commands;
   return keys;
 }
 

@@ -27,12 +27,28 @@ struct AccessRules {
   std::vector<std::string> submit_hosts;
   // The socket serves only the user who runs the scheduler.
   bool single_user = false;
+  Millis max_token_ttl = std::chrono::days(365);
+  // Whether users see the arguments, setups and failures of others' jobs.
+  bool show_commands = false;
+};
+
+struct TlsSettings {
+  // The paths of the site's own certificate chain and its key. Both are empty, or neither is.
+  std::string certificate;
+  std::string key;
+  // Further names and addresses for the certificate that Muster issues itself.
+  std::vector<std::string> names;
 };
 
 struct Config {
   std::string state_dir = "/var/lib/muster/scheduler";
   std::string socket = "/run/muster/scheduler.sock";
   net::HostPort listen{"0.0.0.0"};
+  // Holds the key that encrypts the store. The default is STATE_DIR/keys.
+  std::string key_dir;
+  TlsSettings tls;
+  // The address by which people reach the web console, if that is not the scheduler's own.
+  std::string console_url;
   uint64_t disk_reserve_mib = 128;
   RetentionLimits retention;
   core::Settings core;

@@ -20,7 +20,9 @@ using NameCheck = Status (*)(std::string_view);
 using Names = std::vector<std::string>;
 
 Status CheckPerson(std::string_view name) {
-  if (name.starts_with('@')) return Invalid(Quoted(name) + " is a group", "name its users");
+  if (name.starts_with('@'))
+    return Invalid(Quoted(name) + " is a group",
+                   "to give a group a quota or a share, make it the `users` of a project");
   return jobspec::CheckUserName(name);
 }
 
@@ -70,11 +72,16 @@ Result<std::string> ParseConstraint(const std::string& text) {
   return text;
 }
 
+Result<std::string> ParseProject(const std::string& text) {
+  MUSTER_TRY(jobspec::CheckIdentifier(text));
+  return text;
+}
+
 Status ReadQueue(const YamlNode& node, policy::Queue& queue) {
   const auto priority = Between(-jobspec::kMaxPriority, jobspec::kMaxPriority);
   MUSTER_TRY(ReadKeys(node, std::vector{SetKey("nodes", queue.nodes, ExpandHostList),
                                         ParsedKey("constraint", queue.constraint, ParseConstraint),
-                                        SetKey("users", queue.users, NamesBy(CheckPerson)),
+                                        SetKey("users", queue.users, NamesBy(jobspec::CheckUserName)),
                                         SetKey("projects", queue.projects, NamesBy(jobspec::CheckIdentifier)),
                                         ParsedKey("default_time", queue.default_time, ParseTimeLimit),
                                         ParsedKey("max_time", queue.max_time, ParseTimeLimit),
@@ -118,7 +125,8 @@ Status ReadAccounts(const YamlNode& node, bool of_projects, policy::Accounts& ac
                           ParsedKey("max_gpus", account.quota.gpus, ParseQuota),
                           ParsedKey("max_cpus", account.quota.cpus, ParseQuota),
                           ParsedKey("max_jobs", account.quota.jobs, ParseQuota)};
-      if (of_projects) keys.push_back(SetKey("users", account.users, NamesBy(CheckPerson)));
+      if (of_projects) keys.push_back(SetKey("users", account.users, NamesBy(jobspec::CheckUserName)));
+      if (!of_projects) keys.push_back(ParsedKey("default_project", account.default_project, ParseProject));
       MUSTER_TRY(ReadKeys(entry, keys));
       accounts[entry.key] = std::move(account);
     }
@@ -143,6 +151,11 @@ Status CheckRules(const policy::Rules& rules) {
   if (rules.half_life > std::chrono::days(90)) return Invalid("usage_half_life is over the limit of 90d");
   if (rules.topology.size() > kMaxTopologyLevels)
     return Invalid(Format("topology has more than {} labels", kMaxTopologyLevels));
+  for (const auto& [name, user] : rules.users) {
+    if (!user.default_project.empty() && !policy::HasProject(rules, user.default_project))
+      return Invalid(Format("user {} has the default_project {}, which `projects` lacks", name,
+                            Quoted(user.default_project)));
+  }
   for (const auto& [name, queue] : rules.queues) {
     for (const std::string& project : queue.projects) {
       if (!policy::HasProject(rules, project))

@@ -68,7 +68,7 @@ void UtilizationSampler::TakeSamples(const Committed& committed) {
   const Millis start = loop_.Now();
   const core::State& state = committed.state;
   std::map<uint64_t, pb::Sample> samples = {
-      {monitor::kCluster, SampleOf(MakeOverview(committed, config_.idle_gpu_after))}};
+      {monitor::kCluster, SampleOf(MakeOverview(committed, {}, config_.idle_gpu_after))}};
   for (const auto& [id, holder] : state.policy.queue_state().holders()) {
     pb::Sample sample = SampleOf(state, state.jobs.at(id));
     if (!sample.has_gpu_percent() && !sample.has_memory_mib()) continue;

@@ -11,8 +11,14 @@
 #include "jobspec/model/slurm_shape.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
+#include "scheduler/core/attempts.h"
 #include "scheduler/core/dependencies.h"
 #include "scheduler/core/jobs.h"
+#include "scheduler/core/orders.h"
+#include "scheduler/core/reservations.h"
+#include "scheduler/core/usage_accounting.h"
+#include "scheduler/core/users.h"
+#include "scheduler/core/verdict.h"
 #include "scheduler/policy/placement.h"
 #include "scheduler/policy/queue_access.h"
 #include "scheduler/policy/shortfall.h"
@@ -63,26 +69,73 @@ Result<pb::JobSpec> Updated(const State& state, const pb::JobRecord& job, const 
   spec.set_queue(input.queue.value_or(old.queue()));
   spec.set_time_limit_s(input.time_limit_s.value_or(old.time_limit_s()));
   spec.set_preemptible(input.preemptible.value_or(old.preemptible()));
+  spec.set_reservation(input.reservation.value_or(old.reservation()));
   const bool moves = spec.queue() != old.queue();
   if (rules.queues.contains(old.queue()) && old.priority() == rules.queues.at(old.queue()).default_priority)
     spec.clear_priority();
   policy::ApplyQueueDefaults(rules, spec);
   if (input.priority || !moves) spec.set_priority(input.priority.value_or(old.priority()));
   // What an administrator has granted may stay.
-  MUSTER_TRY(policy::Permit(rules, job.user(), spec,
+  MUSTER_TRY(policy::Permit(rules, PersonOf(state, job.user()), spec,
                             {.priority = input.by_admin || (!moves && spec.priority() <= old.priority()),
                              .time = !moves && (input.by_admin || spec.time_limit_s() <= old.time_limit_s() ||
                                                 old.time_limit_s() == 0)}));
   if (moves || !spec.preemptible()) MUSTER_TRY(CheckFit(state, job.user(), spec));
+  if (input.reservation || moves) MUSTER_TRY(CheckReservation(state, job.user(), spec));
   return spec;
 }
 
 std::string DescribeTerms(const pb::JobSpec& spec) {
-  return Format("queue {}, priority {}, {}{}", spec.queue(), spec.priority(),
+  return Format("queue {}, priority {}, {}{}{}", spec.queue(), spec.priority(),
                 spec.time_limit_s() > 0
                     ? "time limit " + FormatDuration(std::chrono::seconds(spec.time_limit_s()))
                     : "no time limit",
-                spec.preemptible() ? ", preemptible" : "");
+                spec.preemptible() ? ", preemptible" : "",
+                spec.reservation().empty() ? "" : ", reservation " + spec.reservation());
+}
+
+Status CheckMayLengthen(const State& state, const pb::JobRecord& job, const pb::JobSpec& spec,
+                        bool by_admin) {
+  if (!by_admin)
+    return Error{ErrorCode::kDenied,
+                 "only an administrator may lengthen the time limit of a job that has started", "ask one"};
+  if (const auto window = state.policy.calendar().FirstConflict(spec, job.allocation(), WallTime(state),
+                                                                EndOf(state, job, spec))) {
+    const Millis longest =
+        window->start - EndOf(state, job, job.spec()) + std::chrono::seconds(job.spec().time_limit_s());
+    return Error{
+        ErrorCode::kConflict, "it would run into " + policy::TitleOf(*window->reservation),
+        Format("its limit can be at most {}",
+               FormatDuration(std::chrono::floor<std::chrono::seconds>(std::max(longest, Millis(0)))))};
+  }
+  for (const pb::Replica& replica : job.attempt().replicas()) {
+    // Its supervisor would keep to the old limit.
+    if (!HasEnded(replica) && !state.nodes.at(replica.node()).connected)
+      return Error{ErrorCode::kConflict, replica.node() + " is not connected", "try again once it is"};
+  }
+  return {};
+}
+
+Status ChangeTimeLimit(State& state, pb::JobRecord& job, const Amend& input) {
+  const pb::Attempt& attempt = job.attempt();
+  if (attempt.phase() == pb::Attempt::STOPPING) return Error{ErrorCode::kConflict, "it is stopping"};
+  const auto is_too_old = [](const pb::Replica& replica) {
+    return !HasEnded(replica) && !replica.takes_time_limit();
+  };
+  if (attempt.phase() == pb::Attempt::STARTED && std::ranges::any_of(attempt.replicas(), is_too_old)) {
+    return Error{ErrorCode::kConflict, "it was started by a release that cannot change a time limit",
+                 "`muster requeue --hold` makes it a waiting job, which can be changed"};
+  }
+  pb::JobSpec spec = job.spec();
+  spec.set_time_limit_s(input.time_limit_s.value_or(0));
+  if (policy::LengthOf(spec) > policy::LengthOf(job.spec()))
+    MUSTER_TRY(CheckMayLengthen(state, job, spec, input.by_admin));
+  job.mutable_spec()->set_time_limit_s(spec.time_limit_s());
+  job.mutable_attempt()->set_time_limit_changed(attempt.phase() == pb::Attempt::STARTED);
+  for (int position = 0; position < attempt.replicas_size(); ++position) SendTimeLimit(state, job, position);
+  EmitEvent(state, job, pb::Event::UPDATED, "changed to " + DescribeTerms(spec));
+  MarkChanged(state, job);
+  return {};
 }
 
 }  // namespace
@@ -92,9 +145,11 @@ Status Admit(const State& state, Submit& input) {
   jobspec::ApplyDefaults(spec);
   MUSTER_TRY(jobspec::Validate(spec, input.payload));
   jobspec::ShrinkToLeast(spec);
+  policy::ChooseProject(state.settings.rules, input.user, spec);
   MUSTER_TRY(policy::ChooseQueue(state.settings.rules, spec));
   policy::ApplyQueueDefaults(state.settings.rules, spec);
-  MUSTER_TRY(policy::Permit(state.settings.rules, input.user, spec, {.priority = input.any_priority}));
+  MUSTER_TRY(policy::Permit(state.settings.rules, PersonOf(state, input.user), spec,
+                            {.priority = input.any_priority}));
   NameNodes(state, *spec.mutable_nodelist());
   NameNodes(state, *spec.mutable_exclude());
   if (spec.has_slurm()) {
@@ -113,7 +168,8 @@ Status Admit(const State& state, Submit& input) {
       return Invalid("dependency: there is no job " + LabelOf(other), "it has just been removed");
   }
   MUSTER_TRY(CheckJobLimit(state, input.user));
-  return CheckFit(state, input.user, spec);
+  MUSTER_TRY(CheckFit(state, input.user, spec));
+  return CheckReservation(state, input.user, spec);
 }
 
 Status Handle(State& state, Submit input) {
@@ -145,15 +201,22 @@ Status Handle(State& state, Submit input) {
 
 Status Handle(State& state, const Amend& input) {
   pb::JobRecord* job = FindUnfinished(state, input.job);
-  if (job == nullptr || job->state() != pb::JobState::PENDING) {
+  const bool is_only_time =
+      input.time_limit_s && !input.priority && !input.queue && !input.preemptible && !input.reservation;
+  if (job == nullptr || (job->state() != pb::JobState::PENDING && !(is_only_time && HasLiveAttempt(*job)))) {
     return Error{ErrorCode::kConflict,
                  Format("job {} has {}", job != nullptr ? LabelOf(*job) : std::to_string(input.job),
                         job != nullptr ? "started" : "ended"),
-                 "only a waiting job can be changed; `muster requeue --hold` makes it one"};
+                 "only a waiting job can be changed, or the time limit of one that runs; `muster requeue "
+                 "--hold` makes it wait"};
   }
   if (std::abs(int64_t{input.priority.value_or(0)}) > jobspec::kMaxPriority ||
       input.time_limit_s > jobspec::kMaxTimeLimitSeconds)
     return Invalid("the priority or the time limit is out of range");
+  if (HasLiveAttempt(*job)) {
+    const Status changed = ChangeTimeLimit(state, *job, input);
+    return changed.ok() ? changed : changed.error().At(Format("job {} not changed", LabelOf(*job)));
+  }
   const auto spec = Updated(state, *job, input);
   if (!spec.ok()) return spec.error().At(Format("job {} not changed", LabelOf(*job)));
   std::vector<pb::JobRecord*> jobs = {job};

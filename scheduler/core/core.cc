@@ -9,11 +9,14 @@
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
+#include "scheduler/core/reboots.h"
 #include "scheduler/core/recall.h"
 #include "scheduler/core/requests.h"
+#include "scheduler/core/reservations.h"
 #include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/usage_accounting.h"
+#include "scheduler/core/users.h"
 
 namespace muster::core {
 namespace {
@@ -28,6 +31,12 @@ Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
     : state_{{}, now, std::mt19937_64(seed), policy::Policy(settings.rules), std::move(snapshot.cluster)} {
   state_.settings = std::move(settings);
   for (const pb::UsageRecord& record : snapshot.usage) LoadFromSnapshot(state_, record);
+  for (pb::UserRecord& user : snapshot.users) state_.users.emplace(std::string(user.name()), std::move(user));
+  for (const pb::NodeRecord& node : snapshot.former_nodes) state_.former_nodes[node.name()] = node;
+  policy::Calendar calendar;
+  for (pb::Reservation& reservation : snapshot.reservations) calendar.Add(std::move(reservation));
+  if (!calendar.empty()) state_.reservation_check = now.monotonic;
+  state_.policy.SetCalendar(std::move(calendar));
   for (pb::NodeRecord& node : snapshot.nodes) LoadFromSnapshot(state_, std::move(node));
   // Give nodes one more second per kGreetedPerSecond nodes to reconnect after a restart.
   state_.node_deadlines.PostponeAll(std::chrono::seconds(state_.nodes.size() / kGreetedPerSecond));
@@ -57,7 +66,9 @@ void Core::Plan(Now now, size_t budget) {
   while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic)) {
     AbandonStaleLeftovers(state_, state_.nodes.at(*node));
   }
+  if (state_.reservation_check <= now.monotonic) CheckReservations(state_);
   AdvanceJobs();
+  AdvanceReboots(state_);
   while (budget > 0) {
     std::optional<policy::Decision> decision = state_.policy.Next(state_.supply, WallTime(state_));
     if (!decision) break;
@@ -105,11 +116,14 @@ Effects Core::TakeEffects() {
 
 Millis Core::NextWakeup() const {
   if (budget_ran_out_) return state_.now.monotonic;
-  const Millis due = std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
-                               state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(),
-                               state_.alarms.Earliest(), state_.growth_checks.Earliest()});
+  const Millis due =
+      std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
+                state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(), state_.alarms.Earliest(),
+                state_.growth_checks.Earliest(), state_.reservation_check});
   // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
-  return due == Millis::max() ? due : std::min(due, state_.now.monotonic + state_.settings.heartbeat());
+  return due == Millis::max() && state_.rebooting.empty()
+             ? due
+             : std::min(due, state_.now.monotonic + state_.settings.heartbeat());
 }
 
 Result<std::optional<uint64_t>> Core::FindEarlierRequest(

@@ -45,6 +45,7 @@ bool TryToDrain(State& state, Node& node, const std::string& why) {
   state.changed_nodes.insert(node.record.name());
   UpdateSupply(state, node);
   EmitEvent(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
+  Audit(state, "node.drain", node.record.name(), why);
   return true;
 }
 
@@ -131,6 +132,8 @@ void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous) {
   fault.set_message(Format("job {}: {}", LabelOf(job),
                            failure.signature().empty() ? failure.message() : failure.signature()));
   const auto replica = std::ranges::find(job.attempt().replicas(), failure.replica(), &pb::Replica::name);
+  // The node takes no work until there is room again, and is none the worse after that.
+  if (replica->error().starts_with("its disk is full")) return;
   // A user can kill the supervisor of their own job, too.
   const bool was_seen = failure.signature().empty() && !replica->error().starts_with("its supervisor");
   if (!was_seen) fault.set_witness(job.user());
@@ -145,6 +148,7 @@ void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous) {
 }
 
 void OnCheck(State& state, Node& node, const std::string& failure) {
+  node.is_checked = true;
   pb::NodeRecord& record = node.record;
   const std::string text =
       failure.empty() ? "" : Shorten("a failed health check: " + Printable(failure), kFaultWidth);
@@ -167,6 +171,14 @@ void OnCheck(State& state, Node& node, const std::string& failure) {
   record.clear_drain_reason();
   UpdateSupply(state, node);
   EmitEvent(state, node, pb::Event::NODE_RESUMED, "resumed");
+  Audit(state, "node.resume", record.name(), "it passes its health check again");
+}
+
+void OnScriptFailure(State& state, Node& node, const std::string& failure) {
+  if (failure.empty()) return;
+  const std::string text = Shorten(Printable(failure), kFaultWidth);
+  if (TryToDrain(state, node, text)) return node.record.set_drained_for_faults(true);
+  EmitEvent(state, node, pb::Event::NODE_NOTICE, text);
 }
 
 void ClearFaults(State& state, Node& node) {

@@ -16,6 +16,9 @@ void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous);
 // Takes the result of the node's health check, changed or not, and drains or resumes the node accordingly. An
 // empty `failure` means that the check passed.
 void OnCheck(State& state, Node& node, const std::string& failure);
+// Drains the node for the `failure` of its prolog or epilog. Does nothing if that is empty.
+void OnScriptFailure(State& state, Node& node, const std::string& failure);
+
 // Stops the node's faults so far from counting against it. They stay in its record.
 void ClearFaults(State& state, Node& node);
 

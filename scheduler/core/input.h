@@ -63,6 +63,8 @@ struct Settings {
   uint32_t max_drained_percent = 10;
   // How long an elastic job runs before it first looks for more nodes.
   Millis resize_interval = std::chrono::minutes(5);
+  // How long a node may take to come back from a reboot, and to pass its health check.
+  Millis reboot_timeout = std::chrono::minutes(30);
   // The most policy decisions in one batch. Requests and heartbeats are served before more are taken.
   size_t plan_budget = 256;
 
@@ -77,6 +79,9 @@ struct Snapshot {
   std::vector<pb::JobRecord> jobs;
   // Only the records that are recent enough to matter to fair share.
   std::vector<pb::UsageRecord> usage = {};
+  std::vector<pb::UserRecord> users = {};
+  std::vector<pb::Reservation> reservations = {};
+  std::vector<pb::NodeRecord> former_nodes = {};
 };
 
 struct Submit {
@@ -93,7 +98,7 @@ struct Submit {
   bool any_priority = false;
 };
 
-// Changes a pending job. Absent fields stay as they are.
+// Changes a pending job, or the time limit of one that has started. Absent fields stay as they are.
 struct Amend {
   uint64_t job;
   std::optional<int32_t> priority = {};
@@ -101,6 +106,7 @@ struct Amend {
   std::optional<std::string> queue = {};
   std::optional<bool> preemptible = {};
   bool by_admin = false;
+  std::optional<std::string> reservation = {};
 };
 
 // A job has written a checkpoint to a shared path, where the scheduler does not see it.
@@ -265,7 +271,7 @@ struct Restored {
 struct Recalled {
   std::string node;
   pb::ReplicaReport report;
-  // Absent if its signature is wrong, or the store knows that the attempt has ended.
+  // Absent if its seal is not this cluster's, or the store knows that the attempt has ended.
   std::optional<pb::JobRecord> job = {};
   pb::Payload payload = {};
   // The blob store has the files that the attempt started from.
@@ -274,10 +280,65 @@ struct Recalled {
   std::optional<Requeue> requeue = {};
 };
 
-using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
-                           RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
-                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled,
-                           UploadedLate>;
+// Adds an entry to the audit log. The core sets its time.
+struct Audited {
+  pb::AuditEntry entry;
+};
+
+// What a host knows of a user's account. A uid that differs from the one that the host had before makes the
+// account a new one, which has nothing of the old.
+struct SeeUser {
+  std::string user;
+  // A key of UserRecord.uids.
+  std::string host;
+  uint32_t uid;
+  // Only the scheduler's host tells these.
+  std::optional<std::vector<std::string>> groups = {};
+};
+
+// Stops the user's jobs, and keeps them waiting until EnableUser.
+struct DisableUser {
+  std::string user;
+  std::string reason = {};
+  // Cancels the jobs instead, and takes all that the user has had from the name.
+  bool removes = false;
+};
+
+struct EnableUser {
+  std::string user;
+  // Undoes the last change of the user's uid.
+  bool same_person = false;
+};
+
+struct Reserve {
+  // The core fills in its times and parts.
+  pb::Reservation reservation;
+  // The nodes to take, or to choose from. Empty: all.
+  std::vector<std::string> nodes = {};
+  // How many nodes or GPUs to choose. With neither, it takes all of `nodes`.
+  uint32_t node_count = 0;
+  uint32_t gpus = 0;
+  std::string gpu_type = {};
+  // On the wall clock. Absent: now, unless a job is in the way.
+  std::optional<Millis> start = {};
+};
+
+struct Unreserve {
+  std::string name;
+};
+
+// The reboot's id is then cluster().last_event().
+struct RebootNodes {
+  std::vector<std::string> nodes;
+  uint32_t at_once = 1;
+  std::string command = {};
+};
+
+using Input =
+    std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
+                 RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
+                 SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled, UploadedLate,
+                 Audited, SeeUser, DisableUser, EnableUser, Reserve, Unreserve, RebootNodes>;
 
 struct Message {
   std::string node;

@@ -17,6 +17,7 @@
 #include "scheduler/core/saves.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/usage_accounting.h"
+#include "scheduler/core/users.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -177,6 +178,8 @@ void AdvanceArray(State& state, pb::JobRecord& array) {
     SetState(array, JobState::PENDING, Reason::NONE, "queued");
     state.changed_jobs.insert(array.id());
   }
+  if (const std::string why = WhyUserMayNotRun(state, array); !why.empty())
+    return KeepWaiting(state, array, Reason::HELD, "held because " + why);
   if (turn.reason != Reason::NONE) return KeepWaiting(state, array, turn.reason, turn.message);
   JoinQueue(state, array);
 }
@@ -210,6 +213,8 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
     KeepWaiting(state, job, Reason::HELD,
                 Format("held until `muster release {}`{}", LabelOf(job),
                        has_cause ? ": " + job.attempt().message() : ""));
+  } else if (const std::string why = WhyUserMayNotRun(state, job); !why.empty()) {
+    KeepWaiting(state, job, Reason::HELD, "held because " + why);
   } else if (const auto node = NodeThatMayStillRun(state, job)) {
     KeepWaiting(state, job, Reason::NODE_LOST,
                 Format("waiting until its old processes on {} are known to be gone", *node));
@@ -234,6 +239,7 @@ bool AwaitsLogTails(State& state, const pb::JobRecord& job) {
 }  // namespace
 
 void Advance(State& state, pb::JobRecord& job) {
+  if (const std::string why = WhyUserMayNotRun(state, job); !why.empty()) Displace(state, job, why);
   if (!HasLiveAttempt(job)) {
     AdvanceWaiting(state, job);
   } else if (AdvanceAttempt(state, job) && !AwaitsLogTails(state, job)) {
@@ -305,6 +311,16 @@ void Evict(State& state, pb::JobRecord& job, const std::string& node, const std:
 }
 
 // One that is stopping already keeps its own outcome.
+void Displace(State& state, pb::JobRecord& job, const std::string& why) {
+  if (!HasLiveAttempt(job) || job.attempt().phase() == pb::Attempt::STOPPING ||
+      job.attempt().stop_reason() != Reason::NONE) {
+    return;
+  }
+  job.mutable_attempt()->set_stop_reason(Reason::PREEMPTED);
+  job.mutable_attempt()->set_message(why);
+  MarkChanged(state, job);
+}
+
 void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& victims) {
   constexpr size_t kNamed = 8;
   std::vector<std::string> labels;
@@ -313,12 +329,7 @@ void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& vict
     labels.push_back(LabelOf(victim));
     victim.set_preemptor(job.id());
     MarkChanged(state, victim);
-    if (!HasLiveAttempt(victim) || victim.attempt().phase() == pb::Attempt::STOPPING ||
-        victim.attempt().stop_reason() != Reason::NONE) {
-      continue;
-    }
-    victim.mutable_attempt()->set_stop_reason(Reason::PREEMPTED);
-    victim.mutable_attempt()->set_message(Format("it was preempted by job {}", LabelOf(job)));
+    Displace(state, victim, Format("it was preempted by job {}", LabelOf(job)));
   }
   EmitEvent(state, job, pb::Event::PREEMPTING,
             labels.size() > kNamed

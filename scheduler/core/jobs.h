@@ -20,6 +20,8 @@ void LoadFromSnapshot(State& state, pb::JobRecord& job);
 void Evict(State& state, pb::JobRecord& job, const std::string& node, const std::string& why);
 // Stops the `victims` so that `job` gets their resources. This counts as neither a restart nor a relocation.
 void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& victims);
+// Stops the job's attempt as a preemption does, but for no other job. `why` completes "requeued because".
+void Displace(State& state, pb::JobRecord& job, const std::string& why);
 // Takes the job out of the queue, and frees its allocation. The job must have no live attempt.
 void Withdraw(State& state, pb::JobRecord& job);
 // Makes the job pending again, with its restart and relocation counts reset. It must have no live attempt.

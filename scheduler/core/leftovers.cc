@@ -51,7 +51,7 @@ const Leftover& FindOrAdd(State& state, Node& node, const pb::ReplicaReport& rep
     if (IsSame(leftover.id(), report.id())) return leftover;
   }
   const bool running = report.status().phase() == pb::ReplicaStatus::RUNNING;
-  const bool keep = (running || report.has_signed_job()) && report.epoch() < state.cluster.epoch();
+  const bool keep = (running || report.has_sealed_job()) && report.epoch() < state.cluster.epoch();
   Leftover& leftover =
       Add(state, node, keep ? Leftover::KEPT : Leftover::STALE, report.id(), report.placement());
   leftover.set_started(running);
@@ -73,7 +73,7 @@ void LeaveBehind(State& state, pb::JobRecord& job, int position, Leftover::Kind 
 }
 
 void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report) {
-  if (report.has_signed_job() && report.epoch() < state.cluster.epoch()) {
+  if (report.has_sealed_job() && report.epoch() < state.cluster.epoch()) {
     const auto [recall, is_new] =
         node.recalled.try_emplace({report.id().attempt_uid(), report.id().position()});
     if (!recall->second && FindOrAdd(state, node, report).kind() == Leftover::KEPT) {

@@ -8,6 +8,7 @@
 #include "scheduler/core/health.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
+#include "scheduler/core/reboots.h"
 #include "scheduler/core/replicas.h"
 
 namespace muster::core {
@@ -49,6 +50,25 @@ Status CheckHello(const State& state, const pb::AgentMessage& message) {
   return {};
 }
 
+// A host that is reinstalled is removed, and joins again under its name.
+void KeepForItsReturn(State& state, const pb::NodeRecord& record) {
+  if (record.labels().empty() && record.gpus().empty()) return;
+  pb::NodeRecord& former = state.former_nodes[record.name()];
+  former.set_name(record.name());
+  *former.mutable_labels() = record.labels();
+  *former.mutable_gpus() = record.gpus();
+  *state.effects.records.emplace_back().mutable_former_node() = former;
+}
+
+void TakeBackWhatItHad(State& state, Node& node) {
+  const auto former = state.former_nodes.extract(node.record.name());
+  if (former.empty()) return;
+  node.record.MergeFrom(former.mapped());
+  state.effects.records.emplace_back().set_former_node_removed(node.record.name());
+  EmitEvent(state, node, pb::Event::NODE_NOTICE,
+            "it has the labels and the drained GPUs that it had before its removal");
+}
+
 Status OnHello(State& state, const FromAgent& input) {
   MUSTER_TRY(CheckHello(state, input.message));
   // Such a hello would tell of the past, and make later replicas look lost.
@@ -59,12 +79,14 @@ Status OnHello(State& state, const FromAgent& input) {
   DropMessages(state, input.node);
   Node& node = state.nodes[input.node];
   node.record.set_name(input.node);
+  TakeBackWhatItHad(state, node);
   *node.record.mutable_inventory() = hello.inventory();
   node.record.set_boot_id(hello.boot_id());
   node.record.set_version(hello.version());
   node.record.set_down(false);
   node.record.clear_unheard_since_restore();
   node.connected = true;
+  node.is_checked = false;
   node.connection = input.connection;
   node.silence_extended = false;
   node.trouble = hello.trouble();
@@ -83,6 +105,7 @@ Status OnHello(State& state, const FromAgent& input) {
   Send(state, input.node, std::move(message));
   OnReadings(state, node, hello.gpus());
   Reconcile(state, node, hello);
+  RepeatRebootOrder(state, node);
   return {};
 }
 
@@ -103,6 +126,8 @@ void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
     EmitEvent(state, node, pb::Event::NODE_NOTICE,
               beat.trouble().empty() ? "it takes work again" : beat.trouble());
   }
+  for (const std::string& notice : beat.notices())
+    EmitEvent(state, node, pb::Event::NODE_NOTICE, Printable(notice));
   OnReadings(state, node, beat.gpus());
   if (beat.has_check_failure()) OnCheck(state, node, beat.check_failure());
   if (state.supply.hosts.at(node.record.name()).suspect != IsSuspect(state, node)) UpdateSupply(state, node);
@@ -161,6 +186,7 @@ Status Handle(State& state, const FromAgent& input) {
   Node& node = found->second;
   if (std::exchange(node.silence_extended, false)) UpdateSupply(state, node);
   if (input.message.has_report()) OnReport(state, node, input.message.report());
+  if (input.message.has_reboot()) OnRebootResult(state, node, input.message.reboot());
   if (input.message.has_heartbeat()) OnHeartbeat(state, node, input.message.heartbeat());
   return {};
 }
@@ -182,6 +208,7 @@ Status Handle(State& state, const Drain& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
   MUSTER_TRY(jobspec::CheckText(input.reason, jobspec::kMaxPathBytes));
   if (!input.gpus.empty()) return DrainGpus(state, *node, input);
+  if (IsInReboot(node->record)) node->record.mutable_reboot()->set_was_drained(true);
   node->record.set_drained(true);
   node->record.clear_drained_for_check();
   node->record.clear_drained_for_faults();
@@ -200,6 +227,7 @@ Status Handle(State& state, const Drain& input) {
 
 Status Handle(State& state, const ResumeNode& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
+  if (input.gpus.empty()) MUSTER_TRY(CancelReboot(state, *node, "it was resumed"));
   MUSTER_TRY(ResumeGpus(state, *node, input.gpus));
   if (input.gpus.empty()) ClearFaults(state, *node);
   if (!input.gpus.empty() || !node->record.drained()) return {};
@@ -253,6 +281,8 @@ Status Handle(State& state, const RemoveNode& input) {
   EmitEvent(state, *node, pb::Event::NODE_REMOVED, "removed");
   DropMessages(state, input.node);
   state.effects.records.emplace_back().set_node_removed(input.node);
+  KeepForItsReturn(state, node->record);
+  state.rebooting.erase(input.node);
   state.effects.hang_ups.push_back(input.node);
   state.changed_nodes.erase(input.node);
   state.node_deadlines.Clear(input.node);
@@ -274,7 +304,7 @@ void OnSilence(State& state, Node& node) {
   node.record.set_down(true);
   state.changed_nodes.insert(node.record.name());
   UpdateSupply(state, node);
-  EmitEvent(state, node, pb::Event::NODE_DOWN, why);
+  EmitEvent(state, node, IsGoingDown(node.record) ? pb::Event::NODE_UNREACHABLE : pb::Event::NODE_DOWN, why);
   LoseReplicas(state, node, "its node was " + why);
 }
 
@@ -286,6 +316,7 @@ void LoadFromSnapshot(State& state, pb::NodeRecord record) {
   }
   UpdateSupply(state, node);
   if (!node.record.down()) ResetWatchdog(state, node.record.name());
+  if (IsInReboot(node.record)) state.rebooting.insert(node.record.name());
 }
 
 }  // namespace muster::core

@@ -49,7 +49,8 @@ std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string
 
 uint32_t GraceSeconds(const State& state, const pb::JobRecord& job) {
   const auto longest = static_cast<uint32_t>(state.settings.rules.max_preemption_grace.count() / 1000);
-  return job.preemptor() != 0 ? std::min(job.spec().grace_s(), longest) : job.spec().grace_s();
+  const bool gives_way = job.preemptor() != 0 || job.attempt().stop_reason() == pb::Reason::PREEMPTED;
+  return gives_way ? std::min(job.spec().grace_s(), longest) : job.spec().grace_s();
 }
 
 void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
@@ -71,6 +72,8 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
     AddRendezvous(state, attempt, replica, *message.mutable_prepare());
     if (message.prepare().has_files())
       AddSite(state, job, replica, *message.mutable_prepare()->mutable_files());
+    message.mutable_prepare()->set_has_siblings(
+        std::ranges::count(attempt.replicas(), replica.node(), &pb::Replica::node) > 1);
     message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
     *message.mutable_start() = jobspec::StartOrder(job, position);
@@ -120,6 +123,15 @@ void DeliverSignal(State& state, const pb::JobRecord& job, int position, int ind
   message.mutable_signal()->set_number(job.attempt().signals(index));
   if (index < job.attempt().signal_audiences_size())
     message.mutable_signal()->set_audience(job.attempt().signal_audiences(index));
+  Send(state, replica.node(), std::move(message));
+}
+
+void SendTimeLimit(State& state, const pb::JobRecord& job, int position) {
+  const pb::Replica& replica = job.attempt().replicas(position);
+  if (HasEnded(replica) || !job.attempt().time_limit_changed()) return;
+  pb::SchedulerMessage message;
+  *message.mutable_time_limit()->mutable_id() = IdOf(job, position);
+  message.mutable_time_limit()->set_time_limit_s(job.spec().time_limit_s());
   Send(state, replica.node(), std::move(message));
 }
 

@@ -17,6 +17,8 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position);
 void SendNextOrders(State& state, const pb::JobRecord& job);
 // Tells the replica's node which steps after step 0 it should be running. Repeating this is harmless.
 void SendStepOrders(State& state, const pb::JobRecord& job, int position);
+// Tells the replica of the job's time limit, if that has changed since the start.
+void SendTimeLimit(State& state, const pb::JobRecord& job, int position);
 // Sends the signal Attempt.signals[index] to the replica at `position`.
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index);
 

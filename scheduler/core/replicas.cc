@@ -5,6 +5,7 @@
 #include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/attempts.h"
+#include "scheduler/core/health.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/saves.h"
@@ -112,12 +113,14 @@ void ApplyReport(State& state, const Node& node, pb::JobRecord& job, int positio
   if (status.phase() == Phase::GONE && report.dir().empty()) DistrustIfRestored(state, job, replica);
   replica.set_reported_epoch(state.cluster.epoch());
   const bool stopped_unasked = attempt.phase() != pb::Attempt::STOPPING && status.error().empty() &&
-                               !status.has_timed_out_at() &&
+                               !status.has_timed_out_at() && !status.has_halt() &&
                                (std::ranges::any_of(status.processes(), &pb::Process::prompted) ||
                                 (status.phase() == Phase::ENDED && status.processes().empty()));
   if (stopped_unasked) HoldForDecision(job, replica);
   if (!status.processes().empty()) *replica.mutable_processes() = status.processes();
   if (status.has_timed_out_at()) *replica.mutable_timed_out_at() = status.timed_out_at();
+  if (status.has_halt()) *replica.mutable_halt() = status.halt();
+  replica.set_takes_time_limit(status.takes_time_limit());
   if (status.has_usage()) *replica.mutable_usage() = status.usage();
   if (ToMicros(status.checkpointed_at()) > ToMicros(attempt.checkpointed_at()))
     *attempt.mutable_checkpointed_at() = status.checkpointed_at();
@@ -195,6 +198,7 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
     if (!HasLiveAttempt(*job) && !AcceptLateSuccess(state, *job, replica, report)) return;
     return OnUnwanted(state, node, report);
   }
+  if (!HasEnded(replica)) OnScriptFailure(state, node, report.status().script_failure());
   ApplyReport(state, node, *job, position, report);
   OnStepReports(state, *job, position, report.status());
   MarkChanged(state, *job);
@@ -223,6 +227,7 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
     // The node may only now hear what it should have done long ago.
     SetAttemptDeadline(state, job);
     SendNextOrder(state, job, position);
+    SendTimeLimit(state, job, position);
     if (job.attempt().last_step() > 0) SendStepOrders(state, job, position);
     for (int index = 0; index < job.attempt().signals_size(); ++index) {
       DeliverSignal(state, job, position, index);

@@ -15,8 +15,11 @@
 #include "scheduler/core/dependencies.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/orders.h"
+#include "scheduler/core/reboots.h"
 #include "scheduler/core/recall.h"
+#include "scheduler/core/reservations.h"
 #include "scheduler/core/saves.h"
+#include "scheduler/core/users.h"
 
 namespace muster::core {
 namespace {
@@ -182,6 +185,13 @@ Status Handle(State& state, const Requeue& input) {
   MarkChanged(state, job);
   if (IsArray(job))
     std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);
+  // Its reservation may be over, or a later one may have that name.
+  for (pb::JobRecord* each : {&job, array}) {
+    if (each != nullptr && finished && each->state() != pb::JobState::RUNNING &&
+        state.policy.queue_state().GroupOf(each->id()) == nullptr &&
+        !CheckReservation(state, each->user(), each->spec()).ok())
+      each->mutable_spec()->clear_reservation();
+  }
   if (finished) {
     if (job.files().inherited() && !job.files().direct_predecessors().empty())
       job.mutable_files()->set_inherits_again(true);
@@ -245,8 +255,12 @@ Status Handle(State& state, const Restored& input) {
   state.cluster.set_last_event(
       std::max(state.cluster.last_event() + kEventsPerEpoch, state.cluster.epoch() * kEventsPerEpoch));
   *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
+  ForgetSchedulersUids(state);
+  Audit(state, "cluster.restore", "", "the store went back to an earlier state");
   for (auto& [name, node] : state.nodes) {
     node.record.set_unheard_since_restore(true);
+    // It may have been rebooted since the backup.
+    MUSTER_TRY(CancelReboot(state, node, "the scheduler was restored from a backup"));
     state.changed_nodes.insert(name);
   }
   for (auto& [id, job] : state.jobs) {

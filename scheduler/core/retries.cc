@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/verdict.h"
 
 namespace muster::core {
 namespace {
@@ -52,7 +53,9 @@ bool MayRetry(const State& state, pb::JobRecord& job, const pb::Failure& previou
   const bool follows_on = previous.reason() == reason && previous.attempt() + 1 == failure.attempt();
   // Where nothing was told to start, nothing can run twice.
   const bool may_move = job.spec().on_node_lost() != "fail" || job.attempt().steps().empty();
-  if (reason == Reason::GPU_FAULT || (reason == Reason::NODE_LOST && may_move))
+  const bool was_crowded_out =
+      reason == Reason::OOM && may_move && std::ranges::any_of(job.attempt().replicas(), WasWithinItsMemory);
+  if (reason == Reason::GPU_FAULT || (reason == Reason::NODE_LOST && may_move) || was_crowded_out)
     return MayRelocate(state, job);
   if (reason == Reason::NODE_LOST) return Decide(job, false, "Muster ended it, as --on-node-lost says.");
   if (reason == Reason::LAUNCH_FAILED && failure.fault() == pb::Fault::NETWORK) {
@@ -60,7 +63,8 @@ bool MayRetry(const State& state, pb::JobRecord& job, const pb::Failure& previou
                ? Decide(job, false, "Muster gave up, having met the same link twice.")
                : MayRelocate(state, job);
   }
-  if (reason == Reason::LAUNCH_FAILED || reason == Reason::TIME_LIMIT || !RoleAllowsRestart(job))
+  if (reason == Reason::LAUNCH_FAILED || reason == Reason::TIME_LIMIT || reason == Reason::DISK_FULL ||
+      !RoleAllowsRestart(job))
     return Decide(job, false, "Muster ended it; such a failure is not retried.");
   if (job.restarts() >= job.spec().max_restarts())
     return Decide(job, false,

@@ -48,6 +48,7 @@ void EmitEvent(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::stri
   record.set_job(job.id());
   record.set_ordinal(job.event_count());
   record.mutable_event()->set_job(LabelOf(job));
+  record.mutable_event()->set_user(job.user());
   record.mutable_event()->set_state(job.state());
   record.mutable_event()->set_reason(job.reason());
   job.set_event_count(job.event_count() + 1);
@@ -57,6 +58,15 @@ void EmitEvent(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::stri
 
 void EmitEvent(State& state, const Node& node, pb::Event::Kind kind, std::string message) {
   AddEvent(state, kind, std::move(message)).mutable_event()->set_node(node.record.name());
+}
+
+void Audit(State& state, std::string action, std::string subject, std::string detail, std::string owner) {
+  pb::AuditEntry& entry = *state.effects.records.emplace_back().mutable_audit();
+  *entry.mutable_time() = ToTimestamp(state.now.wall_micros);
+  entry.set_action(std::move(action));
+  entry.set_subject(std::move(subject));
+  entry.set_owner(std::move(owner));
+  entry.set_detail(std::move(detail));
 }
 
 void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value reason, std::string message) {

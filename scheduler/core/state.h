@@ -63,6 +63,8 @@ struct Node {
   uint64_t connection = 0;
   // The node fell silent together with most others, and has been given more time.
   bool silence_extended = false;
+  // The agent has reported on its health check since its Hello.
+  bool is_checked = false;
   // Why the node can take no work, as its agent says. Empty if it can.
   std::string trouble;
   // From the node's heartbeats, and never stored. GPUs are keyed by UUID, replicas by attempt uid and
@@ -100,6 +102,13 @@ struct State {
   policy::Supply supply;
 
   std::map<std::string, uint32_t> jobs_by_user;
+  std::map<std::string, pb::UserRecord> users;
+  // The labels and GPUs of removed nodes.
+  std::map<std::string, pb::NodeRecord> former_nodes;
+  // The nodes whose reboot has not ended.
+  std::set<std::string, policy::NaturalOrder> rebooting;
+  // When the reservations are next looked at, on the monotonic clock.
+  Millis reservation_check = Millis::max();
   // Each leftover's job and node.
   std::multiset<std::pair<uint64_t, std::string>> leftovers;
   // A cache of parsed array specs, by array id.
@@ -146,6 +155,9 @@ void MarkChanged(State& state, const pb::JobRecord& job);
 // Logs an event with the job's present state.
 void EmitEvent(State& state, pb::JobRecord& job, pb::Event::Kind kind, std::string message);
 void EmitEvent(State& state, const Node& node, pb::Event::Kind kind, std::string message);
+// Adds what Muster has done by itself to the audit log.
+void Audit(State& state, std::string action, std::string subject, std::string detail, std::string owner = "");
+
 void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value reason, std::string message);
 // Queues a message for the node's agent. The message is dropped if the node is not connected; the node's next
 // Hello makes the core send whatever is still needed.

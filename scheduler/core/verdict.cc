@@ -45,6 +45,8 @@ std::vector<Fault> ListFaults(const pb::Attempt& attempt) {
       faults.push_back({reason, ToMicros(replica.ended_at()), &replica});
     }
     if (!replica.gpu_fault().empty()) faults.push_back({Reason::GPU_FAULT, INT64_MAX, &replica});
+    if (replica.has_halt())
+      faults.push_back({replica.halt().reason(), ToMicros(replica.halt().time()), &replica});
     if (replica.has_timed_out_at()) {
       faults.push_back({Reason::TIME_LIMIT, ToMicros(replica.timed_out_at()), &replica});
     }
@@ -79,7 +81,8 @@ const Fault& FirstCause(const std::vector<Fault>& faults) {
   if (earliest.reason == Reason::TIME_LIMIT) return earliest;
   return *std::ranges::min_element(faults, {}, [](const Fault& fault) {
     constexpr std::array kOrder = {Reason::GPU_FAULT, Reason::NODE_LOST, Reason::LAUNCH_FAILED,
-                                   Reason::OOM,       Reason::SIGNAL,    Reason::EXIT_CODE};
+                                   Reason::DISK_FULL, Reason::OOM,       Reason::SIGNAL,
+                                   Reason::EXIT_CODE};
     return std::pair(std::ranges::find(kOrder, fault.reason) - kOrder.begin(), fault.micros);
   });
 }
@@ -93,6 +96,15 @@ std::string Describe(const Fault& fault, const pb::JobSpec& spec) {
     return "it reached its time limit of " + FormatDuration(std::chrono::seconds(spec.time_limit_s()));
   }
   if (fault.reason == Reason::GPU_FAULT) return Format("{} lost a GPU: {}", who, replica.gpu_fault());
+  if (replica.has_halt() && fault.reason == replica.halt().reason())
+    return Format("{} was stopped: {}", who, replica.halt().message());
+  if (fault.reason == Reason::OOM && replica.usage().node_ran_out()) {
+    return Format("{} was killed at a peak of {} because its node ran out of memory; {}", who,
+                  FormatMebibytes(replica.usage().peak_memory_mib()),
+                  WasWithinItsMemory(replica)
+                      ? "it was within its --mem of " + FormatMebibytes(replica.memory_mib())
+                      : "reserve enough with --mem");
+  }
   if (fault.reason == Reason::OOM) {
     return Format("{} ran out of memory at a peak of {}; {}", who,
                   FormatMebibytes(replica.usage().peak_memory_mib()),
@@ -150,10 +162,15 @@ Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   return {.failure = ToFailure(FirstCause(faults), spec, attempt)};
 }
 
+bool WasWithinItsMemory(const pb::Replica& replica) {
+  return replica.usage().node_ran_out() && replica.usage().peak_memory_mib() <= replica.memory_mib() &&
+         replica.memory_mib() > 0;
+}
+
 bool HasEnded(const pb::Replica& replica) { return replica.state() >= pb::Replica::SUCCEEDED; }
 
 pb::Replica::State FinalState(const pb::Replica& replica) {
-  if (!replica.error().empty() || std::ranges::any_of(replica.processes(), IsFault)) {
+  if (!replica.error().empty() || replica.has_halt() || std::ranges::any_of(replica.processes(), IsFault)) {
     return pb::Replica::FAILED;
   }
   return AllSucceeded(replica) ? pb::Replica::SUCCEEDED : pb::Replica::STOPPED;

@@ -18,6 +18,8 @@ struct Verdict {
 Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt);
 
 bool HasEnded(const pb::Replica& replica);
+// Whether the replica was killed for its node's lack of memory, although it kept to what it had reserved.
+bool WasWithinItsMemory(const pb::Replica& replica);
 
 // The state for a replica whose node says that it has ended: SUCCEEDED, FAILED or STOPPED.
 pb::Replica::State FinalState(const pb::Replica& replica);

@@ -16,6 +16,7 @@
 #include "common/logging/logging.h"
 #include "common/proto/json.h"
 #include "scheduler/api/router.h"
+#include "scheduler/auth/server_tls.h"
 #include "scheduler/config/config.h"
 #include "scheduler/daemon/scheduler.h"
 #include "scheduler/recovery/restore.h"
@@ -27,8 +28,8 @@ namespace {
 Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
              const DaemonStart& start) {
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store, WallMicros(), config.core.rules.half_life));
-  MUSTER_ASSIGN(const net::TlsContext tls, MakeServerTls(credential, config.listen));
   net::EventLoop loop;
+  MUSTER_ASSIGN(const auto tls, ServerTls::Make(loop, config, credential));
   Engine engine(loop, store, disk, config.core, std::move(snapshot));
   const Stamper stamper(loop, engine, config);
   Scheduler scheduler(loop, engine, config, credential);
@@ -38,10 +39,14 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   Urls& urls = scheduler.urls;
 
   net::HttpServer http(loop, router);
-  MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls));
+  MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls->context()));
+  // By default it listens on all addresses. A host may have no IPv6.
+  if (!config.written.contains("listen")) (void)http.ListenTls({"::", port}, tls->context(), true);
   urls.api = net::HostPort{config.listen.host, port}.Url();
   const bool listens_everywhere = config.listen.host == "0.0.0.0" || config.listen.host == "::";
   urls.console = listens_everywhere ? net::HostPort{net::OwnAddress(), port}.Url() : urls.api;
+  if (!config.tls.names.empty()) urls.console = net::HostPort{config.tls.names[0], port}.Url();
+  if (!config.console_url.empty()) urls.console = config.console_url;
   MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
   MUSTER_TRY(http.ListenUnix(config.socket, config.access.single_user ? 0600 : 0666));
 
@@ -108,6 +113,9 @@ Status Run(const DaemonStart& start) {
   if (flags.Has("number")) {
     MUSTER_ASSIGN(order.number, flags.Integer("number", 1, INT32_MAX));
   }
+  if (flags.Has("passphrase")) {
+    MUSTER_ASSIGN(order.passphrase, ReadAll(STDIN_FILENO, 4096));
+  }
   if (flags.Has("restore")) order.earlier_restores = CountRestore(order.backup_dir);
   MUSTER_TRY(BecomeOwnerOf(config.state_dir, flags.Has("restore") || flags.Has("verify")));
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
@@ -124,9 +132,9 @@ Status Run(const DaemonStart& start) {
   MUSTER_TRY(MakeDirs(config.LogsDir()));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
   MakeFilesDir(config);
-  MUSTER_ASSIGN(store::Store store,
-                store::Store::Open(config.StoreDir(), {.release = std::string(kVersion),
-                                                       .backup_dir = config.state_dir + "/before-upgrade"}));
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.StoreDir(), config.key_dir,
+                                                       {.release = std::string(kVersion),
+                                                        .backup_dir = config.state_dir + "/before-upgrade"}));
   MUSTER_ASSIGN(const net::Credential authority, LoadAuthority(store));
   MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
   MUSTER_TRY(WriteStamps(config, store.position()));
@@ -146,6 +154,7 @@ int main(int argc, char** argv) {
          .value = "DIR",
          .help = "Only restore the newest backup in DIR; for `muster admin restore`"},
         {.name = "number", .value = "N", .help = "With --restore: that backup instead"},
+        {.name = "passphrase", .help = "With --restore: read the backup's passphrase from stdin"},
         {.name = "verify", .help = "Only check what is stored; for `muster admin check`"},
         {.name = "repair",
          .value = "DIR",

@@ -2,10 +2,11 @@
 
 namespace muster::scheduler {
 
-Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential)
+Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential,
+                     HostAccounts accounts)
     : store(engine.store()),
       authority(engine, credential, config.certificate_lifetime),
-      access(loop, engine, authority, config.access),
+      access(loop, engine, authority, config, accounts),
       agents(loop, engine, authority, access),
       blobs(loop, engine, config),
       merger(engine, blobs),
@@ -40,12 +41,15 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
           JobServices{engine, rounds, unsent_files, files, metrics, queue_forecast, stack_collector},
           JobListServices{engine, queue_forecast}, LogServices{loop, engine, long_polls, files},
           NodeServices{engine, doctor_probes}, OutputServices{loop, engine, access, blobs, files},
-          SearchServices{loop, engine, queue_forecast, reader}, SharingServices{config, engine, access},
-          SpecServices{loop, config, engine, reader}, StepServices{engine, step_io},
-          SubmitServices{engine, blobs}, TuningServices{engine, blobs, long_polls, experiments},
-          UsageServices{loop, engine, reader}) {}
+          SearchServices{loop, engine, queue_forecast, reader},
+          SharingServices{loop, config, engine, access, agents}, SpecServices{loop, config, engine, reader},
+          StepServices{engine, step_io}, SubmitServices{engine, blobs},
+          TuningServices{engine, blobs, long_polls, experiments}, UsageServices{loop, engine, reader},
+          UserServices{engine, access, experiments}) {}
 
 Status Scheduler::Resume() {
+  const SharingServices& sharing = std::get<SharingServices>(api);
+  MUSTER_TRY(AuditRights(sharing.engine, {}, sharing.config));
   MUSTER_TRY(experiments.Resume());
   MUSTER_ASSIGN(const std::vector<pb::Removal> unswept, store.Removals());
   for (const pb::Removal& removal : unswept) files.Sweep(removal);

@@ -15,8 +15,10 @@ namespace muster::scheduler {
 // Each part may use those declared before it.
 struct Scheduler {
   // The arguments must outlive the scheduler. A reload changes `config`.
-  Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential);
-  // Takes up the experiments and removals that the store has as unfinished.
+  Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential,
+            HostAccounts accounts = HostAccounts::kUsed);
+  // Takes up the experiments and removals that the store has as unfinished, and audits what has changed in
+  // the configuration.
   Status Resume();
 
   const store::Store& store;

@@ -45,7 +45,7 @@ bool HasSavedFiles(const pb::JobRecord& job) {
 
 Status NoteResumed(const store::Store& store, core::Submit& submit, pb::FileState& files) {
   MUSTER_ASSIGN(const pb::JobRecord source, FindJob(store, submit.user, submit.spec.resume_from()));
-  if (source.user() != submit.user)
+  if (!IsOwnedBy(store, source, submit.user))
     return Error{ErrorCode::kDenied, Format("job {} is {}'s", source.id(), source.user())};
   submit.spec.set_resume_from(core::LabelOf(source));
   if (source.id() != 0 && std::ranges::count(submit.awaited, source.id(), &pb::JobRecord::id) != 0) {
@@ -74,7 +74,7 @@ Status NoteResumed(const store::Store& store, core::Submit& submit, pb::FileStat
 
 void NotePredecessors(const store::Store& store, const core::Submit& submit, pb::FileState& files) {
   const auto add = [&](const Result<pb::JobRecord>& job, bool same_index, bool is_parent) {
-    if (!job.ok() || job->user() != submit.user) return;
+    if (!job.ok() || !IsOwnedBy(store, *job, submit.user)) return;
     Predecessor& predecessor = *files.add_predecessors();
     // An element that has not started has no id of its own yet.
     predecessor.set_job(job->id() != 0 ? job->id() : job->array());

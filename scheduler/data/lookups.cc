@@ -6,10 +6,18 @@
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/arrays.h"
+#include "scheduler/core/users.h"
 #include "scheduler/data/chains.h"
 
 namespace muster::scheduler {
 namespace {
+
+// See UserRecord.first_job. If the store fails, nothing is the user's.
+uint64_t FirstJobOf(const store::Store& store, const std::string& user) {
+  const auto record = store.User(user);
+  if (record.ok()) return record->first_job();
+  return IsMissing(record) ? 0 : UINT64_MAX;
+}
 
 Result<pb::JobRecord> FindElement(const store::Store& store, jobspec::ElementId id) {
   auto element = store.Element(id.array, id.index);
@@ -33,6 +41,10 @@ Status AddAwaited(const store::Store& store, core::Submit& submit) {
 
 }  // namespace
 
+bool IsOwnedBy(const store::Store& store, const pb::JobRecord& job, const std::string& user) {
+  return job.user() == user && core::OriginOf(job) >= FirstJobOf(store, user);
+}
+
 Result<pb::JobRecord> FindJob(const store::Store& store, const std::string& user,
                               const std::string& reference) {
   const std::optional<uint64_t> id = ParseDigits(reference);
@@ -40,7 +52,7 @@ Result<pb::JobRecord> FindJob(const store::Store& store, const std::string& user
   auto job = element ? FindElement(store, *element)
              : id    ? store.Job(*id)
                      : store.NewestJobNamed(user, reference);
-  if (job.ok() || job.error().code != ErrorCode::kNotFound) return job;
+  if (job.ok() ? id || element || IsOwnedBy(store, *job, user) : !IsMissing(job)) return job;
   return Error{ErrorCode::kNotFound,
                id || element ? "there is no job " + reference : "you have no job named " + Quoted(reference),
                "`muster queue --all` lists the jobs"};
@@ -63,7 +75,7 @@ Result<pb::Step> FindStep(const store::Store& store, const pb::JobRecord& job, u
 Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string& user,
                                     const std::string& name) {
   auto secret = store.Secret(user, name);
-  if (!IsMissing(secret)) return secret;
+  if (secret.ok() ? secret->last_job() >= FirstJobOf(store, user) : !IsMissing(secret)) return secret;
   return Error{ErrorCode::kNotFound, "you have no secret " + Quoted(name),
                "`muster secret list` shows yours, and `muster secret set` adds one"};
 }

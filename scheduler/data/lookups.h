@@ -5,6 +5,9 @@
 
 namespace muster::scheduler {
 
+// Whether the job is of the account that now has the name `user`.
+bool IsOwnedBy(const store::Store& store, const pb::JobRecord& job, const std::string& user);
+
 // Finds a job by id, an array element as ARRAY_INDEX, or else the user's newest job of that name. The record
 // of an element that has not become a job has the id 0.
 Result<pb::JobRecord> FindJob(const store::Store& store, const std::string& user,

@@ -123,7 +123,13 @@ void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
     case Reason::NODE_LOST:
       return SetFault(failure, pb::Fault::NODE, "`muster nodes` shows how that node is now.");
     case Reason::OOM:
-      return SetFault(failure, pb::Fault::MEMORY, "Raise --mem, or load less at a time.");
+      return SetFault(failure, pb::Fault::MEMORY,
+                      replica->usage().node_ran_out() || replica->has_halt()
+                          ? "When a node runs out of memory, the jobs without --mem are the first to go."
+                          : "Raise --mem, or load less at a time.");
+    case Reason::DISK_FULL:
+      return SetFault(failure, pb::Fault::STORAGE,
+                      "Write less to the node's own disk, or keep fewer checkpoints.");
     case Reason::TIME_LIMIT:
       return SetFault(failure, pb::Fault::CODE,
                       "Raise --time, or go on from a checkpoint with --resume-from.");

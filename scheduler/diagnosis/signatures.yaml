@@ -27,7 +27,7 @@
   advice: Load less at a time, or raise --mem.
 - name: full-disk
   pattern: 'No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing file'
-  fault: node
+  fault: storage
   advice: Free space where it writes, or keep fewer checkpoints.
 - name: file-server
   pattern: 'Stale file handle|\[Errno 5\] Input/output error'

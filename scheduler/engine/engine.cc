@@ -19,6 +19,9 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micro
   core::Snapshot snapshot;
   MUSTER_ASSIGN(snapshot.cluster, store.Cluster());
   MUSTER_ASSIGN(snapshot.nodes, store.Nodes());
+  MUSTER_ASSIGN(snapshot.former_nodes, store.FormerNodes());
+  MUSTER_ASSIGN(snapshot.users, store.Users());
+  MUSTER_ASSIGN(snapshot.reservations, store.Reservations());
   MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.UnfinishedJobIds());
   for (const uint64_t id : ids) {
     MUSTER_ASSIGN(snapshot.jobs.emplace_back(), store.Job(id));

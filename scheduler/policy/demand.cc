@@ -61,6 +61,29 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_
 }
 
 Demand::Fit Demand::FitIn(int role, size_t at, const NodeFree& node_free) const {
+  return fences_.empty() || fences_[at].cause == nullptr ? FitInOpen(role, at, node_free)
+                                                         : FitInFenced(role, at, node_free);
+}
+
+Demand::Fit Demand::FitInFenced(int role, size_t at, NodeFree node_free) const {
+  const Fit without_fence = FitInOpen(role, at, node_free);
+  if (access_[role][at].refusal != Refusal::kNone) return without_fence;
+  const pb::RoleSpec& needs = spec_->roles(role);
+  if (fences_[at].is_closed || needs.exclusive() || needs.all_memory())
+    return {.refusal = Refusal::kReserved};
+  const Host& host = *node_free.host;
+  const GpuSet kept = node_free.gpus & fences_[at].gpus;
+  const auto share = [&](int64_t all) {
+    return kept.none() ? 0 : all * static_cast<int64_t>(kept.count()) / std::ssize(host.gpus);
+  };
+  node_free.Take({.cpus = std::min(share(host.cpus), node_free.cpus),
+                  .memory_mib = std::min(share(host.memory_mib), node_free.memory_mib),
+                  .gpus = kept});
+  const Fit fit = FitInOpen(role, at, node_free);
+  return fit.replicas == 0 && without_fence.replicas > 0 ? Fit{.refusal = Refusal::kReserved} : fit;
+}
+
+Demand::Fit Demand::FitInOpen(int role, size_t at, const NodeFree& node_free) const {
   const Access& access = access_[role][at];
   const pb::RoleSpec& needs = spec_->roles(role);
   if (access.refusal != Refusal::kNone) return {.refusal = access.refusal};
@@ -82,7 +105,7 @@ Demand::Fit Demand::FitIn(int role, size_t at, const NodeFree& node_free) const 
 }
 
 GpuSet Demand::GpusIn(int role, size_t at, const NodeFree& node_free) const {
-  GpuSet gpus = node_free.gpus;
+  GpuSet gpus = fences_.empty() ? node_free.gpus : node_free.gpus & ~fences_[at].gpus;
   if (access_[role][at].all_gpus_match) return gpus;
   for (size_t gpu = 0; gpu < node_free.host->gpus.size(); ++gpu)
     gpus[gpu] = gpus[gpu] && IsOfType(node_free.host->gpus[gpu], spec_->roles(role).gpu_type());

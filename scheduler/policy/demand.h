@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "proto/upkeep.pb.h"
 #include "scheduler/policy/free_map.h"
 
 namespace muster::policy {
@@ -14,11 +15,22 @@ enum class Refusal : uint8_t {
   kNodeList,
   kConstraint,
   kGpuType,
+  kReserved,
   kClosed,
   kExclusive,
   kGpus,
   kCpus,
   kMemory,
+};
+
+// What reservations keep from a job on one node.
+struct Fence {
+  // The whole node.
+  bool is_closed = false;
+  // Else these GPUs and, while they are free, their share of the node's CPUs and memory.
+  GpuSet gpus = {};
+  // Null if nothing is kept.
+  const pb::Reservation* cause = nullptr;
 };
 
 bool IsInQueue(const Queue& queue, const std::string& node, const Host& host);
@@ -40,6 +52,9 @@ class Demand {
   // Reuses the work done for `like`, which must have the same needs (see NeedsOf).
   Demand(const pb::JobSpec& spec, const Demand& like) : Demand(like) { spec_ = &spec; }
 
+  // The same needs, kept out of the `fences`: one for each node, or none.
+  Demand(Demand like, std::vector<Fence> fences) : Demand(std::move(like)) { fences_ = std::move(fences); }
+
   // How many replicas of the role fit in `node_free`, or why none does.
   [[nodiscard]] Fit FitIn(int role, size_t at, const NodeFree& node_free) const;
   // The node's free GPUs that are of the role's type.
@@ -48,6 +63,7 @@ class Demand {
   [[nodiscard]] bool MayUse(size_t at, const NodeFree& node_free) const;
 
   [[nodiscard]] const pb::JobSpec& spec() const { return *spec_; }
+  [[nodiscard]] const std::vector<Fence>& fences() const { return fences_; }
   // The positions of the nodes that the job must use: its whole nodelist, if it has at least that many
   // replicas. An unknown node has a position past the end of the FreeMap.
   [[nodiscard]] const std::vector<size_t>& owed() const { return owed_; }
@@ -58,11 +74,15 @@ class Demand {
     bool all_gpus_match;
   };
 
+  [[nodiscard]] Fit FitInFenced(int role, size_t at, NodeFree node_free) const;
+  [[nodiscard]] Fit FitInOpen(int role, size_t at, const NodeFree& node_free) const;
+
   const pb::JobSpec* spec_;
   int64_t spared_cpus_per_gpu_ = 0;
   // Indexed by role, then by node position.
   std::vector<std::vector<Access>> access_;
   std::vector<size_t> owed_;
+  std::vector<Fence> fences_;
 };
 
 // Counts how many replicas of each role fit while resources are taken and given back. With one role the count

@@ -83,7 +83,8 @@ void AddBlockers(const QueueState& queue_state, const Pass& pass, const Group& g
     const NodeAllocations claim = ToNodeAllocations(*group.claim, pass.unclaimed());
     return AddHolders(LeaversOn(queue_state, claim), "", into);
   }
-  if (group.shortfall.empty() && !pass.reservations().empty()) {
+  if (group.shortfall.empty() && pass.WaitOf(group).reason != pb::Reason::RESERVATION &&
+      !pass.reservations().empty()) {
     const Reservation& first = pass.reservations().front();
     AddHolders(first.awaited, "runs where the first in line is to start", into);
   }
@@ -101,6 +102,8 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
     case Refusal::kGpuType:
       return {"GPU_TYPE",
               "without " + Count(role.gpus(), role.gpu_type().empty() ? "GPU" : role.gpu_type() + " GPU")};
+    case Refusal::kReserved:
+      return {"RESERVED", ""};
     case Refusal::kClosed:
       return {"OUT_OF_SERVICE", "down, drained or not connected"};
     case Refusal::kExclusive:
@@ -120,13 +123,19 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
 void AddNodes(const Pass& pass, const Group& group, const Supply& supply, pb::Explanation& into) {
   const FreeMap free = SnapshotFree(supply, Horizon::kNow);
   const FreeMap open = pass.OpenTo(group);
+  const Demand& demand = pass.DemandOf(group);
   for (int index = 0; index < group.shape->roles_size(); ++index) {
     const pb::RoleSpec& role = group.shape->roles(index);
     std::map<std::pair<std::string, std::string>, std::vector<std::string>> by_cause;
     for (size_t at = 0; at < free.size(); ++at) {
-      const Refusal refusal = group.demand->FitIn(index, at, free[at]).refusal;
+      const Refusal refusal = demand.FitIn(index, at, free[at]).refusal;
       auto cause = CauseOf(refusal, *group.shape, role);
-      if (refusal == Refusal::kNone && !group.claim && group.demand->FitIn(index, at, open[at]).replicas == 0)
+      if (refusal == Refusal::kReserved) {
+        const pb::Reservation& reservation = *demand.fences()[at].cause;
+        cause.second = (reservation.name() == group.shape->reservation() ? "not now in " : "set aside for ") +
+                       TitleOf(reservation);
+      }
+      if (refusal == Refusal::kNone && !group.claim && demand.FitIn(index, at, open[at]).replicas == 0)
         cause = {"KEPT", "room, but kept for a job ahead"};
       by_cause[cause].push_back(*free[at].name);
     }

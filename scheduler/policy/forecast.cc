@@ -18,11 +18,13 @@ class Future {
   Future(const QueueState& real, Supply supply, Millis now)
       : queue_state_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
     for (const auto& [job, holder] : queue_state_.holders())
-      ExpectEnd(job, holder.EndsBy(queue_state_.rules(), now));
+      ExpectEnd(job, std::min(holder.EndsBy(queue_state_.rules(), now), queue_state_.GoneBy(holder, now)));
     forecast_.is_partial = queue_state_.waiting() < real.waiting();
   }
 
   Forecast Run() && {
+    // Under a reservation that repeats, jobs without a limit would be stopped and started for ever.
+    const Millis horizon = queue_state_.calendar().empty() ? kNever : now_ + std::chrono::days(366);
     for (int64_t work = kForecastWork; !queue_state_.groups().empty();) {
       if (work < 0) return CutShort();
       work -= static_cast<int64_t>(supply_.hosts.size() + queue_state_.holders().size() +
@@ -36,7 +38,7 @@ class Future {
       NoteReservations(pass);
       pass.SaveHints(queue_state_);
       now_ = NextChange();
-      if (now_ == kNever) break;
+      if (now_ >= horizon) break;
       while (!ends_.empty() && ends_.begin()->first == now_) End(ends_.extract(ends_.begin()).value().second);
     }
     return std::move(forecast_);
@@ -48,6 +50,10 @@ class Future {
     for (const auto& [id, group] : queue_state_.groups()) {
       if (const Millis until = group.TogetherUntil(queue_state_.rules()); until > now_)
         next = std::min(next, until);
+      if (group.not_before != kNever)
+        next =
+            std::min(next, group.not_before > now_ ? group.not_before
+                                                   : queue_state_.calendar().NextOpening(*group.shape, now_));
     }
     return next;
   }
@@ -62,7 +68,12 @@ class Future {
     for (const pb::Placement& placement : holder->second.allocation->placements()) {
       if (!placement.node().empty()) supply_.hosts.at(placement.node()).Give(placement);
     }
+    const RunningJob ended = holder->second;
     queue_state_.Release(job, now_);
+    // It was stopped for a reservation, and so waits again.
+    if (!ended.leaving && queue_state_.calendar().FirstConflict(*ended.spec, *ended.allocation, now_,
+                                                                std::min(ended.end, now_ + Millis(1))))
+      queue_state_.Enqueue({job, ended.user, ended.spec, ended.started});
   }
 
   void Apply(const Decision& decision) {
@@ -79,7 +90,7 @@ class Future {
       // An array's elements each need an id.
       const uint64_t id = UINT64_MAX - allocations_.size();
       queue_state_.Hold({id, rest.user, spec, &allocation, now_, now_, now_}, now_);
-      ExpectEnd(id, queue_state_.holders().at(id).end);
+      ExpectEnd(id, queue_state_.GoneBy(queue_state_.holders().at(id), now_));
       forecast_.starts.try_emplace(decision.job, now_);
       --rest.count;
     }

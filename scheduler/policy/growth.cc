@@ -8,6 +8,8 @@ namespace muster::policy {
 
 pb::Allocation FindMore(const QueueState& queue_state, FreeMap free_map, const std::string& user,
                         const pb::JobSpec& spec, const pb::Allocation& held, Millis now) {
+  // Growing begins a new attempt, with the whole time limit ahead of it.
+  if (!queue_state.calendar().AllowsStart(spec, held, now)) return {};
   const pb::RoleSpec& role = *std::ranges::find_if(spec.roles(), jobspec::IsElastic);
   // The replicas that it lacks, as a job of their own that keeps to the nodelist.
   const auto rest = std::make_shared<pb::JobSpec>(spec);
@@ -23,17 +25,23 @@ pb::Allocation FindMore(const QueueState& queue_state, FreeMap free_map, const s
     const auto wants_it = [&](const auto& entry) {
       const Group& group = entry.second;
       return group.shortfall.empty() && group.wait.reason != pb::Reason::QUOTA &&
+             group.not_before != kNever &&
+             (group.shape->reservation() == spec.reservation() ||
+              (!queue_state.calendar().OwnWindow(spec, now) &&
+               !queue_state.calendar().OwnWindow(*group.shape, now))) &&
              group.demand->MayUse(at, queue_state.idle()[at]);
     };
     free_map[at].open = free_map[at].open && (listed.empty() || listed.contains(*free_map[at].name)) &&
                         std::ranges::none_of(queue_state.groups(), wants_it);
   }
-  more.set_replicas(more.replicas() -
-                    Tally(Demand(*rest, queue_state.rules(), free_map), free_map).missing());
+  const auto demand = [&] {
+    return Demand(Demand(*rest, queue_state.rules(), free_map),
+                  queue_state.calendar().FencesFor(spec, now, free_map));
+  };
+  more.set_replicas(more.replicas() - Tally(demand(), free_map).missing());
   if (more.replicas() == 0) return {};
-  NodeAllocations node_allocations = Place(Demand(*rest, queue_state.rules(), free_map), free_map,
-                                           {.topology = queue_state.rules().topology})
-                                         .value_or(NodeAllocations());
+  NodeAllocations node_allocations =
+      Place(demand(), free_map, {.topology = queue_state.rules().topology}).value_or(NodeAllocations());
   const Quotas quotas(queue_state, now);
   const Group group{.account_key = {spec.project(), user}, .shape = rest};
   while (!node_allocations.empty() &&

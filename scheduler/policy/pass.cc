@@ -82,7 +82,12 @@ void Pass::Run() {
   std::vector<QueueEntry> behind;
   for (const QueueEntry& queue_entry : line_) {
     const Group& group = *queue_entry.group;
-    if (auto block = quotas_.Check(group, group.amount)) {
+    if (IsDeferred(group)) {
+      // A job that the calendar holds back keeps its place at the head of the line.
+      if (reservations_.empty() && group.not_before != kNever &&
+          !queue_state_.calendar().OwnWindow(*group.shape, now_) && !quotas_.Check(group, group.amount))
+        AddReservation(group);
+    } else if (auto block = quotas_.Check(group, group.amount)) {
       barred_.emplace(&group, std::move(*block));
       quotas_.Await(group);
     } else if (!HasNoRival(group)) {
@@ -142,11 +147,22 @@ bool Pass::HonourClaims() {
   return false;
 }
 
-// A job that the reservation's own could preempt is never in its way.
+const Demand& Pass::DemandOf(const Group& group) const {
+  if (queue_state_.calendar().empty()) return *group.demand;
+  std::shared_ptr<const Demand>& demand = demands_[&group];
+  if (!demand) demand = queue_state_.DemandAt(group, now_);
+  return *demand;
+}
+
+// A job that the reservation's own could preempt is never in its way, and nor is one on nodes that the
+// calendar has set aside for it.
 bool Pass::IsInTheWay(const Reservation& reservation, const Group& group) const {
   const bool would_yield =
       group.shape->preemptible() && reservation.tier > Tier{true, group.shape->priority(), false};
-  return reservation.group != &group && group.EndIfStarted(now_) > reservation.until && !would_yield;
+  const bool has_own_nodes = group.shape->reservation() != reservation.group->shape->reservation() &&
+                             queue_state_.calendar().OwnWindow(*group.shape, now_);
+  return reservation.group != &group && group.EndIfStarted(now_) > reservation.until && !would_yield &&
+         !has_own_nodes;
 }
 
 FreeMap Pass::OpenTo(const Group& group) const {
@@ -164,17 +180,18 @@ Preferences Pass::PreferencesOf(const Group& group) const {
 }
 
 bool Pass::TryToStart(const Group& group) {
-  if (!MightFit(*group.demand, unclaimed_)) return false;
+  if (!MightFit(*group.demand, unclaimed_) || !MightFit(DemandOf(group), unclaimed_)) return false;
   const FreeMap open = OpenTo(group);
   if (reservations_.size() == 1 && !reservations_[0].before.empty() && IsInTheWay(reservations_[0], group) &&
-      (reservations_[0].has_alternatives || MightFit(*group.demand, open)) && StartBesideReservation(group)) {
+      (reservations_[0].has_alternatives || MightFit(DemandOf(group), open)) &&
+      StartBesideReservation(group)) {
     return true;
   }
   if (Start(group, PlaceNow(group, open))) return true;
   for (Reservation& reservation : reservations_) {
     reservation.has_turned_away |=
         IsInTheWay(reservation, group) && std::ranges::any_of(reservation.free_map, [&](const auto& entry) {
-          return group.demand->MayUse(entry.first, unclaimed_[entry.first]);
+          return DemandOf(group).MayUse(entry.first, unclaimed_[entry.first]);
         });
   }
   return false;
@@ -189,7 +206,7 @@ bool Pass::StartBesideReservation(const Group& group) {
     if (!node_allocations) return false;
     FreeMap then = reservation.before;
     Take(then, *node_allocations);
-    if (Place(*reservation.group->demand, then, PreferencesOf(*reservation.group)))
+    if (Place(*reservation.demand, then, PreferencesOf(*reservation.group)))
       return Start(group, node_allocations);
     for (const NodeAllocation& node_allocation : *node_allocations)
       free_map[node_allocation.node].open = false;
@@ -198,7 +215,7 @@ bool Pass::StartBesideReservation(const Group& group) {
 }
 
 std::optional<NodeAllocations> Pass::PlaceNow(const Group& group, const FreeMap& free_map) const {
-  if (!MightFit(*group.demand, free_map)) return std::nullopt;
+  if (!MightFit(DemandOf(group), free_map)) return std::nullopt;
   Preferences preferences = PreferencesOf(group);
   std::vector<Millis> busy_until;
   if (queue_state_.rules().order == Rules::Order::kFair) {
@@ -210,7 +227,7 @@ std::optional<NodeAllocations> Pass::PlaceNow(const Group& group, const FreeMap&
     preferences.end = group.EndIfStarted(now_);
     preferences.busy_until = busy_until;
   }
-  return Place(*group.demand, free_map, preferences);
+  return Place(DemandOf(group), free_map, preferences);
 }
 
 bool Pass::Start(const Group& group, const std::optional<NodeAllocations>& node_allocations) {
@@ -237,8 +254,8 @@ bool Pass::TryToPreempt(const QueueEntry& queue_entry) {
   if (settled_.empty()) settled_ = AfterLeavers(queue_state_, unclaimed_);
   FreeMap free_map = settled_;
   // Nobody is stopped for a job that would fit once the nodes are back.
-  if (Place(*group.demand, free_map, PreferencesOf(group)) &&
-      !Place(*group.demand, unclaimed_, PreferencesOf(group)))
+  if (Place(DemandOf(group), free_map, PreferencesOf(group)) &&
+      !Place(DemandOf(group), unclaimed_, PreferencesOf(group)))
     return false;
   for (size_t at = 0; at < free_map.size(); ++at) free_map[at].open = unclaimed_[at].open;
   for (const Reservation& reservation : reservations_) {
@@ -247,7 +264,8 @@ bool Pass::TryToPreempt(const QueueEntry& queue_entry) {
   }
   Preferences preferences = PreferencesOf(group);
   preferences.present = &unclaimed_;
-  auto eviction = ChooseVictims(*group.demand, std::move(free_map), std::move(candidates), preferences, now_);
+  auto eviction =
+      ChooseVictims(DemandOf(group), std::move(free_map), std::move(candidates), preferences, now_);
   if (!eviction || !IsWithinQuota(group, eviction->claim)) return false;
   decision_ = {Decision::Kind::kPreempt, group.first(), ToAllocation(eviction->claim, unclaimed_),
                std::move(eviction->victims)};
@@ -256,8 +274,14 @@ bool Pass::TryToPreempt(const QueueEntry& queue_entry) {
 
 // Jobs that need different nodes each get a reservation.
 bool Pass::HasNoRival(const Group& group) const {
-  return reservations_.empty() ||
-         (has_uncontested_ && reservations_.size() < kMaxReservations && Place(*group.demand, uncontested_));
+  if (reservations_.empty()) return true;
+  if (!has_uncontested_ || reservations_.size() == kMaxReservations) return false;
+  const Reservation& first = reservations_[0];
+  if (!IsDeferred(*first.group) || !IsInTheWay(first, group))
+    return Place(DemandOf(group), uncontested_).has_value();
+  FreeMap free_map = uncontested_;
+  for (const auto& [at, node_free] : first.free_map) free_map[at].Narrow(node_free);
+  return Place(DemandOf(group), free_map).has_value();
 }
 
 void Pass::AddReservation(const Group& group) {
@@ -268,12 +292,14 @@ void Pass::AddReservation(const Group& group) {
   Preferences preferences = PreferencesOf(group);
   preferences.present = &unclaimed_;
   reservations_.push_back(Reserve(queue_state_, quotas_, group, std::move(future), preferences, now_));
+  // Until the calendar lets it start, the jobs behind it need their own reservations.
+  if (IsDeferred(group)) return;
   if (preferences.must_stay_together)
     reservations_.back().until =
         std::min(reservations_.back().until, group.TogetherUntil(queue_state_.rules()));
   quotas_.Promise(group);
   for (size_t at = 0; at < uncontested_.size(); ++at)
-    uncontested_[at].open &= !group.demand->MayUse(at, uncontested_[at]);
+    uncontested_[at].open &= !DemandOf(group).MayUse(at, uncontested_[at]);
   has_uncontested_ = std::ranges::any_of(uncontested_, &NodeFree::open);
 }
 
@@ -293,9 +319,40 @@ void Pass::SaveHints(QueueState& queue_state) const {
   }
 }
 
+std::string Pass::WhyDeferred(const Group& group) const {
+  const Calendar& calendar = queue_state_.calendar();
+  const std::optional<Window> own = calendar.OwnWindow(*group.shape, now_);
+  if (own && own->start > now_) return Format("waiting for {} to begin", TitleOf(*own->reservation));
+  const std::vector<Window> ahead = calendar.WindowsAhead(*group.shape, now_);
+  if (ahead.empty()) return "its reservation has too little in service for it";
+  // The first window that takes a node which the job could have.
+  const auto blocks = [&](const Window& window) {
+    const FreeMap& idle = queue_state_.idle();
+    for (size_t at = 0; at < idle.size(); ++at) {
+      if (calendar.PartOf(*window.reservation, *idle[at].name) != nullptr &&
+          group.demand->MayUse(at, idle[at]))
+        return true;
+    }
+    return false;
+  };
+  const Window& window = *std::ranges::find_if(ahead.begin(), ahead.end() - 1, blocks);
+  const std::string title = TitleOf(*window.reservation);
+  const bool is_unlimited = group.shape->time_limit_s() == 0;
+  if (group.not_before == kNever) {
+    return Format("{} it does not fit between the windows of {}; give it a{} time limit",
+                  is_unlimited ? "without a time limit" : "with its time limit", title,
+                  is_unlimited ? "" : " shorter");
+  }
+  if (window.start <= now_) return Format("waiting for {} to end", title);
+  return is_unlimited ? Format("it has no time limit, and {} begins within {}", title,
+                               FormatDuration(kNoticeForUnlimited))
+                      : Format("its time limit would run into {}", title);
+}
+
 Wait Pass::WaitOf(const Group& group) const {
   if (!group.shortfall.empty()) return {pb::Reason::WAITING_FOR_NODES, group.shortfall};
   if (group.claim) return {pb::Reason::RESOURCES, "waiting for the jobs that it has preempted to stop"};
+  if (IsDeferred(group)) return {pb::Reason::RESERVATION, WhyDeferred(group)};
   if (const auto block = barred_.find(&group); block != barred_.end())
     return {pb::Reason::QUOTA, block->second.message};
   if (ReservationOf(group) == nullptr) return {pb::Reason::PRIORITY, kBehindOthers};

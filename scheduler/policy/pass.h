@@ -43,6 +43,9 @@ class Pass {
   [[nodiscard]] const FreeMap& unclaimed() const { return unclaimed_; }
   // The part of unclaimed() that no reservation keeps from `group`.
   [[nodiscard]] FreeMap OpenTo(const Group& group) const;
+  // The group's demand, less what the calendar keeps from a job that starts now.
+  [[nodiscard]] const Demand& DemandOf(const Group& group) const;
+
   // Stores what later passes must know about the reservations in the groups of `queue_state`, which must be
   // the one that this pass ran on.
   void SaveHints(QueueState& queue_state) const;
@@ -61,6 +64,8 @@ class Pass {
   bool TryToPreempt(const QueueEntry& queue_entry);
   [[nodiscard]] bool HasNoRival(const Group& group) const;
   void AddReservation(const Group& group);
+  [[nodiscard]] bool IsDeferred(const Group& group) const { return group.not_before > now_; }
+  [[nodiscard]] std::string WhyDeferred(const Group& group) const;
 
   const QueueState& queue_state_;
 
@@ -77,6 +82,8 @@ class Pass {
   std::vector<Reservation> reservations_;
   std::map<const Group*, Quotas::QuotaBlock> barred_;
   std::optional<Decision> decision_;
+  // A cache for DemandOf.
+  mutable std::map<const Group*, std::shared_ptr<const Demand>> demands_;
 };
 
 // The running jobs that are being stopped on the nodes of `node_allocations`.

@@ -37,6 +37,11 @@ void Policy::SetRules(Rules rules) {
   Changed(true);
 }
 
+void Policy::SetCalendar(Calendar calendar) {
+  queue_state_.SetCalendar(std::move(calendar));
+  Changed(true);
+}
+
 void Policy::Changed(bool needs_pass) {
   version_ += needs_pass ? 1 : 0;
   needs_pass_ |= needs_pass;
@@ -74,6 +79,7 @@ void Policy::RecordPassResults(const Pass& pass) {
 
 std::optional<pb::Allocation> Policy::Refill(const std::string& user, const pb::JobSpec& spec,
                                              const pb::Allocation& held, const Supply& supply, Millis now) {
+  if (!calendar().AllowsStart(spec, held, now)) return std::nullopt;
   if (std::ranges::count(held.placements(), "", &pb::Placement::node) == 0) return held;
   // Many jobs may lose their nodes at once, and each loss makes a Refresh costly, so refresh only for claims
   // and quotas.
@@ -82,8 +88,8 @@ std::optional<pb::Allocation> Policy::Refill(const std::string& user, const pb::
   if (has_claims || !rules().projects.empty() || !rules().users.empty()) queue_state_.Refresh(supply, now);
   const FreeMap free_map =
       has_claims ? UnclaimedNodes(queue_state_, supply) : SnapshotFree(supply, Horizon::kNow);
-  auto whole =
-      policy::Refill(Demand(spec, rules(), free_map), free_map, held, {.topology = rules().topology});
+  const Demand demand(Demand(spec, rules(), free_map), calendar().FencesFor(spec, now, free_map));
+  auto whole = policy::Refill(demand, free_map, held, {.topology = rules().topology});
   if (!whole) return std::nullopt;
   // Other jobs may have taken the share of its lost replicas.
   const Group group{.account_key = {spec.project(), user}, .shape = std::make_shared<pb::JobSpec>(spec)};

@@ -21,12 +21,15 @@ class Policy {
     queue_state_.Charge(account_key, gpu_seconds, when, now);
   }
   void SetRules(Rules rules);
+  void SetCalendar(Calendar calendar);
+  // Call when a window of the calendar has opened or closed.
+  void OnCalendarChange() { Changed(true); }
 
   // Returns one decision. The caller must apply it to `supply`, and report it through the calls above, before
   // asking again. A job that is to start has already been dequeued. Cheap when there is nothing to decide.
   std::optional<Decision> Next(const Supply& supply, Millis now);
   // For a job that restarts: its allocation with the vacant placements filled, if that can be done now,
-  // within its quotas.
+  // within its quotas and without running into a reservation.
   std::optional<pb::Allocation> Refill(const std::string& user, const pb::JobSpec& spec,
                                        const pb::Allocation& held, const Supply& supply, Millis now);
 
@@ -44,6 +47,7 @@ class Policy {
   [[nodiscard]] const Wait& WhyWaits(uint64_t job) const;
   [[nodiscard]] const QueueState& queue_state() const { return queue_state_; }
   [[nodiscard]] const Rules& rules() const { return queue_state_.rules(); }
+  [[nodiscard]] const Calendar& calendar() const { return queue_state_.calendar(); }
   [[nodiscard]] bool needs_pass() const { return needs_pass_; }
   // Raised by every change to the waiting jobs, the running jobs or the rules.
   [[nodiscard]] uint64_t version() const { return version_; }

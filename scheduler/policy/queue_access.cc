@@ -23,7 +23,16 @@ bool Admits(const std::set<std::string>& names, const std::string& name) {
   return names.empty() || names.contains(name);
 }
 
+bool Admits(const std::set<std::string>& names, const Person& user) {
+  return names.empty() || user.IsAmong(names);
+}
+
 }  // namespace
+
+void ChooseProject(const Rules& rules, const std::string& user, pb::JobSpec& spec) {
+  const std::string& project = AccountOf(rules.users, user).default_project;
+  if (spec.project() == "default" && !project.empty()) spec.set_project(project);
+}
 
 Status ChooseQueue(const Rules& rules, pb::JobSpec& spec) {
   const std::string& partitions = spec.slurm().partition();
@@ -48,18 +57,19 @@ void ApplyQueueDefaults(const Rules& rules, pb::JobSpec& spec) {
   if (queue.preemptible) spec.set_preemptible(true);
 }
 
-Status Permit(const Rules& rules, const std::string& user, const pb::JobSpec& spec, Exemptions exemptions) {
+Status Permit(const Rules& rules, const Person& user, const pb::JobSpec& spec, Exemptions exemptions) {
   if (!rules.queues.contains(spec.queue())) return NoSuch("queue", spec.queue(), rules.queues, "queues");
   if (!HasProject(rules, spec.project())) return NoSuch("project", spec.project(), rules.projects, "shares");
   if (!Admits(AccountOf(rules.projects, spec.project()).users, user)) {
-    return Error{ErrorCode::kDenied, Format("{} is not one of the users of project {}", user, spec.project()),
+    return Error{ErrorCode::kDenied,
+                 Format("{} is not one of the users of project {}", user.name, spec.project()),
                  "name yours with --project; `muster shares` lists them"};
   }
   const Queue& queue = rules.queues.at(spec.queue());
   if (!Admits(queue.users, user) || !Admits(queue.projects, spec.project())) {
     return Error{ErrorCode::kDenied,
                  Format("queue {} is not open to {}", spec.queue(),
-                        Admits(queue.users, user) ? "project " + spec.project() : user),
+                        Admits(queue.users, user) ? "project " + spec.project() : user.name),
                  "`muster queues` shows who may use which"};
   }
   const int32_t highest = std::max(queue.max_priority, queue.default_priority);
@@ -83,6 +93,9 @@ Status CheckQuotas(const Rules& rules, const std::string& user, const pb::JobSpe
   for (const auto& [title, quota] :
        {std::pair("project " + spec.project(), AccountOf(rules.projects, spec.project()).quota),
         std::pair("user " + user, AccountOf(rules.users, user).quota)}) {
+    if (quota.jobs == 0)
+      return Error{ErrorCode::kDenied, title + " may run no jobs, as its max_jobs is 0",
+                   "ask an administrator"};
     if (spec.preemptible() || amount.IsWithin(quota)) continue;
     return Invalid(
         Format("it needs more than the {} that {} may have", DescribeExceeded(quota, amount), title),

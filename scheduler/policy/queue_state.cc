@@ -30,6 +30,7 @@ std::string NeedsOf(const pb::JobSpec& spec) {
   needs.clear_preemptible();
   needs.clear_time_limit_s();
   needs.clear_grace_s();
+  needs.clear_reservation();
   return needs.SerializeAsString();
 }
 
@@ -41,6 +42,7 @@ pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
   shape.set_preemptible(spec.preemptible());
   shape.set_time_limit_s(spec.time_limit_s());
   shape.set_grace_s(spec.grace_s());
+  shape.set_reservation(spec.reservation());
   *shape.mutable_nodelist() = spec.nodelist();
   *shape.mutable_exclude() = spec.exclude();
   for (const pb::RoleSpec& role : spec.roles()) {
@@ -60,14 +62,6 @@ pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
     needs.set_all_gpus(role.all_gpus());
   }
   return shape;
-}
-
-// The usual grace is left out, or no job would fit a gap of just its limit.
-Millis LengthOf(const pb::JobSpec& spec) {
-  if (spec.time_limit_s() == 0) return kNever;
-  return std::chrono::seconds(int64_t{spec.time_limit_s()} +
-                              std::max(spec.grace_s(), jobspec::kDefaultGraceSeconds) -
-                              jobspec::kDefaultGraceSeconds);
 }
 
 bool QueueState::Enqueue(const PendingJob& pending) {
@@ -113,13 +107,15 @@ bool QueueState::Hold(const RunningJobInput& running, Millis now) {
   const auto [entry, is_new] = holders_.try_emplace(running.job);
   RunningJob& holder = entry->second;
   const Amount amount = AmountOf(*running.allocation);
-  if (running == static_cast<const RunningJobInput&>(holder) && amount == holder.amount) return false;
+  const Millis end = std::min(running.started + LengthOf(*running.spec), kNever);
+  if (running == static_cast<const RunningJobInput&>(holder) && amount == holder.amount && end == holder.end)
+    return false;
   static_cast<RunningJobInput&>(holder) = running;
   ledger_.Advance(now, rules_.half_life);
   ledger_.ChangeRate(holder.account_key(), amount.weight() - holder.amount.weight(),
                      is_new ? running.since : now);
   holder.amount = amount;
-  holder.end = std::min(running.started + LengthOf(*running.spec), kNever);
+  holder.end = end;
   if (is_new) unmapped_.insert(running.job);
   if (running.leaving || running.spec->preemptible()) yielding_.insert(running.job);
   return true;
@@ -145,6 +141,11 @@ void QueueState::SetRules(Rules rules) {
   hosts_version_.reset();
 }
 
+void QueueState::SetCalendar(Calendar calendar) {
+  calendar_ = std::make_shared<const Calendar>(std::move(calendar));
+  for (auto& [id, group] : groups_) group.not_before = group.not_before_expires = Millis::min();
+}
+
 void QueueState::Refresh(const Supply& supply, Millis now) {
   ledger_.Advance(now, rules_.half_life);
   const bool is_stale = std::exchange(hosts_version_, supply.hosts_version) != supply.hosts_version;
@@ -159,7 +160,41 @@ void QueueState::Refresh(const Supply& supply, Millis now) {
     if (group.demand && !is_stale) continue;
     const auto [entry, is_first] = assessed.try_emplace(NeedsOf(*group.shape), &group);
     is_first ? Assess(group, supply) : AssessAs(*entry->second, group);
+    group.not_before_expires = Millis::min();
   }
+  // The clock may have been set back.
+  const bool went_back = std::exchange(refreshed_at_, now) > now;
+  if (calendar_->empty()) return;
+  for (auto& [id, group] : groups_) {
+    if (went_back || now >= group.not_before_expires) ConsultCalendar(group, now);
+  }
+}
+
+void QueueState::ConsultCalendar(Group& group, Millis now) const {
+  // Windows that repeat at different rates may never leave a gap.
+  constexpr int kMaxOpenings = 100;
+  const auto fits = [&](Millis start) {
+    const std::shared_ptr<const Demand> demand = DemandAt(group, start);
+    return demand == group.demand || !group.shortfall.empty() || Place(*demand, idle_);
+  };
+  Millis start = now;
+  for (int tries = 0; start != kNever && !fits(start); ++tries)
+    start = tries < kMaxOpenings ? calendar_->NextOpening(*group.shape, start) : kNever;
+  group.not_before = start == now ? Millis::min() : start;
+  group.not_before_expires = start == now ? calendar_->NextClosing(*group.shape, now)
+                                          : std::min<Millis>(start, now + std::chrono::hours(1));
+}
+
+std::shared_ptr<const Demand> QueueState::DemandAt(const Group& group, Millis start) const {
+  if (calendar_->empty()) return group.demand;
+  std::vector<Fence> fences = calendar_->FencesFor(*group.shape, start, idle_);
+  return fences.empty() ? group.demand : std::make_shared<const Demand>(*group.demand, std::move(fences));
+}
+
+Millis QueueState::GoneBy(const RunningJob& holder, Millis now) const {
+  const std::optional<Window> window =
+      calendar_->FirstConflict(*holder.spec, *holder.allocation, now, holder.end);
+  return window ? std::max(window->start, now) : holder.end;
 }
 
 void QueueState::Assess(Group& group, const Supply& supply) const {
@@ -183,6 +218,8 @@ void QueueState::Assess(Group& group, const Supply& supply) const {
 
 QueueState QueueState::Excerpt(size_t jobs) const {
   QueueState excerpt(rules_);
+  excerpt.calendar_ = calendar_;
+  excerpt.refreshed_at_ = refreshed_at_;
   excerpt.ledger_ = ledger_;
   excerpt.holders_ = holders_;
   excerpt.groups_by_key_ = groups_by_key_;
@@ -193,11 +230,22 @@ QueueState QueueState::Excerpt(size_t jobs) const {
   excerpt.yielding_ = yielding_;
   const size_t each = tickets_.size() <= jobs ? jobs : 1 + jobs / groups_.size();
   for (const auto& [id, group] : groups_) {
-    Group& copy = excerpt.groups_[id] = {group.account_key, group.key,         group.shape,
-                                         group.length,      group.claim,       {},
-                                         group.demand,      group.amount,      group.fits_in_one_rack,
-                                         group.shortfall,   group.wait,        group.wait_computed_for,
-                                         group.kept_nodes,  group.pinned_first};
+    Group& copy = excerpt.groups_[id] = {group.account_key,
+                                         group.key,
+                                         group.shape,
+                                         group.length,
+                                         group.claim,
+                                         {},
+                                         group.demand,
+                                         group.amount,
+                                         group.fits_in_one_rack,
+                                         group.shortfall,
+                                         group.wait,
+                                         group.wait_computed_for,
+                                         group.kept_nodes,
+                                         group.pinned_first,
+                                         group.not_before,
+                                         group.not_before_expires};
     for (auto next = group.line.begin(); next != group.line.end() && copy.line.size() < each; ++next) {
       copy.line.insert(copy.line.end(), *next);
       excerpt.tickets_[next->first.second] = {id, next->first.first};

@@ -6,13 +6,10 @@
 #include <optional>
 #include <unordered_map>
 
-#include "scheduler/policy/demand.h"
+#include "scheduler/policy/calendar.h"
 #include "scheduler/policy/ledger.h"
 
 namespace muster::policy {
-
-// The end of a job without a time limit. Sums with it do not overflow.
-inline constexpr Millis kNever = Millis::max() / 4;
 
 struct PendingJob {
   uint64_t job = 0;
@@ -48,8 +45,6 @@ struct RunningJobInput {
 pb::JobSpec ShapeOf(const pb::JobSpec& spec);
 // A key that is equal for jobs that fit in the same places.
 std::string NeedsOf(const pb::JobSpec& spec);
-// The job's time limit plus any grace period beyond the default, or kNever if it has no limit.
-Millis LengthOf(const pb::JobSpec& spec);
 
 // A job that holds resources, with the values that the policy derives for it.
 struct RunningJob : RunningJobInput {
@@ -115,6 +110,10 @@ struct Group {
   // Another job has been refused nodes because of this group's reservation, so the group stays first in its
   // tier.
   bool pinned_first = false;
+  // The first time at which the calendar would let the job start on the idle cluster, or kNever; and the time
+  // from which Refresh must work that out again.
+  Millis not_before = Millis::min();
+  Millis not_before_expires = Millis::min();
 };
 
 class QueueState {
@@ -128,6 +127,7 @@ class QueueState {
   void Release(uint64_t job, Millis now);
   void Charge(const AccountKey& account_key, double gpu_seconds, Millis when, Millis now);
   void SetRules(Rules rules);
+  void SetCalendar(Calendar calendar);
   // Brings the ledger and all that is derived from the hosts up to date. Call this before a pass.
   void Refresh(const Supply& supply, Millis now);
   // A copy with only about `jobs` of the waiting jobs: the oldest of each group, at least one per group.
@@ -135,12 +135,17 @@ class QueueState {
 
   // Null if the job is not waiting.
   [[nodiscard]] const Group* GroupOf(uint64_t job) const;
+  // The group's demand, less what the calendar keeps from a job that starts at `start`.
+  [[nodiscard]] std::shared_ptr<const Demand> DemandAt(const Group& group, Millis start) const;
+  // When the running job will be gone: at its end, or when a reservation needs what it holds.
+  [[nodiscard]] Millis GoneBy(const RunningJob& holder, Millis now) const;
   // The running jobs that are leaving or preemptible.
   [[nodiscard]] std::vector<const RunningJob*> Yielding() const;
   // The cluster at Horizon::kWhenIdle, as of the last Refresh.
   [[nodiscard]] const FreeMap& idle() const { return idle_; }
   [[nodiscard]] size_t waiting() const { return tickets_.size(); }
   [[nodiscard]] const Rules& rules() const { return rules_; }
+  [[nodiscard]] const Calendar& calendar() const { return *calendar_; }
   [[nodiscard]] const Ledger& ledger() const { return ledger_; }
   // The running jobs, by id.
   [[nodiscard]] const std::map<uint64_t, RunningJob>& holders() const { return holders_; }
@@ -154,8 +159,10 @@ class QueueState {
   };
 
   void Assess(Group& group, const Supply& supply) const;
+  void ConsultCalendar(Group& group, Millis now) const;
 
   Rules rules_;
+  std::shared_ptr<const Calendar> calendar_ = std::make_shared<const Calendar>();
   Ledger ledger_;
   std::map<uint64_t, RunningJob> holders_;
   std::map<uint64_t, Group> groups_;
@@ -163,6 +170,7 @@ class QueueState {
   std::unordered_map<uint64_t, Ticket> tickets_;
   uint64_t last_group_ = 0;
   std::optional<uint64_t> hosts_version_;
+  Millis refreshed_at_ = Millis::min();
   FreeMap idle_;
   // Running jobs whose node_allocations the next Refresh must compute.
   std::set<uint64_t> unmapped_;

@@ -78,8 +78,9 @@ Tier Quotas::TierOf(const RunningJob& holder) const {
 }
 
 std::optional<Quotas::QuotaBlock> Quotas::Check(const Group& group, const Amount& amount) const {
-  if (group.shape->preemptible()) return std::nullopt;
   for (const Book* book : BooksOf(group.account_key)) {
+    if (book->quota.jobs == 0) return QuotaBlock{book->title + " may run no jobs, as its max_jobs is 0", {}};
+    if (group.shape->preemptible()) continue;
     QuotaBlock block;
     if (!amount.IsWithin(book->quota)) {
       return QuotaBlock{Format("it needs more than the {} that {} may have",

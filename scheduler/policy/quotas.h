@@ -31,8 +31,8 @@ class Quotas {
 
   [[nodiscard]] Tier TierOf(const Group& group) const;
   [[nodiscard]] Tier TierOf(const RunningJob& holder) const;
-  // What keeps the group's oldest job from taking `amount` now, if anything. Quotas never block a preemptible
-  // job.
+  // What keeps the group's oldest job from taking `amount` now, if anything. Only a max_jobs of 0 blocks a
+  // preemptible job.
   [[nodiscard]] std::optional<QuotaBlock> Check(const Group& group, const Amount& amount) const;
   // Whether the quotas allow `amount`, counting only what is held or claimed, and not Promise or Await.
   [[nodiscard]] bool Allows(const Group& group, const Amount& amount) const;

@@ -9,6 +9,8 @@ namespace muster::policy {
 struct Reservation {
   const Group* group = nullptr;
   Tier tier = {};
+  // The group's demand at the time of its start.
+  std::shared_ptr<const Demand> demand = {};
   // A job that ends by this time cannot delay the reserved job.
   Millis until{};
   // The reserved nodes by position, with what will be free on them once the job has started.

@@ -43,8 +43,10 @@ std::string DescribeExceeded(const Amount& limit, const Amount& amount);
 struct Account {
   double share = 1;
   Amount quota = kNoQuota;
-  // Who may use a project. Empty: everyone.
+  // Who may use a project: users, and groups as "@NAME". Empty: everyone.
   std::set<std::string> users = {};
+  // The project of a user's jobs that name none.
+  std::string default_project = {};
 };
 
 // By name. The entry "*" applies to every name that has no entry of its own.

@@ -16,11 +16,12 @@ constexpr int kMaxSuggestionTries = 120;
 
 class Adviser {
  public:
-  Adviser(const QueueState& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into)
+  Adviser(const QueueState& real, const Supply& supply, uint64_t job, Person user, Millis now,
+          pb::Explanation& into)
       : supply_(supply),
         now_(now),
         into_(into),
-        user_(real.GroupOf(job)->account_key.user),
+        user_(std::move(user)),
         own_(*real.GroupOf(job)->shape),
         with_(real.Excerpt(0)),
         without_(real.Excerpt(2 * real.groups().size())) {
@@ -52,7 +53,7 @@ class Adviser {
     if (!Permit(with_.rules(), user_, spec, {.priority = true}).ok() || ++tries_ > kMaxSuggestionTries)
       return false;
     return std::ranges::all_of(std::array{&with_, &without_}, [&](QueueState* queue_state) {
-      queue_state->Enqueue({kNewJob, user_, &spec, now_});
+      queue_state->Enqueue({kNewJob, user_.name, &spec, now_});
       queue_state->Refresh(supply_, now_);
       const std::optional<Decision> decision = Pass(*queue_state, supply_, now_).decision();
       queue_state->Dequeue(kNewJob);
@@ -146,7 +147,7 @@ class Adviser {
   const Supply& supply_;
   Millis now_;
   pb::Explanation& into_;
-  std::string user_;
+  Person user_;
   pb::JobSpec own_;
   QueueState with_;
   QueueState without_;
@@ -155,8 +156,9 @@ class Adviser {
 
 }  // namespace
 
-void Suggest(const QueueState& real, const Supply& supply, uint64_t job, Millis now, pb::Explanation& into) {
-  Adviser(real, supply, job, now, into).Run();
+void Suggest(const QueueState& real, const Supply& supply, uint64_t job, const Person& user, Millis now,
+             pb::Explanation& into) {
+  Adviser(real, supply, job, user, now, into).Run();
 }
 
 }  // namespace muster::policy

@@ -13,6 +13,7 @@
 #include "filetree/trees/tree.h"
 #include "scheduler/blobs/blob_files.h"
 #include "scheduler/recovery/backup_dir.h"
+#include "scheduler/recovery/backup_key.h"
 #include "scheduler/recovery/check.h"
 #include "scheduler/recovery/log_copy.h"
 
@@ -26,11 +27,6 @@ struct stat StatusOf(const std::string& path) {
   struct stat status{};
   stat(path.c_str(), &status);
   return status;
-}
-
-std::vector<std::string> NamesIn(const std::string& dir) {
-  const auto names = ListDir(dir);
-  return names.ok() ? *names : std::vector<std::string>();
 }
 
 void Warn(pb::Backup& backup, const std::string& text) {
@@ -229,7 +225,17 @@ Result<pb::Backup> MakeBackup(const store::Store& store, const Config& config,
   }
   // A damaged store would displace the good backups.
   MUSTER_TRY(store.Verify());
+  if (const Status purged = store.Purge(); !purged.ok())
+    Warn(backup, purged.error().At("this backup may still hold deleted secrets").Line());
   MUSTER_ASSIGN(const store::BackupInfo made, store.Backup(backup.dir(), kLabelWithFiles));
+  MUSTER_ASSIGN(const bool is_wrapped, BackUpKey(store.key(), backup.dir(), request.passphrase()));
+  backup.set_has_passphrase(is_wrapped);
+  if (is_wrapped && std::ranges::any_of(earlier, [](const auto& each) {
+        return !each.is_damaged && each.label != kLabelWithFiles;
+      }))
+    Warn(backup,
+         "this directory also has backups of an earlier release, which no passphrase protects; --keep drops "
+         "them");
   backup.set_number(made.number);
   backup.set_bytes(made.bytes);
 

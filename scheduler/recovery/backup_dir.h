@@ -2,6 +2,7 @@
 //
 //   meta/, private/, shared_checksum/   The stores, as RocksDB lays them out
 //   blobs/, logs/, history/             As in the state directory
+//   keys/ID, or keys/ID.wrapped         The store's key: as it is, or wrapped by a passphrase
 //   config/NUMBER/                      The configuration files
 //   manifests/NUMBER                    A BackupManifest, which is written last
 //   restores                            One byte for each restore that was made from here

@@ -17,6 +17,7 @@
 #include "scheduler/blobs/blob_store.h"
 #include "scheduler/engine/engine.h"
 #include "scheduler/recovery/backup_dir.h"
+#include "scheduler/recovery/backup_key.h"
 #include "scheduler/recovery/check.h"
 #include "scheduler/recovery/log_copy.h"
 #include "scheduler/recovery/salvage.h"
@@ -109,7 +110,7 @@ Status RestoreFiles(const Config& config, pb::Backup& report) {
 // From what is left in the state directory.
 Floor FloorOf(const Config& config) {
   Floor floor{LatestStamp(config).value_or(pb::LogPosition()).epoch() + 1, HighestLoggedJob(config)};
-  const auto store = store::Store::OpenReadOnly(config.StoreDir());
+  const auto store = store::Store::OpenReadOnly(config.StoreDir(), config.key_dir);
   if (const auto cluster = store.ok() ? store->Cluster() : store.error(); cluster.ok())
     floor = {std::max(floor.epoch, cluster->epoch() + 1), std::max(floor.last_job, cluster->last_job())};
   return floor;
@@ -161,7 +162,7 @@ Result<std::string> RepairStore(const Config& config) {
       return Error{ErrorCode::kFailed, Format("cannot copy {}: {}", config.StoreDir(), code.message())};
     MUSTER_ASSIGN(std::unique_ptr<store::Database> db,
                   store::OpenRocksDb(dir, store::OpenMode::kDropDamagedLog));
-    MUSTER_ASSIGN(store::Store store, store::Store::Open(std::move(db), config.StoreDir()));
+    MUSTER_ASSIGN(store::Store store, store::Store::Open(std::move(db), config.StoreDir(), config.key_dir));
     MUSTER_TRY(store.Verify());
     MUSTER_TRY(store.Authority());
     const pb::LogPosition& position = store.position();
@@ -222,10 +223,12 @@ Result<pb::Backup> Restore(const Config& config, const RestoreOrder& order) {
   const auto prepare = [&](const std::string& dir) -> Result<store::Store> {
     MUSTER_TRY(store::UnpackBackup(order.backup_dir, backup.number, dir));
     MUSTER_ASSIGN(std::unique_ptr<store::Database> db, store::OpenRocksDb(dir));
-    MUSTER_ASSIGN(store::Store store, store::Store::Open(std::move(db), order.backup_dir));
+    MUSTER_ASSIGN(const std::string key_id, store::KeyIdOf(*db));
+    if (!key_id.empty()) MUSTER_TRY(RestoreKey(key_id, order.backup_dir, order.passphrase, config.key_dir));
+    MUSTER_ASSIGN(store::Store store, store::Store::Open(std::move(db), order.backup_dir, config.key_dir));
     MUSTER_ASSIGN(const pb::ClusterRecord cluster, store.Cluster());
     Floor floor = FloorOf(config);
-    const auto replaced = store::Store::OpenReadOnly(config.StoreDir());
+    const auto replaced = store::Store::OpenReadOnly(config.StoreDir(), config.key_dir);
     if (replaced.ok() && replaced->position().cluster() == cluster.id()) {
       MUSTER_ASSIGN(const size_t salvaged, SalvageResults(*replaced, store));
       if (salvaged > 0)
@@ -265,7 +268,7 @@ Result<pb::DataCheck> CheckStopped(const Config& config, const pb::CheckDataRequ
     report.set_unrepaired(loss.ok() ? 0 : 1);
     if (!loss.ok()) return report;
   }
-  MUSTER_ASSIGN(const store::Store store, store::Store::OpenReadOnly(config.StoreDir()));
+  MUSTER_ASSIGN(const store::Store store, store::Store::OpenReadOnly(config.StoreDir(), config.key_dir));
   report.MergeFrom(CheckAllFiles(store, config, request));
   return report;
 }

@@ -15,6 +15,7 @@ struct RestoreOrder {
   uint32_t number = 0;
   // What CountRestore returned.
   uint64_t earlier_restores = 0;
+  std::string passphrase = {};
 };
 
 // Notes a restore in `backup_dir`, if that can be written to. Returns how many were noted before.

@@ -1,6 +1,7 @@
 #include "scheduler/recovery/salvage.h"
 
 #include "common/base/format.h"
+#include "common/base/timestamps.h"
 #include "filetree/saves/job_state.h"
 #include "jobspec/model/array.h"
 
@@ -56,6 +57,33 @@ Status TakeNewestFiles(const store::Store& replaced, const store::Store& restore
     }
     *records.emplace_back().mutable_job() = std::move(job);
   }
+  return {};
+}
+
+// A restore must not give back rights that were taken away, nor erase who did what. What the replaced store
+// can no longer read is passed over.
+Status TakeWithdrawnRights(const store::Store& replaced, const store::Store& restored,
+                           std::vector<pb::Record>& records) {
+  if (const auto users = replaced.Users(); users.ok()) {
+    for (const pb::UserRecord& user : *users) *records.emplace_back().mutable_user() = user;
+  }
+  MUSTER_ASSIGN(const std::vector<pb::TokenRecord> tokens, restored.Tokens("", SIZE_MAX));
+  for (const pb::TokenRecord& token : tokens) {
+    if (const auto later = replaced.Token(token.sha256()); later.ok() && later->revoked())
+      *records.emplace_back().mutable_token() = *later;
+  }
+  int64_t newest = 0;
+  MUSTER_TRY(restored.VisitAudit(UINT64_MAX, [&](const pb::AuditEntry& entry) {
+    newest = ToMicros(entry.time());
+    return false;
+  }));
+  const auto first = std::ssize(records);
+  (void)replaced.VisitAudit(UINT64_MAX, [&](const pb::AuditEntry& entry) {
+    if (ToMicros(entry.time()) <= newest) return false;
+    *records.emplace_back().mutable_audit() = entry;
+    return true;
+  });
+  std::reverse(records.begin() + first, records.end());
   return {};
 }
 
@@ -158,6 +186,7 @@ Result<size_t> SalvageResults(const store::Store& replaced, store::Store& restor
   JobCopier copier(replaced, restored, cluster.last_job());
   std::vector<pb::Record> records;
   MUSTER_TRY(TakeNewestFiles(replaced, restored, records));
+  MUSTER_TRY(TakeWithdrawnRights(replaced, restored, records));
   MUSTER_TRY(restored.Commit(records));
   return copier.Run();
 }

@@ -69,7 +69,7 @@ uint64_t HighestLoggedJob(const Config& config) {
 }
 
 Status CheckStoreIsCurrent(const Config& config) {
-  const auto store = store::Store::OpenReadOnly(config.StoreDir());
+  const auto store = store::Store::OpenReadOnly(config.StoreDir(), config.key_dir);
   if (!IsMissing(store)) MUSTER_TRY(store);
   if (!store.ok() || IsMissing(store->Authority())) {
     if (!HasBeenUsed(config)) return {};

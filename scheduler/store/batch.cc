@@ -83,6 +83,26 @@ class Batch {
         return AddUsage(record.usage());
       case pb::Record::kEventsDropped:
         return DeleteAll("event/");
+      case pb::Record::kUser:
+        Put("user/" + record.user().name(), record.user());
+        break;
+      case pb::Record::kAudit:
+        return AddAudit(record.audit());
+      case pb::Record::kReservation:
+        Put("reservation/" + record.reservation().name(), record.reservation());
+        break;
+      case pb::Record::kReservationRemoved:
+        Delete("reservation/" + record.reservation_removed());
+        break;
+      case pb::Record::kFormerNode:
+        Put("former/" + record.former_node().name(), record.former_node());
+        break;
+      case pb::Record::kFormerNodeRemoved:
+        Delete("former/" + record.former_node_removed());
+        break;
+      case pb::Record::kRights:
+        Put(kRightsKey, record.rights());
+        break;
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
@@ -183,6 +203,19 @@ class Batch {
     return {};
   }
 
+  Status AddAudit(pb::AuditEntry entry) {
+    if (last_audit_ == 0) {
+      MUSTER_TRY(db_.MakeScan({AuditKey(0), AuditKey(UINT64_MAX), true})(
+          [&](std::string_view key, std::string_view) {
+            last_audit_ = TrailingNumber(key);
+            return false;
+          }));
+    }
+    entry.set_sequence(++last_audit_);
+    Put(AuditKey(last_audit_), entry);
+    return {};
+  }
+
   void AddSecret(const pb::SecretRecord& secret) {
     const std::string key = SecretPrefix(secret.user()) + secret.name();
     if (secret.has_value()) return Put(key, secret);
@@ -245,6 +278,7 @@ class Batch {
   // Nor can a read, and an array may be submitted in the batch that starts its elements.
   std::map<uint64_t, std::string> payloads_;
   std::map<std::string, pb::UsageRecord> usage_;
+  uint64_t last_audit_ = 0;
 };
 
 }  // namespace

@@ -43,6 +43,8 @@ class Database {
   [[nodiscard]] virtual Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const = 0;
   // Reads all of the database's files, and fails if a checksum is wrong.
   [[nodiscard]] virtual Status Verify() const = 0;
+  // Rids the database's files of the values that have been deleted or overwritten.
+  [[nodiscard]] virtual Status Purge() const = 0;
 };
 
 inline Error NoSuchKey() { return {ErrorCode::kNotFound, "the store has no such record"}; }

@@ -15,6 +15,10 @@ inline constexpr const char* kReleaseKey = "release";
 inline constexpr const char* kPositionKey = "position";
 inline constexpr const char* kClusterKey = "cluster";
 inline constexpr const char* kAuthorityKey = "authority";
+inline constexpr const char* kKeyIdKey = "key";
+// It exists while some records may be in the clear.
+inline constexpr const char* kUnsealedKey = "unsealed";
+inline constexpr const char* kRightsKey = "rights";
 inline constexpr size_t kNumberBytes = 8;
 
 // Encodes `value` for use in a key. Big-endian, so that keys sort as the numbers do.
@@ -46,6 +50,7 @@ inline std::string RemovalKey(uint64_t job) { return "removal/" + Number(job); }
 inline std::string TombstoneKey(uint64_t job) { return "tombstone/" + Number(job); }
 inline constexpr const char* kMarkPrefix = "mark/";
 inline std::string EventKey(uint64_t sequence) { return "event/" + Number(sequence); }
+inline std::string AuditKey(uint64_t sequence) { return "audit/" + Number(sequence); }
 inline std::string AttemptPrefix(uint64_t job) { return "attempt/" + Number(job); }
 inline std::string HistoryPrefix(uint64_t job) { return "history/" + Number(job); }
 inline std::string NamePrefix(const std::string& user, const std::string& name) {

@@ -15,6 +15,7 @@
 #include <set>
 
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/logging/logging.h"
 #include "common/os/files.h"
 
@@ -74,6 +75,7 @@ class RocksDb final : public Database {
   Status Write(const pb::Commit& commit) override;
   [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const override;
   [[nodiscard]] Status Verify() const override { return CheckFiles(db_->VerifyChecksum()); }
+  [[nodiscard]] Status Purge() const override;
 
  private:
   std::unique_ptr<rocksdb::DB> db_;
@@ -121,13 +123,31 @@ Status RocksDb::Write(const pb::Commit& commit) {
   return Check(db_->Write(synced, &batch));
 }
 
+// Moves all to the last level, which keeps only the newest value of each key.
+Status RocksDb::Purge() const {
+  uint64_t size = 0;
+  db_->GetIntProperty(rocksdb::DB::Properties::kTotalSstFilesSize, &size);
+  MUSTER_ASSIGN(const uint64_t free, FreeBytes(db_->GetName()));
+  // A compaction that fills the disk would stop all writes.
+  if (const uint64_t needed = size + 2 * db_->GetOptions().write_buffer_size; free < needed) {
+    return Error{ErrorCode::kFailed,
+                 Format("{} needs {} free to drop what was deleted", db_->GetName(), FormatBytes(needed)),
+                 "free some space there"};
+  }
+  MUSTER_TRY(Check(db_->Flush({})));
+  rocksdb::CompactRangeOptions options;
+  options.exclusive_manual_compaction = false;
+  return Check(db_->CompactRange(options, nullptr, nullptr));
+}
+
 Result<BackupInfo> RocksDb::Backup(const std::string& dir, const std::string& label) const {
   // It has the authority's key, and users' environments.
   MUSTER_TRY(MakeDirs(dir, 0700));
   MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(dir));
   // What no backup needs is deleted from these.
-  const std::set<std::string> own = {"blobs",     "config", "history", "logs",     "lost+found",
-                                     "manifests", "meta",   "private", "restores", "shared_checksum"};
+  const std::set<std::string> own = {"blobs",   "config",     "history",        "keys",
+                                     "logs",    "lost+found", "manifests",      "meta",
+                                     "private", "restores",   "shared_checksum"};
   const auto is_own = [&](const std::string& name) {
     return name == "lost+found" || (own.contains(name) && Exists(dir + "/meta"));
   };

@@ -8,30 +8,36 @@
 #include "scheduler/store/rocksdb_database.h"
 
 namespace muster::store {
-Result<Store> Store::Open(const std::string& dir, const Upgrade& upgrade) {
+Result<Store> Store::Open(const std::string& dir, const std::string& key_dir, const Upgrade& upgrade) {
   MUSTER_ASSIGN(std::unique_ptr<Database> db, OpenRocksDb(dir));
-  return Open(std::move(db), dir, upgrade);
+  return Open(std::move(db), dir, key_dir, upgrade);
 }
 
-Result<Store> Store::Open(std::unique_ptr<Database> db, const std::string& place, const Upgrade& upgrade,
-                          CommitLog::Listener listener) {
-  MUSTER_ASSIGN(CommitLog log, CommitLog::Open(*db, std::move(listener)));
-  MUSTER_TRY(BringUpToDate(*db, log, place, upgrade));
-  return Store(std::move(db), std::move(log));
+Result<Store> Store::Open(std::unique_ptr<Database> db, const std::string& place, const std::string& key_dir,
+                          const Upgrade& upgrade, CommitLog::Listener listener) {
+  auto sealed = std::make_unique<SealedDatabase>(std::move(db));
+  MUSTER_ASSIGN(CommitLog log, CommitLog::Open(*sealed, std::move(listener)));
+  MUSTER_TRY(sealed->LoadKey(key_dir));
+  MUSTER_TRY(BringUpToDate(*sealed, log, place, upgrade));
+  MUSTER_TRY(sealed->SealAll(key_dir, log));
+  return Store(std::move(sealed), std::move(log));
 }
 
 Status Store::Commit(std::span<const pb::Record> records) {
   MUSTER_ASSIGN(pb::Commit commit, ToCommit(*db_, records));
+  db_->Seal(commit);
   return log_.Append(std::move(commit));
 }
 
-Result<Store> Store::OpenReadOnly(const std::string& dir) {
+Result<Store> Store::OpenReadOnly(const std::string& dir, const std::string& key_dir) {
   if (!Exists(dir + "/CURRENT"))
     return Error{ErrorCode::kNotFound, (IsDirectory(dir) ? dir + "/CURRENT" : dir) + " is missing"};
   MUSTER_ASSIGN(std::unique_ptr<Database> db, OpenRocksDb(dir, OpenMode::kReadOnly));
-  auto log = CommitLog::Open(*db, {});
+  auto sealed = std::make_unique<SealedDatabase>(std::move(db));
+  auto log = CommitLog::Open(*sealed, {});
   if (!log.ok()) return log.error().At(dir);
-  return Store(std::move(db), std::move(*log));
+  MUSTER_TRY(sealed->LoadKey(key_dir));
+  return Store(std::move(sealed), std::move(*log));
 }
 
 bool Store::HasTombstone(uint64_t job) const { return db_->Get(TombstoneKey(job)).ok(); }
@@ -190,6 +196,33 @@ Result<std::vector<uint64_t>> Store::ElementIds(uint64_t array, uint64_t from_in
                     return Status();
                   }));
   return ids;
+}
+
+Result<pb::UserRecord> Store::User(const std::string& name) const {
+  return Get<pb::UserRecord>(*db_, "user/" + name);
+}
+
+Result<pb::RightsRecord> Store::Rights() const { return Get<pb::RightsRecord>(*db_, kRightsKey); }
+
+Result<std::vector<pb::UserRecord>> Store::Users() const { return List<pb::UserRecord>(*db_, {"user/"}); }
+
+Result<std::vector<pb::NodeRecord>> Store::FormerNodes() const {
+  return List<pb::NodeRecord>(*db_, {"former/"});
+}
+
+Result<std::vector<pb::Reservation>> Store::Reservations() const {
+  return List<pb::Reservation>(*db_, {"reservation/"});
+}
+
+Status Store::VisitAudit(uint64_t before, const std::function<bool(const pb::AuditEntry&)>& visit) const {
+  Status failure;
+  MUSTER_TRY(
+      db_->MakeScan({AuditKey(0), AuditKey(before), true})([&](std::string_view, std::string_view value) {
+        const auto entry = Parse<pb::AuditEntry>(value);
+        if (!entry.ok()) failure = entry.error();
+        return entry.ok() && visit(*entry);
+      }));
+  return failure;
 }
 
 }  // namespace muster::store

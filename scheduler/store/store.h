@@ -12,6 +12,7 @@
 #include "common/base/result.h"
 #include "proto/store.pb.h"
 #include "scheduler/store/commit_log.h"
+#include "scheduler/store/sealed_database.h"
 #include "scheduler/store/upgrade.h"
 
 namespace muster::store {
@@ -38,15 +39,16 @@ struct FinishedJob {
 class Store {
  public:
   // Opens the RocksDB store in `dir`, and creates it if there is none. Migrates a store of an older format,
-  // and refuses one of a newer format.
-  static Result<Store> Open(const std::string& dir, const Upgrade& upgrade = {});
+  // and refuses one of a newer format. The store's key is in `key_dir`, or is made there.
+  static Result<Store> Open(const std::string& dir, const std::string& key_dir, const Upgrade& upgrade = {});
   // Opens a store on any database. Error messages name `place`. `listener` gets every commit, including those
   // of a migration.
   static Result<Store> Open(std::unique_ptr<Database> db, const std::string& place,
-                            const Upgrade& upgrade = {}, CommitLog::Listener listener = {});
+                            const std::string& key_dir, const Upgrade& upgrade = {},
+                            CommitLog::Listener listener = {});
 
   // Changes no file, and migrates nothing. Fails with kNotFound if `dir` has no store.
-  static Result<Store> OpenReadOnly(const std::string& dir);
+  static Result<Store> OpenReadOnly(const std::string& dir, const std::string& key_dir);
 
   // Writes the records as the log's next commit: all or nothing, and on disk when this returns. After an
   // error the outcome is unknown, so the process must exit.
@@ -54,16 +56,21 @@ class Store {
   // The position of the newest commit. Read it only on the thread that commits.
   [[nodiscard]] const pb::LogPosition& position() const { return log_.position(); }
 
-  // Both are as in Database.
+  [[nodiscard]] const StoreKey& key() const { return db_->key(); }
+
+  // These three are as in Database.
   [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const {
     return db_->Backup(dir, label);
   }
   [[nodiscard]] Status Verify() const { return db_->Verify(); }
+  [[nodiscard]] Status Purge() const { return db_->Purge(); }
 
   // The reads of single records return kNotFound if the record does not exist.
   [[nodiscard]] Result<pb::ClusterRecord> Cluster() const;
   [[nodiscard]] Result<pb::AuthorityRecord> Authority() const;
   [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
+  [[nodiscard]] Result<pb::UserRecord> User(const std::string& name) const;
+  [[nodiscard]] Result<pb::RightsRecord> Rights() const;
   [[nodiscard]] Result<pb::MemberRecord> Member(const std::string& node) const;
   [[nodiscard]] Result<pb::SecretRecord> Secret(const std::string& user, const std::string& name) const;
   [[nodiscard]] Result<pb::RequestRecord> Request(const std::string& key) const;
@@ -87,6 +94,12 @@ class Store {
                                                           uint32_t from_number) const;
   [[nodiscard]] Result<std::vector<pb::Event>> JobEvents(uint64_t job) const;
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
+  [[nodiscard]] Result<std::vector<pb::NodeRecord>> FormerNodes() const;
+  [[nodiscard]] Result<std::vector<pb::UserRecord>> Users() const;
+  [[nodiscard]] Result<std::vector<pb::Reservation>> Reservations() const;
+  // Visits the audit log's entries below the sequence number `before`, newest first, while `visit` returns
+  // true.
+  Status VisitAudit(uint64_t before, const std::function<bool(const pb::AuditEntry&)>& visit) const;
   // Ordered by hash, starting at the first hash that is not less than `from`.
   [[nodiscard]] Result<std::vector<pb::TokenRecord>> Tokens(const std::string& from, size_t limit) const;
   [[nodiscard]] Result<std::vector<pb::SecretRecord>> Secrets(const std::string& user) const;
@@ -112,9 +125,9 @@ class Store {
   [[nodiscard]] bool HasTombstone(uint64_t job) const;
 
  private:
-  Store(std::unique_ptr<Database> db, CommitLog log) : db_(std::move(db)), log_(std::move(log)) {}
+  Store(std::unique_ptr<SealedDatabase> db, CommitLog log) : db_(std::move(db)), log_(std::move(log)) {}
 
-  std::unique_ptr<Database> db_;
+  std::unique_ptr<SealedDatabase> db_;
   CommitLog log_;
 };
 

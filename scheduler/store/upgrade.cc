@@ -31,8 +31,10 @@ Status AppendWithMarks(CommitLog& log, pb::Commit commit, uint64_t format, const
 }  // namespace
 
 std::vector<Migration> Migrations() {
+  const Migration none = [](const Database&, pb::Commit&) { return Status(); };
   // Format 2 only adds jobs' saves. A release that does not know them would delete their blobs as unused.
-  return {[](const Database&, pb::Commit&) { return Status(); }};
+  // Format 3 has encrypted records. SealedDatabase::SealAll converts the old ones, in many commits.
+  return {none, none};
 }
 
 Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,

@@ -7,6 +7,7 @@
 #include "common/base/timestamps.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/views/redaction.h"
 #include "scheduler/views/views.h"
 
 namespace muster::scheduler {
@@ -61,8 +62,8 @@ class GpuTally {
 
 class OverviewBuilder {
  public:
-  OverviewBuilder(const core::State& state, Millis idle_gpu_after)
-      : state_(state), idle_gpu_after_(idle_gpu_after) {}
+  OverviewBuilder(const core::State& state, const Caller& caller, Millis idle_gpu_after)
+      : state_(state), caller_(caller), idle_gpu_after_(idle_gpu_after) {}
 
   pb::Overview Run(const std::string& trouble) {
     overview_.set_cluster_id(state_.cluster.id());
@@ -155,7 +156,7 @@ class OverviewBuilder {
       for (const pb::Finding& finding : job.attempt().findings()) {
         if (job.state() != pb::JobState::RUNNING || finding.kind() == pb::Finding::IDLE_GPUS) continue;
         AddConcern(overview_, finding.kind() == pb::Finding::STALL,
-                   Format("{}: {}", NameJob(job), finding.message()), "", core::LabelOf(job));
+                   Format("{}: {}", NameJob(job), MessageFor(caller_, job, finding)), "", core::LabelOf(job));
       }
       if (const auto idle = job.has_allocation() ? idle_by_job_.find(core::LabelOf(job)) : idle_by_job_.end();
           idle != idle_by_job_.end()) {
@@ -174,6 +175,7 @@ class OverviewBuilder {
   }
 
   const core::State& state_;
+  const Caller& caller_;
   Millis idle_gpu_after_;
   pb::Overview overview_;
   GpuTally all_;
@@ -185,11 +187,11 @@ class OverviewBuilder {
 
 }  // namespace
 
-pb::Overview MakeOverview(const Committed& committed, Millis idle_gpu_after) {
-  return OverviewBuilder(committed.state, idle_gpu_after).Run(committed.disk.Trouble());
+pb::Overview MakeOverview(const Committed& committed, const Caller& caller, Millis idle_gpu_after) {
+  return OverviewBuilder(committed.state, caller, idle_gpu_after).Run(committed.disk.Trouble());
 }
 
-Status AddRecentFailures(const store::Store& store, pb::Overview& overview) {
+Status AddRecentFailures(const store::Store& store, const Caller& caller, pb::Overview& overview) {
   constexpr size_t kLookedAt = 200;
   constexpr int kMaxFailures = 3;
   constexpr int kMaxConcerns = 50;
@@ -197,7 +199,7 @@ Status AddRecentFailures(const store::Store& store, pb::Overview& overview) {
   int failures = 0;
   MUSTER_TRY(store.VisitFinishedJobs(kLookedAt, [&](const pb::JobRecord& job) {
     if (job.state() == pb::JobState::FAILED && job.array() == 0 && ToMicros(job.ended_at()) >= since) {
-      AddConcern(overview, false, Format("{} failed: {}", NameJob(job), job.message()), "",
+      AddConcern(overview, false, Format("{} failed: {}", NameJob(job), MessageFor(caller, job)), "",
                  core::LabelOf(job));
       ++failures;
     }

@@ -2,15 +2,16 @@
 #pragma once
 
 #include "proto/console_api.pb.h"
+#include "scheduler/auth/caller.h"
 #include "scheduler/engine/engine.h"
 
 namespace muster::scheduler {
 
 // Leaves out the caller's identity, and the concerns about failed jobs (see AddRecentFailures).
-pb::Overview MakeOverview(const Committed& committed, Millis idle_gpu_after);
+pb::Overview MakeOverview(const Committed& committed, const Caller& caller, Millis idle_gpu_after);
 // Adds concerns for a few jobs that failed in the last hour. Then puts urgent concerns first, and cuts the
 // list to its limit.
-Status AddRecentFailures(const store::Store& store, pb::Overview& overview);
+Status AddRecentFailures(const store::Store& store, const Caller& caller, pb::Overview& overview);
 
 struct GpuLoad {
   std::optional<double> percent;

@@ -3,6 +3,7 @@
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/net/event_loop.h"
+#include "scheduler/core/users.h"
 #include "scheduler/policy/explain.h"
 #include "scheduler/policy/suggestions.h"
 
@@ -75,7 +76,8 @@ pb::Explanation QueueForecast::Explain(const pb::Job& job) {
   if (id == 0) return explanation;
   policy::Explain(state_.policy.queue_state(), state_.supply, id, WallClock(), explanation);
   if (id == job.number())
-    policy::Suggest(state_.policy.queue_state(), state_.supply, id, WallClock(), explanation);
+    policy::Suggest(state_.policy.queue_state(), state_.supply, id, core::PersonOf(state_, job.user()),
+                    WallClock(), explanation);
   for (pb::Explanation::Blocker& blocker : *explanation.mutable_blockers())
     blocker.set_job(core::LabelOf(state_.jobs.at(ParseDigits(blocker.job()).value_or(0))));
   if (job.has_expected_start_at()) {

@@ -6,6 +6,7 @@
 #include "common/base/timestamps.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/goodput.h"
+#include "scheduler/core/reboots.h"
 #include "scheduler/views/file_views.h"
 
 namespace muster::scheduler {
@@ -15,7 +16,9 @@ void SetState(const core::Node& node, const core::State& state, pb::Node& view) 
   std::vector<std::string> reasons;
   if (node.record.down()) {
     view.set_state(pb::NodeState::DOWN);
-    reasons.push_back("silent for over " + FormatDuration(state.settings.node_timeout));
+    reasons.push_back(core::IsGoingDown(node.record)
+                          ? "rebooting"
+                          : "silent for over " + FormatDuration(state.settings.node_timeout));
   } else if (!node.connected || node.silence_extended) {
     view.set_state(pb::NodeState::UNREACHABLE);
     reasons.emplace_back(node.silence_extended ? "silent, like most nodes" : "its agent is not connected");
@@ -30,13 +33,6 @@ void SetState(const core::Node& node, const core::State& state, pb::Node& view) 
     reasons.push_back(node.record.drain_reason().empty() ? "drained" : node.record.drain_reason());
   }
   view.set_reason(Join(reasons, "; "));
-}
-
-void HideOutput(google::protobuf::RepeatedPtrField<pb::Replica>& replicas) {
-  for (pb::Replica& replica : replicas) {
-    replica.clear_error_output();
-    if (replica.has_progress()) replica.mutable_progress()->clear_output();
-  }
 }
 
 pb::ArrayProgress ProgressOf(const pb::JobRecord& array) {
@@ -142,34 +138,6 @@ Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
   return gone;
 }
 
-pb::Job RedactForOthers(pb::Job job) {
-  job.clear_checkpoint_tree();
-  job.clear_output_tree();
-  job.clear_files();
-  job.mutable_spec()->clear_snapshot();
-  job.mutable_spec()->clear_modules();
-  job.mutable_spec()->clear_packages();
-  if (job.spec().has_manifest()) job.mutable_spec()->mutable_manifest()->clear_document();
-  if (job.spec().has_slurm()) job.mutable_spec()->mutable_slurm()->clear_variables();
-  for (pb::RoleSpec& role : *job.mutable_spec()->mutable_roles()) {
-    role.clear_env();
-    role.clear_late_env();
-    role.clear_secrets();
-    role.clear_registry_auth();
-    role.clear_image_tree();
-  }
-  HideOutput(*job.mutable_replicas());
-  for (pb::Attempt& attempt : *job.mutable_attempts()) {
-    HideOutput(*attempt.mutable_replicas());
-    attempt.clear_stacks();
-  }
-  if (job.has_failure()) {
-    job.mutable_failure()->clear_traceback();
-    job.mutable_failure()->clear_exception();
-  }
-  return job;
-}
-
 void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job) {
   for (int position = 0; position < job.replicas_size(); ++position) {
     pb::Replica& replica = *job.mutable_replicas(position);
@@ -198,6 +166,7 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   *view.mutable_labels() = node.record.labels();
   *view.mutable_faults() = node.record.faults();
   view.set_suspect(host.suspect);
+  if (node.record.has_reboot()) (*view.mutable_reboot() = node.record.reboot()).clear_command();
   *view.mutable_limits() = inventory.limits();
   *view.mutable_warnings() = inventory.warnings();
   view.set_confined(std::ranges::count(inventory.limits(), "memory") != 0);

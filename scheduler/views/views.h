@@ -13,8 +13,7 @@ pb::Job ViewOf(pb::JobRecord record);
 void WriteLine(const pb::JobRecord& record, pb::JobLine& line);
 // The view of a stored job. If the job has been removed, the view has only its id.
 Result<pb::Job> CurrentView(const store::Store& store, uint64_t id);
-// Strips what only the job's owner and administrators may see: values of variables, output and files.
-pb::Job RedactForOthers(pb::Job job);
+
 // Sets the usage of the job's running replicas from their nodes' newest heartbeats.
 void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job);
 pb::Node ViewOf(const core::Node& node, const core::State& state);

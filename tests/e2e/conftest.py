@@ -9,6 +9,7 @@ import pytest
 from debian import make_packages
 from harness import BIN, IS_SANITIZED, Agent, UnsharedHosts, User, check_daemon_logs, reserved_address
 from lab import Lab
+from machines import Site
 from muster import Client
 from testbed import Testbed
 
@@ -158,3 +159,16 @@ def packages(tmp_path_factory):
     if IS_SANITIZED:
         pytest.skip("bare hosts lack the libraries of sanitizers")
     return make_packages(tmp_path_factory.mktemp("dist"))
+
+
+@pytest.fixture
+def site(root, packages, request):
+    """Bare hosts under systemd, with the packages in /share. A parameter gives the number of nodes."""
+    names = ["head", *(f"gpu{number + 1:02}" for number in range(getattr(request, "param", 2)))]
+    with (
+        tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name,
+        Site(Path(name), names) as site,
+    ):
+        shutil.copy(next(packages.glob("*.deb")), site.share / "muster.deb")
+        shutil.copy(next(packages.glob("*.tar.gz")), site.share / "muster.tar.gz")
+        yield site

@@ -56,7 +56,7 @@ struct World::Command {
   std::map<std::string, std::string> values;
 };
 
-World::World() : store_(std::move(*store::Store::Open(dir_.path() + "/store"))) {
+World::World() : store_(std::move(*store::Store::Open(dir_.path() + "/store", dir_.path() + "/keys"))) {
   std::vector<pb::Record> founding(1);
   founding[0].mutable_cluster()->set_id("ours");
   founding[0].mutable_cluster()->set_epoch(1);

@@ -17,6 +17,10 @@ void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus);
 void CheckStart(const Truth& truth, const Life& life);
 // For the jobs of a batch. `disk` is as it was before the batch.
 void CheckSharing(const Disk& disk, const core::State& state, const core::Effects& effects);
+// Before `truth` has the records of the batch.
+void CheckCalendar(Truth& truth, const core::State& state, const core::Effects& effects);
+// When a node is told to reboot.
+void CheckReboot(const Truth& truth, const std::string& node);
 void CheckReload(const store::Store& store, const core::State& state);
 // Once faults have long stopped.
 void CheckAtRest(const Truth& truth, const core::State& state);

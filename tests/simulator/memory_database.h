@@ -53,6 +53,7 @@ class MemoryDatabase final : public store::Database {
   }
 
   [[nodiscard]] Status Verify() const override { return {}; }
+  [[nodiscard]] Status Purge() const override { return {}; }
 
  private:
   Contents& contents_;

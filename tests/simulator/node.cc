@@ -130,6 +130,7 @@ void Node::Dial(uint64_t generation) {
   hello.set_trouble(Trouble());
   for (const auto& [uuid, reading] : gpu_faults_) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_cpus(kCpus);
+  hello.mutable_inventory()->set_can_reboot(true);
   for (uint32_t gpu = 0; gpu < kGpus; ++gpu) {
     hello.mutable_inventory()->add_gpus()->set_uuid(Format("{}-gpu{}", name_, gpu));
   }
@@ -150,6 +151,7 @@ void Node::Beat(uint64_t generation) {
 void Node::SendHeartbeat() {
   pb::AgentMessage message;
   message.mutable_heartbeat()->set_trouble(Trouble());
+  message.mutable_heartbeat()->set_check_failure("");
   for (const auto& [uuid, reading] : gpu_faults_) *message.mutable_heartbeat()->add_gpus() = reading;
   for (const auto& [key, replica] : replicas_) {
     if (!habits_.reports_activity || replica.report.status().phase() != Phase::RUNNING) continue;
@@ -205,6 +207,13 @@ std::shared_ptr<Connection> Node::Connect(Scheduler::Endpoint endpoint,
 
 void Node::Obey(const pb::SchedulerMessage& message) {
   if (message.has_prepare()) return Prepare(message.prepare());
+  if (message.has_reboot()) {
+    CheckReboot(truth_, name_);
+    pb::AgentMessage result;
+    result.mutable_reboot()->set_id(message.reboot().id());
+    Send(result);
+    return Reboot(time_.UpTo(20s));
+  }
   if (message.has_steps()) {
     const auto found = replicas_.find(KeyOf(message.steps().id()));
     if (found != replicas_.end()) SetSteps(found->second, message.steps());
@@ -269,6 +278,7 @@ void Node::Start(Replica& replica, const pb::Start& start) {
   if (status.phase() != Phase::PREPARED) return;
   CheckStart(truth_, LifeOf(replica));
   LifeOf(replica).started = true;
+  status.set_takes_time_limit(true);
   status.set_phase(Phase::RUNNING);
   for (const pb::ProcessLaunch& launch : start.processes()) status.add_processes()->set_rank(launch.rank());
   Report(replica);

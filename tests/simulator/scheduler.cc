@@ -24,7 +24,7 @@ Scheduler::Process::Process(Scheduler& host)
       engine(loop, store, disk, host.config_.core,
              *scheduler::LoadSnapshot(store, loop.WallMicros(), host.config_.core.rules.half_life)),
       is_observed((engine.Observe(std::bind_front(&Scheduler::OnCommit, &host)), true)),
-      parts(loop, engine, host.config_, SharedAuthority()) {}
+      parts(loop, engine, host.config_, SharedAuthority(), scheduler::HostAccounts::kNone) {}
 
 Scheduler::Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool trace)
     : time_(time), truth_(truth), config_(std::move(config)), trace_(trace) {
@@ -93,7 +93,7 @@ void Scheduler::CheckCopies() {
 
 store::Store Scheduler::OpenStore() {
   return std::move(*store::Store::Open(std::make_unique<MemoryDatabase>(contents_, [this] { MaybeCrash(); }),
-                                       "memory", {},
+                                       "memory", config_.state_dir + "/keys", {},
                                        [this](const pb::Commit& commit) { follower_.Ship(commit); }));
 }
 
@@ -122,11 +122,13 @@ void Scheduler::Stop(Millis outage) {
     if (const auto connection = each.lock()) connection->Close();
   }
   process_.reset();
+  truth_.trespassing_since.clear();
   time_.After(outage, [this, boot = ++boots_] { Boot(boot); });
 }
 
 void Scheduler::OnCommit(const scheduler::Committed& committed, const core::Effects& effects) {
   if (!effects.records.empty()) CheckSharing(truth_.disk, committed.state, effects);
+  CheckCalendar(truth_, committed.state, effects);
   for (const pb::Record& record : effects.records) {
     if (record.has_event()) Trace(record.event().event());
     if (record.has_removal()) CheckRemoval(truth_, record.removal(), config_.retention.jobs);

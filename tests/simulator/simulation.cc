@@ -20,6 +20,7 @@ scheduler::Config ConfigFor(uint64_t seed, const std::string& dir) {
   scheduler::Config config = defaults;
   config.state_dir = dir;
   config.disk_reserve_mib = 0;
+  config.access.admins = {"one"};
   core::Settings& settings = config.core;
   settings.files_dir = dir + "/files";
   // Without a shared path, outputs are lost with their node.
@@ -47,6 +48,9 @@ class Simulation {
     AddNodes({.failing = 8, .shortest_run = time_.OneIn(2) ? 0s : 40s, .saves = true});
     if (time_.OneIn(3)) Sometime([this] { users_.SubmitExperiment(); });
     if (time_.OneIn(4)) Sometime([this] { users_.InterfereWithExperiment(); });
+    for (uint32_t windows = time_.OneIn(2) ? time_.Pick(4) : 0; windows > 0; --windows)
+      Sometime([this] { users_.Reserve(); });
+    if (time_.OneIn(6)) Sometime([this] { users_.RebootNodes(); });
     for (uint32_t tokens = time_.Pick(4); tokens > 0; --tokens) Sometime([this] { users_.UseToken(); });
     Sometime([this] { scheduler_.CheckCopies(); });
     for (uint32_t jobs = 2 + time_.Pick(10); jobs > 0; --jobs)
@@ -223,6 +227,8 @@ class Simulation {
     for (const Millis limit = time_.now() + 2h; !IsQuiet() && time_.now() < limit;
          time_.RunUntil(time_.now() + 10s)) {
       users_.LetAllRun();
+      // A job without a time limit waits for ever behind a reservation that repeats.
+      if (time_.now() > 4min) users_.RemoveReservations();
     }
     Expect(scheduler_.is_up(), 9, "the scheduler is down");
     CheckAtRest(truth_, scheduler_.state());

@@ -33,6 +33,8 @@ void NoteRecord(Truth& truth, const pb::Record& record) {
   if (record.has_cluster()) disk.cluster = record.cluster();
   if (record.has_node()) disk.nodes[record.node().name()] = record.node();
   if (record.has_node_removed()) disk.nodes.erase(record.node_removed());
+  if (record.has_reservation()) disk.reservations[record.reservation().name()] = record.reservation();
+  if (record.has_reservation_removed()) disk.reservations.erase(record.reservation_removed());
   if (record.has_attempt())
     truth.gang_sizes[record.attempt().attempt().uid()] = record.attempt().attempt().replicas_size();
   if (record.has_removal()) {

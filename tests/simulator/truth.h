@@ -8,6 +8,7 @@
 #include "common/base/units.h"
 #include "proto/launch.pb.h"
 #include "proto/store.pb.h"
+#include "proto/upkeep.pb.h"
 
 namespace muster::sim {
 
@@ -39,6 +40,7 @@ struct Disk {
   std::map<uint64_t, pb::JobRecord> jobs;
   std::set<uint64_t> removed;
   std::map<std::string, pb::NodeRecord> nodes;
+  std::map<std::string, pb::Reservation> reservations;
   std::map<uint64_t, pb::ExperimentRecord> experiments;
   // By experiment and number.
   std::map<std::pair<uint64_t, uint32_t>, pb::TrialRecord> trials;
@@ -67,6 +69,8 @@ struct Truth {
   std::map<uint64_t, std::set<std::string>> saved_outputs;
   // Since when all processes have been stuck, if they are.
   std::optional<Millis> hung_since;
+  // By attempt uid: since when it has run, untold to stop, on what is reserved for others.
+  std::map<std::string, Millis> trespassing_since;
   bool was_restored = false;
 };
 

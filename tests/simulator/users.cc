@@ -155,7 +155,7 @@ void Users::Interfere(const std::string& node) {
   auto signal = About<pb::SignalJobRequest>(label);
   signal.set_signal(10);
   auto update = About<pb::UpdateJobRequest>(std::to_string(job->array() != 0 ? job->array() : job->id()));
-  update.set_priority(flag ? 2 : -1);
+  time_.OneIn(2) ? update.set_priority(flag ? 2 : -1) : update.set_time_limit_s(30 * time_.Pick(4));
   switch (time_.Pick(10)) {
     case 0:
       return Cancel(job->id());
@@ -208,6 +208,40 @@ void Users::RemoveNode(const std::string& node, const std::function<bool()>& is_
   pb::RemoveNodeRequest request;
   request.set_node(node);
   client_.Ask(scheduler::RemoveNode, request, [](const auto&) {}, "one", is_off);
+}
+
+void Users::Reserve() {
+  pb::CreateReservationRequest request;
+  request.set_name(Format("window{}", ++last_name_));
+  if (!time_.OneIn(3))
+    time_.OneIn(2) ? request.set_node_count(1 + time_.Pick(2)) : request.set_gpus(1 + time_.Pick(5));
+  request.set_start_after_s(time_.Pick(80));
+  request.set_duration_s(10 + time_.Pick(40));
+  if (time_.OneIn(3)) request.set_repeat_s(request.duration_s() + 20 + time_.Pick(80));
+  time_.OneIn(2) ? request.set_maintenance(true) : request.add_projects("a");
+  client_.Ask(scheduler::CreateReservation, request, [this, name = request.name()](const auto&) {
+    for (const auto& [id, job] : truth_.disk.jobs) {
+      auto update = About<pb::UpdateJobRequest>(std::to_string(id));
+      update.set_reservation(name);
+      if (time_.OneIn(2))
+        time_.After(time_.UpTo(5s), [this, update] { client_.Ask(scheduler::UpdateJob, update); });
+    }
+  });
+}
+
+void Users::RemoveReservations() {
+  for (const auto& [name, reservation] : std::map(truth_.disk.reservations)) {
+    pb::RemoveReservationRequest request;
+    request.set_name(name);
+    client_.Ask(scheduler::RemoveReservation, request);
+  }
+}
+
+void Users::RebootNodes() {
+  pb::RebootNodesRequest request;
+  for (const auto& [name, node] : truth_.disk.nodes) request.add_nodes(name);
+  request.set_at_once(1 + time_.Pick(2));
+  client_.Ask(scheduler::RebootNodes, request);
 }
 
 void Users::UseToken() {

@@ -28,6 +28,10 @@ class Users {
   // Stops or removes an experiment.
   void InterfereWithExperiment();
   void RemoveNode(const std::string& node, const std::function<bool()>& is_off);
+  // Makes a reservation, and moves some waiting jobs into it.
+  void Reserve();
+  void RebootNodes();
+  void RemoveReservations();
   // Makes a token, and perhaps revokes it later.
   void UseToken();
   // Releases the jobs that are held, and resumes the nodes that are drained.

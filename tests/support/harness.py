@@ -183,6 +183,10 @@ class User:
     def json(self, command, *args, **options):
         return json.loads(self(command, "--json", *args, **options).stdout)
 
+    def query(self, *args, **options):
+        """As `json`, for a command of several words."""
+        return json.loads(self(*args, "--json", **options).stdout)
+
     def submit(self, *options, sh):
         return self("submit", *options, "--", "sh", "-c", sh).stdout.strip()
 

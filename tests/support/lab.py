@@ -41,9 +41,11 @@ class Member(User):
 class Lab(Testbed):
     """Each host has its own /home, /run, accounts and state. Only /srv is the same on all."""
 
-    def __init__(self, directory, hosts, config="", agents="", gpus=0):
+    def __init__(self, directory, hosts, config="", agents="", gpus=0, on_boot=""):
+        """`on_boot` is shell code for each node, which finds its state directory in $state."""
         super().__init__(directory, BIN, hosts, config)
         self.agents = agents
+        self.on_boot = on_boot
         self.gpus = {host: Gpus(directory / f"gpus-{host}", gpus) for host in self.hosts}
         self.members = []
         directory.chmod(0o755)
@@ -65,8 +67,18 @@ class Lab(Testbed):
         self.members.append(Member(self, name, host))
         return self.members[-1]
 
+    def edit(self, file, old, new, hosts=None):
+        """Changes a file of /etc, such as passwd, on all hosts or on those named."""
+        for host in hosts or ["scheduler", *self.hosts]:
+            path = self.dir / f"disk-{host}" / file
+            assert old in path.read_text()
+            path.write_text(path.read_text().replace(old, new))
+
     def shell(self, host, name, cwd):
-        uid = UIDS.get(name, 0)
+        accounts = (self.dir / f"disk-{host}" / "passwd").read_text().splitlines()
+        uid = next(
+            (line.split(":")[2] for line in accounts if line.startswith(f"{name}:")), UIDS.get(name, 0)
+        )
         enter = ["nsenter", f"--target={self.daemons[host].pid}", "--mount", "--net"]
         return [
             *enter,
@@ -95,7 +107,10 @@ class Lab(Testbed):
             f"mount --bind {VENV} {self.dir}/venv",
             f"mount --bind {self.srv} /srv",
             *(f"mount --bind {disk}/{path} /{path}" for path in ["home", "run"]),
-            *(f"mount --bind {disk}/{file} /etc/{file}" for file in ["passwd", "group", "subuid", "subgid"]),
+            *(
+                f"mount --bind {disk}/{file} /etc/{file}"
+                for file in ["passwd", "group", "shadow", "subuid", "subgid"]
+            ),
             *(
                 f"mount -t tmpfs none {self.dir}/{other}"
                 for other in ["scheduler", *self.hosts]
@@ -105,6 +120,7 @@ class Lab(Testbed):
         ]
         if name in self.gpus:
             steps += [f"export {key}={value}" for key, value in self.gpus[name].env.items()]
+            steps += [f"state={self.dir}/{name}", self.on_boot or "true"]
         return "; ".join(steps)
 
     def _make_disk(self, host):
@@ -120,6 +136,7 @@ class Lab(Testbed):
                 os.chown(path, uid, uid)
         accounts = [f"{name}:x:{uid}:{uid}::/home/{name}:/bin/sh\n" for name, uid in uids.items()]
         (disk / "passwd").write_text("root:x:0:0::/root:/bin/sh\n" + "".join(accounts))
+        (disk / "shadow").write_text("".join(f"{name}:!:20000::::::\n" for name in uids))
         groups = [f"{name}:x:{uid}:\n" for name, uid in uids.items()]
         (disk / "group").write_text(
             f"root:x:0:\nstaff1:x:{STAFF}:admin1\nteam:x:61101:user1\n" + "".join(groups)

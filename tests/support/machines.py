@@ -11,8 +11,19 @@ from harness import PATIENCE, PROGRAMS, eventually
 from testbed import ip
 
 PASSWORD = "it's a $ecret"
+SSH = "--sudo-password-file /share/password"
+ADD = f"muster node add {SSH} --accept-new-host-keys"
 # For the administrator, for Ansible, and for muster-ssh.
-PACKAGES = ["openssh-server", "openssh-client", "sudo", "python3-apt", "libssh-4"]
+PACKAGES = ["openssh-server", "openssh-client", "sudo", "python3-apt", "libssh-4", "libpam-systemd", "dbus"]
+
+
+def init(head, options=""):
+    head.sh("dpkg -i /share/muster.deb")
+    return head.sh(f"sudo -S muster admin init {options}", "admin1", stdin=f"{PASSWORD}\n")
+
+
+def nodes(head, key="state"):
+    return {node["name"]: node[key] for node in head.json("muster nodes --json")}
 
 
 def own_cgroups():

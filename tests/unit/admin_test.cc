@@ -27,14 +27,15 @@ class UpgradeTest : public testing::Test {
   [[nodiscard]] std::string Dir() const { return temp_.path() + "/store"; }
   [[nodiscard]] std::string Backups() const { return temp_.path() + "/backups"; }
   static Result<store::Store> OpenOld(const std::string& dir) {
-    return store::Store::Open(dir, {.release = "1.0", .migrations = {}});
+    return store::Store::Open(dir, DirName(dir) + "/keys", {.release = "1.0", .migrations = {}});
   }
   Result<store::Store> OpenNext(const std::string& backups, const Status& outcome = {}) {
     const auto migrate = [&](const store::Database&, pb::Commit&) {
       ++migrations_;
       return outcome;
     };
-    return store::Store::Open(Dir(), {.release = "2.0", .backup_dir = backups, .migrations = {migrate}});
+    return store::Store::Open(Dir(), temp_.path() + "/keys",
+                              {.release = "2.0", .backup_dir = backups, .migrations = {migrate}});
   }
 
   TempDir temp_;

@@ -54,7 +54,7 @@ TEST(ReplicaDir, GivesAWholeStatusOrNone) {
   pb::SupervisorPlan plan;
   plan.set_format_version(supervisor::kDirFormatVersion + 1);
   ASSERT_EQ(Outcome(dir.Create(plan)), "ok");
-  EXPECT_THAT(Outcome(dir.ReadPlan()), HasSubstr("has format 3"));
+  EXPECT_THAT(Outcome(dir.ReadPlan()), HasSubstr("has format 4"));
   EXPECT_FALSE(dir.ReadStatus().ok());
   pb::ReplicaStatus status;
   status.set_error("some words");

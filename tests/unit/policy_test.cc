@@ -377,7 +377,7 @@ TEST(Suggestions, StartAtOnce) {
     for (int count = 0; count < 8; ++count) job = site.Submit(RandomWish(random));
     if (site.HasStarted(job)) continue;
     pb::Explanation explanation;
-    Suggest(site.policy.queue_state(), site.supply, job, site.now, explanation);
+    Suggest(site.policy.queue_state(), site.supply, job, {site.jobs[job].wish.user}, site.now, explanation);
     if (explanation.suggestions().empty()) continue;
     const auto& options =
         explanation.suggestions(static_cast<int>(random() % explanation.suggestions_size())).options();

@@ -32,7 +32,8 @@ class StoreTest : public testing::Test {
   void Commit(const std::vector<pb::Record>& records) { ASSERT_EQ(Outcome(store_->Commit(records)), "ok"); }
 
   TempDir dir_;
-  Result<Store> store_ = Store::Open(dir_.path());
+  TempDir keys_;
+  Result<Store> store_ = Store::Open(dir_.path(), keys_.path());
 };
 
 TEST_F(StoreTest, ListsJobsByNumberAndFindsTheNewestOfAName) {
@@ -106,7 +107,7 @@ class CommitLogTest : public testing::Test {
   std::vector<pb::Commit> commits_;
   Result<std::unique_ptr<Database>> opened_ = OpenRocksDb(dir_.path() + "/leader");
   const Database& leader_db_ = **opened_;
-  Result<Store> leader_ = Store::Open(std::move(*opened_), "leader", {},
+  Result<Store> leader_ = Store::Open(std::move(*opened_), "leader", dir_.path() + "/keys", {},
                                       [this](const pb::Commit& commit) { commits_.push_back(commit); });
   Result<std::unique_ptr<Database>> follower_db_ = OpenRocksDb(dir_.path() + "/follower");
   Result<CommitLog> follower_ = CommitLog::Open(**follower_db_, {});
@@ -122,29 +123,30 @@ TEST_F(CommitLogTest, AFollowerEqualsTheLeaderHoweverOftenItGetsACommit) {
       ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
   }
   EXPECT_EQ(ContentsOf(**follower_db_), ContentsOf(leader_db_));
-  EXPECT_EQ(follower_->position().index(), 6);
+  EXPECT_EQ(follower_->position().index(), 7);
   EXPECT_TRUE(leader_->Events(0, 9)->empty());
 }
 
 TEST_F(CommitLogTest, AFollowerRefusesWhatDoesNotContinueItsHistory) {
-  for (const int index : {0, 1}) ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
-  EXPECT_THAT(Outcome(follower_->Replay(commits_[3])), HasSubstr("commit 4 cannot follow commit 2"));
-  pb::Commit other = commits_[2];
+  for (const int index : {0, 1, 2}) ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
+  EXPECT_THAT(Outcome(follower_->Replay(commits_[4])), HasSubstr("commit 5 cannot follow commit 3"));
+  pb::Commit other = commits_[3];
   other.mutable_position()->set_epoch(2);
   EXPECT_THAT(Outcome(follower_->Replay(other)), HasSubstr("of epoch 2, not 1"));
   other.mutable_position()->set_cluster("b");
   EXPECT_THAT(Outcome(follower_->Replay(other)), HasSubstr("of cluster b, not a"));
-  commits_[2].mutable_position()->set_term(1);
-  ASSERT_EQ(Outcome(follower_->Replay(commits_[2])), "ok");
-  EXPECT_THAT(Outcome(follower_->Replay(commits_[3])), HasSubstr("of term 0, which has ended"));
+  commits_[3].mutable_position()->set_term(1);
+  ASSERT_EQ(Outcome(follower_->Replay(commits_[3])), "ok");
+  EXPECT_THAT(Outcome(follower_->Replay(commits_[4])), HasSubstr("of term 0, which has ended"));
 }
 
 TEST_F(StoreTest, RefusesANewerFormat) {
   store_ = Error{};
   rocksdb::DB* opened = nullptr;
   ASSERT_TRUE(rocksdb::DB::Open({}, dir_.path(), &opened).ok());
-  ASSERT_TRUE(std::unique_ptr<rocksdb::DB>(opened)->Put({}, "format", "3").ok());
-  EXPECT_THAT(Outcome(Store::Open(dir_.path())), HasSubstr("has format 3, and this release reads format 2"));
+  ASSERT_TRUE(std::unique_ptr<rocksdb::DB>(opened)->Put({}, "format", "4").ok());
+  EXPECT_THAT(Outcome(Store::Open(dir_.path(), keys_.path())),
+              HasSubstr("has format 4, and this release reads format 3"));
 }
 
 }  // namespace

@@ -47,6 +47,17 @@ pgrep -cf '^sleep 4711' | fact survivors
 until [ -z "$(find /sys/fs/cgroup -type d -name 'muster-[0-9]*')" ]; do sleep 0.2; done
 echo yes | fact cleaned
 
+# The node runs out of memory. The job that is within its --mem is the larger, and must not be the one killed.
+useradd --create-home --uid 1001 user2
+hold='dd if=/dev/zero bs=800M count=1 | (head -c 1 >/dev/null; echo holds; sleep 600)'
+careful=$(as_user submit --mem 900M -- sh -c "echo mine >/dev/shm/note; echo mine >/tmp/note; $hold")
+until muster logs "$careful" | grep -q holds; do sleep 0.2; done
+su user2 -c 'cd; muster run --no-sync -- find /dev/shm /tmp -type f' | fact neighbours_files
+su user2 -c "cd; muster run --no-sync -- dd if=/dev/zero of=/dev/null bs=700M count=1"
+muster show --json $((careful + 2)) | fact greedy
+muster show --json "$careful" | fact careful
+muster rm "$careful"
+
 # Started by hand, it shares its cgroup with this script.
 systemctl stop muster-agent
 LD_LIBRARY_PATH=/payload STAND_IN_GPUS=/payload/gpus muster-agent &

@@ -66,3 +66,5 @@ def test_limits_hold_and_containers_run(tmp_path):
         "yes",
     )
     assert facts["unconfined"] == "[node-0] ran"
+    assert (json.loads(facts["careful"])["state"], facts["neighbours_files"]) == ("RUNNING", "")
+    assert "its node ran out of memory" in json.loads(facts["greedy"])["message"]

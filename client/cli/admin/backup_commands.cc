@@ -25,6 +25,26 @@ Result<std::string> ExpectDir(const ParsedFlags& given) {
   return Absolute(given.words.size() == 1 ? given.words[0] : "");
 }
 
+std::vector<Flag> WithPassphraseFlags(std::vector<Flag> flags) {
+  flags.push_back(
+      {.name = "passphrase", .help = "Ask for the passphrase of the store's key, or read it from stdin"});
+  flags.push_back({.name = "passphrase-file", .value = "FILE", .help = "Its first line is that passphrase"});
+  return flags;
+}
+
+// Empty if none is given.
+Result<std::string> ReadPassphrase(const ParsedFlags& given, std::string_view prompt = "Passphrase: ") {
+  constexpr size_t kMaxBytes = 4096;
+  if (!given.Has("passphrase") && !given.Has("passphrase-file")) return std::string();
+  MUSTER_ASSIGN(const std::string bytes, given.Has("passphrase-file")
+                                             ? ReadFile(given.Value("passphrase-file"), kMaxBytes)
+                                             : ReadHidden(prompt, kMaxBytes));
+  MUSTER_ASSIGN(std::string text, NormalizeTextFile(bytes));
+  text.resize(std::min(text.find('\n'), text.size()));
+  if (text.empty() || !IsUtf8(text)) return Invalid("the passphrase is empty, or not UTF-8");
+  return text;
+}
+
 Result<int> BackUp(const ParsedFlags& given) {
   pb::CreateBackupRequest request;
   MUSTER_ASSIGN(*request.mutable_dir(), ExpectDir(given));
@@ -32,12 +52,21 @@ Result<int> BackUp(const ParsedFlags& given) {
     MUSTER_ASSIGN(const int64_t keep, given.Integer("keep", 1, 10'000));
     request.set_keep(static_cast<uint32_t>(keep));
   }
+  MUSTER_ASSIGN(*request.mutable_passphrase(), ReadPassphrase(given));
+  if (given.Has("passphrase") && isatty(STDIN_FILENO) == 1) {
+    MUSTER_ASSIGN(const std::string again, ReadPassphrase(given, "Once more: "));
+    if (again != request.passphrase()) return Invalid("the two passphrases differ");
+  }
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Backup backup, client.Call<pb::Backup>("CreateBackup", request));
   Note(Format("backup {} is in {}, on the scheduler's host: {}, with {} of new files and logs",
               backup.number(), backup.dir(), FormatBytes(backup.bytes()),
               FormatBytes(backup.copied_bytes())));
   for (const std::string& warning : backup.warnings()) Warn(warning);
+  if (!backup.has_passphrase())
+    Warn(
+        "it has no passphrase, so whoever can read it can read all secrets; give --passphrase or "
+        "--passphrase-file");
   if (given.Has("json")) PrintJson(backup);
   return backup.found_damage() ? 1 : 0;
 }
@@ -66,10 +95,11 @@ Result<std::string> ChooseLocalCluster(const std::string& saved_config) {
   return is_local ? endpoint.local_dir : "";
 }
 
-Result<std::string> RunWithConfig(const ParsedFlags& given, std::vector<std::string> options) {
+Result<std::string> RunWithConfig(const ParsedFlags& given, std::vector<std::string> options,
+                                  const std::string& input = "") {
   MUSTER_ASSIGN(const std::string config, Absolute(given.Value("config")));
   options.push_back("--config=" + config);
-  return host::RunDaemon("muster-scheduler", options);
+  return host::RunDaemon("muster-scheduler", options, input);
 }
 
 Result<int> Restore(const ParsedFlags& given) {
@@ -79,23 +109,26 @@ Result<int> Restore(const ParsedFlags& given) {
     MUSTER_TRY(given.Integer("number", 1, INT32_MAX));
     options.push_back("--number=" + given.Value("number"));
   }
+  MUSTER_ASSIGN(const std::string passphrase, ReadPassphrase(given));
+  if (!passphrase.empty()) options.emplace_back("--passphrase");
   const std::string saved_config = SavedConfig(dir, given.Value("number"));
   MUSTER_ASSIGN(const std::string local_dir,
                 given.Has("config") ? std::string() : ChooseLocalCluster(saved_config));
   std::string outcome;
   std::vector<std::string> notes;
   if (given.Has("config")) {
-    MUSTER_ASSIGN(outcome, RunWithConfig(given, options));
+    MUSTER_ASSIGN(outcome, RunWithConfig(given, options, passphrase));
     notes = {"start the scheduler again"};
   } else if (!local_dir.empty()) {
     MUSTER_ASSIGN(local::Cluster cluster, local::Cluster::Lock(local_dir));
-    MUSTER_ASSIGN(outcome, cluster.RunInPlaceOfScheduler(options, true));
+    MUSTER_ASSIGN(outcome, cluster.RunInPlaceOfScheduler(options, true, passphrase));
     notes = {"the cluster is in " + local_dir};
   } else {
     if (!IsDirectory(dir + "/meta") && geteuid() == 0)
       return Error{ErrorCode::kFailed, "there is no backup in " + dir,
                    "name a directory that `muster admin backup` wrote"};
-    MUSTER_ASSIGN(const pb::HostSetup done, host::RestoreScheduler(options, saved_config, outcome));
+    MUSTER_ASSIGN(const pb::HostSetup done,
+                  host::RestoreScheduler(options, passphrase, saved_config, outcome));
     notes.assign(done.notes().begin(), done.notes().end());
     if (done.started())
       notes.push_back(
@@ -111,8 +144,8 @@ Result<int> Restore(const ParsedFlags& given) {
       "any jobs that may have run since the backup are held: `muster queue` shows them, and `muster release` "
       "lets them go");
   Note(
-      "tokens that were revoked since the backup, and nodes that were drained or removed, are back in "
-      "service");
+      "nodes that were drained or removed since the backup are back in service; so are tokens that were "
+      "revoked and users that were disabled, if the old store is lost");
   if (given.Has("json")) PrintJson(backup);
   return 0;
 }
@@ -180,24 +213,24 @@ Flag ConfigFlag() {
 std::vector<Command> BackupCommands() {
   return {{.name = "admin backup",
            .summary = "Back up all that the scheduler stores, while it runs",
-           .usage = {"[--keep N] DIR"},
+           .usage = {"[OPTIONS] DIR"},
            .flags =
                [] {
-                 return std::vector<Flag>{
-                     {.name = "keep", .value = "N", .help = "Delete all but the newest N backups in DIR"}};
+                 return WithPassphraseFlags(
+                     {{.name = "keep", .value = "N", .help = "Delete all but the newest N backups in DIR"}});
                },
            .run = BackUp,
            .details = "DIR is on the scheduler's host. A backup has the store, the jobs' files and logs, the "
                       "configuration\n"
-                      "and the cluster's key. It copies only what the backups in DIR lack."},
+                      "and the cluster's keys. It copies only what the backups in DIR lack."},
           {.name = "admin restore",
            .summary = "Bring the cluster back from a backup, on this host",
            .usage = {"[OPTIONS] DIR"},
            .flags =
                [] {
-                 return std::vector<Flag>{
-                     {.name = "number", .value = "N", .help = "That backup (default: the newest)"},
-                     ConfigFlag()};
+                 return WithPassphraseFlags(
+                     {{.name = "number", .value = "N", .help = "That backup (default: the newest)"},
+                      ConfigFlag()});
                },
            .run = Restore,
            .details = "As root, it sets up the scheduler's service if the host has none. Running jobs run "

@@ -8,16 +8,21 @@ namespace muster::cli {
 
 std::vector<Command> LocalCommands();
 std::vector<Command> NodeCommands();
+std::vector<Command> RebootCommands();
+std::vector<Command> ReserveCommands();
 std::vector<Command> SshCommands();
 std::vector<Command> HostCommands();
 std::vector<Command> DoctorCommands();
 std::vector<Command> AccountCommands();
 std::vector<Command> TokenCommands();
+std::vector<Command> UserCommands();
 std::vector<Command> AdminCommands();
 std::vector<Command> BackupCommands();
 
 // Runs `muster node remove --uninstall`, and returns the exit status.
 Result<int> UninstallNodes(const ParsedFlags& given);
+// Waits until no job runs on the nodes, or on those of their GPUs that --gpu names. Returns the exit status.
+Result<int> AwaitDrained(const ParsedFlags& given);
 // --submit-only, for a node that runs no jobs.
 Flag SubmitOnlyFlag();
 

@@ -23,6 +23,7 @@ std::string GpuText(const pb::Node& node) {
 std::string NodeNoteText(const pb::Node& node) {
   std::vector<std::string> notes;
   if (!node.reason().empty()) notes.push_back(node.reason());
+  if (node.reboot().phase() == pb::Reboot::QUEUED) notes.emplace_back("waits for its turn to reboot");
   for (const pb::Leftover& leftover : node.leftovers()) {
     const std::string note =
         Format("{} replica of job {}", Lower(pb::Leftover::Kind_Name(leftover.kind())), leftover.id().job());
@@ -120,7 +121,8 @@ Flag GpuFlag() {
 std::vector<Flag> DrainFlags() {
   return {GpuFlag(),
           {.name = "reason", .value = "TEXT", .help = "Shown in `muster nodes`"},
-          {.name = "evict", .help = "Stop its jobs and start them elsewhere, at no cost to their restarts"}};
+          {.name = "evict", .help = "Stop its jobs and start them elsewhere, at no cost to their restarts"},
+          {.name = "wait", .help = "Return only when no job runs there"}};
 }
 
 Result<int> Drain(const ParsedFlags& given) {
@@ -128,7 +130,8 @@ Result<int> Drain(const ParsedFlags& given) {
   request.set_reason(Printable(given.Value("reason")));
   request.set_evict(given.Has("evict"));
   for (const std::string& gpu : given.List("gpu")) request.add_gpus(Printable(gpu));
-  return ChangeNodes(given, "DrainNode", request);
+  MUSTER_ASSIGN(const int status, ChangeNodes(given, "DrainNode", request));
+  return status == 0 && given.Has("wait") ? AwaitDrained(given) : status;
 }
 
 Result<int> Resume(const ParsedFlags& given) {

@@ -52,20 +52,33 @@ Result<int> List(const ParsedFlags& given) {
                    [](const pb::Token& a, const pb::Token& b) {
                      return ToMicros(a.created_at()) < ToMicros(b.created_at());
                    });
-  Table table({"ID", "USER", "KIND", "STATE", "EXPIRES", "NOTE"});
+  Table table({"ID", "USER", "KIND", "STATE", "EXPIRES", "ISSUER", "NOTE"});
   for (const pb::Token& token : listing.tokens()) {
     table.Add({token.id(),
                token.user(),
                token.kind(),
                {token.state(), token.state() == "valid" ? Style::kGood : Style::kDim},
                FormatLocal(token.expires_at()),
+               token.issuer().empty() ? "-" : token.issuer(),
                token.note()});
   }
   given.Has("json") ? PrintJson(listing, "tokens") : Print(table.Text());
   return 0;
 }
 
+Result<int> RevokeAllOfUser(const ParsedFlags& given) {
+  MUSTER_TRY(ExpectNoWords(given));
+  pb::RevokeUserTokensRequest request;
+  request.set_user(Printable(given.Value("user")));
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const auto done, client.Call<pb::ListTokensResponse>("RevokeUserTokens", request));
+  Note("revoked " + Count(done.tokens_size(), "token"));
+  if (given.Has("json")) PrintJson(done, "tokens");
+  return 0;
+}
+
 Result<int> Revoke(const ParsedFlags& given) {
+  if (given.Has("user")) return RevokeAllOfUser(given);
   constexpr size_t kIdDigits = 12;
   if (given.words.empty()) return Invalid("no token is named", "`muster admin token list` shows their ids");
   MUSTER_ASSIGN(client::Client client, Connect());
@@ -100,7 +113,14 @@ std::vector<Command> TokenCommands() {
            .run = List},
           {.name = "admin token revoke",
            .summary = "Make tokens void",
-           .usage = {"ID...", "TOKEN..."},
+           .usage = {"ID...", "TOKEN...", "--user NAME"},
+           .flags =
+               [] {
+                 return std::vector<Flag>{{.name = "user",
+                                           .letter = 'u',
+                                           .value = "NAME",
+                                           .help = "All that this user has, or has made for others"}};
+               },
            .run = Revoke}};
 }
 

@@ -15,13 +15,14 @@ Result<std::vector<top::View>> FirstViews(const ParsedFlags& given) {
   static const std::map<std::string, Page> tabs = {{"overview", Page::kOverview},
                                                    {"jobs", Page::kJobs},
                                                    {"nodes", Page::kNodes},
-                                                   {"experiments", Page::kExperiments}};
+                                                   {"experiments", Page::kExperiments},
+                                                   {"audit", Page::kAudit}};
   const auto tab = tabs.find(given.Has("view")     ? Lower(given.Value("view"))
                              : given.words.empty() ? "overview"
                                                    : "jobs");
   if (tab == tabs.end())
     return Invalid("--view: there is no " + Quoted(given.Value("view")),
-                   "they are overview, jobs, nodes and experiments");
+                   "they are overview, jobs, nodes, experiments and audit");
   if (given.words.size() > 1)
     return Invalid("unexpected argument " + Quoted(given.words[1]), "give at most one job");
   std::vector<top::View> views = {{{tab->second}}};

@@ -22,8 +22,9 @@ std::vector<CommandGroup> CommandGroups() {
       {ConsoleCommands, GpuCommands, SharingCommands, UsageCommands, SimulateCommands});
   add("Try Muster on this machine", {LocalCommands});
   add("Sign in, and keep secrets", {AccountCommands});
-  add("Set up and maintain a cluster", {NodeCommands, SshCommands, HostCommands, DoctorCommands,
-                                        TokenCommands, AdminCommands, BackupCommands});
+  add("Set up and maintain a cluster",
+      {NodeCommands, RebootCommands, ReserveCommands, SshCommands, HostCommands, DoctorCommands,
+       TokenCommands, UserCommands, AdminCommands, BackupCommands});
   add("Other", {ClusterCommands, CompletionCommands, ManPageCommands});
   return groups;
 }

@@ -223,22 +223,25 @@ Result<int> Requeue(const ParsedFlags& given) {
 
 std::vector<Flag> UpdateFlags() {
   std::vector<Flag> flags = SelectionFlags("All your waiting jobs");
-  flags.insert(flags.begin(), {{.name = "priority", .value = "N", .help = "The new priority"},
-                               {.name = "time",
-                                .letter = 't',
-                                .value = "DURATION",
-                                .help = "The new time limit; a bare number is minutes"},
-                               {.name = "queue", .letter = 'p', .value = "NAME", .help = "The new queue"},
-                               {.name = "preemptible",
-                                .value = "true|false",
-                                .help = "Whether it borrows and gives way",
-                                .implied = "true"}});
+  flags.insert(flags.begin(),
+               {{.name = "priority", .value = "N", .help = "The new priority"},
+                {.name = "time",
+                 .letter = 't',
+                 .value = "DURATION",
+                 .help = "The new time limit; a bare number is minutes"},
+                {.name = "queue", .letter = 'p', .value = "NAME", .help = "The new queue"},
+                {.name = "reservation", .value = "NAME", .help = "The reservation to run in; '' for none"},
+                {.name = "preemptible",
+                 .value = "true|false",
+                 .help = "Whether it borrows and gives way",
+                 .implied = "true"}});
   return flags;
 }
 
 Result<pb::UpdateJobRequest> ReadUpdate(const ParsedFlags& given) {
   pb::JobSpec spec;
   pb::UpdateJobRequest request;
+  if (given.Has("reservation")) request.set_reservation(Printable(given.Value("reservation")));
   for (const auto& [name, value] : given.given) {
     if (name != "priority" && name != "time" && name != "queue" && name != "preemptible") continue;
     if (const Status set = jobspec::SetJobOption(spec, name, value); !set.ok())
@@ -249,8 +252,9 @@ Result<pb::UpdateJobRequest> ReadUpdate(const ParsedFlags& given) {
     if (name == "preemptible") request.set_preemptible(spec.preemptible());
   }
   if (request.ByteSizeLong() == 0)
-    return Invalid("there is nothing to change",
-                   "give --priority, --time, --queue or --preemptible; the other options choose jobs");
+    return Invalid(
+        "there is nothing to change",
+        "give --priority, --time, --queue, --reservation or --preemptible; the other options choose jobs");
   if (given.Has("preemptible") && std::ranges::any_of(given.words, [](const std::string& word) {
         return !ParseDigits(word) && ParseBool(word).ok();
       }))
@@ -296,11 +300,13 @@ std::vector<Command> ControlCommands() {
        .details =
            "A job keeps its place by age, its checkpoints and its earlier logs, and gets its restarts back."},
       {.name = "update",
-       .summary = "Change the priority, time limit or queue of waiting jobs",
+       .summary = "Change waiting jobs, or the time limit of running ones",
        .usage = {"CHANGE... JOB...", "CHANGE... FILTER..."},
        .flags = UpdateFlags,
        .run = Update,
-       .details = "A job keeps its age. Administrators may go beyond the queue's priority and time."},
+       .details =
+           "A job keeps its age. Administrators may go beyond the queue's priority and time. Only they may\n"
+           "lengthen a running job, and never into a reservation. Filters find only waiting jobs."},
       {.name = "signal",
        .summary = "Send a signal to all processes of running jobs",
        .usage = {"SIGNAL JOB...", "SIGNAL FILTER..."},

@@ -4,6 +4,7 @@
 
 import {here} from "./address.js";
 import {call, pause, Refusal, session} from "./api.js";
+import {auditPage} from "./audit.js";
 import {h, update} from "./dom.js";
 import {experimentPage, experimentsPage} from "./experiments.js";
 import {applyTheme, header, onKey, signInForm} from "./frame.js";
@@ -17,7 +18,7 @@ import {callout, empty} from "./widgets.js";
 // Of each section: its list, and one of its members.
 const PAGES = new Map([
   ["", [overviewPage]], ["jobs", [jobsPage, jobPage]], ["nodes", [nodesPage, nodePage]],
-  ["experiments", [experimentsPage, experimentPage]], ["usage", [usagePage]],
+  ["experiments", [experimentsPage, experimentPage]], ["usage", [usagePage]], ["audit", [auditPage]],
 ]);
 // Readings change without an event.
 const LONGEST_WAIT_MS = 3000;

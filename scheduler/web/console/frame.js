@@ -53,7 +53,7 @@ export function onKey(event) {
 
 export function header(current, viewer, signOut) {
   return h("header.row", brand(),
-    h("nav", SECTIONS.map(([section, label]) => h("a", {"href": address(section), "aria-current": section === current && "page"}, label))),
+    h("nav", [...SECTIONS, ...(viewer?.admin ? [["audit", "Audit"]] : [])].map(([section, label]) => h("a", {"href": address(section), "aria-current": section === current && "page"}, label))),
     spacer(), h("span.faint", viewer && `${viewer.user}${viewer.admin ? ", administrator" : ""}`),
     h("button", {onclick: toggleTheme}, "Theme"), h("button", {onclick: showKeys}, "Keys"), h("button", {onclick: signOut}, "Sign out"));
 }

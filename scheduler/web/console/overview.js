@@ -51,6 +51,20 @@ function holders({holders, gpus}) {
   ], holders, "No job holds a GPU.", "short");
 }
 
+function reservations(cluster) {
+  const members = ({users, projects}) => [...users, ...projects.map((project) => `project ${project}`)].join(", ");
+  return table([
+    ["Name", (each) => each.name],
+    ["For", (each) => (each.maintenance ? "maintenance" : members(each))],
+    ["From", (each) => (each.state === "active" ? h("span.warn", "now") : format.moment(each.start_at))],
+    ["To", (each) => format.moment(each.end_at)],
+    ["Repeats", (each) => each.repeat_s > 0 && `every ${format.duration(each.repeat_s)}`],
+    ["GPUs", (each) => each.gpus, "number"],
+    ["Nodes", (each) => each.nodes.join(", "), "wide"],
+    ["Note", (each) => each.note, "wide"],
+  ], cluster.reservations, "", "short");
+}
+
 function utilisation(history, span, cluster) {
   const since = format.seconds() - span;
   const line = (name, key) => ({name, points: pointsOf(history, key, since)});
@@ -72,6 +86,7 @@ export const overviewPage = {
   draw: ({cluster, queue, history}, {query}) => [
     figures(cluster),
     h("div.columns", card("Needs attention", null, concerns(cluster)), card("Who holds the GPUs", null, holders(cluster))),
+    cluster.reservations.length > 0 && card("Reservations", null, reservations(cluster)),
     card("GPU map", legend(cluster.gpus), gpuMap(cluster)),
     card("Utilisation", segments("span", [["", "Hour"], ["day", "Day"], ["month", "30 days"]]), utilisation(history, SPANS[query.span] ?? SPANS[""], cluster)),
     card("Queue", h("a", {href: address("jobs")}, queue.more ? `All ${format.number(queue.unfinished)} jobs` : "All jobs"),

@@ -133,3 +133,37 @@ def test_logs_with_checksums_and_whole_backups_open_whole(user, name, is_lost):
     user("wait", 2, status=7)
     assert user.log(2, "--raw") == ["unreported"]
     user("admin", "check")
+
+
+@pytest.mark.parametrize("name", ["sealed-3"])
+@pytest.mark.parametrize("is_lost", [False, True], ids=["in place", "from its backup"])
+def test_encrypted_records_and_their_key_open_whole(user, name, is_lost):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    if is_lost:
+        shutil.rmtree(user.dir / "scheduler")
+        user("admin", "restore", user.dir / "backups", "--passphrase-file", user.write("key", "open sesame"))
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    eventually(lambda: len(user.json("queue", "--all")) == 2)
+    user("wait", 2, status=7)
+    assert user.log(2, "--raw") == ["its environment"]
+    assert [each["name"] for each in user.query("reserve", "list")] == ["window"]
+    assert ("visitor", "left") in [
+        (each["name"], each["reason"]) for each in user.query("admin", "user", "list")
+    ]
+    assert "user.disable" in user("admin", "audit").stdout
+    if os.geteuid() == 0:
+        user("reserve", "rm", "window")
+        user("release", 1)
+        assert user.log(1, "-f", "--raw") == ["a secret and its environment"]
+
+
+def test_a_migrated_store_keeps_no_secret_in_the_clear(user):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / "blobs-1.tar.gz"], cwd=user.home, check=True)
+
+    def is_in_the_store():
+        return any(b"a secret" in path.read_bytes() for path in (user.dir / "scheduler" / "store").iterdir())
+
+    assert is_in_the_store()
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    user("down")
+    assert not is_in_the_store()

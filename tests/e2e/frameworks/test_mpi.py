@@ -1,11 +1,11 @@
 """Open MPI's own mpirun, with no sshd."""
 
 import re
-import shutil
 import subprocess
 
 import pytest
-from harness import PROGRAMS, ROOT
+from conda_forge import conda_package
+from harness import PROGRAMS
 
 MPIRUN = ["mpirun", "--allow-run-as-root"]
 NO_BRIDGE = ["--mca", "btl_tcp_if_exclude", "lo,docker0"]
@@ -52,13 +52,7 @@ def test_replicas_may_share_a_machine(muster, all_reduce):
 @pytest.fixture(scope="module")
 def open_mpi_5(tmp_path_factory):
     """A PATH that has it, and a program that is linked with it."""
-    prefix = ROOT / "build" / "conda" / "openmpi"
-    if not (prefix / "bin" / "mpirun").exists():
-        if not shutil.which("micromamba"):
-            pytest.skip("Open MPI 5 comes from conda-forge, and there is no micromamba")
-        subprocess.run(
-            ["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "openmpi=5"], check=True
-        )
+    prefix = conda_package("openmpi=5")
     assert "(Open MPI) 5." in subprocess.check_output([prefix / "bin" / "mpirun", "--version"], text=True)
     program = tmp_path_factory.mktemp("mpi") / "all_reduce"
     flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]

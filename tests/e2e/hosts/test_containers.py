@@ -5,11 +5,15 @@ import json
 import os
 import re
 import resource
+import select
+import shutil
 import signal
+import socket
 import stat
 from pathlib import Path
 
 import pytest
+from conda_forge import conda_package
 from harness import FOREVER, Gpus, eventually, gate, kill
 from images import Registry, make_image
 from testbed import processes_of
@@ -238,3 +242,29 @@ def test_a_container_has_only_its_users_rights(multi_user_cluster, image, name):
     refused = user.run("--image", "image.tar", "--mount", "/home/admin1/project", sh="true", status=126)
     assert "cannot mount '/home/admin1/project': Permission denied" in refused.stderr
     eventually(lambda: not list((lab.dir / "h0" / "replicas").iterdir()))
+
+
+@pytest.mark.slow
+def test_podman_5_runs_roots_containers(root, user, image):
+    programs = " ".join(f"{conda_package('podman=5')}/bin/{name}" for name in ["podman", "conmon", "runc"])
+    install = f'mount -t tmpfs none /usr/local/bin; ln -s {programs} /usr/local/bin; exec "$@"'
+    user.prefix = ["unshare", "--mount", "sh", "-ec", install, "-"]
+    user("up")
+    assert user.run(sh="/usr/local/bin/podman --version").stdout.startswith("[node-0] podman version 5.")
+    assert user("run", "--image", image).stdout == "[node-0] /app hello default words\n"
+
+
+def test_a_user_of_a_windows_domain_gets_containers_apart_from_their_login(multi_user_cluster, image):
+    lab = multi_user_cluster(1)
+    lab.edit("passwd", "user2:x", "LAB\\user2:x")
+    shutil.copy(image, lab.srv / "image.tar")
+    (lab.srv / "image.tar").chmod(0o644)
+    session = lab.dir / "disk-h0" / "run" / "user" / "61002"
+    session.mkdir(parents=True)
+    with socket.socket(socket.AF_UNIX) as bus:
+        bus.bind(str(session / "bus"))
+        bus.listen()
+        for path in [session, session / "bus"]:
+            os.chown(path, 61002, 61002)
+        assert "hello default words" in lab.member("user2")("run", "--image", "/srv/image.tar").stdout
+        assert select.select([bus], [], [], 0)[0] == []

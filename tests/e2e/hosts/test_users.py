@@ -240,9 +240,7 @@ def test_a_submit_host_vouches_for_its_users_but_makes_no_administrator(multi_us
     assert user.json("show", 1)["user"] == "user1"
     admin = lab.member("admin1", "h0")
     assert "is user1's" in admin("logs", 1, status=1).stderr
-    token = admin.token()
-    remote = {"MUSTER_ADDR": "10.77.0.1", "MUSTER_TOKEN": token}
-    assert "administrator" in admin("node", "drain", "h1", env=remote, status=1).stderr
+    assert "administrator" in admin("node", "drain", "h1", status=1).stderr
     assert "cannot vouch for root" in lab.member("root", "h0")("queue", status=1).stderr
     assert "`muster login`" in lab.member("user1", "h1")("queue", status=1).stderr
 

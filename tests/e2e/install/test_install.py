@@ -2,40 +2,15 @@
 
 import os
 import re
-import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
-import pytest
 import yaml
 from debian import next_release
 from harness import PYTHON, ROOT, eventually, read_until
-from machines import PASSWORD, Site
+from machines import ADD, PASSWORD, SSH, init, nodes
 
-SSH = "--sudo-password-file /share/password"
-ADD = f"muster node add {SSH} --accept-new-host-keys"
-COUNTING = "i=0; until [ -e /tmp/done ]; do echo $$ $((i += 1)); sleep 0.1; done"
-
-
-@pytest.fixture
-def site(root, packages):
-    with (
-        tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as name,
-        Site(Path(name), ["head", "gpu01", "gpu02"]) as site,
-    ):
-        shutil.copy(next(packages.glob("*.deb")), site.share / "muster.deb")
-        shutil.copy(next(packages.glob("*.tar.gz")), site.share / "muster.tar.gz")
-        yield site
-
-
-def init(head, options=""):
-    head.sh("dpkg -i /share/muster.deb")
-    return head.sh(f"sudo -S muster admin init {options}", "admin1", stdin=f"{PASSWORD}\n")
-
-
-def nodes(head, key="state"):
-    return {node["name"]: node[key] for node in head.json("muster nodes --json")}
+COUNTING = "i=0; until [ -e /var/tmp/done ]; do echo $$ $((i += 1)); sleep 0.1; done"
 
 
 def findings(head, options=""):
@@ -55,7 +30,7 @@ def start_counting(head, count):
 def check_counted_on(hosts, head, job):
     """Each process is still the one that started, and no line of its is missing or doubled."""
     for host in hosts:
-        host.sh("touch /tmp/done")
+        host.sh("touch /var/tmp/done")
     head.sh(f"muster wait {job}")
     assert head.json(f"muster show --json {job}")["attempt"] == 0
     lines = [line.split() for line in head.out(f"muster logs {job}").splitlines()]
@@ -314,7 +289,7 @@ def test_three_commands_bring_the_cluster_back_on_another_host(site):
     head.sh(f"{ADD} gpu01", "admin1")
     head.sh("mkdir project; cd project; muster run -- sh -c 'echo logged; echo result > model.pt'", "user1")
     saving = (
-        "echo words > tokenizer; i=0; until [ -e /tmp/done ]; do"
+        "echo words > tokenizer; i=0; until [ -e /var/tmp/done ]; do"
         " echo $$ $((i += 1)); echo $i > step.pt;"
         " [ $((i % 5)) = 0 ] && muster checkpoint; sleep 0.1; done; true"
     )

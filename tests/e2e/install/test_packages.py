@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 import yaml
+from conda_forge import conda_package
 from harness import BIN, ROOT, Terminal, User
 
 
@@ -29,6 +30,30 @@ def test_the_tarball_runs_a_gang(unpacked, tmp_path):
         assert "127.0.0.3" in user("-N", program=unpacked / "lib/muster/slurm/sinfo").stdout
     finally:
         user("down")
+
+
+@pytest.mark.slow
+def test_the_tarball_runs_a_gang_on_the_glibc_of_rhel_9(root, unpacked, tmp_path):
+    [old] = conda_package("sysroot_linux-64=2.34").glob("*-conda-*/sysroot/lib64")
+    libraries = ["libm.so.6", "libc.so.6", "ld-linux-x86-64.so.2"]
+    # A static shell does the mounts, since nothing else runs while only some are done.
+    binds = "; ".join(f"busybox mount --bind {old}/{name} /lib/x86_64-linux-gnu/{name}" for name in libraries)
+    user = User(tmp_path, unpacked / "bin")
+    user.prefix = ["unshare", "--mount", "busybox", "sh", "-ec", f'{binds}; exec "$@"', "-"]
+    try:
+        user.up_unshared("--nodes", 3)
+        ran = user.run("--nodes", 3, "--pull", sh="getconf GNU_LIBC_VERSION | tee version")
+        assert sorted(ran.stdout.splitlines()) == [f"[node-{rank}] glibc 2.34" for rank in range(3)]
+    finally:
+        user("down")
+
+
+def test_packaging_refuses_a_program_that_needs_a_newer_glibc(tmp_path):
+    source = "#include <stdlib.h>\nint main() { return arc4random(); }"
+    subprocess.run(["cc", "-x", "c", "-", "-o", tmp_path / "new"], input=source, text=True, check=True)
+    check = [ROOT / "packaging" / "check_glibc.sh", tmp_path / "new"]
+    refused = subprocess.run(check, capture_output=True, text=True)
+    assert (refused.returncode, "arc4random" in refused.stderr) == (1, True)
 
 
 def test_all_have_one_version_and_nodes_need_no_library_to_speak_of(packages, unpacked, user):

@@ -9,7 +9,8 @@
       # Ansible writes this file from muster_scheduler_config.
       {{ {'submit_hosts': muster_scheduler_submit_hosts} | combine(muster_scheduler_config) | to_nice_yaml }}
     dest: /etc/muster/scheduler.yaml
-    mode: "0644"
+    # `muster admin init` gives the file to the scheduler's group.
+    mode: "0640"
     validate: /usr/bin/muster-scheduler --check --config %s
   notify: Restart the scheduler
 

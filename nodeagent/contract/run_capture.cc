@@ -1,4 +1,4 @@
-#include "nodeagent/watch/run_capture.h"
+#include "nodeagent/contract/run_capture.h"
 
 #include <unistd.h>
 
@@ -6,7 +6,8 @@
 #include <csignal>
 
 #include "common/base/text.h"
-#include "common/net/event_loop.h"
+
+#include "common/base/format.h"
 #include "common/os/process.h"
 
 namespace muster::agent {
@@ -36,9 +37,9 @@ Result<RunResult> RunAndCapture(const std::vector<std::string>& args, Millis tim
     if (captured.output.size() > 2 * kKeptBytes) captured.output.erase(0, kKeptBytes);
     return size > 0;
   };
-  const Millis deadline = net::MonotonicNow() + timeout;
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   // It may close its output and run on.
-  for (Millis rest{}; !AwaitReadable(status.read.get(), rest) && net::MonotonicNow() < deadline;)
+  for (Millis rest{}; !AwaitReadable(status.read.get(), rest) && std::chrono::steady_clock::now() < deadline;)
     rest = Millis(take(Millis(50)) ? 0 : 10);
   const ssize_t size = AwaitReadable(status.read.get(), Millis(0))
                            ? read(status.read.get(), buffer.data(), buffer.size())
@@ -49,6 +50,19 @@ Result<RunResult> RunAndCapture(const std::vector<std::string>& args, Millis tim
   if (size != 0) kill(-pid, SIGKILL);
   for (int rounds = 0; rounds < 64 && take(Millis(0));) ++rounds;
   return captured;
+}
+
+std::string RunSiteCommand(const std::string& command, const Environment& variables, Millis timeout) {
+  constexpr size_t kWidth = 200;
+  std::vector<std::string> args = {"/usr/bin/env"};
+  for (const auto& [name, value] : variables) args.push_back(Format("{}={}", name, value));
+  args.insert(args.end(), {"/bin/sh", "-c", command});
+  const auto run = RunAndCapture(args, timeout);
+  if (!run.ok()) return Printable(run.error().message);
+  if (!run->exit_code) return "it did not end within " + FormatDuration(timeout);
+  if (run->exit_code == 0) return "";
+  const std::string_view last = Split(Trim(run->output), '\n').back();
+  return last.empty() ? Format("it exited with code {}", *run->exit_code) : Shorten(Printable(last), kWidth);
 }
 
 }  // namespace muster::agent

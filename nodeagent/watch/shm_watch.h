@@ -1,0 +1,24 @@
+// Protects the jobs that have reserved memory from the /dev/shm of those that have not. The kernel frees no
+// file by killing a process, so it would go on to kill the others. Use it on the event loop's thread.
+#pragma once
+
+#include "nodeagent/launch/replicas.h"
+
+namespace muster::agent {
+
+class ShmWatch {
+ public:
+  ShmWatch(net::EventLoop& loop, Replicas& replicas, uint64_t memory_mib)
+      : replicas_(replicas), memory_mib_(memory_mib), timer_(loop) {}
+
+  void Start();
+
+ private:
+  void Look();
+
+  Replicas& replicas_;
+  uint64_t memory_mib_;
+  net::Timer timer_;
+};
+
+}  // namespace muster::agent

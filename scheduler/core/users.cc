@@ -1,0 +1,154 @@
+#include "scheduler/core/users.h"
+
+#include <algorithm>
+
+#include "common/base/format.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "jobspec/model/limits.h"
+#include "jobspec/model/spec.h"
+#include "jobspec/model/validation.h"
+#include "scheduler/core/requests.h"
+
+namespace muster::core {
+namespace {
+
+bool IsSchedulersHost(const std::string& host) { return host.starts_with(SchedulerHostKey("")); }
+
+pb::UserRecord& EditUser(State& state, const std::string& name) {
+  pb::UserRecord& user = state.users[name];
+  user.set_name(name);
+  return user;
+}
+
+void StoreUser(State& state, const pb::UserRecord& user) {
+  *state.effects.records.emplace_back().mutable_user() = user;
+}
+
+std::vector<uint64_t> UnfinishedJobsOf(const State& state, const std::string& user) {
+  std::vector<uint64_t> ids;
+  for (const auto& [id, job] : state.jobs) {
+    if (job.user() == user && !jobspec::IsFinal(job.state())) ids.push_back(id);
+  }
+  return ids;
+}
+
+void ReconsiderJobsOf(State& state, const std::string& user) {
+  for (const uint64_t id : UnfinishedJobsOf(state, user)) state.jobs_to_advance.insert(id);
+}
+
+// All that the name has had so far becomes an earlier account's.
+void BeginAccount(State& state, pb::UserRecord& user) {
+  state.cluster.set_last_job(state.cluster.last_job() + 1);
+  user.set_earlier_first_job(user.first_job());
+  user.set_first_job(state.cluster.last_job());
+  ReconsiderJobsOf(state, user.name());
+}
+
+}  // namespace
+
+const pb::UserRecord& UserOf(const State& state, const std::string& name) {
+  const auto found = state.users.find(name);
+  return found == state.users.end() ? pb::UserRecord::default_instance() : found->second;
+}
+
+policy::Person PersonOf(const State& state, const std::string& name) {
+  const auto& groups = UserOf(state, name).groups();
+  return {name, {groups.begin(), groups.end()}};
+}
+
+uint64_t OriginOf(const pb::JobRecord& job) {
+  if (job.spec().has_trial()) return job.spec().trial().experiment();
+  return job.array() != 0 ? job.array() : job.id();
+}
+
+std::string WhyUserMayNotRun(const State& state, const pb::JobRecord& job) {
+  const pb::UserRecord& user = UserOf(state, job.user());
+  if (OriginOf(job) < user.first_job()) return "it is of an earlier account named " + job.user();
+  return user.disabled() ? Format("its user, {}, is disabled", job.user()) : "";
+}
+
+Status Handle(State& state, const SeeUser& input) {
+  const auto& uids = UserOf(state, input.user).uids();
+  const auto before = uids.find(input.host);
+  // A host that now agrees with another has only caught up.
+  const bool is_new_account = before != uids.end() && std::ranges::none_of(uids, [&](const auto& entry) {
+                                return entry.second == input.uid;
+                              });
+  if (is_new_account && !IsSchedulersHost(input.host) &&
+      std::ranges::any_of(uids, [](const auto& entry) { return IsSchedulersHost(entry.first); })) {
+    return Error{
+        ErrorCode::kDenied,
+        Format("{} has the uid {} on {}, where it had {}", input.user, input.uid, input.host, before->second),
+        Format(
+            "if that is the same person, an administrator runs `muster admin user enable --same-person {}`",
+            input.user)};
+  }
+  pb::UserRecord& user = EditUser(state, input.user);
+  if (is_new_account) {
+    Audit(state, "user.replace", input.user,
+          Format("its uid changed from {} to {}, so it is a new account", before->second, input.uid),
+          input.user);
+    BeginAccount(state, user);
+    user.clear_uids();
+    if (user.removed()) {
+      user.clear_removed();
+      user.clear_disabled();
+      user.clear_reason();
+    }
+  }
+  (*user.mutable_uids())[input.host] = input.uid;
+  if (input.groups) user.mutable_groups()->Assign(input.groups->begin(), input.groups->end());
+  StoreUser(state, user);
+  return {};
+}
+
+Status Handle(State& state, const DisableUser& input) {
+  MUSTER_TRY(jobspec::CheckUserName(input.user));
+  MUSTER_TRY(jobspec::CheckText(input.reason, jobspec::kMaxPathBytes));
+  pb::UserRecord& user = EditUser(state, input.user);
+  user.set_disabled(true);
+  user.set_reason(input.reason);
+  ReconsiderJobsOf(state, input.user);
+  if (input.removes) {
+    user.set_removed(true);
+    BeginAccount(state, user);
+    user.set_earlier_first_job(user.first_job());
+    for (const uint64_t id : UnfinishedJobsOf(state, input.user)) MUSTER_TRY(Handle(state, Cancel{id}));
+  }
+  StoreUser(state, user);
+  return {};
+}
+
+Status Handle(State& state, const EnableUser& input) {
+  if (!state.users.contains(input.user))
+    return Error{ErrorCode::kNotFound, "Muster knows no user " + Quoted(input.user),
+                 "`muster admin user list` shows them"};
+  pb::UserRecord& user = EditUser(state, input.user);
+  // The account may be another by now, and has nothing to lose.
+  if (user.removed() || input.same_person) user.clear_uids();
+  if (input.same_person) user.set_first_job(user.earlier_first_job());
+  user.clear_disabled();
+  user.clear_removed();
+  user.clear_reason();
+  ReconsiderJobsOf(state, input.user);
+  StoreUser(state, user);
+  return {};
+}
+
+Status Handle(State& state, Audited input) {
+  *input.entry.mutable_time() = ToTimestamp(state.now.wall_micros);
+  *state.effects.records.emplace_back().mutable_audit() = std::move(input.entry);
+  return {};
+}
+
+void ForgetSchedulersUids(State& state) {
+  for (auto& [name, user] : state.users) {
+    auto& uids = *user.mutable_uids();
+    for (auto entry = uids.begin(); entry != uids.end();)
+      entry = IsSchedulersHost(entry->first) ? uids.erase(entry) : ++entry;
+    StoreUser(state, user);
+  }
+}
+
+}  // namespace muster::core
