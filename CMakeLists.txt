@@ -22,6 +22,9 @@ add_subdirectory(bench)
 # Without TORCH_DIR this is only muster-reducer, which every node gets.
 add_subdirectory(trainer reducer)
 set_target_properties(muster-reducer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT MUSTER_SANITIZE)
+  target_link_libraries(muster-reducer PRIVATE glibc_2_34)
+endif()
 
 add_custom_target(programs DEPENDS muster muster-scheduler muster-agent muster-supervisor muster-ssh muster-reducer)
 include(cmake/install.cmake)

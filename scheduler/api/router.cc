@@ -88,7 +88,7 @@ Status CheckRight(const Caller& caller, Right right) {
   if (right == Right::kPerson) {
     return unless(caller.proof != Proof::kJobToken, "a job's token cannot manage tokens or secrets");
   }
-  return unless(right != Right::kAdmin || caller.admin,
+  return unless(caller.admin || right == Right::kUser || right == Right::kSaver || right == Right::kRunner,
                 "only an administrator may do this, and " + caller.user + " is not acting as one",
                 "those rights come on the scheduler's host, to root and the `admins` of its configuration, "
                 "or with their token");

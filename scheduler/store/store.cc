@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/format.h"
 #include "common/os/files.h"
 #include "scheduler/store/batch.h"
 #include "scheduler/store/keys.h"
@@ -17,7 +18,8 @@ Result<Store> Store::Open(std::unique_ptr<Database> db, const std::string& place
                           const Upgrade& upgrade, CommitLog::Listener listener) {
   auto sealed = std::make_unique<SealedDatabase>(std::move(db));
   MUSTER_ASSIGN(CommitLog log, CommitLog::Open(*sealed, std::move(listener)));
-  MUSTER_TRY(sealed->LoadKey(key_dir));
+  if (const Status loaded = sealed->LoadKey(key_dir); !loaded.ok())
+    return loaded.error().At(Format("{} is of cluster {}", place, log.position().cluster()));
   MUSTER_TRY(BringUpToDate(*sealed, log, place, upgrade));
   MUSTER_TRY(sealed->SealAll(key_dir, log));
   return Store(std::move(sealed), std::move(log));
@@ -36,7 +38,8 @@ Result<Store> Store::OpenReadOnly(const std::string& dir, const std::string& key
   auto sealed = std::make_unique<SealedDatabase>(std::move(db));
   auto log = CommitLog::Open(*sealed, {});
   if (!log.ok()) return log.error().At(dir);
-  MUSTER_TRY(sealed->LoadKey(key_dir));
+  if (const Status loaded = sealed->LoadKey(key_dir); !loaded.ok())
+    return loaded.error().At(Format("{} is of cluster {}", dir, log->position().cluster()));
   return Store(std::move(sealed), std::move(*log));
 }
 

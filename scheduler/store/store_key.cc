@@ -18,7 +18,8 @@ Result<StoreKey> ReadStoreKey(const std::string& key_dir, const std::string& id)
   return Error{
       ErrorCode::kFailed,
       Format("the store's key is unusable: {}", bytes.ok() ? path + " is damaged" : bytes.error().message),
-      "put that file back, set `key_dir` to where it is, or run `muster admin restore`"};
+      "if this is the right store, put that file back, set `key_dir` to where it is, or run `muster admin "
+      "restore`"};
 }
 
 Status WriteStoreKey(const std::string& key_dir, const StoreKey& key) {

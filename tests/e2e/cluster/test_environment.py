@@ -113,6 +113,9 @@ def test_fifty_jobs_at_once_each_get_a_free_port(user, join):
 
 @pytest.mark.parametrize(("named", "used"), [("{home}/new/tmp", "{home}/new/tmp"), ("/proc/absent", "/tmp")])
 def test_a_tmpdir_that_the_node_lacks_is_made_or_replaced(muster, named, used):
-    ran = muster("run", "--", "mktemp", "--dry-run", env={"TMPDIR": named.format(home=muster.home)})
+    option = f"--env=TMPDIR={named.format(home=muster.home)}"
+    ran = muster("run", option, "--", "mktemp", "--dry-run")
     assert ran.stdout.split()[-1].startswith(used.format(home=muster.home) + "/tmp.")
-    muster.run("--setup", "rm $(mktemp)", sh="rm $(mktemp)", env={"TMPDIR": named.format(home=muster.home)})
+    muster.run(option, "--setup", "rm $(mktemp)", sh="rm $(mktemp)")
+    # The submitter's own gives way to the replica's.
+    assert muster.run(sh="echo $TMPDIR", env={"TMPDIR": named}).stdout == "[node-0] /run/muster-job/tmp\n"

@@ -300,7 +300,7 @@ def test_update_changes_only_what_waits(muster, client):
     assert muster.json("show", first)["events"][-1]["message"].endswith(
         "priority 3, time limit 2m, preemptible"
     )
-    assert "has started" in muster("update", running, "--time", "1h", status=1).stderr
+    assert "has started" in muster("update", running, "--priority", 1, status=1).stderr
     assert f"change job {array}" in muster("update", f"{array}_1", "--time", "1h", status=1).stderr
     assert "no queue 'nope'" in muster("update", first, "--queue", "nope", status=2).stderr
     assert "--preemptible=false" in muster("update", second, "--preemptible", "false", status=2).stderr

@@ -77,15 +77,10 @@ def test_others_the_store_the_backup_and_the_nodes_have_none(multi_user_cluster)
     views = all_views(other, jobs)
     assert found_in(views) == set()
     assert b'"command":["sh"]' in views.replace(b" ", b"")
-    probes = [
-        json.loads(
-            other.sh(
-                f"curl -s --unix-socket /run/muster/scheduler.sock http://muster/api/v1/SearchJobs -d '{json.dumps({'text': text, 'finished': True})}'"
-            ).stdout
-        )
-        for text in PLANTED.values()
-    ]
-    assert [probe["jobs"] for probe in probes] == [[]] * len(PLANTED)
+    search = "curl -s --unix-socket /run/muster/scheduler.sock http://muster/api/v1/SearchJobs -d"
+    for text in PLANTED.values():
+        request = json.dumps({"text": text, "finished": True})
+        assert json.loads(other.sh(f"{search} '{request}'").stdout)["jobs"] == []
     on_node = lab.member("user2", "h0").sh(f"grep -rsh hush {lab.dir}/h0 /dev/shm /proc/[0-9]*/environ -a")
     assert found_in(on_node.stdout.encode()) == set()
     assert found_below(lab.dir / "scheduler" / "store") == set()

@@ -6,7 +6,7 @@ import pytest
 from harness import BIN, FOREVER, IS_SANITIZED, Gpus, eventually, gate
 from testbed import ip
 
-FULL_DISK = "echo No space left on device; exit 1"
+STALE_MOUNT = "echo Stale file handle; exit 1"
 
 
 def node(user, name):
@@ -77,9 +77,9 @@ def test_the_check_runs_after_a_failure_and_the_restart_leaves_that_node(user, j
 
 def test_a_suspect_is_used_last_and_one_users_output_drains_nothing(muster):
     for _ in range(4):
-        muster.run("-w", "node-0", sh=FULL_DISK, status=1)
+        muster.run("-w", "node-0", sh=STALE_MOUNT, status=1)
     assert (node(muster, "node-0")["state"], len(node(muster, "node-0")["faults"])) == ("READY", 4)
-    assert "used last, after job 4: full-disk" in muster("nodes").stdout
+    assert "used last, after job 4: file-server" in muster("nodes").stdout
     assert "node-0" not in muster.run("-N", 3, sh="echo on $MUSTER_NODE.").stdout.replace("[node-0]", "")
     muster.run("-N", 4, sh="true")
     muster("node", "resume", "node-0")

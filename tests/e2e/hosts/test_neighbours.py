@@ -7,7 +7,7 @@ import pytest
 from harness import FOREVER, eventually, gate
 from machines import own_cgroups, remove_cgroup
 
-HOLD = '/usr/bin/python3 -c \'import time; held = b"x" * ({} << 20); print("holds", flush=True); time.sleep(600)\''
+HOLD = '/usr/bin/python3 -uc \'import time; held = b"x" * ({} << 20); print("holds"); time.sleep(600)\''
 FILL = "i=0; while head -c 1M /dev/zero > {}/$((i += 1)); do sleep 0.02; done"
 
 

@@ -92,13 +92,13 @@ Host second
     head.sh(f"{ADD} -F my-config first", "admin1")
     assert head.out("cut -d' ' -f1 .ssh/known_hosts", "admin1") == "its-key"
     head.sh(f"{ADD} -F my-config second", "admin1")
-    assert nodes(head) == {"gpu01": "READY", "gpu02": "READY"}
+    assert nodes(head) == {"first": "READY", "second": "READY"}
 
     gpu02.sh(
         "printf 'PubkeyAuthentication no\\nPasswordAuthentication no\\nKbdInteractiveAuthentication yes\\n'"
         " > /etc/ssh/sshd_config.d/only-pam.conf; systemctl restart ssh"
     )
-    program, *arguments = head.command(f"muster node add {SSH} gpu02", "admin1")
+    program, *arguments = head.command(f"muster node add {SSH} -F my-config second", "admin1")
     terminal = Terminal(user, *arguments, program=f"/usr/bin/{program}")
     terminal.type("", until="Password:")
     terminal.type(f"{PASSWORD}\n", until="nothing to change")
