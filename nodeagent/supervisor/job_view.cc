@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <sched.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 #include <filesystem>
 
@@ -33,6 +33,26 @@ bool CanCover(const std::string& path) {
 // A job that works in `path` itself means the node's.
 bool CanHaveOwn(const std::string& path, const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
   return std::ranges::count(DirsToKeepVisible(dir, plan), path) == 0 && IsDirectory(path);
+}
+
+// Runs `body` in a process that shares this one's memory and descriptors, but not its namespaces. The caller
+// is suspended meanwhile, and must have no other thread. It costs a launch much less than a fork.
+Status RunInHelper(const std::function<Status()>& body) {
+  struct Task {
+    const std::function<Status()>& body;
+    Status outcome = Error{ErrorCode::kFailed, "the process that made its mounts was killed"};
+  } task{body};
+  const auto run = [](void* data) {
+    Task& own = *static_cast<Task*>(data);
+    own.outcome = own.body();
+    return 0;
+  };
+  alignas(64) std::array<char, size_t{256} << 10> stack;
+  const pid_t pid =
+      clone(run, stack.data() + stack.size(), CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &task);
+  if (pid < 0) return SystemError("cannot fork");
+  waitpid(pid, nullptr, 0);
+  return task.outcome;
 }
 
 // The path of a file that has content. Empty if there is none.
@@ -108,6 +128,7 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb
   view.Dismantle(dir, job_user);
   view.layout_ = {};
   view.namespaces_ = {};
+  view.original_.Close();
   if (!site.mounts().empty()) return made.error().At("the node's `mounts` cannot be made");
   if (!has_own_dirs) {
     settle(dir.UserDir(), false);
@@ -131,27 +152,16 @@ Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
   }
   if (geteuid() == 0 && mkdir(kSeenUserDir, 0755) == 0) chmod(kSeenUserDir, 0755);
   const bool is_simple = layout_.workspace.empty() && plan.site().mounts().empty();
-  MUSTER_TRY(is_simple && geteuid() == 0 && IsDirectory(kSeenUserDir) ? BuildHere(dir, job_user, plan)
-                                                                      : BuildInChild(dir, job_user, plan));
-  hides_programs_ = !is_simple || (layout_.has_own_tmp && IsWithin(plan.prepare().program(), "/tmp"));
-  return {};
-}
-
-// Root can leave the namespace again, which spares each launch a fork.
-Status JobView::BuildHere(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan) {
-  MUSTER_ASSIGN(const Fd outside, Open("/proc/self/ns/mnt", O_RDONLY));
-  MUSTER_ASSIGN(const Fd root, Open("/", O_PATH | O_DIRECTORY));
-  const auto build = [&]() -> Status {
+  MUSTER_TRY(RunInHelper([&]() -> Status {
     MUSTER_TRY(UnshareMounts());
-    MUSTER_TRY(BuildView(dir, job_user, plan, layout_, -1));
+    MUSTER_ASSIGN(original_, BuildView(dir, job_user, plan, layout_));
+    MUSTER_ASSIGN(namespaces_.user, geteuid() == 0 ? Fd() : Open("/proc/self/ns/user", O_RDONLY));
     MUSTER_ASSIGN(namespaces_.mount, Open("/proc/self/ns/mnt", O_RDONLY));
     return {};
-  };
-  // Without the right to enter a namespace, it must not leave its own.
-  if (setns(outside.get(), CLONE_NEWNS) != 0) return SystemError("cannot make a mount namespace");
-  Status built = build();
-  MUSTER_CHECK(setns(outside.get(), CLONE_NEWNS) == 0 && fchdir(root.get()) == 0 && chroot(".") == 0);
-  return built;
+  }));
+  namespaces_.forbids_setuid = !layout_.workspace.empty() && !point_.is_own;
+  hides_programs_ = !is_simple || (layout_.has_own_tmp && IsWithin(plan.prepare().program(), "/tmp"));
+  return {};
 }
 
 std::string JobView::PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
@@ -164,41 +174,6 @@ std::string JobView::PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan&
       std::ranges::any_of(DirsToKeepVisible(dir, plan), shows_it))
     return RealPath(dir, plan, seen);
   return OwnTmpDir(dir.UserDir()) + path.substr(std::string_view("/tmp").size());
-}
-
-Status JobView::BuildInChild(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan) {
-  MUSTER_ASSIGN(Pipe outcome, MakePipe());
-  // The child puts the original in its place, from where this process opens it.
-  MUSTER_ASSIGN(const Fd slot, Open("/dev/null", O_PATH));
-  const pid_t pid = fork();
-  if (pid < 0) return SystemError("cannot fork");
-  if (pid == 0) {
-    // If the supervisor is killed before the prctl below, the write must fail, or this child would wait for
-    // ever.
-    outcome.read.Close();
-    Status built = UnshareMounts();
-    if (built.ok()) built = BuildView(dir, job_user, plan, layout_, slot.get());
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    const bool is_heard = WriteAll(outcome.write.get(), built.ok() ? "\n" : built.error().message).ok();
-    outcome.write.Close();
-    if (is_heard) pause();
-    _exit(0);
-  }
-  outcome.write.Close();
-  const auto adopt = [&]() -> Status {
-    MUSTER_ASSIGN(const std::string word, ReadAll(outcome.read.get(), size_t{1} << 20));
-    if (word != "\n") return Error{ErrorCode::kFailed, word};
-    MUSTER_ASSIGN(namespaces_.user, geteuid() == 0 ? Fd() : Open(Format("/proc/{}/ns/user", pid), O_RDONLY));
-    MUSTER_ASSIGN(namespaces_.mount, Open(Format("/proc/{}/ns/mnt", pid), O_RDONLY));
-    if (auto covered = Open(Format("/proc/{}/fd/{}", pid, slot.get()), O_PATH | O_DIRECTORY); covered.ok())
-      original_ = std::move(*covered);
-    namespaces_.forbids_setuid = !layout_.workspace.empty() && !point_.is_own;
-    return {};
-  };
-  Status adopted = adopt();
-  kill(pid, SIGKILL);
-  waitpid(pid, nullptr, 0);
-  return adopted;
 }
 
 pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const JobUser& job_user,

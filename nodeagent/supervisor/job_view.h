@@ -46,8 +46,6 @@ class JobView {
 
  private:
   Status MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
-  Status BuildInChild(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
-  Status BuildHere(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan);
 
   ViewLayout layout_;
   bool hides_programs_ = false;

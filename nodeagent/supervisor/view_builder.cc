@@ -34,13 +34,13 @@ class ViewBuilder {
   ViewBuilder(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan)
       : dir_(dir), job_user_(job_user), plan_(plan) {}
 
-  Status Run(const ViewLayout& layout, int original_fd) {
+  Status Run(const ViewLayout& layout, Fd& original) {
     MUSTER_ASSIGN(user_dir_, Open(dir_.UserDir(), O_PATH | O_DIRECTORY));
     MUSTER_ASSIGN(const Fd shm,
                   layout.shared_shm.empty() ? Fd() : Open(layout.shared_shm, O_PATH | O_DIRECTORY));
     MUSTER_TRY(MountAt(user_dir_, kSeenUserDir, ExistingPartOf(kSeenUserDir)));
     for (const pb::Mount& mount : plan_.site().mounts()) MUSTER_TRY(MountForSite(mount));
-    if (!layout.workspace.empty()) MUSTER_TRY(MountWorkspace(layout, original_fd));
+    if (!layout.workspace.empty()) MUSTER_TRY(MountWorkspace(layout, original));
     if (layout.has_own_tmp) MUSTER_TRY(MountTmp());
     if (!layout.has_own_shm) return {};
     return Cover("/dev/shm", DirsToKeepVisible(dir_, plan_),
@@ -84,15 +84,16 @@ class ViewBuilder {
     return mount.read_only() ? MakeReadOnly(mounted) : Status();
   }
 
-  Status MountWorkspace(const ViewLayout& layout, int original_fd) {
+  Status MountWorkspace(const ViewLayout& layout, Fd& original) {
     const std::string& path = layout.workspace;
     MUSTER_ASSIGN(const Fd workspace,
                   OpenAsUser(user_dir_.get(), BaseName(WorkspaceDir("")), RESOLVE_NO_SYMLINKS));
     // One of the site's mounts may have hidden the mount point.
     const std::string reached =
         plan_.site().mounts().empty() ? layout.reached : ExistingPartOf(layout.reached);
-    if (const auto original = OpenAsUser(AT_FDCWD, path); original.ok() && reached == path)
-      dup2(original->get(), original_fd);
+    if (auto covered = OpenAsUser(AT_FDCWD, path);
+        covered.ok() && reached == path && IsDirectory(PathOfFd(covered->get())))
+      original = std::move(*covered);
     return Cover(path, MustersDirs(dir_, plan_), [&] { return MountAt(workspace, path, reached); });
   }
 
@@ -140,9 +141,11 @@ std::vector<std::string> DirsToKeepVisible(const ReplicaDir& dir, const pb::Supe
   return dirs;
 }
 
-Status BuildView(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
-                 const ViewLayout& layout, int original_fd) {
-  return ViewBuilder(dir, job_user, plan).Run(layout, original_fd);
+Result<Fd> BuildView(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
+                     const ViewLayout& layout) {
+  Fd original;
+  MUSTER_TRY(ViewBuilder(dir, job_user, plan).Run(layout, original));
+  return original;
 }
 
 }  // namespace muster::supervisor

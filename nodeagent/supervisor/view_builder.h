@@ -25,8 +25,8 @@ inline std::string OwnTmpDir(const std::string& user_dir) { return user_dir + "/
 // The directories that stay visible when /tmp and /dev/shm are covered: Muster's, the job's and the site's.
 std::vector<std::string> DirsToKeepVisible(const ReplicaDir& dir, const pb::SupervisorPlan& plan);
 
-// Leaves the directory that the workspace covers open as `original_fd`.
-Status BuildView(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
-                 const ViewLayout& layout, int original_fd);
+// Returns the directory that the workspace covers, if there is one.
+Result<Fd> BuildView(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
+                     const ViewLayout& layout);
 
 }  // namespace muster::supervisor

@@ -153,6 +153,16 @@ std::optional<Window> Calendar::FirstConflict(const pb::JobSpec& spec, const pb:
 }
 
 bool Calendar::AllowsStart(const pb::JobSpec& spec, const pb::Allocation& allocation, Millis now) const {
+  const std::optional<Window> own = OwnWindow(spec, now);
+  const auto is_outside = [&](const pb::Placement& placement) {
+    if (placement.node().empty()) return false;
+    const pb::Reservation::Part* part = PartOf(*own->reservation, placement.node());
+    const auto is_reserved = [&](const std::string& gpu) {
+      return std::ranges::count(part->gpus(), gpu) > 0;
+    };
+    return part == nullptr || (!part->gpus().empty() && !std::ranges::all_of(placement.gpus(), is_reserved));
+  };
+  if (own && (own->start > now || std::ranges::any_of(allocation.placements(), is_outside))) return false;
   return !FirstConflict(spec, allocation, now, now + ClearanceOf(spec));
 }
 
