@@ -1,6 +1,9 @@
 #include <fcntl.h>
 
+#include <random>
+
 #include "common/base/format.h"
+#include "nodeagent/config/config.h"
 #include "nodeagent/contract/replica_dir.h"
 #include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/ports.h"
@@ -46,6 +49,33 @@ TEST(Ports, AreNotGivenOutTwiceEvenByAnotherAgent) {
   first->reservation.Close();
   EXPECT_NE(one.Reserve()->number, number);
   EXPECT_EQ(other.Reserve()->number, number);
+}
+
+TEST(AgentConfig, GivesAbsoluteMountsAndPlainVariablesOrAnErrorWithItsPlace) {
+  const TempDir dir;
+  const std::string path = dir.path() + "/agent.yaml";
+  constexpr std::string_view kPieces = "/:.,'\" =ro{}[]\n\\";
+  int accepted = 0;
+  for (uint32_t seed = 0; seed < 1000; ++seed) {
+    std::mt19937 random(seed);
+    std::string text = "env: {A: b, LONGER: 'c d'}\nmounts: [/data/sets, '/nfs/a:/models/b:ro']\n";
+    for (uint32_t edits = random() % 4; edits > 0; --edits)
+      text.replace(random() % text.size(), random() % 2, 1, kPieces[random() % kPieces.size()]);
+    ASSERT_EQ(Outcome(WriteFile(path, text)), "ok");
+    const Result<Config> config = ReadConfig({path});
+    if (!config.ok()) {
+      EXPECT_THAT(Outcome(config), HasSubstr(path + ":")) << text;
+      continue;
+    }
+    ++accepted;
+    for (const pb::Mount& mount : config->site.mounts()) {
+      for (const std::string& end : {mount.source(), mount.target()})
+        EXPECT_TRUE(end.starts_with('/') && Normalize(end) == end) << text;
+    }
+    for (const auto& [name, value] : config->site.env())
+      EXPECT_EQ(name.find_first_of("= \n"), std::string::npos) << text;
+  }
+  EXPECT_GT(accepted, 250);
 }
 
 TEST(ReplicaDir, GivesAWholeStatusOrNone) {

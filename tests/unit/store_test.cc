@@ -2,6 +2,7 @@
 
 #include <rocksdb/db.h>
 
+#include "common/net/seal.h"
 #include "scheduler/store/rocksdb_database.h"
 #include "tests/support.h"
 
@@ -138,6 +139,21 @@ TEST_F(CommitLogTest, AFollowerRefusesWhatDoesNotContinueItsHistory) {
   commits_[3].mutable_position()->set_term(1);
   ASSERT_EQ(Outcome(follower_->Replay(commits_[3])), "ok");
   EXPECT_THAT(Outcome(follower_->Replay(commits_[4])), HasSubstr("of term 0, which has ended"));
+}
+
+TEST(Seal, OpensOnlyWhatIsUnchangedWithItsOwnKeyAndContext) {
+  const std::string key(net::kSealKeyBytes, 'k');
+  const std::string sealed = net::Seal(key, "a secret", "secret/user1");
+  EXPECT_EQ(net::Unseal(key, sealed, "secret/user1"), "a secret");
+  EXPECT_NE(net::Seal(key, "a secret", "secret/user1"), sealed);
+  EXPECT_FALSE(net::Unseal(key, sealed, "secret/user2"));
+  EXPECT_FALSE(net::Unseal(std::string(net::kSealKeyBytes, 'x'), sealed, "secret/user1"));
+  for (size_t at = 0; at < sealed.size(); ++at) {
+    std::string changed = sealed;
+    changed[at] ^= 1;
+    EXPECT_FALSE(net::Unseal(key, changed, "secret/user1")) << at;
+    EXPECT_FALSE(net::Unseal(key, sealed.substr(0, at), "secret/user1")) << at;
+  }
 }
 
 TEST_F(StoreTest, RefusesANewerFormat) {

@@ -312,3 +312,29 @@ def test_the_web_console_offers_the_workspace_of_a_running_job(unshared_cluster,
     assert download.value.path().read_text() == "weights\n"
     page.context.close()
     assert page.faults == []
+
+
+def test_both_consoles_show_reservations_and_the_audit_log(scene, page):
+    user = scene.user
+    user(
+        "reserve",
+        "create",
+        "firmware",
+        "--maintenance",
+        "--start=now+3days",
+        "--duration=1h",
+        "--note",
+        MARKUP,
+    )
+    expect(region(page, "Reservations")).to_contain_text(MARKUP)
+    user("node", "drain", "node-1", "--reason", MARKUP)
+    page.get_by_role("link", name="Audit").click()
+    expect(page.get_by_role("row").nth(1)).to_contain_text(
+        re.compile(f"node.drain.*node-1.*{re.escape(MARKUP)}")
+    )
+    page.get_by_role("searchbox").fill("nobody")
+    expect(page.get_by_text("There are no such entries.")).to_be_visible()
+    with Tmux(user, "top") as top:
+        top.shows("firmware reserves node-[0-1] for maintenance")
+        top.press("5").shows("node.drain", "reservation.create")
+        top.press("/", "firmware", "Enter").shows("reservation.create", without="node.drain")

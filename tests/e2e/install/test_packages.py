@@ -42,8 +42,13 @@ def test_the_tarball_runs_a_gang_on_the_glibc_of_rhel_9(root, unpacked, tmp_path
     user.prefix = ["unshare", "--mount", "busybox", "sh", "-ec", f'{binds}; exec "$@"', "-"]
     try:
         user.up_unshared("--nodes", 3)
-        ran = user.run("--nodes", 3, "--pull", sh="getconf GNU_LIBC_VERSION | tee version")
-        assert sorted(ran.stdout.splitlines()) == [f"[node-{rank}] glibc 2.34" for rank in range(3)]
+        ran = user.run(
+            "--nodes",
+            3,
+            "--pull",
+            sh="/lib/x86_64-linux-gnu/libc.so.6 | grep -o 'version 2[.]..' | tee version",
+        )
+        assert sorted(ran.stdout.splitlines()) == [f"[node-{rank}] version 2.34" for rank in range(3)]
     finally:
         user("down")
 

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 from harness import PATIENCE, Terminal, eventually, gate
 from machines import ADD, PASSWORD, SSH, init, nodes
+from testbed import ip
 
 LOG_IN = "ssh -o BatchMode=yes -o StrictHostKeyChecking=no"
 
@@ -106,3 +107,16 @@ Host second
 
     head.sh("sed -i 's/^its-key/@revoked &/' .ssh/known_hosts", "admin1")
     assert "is revoked" in head.sh(f"{ADD} -F my-config first", "admin1", status=1).stderr
+
+
+@pytest.mark.parametrize("site", [1], indirect=True)
+def test_a_cluster_is_set_up_on_a_network_with_only_ipv6(site):
+    head, _ = site.hosts
+    for number, host in enumerate(site.hosts, 1):
+        ip("-n", host.namespace, f"address del {host.address}/24 dev eth0")
+        ip("-n", host.namespace, f"address add fd78::{number}/64 dev eth0 nodad")
+        host.sh("printf '127.0.0.1 localhost\\nfd78::1 head\\nfd78::2 gpu01\\n' > /etc/hosts")
+    assert "runs at [fd78::1]:7460" in init(head, "--node").stderr
+    head.sh(f"{ADD} gpu01", "admin1")
+    assert nodes(head, "address") == {"head": "fd78::1", "gpu01": "fd78::2"}
+    head.sh("mkdir p; cd p; muster run -N 2 -- touch result; muster pull 1", "user1")
