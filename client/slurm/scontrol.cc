@@ -188,6 +188,7 @@ Status Show(const ParsedFlags& given) {
   if (what.starts_with("part")) return ShowPartitions(given, which);
   if (what == "hostname" || what == "hostnames" || what == "hostlist" || what == "hostlistsorted")
     return ShowHosts(what, which);
+  if (what.starts_with("res")) return Invalid("cannot show reservations", "use `muster reserve list`");
   return Invalid("cannot show " + Quoted(what),
                  "it shows job, node, partition, hostnames, hostlist and hostlistsorted");
 }

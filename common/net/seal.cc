@@ -17,9 +17,15 @@ const unsigned char* BytesOf(std::string_view text) {
   return reinterpret_cast<const unsigned char*>(text.data());
 }
 
+struct Keying {
+  std::string_view key;
+  std::string_view nonce;
+  std::string_view context;
+};
+
 // Turns `in` into `out`, which has the same size. Encrypting fills in `tag`, and decrypting checks it.
-bool RunCipher(bool encrypts, std::string_view key, std::string_view nonce, std::string_view context,
-               std::string_view in, char* out, char* tag) {
+bool RunCipher(bool encrypts, const Keying& keying, std::string_view in, char* out, char* tag) {
+  const auto [key, nonce, context] = keying;
   static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(nullptr, "AES-256-GCM", nullptr);
   MUSTER_CHECK(key.size() == kSealKeyBytes);
   const Owned<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> owned(EVP_CIPHER_CTX_new());
@@ -52,7 +58,7 @@ std::string Seal(std::string_view key, std::string_view plain, std::string_view 
   std::string sealed = RandomBytes(kNonceBytes);
   sealed.resize(kNonceBytes + plain.size() + kTagBytes);
   char* text = sealed.data() + kNonceBytes;
-  MUSTER_CHECK(RunCipher(true, key, sealed, context, plain, text, text + plain.size()));
+  MUSTER_CHECK(RunCipher(true, {key, sealed, context}, plain, text, text + plain.size()));
   return sealed;
 }
 
@@ -60,7 +66,7 @@ std::optional<std::string> Unseal(std::string_view key, std::string_view sealed,
   if (sealed.size() < kNonceBytes + kTagBytes) return std::nullopt;
   std::string plain(sealed.size() - kNonceBytes - kTagBytes, '\0');
   std::string tag(sealed.substr(sealed.size() - kTagBytes));
-  if (!RunCipher(false, key, sealed, context, sealed.substr(kNonceBytes, plain.size()), plain.data(),
+  if (!RunCipher(false, {key, sealed, context}, sealed.substr(kNonceBytes, plain.size()), plain.data(),
                  tag.data()))
     return std::nullopt;
   return plain;

@@ -87,7 +87,8 @@ Variables SlurmJobVariables(const Member& member) {
   if (member.spec.time_limit_s() > 0)
     variables["SLURM_JOB_END_TIME"] = to_string(start + member.spec.time_limit_s());
   if (!member.spec.reservation().empty()) variables["SLURM_JOB_RESERVATION"] = member.spec.reservation();
-  if (!slurm.account().empty()) variables["SLURM_JOB_ACCOUNT"] = slurm.account();
+  if (!slurm.account().empty() || member.spec.project() != "default")
+    variables["SLURM_JOB_ACCOUNT"] = slurm.account().empty() ? member.spec.project() : slurm.account();
   if (!slurm.open_mode().empty()) variables["SLURM_OPEN_MODE"] = slurm.open_mode().substr(0, 1);
   AddIfAsked(variables, "SLURM_NTASKS_PER_NODE", slurm.tasks_per_node());
   AddIfAsked(variables, "SLURM_NTASKS_PER_GPU", slurm.tasks_per_gpu());

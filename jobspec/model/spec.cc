@@ -32,8 +32,8 @@ std::string DefaultName(const pb::JobSpec& spec) {
     program = BaseName(spec.roles(0).image());
     program.resize(std::min(program.find_first_of(":@"), program.size()));
   }
-  // A whole command line in quotes must not show its options to everybody.
-  program.resize(std::min(program.find(" -"), program.size()));
+  // A whole command line in quotes, or an assignment in the program's place, must not show to everybody.
+  program.resize(std::min({program.find(" -"), program.find('='), program.size()}));
   const std::string name = Shorten(Printable(BaseName(program)), kMaxNameBytes / 4);
   if (name.empty()) return spec.alloc() ? "alloc" : "job";
   // It must not be taken for an id.

@@ -79,6 +79,7 @@ Result<std::vector<std::string>> ParseNames(const std::string& text) {
 Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service) {
   Config config{.name = std::string(Split(HostName(), '.').at(0))};
   ResourceOverrides& overrides = config.overrides;
+  config.is_service = is_service;
   if (is_service) config.reboot_command = "systemctl reboot";
   pb::SiteSettings& site = config.site;
   Millis script_timeout = std::chrono::minutes(2);

@@ -46,6 +46,8 @@ struct Config {
   // The py-spy program, for stack dumps: a path, a name on the agent's PATH, or "off".
   std::string py_spy = "py-spy";
   pb::SiteSettings site;
+  // The agent runs under Muster's systemd unit.
+  bool is_service = false;
   // A shell command, or kNoReboot. Empty: the node refuses to be rebooted.
   std::string reboot_command;
   // Only users with a job here may log in by SSH, beside administrators and those of `ssh_allow`.

@@ -50,7 +50,7 @@ Status Leave(const Config& config, bool dry_run) {
   MUSTER_TRY(DeleteIdentity(config.state_dir));
   unlink(config.socket.c_str());
   for (const std::string& path : {config.state_dir + "/lock", RebootNote(config), AdminsNote(config)})
-    unlink(path.c_str());
+    (void)RemoveTree(path);
   rmdir((config.state_dir + "/shm").c_str());
   rmdir((config.state_dir + "/kept").c_str());
   if (rmdir(config.state_dir.c_str()) == 0 || !Exists(config.state_dir + "/kept")) return {};

@@ -55,6 +55,12 @@ Status RunInHelper(const std::function<Status()>& body) {
   return task.outcome;
 }
 
+// Where a replica's /tmp lies between its attempts, and after the last.
+std::string KeptTmpDir(const pb::SupervisorPlan& plan) {
+  const pb::ReplicaId& id = plan.prepare().id();
+  return Format("{}/tmp-{}-{}", plan.node_env().at("MUSTER_CACHE_DIR"), id.job(), id.position());
+}
+
 // The path of a file that has content. Empty if there is none.
 std::string FirstFileBelow(const std::string& dir) {
   namespace fs = std::filesystem;
@@ -106,6 +112,8 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb
   MUSTER_TRY(job_user.AsUser([&]() -> Status {
     if (has_own_dirs) MUSTER_TRY(MakeDirs(WorkspaceDir(dir.UserDir()), 0777));
     MUSTER_TRY(MakeDirs(TempDirOf(dir.UserDir())));
+    if (view.layout_.has_own_tmp && prepare.id().attempt() > 0 && !prepare.has_container())
+      rename(KeptTmpDir(plan).c_str(), OwnTmpDir(dir.UserDir()).c_str());
     // It is passed through if it lies in a directory that is covered, so it must exist by then.
     const std::string& files = prepare.files().dir();
     return !files.empty() && (has_own_dirs || is_covered(files)) ? MakeFileDirs(dir, prepare) : Status();
@@ -217,15 +225,14 @@ std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) const 
 
 std::string JobView::KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
                                 const pb::SupervisorPlan& plan) const {
-  if (!layout_.has_own_tmp) return "";
-  const pb::ReplicaId& id = plan.prepare().id();
+  if (!layout_.has_own_tmp || namespaces() == nullptr) return "";
   const std::string own = OwnTmpDir(dir.UserDir());
-  const std::string name = Format("tmp-{}-{}-{}", id.job(), id.attempt(), id.position());
+
   std::string note;
   (void)job_user.AsUser([&] {
     const std::string file = FirstFileBelow(own);
     if (file.empty()) return Status();
-    const std::string kept = Resolve(plan.node_env().at("MUSTER_CACHE_DIR"), name);
+    const std::string kept = KeptTmpDir(plan);
     const std::string fate = rename(own.c_str(), kept.c_str()) == 0
                                  ? "until your cache is trimmed, they are in " + kept
                                  : "they are deleted";

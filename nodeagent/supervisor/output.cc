@@ -101,12 +101,13 @@ void Output::Drain() {
 bool Output::TakeMetrics(bool is_last) {
   const auto bytes = metrics_file_->Take(is_last);
   if (bytes.ok()) {
+    has_last_metrics_ |= is_last;
     AppendFrames(WallMicros(), *bytes, spooled_, unspooled_, LogChannel::kMetricsFile);
     return !bytes->empty();
   }
   // A missing or bad metrics file is reported only on the last read, since the job may still mend it.
   if (!is_last) return false;
-  Note(bytes.error().message);
+  if (!has_last_metrics_ || !IsMissing(bytes)) Note(bytes.error().message);
   metrics_file_.reset();
   return true;
 }

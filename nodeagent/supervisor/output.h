@@ -90,6 +90,8 @@ class Output {
   std::string prefix_;
   LineAssembler lines_;
   std::optional<MetricsFile> metrics_file_;
+  // The file has been read since the process ended, so it is no fault if it goes away.
+  bool has_last_metrics_ = false;
 };
 
 }  // namespace muster::supervisor

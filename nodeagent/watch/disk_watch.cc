@@ -10,6 +10,7 @@
 #include "common/logging/logging.h"
 #include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/launch/caches.h"
+#include "nodeagent/watch/unlinked_files.h"
 
 namespace muster::agent {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 constexpr std::chrono::seconds kRecent = std::chrono::minutes(5);
 // A writer is stopped when the disk would be full within this time.
 constexpr uint64_t kWarningSeconds = 4;
+// A replica that is stopped has ended by then, and its files are deleted.
+constexpr Millis kTimeToFree = std::chrono::seconds(5);
 
 dev_t DeviceOf(const std::string& path) {
   struct stat status{};
@@ -32,6 +35,7 @@ struct DiskWatch::Survey {
     std::string path;
     // The replica that the path belongs to. Empty for a cache, or for files that were kept.
     std::string replica = {};
+    pid_t supervisor = 0;
   };
 
   std::string path;
@@ -109,7 +113,9 @@ DiskWatch::Survey DiskWatch::PlanSurvey(const Disk& disk, uint64_t low, uint64_t
   std::set<std::string> users;
   for (const auto& [key, replica] : replicas_.all()) {
     // The folder `user` may be a link to where it has been moved.
-    if (disk.has_replicas) survey.items.push_back({replica->user(), replica->dir().UserDir() + "/.", key});
+    if (disk.has_replicas)
+      survey.items.push_back({replica->user(), replica->dir().UserDir() + "/.", key,
+                              static_cast<pid_t>(replica->report().status().supervisor_pid())});
     if (disk.has_caches && users.insert(replica->user()).second)
       survey.items.push_back({replica->user(), supervisor::UserCacheDir(node_.cache_dir, replica->user())});
   }
@@ -130,10 +136,17 @@ DiskWatch::Finding DiskWatch::Measure(const Survey& survey) {
   if (free_now() >= survey.critical) return finding;
   std::map<std::string, uint64_t> held;
   std::map<std::string, std::map<std::string, uint64_t>> written;
+  const time_t since = time(nullptr) - kRecent.count();
+  std::vector<pid_t> supervisors;
   for (const Survey::Item& item : survey.items) {
-    const TreeUsage usage = MeasureTree(item.path, time(nullptr) - kRecent.count());
-    held[item.user] += usage.bytes;
-    written[item.user][item.replica] += usage.recent_bytes;
+    if (item.supervisor != 0) supervisors.push_back(item.supervisor);
+  }
+  std::map<pid_t, TreeUsage> unlinked = MeasureUnlinkedFiles(supervisors, DeviceOf(survey.path), since);
+  for (const Survey::Item& item : survey.items) {
+    for (const TreeUsage& usage : {MeasureTree(item.path, since), unlinked[item.supervisor]}) {
+      held[item.user] += usage.bytes;
+      written[item.user][item.replica] += usage.recent_bytes;
+    }
   }
   for (const std::string& name :
        survey.kept_dir.empty() ? std::vector<std::string>() : NamesIn(survey.kept_dir))
@@ -155,7 +168,10 @@ void DiskWatch::Act(Disk& disk, const Finding& finding) {
   for (const auto& [user, bytes] : finding.evicted)
     notify_(
         Format("its disk is nearly full, so {} of the cache of {} were evicted", FormatBytes(bytes), user));
-  if (finding.culprit.empty()) return;
+  // Those that have been stopped are about to give their space back.
+  const bool awaits_space =
+      loop_.Now() < halted_until_ && disk.free_when_measured > (node_.disk_reserve_mib << 20) / 2;
+  if (finding.culprit.empty() || awaits_space) return;
   const auto share_of = [&](const std::string& key) {
     return finding.written_by.contains(key) ? finding.written_by.at(key) : 0;
   };
@@ -170,6 +186,7 @@ void DiskWatch::Act(Disk& disk, const Finding& finding) {
     const std::string what =
         Format("{} wrote {} to the node's disk within {}{}", finding.culprit, FormatBytes(finding.written),
                FormatDuration(kRecent), is_in_cache ? ", mostly to the cache" : "");
+    halted_until_ = loop_.Now() + kTimeToFree;
     replica->Halt(pb::Reason::DISK_FULL, Printable(what) + ", and it is nearly full");
     notify_(Format("its disk is nearly full, so job {} was stopped: {}", replica->report().id().job(), what));
   }

@@ -50,6 +50,8 @@ class DiskWatch {
   std::vector<Disk> disks_;
   // The replicas that have been told to stop.
   std::set<std::string> halted_;
+  // Until then, no further replica is stopped unless the disk is all but full.
+  Millis halted_until_{};
   net::Timer timer_;
   net::Worker worker_{loop_};
 };

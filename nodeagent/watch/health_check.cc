@@ -38,9 +38,12 @@ void HealthCheck::Run() {
 void HealthCheck::Schedule() {
   // An array can fail many times a second.
   constexpr Millis kLeastPause = std::chrono::seconds(5);
-  timer_.Start(
-      ended_at_ + (wanted_ ? std::min(kLeastPause, setup_.interval) : setup_.interval) - net::MonotonicNow(),
-      [this] { Run(); });
+  // A node that has been repaired is soon back in service.
+  constexpr Millis kPauseWhileFailing = std::chrono::seconds(15);
+  const Millis pause = wanted_                         ? kLeastPause
+                       : failure_.value_or("").empty() ? setup_.interval
+                                                       : kPauseWhileFailing;
+  timer_.Start(ended_at_ + std::min(pause, setup_.interval) - net::MonotonicNow(), [this] { Run(); });
 }
 
 }  // namespace muster::agent

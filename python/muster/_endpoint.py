@@ -69,7 +69,7 @@ def _xdg_dir(variable: str, below_home: str) -> Path:
 
 def _read_contexts() -> dict[str, Any]:
     path = _xdg_dir("XDG_CONFIG_HOME", ".config") / "muster" / "context.yaml"
-    if not path.exists():
+    if not os.path.exists(path):
         return {}
     # A node has no need of it.
     import yaml

@@ -178,7 +178,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"GetExperiment", To(GetExperiment)},
       {"GetHistory", To(GetHistory)},
       {"GetJob", To(GetJob)},
-      {"GetMetrics", To(GetMetrics)},
+      {"GetMetrics", To(GetMetrics, Right::kUser, "job.logs")},
       {"GetOverview", To(GetOverview)},
       {"GetScript", To(GetScript, Right::kUser, "job.files")},
       {"GetStacks", To(GetStacks, Right::kUser, "job.stacks")},

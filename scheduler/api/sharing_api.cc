@@ -1,5 +1,7 @@
 #include "scheduler/api/sharing_api.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "common/base/format.h"
@@ -164,7 +166,11 @@ Status CreateReservation(const SharingCall& call, const pb::CreateReservationReq
     MUSTER_TRY(services.engine.Apply(std::move(input)));
     services.access.OnRulesChanged();
     const pb::ReservationView view = FindView(services.engine.uncommitted(), request.name());
-    Audit(services.engine, call.caller, {"reservation.create", request.name(), DescribeReservation(view)});
+    Audit(services.engine, call.caller,
+          {"reservation.create", request.name(),
+           DescribeReservation(view) +
+               (view.repeat_s() > 0 ? ", every " + FormatDuration(std::chrono::seconds(view.repeat_s()))
+                                    : "")});
     return 0;
   };
   return ApplyOnce(call, request.request_key(), request, apply,
@@ -207,6 +213,10 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
   pb::ReloadConfigResponse response;
   response.mutable_changed()->Assign(keys.changed.begin(), keys.changed.end());
   response.mutable_need_restart()->Assign(keys.need_restart.begin(), keys.need_restart.end());
+  for (const std::string& path : {fresh->tls.certificate, fresh->tls.key}) {
+    if (!path.empty() && access(path.c_str(), R_OK) != 0)
+      response.add_warnings(SystemError("tls: the scheduler cannot read " + path).message);
+  }
   WarnOfRules(next.core.rules, call.services.engine.uncommitted(), response);
   if (!request.check() && !keys.changed.empty()) {
     MUSTER_TRY(call.services.engine.Apply(core::Configure{next.core}));

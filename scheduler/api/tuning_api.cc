@@ -92,10 +92,13 @@ Status ChangeExperiment(const TuningCall& call, const auto& request, const Reply
   const auto apply = [&]() -> Result<uint64_t> {
     MUSTER_ASSIGN(const pb::ExperimentRecord record, FindOwnExperiment(call, request.experiment()));
     MUSTER_TRY(change(record.id()));
+    auto shown = request;
+    shown.clear_experiment();
+    shown.clear_request_key();
     if (!call.caller.Owns(record.user(), record.id()))
-      Audit(
-          call.services.engine, call.caller,
-          {"experiment.change", std::to_string(record.id()), request.GetDescriptor()->name(), record.user()});
+      Audit(call.services.engine, call.caller,
+            {"experiment.change", std::to_string(record.id()),
+             Format("{} {}", request.GetDescriptor()->name(), shown.ShortDebugString()), record.user()});
     return record.id();
   };
   return ApplyOnce(call, request.request_key(), request, apply, AnswerWithExperiment(reply));

@@ -90,7 +90,13 @@ Status DisableUser(const UserCall& call, const pb::DisableUserRequest& request,
 Status EnableUser(const UserCall& call, const pb::EnableUserRequest& request, const Reply<pb::User>& reply) {
   return ChangeUser(
       call, request, reply, {"user.enable", "", request.same_person() ? "as the same person as before" : ""},
-      [&] { return call.services.engine.Apply(core::EnableUser{request.user(), request.same_person()}); });
+      [&]() -> Status {
+        MUSTER_TRY(call.services.engine.Apply(core::EnableUser{request.user(), request.same_person()}));
+        // It is meant for the account that has the name now, and not for whichever calls next.
+        call.services.engine.AfterCommit(
+            [&access = call.services.access, user = request.user()] { access.Refresh(user); });
+        return {};
+      });
 }
 
 Status RemoveUser(const UserCall& call, const pb::RemoveUserRequest& request, const Reply<pb::User>& reply) {

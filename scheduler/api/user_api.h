@@ -9,7 +9,7 @@ namespace muster::scheduler {
 
 struct UserServices {
   Engine& engine;
-  const Access& access;
+  Access& access;
   Experiments& experiments;
 };
 using UserCall = Call<UserServices>;

@@ -113,6 +113,14 @@ void Access::Retry(const std::function<Status()>& attempt, const Directory::Done
   directory_.Fetch(status.error().message, again);
 }
 
+void Access::Refresh(const std::string& user) {
+  const auto check = [this, user]() -> Status {
+    MUSTER_TRY(CheckUser(user));
+    return {};
+  };
+  Retry(check, [](const Status&) {});
+}
+
 // The jobs of an account that has been replaced must not start under the new one, even if nobody calls.
 void Access::WatchAccounts() {
   static constexpr Millis kLookUpEvery = std::chrono::minutes(1);
@@ -122,14 +130,7 @@ void Access::WatchAccounts() {
     if (directory_.version() == watched_version_ && loop_.Now() < watched_at_ + kLookUpEvery) return;
     watched_version_ = directory_.version();
     watched_at_ = loop_.Now();
-    for (const auto& [user, jobs] : std::map(engine_.uncommitted().jobs_by_user)) {
-      Retry(
-          [this, name = user]() -> Status {
-            MUSTER_TRY(CheckUser(name));
-            return {};
-          },
-          [](const Status&) {});
-    }
+    for (const auto& [user, jobs] : std::map(engine_.uncommitted().jobs_by_user)) Refresh(user);
   });
 }
 
@@ -285,7 +286,7 @@ Result<Caller> Access::CheckToken(const pb::TokenRecord& token) {
   if (token.revoked()) return Unauthenticated("the token has been revoked");
   if (const int64_t expiry = ExpiryOf(token, rules().max_token_ttl); expiry < loop_.WallMicros())
     return Unauthenticated("the token expired at " + FormatUtc(ToTimestamp(expiry)));
-  const auto void_if_refused = [](Result<Caller> result, const std::string& place) -> Result<Caller> {
+  const auto void_if_refused = [](const Result<Caller>& result, const std::string& place) -> Result<Caller> {
     const bool is_refused = !result.ok() && (result.error().code == ErrorCode::kDenied ||
                                              result.error().code == ErrorCode::kUnauthenticated);
     return is_refused ? Unauthenticated(Format("{}: {}", place, result.error().message)) : result;

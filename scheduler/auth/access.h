@@ -34,6 +34,9 @@ class Access {
   // Calls `done` with whether each of the tokens would be accepted now.
   void CheckTokens(std::vector<pb::TokenRecord> tokens, const std::function<void(std::vector<bool>)>& done);
 
+  // Looks the account up soon, and notes its uid and groups.
+  void Refresh(const std::string& user);
+
   // Returns a single-use sign-in code that stands for `caller` for five minutes. A restart forgets all codes.
   std::string IssueCode(Caller caller);
   void SpendCode(const Caller& caller) { codes_.erase(caller.code_sha256); }

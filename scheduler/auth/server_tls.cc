@@ -36,7 +36,9 @@ Result<std::unique_ptr<ServerTls>> ServerTls::Make(net::Executor& loop, const Co
   MUSTER_ASSIGN(net::TlsContext context, net::TlsContext::ForServer(authority.certificate));
   auto tls = std::make_unique<ServerTls>(loop, config, std::move(authority), std::move(context));
   MUSTER_TRY(tls->RenewOwn());
-  MUSTER_TRY(tls->ReadSite());
+  // Agents and jobs do not need the site's certificate, so they must not wait for it.
+  if (const Status read = tls->ReadSite(); !read.ok())
+    log::Warn("{}", tls->last_error_ = read.error().Line());
   tls->RefreshLater();
   return tls;
 }

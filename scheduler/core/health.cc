@@ -30,6 +30,15 @@ size_t CountFaults(const State& state, const Node& node) {
   return seen;
 }
 
+void DrainFor(State& state, Node& node, const std::string& why) {
+  node.record.set_drained(true);
+  node.record.set_drain_reason(why);
+  state.changed_nodes.insert(node.record.name());
+  UpdateSupply(state, node);
+  EmitEvent(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
+  Audit(state, "node.drain", node.record.name(), why);
+}
+
 // What goes wrong everywhere at once is seldom the nodes' doing.
 bool TryToDrain(State& state, Node& node, const std::string& why) {
   const auto drained = std::ranges::count_if(state.nodes, [](const auto& entry) {
@@ -40,12 +49,7 @@ bool TryToDrain(State& state, Node& node, const std::string& why) {
   if (node.record.drained() || percent == 0 ||
       std::cmp_greater_equal(drained, std::max<size_t>(state.nodes.size() * percent / 100, 1)))
     return false;
-  node.record.set_drained(true);
-  node.record.set_drain_reason(why);
-  state.changed_nodes.insert(node.record.name());
-  UpdateSupply(state, node);
-  EmitEvent(state, node, pb::Event::NODE_DRAINED, "drained: " + why);
-  Audit(state, "node.drain", node.record.name(), why);
+  DrainFor(state, node, why);
   return true;
 }
 
@@ -177,8 +181,16 @@ void OnCheck(State& state, Node& node, const std::string& failure) {
 void OnScriptFailure(State& state, Node& node, const std::string& failure) {
   if (failure.empty()) return;
   const std::string text = Shorten(Printable(failure), kFaultWidth);
-  if (TryToDrain(state, node, text)) return node.record.set_drained_for_faults(true);
-  EmitEvent(state, node, pb::Event::NODE_NOTICE, text);
+  // The node cannot start a job, or was not cleaned after one, so max_drained_percent does not spare it.
+  pb::NodeRecord& record = node.record;
+  if (!record.drained() || record.drained_for_check()) {
+    record.clear_drained_for_check();
+    record.set_drained_for_faults(true);
+    return DrainFor(state, node, text);
+  }
+  const std::string& reason = record.drain_reason();
+  if (!reason.ends_with(text))
+    DrainFor(state, node, reason.empty() ? text : Shorten(reason, kFaultWidth) + "; " + text);
 }
 
 void ClearFaults(State& state, Node& node) {

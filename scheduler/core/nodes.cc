@@ -208,7 +208,9 @@ Status Handle(State& state, const Drain& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
   MUSTER_TRY(jobspec::CheckText(input.reason, jobspec::kMaxPathBytes));
   if (!input.gpus.empty()) return DrainGpus(state, *node, input);
-  if (IsInReboot(node->record)) node->record.mutable_reboot()->set_was_drained(true);
+  // A drain outlasts a reboot that is under way, unless it only moves the jobs out of its way.
+  if (IsInReboot(node->record) && (!input.evict || !input.reason.empty()))
+    node->record.mutable_reboot()->set_was_drained(true);
   node->record.set_drained(true);
   node->record.clear_drained_for_check();
   node->record.clear_drained_for_faults();

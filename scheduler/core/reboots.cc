@@ -15,6 +15,7 @@ namespace {
 using pb::Reboot;
 
 constexpr const char* kRebootReason = "for a reboot";
+constexpr const char* kFailedReason = "its reboot failed: ";
 // The agent gives the command this long.
 constexpr Millis kCommandTimeout = std::chrono::hours(1);
 
@@ -32,9 +33,10 @@ void SetPhase(State& state, Node& node, Reboot::Phase phase, const std::string& 
 
 void BeginDraining(State& state, Node& node) {
   pb::NodeRecord& record = node.record;
-  // A drain for the node's faults or its check is what a reboot is meant to end.
-  record.mutable_reboot()->set_was_drained(record.drained() && !record.drained_for_faults() &&
-                                           !record.drained_for_check());
+  // A drain for the node's faults, its check or a failed reboot is what a reboot is meant to end.
+  record.mutable_reboot()->set_was_drained(record.drained() &&
+                                           !record.drain_reason().starts_with(kFailedReason) &&
+                                           !record.drained_for_faults() && !record.drained_for_check());
   if (!record.reboot().was_drained()) record.set_drain_reason(kRebootReason);
   record.set_drained(true);
   record.clear_drained_for_check();
@@ -44,7 +46,7 @@ void BeginDraining(State& state, Node& node) {
 
 void FailReboot(State& state, Node& node, const std::string& why) {
   node.record.mutable_reboot()->set_message(why);
-  node.record.set_drain_reason("its reboot failed: " + why);
+  node.record.set_drain_reason(kFailedReason + why);
   SetPhase(state, node, Reboot::FAILED, node.record.drain_reason());
   EmitEvent(state, node, pb::Event::NODE_DRAINED, "drained: " + node.record.drain_reason());
   Audit(state, "node.drain", node.record.name(), node.record.drain_reason());

@@ -255,7 +255,7 @@ Status Handle(State& state, const Restored& input) {
   state.cluster.set_last_event(
       std::max(state.cluster.last_event() + kEventsPerEpoch, state.cluster.epoch() * kEventsPerEpoch));
   *state.effects.records.emplace_back().mutable_cluster() = state.cluster;
-  ForgetSchedulersUids(state);
+
   Audit(state, "cluster.restore", "", "the store went back to an earlier state");
   for (auto& [name, node] : state.nodes) {
     node.record.set_unheard_since_restore(true);

@@ -301,7 +301,9 @@ Millis EndOf(const State& state, const pb::JobRecord& job, const pb::JobSpec& sp
   const Millis started = HasLiveAttempt(job) && !steps.empty()
                              ? Millis(ToMicros(steps[0].started_at()) / 1000)
                              : WallTime(state);
-  return std::min(started + policy::LengthOf(spec), policy::kNever);
+  return spec.time_limit_s() == 0
+             ? policy::kNever
+             : started + std::chrono::seconds(int64_t{spec.time_limit_s()} + spec.grace_s());
 }
 
 std::vector<const pb::JobRecord*> JobsInTheWay(const State& state, const Window& window) {
@@ -320,8 +322,7 @@ void CheckReservations(State& state) {
     if (!window || window->start > next + state.settings.rules.max_preemption_grace) continue;
     next = std::min(next, window->start > now ? window->start : window->end);
     for (const pb::JobRecord* job : JobsInTheWay(state, *window)) {
-      const Millis stop =
-          policy::StopTime(*window, job->spec(), EndOf(state, *job, job->spec()), state.settings.rules);
+      const Millis stop = policy::StopTime(*window, job->spec(), state.settings.rules);
       if (stop > now) next = std::min(next, stop);
       if (stop <= now)
         Displace(state, state.jobs.at(job->id()),

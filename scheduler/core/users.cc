@@ -142,13 +142,4 @@ Status Handle(State& state, Audited input) {
   return {};
 }
 
-void ForgetSchedulersUids(State& state) {
-  for (auto& [name, user] : state.users) {
-    auto& uids = *user.mutable_uids();
-    for (auto entry = uids.begin(); entry != uids.end();)
-      entry = IsSchedulersHost(entry->first) ? uids.erase(entry) : ++entry;
-    StoreUser(state, user);
-  }
-}
-
 }  // namespace muster::core

@@ -24,9 +24,6 @@ Status Handle(State& state, const DisableUser& input);
 Status Handle(State& state, const EnableUser& input);
 Status Handle(State& state, Audited input);
 
-// After a restore, the scheduler may be on a host with other uids.
-void ForgetSchedulersUids(State& state);
-
 // The key of UserRecord.uids for a scheduler's host.
 inline std::string SchedulerHostKey(const std::string& host_name) { return "scheduler:" + host_name; }
 

@@ -10,7 +10,8 @@ namespace {
 
 // How far ahead of a start the calendar must be clear.
 Millis ClearanceOf(const pb::JobSpec& spec) {
-  return spec.time_limit_s() == 0 ? kNoticeForUnlimited : LengthOf(spec);
+  return spec.time_limit_s() == 0 ? kNoticeForUnlimited
+                                  : std::chrono::seconds(int64_t{spec.time_limit_s()} + spec.grace_s());
 }
 
 GpuSet GpusOfPart(const pb::Reservation::Part& part, const Host& host) {
@@ -166,13 +167,11 @@ bool Calendar::AllowsStart(const pb::JobSpec& spec, const pb::Allocation& alloca
   return !FirstConflict(spec, allocation, now, now + ClearanceOf(spec));
 }
 
-Millis StopTime(const Window& window, const pb::JobSpec& spec, Millis end, const Rules& rules) {
+Millis StopTime(const Window& window, const pb::JobSpec& spec, const Rules& rules) {
   const Millis notice = window.start - Millis(ToMicros(window.reservation->created_at()) / 1000);
-  const Millis lead =
-      std::clamp<Millis>(notice / 2, Millis(0),
-                         std::min<Millis>(std::chrono::seconds(spec.grace_s()), rules.max_preemption_grace));
-  // A job that fitted when it was placed, and took a moment to start, gets all the time that there is.
-  return end < window.start + lead ? window.start : window.start - lead;
+  const Millis lead = std::clamp<Millis>(
+      notice, Millis(0), std::min<Millis>(std::chrono::seconds(spec.grace_s()), rules.max_preemption_grace));
+  return window.start - lead;
 }
 
 }  // namespace muster::policy

@@ -69,8 +69,8 @@ class Calendar {
   std::map<std::string, std::map<std::string, int>> parts_;
 };
 
-// When a job that would run until `end` is told to stop for `window`: early enough that its grace is over
+// When a job that is in the way is told to stop for `window`: early enough that its grace is over
 // when the window opens, if the reservation was made early enough for that.
-Millis StopTime(const Window& window, const pb::JobSpec& spec, Millis end, const Rules& rules);
+Millis StopTime(const Window& window, const pb::JobSpec& spec, const Rules& rules);
 
 }  // namespace muster::policy

@@ -71,7 +71,8 @@ void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanati
 
 void AddBlockers(const QueueState& queue_state, const Pass& pass, const Group& group, uint64_t job,
                  pb::Explanation& into) {
-  AddRivals(pass, group, job, into);
+  if (pass.WaitOf(group).reason != pb::Reason::RESERVATION) AddRivals(pass, group, job, into);
+
   if (const auto block = pass.quota_blocked().find(&group); block != pass.quota_blocked().end()) {
     if (block->second.kept_for != nullptr)
       AddRival(*block->second.kept_for, "is ahead, and needs the quota", into);

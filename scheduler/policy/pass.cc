@@ -323,19 +323,23 @@ std::string Pass::WhyDeferred(const Group& group) const {
   const Calendar& calendar = queue_state_.calendar();
   const std::optional<Window> own = calendar.OwnWindow(*group.shape, now_);
   if (own && own->start > now_) return Format("waiting for {} to begin", TitleOf(*own->reservation));
-  const std::vector<Window> ahead = calendar.WindowsAhead(*group.shape, now_);
-  if (ahead.empty()) return "its reservation has too little in service for it";
-  // The first window that takes a node which the job could have.
-  const auto blocks = [&](const Window& window) {
+  std::vector<Window> ahead = calendar.WindowsAhead(*group.shape, now_);
+  // Only a window that takes a node which the job could have is in its way.
+  std::erase_if(ahead, [&](const Window& window) {
     const FreeMap& idle = queue_state_.idle();
     for (size_t at = 0; at < idle.size(); ++at) {
-      if (calendar.PartOf(*window.reservation, *idle[at].name) != nullptr &&
-          group.demand->MayUse(at, idle[at]))
-        return true;
+      const std::string& node = *idle[at].name;
+      if (calendar.PartOf(*window.reservation, node) != nullptr && group.demand->MayUse(at, idle[at]) &&
+          (!own || calendar.PartOf(*own->reservation, node) != nullptr))
+        return false;
     }
-    return false;
-  };
-  const Window& window = *std::ranges::find_if(ahead.begin(), ahead.end() - 1, blocks);
+    return true;
+  });
+  if (ahead.empty()) return "its reservation has too little in service for it";
+  // The one at whose end the job can start, or else one that repeats, is the one that matters.
+  const Window& window = *std::ranges::min_element(ahead, {}, [&](const Window& each) {
+    return group.not_before == kNever ? each.reservation->repeat_s() == 0 : each.end != group.not_before;
+  });
   const std::string title = TitleOf(*window.reservation);
   const bool is_unlimited = group.shape->time_limit_s() == 0;
   if (group.not_before == kNever) {

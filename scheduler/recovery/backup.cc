@@ -223,11 +223,14 @@ Result<pb::Backup> MakeBackup(const store::Store& store, const Config& config,
     return Invalid(Format("{} has the backups of another cluster, {}", backup.dir(), previous.cluster()),
                    "name a new directory; or restore that cluster with `muster admin restore`");
   }
+  MUSTER_TRY(CheckPassphrase(store.key(), backup.dir(), request.passphrase()));
   // A damaged store would displace the good backups.
   MUSTER_TRY(store.Verify());
   if (const Status purged = store.Purge(); !purged.ok())
     Warn(backup, purged.error().At("this backup may still hold deleted secrets").Line());
+
   MUSTER_ASSIGN(const store::BackupInfo made, store.Backup(backup.dir(), kLabelWithFiles));
+
   MUSTER_ASSIGN(const bool is_wrapped, BackUpKey(store.key(), backup.dir(), request.passphrase()));
   backup.set_has_passphrase(is_wrapped);
   if (is_wrapped && std::ranges::any_of(earlier, [](const auto& each) {

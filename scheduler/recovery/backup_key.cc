@@ -23,6 +23,15 @@ Result<std::string> ReadWrappedKey(const std::string& path) {
 
 }  // namespace
 
+Status CheckPassphrase(const store::StoreKey& key, const std::string& backup_dir,
+                       const std::string& passphrase) {
+  const std::string wrapped = WrappedKeyPath(backup_dir, key.id());
+  const auto earlier = ReadWrappedKey(wrapped);
+  if (passphrase.empty() || !earlier.ok() || net::UnsealWithPassphrase(passphrase, *earlier)) return {};
+  return Invalid(Format("the backups in {} have another passphrase", backup_dir),
+                 Format("give that one, or none; to change it for them all, delete {} first", wrapped));
+}
+
 Result<bool> BackUpKey(const store::StoreKey& key, const std::string& backup_dir,
                        const std::string& passphrase) {
   const std::string wrapped = WrappedKeyPath(backup_dir, key.id());
@@ -30,11 +39,11 @@ Result<bool> BackUpKey(const store::StoreKey& key, const std::string& backup_dir
     MUSTER_TRY(store::WriteStoreKey(KeysDirOf(backup_dir), key));
     return false;
   }
-  if (passphrase.empty()) {
-    const auto earlier = ReadWrappedKey(wrapped);
-    if (!earlier.ok())
-      return Error{ErrorCode::kFailed, earlier.error().message, "back up with the passphrase once more"};
-  } else {
+  const auto earlier = ReadWrappedKey(wrapped);
+  if (passphrase.empty() && !earlier.ok())
+    return Error{ErrorCode::kFailed, earlier.error().message, "back up with the passphrase once more"};
+
+  if (!earlier.ok()) {
     MUSTER_TRY(MakeDirs(KeysDirOf(backup_dir)));
     MUSTER_TRY(ReplaceFile(wrapped, WithChecksum(net::SealWithPassphrase(passphrase, key.bytes))));
   }

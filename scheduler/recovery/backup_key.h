@@ -8,6 +8,10 @@
 
 namespace muster::scheduler {
 
+// Fails if the key in `backup_dir` is wrapped by another passphrase. An empty one always passes.
+Status CheckPassphrase(const store::StoreKey& key, const std::string& backup_dir,
+                       const std::string& passphrase);
+
 // Puts the key in `backup_dir`, wrapped by `passphrase` unless that is empty. A key that is wrapped already
 // stays so. Returns whether the key is wrapped.
 Result<bool> BackUpKey(const store::StoreKey& key, const std::string& backup_dir,

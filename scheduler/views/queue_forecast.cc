@@ -86,6 +86,8 @@ pb::Explanation QueueForecast::Explain(const pb::Job& job) {
     explanation.set_start_note("it waits for its turn in its array");
   } else if (job.reason() == pb::Reason::WAITING_FOR_NODES) {
     explanation.set_start_note("it waits for nodes");
+  } else if (job.reason() == pb::Reason::RESERVATION && !Foresee().is_partial) {
+    explanation.set_start_note("no gap that it fits is in sight");
   } else {
     explanation.set_start_note(Foresee().is_partial ? "it is too far back in the queue to tell"
                                                     : "it waits for something that has no time limit");

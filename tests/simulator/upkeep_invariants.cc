@@ -39,7 +39,9 @@ bool Trespasses(const pb::JobRecord& job, const pb::Reservation& reservation, Mi
 }
 
 void CheckNewAttempt(const pb::JobRecord& job, const pb::Reservation& reservation, Millis now) {
-  const Millis length = job.spec().time_limit_s() > 0 ? std::chrono::seconds(job.spec().time_limit_s()) : 24h;
+  const Millis length = job.spec().time_limit_s() > 0
+                            ? std::chrono::seconds(job.spec().time_limit_s() + job.spec().grace_s())
+                            : 24h;
   Expect(!Trespasses(job, reservation, now, now + length), 19, "job {} starts although it may run into {}",
          job.id(), reservation.name());
   if (job.spec().reservation() != reservation.name()) return;

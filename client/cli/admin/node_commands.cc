@@ -8,6 +8,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "jobspec/model/hostlist.h"
+#include "proto/upkeep_api.pb.h"
 
 namespace muster::cli {
 namespace {
@@ -20,8 +21,15 @@ std::string GpuText(const pb::Node& node) {
                 Join(models, ", "));
 }
 
-std::string NodeNoteText(const pb::Node& node) {
+std::string NodeNoteText(const pb::Node& node, const pb::ListReservationsResponse& calendar) {
   std::vector<std::string> notes;
+  for (const pb::ReservationView& each : calendar.reservations()) {
+    if (each.state() == "active" && std::ranges::count(each.nodes(), node.name()) > 0)
+      notes.push_back((each.maintenance()   ? "maintenance: "
+                       : each.whole_nodes() ? "reserved: "
+                                            : "GPUs reserved: ") +
+                      each.name());
+  }
   if (!node.reason().empty()) notes.push_back(node.reason());
   if (node.reboot().phase() == pb::Reboot::QUEUED) notes.emplace_back("waits for its turn to reboot");
   for (const pb::Leftover& leftover : node.leftovers()) {
@@ -73,6 +81,8 @@ Result<int> Nodes(const ParsedFlags& given) {
     PrintJson(listing, "nodes");
     return 0;
   }
+  MUSTER_ASSIGN(const auto calendar,
+                client.Call<pb::ListReservationsResponse>("ListReservations", pb::ListReservationsRequest()));
   Table table({"NAME", "STATE", "ADDRESS", "CPUS", "MEMORY", "GPUS", "JOBS", "LABELS", "NOTE"});
   for (const pb::Node& node : listing.nodes()) {
     const std::string reserved =
@@ -86,7 +96,7 @@ Result<int> Nodes(const ParsedFlags& given) {
                GpuText(node),
                node.jobs().empty() ? "-" : Shorten(Join(node.jobs(), ","), 24),
                LabelText(node),
-               NodeNoteText(node)});
+               NodeNoteText(node, calendar)});
   }
   Print(table.Text());
   return 0;

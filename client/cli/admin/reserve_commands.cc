@@ -103,8 +103,10 @@ Result<int> CreateReservation(const ParsedFlags& given) {
   MUSTER_ASSIGN(const auto made, client.Change<pb::ReservationView>("CreateReservation", request));
   Note(ReservationSentence(made));
   if (!made.jobs_in_the_way().empty())
-    Warn("these jobs will be stopped and requeued, unless they end before: " +
-         Join(made.jobs_in_the_way(), ", "));
+    Warn(
+        Format("these jobs will be stopped, unless they end before: {}; all but allocations and those with "
+               "--no-requeue return to the queue",
+               Join(made.jobs_in_the_way(), ", ")));
   if (given.Has("json")) PrintJson(made);
   return 0;
 }

@@ -37,6 +37,8 @@ Result<int> ChangeUser(const ParsedFlags& given, std::string_view method, auto r
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::User user, client.Change<pb::User>(method, request));
   Note(Format("{} is {}{}", user.name(), user.state(), user.reason().empty() ? "" : ": " + user.reason()));
+  if (user.state() != "enabled" && !user.has_uid())
+    Warn(Format("nobody has used the cluster as {} from one of its hosts; check the spelling", user.name()));
   if (given.Has("json")) PrintJson(user);
   return 0;
 }

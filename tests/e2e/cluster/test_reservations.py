@@ -47,11 +47,11 @@ def test_short_jobs_fill_the_time_before_a_window_and_the_others_wait_for_its_en
 
 
 def test_no_job_runs_into_a_window_on_a_busy_cluster(muster):
-    endless = start(muster, "--gpus", 4, sh='[ "$MUSTER_ATTEMPT" = 1 ] || sleep 600')
+    endless = start(muster, "--gpus", 4, "--grace", "1s", sh='[ "$MUSTER_ATTEMPT" = 1 ] || sleep 600')
     made = muster(
         "reserve", "create", "w", "--maintenance", "--start", "now+6seconds", "--duration", "3s", "--json"
     )
-    assert f"stopped and requeued, unless they end before: {endless}" in made.stderr
+    assert f"will be stopped, unless they end before: {endless};" in made.stderr
     window = json.loads(made.stdout)
     array = muster.submit("--array", "1-60", "--gpus", 4, "--time", "0:03", "--grace", "0s", sh="sleep 0.4")
     muster("wait", endless, array)
@@ -175,3 +175,29 @@ def test_a_command_that_fails_ends_a_rolling_reboot(muster):
     assert "no such package" in muster("node", "reboot", "node-[0-3]", "--command", command, status=1).stderr
     assert muster.read("ran").split() == ["node-0", "node-1"]
     assert [node["state"] for node in muster.json("nodes")] == ["READY", "DRAINED", "READY", "READY"]
+    muster("node", "reboot", "node-1")
+    assert muster.json("nodes")[1]["state"] == "READY"
+
+
+def test_an_eviction_hurries_a_reboot_and_the_node_still_returns(muster):
+    job = start(muster, "--nodelist", "node-0")
+    muster("node", "reboot", "--no-wait", "node-0")
+    muster("node", "drain", "--evict", "node-0")
+    eventually(lambda: muster.json("show", job)["attempt"] == 1)
+    assert muster.json("nodes")[0]["reboot"]["phase"] == "DONE"
+
+
+def test_a_jobs_grace_ends_before_a_window(muster):
+    running = start(muster, "--grace", "5m")
+    reserve(muster, "w", "--maintenance", "--start", "now+4minutes", "--duration", "1h")
+    eventually(lambda: muster.json("show", running)["reason"] == "RESERVATION")
+    assert muster.json("show", muster.submit("--time", "3:40", sh="true"))["reason"] == "RESERVATION"
+    muster.run("--time", "2m", "--grace", "10s", sh="true")
+
+
+def test_the_reservation_that_decides_the_start_is_the_one_named(muster):
+    reserve(muster, "first", "--users", "a", "--gpus", 5, "--duration", "1h")
+    reserve(muster, "second", "--maintenance", "--start", "now+2hours", "--duration", "1h")
+    job = muster.submit("--time", "3h", "--gpus", 1, sh="true")
+    assert "window second" in muster.json("show", job)["message"]
+    assert "reserved: first" in muster("nodes").stdout

@@ -69,7 +69,8 @@ def test_others_the_store_the_backup_and_the_nodes_have_none(multi_user_cluster)
     waiting = plant(owner, "--hold", sh='echo "$KEY $NOTE $CLOUD_KEY $2"')
     unprepared = plant(owner, sh="true", setup="ls")
     failed = plant(owner, sh='echo "Traceback (most recent call last):\nValueError: bad key $2" >&2; exit 1')
-    jobs = [running, waiting, unprepared, failed]
+    slip = owner("submit", "--hold", "--", f"KEY={PLANTED['argument']}", "true").stdout.strip()
+    jobs = [running, waiting, unprepared, failed, slip]
     owner.await_log(running, "started")
     owner("wait", unprepared, failed, status=None)
 
@@ -117,6 +118,10 @@ def test_a_backup_restores_on_a_bare_host_only_with_its_passphrase(unshared):
     assert "no passphrase" in unshared("admin", "backup", backups).stderr
     right, wrong = (unshared.write(name, f"\ufeff{name} \u00e9\r\n") for name in ["right", "wrong"])
     unshared("admin", "backup", backups, "--passphrase-file", right)
+    assert (
+        "another passphrase"
+        in unshared("admin", "backup", backups, "--passphrase-file", wrong, status=2).stderr
+    )
     assert unshared.query("admin", "backup", backups)["has_passphrase"]
     unshared("down")
     shutil.rmtree(unshared.dir / "scheduler")

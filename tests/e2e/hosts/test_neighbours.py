@@ -40,11 +40,19 @@ def test_shared_memory_and_temporary_files_are_the_jobs_own_and_go_with_it(multi
     owner("cancel", *jobs)
     owner("wait", *jobs, status=None)
     # Programs write results to /tmp too, so that is kept in the owner's cache.
-    kept = [f"h0/cache/user1/data/tmp-{job}-0-0/{name}" for job in jobs]
+    kept = [f"h0/cache/user1/data/tmp-{job}-0/{name}" for job in jobs]
     eventually(
         lambda: sorted(str(path.relative_to(lab.dir)) for path in (lab.dir / "h0").rglob(name)) == kept
     )
-    assert f"tmp-{jobs[0]}-0-0 on h0" in owner.log(jobs[0])[-1]
+    assert f"tmp-{jobs[0]}-0 on h0" in owner.log(jobs[0])[-1]
+
+
+def test_a_restart_on_the_same_node_finds_what_was_written_to_tmp(multi_user_cluster):
+    user = multi_user_cluster(1).member("user1")
+    code = "echo loss=$MUSTER_ATTEMPT >> /tmp/state; [ $MUSTER_ATTEMPT = 1 ] && echo $(cat /tmp/state)"
+    ran = user.run("--max-restarts", 1, "--metrics-file", "/tmp/state", sh=code)
+    assert "[node-0] loss=0 loss=1\n" in ran.stdout
+    assert "cannot read" not in ran.stdout
 
 
 def test_the_replicas_of_a_job_on_one_node_share_their_memory(multi_user_cluster):
@@ -94,6 +102,22 @@ def test_a_user_who_fills_the_disk_is_named_and_stopped_before_others_fail(multi
     careful.run("--wait-for-nodes", sh="true")
     [node] = careful.json("nodes")
     assert (node["state"], node["faults"]) == ("READY", [])
+
+
+@pytest.mark.parametrize(("held", "stopped"), [(40, "user2"), (130, "user1")])
+def test_only_the_largest_writer_is_stopped_even_if_its_file_has_no_name(multi_user_cluster, held, stopped):
+    lab = multi_user_cluster(1, on_boot="mount -t tmpfs -o size=200M,mode=755 none $state")
+    first, second = lab.member("user1"), lab.member("user2")
+    jobs = [first.submit(sh=f"head -c {held}M /dev/zero > $TMPDIR/data; echo on; {gate('/srv/go')}")]
+    first.await_log(jobs[0], "on")
+    write = f"for i in $(seq {180 - held}); do head -c 1M /dev/zero >&3; sleep 0.02; done"
+    jobs.append(second.submit(sh=f"exec 3> $TMPDIR/data; rm $TMPDIR/data; {write}; {gate('/srv/go')}"))
+    eventually(lambda: first.json("queue", "--all", "--state", "failed"))
+    (lab.srv / "go").touch()
+    ended = first.json("wait", *jobs, status=None)
+    assert [(job["user"], job["reason"]) for job in ended if job["state"] == "FAILED"] == [
+        (stopped, "DISK_FULL")
+    ]
 
 
 @pytest.mark.parametrize("error", ["No space left on device", "Disk quota exceeded"])

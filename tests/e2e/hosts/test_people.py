@@ -1,7 +1,9 @@
 """People who leave, and the record of who did what."""
 
+import subprocess
+
 import pytest
-from harness import FOREVER, eventually, gate
+from harness import BIN, FOREVER, eventually, gate
 
 
 def by(token):
@@ -138,6 +140,31 @@ def test_a_new_account_of_an_old_name_gets_nothing_of_the_old_ones(multi_user_cl
 
     admin("admin", "user", "enable", "--same-person", "user1")
     assert user.log(1) == ["[node-0] hush"]
+
+
+@pytest.mark.parametrize("before", ["admin restore", "admin user enable --same-person"])
+def test_nor_after_a_restore_or_a_needless_word_that_it_is_the_same_person(multi_user_cluster, before):
+    lab = multi_user_cluster(1)
+    user, root = lab.member("user1"), lab.member("root")
+    user.sh("echo hush | muster secret set KEY")
+    if before == "admin restore":
+        root("admin", "backup", "/srv/backups")
+        lab.kill("scheduler")
+        restore = [
+            BIN / "muster",
+            "admin",
+            "restore",
+            "--config",
+            lab.dir / "scheduler.yaml",
+            lab.srv / "backups",
+        ]
+        subprocess.run(restore, check=True)
+        lab.start("scheduler")
+    else:
+        root(*before.split(), "user1")
+    eventually(lambda: 61001 in [each["uid"] for each in lab.member("root").query("admin", "user", "list")])
+    lab.edit("passwd", "user1:x:61001:61001", "user1:x:61011:61011")
+    assert user.query("secret", "list", cwd="/srv", env={"HOME": "/srv"}) == []
 
 
 def test_changes_of_rights_and_nodes_and_entries_into_jobs_are_audited(multi_user_cluster):

@@ -30,6 +30,12 @@ epilog: echo after $MUSTER_JOB_ID $MUSTER_EXIT_CODE >> /srv/log"""
     ]
 
 
+def test_every_node_whose_epilog_fails_is_drained(multi_user_cluster):
+    user = multi_user_cluster(2, agents="epilog: echo scratch not wiped; false").member("user1")
+    user.run("--nodes", 2, sh="true")
+    assert ["scratch not wiped" in node["reason"] for node in user.json("nodes")] == [True, True]
+
+
 def test_the_sites_variables_and_mounts_reach_every_job(multi_user_cluster):
     lab = multi_user_cluster(1, agents="env: {HF_HOME: /data/hf, PROXY: site}\nmounts: ['/srv:/data:ro']")
     (lab.srv / "note").write_text("shared\n")
@@ -98,7 +104,10 @@ console_url: https://muster.example.org/"""
 
     kill(cluster["scheduler"]["pid"])
     key.write_text("no key")
-    assert str(key) in user("up", status=None).stderr
+    user("up")
+    assert str(key) in (user.dir / "scheduler.log").read_text()
+    key.unlink()
+    assert f"cannot read {key}" in user("admin", "reload", "--check").stderr
 
 
 def test_the_command_and_the_sdk_work_through_a_proxy_with_the_sites_certificate(muster, free_address):

@@ -57,7 +57,9 @@ def test_four_busy_nodes_reboot_two_at_a_time_and_no_job_fails(site):
     head.sh(f"{ADD} 'gpu[01-04]'", "admin1")
     boots = [host.out("cat /proc/sys/kernel/random/boot_id") for host in hosts]
     array = head.out("mkdir p; cd p; muster submit --array 1-24 --exclusive -- sleep 1", "user1")
-    reboot = "muster node reboot 'gpu[01-04]' --at-once 2 --command 'touch /var/patched'"
+    # An upgrade of Muster's own package restarts the agent too.
+    patch = "systemctl restart muster-agent; sleep 1; touch /var/patched"
+    reboot = f"muster node reboot 'gpu[01-04]' --at-once 2 --command '{patch}'"
     with subprocess.Popen(head.command(reboot, "admin1"), stderr=subprocess.PIPE, text=True) as command:
         for _ in range(2):
             down = eventually(
