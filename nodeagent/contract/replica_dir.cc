@@ -107,12 +107,11 @@ Status ReplicaDir::WriteStart(const pb::Start& start) const {
   return WriteInPlaceOf(path_ + "/start", EncodeInTwoParts(start));
 }
 
-void ReplicaDir::DropCredentials(const pb::SupervisorPlan& plan) const {
-  if (plan.format_version() >= kFirstTwoPartFormat) KeepFirstPart(path_ + "/plan", plan);
-}
-
-void ReplicaDir::DropCredentials(const pb::SupervisorPlan& plan, const pb::Start& start) const {
-  if (plan.format_version() >= kFirstTwoPartFormat) KeepFirstPart(path_ + "/start", start);
+void ReplicaDir::DropCredentials() const {
+  auto plan = ReadPlan();
+  if (!plan.ok() || plan->format_version() < kFirstTwoPartFormat) return;
+  KeepFirstPart(path_ + "/plan", std::move(*plan));
+  if (auto start = ReadStart(); start.ok()) KeepFirstPart(path_ + "/start", std::move(*start));
 }
 
 Status ReplicaDir::WriteSteps(pb::Steps steps) const {

@@ -60,10 +60,8 @@ class ReplicaDir {
   [[nodiscard]] Result<pb::SupervisorPlan> ReadPlan() const;
 
   Status WriteStart(const pb::Start& start) const;
-  // Each cuts the credentials off its file, and does nothing to one of an older format. `plan` and `start`
-  // are what the file has.
-  void DropCredentials(const pb::SupervisorPlan& plan) const;
-  void DropCredentials(const pb::SupervisorPlan& plan, const pb::Start& start) const;
+  // Cuts the credentials off `plan` and `start`. Does nothing to a directory of an older format.
+  void DropCredentials() const;
   [[nodiscard]] Result<pb::Start> ReadStart() const;
   [[nodiscard]] bool HasStart() const;
 

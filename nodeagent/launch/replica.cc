@@ -79,7 +79,7 @@ bool Replica::Adopt(const std::string& boot_id) {
   } else {
     report_.mutable_status()->set_phase(Phase::GONE);
     report_.mutable_status()->set_error("its node rebooted");
-    DropCredentials();
+    dir_.DropCredentials();
   }
   return true;
 }
@@ -149,14 +149,6 @@ void Replica::Halt(pb::Reason::Value reason, const std::string& why) {
   order.mutable_halt()->set_message(why);
   *order.mutable_halt()->mutable_time() = ToTimestamp(WallMicros());
   Order(order);
-}
-
-// A supervisor that has died may not have got that far.
-void Replica::DropCredentials() const {
-  const auto plan = dir_.ReadPlan();
-  if (!plan.ok()) return;
-  dir_.DropCredentials(*plan);
-  if (const auto start = dir_.ReadStart(); start.ok()) dir_.DropCredentials(*plan, *start);
 }
 
 void Replica::FollowScheduler(const std::string& address, uint64_t epoch) {
@@ -242,7 +234,7 @@ bool Replica::ReadStatus() {
 // The replica has not ended, and so cannot be removed, until all that the supervisor left is dead too.
 void Replica::OnSupervisorDead() {
   pb::ReplicaStatus& status = *report_.mutable_status();
-  DropCredentials();
+  dir_.DropCredentials();
   status.set_error("its supervisor died");
   status.clear_progress();
   status.set_phase(dir_.HasStart() ? Phase::RUNNING : Phase::PREPARING);

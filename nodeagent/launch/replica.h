@@ -76,7 +76,6 @@ class Replica {
   bool ReadStatus();
   void OnSupervisorDead();
   void KillOrphans(Millis pause);
-  void DropCredentials() const;
 
   net::EventLoop& loop_;
   net::Worker& worker_;

@@ -32,7 +32,7 @@ Status Run(const std::string& argument) {
 
   const ReplicaDir dir(argument);
   MUSTER_ASSIGN(pb::SupervisorPlan plan, dir.ReadPlan());
-  dir.DropCredentials(plan);
+
   for (int fd = kControlFd; fd <= kControlFd + plan.ports_size(); ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
   Supervisor supervisor(dir, std::move(plan), Fd(kControlFd), std::move(signal_fd));
   supervisor.Run();

@@ -57,6 +57,7 @@ void Supervisor::Run() {
     Await(std::min({time_limit_, warning_time_, kill_time_, sample_time_}));
     Turn();
   }
+  if (status_.phase() != pb::ReplicaStatus::RUNNING) dir_.DropCredentials();
   steps_.ForEach(&Step::Drain);
   CloseCopies();
   // What is left of the other steps must not hold up the end.
@@ -314,7 +315,7 @@ void Supervisor::Launch() {
   // Its agent could not write it.
   status_.set_node_at_fault(!start.ok());
   if (!start.ok()) return Fail(start.error());
-  dir_.DropCredentials(plan_, *start);
+
   for (const auto& [name, content] : start->files()) {
     if (const Status written = job_user_.WriteOwned(Resolve(dir_.path(), name), content, 0600);
         !written.ok()) {
@@ -322,6 +323,7 @@ void Supervisor::Launch() {
     }
   }
   if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());
+  dir_.DropCredentials();
   status_.set_phase(pb::ReplicaStatus::RUNNING);
   if (cgroups_.job.LacksPeakMemory()) sample_time_ = Clock::now();
   for (const std::string& note : std::exchange(early_notes_, {})) Note(note);
