@@ -14,7 +14,7 @@
 //   user/         Owned by the user: the directories of filetree/saves/job_dirs.h, and what the stager makes
 //
 // The files `plan` and `start` each hold two encoded messages, which read as one. The second has the job's
-// variables, secrets and arguments, and is cut off as soon as the supervisor has read it.
+// variables, secrets and arguments, and is cut off once the processes have started, or never will.
 //
 // Other users can at most pass through the directory; they cannot list or read it.
 #pragma once
