@@ -38,7 +38,10 @@ needs_of() {
         "libudev-dev optional" "liburing-dev optional"
       ;;
     python) printf '%s\n' "python3-venv program python3" "ca-certificates optional" ;;
-    trainer) printf '%s\n' "libgloo-dev header gloo/algorithm.h" "libstb-dev header stb/stb_image.h" ;;
+    trainer)
+      printf '%s\n' "libgloo-dev header gloo/algorithm.h" "libstb-dev header stb/stb_image.h" \
+        "libcli11-dev header CLI/CLI.hpp"
+      ;;
     data) echo "dataset-fashion-mnist optional" ;;
     test)
       printf '%s\n' "libgtest-dev header gtest/gtest.h" "libgmock-dev header gmock/gmock.h" "strace program strace"
