@@ -168,13 +168,25 @@ def use_reducers(model: Any, *, dtype: Any = None, timeout: float = 600) -> bool
     reducers = Reducers(model.process_group.rank(), workers, timeout)
     thread = ThreadPoolExecutor(1, "muster-reducers")
 
+    def sum_from_gpu(gradients: Any, filled: Any) -> None:  # noqa: ANN401
+        """With a stream of their own and pinned memory, the copies do not queue behind the backward pass."""
+        side = torch.cuda.Stream(gradients.device)
+        side.wait_event(filled)
+        with torch.cuda.stream(side):
+            host = torch.empty(gradients.shape, dtype=dtype or gradients.dtype, pin_memory=True)
+            reducers.sum(host.copy_(gradients.to(host.dtype)))
+            gradients.copy_(host.to(gradients.device))
+        side.synchronize()
+
     def average(gradients: Any, filled: Any, future: Any) -> None:  # noqa: ANN401
         try:
             if filled:
-                filled.synchronize()
-            host = gradients.to("cpu", dtype or gradients.dtype)
-            reducers.sum(host)
-            future.set_result(gradients.copy_(host))
+                sum_from_gpu(gradients, filled)
+            else:
+                host = gradients.to(dtype or gradients.dtype)
+                reducers.sum(host)
+                gradients.copy_(host)
+            future.set_result(gradients)
         except Exception as error:
             future.set_exception(error)
 

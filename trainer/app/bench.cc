@@ -85,39 +85,58 @@ void PrintPairs(std::vector<Pair> pairs) {
               pairs[0].bandwidth / 1e6, usual / 1e6);
 }
 
-// In each turn a node talks to at most one other, and all pairs have met after as many turns as there are
-// nodes.
-void TimePairs(const Options& options, parallel::Group& group) {
+// The ranks on each node, in the order of their first ranks.
+std::vector<std::pair<std::string, std::vector<int>>> RanksByNode(parallel::Group& group) {
   const std::string node = parallel::Variable("MUSTER_NODE");
-  const std::vector<std::string> names = group.Gather(group.local_rank() != 0 ? ""
-                                                      : node.empty() ? c10::str("rank-", group.rank())
-                                                                     : node);
-  std::vector<int> firsts;
+  const std::vector<std::string> names =
+      group.Gather(node.empty() ? c10::str("rank-", group.rank() - group.local_rank()) : node);
+  std::vector<std::pair<std::string, std::vector<int>>> nodes;
   for (int rank = 0; rank < group.size(); ++rank) {
-    if (!names[rank].empty() && std::ranges::find(names, names[rank]) - names.begin() == rank)
-      firsts.push_back(rank);
+    auto known = std::ranges::find(nodes, names[rank], [](const auto& each) { return each.first; });
+    if (known == nodes.end()) known = nodes.insert(known, {names[rank], {}});
+    known->second.push_back(rank);
   }
-  const int64_t count = std::ssize(firsts);
+  return nodes;
+}
+
+// In each turn a node talks to at most one other, and all pairs have met after as many turns as there are
+// nodes. NCCL uses the network card nearest to each GPU, so each local rank meets its like, one after the
+// other.
+void TimePairs(const Options& options, parallel::Group& group) {
+  const auto nodes = RanksByNode(group);
+  const int64_t count = std::ssize(nodes);
   if (count < 2) return;
-  const int64_t own = std::ranges::find(firsts, group.rank()) - firsts.begin();
-  const int64_t bytes = std::min<int64_t>(options.max_mib, 8) * kMebibyte;
-  const at::Tensor times = at::zeros({count, count, 2}, at::kDouble);
-  for (int64_t turn = 0; turn < count; ++turn) {
+  int64_t own = 0;
+  int64_t rails = INT64_MAX;
+  for (int64_t at = 0; at < count; ++at) {
+    rails = std::min(rails, std::ssize(nodes[at].second));
+    if (std::ranges::count(nodes[at].second, group.rank()) != 0) own = at;
+  }
+  // A fast network needs a long message to hide the wait for the GPU.
+  const int64_t bytes = (group.device().is_cuda() ? 256 : std::min<int64_t>(options.max_mib, 8)) * kMebibyte;
+  const at::Tensor times = at::zeros({count, count, rails, 2}, at::kDouble);
+  for (int64_t turn = 0; turn < count * rails; ++turn) {
     group.Barrier();
-    const int64_t other = (turn + count - own) % count;
-    if (own == count || other == own) continue;
-    times[own][other][0] = TimeLink(group, firsts[other], 8, options.rounds);
-    times[own][other][1] = TimeLink(group, firsts[other], bytes, std::min<int64_t>(options.rounds, 3));
+    const int64_t rail = turn % rails;
+    const int64_t other = (turn / rails + count - own) % count;
+    if (other == own || nodes[own].second[rail] != group.rank()) continue;
+    const int peer = nodes[other].second[rail];
+    times[own][other][rail][0] = TimeLink(group, peer, 8, options.rounds);
+    times[own][other][rail][1] = TimeLink(group, peer, bytes, std::min<int64_t>(options.rounds, 3));
   }
   const at::Tensor shared = times.to(group.device());
   group.StartSum(shared)();
   times.copy_(shared);
-  const auto all = times.accessor<double, 3>();
+  const auto all = times.accessor<double, 4>();
   std::vector<Pair> pairs;
   for (int64_t a = 0; a < count; ++a) {
-    for (int64_t b = a + 1; b < count; ++b)
-      pairs.push_back({names[firsts[a]] + " " + names[firsts[b]], all[a][b][0],
-                       static_cast<double>(bytes) / all[a][b][1]});
+    for (int64_t b = a + 1; b < count; ++b) {
+      for (int64_t rail = 0; rail < rails; ++rail) {
+        const std::string local_rank = rails > 1 ? c10::str(":", rail) : "";
+        pairs.push_back({c10::str(nodes[a].first, local_rank, " ", nodes[b].first, local_rank),
+                         all[a][b][rail][0], static_cast<double>(bytes) / all[a][b][rail][1]});
+      }
+    }
   }
   if (group.rank() == 0) PrintPairs(std::move(pairs));
 }

@@ -49,6 +49,14 @@ Group::Group(std::chrono::milliseconds timeout)
     c10::cuda::set_device(device_.index());
   }
 #endif
+  // Or it would train on the CPU in silence, and with another backend than the ranks whose GPUs work.
+  if (const std::string gpus = Variable("MUSTER_GPU_UUIDS");
+      !device_.is_cuda() && !gpus.empty() && !gpus.starts_with("GPU-simulated-")) {
+    throw std::runtime_error(
+        "No CUDA GPUs are available to the trainer, though the job has some: the node's driver is too old "
+        "for "
+        "this build's CUDA or does not work, or the build has no CUDA");
+  }
   // Even alone a GPU goes through NCCL, so that one GPU can show whether that works.
   if (size_ > 1 || (device_.is_cuda() && !Variable("MASTER_ADDR").empty())) Meet();
 }

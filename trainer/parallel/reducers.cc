@@ -1,5 +1,9 @@
 #include "parallel/reducers.h"
 
+#include <ATen/ATen.h>
+#include <c10/core/Event.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <c10/core/thread_pool.h>
 
 #include <future>
@@ -17,17 +21,29 @@ reducer::Type TypeOf(const at::Tensor& tensor) {
 }
 
 struct Pool {
-  // On a GPU the copies use the default stream, and so follow whatever has filled the tensor.
-  void Sum(const at::Tensor& tensor) {
+  // For a tensor on a GPU, `filled` follows whatever has filled it. The copies have a stream of their own and
+  // pinned memory, so that they do not queue behind the rest of the backward pass. Each blocks until it is
+  // done.
+  void Sum(const at::Tensor& tensor, const c10::Event& filled) {
     if (failure) std::rethrow_exception(failure);
-    const at::Tensor host = tensor.cpu();
+    if (tensor.is_cpu()) return SumOnHost(tensor);
+    const c10::Stream side =
+        c10::impl::VirtualGuardImpl(tensor.device().type()).getStreamFromGlobalPool(tensor.device());
+    filled.block(side);
+    const c10::StreamGuard on_side_stream(side);
+    const at::Tensor host =
+        at::empty(tensor.sizes(), tensor.options().device(at::kCPU).pinned_memory(true)).copy_(tensor);
+    SumOnHost(host);
+    tensor.copy_(host);
+  }
+
+  void SumOnHost(const at::Tensor& host) {
     try {
       client.Sum(host.data_ptr(), host.numel(), TypeOf(host));
     } catch (const std::exception&) {
       failure = std::current_exception();
       throw;
     }
-    if (!tensor.is_cpu()) tensor.copy_(host);
   }
 
   reducer::Client client;
@@ -43,8 +59,11 @@ Summer ConnectToReducers(const Group& group) {
   const std::shared_ptr<Pool> pool(
       new Pool{reducer::Client(addresses, group.rank(), group.size(), group.timeout())});
   return [pool](const at::Tensor& tensor) -> Wait {
-    const auto task =
-        std::make_shared<std::packaged_task<void()>>([own = pool.get(), tensor] { own->Sum(tensor); });
+    const auto filled = std::make_shared<c10::Event>(tensor.device().type());
+    if (!tensor.is_cpu())
+      filled->record(c10::impl::VirtualGuardImpl(tensor.device().type()).getStream(tensor.device()));
+    const auto task = std::make_shared<std::packaged_task<void()>>(
+        [own = pool.get(), tensor, filled] { own->Sum(tensor, *filled); });
     Wait wait = [done = task->get_future().share()] { done.get(); };
     pool->thread.run([task] { (*task)(); });
     return wait;

@@ -189,6 +189,17 @@ def test_bench_checks_its_sums_and_lists_every_pair(muster, kind):
     assert len(re.findall(r"node-\d node-\d +[\d.]+ +[\d.]+", log)) == 3
 
 
+def test_bench_pairs_each_local_rank_with_its_like(muster):
+    log = muster.run("-N", 2, "--procs", 2, sh="muster-trainer bench --max-mib 1 --rounds 1").stdout
+    assert sorted(re.findall(r"node-\d:(\d) node-\d:(\d)", log)) == [("0", "0"), ("1", "1")]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA works here")
+def test_it_does_not_fall_back_on_the_cpu_if_its_job_has_gpus(user):
+    failed = alone(user, "--data", "synthetic", env={"MUSTER_GPU_UUIDS": "GPU-1"}, status=1)
+    assert "No CUDA GPUs are available" in failed.stderr
+
+
 def test_the_nccl_backend_is_linked():
     symbols = subprocess.run(
         ["nm", "-DC", BIN / "muster-trainer"], capture_output=True, text=True, check=True
