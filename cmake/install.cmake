@@ -1,6 +1,7 @@
 install(TARGETS muster muster-scheduler muster-agent muster-supervisor muster-ssh RUNTIME DESTINATION bin)
 install(DIRECTORY config DESTINATION share/muster)
 install(DIRECTORY ansible DESTINATION share/muster)
+install(FILES tests/gpu/check_gpus.py DESTINATION share/muster)
 install(DIRECTORY docs examples DESTINATION share/doc/muster PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION share/doc/muster)
 

@@ -23,9 +23,27 @@
 #allow_root: false
 # auto, v1, v2 or off.
 #cgroups: auto
+
+# --- GPUs
+
+# auto, nvidia or amd.
+#gpu_vendor: auto
+# Jobs may have a part of a GPU, without isolation.
+#gpu_sharing: false
 #gpu_interval: 3s
 # A GPU with more than this in use gets no job.
 #gpu_idle_memory: 1G
+# Programs and users whose processes leave a GPU free.
+#gpu_ignore: [our-monitor]
+# A GPU is offered only once CUDA has started on it.
+#cuda_check: true
+# Xids that take a GPU out of service besides the usual ones, and Xids that never do.
+#fatal_xids: [109]
+#ignored_xids: [74]
+# For NCCL's and Gloo's sockets. By default, the interface that has `address`.
+#data_interface: ib0
+# Further devices for containers.
+#devices: [/dev/fuse]
 
 # --- Health
 

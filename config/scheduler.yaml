@@ -61,8 +61,9 @@
 #  user1: {max_jobs: 20, default_project: vision}
 #usage_half_life: 7d
 # Node labels, from the smallest group to the largest. A gang keeps within one if it can.
-#topology: [switch, rack]
+#topology: [nvlink, switch, rack]
 #topology_wait: 0s
+#shards_per_gpu: 8
 #keep_cpus_per_gpu: 0
 #max_preemption_grace: 10m
 #max_jobs_per_user: 100000

@@ -1,6 +1,7 @@
 # Each folder uses only those before it.
 add_subdirectory(cgroups)
 add_subdirectory(contract)
+add_subdirectory(gpus)
 add_subdirectory(inventory)
 add_subdirectory(saving)
 add_subdirectory(supervisor)

@@ -5,8 +5,8 @@ add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/metrics_test.cc unit/node_test.cc
   unit/placement_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
-  unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc)
-target_link_libraries(muster-tests PRIVATE agent_config agent_launch client_cli_dispatch client_doctor client_host common_proto
+  unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc unit/diagnosis_test.cc)
+target_link_libraries(muster-tests PRIVATE agent_config agent_launch agent_watch client_cli_dispatch client_doctor client_host client_qualify common_proto
                       jobspec_formats scheduler_daemon dep::rocksdb GTest::gmock GTest::gtest_main)
 if(MUSTER_SANITIZE)
   target_link_libraries(muster-tests PRIVATE sanitizer_defaults)
@@ -38,4 +38,7 @@ target_link_options(muster-fuzz PRIVATE -fsanitize=fuzzer)
 
 add_library(stand-in-nvml SHARED nvml/stand_in.cc)
 set_target_properties(stand-in-nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY nvml)
+add_library(stand-in-cuda SHARED nvml/cuda.cc)
+set_target_properties(stand-in-cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY nvml)
+add_dependencies(stand-in-nvml stand-in-cuda)
 add_dependencies(muster-tests stand-in-nvml)

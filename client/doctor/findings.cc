@@ -31,7 +31,8 @@ class Findings {
     finding.set_severity(severity);
     finding.set_message(Printable(message));
     finding.set_fix(Printable(fix));
-    if (!node_.empty()) finding.add_nodes(node_);
+    if (!node_.empty() && (finding.nodes().empty() || *finding.nodes().rbegin() != node_))
+      finding.add_nodes(node_);
   }
 
   pb::Diagnosis Take() {
@@ -48,7 +49,9 @@ class Findings {
 
 // What most nodes have, which the others are then held to.
 struct Usual {
-  std::string driver;
+  // By IsAmdDriver.
+  std::map<bool, std::string> drivers = {};
+  bool has_data_interface = false;
   std::map<std::string, uint32_t> uids;
   bool one_machine = true;
 };
@@ -58,16 +61,20 @@ T Commonest(const std::map<T, int>& counts) {
   return counts.empty() ? T() : std::ranges::max_element(counts, {}, &std::pair<const T, int>::second)->first;
 }
 
+bool IsAmdDriver(const std::string& driver) { return driver.starts_with("amdgpu"); }
+
 Usual FindUsual(const Evidence& evidence) {
-  std::map<std::string, int> drivers;
+  Usual usual;
+  std::map<bool, std::map<std::string, int>> drivers;
   std::map<std::string, std::map<uint32_t, int>> uids;
   for (const auto& [node, probe] : evidence.exams) {
-    if (!probe.driver().empty()) ++drivers[probe.driver()];
+    if (!probe.driver().empty()) ++drivers[IsAmdDriver(probe.driver())][probe.driver()];
+    usual.has_data_interface |= !probe.data_interface().empty();
     for (const pb::ProbeResult::Account& account : probe.accounts()) {
       if (account.has_uid()) ++uids[account.name()][account.uid()];
     }
   }
-  Usual usual{.driver = Commonest(drivers)};
+  for (const auto& [is_amd, counts] : drivers) usual.drivers[is_amd] = Commonest(counts);
   for (const auto& [user, counts] : uids) usual.uids[user] = Commonest(counts);
   for (const pb::Node& node : evidence.nodes) usual.one_machine &= net::IsLoopback(node.address());
   return usual;
@@ -129,6 +136,11 @@ void CheckListing(const pb::Node& node, const Evidence& evidence, const Usual& u
                  "controller");
   }
   for (const pb::Node::Device& gpu : node.gpus()) {
+    if (gpu.state() == pb::Node::Device::NOT_READY && node.state() == pb::NodeState::READY) {
+      findings.Add("driver", kProblem, "it has GPUs that are not ready: " + gpu.reason(),
+                   "see `nvidia-smi -q` and, with NVSwitch, `systemctl status nvidia-fabricmanager`; the "
+                   "agent tries again by itself");
+    }
     if (gpu.state() != pb::Node::Device::FAULTY) continue;
     findings.Add("driver", kProblem, Format("GPU {} is faulty: {}", gpu.index(), gpu.reason()),
                  "reset or replace it, then run `muster node resume` for the node");
@@ -136,7 +148,7 @@ void CheckListing(const pb::Node& node, const Evidence& evidence, const Usual& u
   for (const std::string& warning : node.warnings()) {
     if (warning.starts_with("memlock")) continue;
     findings.Add("driver", kProblem, warning,
-                 "get `nvidia-smi` to work, which may take a reboot, and restart the agent");
+                 "get `nvidia-smi` or `amd-smi` to list all GPUs, which may take a reboot");
   }
 }
 
@@ -156,11 +168,12 @@ void CheckGpusAndContainers(const pb::Node& node, const pb::ProbeResult& probe, 
   if (probe.nvidia_cards() > 0 && probe.driver().empty() && node.warnings().empty()) {
     findings.Add("driver", kProblem,
                  Format("it has {}, and no driver", Count(probe.nvidia_cards(), "NVIDIA card")),
-                 "install NVIDIA's driver, and restart the agent");
+                 "install NVIDIA's driver");
   }
-  if (!probe.driver().empty() && probe.driver() != usual.driver) {
+  if (!probe.driver().empty() && probe.driver() != usual.drivers.at(IsAmdDriver(probe.driver()))) {
     findings.Add("driver", kWarning,
-                 Format("its driver is {}, and that of others is {}", probe.driver(), usual.driver),
+                 Format("its driver is {}, and that of others is {}", probe.driver(),
+                        usual.drivers.at(IsAmdDriver(probe.driver()))),
                  "install the same one on all nodes, so that the same CUDA programs run on all");
   }
   if (probe.has_low_memlock_bytes()) {
@@ -183,7 +196,9 @@ void CheckGpusAndContainers(const pb::Node& node, const pb::ProbeResult& probe, 
                  "where it exists");
   }
   if (HasRealGpus(node) && !probe.has_cdi_spec()) {
-    findings.Add("podman", kWarning, "it has no CDI spec, so containers get no GPUs",
+    findings.Add("podman", kWarning,
+                 "containers get no GPUs, as " +
+                     (probe.cdi_trouble().empty() ? "it has no CDI spec" : probe.cdi_trouble()),
                  "install NVIDIA's container toolkit, and run `nvidia-ctk cdi generate "
                  "--output=/etc/cdi/nvidia.yaml`");
   }
@@ -210,6 +225,19 @@ void CheckAccounts(const pb::ProbeResult& probe, const pb::Cluster& cluster, con
                           account.uid(), usual.uids.at(user)),
                    Format("usermod {}{}", same_uid, ShellQuote(user)));
     }
+  }
+}
+
+void CheckDataInterface(const pb::ProbeResult& probe, const Usual& usual, Findings& findings) {
+  if (!probe.faster_interface().empty()) {
+    findings.Add("network", kWarning,
+                 Format("NCCL's and Gloo's sockets use an interface of {} Mbit/s, and {} has {}",
+                        probe.used_mbit(), probe.faster_interface(), probe.faster_mbit()),
+                 Format("if all nodes are on that network, set `data_interface: {}` in agent.yaml",
+                        probe.faster_interface()));
+  } else if (usual.has_data_interface && probe.data_interface().empty()) {
+    findings.Add("network", kWarning, "it has no `data_interface`, and other nodes have one",
+                 "set it in agent.yaml, unless its address is on their data network");
   }
 }
 
@@ -275,6 +303,7 @@ pb::Diagnosis Diagnose(const Evidence& evidence) {
     CheckGpusAndContainers(node, probe, usual, findings);
     CheckAccounts(probe, evidence.cluster, usual, findings);
     CheckNetwork(node, probe, evidence, findings);
+    CheckDataInterface(probe, usual, findings);
   }
   return findings.Take();
 }

@@ -60,7 +60,8 @@ std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t ind
       scheduler.starts_with("127.") ? Format("address: 127.0.{}.{}\n", index / 250, index % 250 + 1) : "";
   return Format(
       "{}name: {}\nscheduler: {}\nstate_dir: {}\ncache_dir: {}\ntoken_file: {}\nslot: {}\nslots: "
-      "{}\nsimulate_gpus: true\nallow_root: true\nprivate_tmp: false\nreboot_command: none\n{}",
+      "{}\nsimulate_gpus: true\ngpu_sharing: true\nallow_root: true\nprivate_tmp: false\nreboot_command: "
+      "none\n{}",
       kHeading, NodeName(index), YamlQuote(scheduler), YamlQuote(dir + "/" + NodeName(index)),
       YamlQuote(dir + "/cache"), YamlQuote(dir + "/join-token"), index, shape.nodes, address + Sizes(shape));
 }

@@ -13,8 +13,8 @@ namespace {
 std::string FailedOutputText(const pb::Failure& failure) {
   const std::string& output = failure.traceback().empty() ? failure.log_tail() : failure.traceback();
   if (output.empty()) return "";
-  std::string whose = failure.reason() == pb::Reason::LAUNCH_FAILED ? "preparing " + failure.replica()
-                                                                    : Format("rank {}", failure.rank());
+  std::string whose = failure.has_rank() ? Format("rank {}", failure.rank()) : "a rank that waited";
+  if (failure.reason() == pb::Reason::LAUNCH_FAILED) whose = "preparing " + failure.replica();
   if (failure.has_worker()) whose = Format("worker {}, below {},", failure.worker(), whose);
   std::string text =
       Format("{} of {} in attempt {}:\n", failure.traceback().empty() ? "last lines" : "traceback", whose,

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 
 #include "common/base/units.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::cli {
@@ -173,7 +174,7 @@ std::string ReplicasText(const pb::Job& job) {
     table.Add({replica.name(), StateCell(pb::Replica::State_Name(replica.state())), replica.node(),
                replica.address().empty() ? "-" : replica.address(),
                to_string(replica.first_rank()) + last_rank, to_string(replica.cpus()),
-               to_string(replica.gpus_size()),
+               jobspec::FormatGpus(jobspec::InGpus(jobspec::Milligpus(replica))),
                replica.has_usage() ? FormatDuration(Millis(replica.usage().cpu_ms())) : "-",
                MemoryText(replica), ExitCodes(replica), NoteText(replica)});
   }
@@ -246,14 +247,14 @@ std::string QueueText(const pb::ListJobsResponse& listing) {
   constexpr size_t kNameWidth = 32;
   Table table({"ID", "NAME", "USER", "STATE", "TIME", "REPLICAS", "GPUS", "START", "REASON"});
   for (const pb::JobLine& job : listing.lines()) {
-    table.Add(
-        {job.id(), Shorten(job.name(), kNameWidth), job.user(),
-         StateCell(pb::JobState::Value_Name(job.state())), RunTime(job), to_string(job.replicas()),
-         to_string(job.gpus()), job.has_expected_start_at() ? FromNowText(job.expected_start_at()) : "-",
-         ReasonName(job.reason()) +
-             (job.has_array()
-                  ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ", ElementsText(job.array()))
-                  : "")});
+    table.Add({job.id(), Shorten(job.name(), kNameWidth), job.user(),
+               StateCell(pb::JobState::Value_Name(job.state())), RunTime(job), to_string(job.replicas()),
+               jobspec::FormatGpus(job.gpus()),
+               job.has_expected_start_at() ? FromNowText(job.expected_start_at()) : "-",
+               ReasonName(job.reason()) + (job.has_array()
+                                               ? Format("{}({})", job.reason() == pb::Reason::NONE ? "" : " ",
+                                                        ElementsText(job.array()))
+                                               : "")});
   }
   return table.Text();
 }

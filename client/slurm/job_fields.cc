@@ -6,6 +6,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
@@ -32,11 +33,10 @@ std::string JobName(const pb::Job& job) {
 }
 
 std::string StateName(const pb::Job& job) {
-  static const std::map<Reason::Value, std::string> failures = {{Reason::TIME_LIMIT, "TIMEOUT"},
-                                                                {Reason::NODE_LOST, "NODE_FAIL"},
-                                                                {Reason::GPU_FAULT, "NODE_FAIL"},
-                                                                {Reason::PREEMPTED, "PREEMPTED"},
-                                                                {Reason::OOM, "OUT_OF_MEMORY"}};
+  static const std::map<Reason::Value, std::string> failures = {
+      {Reason::TIME_LIMIT, "TIMEOUT"},           {Reason::NODE_LOST, "NODE_FAIL"},
+      {Reason::GPU_FAULT, "NODE_FAIL"},          {Reason::PREEMPTED, "PREEMPTED"},
+      {Reason::OVER_GPU_SHARE, "OUT_OF_MEMORY"}, {Reason::OOM, "OUT_OF_MEMORY"}};
   static const std::map<JobState::Value, std::string> others = {{JobState::STARTING, "RUNNING"},
                                                                 {JobState::STOPPING, "COMPLETING"},
                                                                 {JobState::SUCCEEDED, "COMPLETED"}};
@@ -73,6 +73,7 @@ std::string ReasonName(const pb::Job& job) {
       {Reason::GPU_FAULT, "NodeDown"},
       {Reason::LAUNCH_FAILED, "JobLaunchFailure"},
       {Reason::OOM, "OutOfMemory"},
+      {Reason::OVER_GPU_SHARE, "OutOfMemory"},
       {Reason::HANG, "InactiveLimit"},
       {Reason::IDLE, "InactiveLimit"}};
   return names.contains(job.reason()) ? names.at(job.reason()) : "None";
@@ -114,6 +115,8 @@ std::string Command(const pb::Job& job) {
 
 Totals TotalsOf(const pb::Job& job) {
   Totals totals;
+  // Slurm counts shards in place of their GPUs.
+  totals.shards = job.spec().slurm().shards() * jobspec::CountReplicas(job.spec());
   for (const pb::RoleSpec& role : job.spec().roles()) {
     totals.nodes += role.replicas();
     totals.tasks += uint64_t{role.replicas()} * jobspec::SlotsOf(role);
@@ -137,14 +140,19 @@ Totals TotalsOf(const pb::Job& job) {
 std::string Tres(const Totals& totals) {
   return Format("cpu={}{},node={}{}", totals.cpus,
                 totals.memory_mib > 0 ? ",mem=" + MemoryText(totals.memory_mib) : "", totals.nodes,
-                totals.gpus > 0 ? Format(",gres/gpu={}", totals.gpus) : "");
+                totals.shards > 0 ? Format(",gres/shard={}", totals.shards)
+                : totals.gpus > 0 ? Format(",gres/gpu={}", totals.gpus)
+                                  : "");
 }
 
 std::string GpusPerNode(const pb::Job& job) {
   const pb::RoleSpec& role = job.spec().roles(0);
-  return role.gpus() == 0
-             ? "N/A"
-             : Format("gres:gpu:{}{}", role.gpu_type().empty() ? "" : role.gpu_type() + ":", role.gpus());
+  const uint32_t shards = job.spec().slurm().shards();
+  // A make is no type to Slurm.
+  const bool has_type = !role.gpu_type().empty() && role.gpu_type() != "nvidia" && role.gpu_type() != "amd";
+  return role.gpus() == 0 ? "N/A"
+                          : Format("gres:{}:{}{}", shards > 0 ? "shard" : "gpu",
+                                   has_type ? role.gpu_type() + ":" : "", shards > 0 ? shards : role.gpus());
 }
 
 std::string MemoryText(uint64_t mib) {

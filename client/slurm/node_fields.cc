@@ -20,7 +20,13 @@ std::string NodeState(const pb::Node& node) {
 std::string NodeGres(const pb::Node& node, bool only_used) {
   if (node.gpus().empty()) return "(null)";
   const auto free = std::ranges::count(node.gpus(), pb::Node::Device::FREE, &pb::Node::Device::state);
-  return Format("gpu:{}", node.gpus_size() - (only_used ? free : 0));
+  double shared = 0;
+  for (const pb::Node::Device& gpu : node.gpus()) {
+    if (!only_used && gpu.sharable()) ++shared;
+    for (const auto& tenant : gpu.tenants()) shared += only_used ? tenant.share() : 0;
+  }
+  return Format("gpu:{}{}", node.gpus_size() - (only_used ? free : 0),
+                shared > 0 ? Format(",shard:{:.0f}", shared * node.shards_per_gpu()) : "");
 }
 
 std::string NodeFeatures(const pb::Node& node) {

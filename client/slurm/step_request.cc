@@ -116,7 +116,7 @@ Status ReadShape(const SrunContext& context, pb::StepShape& shape, std::vector<s
   shape.set_gpus_per_task(gpus.per_task);
   const bool names_gpus = options.Last({"gpus", "gpus-per-node", "gpus-per-task"}) != nullptr ||
                           (options.Has("gres") && gpus.ineffective.empty());
-  shape.set_without_gpus(names_gpus && gpus.total + gpus.per_node + gpus.per_task == 0);
+  shape.set_without_gpus(names_gpus && gpus.total + gpus.per_node + gpus.per_task + gpus.shards == 0);
   // A step that has the job to itself sees all of its GPUs.
   if (!context.owns_job) shape.set_gpus_per_node(std::max(gpus.per_node, gpus.total / shape.nodes()));
   return {};

@@ -3,11 +3,13 @@
 #include <set>
 #include <span>
 
+#include "client/requests/gpu_text.h"
 #include "client/top/screens.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/base/units.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/spec.h"
 
@@ -55,10 +57,10 @@ void AddWhy(Lines& lines, const PageData& picture, int columns) {
                                       : why.start_note(),
           columns);
   for (const auto& other : why.blockers()) {
-    AddFact(
-        lines, &other == &why.blockers(0) ? "behind" : "",
-        Format("job {} of {}, {}: {}", other.job(), other.user(), Count(other.gpus(), "GPU"), other.why()),
-        columns);
+    AddFact(lines, &other == &why.blockers(0) ? "behind" : "",
+            Format("job {} of {}, {}: {}", other.job(), other.user(),
+                   jobspec::CountGpus(std::llround(other.gpus() * jobspec::kWholeGpu)), other.why()),
+            columns);
   }
   for (const auto& nodes : why.nodes()) {
     AddFact(lines, &nodes == &why.nodes(0) ? "now" : "",
@@ -161,13 +163,14 @@ Lines DrawNode(State& state, Size size) {
     const pb::GpuReading& reading = gpu.reading();
     const auto known = [](bool has, std::string text) { return Of(has ? std::move(text) : "-"); };
     rows.push_back({Of(std::to_string(gpu.index())), Of(gpu.model()),
-                    Of(StateSpan(pb::Node::Device::State_Name(gpu.state()))), known(gpu.has_job(), gpu.job()),
-                    Of(gpu.user()),
+                    Of(StateSpan(pb::Node::Device::State_Name(gpu.state()))),
+                    known(gpu.has_job(), client::JobsOn(gpu)), Of(client::UsersOn(gpu)),
                     known(reading.has_utilization_percent(), Format("{}%", reading.utilization_percent())),
                     known(reading.has_memory_used_mib(),
                           Format("{}/{}G", reading.memory_used_mib() >> 10, gpu.memory_mib() >> 10)),
                     known(reading.has_temperature_c(), Format("{}C", reading.temperature_c())),
-                    known(reading.has_power_w(), Format("{}W", reading.power_w())), Of(gpu.reason())});
+                    known(reading.has_power_w(), Format("{}W", reading.power_w())),
+                    Of(client::RemarkOn(gpu))});
   }
   lines.emplace_back();
   if (!rows.empty()) {

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/base/units.h"
+#include "jobspec/model/gpus.h"
 
 namespace muster::top {
 namespace {
@@ -46,7 +47,7 @@ Lines Summary(const pb::Overview& cluster) {
   for (const pb::Overview::Holder& holder : cluster.holders()) {
     const pb::Overview::Gpus& own = holder.gpus();
     users.spans.insert(users.spans.end(),
-                       {Format("{} {}", holder.user(), own.total()),
+                       {Format("{} {}", holder.user(), jobspec::FormatGpus(holder.held())),
                         {own.has_percent() ? Format(" at {:.0f}%", own.percent()) : "", Tone::kDim},
                         {own.idle() > 0 ? Format(", {} idle", own.idle()) : "", Tone::kWarn},
                         "   "});
@@ -162,7 +163,7 @@ Lines DrawJobs(State& state, Size size) {
         Of(job.project()),
         Of(StateSpan(pb::JobState::Value_Name(job.state()))),
         Of(to_string(job.replicas())),
-        Of(to_string(job.gpus())),
+        Of(jobspec::FormatGpus(job.gpus())),
         Of(job.has_gpu_percent() ? Format("{}%", job.gpu_percent()) : "-"),
         Of(RunTimeOf(job.started_at(), job.ended_at())),
         Of(ReasonOf(job))};

@@ -118,6 +118,22 @@ Result<std::string> InterfaceOf(const std::string& address) {
   return Invalid("no network interface of this host has the address " + address, "`ip address` lists them");
 }
 
+std::vector<std::string> InterfacesWithAddress() {
+  std::vector<std::string> names;
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return names;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    const bool counts =
+        family == AF_INET ||
+        (family == AF_INET6 &&
+         !IN6_IS_ADDR_LINKLOCAL(&reinterpret_cast<const sockaddr_in6*>(entry->ifa_addr)->sin6_addr));
+    if (counts && (entry->ifa_flags & IFF_RUNNING) != 0) names.emplace_back(entry->ifa_name);
+  }
+  freeifaddrs(first);
+  return names;
+}
+
 std::vector<std::string> AddressesOf(const std::string& name, Millis timeout) {
   std::packaged_task<std::vector<std::string>()> look_up([name] {
     std::vector<std::string> addresses;

@@ -32,6 +32,8 @@ bool IsLoopback(std::string_view host);
 std::string OwnAddress();
 // The name of this host's network interface that has the IP address `address`.
 Result<std::string> InterfaceOf(const std::string& address);
+// The names of the interfaces that are up and have an IP address, other than one that is only for their link.
+std::vector<std::string> InterfacesWithAddress();
 
 // The IP addresses of the host `name`. Blocks. Empty if the lookup fails or takes longer than `timeout`.
 std::vector<std::string> AddressesOf(const std::string& name, Millis timeout);

@@ -6,6 +6,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "jobspec/formats/tune_keys.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/slurm_shape.h"
 
@@ -82,6 +83,7 @@ Status MakeSlurmJob(const Draft& draft, pb::JobSpec& job) {
   }
   if (role.gpus() > 0) {
     slurm.clear_gpus();
+    slurm.clear_shards();
     slurm.clear_gpus_per_task();
     slurm.set_gpus_per_node(role.gpus());
     for (const char* name : {"SLURM_GPUS", "SLURM_GPUS_PER_TASK"}) slurm.mutable_variables()->erase(name);
@@ -102,6 +104,7 @@ Status MakeSlurmJob(const Draft& draft, pb::JobSpec& job) {
   if (job.has_warning() && job.warning().audience() == pb::Audience::COMMAND)
     job.mutable_warning()->set_audience(pb::Audience::TASKS);
   MUSTER_TRY(CheckSlurmSpec(slurm));
+  ApplyShards(job, kDefaultShardsPerGpu);
   ShapeSlurmJob(job, NodesFor(slurm).fewest);
   return {};
 }

@@ -7,6 +7,7 @@
 #include "jobspec/formats/begin.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
@@ -57,9 +58,13 @@ Status SetReplicas(Value text, Target& target, bool spread) {
 
 Status SetGpus(Value text, Target& target) {
   const size_t colon = text.rfind(':');
-  const auto count = ParseCount(text.substr(colon + 1), 0, kMaxGpus);
-  if (!count.ok()) return Invalid(count.error().message, "write N or TYPE:N, such as 8 or a100:8");
-  target.role.set_gpus(*count);
+  const auto count = ParseMilligpus(text.substr(colon + 1), kMaxGpus);
+  if (!count.ok()) return Invalid(count.error().message, "write N or TYPE:N, such as 8, a100:8 or 0.25");
+  const bool is_part = *count % kWholeGpu != 0;
+  if (is_part && *count > kWholeGpu)
+    return Invalid(Quoted(text) + " is neither a whole number of GPUs nor a part of one", "round it up");
+  target.role.set_gpus(is_part ? 1 : *count / kWholeGpu);
+  target.role.set_gpu_share(is_part ? InGpus(*count) : 0);
   target.role.set_gpu_type(
       colon == std::string::npos || *count == 0 ? "" : std::string(Trim(text.substr(0, colon))));
   return CheckText(text, kMaxNameBytes);
@@ -285,7 +290,10 @@ std::vector<Option> MakeOptions() {
       {{"replicas", 0, "", "N", "Replicas that may share nodes"},
        Scope::kRoleCount,
        [](Value v, Target& t) { return SetReplicas(v, t, false); }},
-      {{"gpus", 0, "gpus-per-node", "[TYPE:]N", "GPUs per replica (default: none)"}, Scope::kRole, SetGpus},
+      {{"gpus", 0, "gpus-per-node", "[TYPE:]N",
+        "GPUs per replica, or a part of one such as 0.25 (default: none)"},
+       Scope::kRole,
+       SetGpus},
       {{"cpus", 'c', "", "N",
         "CPUs per replica (default: the node's share for its GPUs, else one per process)"},
        Scope::kRole,

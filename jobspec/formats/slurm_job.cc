@@ -76,6 +76,7 @@ class Reader {
     slurm_.set_gpus(gpus.total);
     slurm_.set_gpus_per_node(gpus.per_node);
     slurm_.set_gpus_per_task(gpus.per_task);
+    slurm_.set_shards(gpus.shards);
     gpu_type_ = gpus.type;
     ineffective_.insert(ineffective_.end(), gpus.ineffective.begin(), gpus.ineffective.end());
     Repeat("gpus", "SLURM_GPUS");

@@ -50,7 +50,7 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"mem", 0, "SIZE", kAll, kOfJob, "Memory on each node; 0 is all of it"},
     {"mem-per-cpu", 0, "SIZE", kAll, kOfJob, "Memory for each CPU"},
     {"mem-per-gpu", 0, "SIZE", kAll, kOfJob, "Memory for each GPU"},
-    {"gres", 0, "gpu[:TYPE][:N]", kAll, kHonoured, "GPUs on each node"},
+    {"gres", 0, "gpu[:TYPE][:N]", kAll, kHonoured, "GPUs on each node; shard:N for a part of one"},
     {"gpus", 'G', "[TYPE:]N", kAll, kHonoured, "GPUs in all"},
     {"gpus-per-node", 0, "[TYPE:]N", kAll, kHonoured, "GPUs on each node"},
     {"gpus-per-task", 0, "[TYPE:]N", kAll, kHonoured, "GPUs for each task, which sees no others"},

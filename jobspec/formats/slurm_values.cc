@@ -14,7 +14,9 @@ Result<uint32_t> ParseGpus(std::string_view text, bool count_is_optional, std::s
   const bool has_count = !count_is_optional || colon != std::string_view::npos || ParseDigits(text);
   const std::string named(has_count ? text.substr(0, colon == std::string_view::npos ? 0 : colon) : text);
   const auto count = has_count ? ParseInteger(text.substr(colon + 1), 0, kMaxProcesses) : 1;
-  if (!count.ok()) return Invalid(count.error().message, "write N or TYPE:N, such as 8 or a100:8");
+  if (!count.ok())
+    return Invalid(count.error().message,
+                   "write N or TYPE:N, such as 8 or a100:8; for a part of a GPU, --gres=shard:N");
   if (!named.empty() && !type.empty() && Lower(named) != Lower(type))
     return Invalid("a job has GPUs of one type", "a Muster spec can have a role for each");
   if (!named.empty()) type = named;
@@ -29,6 +31,10 @@ Status ReadGres(const std::string& text, GpuRequest& request) {
       MUSTER_ASSIGN(const uint32_t count,
                     ParseGpus(item.substr(std::min<size_t>(item.size(), 4)), true, request.type));
       request.per_node += count;
+    } else if (Lower(item.substr(0, item.find(':'))) == "shard") {
+      MUSTER_ASSIGN(const uint32_t count,
+                    ParseGpus(item.substr(std::min<size_t>(item.size(), 6)), true, request.type));
+      request.shards += count;
     } else if (!item.empty() && Lower(item) != "none") {
       request.ineffective.push_back("--gres=" + Printable(item));
     }
@@ -70,7 +76,10 @@ Result<GpuRequest> ReadGpus(const SlurmOptions& options) {
   const std::string binding = options.Value("gpu-bind");
   if (!binding.empty() && binding != "none" && binding != "single:1" && !binding.starts_with("per_task:"))
     request.ineffective.emplace_back("--gpu-bind");
-  if (request.total + request.per_node + request.per_task == 0) request.type.clear();
+  const bool has_whole_gpus = request.total + request.per_node + request.per_task > 0;
+  if (has_whole_gpus && request.shards > 0)
+    return Invalid(options.Find("gres")->place + ": a job has either GPUs or shards", "drop one of the two");
+  if (!has_whole_gpus && request.shards == 0) request.type.clear();
   return request;
 }
 

@@ -13,6 +13,8 @@ struct GpuRequest {
   uint32_t total = 0;
   uint32_t per_node = 0;
   uint32_t per_task = 0;
+  // Parts of a GPU on each node. With any, the counts above are 0.
+  uint32_t shards = 0;
   // What was asked for but has no effect: a resource other than GPUs, such as "--gres=VRAM:12G", or an
   // unsupported "--gpu-bind".
   std::vector<std::string> ineffective;

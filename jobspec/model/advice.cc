@@ -6,6 +6,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/files.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::jobspec {
@@ -35,6 +36,12 @@ void Check(const pb::JobSpec& spec, const pb::RoleSpec& role, std::vector<std::s
         "--procs {} starts the launcher {} times in each replica; drop --procs, or run python directly",
         role.procs(), role.procs()));
   }
+  if (NamesMigDevice(role.gpu_type()) && role.gpus() * role.replicas() > 1)
+    warnings.emplace_back(
+        "NCCL does not work between MIG devices, and a process may see only one; ask for whole GPUs");
+  if (role.gpu_share() > 0 && (SlotsOf(role) > 1 || (role.replicas() > 1 && !role.spread())))
+    warnings.emplace_back(
+        "its processes may share one GPU, which NCCL refuses; use Gloo, or ask for whole GPUs");
   if (role.image().ends_with(".sqsh") || role.image().ends_with(".sif")) {
     warnings.emplace_back("Podman cannot load .sqsh or .sif files; name the image in its registry");
   }

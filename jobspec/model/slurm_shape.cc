@@ -4,6 +4,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -47,7 +48,8 @@ void SetNeeds(const pb::SlurmSpec& slurm, uint32_t nodes, uint32_t node, pb::Rol
 
 Status CheckSlurmSpec(const pb::SlurmSpec& slurm) {
   if (std::max(slurm.min_nodes(), slurm.max_nodes()) > kMaxReplicas ||
-      (slurm.max_nodes() < slurm.min_nodes()) || std::max({slurm.tasks(), slurm.gpus()}) > kMaxProcesses ||
+      (slurm.max_nodes() < slurm.min_nodes()) ||
+      std::max({slurm.tasks(), slurm.gpus(), slurm.shards()}) > kMaxProcesses ||
       std::max({slurm.tasks_per_node(), slurm.tasks_per_gpu(), slurm.gpus_per_node(),
                 slurm.gpus_per_task()}) > kMaxGpus ||
       std::max({slurm.cpus_per_task(), slurm.cpus_per_gpu(), slurm.cpus_per_node()}) > kMaxCpus ||
@@ -91,6 +93,15 @@ NodeRange NodesFor(const pb::SlurmSpec& slurm) {
   // No node goes without a task.
   most = std::min({most, tasks > 0 ? tasks : most, kMaxReplicas});
   return {std::min(std::max(slurm.min_nodes(), needed), most), most};
+}
+
+void ApplyShards(pb::JobSpec& spec, uint32_t shards_per_gpu) {
+  const uint32_t shards = spec.slurm().shards();
+  if (shards == 0) return;
+  spec.mutable_slurm()->set_gpus_per_node(DivideUp(shards, shards_per_gpu));
+  for (pb::RoleSpec& role : *spec.mutable_roles())
+    role.set_gpu_share(
+        shards < shards_per_gpu && !role.exclusive() ? InGpus(kWholeGpu * shards / shards_per_gpu) : 0);
 }
 
 void ShapeSlurmJob(pb::JobSpec& spec, uint32_t nodes) {

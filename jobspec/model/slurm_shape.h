@@ -22,4 +22,8 @@ NodeRange NodesFor(const pb::SlurmSpec& slurm);
 // of consecutive nodes that get the same numbers of tasks and GPUs.
 void ShapeSlurmJob(pb::JobSpec& spec, uint32_t nodes);
 
+// Turns the job's shards, if it has any, into a part of a GPU or into whole GPUs. Call it before
+// ShapeSlurmJob.
+void ApplyShards(pb::JobSpec& spec, uint32_t shards_per_gpu);
+
 }  // namespace muster::jobspec

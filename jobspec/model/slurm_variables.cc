@@ -97,6 +97,7 @@ Variables SlurmJobVariables(const Member& member) {
   AddIfAsked(variables, "SLURM_MEM_PER_NODE", slurm.memory_mib());
   AddIfAsked(variables, "SLURM_MEM_PER_CPU", slurm.memory_per_cpu_mib());
   AddIfAsked(variables, "SLURM_MEM_PER_GPU", slurm.memory_per_gpu_mib());
+  AddIfAsked(variables, "SLURM_SHARDS_ON_NODE", slurm.shards());
   AddIfAsked(variables, "SLURM_OVERCOMMIT", slurm.overcommit() ? 1 : 0);
   AddIfAsked(variables, "SLURM_RESTART_COUNT", member.attempt.number());
   if (member.array != 0) AddArray(member, variables);

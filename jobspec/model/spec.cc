@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/os/files.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 
@@ -63,14 +64,6 @@ std::string DescribeRole(const pb::RoleSpec& role) {
   if (role.procs() > 1) text += Format(", {} processes{}", role.procs(), role.replicas() > 1 ? " each" : "");
   if (role.tasks() > 1) text += Format(", {} tasks{}", role.tasks(), role.replicas() > 1 ? " each" : "");
   return text;
-}
-
-bool IsDigit(char c) { return c >= '0' && c <= '9'; }
-
-std::string Plain(std::string_view text) {
-  std::string plain = Lower(text);
-  std::ranges::replace_if(plain, [](char c) { return c == '-' || c == '_'; }, ' ');
-  return plain;
 }
 
 }  // namespace
@@ -133,16 +126,6 @@ std::string PortVariable(std::string_view name) {
   return "MUSTER_PORT_" + ReplaceAll(ReplaceAll(Upper(name), "-", "_"), ".", "_");
 }
 
-bool MatchesGpuType(std::string_view model, std::string_view type) {
-  if (type.empty()) return true;
-  const std::string text = Plain(model);
-  const std::string wanted = Plain(type);
-  for (size_t at = text.find(wanted); at != std::string::npos; at = text.find(wanted, at + 1)) {
-    if (!IsDigit(wanted.back()) || !IsDigit(text[at + wanted.size()])) return true;
-  }
-  return false;
-}
-
 bool IsFinal(pb::JobState::Value state) {
   return state == pb::JobState::SUCCEEDED || state == pb::JobState::FAILED ||
          state == pb::JobState::CANCELLED;
@@ -163,9 +146,7 @@ std::set<std::string> SecretsOf(const pb::RoleSpec& role) {
 
 std::string DescribeNeeds(const pb::RoleSpec& role) {
   std::vector<std::string> needs;
-  if (role.gpus() > 0) {
-    needs.push_back(Count(role.gpus(), role.gpu_type().empty() ? "GPU" : role.gpu_type() + " GPU"));
-  }
+  if (role.gpus() > 0) needs.push_back(CountGpus(Milligpus(role), role.gpu_type()));
   if (role.cpus() > 0) needs.push_back(Count(role.cpus(), "CPU"));
   if (role.memory_mib() > 0) needs.push_back(FormatMebibytes(role.memory_mib()));
   if (role.all_memory()) needs.emplace_back("all memory");

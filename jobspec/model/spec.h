@@ -49,8 +49,4 @@ std::string DescribeNeeds(const pb::RoleSpec& role);
 // "4 nodes x 8 GPUs, 8 processes each".
 std::string DescribeRequest(const pb::JobSpec& spec);
 
-// Whether a GPU's `model` is of the requested `type`: "a100" matches "NVIDIA A100-SXM4-80GB", but "a10" does
-// not. An empty type matches every model.
-bool MatchesGpuType(std::string_view model, std::string_view type);
-
 }  // namespace muster::jobspec

@@ -10,6 +10,7 @@
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
@@ -51,6 +52,16 @@ Status ValidateResources(const pb::RoleSpec& role) {
   MUSTER_TRY(AtMost(role.cpus(), kMaxCpus, "CPUs"));
   MUSTER_TRY(AtMost(role.gpus(), kMaxGpus, "GPUs"));
   MUSTER_TRY(AtMost(role.memory_mib(), kMaxMemoryMib, "MiB of memory"));
+  if (const double share = role.gpu_share(); share != 0) {
+    const bool is_in_range = share >= kLeastGpuShare && share < 1;
+    if (!is_in_range || role.gpus() != 1 || InGpus(PartOfEachGpu(role)) != share)
+      return Invalid("gpu_share must be from 0.01 to 0.999, in whole thousandths, and gpus must then be 1");
+    if (role.exclusive() || role.all_gpus())
+      return Invalid("a job that has its nodes to itself shares no GPU",
+                     "drop --exclusive, or ask for a whole GPU");
+    if (NamesMigDevice(role.gpu_type()))
+      return Invalid("a MIG device cannot be divided further", "ask for a whole one");
+  }
   if (!role.gpu_type().empty() && role.gpus() == 0) {
     return Invalid("a GPU type needs a count", "write gpus as TYPE:N");
   }

@@ -64,7 +64,7 @@ Cgroup::Cgroup(pb::Confinement confinement, const std::string& name)
   // Each hierarchy of version 1 costs time at the start.
   auto& dirs = *confinement_.mutable_root()->mutable_dirs();
   if (confinement_.cpus().empty()) dirs.erase("cpuset");
-  if (confinement_.denied_gpus().empty()) dirs.erase("devices");
+  if (confinement_.denied_gpus().empty() && confinement_.denied_render_nodes().empty()) dirs.erase("devices");
   for (const auto& [controller, dir] : dirs) dirs_.insert(Resolve(dir, name));
   if (is_v2()) dirs_.insert(Resolve(confinement_.root().unified(), name));
 }
@@ -101,14 +101,16 @@ Status Cgroup::LimitCpus(const std::string& dir) const {
 }
 
 Status Cgroup::LimitGpus(const std::string& dir) const {
-  const auto& denied = confinement_.denied_gpus();
+  std::vector<DeviceNumber> denied;
+  for (const uint32_t minor : confinement_.denied_gpus()) denied.push_back({kNvidiaMajor, minor});
+  for (const uint32_t minor : confinement_.denied_render_nodes()) denied.push_back({kRenderMajor, minor});
   if (is_v2()) {
-    MUSTER_ASSIGN(const Fd filter, LoadDeviceFilter({denied.begin(), denied.end()}));
+    MUSTER_ASSIGN(const Fd filter, LoadDeviceFilter(denied));
     return AttachDeviceFilter(filter, dir);
   }
-  for (const uint32_t minor : denied) {
-    MUSTER_TRY(WriteControl(dir + "/devices.deny", Format("c {}:{} rwm", kNvidiaMajor, minor)));
-  }
+  MUSTER_ASSIGN(const Fd rules, Open(dir + "/devices.deny", O_WRONLY));
+  for (const DeviceNumber& device : denied)
+    MUSTER_TRY(WriteAll(rules.get(), Format("c {}:{} rwm", device.major, device.minor)));
   return {};
 }
 

@@ -18,7 +18,7 @@ bpf_attr EmptyAttributes() {
 
 }  // namespace
 
-Result<Fd> LoadDeviceFilter(const std::vector<uint32_t>& denied_gpus) {
+Result<Fd> LoadDeviceFilter(const std::vector<DeviceNumber>& denied) {
   std::vector<bpf_insn> code;
   const auto load = [&](size_t offset) {
     code.push_back({BPF_LDX | BPF_MEM | BPF_W, BPF_REG_2, BPF_REG_1, static_cast<int16_t>(offset), 0});
@@ -27,15 +27,18 @@ Result<Fd> LoadDeviceFilter(const std::vector<uint32_t>& denied_gpus) {
     code.push_back({static_cast<uint8_t>(BPF_JMP | test), BPF_REG_2, 0,
                     static_cast<int16_t>(target - code.size() - 1), static_cast<int32_t>(value)});
   };
-  const size_t allow = 6 + denied_gpus.size();
+  const size_t allow = 7 + denied.size();
   const size_t deny = allow + 2;
   load(offsetof(bpf_cgroup_dev_ctx, access_type));
   code.push_back({BPF_ALU | BPF_AND, BPF_REG_2, 0, 0, 0xFFFF});
   jump(BPF_JNE, BPF_DEVCG_DEV_CHAR, allow);
   load(offsetof(bpf_cgroup_dev_ctx, major));
-  jump(BPF_JNE, kNvidiaMajor, allow);
-  load(offsetof(bpf_cgroup_dev_ctx, minor));
-  for (const uint32_t minor : denied_gpus) jump(BPF_JEQ, minor, deny);
+  // Both numbers in one word, as the kernel packs them.
+  constexpr int kMinorBits = 20;
+  code.push_back({BPF_ALU | BPF_LSH, BPF_REG_2, 0, 0, kMinorBits});
+  code.push_back({BPF_LDX | BPF_MEM | BPF_W, BPF_REG_3, BPF_REG_1, offsetof(bpf_cgroup_dev_ctx, minor), 0});
+  code.push_back({BPF_ALU | BPF_OR | BPF_X, BPF_REG_2, BPF_REG_3, 0, 0});
+  for (const DeviceNumber& device : denied) jump(BPF_JEQ, device.major << kMinorBits | device.minor, deny);
   for (const int verdict : {1, 0}) {
     code.push_back({BPF_ALU64 | BPF_MOV, BPF_REG_0, 0, 0, verdict});
     code.push_back({BPF_JMP | BPF_EXIT, 0, 0, 0, 0});

@@ -8,11 +8,17 @@
 
 namespace muster::cgroups {
 
-// /dev/nvidiaN is the character device of this major number and the minor number N.
-inline constexpr int kNvidiaMajor = 195;
+// The major numbers of the character devices /dev/nvidiaN and /dev/dri/renderDN. N is the minor number.
+inline constexpr uint32_t kNvidiaMajor = 195;
+inline constexpr uint32_t kRenderMajor = 226;
 
-// Loads a BPF program that allows every device except the GPUs with these minor numbers.
-Result<Fd> LoadDeviceFilter(const std::vector<uint32_t>& denied_gpus);
+struct DeviceNumber {
+  uint32_t major;
+  uint32_t minor;
+};
+
+// Loads a BPF program that allows every device except these character devices.
+Result<Fd> LoadDeviceFilter(const std::vector<DeviceNumber>& denied);
 // The filter stays attached for as long as the cgroup exists, even after `filter` is closed.
 Status AttachDeviceFilter(const Fd& filter, const std::string& cgroup_dir);
 

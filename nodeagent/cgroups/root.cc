@@ -72,7 +72,7 @@ pb::CgroupRoot FindV2(const std::string& unit) {
     if (!WriteControl(dir + "/cgroup.subtree_control", "+" + controller).ok()) break;
     (*root.mutable_dirs())[controller] = dir;
   }
-  if (LoadDeviceFilter({0}).ok()) (*root.mutable_dirs())["devices"] = dir;
+  if (LoadDeviceFilter({{kNvidiaMajor, 0}}).ok()) (*root.mutable_dirs())["devices"] = dir;
   return root;
 }
 

@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "common/config/config_file.h"
 #include "common/os/process.h"
+#include "nodeagent/gpus/accelerator.h"
 
 namespace muster::agent {
 namespace {
@@ -74,6 +75,50 @@ Result<std::vector<std::string>> ParseNames(const std::string& text) {
   return names;
 }
 
+Result<std::string> ParseVendor(const std::string& text) {
+  const std::string word = Lower(Trim(text));
+  if (word == kNvidia || word == kAmd || word == "auto") return word == "auto" ? "" : word;
+  return Invalid(Quoted(text) + " is none of auto, nvidia and amd");
+}
+
+Result<std::vector<std::string>> ParseInterfaces(const std::string& text) {
+  constexpr size_t kMaxNameBytes = 15;
+  MUSTER_ASSIGN(std::vector<std::string> names, ParseNames(text));
+  for (const std::string& name : names) {
+    if (name.empty() || name.size() > kMaxNameBytes || Printable(name) != name || net::IsIpAddress(name) ||
+        name.find_first_of("/ =^*") != std::string::npos)
+      return Invalid(Quoted(name) + " is not the name of a network interface", "`ip link` lists them");
+  }
+  return names;
+}
+
+Result<std::vector<std::string>> ParseDevices(const std::string& text) {
+  MUSTER_ASSIGN(std::vector<std::string> paths, ParseNames(text));
+  for (std::string& path : paths) {
+    MUSTER_ASSIGN(path, ParsePath(path));
+    if (!Normalize(path).starts_with("/dev/") || path.find_first_of(":*") != std::string::npos ||
+        Printable(path) != path)
+      return Invalid(Quoted(path) + " is no file or directory below /dev", "write, for example, /dev/fuse");
+  }
+  return paths;
+}
+
+ConfigKey XidsKey(std::string name, std::set<uint32_t>& xids) {
+  return {std::move(name), [&xids](const YamlNode& node) {
+            xids.clear();
+            std::vector<std::string> none;
+            return ListKey("", none,
+                           [&](const std::string& text) -> Result<std::vector<std::string>> {
+                             for (const std::string_view word : Split(text, ',')) {
+                               MUSTER_ASSIGN(const int64_t xid, ParseInteger(word, 1, 999));
+                               xids.insert(static_cast<uint32_t>(xid));
+                             }
+                             return std::vector<std::string>();
+                           })
+                .read(node);
+          }};
+}
+
 }  // namespace
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service) {
@@ -85,6 +130,8 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service
   Millis script_timeout = std::chrono::minutes(2);
   bool private_shm = true;
   std::optional<bool> private_tmp;
+  std::vector<std::string> data_interfaces;
+  std::vector<std::string> devices;
   const std::vector<ConfigKey> keys = {
       TextKey("name", config.name),
       ParsedKey("scheduler", config.scheduler, net::ParseHostPort),
@@ -118,8 +165,16 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service
       TextKey("reboot_command", config.reboot_command),
       ParsedKey("ssh_access", config.limits_ssh, ParseSshAccess),
       ListKey("ssh_allow", config.ssh_allow, ParseNames),
-      DurationKey("gpu_interval", config.gpu_interval, Millis(50)),
-      ParsedKey("gpu_idle_memory", config.gpu_idle_memory_mib, SizeFrom(1)),
+      DurationKey("gpu_interval", config.gpus.interval, Millis(50)),
+      ParsedKey("gpu_idle_memory", config.gpus.idle_memory_mib, SizeFrom(1)),
+      ParsedKey("gpu_vendor", config.gpus.vendor, ParseVendor),
+      ParsedKey("gpu_sharing", overrides.gpu_sharing, ParseBool),
+      ParsedKey("cuda_check", config.gpus.checks_cuda, ParseBool),
+      ListKey("gpu_ignore", config.gpus.ignored, ParseNames),
+      XidsKey("fatal_xids", config.gpus.fatal_xids),
+      XidsKey("ignored_xids", config.gpus.ignored_xids),
+      ListKey("data_interface", data_interfaces, ParseInterfaces),
+      ListKey("devices", devices, ParseDevices),
   };
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
   if (overrides.slot >= overrides.slots)
@@ -128,6 +183,12 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service
   if (Lower(config.reboot_command) == "off") config.reboot_command.clear();
   site.set_script_timeout_ms(static_cast<uint32_t>(script_timeout.count()));
   site.set_private_shm(private_shm);
+  constexpr size_t kMaxListed = 256;
+  if (std::max({config.gpus.ignored.size(), data_interfaces.size(), devices.size()}) > kMaxListed)
+    return Invalid("gpu_ignore, data_interface and devices have at most 256 entries each");
+  std::erase(config.gpus.ignored, "");
+  site.set_data_interface(Join(data_interfaces, ","));
+  site.mutable_devices()->Assign(devices.begin(), devices.end());
   // An agent without root has one user, and one that lives in /tmp is no site's.
   site.set_private_tmp(private_tmp.value_or(geteuid() == 0 && !IsWithin(config.state_dir, "/tmp")));
   if (config.cache_dir.empty()) config.cache_dir = config.state_dir + "/cache";

@@ -7,6 +7,7 @@
 #include "common/base/units.h"
 #include "common/net/address.h"
 #include "nodeagent/cgroups/root.h"
+#include "nodeagent/gpus/settings.h"
 #include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/ports.h"
 
@@ -35,10 +36,7 @@ struct Config {
   cgroups::Version cgroups = cgroups::Version::kAuto;
   // The limit on each user's cache.
   uint64_t cache_limit_mib = uint64_t{100} << 10;
-  // The pause between readings of the GPUs.
-  Millis gpu_interval = std::chrono::seconds(3);
-  // A GPU that has no job but more memory in use than this counts as busy.
-  uint64_t gpu_idle_memory_mib = 1024;
+  GpuSettings gpus;
   // A shell command that checks the node. Empty: no check.
   std::string health_check;
   Millis health_interval = std::chrono::minutes(5);

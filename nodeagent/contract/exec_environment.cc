@@ -8,6 +8,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "filetree/saves/job_dirs.h"
+#include "nodeagent/contract/gpu_variables.h"
 
 namespace muster::supervisor {
 namespace {
@@ -221,6 +222,7 @@ Environment SetupEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pl
   Environment environment = UserEnvironment(dir, plan, exec_env);
   Overlay(environment, plan.prepare().setup_env());
   Overlay(environment, plan.node_env());
+  NumberGpus(plan, exec_env.container_pid() != 0, environment);
   return environment;
 }
 
@@ -230,7 +232,11 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
   Environment environment = StepEnvironment(dir, plan, exec_env, start);
   // Listed, so that a job submitted from this one can tell them from the user's choices.
   std::vector<std::string> defaulted;
-  for (const auto& [name, value] : Environment(start.default_env().begin(), start.default_env().end())) {
+  Environment defaults(start.default_env().begin(), start.default_env().end());
+  AddGpuDefaults(plan, start.processes_size(), defaults);
+  // JAX refuses to be given both names.
+  if (environment.contains("XLA_CLIENT_MEM_FRACTION")) defaults.erase("XLA_PYTHON_CLIENT_MEM_FRACTION");
+  for (const auto& [name, value] : defaults) {
     if (environment.try_emplace(name, value).second) defaulted.push_back(name + "=" + value);
   }
   for (const auto& [name, value] : plan.site().env()) {
@@ -241,6 +247,7 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
   Overlay(environment, start.env());
   Overlay(environment, launch.env());
   Overlay(environment, plan.node_env());
+  NumberGpus(plan, exec_env.container_pid() != 0, environment);
   return environment;
 }
 

@@ -11,6 +11,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "nodeagent/contract/gpu_variables.h"
 
 namespace muster::supervisor {
 namespace {
@@ -112,12 +113,13 @@ Status RunIn(const SpawnTarget& target, const std::function<Status()>& body) {
   return {};
 }
 
-Error Exec(std::vector<std::string> args, const Environment& environment, int output_fd, int error_fd) {
+Error Exec(std::vector<std::string> args, Environment environment, int output_fd, int error_fd) {
   if (args.empty()) return {ErrorCode::kNotFound, "the image has no ENTRYPOINT or CMD", "give a command"};
   const auto here = CurrentDir();
   const auto program = FindProgram(args[0], environment.contains("PATH") ? environment.at("PATH") : "",
                                    here.ok() ? *here : "/");
   if (!program.ok()) return program.error();
+  YieldToNcclFiles(environment);
   std::vector<std::string> assignments;
   for (const auto& [name, value] : environment)
     assignments.push_back(name + "=" + (name == "TMPDIR" && !CanBeTempDir(value) ? "/tmp" : value));

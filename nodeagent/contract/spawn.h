@@ -52,6 +52,6 @@ Result<pid_t> Fork(const SpawnTarget& target, const std::function<Status()>& bod
 Status RunIn(const SpawnTarget& target, const std::function<Status()>& body);
 // Replaces the process with `args`; call it from a `body` of Fork. Looks the program up as a shell would, and
 // returns only on failure. Makes a TMPDIR that is missing, or else sets it to /tmp.
-Error Exec(std::vector<std::string> args, const Environment& environment, int output_fd, int error_fd);
+Error Exec(std::vector<std::string> args, Environment environment, int output_fd, int error_fd);
 
 }  // namespace muster::supervisor

@@ -13,17 +13,16 @@ namespace muster::agent {
 Agent::Agent(net::EventLoop& loop, Setup setup)
     : loop_(loop),
       setup_(std::move(setup)),
-      gpus_(
-          loop,
-          {setup_.driver, setup_.node_context.resources.gpus, setup_.node_context.boot_id,
-           setup_.config.gpu_interval, setup_.config.gpu_idle_memory_mib},
-          [this] { return replicas_.GpuHolders(); }, [this] { SendHeartbeat(); }),
-      replicas_(loop, setup_.node_context, gpus_,
+      gpus_(loop, setup_.config, setup_.node_context, replicas_,
+            {.on_inventory = [this] { control_.Dial(); },
+             .on_news = [this] { SendHeartbeat(); },
+             .on_notice = [this](const std::string& notice) { Notify(notice); }}),
+      replicas_(loop, setup_.node_context, gpus_.monitor(),
                 {.on_status = [this](const Replica& replica) { OnStatus(replica); },
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
       unsent_files_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
       step_io_(loop, setup_.route, replicas_),
-      doctor_probe_(loop, setup_.config, setup_.node_context.resources.inventory.driver(),
+      doctor_probe_(loop, setup_.config,
                     [this](pb::ProbeResult result) {
                       pb::AgentMessage message;
                       *message.mutable_probe() = std::move(result);
@@ -36,7 +35,7 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
               [this] { SendHeartbeat(); }),
       disk_watch_(loop, replicas_, setup_.node_context,
                   [this](const std::string& notice) { Notify(notice); }),
-      shm_watch_(loop, replicas_, setup_.node_context.resources.inventory.memory_mib()),
+      shm_watch_(loop, replicas_),
       rebooter_(loop, setup_.config, [this](const pb::RebootResult& result) { OnRebootResult(result); }),
       submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
@@ -53,7 +52,7 @@ Status Agent::Start() {
   log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
             replicas_.all().size());
   // So that no job is offered a GPU that a foreign process is using.
-  gpus_.Refresh([this] { control_.Dial(); });
+  gpus_.Start([this] { control_.Dial(); });
   RenewLater();
   health_.Start();
   disk_watch_.Start();
@@ -93,8 +92,8 @@ void Agent::SayHello() {
   hello.set_version(std::string(kVersion));
   hello.set_boot_id(setup_.node_context.boot_id);
   hello.set_trouble(Trouble());
-  *hello.mutable_inventory() = setup_.node_context.resources.inventory;
-  for (const auto& [uuid, reading] : gpus_.readings()) *hello.add_gpus() = reading;
+  *hello.mutable_inventory() = replicas_.resources().inventory;
+  for (const auto& [uuid, reading] : gpus_.monitor().readings()) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_address(address);
   hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
   hello.mutable_inventory()->set_interface(*interface);
@@ -167,6 +166,8 @@ void Agent::Beat(Millis interval) {
 }
 
 void Agent::SendHeartbeat() {
+  // Or its notices would be lost.
+  if (!control_.is_open()) return;
   pb::AgentMessage message;
   pb::Heartbeat& beat = *message.mutable_heartbeat();
   beat.set_trouble(Trouble());
@@ -174,7 +175,7 @@ void Agent::SendHeartbeat() {
   if (health_.failure()) beat.set_check_failure(*health_.failure());
   beat.mutable_activity_samples()->Assign(watcher_.activity_samples().begin(),
                                           watcher_.activity_samples().end());
-  for (const auto& [uuid, reading] : gpus_.readings()) *beat.add_gpus() = reading;
+  for (const auto& [uuid, reading] : gpus_.monitor().readings()) *beat.add_gpus() = reading;
   for (const auto& [key, replica] : replicas_.all()) {
     const auto usage = replica->has_ended() ? std::nullopt : replica->cgroups().job.Usage();
     if (!usage) continue;
@@ -233,7 +234,9 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     if (const Status saved = SaveAdmins(setup_.config, message.admins()); !saved.ok())
       log::Warn("{}", saved.error().Line());
   } else if (message.has_probe()) {
-    doctor_probe_.Examine(message.probe());
+    doctor_probe_.Examine(message.probe(), replicas_.resources());
+  } else if (message.has_gpus_out()) {
+    gpus_.monitor().SetOut({message.gpus_out().uuids().begin(), message.gpus_out().uuids().end()});
   } else if (message.has_inspect()) {
     watcher_.Inspect(message.inspect(), [this](pb::Inspection inspection) {
       pb::AgentMessage answer;
@@ -275,7 +278,32 @@ Replica* Agent::Require(const pb::ReplicaId& id) {
   return nullptr;
 }
 
+void Agent::RecheckGpus(const Replica& replica) {
+  const auto has_failed = [](const pb::Process& process) {
+    return process.exit_code() != 0 && !process.prompted();
+  };
+  std::set<std::string> uuids;
+  for (const std::string& uuid : replica.report().placement().gpus()) {
+    if (gpus_.monitor().readings().contains(uuid)) uuids.insert(uuid);
+  }
+  const std::string key = KeyOf(replica.report().id());
+  if (uuids.empty() || !replica.has_ended() ||
+      std::ranges::none_of(replica.report().status().processes(), has_failed) ||
+      !rechecked_.try_emplace(key, false).second)
+    return;
+  gpus_.monitor().Recheck(uuids, [this, key] {
+    const Replica* checked = replicas_.Find(key);
+    if (checked == nullptr) return;
+    rechecked_[key] = true;
+    SendHeartbeat();
+    pb::AgentMessage message;
+    *message.mutable_report() = ReportOf(*checked);
+    Send(std::move(message));
+  });
+}
+
 void Agent::OnStatus(const Replica& replica) {
+  RecheckGpus(replica);
   // First, so that the job is not placed here again.
   if (replica.report().status().node_at_fault()) SendHeartbeat();
   const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };
@@ -301,13 +329,17 @@ void Agent::OnLogsStored(const std::string& key) {
     return log::Warn("{}", kept.error().Line());
   }
   shipper_.Drop(key);
+  rechecked_.erase(key);
   replicas_.Remove(key);
 }
 
 pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
   pb::ReplicaReport report = replica.report();
   const LogShipper::Progress progress = shipper_.ProgressOf(KeyOf(report.id()));
-  report.set_logs_stored(progress != LogShipper::Progress::kShipping);
+  // The scheduler gives its verdict once the logs are stored, and that must not be before the GPUs' check.
+  const auto recheck = rechecked_.find(KeyOf(report.id()));
+  report.set_logs_stored(progress != LogShipper::Progress::kShipping &&
+                         (recheck == rechecked_.end() || recheck->second));
   for (pb::StepStatus& step : *report.mutable_status()->mutable_steps()) {
     step.set_logs_stored(step.ended() && !shipper_.IsShipping(KeyOf(report.id()), step.number()));
   }

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "nodeagent/daemon/node_gpus.h"
 #include "nodeagent/doctor/doctor_probe.h"
 #include "nodeagent/enrol/identity.h"
 #include "nodeagent/launch/replicas.h"
@@ -24,7 +25,7 @@ class Agent {
   struct Setup {
     Config config;
     Identity identity;
-    std::shared_ptr<const Driver> driver;
+
     Replicas::NodeContext node_context;
     Link::Route route;
     // Called whenever the scheduler accepts the agent.
@@ -59,13 +60,15 @@ class Agent {
   // Finds a replica. If the node does not have it, reports it as GONE and returns null.
   Replica* Require(const pb::ReplicaId& id);
   void OnStatus(const Replica& replica);
+  // If the replica has just failed on real GPUs, finds out whether that is because CUDA does not start.
+  void RecheckGpus(const Replica& replica);
   void OnLogsStored(const std::string& key);
   [[nodiscard]] pb::ReplicaReport ReportOf(const Replica& replica) const;
   void Send(pb::AgentMessage message);
 
   net::EventLoop& loop_;
   Setup setup_;
-  GpuMonitor gpus_;
+  NodeGpus gpus_;
   Replicas replicas_;
   UnsentFiles unsent_files_;
   StepIoLink step_io_;
@@ -83,6 +86,8 @@ class Agent {
   Millis timeout_ = std::chrono::seconds(30);
   // The keys of replicas that the scheduler has ordered to be forgotten, but whose logs are still being sent.
   std::set<std::string> forgotten_;
+  // The keys of failed replicas whose GPUs have been checked again, and whether that check has ended.
+  std::map<std::string, bool> rechecked_;
   // The last errors that were logged, so that one outage is logged once.
   std::string last_trouble_;
   std::string last_renewal_error_;

@@ -37,19 +37,6 @@ Status MakeStateDirs(const Config& config) {
   return {};
 }
 
-void DescribeLimits(const Driver& driver, Replicas::NodeContext& node_context) {
-  pb::Inventory& inventory = node_context.resources.inventory;
-  inventory.set_driver(driver.version());
-  for (const std::string& limit : cgroups::LimitsOf(node_context.cgroups)) {
-    if (limit != "cpus" || !node_context.resources.cpus.empty()) inventory.add_limits(limit);
-  }
-  for (const std::string& warning : driver.warnings()) inventory.add_warnings(warning);
-  if (const auto bytes = LowMemoryLock(); bytes && !inventory.gpus().empty()) {
-    inventory.add_warnings(Format("memlock is {}, too low for RDMA", FormatBytes(*bytes)));
-  }
-  for (const std::string& warning : inventory.warnings()) log::Warn("{}", warning);
-}
-
 // A cluster within one machine has made-up names, which no name server need be asked about.
 std::vector<std::string> ResolveOwnName(const Config& config) {
   const std::string& address = config.address.empty() ? config.scheduler.host : config.address;
@@ -71,7 +58,7 @@ Status Run(const DaemonStart& start) {
   if (start.flags.Has(kLoginFlag)) return CheckLogin(config);
   if (start.flags.Has("leave") && !start.check_only) MUSTER_TRY(SetUpSshAccess(false, start.config_paths));
   if (start.flags.Has("leave")) return Leave(config, start.check_only);
-  const std::shared_ptr<const Driver> driver = Driver::Load();
+
   Replicas::NodeContext node_context{.dir = config.state_dir + "/replicas",
                                      .cache_dir = config.cache_dir,
                                      .cache_limit_mib = config.cache_limit_mib,
@@ -80,10 +67,9 @@ Status Run(const DaemonStart& start) {
                                      .allow_root = config.allow_root,
                                      .ports = config.ports,
                                      .disk_reserve_mib = config.disk_reserve_mib,
-                                     .host_gpus = driver->gpus(),
+
                                      .site = config.site};
-  MUSTER_ASSIGN(node_context.resources,
-                ChooseResources(config.name, config.overrides, ListCpus(), driver->gpus()));
+
   if (start.check_only) return {};
   MUSTER_TRY(MakeStateDirs(config));
   if (start.flags.Has("join")) return JoinFromStdin(config);
@@ -91,9 +77,7 @@ Status Run(const DaemonStart& start) {
   MUSTER_TRY(SetUpSshAccess(config.limits_ssh, start.config_paths));
   RaiseMemoryLock();
   MUSTER_ASSIGN(node_context.cgroups, cgroups::FindRoot(config.cgroups, start.flags.Value("jobs-unit")));
-  DescribeLimits(*driver, node_context);
-  node_context.resources.inventory.set_can_reboot(!config.reboot_command.empty());
-  node_context.resources.inventory.set_limits_ssh(config.limits_ssh);
+
   MUSTER_ASSIGN(const std::string supervisor, SiblingProgram("muster-supervisor"));
   node_context.programs_dir = DirName(supervisor);
   MUSTER_ASSIGN(node_context.boot_id, BootId());
@@ -102,11 +86,10 @@ Status Run(const DaemonStart& start) {
   // A supervisor's end shows on its socket, whichever agent started it, so the kernel may reap it.
   std::signal(SIGCHLD, SIG_IGN);
 
-  // Never destroyed: threads that wait for the driver use them.
+  // Never destroyed: threads that outlive the loop use them.
   static auto& loop = *new net::EventLoop();
   static auto& agent = *new Agent(loop, {config,
                                          identity,
-                                         driver,
                                          node_context,
                                          {std::make_shared<net::TlsContext>(tls), config.scheduler},
                                          start.ready,
@@ -125,6 +108,7 @@ Status Run(const DaemonStart& start) {
 
 int main(int argc, char** argv) {
   if (argc == 3 && argv[1] == muster::supervisor::kStageFlag) return muster::stage::StagerMain();
+  if (argc == 2 && argv[1] == muster::agent::kGpuHelperFlag) return muster::agent::GpuHelperMain();
   return muster::DaemonMain(
       {"muster-agent",
        "Runs a cluster's jobs on this host.",

@@ -36,23 +36,23 @@ void ReachTargets(const pb::ProbeOrder& exam, pb::ProbeResult& result) {
 
 }  // namespace
 
-DoctorProbe::DoctorProbe(net::EventLoop& loop, const Config& config, std::string driver,
+DoctorProbe::DoctorProbe(net::EventLoop& loop, const Config& config,
                          std::function<void(pb::ProbeResult)> send)
-    : loop_(loop), config_(config), driver_(std::move(driver)), send_(std::move(send)), closing_(loop) {}
+    : loop_(loop), config_(config), send_(std::move(send)), closing_(loop) {}
 
-void DoctorProbe::Examine(const pb::ProbeOrder& exam) {
+void DoctorProbe::Examine(const pb::ProbeOrder& exam, const NodeResources& resources) {
   pb::ProbeResult result;
   result.set_serial(exam.serial());
   result.set_received_micros(WallMicros());
-  result.set_driver(driver_);
+
   const Status opened = exam.targets().empty() ? OpenPorts(exam.address()) : Status();
   if (!opened.ok()) result.set_error("it cannot open a port for jobs: " + opened.error().Line());
   if (under_way_ == kMaxExamsUnderWay) result.set_error("its earlier examinations hang");
   if (!result.error().empty()) return send_(std::move(result));
   for (const OpenPort& open : open_) result.add_open_ports(open.port.number);
   ++under_way_;
-  std::thread([this, exam, result]() mutable {
-    exam.targets().empty() ? CheckSelf(config_, exam, result) : ReachTargets(exam, result);
+  std::thread([this, exam, resources, result]() mutable {
+    exam.targets().empty() ? CheckSelf(config_, resources, exam, result) : ReachTargets(exam, result);
     loop_.Post([this, result]() mutable {
       --under_way_;
       result.set_busy_micros(WallMicros() - result.received_micros());

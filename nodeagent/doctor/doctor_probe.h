@@ -9,14 +9,13 @@ namespace muster::agent {
 
 class DoctorProbe {
  public:
-  // `driver` is the GPU driver's version. `send` gets each result, on the event loop's thread. The probe must
+  //  `send` gets each result, on the event loop's thread. The probe must
   // live until the process ends.
-  DoctorProbe(net::EventLoop& loop, const Config& config, std::string driver,
-              std::function<void(pb::ProbeResult)> send);
+  DoctorProbe(net::EventLoop& loop, const Config& config, std::function<void(pb::ProbeResult)> send);
 
   // If `exam` has targets, tries to connect to them. Otherwise checks this host, and opens ports for other
   // nodes to connect to.
-  void Examine(const pb::ProbeOrder& exam);
+  void Examine(const pb::ProbeOrder& exam, const NodeResources& resources);
 
  private:
   struct OpenPort {
@@ -28,7 +27,7 @@ class DoctorProbe {
 
   net::EventLoop& loop_;
   const Config& config_;
-  std::string driver_;
+
   std::function<void(pb::ProbeResult)> send_;
   std::vector<OpenPort> open_;
   net::Timer closing_;

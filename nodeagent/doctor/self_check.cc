@@ -8,7 +8,11 @@
 #include "common/base/text.h"
 #include "common/os/process.h"
 #include "nodeagent/cgroups/cgroup.h"
+#include "nodeagent/contract/gpu_variables.h"
 #include "nodeagent/contract/run_capture.h"
+#include "nodeagent/gpus/accelerator.h"
+#include "nodeagent/gpus/cdi.h"
+#include "nodeagent/gpus/sysfs.h"
 
 namespace muster::agent {
 namespace {
@@ -17,26 +21,39 @@ using cgroups::ReadControl;
 
 constexpr Millis kLookUpTimeout = std::chrono::seconds(3);
 
-std::vector<std::string> EntriesOf(const std::string& dir) {
-  const auto names = ListDir(dir);
-  return names.ok() ? *names : std::vector<std::string>();
-}
-
-uint32_t CountNvidiaCards() {
-  const std::string bus = "/sys/bus/pci/devices";
-  return static_cast<uint32_t>(std::ranges::count_if(EntriesOf(bus), [&](const std::string& device) {
-    return ReadControl(Resolve(bus, device) + "/vendor") == "0x10de" &&
-           ReadControl(Resolve(bus, device) + "/class").starts_with("0x03");
-  }));
-}
-
-bool HasCdiSpec() {
-  for (const std::string dir : {"/etc/cdi", "/var/run/cdi"}) {
-    for (const std::string& name : EntriesOf(dir)) {
-      if (ReadControl(Resolve(dir, name)).find("nvidia.com/gpu") != std::string::npos) return true;
-    }
+void CheckCdi(const NodeResources& resources, pb::ProbeResult& result) {
+  std::map<std::string, std::string> gpus;
+  for (const pb::HostGpu& gpu : resources.gpus) {
+    if (resources.host.vendor() == kNvidia && !gpu.is_missing()) gpus[gpu.about().uuid()] = gpu.cdi_name();
   }
-  return false;
+  const auto edits = gpus.empty() ? ContainerEdits() : ReadCdiEdits(gpus);
+  result.set_has_cdi_spec(edits.ok());
+  if (!edits.ok()) result.set_cdi_trouble(Printable(edits.error().message));
+}
+
+void FindFasterInterface(const Config& config, const std::string& address, pb::ProbeResult& result) {
+  constexpr uint64_t kMuchFaster = 2;
+  result.set_data_interface(config.site.data_interface());
+  const auto own = net::InterfaceOf(address);
+  if (!own.ok() || !config.site.data_interface().empty() ||
+      config.site.env().contains("NCCL_SOCKET_IFNAME") ||
+      !supervisor::NcclSetting("/etc/nccl.conf", "NCCL_SOCKET_IFNAME").empty())
+    return;
+  const auto speed_of = [](const std::string& name) {
+    return SysfsNumber(Format("/sys/class/net/{}/speed", name)).value_or(0);
+  };
+  result.set_used_mbit(speed_of(*own));
+  for (const std::string& name : net::InterfacesWithAddress()) {
+    // Bridges and the like, which claim any speed, have neither a device nor members.
+    const bool is_real =
+        Exists(Format("/sys/class/net/{}/device", name)) || Exists(Format("/sys/class/net/{}/bonding", name));
+    const uint64_t speed = speed_of(name);
+    if (!is_real || result.used_mbit() == 0 || speed < kMuchFaster * result.used_mbit() ||
+        speed <= result.faster_mbit())
+      continue;
+    result.set_faster_interface(Printable(name));
+    result.set_faster_mbit(speed);
+  }
 }
 
 // "podman version 4.3.1".
@@ -63,7 +80,8 @@ void ReadPortRanges(const Config& config, pb::ProbeResult& result) {
 
 }  // namespace
 
-void CheckSelf(const Config& config, const pb::ProbeOrder& exam, pb::ProbeResult& result) {
+void CheckSelf(const Config& config, const NodeResources& resources, const pb::ProbeOrder& exam,
+               pb::ProbeResult& result) {
   for (const std::string& dir : {config.state_dir, config.cache_dir}) {
     if (dir != config.state_dir && IsWithin(dir, config.state_dir)) continue;
     const auto free = FreeBytes(dir);
@@ -73,7 +91,9 @@ void CheckSelf(const Config& config, const pb::ProbeOrder& exam, pb::ProbeResult
   }
   result.set_nvidia_cards(CountNvidiaCards());
   result.set_podman(PodmanVersion());
-  result.set_has_cdi_spec(HasCdiSpec());
+  result.set_driver(resources.host.driver());
+  CheckCdi(resources, result);
+  FindFasterInterface(config, exam.address(), result);
   result.set_has_user_namespaces(HasUserNamespaces());
   if (const auto bytes = LowMemoryLock()) result.set_low_memlock_bytes(*bytes);
   result.mutable_agent()->set_name(Printable(LookUpAccount(geteuid()).name));

@@ -7,6 +7,7 @@
 namespace muster::agent {
 
 // Adds the facts to `result` without judging them. Blocks on disks, name services and Podman.
-void CheckSelf(const Config& config, const pb::ProbeOrder& exam, pb::ProbeResult& result);
+void CheckSelf(const Config& config, const NodeResources& resources, const pb::ProbeOrder& exam,
+               pb::ProbeResult& result);
 
 }  // namespace muster::agent

@@ -1,3 +1,1 @@
-muster_library(agent_inventory driver.cc gpu_monitor.cc inventory.cc topology.cc
-               USES common_net proto_node
-               HIDES ${CMAKE_DL_LIBS} agent_contract common_logging dep::hwloc)
+muster_library(agent_inventory inventory.cc topology.cc USES common_os proto_gpu_helper HIDES dep::hwloc)

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "common/base/result.h"
-#include "nodeagent/inventory/driver.h"
+
 #include "nodeagent/inventory/topology.h"
-#include "proto/node.pb.h"
+#include "proto/gpu_helper.pb.h"
 
 namespace muster::agent {
 
@@ -22,6 +22,8 @@ struct ResourceOverrides {
   uint32_t slots = 1;
   // Makes up GPUs if `gpus` is more than the host has.
   bool simulate_gpus = false;
+  // Jobs may have a part of a GPU.
+  bool gpu_sharing = false;
 };
 
 // This agent's part of the host.
@@ -32,11 +34,16 @@ struct NodeResources {
   // it has.
   std::vector<Cpu> cpus;
   // The agent's real GPUs, without simulated ones.
-  std::vector<HostGpu> gpus;
+  std::vector<pb::HostGpu> gpus;
+  // All GPUs of the host, including those of other agents.
+  pb::GpuListing host = {};
+  // The position among the host's GPUs at which this agent's begin.
+  size_t first_gpu = 0;
 };
 
-Result<NodeResources> ChooseResources(const std::string& node, const ResourceOverrides& overrides,
-                                      const std::vector<Cpu>& cpus, const std::vector<HostGpu>& gpus);
+// With fewer GPUs than `overrides` asks for, the inventory has those that there are, and a warning.
+NodeResources ChooseResources(const std::string& node, const ResourceOverrides& overrides,
+                              const std::vector<Cpu>& cpus, const pb::GpuListing& host);
 // The limit on locked memory that jobs inherit, in bytes, if it is too low for RDMA. Nullopt otherwise.
 std::optional<uint64_t> LowMemoryLock();
 // The kernel's boot id, which changes with every boot.

@@ -7,10 +7,12 @@
 
 #include "common/base/text.h"
 #include "common/logging/logging.h"
+#include "common/net/address.h"
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/mount_point.h"
 #include "nodeagent/contract/shared_shm.h"
 #include "nodeagent/launch/caches.h"
+#include "nodeagent/launch/gpu_plan.h"
 #include "nodeagent/launch/link_probe.h"
 
 namespace muster::agent {
@@ -78,11 +80,16 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
     Replica* replica = Find(KeyOf(plan->prepare().id()));
     if (replica == nullptr || replica->has_ended()) return;
     Status created = CheckGpus(plan->prepare().placement());
+    if (created.ok())
+      created = PlanGpuAccess(resources(), std::bind_front(&GpuMonitor::NumberOf, &gpus_), *plan);
     if (created.ok()) created = replica->Create(fork_server_, *plan, *ports);
     if (!created.ok()) replica->Fail(created.error());
   };
-  const auto go_on = [this, create, has_gpus = !plan->devices().empty()] {
-    has_gpus ? gpus_.Refresh(create) : create();
+  const auto go_on = [this, create, plan] {
+    const auto& uuids = plan->prepare().placement().gpus();
+    const bool has_real_gpus =
+        std::ranges::any_of(uuids, [&](const std::string& uuid) { return gpus_.readings().contains(uuid); });
+    has_real_gpus ? gpus_.Refresh({uuids.begin(), uuids.end()}, create) : create();
   };
   prepare.has_rendezvous() ? ProbeRendezvous(prepare.rendezvous(), KeyOf(prepare.id()), go_on) : go_on();
 }
@@ -117,11 +124,12 @@ Status Replicas::CheckUser(const std::string& user) const {
 Status Replicas::CheckGpus(const pb::Placement& placement) const {
   for (const pb::Gpu& gpu : node_context_.resources.inventory.gpus()) {
     const auto reading = gpus_.readings().find(gpu.uuid());
-    if (reading == gpus_.readings().end() || reading->second.busy().empty() ||
-        std::ranges::count(placement.gpus(), gpu.uuid()) == 0) {
-      continue;
-    }
-    return Error{ErrorCode::kFailed, Format("GPU {} is not free: {}", gpu.index(), reading->second.busy())};
+    if (reading == gpus_.readings().end() || std::ranges::count(placement.gpus(), gpu.uuid()) == 0) continue;
+    if (!reading->second.unready().empty())
+      return Error{ErrorCode::kFailed,
+                   Format("GPU {} is not ready: {}", gpu.index(), reading->second.unready())};
+    if (!reading->second.busy().empty())
+      return Error{ErrorCode::kFailed, Format("GPU {} is not free: {}", gpu.index(), reading->second.busy())};
   }
   return {};
 }
@@ -130,14 +138,23 @@ GpuMonitor::Holders Replicas::GpuHolders() const {
   GpuMonitor::Holders holders;
   for (const auto& [key, replica] : replicas_) {
     const auto supervisor = static_cast<pid_t>(replica->report().status().supervisor_pid());
-    if (replica->has_ended() || supervisor == 0) continue;
-    for (const std::string& uuid : replica->report().placement().gpus()) holders[uuid] = supervisor;
+    if (replica->has_ended()) continue;
+    const pb::Placement& placement = replica->report().placement();
+    for (const std::string& uuid : placement.gpus())
+      holders[uuid].push_back({key, replica->report().id().job(), supervisor, placement.gpu_share()});
   }
   return holders;
 }
 
 std::string Replicas::Trouble() const {
-  if (std::string trouble = gpus_.Trouble(); !trouble.empty()) return trouble;
+  if (!gpus_.trouble().empty()) return gpus_.trouble();
+  if (const std::string& wanted = node_context_.site.data_interface(); !wanted.empty()) {
+    const std::vector<std::string> present = net::InterfacesWithAddress();
+    for (const std::string_view name : Split(wanted, ',')) {
+      if (std::ranges::count(present, name) == 0)
+        return Format("its data_interface {} is down, or has no address", name);
+    }
+  }
   const auto free = FreeBytes(node_context_.dir);
   if (!free.ok()) return Printable(free.error().message);
   if (*free >> 20 >= node_context_.disk_reserve_mib) return "";
@@ -216,16 +233,7 @@ void Replicas::Confine(pb::SupervisorPlan& plan) const {
   };
   pb::Confinement& confinement = *plan.mutable_confinement();
   *confinement.mutable_root() = node_context_.cgroups;
-  std::set<uint32_t> denied;
-  for (const HostGpu& gpu : node_context_.host_gpus) {
-    if (gpu.minor) denied.insert(*gpu.minor);
-  }
-  for (const HostGpu& gpu : node_context_.host_gpus) {
-    if (!is_given(gpu.about.uuid())) continue;
-    (*plan.mutable_devices())[gpu.about.uuid()] = gpu.cdi_name;
-    if (gpu.minor) denied.erase(*gpu.minor);
-  }
-  confinement.mutable_denied_gpus()->Assign(denied.begin(), denied.end());
+  DenyOtherGpus(resources(), plan);
   std::vector<uint32_t> near;
   for (const pb::Gpu& gpu : node_context_.resources.inventory.gpus()) {
     if (is_given(gpu.uuid()) && gpu.has_numa_node()) near.push_back(gpu.numa_node());

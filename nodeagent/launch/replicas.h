@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "nodeagent/inventory/gpu_monitor.h"
+#include "nodeagent/gpus/monitor.h"
 #include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/replica.h"
 
@@ -30,12 +30,15 @@ class Replicas {
     uint64_t disk_reserve_mib;
     pb::CgroupRoot cgroups;
     NodeResources resources;
-    // All GPUs of the host, including those of other agents.
-    std::vector<HostGpu> host_gpus;
+
     pb::SiteSettings site;
   };
 
   Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus, Replica::Listener listener);
+
+  // For replicas that are prepared from now on.
+  void SetResources(NodeResources resources) { node_context_.resources = std::move(resources); }
+  [[nodiscard]] const NodeResources& resources() const { return node_context_.resources; }
 
   // Takes over the replicas that an earlier agent left, and deletes directories that hold no replica.
   Status Adopt();

@@ -16,6 +16,7 @@
 #include "common/config/yaml.h"
 #include "common/net/address.h"
 #include "filetree/saves/job_dirs.h"
+#include "nodeagent/stage/container_devices.h"
 
 namespace muster::stage {
 namespace {
@@ -109,6 +110,7 @@ class Podman {
     if (!FindProgram("podman", kSearchPath, "/").ok()) {
       return Error{ErrorCode::kFailed, "it has no Podman", "install podman there, or --exclude the node"};
     }
+    MUSTER_ASSIGN(edits_, DeviceEditsFor(context_.plan()));
     MUSTER_ASSIGN(const Args mounts, Mounts());
     if (geteuid() == 0) MUSTER_TRY(KeepRootToItself());
     const std::string key =
@@ -295,6 +297,7 @@ class Podman {
       add(cli, Resolve(supervisor::kContainerPrograms, "muster"));
       mounts[Resolve(supervisor::kContainerPrograms, "muster")].set_read_only(true);
     }
+    for (const pb::Mount& mount : edits_.mounts) mounts[mount.target()] = mount;
     for (const pb::Mount& mount : context_.plan().site().mounts()) mounts[mount.target()] = mount;
     for (const pb::Mount& mount : spec_.mounts()) {
       mounts[mount.target()] = mount;
@@ -343,27 +346,16 @@ class Podman {
                  "--pidfile=" + dir_ + "/pid",
                  "--entrypoint=" + dir_ + "/idle"};
     args.insert(args.end(), mounts.begin(), mounts.end());
-    if (const auto devices = ListDir("/dev/infiniband"); devices.ok() && !devices->empty()) {
-      args.emplace_back("--device=/dev/infiniband");
+    for (const auto& [inside, on_host] : edits_.devices)
+      args.push_back("--device=" + (inside == on_host ? inside : Format("{}:{}", on_host, inside)));
+    for (const auto& [name, value] : edits_.env) {
+      args.push_back(Format("--env={}={}", name, value));
+      (*exec_env.mutable_image_env())[name] = value;
     }
-    const std::map<std::string, std::string> gpus(context_.plan().devices().begin(),
-                                                  context_.plan().devices().end());
-    Result<std::string> made = Error{};
-    // Older specs know GPUs only by index.
-    for (const bool by_uuid : {true, false}) {
-      Args whole = args;
-      for (const auto& [uuid, index] : gpus) {
-        whole.push_back("--device=nvidia.com/gpu=" + (by_uuid ? uuid : index));
-      }
-      if (!by_uuid) whole.emplace_back("--replace");
-      whole.push_back(image);
-      made = Expect(Run(whole), "make its container");
-      if (made.ok()) made = Expect(Run({"init", "replica"}), "start its container");
-      if (made.ok() || gpus.empty() || made.error().message.find("CDI") == std::string::npos) break;
-      made = Error{ErrorCode::kFailed, made.error().message,
-                   "on that node, run: nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml"};
-    }
-    MUSTER_TRY(made);
+    MUSTER_TRY(WriteHooks(edits_.hooks, dir_ + "/hooks"));
+    args.push_back(image);
+    MUSTER_TRY(Expect(Run(args), "make its container"));
+    MUSTER_TRY(Expect(Run({"init", "replica"}), "start its container"));
     context_.KeepFailure({});
     MUSTER_ASSIGN(const std::string pid, ReadFile(dir_ + "/pid", 1024));
     exec_env.set_container_pid(static_cast<uint32_t>(ParseDigits(Trim(pid)).value_or(0)));
@@ -376,6 +368,7 @@ class Podman {
   const pb::Container& spec_;
   std::string dir_;
   Environment environment_;
+  agent::ContainerEdits edits_;
   bool uses_runc_ = false;
 };
 

@@ -74,6 +74,7 @@ Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan)
     }
     MUSTER_TRY(CheckNotExpired(plan));
     job_user.rights_ = Rights{account.uid, account.gid, GroupsOf(account)};
+    for (const uint32_t group : plan.gpu_access().groups()) job_user.rights_->groups.push_back(group);
     for (const auto& [name, value] : LoginEnvironment(account)) (*plan.mutable_login_env())[name] = value;
   }
   const std::string cache = UserCacheDir(plan.cache_dir(), prepare.user());

@@ -39,6 +39,14 @@ uint64_t NumberIn(std::string_view text, const std::string& key, char end) {
 
 }  // namespace
 
+uint64_t BytesOfWork(const IoCounts& before, const IoCounts& after) {
+  constexpr uint64_t kChatterBytesPerCall = 64;
+  const auto excess = [](uint64_t more, uint64_t less) { return more - std::min(more, less); };
+  const uint64_t bytes = excess(after.bytes, before.bytes);
+  return std::max(excess(bytes, kChatterBytesPerCall * excess(after.calls, before.calls)),
+                  std::min(bytes, excess(after.bytes_to_disk, before.bytes_to_disk)));
+}
+
 const std::map<pid_t, ProcessScan::Family>& ProcessScan::Count(const std::set<pid_t>& supervisors) {
   std::erase_if(families_, [&](const auto& entry) { return !supervisors.contains(entry.first); });
   for (const pid_t supervisor : supervisors) {
@@ -74,12 +82,15 @@ void ProcessScan::Update(pid_t pid, Member& member, Millis span) {
   const auto facts = ReadProcess(pid);
   if (!facts) return;
   const std::string io = ReadProcFile(pid, "io");
-  const uint64_t io_bytes = NumberIn(io, "rchar: ", '\n') + NumberIn(io, "wchar: ", '\n');
+  const auto count = [&](const char* key) { return NumberIn(io, key, '\n'); };
+  const IoCounts before = std::exchange(
+      member.io,
+      {count("rchar: ") + count("wchar: "), count("syscr: ") + count("syscw: "), count("write_bytes: ")});
   Family& family = families_.at(member.supervisor);
   const uint64_t used = facts->cpu_ms - std::min(std::exchange(member.cpu_ms, facts->cpu_ms), facts->cpu_ms);
   // Many processes that only wait would add up to one that works.
   if (std::cmp_greater_equal(20 * used, span.count())) family.cpu_ms += used;
-  family.io_bytes += io_bytes - std::min(std::exchange(member.io_bytes, io_bytes), io_bytes);
+  family.io_bytes += BytesOfWork(before, member.io);
   if (facts->state == 'Z') member.source.reset();
   // Its environment changes only when it becomes another program.
   if (std::exchange(member.name, facts->name) == facts->name && member.source) return;

@@ -13,6 +13,18 @@
 
 namespace muster::agent {
 
+// From /proc/PID/io.
+struct IoCounts {
+  // Of read and write, on files and sockets alike.
+  uint64_t bytes = 0;
+  uint64_t calls = 0;
+  uint64_t bytes_to_disk = 0;
+};
+
+// What a process has read and written between two counts, without messages of a few bytes that reach no disk.
+// While a gang hangs, its store still answers such a message from each rank, every second.
+uint64_t BytesOfWork(const IoCounts& before, const IoCounts& after);
+
 class ProcessScan {
  public:
   // The process that does the work of one of the framework's ranks. `rank` and `worker` are as in pb::Stack.
@@ -45,7 +57,7 @@ class ProcessScan {
     uint32_t rank = 0;
     uint32_t worker = 0;
     uint64_t cpu_ms = 0;
-    uint64_t io_bytes = 0;
+    IoCounts io = {};
   };
 
   const Member& Classify(pid_t pid, const std::set<pid_t>& supervisors);

@@ -20,6 +20,7 @@ void ShmWatch::Look() {
                                 : uncapped.push_back(replica.get());
   }
   if (reserved == 0) return;
+  const uint64_t node_mib = replicas_.resources().inventory.memory_mib();
   uint64_t in_files = 0;
   std::pair<uint64_t, Replica*> largest{};
   for (Replica* replica : uncapped) {
@@ -28,7 +29,7 @@ void ShmWatch::Look() {
     if (mib > largest.first) largest = {mib, replica};
   }
   // A data loader's few buffers harm nobody, even on a node that is all reserved.
-  if (in_files + reserved <= memory_mib_ || largest.first < memory_mib_ / 8) return;
+  if (in_files + reserved <= node_mib || largest.first < node_mib / 8) return;
   largest.second->Halt(pb::Reason::OOM, Format("it has {} in /dev/shm, and its node's memory is reserved for "
                                                "other jobs; reserve enough with --mem",
                                                FormatMebibytes(largest.first)));

@@ -8,8 +8,7 @@ namespace muster::agent {
 
 class ShmWatch {
  public:
-  ShmWatch(net::EventLoop& loop, Replicas& replicas, uint64_t memory_mib)
-      : replicas_(replicas), memory_mib_(memory_mib), timer_(loop) {}
+  ShmWatch(net::EventLoop& loop, Replicas& replicas) : replicas_(replicas), timer_(loop) {}
 
   void Start();
 
@@ -17,7 +16,7 @@ class ShmWatch {
   void Look();
 
   Replicas& replicas_;
-  uint64_t memory_mib_;
+
   net::Timer timer_;
 };
 

@@ -327,7 +327,7 @@ class Job:
         info, roles = self._seen, self._seen["spec"]["roles"]
         counts = [
             sum(role["replicas"] for role in roles),
-            sum(role["replicas"] * role["gpus"] for role in roles),
+            f"{sum(role['replicas'] * (role['gpu_share'] or role['gpus']) for role in roles):.12g}",
         ]
         return [self.id, self.name, info["user"], info["state"], *counts, info["message"]]
 

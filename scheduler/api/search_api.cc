@@ -37,12 +37,6 @@ struct JobFilter {
   std::vector<std::string> words = {};
 };
 
-uint32_t GpusOf(const pb::JobRecord& job) {
-  uint32_t gpus = 0;
-  for (const pb::RoleSpec& role : job.spec().roles()) gpus += role.gpus() * role.replicas();
-  return gpus;
-}
-
 using SortKey = std::tuple<int64_t, std::string_view, uint64_t>;
 
 Result<SortKey (*)(const pb::JobRecord&)> KeyFor(const std::string& order) {
@@ -58,7 +52,7 @@ Result<SortKey (*)(const pb::JobRecord&)> KeyFor(const std::string& order) {
       {"id", [](Job job) { return SortKey(0, "", job.id()); }},
       {"name", [](Job job) { return SortKey(0, job.spec().name(), job.id()); }},
       {"user", [](Job job) { return SortKey(0, job.user(), job.id()); }},
-      {"gpus", [](Job job) { return SortKey(-int64_t{GpusOf(job)}, "", job.id()); }},
+      {"gpus", [](Job job) { return SortKey(-jobspec::TotalMilligpus(job.spec()), "", job.id()); }},
       {"time", [](Job job) {
          return SortKey(job.has_started_at() ? job.started_at().seconds() : INT64_MAX, "", job.id());
        }}};
@@ -77,7 +71,7 @@ pb::JobRow RowOf(const Caller& caller, const pb::JobRecord& job) {
   row.set_reason(job.reason());
   row.set_message(MessageFor(caller, job));
   row.set_replicas(static_cast<uint32_t>(jobspec::CountReplicas(job.spec())));
-  row.set_gpus(GpusOf(job));
+  row.set_gpus(jobspec::InGpus(jobspec::TotalMilligpus(job.spec())));
   row.set_elements(static_cast<uint32_t>(job.elements().size()));
   *row.mutable_submitted_at() = job.submitted_at();
   if (job.has_started_at()) *row.mutable_started_at() = job.started_at();

@@ -76,17 +76,21 @@ void AddShares(const policy::QueueState& queue_state, const policy::Ledger& ledg
     share_of(account_key).set_recent_gpu_hours(share_of(account_key).recent_gpu_hours() + meter.used / 3600);
   for (const auto& [job, holder] : queue_state.holders()) {
     pb::Share& share = share_of(holder.account_key());
-    share.set_gpus(share.gpus() + holder.amount.gpus);
+    // Through thousandths, so that 0.1 and 0.2 make 0.3.
+    const auto plus_held = [milligpus = holder.amount.milligpus](double gpus) {
+      return jobspec::InGpus(std::llround(gpus * jobspec::kWholeGpu) + milligpus);
+    };
+    share.set_gpus(plus_held(share.gpus()));
     share.set_cpus(share.cpus() + holder.amount.cpus);
     share.set_jobs(share.jobs() + 1);
-    if (holder.spec->preemptible()) share.set_preemptible_gpus(share.preemptible_gpus() + holder.amount.gpus);
+    if (holder.spec->preemptible()) share.set_preemptible_gpus(plus_held(share.preemptible_gpus()));
   }
   for (auto& [name, share] : shares) {
     const policy::Account& account = policy::AccountOf(accounts, name);
     share.set_kind(of_projects ? "project" : "user");
     share.set_name(name);
     share.set_share(account.share);
-    if (account.quota.gpus != policy::kNoLimit) share.set_max_gpus(account.quota.gpus);
+    if (account.quota.milligpus != policy::kNoLimit) share.set_max_gpus(account.quota.gpus());
     if (account.quota.cpus != policy::kNoLimit) share.set_max_cpus(account.quota.cpus);
     if (account.quota.jobs != policy::kNoLimit) share.set_max_jobs(account.quota.jobs);
     share.mutable_users()->Assign(account.users.begin(), account.users.end());

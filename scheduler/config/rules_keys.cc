@@ -61,6 +61,10 @@ Result<int64_t> ParseQuota(const std::string& text) {
   return SaysNone(text) ? policy::kNoLimit : ParseInteger(text, 0, 100'000'000);
 }
 
+Result<int64_t> ParseGpuQuota(const std::string& text) {
+  return SaysNone(text) ? policy::kNoLimit : jobspec::ParseMilligpus(text, 100'000'000);
+}
+
 Result<double> ParseShare(const std::string& text) {
   MUSTER_ASSIGN(const double share, ParseNumber(text));
   if (share < 0.001 || share > 1e6) return Invalid(Quoted(text) + " is not between 0.001 and 1000000");
@@ -122,7 +126,7 @@ Status ReadAccounts(const YamlNode& node, bool of_projects, policy::Accounts& ac
       if ((entry.key == "*") != wildcard) continue;
       policy::Account account = policy::AccountOf(accounts, entry.key);
       std::vector keys = {ParsedKey("share", account.share, ParseShare),
-                          ParsedKey("max_gpus", account.quota.gpus, ParseQuota),
+                          ParsedKey("max_gpus", account.quota.milligpus, ParseGpuQuota),
                           ParsedKey("max_cpus", account.quota.cpus, ParseQuota),
                           ParsedKey("max_jobs", account.quota.jobs, ParseQuota)};
       if (of_projects) keys.push_back(SetKey("users", account.users, NamesBy(jobspec::CheckUserName)));
@@ -144,6 +148,7 @@ std::vector<ConfigKey> RulesKeys(policy::Rules& rules) {
           ListKey("topology", rules.topology, NamesBy(jobspec::CheckIdentifier)),
           DurationKey("topology_wait", rules.topology_wait, Millis(0)),
           ParsedKey("keep_cpus_per_gpu", rules.keep_cpus_per_gpu, Between(0, jobspec::kMaxCpus)),
+          ParsedKey("shards_per_gpu", rules.shards_per_gpu, Between(1, 100)),
           DurationKey("max_preemption_grace", rules.max_preemption_grace, Millis(0))};
 }
 

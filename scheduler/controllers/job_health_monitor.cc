@@ -31,7 +31,7 @@ std::vector<diagnosis::ReplicaActivity> ActivityOf(const core::State& state, con
     if (node == state.nodes.end() || !node->second.connected) return {};
     const auto sample = node->second.activity_samples.find({attempt.uid(), position});
     if (sample == node->second.activity_samples.end()) return {};
-    activities.push_back({&sample->second});
+    activities.push_back({.sample = &sample->second, .shares_gpu = replica.gpu_share() > 0});
     for (const std::string& uuid : replica.gpus()) {
       const auto reading = node->second.readings.find(uuid);
       if (reading != node->second.readings.end()) activities.back().gpus.push_back(&reading->second);
@@ -121,8 +121,14 @@ void JobHealthMonitor::OnStacks(uint64_t id, const std::string& attempt_uid, Mil
   const pb::Finding* known = FindingOf(job->second, pb::Finding::STALL);
   pb::Finding finding = NewFinding(pb::Finding::STALL, loop_.Now() - stall_detector.moved_at());
   if (known != nullptr) *finding.mutable_since() = known->since();
-  finding.set_message("nothing has moved for " +
-                      FormatDuration(std::chrono::round<std::chrono::seconds>(stall)));
+  const auto in_seconds = [](Millis length) {
+    return FormatDuration(std::chrono::round<std::chrono::seconds>(length));
+  };
+  finding.set_message(
+      stall_detector.has_busy_cpus()
+          ? Format("nothing but its CPUs has moved for {}, as when NCCL's start waits for a rank",
+                   in_seconds(loop_.Now() - stall_detector.moved_at()))
+          : "nothing has moved for " + in_seconds(stall));
   diagnosis::Explain(stacks, finding);
   MUSTER_CHECK(engine_
                    .Apply(core::Notice{id, attempt_uid, std::move(finding), stacks,

@@ -153,6 +153,7 @@ Status Admit(const State& state, Submit& input) {
   NameNodes(state, *spec.mutable_nodelist());
   NameNodes(state, *spec.mutable_exclude());
   if (spec.has_slurm()) {
+    jobspec::ApplyShards(spec, state.settings.rules.shards_per_gpu);
     ChooseNodeCount(state, spec);
     MUSTER_TRY(jobspec::Validate(spec, input.payload));
   }

@@ -46,6 +46,7 @@ void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt) {
       replica.set_cpus(placement.cpus());
       replica.set_memory_mib(placement.memory_mib());
       *replica.mutable_gpus() = placement.gpus();
+      replica.set_gpu_share(placement.gpu_share());
       replica.set_first_rank(rank);
       replica.set_procs(role.procs());
       replica.set_idle(job.spec().alloc() || (runs_once && std::exchange(has_launcher, true)));

@@ -6,6 +6,7 @@
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/dependencies.h"
 #include "scheduler/core/elastic.h"
+#include "scheduler/core/gpus.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
@@ -103,6 +104,7 @@ Effects Core::TakeEffects() {
   }
   for (const std::string& node : std::exchange(state_.changed_nodes, {})) {
     *records.emplace_back().mutable_node() = state_.nodes.at(node).record;
+    TellOfGpusOut(state_, state_.nodes.at(node));
   }
   for (auto& [key, request] : std::exchange(state_.requests, {})) {
     *records.emplace_back().mutable_request() = std::move(request);

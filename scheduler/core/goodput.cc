@@ -17,7 +17,7 @@ struct Timeline {
   int64_t saved;
   int64_t stalled;
   int64_t ended;
-  int64_t gpus = 0;
+  int64_t milligpus = 0;
 };
 
 Timeline TimelineOf(const pb::JobRecord& job, int64_t end, bool was_interrupted, bool succeeded = false) {
@@ -31,13 +31,13 @@ Timeline TimelineOf(const pb::JobRecord& job, int64_t end, bool was_interrupted,
   }
   line.saved = was_interrupted ? std::clamp(ToMicros(attempt.checkpointed_at()), line.started, line.stalled)
                                : line.stalled;
-  for (const pb::Replica& replica : attempt.replicas()) line.gpus += replica.gpus_size();
+  for (const pb::Replica& replica : attempt.replicas()) line.milligpus += jobspec::Milligpus(replica);
   return line;
 }
 
 void AddTo(pb::Goodput& sum, const Timeline& line) {
   const auto seconds = [](int64_t from, int64_t to) { return static_cast<double>(to - from) / 1e6; };
-  const auto gpus = static_cast<double>(line.gpus);
+  const double gpus = jobspec::InGpus(line.milligpus);
   const double starting = seconds(line.placed, line.started);
   const double running = seconds(line.started, line.saved);
   const double lost = seconds(line.saved, line.stalled);
@@ -68,7 +68,7 @@ void SettleGoodput(State& state, pb::JobRecord& job) {
   AddTo(*job.mutable_goodput(), line);
   const auto book = [&](int64_t from, int64_t to, void (pb::UsageRecord::*set)(uint64_t)) {
     for (pb::UsageRecord& record :
-         ToRecords({{job.spec().project(), job.user()}, {.gpus = line.gpus}, Millis(from / 1000)},
+         ToRecords({{job.spec().project(), job.user()}, {.milligpus = line.milligpus}, Millis(from / 1000)},
                    Millis(to / 1000))) {
       (record.*set)(record.gpu_ms());
       record.clear_gpu_ms();
@@ -76,7 +76,7 @@ void SettleGoodput(State& state, pb::JobRecord& job) {
       *state.effects.records.emplace_back().mutable_usage() = std::move(record);
     }
   };
-  if (line.gpus == 0) return;
+  if (line.milligpus == 0) return;
   book(line.placed, line.started, &pb::UsageRecord::set_starting_gpu_ms);
   book(line.saved, line.stalled, &pb::UsageRecord::set_lost_gpu_ms);
   book(line.stalled, line.ended, &pb::UsageRecord::set_hung_gpu_ms);

@@ -42,18 +42,29 @@ void ForEachHolder(State& state, const Node& node, const pb::Gpu& gpu, Visit vis
   }
 }
 
-void OnFault(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading::Fault& fault) {
-  pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu.uuid()];
-
-  record.set_outage(fault.message());
-  record.set_faulty(true);
-  const std::string message = Format("GPU {} failed: {}", gpu.index(), fault.message());
+void InterruptHolders(State& state, Node& node, const pb::Gpu& gpu, const std::string& why) {
+  const std::string message = Format("GPU {} failed: {}", gpu.index(), why);
   EmitEvent(state, node, pb::Event::NODE_NOTICE, message);
   ForEachHolder(state, node, gpu, [&](pb::JobRecord& job, pb::Replica& replica) {
     if (replica.state() == pb::Replica::SUCCEEDED || !replica.gpu_fault().empty()) return;
     replica.set_gpu_fault(message);
     MarkChanged(state, job);
   });
+}
+
+void OnFault(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading::Fault& fault) {
+  pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu.uuid()];
+  record.set_outage(fault.message());
+  record.set_faulty(true);
+  InterruptHolders(state, node, gpu, fault.message());
+}
+
+void OnInterruption(State& state, Node& node, const pb::Gpu& gpu, const pb::GpuReading::Fault& interruption) {
+  pb::GpuRecord& record = (*node.record.mutable_gpus())[gpu.uuid()];
+  if (record.last_interruption_id() == interruption.id()) return;
+  record.set_last_interruption_id(interruption.id());
+  state.changed_nodes.insert(node.record.name());
+  InterruptHolders(state, node, gpu, interruption.message());
 }
 
 // Each counts once, so that it does not undo a `node resume`. A defect counts again if it has been away.
@@ -81,8 +92,9 @@ void OnReadings(State& state, Node& node,
   for (const pb::GpuReading& reading : readings) {
     const auto gpu = std::ranges::find(gpus, reading.uuid(), &pb::Gpu::uuid);
     if (gpu == gpus.end()) continue;
-    changed |= std::exchange(node.readings[reading.uuid()], reading).busy().empty() != reading.busy().empty();
+    changed |= IsAvailable(std::exchange(node.readings[reading.uuid()], reading)) != IsAvailable(reading);
     changed |= OnFaults(state, node, *gpu, reading);
+    if (reading.has_interruption()) OnInterruption(state, node, *gpu, reading.interruption());
     if (reading.has_utilization_percent() && reading.utilization_percent() <= kIdlePercent) {
       node.unused_since.try_emplace(reading.uuid(), state.now.monotonic);
     } else {
@@ -126,6 +138,23 @@ Status ResumeGpus(State& state, Node& node, const std::vector<std::string>& name
     EmitEvent(state, node, pb::Event::NODE_NOTICE, Format("GPU {} is back in service", gpu.index()));
   }
   return {};
+}
+
+void TellOfGpusOut(State& state, Node& node) {
+  const pb::NodeRecord& record = node.record;
+  if (!node.connected || record.inventory().gpu_vendor().empty()) return;
+  std::vector<std::string> out;
+  // After a reboot the node must show that its GPUs are there.
+  const bool is_drained = record.drained() && record.reboot().phase() != pb::Reboot::CHECKING;
+  for (const pb::Gpu& gpu : record.inventory().gpus()) {
+    const auto known = record.gpus().find(gpu.uuid());
+    if (is_drained || (known != record.gpus().end() && !known->second.outage().empty()))
+      out.push_back(gpu.uuid());
+  }
+  if (std::exchange(node.gpus_out, out) == out) return;
+  pb::SchedulerMessage message;
+  message.mutable_gpus_out()->mutable_uuids()->Assign(out.begin(), out.end());
+  Send(state, record.name(), std::move(message));
 }
 
 }  // namespace muster::core

@@ -13,4 +13,7 @@ Status DrainGpus(State& state, Node& node, const Drain& input);
 // Puts GPUs, named by index or UUID, back in service. Empty `names` means all of the node's GPUs.
 Status ResumeGpus(State& state, Node& node, const std::vector<std::string>& names);
 
+// Tells the node's agent which of its GPUs are out of service, unless it knows that already.
+void TellOfGpusOut(State& state, Node& node);
+
 }  // namespace muster::core

@@ -116,18 +116,21 @@ bool IsSuspect(const State& state, const Node& node) {
 
 bool IsBlamed(const pb::JobRecord& job, const std::string& node) {
   const pb::Failure& failure = job.failure();
-  if (failure.attempt() != job.attempt().number() || failure.node() != node) return false;
+  if (failure.attempt() != job.attempt().number()) return false;
+  if (std::ranges::count(failure.link_ends(), node) != 0) return true;
+  if (failure.node() != node) return false;
   // A lost connection does not say at which end the fault lies, nor a KILL who sent it.
   if (failure.fault() == pb::Fault::NETWORK) return failure.signature().empty();
   return failure.fault() == pb::Fault::GPU ||
          (failure.fault() == pb::Fault::NODE && failure.reason() != pb::Reason::SIGNAL);
 }
 
-void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous) {
-  SuspectRendezvous(state, job, previous);
+namespace {
+
+void Blame(State& state, const pb::JobRecord& job, const std::string& name) {
   const pb::Failure& failure = job.failure();
-  const auto found = state.nodes.find(failure.node());
-  if (found == state.nodes.end() || !IsBlamed(job, failure.node())) return;
+  const auto found = state.nodes.find(name);
+  if (found == state.nodes.end() || !IsBlamed(job, name)) return;
   Node& node = found->second;
 
   pb::NodeFault fault;
@@ -149,6 +152,15 @@ void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous) {
   };
   if (std::ranges::any_of(node.record.faults(), is_same)) return;
   RecordFault(state, node, std::move(fault));
+}
+
+}  // namespace
+
+void BlameNode(State& state, pb::JobRecord& job, const pb::Failure& previous) {
+  SuspectRendezvous(state, job, previous);
+  const pb::Failure& failure = job.failure();
+  if (failure.link_ends().empty()) Blame(state, job, failure.node());
+  for (const std::string& node : failure.link_ends()) Blame(state, job, node);
 }
 
 void OnCheck(State& state, Node& node, const std::string& failure) {

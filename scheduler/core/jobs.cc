@@ -115,7 +115,8 @@ void Relaunch(State& state, pb::JobRecord& job) {
   std::optional<pb::Allocation> whole =
       state.policy.Refill(job.user(), job.spec(), job.allocation(), state.supply, WallTime(state));
   const auto is_cut_off = [&](const pb::Placement& placement) {
-    return job.failure().fault() == pb::Fault::NETWORK && IsBlamed(job, placement.node());
+    return job.failure().fault() == pb::Fault::NETWORK && job.failure().link_ends().empty() &&
+           IsBlamed(job, placement.node());
   };
   if (!whole || std::ranges::any_of(whole->placements(), is_cut_off)) {
     if (auto smaller = Shrink(state, job)) whole = std::move(smaller);

@@ -88,11 +88,13 @@ Status OnHello(State& state, const FromAgent& input) {
   node.connected = true;
   node.is_checked = false;
   node.connection = input.connection;
+  node.connected_at = state.now.monotonic;
   node.silence_extended = false;
   node.trouble = hello.trouble();
   node.told_to_stop.clear();
   node.recalled.clear();
   node.readings.clear();
+  node.gpus_out.reset();
   state.cleanup_deadlines.Clear(input.node);
   state.changed_nodes.insert(node.record.name());
   UpdateSupply(state, node);

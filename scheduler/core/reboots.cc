@@ -75,15 +75,25 @@ void FinishReboot(State& state, Node& node) {
 }
 
 void CheckAfterReboot(State& state, Node& node) {
+  constexpr Millis kLateGpusWait = std::chrono::minutes(10);
   const pb::NodeRecord& record = node.record;
   if (!node.connected || !node.is_checked || !node.trouble.empty()) return;
   if (!record.check_failure().empty()) return FailReboot(state, node, record.check_failure());
-  if (std::cmp_less(record.inventory().gpus_size(), record.reboot().gpus())) {
-    return FailReboot(
-        state, node,
-        Format("it has {} of its {}", record.inventory().gpus_size(), Count(record.reboot().gpus(), "GPU")));
-  }
-  FinishReboot(state, node);
+  const auto unready = std::ranges::find_if(node.readings, [&](const auto& entry) {
+    const auto known = record.gpus().find(entry.first);
+    return !entry.second.unready().empty() &&
+           (known == record.gpus().end() || known->second.outage().empty());
+  });
+  const bool lacks_gpus = std::cmp_less(record.inventory().gpus_size(), record.reboot().gpus());
+  if (!lacks_gpus && unready == node.readings.end()) return FinishReboot(state, node);
+  // A driver may be built, and the fabric be set up, after the agent has started.
+  const bool may_come =
+      !lacks_gpus || (record.inventory().gpus().empty() && !record.inventory().warnings().empty());
+  if (may_come && state.now.monotonic - node.connected_at < kLateGpusWait) return;
+  FailReboot(state, node,
+             lacks_gpus ? Format("it has {} of its {}", record.inventory().gpus_size(),
+                                 Count(record.reboot().gpus(), "GPU"))
+                        : "a GPU is not ready: " + unready->second.unready());
 }
 
 void AdvanceReboot(State& state, Node& node) {

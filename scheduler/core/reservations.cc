@@ -162,7 +162,7 @@ class PartChooser {
       taken.insert(part->gpus().begin(), part->gpus().end());
     }
     for (const policy::Host::Gpu& gpu : host.gpus) {
-      if (!gpu.blocked && !taken.contains(gpu.uuid) && policy::IsOfType(gpu, input_.gpu_type))
+      if (!gpu.blocked && !taken.contains(gpu.uuid) && policy::IsOfType(host, gpu, input_.gpu_type))
         candidate.gpus.emplace_back(held.contains(gpu.uuid), gpu.uuid);
     }
     return candidate;

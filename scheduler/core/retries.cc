@@ -17,7 +17,11 @@ constexpr Millis kMaxBackOff = std::chrono::minutes(1);
 bool RoleAllowsRestart(const pb::JobRecord& job) {
   constexpr int kFirstSignalCode = 128;
   const auto& replicas = job.attempt().replicas();
-  const auto replica = std::ranges::find(replicas, job.failure().replica(), &pb::Replica::name);
+  // Where the verdict names no replica, the rule is that of the first which has failed.
+  const auto replica = std::ranges::find_if(replicas, [&](const pb::Replica& each) {
+    return job.failure().replica().empty() ? each.state() == pb::Replica::FAILED
+                                           : each.name() == job.failure().replica();
+  });
   const std::string& rule =
       jobspec::RoleOf(job.spec(), replica == replicas.end() ? replicas[0] : *replica).restart_on();
   return rule.empty() || (rule == "signal" && job.failure().exit_code() >= kFirstSignalCode);

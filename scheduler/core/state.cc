@@ -183,12 +183,12 @@ bool IsGivenUp(const pb::JobRecord& job, int position) {
 void UpdateSupply(State& state, const Node& node) {
   using Standing = policy::Host::Standing;
   policy::Host host(node.record.inventory());
-  host.labels.insert(node.record.labels().begin(), node.record.labels().end());
+  for (const auto& [key, value] : node.record.labels()) host.labels[key] = value;
   for (policy::Host::Gpu& gpu : host.gpus) {
     const auto record = node.record.gpus().find(gpu.uuid);
     const auto reading = node.readings.find(gpu.uuid);
     gpu.blocked = (record != node.record.gpus().end() && !record->second.outage().empty()) ||
-                  (reading != node.readings.end() && !reading->second.busy().empty());
+                  (reading != node.readings.end() && !IsAvailable(reading->second));
   }
   host.suspect = IsSuspect(state, node);
   host.standing = node.connected && !node.silence_extended ? Standing::kReady : Standing::kAway;

@@ -61,6 +61,8 @@ struct Node {
   bool connected = false;
   // The number of the newest connection on which the agent has sent a Hello.
   uint64_t connection = 0;
+  // The monotonic time of that Hello.
+  Millis connected_at{};
   // The node fell silent together with most others, and has been given more time.
   bool silence_extended = false;
   // The agent has reported on its health check since its Hello.
@@ -74,6 +76,8 @@ struct Node {
   std::map<std::pair<std::string, uint32_t>, pb::ActivitySample> activity_samples;
   // By GPU UUID: the monotonic time since which the GPU has been idle and has not been allocated anew.
   std::map<std::string, Millis> unused_since;
+  // The GpusOut that the agent has been sent on this connection.
+  std::optional<std::vector<std::string>> gpus_out;
   // The jobs that hold some of the node's resources.
   std::set<uint64_t> jobs;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.
@@ -82,6 +86,11 @@ struct Node {
   // answered.
   std::map<std::pair<std::string, uint32_t>, bool> recalled;
 };
+
+// Whether the GPU's own node would give it a new job.
+inline bool IsAvailable(const pb::GpuReading& reading) {
+  return reading.busy().empty() && reading.unready().empty();
+}
 
 // The node's name in Slurm host lists: its own name if that resolves, otherwise its address.
 inline const std::string& HostOf(const Node& node) {

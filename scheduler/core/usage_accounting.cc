@@ -68,7 +68,7 @@ std::vector<pb::UsageRecord> ToRecords(const Unsettled& held, Millis until) {
     const Millis to =
         std::min<Millis>(std::chrono::floor<std::chrono::hours>(from) + std::chrono::hours(1), until);
     pb::UsageRecord& record = records.emplace_back(EmptyRecord(held.account_key, from));
-    record.set_gpu_ms(held.amount.gpus * (to - from).count());
+    record.set_gpu_ms(held.amount.milligpus * (to - from).count() / jobspec::kWholeGpu);
     record.set_cpu_ms(held.amount.cpus * (to - from).count());
     record.set_weighted_ms(held.amount.weight() * static_cast<double>((to - from).count()));
     from = to;

@@ -80,9 +80,9 @@ const Fault& FirstCause(const std::vector<Fault>& faults) {
   const Fault& earliest = *std::ranges::min_element(faults, {}, &Fault::micros);
   if (earliest.reason == Reason::TIME_LIMIT) return earliest;
   return *std::ranges::min_element(faults, {}, [](const Fault& fault) {
-    constexpr std::array kOrder = {Reason::GPU_FAULT, Reason::NODE_LOST, Reason::LAUNCH_FAILED,
-                                   Reason::DISK_FULL, Reason::OOM,       Reason::SIGNAL,
-                                   Reason::EXIT_CODE};
+    constexpr std::array kOrder = {Reason::GPU_FAULT, Reason::NODE_LOST,      Reason::LAUNCH_FAILED,
+                                   Reason::DISK_FULL, Reason::OVER_GPU_SHARE, Reason::OOM,
+                                   Reason::SIGNAL,    Reason::EXIT_CODE};
     return std::pair(std::ranges::find(kOrder, fault.reason) - kOrder.begin(), fault.micros);
   });
 }

@@ -18,11 +18,15 @@ using pb::Reason;
 struct RankExit {
   [[nodiscard]] bool Failed() const { return process->exit_code() != 0 && !process->prompted(); }
   [[nodiscard]] bool Follows() const { return signature != nullptr && signature->follows; }
+  // It gave up on a peer. A launcher follows too, but its own worker.
+  [[nodiscard]] bool OnlyWaited() const { return Follows() && signature->fault == pb::Fault::NETWORK; }
 
   const pb::Replica* replica;
   const pb::Process* process;
   std::optional<Traceback> traceback = {};
   const Signature* signature = nullptr;
+  // The end of its output.
+  std::string_view tail = {};
 };
 using RankExits = std::vector<RankExit>;
 
@@ -44,6 +48,7 @@ RankExits ListRankExits(const pb::Attempt& attempt) {
 void ParseTail(std::string_view tail, std::span<const Signature> site, RankExit& rank_exit) {
   // An older one was caught, and the program went on.
   constexpr size_t kRecent = 30;
+  rank_exit.tail = tail;
   const std::vector<Traceback> found = FindTracebacks(tail);
   for (auto each = found.rbegin(); each != found.rend(); ++each) {
     const Signature* signature = Match(each->message, site);
@@ -119,7 +124,10 @@ void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
   switch (failure.reason()) {
     case Reason::GPU_FAULT:
       return SetFault(failure, pb::Fault::GPU,
-                      "That GPU is out of service. An administrator should look at `muster gpus`.");
+                      "`muster gpus` shows how that GPU is now, and whether it needs an administrator.");
+    case Reason::OVER_GPU_SHARE:
+      return SetFault(failure, pb::Fault::MEMORY,
+                      "Ask for a larger part with --gpus, or keep to MUSTER_GPU_MEMORY_MIB.");
     case Reason::NODE_LOST:
       return SetFault(failure, pb::Fault::NODE, "`muster nodes` shows how that node is now.");
     case Reason::OOM:
@@ -146,6 +154,52 @@ void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
       return SetFault(failure, pb::Fault::CODE,
                       Format("`muster logs` with --rank {} has all its output.", failure.rank()));
   }
+}
+
+// For a failure in which every rank that failed had only waited. Names the one rank that has left early, if
+// there is just one, and else none.
+void NameAbsentRank(const RankExit& waiter, const pb::Attempt& attempt, pb::Failure& failure) {
+  RankExits left;
+  for (const pb::Replica& replica : attempt.replicas()) {
+    for (const pb::Process& process : replica.processes()) {
+      if (replica.role() == waiter.replica->role() && !replica.idle() && process.has_exit_code() &&
+          process.exit_code() == 0 && !process.prompted())
+        left.push_back({&replica, &process});
+    }
+  }
+  if (left.size() == 1) {
+    Name(left[0], failure);
+    failure.set_message(Who(failure) + " exited with code 0 while its peers still needed it");
+    // The waiting rank's output is not this one's.
+    failure.clear_traceback();
+    failure.clear_worker();
+    return SetFault(failure, pb::Fault::CODE,
+                    "All ranks must make the same collective calls. Give each as many batches.");
+  }
+  failure.set_message("its ranks gave up waiting for a peer, and none shows an error of its own");
+  failure.clear_rank();
+  failure.clear_replica();
+  failure.clear_node();
+  failure.clear_worker();
+}
+
+// Some errors tell of a machine only if the job has asked for what it missed.
+void ApplySignature(const RankExit& culprit, const pb::Attempt& attempt, pb::Failure& failure) {
+  const Signature& signature = *culprit.signature;
+  const pb::Replica& replica = *culprit.replica;
+  failure.set_signature(signature.name);
+  SetFault(failure, signature.fault, signature.advice);
+  if (signature.name == "no-gpu" && replica.gpus().empty())
+    SetFault(failure, pb::Fault::CODE, "The job has no GPU. Ask for one with --gpus.");
+  if (signature.name == "gpu-busy" && std::cmp_greater(replica.procs(), replica.gpus_size()))
+    SetFault(failure, pb::Fault::CODE,
+             "A GPU in exclusive mode takes one process. Start one for each GPU, with --procs gpu.");
+  const std::optional<std::string> peer = PeerIn(culprit.tail, signature);
+  if (!peer) return;
+  failure.add_link_ends(replica.node());
+  const auto other = std::ranges::find(attempt.replicas(), *peer, &pb::Replica::address);
+  if (other != attempt.replicas().end() && other->node() != replica.node())
+    failure.add_link_ends(other->node());
 }
 
 // Null if the cause lies outside the ranks' output.
@@ -211,21 +265,21 @@ pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::At
   }
   SetFaultForReason(attempt, failure);
   const RankExit* culprit = FindCulprit(all, attempt, failure);
+  if (culprit != nullptr && culprit->traceback) {
+    const Traceback& traceback = *culprit->traceback;
+    failure.set_traceback(traceback.text);
+    failure.set_exception(traceback.exception);
+    if (traceback.worker && traceback.worker != failure.rank()) failure.set_worker(*traceback.worker);
+  }
+  if (culprit != nullptr && culprit->signature != nullptr) ApplySignature(*culprit, attempt, failure);
+  // Alone, its peer was some service.
+  const bool is_alone = spec.roles_size() == 1 && spec.roles(0).replicas() == 1;
+  if (culprit != nullptr && culprit->Follows() && is_alone) failure.set_fault(pb::Fault::CODE);
+  if (culprit != nullptr && culprit->OnlyWaited() && (!is_alone || spec.roles(0).procs() > 1) &&
+      spec.roles(0).tasks() == 0)
+    NameAbsentRank(*culprit, attempt, failure);
   if (failure.reason() != Reason::TIME_LIMIT && all.size() > 1)
     failure.set_followers(FoldFollowers(all, failure));
-  if (culprit == nullptr) return failure;
-  if (const std::optional<Traceback>& traceback = culprit->traceback) {
-    failure.set_traceback(traceback->text);
-    failure.set_exception(traceback->exception);
-    if (traceback->worker && traceback->worker != failure.rank()) failure.set_worker(*traceback->worker);
-  }
-  if (const Signature* signature = culprit->signature) {
-    failure.set_signature(signature->name);
-    SetFault(failure, signature->fault, signature->advice);
-    // Alone, its peer was some service.
-    if (signature->follows && spec.roles_size() == 1 && spec.roles(0).replicas() == 1)
-      failure.set_fault(pb::Fault::CODE);
-  }
   return failure;
 }
 

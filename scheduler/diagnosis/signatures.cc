@@ -74,4 +74,14 @@ const Signature* Match(std::string_view text, std::span<const Signature> site) {
   return nullptr;
 }
 
+std::optional<std::string> PeerIn(std::string_view text, const Signature& signature) {
+  const RE2& pattern = *signature.pattern;
+  const auto group = pattern.NamedCapturingGroups().find("peer");
+  if (group == pattern.NamedCapturingGroups().end()) return std::nullopt;
+  std::vector<re2::StringPiece> groups(group->second + 1);
+  pattern.Match({text.data(), text.size()}, 0, text.size(), RE2::UNANCHORED, groups.data(),
+                group->second + 1);
+  return std::string(groups.back());
+}
+
 }  // namespace muster::diagnosis

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "common/config/yaml.h"
@@ -25,5 +26,9 @@ struct Signature {
 Result<std::vector<Signature>> ReadSignatures(const YamlNode& list);
 // The first matching signature among `site`, or else among the built-in ones. Null if none matches.
 const Signature* Match(std::string_view text, std::span<const Signature> site);
+
+// For the signature of a failed link, whose pattern has a group named "peer": the address that this group
+// finds in `text`, which may be empty. Nullopt for other signatures.
+std::optional<std::string> PeerIn(std::string_view text, const Signature& signature);
 
 }  // namespace muster::diagnosis

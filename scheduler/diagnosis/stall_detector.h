@@ -15,6 +15,8 @@ namespace muster::diagnosis {
 struct ReplicaActivity {
   const pb::ActivitySample* sample;
   std::vector<const pb::GpuReading*> gpus = {};
+  // Other jobs may be on its GPU, so a reading can show that it rests, but not that it works or waits.
+  bool shares_gpu = false;
 };
 
 class StallDetector {
@@ -22,9 +24,12 @@ class StallDetector {
   // `activities` has one entry for each running replica, always in the same order.
   void Observe(std::span<const ReplicaActivity> activities, Millis now);
 
-  // How long every replica has reported no output and no work.
+  // How long every replica has reported no output and no work. Time in which only CPUs have worked beside
+  // idle GPUs counts for a third.
   [[nodiscard]] Millis stall() const { return stall_; }
+  // When the stall began, and whether CPUs have been busy during it.
   [[nodiscard]] Millis moved_at() const { return moved_at_; }
+  [[nodiscard]] bool has_busy_cpus() const { return cpus_worked_at_ > moved_at_; }
   // Whether the last Observe saw progress. False after the first Observe, which has nothing to compare with.
   [[nodiscard]] bool has_just_moved() const { return has_just_moved_; }
   // Triples `limit` until the attempt has printed output three times, because until then it may still be
@@ -38,10 +43,14 @@ class StallDetector {
   struct Seen {
     pb::ActivitySample sample;
     Millis at;
+    // How far the replica's recent CPU time and file traffic are behind those of one that works.
+    double cpu_ms_behind = 0;
+    double bytes_behind = 0;
   };
 
   std::vector<Seen> seen_;
   Millis moved_at_{};
+  Millis cpus_worked_at_{};
   Millis stall_{};
   Millis longest_rest_{};
   Millis output_at_ = Millis::min();

@@ -8,9 +8,18 @@ namespace muster::diagnosis {
 
 void Stragglers::Observe(std::span<const ReplicaActivity> activities, Millis now, Millis span) {
   for (size_t at = 0; at < activities.size(); ++at) {
-    for (size_t gpu = 0; gpu < activities[at].gpus.size(); ++gpu) {
+    for (size_t gpu = 0; gpu < activities[at].gpus.size() && !activities[at].shares_gpu; ++gpu) {
+      constexpr uint32_t kBusyPercent = 50;
+      const pb::GpuReading& reading = *activities[at].gpus[gpu];
       Load& load = loads_[{at, gpu}];
-      load = {load.sum + activities[at].gpus[gpu]->utilization_percent(), load.count + 1};
+      load.sum += reading.utilization_percent();
+      ++load.count;
+      if (reading.utilization_percent() < kBusyPercent || !reading.has_clock_mhz()) continue;
+      ++load.busy_count;
+      load.clock_sum += reading.clock_mhz();
+      if (reading.throttled_by().empty()) continue;
+      ++load.throttled_count;
+      load.throttled_by = reading.throttled_by();
     }
   }
   const bool is_comparable = first_.size() == activities.size();
@@ -35,6 +44,34 @@ const Stragglers::Score* Stragglers::FindLow(std::vector<Score>& scores, double 
     return score.value < median / 2 && score.value + margin < median;
   };
   return is_low(scores[0]) && !is_low(scores[1]) ? scores.data() : nullptr;
+}
+
+// A throttled GPU is as busy as its peers, which wait for it in a spinning kernel. Only its clock tells.
+std::optional<Straggler> Stragglers::FindThrottled(std::span<const ReplicaActivity> activities) const {
+  constexpr double kSlow = 0.75;
+  struct Clock {
+    double mhz;
+    std::pair<size_t, size_t> place;
+  };
+  std::vector<Clock> clocks;
+  for (const auto& [place, load] : loads_) {
+    if (load.busy_count > 0 && place.first < activities.size())
+      clocks.push_back({load.clock_sum / load.busy_count, place});
+  }
+  if (clocks.size() < 2) return std::nullopt;
+  // In steps, so that of several GPUs that are about as slow the same one is named each time.
+  std::ranges::stable_sort(clocks, {}, [](const Clock& clock) { return static_cast<int>(clock.mhz / 100); });
+  const double usual = clocks[clocks.size() / 2].mhz;
+  const auto [at, gpu] = clocks[0].place;
+  const Load& load = loads_.at(clocks[0].place);
+  const auto& workers = activities[at].sample->workers();
+  if (clocks[0].mhz >= kSlow * usual || 2 * load.throttled_count <= load.busy_count || workers.empty())
+    return std::nullopt;
+  const auto& worker =
+      workers[std::cmp_equal(workers.size(), activities[at].gpus.size()) ? static_cast<int>(gpu) : 0];
+  return Straggler{at, worker.rank(), worker.worker(),
+                   Format("its GPU is slowed to {:.0f} MHz by {}, and theirs run at {:.0f}", clocks[0].mhz,
+                          load.throttled_by, usual)};
 }
 
 // In a synchronous gang all ranks advance alike, and the slow one is the one that the others wait for.
@@ -62,6 +99,7 @@ std::optional<Straggler> Stragglers::FindSlowest(std::span<const ReplicaActivity
     }
   }
   if (!any_moves) return std::nullopt;
+  if (auto throttled = FindThrottled(activities)) return throttled;
   double median = 0;
   const auto because = [](const Score& score, std::string evidence) {
     return Straggler{score.who.activity_index, score.who.rank, score.who.worker, std::move(evidence)};

@@ -33,9 +33,16 @@ class Stragglers {
   struct Load {
     double sum = 0;
     int count = 0;
+    // Of the readings in which the GPU was busy: their number, the sum of their clocks, and in how many
+    // something held the clock down, and what that was last.
+    int busy_count = 0;
+    double clock_sum = 0;
+    int throttled_count = 0;
+    std::string throttled_by = {};
   };
 
   [[nodiscard]] std::optional<Straggler> FindSlowest(std::span<const ReplicaActivity> activities) const;
+  [[nodiscard]] std::optional<Straggler> FindThrottled(std::span<const ReplicaActivity> activities) const;
   // The score that is under half of the median and more than `margin` below it, if exactly one score is.
   // Sorts `scores`, and sets `median`.
   static const Score* FindLow(std::vector<Score>& scores, double margin, double& median);

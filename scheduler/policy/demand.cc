@@ -25,7 +25,7 @@ bool IsInQueue(const Queue& queue, const std::string& node, const Host& host) {
 
 int64_t CpusOn(const Host& host, const pb::RoleSpec& role) {
   if (role.cpus() > 0 || host.gpus.empty()) return role.cpus();
-  return host.cpus * role.gpus() / static_cast<int64_t>(host.gpus.size());
+  return host.cpus * jobspec::Milligpus(role) / (std::ssize(host.gpus) * jobspec::kWholeGpu);
 }
 
 // With no more replicas than nodes in its nodelist, a job keeps to those. With no fewer, it has them all.
@@ -49,8 +49,8 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_
     if (listed.contains(name)) owed_.push_back(at);
     for (int index = 0; index < spec.roles_size(); ++index) {
       const pb::RoleSpec& role = spec.roles(index);
-      const auto matching = std::ranges::count_if(
-          host.gpus, [&](const Host::Gpu& gpu) { return IsOfType(gpu, role.gpu_type()); });
+      const auto matching =
+          std::ranges::count_if(host.gpus, [&](const Host::Gpu& gpu) { return Suits(host, gpu, role); });
       Refusal refusal = quota_blocked;
       if (refusal == Refusal::kNone && !Satisfies(host, role.constraint())) refusal = Refusal::kConstraint;
       if (refusal == Refusal::kNone && matching < role.gpus()) refusal = Refusal::kGpuType;
@@ -58,6 +58,27 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_
     }
   }
   owed_.resize(replicas >= listed.size() ? listed.size() : 0, free_map.size());
+  FindModels(free_map);
+}
+
+void Demand::FindModels(const FreeMap& free_map) {
+  uint64_t wanted = 0;
+  for (const pb::RoleSpec& role : spec_->roles()) wanted += uint64_t{role.replicas()} * role.gpus();
+  if (wanted < 2) return;
+  std::set<bool> makes;
+  for (size_t at = 0; at < free_map.size(); ++at) {
+    const Host& host = *free_map[at].host;
+    for (int role = 0; role < spec_->roles_size(); ++role) {
+      if (spec_->roles(role).gpus() == 0 || access_[role][at].refusal != Refusal::kNone) continue;
+      makes.insert(host.is_amd);
+      for (const Host::Gpu& gpu : host.gpus) {
+        if (std::ranges::find(models_, gpu.model) == models_.end() && Suits(host, gpu, spec_->roles(role)))
+          models_.push_back(gpu.model);
+      }
+    }
+  }
+  could_mix_makes_ = makes.size() > 1;
+  if (models_.size() < 2 && !could_mix_makes_) models_.clear();
 }
 
 Demand::Fit Demand::FitIn(int role, size_t at, const NodeFree& node_free) const {
@@ -79,6 +100,7 @@ Demand::Fit Demand::FitInFenced(int role, size_t at, NodeFree node_free) const {
   node_free.Take({.cpus = std::min(share(host.cpus), node_free.cpus),
                   .memory_mib = std::min(share(host.memory_mib), node_free.memory_mib),
                   .gpus = kept});
+  node_free.Withhold(fences_[at].gpus);
   const Fit fit = FitInOpen(role, at, node_free);
   return fit.replicas == 0 && without_fence.replicas > 0 ? Fit{.refusal = Refusal::kReserved} : fit;
 }
@@ -91,9 +113,7 @@ Demand::Fit Demand::FitInOpen(int role, size_t at, const NodeFree& node_free) co
   if (node_free.exclusive_count > 0 || (needs.exclusive() && node_free.placement_count > 0))
     return {.refusal = Refusal::kExclusive};
   const int64_t most = needs.spread() ? 1 : std::max(needs.replicas(), 1U);
-  const int64_t by_gpus = TimesIn(
-      access.all_gpus_match ? node_free.gpu_count : static_cast<int64_t>(GpusIn(role, at, node_free).count()),
-      needs.gpus(), most);
+  const int64_t by_gpus = FitInGpus(role, at, node_free, most);
   if (by_gpus == 0) return {.refusal = Refusal::kGpus};
   const int64_t by_cpus = TimesIn(node_free.cpus - spared_cpus_per_gpu_ * node_free.gpu_count,
                                   CpusOn(*node_free.host, needs), most);
@@ -104,11 +124,30 @@ Demand::Fit Demand::FitInOpen(int role, size_t at, const NodeFree& node_free) co
   return {.replicas = std::min({by_gpus, by_cpus, by_memory})};
 }
 
-GpuSet Demand::GpusIn(int role, size_t at, const NodeFree& node_free) const {
-  GpuSet gpus = fences_.empty() ? node_free.gpus : node_free.gpus & ~fences_[at].gpus;
-  if (access_[role][at].all_gpus_match) return gpus;
+int64_t Demand::FitInGpus(int role, size_t at, const NodeFree& node_free, int64_t most) const {
+  const pb::RoleSpec& needs = spec_->roles(role);
+  if (needs.gpu_share() == 0) {
+    return TimesIn(access_[role][at].all_gpus_match
+                       ? node_free.gpu_count
+                       : static_cast<int64_t>(GpusIn(role, at, node_free).count()),
+                   needs.gpus(), most);
+  }
+  const GpuSet gpus = GpusIn(role, at, node_free);
+  int64_t fit = 0;
   for (size_t gpu = 0; gpu < node_free.host->gpus.size(); ++gpu)
-    gpus[gpu] = gpus[gpu] && IsOfType(node_free.host->gpus[gpu], spec_->roles(role).gpu_type());
+    fit += gpus[gpu] ? node_free.FreePart(gpu) / jobspec::PartOfEachGpu(needs) : 0;
+  return std::min(fit, most);
+}
+
+GpuSet Demand::GpusIn(int role, size_t at, const NodeFree& node_free) const {
+  const pb::RoleSpec& needs = spec_->roles(role);
+  GpuSet gpus = node_free.gpus;
+  for (const auto& [gpu, part] : node_free.shared) gpus[gpu] = part >= jobspec::PartOfEachGpu(needs);
+  if (!fences_.empty()) gpus &= ~fences_[at].gpus;
+  if (access_[role][at].all_gpus_match) return gpus;
+  const Host& host = *node_free.host;
+  for (size_t gpu = 0; gpu < host.gpus.size(); ++gpu)
+    gpus[gpu] = gpus[gpu] && Suits(host, host.gpus[gpu], needs);
   return gpus;
 }
 

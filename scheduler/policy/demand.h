@@ -57,7 +57,8 @@ class Demand {
 
   // How many replicas of the role fit in `node_free`, or why none does.
   [[nodiscard]] Fit FitIn(int role, size_t at, const NodeFree& node_free) const;
-  // The node's free GPUs that are of the role's type.
+  // The node's GPUs that suit the role and are free or, for a role that needs a part of one, have that much
+  // free.
   [[nodiscard]] GpuSet GpusIn(int role, size_t at, const NodeFree& node_free) const;
   // Whether a replica of some role fits in `node_free`.
   [[nodiscard]] bool MayUse(size_t at, const NodeFree& node_free) const;
@@ -68,12 +69,20 @@ class Demand {
   // replicas. An unknown node has a position past the end of the FreeMap.
   [[nodiscard]] const std::vector<size_t>& owed() const { return owed_; }
 
+  // If the job has several GPUs, and could get unlike ones: the models that it could get. Else empty.
+  [[nodiscard]] const std::vector<std::string>& models() const { return models_; }
+  // Whether those are of both makes.
+  [[nodiscard]] bool could_mix_makes() const { return could_mix_makes_; }
+
  private:
   struct Access {
     Refusal refusal;
     bool all_gpus_match;
   };
 
+  void FindModels(const FreeMap& free_map);
+  // How many replicas of the role fit in the node's GPUs, up to `most`.
+  [[nodiscard]] int64_t FitInGpus(int role, size_t at, const NodeFree& node_free, int64_t most) const;
   [[nodiscard]] Fit FitInFenced(int role, size_t at, NodeFree node_free) const;
   [[nodiscard]] Fit FitInOpen(int role, size_t at, const NodeFree& node_free) const;
 
@@ -83,6 +92,8 @@ class Demand {
   std::vector<std::vector<Access>> access_;
   std::vector<size_t> owed_;
   std::vector<Fence> fences_;
+  std::vector<std::string> models_;
+  bool could_mix_makes_ = false;
 };
 
 // Counts how many replicas of each role fit while resources are taken and given back. With one role the count

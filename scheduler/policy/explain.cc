@@ -25,7 +25,7 @@ void AddHolders(std::vector<const RunningJob*> holders, const std::string& why, 
     pb::Explanation::Blocker& blocker = *into.add_blockers();
     blocker.set_job(std::to_string(holder->job));
     blocker.set_user(holder->user);
-    blocker.set_gpus(static_cast<uint32_t>(holder->amount.gpus));
+    blocker.set_gpus(holder->amount.gpus());
     blocker.set_why(holder->leaving ? "is stopping"
                                     : why + (holder->spec->preemptible() ? "; preemptible" : ""));
     blocker.set_running(true);
@@ -39,7 +39,7 @@ void AddRival(const Group& group, const std::string& why, pb::Explanation& into)
   pb::Explanation::Blocker& blocker = *into.add_blockers();
   blocker.set_job(std::to_string(group.first()));
   blocker.set_user(group.account_key.user);
-  blocker.set_gpus(static_cast<uint32_t>(group.amount.gpus));
+  blocker.set_gpus(group.amount.gpus());
   blocker.set_why(why);
 }
 
@@ -101,6 +101,7 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
     case Refusal::kConstraint:
       return {"CONSTRAINT", "without the constraint " + Quoted(role.constraint())};
     case Refusal::kGpuType:
+      if (role.gpu_share() > 0) return {"GPU_TYPE", "without such a GPU that may be shared"};
       return {"GPU_TYPE",
               "without " + Count(role.gpus(), role.gpu_type().empty() ? "GPU" : role.gpu_type() + " GPU")};
     case Refusal::kReserved:
@@ -110,6 +111,7 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
     case Refusal::kExclusive:
       return {"EXCLUSIVE", role.exclusive() ? "not empty" : "held by an exclusive job"};
     case Refusal::kGpus:
+      if (role.gpu_share() > 0) return {"GPUS", Format("no GPU with {} of it free", role.gpu_share())};
       return {"GPUS", role.gpus() == 1 ? "no GPU free" : Format("fewer than {} GPUs free", role.gpus())};
     case Refusal::kCpus:
       return {"CPUS", "too few CPUs free"};

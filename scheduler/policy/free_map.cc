@@ -4,11 +4,54 @@
 
 namespace muster::policy {
 
+namespace {
+
+using jobspec::kWholeGpu;
+
+bool IsPart(const NodeAllocation& node_allocation) { return node_allocation.gpu_part != kWholeGpu; }
+
+void AddParts(const NodeAllocation& node_allocation, int sign, NodeFree& node_free) {
+  for (size_t gpu = 0; gpu < node_free.host->gpus.size(); ++gpu) {
+    if (node_allocation.gpus[gpu])
+      node_free.SetFreePart(gpu, node_free.FreePart(gpu) + sign * node_allocation.gpu_part);
+  }
+}
+
+}  // namespace
+
+int64_t NodeFree::FreePart(size_t gpu) const {
+  if (gpus[gpu]) return kWholeGpu;
+  const auto found = std::ranges::find(shared, gpu, &std::pair<size_t, int64_t>::first);
+  return found == shared.end() ? 0 : found->second;
+}
+
+void NodeFree::SetFreePart(size_t gpu, int64_t part) {
+  std::erase_if(shared, [&](const auto& entry) { return entry.first == gpu; });
+  gpus[gpu] = part >= kWholeGpu;
+  if (part != 0 && part < kWholeGpu) shared.emplace_back(gpu, part);
+}
+
+bool NodeFree::HasGpusFor(const NodeAllocation& node_allocation) const {
+  GpuSet enough = gpus;
+  for (const auto& [gpu, part] : shared) enough[gpu] = part >= node_allocation.gpu_part;
+  return (node_allocation.gpus & ~enough).none();
+}
+
+void NodeFree::Withhold(const GpuSet& withheld) {
+  gpus &= ~withheld;
+  gpu_count = static_cast<int64_t>(gpus.count());
+  std::erase_if(shared, [&](const auto& entry) { return withheld[entry.first]; });
+}
+
 void NodeFree::Take(const NodeAllocation& node_allocation) {
   cpus -= node_allocation.cpus;
   memory_mib -= node_allocation.memory_mib;
-  gpus &= ~node_allocation.gpus;
-  gpu_count = static_cast<int64_t>(gpus.count());
+  if (IsPart(node_allocation)) {
+    AddParts(node_allocation, -1, *this);
+    gpu_count = static_cast<int64_t>(gpus.count());
+  } else {
+    Withhold(node_allocation.gpus);
+  }
   ++placement_count;
   exclusive_count += node_allocation.exclusive ? 1 : 0;
 }
@@ -16,7 +59,11 @@ void NodeFree::Take(const NodeAllocation& node_allocation) {
 void NodeFree::Give(const NodeAllocation& node_allocation) {
   cpus += node_allocation.cpus;
   memory_mib += node_allocation.memory_mib;
-  gpus |= node_allocation.gpus;
+  if (IsPart(node_allocation) || !shared.empty()) {
+    AddParts(node_allocation, +1, *this);
+  } else {
+    gpus |= node_allocation.gpus;
+  }
   gpu_count = static_cast<int64_t>(gpus.count());
   --placement_count;
   exclusive_count -= node_allocation.exclusive ? 1 : 0;
@@ -25,7 +72,11 @@ void NodeFree::Give(const NodeAllocation& node_allocation) {
 void NodeFree::Narrow(const NodeFree& other) {
   cpus = std::min(cpus, other.cpus);
   memory_mib = std::min(memory_mib, other.memory_mib);
+  std::vector<std::pair<size_t, int64_t>> least = shared;
+  least.insert(least.end(), other.shared.begin(), other.shared.end());
+  for (auto& [gpu, part] : least) part = std::min(FreePart(gpu), other.FreePart(gpu));
   gpus &= other.gpus;
+  for (const auto& [gpu, part] : least) SetFreePart(gpu, part);
   gpu_count = static_cast<int64_t>(gpus.count());
   placement_count = std::max(placement_count, other.placement_count);
   exclusive_count = std::max(exclusive_count, other.exclusive_count);
@@ -52,6 +103,10 @@ FreeMap SnapshotFree(const Supply& supply, Horizon horizon) {
     for (size_t at = 0; at < host.gpus.size(); ++at) {
       const Host::Gpu& gpu = host.gpus[at];
       if (!ever && (gpu.blocked || (idle ? gpu.written_off : !gpu.free))) continue;
+      if (gpu.shared > 0 && horizon == Horizon::kNow) {
+        node_free.SetFreePart(at, kWholeGpu - gpu.shared);
+        continue;
+      }
       node_free.gpus[at] = true;
       ++node_free.gpu_count;
     }
@@ -79,7 +134,8 @@ NodeAllocations ToNodeAllocations(const pb::Allocation& allocation, const FreeMa
         NodeAllocation{.node = static_cast<size_t>(node_free - free_map.begin()),
                        .cpus = placement.cpus(),
                        .memory_mib = static_cast<int64_t>(placement.memory_mib()),
-                       .exclusive = placement.exclusive()});
+                       .exclusive = placement.exclusive(),
+                       .gpu_part = jobspec::PartOfEachGpu(placement)});
     for (size_t at = 0; at < node_free->host->gpus.size(); ++at) {
       const Host::Gpu& gpu = node_free->host->gpus[at];
       node_allocation.gpus[at] = !gpu.blocked && std::ranges::count(placement.gpus(), gpu.uuid) != 0;
@@ -95,6 +151,7 @@ pb::Allocation ToAllocation(const NodeAllocations& node_allocations, const FreeM
     pb::Placement& placement = *allocation.add_placements();
     placement.set_node(*node_free.name);
     placement.set_exclusive(node_allocation.exclusive);
+    if (IsPart(node_allocation)) placement.set_gpu_share(jobspec::InGpus(node_allocation.gpu_part));
     placement.set_cpus(static_cast<uint32_t>(node_allocation.cpus));
     placement.set_memory_mib(node_allocation.memory_mib);
     for (size_t at = 0; at < node_free.host->gpus.size(); ++at) {
@@ -107,14 +164,15 @@ pb::Allocation ToAllocation(const NodeAllocations& node_allocations, const FreeM
 Amount AmountOf(const NodeAllocations& node_allocations) {
   Amount amount{.jobs = 1};
   for (const NodeAllocation& node_allocation : node_allocations)
-    amount = amount + Amount{static_cast<int64_t>(node_allocation.gpus.count()), node_allocation.cpus};
+    amount = amount + Amount{static_cast<int64_t>(node_allocation.gpus.count()) * node_allocation.gpu_part,
+                             node_allocation.cpus};
   return amount;
 }
 
 Amount AmountOf(const pb::Allocation& allocation) {
   Amount amount{.jobs = 1};
   for (const pb::Placement& each : allocation.placements())
-    amount = amount + Amount{each.gpus_size(), each.cpus()};
+    amount = amount + Amount{jobspec::Milligpus(each), each.cpus()};
   return amount;
 }
 

@@ -21,6 +21,8 @@ struct NodeAllocation {
   int64_t memory_mib = 0;
   GpuSet gpus = {};
   bool exclusive = false;
+  // In thousandths: how much of each of `gpus` it takes.
+  int64_t gpu_part = jobspec::kWholeGpu;
 };
 using NodeAllocations = std::vector<NodeAllocation>;
 
@@ -30,6 +32,14 @@ struct NodeFree {
   void Give(const NodeAllocation& node_allocation);
   // Keeps only what is also free in `other`.
   void Narrow(const NodeFree& other);
+  // In thousandths: how much is free of the GPU at this position.
+  [[nodiscard]] int64_t FreePart(size_t gpu) const;
+  // Leaves `gpu_count` to the caller.
+  void SetFreePart(size_t gpu, int64_t part);
+  // Whether the allocation's GPUs, or its parts of them, are free.
+  [[nodiscard]] bool HasGpusFor(const NodeAllocation& node_allocation) const;
+  // Nothing of these GPUs is free any more.
+  void Withhold(const GpuSet& withheld);
 
   const std::string* name = nullptr;
   const Host* host = nullptr;
@@ -40,7 +50,10 @@ struct NodeFree {
   int64_t gpu_count = 0;
   int64_t placement_count = 0;
   int64_t exclusive_count = 0;
+  // The GPUs that are wholly free. `gpu_count` is their number.
   GpuSet gpus = {};
+  // The GPUs of which jobs hold parts: the position of each, and the thousandths that are left.
+  std::vector<std::pair<size_t, int64_t>> shared = {};
 };
 // One entry per host, in the order of Supply::hosts.
 using FreeMap = std::vector<NodeFree>;

@@ -18,9 +18,12 @@ pb::Allocation FindMore(const QueueState& queue_state, FreeMap free_map, const s
   pb::RoleSpec& more = *rest->add_roles() = role;
   more.set_replicas(role.max_replicas() - role.replicas());
   const std::set<std::string_view> listed(spec.nodelist().begin(), spec.nodelist().end());
+  bool is_amd = false;
   for (const NodeAllocation& node_allocation : ToNodeAllocations(held, free_map)) {
     free_map[node_allocation.node].open &= !role.spread();
+    if (node_allocation.gpus.any()) is_amd = free_map[node_allocation.node].host->is_amd;
   }
+  for (NodeFree& node_free : free_map) node_free.open &= role.gpus() == 0 || node_free.host->is_amd == is_amd;
   for (size_t at = 0; at < free_map.size(); ++at) {
     const auto wants_it = [&](const auto& entry) {
       const Group& group = entry.second;
@@ -45,7 +48,7 @@ pb::Allocation FindMore(const QueueState& queue_state, FreeMap free_map, const s
   const Quotas quotas(queue_state, now);
   const Group group{.account_key = {spec.project(), user}, .shape = rest};
   while (!node_allocations.empty() &&
-         !quotas.Allows(group, {AmountOf(node_allocations).gpus, AmountOf(node_allocations).cpus}))
+         !quotas.Allows(group, {AmountOf(node_allocations).milligpus, AmountOf(node_allocations).cpus}))
     node_allocations.pop_back();
   return ToAllocation(node_allocations, free_map);
 }

@@ -74,7 +74,7 @@ void KeepBriefJobsBehindWiderOnes(std::vector<QueueEntry>& line) {
   for (QueueEntry& queue_entry : line) {
     auto& by_width = older[{queue_entry.group->account_key, queue_entry.tier}];
     const Amount& amount = queue_entry.group->amount;
-    const std::pair width(amount.gpus, amount.gpus > 0 ? 0 : amount.cpus);
+    const std::pair width(amount.milligpus, amount.milligpus > 0 ? 0 : amount.cpus);
     for (auto wider = by_width.upper_bound(width); is_brief(queue_entry) && wider != by_width.end(); ++wider)
       queue_entry.due = std::max(queue_entry.due, wider->second);
     by_width[width] = std::max(by_width[width], queue_entry.due);

@@ -22,8 +22,7 @@ bool TakeClaim(const pb::Allocation& claim, FreeMap& free_map) {
   for (const NodeAllocation& node_allocation : node_allocations) {
     NodeFree& node_free = free_map[node_allocation.node];
     is_whole &= node_free.open && node_free.cpus >= node_allocation.cpus &&
-                node_free.memory_mib >= node_allocation.memory_mib &&
-                (node_allocation.gpus & ~node_free.gpus).none();
+                node_free.memory_mib >= node_allocation.memory_mib && node_free.HasGpusFor(node_allocation);
     node_free.Take(node_allocation);
   }
   return is_whole;
@@ -103,10 +102,12 @@ void Pass::Run() {
   Amount most;
   for (const NodeFree& node_free : unclaimed_) {
     if (node_free.open)
-      most = {std::max(most.gpus, node_free.gpu_count), std::max(most.cpus, node_free.cpus)};
+      most = {std::max({most.milligpus, node_free.gpu_count * jobspec::kWholeGpu,
+                        node_free.shared.empty() ? 0 : jobspec::kWholeGpu - 1}),
+              std::max(most.cpus, node_free.cpus)};
   }
   const auto is_too_large = [&](const pb::RoleSpec& role) {
-    return role.gpus() > most.gpus || role.cpus() > most.cpus;
+    return jobspec::Milligpus(role) > most.milligpus || role.cpus() > most.cpus;
   };
   std::erase_if(behind, [&](const QueueEntry& each) {
     return preemptible_.empty() && std::ranges::any_of(each.group->shape->roles(), is_too_large);

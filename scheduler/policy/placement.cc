@@ -161,7 +161,8 @@ class Placer {
       if (takes_one(&spot)) candidates.push_back(&spot);
     }
     std::ranges::stable_sort(candidates, {}, [&](const Spot* spot) {
-      return std::tuple(spot->node.host->suspect, spot->rack_first, spot->node.gpu_count,
+      return std::tuple(spot->node.host->suspect, spot->rack_first,
+                        role.gpu_share() > 0 ? TightestGpu(index, *spot).first : 0, spot->node.gpu_count,
                         role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->node.cpus, spot->node.memory_mib,
                         spot->rack_last);
     });
@@ -177,6 +178,17 @@ class Placer {
     return node_allocations;
   }
 
+  // For a role that needs a part of a GPU: the least that is free of any GPU which has room for it, and that
+  // GPU's position. Parts go there, so that whole GPUs stay free.
+  [[nodiscard]] std::pair<int64_t, size_t> TightestGpu(int role, const Spot& spot) const {
+    const GpuSet gpus = demand_.GpusIn(role, spot.at, spot.node);
+    std::pair<int64_t, size_t> tightest(INT64_MAX, 0);
+    for (size_t gpu = 0; gpu < spot.node.host->gpus.size(); ++gpu) {
+      if (gpus[gpu]) tightest = std::min(tightest, {spot.node.FreePart(gpu), gpu});
+    }
+    return tightest;
+  }
+
   // How much longer the node would be busy. Jobs that end together leave a whole node.
   [[nodiscard]] Millis Overhang(const Spot& spot) const {
     if (preferences_.busy_until.empty()) return Millis(0);
@@ -186,12 +198,18 @@ class Placer {
   NodeAllocation Occupy(int index, Spot& spot) const {
     const pb::RoleSpec& role = demand_.spec().roles(index);
     NodeFree& node_free = spot.node;
-    const GpuSet free = demand_.GpusIn(index, spot.at, node_free);
+    GpuSet free = demand_.GpusIn(index, spot.at, node_free);
+    if (role.gpu_share() > 0) {
+      const auto [part, gpu] = TightestGpu(index, spot);
+      // Among GPUs that are wholly free, ChooseGpus leaves close groups whole.
+      if (part < jobspec::kWholeGpu) free = GpuSet().set(gpu);
+    }
     NodeAllocation node_allocation{
         .node = spot.at,
         .cpus = role.exclusive() && role.spread() ? node_free.cpus : CpusOn(*node_free.host, role),
         .memory_mib = role.all_memory() ? node_free.memory_mib : static_cast<int64_t>(role.memory_mib()),
-        .gpus = role.all_gpus() ? free : ChooseGpus(spot, free, role.gpus())};
+        .gpus = role.all_gpus() ? free : ChooseGpus(spot, free, role.gpus()),
+        .gpu_part = jobspec::PartOfEachGpu(role)};
     node_free.Take(node_allocation);
     // A job does not keep itself out.
     --node_free.placement_count;
@@ -227,11 +245,66 @@ class Placer {
   std::map<size_t, bool> kept_;
 };
 
+// Without the GPUs that `is_wanted` refuses.
+FreeMap OnlyGpus(FreeMap free_map, const auto& is_wanted) {
+  for (NodeFree& node_free : free_map) {
+    GpuSet others;
+    for (size_t gpu = 0; gpu < node_free.host->gpus.size(); ++gpu)
+      others[gpu] = !is_wanted(*node_free.host, node_free.host->gpus[gpu]);
+    if (others.any()) node_free.Withhold(others);
+  }
+  return free_map;
+}
+
+// A gang runs at the pace of its slowest GPU, and no program spans two makes. So this tries `place` with the
+// GPUs of each model, and then with those of each make. `kept` are the GPUs that the job has already.
+std::optional<NodeAllocations> PlaceOnLikeGpus(const Demand& demand, const FreeMap& free_map,
+                                               const NodeAllocations& kept, const auto& place) {
+  if (demand.models().empty()) return place(free_map);
+  std::set<std::string_view> kept_models;
+  std::set<bool> kept_makes;
+  for (const NodeAllocation& each : kept) {
+    const Host& host = *free_map[each.node].host;
+    for (size_t gpu = 0; gpu < host.gpus.size(); ++gpu) {
+      if (!each.gpus[gpu]) continue;
+      kept_models.insert(host.gpus[gpu].model);
+      kept_makes.insert(host.is_amd);
+    }
+  }
+  // The best has the fewest suspect nodes, and then the fewest GPUs free.
+  std::optional<NodeAllocations> best;
+  std::pair<int64_t, int64_t> lowest;
+  const auto consider = [&](const auto& is_wanted) {
+    const FreeMap only = OnlyGpus(free_map, is_wanted);
+    std::optional<NodeAllocations> found = place(only);
+    if (!found) return;
+    std::pair<int64_t, int64_t> cost;
+    for (const NodeAllocation& each : *found) cost.first += only[each.node].host->suspect ? 1 : 0;
+    for (const NodeFree& node_free : only) cost.second += node_free.open ? node_free.gpu_count : 0;
+    if (best && cost >= lowest) return;
+    best = std::move(found);
+    lowest = cost;
+  };
+  for (const std::string& model : demand.models()) {
+    if (!kept_models.empty() && !kept_models.contains(model)) continue;
+    consider([&](const Host&, const Host::Gpu& gpu) { return gpu.model == model; });
+  }
+  if (best || !demand.could_mix_makes()) return best ? best : place(free_map);
+  for (const bool is_amd : {false, true}) {
+    if (!kept_makes.contains(!is_amd))
+      consider([&](const Host& host, const Host::Gpu&) { return host.is_amd == is_amd; });
+  }
+  return best;
+}
+
 }  // namespace
 
 std::optional<NodeAllocations> Place(const Demand& demand, const FreeMap& free_map,
                                      const Preferences& preferences) {
-  return MightFit(demand, free_map) ? Placer(demand, free_map, preferences).Run() : std::nullopt;
+  if (!demand.models().empty() && !MightFit(demand, free_map)) return std::nullopt;
+  return PlaceOnLikeGpus(demand, free_map, {}, [&](const FreeMap& only) {
+    return MightFit(demand, only) ? Placer(demand, only, preferences).Run() : std::nullopt;
+  });
 }
 
 bool MightFit(const Demand& demand, const FreeMap& free_map) {
@@ -247,18 +320,24 @@ bool MightFit(const Demand& demand, const FreeMap& free_map) {
 std::optional<pb::Allocation> Refill(const Demand& demand, FreeMap free_map, const pb::Allocation& held,
                                      const Preferences& preferences) {
   const NodeAllocations kept = ToNodeAllocations(held, free_map);
-  Placer placer(demand, free_map, preferences);
+  // The role and the node of each kept replica.
+  std::vector<std::pair<int, size_t>> places;
   int position = 0;
   auto node_allocation = kept.begin();
   for (int role = 0; role < demand.spec().roles_size(); ++role) {
     for (uint32_t index = 0; index < demand.spec().roles(role).replicas(); ++index) {
       if (held.placements(position++).node().empty()) continue;
-      placer.Keep(role, node_allocation->node);
+      places.emplace_back(role, node_allocation->node);
       --free_map[node_allocation->node].placement_count;
       free_map[node_allocation++->node].exclusive_count = 0;
     }
   }
-  const std::optional<NodeAllocations> node_allocations = placer.Run();
+  const std::optional<NodeAllocations> node_allocations =
+      PlaceOnLikeGpus(demand, free_map, kept, [&](const FreeMap& only) {
+        Placer placer(demand, only, preferences);
+        for (const auto& [role, at] : places) placer.Keep(role, at);
+        return placer.Run();
+      });
   if (!node_allocations) return std::nullopt;
   const pb::Allocation found = ToAllocation(*node_allocations, free_map);
   pb::Allocation whole = held;

@@ -23,10 +23,12 @@ struct Preferences {
 
 // Places every replica, or returns nothing. The result is in rank order. Each replica goes where it leaves
 // the fewest GPUs free, then CPUs, then memory, so that whole nodes stay free for the jobs that need them. A
-// replica without GPUs prefers nodes where it leaves the free GPUs their share of CPUs and memory.
+// replica without GPUs prefers nodes where it leaves the free GPUs their share of CPUs and memory. All
+// GPUs of the job are of one make, and of one model if that can be had.
 std::optional<NodeAllocations> Place(const Demand& demand, const FreeMap& free_map,
                                      const Preferences& preferences = {});
-// A quick test: false means that Place would fail. Exact for a job with one role and no nodelist.
+// A quick test: false means that Place would fail. Exact for a job with one role and no nodelist, where all
+// GPUs are of one make.
 bool MightFit(const Demand& demand, const FreeMap& free_map);
 // Fills the vacant placements of `held` and keeps the others. Returns nothing unless all can be filled.
 std::optional<pb::Allocation> Refill(const Demand& demand, FreeMap free_map, const pb::Allocation& held,

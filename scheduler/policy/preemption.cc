@@ -75,7 +75,8 @@ class VictimSearch {
     RunningJobs largest = jobs_on_node;
     std::ranges::stable_sort(largest, std::greater(), [](const RunningJob* holder) {
       const NodeAllocation& node_allocation = holder->node_allocations[0];
-      return std::tuple(node_allocation.gpus.count(), node_allocation.cpus, node_allocation.memory_mib);
+      return std::tuple(node_allocation.gpus.count(), node_allocation.gpu_part, node_allocation.cpus,
+                        node_allocation.memory_mib);
     });
     RunningJobs some;
     while (Gain(some) == 0) some.push_back(largest[some.size()]);

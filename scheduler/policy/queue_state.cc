@@ -54,6 +54,7 @@ pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
     needs.set_memory_mib(role.memory_mib());
     needs.set_gpus(role.gpus());
     needs.set_gpu_type(role.gpu_type());
+    needs.set_gpu_share(role.gpu_share());
     needs.set_procs(role.procs());
     needs.set_tasks(role.tasks());
     needs.set_constraint(role.constraint());

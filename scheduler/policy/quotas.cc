@@ -58,7 +58,7 @@ void Quotas::FindBorrowers(Book& book) {
   Amount rest = book.all;
   for (const RunningJob* holder : book.holders) {
     const bool helps = rest.jobs > book.quota.jobs || rest.cpus > book.quota.cpus ||
-                       (rest.gpus > book.quota.gpus && holder->amount.gpus > 0);
+                       (rest.milligpus > book.quota.milligpus && holder->amount.milligpus > 0);
     if (!helps || !holder->spec->preemptible() || holder->leaving) continue;
     borrowers_.insert(holder->job);
     rest = rest - holder->amount;
@@ -139,7 +139,7 @@ void Quotas::Await(const Group& group) {
     }
     // A job is not kept from what it does not use.
     const Amount left = book->quota - needed;
-    book->spare = {std::max<int64_t>(left.gpus, 0), std::max<int64_t>(left.cpus, 0),
+    book->spare = {std::max<int64_t>(left.milligpus, 0), std::max<int64_t>(left.cpus, 0),
                    std::max<int64_t>(left.jobs, 0)};
   }
 }

@@ -5,7 +5,7 @@
 namespace muster::policy {
 
 std::string DescribeExceeded(const Amount& limit, const Amount& amount) {
-  if (amount.gpus > limit.gpus) return Count(limit.gpus, "GPU");
+  if (amount.milligpus > limit.milligpus) return jobspec::CountGpus(limit.milligpus);
   return amount.cpus > limit.cpus ? Count(limit.cpus, "CPU") : Count(limit.jobs, "running job");
 }
 

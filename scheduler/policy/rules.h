@@ -8,32 +8,33 @@
 #include <vector>
 
 #include "common/base/units.h"
+#include "jobspec/model/gpus.h"
 
 namespace muster::policy {
 
 // What a quota counts.
 struct Amount {
-  int64_t gpus = 0;
+  // In thousandths of a GPU.
+  int64_t milligpus = 0;
   int64_t cpus = 0;
   int64_t jobs = 0;
 
   Amount operator+(const Amount& other) const {
-    return {gpus + other.gpus, cpus + other.cpus, jobs + other.jobs};
+    return {milligpus + other.milligpus, cpus + other.cpus, jobs + other.jobs};
   }
   Amount operator-(const Amount& other) const {
-    return {gpus - other.gpus, cpus - other.cpus, jobs - other.jobs};
+    return {milligpus - other.milligpus, cpus - other.cpus, jobs - other.jobs};
   }
   bool operator==(const Amount&) const = default;
   [[nodiscard]] bool IsWithin(const Amount& limit) const {
-    return gpus <= limit.gpus && cpus <= limit.cpus && jobs <= limit.jobs;
+    return milligpus <= limit.milligpus && cpus <= limit.cpus && jobs <= limit.jobs;
   }
+  [[nodiscard]] double gpus() const { return jobspec::InGpus(milligpus); }
   // The amount in GPUs, for fair share. If the amount has no GPUs, 16 CPUs count as one GPU.
-  [[nodiscard]] double weight() const {
-    return gpus > 0 ? static_cast<double>(gpus) : static_cast<double>(cpus) / 16;
-  }
+  [[nodiscard]] double weight() const { return milligpus > 0 ? gpus() : static_cast<double>(cpus) / 16; }
 };
 
-inline constexpr int64_t kNoLimit = INT32_MAX;
+inline constexpr int64_t kNoLimit = int64_t{1} << 50;
 inline constexpr Amount kNoQuota = {kNoLimit, kNoLimit, kNoLimit};
 
 // Names the first part of `limit` that `amount` exceeds, such as "8 GPUs".
@@ -78,11 +79,13 @@ struct Rules {
   // The time after which past usage counts half for fair share.
   Millis half_life = std::chrono::days(7);
   // Node label keys, from the narrowest domain to the widest.
-  std::vector<std::string> topology = {"switch", "rack"};
+  std::vector<std::string> topology = {"nvlink", "switch", "rack"};
   // How long after its submission a gang holds out for a single topology domain.
   Millis topology_wait{};
   // The CPUs that a job without GPUs must leave free for each free GPU of a node.
   int64_t keep_cpus_per_gpu = 0;
+  // How many of Slurm's shards make a GPU.
+  uint32_t shards_per_gpu = jobspec::kDefaultShardsPerGpu;
   Millis max_preemption_grace = std::chrono::minutes(10);
 };
 

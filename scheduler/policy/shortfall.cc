@@ -19,6 +19,7 @@ struct Largest {
   int64_t cpus = 0;
   int64_t memory_mib = 0;
   int64_t gpus = 0;
+  bool has_sharable = false;
   std::set<std::string> models;
 };
 
@@ -30,7 +31,8 @@ Largest FindLargest(const Supply& supply, const std::string& gpu_type) {
     int64_t matching = 0;
     for (const Host::Gpu& gpu : host.gpus) {
       largest.models.insert(gpu.model);
-      matching += IsOfType(gpu, gpu_type) ? 1 : 0;
+      matching += IsOfType(host, gpu, gpu_type) ? 1 : 0;
+      largest.has_sharable |= gpu.sharable && IsOfType(host, gpu, gpu_type);
     }
     largest.gpus = std::max(largest.gpus, matching);
   }
@@ -46,7 +48,7 @@ bool FitsAlone(const pb::RoleSpec& role, const Supply& supply) {
 // Another split of the same GPUs, or the same replicas on shared nodes.
 std::string Alternative(pb::RoleSpec role, const Supply& supply, int64_t most_gpus) {
   const uint32_t replicas = role.replicas();
-  const uint32_t total = replicas * role.gpus();
+  const uint32_t total = role.gpu_share() > 0 ? 0 : replicas * role.gpus();
   pb::RoleSpec split = role;
   split.set_spread(true);
   for (auto each = static_cast<uint32_t>(std::min<int64_t>(most_gpus, total)); each > 0; --each) {
@@ -88,9 +90,15 @@ std::string WhatIsShort(const pb::RoleSpec& role, const Supply& supply, const La
   if (std::cmp_greater(role.memory_mib(), largest.memory_mib)) {
     return per_node(FormatMebibytes(role.memory_mib()) + " of memory", FormatMebibytes(largest.memory_mib));
   }
-  return Format("needs {} with {}, and the cluster has room for {}",
+  const auto has_make = [&](bool is_amd) {
+    return std::ranges::any_of(supply.hosts, [&](const auto& entry) {
+      return !entry.second.gpus.empty() && entry.second.is_amd == is_amd;
+    });
+  };
+  return Format("needs {} with {}, and the cluster has room for {}{}",
                 Count(role.replicas(), role.spread() ? "node" : "replica"), jobspec::DescribeNeeds(role),
-                MostReplicas(role, supply));
+                MostReplicas(role, supply),
+                role.gpus() > 0 && has_make(true) && has_make(false) ? " on GPUs of one make" : "");
 }
 
 Supply AllowedNodes(const pb::JobSpec& spec, const pb::RoleSpec& role, const Queue& queue, Supply supply) {
@@ -136,6 +144,10 @@ Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply, const Rule
         allowed.hosts.size() < supply.hosts.size()
             ? Format(" (it may use {} of {})", allowed.hosts.size(), Count(supply.hosts.size(), "node"))
             : "";
+    if (role.gpu_share() > 0 && largest.gpus > 0 && !largest.has_sharable) {
+      return Invalid(Format("{} needs a part of a GPU, and no node shares such GPUs{}", subject, scope),
+                     "ask for a whole GPU, or have an administrator set `gpu_sharing: true` on a node");
+    }
     return Invalid(subject + " " + WhatIsShort(role, allowed, largest) + scope,
                    Alternative(role, allowed, largest.gpus));
   }
@@ -144,6 +156,9 @@ Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply, const Rule
         Format("a job without GPUs must leave {} for each free GPU", Count(rules.keep_cpus_per_gpu, "CPU")),
         "ask for fewer CPUs");
   }
+  if (Demand(spec, rules, SnapshotFree(supply, Horizon::kEver)).could_mix_makes())
+    return Invalid("it does not fit on GPUs of one make, and a job never has both NVIDIA's and AMD's",
+                   "`muster gpus` lists the models");
   if (!spec.nodelist().empty()) {
     return Invalid("it does not fit on every node of its nodelist", "name others, or ask for less");
   }

@@ -92,13 +92,15 @@ class Adviser {
     pb::RoleSpec& role = *spec.mutable_roles(0);
     role.set_replicas(replicas);
     role.set_gpus(gpus);
+    if (role.gpu_share() > 0 && gpus != 1) return false;
     if (!Starts(spec)) return false;
     std::vector<std::string> options = {role.spread() ? "--nodes" : "--replicas", std::to_string(replicas)};
     if (gpus > 0)
-      options.insert(options.end(), {"--gpus-per-node", Format("{}{}{}", role.gpu_type(),
-                                                               role.gpu_type().empty() ? "" : ":", gpus)});
+      options.insert(options.end(), {"--gpus-per-node",
+                                     Format("{}{}{}", role.gpu_type(), role.gpu_type().empty() ? "" : ":",
+                                            jobspec::FormatGpus(jobspec::InGpus(jobspec::Milligpus(role))))});
     Add(Format("{}{} would start now", Count(replicas, role.spread() ? "node" : "replica"),
-               gpus > 0 ? " x " + Count(gpus, "GPU") : ""),
+               gpus > 0 ? " x " + jobspec::CountGpus(jobspec::Milligpus(role)) : ""),
         options);
     return true;
   }

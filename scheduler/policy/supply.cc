@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "common/base/text.h"
-#include "jobspec/model/spec.h"
+#include "jobspec/model/gpus.h"
 
 namespace muster::policy {
 namespace {
@@ -23,9 +23,12 @@ Host::Host(const pb::Inventory& inventory)
     : cpus(inventory.cpus()),
       memory_mib(static_cast<int64_t>(inventory.memory_mib())),
       free_cpus(cpus),
-      free_memory_mib(memory_mib) {
+      free_memory_mib(memory_mib),
+      is_amd(inventory.gpu_vendor() == "amd"),
+      labels(inventory.labels().begin(), inventory.labels().end()) {
   for (const pb::Gpu& gpu : inventory.gpus()) {
-    gpus.push_back({.uuid = gpu.uuid(), .model = gpu.model(), .slice = gpu.slice()});
+    gpus.push_back(
+        {.uuid = gpu.uuid(), .model = gpu.model(), .slice = gpu.slice(), .sharable = gpu.sharable()});
     if (gpu.distances_size() == inventory.gpus_size()) {
       gpus.back().distances.assign(gpu.distances().begin(), gpu.distances().end());
     }
@@ -38,7 +41,12 @@ void Host::Adjust(const pb::Placement& placement, int sign) {
   free_cpus += sign * int64_t{placement.cpus()};
   free_memory_mib += sign * static_cast<int64_t>(placement.memory_mib());
   for (Gpu& gpu : gpus) {
-    if (std::ranges::count(placement.gpus(), gpu.uuid) != 0) gpu.free = sign > 0;
+    if (std::ranges::count(placement.gpus(), gpu.uuid) == 0) continue;
+    if (placement.gpu_share() > 0) {
+      gpu.shared -= sign * jobspec::PartOfEachGpu(placement);
+    } else {
+      gpu.free = sign > 0;
+    }
   }
 }
 
@@ -54,15 +62,15 @@ bool Host::IsSameWhenIdle(Host other) const {
   std::tie(other.standing, other.free_cpus, other.free_memory_mib, other.placement_count,
            other.exclusive_count) =
       std::tie(standing, free_cpus, free_memory_mib, placement_count, exclusive_count);
-  for (size_t at = 0; at < gpus.size(); ++at) other.gpus[at].free = gpus[at].free;
+  for (size_t at = 0; at < gpus.size(); ++at)
+    std::tie(other.gpus[at].free, other.gpus[at].shared) = std::tie(gpus[at].free, gpus[at].shared);
   return other == *this;
 }
 
-bool IsOfType(const Host::Gpu& gpu, std::string_view type) {
-  const auto names_slice = [&] {
-    return Lower(type).find("mig") != std::string::npos || Lower(type).find("g.") != std::string::npos;
-  };
-  return (!gpu.slice || names_slice()) && (type.empty() || jobspec::MatchesGpuType(gpu.model, type));
+bool IsOfType(const Host& host, const Host::Gpu& gpu, std::string_view type) {
+  if (gpu.slice && !jobspec::NamesMigDevice(type)) return false;
+  return type.empty() || Lower(type) == (host.is_amd ? "amd" : "nvidia") ||
+         jobspec::MatchesGpuType(gpu.model, type);
 }
 
 }  // namespace muster::policy

@@ -36,6 +36,10 @@ struct Host {
     bool slice = false;
     // The distance to each of the host's GPUs, by position. Empty if unknown.
     std::vector<uint32_t> distances = {};
+    // Jobs may have parts of it, and the thousandths that such jobs hold. `free` tells only of the other
+    // jobs.
+    bool sharable = false;
+    int64_t shared = 0;
 
     bool operator==(const Gpu&) const = default;
   };
@@ -62,6 +66,8 @@ struct Host {
   int64_t written_off_cpus = 0;
   int64_t written_off_memory_mib = 0;
   std::vector<Gpu> gpus;
+  // All of a host's GPUs are of one make.
+  bool is_amd = false;
   jobspec::Labels labels;
   // The number of placements on the host, and how many of them are exclusive.
   int64_t placement_count = 0;
@@ -79,8 +85,12 @@ struct Supply {
   uint64_t hosts_version = 0;
 };
 
-// Whether `gpu` satisfies a request for `type`. A MIG device matches only a type that names one, such as
-// "mig" or "1g.10gb".
-bool IsOfType(const Host::Gpu& gpu, std::string_view type);
+// Whether the host's `gpu` satisfies a request for `type`, which may also be a make: "nvidia" or "amd". A MIG
+// device matches only a type that names one, such as "mig" or "1g.10gb".
+bool IsOfType(const Host& host, const Host::Gpu& gpu, std::string_view type);
+// Whether a replica of the role may have the GPU, or its part of it.
+inline bool Suits(const Host& host, const Host::Gpu& gpu, const pb::RoleSpec& role) {
+  return (role.gpu_share() == 0 || gpu.sharable) && IsOfType(host, gpu, role.gpu_type());
+}
 
 }  // namespace muster::policy

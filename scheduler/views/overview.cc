@@ -81,9 +81,10 @@ class OverviewBuilder {
       pb::Overview::Holder& holder = *overview_.add_holders();
       holder.set_user(user);
       *holder.mutable_gpus() = tally.Sum();
+      holder.set_held(jobspec::InGpus(milligpus_by_user_[user]));
     }
     std::stable_sort(overview_.mutable_holders()->begin(), overview_.mutable_holders()->end(),
-                     [](const auto& a, const auto& b) { return a.gpus().total() > b.gpus().total(); });
+                     [](const auto& a, const auto& b) { return a.held() > b.held(); });
     return std::move(overview_);
   }
 
@@ -118,13 +119,33 @@ class OverviewBuilder {
       cell.set_user(gpu.user());
       if (gpu.reading().has_utilization_percent()) cell.set_percent(gpu.reading().utilization_percent());
       all_.Add(cell);
-      if (gpu.state() == Device::ALLOCATED) by_user_[gpu.user()].Add(cell);
+      AddHolders(gpu, cell);
       if (cell.use() == Cell::IDLE) ++idle_by_job_[gpu.job()];
       if (gpu.state() == Device::FAULTY)
         note(true, Format("GPU {} is faulty ({})", gpu.index(), gpu.reason()));
       if (gpu.state() == Device::HELD)
         note(false, Format("GPUs are held by what is left of job {}", gpu.job()));
+      if (gpu.state() == Device::NOT_READY && view.state() == pb::NodeState::READY)
+        note(true, Format("GPU {} is not ready ({})", gpu.index(), gpu.reason()));
       if (gpu.state() == Device::FOREIGN) note(false, Format("GPU {}: {}", gpu.index(), gpu.reason()));
+    }
+  }
+
+  void AddHolders(const Device& gpu, Cell& cell) {
+    std::map<std::string, int64_t> parts;
+    int64_t sum = 0;
+    for (const Device::Tenant& tenant : gpu.tenants()) {
+      const int64_t part = std::llround(tenant.share() * jobspec::kWholeGpu);
+      parts[tenant.user()] += part;
+      sum += part;
+    }
+    cell.set_tenants(gpu.tenants_size());
+    cell.set_share(jobspec::InGpus(sum));
+    if (gpu.state() != Device::ALLOCATED) return;
+    if (parts.empty()) parts[gpu.user()] = jobspec::kWholeGpu;
+    for (const auto& [user, part] : parts) {
+      by_user_[user].Add(cell);
+      milligpus_by_user_[user] += part;
     }
   }
 
@@ -180,6 +201,7 @@ class OverviewBuilder {
   pb::Overview overview_;
   GpuTally all_;
   std::map<std::string, GpuTally> by_user_;
+  std::map<std::string, int64_t> milligpus_by_user_;
   std::map<std::string, uint32_t> idle_by_job_;
   // Nodes, by whether it is urgent and what it is.
   std::map<std::pair<bool, std::string>, std::vector<std::string>> troubles_;
@@ -224,7 +246,9 @@ GpuLoad LoadOf(const core::State& state, const pb::JobRecord& job) {
       const auto reading = node->second.readings.find(uuid);
       if (reading == node->second.readings.end() || !reading->second.has_utilization_percent()) continue;
       sum += reading->second.utilization_percent();
-      load.memory_mib += static_cast<double>(reading->second.memory_used_mib());
+      const auto& by_job = reading->second.memory_mib_by_job();
+      load.memory_mib += static_cast<double>(by_job.contains(job.id()) ? by_job.at(job.id())
+                                                                       : reading->second.memory_used_mib());
       ++read;
     }
   }

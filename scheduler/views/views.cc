@@ -63,7 +63,12 @@ pb::Node::Device ViewOf(const pb::Gpu& gpu, const core::Node& node) {
   device.set_simulated(gpu.simulated());
   device.set_memory_mib(gpu.memory_mib());
   device.set_slice(gpu.slice());
-  if (!gpu.simulated()) device.set_driver(node.record.inventory().driver());
+  device.set_sharable(gpu.sharable());
+  if (!gpu.simulated()) {
+    const pb::Inventory& inventory = node.record.inventory();
+    device.set_driver(inventory.driver());
+    device.set_vendor(inventory.gpu_vendor().empty() ? "nvidia" : inventory.gpu_vendor());
+  }
   if (gpu.has_numa_node()) device.set_numa_node(gpu.numa_node());
   *device.mutable_distances() = gpu.distances();
   device.set_state(pb::Node::Device::FREE);
@@ -74,6 +79,10 @@ pb::Node::Device ViewOf(const pb::Gpu& gpu, const core::Node& node) {
     device.set_state(pb::Node::Device::FOREIGN);
     device.set_reason(device.reading().busy());
     if (!device.reading().strangers().empty()) device.set_user(device.reading().strangers(0).user());
+  }
+  if (!device.reading().unready().empty()) {
+    device.set_state(pb::Node::Device::NOT_READY);
+    device.set_reason(device.reading().unready());
   }
   const auto record = node.record.gpus().find(gpu.uuid());
   if (record != node.record.gpus().end() && !record->second.outage().empty()) {
@@ -124,8 +133,7 @@ void WriteLine(const pb::JobRecord& record, pb::JobLine& line) {
   if (record.has_started_at()) *line.mutable_started_at() = record.started_at();
   if (record.has_ended_at()) *line.mutable_ended_at() = record.ended_at();
   line.set_replicas(jobspec::CountReplicas(record.spec()));
-  for (const pb::RoleSpec& role : record.spec().roles())
-    line.set_gpus(line.gpus() + uint64_t{role.gpus()} * role.replicas());
+  line.set_gpus(jobspec::InGpus(jobspec::TotalMilligpus(record.spec())));
   if (core::IsArray(record)) *line.mutable_array() = ProgressOf(record);
 }
 
@@ -163,7 +171,8 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   view.set_memory_mib(inventory.memory_mib());
   view.set_memory_allocated_mib(host.memory_mib - host.free_memory_mib);
   *view.mutable_leftovers() = node.record.leftovers();
-  *view.mutable_labels() = node.record.labels();
+  view.mutable_labels()->insert(host.labels.begin(), host.labels.end());
+  view.set_shards_per_gpu(state.settings.rules.shards_per_gpu);
   *view.mutable_faults() = node.record.faults();
   view.set_suspect(host.suspect);
   if (node.record.has_reboot()) (*view.mutable_reboot() = node.record.reboot()).clear_command();
@@ -171,6 +180,8 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   *view.mutable_warnings() = inventory.warnings();
   view.set_confined(std::ranges::count(inventory.limits(), "memory") != 0);
   std::map<std::string, std::pair<pb::Node::Device::State, uint64_t>> holders;
+  // By UUID: the jobs that have a part of the GPU, and their thousandths.
+  std::map<std::string, std::map<uint64_t, int64_t>> tenants;
   for (const pb::Leftover& leftover : view.leftovers()) {
     for (const std::string& uuid : leftover.placement().gpus()) {
       holders[uuid] = {pb::Node::Device::HELD, leftover.id().job()};
@@ -182,6 +193,7 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
       if (placement.node() != view.name()) continue;
       for (const std::string& uuid : placement.gpus()) {
         holders.try_emplace(uuid, pb::Node::Device::ALLOCATED, job);
+        if (placement.gpu_share() > 0) tenants[uuid][job] += jobspec::PartOfEachGpu(placement);
       }
     }
   }
@@ -190,7 +202,16 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
     const auto holder = holders.find(gpu.uuid());
     if (holder == holders.end()) continue;
     const auto [held_as, job] = holder->second;
-    if (device.state() <= pb::Node::Device::FOREIGN) device.set_state(held_as);
+    if (device.state() != pb::Node::Device::FAULTY && device.state() != pb::Node::Device::DRAINED)
+      device.set_state(held_as);
+    for (const auto& [id, part] : tenants[gpu.uuid()]) {
+      pb::Node::Device::Tenant& tenant = *device.add_tenants();
+      tenant.set_job(core::LabelOf(state.jobs.at(id)));
+      tenant.set_user(state.jobs.at(id).user());
+      tenant.set_share(jobspec::InGpus(part));
+      const auto& used = device.reading().memory_mib_by_job();
+      if (used.contains(id)) tenant.set_memory_used_mib(used.at(id));
+    }
     device.set_job(state.jobs.contains(job) ? core::LabelOf(state.jobs.at(job)) : std::to_string(job));
     if (state.jobs.contains(job)) device.set_user(state.jobs.at(job).user());
   }

@@ -19,6 +19,7 @@
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
@@ -45,6 +46,13 @@ void Units(std::string_view bytes) {
     MUSTER_CHECK(*number >= -5 && *number <= 5);
   }
   if (const auto signal = ParseSignal(bytes); signal.ok()) MUSTER_CHECK(*signal > 0 && *signal <= 64);
+}
+
+void Gpus(std::string_view bytes) {
+  const auto parsed = jobspec::ParseMilligpus(bytes, 64);
+  if (!parsed.ok()) return;
+  MUSTER_CHECK(*parsed >= 0 && *parsed <= 64 * jobspec::kWholeGpu);
+  MUSTER_CHECK(*jobspec::ParseMilligpus(jobspec::FormatGpus(jobspec::InGpus(*parsed)), 64) == *parsed);
 }
 
 void Text(std::string_view bytes) {
@@ -206,6 +214,7 @@ constexpr std::array kTargets = {
            R"("payload": {"environment": {"A": "", "AA": "b"}, "script": "YWJjZA==", "umask": 0}})"},
     Target{"trace", Trace, "submit_s,duration_s,\"GPUs\",user\r\n5,1e2,16,a\n\n1.5,0,1,\"b,c\"\n"},
     Target{"units", Units, "1-12:30:00"},
+    Target{"gpus", Gpus, "10.125"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},
     Target{"lines", Lines, "1%\r99%\r\n\033[31m\xE2\x82\xAC\033]0;t\a\n"},
     Target{"frames", Frames, "\1\0\0\0\1\0\0\0\0\0\0\0\0\0\0\0x\1\0\0\0"sv},

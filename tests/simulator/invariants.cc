@@ -6,6 +6,7 @@
 
 #include "jobspec/model/array.h"
 #include "jobspec/model/dependency.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/engine/engine.h"
 #include "tests/simulator/timeline.h"
@@ -67,13 +68,14 @@ void CheckClaims(const core::State& state, const pb::JobRecord& claimant) {
   for (const pb::Placement& claimed : claimant.claim().placements()) {
     const std::string& node = claimed.node();
     int64_t cpus = state.nodes.at(node).record.inventory().cpus();
-    std::set<std::string> gpus;
+    std::map<std::string, int64_t> gpus;
     const auto take = [&](const pb::Allocation& allocation) {
       for (const pb::Placement& placement : allocation.placements()) {
         if (placement.node() != node) continue;
         cpus -= placement.cpus();
         for (const std::string& gpu : placement.gpus())
-          Expect(gpus.insert(gpu).second, 8, "{}, which job {} claims, is taken", gpu, claimant.id());
+          Expect((gpus[gpu] += jobspec::PartOfEachGpu(placement)) <= jobspec::kWholeGpu, 8,
+                 "{}, which job {} claims, is taken", gpu, claimant.id());
       }
     };
     for (const auto& [id, job] : state.jobs) {
@@ -92,10 +94,10 @@ void CheckQuotas(const core::State& state) {
   for (const auto& [id, job] : state.jobs) {
     if (job.spec().preemptible() || !job.has_allocation()) continue;
     for (const pb::Placement& placement : job.allocation().placements())
-      gpus[job.spec().project()] += placement.gpus_size();
+      gpus[job.spec().project()] += jobspec::Milligpus(placement);
     Expect(++jobs[job.user()] <= policy::AccountOf(state.settings.rules.users, job.user()).quota.jobs &&
                gpus[job.spec().project()] <=
-                   policy::AccountOf(state.settings.rules.projects, job.spec().project()).quota.gpus,
+                   policy::AccountOf(state.settings.rules.projects, job.spec().project()).quota.milligpus,
            12, "job {} is over a quota", id);
   }
 }
@@ -162,13 +164,14 @@ void CheckRecord(const Truth& truth, const pb::StepRecord& step) {
 }
 
 void CheckResources(const Truth& truth, const std::string& node, uint32_t cpus) {
-  std::set<std::string> gpus;
+  std::map<std::string, int64_t> gpus;
   uint32_t taken = 0;
   for (const auto& [key, life] : truth.lives) {
     if (!life.holds_resources || life.placement.node() != node) continue;
     taken += life.placement.cpus();
     for (const std::string& gpu : life.placement.gpus()) {
-      Expect(gpus.insert(gpu).second, 3, "{} has two holders", gpu);
+      Expect((gpus[gpu] += jobspec::PartOfEachGpu(life.placement)) <= jobspec::kWholeGpu, 3,
+             "the holders of {} have more than all of it", gpu);
     }
   }
   Expect(taken <= cpus, 3, "{} has {} of {} CPUs taken", node, taken, cpus);

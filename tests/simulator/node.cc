@@ -132,7 +132,9 @@ void Node::Dial(uint64_t generation) {
   hello.mutable_inventory()->set_cpus(kCpus);
   hello.mutable_inventory()->set_can_reboot(true);
   for (uint32_t gpu = 0; gpu < kGpus; ++gpu) {
-    hello.mutable_inventory()->add_gpus()->set_uuid(Format("{}-gpu{}", name_, gpu));
+    pb::Gpu& about = *hello.mutable_inventory()->add_gpus();
+    about.set_uuid(Format("{}-gpu{}", name_, gpu));
+    about.set_sharable(true);
   }
   for (const auto& [key, replica] : replicas_) *hello.add_replicas() = replica.report;
   Send(message);

@@ -26,7 +26,8 @@ scheduler::Config ConfigFor(uint64_t seed, const std::string& dir) {
   // Without a shared path, outputs are lost with their node.
   settings.shared_paths = {seed % 3 == 0 ? "/" : "/other"};
   // The largest job just fits, other than that of a single fault.
-  if (seed % 5 < 3 && seed % 8 != 1) settings.rules.projects["*"].quota.gpus = int64_t{3} * Node::kGpus;
+  if (seed % 5 < 3 && seed % 8 != 1)
+    settings.rules.projects["*"].quota.milligpus = int64_t{3000} * Node::kGpus;
   if (seed % 5 < 2) settings.rules.users["*"].quota.jobs = 1 + static_cast<int64_t>(seed % 5);
   // The runs that check single faults count attempts.
   settings.resize_interval = seed % 8 < 2 ? 24h : 20s;

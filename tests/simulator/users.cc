@@ -44,6 +44,8 @@ pb::JobSpec Users::RandomSpec() {
     worker.set_max_replicas(worker.replicas() + 2);
   }
   worker.set_gpus(time_.Pick(Node::kGpus + 1));
+  if (worker.gpus() == 1 && !time_.OneIn(3))
+    worker.set_gpu_share(0.25 * static_cast<double>(1 + time_.Pick(3)));
   worker.set_cpus(1 + time_.Pick(Node::kCpus - 1));
   if (time_.OneIn(3)) {
     time_.OneIn(2) ? AddRole(spec, "chief", 1).set_leader(true)

@@ -22,7 +22,7 @@ FAULTS = {
     "cut link": "NETWORK",
     "dead node": "NODE",
     "GPU fault": "GPU",
-    "full disk": "NODE",
+    "full disk": "STORAGE",
     "missing module": "CODE",
 }
 CONTROLS = ["slow start", "long checkpoint", "silent but busy"]

@@ -9,6 +9,7 @@ import select
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import sys
 import termios
@@ -305,6 +306,9 @@ class Gpus:
         for card in range(count):
             (directory / str(card)).mkdir()
             self.set(card, **({"name": "NVIDIA A100-SXM4-80GB"} | keys))
+            # Only an agent that is root denies jobs these files, and CUDA's numbers then depend on that.
+            if os.geteuid() == 0:
+                os.mknod(directory / str(card) / "device", stat.S_IFCHR | 0o666, os.makedev(195, 100 + card))
 
     def set(self, card, **keys):
         for key, value in keys.items():

@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "nodeagent/config/config.h"
 #include "nodeagent/contract/replica_dir.h"
+#include "nodeagent/gpus/cdi.h"
 #include "nodeagent/inventory/inventory.h"
 #include "nodeagent/launch/ports.h"
 #include "tests/support.h"
@@ -15,18 +16,44 @@ namespace {
 using testing::HasSubstr;
 
 TEST(Inventory, DividesTheHostAndSimulatesOnlyWhenAsked) {
-  std::vector<HostGpu> gpus(3);
-  for (int card = 0; card < 3; ++card) gpus[card].about.set_uuid(Format("GPU-{}", card));
+  pb::GpuListing gpus;
+  for (int card = 0; card < 3; ++card) gpus.add_gpus()->mutable_about()->set_uuid(Format("GPU-{}", card));
   const std::vector<Cpu> cpus = {{0, 0}, {1, 0}, {2, 1}, {3, 1}};
-  EXPECT_EQ(ChooseResources("n", {}, cpus, gpus)->inventory.gpus_size(), 3);
-  EXPECT_EQ(ChooseResources("n", {.slot = 1, .slots = 3}, cpus, gpus)->inventory.gpus(0).uuid(), "GPU-1");
-  EXPECT_THAT(Outcome(ChooseResources("n", {.gpus = 4}, cpus, gpus)), HasSubstr("only 3 GPUs"));
+  EXPECT_EQ(ChooseResources("n", {}, cpus, gpus).inventory.gpus_size(), 3);
+  EXPECT_EQ(ChooseResources("n", {.slot = 1, .slots = 3}, cpus, gpus).inventory.gpus(0).uuid(), "GPU-1");
+  EXPECT_THAT(ChooseResources("n", {.gpus = 4}, cpus, gpus).inventory.warnings(0), HasSubstr("only 3 GPUs"));
   const NodeResources mixed =
-      *ChooseResources("n", {.cpus = 2, .gpus = 2, .slot = 1, .slots = 2, .simulate_gpus = true}, cpus, gpus);
+      ChooseResources("n", {.cpus = 2, .gpus = 2, .slot = 1, .slots = 2, .simulate_gpus = true}, cpus, gpus);
   EXPECT_FALSE(mixed.inventory.gpus(0).simulated());
   EXPECT_TRUE(mixed.inventory.gpus(1).simulated());
   EXPECT_EQ(mixed.cpus.at(0).id, 2);
-  EXPECT_TRUE(ChooseResources("n", {.cpus = 5}, cpus, gpus)->cpus.empty());
+  EXPECT_TRUE(ChooseResources("n", {.cpus = 5}, cpus, gpus).cpus.empty());
+}
+
+TEST(Cdi, GivesOnlyFilesThatExistOrSaysHowToMakeASpec) {
+  const TempDir dir;
+  constexpr std::string_view kPieces = "/:-,' ={}[]\n";
+  int accepted = 0;
+  for (uint32_t seed = 0; seed < 1000; ++seed) {
+    std::mt19937 random(seed);
+    std::string text =
+        "kind: nvidia.com/gpu\ndevices:\n- name: '0'\n  containerEdits:\n    deviceNodes: [{path: "
+        "/dev/null}]\n"
+        "containerEdits:\n  env: [A=b]\n  mounts: [{hostPath: /etc, containerPath: /lib/a, options: [ro]}]\n"
+        "  hooks: [{hookName: createContainer, path: /bin/sh, args: [sh]}]\n";
+    for (uint32_t edits = seed % 4; edits > 0; --edits)
+      text.replace(random() % text.size(), random() % 2, 1, kPieces[random() % kPieces.size()]);
+    ASSERT_EQ(Outcome(WriteFile(dir.path() + "/nvidia.yaml", text)), "ok");
+    const Result<ContainerEdits> edits = ReadCdiEdits({{"GPU-a", "0"}}, {dir.path()});
+    if (!edits.ok()) {
+      EXPECT_THAT(Outcome(edits), HasSubstr("nvidia-ctk cdi generate")) << text;
+      continue;
+    }
+    ++accepted;
+    for (const auto& [inside, on_host] : edits->devices) EXPECT_TRUE(Exists(on_host)) << text;
+    for (const pb::Mount& mount : edits->mounts) EXPECT_TRUE(Exists(mount.source())) << text;
+  }
+  EXPECT_GE(accepted, 250);
 }
 
 TEST(Cpus, AreNearTheGpusAndSharedOnlyForWantOfOthers) {
@@ -58,7 +85,9 @@ TEST(AgentConfig, GivesAbsoluteMountsAndPlainVariablesOrAnErrorWithItsPlace) {
   int accepted = 0;
   for (uint32_t seed = 0; seed < 1000; ++seed) {
     std::mt19937 random(seed);
-    std::string text = "env: {A: b, LONGER: 'c d'}\nmounts: [/data/sets, '/nfs/a:/models/b:ro']\n";
+    std::string text =
+        "env: {A: b, LONGER: 'c d'}\nmounts: [/data/sets, '/nfs/a:/models/b:ro']\n"
+        "data_interface: [ib0, ib1]\ndevices: [/dev/fuse]\nfatal_xids: [13, 31]\n";
     for (uint32_t edits = random() % 4; edits > 0; --edits)
       text.replace(random() % text.size(), random() % 2, 1, kPieces[random() % kPieces.size()]);
     ASSERT_EQ(Outcome(WriteFile(path, text)), "ok");

@@ -239,7 +239,7 @@ TEST(Backfill, GangsForDifferentNodesEachHaveAReservation) {
 }
 
 TEST(Quotas, ALargeJobIsNotStarvedWithinItsQuotaAndBlocksNobodyElse) {
-  Site site(4, {.users = {{"a", {.quota = {8, kNoLimit, kNoLimit}}}}});
+  Site site(4, {.users = {{"a", {.quota = {8000, kNoLimit, kNoLimit}}}}});
   for (int hour = 0; hour < 4; ++hour, site.Pass(1h)) site.Submit({.length = 5h});
   const uint64_t large = site.Submit({.gpus = 8});
   EXPECT_EQ(site.policy.WhyWaits(large).reason, pb::Reason::QUOTA);
@@ -250,7 +250,7 @@ TEST(Quotas, ALargeJobIsNotStarvedWithinItsQuotaAndBlocksNobodyElse) {
 }
 
 TEST(Quotas, WhatIsBorrowedIsTakenBackAndNoMore) {
-  Site site(1, {.projects = {{"*", {.quota = {4, kNoLimit, kNoLimit}}}}});
+  Site site(1, {.projects = {{"*", {.quota = {4000, kNoLimit, kNoLimit}}}}});
   for (int count = 0; count < 8; ++count, site.Pass(1min))
     site.Submit({.project = "x", .priority = 9, .preemptible = true});
   for (int count = 0; count < 8; ++count) site.Submit({.project = "y", .preemptible = true});
@@ -356,7 +356,7 @@ TEST(Forecast, IsWhatHappensWhenJobsRunToTheirLimits) {
   size_t foreseen = 0;
   for (uint32_t seed = 0; seed < 20; ++seed) {
     std::mt19937 random(seed);
-    Site site(3, {.users = {{"a", {.quota = {16, kNoLimit, kNoLimit}}}}});
+    Site site(3, {.users = {{"a", {.quota = {16000, kNoLimit, kNoLimit}}}}});
     for (int count = 0; count < 30; ++count, site.Pass(7min)) site.Submit(RandomWish(random));
     const Forecast forecast = Foresee(site.policy.queue_state(), site.supply, site.now);
     EXPECT_EQ(forecast.starts.size(), site.policy.queue_state().waiting());

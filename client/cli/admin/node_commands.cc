@@ -7,6 +7,8 @@
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "jobspec/model/array.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "proto/upkeep_api.pb.h"
 
@@ -17,8 +19,12 @@ std::string GpuText(const pb::Node& node) {
   if (node.gpus().empty()) return "-";
   std::set<std::string> models;
   for (const pb::Node::Device& gpu : node.gpus()) models.insert(gpu.simulated() ? "simulated" : gpu.model());
-  return Format("{}/{} {}", std::ranges::count_if(node.gpus(), &pb::Node::Device::has_job), node.gpus_size(),
-                Join(models, ", "));
+  double held = 0;
+  for (const pb::Node::Device& gpu : node.gpus()) {
+    if (gpu.has_job() && gpu.tenants().empty()) ++held;
+    for (const auto& tenant : gpu.tenants()) held += tenant.share();
+  }
+  return Format("{}/{} {}", jobspec::FormatGpus(held), node.gpus_size(), Join(models, ", "));
 }
 
 std::string NodeNoteText(const pb::Node& node, const pb::ListReservationsResponse& calendar) {
@@ -37,9 +43,15 @@ std::string NodeNoteText(const pb::Node& node, const pb::ListReservationsRespons
         Format("{} replica of job {}", Lower(pb::Leftover::Kind_Name(leftover.kind())), leftover.id().job());
     if (std::ranges::count(notes, note) == 0) notes.push_back(note);
   }
+  std::map<std::string, std::vector<uint32_t>> gpus_by_reason;
   for (const pb::Node::Device& gpu : node.gpus()) {
-    if (!gpu.reason().empty()) notes.push_back(Format("GPU {}: {}", gpu.index(), gpu.reason()));
+    const bool is_expected =
+        gpu.state() == pb::Node::Device::NOT_READY && node.state() != pb::NodeState::READY;
+    if (!gpu.reason().empty() && !is_expected) gpus_by_reason[gpu.reason()].push_back(gpu.index());
   }
+  for (const auto& [reason, indices] : gpus_by_reason)
+    notes.push_back(
+        Format("GPU{} {}: {}", indices.size() > 1 ? "s" : "", jobspec::FormatIndices(indices), reason));
   if (node.suspect() && node.reason().empty())
     notes.push_back("used last, after " + node.faults().rbegin()->message());
   if (node.cpus() == 0) notes.emplace_back("runs no jobs");
@@ -65,7 +77,10 @@ std::string ChangeText(const std::string& name, const pb::Node& node, const Pars
     if (std::ranges::count(named, gpu.uuid()) + std::ranges::count(named, std::to_string(gpu.index())) == 0) {
       continue;
     }
-    states.push_back(Format("GPU {} is {}", gpu.index(), Lower(pb::Node::Device::State_Name(gpu.state()))));
+    states.push_back(Format("GPU {} is {}", gpu.index(),
+                            gpu.state() == pb::Node::Device::NOT_READY
+                                ? "to be checked"
+                                : Lower(pb::Node::Device::State_Name(gpu.state()))));
   }
   if (!node.labels().empty()) states.push_back("its labels are " + LabelText(node));
   return Join(states, "; ");

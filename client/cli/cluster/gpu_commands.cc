@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cli/cluster/commands.h"
+#include "client/requests/gpu_text.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -23,10 +24,12 @@ std::string NoteText(const pb::Node& node, const Device& gpu) {
   if (node.state() != pb::NodeState::READY) {
     notes.push_back("its node is " + Lower(pb::NodeState::Value_Name(node.state())));
   }
-  if (!gpu.reason().empty()) notes.push_back(gpu.reason());
+  if (const std::string remark = client::RemarkOn(gpu); !remark.empty()) notes.push_back(remark);
   if (gpu.state() != Device::FAULTY && reading.has_last_xid()) {
     notes.push_back(Format("last Xid {}", reading.last_xid()));
   }
+  if (gpu.state() != Device::FAULTY && reading.uncorrected_errors() > 0)
+    notes.push_back(Count(reading.uncorrected_errors(), "uncorrectable memory error"));
   if (reading.corrected_errors() > 0) {
     notes.push_back(Count(reading.corrected_errors(), "corrected memory error"));
   }
@@ -42,8 +45,8 @@ std::vector<Table::Cell> Row(const pb::Node& node, const Device& gpu) {
       std::to_string(gpu.index()),
       gpu.model(),
       DeviceCell(gpu),
-      known(gpu.has_job(), gpu.job()),
-      known(!gpu.user().empty(), gpu.user()),
+      known(gpu.has_job(), client::JobsOn(gpu)),
+      known(!gpu.user().empty(), client::UsersOn(gpu)),
       known(reading.has_utilization_percent(), Format("{}%", reading.utilization_percent())),
       known(gpu.memory_mib() > 0,
             Format("{}/{} GiB", known(reading.has_memory_used_mib(), gibibytes(reading.memory_used_mib())),

@@ -5,6 +5,7 @@
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "proto/sharing_api.pb.h"
 
@@ -16,7 +17,7 @@ std::string BlockersText(const pb::Explanation& explanation) {
   Table table({"JOB", "USER", "GPUS", "ENDS", "WHY"});
   for (const pb::Explanation::Blocker& blocker : explanation.blockers()) {
     const std::string no_end = blocker.stopping() ? "soon" : blocker.running() ? "no limit" : "waiting";
-    table.Add({blocker.job(), blocker.user(), std::to_string(blocker.gpus()),
+    table.Add({blocker.job(), blocker.user(), jobspec::FormatGpus(blocker.gpus()),
                blocker.has_ends_by() ? FromNowText(blocker.ends_by()) : no_end, blocker.why()});
   }
   return "\nIn its way:\n" + table.Text("  ") +
@@ -113,16 +114,17 @@ Result<int> ListShares(const ParsedFlags& given) {
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const auto listing,
                 client.Call<pb::ListSharesResponse>("ListShares", pb::ListSharesRequest()));
-  const auto held = [](uint32_t amount, bool has_quota, uint32_t quota) {
-    return has_quota ? Format("{}/{}", amount, quota) : std::to_string(amount);
+  const auto held = [](double amount, bool has_quota, double quota) {
+    return jobspec::FormatGpus(amount) + (has_quota ? "/" + jobspec::FormatGpus(quota) : "");
   };
   Table table({"KIND", "NAME", "SHARE", "RECENT GPU HOURS", "GPUS", "PREEMPTIBLE", "CPUS", "JOBS", "USERS"});
   for (const pb::Share& share : listing.shares()) {
-    table.Add(
-        {share.kind(), share.name(), Format("{}", share.share()), Format("{:.2f}", share.recent_gpu_hours()),
-         held(share.gpus(), share.has_max_gpus(), share.max_gpus()), std::to_string(share.preemptible_gpus()),
-         held(share.cpus(), share.has_max_cpus(), share.max_cpus()),
-         held(share.jobs(), share.has_max_jobs(), share.max_jobs()), Join(share.users(), ", ")});
+    table.Add({share.kind(), share.name(), Format("{}", share.share()),
+               Format("{:.2f}", share.recent_gpu_hours()),
+               held(share.gpus(), share.has_max_gpus(), share.max_gpus()),
+               jobspec::FormatGpus(share.preemptible_gpus()),
+               held(share.cpus(), share.has_max_cpus(), share.max_cpus()),
+               held(share.jobs(), share.has_max_jobs(), share.max_jobs()), Join(share.users(), ", ")});
   }
   given.Has("json") ? PrintJson(listing, "shares") : Print(table.Text());
   return 0;

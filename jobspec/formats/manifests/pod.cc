@@ -150,12 +150,25 @@ void Pod::ReadResources(const Field& resources) {
   for (const Field& list : {requests, limits}) {
     for (const std::string& key : list.Keys()) {
       constexpr std::string_view kSlice = "nvidia.com/mig-";
-      const bool is_gpu = Lower(key) == "gpu" || Lower(key) == "nvidia.com/gpu" || key.starts_with(kSlice);
-      if (is_gpu) role().set_gpus(static_cast<uint32_t>(Amount(list[key], 1, kMaxGpus)));
-      if (key.starts_with(kSlice) && role().gpus() > 0) role().set_gpu_type(key.substr(kSlice.size()));
+      const std::string make = Lower(key) == "nvidia.com/gpu" ? "nvidia"
+                               : Lower(key) == "amd.com/gpu"  ? "amd"
+                                                              : "";
+      const bool is_gpu = Lower(key) == "gpu" || !make.empty() || key.starts_with(kSlice);
+      const auto count = static_cast<uint32_t>(is_gpu ? Amount(list[key], 1, kMaxGpus) : 0);
+      const std::string type = key.starts_with(kSlice) ? key.substr(kSlice.size()) : make;
+      // A template may name each make, with 0 for those that it does not use.
+      if (count > 0 && !type.empty() && !role().gpu_type().empty() &&
+          (type == "amd") != (role().gpu_type() == "amd"))
+        list[key].Block("a job has GPUs of one make", "drop nvidia.com/gpu or amd.com/gpu");
+      if (count > 0 || (is_gpu && type == role().gpu_type())) {
+        role().set_gpus(count);
+        role().set_gpu_type(count > 0 ? type : "");
+      }
       const auto has = [&](const char* word) { return Lower(key).find(word) != std::string::npos; };
       const bool is_other = !is_gpu && (has("gpu") || has("/tpu") || has("/neuron") || has("habana.ai/"));
-      if (is_other) list[key].Block("Muster schedules only NVIDIA's GPUs", "ask for nvidia.com/gpu");
+      if (is_other)
+        list[key].Block("Muster schedules only NVIDIA's and AMD's GPUs",
+                        "ask for nvidia.com/gpu or amd.com/gpu");
     }
   }
 }

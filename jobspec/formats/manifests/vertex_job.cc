@@ -8,6 +8,7 @@
 #include "common/os/files.h"
 #include "jobspec/formats/manifests/kinds.h"
 #include "jobspec/formats/manifests/pod.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -63,7 +64,7 @@ void ReadAccelerators(const Field& machine, pb::RoleSpec& role) {
   if (name.starts_with("tpu")) return field.Block("there are no TPUs here", "ask for GPUs");
   if (role.gpus() == 0 || name.empty() || name.ends_with("unspecified")) return;
   if (!name.starts_with("nvidia_"))
-    return field.Block("Muster schedules only NVIDIA's GPUs", "name one of those");
+    return field.Block("that is none of NVIDIA's GPUs", "name one of those, or pass --gpus TYPE:N");
   // NVIDIA_TESLA_T4, NVIDIA_A100_80GB.
   const std::string model = ReplaceAll(ReplaceAll(name, "nvidia_", ""), "tesla_", "");
   const std::string type = model.substr(0, model.find('_'));
@@ -73,6 +74,11 @@ void ReadAccelerators(const Field& machine, pb::RoleSpec& role) {
   const pb::Site* site = machine.reading().submitter().site();
   if (site == nullptr || std::ranges::any_of(site->accelerators(), is_it)) return role.set_gpu_type(type);
   machine.reading().Warn("there is no " + Quoted(field.Text()) + " here, so any GPU will do");
+  // Its image is built for CUDA.
+  const auto is_amd = [](const pb::Accelerator& accelerator) {
+    return MatchesGpuType(accelerator.model(), "amd");
+  };
+  if (std::ranges::any_of(site->accelerators(), is_amd)) role.set_gpu_type("nvidia");
 }
 
 void ReadPackage(const Field& package, Pod& pod) {

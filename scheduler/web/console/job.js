@@ -53,7 +53,7 @@ function timeline(job) {
 function details(job) {
   const {spec, array} = job;
   const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  const needs = (role) => [role.gpus > 0 && format.count(role.gpus, "GPU"), role.cpus > 0 && format.count(role.cpus, "CPU"),
+  const needs = (role) => [role.gpus > 0 && format.count(role.gpu_share || role.gpus, "GPU"), role.cpus > 0 && format.count(role.cpus, "CPU"),
     role.memory_mib > 0 && format.mebibytes(role.memory_mib), role.image].filter(Boolean).join(", ");
   return facts([
     ["User", job.user],

@@ -51,13 +51,14 @@ function gpuTable(node) {
     ["GPU", (gpu) => gpu.index],
     ["Model", (gpu) => gpu.model],
     ["State", (gpu) => badge(gpu.state)],
-    ["Job", (gpu) => link("jobs", gpu.job)],
-    ["User", (gpu) => gpu.user],
+    ["Job", (gpu) => (gpu.tenants.length > 0 ? gpu.tenants.map((each) => h("div", link("jobs", each.job), ` (${each.share})`)) : link("jobs", gpu.job))],
+    ["User", (gpu) => (gpu.tenants.length > 0 ? gpu.tenants.map((each) => h("div", each.user)) : gpu.user)],
     ["Use", read("utilization_percent", format.percent), "number"],
     ["", read("utilization_percent", (value) => meter([value / 100]))],
     ["Memory", read("memory_used_mib", (used, gpu) => `${format.mebibytes(used)} of ${format.mebibytes(gpu.memory_mib)}`), "number"],
     ["Heat", read("temperature_c", (value) => `${value} °C`), "number"],
     ["Power", read("power_w", (value) => `${value} W`), "number"],
+    ["Clock", read("clock_mhz", (value, {reading}) => `${value} MHz${reading.throttled_by && `, held by ${reading.throttled_by}`}`), "number"],
     ["Note", (gpu) => gpu.reason, "wide"],
   ], node.gpus, "It has no GPUs.");
 }

@@ -44,10 +44,10 @@ function gpuMap({nodes}) {
 function holders({holders, gpus}) {
   return table([
     ["User", ({user}) => h("a", {href: address("jobs", "", {q: user})}, user)],
-    ["GPUs", (holder) => holder.gpus.total, "number"],
+    ["GPUs", (holder) => holder.held, "number"],
     ["Idle", (holder) => holder.gpus.idle > 0 && h("span.warn", holder.gpus.idle), "number"],
     ["Use", (holder) => format.percent(holder.gpus.percent), "number"],
-    ["Share of the cluster", (holder) => meter([holder.gpus.busy / gpus.total], [holder.gpus.idle / gpus.total, "warn"]), "wide"],
+    ["Share of the cluster", ({held, gpus: own}) => meter([held * own.busy / own.total / gpus.total], [held * own.idle / own.total / gpus.total, "warn"]), "wide"],
   ], holders, "No job holds a GPU.", "short");
 }
 

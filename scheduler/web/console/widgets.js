@@ -64,10 +64,11 @@ export const USES = {FREE: "free", BUSY: "busy", IDLE: "held but idle", FOREIGN:
 export function cells(node) {
   if (node.gpus.length === 0) return node.cpus > 0 && meter([node.cpus_allocated / node.cpus]);
   return h("div.cells", node.gpus.map((gpu, index) => {
-    const notes = [USES[gpu.use], gpu.job && `job ${gpu.job}`, gpu.user, format.percent(gpu.percent)];
+    const holders = gpu.tenants > 1 ? [format.count(gpu.tenants, "job")] : [gpu.job && `job ${gpu.job}`, gpu.user];
+    const notes = [USES[gpu.use], ...holders, gpu.tenants > 0 && `${gpu.share} of it held`, format.percent(gpu.percent)];
     return h("a.cell", {
       class: gpu.use + (gpu.percent !== null && gpu.percent < 50 ? " light" : ""),
-      href: gpu.job ? address("jobs", gpu.job) : address("nodes", node.name),
+      href: gpu.job && gpu.tenants < 2 ? address("jobs", gpu.job) : address("nodes", node.name),
       title: `${node.name} GPU ${index}: ${notes.filter(Boolean).join(", ")}`,
       tabindex: -1,
     });

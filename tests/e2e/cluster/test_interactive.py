@@ -44,7 +44,7 @@ def steps(user, job):
 
 def test_exec_has_the_jobs_variables_its_own_streams_and_its_own_code(muster):
     job = alloc(muster, "--nodes", 2, "--gpus", 1, "-e", "OF_JOB=a")
-    code = "echo $OF_JOB $MINE $RANK $CUDA_VISIBLE_DEVICES $PWD; cat; echo bad >&2; exit 3"
+    code = "echo $OF_JOB $MINE $RANK $MUSTER_GPU_UUIDS $PWD; cat; echo bad >&2; exit 3"
     with muster.write("in", "typed\n").open() as typed:
         ran = muster(
             "exec", job, "--replica", "node-1", "-e", "MINE=b", "--", "sh", "-c", code, stdin=typed, status=3

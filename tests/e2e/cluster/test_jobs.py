@@ -21,7 +21,7 @@ def test_submit_prints_the_id_alone_and_json_has_the_documented_keys(muster):
 
 
 def test_a_gang_waits_whole_and_gpus_have_one_holder(muster):
-    first = muster.submit("--gpus", 3, sh=f"echo $CUDA_VISIBLE_DEVICES; {gate('go')}")
+    first = muster.submit("--gpus", 3, sh=f"echo $MUSTER_GPU_UUIDS; {gate('go')}")
     second = muster.submit("--nodes", 4, "--gpus", 2, sh="touch started")
     muster.await_log(first, "GPU-")
     assert [job["reason"] for job in muster.json("queue")] == [None, "RESOURCES"]

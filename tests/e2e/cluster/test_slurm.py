@@ -27,7 +27,7 @@ def test_the_script_runs_once_and_srun_starts_its_tasks(unshared):
     script = """#!/bin/bash -l
 #SBATCH -N2 -n3 --gpus-per-task=1 --qos=high --mail-type=END -o logs/%x-%j.out -e logs/%j.err
 echo $SLURM_TASKS_PER_NODE $SLURM_JOB_GPUS ${RANK-none} ${MASTER_ADDR-none} $(scontrol show hostnames)
-srun -l sh -c 'echo $SLURMD_NODENAME $SLURM_LOCALID $CUDA_VISIBLE_DEVICES $(wc -l <$MUSTER_HOSTFILE)' | sort
+srun -l sh -c 'echo $SLURMD_NODENAME $SLURM_LOCALID $MUSTER_GPU_UUIDS $(wc -l <$MUSTER_HOSTFILE)' | sort
 srun --gpu-bind=none -n2 -N1 printenv CUDA_VISIBLE_DEVICES | uniq
 echo complaint >&2
 """
@@ -39,7 +39,7 @@ echo complaint >&2
         "0: 127.0.0.1 0 0-0 2",
         "1: 127.0.0.1 1 0-1 2",
         "2: 127.0.0.2 0 1-0 2",
-        "0-0,0-1",
+        "0,1",
     ]
     assert unshared.read("logs/1.err") == "complaint\n"
     assert len(ran.stdout.splitlines()) == 6

@@ -27,3 +27,12 @@ def test_it_trains_on_two_hosts(root, tmp_path, runtime, program):
         assert re.findall("world=.*", ran.stdout) == 2 * ["world=2 slope=3.00"]
         assert [replica["node"] for replica in bed.json("show", 1)["replicas"]] == ["h0", "h1"]
     check_daemon_logs(tmp_path)
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_deepspeeds_own_launcher_starts_a_worker_on_each_simulated_gpu(muster, gpus):
+    muster.write("train.py", "import os\nprint('worker', os.environ['RANK'], os.environ['WORLD_SIZE'])")
+    # Without CUDA, DeepSpeed takes the number of devices from LOCAL_SIZE, or else has one.
+    options = ["--gpus", gpus, *(["-e", f"LOCAL_SIZE={gpus}"] if gpus > 1 else [])]
+    ran = muster.run(*options, sh="deepspeed --master_port $MASTER_PORT train.py")
+    assert sorted(re.findall(r"worker (\d) (\d)", ran.stdout)) == [(str(at), str(gpus)) for at in range(gpus)]

@@ -9,12 +9,12 @@ import select
 import shutil
 import signal
 import socket
-import stat
 from pathlib import Path
 
 import pytest
 from conda_forge import conda_package
-from harness import FOREVER, Gpus, eventually, gate, kill
+from gpu_hosts import cdi_spec, make_device, with_own_dev
+from harness import FOREVER, PYTHON, eventually, gate, kill
 from images import Registry, make_image
 from testbed import processes_of
 
@@ -186,41 +186,50 @@ def test_what_is_missing_is_named_with_its_node(muster, image, options, words):
 
 
 @pytest.mark.parametrize("by", ["uuid", "index"])
-def test_a_container_has_its_own_gpus_by_cdi_and_infiniband(root, user, join, image, by):
-    gpus = Gpus(user.home / "a", 2)
-    devices = []
-    for card in range(2):
-        os.mknod(user.home / f"nvidia{card}", stat.S_IFCHR | 0o666, os.makedev(195, 100 + card))
-        node = {"path": f"/dev/nvidia{card}", "hostPath": f"{user.home}/nvidia{card}"}
-        devices.append(
-            {
-                "name": gpus.uuid(card) if by == "uuid" else str(card),
-                "containerEdits": {"deviceNodes": [node]},
-            }
-        )
-    spec = {"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}
-    (user.home / "run" / "cdi").mkdir(parents=True)
-    boot = f"""mount --bind {user.home}/run /run; mkdir dev; mount -t tmpfs none dev; cp -a /dev/[nfrtuz]* dev
-        mkdir dev/shm dev/infiniband
-        mknod dev/infiniband/uverbs0 c 1 3; mount --move dev /dev; exec "$@" """
-    url = user.json("up")["scheduler"]["url"]
-    user("node", "drain", "node-0")
-    join(
-        "a",
-        url,
-        prefix=["env", f"--chdir={user.home}", "unshare", "--mount", "sh", "-ec", boot, "-"],
-        env=gpus.env,
-        cpus=8,
+def test_a_container_has_its_own_gpus_the_drivers_files_and_the_fabrics_devices(root, user, host, image, by):
+    extras = ["infiniband/uverbs0", "nvidia-caps-imex-channels/channel0", "gdrdrv", "nvidia-uvm", "ours"]
+    prefix = with_own_dev(
+        user,
+        "mkdir /dev/infiniband /dev/nvidia-caps-imex-channels",
+        *(f"mknod /dev/{name} c 1 3" for name in extras),
     )
-    code = 'echo $(ls /dev | grep nvidia) "[$CUDA_VISIBLE_DEVICES]" $NVIDIA_VISIBLE_DEVICES /dev/infiniband/*'
-    assert "nvidia-ctk cdi generate" in user.run("--image", image, "--gpus", 1, sh=code, status=125).stderr
-    user.write("run/cdi/nvidia.json", json.dumps(spec))
+    gpus = host("a", 2, prefix=prefix, devices="/dev/ours")
+    devices = {}
+    for card in range(2):
+        make_device(user.home / f"nvidia{card}", 195, 100 + card)
+        node = {"path": f"/dev/nvidia{card}", "hostPath": f"{user.home}/nvidia{card}"}
+        devices[gpus.uuid(card) if by == "uuid" else str(card)] = node
+    library = user.write("libcuda.so.999.1", "the driver\n")
+    # As the toolkit's hooks do, it finds the container's root through the state on its input.
+    code = """import json, os, sys
+bundle = json.load(sys.stdin)["bundle"]
+root = json.load(open(bundle + "/config.json"))["root"]["path"]
+os.symlink(sys.argv[1], os.path.join(bundle, root, "libcuda.so.1"))"""
+    spec = cdi_spec(
+        devices,
+        env=["NVIDIA_VISIBLE_DEVICES=void", "OF_SPEC=set"],
+        mounts=[{"hostPath": str(library), "containerPath": "/lib/libcuda.so.999.1", "options": ["ro"]}],
+        hooks=[
+            {
+                "hookName": "createContainer",
+                "path": PYTHON,
+                "args": [PYTHON, "-c", code, "/lib/libcuda.so.999.1"],
+            }
+        ],
+    )
+    code = f"""echo "[$CUDA_VISIBLE_DEVICES]" $NVIDIA_VISIBLE_DEVICES $OF_SPEC $(cat /libcuda.so.1 2>/dev/null
+        cd /dev; for name in nvidia0 nvidia1 {" ".join(extras)}; do [ -c $name ] && echo $name; done)"""
+    assert "nvidia-ctk cdi generate" in user.run("--image", image, "--gpus", 1, sh=code, status=126).stderr
+    user.write("run/cdi/nvidia.json", spec)
     user.submit("--gpus", 1, sh=FOREVER)
-    for options, seen in [([], "[]"), (["--gpus", 1], "nvidia1 [GPU-a-1]")]:
-        assert (
-            user.run("--image", image, *options, sh=code).stdout
-            == f"[node-0] {seen} void /dev/infiniband/uverbs0\n"
-        )
+    assert user.run("--image", image, sh=code).stdout == "[node-0] [] void infiniband/uverbs0 ours\n"
+    assert (
+        user.run("--image", image, "--gpus", 1, sh=code).stdout
+        == f"[node-0] [0] void set the driver nvidia1 {' '.join(extras)}\n"
+    )
+    assert "containers get no GPUs" not in user("doctor", "a", status=None).stdout
+    library.unlink()
+    assert re.search("containers get no GPUs, as .*libcuda.so.999.1", user("doctor", "a", status=None).stdout)
 
 
 @pytest.mark.parametrize("name", ["user1", "user2"])

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 from fault_cluster import CONTROLS, FAULTS, FaultCluster
-from harness import BIN, FOREVER, PYTHON, Gpus, eventually
+from harness import BIN, FOREVER, PYTHON, Gpus, eventually, gate
 
 GANG = """
 import os, sys, threading, time
@@ -195,6 +195,62 @@ def test_a_gpu_that_spins_in_a_collective_is_no_sign_of_life(user):
         )["reason"]
         == "HANG"
     )
+
+
+POLLING = """
+import time
+import torch.distributed as dist
+server = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+clients = [dist.TCPStore("127.0.0.1", server.port) for _ in range(512)]
+print("ready")
+while True:
+    time.sleep(1 - time.time() % 1)
+    for client in clients:
+        client.check(["exception_dump"])
+"""
+
+
+def test_a_hang_is_seen_though_512_ranks_poll_their_store(user):
+    user.env |= Gpus(user.home / "gpus", 1, busy=100, spins=1).env
+    up(user, "", 1)
+    user.write("ranks.py", POLLING)
+    # On a network of its own, where the store's lookup of each client's name fails at once.
+    code = f"unshare --map-root-user --net sh -c 'ip link set lo up; {PYTHON} ranks.py'"
+    job = user.submit("--gpus", 1, "--hang-timeout", 4, sh=code)
+    user("wait", job, status=143)
+    assert "ready" in user.log(job, "--raw")
+    assert user.json("show", job)["reason"] == "HANG"
+
+
+def test_ranks_that_spin_on_the_cpu_while_nccl_starts_are_reported(user):
+    gpus = Gpus(user.home / "gpus", 2, busy=0)
+    user.env |= gpus.env
+    up(user, "stall_after: 1s", 2)
+    job = user.submit("-N", 2, "--gpus", 1, sh="echo $$; [ $RANK = 1 ] && sleep 600; while :; do :; done")
+    gpus.set(0, pids=eventually(lambda: user.log(job, "--rank", 0, "--raw"))[0])
+    stall = eventually(lambda: findings(user, job).get("STALL"))
+    assert "as when NCCL's start waits for a rank" in stall["message"]
+
+
+def test_a_rank_that_only_waited_is_never_the_culprit(muster):
+    waits = "echo 'torch.distributed.DistStoreError: wait timeout after 600000ms'; exit 1"
+
+    def failure(last_rank):
+        code = f"if [ $RANK = 2 ]; then touch there$MUSTER_JOB_ID; {last_rank}; fi"
+        code += f"; {gate('there$MUSTER_JOB_ID')}; sleep 0.5; {waits}"
+        return muster.json("run", "-N", 3, "--grace", 0, "--", "sh", "-c", code, status=1)["failure"]
+
+    assert failure(FOREVER)["rank"] is None
+    assert failure("exit 0").items() >= {"rank": 2, "fault": "CODE"}.items()
+
+
+def test_both_ends_of_a_failed_rdma_link_are_blamed(muster):
+    line = "NET/IB: Got completion from peer ${MUSTER_HOSTS##*,}<4711> with status=12"
+    code = f'[ $RANK = 0 ] || {FOREVER}; echo "{line}"; exit 1'
+    job = muster.json("run", "-N", 3, "--", "sh", "-c", code, status=1)
+    ends = [job["replicas"][rank]["node"] for rank in (0, 2)]
+    assert (job["failure"]["fault"], job["failure"]["link_ends"]) == ("NETWORK", ends)
+    assert [node["name"] for node in muster.json("nodes") if node["faults"]] == ends
 
 
 def test_a_straggler_is_named(user):

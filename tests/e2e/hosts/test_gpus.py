@@ -3,44 +3,14 @@
 import getpass
 import os
 import re
-import stat
 import subprocess
 import sysconfig
 from pathlib import Path
 
 import pytest
+from gpu_hosts import CUDA_SEES, make_device, need_limit, node_of, states
 from harness import FOREVER, PYTHON, ROOT, Gpus, eventually, gate, is_alive, kill
 from testbed import cgroups_of, processes_of
-
-
-@pytest.fixture
-def host(user, join):
-    """Adds a node with so many cards to a cluster that has no others."""
-    url = user.json("up")["scheduler"]["url"]
-    user("node", "drain", "node-0")
-
-    def add(name, count=0, gpus=None, env=None, **config):
-        gpus = gpus or Gpus(user.home / name, count)
-        gpus.agent = join(
-            name, url, env=gpus.env | (env or {}), **({"cpus": 16, "gpu_interval": "50ms"} | config)
-        )
-        assert gpus.agent.word == "ready"
-        return gpus
-
-    return add
-
-
-def states(user, node):
-    return [gpu["state"] for gpu in user.json("gpus", node)]
-
-
-def node_of(user, name):
-    return next(node for node in user.json("nodes") if node["name"] == name)
-
-
-def need_limit(user, node, limit):
-    if limit not in node_of(user, node)["limits"]:
-        pytest.skip(f"here, an agent cannot make cgroups that limit {limit}")
 
 
 def test_our_declarations_are_nvidias(tmp_path):
@@ -50,19 +20,33 @@ def test_our_declarations_are_nvidias(tmp_path):
         ("Utilization", "nvmlUtilization_t"): "gpu memory",
         ("Pci", "nvmlPciInfo_t"): "domain bus device bus_id=busId",
         ("Process", "nvmlProcessInfo_t"): "pid used_memory=usedGpuMemory",
-        ("Event", "nvmlEventData_t"): "device type=eventType data=eventData",
+        ("Event", "nvmlEventData_t"): "device type=eventType data=eventData gpu_instance=gpuInstanceId",
+        ("Fabric", "nvmlGpuFabricInfoV_t"): "version cluster=clusterUuid status clique=cliqueId state",
+        ("Field", "nvmlFieldValue_t"): "id=fieldId code=nvmlReturn value",
     }
     constants = """kSuccess=NVML_SUCCESS kNotSupported=NVML_ERROR_NOT_SUPPORTED kTimeout=NVML_ERROR_TIMEOUT
         kInsufficientSize=NVML_ERROR_INSUFFICIENT_SIZE kGpuIsLost=NVML_ERROR_GPU_IS_LOST
         kResetRequired=NVML_ERROR_RESET_REQUIRED kDoubleBitEvent=nvmlEventTypeDoubleBitEccError
         kXidEvent=nvmlEventTypeXidCriticalError kTextBytes=NVML_DEVICE_UUID_V2_BUFFER_SIZE
-        kTextBytes=NVML_DEVICE_NAME_V2_BUFFER_SIZE kMaxLinks=NVML_NVLINK_MAX_LINKS
+        kTextBytes=NVML_DEVICE_NAME_V2_BUFFER_SIZE kNoPermission=NVML_ERROR_NO_PERMISSION
         kCorrectedErrors=NVML_MEMORY_ERROR_TYPE_CORRECTED
         kUncorrectedErrors=NVML_MEMORY_ERROR_TYPE_UNCORRECTED
         kSinceDriverLoad=NVML_VOLATILE_ECC kDieSensor=NVML_TEMPERATURE_GPU kAcrossSockets=NVML_TOPOLOGY_SYSTEM
         kSwitchAtFarEnd=NVML_NVLINK_DEVICE_TYPE_SWITCH kMigEnabled=NVML_DEVICE_MIG_ENABLE
-        Memory2().version=nvmlMemory_v2"""
+        kUnavailableEvent=nvmlEventTypeGpuUnavailableError kRecoveryActionEvent=nvmlEventTypeGpuRecoveryAction
+        kPowerCap=nvmlClocksEventReasonSwPowerCap kHardwareSlowdown=nvmlClocksThrottleReasonHwSlowdown
+        kSoftwareThermal=nvmlClocksEventReasonSwThermalSlowdown kCoreClock=NVML_CLOCK_SM
+        kHardwareThermal=nvmlClocksThrottleReasonHwThermalSlowdown
+        kPowerBrake=nvmlClocksThrottleReasonHwPowerBrakeSlowdown
+        kAnyNumberOfProcesses=NVML_COMPUTEMODE_DEFAULT kFabricCompleted=NVML_GPU_FABRIC_STATE_COMPLETED
+        kFabricNotSupported=NVML_GPU_FABRIC_STATE_NOT_SUPPORTED
+        kRecoveryActionField=NVML_FI_DEV_GET_GPU_RECOVERY_ACTION kActionNone=NVML_GPU_RECOVERY_ACTION_NONE
+        kActionReset=NVML_GPU_RECOVERY_ACTION_GPU_RESET kActionReboot=NVML_GPU_RECOVERY_ACTION_NODE_REBOOT
+        kActionDrainPeers=NVML_GPU_RECOVERY_ACTION_DRAIN_P2P
+        kActionDrainAndReset=NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET
+        Fabric().version=nvmlGpuFabricInfo_v2 Memory2().version=nvmlMemory_v2"""
     checks = [pair.replace("=", " == ") for pair in constants.split()]
+    checks.append("kMaxLinks >= NVML_NVLINK_MAX_LINKS")
     for (ours, theirs), fields in structs.items():
         checks.append(f"sizeof({ours}) == sizeof({theirs})")
         for names in (field.split("=") for field in fields.split()):
@@ -72,7 +56,7 @@ def test_our_declarations_are_nvidias(tmp_path):
         #include <nvml.h>
         #include <cstddef>
         #include <type_traits>
-        #include "nodeagent/inventory/nvml.h"
+        #include "nodeagent/gpus/nvml.h"
         using namespace muster::nvml;
         template <class T> constexpr size_t kShape = sizeof(T);
         template <class T> constexpr size_t kShape<T*> = 1000 + kShape<T>;
@@ -110,9 +94,9 @@ def test_the_inventory_has_types_mig_devices_and_readings(user, host):
     for request, uuids in [
         ("h100:1", "GPU-mixed-1"),
         ("1g.10gb:1", "MIG-mixed-2-0"),
-        ("2", "GPU-mixed-0,GPU-mixed-1"),
+        ("2", "GPU-mixed-0 GPU-mixed-1"),
     ]:
-        assert user.run("--gpus", request, sh="echo $CUDA_VISIBLE_DEVICES").stdout == f"[node-0] {uuids}\n"
+        assert user.run("--gpus", request, sh=CUDA_SEES, env=gpus.env).stdout == f"[node-0] {uuids}\n"
     assert "the largest node has 2" in user("submit", "--gpus", 3, "--", "true", status=2).stderr
 
 
@@ -134,7 +118,7 @@ def test_ranks_see_the_same_gpus_and_not_a_strangers(user, host):
     assert (first["user"], first["reading"]["strangers"][0]["pid"]) == (getpass.getuser(), os.getpid())
     whole = user.submit("--gpus", 8, sh="true")
     lines = user.run(
-        "--gpus", 4, "--procs", "gpu", sh="echo $LOCAL_RANK $CUDA_VISIBLE_DEVICES"
+        "--gpus", 4, "--procs", "gpu", sh="echo $LOCAL_RANK $MUSTER_GPU_UUIDS"
     ).stdout.splitlines()
     given = ",".join(map(gpus.uuid, range(2, 6)))
     assert sorted(lines) == [f"[node-0:{rank}] {rank} {given}" for rank in range(4)]
@@ -173,7 +157,7 @@ def test_gpus_and_cpus_are_chosen_close_together(user, host):
     host("numa", gpus=gpus, cpus=2, env={"HWLOC_SYNTHETIC": "numa:2 core:1 pu:1"})
     assert [gpu["numa_node"] for gpu in user.json("gpus")] == [1, 0, 1, 0]
     need_limit(user, "numa", "cpus")
-    code = f"echo $CUDA_VISIBLE_DEVICES $(grep Cpus_allowed_list /proc/self/status); {FOREVER}"
+    code = f"echo $MUSTER_GPU_UUIDS $(grep Cpus_allowed_list /proc/self/status); {FOREVER}"
     for cards, cpu in [((0, 2), 1), ((1, 3), 0)]:
         job = user.submit("--gpus", 2, sh=code)
         user.await_log(job, "Cpus")
@@ -197,9 +181,10 @@ def test_a_failed_gpu_is_taken_out_and_its_gang_moves_at_no_cost(user, host, fau
     kill(user.json("up")["scheduler"]["pid"])
     user("up")
     assert [gpu["state"] for gpu in user.json("gpus")] == ["FREE", "FAULTY", "FREE"]
+    hosts["b"].set(0, ecc=0, lost=0)
     user("node", "resume", "b", "--gpu", 0)
     user.run("--nodes", 3, "--gpus", 1, "--max-restarts", 1, sh="exit 5", status=5)
-    assert [gpu["state"] for gpu in user.json("gpus")] == ["FREE"] * 3
+    eventually(lambda: [gpu["state"] for gpu in user.json("gpus")] == ["FREE"] * 3)
 
 
 def test_a_defect_that_comes_back_counts_again(user, host):
@@ -208,9 +193,8 @@ def test_a_defect_that_comes_back_counts_again(user, host):
         gpus.set(0, lost=1)
         eventually(lambda: user.json("gpus")[0]["state"] == "FAULTY")
         gpus.set(0, lost=0)
-        eventually(lambda: user.json("gpus")[0]["reading"]["defect"] is None)
         user("node", "resume", "a")
-        assert user.json("gpus")[0]["state"] == "FREE"
+        eventually(lambda: user.json("gpus")[0]["state"] == "FREE")
 
 
 def test_one_gpu_can_be_drained(muster):
@@ -272,16 +256,55 @@ def test_a_gpu_whose_memory_stays_in_use_is_held_back(user, host):
 
 @pytest.mark.parametrize("cgroups", ["auto", "v2"])
 def test_a_job_cannot_open_gpus_that_it_was_not_given(root, user, host, cgroups):
-    host("a", 3, cgroups=cgroups)
+    gpus = Gpus(user.home / "a", 4)
+    gpus.set(3, lost=1)
+    host("a", gpus=gpus, cgroups=cgroups)
     need_limit(user, "a", "gpus")
-    # No driver has these minor numbers, so an open that is allowed finds no device.
-    for card in range(3):
-        os.mknod(user.home / f"nvidia{card}", stat.S_IFCHR | 0o666, os.makedev(195, 100 + card))
-    code = '''for n in 0 1 2; do cat nvidia$n 2>&1 | grep -q "not permitted" || printf $n; done
+    for card in range(4):
+        make_device(user.home / f"nvidia{card}", 195, 100 + card)
+    code = '''for n in 0 1 2 3; do cat nvidia$n 2>&1 | grep -q "not permitted" || printf $n; done
         echo "[$CUDA_VISIBLE_DEVICES]"'''
     assert user.run(sh=code).stdout == "[node-0] []\n"
     user.submit("--gpus", 1, sh=FOREVER)
-    assert user.run("--gpus", 2, sh=code).stdout == "[node-0] 12[GPU-a-1,GPU-a-2]\n"
+    assert user.run("--gpus", 2, sh=code).stdout == "[node-0] 12[0,1]\n"
+
+
+@pytest.mark.parametrize(("cgroups", "numbers"), [("auto", "0,1"), ("off", "1,2")])
+def test_numbers_lead_cuda_to_the_gpus_of_a_job_and_of_its_tasks(root, user, host, cgroups, numbers):
+    gpus = Gpus(user.home / "a", 4)
+    gpus.set(0, lost=1)
+    host("a", gpus=gpus, cgroups=cgroups)
+    if cgroups == "auto":
+        need_limit(user, "a", "gpus")
+    user.env |= gpus.env
+    user.submit("--gpus", 1, sh=FOREVER)
+    script = user.write("sees.sh", f"echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER $({CUDA_SEES})")
+    job = user.submit("--gpus", 2, sh=f"sh {script}; {FOREVER}")
+    whole = f"{numbers} PCI_BUS_ID GPU-a-2 GPU-a-3"
+    assert eventually(lambda: user.log(job, "--raw")) == [whole]
+    assert user("exec", job, "--", "sh", script).stdout == f"{whole}\n"
+    user("cancel", job)
+    tasks = user.slurm("srun", "-n2", "--gpus-per-task=1", "sh", script).stdout.splitlines()
+    assert sorted(tasks) == [f"{numbers[0]} PCI_BUS_ID GPU-a-2", f"{numbers[2]} PCI_BUS_ID GPU-a-3"]
+
+
+def test_a_gang_prefers_one_model_and_one_nvlink_domain_and_a_type_is_a_whole_word(user, host):
+    for name, model, clique in [("a", "GH200", 1), ("b", "H200", 1), ("c", "H200", 2), ("d", "H200", 1)]:
+        host(name, gpus=Gpus(user.home / name, 1, name=f"NVIDIA {model}", fabric=3, clique=clique))
+    ran = user.json("run", "--nodes", 2, "--gpus", 1, "--", "true")
+    assert [replica["node"] for replica in ran["replicas"]] == ["b", "d"]
+    user("submit", "--nodes", 4, "--gpus", "h200:1", "--", "true", status=2)
+
+
+def test_the_data_interface_is_a_default_that_yields_to_the_user_and_to_nccls_file(user, host):
+    host("absent", 1, data_interface="ib9")
+    eventually(lambda: "data_interface ib9 is down" in node_of(user, "absent")["reason"])
+    host("a", 1, data_interface="lo, lo")
+    code = "echo ${NCCL_SOCKET_IFNAME-none} $GLOO_SOCKET_IFNAME"
+    assert user.run("--gpus", 1, sh=code).stdout == "[node-0] =lo,lo lo,lo\n"
+    assert user.run("--gpus", 1, "-e", "NCCL_SOCKET_IFNAME=eth", sh=code).stdout == "[node-0] eth lo,lo\n"
+    user.write(".nccl.conf", "NCCL_DEBUG=WARN\nNCCL_SOCKET_IFNAME=^docker\n")
+    assert user.run("--gpus", 1, sh=code).stdout == "[node-0] none lo,lo\n"
 
 
 def test_the_memory_limit_is_a_reason_of_its_own_and_use_is_shown(user):

@@ -9,6 +9,7 @@ namespace muster::nvml {
 using Code = int;
 inline constexpr Code kSuccess = 0;
 inline constexpr Code kNotSupported = 3;
+inline constexpr Code kNoPermission = 4;
 inline constexpr Code kInsufficientSize = 7;
 inline constexpr Code kTimeout = 10;
 inline constexpr Code kGpuIsLost = 15;
@@ -17,8 +18,16 @@ inline constexpr Code kResetRequired = 16;
 using Wide = unsigned long long;
 inline constexpr Wide kDoubleBitEvent = 0x2;
 inline constexpr Wide kXidEvent = 0x8;
+inline constexpr Wide kUnavailableEvent = 0x4000;
+inline constexpr Wide kRecoveryActionEvent = 0x8000;
+inline constexpr Wide kPowerCap = 0x4;
+inline constexpr Wide kHardwareSlowdown = 0x8;
+inline constexpr Wide kSoftwareThermal = 0x20;
+inline constexpr Wide kHardwareThermal = 0x40;
+inline constexpr Wide kPowerBrake = 0x80;
 inline constexpr unsigned kTextBytes = 96;
-inline constexpr unsigned kMaxLinks = 18;
+// The most that any driver has; an older one refuses the higher numbers.
+inline constexpr unsigned kMaxLinks = 36;
 inline constexpr int kCorrectedErrors = 0;
 inline constexpr int kUncorrectedErrors = 1;
 inline constexpr int kSinceDriverLoad = 0;
@@ -26,6 +35,16 @@ inline constexpr int kDieSensor = 0;
 inline constexpr int kSwitchAtFarEnd = 2;
 inline constexpr int kAcrossSockets = 50;
 inline constexpr unsigned kMigEnabled = 1;
+inline constexpr int kCoreClock = 1;
+inline constexpr int kAnyNumberOfProcesses = 0;
+inline constexpr unsigned char kFabricNotSupported = 0;
+inline constexpr unsigned char kFabricCompleted = 3;
+inline constexpr unsigned kRecoveryActionField = 230;
+inline constexpr unsigned kActionNone = 0;
+inline constexpr unsigned kActionReset = 1;
+inline constexpr unsigned kActionReboot = 2;
+inline constexpr unsigned kActionDrainPeers = 3;
+inline constexpr unsigned kActionDrainAndReset = 4;
 
 using Device = struct OpaqueDevice*;
 using EventSet = struct OpaqueEventSet*;
@@ -62,6 +81,24 @@ struct Event {
   unsigned gpu_instance, compute_instance;
 };
 
+struct Fabric {
+  unsigned version = sizeof(Fabric) | 2U << 24;
+  std::array<unsigned char, 16> cluster{};
+  Code status = kSuccess;
+  unsigned clique = 0;
+  unsigned char state = kFabricNotSupported;
+  unsigned health = 0;
+};
+
+struct Field {
+  unsigned id, scope;
+  long long time, latency;
+  int type;
+  Code code;
+  // A union, of which only this member is read.
+  alignas(8) unsigned value;
+};
+
 // The library exports each function under its name with the prefix "nvml". Each takes these parameters, and
 // returns a Code.
 #define MUSTER_NVML_FUNCTIONS(X)                                                 \
@@ -89,7 +126,15 @@ struct Event {
   X(DeviceGetTotalEccErrors, (Device, int, int, Wide*))                          \
   X(DeviceGetRemappedRows, (Device, unsigned*, unsigned*, unsigned*, unsigned*)) \
   X(DeviceGetComputeRunningProcesses_v2, (Device, unsigned*, Process*))          \
-  X(DeviceGetComputeRunningProcesses_v3, (Device, unsigned*, Process*))          \
+  X(DeviceGetGraphicsRunningProcesses_v2, (Device, unsigned*, Process*))         \
+  X(DeviceGetHandleByPciBusId_v2, (const char*, Device*))                        \
+  X(DeviceGetGpuInstanceId, (Device, unsigned*))                                 \
+  X(DeviceGetNumaNodeId, (Device, unsigned*))                                    \
+  X(DeviceGetComputeMode, (Device, int*))                                        \
+  X(DeviceGetClockInfo, (Device, int, unsigned*))                                \
+  X(DeviceGetCurrentClocksThrottleReasons, (Device, Wide*))                      \
+  X(DeviceGetGpuFabricInfoV, (Device, Fabric*))                                  \
+  X(DeviceGetFieldValues, (Device, int, Field*))                                 \
   X(EventSetCreate, (EventSet*))                                                 \
   X(DeviceGetSupportedEventTypes, (Device, Wide*))                               \
   X(DeviceRegisterEvents, (Device, Wide, EventSet))                              \

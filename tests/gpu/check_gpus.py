@@ -1,0 +1,270 @@
+"""Checks Muster against this machine's NVIDIA GPUs, and prints a report to paste into a bug.
+
+Run it with a Python that has PyTorch, as root if you can, while nobody else uses the GPUs. It starts a
+cluster of its own in a temporary directory, and needs neither a network nor a compiler.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+PRELUDE = "import os, time, torch\n"
+
+
+class SkipError(Exception):
+    """The check does not apply to this machine."""
+
+
+def expect(found: object, wanted: object, what: str) -> None:
+    if found != wanted:
+        raise AssertionError(f"{what}: {found!r}, and not {wanted!r}")
+
+
+class Checks:
+    """Each method whose name starts with `check_` returns what it saw, or raises."""
+
+    def __init__(self, muster: str, python: str, home: Path, patience: float) -> None:
+        self.program, self.python, self.home, self.patience = muster, python, home, patience
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("MUSTER_")}
+        self.env["MUSTER_DIR"] = str(home / "cluster")
+        self.env.pop("CUDA_VISIBLE_DEVICES", None)
+
+    def call(self, *command: object, check: bool = True) -> str:
+        words = [str(word) for word in command]
+        done = subprocess.run(
+            words, env=self.env, cwd=self.home, capture_output=True, text=True, timeout=self.patience
+        )
+        if check and done.returncode != 0:
+            raise AssertionError(f"exit code {done.returncode}:\n{(done.stdout + done.stderr)[-1500:]}")
+        return done.stdout
+
+    def muster(self, *args: object, check: bool = True) -> str:
+        return self.call(self.program, *args, check=check)
+
+    def json(self, *args: object) -> Any:
+        return json.loads(self.muster(*args, "--json", check=False))
+
+    def command(self, code: str) -> list[str]:
+        return [self.python, "-c", PRELUDE + textwrap.dedent(code)]
+
+    def submit(self, code: str, *options: object) -> str:
+        return self.muster("submit", "--grace", 2, *options, "--", *self.command(code)).strip()
+
+    def outcome(self, job: str) -> Any:
+        self.muster("wait", job, check=False)
+        return self.json("show", job)
+
+    def said(self, job: str) -> list[str]:
+        """What the job has printed after "=>"."""
+        lines = self.muster("logs", "--raw", job).splitlines()
+        return [line.partition("=> ")[2] for line in lines if "=> " in line]
+
+    def results(self, job: str) -> list[str]:
+        if self.outcome(job)["state"] != "SUCCEEDED":
+            raise AssertionError(self.muster("explain", job) + self.muster("logs", "--tail", 15, job))
+        return self.said(job)
+
+    def wait_for(self, condition: Callable[[], Any], what: str) -> Any:
+        deadline = time.monotonic() + self.patience
+        while not (result := condition()):
+            if time.monotonic() > deadline:
+                raise AssertionError(f"gave up waiting for {what}:\n{self.muster('gpus')}")
+            time.sleep(0.2)
+        return result
+
+    def await_free(self) -> list[Any]:
+        def all_free() -> Any:
+            gpus = self.json("gpus")
+            return gpus if all(gpu["state"] == "FREE" for gpu in gpus) else []
+
+        return list(self.wait_for(all_free, "all GPUs to be free"))
+
+    def check_inventory(self) -> str:
+        fields = "--query-gpu=uuid,name,memory.total,driver_version"
+        listed = self.call("nvidia-smi", fields, "--format=csv,noheader,nounits").splitlines()
+        gpus = self.await_free()
+        ours = [f"{gpu['uuid']}, {gpu['model']}, {gpu['memory_mib']}, {gpu['driver']}" for gpu in gpus]
+        expect(ours, listed, "Muster's GPUs, beside nvidia-smi's")
+        reading = gpus[0]["reading"]
+        keys = ["utilization_percent", "memory_used_mib", "temperature_c", "power_w", "clock_mhz"]
+        expect([key for key in keys if reading[key] is None], [], "readings that are missing")
+        return f"{len(gpus)} x {gpus[0]['model']}, {gpus[0]['memory_mib']} MiB, driver {gpus[0]['driver']}"
+
+    def check_numbers(self) -> str:
+        """CUDA gives each job the GPU that Muster has given it."""
+        code = """
+            torch.ones(1, device="cuda")
+            print("=>", int(os.environ["CUDA_VISIBLE_DEVICES"]), torch.cuda.device_count(), flush=True)
+            print("=> GPU-%s" % torch.cuda.get_device_properties(0).uuid, flush=True)
+            time.sleep(600)"""
+        jobs = [self.submit(code, "--gpus", 1) for _ in self.await_free()]
+        self.wait_for(lambda: all(len(self.said(job)) == 2 for job in jobs), "a job on each GPU")
+        for job in jobs:
+            counted, uuid = self.said(job)
+            expect([uuid], self.json("show", job)["replicas"][0]["gpus"], "the GPU that CUDA gave a job")
+            expect(counted.split()[1], "1", "the number of GPUs that it saw")
+        self.wait_for(
+            lambda: all(gpu["reading"]["processes"] for gpu in self.json("gpus")), "their processes"
+        )
+        expect({gpu["reason"] for gpu in self.json("gpus")}, {""}, "remarks on GPUs with jobs")
+        return "CUDA_VISIBLE_DEVICES was " + " ".join(self.said(job)[0].split()[0] for job in jobs)
+
+    def check_confinement(self) -> str:
+        if "gpus" not in self.json("nodes")[0]["limits"]:
+            raise SkipError("the agent cannot make cgroups for devices here")
+        code = """
+            del os.environ["CUDA_VISIBLE_DEVICES"]
+            print("=>", torch.cuda.device_count() if torch.cuda.is_available() else 0)"""
+        jobs = [self.submit(code, "--gpus", count) for count in (0, 1)]
+        expect([self.results(job) for job in jobs], [["0"], ["1"]], "GPUs that jobs with 0 and 1 could open")
+        return "without CUDA_VISIBLE_DEVICES, jobs opened only their own GPUs"
+
+    def check_nccl(self) -> str:
+        count = len(self.await_free())
+        code = """
+            import torch.distributed as dist
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+            dist.init_process_group("nccl")
+            total = torch.ones(1 << 20, device="cuda") * (dist.get_rank() + 1)
+            dist.all_reduce(total)
+            print("=>", int(total.min()), int(total.max()))
+            dist.destroy_process_group()"""
+        total = count * (count + 1) // 2
+        sums = self.results(self.submit(code, "--gpus", count, "--procs", "gpu"))
+        expect(sums, [f"{total} {total}"] * count, "the ranks' sums")
+        return f"an all-reduce was right; ranks: {count}"
+
+    def check_out_of_memory(self) -> str:
+        job = self.submit("torch.empty(1 << 42, dtype=torch.uint8, device='cuda')", "--gpus", 1)
+        failure = self.outcome(job)["failure"]
+        expect((failure["signature"], failure["fault"]), ("cuda-out-of-memory", "MEMORY"), "the verdict")
+        return "the verdict was cuda-out-of-memory"
+
+    def check_foreign_process(self) -> str:
+        uuid = self.await_free()[0]["uuid"]
+        command = self.command("held = torch.ones(1, device='cuda'); time.sleep(600)")
+        with subprocess.Popen(command, env={**self.env, "CUDA_VISIBLE_DEVICES": uuid}) as stranger:
+            try:
+                self.wait_for(lambda: self.json("gpus")[0]["state"] == "FOREIGN", "GPU 0 to be FOREIGN")
+                reason = self.json("gpus")[0]["reason"]
+            finally:
+                stranger.kill()
+        self.await_free()
+        return f"GPU 0 was {reason}"
+
+    def check_spinning_kernel(self) -> str:
+        code = """
+            for step in range(4):
+                print("step", step, torch.ones(1, device="cuda"), flush=True)
+                time.sleep(1.5)
+            torch.cuda._sleep(1 << 42)
+            torch.cuda.synchronize()"""
+        job = self.submit(code, "--gpus", 1, "--hang-timeout", 8)
+        expect(self.outcome(job)["reason"], "HANG", "the reason for the job's end")
+        return "it was stopped as a hang"
+
+    def check_two_jobs_on_one_gpu(self) -> str:
+        """Each takes most of its half, and is refused more than that."""
+        code = """
+            mib = int(os.environ["MUSTER_GPU_MEMORY_MIB"])
+            held = torch.empty(int(mib * 0.6) << 20, dtype=torch.uint8, device="cuda")
+            try:
+                torch.empty(int(mib * 0.45) << 20, dtype=torch.uint8, device="cuda")
+                print("=> not capped", flush=True)
+            except RuntimeError:
+                print("=> capped", flush=True)
+            time.sleep(600)"""
+        self.await_free()
+        jobs = [self.submit(code, "--gpus", 0.5) for _ in range(2)]
+        self.wait_for(lambda: all(map(self.said, jobs)), "both jobs")
+        (gpu,) = (gpu for gpu in self.json("gpus") if gpu["tenants"])
+        expect([tenant["job"] for tenant in gpu["tenants"]], jobs, "the GPU's jobs")
+
+        def used() -> list[int]:
+            tenants = self.json("gpus")[gpu["index"]]["tenants"]
+            return [tenant["memory_used_mib"] or 0 for tenant in tenants]
+
+        self.wait_for(lambda: min(used()) > gpu["memory_mib"] / 4, "each job's memory to be counted")
+        return f"they had {used()} MiB; PyTorch was {self.said(jobs[0])[0]}"
+
+    def check_letting_go(self) -> str:
+        self.await_free()
+        self.muster("node", "drain", "node-0")
+        self.wait_for(lambda: all("let go" in gpu["reason"] for gpu in self.json("gpus")), "the agent")
+        self.muster("node", "resume", "node-0")
+        self.await_free()
+        return "the agent closed the drained node's GPUs, and opened them again"
+
+    def check_node_test(self) -> str:
+        self.await_free()
+        test = self.json("node", "test", "--python", self.python)
+        expect([each["error"] for each in test["measurements"] if each["error"]], [], "errors")
+        expect([each["message"] for each in test["findings"] if each["check"] == "untested"], [], "gaps")
+        speeds = [f"{each['speed']:.0f}" for each in test["measurements"] if each["test"] == "gpu"]
+        return "; ".join([f"TFLOPS: {' '.join(speeds)}", *(each["message"] for each in test["findings"])])
+
+    def run_all(self) -> int:
+        """Returns how many checks have failed."""
+        failed = 0
+        for name in (name for name in vars(Checks) if name.startswith("check_")):
+            start = time.monotonic()
+            try:
+                verdict, text = "ok", getattr(self, name)()
+            except SkipError as reason:
+                verdict, text = "skipped", str(reason)
+            except Exception as error:
+                verdict, text = "FAILED", f"{type(error).__name__}: {error}"
+                failed += 1
+            title = name.removeprefix("check_").replace("_", " ")
+            print(f"{verdict:8}{title:21}{time.monotonic() - start:4.0f} s  {text}", flush=True)
+            self.muster("cancel", "--all", check=False)
+            self.muster("node", "resume", "node-0", check=False)
+        return failed
+
+
+def main() -> int:
+    packaged = Path(__file__).resolve().parents[2] / "bin" / "muster"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--muster", default=packaged if packaged.exists() else "muster", help="the program")
+    parser.add_argument("--python", default=sys.executable, help="a Python with PyTorch (default: this one)")
+    parser.add_argument("--patience", type=float, default=90, help="seconds to wait for one step")
+    args = parser.parse_args()
+    programs = [shutil.which(str(name)) for name in (args.muster, args.python, "nvidia-smi")]
+    if None in programs:
+        parser.error(f"cannot find {(args.muster, args.python, 'nvidia-smi')[programs.index(None)]}")
+    muster, python, _ = (os.path.abspath(str(program)) for program in programs)
+    with tempfile.TemporaryDirectory(prefix="muster-gpus-") as home:
+        checks = Checks(muster, python, Path(home), args.patience)
+        versions = "print('PyTorch', torch.__version__, 'for CUDA', torch.version.cuda)"
+        print(checks.muster("--version").strip(), "on", platform.platform(), "as uid", os.geteuid())
+        print(checks.call(*checks.command(versions)).strip(), flush=True)
+        try:
+            # Enough CPUs for a job on each GPU, and no simulated GPU.
+            checks.muster("up", "--cpus", max(os.cpu_count() or 1, 16))
+            if not checks.json("gpus"):
+                print("Muster finds no GPU:", checks.muster("nodes"), sep="\n")
+                return 1
+            failed = checks.run_all()
+            if failed:
+                lines = (Path(home) / "cluster" / "node-0.log").read_text(errors="replace").splitlines()
+                print("\nThe end of the agent's log:", *lines[-30:], sep="\n")
+        finally:
+            checks.muster("down", check=False)
+    print(f"{failed} failed" if failed else "none failed")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
