@@ -110,6 +110,11 @@ def test_memory(device: torch.device) -> None:
 def test_gpu(index: int) -> float:
     """Returns TFLOPS. The numbers are small integers, so that even half precision must be exact."""
     device = device_of(index)
+    if not ON_CPU and not torch.version.hip:
+        # Older releases of PyTorch do not give the UUID.
+        uuid = str(getattr(torch.cuda.get_device_properties(index), "uuid", ""))
+        if not GPUS[index].endswith(uuid):
+            raise RuntimeError(f"CUDA gives a job GPU-{uuid} in its place")
     test_memory(device)
     side, kind, seconds = (256, torch.float32, 0.2) if ON_CPU else (4096, torch.float16, 10)
     left, right = (torch.randint(-2, 3, (side, side)).double() for _ in range(2))

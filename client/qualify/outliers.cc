@@ -78,12 +78,16 @@ void AddFinding(const Measurement& bad, const std::set<std::string>& nodes, cons
   finding.set_severity(pb::Symptom::PROBLEM);
   finding.mutable_nodes()->Assign(nodes.begin(), nodes.end());
   finding.set_message(Format("{} {}: {}", subject, bad.has_error() ? "failed" : "is slow", TroubleText(bad)));
+  const char* for_gpu =
+      bad.has_error()
+          ? "check that this PyTorch is built for the GPU; if so, `muster node drain --gpu` takes it out"
+          : "`muster gpus` shows whether it is throttled; `muster node drain --gpu` takes it out";
   finding.set_fix(
       bad.test() == "link"
           ? "check the cable, the network card and the switch's port; `muster doctor` checks the settings"
       : bad.test() == "copy"
           ? "check the links between the GPUs, and that PCIe's ACS and the IOMMU let them reach each other"
-          : "`muster gpus` shows whether it is throttled; `muster node drain --gpu` takes it out");
+          : for_gpu);
 }
 
 // An end all of whose links are bad is named once, in place of each link.

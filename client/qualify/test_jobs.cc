@@ -1,6 +1,7 @@
 #include "client/qualify/test_jobs.h"
 
 #include <algorithm>
+#include <set>
 
 #include "client/requests/jobs.h"
 #include "client/session/submit_common.h"
@@ -8,6 +9,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/config/yaml.h"
+#include "common/net/event_loop.h"
 #include "common/proto/json.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/hostlist.h"
@@ -50,8 +52,14 @@ class Tester {
       const auto& gpus = nodes_.at(name).gpus();
       by_vendor[GpusOf(name) > 0 ? gpus[0].vendor() : ""].push_back(name);
     }
-    for (const auto& [vendor, names] : by_vendor) {
-      if (!vendor.empty()) MUSTER_TRY(TestLinks(names, std::ranges::min(GpuCounts(names))));
+    for (auto& [vendor, names] : by_vendor) {
+      std::set<int64_t> counts;
+      for (const std::string& name : names) counts.insert(GpusOf(name));
+      // A gang has as many GPUs on each node, so larger nodes are tested again without the smaller.
+      for (const int64_t count : counts) {
+        std::erase_if(names, [&](const std::string& name) { return GpusOf(name) < count; });
+        if (!vendor.empty()) MUSTER_TRY(TestLinks(names, count));
+      }
     }
     // Nodes that no gang on GPUs can join are tested from their CPUs.
     return by_vendor.size() > 1 || by_vendor.contains("") ? TestLinks(working, 0) : Status();
@@ -59,12 +67,6 @@ class Tester {
 
   [[nodiscard]] int64_t GpusOf(const std::string& node) const {
     return std::ranges::count_if(nodes_.at(node).gpus(), IsTestable);
-  }
-
-  [[nodiscard]] std::vector<int64_t> GpuCounts(const Names& names) const {
-    std::vector<int64_t> counts;
-    for (const std::string& name : names) counts.push_back(GpusOf(name));
-    return counts;
   }
 
   void AddGap(const Names& nodes, const std::string& message, const std::string& fix,
@@ -102,27 +104,58 @@ class Tester {
     return ready;
   }
 
-  Status Submit(const Names& nodes, int64_t gpus, int64_t minutes, Names args) {
-    std::string keys = Format(
-        "name: node-test\nsync: false\nchdir: /\nruntime: torch\non_node_lost: fail\nnodes: {}\nnodelist: "
-        "{}\ngpus: {}\ntime: {}\n",
-        nodes.size(), YamlQuote(CompressHostList(nodes)), gpus, minutes);
-    if (!options_.image.empty()) keys += Format("image: {}\n", YamlQuote(options_.image));
-    if (!options_.reservation.empty()) keys += Format("reservation: {}\n", YamlQuote(options_.reservation));
+  // Returns false, with a finding, if the scheduler refuses the job.
+  Result<bool> Submit(const Names& nodes, int64_t gpus, int64_t minutes, Names args) {
+    std::map<std::string, std::string> values = options_.keys;
+    values.insert({{"name", "node-test"},
+                   {"chdir", "/"},
+                   {"runtime", "torch"},
+                   {"on_node_lost", "fail"},
+                   {"nodes", std::to_string(nodes.size())},
+                   {"nodelist", CompressHostList(nodes)},
+                   {"gpus", std::to_string(gpus)},
+                   {"time", std::to_string(minutes)}});
+    std::string keys = "sync: false\n";
+    for (const auto& [key, value] : values) keys += Format("{}: {}\n", key, YamlQuote(value));
     const jobspec::JobText text{Format("#!/usr/bin/env {}\n{}", options_.python, kProgram[0].second),
                                 kProgram[0].first, std::move(args), keys};
     MUSTER_ASSIGN(const jobspec::Submitter submitter, cli::ThisSubmitter(true));
     MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadText(text, submitter));
-    MUSTER_ASSIGN(const pb::Job job, cli::Send(client_, std::move(submission)));
-    running_.push_back(job);
-    if (job.state() == pb::JobState::PENDING) cli::Note(Format("job {}: {}", job.id(), job.message()));
-    return {};
+    const Result<pb::Job> job = cli::Send(client_, std::move(submission));
+    if (!job.ok() && job.error().code == ErrorCode::kUnavailable) return job.error();
+    if (!job.ok()) {
+      AddGap(nodes, "a job of the test was refused: " + job.error().Line(),
+             "--queue, --project, --reservation and --time apply to the test's jobs");
+      return false;
+    }
+    running_.push_back(*job);
+    if (job->state() == pb::JobState::PENDING) cli::Note(Format("job {}: {}", job->id(), job->message()));
+    return true;
+  }
+
+  // Like AwaitJobs, but cancels a job whose node or GPU has left service, and is still out at the next look.
+  Result<bool> AwaitEnd() {
+    constexpr Millis kBetweenLooks = std::chrono::seconds(5);
+    while (true) {
+      const client::Deadline look = std::min(options_.deadline, net::MonotonicNow() + kBetweenLooks);
+      MUSTER_ASSIGN(const bool ended, client::AwaitJobs(client_, running_, client::Until::kEnded, look));
+      if (ended || look == options_.deadline) return ended;
+      for (const pb::Job& known : running_) {
+        if (known.state() != pb::JobState::PENDING) continue;
+        MUSTER_ASSIGN(const pb::Job job, client::GetJob(client_, known.id(), client::Detail::kBrief));
+        if (job.reason() != pb::Reason::WAITING_FOR_NODES) {
+          stranded_.erase(job.id());
+        } else if (!stranded_.emplace(job.id(), job.message()).second) {
+          MUSTER_TRY(cli::Cancel(client_, job.id()));
+        }
+      }
+    }
   }
 
   // Waits for the jobs that have been submitted, and returns them in that order.
   Result<std::vector<pb::Job>> Finish() {
     client_.InterruptOn(signals_.fd());
-    const Result<bool> ended = client::AwaitJobs(client_, running_, client::Until::kEnded, options_.deadline);
+    const Result<bool> ended = AwaitEnd();
     client_.InterruptOn(-1);
     if (!ended.ok() && ended.error().code != ErrorCode::kInterrupted) return ended.error();
     if (!ended.ok() || !*ended)
@@ -161,6 +194,9 @@ class Tester {
   }
 
   void AddFailure(const Names& nodes, const std::string& what, const pb::Job& job) {
+    if (stranded_.contains(job.id()) && !job.has_started_at())
+      return AddGap(nodes, Format("the test of {} could not start: {}", what, stranded_.at(job.id())),
+                    "test again once `muster nodes` shows all as ready");
     const std::string& exception = job.failure().exception();
     const bool lacks_torch = job.exit_code() == 127 || exception.find("No module named") != std::string::npos;
     AddGap(nodes,
@@ -169,12 +205,19 @@ class Tester {
                        : Format("see `muster show {}`", job.id()));
   }
 
+  void AddSilence(const Names& nodes, size_t made, size_t expected, const pb::Job& job) {
+    AddGap(nodes, Format("job {} has reported {} of its {}", job.id(), made, Count(expected, "measurement")),
+           Format("check that --python names a Python; `muster logs {}` has its output", job.id()));
+  }
+
   // Returns the nodes on which the test's program runs.
-  Result<Names> TestDevices(const Names& names) {
-    cli::Note("testing the GPUs of " + Count(names.size(), "node"));
-    for (const std::string& name : names) {
+  Result<Names> TestDevices(const Names& ready) {
+    cli::Note("testing the GPUs of " + Count(ready.size(), "node"));
+    Names names;
+    for (const std::string& name : ready) {
       const int64_t gpus = GpusOf(name);
-      MUSTER_TRY(Submit({name}, gpus, kMinutesToStart + gpus * gpus, {"devices"}));
+      MUSTER_ASSIGN(const bool is_taken, Submit({name}, gpus, kMinutesToStart + gpus * gpus, {"devices"}));
+      if (is_taken) names.push_back(name);
     }
     MUSTER_ASSIGN(const std::vector<pb::Job> jobs, Finish());
     Names working;
@@ -183,6 +226,8 @@ class Tester {
       test_.mutable_measurements()->Add(measured.begin(), measured.end());
       if (jobs[at].state() != pb::JobState::SUCCEEDED) {
         AddFailure({names[at]}, "the node", jobs[at]);
+      } else if (const int64_t gpus = GpusOf(names[at]); std::ssize(measured) != gpus * gpus) {
+        AddSilence({names[at]}, measured.size(), gpus * gpus, jobs[at]);
       } else if (std::ranges::any_of(
                      measured, [](const auto& each) { return each.test() == "gpu" && each.has_error(); })) {
         if (names.size() > 1)
@@ -202,7 +247,9 @@ class Tester {
                        gpus > 0 ? ", from each GPU" : ""));
       Names args = names;
       args.insert(args.begin(), "links");
-      MUSTER_TRY(Submit(names, gpus, kMinutesToStart + 2 * std::ssize(names), std::move(args)));
+      MUSTER_ASSIGN(const bool is_taken,
+                    Submit(names, gpus, kMinutesToStart + 2 * std::ssize(names), std::move(args)));
+      if (!is_taken) break;
       MUSTER_ASSIGN(const std::vector<pb::Job> jobs, Finish());
       const pb::Job& job = jobs[0];
       if (job.state() != pb::JobState::SUCCEEDED) {
@@ -222,6 +269,9 @@ class Tester {
         }
         *test_.add_measurements() = each;
       }
+      const size_t present = names.size() - absent.size();
+      const size_t expected = absent.size() + present * (present - 1) * std::max<size_t>(gpus, 1);
+      if (measured.size() != expected) AddSilence(names, measured.size(), expected, job);
       if (absent.size() + 1 == names.size()) {
         std::erase(names, first);
         continue;
@@ -243,6 +293,8 @@ class Tester {
   const TestOptions& options_;
   cli::Signals signals_{SIGINT, SIGTERM, SIGHUP};
   std::vector<pb::Job> running_;
+  // By id: what each job that waits for a node out of service has said.
+  std::map<std::string, std::string> stranded_;
   pb::NodeTest test_;
 };
 

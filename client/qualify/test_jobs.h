@@ -9,9 +9,8 @@ namespace muster::qualify {
 struct TestOptions {
   // A Python with PyTorch, on the nodes or in the image.
   std::string python;
-  // These two may be empty.
-  std::string image;
-  std::string reservation;
+  // Keys of a spec for each job, such as "queue", with their values.
+  std::map<std::string, std::string> keys = {};
   client::Deadline deadline = client::kNoDeadline;
 };
 

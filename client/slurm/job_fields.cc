@@ -123,7 +123,7 @@ Totals TotalsOf(const pb::Job& job) {
     if (IsPlaced(job)) continue;
     totals.cpus += uint64_t{role.replicas()} * role.cpus();
     totals.memory_mib += role.replicas() * role.memory_mib();
-    totals.gpus += uint64_t{role.replicas()} * role.gpus();
+    totals.milligpus += role.replicas() * jobspec::Milligpus(role);
   }
   if (!IsPlaced(job)) return totals;
   std::set<std::string_view> nodes;
@@ -131,7 +131,7 @@ Totals TotalsOf(const pb::Job& job) {
     nodes.insert(replica.node());
     totals.cpus += replica.cpus();
     totals.memory_mib += replica.memory_mib();
-    totals.gpus += replica.gpus_size();
+    totals.milligpus += jobspec::Milligpus(replica);
   }
   totals.nodes = nodes.size();
   return totals;
@@ -140,9 +140,9 @@ Totals TotalsOf(const pb::Job& job) {
 std::string Tres(const Totals& totals) {
   return Format("cpu={}{},node={}{}", totals.cpus,
                 totals.memory_mib > 0 ? ",mem=" + MemoryText(totals.memory_mib) : "", totals.nodes,
-                totals.shards > 0 ? Format(",gres/shard={}", totals.shards)
-                : totals.gpus > 0 ? Format(",gres/gpu={}", totals.gpus)
-                                  : "");
+                totals.shards > 0      ? Format(",gres/shard={}", totals.shards)
+                : totals.milligpus > 0 ? ",gres/gpu=" + jobspec::FormatGpus(jobspec::InGpus(totals.milligpus))
+                                       : "");
 }
 
 std::string GpusPerNode(const pb::Job& job) {
@@ -150,9 +150,10 @@ std::string GpusPerNode(const pb::Job& job) {
   const uint32_t shards = job.spec().slurm().shards();
   // A make is no type to Slurm.
   const bool has_type = !role.gpu_type().empty() && role.gpu_type() != "nvidia" && role.gpu_type() != "amd";
-  return role.gpus() == 0 ? "N/A"
-                          : Format("gres:{}:{}{}", shards > 0 ? "shard" : "gpu",
-                                   has_type ? role.gpu_type() + ":" : "", shards > 0 ? shards : role.gpus());
+  return role.gpus() == 0
+             ? "N/A"
+             : Format("gres:{}:{}{}", shards > 0 ? "shard" : "gpu", has_type ? role.gpu_type() + ":" : "",
+                      jobspec::FormatGpus(shards > 0 ? shards : jobspec::InGpus(jobspec::Milligpus(role))));
 }
 
 std::string MemoryText(uint64_t mib) {

@@ -28,7 +28,7 @@ struct Totals {
   uint64_t tasks = 0;
   uint64_t cpus = 0;
   uint64_t memory_mib = 0;
-  uint64_t gpus = 0;
+  int64_t milligpus = 0;
   uint64_t shards = 0;
 };
 // The resources that the job was given or, until it is placed, those that it asks for.

@@ -13,6 +13,7 @@
 #include "common/base/text.h"
 #include "common/config/flags.h"
 #include "jobspec/formats/begin.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 
 namespace muster::slurm {
@@ -210,7 +211,8 @@ Row BatchRow(const pb::Job& job) {
   Row row{job, ".batch", "batch"};
   if (row.state == "TIMEOUT") row.state = "CANCELLED";
   row.nodes = first.host();
-  row.totals = {1, 1, first.cpus(), first.memory_mib(), static_cast<uint64_t>(first.gpus_size())};
+  row.totals = {
+      1, 1, first.cpus(), first.memory_mib(), jobspec::Milligpus(first), job.spec().slurm().shards()};
   return row;
 }
 
@@ -230,7 +232,9 @@ Row StepRow(const pb::Job& job, const pb::Step& step) {
   for (const pb::Step::Part& part : step.parts()) {
     hosts.push_back(job.replicas(static_cast<int>(part.position())).host());
     row.totals.cpus += part.cpus();
-    row.totals.gpus += part.gpus_size();
+    row.totals.milligpus +=
+        part.gpus_size() * jobspec::PartOfEachGpu(job.replicas(static_cast<int>(part.position())));
+    if (!part.gpus().empty()) row.totals.shards += job.spec().slurm().shards();
   }
   row.nodes = CompressHostList(hosts);
   row.totals.nodes = hosts.size();

@@ -15,6 +15,7 @@
 #include "common/os/files.h"
 #include "common/os/process.h"
 #include "jobspec/formats/options.h"
+#include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
@@ -83,7 +84,7 @@ Lines Describe(const pb::Job& job) {
       is_batch ? "StdErr=" + FileOf(job, slurm.error().empty() ? slurm.output() : slurm.error()) : "",
       is_batch ? "StdIn=" + FileOf(job, slurm.input()) : "",
       is_batch ? "StdOut=" + FileOf(job, slurm.output()) : "",
-      totals.gpus > 0 ? "TresPerNode=" + GpusPerNode(job) : ""};
+      totals.milligpus > 0 ? "TresPerNode=" + GpusPerNode(job) : ""};
 }
 
 Lines Describe(const pb::Node& node, const Partitions& partitions) {
@@ -140,7 +141,7 @@ Status ShowPartitions(const ParsedFlags& given, const std::string& name) {
       ++totals.nodes;
       totals.cpus += node->cpus();
       totals.memory_mib += node->memory_mib();
-      totals.gpus += node->gpus_size();
+      totals.milligpus += node->gpus_size() * jobspec::kWholeGpu;
     }
     text += Record(
         {"PartitionName=" + queue.name(),

@@ -113,6 +113,10 @@ Status ReadShape(const SrunContext& context, pb::StepShape& shape, std::vector<s
   }
   if (binding == "none" && gpus.per_task > 0)
     gpus.per_node = shape.tasks() / shape.nodes() * std::exchange(gpus.per_task, 0);
+  const uint32_t shards = context.job.spec().slurm().shards();
+  if (shards > 0 && gpus.shards > shards)
+    return Invalid(
+        Format("the step asks for {} shards on each node, and its job has {}", gpus.shards, shards));
   shape.set_gpus_per_task(gpus.per_task);
   const bool names_gpus = options.Last({"gpus", "gpus-per-node", "gpus-per-task"}) != nullptr ||
                           (options.Has("gres") && gpus.ineffective.empty());

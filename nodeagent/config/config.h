@@ -56,8 +56,10 @@ struct Config {
 // As a reboot_command: the node only runs the command of `muster node reboot`.
 inline constexpr std::string_view kNoReboot = "none";
 
-// Files in the state directory: how far the last reboot's command got, and the cluster's administrators.
+// Files in the state directory: how far the last reboot's command got, the cluster's administrators, and the
+// host's GPUs.
 inline std::string RebootNote(const Config& config) { return config.state_dir + "/reboot"; }
+inline std::string GpusNote(const Config& config) { return config.state_dir + "/gpus"; }
 inline std::string AdminsNote(const Config& config) { return config.state_dir + "/admins"; }
 
 // `is_service` says whether systemd runs the agent, in which case it may reboot its host by default.

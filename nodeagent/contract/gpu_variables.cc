@@ -36,6 +36,7 @@ void NumberGpus(const pb::SupervisorPlan& plan, bool in_container, Environment& 
   const double share = plan.prepare().placement().gpu_share();
   if (share == 0 || numbers.empty()) return;
   environment["MUSTER_GPU_SHARE"] = Format("{}", share);
+  if (memory_mib == 0) return;
   environment["MUSTER_GPU_MEMORY_MIB"] =
       std::to_string(static_cast<uint64_t>(share * static_cast<double>(memory_mib)));
 }

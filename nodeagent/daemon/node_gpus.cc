@@ -12,7 +12,7 @@ NodeGpus::NodeGpus(net::EventLoop& loop, const Config& config, const Replicas::N
       node_context_(node_context),
       replicas_(replicas),
       listener_(std::move(listener)),
-      roster_(loop, config.gpus, [this] { return OnListing(); }),
+      roster_(loop, config.gpus, GpusNote(config), [this] { return OnListing(); }),
       monitor_(loop, config.gpus, node_context.boot_id, node_context.cgroups.dirs().contains("devices"),
                {.holders = [this] { return replicas_.GpuHolders(); },
                 .on_news = listener_.on_news,
@@ -55,7 +55,7 @@ bool NodeGpus::OnListing() {
   const pb::Inventory before = replicas_.resources().inventory;
   Offer();
   const NodeResources& resources = replicas_.resources();
-  monitor_.Watch(resources.host.vendor(), resources.gpus);
+  monitor_.Watch(resources.host, resources.gpus);
   if (on_started_) {
     std::set<std::string> uuids;
     for (const pb::HostGpu& gpu : resources.gpus) uuids.insert(gpu.about().uuid());

@@ -49,7 +49,8 @@ Status Leave(const Config& config, bool dry_run) {
   MUSTER_TRY(RemoveUserTree(config.state_dir + "/cache"));
   MUSTER_TRY(DeleteIdentity(config.state_dir));
   unlink(config.socket.c_str());
-  for (const std::string& path : {config.state_dir + "/lock", RebootNote(config), AdminsNote(config)})
+  for (const std::string& path :
+       {config.state_dir + "/lock", RebootNote(config), AdminsNote(config), GpusNote(config)})
     (void)RemoveTree(path);
   rmdir((config.state_dir + "/shm").c_str());
   rmdir((config.state_dir + "/kept").c_str());

@@ -32,8 +32,9 @@ GpuMonitor::GpuMonitor(net::EventLoop& loop, const GpuSettings& settings, std::s
       timer_(loop),
       relisting_(loop) {}
 
-void GpuMonitor::Watch(const std::string& vendor, const std::vector<pb::HostGpu>& gpus) {
-  vendor_ = vendor;
+void GpuMonitor::Watch(const pb::GpuListing& host, const std::vector<pb::HostGpu>& gpus) {
+  vendor_ = host.vendor();
+  has_driver_ = !host.driver().empty();
   breakdown_.clear();
   order_.clear();
   auto before = std::exchange(gpus_, {});
@@ -104,11 +105,24 @@ void GpuMonitor::LetGo(const Holders& holders) {
   }
 }
 
+void GpuMonitor::InterruptJobsOfMissingGpus(const Holders& holders) {
+  for (auto& [uuid, watched] : gpus_) {
+    if (!watched.gpu.is_missing() || !has_driver_) continue;
+    const bool had_holders = std::exchange(watched.has_holders, holders.contains(uuid));
+    if (had_holders || !watched.has_holders) continue;
+    readings_[uuid].set_uuid(uuid);
+    Report(*readings_[uuid].mutable_interruption(), uuid, WhyUnready(watched));
+    listener_.on_news();
+  }
+}
+
 void GpuMonitor::Poll() {
   ++polls_;
   is_polling_ = true;
   polls_again_ = false;
-  LetGo(listener_.holders());
+  const Holders holders = listener_.holders();
+  LetGo(holders);
+  InterruptJobsOfMissingGpus(holders);
   pb::HelperRequest request;
   request.mutable_read()->set_vendor(vendor_);
   std::vector<std::string> uuids;

@@ -30,7 +30,7 @@ class GpuMonitor {
              Listener listener);
 
   // From now on, watches these GPUs. What is known of those that it watched before stays.
-  void Watch(const std::string& vendor, const std::vector<pb::HostGpu>& gpus);
+  void Watch(const pb::GpuListing& host, const std::vector<pb::HostGpu>& gpus);
   // The GPUs that are out of service. The monitor lets go of a card once all of its GPUs are, and have no
   // job.
   void SetOut(std::set<std::string> uuids);
@@ -77,6 +77,7 @@ class GpuMonitor {
   void Poll();
   void PollSoon();
   void LetGo(const Holders& holders);
+  void InterruptJobsOfMissingGpus(const Holders& holders);
   void OnAnswer(const std::vector<std::string>& uuids, const Result<pb::HelperReply>& reply);
   void OnSamples(const std::vector<std::string>& uuids, std::vector<pb::GpuSample> samples,
                  const Holders& holders);
@@ -101,6 +102,8 @@ class GpuMonitor {
   net::Timer relisting_;
 
   std::string vendor_;
+  // The driver gave the last listing, so a GPU that it lacks is gone.
+  bool has_driver_ = false;
   // By UUID, and their UUIDs in the order of the listing.
   std::map<std::string, Watched> gpus_;
   std::vector<std::string> order_;

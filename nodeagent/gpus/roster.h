@@ -12,10 +12,16 @@ pb::GpuListing KeepMissingGpus(const pb::GpuListing& earlier, pb::GpuListing fre
 
 class GpuRoster {
  public:
+  // The last listing is kept in `file`, so that a card that goes while the agent is down is missed too.
   // `on_listing` is called after each listing, also one that has failed or changed nothing. It returns
   // whether something is amiss, so that the GPUs should be listed again in a while.
-  GpuRoster(net::EventLoop& loop, const GpuSettings& settings, std::function<bool()> on_listing)
-      : loop_(loop), settings_(settings), on_listing_(std::move(on_listing)), retry_(loop) {}
+  GpuRoster(net::EventLoop& loop, const GpuSettings& settings, std::string file,
+            std::function<bool()> on_listing)
+      : loop_(loop),
+        settings_(settings),
+        file_(std::move(file)),
+        on_listing_(std::move(on_listing)),
+        retry_(loop) {}
 
   // Lists the GPUs now or, if a listing is under way, after that. It opens every card for a moment.
   void List();
@@ -26,6 +32,7 @@ class GpuRoster {
 
   net::EventLoop& loop_;
   const GpuSettings& settings_;
+  std::string file_;
   std::function<bool()> on_listing_;
   net::Timer retry_;
   std::optional<GpuHelper> helper_;

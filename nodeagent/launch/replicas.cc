@@ -242,7 +242,9 @@ void Replicas::Confine(pb::SupervisorPlan& plan) const {
   for (const auto& [key, replica] : replicas_) {
     if (!replica->has_ended()) taken.insert(replica->cpus().begin(), replica->cpus().end());
   }
-  const std::vector<uint32_t> cpus = ChooseCpus(node_context_.resources.cpus, taken, near, placement.cpus());
+  // A small part of a GPU may come with no whole CPU, and must not then have the run of all.
+  const uint32_t count = std::max<uint32_t>(placement.cpus(), placement.gpu_share() > 0 ? 1 : 0);
+  const std::vector<uint32_t> cpus = ChooseCpus(node_context_.resources.cpus, taken, near, count);
   confinement.mutable_cpus()->Assign(cpus.begin(), cpus.end());
 }
 

@@ -77,7 +77,7 @@ void AddReadings(const core::State& state, MetricsPage& page) {
       &Reading::memory_used_mib, 1.0 / (1 << 20));
   add("gpu_temperature_celsius", "The GPU's temperature.", &Reading::has_temperature_c,
       &Reading::temperature_c, 1);
-  add("gpu_clock_hertz", "The clock of the GPU's cores.", &Reading::has_clock_mhz, &Reading::clock_mhz, 1e6);
+  add("gpu_clock_hertz", "The clock of the GPU's cores.", &Reading::has_clock_mhz, &Reading::clock_mhz, 1e-6);
   add("gpu_power_watts", "What the GPU draws.", &Reading::has_power_w, &Reading::power_w, 1);
 }
 

@@ -158,7 +158,8 @@ void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
 
 // For a failure in which every rank that failed had only waited. Names the one rank that has left early, if
 // there is just one, and else none.
-void NameAbsentRank(const RankExit& waiter, const pb::Attempt& attempt, pb::Failure& failure) {
+void NameAbsentRank(const RankExits& all, const RankExit& waiter, const pb::Attempt& attempt,
+                    pb::Failure& failure) {
   RankExits left;
   for (const pb::Replica& replica : attempt.replicas()) {
     for (const pb::Process& process : replica.processes()) {
@@ -166,6 +167,12 @@ void NameAbsentRank(const RankExit& waiter, const pb::Attempt& attempt, pb::Fail
           process.exit_code() == 0 && !process.prompted())
         left.push_back({&replica, &process});
     }
+  }
+  // torchrun reaches this barrier only when all its workers have succeeded.
+  const bool has_exited = !left.empty();
+  for (const RankExit& each : all) {
+    if (!has_exited && each.tail.find("Error waiting on exit barrier") != std::string_view::npos)
+      left.push_back(each);
   }
   if (left.size() == 1) {
     Name(left[0], failure);
@@ -277,7 +284,7 @@ pb::Failure FindCause(pb::Failure failure, const pb::JobSpec& spec, const pb::At
   if (culprit != nullptr && culprit->Follows() && is_alone) failure.set_fault(pb::Fault::CODE);
   if (culprit != nullptr && culprit->OnlyWaited() && (!is_alone || spec.roles(0).procs() > 1) &&
       spec.roles(0).tasks() == 0)
-    NameAbsentRank(*culprit, attempt, failure);
+    NameAbsentRank(all, *culprit, attempt, failure);
   if (failure.reason() != Reason::TIME_LIMIT && all.size() > 1)
     failure.set_followers(FoldFollowers(all, failure));
   return failure;

@@ -89,8 +89,10 @@ Result<qualify::NodesByName> NodesToTest(client::Client& client, const ParsedFla
 }
 
 Result<int> TestNodes(const ParsedFlags& given) {
-  qualify::TestOptions options{given.Has("python") ? given.Value("python") : "python3", given.Value("image"),
-                               given.Value("reservation")};
+  qualify::TestOptions options{given.Has("python") ? given.Value("python") : "python3"};
+  for (const char* key : {"image", "queue", "project", "reservation", "time"}) {
+    if (given.Has(key)) options.keys[key] = given.Value(key);
+  }
   if (options.python.empty() || options.python.find_first_of(" \t\n=") != std::string::npos ||
       options.python[0] == '-')
     return Invalid("--python takes one program's name or path, without spaces",
@@ -118,6 +120,12 @@ std::vector<Flag> TestNodesFlags() {
            .value = "PROGRAM",
            .help = "A Python with PyTorch, on the nodes or in the image (default: python3)"},
           {.name = "image", .value = "IMAGE", .help = "Run in this image"},
+          {.name = "queue", .letter = 'p', .value = "NAME", .help = "Run in this queue"},
+          {.name = "project", .value = "NAME", .help = "Run in this project"},
+          {.name = "time",
+           .letter = 't',
+           .value = "DURATION",
+           .help = "Each job's time limit (default: by the number of GPUs and nodes)"},
           {.name = "reservation", .value = "NAME", .help = "Run in this reservation"},
           {.name = "timeout", .value = "DURATION", .help = "Cancel the test after this long"}};
 }

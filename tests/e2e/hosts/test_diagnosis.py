@@ -122,7 +122,7 @@ def test_known_errors_have_advice_and_a_site_adds_its_own(user):
             "--",
             "sh",
             "-c",
-            f"[ $RANK = 1 ] && exit; echo '{line}'; exit 3",
+            f"[ $RANK = 1 ] && exec {FOREVER}; echo '{line}'; exit 3",
             status=3,
         )["failure"]
         assert (failure["signature"], failure["fault"]) == (name, fault)
@@ -242,6 +242,12 @@ def test_a_rank_that_only_waited_is_never_the_culprit(muster):
 
     assert failure(FOREVER)["rank"] is None
     assert failure("exit 0").items() >= {"rank": 2, "fault": "CODE"}.items()
+
+
+def test_below_torchrun_a_rank_that_left_early_is_named(muster):
+    muster.write("train.py", GANG.format(fault="sys.exit(0)", first=2, pause=0))
+    failure = muster.json("run", "-N", 2, "--", "torchrun", "train.py", status=1)["failure"]
+    assert (failure["rank"], failure["fault"]) == (1, "CODE")
 
 
 def test_both_ends_of_a_failed_rdma_link_are_blamed(muster):

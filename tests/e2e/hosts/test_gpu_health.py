@@ -33,6 +33,38 @@ def test_a_late_driver_is_found_without_a_restart(user, host):
     assert "Driver Not Loaded" not in user("nodes").stdout
 
 
+def test_a_card_that_goes_while_the_agent_is_down_is_missed_until_it_is_back(user, host):
+    gpus = host("a", 2)
+    job = user.submit("--gpus", 2, sh=ONCE_FOREVER)
+    user("wait", job, "--until", "running")
+    gpus.agent.stop()
+    (gpus.dir / "1").rename(gpus.dir / "away")
+    host("a", gpus=gpus)
+    eventually(lambda: states(user, "a") == ["FREE", "NOT_READY"])
+    assert user.json("show", job)["attempts"][0]["reason"] == "GPU_FAULT"
+    assert "the driver no longer lists it" in user("doctor", "a", status=1).stdout
+    (gpus.dir / "away").rename(gpus.dir / "1")
+    user("wait", job)
+    gpus.agent.stop()
+    (gpus.dir / "1").rename(gpus.dir / "away")
+    (gpus.agent.state_dir / "gpus").unlink()
+    host("a", gpus=gpus)
+    assert states(user, "a") == ["FREE"]
+
+
+def test_a_driver_that_cannot_be_read_after_an_upgrade_stops_no_job(user, host):
+    gpus = host("a", 2)
+    job = user.submit("--gpus", 1, sh=gate("go"))
+    user("wait", job, "--until", "running")
+    gpus.agent.stop()
+    (gpus.dir / "error").write_text("18")
+    host("a", gpus=gpus)
+    eventually(lambda: states(user, "a")[1] == "NOT_READY")
+    user.touch("go")
+    user("wait", job)
+    assert user.json("show", job)["attempt"] == 0
+
+
 def test_too_few_gpus_leave_the_agent_running(user, host, join):
     gpus = Gpus(user.home / "a", 2)
     gpus.set(1, lost=1)
@@ -190,6 +222,10 @@ def test_desktops_and_caches_leave_a_gpu_free(user, host):
 def test_a_throttled_gpu_says_why(user, host):
     host("a", 1).set(0, throttle=0x40, clock=345)
     eventually(lambda: re.search("345 MHz.*heat", user("gpus").stdout))
+    connection = connect(user)
+    connection.request("GET", "/metrics")
+    (hertz,) = re.findall(r"^muster_gpu_clock_hertz.* (\S+)$", connection.getresponse().read().decode(), re.M)
+    assert float(hertz) == pytest.approx(345e6)
 
 
 def test_a_reboot_waits_for_gpus_that_come_late(user, host):

@@ -1,9 +1,10 @@
 """Parts of a GPU."""
 
+import os
 import re
 
 import pytest
-from gpu_hosts import states
+from gpu_hosts import need_limit, states
 from harness import FOREVER, Gpus, eventually
 
 
@@ -57,6 +58,22 @@ def test_a_part_that_cannot_be_had_is_refused(user, host, options, words):
     host("whole", 1)
     host("exclusive", gpus=Gpus(user.home / "exclusive", 1, exclusive=1), gpu_sharing=True)
     assert words in user("submit", *options, "--", "true", status=2).stderr
+
+
+def test_slurms_commands_show_parts_and_a_step_has_no_more_shards_than_its_job(user, host):
+    host("a", 1, gpu_sharing=True)
+    job = user.submit("--gpus", 0.25, sh=FOREVER)
+    assert user.slurm("squeue", "-h", "-j", job, "-o", "%b").stdout == "gres:gpu:0.25\n"
+    job = user.sbatch("--wait", "--gres=shard:4", sh="! srun --gres=shard:6 true && srun --gres=shard:2 true")
+    assert "its job has 4" in user.read(f"slurm-{job}.out")
+    assert "gres/gpu" not in user.slurm("sacct", "-j", job, "-P", "-o", "AllocTRES").stdout
+
+
+def test_a_part_too_small_for_a_cpu_of_its_own_runs_on_one(user, host):
+    host("a", 1, gpu_sharing=True, cpus=len(os.sched_getaffinity(0)))
+    need_limit(user, "a", "cpus")
+    ran = user.run("--gpus", 0.01, sh="grep Cpus_allowed_list /proc/self/status")
+    assert re.search(r":\s+\d+$", ran.stdout)
 
 
 def test_quotas_and_usage_count_parts(user, host):

@@ -37,6 +37,19 @@ def test_what_cannot_be_tested_is_a_problem_and_an_interrupt_leaves_no_job(muste
     assert len(muster.json("queue")) == 1
 
 
+def test_silence_a_refusal_and_a_node_that_leaves_service_are_problems(user):
+    config = user.write("s.yaml", "queues: {default: {nodes: node-0}, all: {max_time: 5m}}")
+    user("up", "--nodes", 2, "--gpus", 1, "--config", config)
+    told = user("node", "test", "--python", "/bin/true", status=1).stdout
+    assert "node-0: job 1 has reported 0 of its 1 measurement" in told
+    assert "node-1: a job of the test was refused" in told
+    user.submit("--queue", "all", "--nodelist", "node-1", "--gpus", 1, sh=FOREVER)
+    waiting = user.start("node", "test", "node-1", "--queue", "all", "--time", "5m", text=True)
+    eventually(lambda: len(user.json("queue")) == 2)
+    user("node", "drain", "node-1")
+    assert "node-1: the test of the node could not start" in waiting.communicate(timeout=PATIENCE)[0]
+
+
 @pytest.mark.slow
 def test_a_gpu_that_is_wrong_or_slow_is_named_and_each_rail_is_measured(user):
     gpus = Gpus(user.home / "gpus", 6)
