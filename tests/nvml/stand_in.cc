@@ -95,7 +95,7 @@ Code GiveProcesses(const std::vector<Process>& processes, unsigned* count, Proce
 // Leaves the caller's process id in the card's folder, so that a test can tell who has the card open.
 Code OpenCard(unsigned card, Device* out) {
   if (card >= CountCards()) return kNotFound;
-  std::ofstream(PathOf(card, "opened_by"), std::ios::app) << getpid() << std::endl;
+  std::ofstream(PathOf(card, "opened_by"), std::ios::app) << getpid() << '\n';
   return Give(HandleOf(card, 0), out, HandleOf(card, 0));
 }
 
