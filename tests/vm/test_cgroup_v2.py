@@ -21,7 +21,8 @@ def make_disk(directory):
     payload = root / "payload"
     payload.mkdir()
     shutil.copy(next(make_packages(directory / "dist").glob("*.deb")), payload / "muster.deb")
-    shutil.copy(BIN.parent / "tests/nvml/libnvidia-ml.so.1", payload)
+    for library in ["libnvidia-ml.so.1", "libcuda.so.1"]:
+        shutil.copy(BIN.parent / "tests/nvml" / library, payload)
     shutil.copy(next(KERNEL.rglob("overlay.ko*")), payload / "overlay.ko")
     shutil.copy(Path(__file__).with_name("guest.sh"), payload)
     (payload / "guest.sh").chmod(0o755)
