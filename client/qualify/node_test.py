@@ -160,9 +160,9 @@ def test_devices() -> None:
                 measure_at_once([(copy, partial(test_copy, source, target))], LINK_SECONDS)
 
 
-def connect(seconds: float, serves: bool = False) -> dist.Store:
+def connect(serves: bool = False) -> dist.Store:
     address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    return dist.TCPStore(address, port, None, serves, timedelta(seconds=seconds), wait_for_workers=False)
+    return dist.TCPStore(address, port, None, serves, timedelta(seconds=LINK_SECONDS), wait_for_workers=False)
 
 
 def test_link(name: str, side: int, rail: int) -> float:
@@ -170,7 +170,7 @@ def test_link(name: str, side: int, rail: int) -> float:
     device = device_of(rail)
     dist.init_process_group(
         "gloo" if ON_CPU else "nccl",
-        store=dist.PrefixStore(name, connect(LINK_SECONDS)),
+        store=dist.PrefixStore(name, connect()),
         rank=side,
         world_size=2,
         timeout=timedelta(seconds=LINK_SECONDS / 2),
@@ -212,7 +212,7 @@ def test_links(nodes: list[str]) -> None:
     """`nodes` are the gang's. Those that cannot reach the first rank say so, and the others go on."""
     rank, size = int(os.environ["MUSTER_NODE_RANK"]), int(os.environ["MUSTER_NUM_NODES"])
     try:
-        store = connect(LINK_SECONDS, serves=rank == 0)
+        store = connect(serves=rank == 0)
     except RuntimeError:
         report({"test": "rendezvous", "error": "they cannot connect"})
         return

@@ -20,7 +20,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 constexpr std::pair<const char*, const char*> kProgram[] = {
-// NOLINT(modernize-avoid-c-arrays)
+
 #include "client/qualify/program.inc"
 };
 constexpr std::string_view kMark = "measured: ";

@@ -33,7 +33,7 @@ class Accelerator {
 
 // Through NVML.
 std::unique_ptr<Accelerator> MakeNvidia();
-// Through the files of the amdgpu driver. `root` stands for "/".
-std::unique_ptr<Accelerator> MakeAmd(std::string root = "");
+// Through the files of the amdgpu driver.
+std::unique_ptr<Accelerator> MakeAmd();
 
 }  // namespace muster::agent

@@ -50,8 +50,6 @@ std::string CardOf(Properties& node) {
 
 class Amd final : public Accelerator {
  public:
-  explicit Amd(std::string root) : root_(std::move(root)), kfd_(root_ + "/sys/class/kfd/kfd") {}
-
   pb::GpuListing List() override {
     pb::GpuListing listing;
     std::map<uint64_t, Properties> nodes;
@@ -81,15 +79,14 @@ class Amd final : public Accelerator {
     for (size_t at = 0; at < offered.size(); ++at)
       AddLinks(offered[at], offered, nodes, *listing.mutable_gpus(static_cast<int>(at))->mutable_about());
     // Instinct cards are of the class "processing accelerator" or "other display controller".
-    const uint32_t on_bus =
-        CountPciDevices("0x1002", "0x12", root_) + CountPciDevices("0x1002", "0x0380", root_);
+    const uint32_t on_bus = CountPciDevices("0x1002", "0x12") + CountPciDevices("0x1002", "0x0380");
     if (on_bus > nodes_by_card.size())
       listing.add_warnings(
           Format("the amdgpu driver has {} of its {}", nodes_by_card.size(), Count(on_bus, "AMD card")));
     if (offered.empty() && listing.warnings().empty()) return {};
     listing.set_vendor(kAmd);
     // The kernel's own copy of the driver has no version.
-    const std::string version = SysfsText(root_ + "/sys/module/amdgpu/version");
+    const std::string version = SysfsText("/sys/module/amdgpu/version");
     if (!offered.empty()) listing.set_driver(Printable(Trim("amdgpu " + version)));
     return listing;
   }
@@ -110,7 +107,7 @@ class Amd final : public Accelerator {
       AddProcesses(gpu, pids, sample);
       Measure(gpu, *sample.mutable_reading());
       for (const std::string& file : {std::string("/dev/kfd"), Format("/dev/dri/renderD{}", gpu.minor())}) {
-        if (!Exists(root_ + file)) sample.set_unready(file + " is missing");
+        if (!Exists(file)) sample.set_unready(file + " is missing");
       }
     }
     return samples;
@@ -118,8 +115,8 @@ class Amd final : public Accelerator {
 
  private:
   [[nodiscard]] std::string NodeDir(uint64_t id) const { return Format("{}/topology/nodes/{}", kfd_, id); }
-  [[nodiscard]] std::string CardDir(const pb::HostGpu& gpu) const {
-    return Format("{}/sys/class/drm/renderD{}/device", root_, gpu.card_minor());
+  static std::string CardDir(const pb::HostGpu& gpu) {
+    return Format("/sys/class/drm/renderD{}/device", gpu.card_minor());
   }
 
   [[nodiscard]] std::vector<std::string> Layout() const {
@@ -129,7 +126,7 @@ class Amd final : public Accelerator {
     return ids;
   }
 
-  [[nodiscard]] std::string ModelOf(Properties& node, const pb::HostGpu& gpu) const {
+  static std::string ModelOf(Properties& node, const pb::HostGpu& gpu) {
     const auto* const known =
         std::ranges::find(kInstincts, node["device_id"], [](const auto& each) { return each.first; });
     if (known != kInstincts.end()) return Format("AMD Instinct {}", known->second);
@@ -196,7 +193,7 @@ class Amd final : public Accelerator {
   }
 
   // mem_busy_percent is left out: a card that always gives 0 there would seem to wait while it computes.
-  void Measure(const pb::HostGpu& gpu, pb::GpuReading& reading) const {
+  static void Measure(const pb::HostGpu& gpu, pb::GpuReading& reading) {
     const std::string card = CardDir(gpu);
     if (!gpu.has_part()) {
       if (const auto percent = SysfsNumber(card + "/gpu_busy_percent"))
@@ -222,8 +219,7 @@ class Amd final : public Accelerator {
     if (errors.contains("ue:")) reading.set_uncorrected_errors(errors.at("ue:"));
   }
 
-  std::string root_;
-  std::string kfd_;
+  const std::string kfd_ = "/sys/class/kfd/kfd";
   std::vector<pb::HostGpu> gpus_;
   // KFD's id of each of its nodes, as of Open.
   std::vector<std::string> layout_;
@@ -231,6 +227,6 @@ class Amd final : public Accelerator {
 
 }  // namespace
 
-std::unique_ptr<Accelerator> MakeAmd(std::string root) { return std::make_unique<Amd>(std::move(root)); }
+std::unique_ptr<Accelerator> MakeAmd() { return std::make_unique<Amd>(); }
 
 }  // namespace muster::agent

@@ -86,8 +86,10 @@ class Nvidia final : public Accelerator {
       std::this_thread::sleep_for(std::chrono::seconds(1));
       return event;
     }
-    if (raw.type == nvml::kXidEvent) event.set_kind(pb::GpuEvent::XID);
-    if (raw.type == nvml::kXidEvent) event.set_xid(static_cast<uint32_t>(raw.data));
+    if (raw.type == nvml::kXidEvent) {
+      event.set_kind(pb::GpuEvent::XID);
+      event.set_xid(static_cast<uint32_t>(raw.data));
+    }
     if (raw.type == nvml::kDoubleBitEvent) event.set_kind(pb::GpuEvent::MEMORY_ERROR);
     if (raw.type == nvml::kUnavailableEvent) event.set_kind(pb::GpuEvent::UNAVAILABLE);
     for (const Opened& opened : opened_) {

@@ -24,8 +24,8 @@ std::map<std::string, uint64_t> SysfsProperties(const std::string& path) {
   return properties;
 }
 
-uint32_t CountPciDevices(std::string_view vendor, std::string_view device_class, const std::string& root) {
-  const std::string bus = root + "/sys/bus/pci/devices";
+uint32_t CountPciDevices(std::string_view vendor, std::string_view device_class) {
+  const std::string bus = "/sys/bus/pci/devices";
   return static_cast<uint32_t>(std::ranges::count_if(NamesIn(bus), [&](const std::string& name) {
     const std::string device = Resolve(bus, name);
     // A card that is kept for a virtual machine is not this host's.

@@ -16,8 +16,7 @@ std::optional<uint64_t> SysfsNumber(const std::string& path);
 std::map<std::string, uint64_t> SysfsProperties(const std::string& path);
 
 // How many devices on the PCI bus have this vendor and a class that starts so, with or without a driver.
-uint32_t CountPciDevices(std::string_view vendor, std::string_view device_class,
-                         const std::string& root = "");
+uint32_t CountPciDevices(std::string_view vendor, std::string_view device_class);
 inline uint32_t CountNvidiaCards() { return CountPciDevices("0x10de", "0x03"); }
 
 }  // namespace muster::agent
