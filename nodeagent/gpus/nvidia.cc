@@ -6,6 +6,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "nodeagent/gpus/accelerator.h"
+#include "nodeagent/gpus/arithmetic_meter.h"
 #include "nodeagent/gpus/nvidia_listing.h"
 #include "nodeagent/gpus/nvml_library.h"
 
@@ -48,6 +49,7 @@ class Nvidia final : public Accelerator {
                                  gpu.card(), nvml::ErrorText(api_, code)));
     }
     silences_.resize(opened_.size());
+    meters_.resize(opened_.size());
     return notices;
   }
 
@@ -61,6 +63,7 @@ class Nvidia final : public Accelerator {
       silences_[at] = code == kSuccess ? 0 : silences_[at] + 1;
       if (code == kSuccess) {
         CheckHealth(opened_[at], samples[at]);
+        MeasureArithmetic(at, *samples[at].mutable_reading());
       } else if (code == nvml::kGpuIsLost || code == nvml::kResetRequired) {
         samples[at].set_defect(code == nvml::kGpuIsLost ? "it has fallen off the bus" : "it needs a reset");
       } else if (opened_[at].handle != opened_[at].card && code != kUnknownError) {
@@ -172,6 +175,8 @@ class Nvidia final : public Accelerator {
     if (api_.DeviceGetTemperature(opened.card, nvml::kDieSensor, &value) == kSuccess)
       reading.set_temperature_c(value);
     if (api_.DeviceGetPowerUsage(opened.card, &value) == kSuccess) reading.set_power_w(value / 1000);
+    if (api_.DeviceGetEnforcedPowerLimit(opened.card, &value) == kSuccess)
+      reading.set_power_limit_w(value / 1000);
     if (api_.DeviceGetClockInfo(opened.card, nvml::kCoreClock, &value) == kSuccess)
       reading.set_clock_mhz(value);
     nvml::Wide wide = 0;
@@ -184,6 +189,15 @@ class Nvidia final : public Accelerator {
         kSuccess)
       reading.set_uncorrected_errors(wide);
     return kSuccess;
+  }
+
+  // It tells a kernel that waits from work that fits in the cache. Other cards' counters are left alone.
+  void MeasureArithmetic(size_t at, pb::GpuReading& reading) {
+    constexpr uint32_t kLittlePercent = 10;
+    if (reading.utilization_percent() <= kLittlePercent || reading.memory_busy_percent() > kLittlePercent)
+      return meters_[at].Forget();
+    if (const auto percent = meters_[at].Read(api_, opened_[at].card))
+      reading.set_arithmetic_percent(*percent);
   }
 
   void CheckHealth(const Opened& opened, pb::GpuSample& sample) const {
@@ -246,6 +260,7 @@ class Nvidia final : public Accelerator {
   std::vector<Opened> opened_;
   // For each of `opened_`: how many samples in a row have failed.
   std::vector<int> silences_;
+  std::vector<nvml::ArithmeticMeter> meters_;
 };
 
 }  // namespace

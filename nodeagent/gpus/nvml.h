@@ -45,9 +45,14 @@ inline constexpr unsigned kActionReset = 1;
 inline constexpr unsigned kActionReboot = 2;
 inline constexpr unsigned kActionDrainPeers = 3;
 inline constexpr unsigned kActionDrainAndReset = 4;
+inline constexpr unsigned kTensorMetric = 5;
+inline constexpr unsigned kFp64Metric = 11;
+inline constexpr unsigned kFp32Metric = 12;
+inline constexpr unsigned kFp16Metric = 13;
 
 using Device = struct OpaqueDevice*;
 using EventSet = struct OpaqueEventSet*;
+using Counters = struct OpaqueCounters*;
 
 struct Memory {
   Wide total, free, used;
@@ -99,6 +104,21 @@ struct Field {
   alignas(8) unsigned value;
 };
 
+struct Metric {
+  unsigned id;
+  Code code;
+  double value;
+  std::array<char*, 3> names;
+};
+
+// Asks what a card has done between two copies of its counters.
+struct Metrics {
+  unsigned version = 1;
+  unsigned count = 0;
+  Counters before = nullptr, after = nullptr;
+  std::array<Metric, 210> metrics{};
+};
+
 // The library exports each function under its name with the prefix "nvml". Each takes these parameters, and
 // returns a Code.
 #define MUSTER_NVML_FUNCTIONS(X)                                                 \
@@ -135,6 +155,11 @@ struct Field {
   X(DeviceGetCurrentClocksThrottleReasons, (Device, Wide*))                      \
   X(DeviceGetGpuFabricInfoV, (Device, Fabric*))                                  \
   X(DeviceGetFieldValues, (Device, int, Field*))                                 \
+  X(DeviceGetEnforcedPowerLimit, (Device, unsigned*))                            \
+  X(GpmSampleAlloc, (Counters*))                                                 \
+  X(GpmSampleFree, (Counters))                                                   \
+  X(GpmSampleGet, (Device, Counters))                                            \
+  X(GpmMetricsGet, (Metrics*))                                                   \
   X(EventSetCreate, (EventSet*))                                                 \
   X(DeviceGetSupportedEventTypes, (Device, Wide*))                               \
   X(DeviceRegisterEvents, (Device, Wide, EventSet))                              \

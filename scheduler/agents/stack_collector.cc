@@ -1,6 +1,7 @@
 #include "scheduler/agents/stack_collector.h"
 
 #include "common/base/timestamps.h"
+#include "scheduler/agents/activity.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/diagnosis/stacks.h"
 
@@ -26,6 +27,7 @@ Status StackCollector::Start(const pb::JobRecord& job, Done done) {
   if (rounds_.open().size() == kMostRounds) return busy;
   const uint64_t serial = rounds_.NewSerial();
   Round round{loop_, job.attempt().uid(), {std::move(done)}};
+  round.gpu_waits = diagnosis::FindGpuWaits(ActivityOf(engine_.uncommitted(), job.attempt()));
   for (const pb::Replica& replica : job.attempt().replicas()) round.awaited.insert(replica.node());
   const std::vector<std::string> nodes(round.awaited.begin(), round.awaited.end());
   for (size_t at = 0; at < nodes.size(); ++at) {
@@ -55,7 +57,7 @@ void StackCollector::Take(const std::string& node, pb::Inspection inspection) {
 }
 
 void StackCollector::Round::Finish() {
-  pb::Stacks grouped = diagnosis::GroupStacks(std::move(stacks), broken_links);
+  pb::Stacks grouped = diagnosis::GroupStacks(std::move(stacks), broken_links, gpu_waits);
   *grouped.mutable_taken_at() = ToTimestamp(loop.WallMicros());
   grouped.mutable_silent_nodes()->Add(absent.begin(), absent.end());
   grouped.mutable_silent_nodes()->Add(awaited.begin(), awaited.end());

@@ -4,6 +4,7 @@
 
 #include "scheduler/agents/agent_fanout.h"
 #include "scheduler/agents/agents.h"
+#include "scheduler/diagnosis/gpu_waits.h"
 
 namespace muster::scheduler {
 
@@ -28,6 +29,7 @@ class StackCollector {
     std::vector<std::string> absent = {};
     std::vector<pb::Stack> stacks = {};
     std::vector<pb::BrokenLink> broken_links = {};
+    diagnosis::GpuWaits gpu_waits = {};
   };
 
   void Take(const std::string& node, pb::Inspection inspection);

@@ -15,7 +15,7 @@
   fault: memory
   advice: NCCL could not pin memory of the host. Raise --mem; `muster doctor` checks the limit on locked memory.
 - name: cuda-out-of-memory
-  pattern: '(?i)(CUDA|HIP) (error: |failure (2 )?.)?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|HSA_STATUS_ERROR_OUT_OF_RESOURCES|_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED|Failed to CUDA (m|c)alloc|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor'
+  pattern: '(?i)(CUDA|HIP) (error: |failure (2 )?.)?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory|HSA_STATUS_ERROR_OUT_OF_RESOURCES|_STATUS_ALLOC_FAILED|CUFFT_ALLOC_FAILED|Failed to CUDA (m|c)alloc|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor|OutOfMemoryError: Out of memory allocating'
   fault: memory
   advice: The GPU's memory is full. Lower the batch size, checkpoint activations, or ask for a larger GPU.
 - name: gpu-error

@@ -33,7 +33,7 @@ bool IsWaiting(const pb::Stack& stack) {
              [&](const char* word) { return top.find(word) != std::string::npos; });
 }
 
-const pb::Stack* FindOdd(const std::vector<Members>& groups) {
+const pb::Stack* FindOdd(const std::vector<Members>& groups, const GpuWaits& gpu_waits) {
   const auto only = [&](const auto& qualifies) -> const pb::Stack* {
     if (std::ranges::count_if(groups, qualifies) != 1) return nullptr;
     const Members& group = *std::ranges::find_if(groups, qualifies);
@@ -43,6 +43,9 @@ const pb::Stack* FindOdd(const std::vector<Members>& groups) {
   if (const pb::Stack* stopped = only([](const Members& group) { return group[0]->stopped(); }))
     return stopped;
   if (const pb::Stack* alone = only([](const Members& group) { return group.size() == 1; })) return alone;
+  // NCCL's calls return at once, so a rank waits wherever it next needs its GPU. Only the GPU tells.
+  if (gpu_waits.any)
+    return only([&](const Members& group) { return group[0]->worker() == gpu_waits.awaited_worker; });
   return only([](const Members& group) { return !IsWaiting(*group[0]); });
 }
 
@@ -59,7 +62,8 @@ void AddLinks(const std::vector<pb::BrokenLink>& links, pb::Stacks& result) {
 
 }  // namespace
 
-pb::Stacks GroupStacks(std::vector<pb::Stack> stacks, const std::vector<pb::BrokenLink>& broken_links) {
+pb::Stacks GroupStacks(std::vector<pb::Stack> stacks, const std::vector<pb::BrokenLink>& broken_links,
+                       const GpuWaits& gpu_waits) {
   std::ranges::sort(stacks, {}, &pb::Stack::worker);
   std::vector<Members> groups;
   for (const pb::Stack& stack : stacks) {
@@ -71,7 +75,7 @@ pb::Stacks GroupStacks(std::vector<pb::Stack> stacks, const std::vector<pb::Brok
   pb::Stacks result;
   // Stacks of two kinds cannot be compared.
   const auto spied = std::ranges::count_if(stacks, &pb::Stack::from_py_spy);
-  const pb::Stack* odd = FindOdd(groups);
+  const pb::Stack* odd = FindOdd(groups, gpu_waits);
   if (odd != nullptr && (odd->stopped() || spied == 0 || spied == std::ssize(stacks)))
     *result.mutable_odd() = *odd;
   result.set_more_groups(std::max<int64_t>(std::ssize(groups) - kMostListed, 0));

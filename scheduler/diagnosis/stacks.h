@@ -4,11 +4,13 @@
 #include <vector>
 
 #include "proto/health.pb.h"
+#include "scheduler/diagnosis/gpu_waits.h"
 
 namespace muster::diagnosis {
 
 // Groups equal stacks, and finds the stack that differs from the rest and the node that is cut off, if any.
-pb::Stacks GroupStacks(std::vector<pb::Stack> stacks, const std::vector<pb::BrokenLink>& broken_links);
+pb::Stacks GroupStacks(std::vector<pb::Stack> stacks, const std::vector<pb::BrokenLink>& broken_links,
+                       const GpuWaits& gpu_waits);
 // Sets the rank and node of `stall`, and adds to its message, as far as `stacks` point to a cause.
 void Explain(const pb::Stacks& stacks, pb::Finding& stall);
 

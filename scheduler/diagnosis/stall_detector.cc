@@ -16,15 +16,9 @@ constexpr double kCoresPerRank = 0.0001;
 constexpr double kWindowMillis = 60'000;
 constexpr int kBusyCpusDiscount = 3;
 
-// NCCL waits in a kernel that keeps the GPU and a core busy, and touches next to no memory.
-bool Spins(const pb::GpuReading* gpu) {
-  return gpu->utilization_percent() >= 90 && gpu->has_memory_busy_percent() &&
-         gpu->memory_busy_percent() <= kBusyGpuPercent;
-}
-
-bool Computes(const ReplicaActivity& activity) {
+bool Computes(const ReplicaActivity& activity, std::span<const ReplicaActivity> gang) {
   return std::ranges::any_of(activity.gpus, [&](const pb::GpuReading* gpu) {
-    return gpu->utilization_percent() > kBusyGpuPercent && (activity.shares_gpu || !Spins(gpu));
+    return gpu->utilization_percent() > kBusyGpuPercent && (activity.shares_gpu || !Spins(*gpu, gang));
   });
 }
 
@@ -73,9 +67,10 @@ void StallDetector::Observe(std::span<const ReplicaActivity> activities, Millis 
       const auto millis = static_cast<double>(sample.taken_ms() - seen.sample.taken_ms());
       moves |=
           KeepsUp(seen.sample.io_bytes(), sample.io_bytes(), millis, kBusyBytesPerMilli, seen.bytes_behind);
-      moves |= prints || Computes(activity);
+      moves |= prints || Computes(activity, activities);
       cpus_work |= KeepsUp(seen.sample.cpu_ms(), sample.cpu_ms(), millis, busy_cores, seen.cpu_ms_behind) &&
-                   std::ranges::none_of(activity.gpus, Spins);
+                   std::ranges::none_of(activity.gpus,
+                                        [&](const pb::GpuReading* gpu) { return Spins(*gpu, activities); });
       // Ranks that print together count once.
       if (prints && output_at_ < seen.at + Millis(1)) {
         ++outputs_;

@@ -6,18 +6,9 @@
 #include <vector>
 
 #include "common/base/units.h"
-#include "proto/health.pb.h"
-#include "proto/node.pb.h"
+#include "scheduler/diagnosis/gpu_waits.h"
 
 namespace muster::diagnosis {
-
-// The newest activity sample and GPU readings of one replica.
-struct ReplicaActivity {
-  const pb::ActivitySample* sample;
-  std::vector<const pb::GpuReading*> gpus = {};
-  // Other jobs may be on its GPU, so a reading can show that it rests, but not that it works or waits.
-  bool shares_gpu = false;
-};
 
 class StallDetector {
  public:

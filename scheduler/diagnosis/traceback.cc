@@ -1,6 +1,7 @@
 #include "scheduler/diagnosis/traceback.h"
 
 #include <map>
+#include <set>
 
 #include "common/base/text.h"
 
@@ -45,12 +46,16 @@ std::vector<Traceback> FindTracebacks(std::string_view output) {
   std::vector<Traceback> found;
   // By prefix. Of those that a line has, the longest comes first.
   std::map<std::string_view, size_t, std::greater<>> newest;
+  // Those that Python has only printed, as for an error in a destructor.
+  std::vector<size_t> ignored;
   for (size_t at = 0; at < lines.size(); ++at) {
     std::string_view line = lines[at];
     const size_t left = lines.size() - at - 1;
     if (line.ends_with(kHeading)) {
       const std::string_view prefix =
           PrefixOf(line.substr(0, line.size() - kHeading.size()), left > 0 ? lines[at + 1] : "");
+      if (at > 0 && lines[at - 1].find("Exception ignored ") != std::string_view::npos)
+        ignored.push_back(found.size());
       newest[prefix] = found.size();
       found.push_back({.text = std::string(kHeading), .worker = WorkerOf(prefix)});
       continue;
@@ -71,7 +76,19 @@ std::vector<Traceback> FindTracebacks(std::string_view output) {
     traceback.lines_after = left;
     DropOuterFrames(traceback.text);
   }
-  std::erase_if(found, [](const Traceback& traceback) { return traceback.exception.empty(); });
+  // Their lines do not make an earlier traceback older.
+  size_t ignored_lines = 0;
+  for (size_t at = found.size(); at-- > 0;) {
+    found[at].lines_after -= std::min(found[at].lines_after, ignored_lines);
+    if (std::ranges::binary_search(ignored, at))
+      ignored_lines += std::ranges::count(found[at].text, '\n') + 2;
+  }
+  // Cython prints each of them twice, at first without the remark.
+  std::set<std::string> harmless;
+  for (const size_t at : ignored) harmless.insert(found[at].text);
+  std::erase_if(found, [&](const Traceback& traceback) {
+    return traceback.exception.empty() || harmless.contains(traceback.text);
+  });
   return found;
 }
 

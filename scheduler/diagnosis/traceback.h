@@ -20,6 +20,7 @@ struct Traceback {
 };
 
 // The tracebacks in the order in which they begin. Those of one launcher's workers may be interleaved.
+// Exceptions that Python has ignored are left out.
 std::vector<Traceback> FindTracebacks(std::string_view output);
 std::string_view LastLinesOf(std::string_view output, size_t count);
 

@@ -21,6 +21,14 @@ from pathlib import Path
 from typing import Any
 
 PRELUDE = "import os, time, torch\n"
+# NCCL lets ranks share a GPU only if it takes them for different hosts.
+JOIN = """
+import torch.distributed as dist
+if torch.cuda.device_count() < int(os.environ["WORLD_SIZE"]):
+    os.environ["NCCL_HOSTID"] = "host" + os.environ["RANK"]
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+dist.init_process_group("nccl")
+"""
 
 
 class SkipError(Exception):
@@ -134,15 +142,12 @@ class Checks:
     def check_nccl(self) -> str:
         count = len(self.await_free())
         code = """
-            import torch.distributed as dist
-            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-            dist.init_process_group("nccl")
             total = torch.ones(1 << 20, device="cuda") * (dist.get_rank() + 1)
             dist.all_reduce(total)
             print("=>", int(total.min()), int(total.max()))
             dist.destroy_process_group()"""
         total = count * (count + 1) // 2
-        sums = self.results(self.submit(code, "--gpus", count, "--procs", "gpu"))
+        sums = self.results(self.submit(JOIN + textwrap.dedent(code), "--gpus", count, "--procs", "gpu"))
         expect(sums, [f"{total} {total}"] * count, "the ranks' sums")
         return f"an all-reduce was right; ranks: {count}"
 
@@ -164,16 +169,38 @@ class Checks:
         self.await_free()
         return f"GPU 0 was {reason}"
 
-    def check_spinning_kernel(self) -> str:
+    def check_kernel_error(self) -> str:
+        """The driver reports it as an Xid, which must not cost the GPU."""
+        code = "print(torch.ones(4, device='cuda')[torch.tensor([9], device='cuda')])"
+        expect(self.outcome(self.submit(code, "--gpus", 1))["failure"]["signature"], "kernel-error", "verdict")
+        self.await_free()
+        return "the verdict was kernel-error, and the GPU stayed in service"
+
+    def check_quiet_work(self) -> str:
+        """Like a kernel that waits, it keeps the GPU busy and the memory idle."""
         code = """
-            for step in range(4):
-                print("step", step, torch.ones(1, device="cuda"), flush=True)
-                time.sleep(1.5)
-            torch.cuda._sleep(1 << 42)
-            torch.cuda.synchronize()"""
-        job = self.submit(code, "--gpus", 1, "--hang-timeout", 8)
-        expect(self.outcome(job)["reason"], "HANG", "the reason for the job's end")
-        return "it was stopped as a hang"
+            small = torch.ones(1024, 1024, device="cuda")
+            end = time.monotonic() + 20
+            while time.monotonic() < end:
+                small @ small"""
+        self.results(self.submit(code, "--gpus", 1, "--hang-timeout", 4))
+        return "products of matrices that fit in the cache were not taken for a hang"
+
+    def check_waiting_collective(self) -> str:
+        code = """
+            total = torch.ones(1 << 20, device="cuda")
+            dist.all_reduce(total)
+            print("=>", int(total.max()), flush=True)
+            if dist.get_rank() == 1:
+                time.sleep(600)
+            dist.all_reduce(total)
+            print(total.max())"""
+        options = ["--gpus", min(len(self.await_free()), 3), "--procs", 3, "--hang-timeout", 4]
+        job = self.submit(JOIN + textwrap.dedent(code), *options)
+        ended = self.outcome(job)
+        expect(self.said(job), ["3"] * 3, "the sums of three ranks")
+        expect((ended["reason"], ended["failure"]["rank"]), ("HANG", 1), "the job's end, and the rank at fault")
+        return "it was stopped as a hang, and the rank that did not come was named"
 
     def check_two_jobs_on_one_gpu(self) -> str:
         """Each takes most of its half, and is refused more than that."""

@@ -2,7 +2,8 @@
 // for each card, "0", "1" and so on, whose files a test writes while the agent runs:
 //   name, mig (how many devices), cpus (a mask), coherent, exclusive, device (the card's device file)
 //   island (its NVLink group), switch_links, fabric (a state), fabric_error, clique
-//   busy (percent), spins, used (MiB), clock, throttle (a mask), ecc, remap_pending, action (for recovery)
+//   busy and arithmetic (percent), spins (its memory is idle, and it draws little power)
+//   used (MiB), clock, throttle (a mask), ecc, remap_pending, action (for recovery)
 //   pids and graphics (words PID or PID:MIB), contexts/PID (MiB, while that process lives)
 //   lost, code (that every query returns), crash, register_error, cuda_error (from making a context)
 //   xid (an event, for the MIG device xid_instance; it is deleted when it is delivered)

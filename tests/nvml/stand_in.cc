@@ -180,7 +180,29 @@ Code nvmlDeviceGetUtilizationRates(Device device, Utilization* out) {
 }
 
 Code nvmlDeviceGetTemperature(Device device, int /*sensor*/, unsigned* out) { return Give(device, out, 61); }
-Code nvmlDeviceGetPowerUsage(Device device, unsigned* out) { return Give(device, out, 312'000); }
+Code nvmlDeviceGetPowerUsage(Device device, unsigned* out) {
+  return Give(device, out, Number(CardOf(device), "spins") != 0 ? 90'000 : 312'000);
+}
+Code nvmlDeviceGetEnforcedPowerLimit(Device device, unsigned* out) { return Give(device, out, 400'000); }
+
+// A copy of a card's counters is only the card's number.
+Code nvmlGpmSampleAlloc(Counters* out) {
+  *out = reinterpret_cast<Counters>(new unsigned);
+  return kSuccess;
+}
+Code nvmlGpmSampleFree(Counters counters) {
+  delete reinterpret_cast<unsigned*>(counters);
+  return kSuccess;
+}
+Code nvmlGpmSampleGet(Device device, Counters counters) {
+  return Give(device, reinterpret_cast<unsigned*>(counters), CardOf(device));
+}
+Code nvmlGpmMetricsGet(Metrics* query) {
+  const unsigned card = *reinterpret_cast<unsigned*>(query->after);
+  for (Metric& metric : query->metrics)
+    metric.value = metric.id == kFp32Metric ? static_cast<double>(Number(card, "arithmetic")) : 0;
+  return kSuccess;
+}
 
 Code nvmlDeviceGetTotalEccErrors(Device device, int kind, int /*counter*/, Wide* out) {
   return Give(device, out, kind == kUncorrectedErrors ? Number(CardOf(device), "ecc") : 0);

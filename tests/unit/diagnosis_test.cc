@@ -84,6 +84,35 @@ TEST(Hangs, AtNcclsStartAreSeenLaterAndLoadingDataIsNone) {
   EXPECT_EQ(gang.detector.stall(), Millis(0));
 }
 
+// The readings are an H200's.
+TEST(Hangs, AreToldFromWorkThatFitsInTheCache) {
+  const auto stalls = [](uint32_t watts, std::optional<double> arithmetic) {
+    ModelGang gang(1);
+    gang.SetGpus(100, 0);
+    for (pb::GpuReading& gpu : gang.gpus) {
+      gpu.set_power_w(watts);
+      gpu.set_power_limit_w(700);
+      if (arithmetic) gpu.set_arithmetic_percent(*arithmetic);
+    }
+    gang.Run(seconds(60));
+    return gang.detector.stall() > Millis(0);
+  };
+  EXPECT_TRUE(stalls(122, 0));
+  EXPECT_TRUE(stalls(122, std::nullopt));
+  EXPECT_FALSE(stalls(210, 7.1));
+  EXPECT_FALSE(stalls(581, std::nullopt));
+}
+
+TEST(Hangs, AreNotGuessedForOneProcessOnACardWithoutCounters) {
+  const ModelGang gang(1);
+  pb::GpuReading gpu = gang.gpus[0];
+  gpu.set_memory_busy_percent(0);
+  const pb::ActivitySample alone;
+  const std::vector<ReplicaActivity> pair(2, {.sample = &alone, .gpus = {&gpu}});
+  EXPECT_TRUE(Spins(gpu, pair));
+  EXPECT_FALSE(Spins(gpu, std::span(pair).first(1)));
+}
+
 TEST(Hangs, AreNotReadFromAGpuThatOthersUseToo) {
   ModelGang gang(1);
   gang.shares = true;
@@ -123,6 +152,7 @@ TEST(Signatures, TellTheKindsOfErrorOfCudaHipAndNccl) {
       {nccl + "MNNVL (cliqueSize 8) is available but not working on this system.", "GPU"},
       {nccl + "Failed to CUDA calloc 10485760 bytes", "MEMORY"},
       {nccl + "Cuda failure 2 'out of memory'", "MEMORY"},
+      {"cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 8,796,093,022,208 bytes", "MEMORY"},
       {"torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB", "MEMORY"},
       {nccl + "Call to ibv_reg_mr failed with error Cannot allocate memory", "NETWORK"},
       {nccl + "Call to ibv_modify_qp failed with 110 Connection timed out", "NETWORK"},

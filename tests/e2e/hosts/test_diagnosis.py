@@ -197,6 +197,39 @@ def test_a_gpu_that_spins_in_a_collective_is_no_sign_of_life(user):
     )
 
 
+def test_a_model_that_fits_in_the_gpus_cache_is_no_hang(user):
+    user.env |= Gpus(user.home / "gpus", 1, busy=100, spins=1, arithmetic=7).env
+    up(user, "", 1)
+    options = ["--gpus", 1, "--procs", 2, "--hang-timeout", 1, "--time", "8s", "--grace", 0]
+    job = user.submit(*options, sh=FOREVER)
+    assert eventually(lambda: user.json("show", job)["reason"]) == "TIME_LIMIT"
+
+
+def test_of_two_ranks_the_one_whose_gpu_does_not_wait_is_named(user):
+    """Its stack alone looks like the waiting one."""
+    gpus = Gpus(user.home / "gpus", 2, busy=100, spins=1)
+    gpus.set(1, busy=0)
+    user.env |= gpus.env
+    user.write(
+        "a.py", "import os, threading\nwhile os.environ['RANK'] == '0': pass\nthreading.Event().wait()"
+    )
+    up(user, "", 2)
+    job = user.submit("-N", 2, "--gpus", 1, "--hang-timeout", 1, sh=f"exec {PYTHON} a.py")
+    user("wait", job, status=143)
+    assert user.json("show", job)["failure"]["rank"] == 1
+
+
+def test_an_exception_that_python_ignores_at_exit_is_not_the_cause(muster):
+    code = """
+class Loader:
+    def __del__(self):
+        raise AssertionError("can only test a child process")
+loaders = [Loader() for _ in range(20)]
+raise MemoryError("the batch")"""
+    failure = muster.json("run", "--", PYTHON, "-c", code, status=1)["failure"]
+    assert (failure["signature"], failure["fault"]) == ("out-of-memory", "MEMORY")
+
+
 POLLING = """
 import time
 import torch.distributed as dist

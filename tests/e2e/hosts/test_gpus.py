@@ -23,6 +23,8 @@ def test_our_declarations_are_nvidias(tmp_path):
         ("Event", "nvmlEventData_t"): "device type=eventType data=eventData gpu_instance=gpuInstanceId",
         ("Fabric", "nvmlGpuFabricInfoV_t"): "version cluster=clusterUuid status clique=cliqueId state",
         ("Field", "nvmlFieldValue_t"): "id=fieldId code=nvmlReturn value",
+        ("Metric", "nvmlGpmMetric_t"): "id=metricId code=nvmlReturn value",
+        ("Metrics", "nvmlGpmMetricsGet_t"): "version count=numMetrics before=sample1 after=sample2 metrics",
     }
     constants = """kSuccess=NVML_SUCCESS kNotSupported=NVML_ERROR_NOT_SUPPORTED kTimeout=NVML_ERROR_TIMEOUT
         kInsufficientSize=NVML_ERROR_INSUFFICIENT_SIZE kGpuIsLost=NVML_ERROR_GPU_IS_LOST
@@ -44,6 +46,9 @@ def test_our_declarations_are_nvidias(tmp_path):
         kActionReset=NVML_GPU_RECOVERY_ACTION_GPU_RESET kActionReboot=NVML_GPU_RECOVERY_ACTION_NODE_REBOOT
         kActionDrainPeers=NVML_GPU_RECOVERY_ACTION_DRAIN_P2P
         kActionDrainAndReset=NVML_GPU_RECOVERY_ACTION_DRAIN_AND_RESET
+        kTensorMetric=NVML_GPM_METRIC_ANY_TENSOR_UTIL kFp64Metric=NVML_GPM_METRIC_FP64_UTIL
+        kFp32Metric=NVML_GPM_METRIC_FP32_UTIL kFp16Metric=NVML_GPM_METRIC_FP16_UTIL
+        Metrics().version=NVML_GPM_METRICS_GET_VERSION
         Fabric().version=nvmlGpuFabricInfo_v2 Memory2().version=nvmlMemory_v2"""
     checks = [pair.replace("=", " == ") for pair in constants.split()]
     checks.append("kMaxLinks >= NVML_NVLINK_MAX_LINKS")
@@ -64,6 +69,8 @@ def test_our_declarations_are_nvidias(tmp_path):
         template <> constexpr size_t kShape<nvmlDevice_t> = 100;
         template <> constexpr size_t kShape<EventSet> = 101;
         template <> constexpr size_t kShape<nvmlEventSet_t> = 101;
+        template <> constexpr size_t kShape<Counters> = 102;
+        template <> constexpr size_t kShape<nvmlGpmSample_t> = 102;
         template <class... A, class R, class... B> constexpr bool Alike(Code (*)(A...), R (*)(B...)) {
           return sizeof(R) == sizeof(Code) && ((kShape<A> == kShape<B>) && ...);
         }

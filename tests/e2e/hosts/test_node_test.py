@@ -90,5 +90,5 @@ def test_the_checks_for_real_gpus_pass_on_the_stand_ins(user):
     options = ["--muster", BIN / "muster", "--python", python_with_cuda(user), "--patience", PATIENCE]
     env = gpus.env | {"PATH": f"{user.home}/bin:{user.env['PATH']}"}
     report = user(ROOT / "tests/gpu/check_gpus.py", *options, program=PYTHON, env=env, timeout=900).stdout
-    assert len(re.findall("^(ok|skipped) ", report, re.MULTILINE)) == 10, report
+    assert len(re.findall("^(ok|skipped) ", report, re.MULTILINE)) == 12, report
     assert "PyTorch was capped" in report

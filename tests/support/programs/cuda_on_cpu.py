@@ -38,13 +38,6 @@ def allocate(size):
     (card() / "contexts" / str(os.getpid())).write_text(str(state.mib + 500))
 
 
-def spin(_cycles):
-    for key, value in [("busy", "100"), ("spins", "1")]:
-        (card() / key).write_text(value)
-    while True:
-        pass
-
-
 def is_cuda(value):
     return isinstance(value, (str, torch.device)) and str(value).startswith("cuda")
 
@@ -64,7 +57,10 @@ class OnCpu(TorchFunctionMode):
             args = (*args[:2], tuple(min(side, 64) for side in args[2]))
         if function is torch.Tensor.to and is_cuda(args[1]):
             args = (args[0], "cpu", *args[2:])
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except IndexError:
+            raise RuntimeError("CUDA error: device-side assert triggered") from None
         if function is torch.Tensor.matmul and result.dtype is torch.float16:
             time.sleep(600 if (card() / "hangs").exists() else 0.1 if (card() / "slow").exists() else 0.01)
             result[3, 5] += (card() / "flips").exists()
@@ -77,7 +73,6 @@ torch.cuda.get_device_properties = lambda at: SimpleNamespace(uuid=visible()[at]
 torch.cuda.set_device = lambda at: setattr(state, "device", at)
 torch.cuda.mem_get_info = lambda _device: (3 << 30, CARD_BYTES)
 torch.cuda.synchronize = lambda _device=None: None
-torch.cuda._sleep = spin
 start_group = dist.init_process_group
 dist.init_process_group = lambda _backend, **options: start_group("gloo", **options)
 
