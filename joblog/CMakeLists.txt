@@ -1,4 +1,4 @@
-muster_library(joblog log_file.cc log_frames.cc log_lines.cc metric_lines.cc
+muster_library(joblog findings.cc log_file.cc log_frames.cc log_lines.cc metric_lines.cc
                USES common_base
                HIDES common_os dep::re2)
 # Compiled apart, so that the supervisor links no RE2.

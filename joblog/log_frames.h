@@ -24,10 +24,15 @@ inline constexpr uint64_t kSegmentBytes = uint64_t{1} << 20;
 
 enum class LogChannel : uint8_t {
   kOutput,
-  kError,        // A stderr that is kept apart.
-  kMetricsFile,  // No part of what people see as the log.
+  kError,  // A stderr that is kept apart.
+  // The next two are no part of what people see as the log.
+  kMetricsFile,
+  kFindings,  // What the supervisor has found out by itself. See joblog/findings.h.
 };
-inline constexpr size_t kLogChannels = 3;
+inline constexpr size_t kLogChannels = 4;
+inline bool IsShown(LogChannel channel) {
+  return channel == LogChannel::kOutput || channel == LogChannel::kError;
+}
 
 struct LogFrame {
   int64_t micros = 0;

@@ -18,8 +18,7 @@ class LineAssembler {
   void Feed(std::string_view bytes, const std::function<void(std::string_view)>& on_line);
   // The line so far, which may end inside a character.
   [[nodiscard]] const std::string& unfinished() const { return line_; }
-  // The bytes that, fed to a new LineAssembler, restore the unfinished line.
-  [[nodiscard]] std::string Saved() const { return line_ + (returned_ ? "\r" : ""); }
+
   // Whether the unfinished line is being redrawn with carriage returns, like a progress bar.
   [[nodiscard]] bool is_bar() const { return is_bar_; }
 

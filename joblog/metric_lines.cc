@@ -3,13 +3,14 @@
 #include <re2/re2.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cmath>
 #include <cstdlib>
 #include <optional>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
-#include "joblog/log_lines.h"
 
 namespace muster {
 namespace {
@@ -18,10 +19,8 @@ constexpr size_t kMaxPatterns = 8;
 constexpr size_t kMaxPatternBytes = 1000;
 // RE2 is linear, but its time for each byte grows with the pattern.
 constexpr int kMaxPatternSteps = 1000;
-constexpr size_t kMaxScannedBytes = size_t{64} << 10;
-constexpr size_t kMaxNesting = 8;
 
-using Found = MetricScanner::Found;
+constexpr size_t kMaxNesting = 8;
 
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 bool IsLetter(char c) { return c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -36,8 +35,9 @@ void SkipSpaces(std::string_view& text) {
 // Takes it off the front of `text`. What only starts like one, as 3s, 1.2.3 and 12:30 do, is none.
 std::optional<double> TakeNumber(std::string_view& text) {
   std::string_view rest = text;
-  for (const std::string_view wrapper : {"tensor(", "np.float32(", "np.float64("}) {
-    if (rest.starts_with(wrapper)) rest.remove_prefix(wrapper.size());
+  for (const std::string_view wrapper : {"tensor(", "Array(", "array(", "np.", "tf.Tensor("}) {
+    const size_t opening = rest.substr(0, wrapper.size() + 8).find('(');
+    if (rest.starts_with(wrapper) && opening != std::string_view::npos) rest.remove_prefix(opening + 1);
   }
   if (rest.starts_with('+')) rest.remove_prefix(1);
   double value = 0;
@@ -58,23 +58,40 @@ std::optional<double> WholeNumber(std::string_view text) {
   return text.empty() || text == "%" ? value : std::nullopt;
 }
 
-void Report(std::string_view name, std::optional<double> value, const Found& found) {
-  if (value && CheckMetricName(name).ok()) found(name, *value);
+void Report(std::string_view name, std::optional<double> value, Reading& reading) {
+  if (value && CheckMetricName(name).ok()) reading.values.emplace_back(name, *value);
 }
 
-void ScanAssignments(std::string_view line, const Found& found) {
-  for (size_t at = line.find('='); at != std::string_view::npos; at = line.find('=', at + 1)) {
-    const size_t end = line.substr(0, at).find_last_not_of(" \t") + 1;
-    size_t start = end;
-    while (start > 0 && IsInName(line[start - 1])) --start;
-    // As after the dashes of an option, or the dots of "training...loss=".
-    while (start < end && !IsLetter(line[start]) && !IsDigit(line[start])) ++start;
-    std::string_view name = line.substr(start, end - start);
-    if (const size_t dots = name.rfind(".."); dots != std::string_view::npos) name.remove_prefix(dots + 2);
-    std::string_view rest = line.substr(at + 1);
-    SkipSpaces(rest);
-    if (std::ranges::any_of(name, IsLetter)) Report(name, TakeNumber(rest), found);
-  }
+bool Contains(const RE2& pattern, std::string_view text, auto*... groups) {
+  return RE2::PartialMatch({text.data(), text.size()}, pattern, groups...);
+}
+
+// Warnings, errors and advice quote settings.
+bool IsProse(std::string_view line) {
+  static const RE2 signs(
+      R"([a-z](Warning|Error|Exception): |(?i:(^|\s)(you|your|please|consider|should|must|)"
+      R"(deprecated|recommended|setting|instead|defaulting|will be) [^=:]))");
+  return Contains(signs, line);
+}
+
+bool IsVariableName(std::string_view name) {
+  return name.find('_') != std::string_view::npos && name.size() > 10 && Upper(name) == name;
+}
+
+// `before` is the text up to an equals sign. Options, parts of addresses and environment variables have no
+// metric's name.
+std::string_view NameAtEndOf(std::string_view before) {
+  const size_t end = before.find_last_not_of(" \t") + 1;
+  size_t start = end;
+  while (start > 0 && IsInName(before[start - 1])) --start;
+  if (before.substr(start).starts_with("--") ||
+      (start > 0 && std::string_view("?&$").find(before[start - 1]) != std::string_view::npos))
+    return "";
+  // As after the dots of "training...loss=".
+  while (start < end && !IsLetter(before[start]) && !IsDigit(before[start])) ++start;
+  std::string_view name = before.substr(start, end - start);
+  if (const size_t dots = name.rfind(".."); dots != std::string_view::npos) name.remove_prefix(dots + 2);
+  return std::ranges::any_of(name, IsLetter) && !IsVariableName(name) ? name : "";
 }
 
 // Takes it off the front of `text`, which starts with its quote. Escapes stay as they are.
@@ -86,9 +103,10 @@ std::string_view TakeString(std::string_view& text) {
   return content;
 }
 
-// No JSON library reads this: Python writes NaN bare, and prints a dict with single quotes.
-// A nested member is named outer.inner. Lists are passed over.
-void ScanMembers(std::string_view rest, const Found& found) {
+// Takes one object off the front of `rest`. No JSON library reads this: Python writes NaN bare, and prints a
+// dict with single quotes. A nested member is named outer.inner. Lists are passed over.
+Reading TakeMembers(std::string_view& rest) {
+  Reading found;
   std::vector<std::string> prefixes = {""};
   std::string key;
   int lists = 0;
@@ -110,13 +128,65 @@ void ScanMembers(std::string_view rest, const Found& found) {
     }
     lists += next == '[' ? 1 : next == ']' && lists > 0 ? -1 : 0;
     if (next == '{' && lists == 0) prefixes.push_back(key.empty() ? "" : key + ".");
-    if (next == '}' && lists == 0 && prefixes.size() > 1) prefixes.pop_back();
     key.clear();
     rest.remove_prefix(1);
+    if (next != '}' || lists > 0 || prefixes.size() == 1) continue;
+    prefixes.pop_back();
+    if (prefixes.size() == 1) return found;
+  }
+  rest = "";
+  return found;
+}
+
+bool StartsObject(std::string_view text) {
+  if (!text.starts_with('{')) return false;
+  text.remove_prefix(1);
+  SkipSpaces(text);
+  return text.starts_with('"') || text.starts_with('\'');
+}
+
+// Passes over code: what stands in backticks, and the arguments in a printed object, as in Linear(in=3).
+void ScanText(std::string_view line, Reading& pairs, std::vector<Reading>& objects) {
+  int calls = 0;
+  bool is_quoted = false;
+  for (size_t at = 0; at < line.size(); ++at) {
+    std::string_view rest = line.substr(at);
+    if (rest[0] == '`' && (is_quoted || rest.find('`', 1) != std::string_view::npos)) is_quoted = !is_quoted;
+    if (is_quoted) continue;
+    if (rest[0] == '(' && (calls > 0 || (at > 0 && IsLetter(line[at - 1])))) ++calls;
+    if (rest[0] == ')' && calls > 0) --calls;
+    if (calls > 0) continue;
+    if (StartsObject(rest)) {
+      objects.push_back(TakeMembers(rest));
+      at = line.size() - rest.size() - 1;
+    } else if (rest[0] == '=') {
+      rest.remove_prefix(1);
+      SkipSpaces(rest);
+      Report(NameAtEndOf(line.substr(0, at)), TakeNumber(rest), pairs);
+    }
   }
 }
 
-void ScanWith(const RE2& pattern, std::string_view line, const Found& found) {
+// A value named like a step or an epoch gives the position. So does `outer`, where there is none.
+void Locate(Reading& reading, const Position& outer) {
+  constexpr std::array kSteps = {"global_step", "step", "iteration", "iter", "num_updates"};
+  const auto* best = kSteps.end();
+  reading.position = outer;
+  for (const auto& [name, value] : reading.values) {
+    if (!std::isfinite(value) || value < 0) continue;
+    std::string word = Lower(name);
+    for (const std::string_view group : {"train/", "trainer/"}) {
+      if (word.starts_with(group)) word.erase(0, group.size());
+    }
+    if (word == "epoch") reading.position.epoch = value;
+    if (const auto* kind = std::ranges::find(kSteps, word); kind < best && value == std::floor(value)) {
+      best = kind;
+      reading.position.step = value;
+    }
+  }
+}
+
+void ScanWith(const RE2& pattern, std::string_view line, Reading& found) {
   // Each search may read to the line's end.
   constexpr int kMaxMatches = 100;
   std::vector<re2::StringPiece> groups(pattern.NumberOfCapturingGroups() + 1);
@@ -168,22 +238,45 @@ Result<MetricScanner> MetricScanner::Make(const std::vector<std::string>& patter
   return scanner;
 }
 
-bool MetricScanner::MayFindIn(std::string_view text) const {
-  return !patterns_.empty() || text.find('=') != std::string_view::npos ||
-         text.find('{') != std::string_view::npos;
+Position PositionIn(std::string_view text) {
+  static const RE2 epoch(R"((?i)(?:^|[^\w/])epoch[ :#\[]+(\d{1,9}(?:\.\d+)?)(?:$|[^\w.%]|\.\D|\.$))");
+  static const RE2 step(
+      R"((?i)(?:^|[^\w/])(?:global_step|step|iter|iteration)[ :#\[]+(\d{1,15})(?:$|[^\w.%]|\.\D|\.$))");
+  Position position;
+  if (double number = 0; Contains(epoch, text, &number)) position.epoch = number;
+  if (double number = 0; Contains(step, text, &number)) position.step = number;
+  return position;
 }
 
-void MetricScanner::Scan(std::string_view line, bool in_file, const Found& found) const {
-  // Cut, it might end in half a number.
-  if (line.size() > kMaxScannedBytes || (!in_file && !MayFindIn(line))) return;
-  std::string clean;
-  if (line.find('\x1b') != std::string_view::npos) line = clean = CleanLine(line, Colour::kDrop);
+Reading ReadKerasValues(std::string_view text) {
+  Reading reading;
+  for (size_t at = text.find(" - "); at != std::string_view::npos;) {
+    const size_t end = text.find(" - ", at + 3);
+    const std::string_view pair = text.substr(at + 3, end - at - 3);
+    if (const size_t colon = pair.rfind(": "); colon != std::string_view::npos)
+      Report(pair.substr(0, colon), WholeNumber(pair.substr(colon + 2)), reading);
+    at = end;
+  }
+  return reading;
+}
+
+std::vector<Reading> MetricScanner::Scan(std::string_view line, bool in_file) const {
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-  for (const auto& pattern : patterns_) ScanWith(*pattern, line, found);
-  if (!patterns_.empty()) return;
-  line = Trim(line);
-  const bool is_object = line.starts_with("{\"") || line.starts_with("{'") || line.starts_with("{ \"");
-  is_object || (in_file && line.starts_with('"')) ? ScanMembers(line, found) : ScanAssignments(line, found);
+  Reading pairs;
+  std::vector<Reading> readings;
+  for (const auto& pattern : patterns_) ScanWith(*pattern, line, pairs);
+  if (std::string_view rest = Trim(line); patterns_.empty()) {
+    if (in_file && rest.starts_with('"')) pairs = TakeMembers(rest);
+    if (rest.find('=') != std::string_view::npos || rest.find('{') != std::string_view::npos)
+      ScanText(rest, pairs, readings);
+  }
+  if (pairs.values.empty() && readings.empty()) return {};
+  const std::string_view words = line.substr(0, readings.empty() ? line.size() : line.find('{'));
+  if (patterns_.empty() && !in_file && IsProse(words)) return {};
+  Locate(pairs, PositionIn(words));
+  for (Reading& object : readings) Locate(object, pairs.position);
+  if (!pairs.values.empty()) readings.insert(readings.begin(), std::move(pairs));
+  return readings;
 }
 
 }  // namespace muster

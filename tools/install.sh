@@ -51,7 +51,8 @@ needs_of() {
       printf '%s\n' "podman program podman" "runc program runc" "uidmap program newuidmap" "skopeo program skopeo" \
         "docker-registry program docker-registry" "busybox-static program busybox" "apache2-utils program htpasswd" \
         "git program git" "curl program curl" "openssl program openssl" "procps program pkill" \
-        "pypy3 program pypy3" "socat program socat"
+        "pypy3 program pypy3" "socat program socat" "openssh-client program ssh" "rsync program rsync" \
+        "pdsh program pdsh"
       ;;
     consoles) printf '%s\n' "tmux program tmux" "chromium program chromium" "prometheus program prometheus" "fonts-inter optional" ;;
     package) echo "dpkg-dev optional" ;;
@@ -60,6 +61,7 @@ needs_of() {
         "openssh-client program ssh" "faketime program faketime" "man-db program man" "zsh program zsh" "fish program fish" \
         "e2fsprogs program mkfs.ext4"
       ;;
+    sshd) printf '%s\n' "openssh-server program sshd" "openssh-client program ssh" "rsync program rsync" ;;
     releases) echo "libcli11-dev header CLI/CLI.hpp" ;;
     mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
     slurm)

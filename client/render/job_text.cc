@@ -100,6 +100,7 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "scratch", Join(spec.scratch(), ", "));
   AddIfSet(table, "metrics file", spec.metrics_file());
   for (const std::string& pattern : spec.metrics_patterns()) AddIfSet(table, "metrics pattern", pattern);
+  AddIfSet(table, "notify", Join(spec.notify(), ", "));
   AddIfSet(table, "preset", spec.preset());
   AddIfSet(table, "written as", spec.manifest().kind());
   AddIfSet(table, "resumes from", spec.resume_from().empty() ? "" : "job " + spec.resume_from());
@@ -229,6 +230,18 @@ std::string EventsText(const pb::Job& job) {
   return "\n" + table.Text();
 }
 
+void AddProvenance(Table& table, const pb::Provenance& provenance) {
+  constexpr size_t kShortCommit = 12;
+  const pb::GitState& git = provenance.git();
+  AddIfSet(table, "rerun of", provenance.has_rerun_of() ? "job " + provenance.rerun_of() : "");
+  AddIfSet(table, "commit",
+           git.commit().substr(0, kShortCommit) + (git.has_branch() ? " on " + git.branch() : "") +
+               (git.dirty() ? ", with changes" : ""));
+  AddIfSet(table, "image digest", provenance.image_digest());
+  if (!provenance.packages().empty())
+    AddIfSet(table, "ran with", Count(provenance.packages_size(), "package") + "; --json lists them");
+}
+
 }  // namespace
 
 Table::Cell StateCell(const std::string& state) {
@@ -293,6 +306,7 @@ std::string JobText(const pb::Job& job) {
   if (job.has_started_at()) AddIfSet(table, "run time", RunTime(job));
   if (job.has_started_at()) AddIfSet(table, "goodput", GoodputText(job.goodput()));
   AddSpec(table, job.spec());
+  AddProvenance(table, job.provenance());
   AddFiles(table, job);
   AddIfSet(table, "metrics", job.metrics_damage());
   const std::string verdict = VerdictText(job.failure());

@@ -1,5 +1,6 @@
 #include "client/render/metric_text.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -46,10 +47,12 @@ std::string MetricsText(const google::protobuf::RepeatedPtrField<pb::Metric>& me
 }
 
 std::string PointsText(const pb::MetricList& list) {
-  Table table({"METRIC", "STEP", "VALUE", "TIME", "ATTEMPT"});
+  const bool by_epoch =
+      std::ranges::all_of(list.metrics(), [](const pb::Metric& metric) { return metric.axis() == "epoch"; });
+  Table table({"METRIC", by_epoch ? "EPOCH" : "STEP", "VALUE", "TIME", "ATTEMPT"});
   for (const pb::Metric& metric : list.metrics()) {
     for (const pb::Metric::Point& point : metric.points()) {
-      table.Add({metric.name(), std::to_string(point.step()),
+      table.Add({metric.name(), Format("{}", point.step()),
                  point.has_value() ? Format("{}", point.value()) : "not finite", FormatLocal(point.time()),
                  std::to_string(point.attempt())});
     }
@@ -58,12 +61,12 @@ std::string PointsText(const pb::MetricList& list) {
 }
 
 std::string PointsCsv(const pb::MetricList& list) {
-  std::string csv = CsvRow({"metric", "step", "value", "time", "attempt"});
+  std::string csv = CsvRow({"metric", "step", "value", "time", "attempt", "epoch"});
   for (const pb::Metric& metric : list.metrics()) {
     for (const pb::Metric::Point& point : metric.points()) {
-      csv += CsvRow({metric.name(), std::to_string(point.step()),
+      csv += CsvRow({metric.name(), Format("{}", point.step()),
                      point.has_value() ? Format("{}", point.value()) : "", FormatUtc(point.time()),
-                     std::to_string(point.attempt())});
+                     std::to_string(point.attempt()), point.has_epoch() ? Format("{}", point.epoch()) : ""});
     }
   }
   return csv;

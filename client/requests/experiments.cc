@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "apiclient/pages.h"
+#include "common/base/format.h"
 #include "common/net/event_loop.h"
 
 namespace muster::client {
@@ -43,6 +44,13 @@ Result<bool> AwaitExperiment(Client& client, pb::Experiment& experiment, Deadlin
     MUSTER_ASSIGN(experiment, std::move(fresh));
   }
   return true;
+}
+
+Status ExpectBest(const pb::Experiment& experiment) {
+  if (experiment.has_best()) return {};
+  return Error{ErrorCode::kConflict,
+               Format("no trial of experiment {} has ended with a score", experiment.id()),
+               Format("`muster tune show {}` tells how each stands", experiment.id())};
 }
 
 }  // namespace muster::client

@@ -124,4 +124,10 @@ Result<bool> AwaitJobs(Client& client, std::vector<pb::Job>& jobs, Until until, 
   return done;
 }
 
+Result<pb::Payload> GetPayload(Client& client, const std::string& job) {
+  pb::GetPayloadRequest request;
+  request.set_job(job);
+  return client.Call<pb::Payload>("GetPayload", request);
+}
+
 }  // namespace muster::client

@@ -11,6 +11,7 @@ enum class Detail { kBrief, kFull };
 
 Result<pb::Job> GetJob(Client& client, const std::string& job, Detail detail,
                        Deadline deadline = kNoDeadline);
+Result<pb::Payload> GetPayload(Client& client, const std::string& job);
 Result<pb::ListJobsResponse> ListAllJobs(Client& client, pb::ListJobsRequest request);
 Result<pb::ListNodesResponse> ListAllNodes(Client& client);
 Result<pb::ListTokensResponse> ListAllTokens(Client& client);

@@ -1,4 +1,5 @@
-muster_library(client_session connect.cc job_upload.cc log_reader.cc pull_conflicts.cc results.cc
+muster_library(client_session code_diff.cc code_record.cc connect.cc job_upload.cc log_reader.cc peer_ssh.cc
+               pull_conflicts.cc rerun.cc results.cc
                step_attach.cc submit_common.cc
-               USES client_render client_requests jobspec_formats
+               USES client_render client_requests jobspec_formats proto_cli
                HIDES filetree_saves)

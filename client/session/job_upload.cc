@@ -7,6 +7,7 @@
 
 #include "apiclient/transfer.h"
 #include "client/requests/jobs.h"
+#include "client/session/code_record.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -147,7 +148,8 @@ Status SendImages(client::Client& client, const pb::Cluster& cluster, pb::JobSpe
   std::map<std::string, std::string> sent;
   for (pb::RoleSpec& role : *spec.mutable_roles()) {
     const std::string& path = role.image();
-    if (!path.starts_with('/') || IsShared(cluster, path) || !Exists(path)) continue;
+    if (!role.image_tree().empty() || !path.starts_with('/') || IsShared(cluster, path) || !Exists(path))
+      continue;
     if (!sent.contains(path)) {
       trees::Source source(DirName(path));
       MUSTER_ASSIGN(trees::Entries entries, source.ListFile(BaseName(path)));
@@ -168,11 +170,17 @@ void LeaveHome(pb::JobSpec& spec) {
 
 }  // namespace
 
-Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec) {
+Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec, pb::Payload& payload) {
   MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
   MUSTER_TRY(SendImages(client, cluster, spec));
+  // A rerun has its snapshot already.
+  if (!spec.snapshot().empty()) return false;
+  if (!spec.dir().empty()) RecordGitState(spec.dir(), payload);
   if (spec.dir().empty() || spec.sync() == "never" ||
       (spec.sync() == "auto" && IsShared(cluster, spec.dir()))) {
+    // Trials start too long after the submission for the record to tell what they ran.
+    if (IsShared(cluster, spec.dir()) && !HoldsHome(spec.dir()) && !spec.has_tune() && !spec.alloc())
+      RecordCode(client.endpoint(), spec, payload);
     return true;
   }
   if (spec.sync() == "auto" && HoldsHome(spec.dir())) {

@@ -152,4 +152,20 @@ uint64_t CountFiles(const trees::Entries& entries) {
       entries, [](const auto& entry) { return entry.second.kind() != pb::FileEntry::DIRECTORY; });
 }
 
+void TellOfUnrecorded(const pb::Unrecorded& unrecorded, const std::string& heading) {
+  constexpr size_t kMostNamed = 10;
+  const auto tell = [&](std::vector<std::string> paths, const char* why) {
+    std::erase(paths, ".git");
+    if (paths.empty()) return;
+    const std::string rest =
+        paths.size() > kMostNamed ? Format(" and {} more", paths.size() - kMostNamed) : "";
+    paths.resize(std::min(paths.size(), kMostNamed));
+    Note(Format("{}, as {}: {}{}", heading, why, Join(paths, ", "), rest));
+  };
+  tell({unrecorded.skipped().begin(), unrecorded.skipped().end()}, "too large or too many");
+  tell({unrecorded.ignored().begin(), unrecorded.ignored().end()}, "ignored");
+  if (unrecorded.more())
+    Warn("more files were left out than could be listed, and a rerun does not see those");
+}
+
 }  // namespace muster::cli

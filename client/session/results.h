@@ -27,6 +27,8 @@ Status PullIntoSubmitDir(client::Client& client, const pb::Job& job, int64_t sub
 void WarnOfFiles(const pb::Job& job);
 // For a job that has ended: tells the user what `muster pull` would fetch.
 void TellOfFiles(client::Client& client, const pb::Job& job);
+// Names the files that a job on a shared path has not recorded, after `heading`.
+void TellOfUnrecorded(const pb::Unrecorded& unrecorded, const std::string& heading);
 // Counts the entries that are not directories.
 uint64_t CountFiles(const trees::Entries& entries);
 

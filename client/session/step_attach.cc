@@ -12,6 +12,7 @@
 
 #include "client/term/signals.h"
 #include "client/term/terminal.h"
+#include "common/base/step_limits.h"
 #include "common/base/text.h"
 #include "common/net/event_loop.h"
 #include "common/os/process.h"
@@ -51,7 +52,7 @@ class RawTerminal {
   int fd_;
 };
 
-// The caller's thread takes the output. One more sends the input, and another the signals.
+// The caller's thread takes the log. The input, the signals and a stream's output have a thread each.
 class StepConnection {
  public:
   StepConnection(client::Client& client, pb::StepRef ref, const StepIo& io, Signals& signals, Millis beat)
@@ -68,10 +69,14 @@ class StepConnection {
     std::jthread input([this] {
       if (io_.input >= 0) (void)SendInput();
     });
-    const Status streamed = io_.stream >= 0 ? TakeStream() : Status();
-    auto last = streamed.ok() ? TakeLog() : streamed.error();
+    Status streamed;
+    std::jthread stream([&] {
+      if (io_.stream >= 0) streamed = TakeStream();
+    });
+    auto last = TakeLog();
+    if (last.ok()) stream.join();
     over_.write.Close();
-    return last;
+    return last.ok() && !streamed.ok() ? streamed.error() : last;
   }
 
  private:
@@ -108,11 +113,10 @@ class StepConnection {
         (void)AwaitReadable(over_.read.get(), 200ms);
         continue;
       }
-      std::string bytes(size_t{64} << 10, '\0');
+      std::array<char, kMaxExchangeBytes> bytes;
       const ssize_t size = read(io_.input, bytes.data(), bytes.size());
       if (size < 0 && (errno == EAGAIN || errno == EINTR)) continue;
-      bytes.resize(std::max<ssize_t>(size, 0));
-      return bytes;
+      return std::string(bytes.data(), std::max<ssize_t>(size, 0));
     }
     return Error{ErrorCode::kInterrupted};
   }
@@ -167,12 +171,13 @@ class StepConnection {
     }
   }
 
-  Status TakeStream() {
+  Status TakeStream() const {
+    client::Client client = NewClient();
     pb::Exchange exchange;
     exchange.set_output_offset(0);
     for (pb::ExchangeResult result; !result.output_ends();) {
-      MUSTER_ASSIGN(result, Exchange(client_, &exchange));
-      if (!WriteAll(io_.stream, result.output()).ok()) return Signal(client_, 0);
+      MUSTER_ASSIGN(result, Exchange(client, &exchange));
+      if (!WriteAll(io_.stream, result.output()).ok()) return Signal(client, 0);
       exchange.set_output_offset(exchange.output_offset() + result.output().size());
     }
     io_.on_stream_end();
@@ -243,6 +248,7 @@ Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, c
   const auto started = client.Change<pb::StartStepResponse>("StartStep", request);
   client.InterruptOn(-1);
   MUSTER_TRY(started);
+  io.on_start(started->ref());
   if (!started->step().has_started_at() && !started->step().has_ended_at()) io.on_waiting();
   const Millis beat = std::min<Millis>(Millis(started->attend_timeout_ms()) / 4, 30s);
   MUSTER_ASSIGN(pb::ReadLogsResponse last, StepConnection(client, started->ref(), io, signals, beat).Run());
@@ -288,10 +294,23 @@ pb::StartStepRequest ExecRequest(const std::string& job, const std::vector<uint3
   return request;
 }
 
-Status PassOn(const pb::ReadLogsResponse& page) {
+pb::StartStepRequest StreamRequest(const std::string& job, uint32_t position,
+                                   const std::vector<std::string>& args) {
+  pb::StartStepRequest request = ExecRequest(job, {position}, args);
+  request.mutable_step()->set_kind(pb::Step::STREAM);
+  return request;
+}
+
+std::vector<std::string> InUsersShell(const std::string& line) {
+  return {"/bin/sh", "-c", R"sh(exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)" -c "$1")sh", "ssh",
+          line};
+}
+
+Status PassOn(const pb::ReadLogsResponse& page) { return PassOnTo(STDOUT_FILENO, STDERR_FILENO, page); }
+
+Status PassOnTo(int out, int error, const pb::ReadLogsResponse& page) {
   for (const pb::LogPiece& piece : page.pieces()) {
-    const Status written =
-        WriteAll(piece.is_error() || piece.gap_bytes() > 0 ? STDERR_FILENO : STDOUT_FILENO, piece.data());
+    const Status written = WriteAll(piece.is_error() || piece.gap_bytes() > 0 ? error : out, piece.data());
     if (!written.ok())
       return errno == EPIPE ? Error{ErrorCode::kInterrupted, "its reader has gone"} : written.error();
   }

@@ -24,6 +24,8 @@ struct StepIo {
   bool takes_signals = true;
   // The step is stopped at this deadline.
   client::Deadline deadline = client::kNoDeadline;
+  // Called once the scheduler has taken the step.
+  std::function<void(const pb::StepRef&)> on_start = [](const pb::StepRef&) {};
   // Called once if the step cannot start right away.
   std::function<void()> on_waiting = [] {};
 };
@@ -41,6 +43,13 @@ int StdinUnlessNull();
 // there.
 pb::StartStepRequest ExecRequest(const std::string& job, const std::vector<uint32_t>& positions,
                                  const std::vector<std::string>& args);
+// Like ExecRequest in one replica, for a step whose output is not stored.
+pb::StartStepRequest StreamRequest(const std::string& job, uint32_t position,
+                                   const std::vector<std::string>& args);
+// The arguments that run `line` with the user's shell in the job, as sshd does.
+std::vector<std::string> InUsersShell(const std::string& line);
+// Like PassOn, to these descriptors.
+Status PassOnTo(int out, int error, const pb::ReadLogsResponse& page);
 // An `on_page` that writes the step's output unchanged to this process's stdout and stderr. Fails with
 // kInterrupted on a broken pipe.
 Status PassOn(const pb::ReadLogsResponse& page);

@@ -50,7 +50,7 @@ Result<jobspec::Submitter> ThisSubmitter(bool needs_cluster) {
 }
 
 Status Pack(client::Client& client, jobspec::Submission& submission) {
-  MUSTER_ASSIGN(const bool runs_in_place, UploadJobFiles(client, submission.spec));
+  MUSTER_ASSIGN(const bool runs_in_place, UploadJobFiles(client, submission.spec, submission.payload));
   if (!submission.spec.snapshot().empty()) NoteOrigin(submission);
   // Elsewhere, only the nodes can tell what they have.
   return runs_in_place && !client.endpoint().local_dir.empty() ? jobspec::CheckRunnableHere(submission)
@@ -62,8 +62,9 @@ Result<pb::Job> Send(client::Client& client, jobspec::Submission submission, con
   request.set_request_key(Printable(request_key));
   *request.mutable_spec() = std::move(submission.spec);
   *request.mutable_payload() = std::move(submission.payload);
-  request.mutable_payload()->set_umask(CurrentUmask());
+  if (!request.payload().has_umask()) request.mutable_payload()->set_umask(CurrentUmask());
   MUSTER_ASSIGN(pb::SubmitJobResponse response, client.Change<pb::SubmitJobResponse>("SubmitJob", request));
+  if (!response.notify_trouble().empty()) Warn(response.notify_trouble());
   const std::string& partition = response.job().spec().slurm().partition();
   if (!partition.empty() && std::ranges::count(Split(partition, ','), response.job().spec().queue()) == 0)
     Warn(Format("--partition has no effect: there is no queue {}, so the job is in queue {}",

@@ -1,5 +1,5 @@
 // `muster` starts one of these for each host, so that it need not load libssh itself, and can end one that
-// hangs.
+// hangs. With the arguments JOB and POSITION, it is the SSH server of `muster ssh` instead.
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -8,6 +8,8 @@
 #include <csignal>
 
 #include "client/ssh/steps.h"
+#include "client/sshd/server.h"
+#include "common/base/text.h"
 #include "common/os/files.h"
 
 namespace muster::ssh {
@@ -58,4 +60,8 @@ int Main() {
 }  // namespace
 }  // namespace muster::ssh
 
-int main() { return muster::ssh::Main(); }
+int main(int argc, char** argv) {
+  return argc == 3
+             ? muster::sshd::Serve(argv[1], static_cast<uint32_t>(muster::ParseDigits(argv[2]).value_or(0)))
+             : muster::ssh::Main();
+}

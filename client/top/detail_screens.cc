@@ -1,5 +1,7 @@
 // One job, node or experiment.
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <set>
 #include <span>
 
@@ -70,7 +72,57 @@ void AddWhy(Lines& lines, const PageData& picture, int columns) {
     AddFact(lines, "sooner", other.text() + ": " + Join(other.options(), " "), columns, 2);
 }
 
-Lines JobFacts(const PageData& picture, int columns) {
+// A bar for each of at most `width` equal runs of points, as high as their mean.
+std::string Sparkline(const pb::Metric& metric, int width) {
+  const std::array bars = HasUnicode() ? std::array{"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"}
+                                       : std::array{"_", ".", ",", "-", "~", "=", "*", "#"};
+  const int count = metric.points_size();
+  std::vector<double> means(std::clamp(width, 0, count));
+  double low = INFINITY;
+  double high = -low;
+  for (int at = 0, runs = static_cast<int>(means.size()); at < runs; ++at) {
+    const int first = at * count / runs;
+    const int end = (at + 1) * count / runs;
+    for (int i = first; i < end; ++i)
+      means[at] += metric.points(i).has_value() ? metric.points(i).value() / (end - first) : NAN;
+    low = std::fmin(low, means[at]);
+    high = std::fmax(high, means[at]);
+  }
+  std::string text;
+  for (const double mean : means) {
+    const double share = high > low ? (mean / 2 - low / 2) / (high / 2 - low / 2) : 0.5;
+    text += std::isfinite(mean + share) ? bars.at(std::lround(share * (bars.size() - 1))) : "!";
+  }
+  return text;
+}
+
+// As many metrics as have room get a line with a sparkline. The others share a line or two.
+void AddMetrics(Lines& lines, const PageData& picture, Size room) {
+  constexpr int kTextWidth = 60;
+  const auto latest = [](const pb::Metric& metric) {
+    return metric.has_latest() ? Format("{:.5g}", metric.latest()) : "nan";
+  };
+  std::vector<std::vector<Line>> rows;
+  std::set<std::string> drawn;
+  for (const pb::Metric& metric : picture.metrics.metrics()) {
+    if (std::ssize(rows) >= room.rows) break;
+    drawn.insert(metric.name());
+    rows.push_back({Of(metric.name()), Of({latest(metric), Tone::kBold}),
+                    Of({Format("{} {:.10g}", metric.axis(), metric.points().rbegin()->step()), Tone::kDim}),
+                    Of({Sparkline(metric, std::clamp(room.columns - kTextWidth, 16, 80)), Tone::kLive})});
+  }
+  std::vector<std::string> others;
+  for (const pb::Metric& metric : picture.job.metrics()) {
+    if (!drawn.contains(metric.name())) others.push_back(metric.name() + "=" + latest(metric));
+  }
+  AddFact(lines, "metrics", {Join(others, " "), Tone::kLive}, room.columns, 2);
+  if (!rows.empty())
+    Append(lines,
+           Tabulate({{"METRIC", 24}, {"LATEST", 11, true}, {"AT", 16}, {"HISTORY"}}, rows, room.columns));
+}
+
+Lines JobFacts(const PageData& picture, Size size) {
+  const int columns = size.columns;
   const pb::Job& job = picture.job;
   Lines lines = {{{{Format(" Job {}  {}  ", job.id(), Shorten(job.name(), columns / 2)), Tone::kBold},
                    StateSpan(pb::JobState::Value_Name(job.state())),
@@ -89,12 +141,9 @@ Lines JobFacts(const PageData& picture, int columns) {
     if (seen.insert(replica.node()).second) nodes.push_back(replica.node());
   }
   AddFact(lines, "nodes", CompressHostList(nodes), columns);
-  words.clear();
-  for (const pb::Metric& metric : job.metrics())
-    words.push_back(metric.has_latest() ? Format("{}={:.5g}", metric.name(), metric.latest())
-                                        : metric.name() + "=nan");
-  AddFact(lines, "metrics", {Join(words, " "), Tone::kLive}, columns, 2);
   AddWhy(lines, picture, columns);
+  constexpr int kHeadingAndOthers = 3;
+  AddMetrics(lines, picture, {Below(lines, size).rows - kHeadingAndOthers, columns});
   return lines;
 }
 
@@ -132,9 +181,9 @@ Lines LogLines(View& view, const PageData& picture, size_t room) {
 Lines DrawJob(State& state, Size size) {
   const PageData& picture = *state.picture;
   View& view = state.view();
-  Lines lines = JobFacts(picture, size.columns);
+  Lines lines = JobFacts(picture, {size.rows * 3 / 5, size.columns});
   if (picture.job.replicas().empty()) return lines;
-  lines.resize(std::min<size_t>(lines.size(), size.rows / 2));
+  lines.resize(std::min<size_t>(lines.size(), size.rows * 3 / 5));
   Lines log = LogLines(view, picture, std::max(Below(lines, size).rows - 1, 1));
   lines.push_back(
       {{{Format(" Log of {}{}", view.query.rank ? Format("rank {}", *view.query.rank) : "all ranks",

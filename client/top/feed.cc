@@ -14,6 +14,7 @@ namespace {
 // Readings change without an event.
 constexpr uint32_t kLongestQuietMs = 2000;
 constexpr size_t kKeptLogLines = 5000;
+constexpr int kMostSparklines = 12;
 
 client::Deadline Soon() { return net::MonotonicNow() + std::chrono::seconds(5); }
 
@@ -86,6 +87,14 @@ Status PageFetcher::TakeJob(PageData& picture) {
     pb::ExplainJobRequest request;
     request.set_job(job.id());
     MUSTER_ASSIGN(picture.explanation, client_.Call<pb::Explanation>("ExplainJob", request, Soon()));
+  }
+  pb::GetMetricsRequest curves;
+  curves.set_job(job.id());
+  for (const pb::Metric& metric : job.metrics()) {
+    if (metric.count() > 1 && curves.names_size() < kMostSparklines) curves.add_names(metric.name());
+  }
+  if (!curves.names().empty()) {
+    MUSTER_ASSIGN(picture.metrics, client_.Call<pb::MetricList>("GetMetrics", curves, Soon()));
   }
   const std::optional<uint32_t> rank =
       log_.request.ranks().empty() ? std::nullopt : std::optional(log_.request.ranks(0));

@@ -110,6 +110,11 @@ void GoToTab(State& state, int tab) {
 
 Outcome OnLetter(State& state, char letter) {
   if (letter == 'q') return Outcome::kQuit;
+  if (letter == 'x') {
+    state.shell_job = Aim(state, Page::kJob);
+    if (!state.shell_job.empty()) return Outcome::kShell;
+    state.notice = "Select a job first.";
+  }
   if (letter >= '1' && letter < '1' + CountTabs(state)) GoToTab(state, letter - '1');
   if (letter == 'j' || letter == 'k') Move(state, letter == 'j' ? 1 : -1);
   if (letter == 'g' || letter == 'G') Move(state, letter == 'G' ? kToTheEnd : -kToTheEnd);

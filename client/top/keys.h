@@ -27,10 +27,10 @@ struct Key {
   std::string text = {};
 };
 
-enum class Outcome { kStay, kAct, kQuit };
+enum class Outcome { kStay, kAct, kShell, kQuit };
 
 // Applies `key` to `state`. kAct means that the user has confirmed `state.action`, which the caller must
-// perform. PgUp and PgDn move by `page_rows`.
+// perform. kShell asks for a shell in `state.shell_job`. PgUp and PgDn move by `page_rows`.
 Outcome OnKey(State& state, const Key& key, int page_rows);
 
 }  // namespace muster::top

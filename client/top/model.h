@@ -56,6 +56,8 @@ struct PageData {
   pb::ListAuditResponse audit = {};
   pb::Job job = {};
   pb::Explanation explanation = {};
+  // The points of the job's first few metrics.
+  pb::MetricList metrics = {};
   pb::Experiment experiment = {};
   std::vector<LogLine> log = {};
   // How many lines before the first of `log` were read and have been dropped.
@@ -111,6 +113,8 @@ struct State {
   Mode mode = Mode::kBrowsing;
   // In Mode::kConfirming, the action that awaits confirmation.
   Action action = {};
+  // The job in which the user has asked for a shell.
+  std::string shell_job = {};
   // A message in the footer, shown until the next key.
   std::string notice = {};
   // Why `picture` cannot be refreshed. Empty while it can.

@@ -52,13 +52,13 @@ Line Footer(const State& state) {
   }
   if (state.mode == State::Mode::kHelp) return Of({" Any key goes back.", Tone::kDim});
   if (!state.notice.empty()) return Of({" " + state.notice, Tone::kWarn});
-  constexpr const char* kOfJobs = "Enter open  / filter  s sort  a finished  c cancel  h hold";
+  constexpr const char* kOfJobs = "Enter open  / filter  s sort  a finished  x shell  c cancel";
   constexpr std::array kHints = {kOfJobs,
                                  kOfJobs,
                                  "Enter open  / filter  s sort  d drain  u resume",
                                  "Enter open  / filter  s sort  m mine  c stop",
                                  "/ filter",
-                                 "Esc back  / search  n rank  G follow  c cancel  h hold",
+                                 "Esc back  / search  n rank  G follow  x shell  c cancel",
                                  "Esc back  Enter open  d drain  u resume",
                                  "Esc back  Enter open  / filter  c stop"};
   Line line = Options(query);
@@ -77,6 +77,7 @@ Lines HelpLines() {
                                    {"s; r", "Sort by the next column; reverse"},
                                    {"a; m", "With finished jobs; only mine"},
                                    {"n; Left Right", "In a log: the next rank; scroll sideways"},
+                                   {"x", "Open a shell in the job"},
                                    {"c", "Cancel the job, or stop the experiment"},
                                    {"h; e", "Hold or release the job; requeue it"},
                                    {"d; u", "Drain the node; resume it"},

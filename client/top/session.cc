@@ -35,6 +35,11 @@ Status Run(client::Client client, const Console& console) {
       const Outcome outcome = OnKey(state, *key, size.rows / 2);
       if (outcome == Outcome::kQuit) break;
       if (outcome == Outcome::kAct) feed.Order(state.action);
+      if (outcome == Outcome::kShell) {
+        window->Suspend();
+        if (const Status ran = console.run_shell(state.shell_job); !ran.ok())
+          state.notice = ran.error().Line();
+      }
       feed.Ask(state.view().query);
       continue;
     }

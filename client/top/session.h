@@ -17,6 +17,8 @@ struct Console {
   int signal_fd = -1;
   // Consumes pending signals, and returns true if the console should exit.
   std::function<bool()> take_signals = {};
+  // Runs a shell in the job on this terminal, until the user leaves it.
+  std::function<Status(const std::string& job)> run_shell = {};
 };
 
 // Runs the console until the user quits.

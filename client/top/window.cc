@@ -69,6 +69,11 @@ Window::~Window() {
   delscreen(terminal_);
 }
 
+void Window::Suspend() {
+  set_term(terminal_);
+  endwin();
+}
+
 Size Window::Measure() {
   set_term(terminal_);
   const Size size = SizeOfOutput();

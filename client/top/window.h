@@ -21,6 +21,8 @@ class Window {
   // Returns the terminal's current size, and resizes curses's screen to match.
   [[nodiscard]] Size Measure();
   void Show(const Lines& lines);
+  // Gives the terminal back as it was, until the next Show.
+  void Suspend();
   // The next key that was typed, if any. Does not block.
   std::optional<Key> TakeKey();
 

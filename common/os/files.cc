@@ -279,4 +279,10 @@ std::vector<std::string> NamesIn(const std::string& dir) {
   return names.ok() ? std::move(*names) : std::vector<std::string>();
 }
 
+Result<Pipe> MakeWidePipe() {
+  MUSTER_ASSIGN(Pipe pipe, MakePipe());
+  fcntl(pipe.write.get(), F_SETPIPE_SZ, 256 << 10);
+  return pipe;
+}
+
 }  // namespace muster

@@ -41,6 +41,8 @@ struct Pipe {
 
 Result<Fd> Open(const std::string& path, int flags, mode_t mode = 0600);
 Result<Pipe> MakePipe();
+// A pipe that holds 256 KiB, if the kernel allows, for bulk data.
+Result<Pipe> MakeWidePipe();
 
 Status WriteAll(int fd, std::string_view bytes);
 Status WriteAt(int fd, uint64_t offset, std::string_view bytes);

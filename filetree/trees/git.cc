@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "common/base/text.h"
 #include "common/os/files.h"
@@ -35,12 +36,14 @@ std::vector<std::string> GitCommand(const std::string& dir, const std::vector<st
 
 // Git's output. For a key of the configuration that is not set, `unset` takes its place.
 Result<std::string> AskGit(const std::string& dir, const std::vector<std::string>& args,
-                           const std::optional<std::string>& unset = std::nullopt) {
+                           const std::optional<std::string>& unset = std::nullopt,
+                           Millis patience = Millis(-1)) {
   MUSTER_ASSIGN(Pipe pipe, MakePipe());
   const Fd complaints(memfd_create("git-stderr", MFD_CLOEXEC));
   MUSTER_ASSIGN(const pid_t pid,
                 SpawnDetached(GitCommand(dir, args), {-1, pipe.write.get(), complaints.get()}, true));
   pipe.write.Close();
+  if (!AwaitReadable(pipe.read.get(), patience)) kill(-pid, SIGKILL);
   auto output = ReadAll(pipe.read.get(), kMaxGitOutputBytes);
   pipe.read.Close();
   int status = 0;
@@ -91,6 +94,19 @@ bool Repository::TracksBelow(const std::string& dir) const {
   const std::string prefix = (ignore_case ? Lower(dir) : dir) + "/";
   const auto next = std::ranges::lower_bound(tracked, prefix);
   return next != tracked.end() && next->starts_with(prefix);
+}
+
+std::optional<Head> ReadHead(const std::string& dir) {
+  for (std::string top = dir; !IsRepositoryTop(top); top = DirName(top)) {
+    if (top == "/") return std::nullopt;
+  }
+  const auto names = AskGit(dir, {"rev-parse", "HEAD", "--abbrev-ref", "HEAD"});
+  const auto lines = names.ok() ? Split(*names, '\n') : std::vector<std::string_view>();
+  if (lines.size() < 2) return std::nullopt;
+  const auto changes = AskGit(dir, {"--no-optional-locks", "status", "--porcelain", "--untracked-files=no"},
+                              std::nullopt, Millis(500));
+  return Head{std::string(lines[0]), std::string(lines[1] == "HEAD" ? "" : lines[1]),
+              changes.ok() ? std::optional(!changes->empty()) : std::nullopt};
 }
 
 bool IsRepositoryTop(const std::string& dir) {

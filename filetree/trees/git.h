@@ -26,6 +26,17 @@ struct Repository {
   [[nodiscard]] bool TracksBelow(const std::string& dir) const;
 };
 
+struct Head {
+  std::string commit;
+  // Empty for a detached HEAD.
+  std::string branch;
+  // Whether tracked files differ from the commit. Absent if git takes over half a second to tell.
+  std::optional<bool> dirty;
+};
+
+// Nothing if `dir` is in no repository, if that has no commit, or if git fails.
+std::optional<Head> ReadHead(const std::string& dir);
+
 // Whether `dir` is the top of a working tree. This starts no process.
 bool IsRepositoryTop(const std::string& dir);
 // Describes the repository whose working tree starts at `top`; blocks while git runs four times. Only the

@@ -52,8 +52,11 @@ struct GitScope {
 
 class ProjectWalk {
  public:
-  ProjectWalk(Source& source, const std::string& without)
-      : source_(source), root_(WithoutLinks(source.dir())), without_(WithoutLinks(without)) {}
+  ProjectWalk(Source& source, const std::string& without, const std::function<bool()>& gives_up)
+      : source_(source),
+        gives_up_(gives_up),
+        root_(WithoutLinks(source.dir())),
+        without_(WithoutLinks(without)) {}
 
   Result<Project> Run() {
     GitScope git;
@@ -124,8 +127,15 @@ class ProjectWalk {
     const size_t own_rule_count = own_rules_.size();
     AddRulesOf(Resolve(root_, prefix), git);
     for (const std::string& name : names) {
-      if (name == ".git" || name == ".muster") continue;
-      if (const auto entry = source_.Examine(prefix + name)) MUSTER_TRY(Visit(*entry, git, state));
+      if (gives_up_()) return Error{ErrorCode::kInterrupted, "listing it takes too long"};
+      if (name == ".muster") continue;
+      const size_t taken = project_.entries.size();
+      const size_t left_out = project_.left_out.size();
+      if (const auto entry = name == ".git" ? std::nullopt : source_.Examine(prefix + name))
+        MUSTER_TRY(Visit(*entry, git, state));
+      if (project_.entries.size() > taken) continue;
+      project_.left_out.resize(left_out);
+      project_.left_out.push_back(prefix + name);
     }
     git.rules.Truncate(git_rule_count);
     own_rules_.Truncate(own_rule_count);
@@ -156,6 +166,7 @@ class ProjectWalk {
   }
 
   Source& source_;
+  const std::function<bool()>& gives_up_;
   // Rules are matched against paths without links, which is how git sees a directory.
   std::string root_;
   std::string without_;
@@ -166,8 +177,9 @@ class ProjectWalk {
 
 }  // namespace
 
-Result<Project> ListProject(Source& source, const std::string& without) {
-  return ProjectWalk(source, without).Run();
+Result<Project> ListProject(Source& source, const std::string& without,
+                            const std::function<bool()>& gives_up) {
+  return ProjectWalk(source, without, gives_up).Run();
 }
 
 }  // namespace muster::trees

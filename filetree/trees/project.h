@@ -14,6 +14,8 @@ struct Project {
   // The error of the first repository that git could not describe. Files that this repository tracks, but
   // that match an ignore rule, may be missing from `entries`.
   std::optional<Error> git_failure;
+  // The outermost paths that the rules have left out.
+  std::vector<std::string> left_out = {};
 };
 
 // Of these rules, the first that applies to a path decides:
@@ -21,7 +23,9 @@ struct Project {
 //  2. What .musterignore names stays out, and what it names with "!" goes in.
 //  3. What git tracks goes in.
 //  4. What git ignores stays out. Each submodule or nested repository has its own rules.
-// `without` may be empty. What cannot be read is recorded in `source`.
-Result<Project> ListProject(Source& source, const std::string& without);
+// `without` may be empty. What cannot be read is recorded in `source`. Fails with kInterrupted once
+// `gives_up` returns true.
+Result<Project> ListProject(
+    Source& source, const std::string& without, const std::function<bool()>& gives_up = [] { return false; });
 
 }  // namespace muster::trees

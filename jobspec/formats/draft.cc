@@ -130,7 +130,7 @@ Status AddReducers(uint32_t count, pb::JobSpec& job) {
 // An image with no command, or with --no-sync, runs as it was built: in its own WORKDIR.
 Status ChooseDirs(pb::JobSpec& job, const std::string& here) {
   const bool always = job.sync() == "always";
-  if (!always) job.set_dir(here);
+  if (!always && job.dir().empty()) job.set_dir(here);
   bool used = always;
   for (pb::RoleSpec& role : *job.mutable_roles()) {
     if (!role.image().empty() && !always &&

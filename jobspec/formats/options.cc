@@ -10,6 +10,7 @@
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/notify.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
@@ -179,6 +180,7 @@ Status SetNodes(Value text, google::protobuf::RepeatedPtrField<std::string>& nod
 Status SetSync(Value text, Target& target) {
   const auto wanted = ParseBool(text);
   target.job.set_sync(wanted.ok() && !*wanted ? "never" : "always");
+  if (target.job.sync() == "never") return {};
   const std::string dir = Normalize(PathOf(wanted.ok() ? "." : text, target));
   return SetText(target.job.mutable_dir(), dir, CheckText(dir, kMaxPathBytes));
 }
@@ -258,7 +260,7 @@ Option RoleSwitch(const char* name) {
 
 std::vector<Option> MakeOptions() {
   return {
-      {{"name", 'J', "", "NAME", "The job's name (default: the command's)"},
+      {{"name", 'J', "", "NAME", "The job's name (default: that of its script or program)"},
        Scope::kJob,
        [](Value v, Target& t) { return SetText(t.job.mutable_name(), v, CheckJobName(v)); }},
       {{"project", 0, "", "NAME", "The project that the job belongs to (default: default)"},
@@ -366,7 +368,9 @@ std::vector<Option> MakeOptions() {
         "Send no snapshot: run at the same path on each node, or in the image's WORKDIR"},
        Scope::kJob,
        SetNoSync},
-      {{"requirements", 0, "", "FILE", "Run in a Python environment that has what this file of pip's lists"},
+      {{"requirements", 0, "", "FILE",
+        "Run in the Python environment of this file: pip's requirements, uv.lock, pyproject.toml or "
+        "environment.yml"},
        Scope::kJob,
        [](Value v, Target& t) {
          return SetText(t.job.mutable_requirements(), Normalize(PathOf(v, t)), CheckText(v, kMaxPathBytes));
@@ -468,6 +472,17 @@ std::vector<Option> MakeOptions() {
          return CheckMetricsPatterns(t.job);
        },
        true},
+      {{"notify", 0, "", "EVENTS",
+        "Tell you of these, as `muster notify set` says how: start, end, fail, restart, notice, all or none"},
+       Scope::kJob,
+       [](Value v, Target& t) -> Status {
+         MUSTER_ASSIGN(const std::vector<std::string> events, ParseNotifyEvents(v));
+         t.job.mutable_notify()->Assign(events.begin(), events.end());
+         return {};
+       }},
+      {{"notify-to", 0, "", "ADDRESS", "Send the mail about it there, instead of to your own address"},
+       Scope::kJob,
+       [](Value v, Target& t) { return SetText(t.job.mutable_notify_to(), v, CheckMailAddress(v)); }},
       {{"reducers", 0, "", "N", "Add N reduction servers, each on a node of its own, to sum the gradients"},
        Scope::kJob,
        [](Value v, Target& t) -> Status {

@@ -7,6 +7,7 @@
 #include "common/os/files.h"
 #include "jobspec/formats/slurm_values.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/notify.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
 
@@ -27,6 +28,7 @@ class Reader {
     MUSTER_TRY(ReadTiming());
     MUSTER_TRY(ReadFiles());
     ReadNames();
+    ReadMail();
     ReadEnvironment();
     ReadContainer();
     draft.settings.insert(draft.settings.begin(), settings_.begin(), settings_.end());
@@ -54,6 +56,24 @@ class Reader {
   void Repeat(std::string_view name, const char* variable) {
     if (!options_.Value(name).empty())
       (*slurm_.mutable_variables())[variable] = Printable(options_.Value(name));
+  }
+
+  // A placeholder that a site's template has left there must not refuse the job.
+  void ReadMail() {
+    static const std::map<std::string, std::string> own = {
+        {"BEGIN", "start"},     {"END", "end"},         {"FAIL", "fail"},
+        {"TIME_LIMIT", "fail"}, {"REQUEUE", "restart"}, {"ALL", "start,end,restart"},
+        {"NONE", "none"}};
+    std::vector<std::string> events;
+    for (const std::string& type : options_.List("mail-type")) {
+      own.contains(Upper(type)) ? events.push_back(own.at(Upper(type)))
+                                : ineffective_.push_back("--mail-type=" + Printable(type));
+    }
+    if (!events.empty()) Set("notify", Join(events, ","), "mail-type");
+    const std::string address = options_.Value("mail-user");
+    if (!address.empty())
+      CheckMailAddress(address).ok() ? Set("notify-to", address, "mail-user")
+                                     : ineffective_.push_back("--mail-user");
   }
 
   Status ReadCounts() {

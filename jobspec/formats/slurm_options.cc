@@ -67,6 +67,8 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"reservation", 0, "NAME", kAll, kOfJob, "Run in this reservation"},
     {"account", 'A', "NAME", kAll, kOfJob, "The project"},
     {"comment", 0, "TEXT", kAll, kOfJob, "A note to keep with the job"},
+    {"mail-type", 0, "EVENTS", kAll, kOfJob, "Tell you of BEGIN, END, FAIL, REQUEUE, TIME_LIMIT or ALL"},
+    {"mail-user", 0, "ADDRESS", kAll, kOfJob, "Where that mail goes"},
     {"nice", 0, "[N]", kAll, kOfJob, "Lower the priority (default: by 100)"},
     {"priority", 0, "N", kAll, kOfJob, "Higher goes first"},
     {"array", 'a', "INDICES[%LIMIT]", kB, kOfJob, "Run it once for each index"},
@@ -117,7 +119,7 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"help", 'h', "", kAll, kHonoured, "Show this help", "usage"},
 
     {"qos", 'q', "V", kAll, kOfSite},  {"hint", 0, "V", kAll, kOfSite},
-    {"mail-type", 0, "V", kAll, kOfSite}, {"mail-user", 0, "V", kAll, kOfSite}, {"wckey", 0, "V", kAll, kOfSite},
+     {"wckey", 0, "V", kAll, kOfSite},
     {"licenses", 'L', "V", kAll, kOfSite}, {"clusters", 'M', "V", kAll, kOfSite, "", "cluster"},
     {"cluster-constraint", 0, "V", kAll, kOfSite}, {"tmp", 0, "V", kAll, kOfSite}, {"prefer", 0, "V", kAll, kOfSite},
     {"time-min", 0, "V", kAll, kOfSite}, {"deadline", 0, "V", kAll, kOfSite}, {"switches", 0, "V", kAll, kOfSite},
@@ -255,6 +257,15 @@ std::string IneffectiveWarning(const std::vector<std::string>& names) {
   if (names.empty()) return "";
   const bool has_mpi = std::ranges::count(names, "--mpi") != 0;
   return "without effect here: " + Join(names, ", ") + (has_mpi ? "; start an MPI program with mpirun" : "");
+}
+
+std::vector<std::string> SlurmOptions::List(std::string_view name) const {
+  std::vector<std::string> values;
+  for (const Given& given : given_) {
+    if (given.name != name) continue;
+    for (const std::string_view value : Split(given.value, ',')) values.emplace_back(Trim(value));
+  }
+  return values;
 }
 
 }  // namespace muster::jobspec

@@ -41,6 +41,8 @@ class SlurmOptions {
   [[nodiscard]] bool Has(std::string_view name) const { return Find(name) != nullptr; }
   // Empty if the option was not given.
   [[nodiscard]] std::string Value(std::string_view name) const;
+  // All values of an option that adds up, split at commas.
+  [[nodiscard]] std::vector<std::string> List(std::string_view name) const;
   // The value as a number from 1 to `max`, or 0 if the option was not given. Errors name the option's place.
   [[nodiscard]] Result<uint32_t> Count(std::string_view name, uint32_t max) const;
   // Of the options in `names`, the one given last. Null if none was given.

@@ -6,12 +6,14 @@
 #include <set>
 
 #include "common/base/format.h"
+#include "common/base/installer.h"
 #include "common/base/text.h"
 #include "jobspec/formats/presets.h"
 #include "jobspec/formats/sbatch.h"
 #include "jobspec/formats/script.h"
 #include "jobspec/formats/slurm_job.h"
 #include "jobspec/formats/tune_keys.h"
+#include "jobspec/formats/whole_spec.h"
 #include "jobspec/formats/yaml_spec.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/inheritance.h"
@@ -19,6 +21,7 @@
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
+#include "jobspec/search/methods.h"
 #include "jobspec/search/validation.h"
 
 namespace muster::jobspec {
@@ -77,7 +80,14 @@ Result<Source> ParseFile(const ParsedFlags& given, const Submitter& submitter, c
                      "put options before " + name);
     }
     MUSTER_ASSIGN(Draft draft, ReadYamlSpec(*text, name, submitter));
-    return Source{std::move(draft)};
+    // Only a printed spec names a script. It is read as it is now.
+    const std::string script = submitter.is_remote ? "" : draft.base.script();
+    const auto content = script.empty() ? std::string() : ReadFile(script, kMaxScriptBytes);
+    const auto normal = content.ok() ? NormalizeTextFile(*content) : content;
+    if (!normal.ok())
+      return Invalid(name + ": script: " + normal.error().message,
+                     "`muster rerun` has the script that the job had");
+    return Source{std::move(draft), script, *normal};
   }
   MUSTER_ASSIGN(Draft draft, ReadScript(*text, name));
   if (HasSbatchLines(*text) || Lower(given.Value("format")) == "sbatch") {
@@ -168,6 +178,9 @@ bool RunsPythonScript(const pb::JobSpec& spec) {
 
 Status ReadRequirements(Submission& submission) {
   const std::string& path = submission.spec.requirements();
+  // uv reads its files on the node, with the rest of the project.
+  if (InstallerOf(path) == Installer::kUv)
+    return Exists(path) ? Status() : Invalid("requirements: there is no file " + Quoted(path));
   const auto bytes = ReadFile(path, kMaxScriptBytes);
   const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
   if (!text.ok()) return text.error().At("requirements");
@@ -225,6 +238,13 @@ Status CheckWhole(Submission& submission, const Submitter& submitter, bool has_o
   return ValidateExperiment(spec, submission.payload);
 }
 
+// Each trial of population-based training goes on from another's files, so it must have files of its own.
+void GiveTrialsWorkspaces(pb::JobSpec& spec) {
+  if (const auto name = ParseAlgorithm(spec.tune().algorithm()); !name.ok() || *name != "pbt") return;
+  spec.set_store_files(true);
+  if (!spec.dir().empty() && spec.sync() == "auto") spec.set_sync("always");
+}
+
 Result<Submission> Complete(Source source, Settings flags, const Submitter& submitter) {
   Submission submission{.warnings = source.draft.warnings};
   MUSTER_TRY(WeighObstacles(source.draft.obstacles, submitter, submission));
@@ -236,6 +256,7 @@ Result<Submission> Complete(Source source, Settings flags, const Submitter& subm
   submission.payload.set_script(std::move(source.script));
   if (spec.export_().empty() && submitter.is_outside) spec.set_export_("none");
   ApplyDefaults(spec);
+  if (spec.has_tune()) GiveTrialsWorkspaces(spec);
   const auto is_process = [](const pb::RoleSpec& role) {
     return role.image().empty() && role.runtime() != kReducerRuntime;
   };
@@ -292,6 +313,45 @@ Result<Submission> ReadText(const JobText& job, const Submitter& submitter) {
   if (!source.ok()) return AsInvalid(source.error());
   std::ranges::move(options.tune, std::back_inserter(source->draft.tune));
   return AsInvalid(Complete(*source, options.settings, submitter));
+}
+
+Result<Submission> ReadRerun(const pb::JobSpec& spec, const pb::Payload& payload, const ParsedFlags& given,
+                             const Submitter& submitter) {
+  Source source{DraftOf(spec), spec.script(), payload.script()};
+  if (!given.words.empty() &&
+      (spec.alloc() ||
+       (!spec.has_slurm() && std::ranges::count(spec.roles(), false, &pb::RoleSpec::service) > 1)))
+    return Invalid(spec.alloc() ? "an allocation has no command"
+                                : "the job has several roles, so one command will not do",
+                   "edit the spec that --dry-run --json prints, and submit that");
+  for (RoleDraft& role : source.draft.roles) {
+    if (!given.words.empty() && !role.base.service()) role.command = given.words;
+  }
+  // The script and its interpreter stay, if the new command names the script as the user once did.
+  if (!given.words.empty() && !spec.script().empty()) {
+    const auto& before = spec.roles(0).command();
+    std::vector<std::string>& command = source.draft.roles[0].command;
+    if (Normalize(Resolve(spec.dir(), command[0])) == Normalize(spec.script())) {
+      command[0] = spec.script();
+      command.insert(command.begin(), before.begin(), std::ranges::find(before, spec.script()));
+    } else {
+      source = {std::move(source.draft)};
+    }
+  }
+  Submitter then = submitter;
+  then.is_remote = true;
+  MUSTER_ASSIGN(Submission submission, AsInvalid(Complete(std::move(source), ToSettings(given, ""), then)));
+  if (!given.Has("export")) *submission.payload.mutable_environment() = payload.environment();
+  if (payload.has_umask()) submission.payload.set_umask(payload.umask());
+  submission.payload.set_requirements(payload.requirements());
+  const bool is_current = given.Has("sync") || given.Has("no-sync");
+  if (!submission.spec.requirements().empty() && (is_current || given.Has("requirements")))
+    MUSTER_TRY(ReadRequirements(submission));
+  if (is_current && !submission.spec.script().empty() && Exists(spec.script())) {
+    MUSTER_ASSIGN(const std::string bytes, ReadFile(spec.script(), kMaxScriptBytes));
+    MUSTER_ASSIGN(*submission.payload.mutable_script(), NormalizeTextFile(bytes));
+  }
+  return submission;
 }
 
 Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter) {

@@ -34,6 +34,10 @@ struct JobText {
 };
 // Like ReadSubmission, for a JobText.
 Result<Submission> ReadText(const JobText& job, const Submitter& submitter);
+// An earlier job with the options of `given`, and with its words, if any, as the command. The script and the
+// requirements are read anew only with --sync or --no-sync.
+Result<Submission> ReadRerun(const pb::JobSpec& spec, const pb::Payload& payload, const ParsedFlags& given,
+                             const Submitter& submitter);
 // Like ReadSubmission, for an allocation: a job without a command. The word in `given`, if any, names a spec.
 Result<Submission> ReadAllocation(const ParsedFlags& given, const Submitter& submitter);
 // Reads the job of sbatch, salloc or srun. For sbatch, `words` are the script and its arguments; the other

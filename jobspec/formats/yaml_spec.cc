@@ -8,6 +8,7 @@
 #include "common/config/yaml.h"
 #include "jobspec/formats/manifests/manifest.h"
 #include "jobspec/formats/tune_keys.h"
+#include "jobspec/formats/whole_spec.h"
 #include "jobspec/model/limits.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/validation.h"
@@ -92,7 +93,7 @@ Status ReadOption(const YamlNode& entry, bool in_role, Settings& settings) {
                    "write [SOURCE:TARGET], with no space after the colon");
   }
   if (option->is_map) return ReadPairs(*option, entry, settings);
-  if ((name == "nodelist" || name == "exclude") && entry.kind == Kind::kList) {
+  if ((name == "nodelist" || name == "exclude" || name == "notify") && entry.kind == Kind::kList) {
     std::vector<std::string> nodes;
     for (const YamlNode& node : entry.children) {
       MUSTER_ASSIGN(nodes.emplace_back(), TextAt(node, PlaceOf(entry)));
@@ -184,6 +185,7 @@ Result<Draft> ReadYamlSpec(const std::string& text, const std::string& file_name
     return Invalid(file_name + " is not a spec",
                    "write lines of the form 'key: value', or pass --format script");
   }
+  if (IsWholeSpec(documents[0])) return ReadWholeSpec(documents[0]);
   MUSTER_ASSIGN(Draft draft, ReadSpecKeys(documents[0]));
   const auto may_have_command = [](const Setting& setting) {
     return setting.option->flag.name == "image" ||

@@ -57,6 +57,7 @@ class Orders {
     }
     prepare.set_ports(CountPorts());
     for (const std::string_view name : runtime_.links) prepare.add_links(std::string(name));
+    prepare.set_reaches_peers(job_.attempt().replicas_size() > 1);
     prepare.set_script_path(ScriptPath());
     prepare.set_grace_s(job_.spec().grace_s());
     prepare.set_procs(replica_.procs());
@@ -95,8 +96,10 @@ class Orders {
       Export(variables.per_process[local], *process.mutable_env());
       if (!role_.output().empty()) SetOutput(process);
       if (job_.spec().has_slurm()) SetSlurmFiles(process);
-      if (process.rank() == ReportingRank(job_.spec()))
-        process.set_metrics_file(ExpandOutputPattern(job_.spec().metrics_file(), FactsFor(process)));
+      if (process.rank() != ReportingRank(job_.spec())) continue;
+      process.set_metrics_file(ExpandOutputPattern(job_.spec().metrics_file(), FactsFor(process)));
+      process.set_is_observed(true);
+      process.set_reads_loggers(process.metrics_file().empty() && job_.spec().metrics_patterns().empty());
     }
   }
 

@@ -1,6 +1,7 @@
 #include "jobspec/model/spec.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -13,15 +14,35 @@
 namespace muster::jobspec {
 namespace {
 
-// Of a line for the shell, its first word, if that is all the line runs.
+// The script or module that an interpreter or a launcher is given, or else the program itself.
+std::string ScriptOf(const std::vector<std::string_view>& words) {
+  constexpr std::array kLaunchers = {"python", "pypy",  "torchrun",   "accelerate", "deepspeed", "uv",
+                                     "poetry", "conda", "micromamba", "mpirun",     "mpiexec",   "horovodrun",
+                                     "sh",     "bash",  "zsh",        "Rscript",    "julia",     "env"};
+  constexpr std::array kEndings = {".py", ".sh", ".R", ".jl"};
+  std::string program = BaseName(words[0]);
+  program.resize(program.find_last_not_of("0123456789.") + 1);
+  if (std::ranges::count(kLaunchers, program) == 0) return std::string(words[0]);
+  for (size_t at = 1; at < words.size() && words[at] != "-c"; ++at) {
+    const std::string_view word = words[at];
+    if (word.starts_with('-') || word.find_first_of("= \n") != std::string_view::npos) continue;
+    const bool is_module = words[at - 1] == "-m" && !word.starts_with("torch.distributed");
+    if (is_module ||
+        std::ranges::any_of(kEndings, [&](const char* ending) { return word.ends_with(ending); }))
+      return std::string(word);
+  }
+  return std::string(words[0]);
+}
+
+// A line for the shell counts only if it runs one command.
 std::string ProgramOf(const pb::RoleSpec& role) {
   if (role.command_size() != 3 || role.command(0) != "/bin/sh" || role.command(1) != "-c")
-    return role.command(0);
+    return ScriptOf({role.command().begin(), role.command().end()});
   const std::string_view line = Trim(role.command(2));
   const std::string_view word = line.substr(0, line.find_first_of(" \t"));
   const bool is_plain = line.find_first_of(";&|\n") == std::string_view::npos &&
                         word.find_first_of("=$'\"({") == std::string_view::npos;
-  return is_plain ? std::string(word) : role.command(0);
+  return is_plain ? ScriptOf(Split(line.substr(0, line.find('\t')), ' ')) : role.command(0);
 }
 
 std::string DefaultName(const pb::JobSpec& spec) {
@@ -132,7 +153,7 @@ bool IsFinal(pb::JobState::Value state) {
 }
 
 std::vector<std::string> TreesOf(const pb::JobSpec& spec) {
-  std::vector<std::string> trees = {spec.snapshot(), spec.modules()};
+  std::vector<std::string> trees = {spec.snapshot(), spec.modules(), spec.code()};
   for (const pb::RoleSpec& role : spec.roles()) trees.push_back(role.image_tree());
   std::erase(trees, "");
   return trees;
@@ -160,6 +181,18 @@ std::string DescribeRequest(const pb::JobSpec& spec) {
     roles.push_back((spec.roles_size() > 1 ? role.name() + ": " : "") + DescribeRole(role));
   }
   return Join(roles, "; ");
+}
+
+Result<uint32_t> NamedPort(const pb::JobSpec& spec, const pb::Replica& replica, const std::string& name) {
+  const auto& names = RoleOf(spec, replica).ports();
+  const auto found = std::ranges::find(names, Lower(name), Lower);
+  if (found == names.end()) {
+    return Invalid(
+        "the job has no port named " + Quoted(name),
+        names.empty() ? "give a number, or submit with --port NAME" : "it has " + Join(names, ", "));
+  }
+  if (replica.ports_size() < names.size()) return Error{ErrorCode::kConflict, "the job is restarting"};
+  return *(replica.ports().end() - (names.end() - found));
 }
 
 }  // namespace muster::jobspec

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/base/result.h"
 #include "proto/job.pb.h"
 
 namespace muster::jobspec {
@@ -48,5 +49,8 @@ std::set<std::string> SecretsOf(const pb::RoleSpec& role);
 std::string DescribeNeeds(const pb::RoleSpec& role);
 // "4 nodes x 8 GPUs, 8 processes each".
 std::string DescribeRequest(const pb::JobSpec& spec);
+
+// The number that `replica` has for the port `name` of its role.
+Result<uint32_t> NamedPort(const pb::JobSpec& spec, const pb::Replica& replica, const std::string& name);
 
 }  // namespace muster::jobspec

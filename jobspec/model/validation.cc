@@ -12,6 +12,7 @@
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/notify.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/slurm_shape.h"
@@ -212,6 +213,11 @@ Status ValidateFiles(const pb::JobSpec& spec, const pb::Payload& payload) {
     MUSTER_TRY(Within("scratch", CheckScratchPattern(pattern)));
   MUSTER_TRY(Within("parent_job", CheckText(payload.parent_job(), kMaxNameBytes)));
   MUSTER_TRY(Within("dir_identity", CheckText(payload.dir_identity(), kMaxNameBytes)));
+  MUSTER_TRY(AtMost(
+      payload.git().ByteSizeLong() + payload.unrecorded().ByteSizeLong() + payload.pins().ByteSizeLong(),
+      kMaxScriptBytes, "bytes of provenance"));
+  for (const std::string& text : {payload.git().commit(), payload.git().branch(), payload.pins().job()})
+    MUSTER_TRY(Within("provenance", CheckOneLine(text)));
   if (spec.sync() != "auto" && spec.sync() != "always" && spec.sync() != "never") {
     return Invalid("sync must be auto, always or never");
   }
@@ -393,6 +399,7 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(ValidateTiming(spec));
   MUSTER_TRY(ValidateFiles(spec, payload));
   MUSTER_TRY(ValidateMetrics(spec));
+  MUSTER_TRY(ValidateNotify(spec));
   return ValidatePayload(spec, payload);
 }
 
@@ -410,7 +417,9 @@ Status ValidateStep(const pb::Step& step, const pb::StepCommand& command) {
     return Invalid("a step needs a task for each of its nodes");
   if (step.kind() == pb::Step::STREAM && shape.tasks() > 1) return Invalid("a STREAM has one task");
   MUSTER_TRY(AtMost(command.ByteSizeLong(), 2 * kMaxEnvironmentBytes, "bytes of arguments and variables"));
-  if (command.port() > UINT16_MAX) return Invalid(Format("there is no port {}", command.port()));
+  if (const uint32_t port = std::max(command.port(), command.remote().port()); port > UINT16_MAX)
+    return Invalid(Format("there is no port {}", port));
+  MUSTER_TRY(Within("host", CheckOneLine(command.remote().host())));
   for (const std::string& argument : command.args())
     MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
   for (const auto& [name, value] : command.env()) MUSTER_TRY(CheckAssignment(name, value));

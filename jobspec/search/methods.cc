@@ -48,7 +48,13 @@ const std::vector<Method<Algorithm>>& Algorithms() {
         {.name = "restart_strategy", .kind = Knob::kWord, .words = {"none", "ipop", "bipop"}}}},
       {"gp", Algorithm::kGp, {startup}},
       {"bayesianoptimization", Algorithm::kGp, {startup}},
-      {"hyperband", Algorithm::kHyperband, {{"resource", Knob::kWord}, {"factor", Knob::kCount, 3, 2, 100}}}};
+      {"hyperband", Algorithm::kHyperband, {{"resource", Knob::kWord}, {"factor", Knob::kCount, 3, 2, 100}}},
+      {"pbt",
+       Algorithm::kPbt,
+       {{"population", Knob::kCount, 8, 2, 1000},
+        {"truncation", Knob::kNumber, 0.25, 0, 0.5},
+        {"resample", Knob::kNumber, 0.25, 0, 1},
+        {"resource", Knob::kWord}}}};
   return methods;
 }
 
@@ -80,8 +86,7 @@ Result<const Method<Id>*> FindMethod(const std::vector<Method<Id>>& methods, std
     if (bare(method.name) == bare(name)) return &method;
     names.push_back(method.name);
   }
-  const std::map<std::string, std::string> lacking = {{"pbt", "population based training"},
-                                                      {"enas", "architecture search"},
+  const std::map<std::string, std::string> lacking = {{"enas", "architecture search"},
                                                       {"darts", "architecture search"}};
   const std::string all = "there are " + Join(names, ", ");
   if (lacking.contains(bare(name)))

@@ -9,7 +9,7 @@
 
 namespace muster::jobspec {
 
-enum class Algorithm { kRandom, kGrid, kSobol, kTpe, kMultivariateTpe, kCmaEs, kGp, kHyperband };
+enum class Algorithm { kRandom, kGrid, kSobol, kTpe, kMultivariateTpe, kCmaEs, kGp, kHyperband, kPbt };
 enum class Stopping { kNone, kMedian, kKatibMedian, kAsha, kHyperband };
 
 // The Parse functions return the canonical spelling of `name`, ignoring case, dashes and underscores.

@@ -45,7 +45,8 @@ Status CompleteObjective(pb::Search& search) {
   if (search.metrics_size() > kMaxShownMetrics)
     return Invalid(Format("`metrics` names over {}", kMaxShownMetrics));
   for (const std::string& name : search.metrics()) MUSTER_TRY(CheckMetricName(name));
-  if (search.score().empty()) search.set_score("best");
+  // A trial of pbt passes on its last state.
+  if (search.score().empty()) search.set_score(Lower(search.algorithm()) == "pbt" ? "latest" : "best");
   if (std::set<std::string>{"best", "latest", "min", "max"}.contains(search.score())) return {};
   return Invalid("score: " + Quoted(search.score()) + " is none of best, latest, min and max");
 }
@@ -62,6 +63,25 @@ Status CompleteMethods(pb::Search& search) {
   const double last = StoppingSetting(search, "max_steps");
   if (last == 0 || last > StoppingSetting(search, "min_steps")) return {};
   return Invalid("early_stopping: max_steps is not above min_steps, so no trial could be stopped");
+}
+
+Status CheckPopulation(const pb::Search& search) {
+  if (StoppingOf(search) != Stopping::kNone)
+    return Invalid("the algorithm pbt replaces the trials that fall behind by itself", "drop early_stopping");
+  const std::string name = AlgorithmWord(search, "resource");
+  const auto resource = std::ranges::find(search.parameters(), name, &pb::Parameter::name);
+  if (name.empty() || (resource != search.parameters().end() && CountValues(*resource))) return {};
+  return Invalid("pbt's resource " + Quoted(name) + " must be a parameter with one value for each generation",
+                 "write it like epochs: {min: 2, max: 10, step: 2, type: int}");
+}
+
+// 0 unless the algorithm is pbt with a resource.
+uint64_t TrialsOfAllGenerations(const pb::Search& search) {
+  const auto resource =
+      std::ranges::find(search.parameters(), AlgorithmWord(search, "resource"), &pb::Parameter::name);
+  if (AlgorithmOf(search) != Algorithm::kPbt || resource == search.parameters().end()) return 0;
+  return std::min<uint64_t>(CountValues(*resource).value_or(0), kMaxTrials) *
+         static_cast<uint64_t>(AlgorithmSetting(search, "population"));
 }
 
 Status CheckResource(const pb::Search& search) {
@@ -88,6 +108,7 @@ Status CheckFit(const pb::Search& search) {
   };
   const Algorithm algorithm = AlgorithmOf(search);
   if (algorithm == Algorithm::kHyperband) return CheckResource(search);
+  if (algorithm == Algorithm::kPbt) return CheckPopulation(search);
   if (algorithm == Algorithm::kCmaEs && std::ranges::count_if(search.parameters(), is_searched_number) < 2)
     return Invalid("cmaes needs at least two parameters that are ranges", "use tpe or gp");
   for (const pb::Parameter& parameter : search.parameters()) {
@@ -103,6 +124,16 @@ Status CompleteBudgets(pb::Search& search) {
   const uint64_t combinations = CountCombinations(search).value_or(UINT64_MAX);
   if (search.max_trials() == 0 && is_grid && combinations > kMaxTrials)
     return Invalid(Format("the grid has over {} points", kMaxTrials), "make it coarser, or set max_trials");
+  if (AlgorithmOf(search) == Algorithm::kPbt) {
+    constexpr uint32_t kUsualGenerations = 5;
+    const auto population = static_cast<uint32_t>(AlgorithmSetting(search, "population"));
+    const auto all = static_cast<uint32_t>(TrialsOfAllGenerations(search));
+    if (search.max_trials() == 0) search.set_max_trials(all > 0 ? all : kUsualGenerations * population);
+    if (all > 0 && search.max_trials() > all)
+      return Invalid(Format("max_trials is {}, but the generations of pbt's resource have only {}",
+                            search.max_trials(), all),
+                     "lower it, or leave it out");
+  }
   if (search.max_trials() == 0)
     search.set_max_trials(is_grid ? static_cast<uint32_t>(combinations) : kUsualTrials);
   if (search.parallel() == 0) search.set_parallel(kUsualParallel);
@@ -152,6 +183,9 @@ Status ValidateExperiment(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(CheckText(spec.name(), kMaxNameBytes - kRoomForNumber));
   MUSTER_TRY(CheckPlaceholders(spec, payload));
   MUSTER_TRY(CheckMetricsFile(spec));
+  if (AlgorithmOf(spec.tune()) == Algorithm::kPbt &&
+      (!spec.store_files() || (spec.sync() == "never" && spec.roles(0).image().empty())))
+    return Invalid("each trial of pbt needs a workspace of its own", "drop --no-sync");
   pb::JobSpec sample = spec;
   pb::Payload sample_payload = payload;
   FillSample(sample, sample_payload);
@@ -171,7 +205,8 @@ void FillSample(pb::JobSpec& spec, pb::Payload& payload) {
 std::vector<std::string> KnownSearchMistakes(const pb::Search& search) {
   std::vector<std::string> warnings;
   const uint64_t combinations = CountCombinations(search).value_or(UINT64_MAX);
-  if (combinations < search.max_trials() && AlgorithmOf(search) != Algorithm::kHyperband) {
+  if (combinations < search.max_trials() && AlgorithmOf(search) != Algorithm::kHyperband &&
+      AlgorithmOf(search) != Algorithm::kPbt) {
     warnings.push_back(Format(
         "the parameters have only {}, so some of the {} trials repeat one; the algorithm grid runs each once",
         Count(combinations, "combination"), search.max_trials()));

@@ -41,18 +41,18 @@ std::vector<ProcessFacts> DescendantsOf(std::vector<pid_t> parents,
   return found;
 }
 
-std::vector<ProcessFacts> OwnDescendants(pid_t spared) {
-  std::vector<ProcessFacts> processes = AllProcesses();
-  std::erase_if(processes, [&](const ProcessFacts& process) { return process.pid == spared; });
-  return DescendantsOf({getpid()}, processes);
-}
-
 // A zombie has no environment.
 bool IsMarked(const ProcessFacts& process, const std::string& assignment) {
   return ('\0' + ReadProcFile(process.pid, "environ")).find('\0' + assignment + '\0') != std::string::npos;
 }
 
 }  // namespace
+
+std::vector<ProcessFacts> OwnDescendants(pid_t spared) {
+  std::vector<ProcessFacts> processes = AllProcesses();
+  std::erase_if(processes, [&](const ProcessFacts& process) { return process.pid == spared; });
+  return DescendantsOf({getpid()}, processes);
+}
 
 void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared) {
   for (const ProcessFacts& process : OwnDescendants(spared)) {

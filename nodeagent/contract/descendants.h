@@ -6,8 +6,12 @@
 #include <set>
 #include <string>
 
+#include "nodeagent/contract/processes.h"
+
 namespace muster::supervisor {
 
+// The descendants of this process, except the child `spared` (0 for none) and its descendants.
+std::vector<ProcessFacts> OwnDescendants(pid_t spared);
 // Signals every descendant of this process, except those in the process groups `spared_groups`, and except
 // the child `spared` (0 for none) and its descendants. A child that is forked during the call may be missed.
 void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared);

@@ -53,12 +53,16 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   Overlay(environment, prepare.env());
   AddSecrets(prepare, environment);
   if (!exec_env.virtual_env().empty()) {
-    environment["VIRTUAL_ENV"] = exec_env.virtual_env();
+    environment.erase("VIRTUAL_ENV");
+    environment[exec_env.is_conda() ? "CONDA_PREFIX" : "VIRTUAL_ENV"] = exec_env.virtual_env();
     environment.erase("PYTHONHOME");
     // A torchrun from outside the environment would start its workers with its own Python.
     if (!prepare.env().contains("PYTHON_EXEC"))
       environment["PYTHON_EXEC"] = exec_env.virtual_env() + "/bin/python";
     Prepend(environment["PATH"], exec_env.virtual_env() + "/bin");
+    for (const auto& [name, value] : exec_env.activation()) {
+      if (name == "PATH" || !prepare.env().contains(name)) environment[name] = value;
+    }
   }
   if (!prepare.payload().import_dir().empty()) {
     Prepend(environment["PYTHONPATH"], SeenPath(plan, prepare.payload().import_dir()));
@@ -91,7 +95,7 @@ Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
     }
     return environment;
   }
-  if (plan.prepare().links().empty()) return environment;
+  if (!HasLinks(plan.prepare())) return environment;
   std::string& path = environment.try_emplace("PATH", kDefaultPath).first->second;
   if (path.find(dir.LinksDir()) == std::string::npos) Prepend(path, dir.LinksDir());
   if (start.args_size() > 1 &&
@@ -103,6 +107,8 @@ Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
 }
 
 }  // namespace
+
+bool HasLinks(const pb::Prepare& prepare) { return !prepare.links().empty() || prepare.reaches_peers(); }
 
 bool SavesThroughScheduler(const pb::Prepare& prepare) {
   return prepare.has_files() && prepare.files().dir().empty();

@@ -14,6 +14,8 @@ inline constexpr const char* kContainerPrograms = "/.muster";
 // that a login shell has reset.
 inline constexpr const char* kBashEnv = ".bash_env";
 
+// Whether the replica has a ReplicaDir::LinksDir(), which goes first on PATH.
+bool HasLinks(const pb::Prepare& prepare);
 // Whether the replica's checkpoint and outputs go through the scheduler, rather than lie on a shared path.
 bool SavesThroughScheduler(const pb::Prepare& prepare);
 // Whether the replica has a workspace, or checkpoint and output directories, on its node's own disk.

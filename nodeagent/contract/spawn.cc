@@ -16,24 +16,6 @@
 namespace muster::supervisor {
 namespace {
 
-// The container's processes are the supervisor's children like any others, so that signals, exits and
-// limits are the same for both. Rights have been dropped, so a wrong pid gains nothing.
-Status EnterContainer(uint32_t pid) {
-  std::vector<Fd> spaces;
-  for (const std::string_view kind : {"user", "ipc", "mnt"}) {
-    // Root's container has no user namespace of its own.
-    if (kind == "user" && geteuid() == 0) continue;
-    auto space = Open(Format("/proc/{}/ns/{}", pid, kind), O_RDONLY);
-    if (!space.ok()) return Error{ErrorCode::kFailed, "its container has gone: " + space.error().message};
-    spaces.push_back(std::move(*space));
-  }
-  for (const Fd& space : spaces) {
-    if (setns(space.get(), 0) != 0) return SystemError("cannot enter its container");
-  }
-  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  return {};
-}
-
 // The host that a job was submitted on may have a directory that this one lacks.
 bool CanBeTempDir(const std::string& path) {
   return path.empty() || (MakeDirs(path).ok() && access(path.c_str(), W_OK | X_OK) == 0);
@@ -70,6 +52,24 @@ Status MoveTo(const SpawnTarget& target, pid_t parent) {
 }
 
 }  // namespace
+
+// The container's processes are the supervisor's children like any others, so that signals, exits and
+// limits are the same for both. Rights have been dropped, so a wrong pid gains nothing.
+Status EnterContainer(uint32_t pid) {
+  std::vector<Fd> spaces;
+  for (const std::string_view kind : {"user", "ipc", "mnt"}) {
+    // Root's container has no user namespace of its own.
+    if (kind == "user" && geteuid() == 0) continue;
+    auto space = Open(Format("/proc/{}/ns/{}", pid, kind), O_RDONLY);
+    if (!space.ok()) return Error{ErrorCode::kFailed, "its container has gone: " + space.error().message};
+    spaces.push_back(std::move(*space));
+  }
+  for (const Fd& space : spaces) {
+    if (setns(space.get(), 0) != 0) return SystemError("cannot enter its container");
+  }
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  return {};
+}
 
 Status Namespaces::Enter() const {
   if ((user.valid() && setns(user.get(), CLONE_NEWUSER) != 0) || setns(mount.get(), CLONE_NEWNS) != 0 ||

@@ -41,6 +41,9 @@ struct SpawnTarget {
   int oom_score = 0;
 };
 
+// Moves this process, which must have one thread and the job's rights, into the container of process `pid`.
+Status EnterContainer(uint32_t pid);
+
 // The exit code that a shell gives when a launch fails: 127 for kNotFound, else 126.
 int LaunchExitCode(const Error& error);
 

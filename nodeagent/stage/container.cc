@@ -258,8 +258,11 @@ class Podman {
 
   Status Inspect(const std::string& image, pb::ExecEnvironment& exec_env) {
     MUSTER_ASSIGN(const std::string json,
-                  Expect(Run({"image", "inspect", "--format={{json .Config}}", image}), "inspect the image"));
-    MUSTER_ASSIGN(const YamlNode config, ParseYaml(json, "the image's configuration"));
+                  Expect(Run({"image", "inspect", "--format={{.Digest}} {{json .Config}}", image}),
+                         "inspect the image"));
+    exec_env.set_image_digest(Printable(json.substr(0, json.find(' '))));
+    MUSTER_ASSIGN(const YamlNode config,
+                  ParseYaml(json.substr(json.find(' ') + 1), "the image's configuration"));
     for (const YamlNode& entry : config.children) {
       if (entry.key == "WorkingDir" && exec_env.work_dir().empty()) exec_env.set_work_dir(entry.scalar);
       for (const YamlNode& item : entry.children) {

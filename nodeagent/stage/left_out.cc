@@ -10,6 +10,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/base/timestamps.h"
 #include "filetree/saves/file_names.h"
 #include "filetree/saves/job_dirs.h"
 #include "filetree/saves/stored_changes.h"
@@ -131,14 +132,20 @@ bool IsEnvironment(const std::string& path) {
   return Exists(Original(path + "/pyvenv.cfg")) || Exists(Original(path + "/conda-meta"));
 }
 
-bool MayHoldTrainedState(const std::string& path) {
+// Only what has been written after `since_micros` counts.
+bool MayHoldTrainedState(const std::string& path, int64_t since_micros = 0) {
   constexpr int kDeepest = 3;
   int looks = 1000;
   std::error_code code;
-  if (saves::IsTrainedStateName(BaseName(path))) return true;
+  const auto counts = [&](const std::string& file) {
+    struct stat status{};
+    return saves::IsTrainedStateName(BaseName(file)) &&
+           (lstat(file.c_str(), &status) != 0 || NanosOf(status.st_mtim) / 1000 >= since_micros);
+  };
+  if (counts(Original(path))) return true;
   for (fs::recursive_directory_iterator at(Original(path), code); at != fs::end(at) && looks-- > 0;
        at.increment(code)) {
-    if (saves::IsTrainedStateName(at->path().filename().string())) return true;
+    if (counts(at->path().string())) return true;
     if (at.depth() >= kDeepest) at.disable_recursion_pending();
   }
   return false;
@@ -150,6 +157,27 @@ bool OnlyThisNodeHasIt(const pb::Prepare& prepare) {
   return prepare.files().spans_hosts() && !prepare.files().dir_is_shared() &&
          !IsOnFileServer(supervisor::kStageOriginalFd) && fstat(supervisor::kStageOriginalFd, &status) == 0 &&
          prepare.payload().dir_identity() == Format("{}:{}", status.st_dev, status.st_ino);
+}
+
+// A rerun of a job that ran in place sees what that job had beside its recorded code, unless a training has
+// written there since. It would resume from that.
+std::set<std::string> UnrecordedInputs(const StageContext& context,
+                                       const std::vector<std::string>& left_out) {
+  const pb::Unrecorded& unrecorded = context.prepare().payload().unrecorded();
+  std::set<std::string> known(unrecorded.skipped().begin(), unrecorded.skipped().end());
+  known.insert(unrecorded.ignored().begin(), unrecorded.ignored().end());
+  std::set<std::string> inputs;
+  for (const std::string& path : left_out) {
+    if (!known.contains(path)) continue;
+    if (path == ".git" || IsEnvironment(path) || !MayHoldTrainedState(path, ToMicros(unrecorded.time()))) {
+      inputs.insert(path);
+    } else {
+      context.Note(Quoted(path) +
+                   " is hidden from this rerun, since checkpoints have been written there after the first "
+                   "run was submitted");
+    }
+  }
+  return inputs;
 }
 
 std::set<std::string> ChooseShown(StageContext& context, const trees::Entries& present) {
@@ -168,8 +196,9 @@ std::set<std::string> ChooseShown(StageContext& context, const trees::Entries& p
   std::map<std::string, std::vector<std::string>> by_dir;
   std::vector<std::string> withheld;
   const bool is_alone = OnlyThisNodeHasIt(prepare);
+  const std::set<std::string> inputs = UnrecordedInputs(context, left_out);
   for (const std::string& path : left_out) {
-    const bool is_named = mentions.Names(path);
+    const bool is_named = mentions.Names(path) || inputs.contains(path);
     if (!is_named &&
         (!mentions.Covers(path) || (path != ".git" && !IsEnvironment(path) && MayHoldTrainedState(path))))
       continue;

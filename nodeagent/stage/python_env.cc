@@ -1,16 +1,12 @@
 #include "nodeagent/stage/python_env.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <array>
-
+#include "common/base/installer.h"
 #include "common/base/text.h"
+#include "nodeagent/stage/env_cache.h"
 
 namespace muster::stage {
 namespace {
 
-constexpr const char* kActivity = "installing the requirements";
 // --system-site-packages would miss what a virtual environment has.
 constexpr const char* kLendPackages = R"py(import site, sys, sysconfig
 own = sysconfig.get_path("purelib", "posix_prefix", {"base": sys.argv[1]})
@@ -65,41 +61,8 @@ bool LendsPackages(const pb::Prepare& prepare) {
   return prepare.has_container() || prepare.requirements().empty();
 }
 
-// Its text then does not say what it installs.
-bool NamesLocalFiles(std::string_view requirements) {
-  return std::ranges::any_of(Split(requirements, '\n'), [](std::string_view raw) {
-    const std::string_view line = Trim(raw.substr(0, raw.find('#')));
-    const auto starts = [&](std::string_view prefix) { return line.starts_with(prefix); };
-    constexpr std::array kPrefixes = {".",           "/", "-e", "-r", "-c", "--editable", "--requirement",
-                                      "--constraint"};
-    constexpr std::array kArchives = {".whl", ".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz"};
-    const auto ends = [&](std::string_view ending) { return line.ends_with(ending); };
-    const bool is_path = !line.starts_with('-') && line.find(':') == std::string_view::npos &&
-                         (line.find('/') != std::string_view::npos || std::ranges::any_of(kArchives, ends));
-    return is_path || std::ranges::any_of(kPrefixes, starts) ||
-           (!line.starts_with('-') && line.find("file:") != std::string_view::npos);
-  });
-}
-
-// In its own place if it is there, so that the paths in it hold.
-Result<std::string> RequirementsFile(const StageContext& context) {
-  const pb::Prepare& prepare = context.prepare();
-  std::string path = supervisor::SeenPath(context.plan(), prepare.requirements());
-  const auto bytes = ReadFile(supervisor::RealPath(context.dir(), context.plan(), path),
-                              4 * prepare.payload().requirements().size() + 4);
-  const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
-  if (text.ok() && *text == prepare.payload().requirements() &&
-      (!prepare.has_container() || IsWithin(prepare.requirements(), prepare.dir()))) {
-    return path;
-  }
-  path = context.dir().UserDir() + "/requirements.txt";
-  MUSTER_TRY(WriteFile(path, prepare.payload().requirements()));
-  return path;
-}
-
 Status Build(StageContext& context, const std::string& dir, const pb::ExecEnvironment& exec_env,
              const Environment& environment) {
-  MUSTER_TRY(RemoveTree(dir));
   const pb::Prepare& prepare = context.prepare();
 
   std::vector<std::string> make = {"python3", "-m", "venv", dir};
@@ -114,12 +77,12 @@ Status Build(StageContext& context, const std::string& dir, const pb::ExecEnviro
   };
   if (context.prepare().has_container()) make.emplace_back("--system-site-packages");
   if (context.prepare().has_container() && has_pip()) make.emplace_back("--without-pip");
-  MUSTER_TRY(context.RunToSuccess({make, environment, &exec_env, kActivity}, "`python3 -m venv`"));
+  MUSTER_TRY(context.RunToSuccess({make, environment, &exec_env, kInstalling}, "`python3 -m venv`"));
   std::vector<std::string> install = {dir + "/bin/python",           "-m",        "pip", "install",
                                       "--disable-pip-version-check", "--no-input"};
   const auto lend = [&](const char* script) {
     return LendsPackages(prepare)
-               ? context.RunToSuccess({{"python3", "-c", script, dir}, environment, &exec_env, kActivity},
+               ? context.RunToSuccess({{"python3", "-c", script, dir}, environment, &exec_env, kInstalling},
                                       "adding to the job's Python")
                : Status();
   };
@@ -128,30 +91,20 @@ Status Build(StageContext& context, const std::string& dir, const pb::ExecEnviro
     install.emplace_back("--requirement");
     MUSTER_ASSIGN(install.emplace_back(), RequirementsFile(context));
   }
+  MUSTER_ASSIGN(const std::string constraints, WriteConstraints(context));
+  if (!constraints.empty()) install.push_back("--constraint=" + constraints);
   install.insert(install.end(), prepare.packages().begin(), prepare.packages().end());
-  MUSTER_TRY(context.RunToSuccess({install, environment, &exec_env, kActivity},
+  MUSTER_TRY(context.RunToSuccess({install, environment, &exec_env, kInstalling},
                                   "`pip install` of its requirements"));
   return lend(kLendPrograms);
 }
 
-}  // namespace
-
-Status MakePythonEnv(StageContext& context, const std::string& image_id, pb::ExecEnvironment& exec_env) {
+Status MakeWithPip(StageContext& context, const std::string& image_id, pb::ExecEnvironment& exec_env) {
   const std::string requirements =
       context.prepare().payload().requirements() + "\n" + Join(context.prepare().packages(), "\n");
-  Environment environment = supervisor::SetupEnvironment(context.dir(), context.plan(), exec_env);
-  // pip would take what it finds there for installed.
-  environment.erase("PYTHONPATH");
+  Environment environment = InstallerEnvironment(context, exec_env);
   MUSTER_ASSIGN(const std::string downloads, context.HoldCache("pip"));
   environment.try_emplace("PIP_CACHE_DIR", downloads);
-  if (NamesLocalFiles(requirements)) {
-    const std::string dir =
-        (context.prepare().has_container() ? context.dir().UserDir() : context.plan().seen_user_dir()) +
-        "/venv";
-    MUSTER_TRY(Build(context, dir, exec_env, environment));
-    exec_env.set_virtual_env(dir);
-    return {};
-  }
   std::vector<std::string> describe = {"python3", "-S", "-c", kDescribeSources,
                                        LendsPackages(context.prepare()) ? "lends" : ""};
   describe.push_back(DirName(supervisor::SeenPath(context.plan(), context.prepare().requirements())));
@@ -167,18 +120,20 @@ Status MakePythonEnv(StageContext& context, const std::string& image_id, pb::Exe
     return Error{python.error().code, python.error().message,
                  "--requirements needs Python, with its venv module"};
   }
-  // A setup may install into it.
-  const std::string key = image_id + python->out + requirements + '\0' + context.prepare().role_setup();
-  MUSTER_ASSIGN(const std::string entry, context.HoldCache("venv-" + trees::NameOf(key).substr(0, 24)));
-  MUSTER_ASSIGN(const Fd lock, context.LockCache(entry, kActivity));
-  if (!Exists(entry + "/built")) {
-    MUSTER_TRY(Build(context, entry + "/venv", exec_env, environment));
-    // Or a power cut could leave the mark without the files.
-    if (syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry);
-    MUSTER_TRY(WriteFile(entry + "/built", ""));
-  }
-  exec_env.set_virtual_env(entry + "/venv");
+  const Recipe recipe{NamesLocalFiles(requirements) ? "" : image_id + python->out + requirements,
+                      [&](const std::string& dir) { return Build(context, dir, exec_env, environment); }};
+  MUSTER_ASSIGN(const std::string dir, BuildOnce(context, exec_env, recipe));
+  exec_env.set_virtual_env(dir);
   return {};
+}
+
+}  // namespace
+
+Status MakePythonEnv(StageContext& context, const std::string& image_id, pb::ExecEnvironment& exec_env) {
+  const Installer installer = InstallerOf(context.prepare().requirements());
+  if (installer == Installer::kUv) return MakeWithUv(context, image_id, exec_env);
+  return installer == Installer::kConda ? MakeWithConda(context, image_id, exec_env)
+                                        : MakeWithPip(context, image_id, exec_env);
 }
 
 }  // namespace muster::stage

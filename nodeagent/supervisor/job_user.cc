@@ -44,6 +44,18 @@ Status MakeLinks(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
     if (symlink(program.c_str(), Resolve(dir.LinksDir(), BaseName(name)).c_str()) != 0)
       return SystemError("cannot make " + dir.LinksDir());
   }
+  if (prepare.reaches_peers()) {
+    // A script, so that the real ssh still works in an image in which `muster` cannot run.
+    const std::string ssh = Resolve(dir.LinksDir(), "ssh");
+    MUSTER_TRY(WriteFile(ssh, Format(R"sh(#!/bin/sh
+own={0}:
+while case $PATH in *"$own"*) ;; *) false ;; esac; do PATH=${{PATH%%"$own"*}}${{PATH#*"$own"}}; done
+{1} --version >/dev/null 2>&1 && exec {1} ssh --within -- "$@"
+exec ssh "$@"
+)sh",
+                                     ShellQuote(dir.LinksDir()), ShellQuote(program))));
+    if (chmod(ssh.c_str(), 0755) != 0) return SystemError("cannot open up " + ssh);
+  }
   const std::string script = Resolve(dir.LinksDir(), kBashEnv);
   MUSTER_TRY(WriteFile(
       script, Format("case :$PATH: in *:\"${0}\"/bin:*) ;; *) PATH=${0}/bin:$PATH ;; esac\n", kDirVariable)));
@@ -88,7 +100,7 @@ Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan)
     MUSTER_ASSIGN(job_user.cache_, HoldCacheEntry(Resolve(cache, kDataEntry)));
     return {};
   }));
-  if (!prepare.links().empty()) MUSTER_TRY(MakeLinks(dir, plan));
+  if (HasLinks(prepare)) MUSTER_TRY(MakeLinks(dir, plan));
   if (prepare.script_path().empty()) return job_user;
   // Whoever owned the replica's own directory could make root write anywhere.
   const std::string scripts = dir.path() + "/script";

@@ -11,6 +11,7 @@
 #include "nodeagent/contract/fork_server.h"
 #include "nodeagent/contract/jobs_unit.h"
 #include "nodeagent/supervisor/relay.h"
+#include "nodeagent/supervisor/sftp_server.h"
 #include "nodeagent/supervisor/supervisor.h"
 
 namespace muster::supervisor {
@@ -45,14 +46,16 @@ Status Run(const std::string& argument) {
 
 int main(int argc, char** argv) {
   if (argc == 2 && argv[1] == muster::supervisor::kHoldFlag) return muster::supervisor::HoldJobsUnit();
-  const bool relays = argc == 3 && argv[1] == muster::supervisor::kRelayFlag;
+  const bool relays = argc == 4 && argv[1] == muster::supervisor::kRelayFlag;
+  const bool serves_files = argc == 4 && argv[1] == muster::supervisor::kSftpFlag;
   std::string argument = argc == 2 ? argv[1] : "";
   if (argc == 3 && argv[1] == muster::supervisor::kForkServerFlag) {
     argument = muster::supervisor::RunForkServer({argv[1], argv[2] + std::strlen(argv[2])});
     if (argument.empty()) return 0;
   }
-  const muster::Status status =
-      relays ? muster::supervisor::Relay(argv[2]) : muster::supervisor::Run(argument);
+  const muster::Status status = relays         ? muster::supervisor::Relay(argv[2], argv[3])
+                                : serves_files ? muster::supervisor::ServeSftp(argv[2], argv[3])
+                                               : muster::supervisor::Run(argument);
   if (status.ok()) return 0;
   (void)muster::WriteAll(STDERR_FILENO, (relays ? "" : "muster-supervisor: ") + status.error().Line() + "\n");
   return status.error().code == muster::ErrorCode::kInvalid ? 2 : 1;

@@ -65,6 +65,7 @@ void Output::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   if (rests || stalled()) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
   const bool waits = rests || IsFarAheadOfReader();
   if (metrics_file_ && !waits && !stalled()) deadline = std::min(deadline, metrics_file_->next_look());
+  if (observer_ && !waits && !stalled()) deadline = std::min(deadline, observer_->next_look());
   watched_at_ = watched.size();
   for (const Source& source : sources_) watched.push_back({waits ? -1 : source.pipe.get(), POLLIN, 0});
 }
@@ -78,6 +79,7 @@ bool Output::IsFarAheadOfReader() const {
 bool Output::OnPoll(std::span<const pollfd> watched) {
   bool grew = false;
   if (metrics_file_ && !stalled() && Clock::now() >= metrics_file_->next_look()) TakeMetrics(false);
+  if (observer_ && !stalled() && Clock::now() >= observer_->next_look()) TakeFindings(false);
   for (const Channel channel : {kOut, kError}) {
     if (watched[watched_at_ + channel].revents != 0 || stalled()) grew |= Pump(channel);
   }
@@ -110,6 +112,17 @@ bool Output::TakeMetrics(bool is_last) {
   if (!has_last_metrics_ || !IsMissing(bytes)) Note(bytes.error().message);
   metrics_file_.reset();
   return true;
+}
+
+void Output::TakeFindings(bool is_last) {
+  const Observer::News news = observer_->Take(is_last);
+  AppendFrames(WallMicros(), news.lines, spooled_, unspooled_, LogChannel::kFindings);
+  if (!news.note.empty()) Note(news.note);
+}
+
+void Output::EndObserving() {
+  if (observer_) TakeFindings(true);
+  observer_.reset();
 }
 
 void Output::Take(Channel channel, std::string_view bytes) {

@@ -12,6 +12,7 @@
 #include "common/os/files.h"
 #include "joblog/log_lines.h"
 #include "nodeagent/supervisor/metrics_file.h"
+#include "nodeagent/supervisor/observer.h"
 #include "nodeagent/supervisor/output_file.h"
 #include "proto/launch.pb.h"
 
@@ -35,6 +36,9 @@ class Output {
   void SetReadOffset(std::optional<uint64_t> offset) { read_offset_ = offset; }
   [[nodiscard]] std::optional<uint64_t> read_offset() const { return read_offset_; }
   void Follow(MetricsFile file) { metrics_file_ = std::move(file); }
+  void Follow(Observer observer) { observer_ = std::move(observer); }
+  // Takes the observer's last findings. Call it before the last Drain.
+  void EndObserving();
   // Queues the line "muster: TEXT" for the spool.
   void Note(std::string_view text);
   // Writes `text` to the user's file that gets the process's stderr, if there is one.
@@ -71,6 +75,7 @@ class Output {
   bool Pump(Channel channel);
   // False if the file has nothing new.
   bool TakeMetrics(bool is_last);
+  void TakeFindings(bool is_last);
   void Copy(std::optional<OutputFile>& copy, std::string_view bytes);
   void Take(Channel channel, std::string_view bytes);
   void DropIfFailed(std::optional<OutputFile>& copy);
@@ -90,6 +95,7 @@ class Output {
   std::string prefix_;
   LineAssembler lines_;
   std::optional<MetricsFile> metrics_file_;
+  std::optional<Observer> observer_;
   // The file has been read since the process ended, so it is no fault if it goes away.
   bool has_last_metrics_ = false;
 };

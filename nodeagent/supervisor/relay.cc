@@ -1,12 +1,15 @@
 #include "nodeagent/supervisor/relay.h"
 
-#include <arpa/inet.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
 #include <csignal>
+#include <memory>
 
 #include "common/base/text.h"
 #include "common/os/files.h"
@@ -15,18 +18,30 @@
 namespace muster::supervisor {
 namespace {
 
-Result<Fd> Connect(const std::string& host, uint16_t port) {
-  sockaddr_in four{.sin_family = AF_INET, .sin_port = htons(port)};
-  sockaddr_in6 six{.sin6_family = AF_INET6, .sin6_port = htons(port)};
-  const bool is_four = inet_pton(AF_INET, host.c_str(), &four.sin_addr) == 1;
-  if (!is_four && inet_pton(AF_INET6, host.c_str(), &six.sin6_addr) != 1)
-    return Invalid(Quoted(host) + " is no address");
-  Fd fd(socket(is_four ? AF_INET : AF_INET6, SOCK_STREAM, 0));
-  const auto* address =
-      is_four ? reinterpret_cast<const sockaddr*>(&four) : reinterpret_cast<const sockaddr*>(&six);
-  if (connect(fd.get(), address, is_four ? sizeof(four) : sizeof(six)) != 0)
-    return SystemError("cannot connect");
-  return fd;
+Result<Fd> Connect(const std::string& host, const std::string& port) {
+  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(host.c_str(), port.c_str(), &wanted, &found) != 0)
+    return Invalid("there is no host " + Quoted(host));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> addresses(found, freeaddrinfo);
+  for (; found != nullptr; found = found->ai_next) {
+    Fd fd(socket(found->ai_family, SOCK_STREAM, 0));
+    const int on = 1;
+    setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    if (connect(fd.get(), found->ai_addr, found->ai_addrlen) == 0) return fd;
+  }
+  return SystemError("cannot connect to port " + port + " of " + Quoted(host));
+}
+
+// A server may listen on the node's address alone, or on a loopback address.
+Result<Fd> ConnectToOwnNode(const std::string& port) {
+  const std::string hosts = GetEnv("MUSTER_HOSTS");
+  const auto addresses = Split(hosts, ',');
+  const std::string own(addresses[ParseDigits(GetEnv("MUSTER_NODE_RANK")).value_or(0) % addresses.size()]);
+  for (const std::string& host : {own, std::string("127.0.0.1"), std::string("::1")}) {
+    if (auto connection = Connect(host, port); connection.ok()) return connection;
+  }
+  return Error{ErrorCode::kUnavailable, "nothing listens on port " + port + " of " + GetEnv("MUSTER_NODE")};
 }
 
 void Copy(int from, int to) {
@@ -38,20 +53,15 @@ void Copy(int from, int to) {
 
 }  // namespace
 
-std::vector<std::string> RelayCommand(uint32_t port) {
-  return {"/proc/self/exe", std::string(kRelayFlag), std::to_string(port)};
+std::vector<std::string> RelayCommand(const pb::StepCommand& command) {
+  return {"/proc/self/exe", std::string(kRelayFlag),
+          command.has_remote() ? command.remote().host() : "localhost",
+          std::to_string(command.has_remote() ? command.remote().port() : command.port())};
 }
 
-Status Relay(const std::string& port) {
-  const std::string hosts = GetEnv("MUSTER_HOSTS");
-  const auto addresses = Split(hosts, ',');
-  const std::string own(addresses[ParseDigits(GetEnv("MUSTER_NODE_RANK")).value_or(0) % addresses.size()]);
-  Result<Fd> connection = Error{};
-  for (const std::string& host : {own, std::string("127.0.0.1"), std::string("::1")}) {
-    if (!connection.ok()) connection = Connect(host, static_cast<uint16_t>(ParseDigits(port).value_or(0)));
-  }
-  if (!connection.ok())
-    return Error{ErrorCode::kUnavailable, "nothing listens on port " + port + " of " + GetEnv("MUSTER_NODE")};
+Status Relay(const std::string& host, const std::string& port) {
+  const Result<Fd> connection = host == "localhost" ? ConnectToOwnNode(port) : Connect(host, port);
+  MUSTER_TRY(connection);
   const pid_t inbound = fork();
   if (inbound < 0) return SystemError("cannot fork");
   if (inbound == 0) {

@@ -1,5 +1,4 @@
-// The process of a step that `muster forward` starts: connects its stdin and stdout to a TCP port of this
-// node.
+// The process of a step that forwards a port: connects its stdin and stdout to a TCP port.
 #pragma once
 
 #include <cstdint>
@@ -7,16 +6,15 @@
 #include <vector>
 
 #include "common/base/result.h"
+#include "proto/launch.pb.h"
 
 namespace muster::supervisor {
-
-// The process of a step that `muster forward` starts: it joins its input and output to a port of this node.
 
 // Makes muster-supervisor run Relay.
 inline constexpr std::string_view kRelayFlag = "--relay";
 
-std::vector<std::string> RelayCommand(uint32_t port);
+std::vector<std::string> RelayCommand(const pb::StepCommand& command);
 // Copies in both directions until the port's side closes. Fails with kUnavailable if nothing listens there.
-Status Relay(const std::string& port);
+Status Relay(const std::string& host, const std::string& port);
 
 }  // namespace muster::supervisor

@@ -16,6 +16,7 @@
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/supervisor/relay.h"
+#include "nodeagent/supervisor/sftp_server.h"
 
 namespace muster::supervisor {
 namespace {
@@ -119,14 +120,40 @@ Result<Step::Streams> Step::OpenStreams(const pb::ProcessLaunch& launch, bool ha
     MUSTER_ASSIGN(streams.output, OpenTerminal(output));
     return streams;
   }
-  MUSTER_ASSIGN(streams.input,
-                start_.command().input() && !start_.command().has_pty() ? step_io_.AddInput() : Fd());
+  MUSTER_ASSIGN(streams.input, start_.command().input() && !start_.command().has_pty()
+                                   ? step_io_.AddInput(start_.kind() == pb::Step::STREAM)
+                                   : Fd());
   MUSTER_ASSIGN(streams.output,
                 start_.kind() == pb::Step::STREAM ? step_io_.AddOutput() : output.AddPipe(Output::kOut));
   // One pipe keeps the two in order.
   MUSTER_ASSIGN(streams.error,
                 start_.step() != 0 || !launch.error().empty() ? output.AddPipe(Output::kError) : Fd());
   return streams;
+}
+
+Observer::Subject Step::SubjectOf(const pb::ProcessLaunch& launch, const pb::ExecEnvironment& exec_env,
+                                  const std::string& program, const Environment& environment) const {
+  const pb::Prepare& prepare = context_.plan.prepare();
+  const auto locate = [&context = context_, container = exec_env.container_pid()](const std::string& seen) {
+    return container != 0 ? Format("/proc/{}/root{}", container, seen)
+                          : context.view.PathOnNode(context.dir, context.plan, seen);
+  };
+  Observer::Subject subject{program,
+                            environment,
+                            exec_env.work_dir(),
+                            locate,
+                            {},
+                            exec_env.image_digest(),
+                            prepare.payload().pins()};
+  if (!launch.reads_loggers()) return subject;
+  const std::string files = FilesDir(context_.dir, prepare);
+  subject.roots = {{OutputDir(files)}, {CheckpointDir(files)}};
+  if (!prepare.snapshot().empty() && !WorksInImage(prepare)) {
+    subject.roots.push_back({WorkspaceDir(context_.dir.UserDir())});
+  } else if (exec_env.work_dir() != "/") {
+    subject.roots.push_back({locate(exec_env.work_dir()), !WorksInImage(prepare)});
+  }
+  return subject;
 }
 
 Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnvironment& exec_env) {
@@ -151,21 +178,34 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
                                           : context_.view.PathOnNode(context_.dir, context_.plan, seen)));
     output.Follow(std::move(file));
   }
+  const bool relays = command.port() != 0 || command.has_remote();
   const std::vector<std::string> args =
-      command.port() != 0 ? RelayCommand(command.port())
-                          : CommandLine(context_.dir, context_.plan.prepare(), exec_env, start_);
-  return Fork({&context_.cgroups.job, context_.job_user.rights(), command.port() != 0 ? nullptr : &exec_env,
-               command.port() != 0 ? nullptr : context_.view.namespaces(), streams->output.get(),
-               OomScore(context_.plan.prepare())},
-              [&]() -> Status {
-                umask(Umask());
-                const int out = streams->output.get();
-                if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0) return SystemError("cannot take its terminal");
-                MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
-                if (!start_.pid_variable().empty())
-                  environment[start_.pid_variable()] = std::to_string(getpid());
-                return Exec(args, environment, out, streams->error.valid() ? streams->error.get() : out);
-              });
+      relays           ? RelayCommand(command)
+      : command.sftp() ? SftpCommand(exec_env)
+                       : CommandLine(context_.dir, context_.plan.prepare(), exec_env, start_);
+  std::optional<Observer> observer;
+  if (launch.is_observed() && !args.empty())
+    observer.emplace(context_.job_user, SubjectOf(launch, exec_env, args[0], environment));
+  // An image does not have this program, so the SFTP server enters the container only once it runs.
+  const bool stays_outside = relays || (command.sftp() && exec_env.container_pid() != 0);
+  auto pid = Fork({&context_.cgroups.job, context_.job_user.rights(), stays_outside ? nullptr : &exec_env,
+                   stays_outside ? nullptr : context_.view.namespaces(), streams->output.get(),
+                   OomScore(context_.plan.prepare())},
+                  [&]() -> Status {
+                    umask(Umask());
+                    const int out = streams->output.get();
+                    if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0)
+                      return SystemError("cannot take its terminal");
+                    MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
+                    if (!start_.pid_variable().empty())
+                      environment[start_.pid_variable()] = std::to_string(getpid());
+                    return Exec(args, environment, out, streams->error.valid() ? streams->error.get() : out);
+                  });
+  if (observer && pid.ok()) {
+    observer->AddProcess(*pid);
+    output.Follow(std::move(*observer));
+  }
+  return pid;
 }
 
 void Step::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
@@ -272,6 +312,10 @@ void Step::OnJobTimeLimit() {
   if (outputs_.empty() || start_.time_limit_notice().empty()) return;
   outputs_[0].Drain();
   outputs_[0].AddToCopy(start_.time_limit_notice());
+}
+
+void Step::EndObserving() {
+  for (Output& output : outputs_) output.EndObserving();
 }
 
 void Step::Drain() {

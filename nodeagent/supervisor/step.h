@@ -58,6 +58,7 @@ class Step {
   void OnJobTimeLimit();
 
   void Drain();
+  void EndObserving();
   [[nodiscard]] bool stalled() const { return std::ranges::any_of(outputs_, &Output::stalled); }
   // These are as in Output.
   bool CloseCopies(Millis patience);
@@ -86,6 +87,9 @@ class Step {
 
   Result<Streams> OpenStreams(const pb::ProcessLaunch& launch, bool has_pty, Output& output);
   Result<Fd> OpenTerminal(Output& output);
+  [[nodiscard]] Observer::Subject SubjectOf(const pb::ProcessLaunch& launch,
+                                            const pb::ExecEnvironment& exec_env, const std::string& program,
+                                            const Environment& environment) const;
   Result<pid_t> Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnvironment& exec_env);
   [[nodiscard]] std::string Mark() const;
   [[nodiscard]] mode_t Umask() const;

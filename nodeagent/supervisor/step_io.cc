@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+
+#include "common/base/step_limits.h"
 
 namespace muster::supervisor {
 
@@ -14,15 +17,15 @@ void Resize(int terminal, const pb::Window& window) {
   if (size.ws_row != 0 && size.ws_col != 0) ioctl(terminal, TIOCSWINSZ, &size);
 }
 
-Result<Fd> StepIo::AddInput() {
-  MUSTER_ASSIGN(Pipe pipe, MakePipe());
+Result<Fd> StepIo::AddInput(bool is_bulk) {
+  MUSTER_ASSIGN(Pipe pipe, is_bulk ? MakeWidePipe() : MakePipe());
   fcntl(pipe.write.get(), F_SETFL, O_NONBLOCK);
   readers_.push_back({std::move(pipe.write)});
   return std::move(pipe.read);
 }
 
 Result<Fd> StepIo::AddOutput() {
-  MUSTER_ASSIGN(Pipe pipe, MakePipe());
+  MUSTER_ASSIGN(Pipe pipe, MakeWidePipe());
   fcntl(pipe.read.get(), F_SETFL, O_NONBLOCK);
   output_ = std::move(pipe.read);
   return std::move(pipe.write);
@@ -57,9 +60,9 @@ void StepIo::Pump() {
   if (input_ends_ && !is_terminal_)
     std::erase_if(readers_, [&](const Reader& reader) { return reader.written == buffer_.size(); });
   if (!output_.valid() || !unread_.empty()) return;
-  unread_.resize(size_t{64} << 10);
-  const ssize_t size = read(output_.get(), unread_.data(), unread_.size());
-  unread_.resize(std::max<ssize_t>(size, 0));
+  std::array<char, kMaxExchangeBytes> block;
+  const ssize_t size = read(output_.get(), block.data(), block.size());
+  unread_.assign(block.data(), std::max<ssize_t>(size, 0));
   if (size == 0) output_.Close();
 }
 

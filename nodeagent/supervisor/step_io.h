@@ -15,7 +15,7 @@ namespace muster::supervisor {
 class StepIo {
  public:
   // AddInput and AddOutput each make a pipe, and return the end that the step's process gets.
-  Result<Fd> AddInput();
+  Result<Fd> AddInput(bool is_bulk);
   Result<Fd> AddOutput();
   // `terminal` is the master side of the process's terminal.
   void AddTerminal(Fd terminal);

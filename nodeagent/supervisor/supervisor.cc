@@ -59,6 +59,8 @@ void Supervisor::Run() {
   }
   if (status_.phase() != pb::ReplicaStatus::RUNNING) dir_.DropCredentials();
   steps_.ForEach(&Step::Drain);
+  steps_.ForEach(&Step::EndObserving);
+  steps_.ForEach(&Step::Drain);
   CloseCopies();
   // What is left of the other steps must not hold up the end.
   changed_ |= steps_.Advance();

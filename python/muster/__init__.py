@@ -8,7 +8,7 @@
 from muster import search
 from muster._files import File
 from muster._logs import LogLine
-from muster.client import Client
+from muster.client import Client, login
 from muster.errors import InvalidJob, JobFailed, MusterError, MusterWarning, NotFound, PythonMismatch
 from muster.inside import checkpoint, report
 from muster.job import Job, Replica
@@ -36,6 +36,7 @@ __all__ = [
     "Trial",
     "checkpoint",
     "local_cluster",
+    "login",
     "report",
     "search",
     "use_reducers",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -67,8 +68,12 @@ def _xdg_dir(variable: str, below_home: str) -> Path:
     return Path(value) if value.startswith("/") else Path.home() / below_home
 
 
+def _contexts_path() -> Path:
+    return _xdg_dir("XDG_CONFIG_HOME", ".config") / "muster" / "context.yaml"
+
+
 def _read_contexts() -> dict[str, Any]:
-    path = _xdg_dir("XDG_CONFIG_HOME", ".config") / "muster" / "context.yaml"
+    path = _contexts_path()
     if not os.path.exists(path):
         return {}
     # A node has no need of it.
@@ -78,6 +83,22 @@ def _read_contexts() -> dict[str, Any]:
         return dict(yaml.load(path.read_bytes(), yaml.BaseLoader) or {})
     except (yaml.YAMLError, OSError, TypeError, ValueError) as error:
         raise MusterError(f"cannot read {path}: {error}", "delete it, and run `muster login` again") from None
+
+
+def save_context(name: str, endpoint: Endpoint) -> None:
+    """Makes it the current one, for the SDK and the `muster` command alike."""
+    import yaml
+
+    contexts = _read_contexts()
+    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
+    login = {"address": f"{host}:{endpoint.port}", "token": endpoint.token}
+    contexts.update(current=name, logins={**(contexts.get("logins") or {}), name: login})
+    path = _contexts_path()
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    # Only its owner can read a temporary file.
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        yaml.safe_dump(contexts, file)
+    os.replace(file.name, path)
 
 
 def find_endpoint() -> Endpoint:

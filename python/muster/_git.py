@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import os
 import subprocess
 from dataclasses import dataclass, field
@@ -52,7 +53,7 @@ def is_repository_top(directory: Path) -> bool:
     return os.path.exists(git / "HEAD" if os.path.isdir(git) else git)
 
 
-def _ask(directory: Path, *args: str, unset: bytes | None = None) -> bytes:
+def _ask(directory: Path, *args: str, unset: bytes | None = None, timeout_s: float | None = None) -> bytes:
     """Git's output. For a key of the configuration that is not set, `unset` takes its place."""
     # A hook's GIT_DIR, GIT_INDEX_FILE and the like name the hook's repository, which may be another.
     environment = {
@@ -63,7 +64,11 @@ def _ask(directory: Path, *args: str, unset: bytes | None = None) -> bytes:
     # The file system monitor is a program that the repository names, and a listing has no need of it.
     command = ["git", "-C", str(directory), "-c", "core.fsmonitor=", *args]
     try:
-        done = subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout_s
+        )
+    except subprocess.TimeoutExpired:
+        raise _GitError("git takes too long") from None
     except FileNotFoundError:
         raise _GitError("git is not installed") from None
     except OSError as error:
@@ -73,6 +78,21 @@ def _ask(directory: Path, *args: str, unset: bytes | None = None) -> bytes:
     if done.returncode != 0:
         raise _GitError(done.stderr.partition(b"\n")[0].decode(errors="replace") or "git failed")
     return done.stdout
+
+
+def read_head(directory: Path) -> dict[str, object] | None:
+    """A GitState of proto/job.proto. None if `directory` is in no repository with a commit."""
+    if not any(map(is_repository_top, [directory, *directory.parents])):
+        return None
+    state: dict[str, object] = {}
+    with contextlib.suppress(_GitError):
+        names = _ask(directory, "rev-parse", "HEAD", "--abbrev-ref", "HEAD")
+        state["commit"], branch = names.decode(errors="replace").split("\n")[:2]
+        if branch != "HEAD":
+            state["branch"] = branch[:60]
+        status = ["--no-optional-locks", "status", "--porcelain", "--untracked-files=no"]
+        state["dirty"] = bool(_ask(directory, *status, timeout_s=0.5))
+    return state or None
 
 
 def read_repository(top: Path, directory: Path) -> Repository:

@@ -6,7 +6,7 @@ import base64
 import os
 from pathlib import Path
 
-from muster import _links, _snapshot, _trees, inside
+from muster import _code_record, _git, _links, _snapshot, _trees, inside
 from muster._api import Api, Json
 from muster._ignore import decode_text
 from muster.errors import InvalidJob, MusterError, warn
@@ -47,21 +47,27 @@ class JobUpload:
             warn(f"saving this job's files: {error}")
 
     def _send_files(self, spec: Json, payload: Json, private: bool) -> None:
-        if spec["requirements"]:
+        # A project of uv's is read on the node, among the job's files. See common/base/installer.h.
+        if spec["requirements"] and not spec["requirements"].endswith(("/uv.lock", "/pyproject.toml")):
             text = decode_text(read_text_file(spec["requirements"]))
             payload["requirements"] = base64.b64encode("\n".join([*text.splitlines(), ""]).encode()).decode()
         for role in spec["roles"]:
             self._send_image(role)
         directory = spec["dir"]
-        if not directory or spec["sync"] == "never":
+        if not directory:
             return
+        payload["git"] = _git.read_head(Path(directory))
         holds_home = Path.home().resolve().is_relative_to(directory)
-        if spec["sync"] == "auto" and self._is_shared(directory):
-            if private and not holds_home:
+        if spec["sync"] == "never" or (spec["sync"] == "auto" and self._is_shared(directory)):
+            if holds_home or not self._is_shared(directory):
+                return
+            if private and spec["sync"] == "auto":
                 try:
                     self._send_snapshot(spec)
                 except MusterError as error:
                     warn(f"the replicas share {directory}, as it cannot be copied: {error.message}")
+            elif not spec["tune"]:
+                _code_record.record_code(self._api, spec, payload)
         elif spec["sync"] == "auto" and holds_home:
             warn("the job runs in your home on each node: a home directory is sent only with sync=True")
             for role in spec["roles"]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import os
 import stat
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -53,12 +55,18 @@ def list_all(root: Path) -> list[Entry]:
 
 
 class Project:
-    """Lists what a snapshot of `root` has. The directory `without` stays out."""
+    """Lists what a snapshot of `root` has. The directory `without` stays out.
 
-    def __init__(self, root: Path, without: str = "") -> None:
+    Raises TimeoutError at `deadline`, by the monotonic clock.
+    """
+
+    def __init__(self, root: Path, without: str = "", deadline: float = math.inf) -> None:
         self._root = root
+        self._deadline = deadline
         self._without = Path(without).resolve() if without else None
         self.entries: list[Entry] = []
+        # The outermost paths that the rules have left out.
+        self.left_out: list[str] = []
         # The first repository about which git did not answer, and why. Its tracked files may be missing.
         self.git_failure = ""
         self._list_below("", scope_of(root))
@@ -66,17 +74,24 @@ class Project:
     def _list_below(self, prefix: str, scope: Scope) -> None:
         self.git_failure = self.git_failure or scope.repository.failure
         for entry in _entries_in(self._root, prefix):
+            if time.monotonic() > self._deadline:
+                raise TimeoutError
+            taken, left_out = len(self.entries), len(self.left_out)
             name = entry.path.removeprefix(prefix)
-            if name in (".git", ".muster"):
-                continue
-            if entry.kind != DIRECTORY:
-                if scope.takes_file(name):
-                    self._add(entry)
-            elif (inner := scope.enter(name)) and inner.directory != self._without:
+            if name not in (".git", ".muster"):
+                self._visit(entry, name, scope)
+            if len(self.entries) == taken and name != ".muster":
+                self.left_out[left_out:] = [entry.path]
+
+    def _visit(self, entry: Entry, name: str, scope: Scope) -> None:
+        if entry.kind != DIRECTORY:
+            if scope.takes_file(name):
                 self._add(entry)
-                self._list_below(entry.path + "/", inner)
-                if inner.state is GitRules.IGNORE_ALL and self.entries[-1] is entry:
-                    self.entries.pop()
+        elif (inner := scope.enter(name)) and inner.directory != self._without:
+            self._add(entry)
+            self._list_below(entry.path + "/", inner)
+            if inner.state is GitRules.IGNORE_ALL and self.entries[-1] is entry:
+                self.entries.pop()
 
     def _add(self, entry: Entry) -> None:
         if len(self.entries) == MAX_ENTRIES:

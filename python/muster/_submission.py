@@ -109,6 +109,8 @@ class Submission:
         key = {"request_key": request_key} if request_key else {}
         kind = "experiment" if self.is_experiment else "job"
         answer = api.change(f"Submit{kind.title()}", {"spec": spec, "payload": payload, **key})
+        if trouble := answer.get("notify_trouble"):
+            warn(trouble)
         made: Json = answer if self.is_experiment else answer["job"]
         if not made["spec"]:
             raise InvalidJob(f"this was submitted as {kind} {made['id']}, which has been removed")

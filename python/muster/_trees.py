@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import math
 import os
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -81,12 +83,18 @@ def _put(api: Api, contents: Iterable[bytes]) -> None:
     api.call("PutBlobs", {"blobs": frames})
 
 
-def upload(api: Api, entries: list[Entry], what: str) -> str:
-    """Sends what the scheduler lacks, and returns the tree's name."""
+def upload(api: Api, entries: list[Entry], what: str, deadline: float = math.inf) -> str:
+    """Sends what the scheduler lacks, and returns the tree's name. Raises TimeoutError at `deadline`."""
+
+    def read_in_time(entry: Entry, index: int) -> bytes:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        return entry.read_blob(index)
+
     entries = sorted(entries, key=lambda entry: os.fsencode(entry.path))
     places = {}
     for entry in entries:
-        entry.blobs = [name_of(entry.read_blob(index)) for index in range(-(-entry.size // BLOB_BYTES))]
+        entry.blobs = [name_of(read_in_time(entry, index)) for index in range(-(-entry.size // BLOB_BYTES))]
         places.update({name: (entry, index) for index, name in enumerate(entry.blobs)})
     listing = b"".join(_wire.encode(1, _encode(entry)) for entry in entries)
     parts = [listing[at : at + BLOB_BYTES] for at in range(0, len(listing), BLOB_BYTES)]
@@ -99,7 +107,7 @@ def upload(api: Api, entries: list[Entry], what: str) -> str:
         if name in own:
             return own[name]
         entry, index = places[name]
-        content = entry.read_blob(index)
+        content = read_in_time(entry, index)
         if name_of(content) != name or len(content) != min(BLOB_BYTES, entry.size - index * BLOB_BYTES):
             raise MusterError(f"{entry.path!r} changed while it was being sent", "submit again", "CONFLICT")
         return content

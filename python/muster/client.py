@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -9,10 +10,10 @@ from typing import Any, Union
 
 from muster import _function, _tuning
 from muster._api import Api, Json
-from muster._endpoint import find_endpoint, remote_endpoint
+from muster._endpoint import find_endpoint, remote_endpoint, save_context
 from muster._submission import Submission
 from muster._tables import Listing
-from muster.errors import InvalidJob
+from muster.errors import InvalidJob, MusterError, warn
 from muster.job import HEADINGS, Job
 from muster.study import HEADINGS as STUDY_HEADINGS
 from muster.study import Study
@@ -181,3 +182,23 @@ class Client:
 
     def __repr__(self) -> str:
         return f"<Client of {self._api.endpoint}>"
+
+
+def login(address: str, token: str | None = None, *, name: str | None = None) -> Client:
+    """Checks the token, and remembers the cluster as `muster login` does, so that `Client()` finds it.
+
+    Without a token it asks for one, which then stays out of a notebook's file.
+    """
+    client = Client(address, token or getpass.getpass("Token: "))
+    endpoint = client._api.endpoint
+    name = name or endpoint.host
+    if name in ("", "local", "host") or not name.isprintable():
+        raise MusterError(
+            f"a context cannot be named {name!r}", "pass HOST[:PORT], and another name=", "INVALID"
+        )
+    client._api.call("GetCluster")
+    save_context(name, endpoint)
+    for variable in ("MUSTER_ADDR", "MUSTER_DIR"):
+        if os.environ.get(variable):
+            warn(f"{variable} is set, and goes before this login")
+    return client

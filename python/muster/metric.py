@@ -14,15 +14,19 @@ def _number(value: float | None) -> float:
 
 @dataclass(frozen=True)
 class Metric:
-    """NaN stands for what is not finite. `steps` and `values` have up to 1,000 evenly spaced reports."""
+    """NaN stands for what is not finite. `steps` and `values` have up to 1,000 evenly spaced reports.
+
+    `axis` says what the steps count: the program's own "step" or "epoch", or else each "report".
+    """
 
     name: str
     latest: float
     min: float
     max: float
     count: int
-    steps: list[int] = field(repr=False)
+    steps: list[float] = field(repr=False)
     values: list[float] = field(repr=False)
+    axis: str = "report"
 
 
 def metric_of(info: Json) -> Metric:
@@ -34,4 +38,5 @@ def metric_of(info: Json) -> Metric:
         info["count"],
         [point["step"] for point in info["points"]],
         [_number(point["value"]) for point in info["points"]],
+        info["axis"],
     )

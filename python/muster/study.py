@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from muster import _tables
@@ -87,6 +89,10 @@ class Study:
             hint = info["message"] or "`wait()` first; `trials()` tells how each stands"
             raise NotFound(f"no trial of experiment {self.id} has ended with a score", hint, "NOT_FOUND")
         return self._trial(info["best"])
+
+    def pull(self, directory: str | os.PathLike[str] | None = None) -> Path:
+        """Fetches the files of the best trial, as `Job.pull` does."""
+        return self.best().job.pull(directory)
 
     def trials(self) -> _tables.Listing[Trial]:
         """Best first."""

@@ -4,6 +4,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "jobspec/formats/job_settings.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/views/redaction.h"
 #include "scheduler/views/views.h"
@@ -40,6 +41,10 @@ Status AddSteps(const store::Store& store, const pb::JobRecord& record, pb::Job&
   return {};
 }
 
+Result<pb::Payload> PayloadOf(const store::Store& store, const pb::JobRecord& job) {
+  return store.Payload(job.id() != 0 ? job.id() : job.array());
+}
+
 void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& reply) {
   const auto failed = std::ranges::find(job.attempts(), job.failure().attempt(), &pb::Attempt::number);
   if (!job.failure().has_rank() || failed == job.attempts().end()) return reply(std::move(job));
@@ -71,26 +76,41 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
     reply(ViewFor(call.caller, record, std::move(job)));
     return {};
   }
-  call.services.metrics.Read(
-      record, std::vector<std::string>(),
-      [&files = call.services.files, job, reply](const Result<pb::MetricList>& list) mutable {
-        // A log that cannot be read must not hide the rest. GetMetrics tells of it.
-        if (list.ok()) *job.mutable_metrics() = list->metrics();
-        if (list.ok() && list->has_damage()) job.set_metrics_damage(list->damage());
-        ReplyWithLastLines(files, std::move(job), reply);
-      });
+  if (const auto payload = PayloadOf(call.services.engine.store(), record); payload.ok()) {
+    if (payload->has_git()) *job.mutable_provenance()->mutable_git() = payload->git();
+    if (payload->has_pins()) job.mutable_provenance()->set_rerun_of(payload->pins().job());
+  }
+  call.services.metrics.ReadSummary(record, [&files = call.services.files, job, reply](
+                                                const Result<pb::MetricList>& list,
+                                                const Software& software) mutable {
+    job.mutable_provenance()->mutable_packages()->insert(software.packages.begin(), software.packages.end());
+    if (!software.image_digest.empty()) job.mutable_provenance()->set_image_digest(software.image_digest);
+    // A log that cannot be read must not hide the rest. GetMetrics tells of it.
+    if (list.ok()) *job.mutable_metrics() = list->metrics();
+    if (list.ok() && list->has_damage()) job.set_metrics_damage(list->damage());
+    ReplyWithLastLines(files, std::move(job), reply);
+  });
   return {};
 }
 
 Status GetScript(const JobCall& call, const pb::GetScriptRequest& request, const Reply<pb::Script>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord record, FindOwnJob(call, request.job()));
-  MUSTER_ASSIGN(const pb::Payload payload,
-                call.services.engine.store().Payload(record.id() != 0 ? record.id() : record.array()));
+  MUSTER_ASSIGN(const pb::Payload payload, PayloadOf(call.services.engine.store(), record));
   if (payload.script().empty())
     return Invalid(Format("job {} has a command, and no script", core::LabelOf(record)));
   pb::Script script;
   script.set_text(payload.script());
   reply(std::move(script));
+  return {};
+}
+
+Status GetPayload(const JobCall& call, const pb::GetPayloadRequest& request,
+                  const Reply<pb::Payload>& reply) {
+  MUSTER_ASSIGN(const pb::JobRecord record, FindOwnJob(call, request.job()));
+  if (!call.caller.Owns(record))
+    return Error{ErrorCode::kDenied, Format("job {} is {}'s", core::LabelOf(record), record.user()),
+                 "only its owner may have its variables"};
+  reply(PayloadOf(call.services.engine.store(), record));
   return {};
 }
 
@@ -102,7 +122,7 @@ Status GetMetrics(const JobCall& call, const pb::GetMetricsRequest& request,
                    Format("name one element, as in {}_0", record.id()));
   const std::vector<std::string> names(request.names().begin(), request.names().end());
   if (names.size() > metrics::kMaxNames)
-    return Invalid(Format("a job has at most {} metrics", metrics::kMaxNames));
+    return Invalid(Format("ask for at most {} metrics by name", metrics::kMaxNames));
   call.services.metrics.Read(
       record, names.empty() ? std::nullopt : std::optional(names), [reply](Result<pb::MetricList> list) {
         if (list.ok()) {
@@ -114,6 +134,20 @@ Status GetMetrics(const JobCall& call, const pb::GetMetricsRequest& request,
         reply(std::move(list));
       });
   return {};
+}
+
+Status GetSettings(const JobCall& call, const pb::GetSettingsRequest& request,
+                   const Reply<pb::JobSettings>& reply) {
+  MUSTER_TRY(FindOwnJob(call, request.job()));
+  pb::GetJobRequest whole;
+  whole.set_job(request.job());
+  return GetJob(call, whole, [reply](const Result<pb::Job>& job) {
+    if (!job.ok()) return reply(job.error());
+    const jobspec::NamedValues settings = jobspec::RunSettings(*job);
+    pb::JobSettings response;
+    response.mutable_settings()->insert(settings.begin(), settings.end());
+    reply(std::move(response));
+  });
 }
 
 Status GetStacks(const JobCall& call, const pb::GetStacksRequest& request, const Reply<pb::Stacks>& reply) {

@@ -27,7 +27,9 @@ using JobCall = Call<JobServices>;
 
 Method<JobServices, pb::GetJobRequest, pb::Job> GetJob;
 Method<JobServices, pb::GetScriptRequest, pb::Script> GetScript;
+Method<JobServices, pb::GetPayloadRequest, pb::Payload> GetPayload;
 Method<JobServices, pb::GetMetricsRequest, pb::MetricList> GetMetrics;
+Method<JobServices, pb::GetSettingsRequest, pb::JobSettings> GetSettings;
 Method<JobServices, pb::GetStacksRequest, pb::Stacks> GetStacks;
 Method<JobServices, pb::ExplainJobRequest, pb::Explanation> ExplainJob;
 

@@ -61,6 +61,17 @@ Result<SortKey (*)(const pb::JobRecord&)> KeyFor(const std::string& order) {
   return Invalid("there is no order " + Quoted(order), "they are state, id, name, user, gpus and time");
 }
 
+std::string CommandStart(const pb::JobSpec& spec) {
+  constexpr size_t kLongest = 200;
+  if (spec.roles().empty()) return "";
+  std::string line;
+  for (const std::string& word : spec.roles(0).command()) {
+    if (line.size() > kLongest) break;
+    line += (line.empty() ? "" : " ") + ShellQuote(Shorten(word, kLongest));
+  }
+  return Shorten(line, kLongest);
+}
+
 pb::JobRow RowOf(const Caller& caller, const pb::JobRecord& job) {
   pb::JobRow row;
   row.set_id(core::LabelOf(job));
@@ -70,6 +81,7 @@ pb::JobRow RowOf(const Caller& caller, const pb::JobRecord& job) {
   row.set_state(job.state());
   row.set_reason(job.reason());
   row.set_message(MessageFor(caller, job));
+  if (caller.MayRead(job)) row.set_command(CommandStart(job.spec()));
   row.set_replicas(static_cast<uint32_t>(jobspec::CountReplicas(job.spec())));
   row.set_gpus(jobspec::InGpus(jobspec::TotalMilligpus(job.spec())));
   row.set_elements(static_cast<uint32_t>(job.elements().size()));

@@ -12,7 +12,9 @@
 #include "scheduler/api/job_list_api.h"
 #include "scheduler/api/log_api.h"
 #include "scheduler/api/node_api.h"
+#include "scheduler/api/notify_api.h"
 #include "scheduler/api/output_api.h"
+#include "scheduler/api/port_api.h"
 #include "scheduler/api/search_api.h"
 #include "scheduler/api/sharing_api.h"
 #include "scheduler/api/spec_api.h"
@@ -26,7 +28,8 @@ namespace muster::scheduler {
 
 using ApiServices =
     std::tuple<AccountServices, ClusterServices, ConsoleServices, ControlServices, FileServices, JobServices,
-               JobListServices, LogServices, NodeServices, OutputServices, SearchServices, SharingServices,
-               SpecServices, StepServices, SubmitServices, TuningServices, UsageServices, UserServices>;
+               JobListServices, LogServices, NodeServices, NotifyServices, OutputServices, PortServices,
+               SearchServices, SharingServices, SpecServices, StepServices, SubmitServices, TuningServices,
+               UsageServices, UserServices>;
 
 }  // namespace muster::scheduler

@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "common/base/format.h"
+#include "common/base/step_limits.h"
 
 namespace muster::scheduler {
 namespace {
-
-constexpr size_t kMaxInputBytes = size_t{64} << 10;
 
 // Of step 0, only rank 0 can have a terminal.
 Result<pb::Step> FindStepWithIo(const store::Store& store, const pb::JobRecord& job, const pb::StepRef& ref) {
@@ -38,7 +37,10 @@ Status StartStep(const StepCall& call, const pb::StartStepRequest& request,
     MUSTER_TRY(engine.Apply(std::move(input)));
     const pb::StepCommand& command = request.command();
     AuditIfOthers(engine, call.caller, job, "job.enter",
-                  command.port() != 0      ? Format("port {}", command.port())
+                  command.port() != 0 ? Format("port {}", command.port())
+                  : command.has_remote()
+                      ? Format("port {} of {}", command.remote().port(), command.remote().host())
+                  : command.sftp()         ? "sftp"
                   : command.args().empty() ? "a shell"
                                            : Join(command.args(), " "));
     const pb::Attempt& attempt = engine.uncommitted().jobs.at(job.id()).attempt();
@@ -79,8 +81,8 @@ Status SignalStep(const StepCall& call, const pb::SignalStepRequest& request,
 
 Status ExchangeStep(const StepCall& call, const pb::ExchangeStepRequest& request,
                     const Reply<pb::ExchangeResult>& reply) {
-  if (request.exchange().input().size() > kMaxInputBytes)
-    return Invalid("an exchange has at most 64 KiB of input");
+  if (request.exchange().input().size() > kMaxExchangeBytes)
+    return Invalid(Format("an exchange has at most {} KiB of input", kMaxExchangeBytes >> 10));
   MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.step().job()));
   MUSTER_ASSIGN(const pb::Step step, FindStepWithIo(call.services.engine.store(), job, request.step()));
   call.services.step_io.Attend(job.id(), step.number());

@@ -21,7 +21,7 @@ Status Submit(const SubmitCall& call, const pb::SubmitJobRequest& request, Resul
     return engine.uncommitted().cluster.last_job();
   };
   return ApplyOnce(call, request.request_key(), SpecForDigest(request.spec()), apply,
-                   [reply](const Committed& committed, uint64_t id) {
+                   [reply, &notifier = call.services.notifier](const Committed& committed, uint64_t id) {
                      const auto live = committed.state.jobs.find(id);
                      auto job = live != committed.state.jobs.end() ? ViewOf(live->second)
                                                                    : CurrentView(committed.store, id);
@@ -29,6 +29,11 @@ Status Submit(const SubmitCall& call, const pb::SubmitJobRequest& request, Resul
                      pb::SubmitJobResponse response;
                      for (std::string& warning : jobspec::KnownMistakes(job->spec())) {
                        response.add_warnings(std::move(warning));
+                     }
+                     if (const auto& events = job->spec().notify(); !events.empty() && events[0] != "none") {
+                       if (const Status reachable = notifier.CheckReachable(job->user(), job->spec());
+                           !reachable.ok())
+                         response.set_notify_trouble(reachable.error().Line());
                      }
                      *response.mutable_job() = std::move(*job);
                      reply(std::move(response));

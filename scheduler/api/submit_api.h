@@ -3,6 +3,7 @@
 
 #include "proto/api.pb.h"
 #include "scheduler/api/call.h"
+#include "scheduler/controllers/notifier.h"
 #include "scheduler/data/blobs.h"
 
 namespace muster::scheduler {
@@ -10,6 +11,7 @@ namespace muster::scheduler {
 struct SubmitServices {
   Engine& engine;
   Blobs& blobs;
+  const Notifier& notifier;
 };
 using SubmitCall = Call<SubmitServices>;
 

@@ -327,4 +327,10 @@ Result<Caller> Access::IdentifyJob(std::string_view token, uint64_t job) const {
   return caller;
 }
 
+bool Access::HasLapsed(const Caller& caller) {
+  if (caller.token_sha256.empty()) return false;
+  const Result<Caller> now = CheckToken(caller.token_sha256);
+  return !now.ok() && now.error().code != ErrorCode::kInterrupted;
+}
+
 }  // namespace muster::scheduler

@@ -34,6 +34,8 @@ class Access {
   // Calls `done` with whether each of the tokens would be accepted now.
   void CheckTokens(std::vector<pb::TokenRecord> tokens, const std::function<void(std::vector<bool>)>& done);
 
+  // Whether the token by which `caller` was identified has been revoked, or has lost its worth otherwise.
+  [[nodiscard]] bool HasLapsed(const Caller& caller);
   // Looks the account up soon, and notes its uid and groups.
   void Refresh(const std::string& user);
 

@@ -105,6 +105,7 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       ParsedKey("drain_after_faults", config.core.drain_after_faults, Between(0, 20)),
       ParsedKey("max_drained_percent", config.core.max_drained_percent, Between(0, 100)),
       DurationKey("resize_interval", config.core.resize_interval, std::chrono::seconds(1)),
+      {"notify", [&](const YamlNode& node) { return ReadNotifyConfig(node, config.notify); }},
       {"signatures",
        [&](const YamlNode& node) -> Status {
          MUSTER_ASSIGN(config.core.signatures, diagnosis::ReadSignatures(node));
@@ -190,6 +191,7 @@ Reloaded ApplyReloadedConfig(const Config& fresh, Config& config) {
   config.stall_after = fresh.stall_after;
   config.straggler_after = fresh.straggler_after;
   config.hooks = fresh.hooks;
+  config.notify = fresh.notify;
   config.access.admins = fresh.access.admins;
   config.access.max_token_ttl = fresh.access.max_token_ttl;
   config.access.show_commands = fresh.access.show_commands;

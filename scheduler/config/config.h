@@ -7,6 +7,7 @@
 
 #include "common/net/address.h"
 #include "scheduler/config/hooks.h"
+#include "scheduler/config/notify_settings.h"
 #include "scheduler/core/input.h"
 
 namespace muster::scheduler {
@@ -63,6 +64,7 @@ struct Config {
   Millis stall_after = std::chrono::minutes(5);
   Millis straggler_after = std::chrono::minutes(10);
   std::vector<Hook> hooks;
+  NotifyConfig notify;
   // The site's presets and buckets directory. `accelerators` is left empty, since it depends on the nodes.
   pb::Site site;
   // The files that this configuration was read from.

@@ -198,6 +198,9 @@ Status Experiments::SubmitTrial(tuning::Study& study, const tuning::Suggestion& 
   pb::JobSpec spec = record.spec();
   MUSTER_ASSIGN(pb::Payload payload, engine_.store().Payload(record.id()));
   jobspec::FillTemplate(record.id(), number, suggestion.values, spec, payload);
+  if (const uint32_t parent = suggestion.lineage.parent;
+      parent != 0 && jobspec::AlgorithmOf(study.search()) == jobspec::Algorithm::kPbt)
+    spec.set_resume_from(std::to_string(study.trials().at(parent - 1).job()));
   MUSTER_ASSIGN(core::Submit submit, ToSubmit(engine_, record.user(), std::move(spec), std::move(payload)));
   // It was checked with the experiment, when the caller's rights were known.
   submit.any_priority = true;

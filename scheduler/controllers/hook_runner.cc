@@ -6,42 +6,13 @@
 #include "common/logging/logging.h"
 #include "common/proto/json.h"
 #include "proto/console_api.pb.h"
+#include "scheduler/controllers/notification.h"
 #include "scheduler/monitor/delivery.h"
 
 namespace muster::scheduler {
 namespace {
 
 constexpr int kMaxWaitingNotifications = 1000;
-
-pb::Notification Compose(const std::string& name, const pb::Event& event, const Result<pb::JobRecord>& job,
-                         const std::string& console_url) {
-  pb::Notification news;
-  news.set_event(name);
-  *news.mutable_time() = event.time();
-  news.set_message(Printable(event.message()));
-  news.set_reason(event.reason());
-  std::string subject = event.node();
-  if (event.job().empty()) {
-    news.set_node(event.node());
-    news.set_url(console_url + "/#/nodes/" + event.node());
-  } else {
-    news.set_job(event.job());
-    news.set_url(console_url + "/#/jobs/" + event.job());
-    subject = "job " + event.job();
-  }
-  if (job.ok()) {
-    news.set_name(Printable(job->spec().name()));
-    news.set_user(job->user());
-    if (job->has_failure()) news.set_node(job->failure().node());
-    subject += Format(" ({}, of {})", news.name(), news.user());
-  }
-  const std::string verb = name.substr(name.find('_') + 1);
-  std::string text = verb == "notice" || news.message().starts_with(verb)
-                         ? Format("{}: {}", subject, news.message())
-                         : Format("{} {}: {}", subject, verb, news.message());
-  news.set_text(ReplaceAll(ReplaceAll(ReplaceAll(std::move(text), "&", "&amp;"), "<", "&lt;"), ">", "&gt;"));
-  return news;
-}
 
 }  // namespace
 
@@ -98,7 +69,8 @@ void HookRunner::OnEvent(const pb::EventRecord& record) {
     }
     ++lane.waiting;
     lane.worker.Post(
-        [&lane, hook, news = Compose(name, record.event(), engine_.store().Job(record.job()), console_url_)] {
+        [&lane, hook,
+         news = NotificationOf(name, record.event(), engine_.store().Job(record.job()), console_url_)] {
           const Status delivered = monitor::Deliver(hook, ToJson(news, JsonStyle::kOneLine) + "\n",
                                                     {{"MUSTER_EVENT", news.event()},
                                                      {"MUSTER_EVENT_JOB", news.job()},

@@ -19,6 +19,7 @@
 #include "scheduler/auth/server_tls.h"
 #include "scheduler/config/config.h"
 #include "scheduler/daemon/scheduler.h"
+#include "scheduler/gateway/gateway.h"
 #include "scheduler/recovery/restore.h"
 #include "scheduler/recovery/stamps.h"
 
@@ -47,6 +48,9 @@ Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Cre
   urls.console = listens_everywhere ? net::HostPort{net::OwnAddress(), port}.Url() : urls.api;
   if (!config.tls.names.empty()) urls.console = net::HostPort{config.tls.names[0], port}.Url();
   if (!config.console_url.empty()) urls.console = config.console_url;
+  Gateway gateway(loop, tls->context(), {config.listen.host, port}, scheduler.access,
+                  std::get<StepServices>(scheduler.api));
+  std::get<PortServices>(scheduler.api).open = std::bind_front(&Gateway::Open, &gateway);
   MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
   MUSTER_TRY(http.ListenUnix(config.socket, config.access.single_user ? 0600 : 0666));
 

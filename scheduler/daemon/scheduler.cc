@@ -33,6 +33,7 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
       health_monitor(loop, engine, stack_collector, config),
       utilization(loop, engine, config),
       hook_runner(loop, engine, config, urls.console),
+      notifier(loop, engine, config, urls.console),
       reader(loop),
       api(AccountServices{loop, engine, urls, authority, access},
           ClusterServices{config, engine, urls, long_polls, maintenance},
@@ -40,10 +41,11 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
           FileServices{engine, blobs, merger, rounds, unsent_files},
           JobServices{engine, rounds, unsent_files, files, metrics, queue_forecast, stack_collector},
           JobListServices{engine, queue_forecast}, LogServices{loop, engine, long_polls, files},
-          NodeServices{engine, doctor_probes}, OutputServices{loop, engine, access, blobs, files},
+          NodeServices{engine, doctor_probes}, NotifyServices{config, engine, notifier},
+          OutputServices{loop, engine, access, blobs, files}, PortServices{engine},
           SearchServices{loop, engine, queue_forecast, reader},
           SharingServices{loop, config, engine, access, agents}, SpecServices{loop, config, engine, reader},
-          StepServices{engine, step_io}, SubmitServices{engine, blobs},
+          StepServices{engine, step_io}, SubmitServices{engine, blobs, notifier},
           TuningServices{engine, blobs, long_polls, experiments}, UsageServices{loop, engine, reader},
           UserServices{engine, access, experiments}) {}
 

@@ -46,6 +46,7 @@ struct Scheduler {
   JobHealthMonitor health_monitor;
   UtilizationSampler utilization;
   HookRunner hook_runner;
+  Notifier notifier;
   // For the methods that read or compute at length.
   net::Worker reader;
   ApiServices api;

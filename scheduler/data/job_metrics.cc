@@ -7,6 +7,13 @@
 namespace muster::scheduler {
 
 void JobMetrics::Read(const pb::JobRecord& job, Names with_points, Done done, bool saves) {
+  Start(
+      job, std::move(with_points),
+      [done = std::move(done)](Result<pb::MetricList> list, const Software&) { done(std::move(list)); },
+      saves);
+}
+
+void JobMetrics::Start(const pb::JobRecord& job, Names with_points, SummaryDone done, bool saves) {
   const auto log_in = [this, id = job.id(),
                        rank = jobspec::ReportingRank(job.spec())](const pb::Attempt& attempt) {
     return metrics::Log{LogPath(log_dir_, id, attempt, rank), StoredLogSize(attempt, rank)};
@@ -32,7 +39,7 @@ void JobMetrics::Read(const pb::JobRecord& job, Names with_points, Done done, bo
               std::move(with_points),
               std::move(done)});
   // Elements that are no jobs yet all have the id 0.
-  if (!job.has_attempt()) return loop_.Post([request] { request->done(pb::MetricList()); });
+  if (!job.has_attempt()) return loop_.Post([request] { request->done(pb::MetricList(), {}); });
   worker_.Post([this, request] { Work(request); });
 }
 
@@ -46,7 +53,8 @@ void JobMetrics::Work(const std::shared_ptr<Request>& request) {
           : series.error().At("cannot read the job's metrics");
   // `done` holds connections, which must not die on this thread.
   loop_.Post(
-      [list = std::move(list), done = std::exchange(request->done, {})]() mutable { done(std::move(list)); });
+      [list = std::move(list), software = series.ok() ? (*series)->software() : Software(),
+       done = std::exchange(request->done, {})]() mutable { done(std::move(list), std::move(software)); });
 }
 
 void JobMetrics::OnStored(const pb::LogAck& ack) {

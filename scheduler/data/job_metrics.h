@@ -20,6 +20,11 @@ class JobMetrics {
   // Calls `done` later, with the metrics in all of the job's output that has been stored by now. With
   // `saves`, they are also written to a file, which outlasts the logs.
   void Read(const pb::JobRecord& job, Names with_points, Done done, bool saves = false);
+  // Like Read without points, and also gives the software that the job's supervisor has found.
+  using SummaryDone = std::function<void(Result<pb::MetricList>, Software)>;
+  void ReadSummary(const pb::JobRecord& job, SummaryDone done) {
+    Start(job, std::vector<std::string>(), std::move(done), false);
+  }
   // Call when a chunk of output has been stored. Reads long logs as they grow, because the log quota could
   // cut out their middle before anybody asks for the metrics.
   void OnStored(const pb::LogAck& ack);
@@ -28,9 +33,10 @@ class JobMetrics {
   struct Request {
     metrics::Source source;
     Names with_points;
-    Done done;
+    SummaryDone done;
   };
 
+  void Start(const pb::JobRecord& job, Names with_points, SummaryDone done, bool saves);
   void Work(const std::shared_ptr<Request>& request);
 
   net::Executor& loop_;

@@ -80,6 +80,12 @@ Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string
                "`muster secret list` shows yours, and `muster secret set` adds one"};
 }
 
+pb::NotifySettings NotifySettingsOf(const store::Store& store, const std::string& user) {
+  const auto record = store.Notify(user);
+  return record.ok() && record->last_job() >= FirstJobOf(store, user) ? record->settings()
+                                                                      : pb::NotifySettings();
+}
+
 Status RefreshAwaited(const store::Store& store, core::Submit& submit) {
   for (pb::JobRecord& job : submit.awaited) {
     // A term such as `singleton` names no job.

@@ -17,6 +17,8 @@ Result<pb::Step> FindStep(const store::Store& store, const pb::JobRecord& job, u
                           uint32_t number);
 Result<pb::SecretRecord> FindSecret(const store::Store& store, const std::string& user,
                                     const std::string& name);
+// Empty if the user has set none.
+pb::NotifySettings NotifySettingsOf(const store::Store& store, const std::string& user);
 // Reads `submit.awaited` from the store again. Those jobs may have ended while the submission was waiting for
 // another thread.
 Status RefreshAwaited(const store::Store& store, core::Submit& submit);

@@ -27,6 +27,7 @@ std::string DigestOf(const google::protobuf::Message& request) {
 pb::JobSpec SpecForDigest(pb::JobSpec spec) {
   spec.clear_snapshot();
   spec.clear_modules();
+  spec.clear_code();
   for (pb::RoleSpec& role : *spec.mutable_roles()) role.clear_image_tree();
   return spec;
 }

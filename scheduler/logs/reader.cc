@@ -40,7 +40,7 @@ Result<uint64_t> TailOffset(int fd, uint32_t lines, uint64_t max_bytes) {
     while (const auto frame = LastFrame(rest)) {
       rest.remove_suffix(frame->encoded_size());
       offset -= frame->encoded_size();
-      if (frame->channel != LogChannel::kMetricsFile) seen += std::ranges::count(frame->data, '\n');
+      if (IsShown(frame->channel)) seen += std::ranges::count(frame->data, '\n');
       if (seen > lines || size - offset > max_bytes) return offset;
     }
   }
@@ -83,7 +83,7 @@ size_t TakeFrames(std::string_view bytes, uint32_t rank, int64_t since, int64_t 
     if (frame->micros > horizon) break;
     taken += frame->encoded_size();
     order = std::max(order, frame->micros);
-    if (frame->micros < since || frame->channel == LogChannel::kMetricsFile) continue;
+    if (frame->micros < since || !IsShown(frame->channel)) continue;
     pb::LogPiece& piece = pieces.emplace_back(order, pb::LogPiece()).second;
     piece.set_rank(rank);
     *piece.mutable_time() = ToTimestamp(frame->micros);
@@ -174,7 +174,7 @@ Result<std::string> LastLines(const std::string& path, uint32_t count) {
     std::string_view rest = block.run.frames;
     while (const auto frame = FirstFrame(rest)) {
       rest.remove_prefix(frame->encoded_size());
-      if (frame->channel != LogChannel::kMetricsFile) assembler.Feed(frame->data, keep);
+      if (IsShown(frame->channel)) assembler.Feed(frame->data, keep);
     }
     source.offset = block.run.offset + block.run.frames.size();
   }

@@ -1,1 +1,1 @@
-muster_library(scheduler_metrics reader.cc series.cc USES joblog proto_metrics HIDES common_os)
+muster_library(scheduler_metrics reader.cc series.cc stream.cc USES joblog proto_metrics HIDES common_os dep::re2)

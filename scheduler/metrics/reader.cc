@@ -23,18 +23,18 @@ Follower::Follower(const Source& source, MetricScanner scanner)
   pb::MetricsCheckpoint saved;
   const auto content = bytes.ok() ? CheckedMessage(*bytes) : std::nullopt;
   if (!content || !saved.ParseFromString(std::string(*content)) ||
-      saved.format_version() != kCheckpointVersion || saved.unfinished_lines_size() != kLogChannels ||
-      saved.attempt() > source.attempt) {
+      saved.format_version() != kCheckpointVersion || saved.attempt() > source.attempt) {
     has_lost_checkpoint_ = bytes.ok();
     if (source.first_logged_attempt > 0) damaged_ = source.checkpoint_path;
     return;
   }
   attempt_ = saved.attempt();
   offset_ = saved.offset();
-  series_.Restore(saved.list());
+  series_.Restore(saved);
+  software_ = {saved.image_digest(), {saved.packages().begin(), saved.packages().end()}};
   if (saved.list().has_damage()) damaged_ = "an expired log";
-  for (int channel = 0; channel < saved.unfinished_lines_size(); ++channel)
-    Feed(static_cast<LogChannel>(channel), saved.unfinished_lines(channel));
+  for (int at = 0; std::cmp_less(at, streams_.size()); ++at) streams_.at(at).Restore(saved, at);
+  if (saved.unfinished_lines_size() == kLogChannels) finding_ = *saved.unfinished_lines().rbegin();
 }
 
 Result<bool> Follower::CatchUp(const Source& source) {
@@ -50,6 +50,9 @@ Result<bool> Follower::CatchUp(const Source& source) {
     more = true;
   }
   const bool is_done = !more || attempt_ > source.attempt;
+  if (is_done && !source.ended) {
+    for (Stream& stream : streams_) stream.Peek(Sink());
+  }
   if (is_done && source.saves) MUSTER_TRY(Save(source.checkpoint_path));
   // If it cannot be written, the logs are read again.
   if (unsaved_bytes_ >= kBytesPerCheckpoint && !met_damage()) (void)Save(source.checkpoint_path);
@@ -69,39 +72,41 @@ Result<bool> Follower::ReadSegment(const Source& source) {
   // The checkpoint is written before the quota cuts anything out, so it should have begun past this gap.
   if (run.offset > offset_ && !met_damage() && has_lost_checkpoint_) damaged_ = source.checkpoint_path;
   if (run.offset > offset_) {
-    lines_ = {};
-    is_cut_.fill(true);
+    for (Stream& stream : streams_) stream.Cut();
+    finding_ = "cut";
   }
   for (std::string_view rest = run.frames; const auto frame = FirstFrame(rest);) {
     rest.remove_prefix(frame->encoded_size());
     micros_ = frame->micros;
-    if (source.from_file == (frame->channel == LogChannel::kMetricsFile)) Feed(frame->channel, frame->data);
+    if (frame->channel == LogChannel::kFindings) {
+      ReadFindings(frame->data);
+    } else if (source.from_file == (frame->channel == LogChannel::kMetricsFile)) {
+      streams_.at(static_cast<size_t>(frame->channel)).Feed(frame->data, Sink());
+    }
   }
   offset_ = run.offset + run.frames.size();
   unsaved_bytes_ += run.frames.size();
   return run.more || (is_short && !run.frames.empty());
 }
 
-void Follower::Feed(LogChannel channel, std::string_view text) {
-  const auto index = static_cast<size_t>(channel);
-  const bool in_file = channel == LogChannel::kMetricsFile;
-  const MetricScanner::Found add = [this](std::string_view name, double value) {
-    series_.Add(name, value, micros_, attempt_);
-  };
-  const auto scan = [&](std::string_view line) {
-    if (!std::exchange(is_cut_[index], false)) scanner_.Scan(line, in_file, add);
-  };
-  // Of most output only the first and the last line matter, as parts of lines in other frames.
-  if (const size_t first = text.find('\n');
-      first != std::string_view::npos && !in_file && !scanner_.MayFindIn(text)) {
-    lines_[index].Feed(text.substr(0, first + 1), scan);
-    text.remove_prefix(text.rfind('\n') + 1);
+void Follower::ReadFindings(std::string_view text) {
+  for (size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1)) {
+    const auto scalar = ReadFinding(std::exchange(finding_, "").append(text.substr(0, end)), software_);
+    if (!scalar || !CheckMetricName(scalar->name).ok()) continue;
+    series_.Add({scalar->name,
+                 scalar->value,
+                 {scalar->step, scalar->epoch},
+                 scalar->micros,
+                 attempt_,
+                 pb::SeriesState::LOGGER});
   }
-  lines_[index].Feed(text, scan);
+  if (finding_.size() < kMaxFrameData) finding_ += text;
 }
 
 void Follower::EndLines() {
-  for (size_t channel = 0; channel < kLogChannels; ++channel) Feed(static_cast<LogChannel>(channel), "\n");
+  for (Stream& stream : streams_) stream.End(Sink());
+  finding_.clear();
+  series_.EndPass(0);
 }
 
 pb::MetricList Follower::List(const std::vector<std::string>* with_points) const {
@@ -115,8 +120,12 @@ Status Follower::Save(const std::string& path) {
   saved.set_format_version(kCheckpointVersion);
   saved.set_attempt(attempt_);
   saved.set_offset(offset_);
-  for (const LineAssembler& lines : lines_) saved.add_unfinished_lines(lines.Saved());
-  *saved.mutable_list() = List(nullptr);
+  for (const Stream& stream : streams_) stream.Save(saved);
+  saved.add_unfinished_lines(finding_);
+  series_.Save(saved);
+  if (met_damage()) saved.mutable_list()->set_damage(damaged_);
+  saved.set_image_digest(software_.image_digest);
+  saved.mutable_packages()->insert(software_.packages.begin(), software_.packages.end());
   unsaved_bytes_ = 0;
   return ReplaceFile(path, WithChecksum(saved.SerializeAsString()));
 }
@@ -124,8 +133,9 @@ Status Follower::Save(const std::string& path) {
 size_t Follower::bytes() const {
   // A guess that covers its patterns.
   size_t total = (size_t{32} << 10) + series_.bytes();
-  for (const LineAssembler& lines : lines_) total += lines.unfinished().capacity();
-  return total;
+  constexpr size_t kPerPackage = 128;
+  for (const Stream& stream : streams_) total += stream.bytes();
+  return total + kPerPackage * software_.packages.size();
 }
 
 Result<const Follower*> Reader::Read(const Source& source) {

@@ -6,10 +6,9 @@
 #include <functional>
 #include <list>
 
+#include "joblog/findings.h"
 #include "joblog/log_frames.h"
-#include "joblog/log_lines.h"
-#include "joblog/metric_lines.h"
-#include "scheduler/metrics/series.h"
+#include "scheduler/metrics/stream.h"
 
 namespace muster::metrics {
 
@@ -50,20 +49,25 @@ class Follower {
   Result<bool> CatchUp(const Source& source);
   // `with_points` is as for SeriesSet::List.
   [[nodiscard]] pb::MetricList List(const std::vector<std::string>* with_points) const;
+  // What the newest attempt has run on.
+  [[nodiscard]] const Software& software() const { return software_; }
   [[nodiscard]] bool met_damage() const { return !damaged_.empty(); }
   [[nodiscard]] size_t bytes() const;
 
  private:
   Result<bool> ReadSegment(const Source& source);
-  void Feed(LogChannel channel, std::string_view text);
+  void ReadFindings(std::string_view text);
+  Stream::Sink Sink() { return {scanner_, series_, micros_, attempt_}; }
   void EndLines();
   Status Save(const std::string& path);
 
   MetricScanner scanner_;
   SeriesSet series_;
-  std::array<LineAssembler, kLogChannels> lines_;
-  // After a gap, a channel's first line may have lost its start.
-  std::array<bool, kLogChannels> is_cut_{};
+  // By LogChannel.
+  std::array<Stream, 3> streams_ = {Stream(0, false), Stream(1, false), Stream(2, true)};
+  // The unfinished line of LogChannel::kFindings.
+  std::string finding_;
+  Software software_;
   uint32_t attempt_ = 0;
   uint64_t offset_ = 0;
   uint64_t unsaved_bytes_ = 0;

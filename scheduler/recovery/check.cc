@@ -156,7 +156,7 @@ class Checker {
 
   void CheckTrees(const std::string& owner, const pb::JobSpec& spec, std::set<std::string> names,
                   const std::string& job) {
-    names.insert({spec.snapshot(), spec.modules()});
+    names.insert({spec.snapshot(), spec.modules(), spec.code()});
     for (const pb::RoleSpec& role : spec.roles()) names.insert(role.image_tree());
     names.erase("");
     for (const std::string& name : names) {

@@ -103,6 +103,9 @@ class Batch {
       case pb::Record::kRights:
         Put(kRightsKey, record.rights());
         break;
+      case pb::Record::kNotify:
+        Put("notify/" + record.notify().user(), record.notify());
+        break;
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
@@ -177,7 +180,7 @@ class Batch {
   }
 
   void AddTrees(const std::string& user, uint64_t id, const pb::JobSpec& spec, std::set<std::string> trees) {
-    trees.insert({spec.snapshot(), spec.modules()});
+    trees.insert({spec.snapshot(), spec.modules(), spec.code()});
     for (const pb::RoleSpec& role : spec.roles()) trees.insert(role.image_tree());
     trees.erase("");
     if (trees.empty()) return;

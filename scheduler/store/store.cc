@@ -205,6 +205,10 @@ Result<pb::UserRecord> Store::User(const std::string& name) const {
   return Get<pb::UserRecord>(*db_, "user/" + name);
 }
 
+Result<pb::NotifyRecord> Store::Notify(const std::string& user) const {
+  return Get<pb::NotifyRecord>(*db_, "notify/" + user);
+}
+
 Result<pb::RightsRecord> Store::Rights() const { return Get<pb::RightsRecord>(*db_, kRightsKey); }
 
 Result<std::vector<pb::UserRecord>> Store::Users() const { return List<pb::UserRecord>(*db_, {"user/"}); }

@@ -71,6 +71,7 @@ class Store {
   [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
   [[nodiscard]] Result<pb::UserRecord> User(const std::string& name) const;
   [[nodiscard]] Result<pb::RightsRecord> Rights() const;
+  [[nodiscard]] Result<pb::NotifyRecord> Notify(const std::string& user) const;
   [[nodiscard]] Result<pb::MemberRecord> Member(const std::string& node) const;
   [[nodiscard]] Result<pb::SecretRecord> Secret(const std::string& user, const std::string& name) const;
   [[nodiscard]] Result<pb::RequestRecord> Request(const std::string& key) const;

@@ -17,5 +17,7 @@ Point ProposeByGp(const Space& space, History history, Random& random);
 // Sets only the ordered axes of `point`.
 void ProposeByCmaEs(const Space& space, History history, Point& point);
 Suggestion SuggestByHyperband(const Space& space, History history);
+// All trials of earlier generations must have ended.
+Suggestion SuggestByPbt(const Space& space, History history);
 
 }  // namespace muster::tuning

@@ -46,7 +46,7 @@ class Axis {
   double high_ = 1;
 };
 
-// Has an axis for each parameter with more than one value, except for hyperband's resource parameter.
+// Has an axis for each parameter with more than one value, except for the algorithm's resource.
 class Space {
  public:
   explicit Space(const pb::Search& search);

@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "jobspec/search/methods.h"
 #include "jobspec/search/validation.h"
 #include "scheduler/tuning/stopping.h"
 
@@ -95,6 +96,10 @@ Study::Study(pb::ExperimentRecord record, std::vector<pb::TrialRecord> trials)
     : record_(std::move(record)), trials_(std::move(trials)) {}
 
 bool Study::WantsTrial() const {
+  // A generation of pbt is chosen from the whole of the one before.
+  if (jobspec::AlgorithmOf(search()) == jobspec::Algorithm::kPbt && record_.counts().unfinished() > 0 &&
+      trials_.size() % static_cast<size_t>(jobspec::AlgorithmSetting(search(), "population")) == 0)
+    return false;
   return record_.state() == ExperimentState::RUNNING && trials_.size() < search().max_trials() &&
          record_.counts().unfinished() < search().parallel();
 }

@@ -77,6 +77,7 @@ Suggestion Suggest(const pb::Search& search, History history) {
   const Space space(search);
   const Algorithm algorithm = jobspec::AlgorithmOf(search);
   if (algorithm == Algorithm::kHyperband) return SuggestByHyperband(space, history);
+  if (algorithm == Algorithm::kPbt) return SuggestByPbt(space, history);
   Random random = RandomFor(search, 't', history.size());
   const Point point = algorithm == Algorithm::kGrid || space.size() == 0
                           ? space.OnGrid(history.size())

@@ -8,11 +8,11 @@
 
 namespace muster::tuning {
 
-// Where a trial stands under the hyperband algorithm.
+// Where a trial stands under the algorithms hyperband and pbt. For pbt, `rung` is the generation.
 struct Lineage {
   uint32_t bracket = 0;
   uint32_t rung = 0;
-  // The number of the trial that this trial repeats with more resource, or 0.
+  // The number of the trial that this trial repeats with more resource or goes on from, or 0.
   uint32_t parent = 0;
 };
 

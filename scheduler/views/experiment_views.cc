@@ -50,6 +50,7 @@ pb::Trial TrialView(const Committed& committed, const pb::Search& search, const 
   pb::Trial view;
   view.set_trial(trial.number());
   view.set_job(std::to_string(trial.job()));
+  if (trial.parent() != 0) view.set_parent(trial.parent());
   view.set_state(trial.state());
   view.set_message(trial.message().empty() && trial.parent() != 0
                        ? Format("trial {} with more resource", trial.parent())

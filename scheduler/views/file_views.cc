@@ -80,6 +80,8 @@ Result<blobs::ListingSource> SourceOf(const pb::JobRecord& record, const pb::Lis
   if (request.paths_size() > kMaxPaths) return Invalid(Format("name at most {} paths", kMaxPaths));
   blobs::ListingSource source{
       .owner = record.user(), .snapshot = record.spec().snapshot(), .kind = request.kind()};
+  if (request.kind() == pb::ListFilesRequest::CODE && source.snapshot.empty())
+    source.snapshot = record.spec().code();
   const pb::FileState files = saves::StateOf(record);
   source.files =
       request.unfinished() ? files.aside() : (files.has_resumed() ? files.resumed() : files.saved()).files();

@@ -103,6 +103,8 @@ void HideContents(pb::Job& job) {
   job.clear_files();
   job.mutable_spec()->clear_snapshot();
   job.mutable_spec()->clear_modules();
+  job.mutable_spec()->clear_code();
+  job.mutable_spec()->clear_notify_to();
   job.mutable_spec()->clear_packages();
   if (job.spec().has_manifest()) job.mutable_spec()->mutable_manifest()->clear_document();
   if (job.spec().has_slurm()) job.mutable_spec()->mutable_slurm()->clear_variables();

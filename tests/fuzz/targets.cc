@@ -1,9 +1,13 @@
 #include "tests/fuzz/targets.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "common/base/text.h"
+#include "common/os/files.h"
 #include "common/proto/json.h"
 #include "filetree/trees/ignore.h"
 #include "filetree/trees/tree.h"
@@ -26,7 +30,9 @@
 #include "jobspec/model/validation.h"
 #include "jobspec/search/template.h"
 #include "jobspec/search/validation.h"
+#include "nodeagent/supervisor/logger_formats.h"
 #include "proto/api.pb.h"
+#include "scheduler/metrics/stream.h"
 #include "scheduler/replay/trace.h"
 #include "scheduler/tuning/suggest.h"
 
@@ -101,13 +107,51 @@ void Frames(std::string_view bytes) {
 void Metrics(std::string_view bytes) {
   static const auto usual = MetricScanner::Make({});
   static const auto own = MetricScanner::Make({R"((\S*): ?(\S*))"});
-  const auto check = [](std::string_view name, double) {
-    MUSTER_CHECK(CheckMetricName(name).ok() && IsUtf8(name));
+  // However the output is split, it gives the same series.
+  const auto read = [&](const MetricScanner& scanner, bool in_file, size_t cut) {
+    metrics::SeriesSet series({});
+    metrics::Stream stream(0, in_file);
+    const metrics::Stream::Sink sink{scanner, series, 0, 0};
+    stream.Feed(bytes.substr(0, cut), sink);
+    stream.Feed(bytes.substr(cut), sink);
+    stream.End(sink);
+    series.EndPass(0);
+    const pb::MetricList list = series.List(nullptr);
+    for (const pb::Metric& metric : list.metrics())
+      MUSTER_CHECK(CheckMetricName(metric.name()).ok() && IsUtf8(metric.name()));
+    return list.SerializeAsString();
   };
+  const size_t middle = std::min(bytes.find_first_not_of('\n', bytes.size() / 2), bytes.size());
+  for (const bool in_file : {false, true})
+    MUSTER_CHECK(read(*usual, in_file, 0) == read(*usual, in_file, middle));
+  read(*own, false, 0);
+}
+
+// What is read in a logger's file reaches the scheduler unchanged.
+template <typename Reader>
+void LoggerFile(std::string_view bytes) {
+  const Fd file(memfd_create("logger", MFD_CLOEXEC));
+  MUSTER_CHECK(WriteAll(file.get(), bytes).ok());
+  Reader reader;
+  const auto check = [](const Scalar& scalar) {
+    if (!CheckMetricName(scalar.name).ok()) return;
+    Software software;
+    const std::string line = ToLine(scalar);
+    const std::optional<Scalar> back =
+        ReadFinding(std::string_view(line).substr(0, line.size() - 1), software);
+    MUSTER_CHECK(!back || ToLine(*back) == line);
+  };
+  for (size_t reads = 0; reader.ReadMore(file.get(), 1 << 20, check) > 0; ++reads)
+    MUSTER_CHECK(reads <= bytes.size());
+}
+
+void Findings(std::string_view bytes) {
+  Software software;
   for (const std::string_view line : Split(bytes, '\n')) {
-    for (const bool in_file : {false, true}) usual->Scan(line, in_file, check);
-    own->Scan(line, false, check);
+    if (const auto scalar = ReadFinding(line, software))
+      MUSTER_CHECK(IsUtf8(scalar->name) && std::isfinite(scalar->step));
   }
+  for (const auto& [name, version] : software.packages) MUSTER_CHECK(IsUtf8(name) && IsUtf8(version));
 }
 
 // What is accepted has a first trial, with numbers in their ranges.
@@ -241,6 +285,18 @@ constexpr std::array kTargets = {
            "containerSpec: {imageUri: i, args: [gs://b/c]}\n"},
     Target{"metrics", Metrics,
            "a/b=1e-3, c = nan\n{\"d\": {'e\\'': [1], \"f\": \"2\"}}\n\033[1mg: tensor(.5)"},
+    Target{
+        "bars", Metrics,
+        "\rEpoch 1: 50%|# | 1/2 [00:01<00:01, a=1]\rEpoch 2: 0%| | 0/2 [00:00<?, a=1]\n[rank1]:step 3 b=2\r\n"
+        "Epoch 1/2\n1/2 = 1s/step - c: 1\b\r2/2 = 1s/step - c: 2\n  File \"x\"\n    d=1\n"},
+    Target{"findings", Findings, "scalar\t1\t2\t\t0.5\tloss\nsoftware\tsha256:0\npackage\ttorch\t2.0\n"},
+    Target{"table", LoggerFile<supervisor::ScalarTable>, "epoch,step,\"a,b\",c\r\n0,1,0.5,\r\n1,2,,nan\r\n"},
+    Target{
+        "events", LoggerFile<supervisor::EventFile>,
+        "\032\000\000\000\000\000\000\000\022\233\330\055\011\000\000\000\000\000\000\360\077\020\003\052\015\012\013\012\004\154\157\163\163\025\000\000\000\077\177\270\103\167"sv},
+    Target{"whole", Yaml,
+           "{\"name\": \"a\", \"roles\": [{\"name\": \"w\", \"replicas\": 2, \"memory_mib\": \"9\", "
+           "\"command\": [\"x\"], \"env\": {\"A\": \"b\"}}], \"time_limit_s\": 60, \"grace_s\": 1}"},
     Target{"tune", Yaml,
            "command: [x, '{{a}}{{ b }}{{!c}}{{c}}']\ntune:\n parameters: {a: {min: 1e-3, max: 2, log: yes, "
            "step: .5}, "

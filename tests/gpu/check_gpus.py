@@ -172,7 +172,9 @@ class Checks:
     def check_kernel_error(self) -> str:
         """The driver reports it as an Xid, which must not cost the GPU."""
         code = "print(torch.ones(4, device='cuda')[torch.tensor([9], device='cuda')])"
-        expect(self.outcome(self.submit(code, "--gpus", 1))["failure"]["signature"], "kernel-error", "verdict")
+        expect(
+            self.outcome(self.submit(code, "--gpus", 1))["failure"]["signature"], "kernel-error", "verdict"
+        )
         self.await_free()
         return "the verdict was kernel-error, and the GPU stayed in service"
 
@@ -199,7 +201,9 @@ class Checks:
         job = self.submit(JOIN + textwrap.dedent(code), *options)
         ended = self.outcome(job)
         expect(self.said(job), ["3"] * 3, "the sums of three ranks")
-        expect((ended["reason"], ended["failure"]["rank"]), ("HANG", 1), "the job's end, and the rank at fault")
+        expect(
+            (ended["reason"], ended["failure"]["rank"]), ("HANG", 1), "the job's end, and the rank at fault"
+        )
         return "it was stopped as a hang, and the rank that did not come was named"
 
     def check_two_jobs_on_one_gpu(self) -> str:

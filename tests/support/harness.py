@@ -271,7 +271,7 @@ class Terminal:
 class Agent:
     """One that joins by hand, as on a real host."""
 
-    def __init__(self, user, name, scheduler, prefix=(), token=None, env=None, **config):
+    def __init__(self, user, name, scheduler, prefix=(), token=None, env=None, site_env=None, **config):
         self.state_dir = user.home / f"agent-{name}"
         token_file = user.write(f"{name}.token", (token or user.token("--join")) + "\n")
         config = {
@@ -281,7 +281,8 @@ class Agent:
             "token_file": token_file,
             "allow_root": True,
         } | config
-        path = user.write(f"{name}.yaml", "".join(f"{key}: '{value}'\n" for key, value in config.items()))
+        text = "".join(f"{key}: '{value}'\n" for key, value in config.items())
+        path = user.write(f"{name}.yaml", text + (f"env: {json.dumps(site_env)}\n" if site_env else ""))
         reading, writing = os.pipe()
         command = [*prefix, BIN / "muster-agent", "--config", path, "--ready-fd", str(writing)]
         self.process = subprocess.Popen(

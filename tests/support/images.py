@@ -47,8 +47,8 @@ def add_python(archive):
     archive.add("/usr/share/python-wheels")
 
 
-def make_image(path, python=False, **config):
-    """As `docker save` would write it: BusyBox, a file of another owner, and perhaps Python."""
+def make_image(path, python=False, programs=(), **config):
+    """As `docker save` would write it: BusyBox, a file of another owner, and perhaps Python or `programs`."""
     if BIN.parent.name == "thread":
         pytest.skip("TSan starts a thread, and a process with threads cannot join a user namespace")
     layer = io.BytesIO()
@@ -63,6 +63,8 @@ def make_image(path, python=False, **config):
         add(archive, "app/private/note", b"from the image\n", uid=1234, gid=1234)
         if python:
             add_python(archive)
+        if programs:
+            add_with_libraries(archive, list(map(shutil.which, programs)))
     digest = hashlib.sha256(layer.getvalue()).hexdigest()
     architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
     about = {
@@ -124,14 +126,15 @@ class Registry:
         self.process.wait()
 
 
-def make_wheel(directory, name, files):
+def make_wheel(directory, name, files, version="1.0", requires=()):
     directory.mkdir(exist_ok=True)
-    about = f"{name}-1.0.dist-info"
+    about = f"{name}-{version}.dist-info"
     files = files | {
-        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+        + "".join(f"Requires-Dist: {each}\n" for each in requires),
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
-    with zipfile.ZipFile(directory / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
+    with zipfile.ZipFile(directory / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)
         wheel.writestr(f"{about}/RECORD", "".join(f"{path},,\n" for path in files))

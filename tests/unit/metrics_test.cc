@@ -17,8 +17,9 @@ std::string Scanned(std::string_view line, const std::vector<std::string>& patte
   const auto scanner = MetricScanner::Make(patterns);
   if (!scanner.ok()) return scanner.error().Line();
   std::vector<std::string> found;
-  scanner->Scan(line, in_file,
-                [&](std::string_view name, double value) { found.push_back(Format("{} {}", name, value)); });
+  for (const Reading& reading : scanner->Scan(line, in_file)) {
+    for (const auto& [name, value] : reading.values) found.push_back(Format("{} {}", name, value));
+  }
   return Join(found, ", ");
 }
 
@@ -28,7 +29,13 @@ TEST(MetricLines, HaveExactNamesAndNumbers) {
            {"a=nan b=inf c=-Infinity d=1e999 e=1e-999", "a nan, b inf, c -inf, d inf, e 0"},
            {"Epoch 1/13. accuracy=0.7755 - loss = 0.7565.", "accuracy 0.7755, loss 0.7565"},
            {"val/loss=1,train.loss=2;top-1=3 mAP@.5=4", "val/loss 1, train.loss 2, top-1 3, mAP@.5 4"},
-           {"training...loss=1 --lr=2 acc=97%", "loss 1, lr 2, acc 97"},
+           {"training...loss=1 --lr=2 acc=97%", "loss 1, acc 97"},
+           {"[rank0]: INFO - {'loss': 0.5} and {'acc': 1}", "loss 0.5, acc 1"},
+           {"UserWarning: The dataloader has few workers; try num_workers=7", ""},
+           {"Please set accuracy=1 in your config", ""},
+           {"`Trainer.fit` stopped: `max_epochs=3` reached.", ""},
+           {"(fc): Linear(in_features=3, out_features=4)", ""},
+           {"GET /data?page=2&size=10 OMP_NUM_THREADS=1", ""},
            {"50%|##| [00:01<00:01, loss=0.25]", "loss 0.25"},
            {"\033[32mloss\033[0m=tensor(0.5, grad_fn=<Nll>) b=np.float32(2)", "loss 0.5, b 2"},
            {"took=3s version=1.2.3 at=12:30 day=2026-01-31 id=0x1f level=info who=nancy a==1 1=2 b=", ""},
@@ -55,16 +62,16 @@ TEST(MetricLines, PatternsReplaceTheUsualForms) {
 
 TEST(MetricSeries, ThinOutEvenlyAndKeepTheirExtremes) {
   SeriesSet set({"kept"});
-  for (int step = 1; step <= 12'346; ++step) set.Add("a", step == 778 ? -1 : step, step, 0);
-  set.Add("a", NAN, 0, 1);
+  for (int step = 1; step <= 12'346; ++step) set.Add({"a", step == 778 ? -1.0 : step});
+  set.Add({.name = "a", .value = NAN, .attempt = 1});
   const pb::Metric metric = set.List(nullptr).metrics(0);
   EXPECT_EQ(std::tuple(metric.count(), metric.min(), metric.max(), metric.has_latest()),
             std::tuple(12'347, -1, 12'346, false));
   ASSERT_THAT(metric.points_size(), testing::AllOf(testing::Gt(500), testing::Le(1000)));
   for (int i = 0; i + 1 < metric.points_size(); ++i) EXPECT_EQ(metric.points(i).value(), 1 + 16 * i);
   EXPECT_EQ(metric.points().rbegin()->step(), 12'347);
-  for (int name = 0; name < 200; ++name) set.Add(Format("n{}", name), 0, 0, 0);
-  set.Add("kept", 1, 0, 0);
+  for (int name = 0; name < 200; ++name) set.Add({Format("n{}", name)});
+  set.Add({"kept", 1});
   const pb::MetricList list = set.List(nullptr);
   EXPECT_EQ(std::tuple(list.metrics_size(), list.metrics(100).name(), list.truncated()),
             std::tuple(101, "kept", true));
@@ -91,6 +98,19 @@ class LoggedMetrics : public testing::Test {
     return text;
   }
 
+  // As "STEP:VALUE ...".
+  std::string SeriesOf(const std::string& name) {
+    Seen();
+    const pb::MetricList list = (*reader_->Read(source_))->List(nullptr);
+    std::vector<std::string> points;
+    for (const pb::Metric& metric : list.metrics()) {
+      if (metric.name() != name) continue;
+      for (const auto& point : metric.points())
+        points.push_back(Format("{}:{}", point.step(), point.value()));
+    }
+    return Join(points, " ");
+  }
+
   TempDir dir_;
   std::map<uint32_t, std::string> logs_;
   Source source_{.log_of = [this](uint32_t attempt) { return Log{Format("{}/{}", dir_.path(), attempt)}; },
@@ -112,6 +132,41 @@ TEST_F(LoggedMetrics, WaitForTheEndOfALineOrOfItsAttempt) {
   source_.ended = true;
   EXPECT_EQ(Seen(), "b=5 a=0.125 a=2 a=4 ");
   EXPECT_EQ(Seen(), "b=5 a=0.125 a=2 a=4 ");
+}
+
+TEST_F(LoggedMetrics, HaveTheProgramsStepsAndLoseThoseThatARestartRepeats) {
+  Print("step=10 loss=9\nstep=20 loss=0.1\nstep=30 loss=7\nplain=1\n");
+  EXPECT_EQ(SeriesOf("loss"), "10:9 20:0.1 30:7");
+  source_.attempt = 1;
+  Print("Step 20: loss=8\nplain=2\n");
+  EXPECT_EQ(SeriesOf("loss"), "10:9 20:8");
+  EXPECT_EQ(SeriesOf("plain"), "1:1 2:2");
+  EXPECT_EQ((*reader_->Read(source_))->List(nullptr).metrics(1).min(), 8);
+}
+
+TEST_F(LoggedMetrics, ComeFromOneRankBehindALaunchersPrefix) {
+  Print(
+      "[default1]:{'loss': 5, 'epoch': 1}\n[default0]:{'loss': 3, 'epoch': 1}\n[default0]:{'loss': 2, "
+      "'epoch': 2}\n");
+  EXPECT_EQ(SeriesOf("loss"), "1:3 2:2");
+}
+
+TEST_F(LoggedMetrics, HaveABarsLiveValueAndOneForEachPass) {
+  Print("\rEpoch 0:  50%|#  | 1/2 [00:01<00:01, 1it/s, loss=4]");
+  EXPECT_EQ(SeriesOf("loss"), "0:4");
+  Print(
+      "\rEpoch 0: 100%|###| 2/2 [00:02<00:00, 1it/s, loss=3]\rEpoch 1:   0%|   | 0/2 [00:00<?, ?it/s, "
+      "loss=3]");
+  EXPECT_EQ(SeriesOf("loss"), "0:3");
+  Print("\rEpoch 1: 100%|###| 2/2 [00:02<00:00, 1it/s, loss=2]\n");
+  EXPECT_EQ(SeriesOf("loss"), "0:3 1:2");
+}
+
+TEST_F(LoggedMetrics, AreNotInTheSourceThatATracebackQuotes) {
+  Print(
+      "Traceback (most recent call last):\n  File \"a.py\", line 1, in <module>\n    accuracy = 1 / "
+      "0\nloss=2\n");
+  EXPECT_EQ(Seen(), "loss=2 ");
 }
 
 TEST_F(LoggedMetrics, OutlastTheMiddleOfALongLogAndADamagedCheckpoint) {

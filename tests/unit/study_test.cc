@@ -42,7 +42,7 @@ class Studying : public testing::Test {
 
   static pb::MetricList Losses(const std::vector<double>& losses) {
     metrics::SeriesSet series({});
-    for (const double loss : losses) series.Add("loss", loss, 0, 0);
+    for (const double loss : losses) series.Add({"loss", loss});
     return series.List(nullptr);
   }
 

@@ -1,9 +1,13 @@
+#include <spawn.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/cli/cluster/commands.h"
+#include "client/requests/jobs.h"
 #include "client/term/signals.h"
 #include "client/term/terminal.h"
 #include "client/top/session.h"
+#include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
 
@@ -47,6 +51,23 @@ void PrintScreen(const top::Lines& lines) {
   Print(screen);
 }
 
+// In a process of its own, so that the shell has the terminal and its signals to itself.
+Status RunShellIn(const std::string& id) {
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, id, client::Detail::kBrief));
+  MUSTER_TRY(ExpectOwnJob(client, job));
+  if (job.state() != pb::JobState::RUNNING || job.has_array())
+    return Error{ErrorCode::kConflict,
+                 Format("Job {} is {}.", id, job.has_array() ? "an array" : "not running")};
+  std::vector<std::string> words = {"muster", "shell", id};
+  pid_t pid = 0;
+  errno = posix_spawn(&pid, "/proc/self/exe", nullptr, nullptr, ToArgv(words).data(), environ);
+  if (errno != 0) return SystemError("cannot start `muster shell`");
+  while (waitpid(pid, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  return {};
+}
+
 Result<int> Top(const ParsedFlags& given) {
   MUSTER_ASSIGN(std::vector<top::View> views, FirstViews(given));
   MUSTER_ASSIGN(client::Client client, Connect());
@@ -67,8 +88,8 @@ Result<int> Top(const ParsedFlags& given) {
     const int number = signals.Take();
     return number != 0 && number != SIGWINCH;
   };
-  MUSTER_TRY(
-      top::Run(std::move(client), {std::move(views), UsesColour(STDOUT_FILENO), signals.fd(), asks_to_end}));
+  MUSTER_TRY(top::Run(std::move(client),
+                      {std::move(views), UsesColour(STDOUT_FILENO), signals.fd(), asks_to_end, RunShellIn}));
   return 0;
 }
 

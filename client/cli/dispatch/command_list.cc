@@ -14,10 +14,11 @@ std::vector<CommandGroup> CommandGroups() {
     CommandGroup& group = groups.emplace_back(CommandGroup{std::move(heading), {}});
     for (const auto list : lists) std::ranges::move(list(), std::back_inserter(group.commands));
   };
-  add("Run jobs and get their results", {SubmitCommands, QueryCommands, LogCommands, FileCommands});
+  add("Run jobs and get their results",
+      {SubmitCommands, QueryCommands, LogCommands, FileCommands, CompareCommands, NotifyCommands});
   add("Change jobs", {ControlCommands});
-  add("Work inside a job", {InteractiveCommands, TransferCommands});
-  add("Tune hyperparameters", {TuneCommands});
+  add("Work inside a job", {InteractiveCommands, JobSshCommands, TransferCommands});
+  add("Tune hyperparameters", {TuneCommands, TunePullCommands});
   add("See how the cluster is used",
       {ConsoleCommands, GpuCommands, SharingCommands, UsageCommands, SimulateCommands});
   add("Try Muster on this machine", {LocalCommands});

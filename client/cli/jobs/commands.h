@@ -14,5 +14,9 @@ std::vector<Command> ControlCommands();
 std::vector<Command> InteractiveCommands();
 std::vector<Command> TransferCommands();
 std::vector<Command> TuneCommands();
+std::vector<Command> TunePullCommands();
+std::vector<Command> CompareCommands();
+std::vector<Command> JobSshCommands();
+std::vector<Command> NotifyCommands();
 
 }  // namespace muster::cli

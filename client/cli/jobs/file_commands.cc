@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "client/cli/jobs/commands.h"
+#include "client/requests/experiments.h"
 #include "client/session/pull_conflicts.h"
 #include "client/session/results.h"
 #include "client/term/terminal.h"
@@ -25,7 +26,7 @@ std::vector<Flag> PullFlags() {
            .value = "PATH",
            .help = "Only this file or directory, or those that match it; may be repeated"},
           {.name = "checkpoint", .help = "Its MUSTER_CHECKPOINT_DIR instead"},
-          {.name = "code", .help = "Its snapshot instead, as it was submitted"},
+          {.name = "code", .help = "Its code instead, as it was submitted"},
           {.name = "unfinished",
            .help = "The files that were set aside as perhaps half written, instead of its last save"}};
 }
@@ -51,7 +52,10 @@ Error NothingToPull(const pb::Job& job, const ListRequest& request) {
   };
   if (!request.paths().empty())
     return nothing("file " + Quoted(request.paths(0)), "`muster pull --list` shows what it has");
-  if (request.kind() == ListRequest::CODE) return nothing("snapshot", "it was submitted to run in place");
+  if (request.kind() == ListRequest::CODE)
+    return nothing(
+        "recorded code",
+        "it ran in place, in a directory that could not be recorded within a second, or in a home directory");
   const bool checkpoint = request.kind() == ListRequest::CHECKPOINT;
   std::string hint =
       checkpoint ? "a job writes that to MUSTER_CHECKPOINT_DIR; without --checkpoint, you get its other files"
@@ -103,10 +107,14 @@ void PrintFileList(const client::JobFiles& files, bool as_json) {
   as_json ? PrintJson(list, "files") : Print(table.Text());
 }
 
+Status CheckPullWords(const ParsedFlags& given, const char* noun) {
+  if (!given.words.empty() && given.words.size() <= (given.Has("list") ? 1 : 2)) return {};
+  return Invalid(
+      Format("give one {}'s id or name{}", noun, given.Has("list") ? "" : ", and perhaps a directory"));
+}
+
 Result<int> Pull(const ParsedFlags& given) {
-  if (given.words.empty() || given.words.size() > (given.Has("list") ? 1 : 2))
-    return Invalid(given.Has("list") ? "give one job's id or name"
-                                     : "give one job's id or name, and perhaps a directory");
+  MUSTER_TRY(CheckPullWords(given, "job"));
   MUSTER_ASSIGN(const ListRequest request, ReadChoice(given));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, given.words[0], client::Detail::kBrief));
@@ -133,12 +141,28 @@ Result<int> Pull(const ParsedFlags& given) {
   if (files.entries.empty() || !unmatched.paths().empty()) return NothingToPull(job, unmatched);
   if (!job.has_ended_at() && job.files().has_saved_at() && !given.Has("code"))
     Note("the job goes on; this is its save of " + FormatLocal(job.files().saved_at()));
+  if (given.Has("code") && !job.spec().code().empty()) {
+    if (const auto payload = client::GetPayload(client, job.id()); payload.ok())
+      TellOfUnrecorded(payload->unrecorded(), "not recorded");
+  }
   pb::Pulled pulled;
   pulled.set_dir(Printable(dir));
   pulled.set_files(CountFiles(files.entries));
   pulled.set_bytes(trees::TotalBytes(files.entries));
   if (given.Has("json")) PrintJson(pulled);
   return 0;
+}
+
+Result<int> PullBest(const ParsedFlags& given) {
+  MUSTER_TRY(CheckPullWords(given, "experiment"));
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(const pb::Experiment experiment, client::GetExperiment(client, given.words[0]));
+  MUSTER_TRY(client::ExpectBest(experiment));
+  Note(Format("the best trial{} is number {}, job {}", experiment.has_ended_at() ? "" : " so far",
+              experiment.best().trial(), experiment.best().job()));
+  ParsedFlags of_job = given;
+  of_job.words[0] = experiment.best().job();
+  return Pull(of_job);
 }
 
 Result<int> Checkpoint(const ParsedFlags& given) {
@@ -163,6 +187,15 @@ Result<int> Checkpoint(const ParsedFlags& given) {
 }
 
 }  // namespace
+
+std::vector<Command> TunePullCommands() {
+  return {{.name = "tune pull",
+           .summary = "Fetch what the best trial has written",
+           .usage = {"[OPTIONS] EXPERIMENT [DIR]"},
+           .flags = PullFlags,
+           .run = PullBest,
+           .details = "It is `muster pull` for that trial's job."}};
+}
 
 std::vector<Command> FileCommands() {
   return {

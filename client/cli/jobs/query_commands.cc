@@ -13,6 +13,7 @@ Result<int> Queue(const ParsedFlags& given) {
   MUSTER_TRY(ExpectNoWords(given));
   MUSTER_ASSIGN(pb::ListJobsRequest filter, ReadFilter(given));
   filter.set_brief(!given.Has("json"));
+  filter.set_mine(given.Has("me"));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::ListJobsResponse listing, client::ListAllJobs(client, filter));
   given.Has("json") ? PrintJson(listing, "jobs") : Print(QueueText(listing));
@@ -106,7 +107,12 @@ std::vector<Command> QueryCommands() {
       {.name = "queue",
        .summary = "List the unfinished jobs",
        .usage = {"[OPTIONS]"},
-       .flags = FilterFlags,
+       .flags =
+           [] {
+             std::vector<Flag> flags = FilterFlags();
+             flags.push_back({.name = "me", .help = "Only your own jobs"});
+             return flags;
+           },
        .run = Queue},
       {.name = "show",
        .summary = "Show a job's spec, replicas, metrics, attempts, cause of failure and events",

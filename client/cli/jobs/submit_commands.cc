@@ -4,6 +4,7 @@
 #include "client/render/health_text.h"
 #include "client/render/job_text.h"
 #include "client/session/log_reader.h"
+#include "client/session/rerun.h"
 #include "client/session/results.h"
 #include "client/session/step_attach.h"
 #include "client/session/submit_common.h"
@@ -68,6 +69,24 @@ Result<int> Submit(const ParsedFlags& given) {
   MUSTER_ASSIGN(jobspec::Submission submission, ReadJob(given));
   if (given.Has("dry-run")) return 0;
   MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_TRY(Pack(client, submission));
+  MUSTER_ASSIGN(const pb::Job job, SendAndTell(client, std::move(submission), given));
+  given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
+  return 0;
+}
+
+Result<int> Rerun(const ParsedFlags& given) {
+  if (given.words.empty())
+    return Invalid("no job is named", "write `muster rerun JOB [OPTIONS] [-- COMMAND...]`");
+  MUSTER_ASSIGN(client::Client client, Connect());
+  ParsedFlags changes = given;
+  changes.words.erase(changes.words.begin());
+  MUSTER_ASSIGN(jobspec::Submission submission, ReadRerun(client, given.words[0], changes));
+  for (const std::string& warning : submission.warnings) Warn(warning);
+  if (given.Has("dry-run")) {
+    given.Has("json") ? PrintJson(submission.spec) : Print(SpecText(submission.spec));
+    return 0;
+  }
   MUSTER_TRY(Pack(client, submission));
   MUSTER_ASSIGN(const pb::Job job, SendAndTell(client, std::move(submission), given));
   given.Has("json") ? PrintJson(job) : Print(job.id() + "\n");
@@ -159,23 +178,36 @@ std::vector<Command> SubmitCommands() {
       "AI's;\n- reads it from stdin. "
       "The options also work as #MUSTER lines at the top of a script, and as keys of a spec.\n"
       "A script with #SBATCH lines runs as under Slurm. Flags win over the file.\n\n";
-  return {{.name = "run",
-           .summary = "Submit a job, follow its output and exit with its code",
-           .usage = usage,
-           .flags = RunFlags,
-           .run = Run,
-           .details = files +
-                      "Ctrl-C cancels the job; a lost terminal does not. Muster's own errors give 125.\n\n"
-                      "  muster run --nodes 2 --gpus 8 --procs gpu -- python train.py",
-           .order = FlagOrder::kBeforeWords,
-           .exits_as_job = true},
-          {.name = "submit",
-           .summary = "Queue a job and print its id",
-           .usage = usage,
-           .flags = SubmitFlags,
-           .run = Submit,
-           .details = files + "  muster submit --nodes 2 --gpus 8 --time 4h -- torchrun train.py",
-           .order = FlagOrder::kBeforeWords}};
+  return {
+      {.name = "run",
+       .summary = "Submit a job, follow its output and exit with its code",
+       .usage = usage,
+       .flags = RunFlags,
+       .run = Run,
+       .details = files +
+                  "Ctrl-C cancels the job; a lost terminal does not. Muster's own errors give 125.\n\n"
+                  "  muster run --nodes 2 --gpus 8 --procs gpu -- python train.py",
+       .order = FlagOrder::kBeforeWords,
+       .exits_as_job = true},
+      {.name = "submit",
+       .summary = "Queue a job and print its id",
+       .usage = usage,
+       .flags = SubmitFlags,
+       .run = Submit,
+       .details = files + "  muster submit --nodes 2 --gpus 8 --time 4h -- torchrun train.py",
+       .order = FlagOrder::kBeforeWords},
+      {.name = "rerun",
+       .summary = "Submit a job's code, environment and spec again, and print the new id",
+       .usage = {"JOB [OPTIONS] [-- COMMAND...]"},
+       .flags =
+           [] {
+             std::vector<Flag> flags = SubmitFlags();
+             std::erase_if(flags, [](const Flag& flag) { return flag.name == "format"; });
+             return flags;
+           },
+       .run = Rerun,
+       .details = "The options and the command change the job's own. With --sync, it takes today's code.\n\n"
+                  "  muster rerun 17 --gpus 2 -- python train.py --lr 0.01"}};
 }
 
 }  // namespace muster::cli

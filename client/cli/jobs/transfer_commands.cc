@@ -26,30 +26,13 @@ namespace {
 
 constexpr int kMaxConnections = 128;
 
-pb::StartStepRequest StreamRequest(const std::string& job, uint32_t position,
-                                   const std::vector<std::string>& args) {
-  pb::StartStepRequest request = ExecRequest(job, {position}, args);
-  request.mutable_step()->set_kind(pb::Step::STREAM);
-  return request;
-}
-
 // A name's number may change with each attempt.
 Result<uint32_t> FindPort(const pb::Job& job, uint32_t position, const std::string& port) {
   if (const auto number = ParseDigits(port)) {
     if (*number == 0 || *number > UINT16_MAX) return Invalid("there is no port " + port);
     return static_cast<uint32_t>(*number);
   }
-  const pb::Replica& replica = job.replicas(static_cast<int>(position));
-  const auto& names = jobspec::RoleOf(job.spec(), replica).ports();
-  const auto name = std::ranges::find(names, Lower(port), Lower);
-  if (name == names.end()) {
-    return Invalid(
-        Format("job {} has no port named {}", job.id(), Quoted(port)),
-        names.empty() ? "give a number, or submit with --port NAME" : "it has " + Join(names, ", "));
-  }
-  if (replica.ports_size() < names.size())
-    return Error{ErrorCode::kConflict, Format("job {} is restarting", job.id())};
-  return *(replica.ports().end() - (names.end() - name));
+  return jobspec::NamedPort(job.spec(), job.replicas(static_cast<int>(position)), port);
 }
 
 // Sets `port` if it is 0.

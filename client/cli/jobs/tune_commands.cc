@@ -137,11 +137,7 @@ Result<int> TuneBest(const ParsedFlags& given) {
   MUSTER_ASSIGN(const std::vector<std::string> names, NamedExperiments(given, 1));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Experiment experiment, client::GetExperiment(client, names[0]));
-  if (!experiment.has_best()) {
-    return Error{ErrorCode::kConflict,
-                 Format("no trial of experiment {} has ended with a score", experiment.id()),
-                 Format("`muster tune show {}` tells how each stands", experiment.id())};
-  }
+  MUSTER_TRY(client::ExpectBest(experiment));
   if (!experiment.has_ended_at())
     Note(Format("experiment {} has not ended; this is the best so far", experiment.id()));
   given.Has("json") ? PrintJson(experiment.best()) : Print(BestText(experiment));

@@ -6,6 +6,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/files.h"
+#include "filetree/saves/job_dirs.h"
 #include "jobspec/formats/manifests/kinds.h"
 #include "jobspec/formats/manifests/pod.h"
 #include "jobspec/model/limits.h"
@@ -132,6 +133,9 @@ void ReadKatibMethod(const Field& method, bool is_algorithm, pb::Search& search)
                                                         {"n_ei_candidates", "candidates"},
                                                         {"resource_name", "resource"},
                                                         {"eta", "factor"},
+                                                        {"n_population", "population"},
+                                                        {"truncation_threshold", "truncation"},
+                                                        {"resample_probability", "resample"},
                                                         {"min_trials_required", "min_trials"},
                                                         {"start_step", "min_steps"}};
   const std::set<std::string> idle = {"base_estimator", "acq_func", "acq_optimizer", "n_restarts_optimizer"};
@@ -150,6 +154,8 @@ void ReadKatibMethod(const Field& method, bool is_algorithm, pb::Search& search)
     const Field value = setting["value"];
     if (given == "random_state") {
       search.set_seed(value.Count(0, UINT32_MAX));
+    } else if (given == "suggestion_trial_dir") {
+      value.Skip();
     } else if (given == "r_l") {
       longest = value;
     } else if (idle.contains(given) || (given == "sigma" && ReadReal(value) > 1)) {
@@ -214,6 +220,17 @@ void ReadSearch(const Field& spec) {
   spec["resumePolicy"].Skip();
   for (const char* key : {"retain", "trialParameters", "primaryContainerName"})
     spec["trialTemplate"][key].Skip();
+}
+
+void MountPbtDirectory(const Field& algorithm) {
+  for (const Field& setting : algorithm["algorithmSettings"].Items()) {
+    if (Lower(setting["name"].Text()) != "suggestion_trial_dir") continue;
+    for (RoleDraft& role : algorithm.reading().draft().roles) {
+      pb::Mount& mount = *role.base.add_mounts();
+      mount.set_source(CheckpointDir(kSeenUserDir));
+      mount.set_target(Normalize(Resolve("/", setting["value"].Text())));
+    }
+  }
 }
 
 void ReadMetricsCollector(const Field& collector) {

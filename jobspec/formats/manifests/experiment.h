@@ -13,6 +13,9 @@ void ReadSearch(const Field& spec);
 // Reads metricsCollectorSpec. Call it after the trial's roles are in the draft, since it may add mounts to
 // them.
 void ReadMetricsCollector(const Field& collector);
+// Katib's pbt gives each trial its parent's checkpoint in a directory that the manifest names. Call this
+// after the roles have been read.
+void MountPbtDirectory(const Field& algorithm);
 // Reads a trial that is a plain Kubernetes Job. `container` names the pod's main container.
 void ReadBatchJob(const Field& spec, const std::string& container);
 

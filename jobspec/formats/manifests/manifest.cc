@@ -95,6 +95,7 @@ void ReadExperiment(const Field& spec, std::span<const YamlNode> documents, cons
   if (kind.empty()) return trial.Fail(Invalid("it has no kind"));
   kind == "Job" ? ReadBatchJob(trial["spec"], holder["primaryContainerName"].Text())
                 : ReadKubeflowJob(kind, trial["spec"], documents, runtime);
+  MountPbtDirectory(spec["algorithm"]);
   ReadMetricsCollector(spec["metricsCollectorSpec"]);
 }
 

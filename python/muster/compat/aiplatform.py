@@ -8,6 +8,7 @@ import enum
 import re
 import types
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from muster._api import Json
@@ -113,6 +114,57 @@ class CustomJob:
             "baseOutputDirectory": {"outputUriPrefix": prefix},
         }
         self._job: Job | None = None
+        self._options: Json = {}
+
+    @classmethod
+    def from_local_script(
+        cls,
+        display_name: str,
+        script_path: str,
+        container_uri: str,
+        enable_autolog: bool = False,
+        args: Sequence[str] | None = None,
+        requirements: Sequence[str] | None = None,
+        environment_variables: Mapping[str, str] | None = None,
+        replica_count: int = 1,
+        machine_type: str = "n1-standard-4",
+        accelerator_type: str = "ACCELERATOR_TYPE_UNSPECIFIED",
+        accelerator_count: int = 0,
+        boot_disk_type: str = "pd-ssd",
+        boot_disk_size_gb: int = 100,
+        reduction_server_replica_count: int = 0,
+        reduction_server_machine_type: str | None = None,
+        reduction_server_container_uri: str | None = None,
+        **others: Any,  # noqa: ANN401
+    ) -> CustomJob:
+        """The script travels with the current directory, which must hold it."""
+        script = Path(script_path).resolve()
+        if not script.is_file() or not script.is_relative_to(Path.cwd()):
+            raise ValueError(f"{script_path} is no file in or below the current directory")
+        _warn_of(enable_autolog=enable_autolog, tpu_topology=others.pop("tpu_topology", None))
+        machine: Json = {"machine_type": machine_type}
+        if accelerator_count:
+            machine.update(accelerator_type=accelerator_type, accelerator_count=accelerator_count)
+        container = {
+            "image_uri": container_uri or None,
+            "command": ["python3", str(script), *map(str, args or [])],
+            "env": [{"name": name, "value": value} for name, value in (environment_variables or {}).items()],
+        }
+        pools: builtins.list[Json] = [
+            {"replica_count": count, "machine_spec": machine, "container_spec": container} if count else {}
+            for count in (1, replica_count - 1)
+        ]
+        if reduction_server_replica_count:
+            pools.append(
+                {
+                    "replica_count": reduction_server_replica_count,
+                    "machine_spec": {"machine_type": reduction_server_machine_type},
+                    "container_spec": {"image_uri": reduction_server_container_uri},
+                }
+            )
+        job = cls(display_name, pools if pools[-1] else pools[:1], **others)
+        job._options = {"packages": list(requirements)} if requirements else {}
+        return job
 
     @classmethod
     def get(
@@ -166,7 +218,9 @@ class CustomJob:
             "labels": self.labels,
             "jobSpec": {**self._spec, "scheduling": scheduling},
         }
-        self._job = Jobs([KIND]).submit(to_document(document), options={"project": self.project})
+        self._job = Jobs([KIND]).submit(
+            to_document(document), options={"project": self.project, **self._options}
+        )
         tell(
             f"CustomJob created. Resource name: {self.resource_name}\n`muster logs -f {self.name}` follows it"
         )
@@ -243,6 +297,11 @@ class CustomJob:
     @property
     def state(self) -> JobState:
         return _state(self.job.info())
+
+    @property
+    def network(self) -> str:
+        """Empty, as for a job that is in no private network of a cloud."""
+        return ""
 
     @property
     def job_spec(self) -> Model:

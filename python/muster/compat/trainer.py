@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import enum
 import inspect
@@ -11,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from muster import _function
+from muster import _function, inside
 from muster._api import Json
 from muster.compat import constants
 from muster.compat._jobs import Jobs, document_of, has_ended, pip_options, pods_of
@@ -22,6 +23,10 @@ from muster.job import Job
 DEFAULT_RUNTIME = "torch-distributed"
 UNKNOWN = "Unknown"
 STEP = "trainer-"
+LIST_PACKAGES = """import sys, importlib.metadata
+print("Python:", sys.version)
+print(*sorted(f"{each.metadata['Name']} {each.version}" for each in importlib.metadata.distributions()), sep="\\n")
+"""
 
 
 class TrainerType(enum.Enum):
@@ -38,17 +43,26 @@ class Framework(str, enum.Enum):
     PLAIN = "plain"
 
 
+class RuntimeKind(enum.Enum):
+    CLUSTER_TRAINING_RUNTIME = "ClusterTrainingRuntime"
+    TRAINING_RUNTIME = "TrainingRuntime"
+
+
 @dataclass
 class CustomTrainer:
     func: Callable[..., Any]
     func_args: dict[str, Any] | None = None
+    image: str | None = None
     packages_to_install: list[str] | None = None
-    pip_index_url: str = constants.DEFAULT_PIP_INDEX_URL
+    pip_index_urls: list[str] | None = None
     num_nodes: int | None = None
     resources_per_node: dict[str, Any] | None = None
     env: dict[str, str] | None = None
-    image: str | None = None
-    pip_index_urls: list[str] | None = None
+    pip_index_url: str = constants.DEFAULT_PIP_INDEX_URL
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.image or "", str):
+            raise TypeError("the third argument is the image; pass packages_to_install and the rest by name")
 
 
 @dataclass
@@ -89,10 +103,14 @@ class Trainer:
     device_count: str = field(default=UNKNOWN, repr=False)
 
 
+RuntimeTrainer = Trainer
+
+
 @dataclass
 class Runtime:
     name: str
     trainer: Trainer | None = None
+    kind: RuntimeKind = field(default=RuntimeKind.CLUSTER_TRAINING_RUNTIME, repr=False)
     pretrained_model: str | None = None
 
 
@@ -187,10 +205,35 @@ def _call(trainer: CustomTrainer) -> _function.Call:
     return _function.Call(trainer.func, kwargs=trainer.func_args or {}, returns=False)
 
 
+def _limits(resources: dict[str, Any]) -> Json:
+    """Spells out the short name of a MIG slice, such as "mig-1g.5gb"."""
+    return {
+        re.sub("(?i)^mig-.*", lambda found: "nvidia.com/" + found[0].lower(), key): value
+        for key, value in resources.items()
+    }
+
+
 def _status(info: Json) -> str:
     if has_ended(info):
         return _Complete("Complete") if info["state"] == "SUCCEEDED" else "Failed"
     return "Running" if info["state"] in ("RUNNING", "STOPPING") else "Created"
+
+
+def update_trainjob_status(
+    progress_percent: int | None = None,
+    estimated_remaining_seconds: int | None = None,
+    metrics: dict[str, float | int | str] | None = None,
+) -> bool:
+    """Reports the numbers among these as metrics. Outside a job it does nothing, and returns False."""
+    if not os.environ.get("MUSTER_JOB_ID"):
+        return False
+    given = {"progress_percent": progress_percent, "estimated_remaining_seconds": estimated_remaining_seconds}
+    numbers = {}
+    for name, value in {**given, **(metrics or {})}.items():
+        with contextlib.suppress(TypeError, ValueError):
+            numbers[str(name)] = float(value)  # type: ignore[arg-type]
+    inside.report(numbers)
+    return True
 
 
 class TrainerClient:
@@ -220,6 +263,18 @@ class TrainerClient:
                 return _runtime(each)
         raise NotFound(f"there is no runtime {name!r}", "list_runtimes() lists them", "NOT_FOUND")
 
+    def get_runtime_packages(self, runtime: Runtime) -> None:
+        """Runs a short job, and prints the Python and the packages that it had."""
+        report = ["python3", "-c", LIST_PACKAGES]
+        preset = next(each for each in self._jobs.client.runtimes() if each["name"] == runtime.name)
+        key = "runtime" if preset["name"] == preset["runtime"] else "preset"
+        options: Json = {key: runtime.name, "nodes": 1, "procs": 1, "gpus": 0}
+        job = self._jobs.client.submit(report, **options)
+        try:
+            print("\n".join(job.wait(check=True).logs(prefix=False)))
+        finally:
+            job.delete()
+
     def train(
         self,
         runtime: Runtime | str | None = None,
@@ -240,7 +295,7 @@ class TrainerClient:
             spec["trainer"] = {
                 "image": trainer.image,
                 "numNodes": trainer.num_nodes,
-                "resourcesPerNode": {"limits": trainer.resources_per_node},
+                "resourcesPerNode": {"limits": _limits(trainer.resources_per_node or {})},
                 "env": [{"name": key, "value": str(value)} for key, value in (trainer.env or {}).items()],
             }
         if isinstance(trainer, CustomTrainer):

@@ -5,6 +5,7 @@
 import {here} from "./address.js";
 import {call, pause, Refusal, session} from "./api.js";
 import {auditPage} from "./audit.js";
+import {comparePage} from "./compare.js";
 import {h, update} from "./dom.js";
 import {experimentPage, experimentsPage} from "./experiments.js";
 import {applyTheme, header, onKey, signInForm} from "./frame.js";
@@ -18,7 +19,7 @@ import {callout, empty} from "./widgets.js";
 // Of each section: its list, and one of its members.
 const PAGES = new Map([
   ["", [overviewPage]], ["jobs", [jobsPage, jobPage]], ["nodes", [nodesPage, nodePage]],
-  ["experiments", [experimentsPage, experimentPage]], ["usage", [usagePage]], ["audit", [auditPage]],
+  ["experiments", [experimentsPage, experimentPage]], ["usage", [usagePage]], ["audit", [auditPage]], ["compare", [comparePage]],
 ]);
 // Readings change without an event.
 const LONGEST_WAIT_MS = 3000;
@@ -35,7 +36,7 @@ function draw(signal) {
   const body = problem ? callout("bad", problem.code === "DENIED" ? "Not allowed" : "This cannot be shown", h("p", problem.sentence))
     : data ? page.draw(data, place, viewer) : empty(lostSince ? "" : "Loading…");
   update(root, [
-    header(place.section, viewer, signOut),
+    header(place.section === "compare" ? "jobs" : place.section, viewer, signOut),
     h("div", {role: "alert", class: lostSince && "banner"}, lostSince && `The scheduler has not answered since ${lostSince.toLocaleTimeString()}. Jobs run on, and this page will recover by itself.`),
     h("main", {id: `page ${place.section}/${place.id}`, class: lostSince && "stale"}, body),
   ]);

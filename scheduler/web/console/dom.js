@@ -1,6 +1,6 @@
 // Builds and updates elements. Strings only ever become text or attributes, never markup.
 
-const SVG_TAGS = new Set(["svg", "g", "path", "line", "text", "circle", "title"]);
+const SVG_TAGS = new Set(["svg", "g", "path", "line", "text", "circle", "rect", "title"]);
 
 // h("a.big", {href, onclick}, "text", [more]). Null, false and empty children are left out.
 export function h(selector, ...children) {
@@ -22,10 +22,10 @@ export function h(selector, ...children) {
   return element;
 }
 
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onpointermove", "onpointerleave"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onpointermove", "onpointerleave", "onpointerdown", "onpointerup"];
 
 function patch(old, fresh) {
-  for (const {name} of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const {name} of [...old.attributes]) if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
   for (const {name, value} of fresh.attributes) {
     if (old.getAttribute(name) === value) continue;
     if (name === "style") old.style.cssText = value;

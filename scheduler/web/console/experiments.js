@@ -2,6 +2,7 @@ import {experimentActions} from "./actions.js";
 import {address} from "./address.js";
 import {listAll} from "./api.js";
 import {lineChart, parallelCoordinates} from "./charts.js";
+import {compareAddress} from "./compare.js";
 import {h} from "./dom.js";
 import * as format from "./format.js";
 import {badge, card, empty, figure, link, meter, spacer, table} from "./widgets.js";
@@ -106,7 +107,7 @@ export const experimentPage = {
       h("div.columns", card("Best so far", null, orEmpty(bestSoFar(scored, search))),
         card("Learning curves", null, orEmpty(lineChart(`${search.objective} of the best ${curves.length}, by step`, curves.toReversed(), {height: 190, named: curves.slice(0, 1)})))),
       card("Parameters", null, orEmpty(coordinates(scored, search))),
-      card("Trials", null, trialTable(trials, search)),
+      card("Trials", scored.length > 1 && h("a", {href: compareAddress(scored.slice(0, 8).map(({job}) => job))}, "Compare the best"), trialTable(trials, search)),
     ];
   },
 };

@@ -2,14 +2,15 @@ import {jobActions, mayEnter, toast} from "./actions.js";
 import {address, changed} from "./address.js";
 import {call, decode} from "./api.js";
 import {lineChart, pointsOf} from "./charts.js";
+import {compareAddress} from "./compare.js";
 import {h} from "./dom.js";
 import * as format from "./format.js";
 import {followLog, logCard} from "./log_view.js";
+import {loadCurves, metricsCard} from "./metrics.js";
 import {badge, callout, card, empty, facts, link, spacer, table} from "./widgets.js";
 
 // A browser keeps a download in memory until it is whole.
 const LARGEST_DOWNLOAD = 2 ** 30;
-const MOST_CHARTS = 24;
 
 function whyItWaits(job, explanation) {
   const start = explanation.expected_start_at
@@ -52,6 +53,8 @@ function timeline(job) {
 
 function details(job) {
   const {spec, array} = job;
+  const {git, image_digest: digest, packages = {}, rerun_of: original} = job.provenance ?? {};
+  const versions = Object.entries(packages).sort().map((each) => each.join(" "));
   const quote = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   const needs = (role) => [role.gpus > 0 && format.count(role.gpu_share || role.gpus, "GPU"), role.cpus > 0 && format.count(role.cpus, "CPU"),
     role.memory_mib > 0 && format.mebibytes(role.memory_mib), role.image].filter(Boolean).join(", ");
@@ -70,6 +73,10 @@ function details(job) {
     ["Experiment", spec.trial && [link("experiments", `${spec.trial.experiment}`), `, trial ${spec.trial.number}`]],
     ...spec.roles.map((role) => [`${role.replicas} × ${role.name}`, [h("div", needs(role)), h("code", role.command.map(quote).join(" "))]]),
     ["Directory", spec.roles[0].chdir && h("code", spec.roles[0].chdir)],
+    ["Commit", git && [h("code", git.commit.slice(0, 12)), git.branch && ` on ${git.branch}`, git.dirty && ", with changes"]],
+    ["Image", digest && h("code", digest)],
+    ["Packages", versions.length > 0 && h("details", h("summary", format.count(versions.length, "package")), h("pre.short", versions.join("\n")))],
+    ["Rerun of", original && [link("jobs", original, `job ${original}`), "; ", h("a", {href: compareAddress([original, job.id])}, "compare")]],
   ]);
 }
 
@@ -87,10 +94,21 @@ function replicas(job) {
   ], job.replicas, "It has not been placed yet.", "short");
 }
 
-function metricCharts(job, {metrics}) {
-  if (metrics.length === 0) return empty("It has reported none. Its first rank does so by printing ", h("code", "name=value"), ".");
-  const charts = metrics.map(({name, points}) => lineChart(name, [{points: points.map(({step, value}) => [step, value])}]));
-  return [h("div.charts", charts), job.metrics.length > MOST_CHARTS && empty(h("code", "muster metrics"), ` has the other ${job.metrics.length - MOST_CHARTS}.`)];
+// The scheduler serves the port on another port of its own, since a job's page must never have the console's origin.
+async function openPort(job, position, name) {
+  try {
+    const {port, path} = await call("OpenPort", {job: job.id, position, name});
+    open(`https://${location.hostname}:${port}${path}`, "_blank", "noopener,noreferrer");
+  } catch (refusal) {
+    toast(refusal.sentence);
+  }
+}
+
+// Those of each role's first replica.
+function portButtons(job, viewer) {
+  if (job.state !== "RUNNING" || job.user !== viewer.user) return [];
+  return job.replicas.map((replica, position) => replica.index === 0 && job.spec.roles.find(({name}) => name === replica.role).ports.map((name) =>
+    h("button.primary", {onclick: () => openPort(job, position, name)}, `Open ${name}${job.spec.roles.length > 1 ? ` of ${replica.role}` : ""}`)));
 }
 
 function usageCharts(history) {
@@ -150,26 +168,26 @@ function outputList(job, {files, more, unreachable}) {
 
 export const jobPage = {
   title: ({id}) => `Job ${id}`,
-  async load({id}, ask, viewer) {
+  async load({id, query}, ask, viewer) {
     const job = await ask("GetJob", {job: id});
     const isOpen = mayEnter(viewer, job.user) && !job.array;
     return {
       job,
       explanation: job.state === "PENDING" && ask("ExplainJob", {job: id}),
       history: ask("GetHistory", {job: id}),
-      metrics: isOpen && ask("GetMetrics", {job: id, names: job.metrics.slice(0, MOST_CHARTS).map(({name}) => name)}),
+      metrics: isOpen && loadCurves([job], query, ask),
       outputs: isOpen && ask("ListOutputs", {job: id}),
     };
   },
   follow: ({job, metrics}, {query}, redraw, signal) => metrics && followLog(job, query, redraw, signal),
   draw: ({job, explanation, history, metrics, outputs}, {query}, viewer) => [
-    h("div.row", h("h1", job.name, h("span.faint", ` job ${job.id}`)), badge(job.state), spacer(), jobActions(job, viewer)),
+    h("div.row", h("h1", job.name, h("span.faint", ` job ${job.id}`)), badge(job.state), spacer(), portButtons(job, viewer), jobActions(job, viewer)),
     explanation && whyItWaits(job, explanation),
     job.state === "RUNNING" && job.findings.map((finding) => callout("warn", format.sentence(format.words(finding.kind)), h("p", format.sentence(finding.message)))),
     job.failure && whyItFailed(job),
     h("div.columns", card("Details", null, details(job)), card("Timeline", null, timeline(job))),
     job.replicas.length > 0 && [
-      metrics && card("Metrics", null, metricCharts(job, metrics)),
+      metrics && metricsCard([job], metrics, query),
       card("Resources", null, usageCharts(history)),
       metrics ? logCard(job, query) : card("Log", null, empty(`Only ${job.user} and administrators can see its log, metrics and outputs.`)),
       card("Replicas", null, replicas(job)),

@@ -85,10 +85,10 @@ function jobNote(job) {
   return job.message === format.words(job.state) || job.message === "running" ? "" : start + job.message;
 }
 
-// `heading` can make a column's heading a link.
-export function jobTable(jobs, otherwise, heading = (label) => label) {
+// `heading` can make a column's heading a link. `mark` gives what stands before a job's id, and `more` are further columns.
+export function jobTable(jobs, otherwise, {heading = (label) => label, mark = () => null, more = []} = {}) {
   return table([
-    [heading("Job", "id"), (job) => link("jobs", job.id)],
+    [heading("Job", "id"), (job) => [mark(job), link("jobs", job.id)]],
     [heading("Name", "name"), (job) => [link("jobs", job.id, job.name), job.elements > 0 && h("span.faint", ` × ${job.elements}`)]],
     [heading("User", "user"), (job) => job.user],
     [heading("State", "state"), (job) => badge(job.state)],
@@ -97,6 +97,7 @@ export function jobTable(jobs, otherwise, heading = (label) => label) {
     ["GPU use", (job) => format.percent(job.gpu_percent), "number"],
     [heading("Run time", "time"), format.runTime, "number"],
     ["Submitted", (job) => format.ago(job.submitted_at), "number"],
+    ...more,
     ["Reason", jobNote, "wide"],
   ], jobs, otherwise);
 }

@@ -10,7 +10,7 @@ from harness import FOREVER, ROOT, read_until
 
 def test_every_command_has_help_and_the_docs_have_every_option(user):
     commands = re.findall(r"^  ([a-z-]+(?: [a-z]+)*)  ", user("--help").stdout, re.MULTILINE)
-    assert len(commands) == 77
+    assert len(commands) == 86
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     for command in commands:
         text = user(*command.split(), "--help").stdout
@@ -35,7 +35,7 @@ def test_without_a_cluster_it_says_how_to_start_one(user):
     assert "`muster up`" in user("run", "--", "true", status=125).stderr
     assert user.json("version") == {"version": user("--version").stdout.split()[1], "scheduler": None}
     spec = user.json("submit", "--dry-run", "--gpus", "a100:8", "--", "python", "train.py")
-    assert (spec["name"], spec["project"], spec["runtime"]) == ("python", "default", "torch")
+    assert (spec["name"], spec["project"], spec["runtime"]) == ("train.py", "default", "torch")
     assert (
         spec["roles"][0].items() >= {"gpus": 8, "gpu_type": "a100", "command": ["python", "train.py"]}.items()
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import muster as sdk
 import pytest
-from harness import FOREVER, PATIENCE, PYTHON, ROOT, eventually, gate, kill
+from harness import FOREVER, PATIENCE, PYTHON, ROOT, User, eventually, gate, kill
 from images import make_wheel
 
 DRIVER = r"""
@@ -401,3 +401,18 @@ job = muster.Client().submit(["true"])
 assert [info["state"] for info in job.changes()][-1] == "SUCCEEDED"
 assert len(list(job.changes())) == 1
 """)
+
+
+def test_a_login_is_remembered_for_the_sdk_and_the_command(muster, sdk_as):
+    url, token = muster.cluster["scheduler"]["url"], muster.token("--user", "user2")
+    laptop = User(muster.home / "laptop")
+    laptop.home.mkdir()
+    del laptop.env["MUSTER_DIR"]
+    sdk_as(laptop)
+    file = laptop.home / ".config/muster/context.yaml"
+    with pytest.raises(sdk.MusterError):
+        sdk.login(url, token[:-4] + "0000")
+    assert not file.exists()
+    sdk.login(url, token, name="lab")
+    assert file.stat().st_mode & 0o077 == 0
+    assert len(sdk.Client().nodes()) == len(laptop.json("nodes")) == 4

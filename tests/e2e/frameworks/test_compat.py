@@ -4,6 +4,7 @@ import os
 
 import pytest
 from harness import FOREVER, gate
+from images import make_image
 from muster import MusterWarning
 from muster.compat import aiplatform, trainer, training
 from muster.compat.tfjob import (
@@ -134,3 +135,41 @@ def test_a_custom_job_fails_and_is_cancelled(unshared_client):
     with pytest.raises(RuntimeError, match="cancelled"):
         endless.wait()
     assert [each.name for each in aiplatform.CustomJob.list(filter='display_name="job"')] == ["2", "1"]
+
+
+def test_the_trainers_later_calls(unshared_client, capsys):
+    def train():
+        from muster.compat.trainer import update_trainjob_status
+
+        assert update_trainjob_status(50, metrics={"loss": "0.25", "phase": "warm-up"})
+
+    kubeflow = trainer.TrainerClient()
+    runtime = kubeflow.get_runtime("torch-distributed")
+    assert runtime.kind is trainer.RuntimeKind.CLUSTER_TRAINING_RUNTIME
+    kubeflow.get_runtime_packages(runtime)
+    assert "\ntorch 2." in capsys.readouterr().out
+    assert unshared_client.jobs(all=True) == []
+    assert not trainer.update_trainjob_status(1)
+    name = kubeflow.train(trainer=trainer.CustomTrainer(train, None, None, None, None, 1))
+    metrics = unshared_client.job(name).wait(check=True).metrics()
+    assert {name: metric.latest for name, metric in metrics.items()} == {"progress_percent": 50, "loss": 0.25}
+    with pytest.raises(RuntimeError, match=r"1g\.5gb"):
+        kubeflow.train(trainer=trainer.CustomTrainer(train, resources_per_node={"mig-1g.5gb": 1}))
+
+
+@pytest.mark.parametrize("in_image", [False, True])
+def test_a_custom_job_runs_a_local_script(request, unshared_client, unshared, in_image):
+    image = ""
+    if in_image:
+        request.getfixturevalue("root")
+        image = str(make_image(unshared.outside("image.tar"), python=True, Env=["PATH=/usr/bin:/bin"]))
+    unshared.write(
+        "src/task.py", "import os, sys\nprint(sys.argv[1], os.environ['WORD'], os.environ['RANK'])"
+    )
+    options = {"args": ["a b"], "environment_variables": {"WORD": "c"}, "replica_count": 2}
+    job = aiplatform.CustomJob.from_local_script(
+        "local", "src/task.py", image, staging_bucket=str(unshared.outside("bucket")), **options
+    )
+    job.run()
+    assert "a b c 0" in list(job.job.logs(prefix=False))
+    assert (len(job.job.replicas), job.network) == (2, "")

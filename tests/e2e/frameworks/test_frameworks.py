@@ -36,3 +36,17 @@ def test_deepspeeds_own_launcher_starts_a_worker_on_each_simulated_gpu(muster, g
     options = ["--gpus", gpus, *(["-e", f"LOCAL_SIZE={gpus}"] if gpus > 1 else [])]
     ran = muster.run(*options, sh="deepspeed --master_port $MASTER_PORT train.py")
     assert sorted(re.findall(r"worker (\d) (\d)", ran.stdout)) == [(str(at), str(gpus)) for at in range(gpus)]
+
+
+@pytest.mark.slow
+def test_deepspeeds_default_launcher_reaches_the_other_host_through_pdsh(unshared_testbed):
+    user = unshared_testbed(2).user
+    training = """import deepspeed, torch
+deepspeed.init_distributed("gloo")
+total = torch.ones(1)
+torch.distributed.all_reduce(total)
+print("sum", int(total))
+"""
+    user.write("train.py", training)
+    ran = user.run("--runtime=mpi", "-N", 2, sh="deepspeed --hostfile $MUSTER_HOSTFILE train.py")
+    assert re.findall(r"sum \d", ran.stdout) == ["sum 2"] * 2

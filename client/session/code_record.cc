@@ -1,0 +1,94 @@
+#include "client/session/code_record.h"
+
+#include <sys/timerfd.h>
+
+#include <algorithm>
+
+#include "apiclient/transfer.h"
+#include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "common/os/process.h"
+#include "filetree/trees/git.h"
+#include "filetree/trees/project.h"
+
+namespace muster::cli {
+namespace {
+
+constexpr uint64_t kLargestRecordedFile = (uint64_t{1} << 20) - 1;
+constexpr uint64_t kMostRecordedBytes = uint64_t{32} << 20;
+constexpr size_t kMostRecordedFiles = 5000;
+constexpr size_t kMostUnrecordedBytes = size_t{64} << 10;
+
+// Files near the top come first, and then the small ones, since those are most likely code.
+std::vector<const pb::FileEntry*> ByImportance(const trees::Entries& entries) {
+  std::vector<const pb::FileEntry*> files;
+  for (const auto& [path, entry] : entries) {
+    if (entry.kind() == pb::FileEntry::FILE) files.push_back(&entry);
+  }
+  std::ranges::stable_sort(files, {}, [](const pb::FileEntry* file) {
+    return std::tuple(!file->path().ends_with(".py"), std::ranges::count(file->path(), '/'), file->size());
+  });
+  return files;
+}
+
+// The logs of earlier jobs are neither code nor input.
+bool IsSlurmLog(const std::string& path) { return path.starts_with("slurm-") && path.ends_with(".out"); }
+
+}  // namespace
+
+void RecordGitState(const std::string& dir, pb::Payload& payload) {
+  constexpr size_t kLongestBranch = 60;
+  const auto head = trees::ReadHead(dir);
+  if (!head) return;
+  pb::GitState& git = *payload.mutable_git();
+  git.set_commit(Printable(head->commit));
+  if (!head->branch.empty()) git.set_branch(Shorten(Printable(head->branch), kLongestBranch));
+  if (head->dirty) git.set_dirty(*head->dirty);
+}
+
+void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload& payload) {
+  const Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+  const itimerspec one_second{.it_value = {.tv_sec = 1}};
+  if (timerfd_settime(timer.get(), 0, &one_second, nullptr) != 0) return;
+  const auto is_late = [&] { return AwaitReadable(timer.get(), Millis(0)); };
+  pb::Unrecorded unrecorded;
+  *unrecorded.mutable_time() = ToTimestamp(WallMicros());
+  trees::Source source(spec.dir());
+  auto project = trees::ListProject(source, endpoint.local_dir, is_late);
+  if (!project.ok()) return;
+  size_t noted = 0;
+  const auto note = [&](const std::string& path, auto& list) {
+    unrecorded.set_more((noted += path.size()) > kMostUnrecordedBytes);
+    if (!unrecorded.more()) list.Add(std::string(path));
+  };
+  for (const std::string& path : project->left_out) {
+    if (BaseName(path) != "__pycache__") note(path, *unrecorded.mutable_ignored());
+  }
+  trees::Entries recorded;
+  std::ranges::copy_if(project->entries, std::inserter(recorded, recorded.end()),
+                       [](const auto& each) { return each.second.kind() != pb::FileEntry::FILE; });
+  uint64_t bytes = 0;
+  size_t count = 0;
+  for (const pb::FileEntry* file : ByImportance(project->entries)) {
+    if (IsSlurmLog(file->path())) continue;
+    trees::Entries one;
+    if (file->size() <= kLargestRecordedFile && bytes + file->size() <= kMostRecordedBytes &&
+        ++count <= kMostRecordedFiles) {
+      if (is_late()) return;
+      one[file->path()] = *file;
+      source.Hash(one, [](uint64_t, uint64_t) {});
+    }
+    if (one.empty()) note(file->path(), *unrecorded.mutable_skipped());
+    bytes += trees::TotalBytes(one);
+    recorded.merge(one);
+  }
+  client::Client client(endpoint);
+  client.InterruptOn(timer.get());
+  const auto tree =
+      recorded.empty() ? Error{} : client::Upload(client, source, recorded, [](uint64_t, uint64_t) {});
+  if (!tree.ok()) return;
+  spec.set_code(*tree);
+  *payload.mutable_unrecorded() = std::move(unrecorded);
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,14 @@
+// Records what a job is made from, so that it can be compared and run again. Nothing here fails a submission.
+// python/muster/_code_record.py records the same.
+#pragma once
+
+#include "apiclient/client.h"
+
+namespace muster::cli {
+
+void RecordGitState(const std::string& dir, pb::Payload& payload);
+// For a job that runs in place: uploads the small files of its directory, and sets `spec.code`. Records
+// nothing if that would take more than about a second.
+void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload& payload);
+
+}  // namespace muster::cli

@@ -1,0 +1,38 @@
+// The lines of LogChannel::kFindings, in which a supervisor records what it finds beside a job's output.
+// Their fields are separated by tabs:
+//   scalar MICROS STEP EPOCH VALUE NAME   A value from a logger's file. EPOCH may be empty.
+//   software IMAGE_DIGEST                 Begins a list of what the job runs on, which replaces any earlier
+//   one. package NAME VERSION                  An entry of that list.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+namespace muster {
+
+struct Scalar {
+  std::string name;
+  double value = 0;
+  double step = 0;
+  std::optional<double> epoch = {};
+  int64_t micros = 0;
+};
+
+struct Software {
+  std::string image_digest;
+  // Versions by name. A conda package's name starts with "conda:".
+  std::map<std::string, std::string> packages = {};
+
+  bool operator==(const Software&) const = default;
+};
+
+inline constexpr size_t kMaxPackages = 2000;
+
+// Names must be printable.
+std::string ToLine(const Scalar& scalar);
+std::string ToLines(const Software& software);
+// Returns the scalar that `line` has, or else applies the line to `software`. Passes over a malformed line.
+std::optional<Scalar> ReadFinding(std::string_view line, Software& software);
+
+}  // namespace muster
