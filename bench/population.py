@@ -1,4 +1,4 @@
-"""Population-based training beside random search, with the same number of epochs, on examples/population.yaml.
+"""Population-based training beside random search, with as many epochs, on examples/population.yaml.
 
 Each method's result is the accuracy, on images that neither has used, of the model that it would pick.
 """

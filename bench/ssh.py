@@ -1,4 +1,4 @@
-"""Copies 1 GB into a job and out of it with OpenSSH's tools, beside the same copies to a plain sshd on loopback."""
+"""Copies 1 GB into a job and out of it with OpenSSH's tools, beside a plain sshd on loopback."""
 
 import filecmp
 import os

@@ -81,6 +81,8 @@
 #straggler_after: 10m
 #signatures:
 #  - {name: licence, pattern: 'no licence for solver', fault: node, advice: Ask the administrator.}
+# How users can be told of their own jobs.
+#notify: {smtp: "smtp://mail.example.org", from: muster@example.org, webhook_hosts: [chat.example.org]}
 #hooks:
 #  - {events: [node_down, node_up], url: "https://chat.example.org/hooks/abc"}
 #  - {events: job_failed, command: 'logger "job $MUSTER_EVENT_JOB failed: $MUSTER_EVENT_MESSAGE"'}

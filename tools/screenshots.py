@@ -41,8 +41,8 @@ def terminal_page(screen: str) -> str:
     return f'<meta charset="utf-8"><pre style="{style}">{body}</pre>'
 
 
-def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
-    """Returns a training and an experiment."""
+def set_scene(lab: Any) -> tuple[str, str, list[str]]:  # noqa: ANN401
+    """Returns a training, an experiment, and the jobs of its best trials."""
     one, two = lab.member("user1"), lab.member("user2")
     for user in (one, two):
         user.env["PATH"] = f"{lab.dir}/venv/bin:{user.env['PATH']}"
@@ -85,7 +85,11 @@ def set_scene(lab: Any) -> tuple[str, str]:  # noqa: ANN401
     two("run", "-J", "evaluate", "--", "python", "-c", "import transformer", status=1)
     two.submit("-J", "ablation", "-N", 3, "--gpus", 6, "-t", "4h", sh="true")
     eventually(lambda: sum("loss=" in line for line in one.log(training)) >= 16)
-    return training, experiment
+    return (
+        training,
+        experiment,
+        [trial["job"] for trial in two.query("tune", "show", experiment)["trials"][:4]],
+    )
 
 
 def main() -> None:
@@ -96,7 +100,7 @@ def main() -> None:
             for card in range(8):
                 gpus.set(card, busy=0)
         with lab:
-            training, experiment = set_scene(lab)
+            training, experiment, best = set_scene(lab)
             admin = lab.member("admin1")
             address = admin("web").stdout.strip()
             network = os.open(f"/proc/{lab.daemons['scheduler'].pid}/ns/net", os.O_RDONLY)
@@ -109,6 +113,7 @@ def main() -> None:
                     ("overview", "", "light", ".tile"),
                     ("job", f"jobs/{training}", "dark", ".lines div"),
                     ("experiment", f"experiments/{experiment}", "light", "tbody"),
+                    ("compare", f"compare?jobs={','.join(best)}&large=accuracy", "light", ".large"),
                 ]:
                     page.emulate_media(color_scheme=theme)
                     page.goto(f"{address.partition('#')[0]}#/{where}")

@@ -111,6 +111,7 @@ Status AddCodeChanges(client::Client& client, const JobWithPayload& before, cons
   trees::Entries all = old_code.entries();
   all.insert(new_code.entries().begin(), new_code.entries().end());
   for (const auto& [path, entry] : all) {
+    if (BaseName(DirName(path)) == "__pycache__") continue;
     const auto now = new_code.entries().find(path);
     const bool is_removed = now == new_code.entries().end();
     const bool is_added = !old_code.entries().contains(path);

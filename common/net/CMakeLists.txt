@@ -1,5 +1,5 @@
 muster_library(common_net address.cc channel.cc event_loop.cc http.cc http_client.cc http_server.cc pki.cc
-               seal.cc tls.cc
+               relay_filter.cc relay_port.cc seal.cc tls.cc
                USES Threads::Threads common_base dep::boost dep::openssl
                HIDES common_logging common_os)
 # GCC sees through Beast's buffer iterators well enough to warn, but not well enough to be right.

@@ -46,9 +46,10 @@ class UvProject {
     for (const auto& [name, value] : environment_) {
       if (name.starts_with("UV_") && name != "UV_CACHE_DIR") key += name + "=" + value;
     }
-    if (is_package || NamesLocalFiles(packages) ||
-        std::ranges::any_of(std::array{"{ editable =", "{ directory =", "{ path =", "dynamic ="}, has))
-      key.clear();
+    // A lock has the paths of wheels from an index on disk too, but those do not change.
+    const std::array local_sources = {
+        "{ editable =", "{ directory =", lock.empty() ? "{ path =" : "source = { path =", "dynamic ="};
+    if (is_package || NamesLocalFiles(packages) || std::ranges::any_of(local_sources, has)) key.clear();
     return BuildOnce(context_, exec_env_,
                      {key, [&](const std::string& dir) { return Install(dir, !lock.empty(), is_package); }});
   }

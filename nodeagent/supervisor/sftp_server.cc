@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -203,6 +204,17 @@ class SftpServer {
     std::unique_ptr<DIR, int (*)(DIR*)> dir = {nullptr, closedir};
   };
 
+  static SftpReply FileSystemOf(const std::string& path) {
+    struct statvfs disk{};
+    if (statvfs(path.c_str(), &disk) != 0) return Outcome(false);
+    SftpReply reply{kExtendedReply};
+    for (const uint64_t number :
+         {disk.f_bsize, disk.f_frsize, disk.f_blocks, disk.f_bfree, disk.f_bavail, disk.f_files, disk.f_ffree,
+          disk.f_favail, disk.f_fsid, disk.f_flag & (ST_RDONLY | ST_NOSUID), disk.f_namemax})
+      reply.body += BigEndian(number, 8);
+    return reply;
+  }
+
   SftpReply Keep(Handle handle) {
     if (!handle.file.valid() && !handle.dir) return Outcome(false);
     if (handles_.size() >= kMaxHandles) return StatusReply(kFailure, "Too many open files");
@@ -295,6 +307,7 @@ class SftpServer {
                                   BigEndian(kLongestData, 8) + BigEndian(kMaxHandles, 8)};
     const std::string first = fields.Text();
     if (name == "posix-rename@openssh.com") return Outcome(rename(first.c_str(), fields.Text().c_str()) == 0);
+    if (name == "statvfs@openssh.com") return FileSystemOf(first);
     if (name == "hardlink@openssh.com") return Outcome(link(first.c_str(), fields.Text().c_str()) == 0);
     if (name == "expand-path@openssh.com")
       return RealPathOf(first == "~" || first.starts_with("~/") ? GetEnv("HOME") + first.substr(1) : first);
@@ -329,8 +342,11 @@ Status ServeSftp(const std::string& container_pid, const std::string& work_dir) 
     // In place of a request's number, the first packets have the version.
     const uint64_t request = fields.Number(4);
     SftpReply reply = type == kInit ? SftpReply{kVersionReply, ""} : server.Answer(type, fields);
-    for (const char* extension : {"posix-rename", "hardlink", "fsync", "limits", "expand-path"}) {
-      if (type == kInit) reply.body += Counted(Format("{}@openssh.com", extension)) + Counted("1");
+    for (const std::string_view extension :
+         {"posix-rename", "hardlink", "fsync", "limits", "expand-path", "statvfs"}) {
+      if (type == kInit)
+        reply.body +=
+            Counted(Format("{}@openssh.com", extension)) + Counted(extension == "statvfs" ? "2" : "1");
     }
     MUSTER_TRY(WriteAll(STDOUT_FILENO, BigEndian(reply.body.size() + 5) + BigEndian(reply.type, 1) +
                                            BigEndian(type == kInit ? 3 : request) + reply.body));

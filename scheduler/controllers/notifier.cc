@@ -82,9 +82,9 @@ void Notifier::OnJobEvent(const pb::Event& event, const pb::JobRecord& job) {
   if (fails ||
       (verb == "restarting" && job.failure().attempt() + 1 >= job.attempt().number() && job.has_failure()))
     news.set_verdict(VerdictOf(job.failure()));
-  Send(job.user(), job.spec(),
-       Format("Job {} ({}) {}", event.job(), news.name(), verb == "notice" ? "needs a look" : verb),
-       std::move(news));
+  const std::string subject =
+      Format("Job {} ({}) {}", event.job(), news.name(), verb == "notice" ? "needs a look" : verb);
+  Send(job.user(), job.spec(), subject, std::move(news));
 }
 
 void Notifier::OnExperimentEnd(const pb::ExperimentRecord& experiment) {

@@ -6,9 +6,7 @@
 #include <map>
 #include <memory>
 
-#include "common/net/address.h"
-#include "common/net/event_loop.h"
-#include "common/net/tls.h"
+#include "common/net/relay_port.h"
 #include "scheduler/api/port_api.h"
 #include "scheduler/api/step_api.h"
 
@@ -27,19 +25,22 @@ class Gateway {
   Result<pb::OpenedPort> Open(const Caller& caller, const JobPort& port);
 
  private:
-  struct Listener;
-  class BrowserConnection;
+  struct Listener {
+    JobPort port;
+    Caller caller;
+    std::unique_ptr<net::RelayPort> relay;
+  };
 
   void MakeRoom(const std::string& user);
-  Result<std::shared_ptr<Listener>> Listen(const JobPort& port);
-  void Accept(const std::shared_ptr<Listener>& listener);
+  // Gives the key in `listeners_`.
+  Result<uint16_t> Listen(const Caller& caller, const JobPort& port);
 
   net::EventLoop& loop_;
   const net::TlsContext tls_;
   const net::HostPort own_;
   Access& access_;
   StepServices& steps_;
-  std::map<uint16_t, std::shared_ptr<Listener>> listeners_;
+  std::map<uint16_t, Listener> listeners_;
   // Ports are taken in turn, so that an origin goes to another job as seldom as can be.
   uint32_t turn_ = 0;
 };

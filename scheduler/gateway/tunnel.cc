@@ -1,10 +1,14 @@
 #include "scheduler/gateway/tunnel.h"
 
+#include "common/base/step_limits.h"
+
 namespace muster::scheduler {
 
-void Tunnel::Connect(const JobPort& port, uint32_t number, const Done& done) {
+static_assert(Tunnel::kMaxSendBytes <= kMaxExchangeBytes);
+
+void Tunnel::Connect(uint32_t number, const Done& done) {
   pb::StartStepRequest request;
-  request.set_job(std::to_string(port.job));
+  request.set_job(std::to_string(port_.job));
   request.mutable_command()->add_args("forward");
   request.mutable_command()->set_port(number);
   request.mutable_command()->set_input(true);
@@ -12,7 +16,7 @@ void Tunnel::Connect(const JobPort& port, uint32_t number, const Done& done) {
   step.set_kind(pb::Step::STREAM);
   step.set_name("forward");
   step.set_attended(true);
-  step.mutable_shape()->add_include(port.position);
+  step.mutable_shape()->add_include(port_.position);
   step.mutable_shape()->set_nodes(1);
   step.mutable_shape()->set_tasks(1);
   step.mutable_shape()->set_overlap(true);

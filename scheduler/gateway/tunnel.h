@@ -1,31 +1,27 @@
 // A TCP connection to a port of a job, which a step carries as it does for `muster forward`.
 #pragma once
 
+#include "common/net/relay_port.h"
 #include "scheduler/api/port_api.h"
 #include "scheduler/api/step_api.h"
 
 namespace muster::scheduler {
 
-// One Send and one Receive may be under way at a time. The callbacks must keep the tunnel alive.
-class Tunnel {
+class Tunnel : public net::RelayStream {
  public:
-  using Done = std::function<void(const Status&)>;
-  using Received = std::function<void(std::string)>;
+  Tunnel(StepServices& steps, Caller caller, JobPort port)
+      : call_{steps, std::move(caller)}, port_(std::move(port)) {}
 
-  Tunnel(StepServices& steps, Caller caller) : call_{steps, std::move(caller)} {}
-
-  void Connect(const JobPort& port, uint32_t number, const Done& done);
-  // `bytes` are at most kMaxExchangeBytes.
-  void Send(std::string bytes, const Done& done);
-  // `received` gets no bytes at the end.
-  void Receive(const Received& received);
-  // Stops the step, which ends what is under way.
-  void Close();
+  void Connect(uint32_t number, const Done& done) override;
+  void Send(std::string bytes, const Done& done) override;
+  void Receive(const Received& received) override;
+  void Close() override;
 
  private:
   void Exchange(const pb::Exchange& exchange, const Reply<pb::ExchangeResult>& reply);
 
   StepCall call_;
+  JobPort port_;
   pb::StepRef step_;
   uint64_t sent_ = 0;
   uint64_t received_ = 0;

@@ -37,13 +37,12 @@ TEST(MetricLines, HaveExactNamesAndNumbers) {
            {"(fc): Linear(in_features=3, out_features=4)", ""},
            {"GET /data?page=2&size=10 OMP_NUM_THREADS=1", ""},
            {"50%|##| [00:01<00:01, loss=0.25]", "loss 0.25"},
-           {"\033[32mloss\033[0m=tensor(0.5, grad_fn=<Nll>) b=np.float32(2)", "loss 0.5, b 2"},
+           {"loss=tensor(0.5, grad_fn=<Nll>) b=np.float32(2)", "loss 0.5, b 2"},
            {"took=3s version=1.2.3 at=12:30 day=2026-01-31 id=0x1f level=info who=nancy a==1 1=2 b=", ""},
            {R"({"loss": 0.5, "acc": "0.25", "val": {"loss": NaN}, "all": [1, {"a": 2}], "say": "x=1"})",
             "loss 0.5, acc 0.25, val.loss nan"},
            {"{'loss': 1e-05, 'done': True, 'epoch': 3.0}", "loss 1e-05, epoch 3"},
-           {"Loss: 2.3", ""},
-           {std::string(70'000, ' ') + "a=1", ""}}) {
+           {"Loss: 2.3", ""}}) {
     EXPECT_EQ(Scanned(line), expected) << Shorten(line, 100);
   }
   EXPECT_EQ(Scanned(R"(  "loss": 0.5,)"), "");
@@ -142,6 +141,11 @@ TEST_F(LoggedMetrics, HaveTheProgramsStepsAndLoseThoseThatARestartRepeats) {
   EXPECT_EQ(SeriesOf("loss"), "10:9 20:8");
   EXPECT_EQ(SeriesOf("plain"), "1:1 2:2");
   EXPECT_EQ((*reader_->Read(source_))->List(nullptr).metrics(1).min(), 8);
+}
+
+TEST_F(LoggedMetrics, MayHaveColourButNotAnOverlongLine) {
+  Print("\033[32mloss\033[0m=2\n" + std::string(70'000, ' ') + "a=1\n");
+  EXPECT_EQ(Seen(), "loss=2 ");
 }
 
 TEST_F(LoggedMetrics, ComeFromOneRankBehindALaunchersPrefix) {

@@ -147,7 +147,23 @@ TEST_F(Studying, AshaLetsTheBestThirdPassEachRung) {
   EXPECT_EQ(Report(6, {7, 7, 7}), "at step 3, loss was number 4 of 4");
   // Nothing is saved by stopping one at its last step.
   EXPECT_EQ(Report(3, {30, 9, 3, 3, 3, 3, 3, 3, 3}), "");
-  EXPECT_EQ(trials_[2].milestones_size(), 2);
+  EXPECT_EQ(trials_[2].milestones().rbegin()->reports(), 3);
+}
+
+TEST_F(Studying, TrialsThatReportAtOtherIntervalsMeetAtTheSameStep) {
+  Open("parallel: 9, early_stopping: asha");
+  const auto report = [&](uint32_t trial, double interval, const std::vector<double>& losses) {
+    metrics::SeriesSet series({});
+    double step = 0;
+    for (const double loss : losses) series.Add({"loss", loss, {step += interval}});
+    Do([&](Study& study) { study.Observe(trial, series.List(nullptr)); });
+    return trials_[trial - 1].message();
+  };
+  for (const uint32_t trial : {1, 2, 3}) EXPECT_EQ(report(trial, 100, {9, 6, 3}), "");
+  // Its first value beats the others' first, but they were at 3 by this step.
+  EXPECT_EQ(report(4, 300, {5}), "at step 300, loss was number 4 of 4");
+  // Nobody else has reported so early.
+  EXPECT_EQ(report(5, 10, {20}), "");
 }
 
 TEST_F(Studying, HyperbandSparesItsLaterBracketsAtFirst) {

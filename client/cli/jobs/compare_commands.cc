@@ -218,8 +218,12 @@ Result<int> Compare(const ParsedFlags& given) {
   if (given.Has("json")) {
     PrintJson(comparison, "jobs");
   } else if (given.Has("csv")) {
-    for (const auto& row : RowsOf(comparison, [](double value) { return Format("{}", value); }))
-      Print(CsvRow(row));
+    auto rows = RowsOf(comparison, [](double value) { return Format("{}", value); });
+    // A spreadsheet takes a leading dash for a formula.
+    for (std::string& heading : rows[0]) {
+      if (heading.starts_with("--")) heading.replace(0, 2, "option ");
+    }
+    for (const auto& row : rows) Print(CsvRow(row));
   } else {
     Print(ComparisonText(RowsOf(comparison, ShortNumber)));
   }

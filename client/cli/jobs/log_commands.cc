@@ -99,6 +99,12 @@ Result<int> Logs(const ParsedFlags& given) {
   JobLogReader reader(client, printer, job, request, reach);
   MUSTER_TRY(reader.Read(client::kNoDeadline));
   printer.Finish();
+  // Such a job's log is empty.
+  if (const auto now = options.follow ? client::GetJob(client, job.id(), client::Detail::kBrief) : job;
+      now.ok() && now->reason() == pb::Reason::LAUNCH_FAILED) {
+    Note(Format("job {} failed: {}", job.id(), now->message()));
+    return 0;
+  }
   if (reader.found_streams()) return 0;
   Note(Format("job {} has no log: {}", job.id(),
               job.spec().alloc() ? "it has no command; --step shows what ran in it" : "it has not started"));

@@ -23,9 +23,11 @@ from muster.job import Job
 DEFAULT_RUNTIME = "torch-distributed"
 UNKNOWN = "Unknown"
 STEP = "trainer-"
-LIST_PACKAGES = """import sys, importlib.metadata
+LIST_PACKAGES = """import sys
+from importlib import metadata
 print("Python:", sys.version)
-print(*sorted(f"{each.metadata['Name']} {each.version}" for each in importlib.metadata.distributions()), sep="\\n")
+for name, version in sorted((each.metadata["Name"], each.version) for each in metadata.distributions()):
+    print(name, version)
 """
 
 
@@ -266,9 +268,7 @@ class TrainerClient:
     def get_runtime_packages(self, runtime: Runtime) -> None:
         """Runs a short job, and prints the Python and the packages that it had."""
         report = ["python3", "-c", LIST_PACKAGES]
-        preset = next(each for each in self._jobs.client.runtimes() if each["name"] == runtime.name)
-        key = "runtime" if preset["name"] == preset["runtime"] else "preset"
-        options: Json = {key: runtime.name, "nodes": 1, "procs": 1, "gpus": 0}
+        options: Json = {"runtime": runtime.name, "nodes": 1, "procs": 1, "gpus": 0}
         job = self._jobs.client.submit(report, **options)
         try:
             print("\n".join(job.wait(check=True).logs(prefix=False)))

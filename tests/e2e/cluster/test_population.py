@@ -49,7 +49,8 @@ spec:
               command:
               - sh
               - -c
-              - cd /var/log/katib/checkpoints; echo ${trialParameters.rate} >> rates; awk '{n += $1} END {print "total=" n}' rates
+              - cd /var/log/katib/checkpoints; echo ${trialParameters.rate} >> rates;
+                awk '{n += $1} END {print "total=" n}' rates
 """
 
 

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import FOREVER, Terminal, User, eventually, reserved_address
+from harness import BIN, FOREVER, Terminal, User, eventually, reserved_address
 from images import make_image
 
 
@@ -27,7 +27,9 @@ def host(request, unshared):
         request.getfixturevalue("root")
         options = [
             "--image",
-            make_image(unshared.outside("image.tar"), programs=["rsync"], Env=["PATH=/bin:/usr/bin"]),
+            make_image(
+                unshared.outside("image.tar"), programs=["rsync", BIN / "muster"], Env=["PATH=/bin:/usr/bin"]
+            ),
         ]
     unshared.write("sent", "with the snapshot\n")
     configure(unshared)
@@ -84,7 +86,8 @@ def test_a_tree_comes_back_as_it_went(unshared, host, copy):
 
 
 def test_sftp_manages_files(unshared, host):
-    steps = "mkdir d\nput sent d/a\nrename d/a d/b\nsymlink b d/link\nchmod 600 d/b\nls -l d\nget d/link got\nrm d/link\nrm d/b\nrmdir d\ndf\nls\n"
+    steps = "mkdir d\nput sent d/a\nrename d/a d/b\nsymlink b d/link\nchmod 600 d/b\nls -l d\n"
+    steps += "get d/link got\nrm d/link\nrm d/b\nrmdir d\ndf\nls\n"
     listing = tool(unshared, "sftp", "-b", unshared.write("steps", steps), host).stdout
     assert "-rw-------" in listing
     assert listing.split()[-1] == "sent"
@@ -142,7 +145,7 @@ def test_a_job_that_is_not_there_or_not_ones_own_is_refused(unshared):
 def test_pdsh_reaches_the_hosts_of_the_hostfile(unshared_testbed):
     user = unshared_testbed(2).user
     code = """[ $NODE_RANK = 1 ] && exec sleep 600
-        pdsh -S -R ssh -N -w $(cut -d' ' -f1 $MUSTER_HOSTFILE | paste -sd,) 'echo on $MUSTER_NODE' | sort; echo done"""
+        pdsh -S -R ssh -N -w $MUSTER_HOSTS 'echo on $MUSTER_NODE' | sort; echo done"""
     job = user.submit("-N", 2, sh=code)
     user.await_log(job, "done")
     nodes = sorted(replica["node"] for replica in user.json("show", job)["replicas"])

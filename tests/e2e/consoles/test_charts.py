@@ -76,7 +76,7 @@ def test_jobs_are_picked_in_the_list_and_share_their_charts(unshared, page):
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 0.505, box["y"] + 50)
     page.mouse.up()
-    expect(caption).to_contain_text("×")
+    expect(caption).to_contain_text("\N{MULTIPLICATION SIGN}")
     page.mouse.move(0, 0)
     expect(caption).to_have_text(re.compile("at epoch 1$"))
 
@@ -89,7 +89,8 @@ def test_top_draws_sparklines_and_opens_a_shell(unshared):
         top.shows("█▇▆▅▄▃▂▁", "size=3", "x shell")
         top.press("x").shows(without="HISTORY")
         top.press("echo $NOTE-$MUSTER_JOB_ID", "Enter").shows(f"inside-{job}")
-        top.press("C-c", "exit", "Enter").shows("HISTORY")
+        top.press("C-c").shows("^C")
+        top.press("exit", "Enter").shows("HISTORY")
         top.press("q").shows("exit status 0")
 
 

@@ -35,7 +35,8 @@ def post(user, free_address):
     with HTTPServer(("127.0.0.1", 0), Hook) as web:
         threading.Thread(target=web.serve_forever, daemon=True).start()
         post.host = f"127.0.0.1:{web.server_port}"
-        config = f"notify: {{smtp: '{free_address}', from: muster@example.org, mail_domain: example.org, webhook_hosts: ['{post.host}']}}"
+        config = f"""notify: {{smtp: '{free_address}', from: muster@example.org, mail_domain: example.org,
+            webhook_hosts: ['{post.host}']}}"""
         post.cluster = user.json("up", "--config", user.write("s.yaml", config))
         yield post
         web.shutdown()

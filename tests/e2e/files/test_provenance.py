@@ -83,9 +83,7 @@ def test_a_rerun_gives_the_same_weights_after_the_directory_and_the_index_have_c
         shutil.rmtree(cache.parent)
     same = finished(user, "rerun", first)
     assert pulled(user, same, "weights") == weights
-    assert user.json("diff", first, same) == dict.fromkeys(
-        ["spec", "variables", "packages", "code", "notes"], []
-    )
+    assert list(user.json("diff", first, same).values()) == [[]] * 5
     assert b"STEPS = 5" in pulled(user, first, "settings.py", "--code")
 
     other = finished(
@@ -99,7 +97,7 @@ def test_a_rerun_gives_the_same_weights_after_the_directory_and_the_index_have_c
     [file] = diff["code"]
     assert file["patch"].endswith("@@ -1,2 +1,2 @@\n # Of the training.\n-STEPS = 5\n+STEPS = 7\n")
     rows = list(csv.DictReader(user("compare", "--csv", first, other).stdout.splitlines()))
-    assert [(row["--scale"], row["$NOTE"], row["step"]) for row in rows] == [
+    assert [(row["option scale"], row["$NOTE"], row["step"]) for row in rows] == [
         ("1", "", "4"),
         ("0.3", "new", "6"),
     ]

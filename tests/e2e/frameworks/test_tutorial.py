@@ -13,7 +13,8 @@ HUB = ROOT / "build" / "huggingface"
 
 
 def fetch_model():
-    code = f"import huggingface_hub as hub; hub.snapshot_download({MODEL!r}, allow_patterns=['*.json', '*.txt', 'model.safetensors'])"
+    files = ["*.json", "*.txt", "model.safetensors"]
+    code = f"import huggingface_hub as hub; hub.snapshot_download({MODEL!r}, allow_patterns={files})"
     env = os.environ | {"HF_HOME": str(HUB), "HF_HUB_DISABLE_TELEMETRY": "1"}
     if subprocess.run([PYTHON, "-c", code], env=env).returncode != 0:
         pytest.skip(f"{MODEL} cannot be downloaded here")
@@ -46,5 +47,6 @@ def test_it_leads_from_a_laptop_to_a_model_that_works(user, join):
     assert fast > max(slow, 0.7)
     assert [change["name"] for change in laptop.json("diff", "slow", "fast")["spec"]] == ["command", "name"]
     code = """import transformers
-print(transformers.pipeline("text-classification", "best/model")("Parse the header of a MIME message.")[0]["label"])"""
+classify = transformers.pipeline("text-classification", "best/model")
+print(classify("Parse the header of a MIME message.")[0]["label"])"""
     assert laptop.python(code) == "email\n"

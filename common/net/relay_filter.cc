@@ -1,4 +1,4 @@
-#include "scheduler/gateway/request_filter.h"
+#include "common/net/relay_filter.h"
 
 #include <openssl/crypto.h>
 
@@ -7,7 +7,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 
-namespace muster::scheduler {
+namespace muster::net {
 namespace {
 
 using boost::beast::http::field;
@@ -54,7 +54,7 @@ std::string HeadForJob(RequestHead head, uint32_t port) {
   }
   head.set(field::host, local);
   std::vector<std::string> cookies = CookiesOf(head);
-  std::erase_if(cookies, [](const std::string& each) { return each.starts_with(kGatewayCookiePrefix); });
+  std::erase_if(cookies, [](const std::string& each) { return each.starts_with(kRelayCookiePrefix); });
   head.erase(field::cookie);
   if (!cookies.empty()) head.set(field::cookie, Join(cookies, "; "));
   std::string text =
@@ -64,4 +64,4 @@ std::string HeadForJob(RequestHead head, uint32_t port) {
   return text + "\r\n";
 }
 
-}  // namespace muster::scheduler
+}  // namespace muster::net
