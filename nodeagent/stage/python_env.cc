@@ -7,9 +7,14 @@
 namespace muster::stage {
 namespace {
 
-// --system-site-packages would miss what a virtual environment has.
-constexpr const char* kLendPackages = R"py(import site, sys, sysconfig
+// --system-site-packages would miss what a virtual environment has. Before Python 3.12, a new environment
+// comes with an old setuptools, which would hide the lent one.
+constexpr const char* kLendPackages = R"py(import glob, importlib.util, os, shutil, site, sys, sysconfig
 own = sysconfig.get_path("purelib", "posix_prefix", {"base": sys.argv[1]})
+if importlib.util.find_spec("setuptools"):
+    for name in ["setuptools*", "pkg_resources", "_distutils_hack", "distutils-precedence.pth"]:
+        for path in glob.glob(glob.escape(own) + "/" + name):
+            (shutil.rmtree if os.path.isdir(path) else os.remove)(path)
 lent = site.getsitepackages() + ([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])
 open(own + "/muster-lent.pth", "w").write("".join("import site; site.addsitedir(%r)\n" % path for path in lent)))py";
 

@@ -163,7 +163,7 @@ class CustomJob:
                 }
             )
         job = cls(display_name, pools if pools[-1] else pools[:1], **others)
-        job._options = {"chdir": Path.cwd(), "packages": list(requirements or []) or None}
+        job._options = {"sync": True, "packages": list(requirements or []) or None}
         return job
 
     @classmethod

@@ -53,3 +53,11 @@ def test_the_packages_of_an_images_own_virtual_environment_stay_visible(root, un
         "run", "--image", image, *mounts, *source, *option, "--", "python", "-c", "import extra, pytest"
     )
     assert said(ran) == ["added"]
+
+
+def test_the_jobs_own_setuptools_is_not_hidden_by_an_older_one(unshared):
+    report = ["python", "-c", "import setuptools; print(setuptools.__version__)"]
+    source = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(make_source(unshared, "added"))}
+    assert said(unshared("run", "--package", "extra", "--", *report, env=source)) == said(
+        unshared("run", "--", *report)
+    )

@@ -48,5 +48,12 @@ torch.distributed.all_reduce(total)
 print("sum", int(total))
 """
     user.write("train.py", training)
-    ran = user.run("--runtime=mpi", "-N", 2, "-t", "2m", sh="deepspeed --hostfile $MUSTER_HOSTFILE train.py")
+    ran = user.run(
+        "--runtime=mpi",
+        "-N",
+        2,
+        "-t",
+        "2m",
+        sh="deepspeed -H $MUSTER_HOSTFILE --master_addr ${MUSTER_HOSTS%%,*} train.py",
+    )
     assert re.findall(r"sum \d", ran.stdout) == ["sum 2"] * 2
