@@ -8,6 +8,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <future>
+#include <mutex>
 #include <thread>
 
 #include "client/term/signals.h"
@@ -52,7 +55,8 @@ class RawTerminal {
   int fd_;
 };
 
-// The caller's thread takes the log. The input, the signals and a stream's output have a thread each.
+// The caller's thread takes the log. The input, the signals and a stream's output have a thread each, and a
+// busy stream has several.
 class StepConnection {
  public:
   StepConnection(client::Client& client, pb::StepRef ref, const StepIo& io, Signals& signals, Millis beat)
@@ -121,23 +125,53 @@ class StepConnection {
     return Error{ErrorCode::kInterrupted};
   }
 
-  Status SendInput() const {
-    client::Client client = NewClient();
-    pb::Exchange exchange;
-    // A terminal's size goes first.
-    for (bool reads = !io_.terminal; !exchange.input_ends(); reads = true) {
-      exchange.set_input_offset(exchange.input_offset() + exchange.input().size());
-      MUSTER_ASSIGN(*exchange.mutable_input(), reads ? ReadInput() : std::string());
-      exchange.set_input_ends(reads && exchange.input().empty());
-      pb::ExchangeResult result;
-      while (!result.delivered() ||
-             result.input_offset() < exchange.input_offset() + exchange.input().size()) {
-        if (io_.terminal) *exchange.mutable_window() = WindowOf(io_.input);
-        MUSTER_ASSIGN(result, Exchange(client, &exchange));
-        if (result.input_closed()) return {};
-      }
+  // Runs `lane` on this thread, and on further threads once it has called the function that it is given.
+  static Status InLanes(const std::function<Status(const std::function<void()>& widen)>& lane) {
+    std::vector<std::future<Status>> others;
+    Status outcome = lane([&] {
+      while (others.size() + 1 < kExchangesAtOnce)
+        others.push_back(std::async(std::launch::async, lane, [] {}));
+    });
+    for (std::future<Status>& other : others) {
+      if (const Status ended = other.get(); outcome.ok()) outcome = ended;
     }
-    return {};
+    return outcome;
+  }
+
+  // False once the step takes no more.
+  Result<bool> Deliver(client::Client& client, pb::ExchangeStepRequest& request) const {
+    pb::Exchange& exchange = *request.mutable_exchange();
+    pb::ExchangeResult result;
+    while (!result.delivered() || result.input_offset() < exchange.input_offset() + exchange.input().size()) {
+      if (io_.terminal) *exchange.mutable_window() = WindowOf(io_.input);
+      MUSTER_ASSIGN(result, client.Call<pb::ExchangeResult>("ExchangeStep", request));
+      if (result.input_closed()) return false;
+    }
+    return true;
+  }
+
+  Status SendInput() const {
+    std::mutex reading;
+    uint64_t offset = 0;
+    bool has_ended = false;
+    return InLanes([&](const std::function<void()>& widen) -> Status {
+      client::Client client = NewClient();
+      pb::ExchangeStepRequest request;
+      *request.mutable_step() = ref_;
+      pb::Exchange& exchange = *request.mutable_exchange();
+      // A terminal's size goes first.
+      for (bool reads = !io_.terminal, is_open = true; is_open; reads = true) {
+        std::unique_lock lock(reading);
+        if (has_ended) break;
+        MUSTER_ASSIGN(*exchange.mutable_input(), reads ? ReadInput() : std::string());
+        exchange.set_input_offset(std::exchange(offset, offset + exchange.input().size()));
+        exchange.set_input_ends(has_ended = reads && exchange.input().empty());
+        lock.unlock();
+        if (io_.stream >= 0 && exchange.input().size() == kMaxExchangeBytes) widen();
+        MUSTER_ASSIGN(is_open, Deliver(client, request));
+      }
+      return {};
+    });
   }
 
   void Control() const {
@@ -171,15 +205,43 @@ class StepConnection {
     }
   }
 
-  Status TakeStream() const {
-    client::Client client = NewClient();
+  // Empty at the end of the output. `written` is how much the caller has got rid of.
+  Result<pb::ExchangeResult> Fetch(client::Client& client, uint64_t chunk,
+                                   const std::atomic<uint64_t>& written) const {
     pb::Exchange exchange;
-    exchange.set_output_offset(0);
-    for (pb::ExchangeResult result; !result.output_ends();) {
-      MUSTER_ASSIGN(result, Exchange(client, &exchange));
-      if (!WriteAll(io_.stream, result.output()).ok()) return Signal(client, 0);
-      exchange.set_output_offset(exchange.output_offset() + result.output().size());
+    if (counts_chunks_) exchange.set_output_chunk(chunk);
+    while (true) {
+      exchange.set_output_offset(written);
+      auto result = Exchange(client, &exchange);
+      if (!result.ok() || !result->output().empty() || result->output_ends()) return result;
     }
+  }
+
+  Status TakeStream() {
+    std::atomic<uint64_t> next_chunk = 0;
+    std::atomic<uint64_t> written = 0;
+    // The chunk that is written next, or kOver.
+    constexpr uint64_t kOver = UINT64_MAX;
+    std::atomic<uint64_t> turn = 0;
+    MUSTER_TRY(InLanes([&](const std::function<void()>& widen) -> Status {
+      client::Client client = NewClient();
+      while (turn != kOver) {
+        const uint64_t chunk = next_chunk++;
+        const auto result = Fetch(client, chunk, written);
+        for (uint64_t now = turn; now < chunk; now = turn) turn.wait(now);
+        if (turn == kOver) break;
+        const bool goes_on =
+            result.ok() && !result->output_ends() && WriteAll(io_.stream, result->output()).ok();
+        if (goes_on) written += result->output().size();
+        turn = goes_on ? chunk + 1 : kOver;
+        turn.notify_all();
+        MUSTER_TRY(result);
+        if (!goes_on) return result->output_ends() ? Status() : Signal(client, 0);
+        counts_chunks_ = result->counts_chunks();
+        if (counts_chunks_ && result->output().size() == kMaxExchangeBytes) widen();
+      }
+      return {};
+    }));
     io_.on_stream_end();
     return {};
   }
@@ -231,6 +293,7 @@ class StepConnection {
   const RawTerminal terminal_;
   // By rank: the offsets in the log that the step has been told of.
   std::map<uint32_t, uint64_t> acknowledged_;
+  std::atomic<bool> counts_chunks_ = false;
   // Closed when the step is over.
   Pipe over_;
 };

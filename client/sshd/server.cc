@@ -13,6 +13,7 @@
 #include "client/session/connect.h"
 #include "client/sshd/channel.h"
 #include "client/term/terminal.h"
+#include "common/os/process.h"
 
 namespace muster::sshd {
 namespace {
@@ -82,7 +83,7 @@ class Server {
   void Run() {
     ssh_event event = ssh_event_new();
     ssh_event_add_session(event, session_);
-    while (ssh_event_dopoll(event, 0) != SSH_ERROR && ssh_is_connected(session_) != 0) {
+    while (TakeIn(event) && ssh_is_connected(session_) != 0) {
       // libssh takes in packets during any call, and those may be for a channel that has had its turn.
       const uint64_t received = traffic_.in_bytes;
       bool has_moved = false;
@@ -99,6 +100,17 @@ class Server {
   }
 
  private:
+  // libssh reads 4 KiB at each poll. False once the connection has ended.
+  bool TakeIn(ssh_event event) const {
+    constexpr int kMostPolls = 64;
+    for (int polls = 0; polls < kMostPolls; ++polls) {
+      const uint64_t received = traffic_.in_bytes;
+      if (ssh_event_dopoll(event, 0) == SSH_ERROR) return false;
+      if (traffic_.in_bytes == received) break;
+    }
+    return true;
+  }
+
   // Takes a request of -L or -D. False for any other message, which libssh then refuses.
   bool Forward(ssh_message message) {
     if (ssh_message_type(message) != SSH_REQUEST_CHANNEL_OPEN ||
@@ -124,6 +136,7 @@ class Server {
 int Serve(const std::string& job, uint32_t position) {
   // ssh sends HUP when it leaves, and Ctrl-C reaches this process too. The steps must still be stopped.
   for (const int number : {SIGPIPE, SIGHUP, SIGINT}) std::signal(number, SIG_IGN);
+  FixMallocThresholds();
   auto client = cli::Connect();
   std::optional<Server> server;
   const Status accepted =

@@ -9,4 +9,7 @@ namespace muster {
 // buffer.
 inline constexpr size_t kMaxExchangeBytes = size_t{192} << 10;
 
+// How many exchanges of input, and how many of output, a client has under way for a busy stream.
+inline constexpr size_t kExchangesAtOnce = 4;
+
 }  // namespace muster

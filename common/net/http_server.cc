@@ -29,12 +29,13 @@ using Tally = std::shared_ptr<std::map<uid_t, size_t>>;
 
 std::string Serialize(const HttpResponse& response, bool keep_alive, bool with_body = true) {
   const std::string phrase(http::obsolete_reason(http::int_to_status(response.status)));
-  return Format(
-             "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nX-Content-Type-Options: "
-             "nosniff\r\n{}{}\r\n",
-             response.status, phrase, response.content_type, response.body.size(), response.headers,
-             keep_alive ? "" : "Connection: close\r\n") +
-         (with_body ? response.body : "");
+  std::string text = Format(
+      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nX-Content-Type-Options: "
+      "nosniff\r\n{}{}\r\n",
+      response.status, phrase, response.content_type, response.body.size(), response.headers,
+      keep_alive ? "" : "Connection: close\r\n");
+  if (with_body) text += response.body;
+  return text;
 }
 
 std::optional<Error> ToRefusal(error_code error) {
@@ -113,6 +114,7 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
     parser_ = std::make_unique<http::request_parser<http::string_body>>();
     parser_->header_limit(HttpServer::kMaxHeaderBytes);
     parser_->body_limit(HttpServer::kMaxBodyBytes);
+    if (incoming_.capacity() > kReadBytes) incoming_.shrink_to_fit();
     incoming_.reserve(kReadBytes);
     http::async_read_header(stream_, incoming_, *parser_, Then(&Connection::OnHead));
   }
@@ -143,7 +145,11 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
     Write("HTTP/1.1 100 Continue\r\n\r\n", &Connection::ReadBody);
   }
 
-  void ReadBody() { http::async_read(stream_, incoming_, *parser_, Then(&Connection::OnBody)); }
+  void ReadBody() {
+    // Beast reads no more at a time than the buffer has room for.
+    if (parser_->content_length() > kReadBytes) incoming_.reserve(4 * kReadBytes);
+    http::async_read(stream_, incoming_, *parser_, Then(&Connection::OnBody));
+  }
 
   void OnBody() {
     deadline_.Cancel();

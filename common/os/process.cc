@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <grp.h>
+#include <malloc.h>
 #include <poll.h>
 #include <pwd.h>
 #include <shadow.h>
@@ -233,6 +234,11 @@ uint64_t RandomSeed() {
   uint64_t seed = 0;
   std::memcpy(&seed, RandomBytes(sizeof(seed)).data(), sizeof(seed));
   return seed;
+}
+
+void FixMallocThresholds() {
+  mallopt(M_MMAP_THRESHOLD, 2 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
 }
 
 }  // namespace muster

@@ -82,6 +82,10 @@ class ProcessHandle {
 // Blocks until `fd` is readable or at end of file. Returns false if `timeout` passes first. A negative
 // timeout never passes.
 bool AwaitReadable(int fd, Millis timeout);
+// Makes malloc keep up to 4 MiB of freed memory, and no more. Left to itself, it first returns each buffer of
+// a stream to the kernel, and later lets each thread keep its peak.
+void FixMallocThresholds();
+
 // Bytes from the kernel, good for secrets. `count` must be at most 256.
 std::string RandomBytes(size_t count);
 uint64_t RandomSeed();

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "common/os/process.h"
 #include "common/os/unix_socket.h"
 
 namespace muster::agent {
@@ -20,6 +21,7 @@ void StepIoLink::OnRequest(std::string_view bytes) {
   if (!request.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())))
     return link_.Break(Invalid("malformed request"));
   link_.ResetBackOff();
+  if (last_call_ == 0) FixMallocThresholds();
   auto socket = Deliver(request);
   const uint64_t id = ++last_call_;
   Call& call = calls_[id] = {request.serial(), socket.ok() ? std::move(*socket) : Fd()};

@@ -15,6 +15,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/os/process.h"
 #include "nodeagent/contract/spawn.h"
 
 namespace muster::supervisor {
@@ -331,6 +332,7 @@ Status ServeSftp(const std::string& container_pid, const std::string& work_dir) 
   if (const auto pid = static_cast<uint32_t>(ParseDigits(container_pid).value_or(0)); pid != 0)
     MUSTER_TRY(EnterContainer(pid));
   if (chdir(work_dir.c_str()) != 0) return SystemError("cannot enter " + Quoted(work_dir));
+  FixMallocThresholds();
   SftpServer server;
   std::string packet(kLongestPacket, '\0');
   while (std::fread(packet.data(), 4, 1, stdin) == 1) {
@@ -349,7 +351,8 @@ Status ServeSftp(const std::string& container_pid, const std::string& work_dir) 
             Counted(Format("{}@openssh.com", extension)) + Counted(extension == "statvfs" ? "2" : "1");
     }
     MUSTER_TRY(WriteAll(STDOUT_FILENO, BigEndian(reply.body.size() + 5) + BigEndian(reply.type, 1) +
-                                           BigEndian(type == kInit ? 3 : request) + reply.body));
+                                           BigEndian(type == kInit ? 3 : request)));
+    MUSTER_TRY(WriteAll(STDOUT_FILENO, reply.body));
   }
   return {};
 }

@@ -9,6 +9,7 @@
 #include <cerrno>
 
 #include "common/base/step_limits.h"
+#include "common/os/process.h"
 
 namespace muster::supervisor {
 
@@ -25,6 +26,7 @@ Result<Fd> StepIo::AddInput(bool is_bulk) {
 }
 
 Result<Fd> StepIo::AddOutput() {
+  FixMallocThresholds();
   MUSTER_ASSIGN(Pipe pipe, MakeWidePipe());
   fcntl(pipe.read.get(), F_SETFL, O_NONBLOCK);
   output_ = std::move(pipe.read);
@@ -40,7 +42,7 @@ void StepIo::Watch(std::vector<pollfd>& watched) const {
   for (const Reader& reader : readers_) {
     if (reader.written < buffer_.size()) watched.push_back({reader.fd.get(), POLLOUT, 0});
   }
-  if (output_.valid() && unread_.empty()) watched.push_back({output_.get(), POLLIN, 0});
+  if (output_.valid() && unread_.size() < wanted_chunks_) watched.push_back({output_.get(), POLLIN, 0});
 }
 
 // The slowest reader sets the pace, and one that has gone is left out.
@@ -59,17 +61,23 @@ void StepIo::Pump() {
   }
   if (input_ends_ && !is_terminal_)
     std::erase_if(readers_, [&](const Reader& reader) { return reader.written == buffer_.size(); });
-  if (!output_.valid() || !unread_.empty()) return;
-  std::array<char, kMaxExchangeBytes> block;
-  const ssize_t size = read(output_.get(), block.data(), block.size());
-  unread_.assign(block.data(), std::max<ssize_t>(size, 0));
-  if (size == 0) output_.Close();
+  ReadOutput();
+}
+
+void StepIo::ReadOutput() {
+  while (output_.valid() && unread_.size() < wanted_chunks_) {
+    std::array<char, kMaxExchangeBytes> block;
+    const ssize_t size = read(output_.get(), block.data(), block.size());
+    if (size == 0) output_.Close();
+    if (size <= 0) return;
+    unread_.emplace_back(block.data(), size);
+  }
 }
 
 void StepIo::Take(const pb::Exchange& exchange) {
   const uint64_t end = exchange.input_offset() + exchange.input().size();
   if (buffer_.empty() && !input_ends_ && exchange.input_offset() <= taken_ && taken_ < end) {
-    buffer_ = exchange.input().substr(taken_ - exchange.input_offset());
+    buffer_.assign(exchange.input(), taken_ - exchange.input_offset());
     taken_ = end;
   }
   // A terminal stays open, and gets a Ctrl-D.
@@ -77,26 +85,41 @@ void StepIo::Take(const pb::Exchange& exchange) {
     buffer_ += '\x04';
 }
 
+std::optional<pb::ExchangeResult> StepIo::AddOutputTo(pb::ExchangeResult result,
+                                                      const pb::Exchange& exchange) {
+  for (; !unread_.empty() && unread_offset_ + unread_[0].size() <= exchange.output_offset(); ++first_chunk_) {
+    unread_offset_ += unread_[0].size();
+    unread_.pop_front();
+  }
+  result.set_counts_chunks(true);
+  // A repeated exchange may ask for what has been acknowledged since.
+  if (exchange.has_output_chunk() ? exchange.output_chunk() < first_chunk_
+                                  : exchange.output_offset() != unread_offset_) {
+    result.set_output_ends(is_drained());
+    return result;
+  }
+  const uint64_t at = exchange.has_output_chunk() ? exchange.output_chunk() - first_chunk_ : 0;
+  wanted_chunks_ = std::clamp<uint64_t>(at + 1, wanted_chunks_, kExchangesAtOnce);
+  ReadOutput();
+  if (at >= unread_.size() && !is_drained()) return std::nullopt;
+  if (at < unread_.size()) result.set_output(unread_[at]);
+  result.set_output_ends(is_drained());
+  return result;
+}
+
 std::optional<pb::ExchangeResult> StepIo::Answer(const pb::Exchange& exchange) {
   if (is_terminal_ && !readers_.empty()) Resize(readers_[0].fd.get(), exchange.window());
+  if (!buffer_.empty()) Pump();
   Take(exchange);
-  if (exchange.has_output_offset() && exchange.output_offset() == unread_offset_ + unread_.size()) {
-    unread_offset_ = exchange.output_offset();
-    unread_.clear();
-  }
-  Pump();
+  if (!exchange.has_output_offset()) Pump();
   pb::ExchangeResult result;
   result.set_delivered(true);
   result.set_input_offset(taken_);
   result.set_input_closed(readers_.empty());
-  if (!exchange.has_output_offset()) {
-    const bool waits =
-        !readers_.empty() && !buffer_.empty() && taken_ < exchange.input_offset() + exchange.input().size();
-    return waits ? std::nullopt : std::optional(result);
-  }
-  if (exchange.output_offset() == unread_offset_) result.set_output(unread_);
-  result.set_output_ends(is_drained());
-  return output_.valid() && unread_.empty() ? std::nullopt : std::optional(result);
+  if (exchange.has_output_offset()) return AddOutputTo(std::move(result), exchange);
+  const bool waits =
+      !readers_.empty() && !input_ends_ && taken_ < exchange.input_offset() + exchange.input().size();
+  return waits ? std::nullopt : std::optional(result);
 }
 
 }  // namespace muster::supervisor

@@ -4,6 +4,7 @@
 
 #include <poll.h>
 
+#include <deque>
 #include <optional>
 #include <vector>
 
@@ -38,6 +39,8 @@ class StepIo {
   };
 
   void Take(const pb::Exchange& exchange);
+  void ReadOutput();
+  std::optional<pb::ExchangeResult> AddOutputTo(pb::ExchangeResult result, const pb::Exchange& exchange);
 
   std::vector<Reader> readers_;
   bool is_terminal_ = false;
@@ -45,8 +48,12 @@ class StepIo {
   uint64_t taken_ = 0;
   bool input_ends_ = false;
   Fd output_;
-  std::string unread_;
+  // The chunks that the client has not acknowledged; the first one's offset and number; and how many are
+  // asked for.
+  std::deque<std::string> unread_;
   uint64_t unread_offset_ = 0;
+  uint64_t first_chunk_ = 0;
+  size_t wanted_chunks_ = 1;
 };
 
 // Sets the size of a terminal, if `window` has one.

@@ -27,7 +27,9 @@ void StepIoSocket::Serve(const Answer& answer) {
     if (!fd.valid()) break;
     callers_.push_back({std::move(fd)});
   }
-  std::erase_if(callers_, [&](Caller& caller) { return Serve(caller, answer); });
+  // One exchange may be what an earlier one waits for.
+  while (std::erase_if(callers_, [&](Caller& caller) { return Serve(caller, answer); }) > 0) {
+  }
 }
 
 bool StepIoSocket::Serve(Caller& caller, const Answer& answer) {

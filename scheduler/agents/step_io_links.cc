@@ -76,6 +76,7 @@ void StepIoLinks::OnReply(const std::string& node, std::string_view bytes) {
   }
   pending.result.set_output(std::move(*part.mutable_output()));
   pending.result.set_output_ends(part.output_ends());
+  pending.result.set_counts_chunks(part.counts_chunks());
   if (pending.nodes.empty()) Finish(reply.serial());
 }
 

@@ -1,7 +1,6 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/securebits.h>
-#include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -102,14 +101,8 @@ Status PrintOutcome(const auto& outcome) {
   return WriteAll(STDOUT_FILENO, ToJson(*outcome, JsonStyle::kOneLine) + "\n");
 }
 
-// Left to itself, glibc raises both to the largest block ever freed, and each thread then keeps its peak.
-void ReturnFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, 2 << 20);
-  mallopt(M_TRIM_THRESHOLD, 4 << 20);
-}
-
 Status Run(const DaemonStart& start) {
-  ReturnFreedMemory();
+  FixMallocThresholds();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
   if (start.check_only) return {};
   const ParsedFlags& flags = start.flags;

@@ -33,7 +33,7 @@ echo complaint >&2
 """
     path = unshared.write("job.sh", "\ufeff" + script.replace("\n", "\r\n"))
     ran = unshared("run", "--pull", path)
-    assert "warning: without effect here: --qos, --mail-type\n" in ran.stderr
+    assert "warning: without effect here: --qos\n" in ran.stderr
     assert unshared.read("logs/job.sh-1.out").replace("GPU-simulated-node-", "").splitlines() == [
         "2,1 0,1 none none 127.0.0.1 127.0.0.2",
         "0: 127.0.0.1 0 0-0 2",
