@@ -22,6 +22,16 @@ std::string ToLine(const Scalar& scalar) {
                 scalar.epoch ? Format("{}", *scalar.epoch) : "", scalar.value, scalar.name);
 }
 
+std::string ToLine(const Renaming& renaming) {
+  return Format("rename\t{}\t{}\n", renaming.from, renaming.to);
+}
+
+std::optional<Renaming> ReadRenaming(std::string_view line) {
+  const auto fields = line.starts_with("rename\t") ? Split(line, '\t') : std::vector<std::string_view>();
+  if (fields.size() != 3) return std::nullopt;
+  return Renaming{std::string(fields[1]), std::string(fields[2])};
+}
+
 std::string ToLines(const Software& software) {
   std::string lines = Format("software\t{}\n", software.image_digest);
   for (const auto& [name, version] : software.packages) lines += Format("package\t{}\t{}\n", name, version);

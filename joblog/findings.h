@@ -1,8 +1,9 @@
 // The lines of LogChannel::kFindings, in which a supervisor records what it finds beside a job's output.
 // Their fields are separated by tabs:
 //   scalar MICROS STEP EPOCH VALUE NAME   A value from a logger's file. EPOCH may be empty.
-//   software IMAGE_DIGEST                 Begins a list of what the job runs on, which replaces any earlier
-//   one. package NAME VERSION                  An entry of that list.
+//   rename OLD NEW                        The scalars so far that are named OLD belong to NEW.
+//   software IMAGE_DIGEST                 Begins a new list of what the job runs on.
+//   package NAME VERSION                  An entry of that list.
 #pragma once
 
 #include <map>
@@ -19,6 +20,11 @@ struct Scalar {
   int64_t micros = 0;
 };
 
+struct Renaming {
+  std::string from;
+  std::string to;
+};
+
 struct Software {
   std::string image_digest;
   // Versions by name. A conda package's name starts with "conda:".
@@ -31,7 +37,9 @@ inline constexpr size_t kMaxPackages = 2000;
 
 // Names must be printable.
 std::string ToLine(const Scalar& scalar);
+std::string ToLine(const Renaming& renaming);
 std::string ToLines(const Software& software);
+std::optional<Renaming> ReadRenaming(std::string_view line);
 // Returns the scalar that `line` has, or else applies the line to `software`. Passes over a malformed line.
 std::optional<Scalar> ReadFinding(std::string_view line, Software& software);
 

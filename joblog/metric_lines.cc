@@ -32,6 +32,18 @@ void SkipSpaces(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
 }
 
+// The length of a whole number with commas between its thousands at the front of `text`, or 0.
+size_t GroupedLength(std::string_view text) {
+  const auto digits_at = [&](size_t at) {
+    return std::min(text.find_first_not_of("0123456789", at), text.size()) - at;
+  };
+  const size_t sign = text.starts_with('-') ? 1 : 0;
+  const size_t first = sign + digits_at(sign);
+  size_t end = first;
+  while (end < text.size() && text[end] == ',' && digits_at(end + 1) == 3) end += 4;
+  return first > sign && first - sign <= 3 && text[sign] != '0' && end > first ? end : 0;
+}
+
 // Takes it off the front of `text`. What only starts like one, as 3s, 1.2.3 and 12:30 do, is none.
 std::optional<double> TakeNumber(std::string_view& text) {
   std::string_view rest = text;
@@ -44,7 +56,16 @@ std::optional<double> TakeNumber(std::string_view& text) {
   const auto [end, error] = std::from_chars(rest.begin(), rest.end(), value);
   if (error == std::errc::invalid_argument) return std::nullopt;
   if (error != std::errc()) value = std::strtod(std::string(rest.begin(), end).c_str(), nullptr);
-  rest = {end, rest.end()};
+  const size_t grouped = GroupedLength(rest);
+  if (grouped == 0) {
+    rest = {end, rest.end()};
+  } else {
+    const bool has_fraction = rest.substr(grouped).starts_with('.');
+    const size_t size =
+        has_fraction ? std::min(rest.find_first_not_of("0123456789", grouped + 1), rest.size()) : grouped;
+    value = std::strtod(ReplaceAll(std::string(rest.substr(0, size)), ",", "").c_str(), nullptr);
+    rest.remove_prefix(size);
+  }
   if (!rest.empty() && IsLetter(rest[0])) return std::nullopt;
   if (rest.size() > 1 && (rest[0] == '.' || rest[0] == ':' || rest[0] == '-') && IsDigit(rest[1]))
     return std::nullopt;
@@ -91,7 +112,7 @@ std::string_view NameAtEndOf(std::string_view before) {
   while (start < end && !IsLetter(before[start]) && !IsDigit(before[start])) ++start;
   std::string_view name = before.substr(start, end - start);
   if (const size_t dots = name.rfind(".."); dots != std::string_view::npos) name.remove_prefix(dots + 2);
-  return std::ranges::any_of(name, IsLetter) && !IsVariableName(name) ? name : "";
+  return std::ranges::any_of(name, IsLetter) && !IsVariableName(name) && name != "pid" ? name : "";
 }
 
 // Takes it off the front of `text`, which starts with its quote. Escapes stay as they are.
@@ -186,6 +207,19 @@ void Locate(Reading& reading, const Position& outer) {
   }
 }
 
+// XGBoost and LightGBM print the round in brackets, and then "name:value" after each tab.
+std::optional<Reading> ReadBoostingRound(std::string_view line) {
+  const size_t end = line.starts_with('[') ? line.find("]\t") : std::string_view::npos;
+  const auto round = end == std::string_view::npos ? std::nullopt : ParseDigits(line.substr(1, end - 1));
+  if (!round) return std::nullopt;
+  Reading reading{.position = {static_cast<double>(*round)}};
+  for (const std::string_view pair : Split(line.substr(end + 2), '\t')) {
+    if (const size_t colon = pair.rfind(':'); colon != std::string_view::npos)
+      Report(pair.substr(0, colon), WholeNumber(pair.substr(colon + 1)), reading);
+  }
+  return reading.values.empty() ? std::nullopt : std::optional(reading);
+}
+
 void ScanWith(const RE2& pattern, std::string_view line, Reading& found) {
   // Each search may read to the line's end.
   constexpr int kMaxMatches = 100;
@@ -241,10 +275,10 @@ Result<MetricScanner> MetricScanner::Make(const std::vector<std::string>& patter
 Position PositionIn(std::string_view text) {
   static const RE2 epoch(R"((?i)(?:^|[^\w/])epoch[ :#\[]+(\d{1,9}(?:\.\d+)?)(?:$|[^\w.%]|\.\D|\.$))");
   static const RE2 step(
-      R"((?i)(?:^|[^\w/])(?:global_step|step|iter|iteration)[ :#\[]+(\d{1,15})(?:$|[^\w.%]|\.\D|\.$))");
+      R"((?i)(?:^|[^\w/])(?:global_step|step|iter|iteration)[ :#\[]+(\d{1,3}(?:,\d{3}){1,4}|\d{1,15})(?:$|[^\w.%]|\.\D|\.$))");
   Position position;
   if (double number = 0; Contains(epoch, text, &number)) position.epoch = number;
-  if (double number = 0; Contains(step, text, &number)) position.step = number;
+  if (std::string number; Contains(step, text, &number)) position.step = WholeNumber(number);
   return position;
 }
 
@@ -262,6 +296,7 @@ Reading ReadKerasValues(std::string_view text) {
 
 std::vector<Reading> MetricScanner::Scan(std::string_view line, bool in_file) const {
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+  if (auto round = patterns_.empty() ? ReadBoostingRound(line) : std::nullopt) return {std::move(*round)};
   Reading pairs;
   std::vector<Reading> readings;
   for (const auto& pattern : patterns_) ScanWith(*pattern, line, pairs);

@@ -5,9 +5,11 @@
 #include <algorithm>
 
 #include "apiclient/transfer.h"
+#include "client/requests/job_files.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/os/process.h"
+#include "filetree/saves/stored_changes.h"
 #include "filetree/trees/git.h"
 #include "filetree/trees/project.h"
 
@@ -89,6 +91,44 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   if (!tree.ok()) return;
   spec.set_code(*tree);
   *payload.mutable_unrecorded() = std::move(unrecorded);
+}
+
+Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::Unrecorded& unrecorded,
+                                std::vector<std::string>& caught_up) {
+  trees::Source source(job.spec().dir());
+  const auto project =
+      job.has_started_at() ? trees::ListProject(source, client.endpoint().local_dir) : Error{};
+  if (!project.ok()) return job.spec().code();
+  // File times lag behind the clock by up to a tick, and the job's own first files must not count.
+  constexpr int64_t kTickMicros = 10'000;
+  trees::Entries fresh;
+  for (const auto& [path, entry] : project->entries) {
+    const int64_t written = entry.modified_ns() / 1000;
+    if (entry.kind() != pb::FileEntry::FILE || IsSlurmLog(path) || written < ToMicros(unrecorded.time()) ||
+        written > ToMicros(job.started_at()) - kTickMicros)
+      continue;
+    caught_up.push_back(path);
+    fresh[path] = entry;
+  }
+  if (fresh.empty()) return job.spec().code();
+  pb::ListFilesRequest request;
+  request.set_kind(pb::ListFilesRequest::CODE);
+  MUSTER_ASSIGN(client::JobFiles files, client::ListJobFiles(client, job, request));
+  uint64_t bytes = 0;
+  for (const std::string& path : caught_up) {
+    files.entries.erase(path);
+    for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir))
+      files.entries.emplace(dir, project->entries.at(dir));
+    const uint64_t size = fresh.at(path).size();
+    if (size <= kLargestRecordedFile && (bytes += size) <= kMostRecordedBytes) continue;
+    fresh.erase(path);
+    unrecorded.add_skipped(path);
+  }
+  // What the job's predecessors wrote is input, even if it looks like a checkpoint.
+  *unrecorded.mutable_time() = job.started_at();
+  source.Hash(fresh, [](uint64_t, uint64_t) {});
+  files.entries.merge(fresh);
+  return client::Upload(client, source, files.entries, [](uint64_t, uint64_t) {});
 }
 
 }  // namespace muster::cli

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "apiclient/client.h"
+#include "proto/api.pb.h"
 
 namespace muster::cli {
 
@@ -10,5 +11,10 @@ void RecordGitState(const std::string& dir, pb::Payload& payload);
 // For a job that runs in place: uploads the small files of its directory, and sets `spec.code`. Records
 // nothing if that would take more than about a second.
 void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload& payload);
+
+// A job that runs in place reads its directory when it starts, not when it is submitted. Returns the record
+// of `job` with the files that were last written in between, which `caught_up` then names.
+Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::Unrecorded& unrecorded,
+                                std::vector<std::string>& caught_up);
 
 }  // namespace muster::cli

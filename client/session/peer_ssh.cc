@@ -68,8 +68,10 @@ Result<int> RunPeerSsh(const std::vector<std::string>& args) {
   const auto has = [&](const char* letters) {
     return line.options.find_first_of(letters) != std::string::npos;
   };
-  // With a port, a tunnel or a subsystem, a real server is meant.
-  if (line.host.empty() || GetEnv("MUSTER_JOB_ID").empty() || has("DGJLNOpQRsVWwf")) return ExecSsh(args);
+  // With a port, a tunnel or another subsystem, a real server is meant.
+  const bool is_sftp = has("s") && line.command == std::vector<std::string>{"sftp"};
+  if (line.host.empty() || GetEnv("MUSTER_JOB_ID").empty() || has("DGJLNOpQRVWwf") || (has("s") && !is_sftp))
+    return ExecSsh(args);
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, GetEnv("MUSTER_JOB_ID"), client::Detail::kBrief));
   const std::optional<uint32_t> position = FindPeer(job, line.host);
@@ -80,6 +82,7 @@ Result<int> RunPeerSsh(const std::vector<std::string>& args) {
   pb::StartStepRequest request =
       terminal ? ExecRequest(job.id(), {*position}, command) : StreamRequest(job.id(), *position, command);
   request.mutable_step()->set_name("ssh");
+  request.mutable_command()->set_sftp(is_sftp);
   if (const auto attempt = ParseDigits(GetEnv("MUSTER_ATTEMPT")))
     request.set_attempt(static_cast<uint32_t>(*attempt));
   MUSTER_ASSIGN(const pb::Step step, RunStep(client, request,

@@ -4,11 +4,14 @@
 #include <set>
 
 #include "client/requests/jobs.h"
+#include "client/session/code_record.h"
 #include "client/session/results.h"
 #include "client/session/submit_common.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
+#include "common/base/installer.h"
 #include "common/base/text.h"
+#include "filetree/trees/git.h"
 
 namespace muster::cli {
 namespace {
@@ -23,22 +26,44 @@ pb::JobSpec WithoutTiming(const pb::Job& job) {
   return spec;
 }
 
-void TakeRecordedCode(const pb::Job& job, const pb::Payload& payload, jobspec::Submission& submission) {
+// The record has only the job's directory, and the job may import code from elsewhere in its repository.
+void CheckRestOfRepository(const std::string& dir, pb::Payload& payload) {
+  const auto head = payload.has_git() && !trees::IsRepositoryTop(dir) ? trees::ReadHead(dir) : std::nullopt;
+  if (!head || (head->commit == payload.git().commit() && head->dirty == false && !payload.git().dirty()))
+    return;
+  Warn(Format("the repository may have changed outside {}, and the rerun sees those files as they are now",
+              dir));
+  payload.mutable_git()->set_dirty(true);
+}
+
+Status TakeRecordedCode(client::Client& client, const pb::Job& job, const pb::Payload& payload,
+                        jobspec::Submission& submission) {
   pb::JobSpec& spec = submission.spec;
   spec.set_snapshot(job.spec().snapshot().empty() ? job.spec().code() : job.spec().snapshot());
   if (spec.snapshot().empty()) {
     if (!spec.dir().empty())
       submission.warnings.push_back(
           Format("job {} has no recorded code, so this runs what {} has now", job.id(), spec.dir()));
-    return;
+    return {};
   }
   spec.set_dir(job.spec().dir());
   if (payload.has_git()) *submission.payload.mutable_git() = payload.git();
-  if (!payload.has_unrecorded()) return;
-  *submission.payload.mutable_unrecorded() = payload.unrecorded();
-  Note(Format("it runs in a copy of the code that job {} had; `muster pull` fetches what it writes",
-              job.id()));
-  TellOfUnrecorded(payload.unrecorded(), "taken as they are now");
+  if (!payload.has_unrecorded()) return {};
+  pb::Unrecorded& unrecorded = *submission.payload.mutable_unrecorded() = payload.unrecorded();
+  std::vector<std::string> caught_up;
+  if (job.spec().snapshot().empty()) {
+    MUSTER_ASSIGN(*spec.mutable_snapshot(), CodeAtStart(client, job, unrecorded, caught_up));
+  }
+  if (!caught_up.empty())
+    Note(Format("written while job {} waited, and taken as it saw them: {}", job.id(),
+                Shorten(Printable(Join(caught_up, ", ")), 200)));
+  CheckRestOfRepository(spec.dir(), submission.payload);
+  Note(
+      Format("it runs in a copy of the directory that job {} had, and sees all outside it as it is now; "
+             "`muster pull` fetches what it writes",
+             job.id()));
+  TellOfUnrecorded(unrecorded, "taken as they are now");
+  return {};
 }
 
 std::string PackageNameOf(const std::string& requirement) {
@@ -81,6 +106,13 @@ void PinSoftware(const pb::Job& job, const pb::Payload& payload, const ParsedFla
     };
     pins.mutable_packages()->erase(PackageNameOf(flag.value));
     packages.erase(std::remove_if(packages.begin(), packages.end(), is_replaced), packages.end());
+    if (InstallerOf(submission.spec.requirements()) != Installer::kPip) continue;
+    std::string kept;
+    for (const std::string_view line : Split(submission.payload.requirements(), '\n')) {
+      if (!line.empty() && !is_replaced(std::string(Trim(line)))) kept += std::string(line) + "\n";
+    }
+    if (!submission.spec.requirements().empty())
+      submission.payload.set_requirements(kept + flag.value + "\n");
   }
 }
 
@@ -90,6 +122,9 @@ Result<jobspec::Submission> ReadRerun(client::Client& client, const std::string&
                                       const ParsedFlags& changes) {
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, name, client::Detail::kFull));
   MUSTER_ASSIGN(const pb::Payload payload, client::GetPayload(client, job.id()));
+  if (changes.Has("sync") && !job.spec().modules().empty())
+    return Invalid(Format("job {} runs a function, whose code only the SDK can pack", job.id()),
+                   "submit it from Python again, or drop --sync");
   MUSTER_ASSIGN(const jobspec::Submitter submitter, ThisSubmitter(true));
   ParsedFlags given = changes;
   for (ParsedFlags::Given& flag : given.given) {
@@ -99,7 +134,8 @@ Result<jobspec::Submission> ReadRerun(client::Client& client, const std::string&
   MUSTER_ASSIGN(jobspec::Submission submission,
                 jobspec::ReadRerun(WithoutTiming(job), payload, given, submitter));
   submission.spec.clear_snapshot();
-  if (!changes.Has("sync") && !changes.Has("no-sync")) TakeRecordedCode(job, payload, submission);
+  if (!changes.Has("sync") && !changes.Has("no-sync"))
+    MUSTER_TRY(TakeRecordedCode(client, job, payload, submission));
   PinSoftware(job, payload, changes, submission);
   return submission;
 }

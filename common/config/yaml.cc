@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <charconv>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -87,6 +88,28 @@ class Converter {
   size_t values_ = 0;
   size_t bytes_ = 0;
 };
+
+// JSON writes a character beyond U+FFFF as two escapes, which yaml-cpp refuses.
+std::string JoinSurrogates(std::string_view json) {
+  constexpr size_t kEscapeBytes = 6;
+  const auto code_at = [&](size_t at) {
+    uint32_t code = 0;
+    const std::string_view escape = json.substr(std::min(at, json.size()), kEscapeBytes);
+    if (escape.starts_with("\\u")) std::from_chars(escape.begin() + 2, escape.end(), code, 16);
+    return code;
+  };
+  std::string joined;
+  for (size_t at = 0; at < json.size();) {
+    const uint32_t high = code_at(at) - 0xD800;
+    const uint32_t low = code_at(at + kEscapeBytes) - 0xDC00;
+    const bool is_pair = high < 0x400 && low < 0x400;
+    const size_t size = is_pair ? 2 * kEscapeBytes : json[at] == '\\' ? 2 : 1;
+    joined +=
+        is_pair ? Format("\\U{:08x}", 0x10000 + (high << 10) + low) : std::string(json.substr(at, size));
+    at += size;
+  }
+  return joined;
+}
 
 // YAML forbids tabs in indentation. Those after a line's leading spaces are content, as in a here-document.
 std::string ExpandLeadingTabs(const std::string& text) {
@@ -179,7 +202,7 @@ Result<std::vector<YamlNode>> ParseYamlDocuments(const std::string& text, const 
     }
   }
   try {
-    const std::string expanded = ExpandLeadingTabs(text);
+    const std::string expanded = ExpandLeadingTabs(Trim(text).starts_with('{') ? JoinSurrogates(text) : text);
     ProgressCheck::Run(expanded);
     Converter converter(file_name);
     std::vector<YamlNode> documents;

@@ -20,8 +20,8 @@ class UvProject {
   Result<std::string> Make(const std::string& image_id) {
     const std::string settings = Read("pyproject.toml");
     const std::string lock = Read("uv.lock");
-    const bool wants_lock = context_.prepare().requirements().ends_with("uv.lock");
-    if (settings.empty() || (wants_lock && lock.empty())) {
+
+    if (settings.empty() || (wants_lock_ && lock.empty())) {
       return Error{
           ErrorCode::kFailed,
           Format("there is no {} in {}", settings.empty() ? "pyproject.toml" : "uv.lock", Quoted(dir_)),
@@ -41,8 +41,8 @@ class UvProject {
     const auto has = [&](const char* sign) { return (settings + lock).find(sign) != std::string::npos; };
     const bool is_package = has("[build-system]") || has("package = true");
     const std::string packages = Join(context_.prepare().packages(), "\n");
-    std::string key =
-        image_id + version->out + settings + lock + Read(".python-version") + Read("uv.toml") + packages;
+    std::string key = image_id + version->out + settings + lock + Read(".python-version") + Read("uv.toml") +
+                      packages + (wants_lock_ ? "frozen" : "");
     for (const auto& [name, value] : environment_) {
       if (name.starts_with("UV_") && name != "UV_CACHE_DIR") key += name + "=" + value;
     }
@@ -70,7 +70,7 @@ class UvProject {
   // Without a lock, `uv sync` would write one into the user's project.
   Status Install(const std::string& dir, bool has_lock, bool is_package) {
     environment_["UV_PROJECT_ENVIRONMENT"] = dir;
-    MUSTER_TRY(has_lock ? Run({"sync", "--frozen"}) : Run({"venv", dir}));
+    MUSTER_TRY(has_lock ? Run({"sync", wants_lock_ ? "--frozen" : "--locked"}) : Run({"venv", dir}));
     const auto& packages = context_.prepare().packages();
     if (has_lock && packages.empty()) return {};
     std::vector<std::string> install = {"pip", "install", "--python", dir + "/bin/python"};
@@ -87,6 +87,8 @@ class UvProject {
   const pb::ExecEnvironment& exec_env_;
   std::string dir_;
   Environment environment_;
+  // Otherwise the job names pyproject.toml, and a lock that disagrees with that is an error.
+  bool wants_lock_ = context_.prepare().requirements().ends_with("uv.lock");
 };
 
 }  // namespace

@@ -45,16 +45,23 @@ Status MakeLinks(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
       return SystemError("cannot make " + dir.LinksDir());
   }
   if (prepare.reaches_peers()) {
-    // A script, so that the real ssh still works in an image in which `muster` cannot run.
-    const std::string ssh = Resolve(dir.LinksDir(), "ssh");
-    MUSTER_TRY(WriteFile(ssh, Format(R"sh(#!/bin/sh
+    // A script, so that the real ssh still works in an image in which `muster` cannot run. scp and sftp do
+    // not look for ssh on the PATH.
+    const std::string ssh =
+        Format(R"({0} --version >/dev/null 2>&1 && exec {0} ssh --within -- "$@"; exec ssh "$@")",
+               ShellQuote(program));
+    for (const std::string_view name : {"ssh", "scp", "sftp"}) {
+      const std::string path = Resolve(dir.LinksDir(), name);
+      MUSTER_TRY(
+          WriteFile(path, Format(R"sh(#!/bin/sh
 own={0}:
 while case $PATH in *"$own"*) ;; *) false ;; esac; do PATH=${{PATH%%"$own"*}}${{PATH#*"$own"}}; done
-{1} --version >/dev/null 2>&1 && exec {1} ssh --within -- "$@"
-exec ssh "$@"
+{1}
 )sh",
-                                     ShellQuote(dir.LinksDir()), ShellQuote(program))));
-    if (chmod(ssh.c_str(), 0755) != 0) return SystemError("cannot open up " + ssh);
+                                 ShellQuote(dir.LinksDir()),
+                                 name == "ssh" ? ssh : Format(R"(exec {} -S "${{own%:}}/ssh" "$@")", name))));
+      if (chmod(path.c_str(), 0755) != 0) return SystemError("cannot open up " + path);
+    }
   }
   const std::string script = Resolve(dir.LinksDir(), kBashEnv);
   MUSTER_TRY(WriteFile(

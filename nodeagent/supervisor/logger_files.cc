@@ -5,6 +5,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <bit>
 #include <deque>
 #include <memory>
@@ -12,6 +13,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "common/base/units.h"
 #include "common/os/process.h"
 
 namespace muster::supervisor {
@@ -84,24 +86,42 @@ void LoggerFiles::Consider(const std::string& path, const Root& root, const std:
   if (has_events) runs_.insert(dir);
   static const std::set<std::string> splits = {"train",      "training", "val", "valid",
                                                "validation", "eval",     "test"};
-  if (has_events && dir != root.path && (splits.contains(BaseName(dir)) || runs_.contains(DirName(dir))))
+  // add_hparams writes to a directory that is named after the time.
+  if (has_events && dir != root.path && !ParseNumber(BaseName(dir)).ok() &&
+      (splits.contains(BaseName(dir)) || runs_.contains(DirName(dir))))
     file.prefix = BaseName(dir) + "/";
+}
+
+// Once two directories have a metric, each has its own path before the name, whichever was read first.
+std::string LoggerFiles::NameInRun(const std::string& path, const std::string& first, const std::string& name,
+                                   std::string& lines) {
+  if (DirName(path) == DirName(first)) return renamed_.contains(name) ? renamed_.at(name) : name;
+  const size_t common = path.rfind('/', std::ranges::mismatch(path, first).in1 - path.begin() - 1) + 1;
+  const auto name_in = [&](const std::string& file) {
+    return Printable(file.substr(common, file.rfind('/') + 1 - common)) + name;
+  };
+  if (renamed_.try_emplace(name, name_in(first)).second && series_.contains(name)) {
+    lines += ToLine(Renaming{name, name_in(first)});
+    Series& moved = series_[name_in(first)] = std::move(series_.extract(name).mapped());
+    if (moved.held) moved.held->name = name_in(first);
+  }
+  return name_in(path);
 }
 
 void LoggerFiles::Take(const std::string& path, Scalar scalar, std::string& lines) {
   constexpr uint64_t kAllKept = 2000;
-  if (const auto known = series_.find(scalar.name); known != series_.end() && known->second.path != path) {
-    const std::string& other = known->second.path;
-    // Two loggers write the same values, and so may several ranks. Another directory is another run.
-    if (IsEventFile(BaseName(other)) != IsEventFile(BaseName(path))) return;
-    if (DirName(other) != DirName(path)) {
-      scalar.name = BaseName(DirName(path)) + "/" + scalar.name;
-    } else if (scalar.step <= known->second.last_step) {
-      return;
-    }
-  }
   if (scalar.name.size() > kMaxNameBytes || Printable(scalar.name) != scalar.name ||
-      (series_.size() >= kMaxSeries && !series_.contains(scalar.name)))
+      (first_files_.size() >= kMaxSeries && !first_files_.contains(scalar.name)))
+    return;
+  const std::string& first = first_files_.try_emplace(scalar.name, path).first->second;
+  // Two loggers write the same values.
+  if (IsEventFile(BaseName(first)) != IsEventFile(BaseName(path))) return;
+  scalar.name = NameInRun(path, first, scalar.name, lines);
+  // So may several ranks.
+  if (const auto known = series_.find(scalar.name);
+      known != series_.end() && known->second.path != path && scalar.step <= known->second.last_step)
+    return;
+  if (scalar.name.size() > kMaxNameBytes || (series_.size() >= kMaxSeries && !series_.contains(scalar.name)))
     return;
   Series& series = series_[scalar.name];
   series.path = path;

@@ -44,6 +44,8 @@ class LoggerFiles {
   };
 
   void Consider(const std::string& path, const Root& root, const std::set<pid_t>& pids);
+  std::string NameInRun(const std::string& path, const std::string& first, const std::string& name,
+                        std::string& lines);
   void Take(const std::string& path, Scalar scalar, std::string& lines);
 
   std::vector<Root> roots_;
@@ -53,6 +55,10 @@ class LoggerFiles {
   // The directories that have an event file.
   std::set<std::string> runs_;
   std::map<std::string, Series> series_;
+  // By the name in the files: the file that had it first, and what that file's series is called once another
+  // has it too.
+  std::map<std::string, std::string> first_files_;
+  std::map<std::string, std::string> renamed_;
 };
 
 }  // namespace muster::supervisor

@@ -79,8 +79,8 @@ void Notifier::OnJobEvent(const pb::Event& event, const pb::JobRecord& job) {
     verb = Lower(pb::JobState::Value_Name(event.state()));
   if (verb.empty()) return;
   pb::Notification news = NotificationOf("job_" + verb, event, job, console_url_);
-  if (fails ||
-      (verb == "restarting" && job.failure().attempt() + 1 >= job.attempt().number() && job.has_failure()))
+  if (job.has_failure() &&
+      (fails || (verb == "restarting" && job.failure().attempt() + 1 >= job.attempt().number())))
     news.set_verdict(VerdictOf(job.failure()));
   const std::string subject =
       Format("Job {} ({}) {}", event.job(), news.name(), verb == "notice" ? "needs a look" : verb);
@@ -130,7 +130,8 @@ std::vector<Notifier::Delivery> Notifier::Deliveries(const std::string& user, co
   if (const std::string address = MailAddress(user, spec); !address.empty()) {
     const monitor::Mail mail{
         address, subject,
-        Format("{}: {}\n\n{}{}{}\n\nSent at the wish of the cluster's user {}.\n", subject, news.message(),
+        Format("{}\n\n{}{}{}\n\nSent at the wish of the cluster's user {}.\n",
+               Upper(news.message().substr(0, 1)) + news.message().substr(news.message().empty() ? 0 : 1),
                news.verdict(), news.verdict().empty() ? "" : "\n", news.url(), user)};
     deliveries.push_back(
         {user, &mail_worker_, [config = config_.notify, mail] { return monitor::SendMail(config, mail); }});

@@ -91,7 +91,10 @@ Result<bool> Follower::ReadSegment(const Source& source) {
 
 void Follower::ReadFindings(std::string_view text) {
   for (size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1)) {
-    const auto scalar = ReadFinding(std::exchange(finding_, "").append(text.substr(0, end)), software_);
+    const std::string line = std::exchange(finding_, "").append(text.substr(0, end));
+    if (const auto renaming = ReadRenaming(line); renaming && CheckMetricName(renaming->to).ok())
+      series_.RenameLogged(renaming->from, renaming->to);
+    const auto scalar = ReadFinding(line, software_);
     if (!scalar || !CheckMetricName(scalar->name).ok()) continue;
     series_.Add({scalar->name,
                  scalar->value,

@@ -91,6 +91,25 @@ void SeriesSet::Add(const Report& report) {
   series->live_pass = report.pass;
 }
 
+void SeriesSet::RenameLogged(const std::string& from, const std::string& to) {
+  auto& index = indexes_.at(pb::SeriesState::LOGGER);
+  if (!index.contains(from) || from == to) return;
+  const size_t at = index.extract(from).mapped();
+  if (index.emplace(to, at).second) {
+    series_[at].name = to;
+    return;
+  }
+  const Series moved = std::move(series_[at]);
+  series_.erase(series_.begin() + static_cast<ptrdiff_t>(at));
+  for (auto& each : indexes_) {
+    for (auto& [name, place] : each) place -= place > at ? 1 : 0;
+  }
+  for (const Point& point : moved.points) {
+    const Position position{point.step, std::isnan(point.epoch) ? std::nullopt : std::optional(point.epoch)};
+    Add({to, point.value, position, point.micros, point.attempt, pb::SeriesState::LOGGER});
+  }
+}
+
 void SeriesSet::EndPass(uint64_t pass) {
   for (Series& series : series_) {
     if (pass == 0 || series.live_pass == pass) series.Settle();
@@ -145,8 +164,16 @@ pb::MetricList SeriesSet::List(const std::vector<std::string>* with_points) cons
     pb::Metric& metric = *list.add_metrics();
     metric.set_name(name);
     metric.set_live(series.live.has_value());
+    // Steps that start again, as in each epoch or for a second `fit`, are no axis.
+    const bool counts_reports =
+        !std::ranges::is_sorted(series.points, {}, &Point::step) ||
+        (series.live && !series.points.empty() && series.live->step < series.points.back().step);
     std::optional<Series> settled;
-    if (series.live) settled.emplace(series).Settle();
+    if (series.live || counts_reports) settled.emplace(series).Settle();
+    if (counts_reports) {
+      settled->axis = "report";
+      for (Point& point : settled->points) point.step = static_cast<double>(point.report);
+    }
     (settled ? *settled : series)
         .Describe(metric, with_points == nullptr || std::ranges::count(*with_points, name) != 0);
   }

@@ -33,6 +33,8 @@ class SeriesSet {
 
   // An attempt's first report of a metric drops what earlier attempts have reported from that position on.
   void Add(const Report& report);
+  // Moves a series from a logger's file to another name, which may have the points of earlier attempts.
+  void RenameLogged(const std::string& from, const std::string& to);
   // Makes the values of that pass final, or those of all passes with 0.
   void EndPass(uint64_t pass);
   // The summaries of all metrics, with the points of those named in `with_points`, or of all if that is null.

@@ -23,8 +23,9 @@ bool Has(std::string_view text, std::string_view part) { return text.find(part) 
 
 // If not, no line that lies wholly in `text` has a metric, or bears on how later lines are read.
 bool MayMatter(std::string_view text) {
-  return std::ranges::any_of(std::array{"=", "{", "\r", "|", "Epoch ", "/step", "File \"", "Warning: "},
-                             [&](const char* sign) { return Has(text, sign); });
+  return std::ranges::any_of(
+      std::array{"=", "{", "\r", "|", "]\t", "Epoch ", "/step", "File \"", "Warning: "},
+      [&](const char* sign) { return Has(text, sign); });
 }
 
 Position PositionOf(const Pass& pass) {
@@ -155,12 +156,21 @@ class SegmentReader {
     bar += std::string(parts[3].substr(0, kMaxMetricNameBytes)) + "@" + std::to_string(rank_);
 
     const std::vector<Reading> readings = sink_.scanner.Scan(drawing, false);
-    const Position position = readings.empty() ? PositionIn(label) : readings[0].position;
+    Position position = readings.empty() ? PositionIn(label) : readings[0].position;
+    static const RE2 of_epochs(R"((?i)^\s*epochs?\W*(\d+%|$)|epochs?/s|s/epoch)");
+    const bool counts_epochs = position == Position() && (RE2::PartialMatch(std::string(drawing), of_epochs));
+    if (counts_epochs) position.epoch = done;
     Pass& pass = FindBar(bar);
     if (pass.bar() != bar || done < pass.done() || position != PositionOf(pass)) {
+      // A bar that is used again starts with the values of its last pass.
+      auto shown = pass.bar() == bar && (done == 0 || counts_epochs)
+                       ? std::move(*pass.mutable_carried())
+                       : google::protobuf::Map<std::string, double>();
       BeginPass(pass, position);
       pass.set_bar(bar);
+      *pass.mutable_carried() = std::move(shown);
     }
+    if (readings.empty()) pass.clear_carried();
     pass.set_done(done);
     // After a validation, a value that has not changed has been measured again all the same.
     if (pass.was_interrupted() && done > 0 && std::string(parts[1]) + std::string(parts[2]) == parts[3])
@@ -168,15 +178,13 @@ class SegmentReader {
     for (const Reading& reading : readings) AddUnlessCarried(reading, pass);
   }
 
-  // A bar that is used again starts with the values of its last pass.
   void AddUnlessCarried(const Reading& reading, Pass& pass) {
     auto& carried = *pass.mutable_carried();
     for (const auto& [name, value] : reading.values) {
       // Lightning's number of the run.
       if (name == "v_num") continue;
-      if (pass.done() == 0 && carried.size() < kMaxNames) carried.insert({name, value});
       if (const auto old = carried.find(name); old != carried.end() && old->second == value) continue;
-      carried.erase(name);
+      if (carried.size() < kMaxNames || carried.contains(name)) carried[name] = value;
       Add(name, value, PositionOf(pass), pass.number());
     }
   }

@@ -106,6 +106,11 @@ TEST(Yaml, RefusesWhatWouldExhaustMemoryOrStack) {
   EXPECT_THAT(Outcome(ParseYaml("{a: 1}\n,", "f")), HasSubstr("f:2: not valid YAML: a stray comma"));
 }
 
+TEST(Yaml, ReadsJsonsPairsOfEscapes) {
+  const auto root = ParseYaml(R"({"a": "\ud83d\udc69 \\ud83d\\udc69 \u00e9"})", "x");
+  EXPECT_EQ(root->children[0].scalar, "\U0001F469 \\ud83d\\udc69 \u00e9");
+}
+
 TEST(Yaml, QuotingSurvivesParsing) {
   std::mt19937 random(3);
   for (int round = 0; round < 500; ++round) {

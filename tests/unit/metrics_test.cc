@@ -42,6 +42,9 @@ TEST(MetricLines, HaveExactNamesAndNumbers) {
            {R"({"loss": 0.5, "acc": "0.25", "val": {"loss": NaN}, "all": [1, {"a": 2}], "say": "x=1"})",
             "loss 0.5, acc 0.25, val.loss nan"},
            {"{'loss': 1e-05, 'done': True, 'epoch': 3.0}", "loss 1e-05, epoch 3"},
+           {"ppl=1,200.5, n=-12,345,678 a=1,b=2 c=0,125 d=1,2345 pid=7",
+            "ppl 1200.5, n -12345678, a 1, b 2, c 0, d 1"},
+           {"[3]\ttrain-rmse:0.5\tvalid_0's l2: 0.25", "train-rmse 0.5, valid_0's l2 0.25"},
            {"Loss: 2.3", ""}}) {
     EXPECT_EQ(Scanned(line), expected) << Shorten(line, 100);
   }
@@ -164,6 +167,36 @@ TEST_F(LoggedMetrics, HaveABarsLiveValueAndOneForEachPass) {
   EXPECT_EQ(SeriesOf("loss"), "0:3");
   Print("\rEpoch 1: 100%|###| 2/2 [00:02<00:00, 1it/s, loss=2]\n");
   EXPECT_EQ(SeriesOf("loss"), "0:3 1:2");
+}
+
+TEST_F(LoggedMetrics, FromABarIncludeWhatItShowsBeforeItsFirstCount) {
+  Print(
+      "\r0%| | 0/2 [00:00<?]\r0%| | 0/2 [00:01<?, epoch=0, a=1]\r50%|#| 1/2 [00:01<00:01, epoch=0, a=1]"
+      "\r50%|#| 1/2 [00:02<00:01, epoch=1, a=1]\r100%|#| 2/2 [00:02<00:00, epoch=1, a=1]\n");
+  EXPECT_EQ(SeriesOf("a"), "0:1 1:1");
+  Print(
+      "\rFast: 0%| | 0/3 [00:00<?, b=0]\rFast: 0%| | 0/3 [00:00<?, b=1]\rFast: 0%| | 0/3 [00:00<?, b=2]"
+      "\rFast: 100%|#| 3/3 [00:00<00:00, b=2]\n");
+  EXPECT_EQ(SeriesOf("b"), "1:2");
+  Print(
+      "\rEpochs: 0%| | 0/2 [00:01<?, c=1]\rEpochs: 50%|#| 1/2 [00:01<00:01, c=1]"
+      "\rEpochs: 50%|#| 1/2 [00:02<00:01, c=5]\rEpochs: 100%|#| 2/2 [00:02<00:00, c=5]\n");
+  EXPECT_EQ(SeriesOf("c"), "0:1 1:5");
+}
+
+TEST_F(LoggedMetrics, CountReportsWhereTheStepsStartAgain) {
+  Print("Step 500 a=1\nStep 1,000 a=2\n");
+  EXPECT_EQ(SeriesOf("a"), "500:1 1000:2");
+  Print("Step 500 a=3\n");
+  EXPECT_EQ(SeriesOf("a"), "1:1 2:2 3:3");
+}
+
+TEST_F(LoggedMetrics, KeepTheirPointsWhenALoggersSeriesIsRenamedInEachAttempt) {
+  Print("scalar\t1\t1\t\t9\tloss\nscalar\t1\t2\t\t8\tloss\nrename\tloss\ta/loss\n", LogChannel::kFindings);
+  source_.attempt = 1;
+  Print("scalar\t1\t2\t\t7\tloss\nscalar\t1\t1\t\t0\tb\nrename\tloss\ta/loss\nscalar\t1\t2\t\t1\tb\n",
+        LogChannel::kFindings);
+  EXPECT_EQ(Seen(), "a/loss=9 a/loss=7 b=0 b=1 ");
 }
 
 TEST_F(LoggedMetrics, AreNotInTheSourceThatATracebackQuotes) {

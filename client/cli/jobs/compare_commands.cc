@@ -88,7 +88,14 @@ Result<int> Diff(const ParsedFlags& given) {
     MUSTER_ASSIGN(sides.at(at).payload, client::GetPayload(client, sides.at(at).job.id()));
   }
   const auto& [before, after] = sides;
+  if (before.job.id() == after.job.id())
+    return Invalid(Format("both are job {}", before.job.id()),
+                   "a name stands for your newest job of that name, so give the ids");
   pb::JobDiff diff;
+  if (std::ranges::any_of(sides, [](const JobWithPayload& side) {
+        return !side.job.spec().dependency().empty() || !side.job.spec().resume_from().empty();
+      }))
+    diff.add_notes("files that came from other jobs are not compared");
   *diff.mutable_spec() = ChangesBetween(jobspec::SpecSettings(before.job), jobspec::SpecSettings(after.job));
   *diff.mutable_variables() = ChangesBetween(AllVariables(before), AllVariables(after));
   for (pb::JobDiff::Change& change : *diff.mutable_variables()) {

@@ -125,6 +125,15 @@ def test_replicas_reach_each_other(unshared, host):
     assert ran.stdout == "piped\n1\n"
 
 
+def test_scp_copies_between_replicas(unshared):
+    job = unshared.submit("-N", 2, sh=FOREVER)
+    unshared("wait", "--until", "running", job)
+    copied = unshared(
+        "exec", job, "--", "sh", "-c", "echo data > a; scp -q a node-1:b; ssh node-1 'ls; cat b'"
+    )
+    assert copied.stdout == "b\ndata\n"
+
+
 def test_a_job_that_is_not_there_or_not_ones_own_is_refused(unshared):
     job = unshared.submit(sh=FOREVER)
     other = User(unshared.home)

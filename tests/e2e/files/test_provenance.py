@@ -3,9 +3,10 @@
 import csv
 import json
 import shutil
+import time
 
 import pytest
-from harness import PYTHON
+from harness import PYTHON, eventually
 from images import Registry, make_image, make_wheel
 from pulling import said
 
@@ -134,6 +135,33 @@ def test_on_a_shared_path_large_and_ignored_files_are_named_and_taken_as_they_ar
         "1",
     ]
     assert muster.read("made") == "new\n"
+
+
+def test_on_a_shared_path_a_rerun_reads_what_was_written_while_the_job_waited(muster):
+    muster.enter_project()
+    muster.write("changed", "old\n")
+    job = muster.submit("--hold", sh="cat changed made/small; wc -c < made/large; echo own > changed2")
+    for name, text in {"changed": "new\n", "made/small": "made\n", "made/large": "1" * (1 << 20)}.items():
+        muster.write(name, text)
+    eventually(lambda: time.time() > (muster.home / "made/large").stat().st_mtime + 0.1)
+    muster("release", job)
+    muster("wait", job)
+    again = finished(muster, "rerun", job)
+    assert muster.log(again, "--raw")[-3:] == muster.log(job, "--raw") == ["new", "made", str(1 << 20)]
+
+
+def test_a_rerun_changes_a_package_that_the_requirements_pin(unshared):
+    for version in ["1.0", "2.0"]:
+        make_wheel(index := unshared.outside("index"), "extra", {"extra.py": f"print({version})"}, version)
+    unshared.write("requirements.txt", f"--no-index\n-f {index}\nextra==1.0\n")
+    first = finished(unshared, "submit", "--requirements", "requirements.txt", "--", "python", "-m", "extra")
+    assert unshared.log(finished(unshared, "rerun", first, "--package", "extra==2.0"), "--raw")[-1] == "2.0"
+
+
+def test_a_function_is_not_rerun_with_code_that_it_would_not_use(unshared, unshared_client):
+    job = unshared_client.submit(lambda: 1).wait(check=True)
+    assert "only the SDK can pack" in unshared("rerun", job.id, "--sync", status=2).stderr
+    assert unshared_client.job(finished(unshared, "rerun", job.id)).result() == 1
 
 
 def test_a_rerun_has_the_same_image_after_its_tag_has_moved(root, unshared, free_address):

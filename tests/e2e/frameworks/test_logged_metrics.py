@@ -74,3 +74,22 @@ def test_jobs_in_one_shared_directory_each_get_their_own_event_file(muster):
     muster.touch("go")
     muster.run(sh="true")
     assert series(muster, 3) == {}
+
+
+def test_two_writers_of_one_name_are_told_apart_whichever_comes_first(unshared):
+    unshared.write(
+        "train.py",
+        """import sys
+from torch.utils.tensorboard import SummaryWriter
+with SummaryWriter("logs/" + sys.argv[1]) as writer:
+    writer.add_scalar("loss", len(sys.argv[1]), 0)
+    writer.add_hparams({"lr": 1}, {sys.argv[1]: 1})
+""",
+    )
+    go = unshared.outside("go")
+    job = unshared.submit(sh=f"python train.py generator; {gate(go)}; python train.py critic")
+    eventually(lambda: "loss" in series(unshared, job))
+    go.touch()
+    unshared("wait", job)
+    expected = {"generator/loss": 9, "critic/loss": 6, "generator": 1, "critic": 1}
+    assert series(unshared, job) == {name: [(0, value)] for name, value in expected.items()}

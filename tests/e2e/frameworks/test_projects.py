@@ -40,12 +40,16 @@ def test_a_lock_holds_when_the_index_moves_on_and_its_environment_is_kept(unshar
     word, prefix = last_lines(user("run", "--requirements", "uv.lock", *REPORT))
     assert word == "one"
     assert user.json("show", 1)["provenance"]["packages"] == {"extra": "1.0"}
+    settings = user.read("pyproject.toml")
+    user.write("pyproject.toml", settings.replace('"extra"', '"extra>=2"'))
+    assert "needs to be updated" in user("run", "--requirements", "pyproject.toml", *REPORT, status=1).stderr
+    user.write("pyproject.toml", settings)
     shutil.rmtree(index)
-    assert last_lines(user("run", "--requirements", "pyproject.toml", "--", "uv", "run", *REPORT[1:])) == [
+    assert last_lines(user("run", "--requirements", "uv.lock", "--", "uv", "run", *REPORT[1:])) == [
         word,
         prefix,
     ]
-    assert user.json("pull", "--list", 2) == []
+    assert user.json("pull", "--list", 3) == []
 
 
 def test_a_project_without_a_lock_is_rerun_with_the_same_versions(unshared):
