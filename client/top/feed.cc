@@ -91,7 +91,10 @@ Status PageFetcher::TakeJob(PageData& picture) {
   pb::GetMetricsRequest curves;
   curves.set_job(job.id());
   for (const pb::Metric& metric : job.metrics()) {
-    if (metric.count() > 1 && curves.names_size() < kMostSparklines) curves.add_names(metric.name());
+    const bool is_counter =
+        metric.name() == "step" || metric.name() == "global_step" || metric.name() == "epoch";
+    if (metric.count() > 1 && !is_counter && curves.names_size() < kMostSparklines)
+      curves.add_names(metric.name());
   }
   if (!curves.names().empty()) {
     MUSTER_ASSIGN(picture.metrics, client_.Call<pb::MetricList>("GetMetrics", curves, Soon()));

@@ -27,10 +27,11 @@ function whyItWaits(job, explanation) {
 }
 
 function whyItFailed({state, failure}) {
+  const output = failure.traceback || failure.log_tail;
   const title = state === "FAILED" ? "Failed" : `Attempt ${failure.attempt} failed`;
   return callout(state === "FAILED" ? "bad" : "warn", `${title}: ${format.words(failure.reason)}`,
     h("p", format.sentence(failure.message), " ", failure.rank !== null && h("a", {href: changed({attempt: `${failure.attempt}`, rank: `${failure.rank}`})}, "Show its log")),
-    (failure.traceback || failure.log_tail) && h("pre", failure.traceback || failure.log_tail),
+    output && (state === "FAILED" ? h("pre", output) : h("details", h("summary", "Its last output"), h("pre", output))),
     facts([["At fault", failure.fault !== "UNKNOWN" && (failure.fault === "GPU" ? "GPU" : format.words(failure.fault))],
       ["Peers", failure.followers], ["Done", failure.action], ["Try", failure.advice]]));
 }

@@ -37,8 +37,10 @@ export function loadCurves(jobs, query, ask) {
   }));
 }
 
-// An exponential moving average, corrected so that its start is not drawn towards 0.
-function smoothed(points, weight) {
+// An exponential moving average, corrected so that its start is not drawn towards 0. It spans at most a tenth of
+// the points, since it would only lag behind a short series.
+function smoothed(points, wanted) {
+  const weight = Math.max(Math.min(wanted, 1 - 10 / points.length), 0);
   let [sum, total] = [0, 0];
   return points.map(([x, y]) => {
     if (y === null) return [x, null];
@@ -68,7 +70,7 @@ function metricChart(name, series, query, isOfSeveral) {
   const [from, to] = query.zoomed === name ? [Number(query.from), Number(query.to)] : [-Infinity, Infinity];
   const zoomed = (points) => points.filter(([x]) => x >= from && x <= to);
   const raw = series.map(({job, metric, colour}) =>
-    ({name: isOfSeveral && job.id, colour, points: metric.points.map((point) => [axis.of(point, metric), point.value])}));
+    ({name: isOfSeveral && `#${job.id}`, colour, points: metric.points.map((point) => [axis.of(point, metric), point.value])}));
   const named = raw.map((line) => ({...line, points: zoomed(line.points)}));
   const lines = weight === 0 ? named : [
     ...named.map((line) => ({...line, opacity: 0.2, isBackdrop: true})),

@@ -98,6 +98,6 @@ export function jobTable(jobs, otherwise, {heading = (label) => label, mark = ()
     [heading("Run time", "time"), format.runTime, "number"],
     ["Submitted", (job) => format.ago(job.submitted_at), "number"],
     ...more,
-    ["Reason", jobNote, "wide"],
+    ...(jobs.some(jobNote) ? [["Reason", jobNote, "wide"]] : []),
   ], jobs, otherwise);
 }
