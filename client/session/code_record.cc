@@ -120,7 +120,10 @@ Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::
     for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir))
       files.entries.emplace(dir, project->entries.at(dir));
     const uint64_t size = fresh.at(path).size();
-    if (size <= kLargestRecordedFile && (bytes += size) <= kMostRecordedBytes) continue;
+    if (size <= kLargestRecordedFile && bytes + size <= kMostRecordedBytes) {
+      bytes += size;
+      continue;
+    }
     fresh.erase(path);
     unrecorded.add_skipped(path);
   }

@@ -19,7 +19,7 @@ constexpr size_t kBlockBytes = size_t{1} << 20;
 template <typename Number>
 Number FromBytes(std::string_view bytes) {
   Number number{};
-  std::memcpy(&number, bytes.data(), sizeof(number));
+  std::memcpy(&number, bytes.data(), std::min(bytes.size(), sizeof(number)));
   return number;
 }
 
