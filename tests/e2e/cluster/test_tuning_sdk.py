@@ -80,7 +80,7 @@ def test_katibs_examples_give_the_expected_experiments(user):
             "parallelTrialCount": plan["parallel"],
         }
         assert {key: str(value) for key, value in found.items()} == {key: row[key] for key in found}
-        assert ("no population based training" in result.stderr) == (row["algorithm"] == "pbt")
+        assert "pbt" not in result.stderr
 
 
 def experiment(code, image=None, **spec):
@@ -125,7 +125,6 @@ def test_a_manifest_runs_with_its_collector_and_strategy(unshared, tmp_path):
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ({"algorithm": {"algorithmName": "pbt"}}, "no population based training (pbt)"),
         ({"algorithm": {"algorithmName": "darts"}, "nasConfig": {"a": 1}}, "no architecture search (darts)"),
         (
             {"metricsCollectorSpec": {"collector": {"kind": "TensorFlowEvent"}}},

@@ -172,7 +172,7 @@ def test_the_web_console_shows_the_cluster_a_run_and_an_experiment(scene, page):
     region(page, "Queue").get_by_role("link", name="training").click()
     log = page.get_by_role("log")
     expect(log).to_contain_text(f"[node-1] {MARKUP} red[node-1] 99%")
-    expect(region(page, "Metrics").locator("figcaption")).to_have_text("loss 0.4")
+    expect(region(page, "Metrics").locator("figcaption")).to_have_text("loss 0.4 at step 5")
     expect(region(page, "Resources")).to_contain_text(re.compile("GPU use.*GPU memory.*CPUs busy.*Memory"))
     user.touch("more")
     expect(log).to_contain_text("later news")
