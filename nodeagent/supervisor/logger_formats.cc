@@ -1,9 +1,10 @@
 #include "nodeagent/supervisor/logger_formats.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 #include <map>
 
 #include "common/base/format.h"
@@ -18,9 +19,9 @@ constexpr size_t kBlockBytes = size_t{1} << 20;
 
 template <typename Number>
 Number FromBytes(std::string_view bytes) {
-  Number number{};
-  std::memcpy(&number, bytes.data(), std::min(bytes.size(), sizeof(number)));
-  return number;
+  std::array<char, sizeof(Number)> stored{};
+  std::ranges::copy(bytes.substr(0, stored.size()), stored.begin());
+  return std::bit_cast<Number>(stored);
 }
 
 std::optional<double> ParseCell(std::string_view text) {
