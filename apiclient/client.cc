@@ -51,6 +51,11 @@ std::string Client::NewKey() { return Hex(RandomBytes(16)); }
 
 Result<net::HttpClient> Client::Connect(Millis timeout) const {
   if (!endpoint_.socket.empty()) return net::HttpClient::ConnectUnix(endpoint_.socket);
+  if (endpoint_.node_tls) {
+    auto connection = net::HttpClient::ConnectTls(endpoint_.address, *endpoint_.node_tls, timeout);
+    if (connection.ok()) net::YieldToOtherTraffic(connection->fd());
+    return connection;
+  }
   MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(endpoint_.token));
   MUSTER_ASSIGN(const net::TlsContext tls,
                 net::TlsContext::ForUser(authority, endpoint_.is_outside ? endpoint_.address.host : ""));

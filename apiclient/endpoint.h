@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/net/address.h"
+#include "common/net/tls.h"
 
 namespace muster::client {
 
@@ -22,6 +23,8 @@ struct Endpoint {
   bool is_outside = false;
   // In a job: a file whose first line, if it exists, replaces `address`. See SchedulerFile.
   std::string address_file = {};
+  // For an agent, in place of `token`. Its calls move blobs, and yield to other traffic.
+  std::optional<net::TlsContext> node_tls = {};
 };
 
 // Tries, in order: MUSTER_ADDR with MUSTER_TOKEN, MUSTER_DIR, the job that this process runs in, the current

@@ -6,6 +6,7 @@ Muster then says that it is going back.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import random
@@ -14,11 +15,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from figures import Figure, conclude
 from lab import Lab
+from peer_hosts import CREDENTIALS, bucket_command, bucket_config, make_bucket
 from trainings import (
     HOSTS,
     LAB_CONFIG,
@@ -38,6 +41,7 @@ INTERRUPTIONS_PER_RUN = 10
 STEPS = 60
 # Some of these miss, since a time limit can come before the first checkpoint.
 SHARE_AIMED_AT_WRITES = 0.4
+STORES = {"disk": "", "directory": "file_store: /srv/store\n", "bucket": bucket_config("/srv/credentials")}
 
 
 @dataclasses.dataclass
@@ -68,15 +72,30 @@ def find_miss(run: Run, plan: list[Interruption], expected_weights: str) -> str 
         return str(error)
 
 
+@contextlib.contextmanager
+def file_store(lab: Lab, kind: str) -> Iterator[None]:
+    (lab.srv / "store").mkdir()
+    (lab.srv / "credentials").write_text(CREDENTIALS)
+    with contextlib.ExitStack() as stack:
+        if kind == "bucket":
+            within = ["nsenter", f"--net=/run/netns/{lab.namespace('scheduler')}"]
+            server = subprocess.Popen([*within, *bucket_command(lab.dir)], stderr=subprocess.DEVNULL)
+            stack.callback(server.wait)
+            stack.callback(server.kill)
+            make_bucket(within)
+        yield
+
+
 def exercise(program: Program, count: int, args: argparse.Namespace) -> Results:
     """Interrupts one program `count` times. A lab's names come from the pid, so each needs a process."""
     chance = random.Random(f"{args.seed} {program.name}")
     results = Results()
-    config = LAB_CONFIG + (SHARED_CONFIG if args.shared else "")
+    config = LAB_CONFIG + (SHARED_CONFIG if args.shared else "") + STORES[args.store]
     # The lab's users could not reach a directory in root's home.
     with (
         tempfile.TemporaryDirectory(prefix="muster-", dir="/var/tmp") as directory,
         Lab(Path(directory), HOSTS, config) as lab,
+        file_store(lab, args.store),
     ):
         try:
             expected_weights = undisturbed_weights(lab, program, STEPS, args.shared)
@@ -136,6 +155,7 @@ def main() -> int:
     parser.add_argument(
         "--shared", action="store_true", help="train on a shared disk, where a torn checkpoint is fatal"
     )
+    parser.add_argument("--store", choices=list(STORES), default="disk", help="the kind of file store")
     args = parser.parse_args()
     if os.geteuid() != 0:
         sys.exit("making network namespaces needs root")

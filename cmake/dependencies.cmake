@@ -13,6 +13,7 @@ function(muster_dependency name header)
 endfunction()
 
 muster_dependency(boost boost/url.hpp) # Boost.URL came with 1.81, the oldest release that will do.
+muster_dependency(curl curl/curl.h) # Loaded only when a bucket is used.
 muster_dependency(eigen eigen3/Eigen/Core)
 muster_dependency(fmt fmt/core.h)
 muster_dependency(hwloc hwloc.h hwloc)

@@ -8,7 +8,7 @@
 #name: gpu01
 # Where peers reach this node. By default, the address from which it reaches the scheduler.
 #address: 127.0.0.1
-# For rendezvous. Keep them out of the kernel's ephemeral range.
+# For rendezvous, and for files between nodes. Keep them out of the kernel's ephemeral range.
 #ports: 20000-28999
 # Read only by an agent that has not joined, or whose certificate has expired.
 #token_file: /etc/muster/join-token
@@ -76,7 +76,7 @@
 
 #state_dir: /var/lib/muster/agent
 #cache_dir: /var/lib/muster/agent/cache
-# For each user.
+# For each user. A data set must fit in it.
 #cache_limit: 100G
 #disk_reserve: 32M
 

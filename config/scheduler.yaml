@@ -33,6 +33,9 @@
 #files_dir: /nfs/muster
 # Stands for gs:// in Kubeflow's and Vertex AI's manifests.
 #buckets_dir: /nfs/buckets
+# Where stored files lie: a directory, or s3://BUCKET/PREFIX. After a change: `muster admin move-files`.
+#file_store: s3://muster/files
+#s3: {endpoint: "https://s3.example.org", region: us-east-1, credentials_file: /etc/muster/s3-credentials}
 #snapshot_limit: 512M
 # For each user.
 #blob_quota: 100G

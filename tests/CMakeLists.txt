@@ -7,7 +7,7 @@ add_executable(muster-tests
   unit/placement_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
   unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc unit/diagnosis_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_config agent_launch agent_watch client_cli_dispatch client_doctor client_host client_qualify common_proto
-                      jobspec_formats scheduler_daemon dep::rocksdb GTest::gmock GTest::gtest_main)
+                      filetree_saves filetree_stores jobspec_formats scheduler_daemon dep::rocksdb GTest::gmock GTest::gtest_main)
 if(MUSTER_SANITIZE)
   target_link_libraries(muster-tests PRIVATE sanitizer_defaults)
 endif()
@@ -28,7 +28,7 @@ else()
   add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
 endif()
 
-muster_library(fuzz_targets fuzz/targets.cc USES agent_loggers common_proto filetree_trees joblog jobspec_formats proto_api
+muster_library(fuzz_targets fuzz/targets.cc USES agent_loggers common_proto filetree_stores joblog jobspec_formats proto_api
                scheduler_metrics scheduler_replay scheduler_tuning)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)

@@ -35,7 +35,7 @@ needs_of() {
         "liblz4-dev header lz4.h" "libzstd-dev header zstd.h" "libbz2-dev header bzlib.h" "zlib1g-dev header zlib.h" \
         "libre2-dev header re2/re2.h" "libeigen3-dev header eigen3/Eigen/Core" \
         "libssh-dev header libssh/libssh.h" "libhwloc-dev header hwloc.h" "libncurses-dev header curses.h" \
-        "libudev-dev optional" "liburing-dev optional"
+        "libcurl4-openssl-dev header curl/curl.h" "libudev-dev optional" "liburing-dev optional"
       ;;
     python) printf '%s\n' "python3-venv program python3" "ca-certificates optional" ;;
     trainer)
@@ -62,6 +62,7 @@ needs_of() {
         "e2fsprogs program mkfs.ext4"
       ;;
     sshd) printf '%s\n' "openssh-server program sshd" "openssh-client program ssh" "rsync program rsync" ;;
+    torrent) echo "python3-libtorrent optional" ;;
     releases) echo "libcli11-dev header CLI/CLI.hpp" ;;
     mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
     slurm)

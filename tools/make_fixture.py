@@ -3,7 +3,8 @@
 A NAME that starts with "blobs" gets what goes through the blob store instead, one that starts with
 "steps" gets steps, an array and a dependency, "tuning" gets experiments, "sharing" usage and claims,
 "saves" workspaces, "backup" a whole backup beside a node that knows a later job, and "sealed" all that is
-encrypted, with a backup that has a passphrase. These have no NAME.json.
+encrypted, with a backup that has a passphrase. "stores" gets a file store, a data set and a save that
+only nodes have; it needs tests/support on the PYTHONPATH. These have no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -193,6 +194,24 @@ def fill_sealed() -> None:
     time.sleep(3)
 
 
+def fill_stores() -> None:
+    from peer_hosts import PeerHosts
+
+    cluster = SCRATCH / "cluster"
+    (cluster / "store").mkdir(parents=True)
+    with PeerHosts(cluster, 2, "file_store: $DIR/store") as hosts:
+        hosts.user("data", "put", "--project", "default", "words", hosts.user.write("text", "a data set\n"))
+        hosts.user.run(sh="for number in $(seq 2500); do echo same > $number; done")
+        hosts.user("admin", "move-files")
+        (cluster / "store").rename(SCRATCH / "away")
+        hosts.user.run(sh="for number in 1 2 3 4 5; do yes $number | head -c 2097152; done > model")
+        time.sleep(1)
+    (SCRATCH / "away").rename(cluster / "store")
+    for path in cluster.iterdir():
+        if path.name not in ("scheduler", "h0", "h1", "store"):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
     return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
@@ -205,6 +224,8 @@ def main() -> None:
         fill_blobs()
     elif name.startswith("steps"):
         fill_steps()
+    elif name.startswith("stores"):
+        fill_stores()
     elif name.startswith("sharing"):
         fill_sharing()
     elif name.startswith("saves"):

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/os/process.h"
 #include "proto/sharing_api.pb.h"
+#include "proto/storage_api.pb.h"
 
 namespace muster::doctor {
 namespace {
@@ -89,6 +90,10 @@ Result<Evidence> Gather(client::Client& client, const std::vector<std::string>& 
       return Error{ErrorCode::kNotFound, "there is no node " + Quoted(name), "`muster nodes` lists them"};
     evidence.nodes.push_back(*node);
   }
+  pb::GetStorageRequest brief;
+  brief.set_brief(true);
+  if (const auto storage = client.Call<pb::Storage>("GetStorage", brief); storage.ok())
+    evidence.file_store_trouble = storage->file_store().trouble();
   if (!evidence.cluster.admin()) return evidence;
 
   if (users.empty()) {

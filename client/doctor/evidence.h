@@ -17,6 +17,8 @@ struct Evidence {
   // The results of probing each node, by node name. Only an administrator gets `exams` and `scheduler_disk`.
   std::map<std::string, pb::ProbeResult> exams = {};
   std::optional<pb::ProbeResult::Disk> scheduler_disk = {};
+  // Why the file store cannot be written to, if so.
+  std::string file_store_trouble = {};
 };
 
 // Collects the facts about `nodes`, or about all nodes if that is empty. Checks the accounts of `users` or,

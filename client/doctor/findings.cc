@@ -94,6 +94,9 @@ void CheckScheduler(const Evidence& evidence, Findings& findings) {
   const pb::Cluster& cluster = evidence.cluster;
   const char* make_room = "free space there, or lower `keep_logs` and `keep_jobs_for`";
   if (!cluster.trouble().empty()) findings.Add("disk", kProblem, cluster.trouble(), make_room);
+  if (!evidence.file_store_trouble.empty())
+    findings.Add("disk", kProblem, "the file store: " + evidence.file_store_trouble,
+                 "new files stay on nodes and on the scheduler's disk until it works");
   if (evidence.scheduler_disk && cluster.trouble().empty())
     CheckDisk(*evidence.scheduler_disk, make_room, findings);
   if (CompareVersions(kVersion, cluster.version()) > 0) {

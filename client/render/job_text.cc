@@ -130,6 +130,13 @@ void AddFiles(Table& table, const pb::Job& job) {
     const int64_t seconds = std::max<int64_t>(WallMicros() - ToMicros(files.saved_at()), 0) / 1'000'000;
     AddIfSet(table, "last save", FormatDuration(std::chrono::seconds(seconds)) + " ago");
   }
+  if (!files.draining_from().empty())
+    AddIfSet(table, "copies",
+             Join(files.draining_from(), ", ") + " keep its newest files until the file store has them");
+  for (const pb::DataSource& data : job.spec().data())
+    AddIfSet(table, "data",
+             Format("{}={}{}", data.name(), data.source(),
+                    data.bytes() == 0 ? "" : " (" + FormatBytes(data.bytes()) + ")"));
   if (files.has_blocked_by()) AddIfSet(table, "next save", "waits for " + files.blocked_by());
   if (files.set_aside())
     AddIfSet(table, "set aside", Format("`muster pull {} --unfinished` fetches those files", job.id()));

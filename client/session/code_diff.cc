@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "client/requests/job_files.h"
+#include "apiclient/job_files.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/process.h"

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "apiclient/job_files.h"
 #include "apiclient/transfer.h"
-#include "client/requests/job_files.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/os/process.h"
@@ -56,7 +56,7 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   pb::Unrecorded unrecorded;
   *unrecorded.mutable_time() = ToTimestamp(WallMicros());
   trees::Source source(spec.dir());
-  auto project = trees::ListProject(source, endpoint.local_dir, is_late);
+  auto project = trees::ListProject(source, {endpoint.local_dir}, is_late);
   if (!project.ok()) return;
   size_t noted = 0;
   const auto note = [&](const std::string& path, auto& list) {
@@ -97,7 +97,7 @@ Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::
                                 std::vector<std::string>& caught_up) {
   trees::Source source(job.spec().dir());
   const auto project =
-      job.has_started_at() ? trees::ListProject(source, client.endpoint().local_dir) : Error{};
+      job.has_started_at() ? trees::ListProject(source, {client.endpoint().local_dir}) : Error{};
   if (!project.ok()) return job.spec().code();
   // File times lag behind the clock by up to a tick, and the job's own first files must not count.
   constexpr int64_t kTickMicros = 10'000;

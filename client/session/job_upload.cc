@@ -8,6 +8,7 @@
 #include "apiclient/transfer.h"
 #include "client/requests/jobs.h"
 #include "client/session/code_record.h"
+#include "client/session/data_upload.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -59,7 +60,7 @@ Error TooLarge(const std::string& dir, const trees::Entries& entries, uint64_t l
       Format("the snapshot of {} would be {}, over the limit of {}; the biggest files are {}{}", dir,
              FormatBytes(trees::TotalBytes(entries)), FormatMebibytes(limit_mib), NameBiggest(files, 5),
              dirs.empty() ? "" : "; the biggest directories, " + NameBiggest(dirs, 3)),
-      "name them in .musterignore, or pass --no-sync");
+      "pass data as --data, name the rest in .musterignore, or pass --no-sync");
 }
 
 Result<std::string> SendTree(client::Client& client, trees::Source& source, trees::Entries entries,
@@ -119,7 +120,9 @@ Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobS
          " does not travel; unless the nodes have it, pass --requirements");
   }
   trees::Source source(spec.dir());
-  auto project = trees::ListProject(source, client.endpoint().local_dir);
+  std::vector<std::string> without = {client.endpoint().local_dir};
+  for (const pb::DataSource& data : spec.data()) without.push_back(data.source());
+  auto project = trees::ListProject(source, without);
   if (!project.ok()) {
     return Invalid("the snapshot: " + project.error().message,
                    "name what need not travel in .musterignore, or pass --no-sync");
@@ -138,7 +141,12 @@ Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobS
     spec.set_snapshot(SnapshotOfParent(client, spec).value_or(""));
     return spec.snapshot().empty() ? TooLarge(spec.dir(), entries, cluster.snapshot_limit_mib()) : Status();
   }
-  WarnOfDanglingLinks(cluster, spec.dir(), entries);
+  // A link into data that stays in its place works.
+  pb::Cluster with_data = cluster;
+  for (const pb::DataSource& data : spec.data()) {
+    if (data.source().starts_with('/')) with_data.add_shared_paths(data.source());
+  }
+  WarnOfDanglingLinks(with_data, spec.dir(), entries);
   MUSTER_ASSIGN(*spec.mutable_snapshot(), SendTree(client, source, std::move(entries), "the snapshot"));
   return {};
 }
@@ -173,6 +181,7 @@ void LeaveHome(pb::JobSpec& spec) {
 Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec, pb::Payload& payload) {
   MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
   MUSTER_TRY(SendImages(client, cluster, spec));
+  MUSTER_TRY(UploadData(client, cluster, spec));
   // A rerun has its snapshot already.
   if (!spec.snapshot().empty()) return false;
   if (!spec.dir().empty()) RecordGitState(spec.dir(), payload);

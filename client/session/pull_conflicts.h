@@ -2,7 +2,7 @@
 // directory that is pulled into, and `job` is the job's id.
 #pragma once
 
-#include "client/requests/job_files.h"
+#include "apiclient/job_files.h"
 
 namespace muster::cli {
 

@@ -1,7 +1,7 @@
 // Telling users what a job has left, and bringing it to them.
 #pragma once
 
-#include "client/requests/job_files.h"
+#include "apiclient/job_files.h"
 
 namespace muster::cli {
 

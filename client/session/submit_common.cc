@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "apiclient/job_files.h"
 #include "client/render/job_text.h"
-#include "client/requests/job_files.h"
 #include "client/requests/jobs.h"
 #include "client/session/connect.h"
 #include "client/session/job_upload.h"

@@ -257,4 +257,12 @@ std::string ReplaceAll(std::string text, std::string_view from, std::string_view
   return text;
 }
 
+std::string FromHex(std::string_view digits) {
+  const auto value = [&](size_t at) { return digits[at] <= '9' ? digits[at] - '0' : digits[at] - 'a' + 10; };
+  std::string bytes(digits.size() / 2, '\0');
+  for (size_t at = 0; at < bytes.size(); ++at)
+    bytes[at] = static_cast<char>(value(2 * at) * 16 + value(2 * at + 1));
+  return bytes;
+}
+
 }  // namespace muster

@@ -38,6 +38,8 @@ std::optional<uint64_t> ParseDigits(std::string_view text);
 // A number with its noun: "1 node", "2 nodes", "2 processes".
 std::string Count(uint64_t count, std::string_view noun);
 std::string Hex(std::string_view bytes);
+// The bytes that Hex has turned into `digits`.
+std::string FromHex(std::string_view digits);
 std::string Base64(std::string_view bytes);
 
 // The candidate of which `word` is most likely a misspelling, if any is close. Ignores case.

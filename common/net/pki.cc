@@ -141,6 +141,31 @@ Result<std::chrono::seconds> TimeLeft(const std::string& certificate) {
   return std::chrono::days(days) + std::chrono::seconds(seconds);
 }
 
+std::string SignBytes(const std::string& key, std::string_view bytes) {
+  // Parsing a key takes longer than signing with it.
+  thread_local std::pair<std::string, Key> parsed;
+  if (parsed.first != key) parsed = {key, std::move(*ReadPrivateKey(key))};
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
+  auto size = static_cast<size_t>(EVP_PKEY_get_size(parsed.second.get()));
+  std::string signature(size, '\0');
+  MUSTER_CHECK(EVP_DigestSignInit(context.get(), nullptr, EVP_sha256(), nullptr, parsed.second.get()) == 1 &&
+               EVP_DigestSign(context.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
+                              reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()) == 1);
+  signature.resize(size);
+  return signature;
+}
+
+bool IsSignedBy(const std::string& certificate, std::string_view bytes, std::string_view signature) {
+  thread_local std::pair<std::string, Certificate> parsed;
+  if (parsed.first != certificate) parsed = {certificate, std::move(*ReadCertificate(certificate))};
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
+  return EVP_DigestVerifyInit(context.get(), nullptr, EVP_sha256(), nullptr,
+                              X509_get0_pubkey(parsed.second.get())) == 1 &&
+         EVP_DigestVerify(context.get(), reinterpret_cast<const unsigned char*>(signature.data()),
+                          signature.size(), reinterpret_cast<const unsigned char*>(bytes.data()),
+                          bytes.size()) == 1;
+}
+
 std::string HmacSha256(std::string_view key, std::string_view bytes) {
   std::array<char, SHA256_DIGEST_LENGTH> digest{};
   MUSTER_CHECK(HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),

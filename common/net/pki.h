@@ -39,6 +39,10 @@ Result<std::string> IssueCertificate(const Credential& authority, const Certific
 // The time until `certificate` expires, by this host's clock. Negative if it has expired.
 Result<std::chrono::seconds> TimeLeft(const std::string& certificate);
 
+// Signs with a private key, and tells whether the key of `certificate` has made a signature.
+std::string SignBytes(const std::string& key, std::string_view bytes);
+bool IsSignedBy(const std::string& certificate, std::string_view bytes, std::string_view signature);
+
 // These hashes and fingerprints are in hexadecimal.
 std::string Sha256(std::string_view bytes);
 std::string HmacSha256(std::string_view key, std::string_view bytes);

@@ -155,6 +155,19 @@ Result<TlsContext> TlsContext::ForServer(const std::string& authority_certificat
   return TlsContext(state);
 }
 
+Result<TlsContext> TlsContext::BetweenNodes(const std::string& authority_certificate, const Credential& own) {
+  auto state = std::make_shared<State>(TLS_method());
+  SSL_CTX* context = state->context.get();
+  MUSTER_TRY(Present(context, own));
+  MUSTER_ASSIGN(const Certificate authority, ReadCertificate(authority_certificate));
+  X509_STORE_add_cert(SSL_CTX_get_cert_store(context), authority.get());
+  SSL_CTX_set_purpose(context, X509_PURPOSE_SSL_CLIENT);
+  SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_read_ahead(context, 1);
+  SSL_CTX_set_default_read_buffer_len(context, size_t{128} << 10);
+  return TlsContext(state);
+}
+
 Status TlsContext::SetOwn(const Credential& own) const {
   MUSTER_ASSIGN(state_->own, ReadIdentity(own));
   return {};

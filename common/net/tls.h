@@ -22,6 +22,10 @@ class TlsContext {
   static Result<TlsContext> ForClient(const std::string& authority_fingerprint,
                                       const std::optional<Credential>& own);
 
+  // For either end of a connection between two nodes. Each presents its node's certificate, which no client
+  // would take for the scheduler's.
+  static Result<TlsContext> BetweenNodes(const std::string& authority_certificate, const Credential& own);
+
   // Like ForClient, but also trusts a certificate for `host` from one of the system's authorities, unless
   // `host` is empty.
   static Result<TlsContext> ForUser(const std::string& authority_fingerprint, const std::string& host);

@@ -105,7 +105,7 @@ Result<std::string> ReadAt(int fd, uint64_t offset, size_t size) {
 
 Result<std::string> ReadAll(int fd, size_t limit) {
   std::string bytes;
-  std::array<char, 8192> buffer;
+  std::array<char, 65536> buffer;
   while (const ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer.data(), buffer.size()))) {
     if (got < 0) return SystemError("cannot read");
     bytes.append(buffer.data(), static_cast<size_t>(got));

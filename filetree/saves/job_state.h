@@ -46,6 +46,7 @@ inline std::set<std::string> TreesOf(const pb::FileState& state) {
     add(save->stored());
   }
   add(state.aside());
+  add(state.drained());
   for (const pb::FileState::Final& final : state.finals()) add(final.changes());
   trees.erase("");
   return trees;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <filesystem>
+#include <set>
 
 #include "common/base/text.h"
 #include "filetree/trees/git.h"
@@ -52,11 +53,15 @@ struct GitScope {
 
 class ProjectWalk {
  public:
-  ProjectWalk(Source& source, const std::string& without, const std::function<bool()>& gives_up)
-      : source_(source),
-        gives_up_(gives_up),
-        root_(WithoutLinks(source.dir())),
-        without_(WithoutLinks(without)) {}
+  ProjectWalk(Source& source, const std::vector<std::string>& without, const std::function<bool()>& gives_up)
+      : source_(source), gives_up_(gives_up), root_(WithoutLinks(source.dir())) {
+    // One that is a link stays out itself, and its target does not.
+    for (const std::string& path : without) {
+      if (!path.empty())
+        without_.insert(IsWithin(path, source.dir()) ? root_ + path.substr(source.dir().size())
+                                                     : WithoutLinks(path));
+    }
+  }
 
   Result<Project> Run() {
     GitScope git;
@@ -146,13 +151,13 @@ class ProjectWalk {
     const std::string path = Resolve(root_, entry.path());
     const bool is_directory = entry.kind() == pb::FileEntry::DIRECTORY;
     const auto state = Judge(path, is_directory, git, parent);
-    if (!state) return {};
+    if (!state || without_.contains(path)) return {};
     const bool is_ignored = state == GitRules::kIgnoreAll;
     if (!is_directory) return is_ignored ? Status() : source_.Add(entry, project_.entries);
 
     const bool has_tracked = git.repository.TracksBelow(path);
     if (is_ignored && !has_tracked && !own_rules_.KeepsSomethingBelow(path)) return {};
-    if (path == without_ || Exists(path + "/pyvenv.cfg")) return {};
+    if (Exists(path + "/pyvenv.cfg")) return {};
     MUSTER_TRY(source_.Add(entry, project_.entries));
     const size_t count = project_.entries.size();
     // For git, a directory with tracked files belongs to the outer repository even if it has a .git.
@@ -169,7 +174,7 @@ class ProjectWalk {
   const std::function<bool()>& gives_up_;
   // Rules are matched against paths without links, which is how git sees a directory.
   std::string root_;
-  std::string without_;
+  std::set<std::string> without_;
   // The rules of .musterignore files.
   IgnoreRules own_rules_;
   Project project_;
@@ -177,7 +182,7 @@ class ProjectWalk {
 
 }  // namespace
 
-Result<Project> ListProject(Source& source, const std::string& without,
+Result<Project> ListProject(Source& source, const std::vector<std::string>& without,
                             const std::function<bool()>& gives_up) {
   return ProjectWalk(source, without, gives_up).Run();
 }

@@ -19,13 +19,14 @@ struct Project {
 };
 
 // Of these rules, the first that applies to a path decides:
-//  1. .git, .muster, virtual environments (which cannot be moved) and the directory `without` stay out.
+//  1. .git, .muster, virtual environments (which cannot be moved) and the paths `without` stay out.
 //  2. What .musterignore names stays out, and what it names with "!" goes in.
 //  3. What git tracks goes in.
 //  4. What git ignores stays out. Each submodule or nested repository has its own rules.
-// `without` may be empty. What cannot be read is recorded in `source`. Fails with kInterrupted once
+// What cannot be read is recorded in `source`. Fails with kInterrupted once
 // `gives_up` returns true.
 Result<Project> ListProject(
-    Source& source, const std::string& without, const std::function<bool()>& gives_up = [] { return false; });
+    Source& source, const std::vector<std::string>& without,
+    const std::function<bool()>& gives_up = [] { return false; });
 
 }  // namespace muster::trees

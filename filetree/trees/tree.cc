@@ -15,13 +15,10 @@ namespace {
 
 using Kind = pb::FileEntry;
 
-constexpr int kMaxParts = 32;
 constexpr size_t kMaxReplicaBytes = 100;
 
-Error TooManyEntries() {
-  return {ErrorCode::kTooLarge,
-          Format("there are over {} files, or over 64 MiB of their names and hashes", kMaxEntries),
-          "pack small files into an archive"};
+Error Malformed(const std::string& name) {
+  return Invalid(Quoted(name) + " is not a tree of a format that this release reads");
 }
 
 // Those that are no directories.
@@ -34,6 +31,33 @@ std::vector<std::string> ObstaclesTo(const std::string& path, const Entries& ent
     }
   }
   return obstacles;
+}
+
+std::string CompressAll(std::string_view content) {
+  std::string frame(ZSTD_compressBound(content.size()), '\0');
+  const size_t size = ZSTD_compress(frame.data(), frame.size(), content.data(), content.size(), 1);
+  MUSTER_CHECK(ZSTD_isError(size) == 0);
+  frame.resize(size);
+  return frame;
+}
+
+// A zstd frame of raw blocks, as RFC 8878 defines them. The library has no call that only stores.
+std::string StoreAsFrame(std::string_view content) {
+  constexpr char kOneSegmentWithSize = '\xA0';
+  std::string frame;
+  frame.reserve(content.size() + content.size() / 1024);
+  const auto append = [&](size_t number, int bytes) {
+    for (int byte = 0; byte < bytes; ++byte) frame += static_cast<char>(number >> (8 * byte));
+  };
+  append(ZSTD_MAGICNUMBER, 4);
+  frame += kOneSegmentWithSize;
+  append(content.size(), 4);
+  for (size_t at = 0; at < content.size(); at += ZSTD_BLOCKSIZE_MAX) {
+    const std::string_view block = content.substr(at, ZSTD_BLOCKSIZE_MAX);
+    append(block.size() << 3 | (at + block.size() == content.size() ? 1 : 0), 3);
+    frame += block;
+  }
+  return frame;
 }
 
 // Parsed, a field of two bytes takes some fifty.
@@ -72,6 +96,12 @@ Status CheckEntry(const pb::FileEntry& entry, const Entries& earlier) {
 
 }  // namespace
 
+Error TooManyEntries() {
+  return {ErrorCode::kTooLarge,
+          Format("there are over {} files, or over 64 MiB of their names and hashes", kMaxEntries),
+          "pack small files into an archive"};
+}
+
 std::string NameOf(std::string_view content) { return net::Sha256(content); }
 
 const std::string& NameOfZeros() {
@@ -84,12 +114,14 @@ bool IsBlobName(std::string_view text) {
 }
 
 std::string Compress(std::string_view content) {
-  std::string frame(ZSTD_compressBound(content.size()), '\0');
-  // Weights hardly shrink at any level, so the fastest will do.
-  const size_t size = ZSTD_compress(frame.data(), frame.size(), content.data(), content.size(), 1);
-  MUSTER_CHECK(ZSTD_isError(size) == 0);
-  frame.resize(size);
-  return frame;
+  constexpr size_t kSampleBytes = size_t{8} << 10;
+  constexpr size_t kSamples = 8;
+  if (content.size() < 4 * kSamples * kSampleBytes) return CompressAll(content);
+  std::string sample;
+  for (size_t index = 0; index < kSamples; ++index)
+    sample += content.substr(index * (content.size() - kSampleBytes) / (kSamples - 1), kSampleBytes);
+  // Weights shrink by under a tenth, which takes longer than sending that tenth.
+  return CompressAll(sample).size() < sample.size() / 8 * 7 ? CompressAll(content) : StoreAsFrame(content);
 }
 
 Result<std::string> Decompress(std::string_view frame) {
@@ -141,7 +173,7 @@ Result<Encoded> Encode(const Entries& entries) {
   pb::FileTree tree;
   for (const auto& [path, entry] : entries) *tree.add_entries() = entry;
   const std::string bytes = tree.SerializeAsString();
-  if (tree.entries_size() > kMaxEntries || bytes.size() > kMaxParts * kBlobBytes) return TooManyEntries();
+  if (tree.entries_size() > kMaxEntries || bytes.size() > kMaxListBytes) return TooManyEntries();
   Encoded encoded;
   pb::TreeRoot root;
   root.set_format_version(kFormatVersion);
@@ -155,23 +187,32 @@ Result<Encoded> Encode(const Entries& entries) {
   return encoded;
 }
 
-Result<Entries> Decode(const std::string& name,
-                       const std::function<Result<std::string>(const std::string&)>& fetch) {
-  const Error malformed = Invalid(Quoted(name) + " is not a tree of a format that this release reads");
-  if (!IsBlobName(name)) return malformed;
+Result<pb::TreeRoot> DecodeRoot(const std::string& name, const FetchBlob& fetch) {
+  if (!IsBlobName(name)) return Malformed(name);
   MUSTER_ASSIGN(const std::string head, fetch(name));
   pb::TreeRoot root;
   if (!root.ParseFromString(head) || root.format_version() != kFormatVersion ||
       !std::ranges::all_of(root.parts(), IsBlobName)) {
-    return malformed;
+    return Malformed(name);
   }
-  if (root.parts_size() > kMaxParts) return TooManyEntries();
-  Entries entries;
+  if (std::cmp_greater(root.parts_size(), root.is_split() ? kMaxParts : kMaxListBytes / kBlobBytes))
+    return TooManyEntries();
+  return root;
+}
+
+Result<Entries> Decode(const std::string& name, const FetchBlob& fetch) {
+  MUSTER_ASSIGN(const pb::TreeRoot root, DecodeRoot(name, fetch));
   std::string bytes;
   for (const std::string& part : root.parts()) {
     MUSTER_ASSIGN(const std::string content, fetch(part));
     bytes += content;
+    if (bytes.size() > kMaxListBytes) return TooManyEntries();
   }
+  return DecodeEntries(name, bytes);
+}
+
+Result<Entries> DecodeEntries(const std::string& name, std::string_view bytes) {
+  Entries entries;
   // Entry by entry: millions of empty ones would otherwise be in memory before they could be counted.
   google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
                                                static_cast<int>(bytes.size()));
@@ -182,7 +223,7 @@ Result<Entries> Decode(const std::string& name,
     pb::FileEntry entry;
     if (input.ReadTag() != kEntryTag || !input.ReadVarintSizeAsInt(&size) || !input.ReadString(&item, size) ||
         !IsModest(item) || !entry.ParseFromString(item)) {
-      return malformed;
+      return Malformed(name);
     }
     entry.DiscardUnknownFields();
     MUSTER_TRY(CheckEntry(entry, entries));

@@ -15,6 +15,9 @@ inline constexpr uint32_t kFormatVersion = 1;
 // The largest blob. Files are cut into blobs of this size.
 inline constexpr size_t kBlobBytes = size_t{2} << 20;
 inline constexpr int kMaxEntries = 200'000;
+// Of a tree's list of files: its size, and the number of its parts if it is split.
+inline constexpr size_t kMaxListBytes = size_t{64} << 20;
+inline constexpr size_t kMaxParts = 4096;
 inline constexpr size_t kMaxDepth = 100;
 // The most blobs, and the most uncompressed bytes, in one request.
 inline constexpr int kMaxBatchBlobs = 1000;
@@ -30,6 +33,7 @@ std::string NameOf(std::string_view content);
 // The name of a blob of kBlobBytes zeros, such as a hole in a file gives.
 const std::string& NameOfZeros();
 bool IsBlobName(std::string_view text);
+// Makes a zstd frame. Content that would hardly shrink goes in as it is.
 std::string Compress(std::string_view content);
 // Fails unless `frame` is a zstd frame with at most kBlobBytes of content.
 Result<std::string> Decompress(std::string_view frame);
@@ -54,10 +58,15 @@ struct Encoded {
 
 // Fails with kTooLarge if there are too many entries for one tree.
 Result<Encoded> Encode(const Entries& entries);
-// Reads the tree `name`; `fetch` returns a blob's content. Refuses a tree in which a path leads outside the
-// directory, or through a file or a link.
-Result<Entries> Decode(const std::string& name,
-                       const std::function<Result<std::string>(const std::string&)>& fetch);
+Error TooManyEntries();
+// Returns a blob's content.
+using FetchBlob = std::function<Result<std::string>(const std::string& name)>;
+// Reads the tree `name`. Refuses a tree in which a path leads outside the directory, or through a file or a
+// link.
+Result<Entries> Decode(const std::string& name, const FetchBlob& fetch);
+// The two steps of Decode. `bytes` are all the parts of the tree `name` or, if it is split, any one of them.
+Result<pb::TreeRoot> DecodeRoot(const std::string& name, const FetchBlob& fetch);
+Result<Entries> DecodeEntries(const std::string& name, std::string_view bytes);
 
 // Applies one addition, replacement or removal to `entries`, and erases the entries that are in its way.
 void Apply(const pb::FileEntry& change, Entries& entries);

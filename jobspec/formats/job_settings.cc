@@ -18,8 +18,9 @@ std::string AsShellLine(const auto& words) {
 }
 
 void AddFields(const google::protobuf::Message& message, const std::string& prefix, NamedValues& settings) {
-  static const std::set<std::string> apart = {"roles",   "snapshot", "code",  "sync",     "image_tree", "env",
-                                              "command", "labels",   "trial", "document", "variables"};
+  static const std::set<std::string> apart = {"roles",      "snapshot", "code",      "sync",
+                                              "image_tree", "env",      "command",   "labels",
+                                              "trial",      "document", "variables", "data"};
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   for (const auto* field : fields) {
@@ -74,6 +75,9 @@ NamedValues SpecSettings(const pb::Job& job) {
   NamedValues settings;
   AddFields(job.spec(), "", settings);
   for (const auto& [name, value] : job.spec().labels()) settings["label " + name] = value;
+  for (const pb::DataSource& data : job.spec().data())
+    settings["data " + data.name()] =
+        data.source() + (data.trees().empty() ? "" : " (" + data.id().substr(0, 8) + ")");
   for (pb::RoleSpec role : job.spec().roles()) {
     const std::string prefix = PrefixOf(job.spec(), role);
     role.clear_name();

@@ -6,6 +6,7 @@
 #include "common/base/timestamps.h"
 #include "jobspec/formats/begin.h"
 #include "jobspec/model/array.h"
+#include "jobspec/model/data.h"
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
@@ -135,6 +136,20 @@ Status SetImage(Value text, Target& target) {
                        image.ends_with(".sqsh");
   if (is_file) image = Normalize(PathOf(image, target));
   return SetText(target.role.mutable_image(), image, CheckImage(image));
+}
+
+// A source replaces one of its name from a file, a preset or the job that is run again.
+Status AddData(Value text, Target& target) {
+  MUSTER_ASSIGN(pb::DataSource data, ParseData(text));
+  if (IsPathSource(data.source())) data.set_source(Normalize(PathOf(data.source(), target)));
+  const bool is_named = !data.name().empty();
+  if (!is_named) data.set_name(NameForData(data.source()));
+  auto& all = *target.job.mutable_data();
+  const auto same = std::ranges::find_if(all, [&](const pb::DataSource& each) {
+    return Upper(each.name()) == Upper(data.name()) && (is_named || each.source() == data.source());
+  });
+  *(same == all.end() ? all.Add() : &*same) = std::move(data);
+  return {};
 }
 
 Status AddMount(Value text, Target& target) {
@@ -386,6 +401,12 @@ std::vector<Option> MakeOptions() {
         "Keep checkpoints and outputs on the scheduler, even where a path is shared"},
        Scope::kJob,
        [](Value v, Target& t) { return Set(t.job, &Job::set_store_files, ParseBool(v)); }},
+      {{"data", 0, "", "[NAME=]SOURCE",
+        "Put a directory, s3://BUCKET/PREFIX, job:JOB[/PATH] or data:NAME on every node, at "
+        "$MUSTER_DATA_NAME; may be repeated"},
+       Scope::kJob,
+       AddData,
+       true},
       {{"scratch", 0, "", "PATTERN",
         "Do not keep the job's files that match this, as in .gitignore; may be repeated"},
        Scope::kJob,

@@ -97,6 +97,7 @@ Result<Draft> ReadWholeSpec(const YamlNode& root) {
                    "use `muster rerun`");
   if (const Status fits = CheckShape(spec); !fits.ok()) return fits.error().At(root.place);
   spec.clear_snapshot();
+  for (pb::DataSource& data : *spec.mutable_data()) data.clear_trees();
   for (pb::RoleSpec& role : *spec.mutable_roles()) role.clear_image_tree();
   return DraftOf(std::move(spec));
 }

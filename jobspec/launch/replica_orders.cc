@@ -177,6 +177,7 @@ class Orders {
     prepare.set_requirements(job_.spec().requirements());
     *prepare.mutable_packages() = job_.spec().packages();
     prepare.set_modules(job_.spec().modules());
+    *prepare.mutable_data() = job_.spec().data();
     *prepare.mutable_make_dirs() = role_.make_dirs();
     pb::JobFiles& files = *prepare.mutable_files();
     files.set_dir(job_.files_dir());
@@ -184,7 +185,7 @@ class Orders {
     files.set_workspace(job_.files().saved().files().workspace());
     files.set_inherited(job_.files().saved().files().inherited());
     files.set_inherits(
-        job_.files().inherits_again() ||
+        job_.files().inherits_again() || job_.files().has_drained() ||
         (!job_.files().inherited() && (!job_.files().predecessors().empty() ||
                                        job_.files().resume_job() != 0 || job_.files().has_resumed())));
     *files.mutable_scratch() = job_.spec().scratch();

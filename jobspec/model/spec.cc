@@ -152,13 +152,6 @@ bool IsFinal(pb::JobState::Value state) {
          state == pb::JobState::CANCELLED;
 }
 
-std::vector<std::string> TreesOf(const pb::JobSpec& spec) {
-  std::vector<std::string> trees = {spec.snapshot(), spec.modules(), spec.code()};
-  for (const pb::RoleSpec& role : spec.roles()) trees.push_back(role.image_tree());
-  std::erase(trees, "");
-  return trees;
-}
-
 std::set<std::string> SecretsOf(const pb::RoleSpec& role) {
   std::set<std::string> names(role.secrets().begin(), role.secrets().end());
   if (!role.registry_auth().empty()) names.insert(role.registry_auth());

@@ -40,8 +40,7 @@ uint32_t SlotsOf(const pb::RoleSpec& role);
 std::string PortVariable(std::string_view name);
 
 bool IsFinal(pb::JobState::Value state);
-// The file trees that the job needs from the blob store: its snapshot, modules and image archives.
-std::vector<std::string> TreesOf(const pb::JobSpec& spec);
+
 // The names of all secrets that the role uses, including its registry credentials.
 std::set<std::string> SecretsOf(const pb::RoleSpec& role);
 

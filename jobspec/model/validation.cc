@@ -9,6 +9,7 @@
 #include "joblog/metric_lines.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
+#include "jobspec/model/data.h"
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/limits.h"
@@ -208,6 +209,7 @@ Status ValidateFiles(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(AtMost(payload.requirements().size(), kMaxScriptBytes, "bytes of requirements"));
   MUSTER_TRY(Within("resume_from", CheckOneLine(spec.resume_from())));
   for (const std::string& package : spec.packages()) MUSTER_TRY(Within("package", CheckPackage(package)));
+  MUSTER_TRY(Within("data", CheckData(spec)));
   MUSTER_TRY(AtMost(spec.scratch_size(), kMaxScratchPatterns, "scratch patterns"));
   for (const std::string& pattern : spec.scratch())
     MUSTER_TRY(Within("scratch", CheckScratchPattern(pattern)));

@@ -61,6 +61,10 @@ inline constexpr std::string_view kNoReboot = "none";
 inline std::string RebootNote(const Config& config) { return config.state_dir + "/reboot"; }
 inline std::string GpusNote(const Config& config) { return config.state_dir + "/gpus"; }
 inline std::string AdminsNote(const Config& config) { return config.state_dir + "/admins"; }
+// See nodeagent/peers.
+inline std::string BlobsDir(const Config& config) { return config.state_dir + "/blobs"; }
+inline std::string CopiesDir(const Config& config) { return config.state_dir + "/copies"; }
+inline std::string BlobSocket(const Config& config) { return config.state_dir + "/blobs.sock"; }
 
 // `is_service` says whether systemd runs the agent, in which case it may reboot its host by default.
 Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service = false);

@@ -4,6 +4,8 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "common/base/text.h"
+
 namespace muster::supervisor {
 
 Result<Fd> HoldCacheEntry(const std::string& path) {
@@ -22,6 +24,21 @@ Result<Fd> HoldCacheEntry(const std::string& path) {
     futimens(dir->get(), nullptr);
     return dir;
   }
+}
+
+std::set<std::string> CachedDataSets(const std::string& cache_dir) {
+  constexpr int kMostOfUser = 200;
+  constexpr size_t kIdDigits = 16;
+  std::set<std::string> ids;
+  for (const std::string& user : NamesIn(cache_dir)) {
+    int count = 0;
+    for (const std::string& entry : NamesIn(Resolve(cache_dir, user))) {
+      if (entry.starts_with(kSetPrefix) && ++count <= kMostOfUser &&
+          Exists(Resolve(Resolve(cache_dir, user), entry) + kBuiltMark))
+        ids.insert(Printable(entry.substr(kSetPrefix.size(), kIdDigits)));
+    }
+  }
+  return ids;
 }
 
 }  // namespace muster::supervisor

@@ -131,7 +131,7 @@ bool NeedsStager(const pb::Prepare& prepare) {
   return SavesThroughScheduler(prepare) || prepare.files().inherits() || prepare.has_container() ||
          !prepare.snapshot().empty() || !prepare.requirements().empty() || !prepare.packages().empty() ||
          !prepare.modules().empty() || !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
-         !prepare.files().resume_dir().empty();
+         !prepare.files().resume_dir().empty() || !prepare.data().empty();
 }
 
 uint64_t MemoryLimitMib(const pb::Prepare& prepare) {
@@ -227,6 +227,7 @@ Environment SetupEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pl
                              const pb::ExecEnvironment& exec_env) {
   Environment environment = UserEnvironment(dir, plan, exec_env);
   Overlay(environment, plan.prepare().setup_env());
+  Overlay(environment, exec_env.data_variables());
   Overlay(environment, plan.node_env());
   NumberGpus(plan, exec_env.container_pid() != 0, environment);
   return environment;

@@ -20,6 +20,13 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
       replicas_(loop, setup_.node_context, gpus_.monitor(),
                 {.on_status = [this](const Replica& replica) { OnStatus(replica); },
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
+      blobs_(loop, setup_.config,
+             [this](pb::BlobReport report) {
+               pb::AgentMessage message;
+               *message.mutable_blobs() = std::move(report);
+               Send(std::move(message));
+             }),
+      prefetches_(loop, setup_.node_context, gpus_.monitor(), [this] { blobs_.Look(); }),
       unsent_files_(loop, setup_.route, setup_.config.state_dir + "/kept", replicas_),
       step_io_(loop, setup_.route, replicas_),
       doctor_probe_(loop, setup_.config,
@@ -33,8 +40,9 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
               {setup_.config.health_check, setup_.config.health_interval, setup_.config.health_timeout,
                setup_.config.name},
               [this] { SendHeartbeat(); }),
-      disk_watch_(loop, replicas_, setup_.node_context,
-                  [this](const std::string& notice) { Notify(notice); }),
+      disk_watch_(
+          loop, replicas_, setup_.node_context, [this](uint64_t bytes) { blobs_.Evict(bytes); },
+          [this](const std::string& notice) { Notify(notice); }),
       shm_watch_(loop, replicas_),
       rebooter_(loop, setup_.config, [this](const pb::RebootResult& result) { OnRebootResult(result); }),
       submit_socket_(loop, setup_.route),
@@ -48,6 +56,8 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
 
 Status Agent::Start() {
   MUSTER_TRY(replicas_.Adopt());
+  MUSTER_TRY(blobs_.SetIdentity(setup_.identity));
+  prefetches_.Start();
   for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
   log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
             replicas_.all().size());
@@ -73,6 +83,7 @@ void Agent::OnRenewal(const Result<std::string>& certificate) {
     Identity renewed = setup_.identity;
     MUSTER_ASSIGN(renewed.credential.certificate, certificate);
     MUSTER_ASSIGN(*setup_.route.tls, MakeTls(renewed));
+    MUSTER_TRY(blobs_.SetIdentity(renewed));
     setup_.identity = renewed;
     return Save(renewed, setup_.config.state_dir);
   };
@@ -82,8 +93,12 @@ void Agent::OnRenewal(const Result<std::string>& certificate) {
   RenewLater();
 }
 
+std::string Agent::OwnAddress() const {
+  return setup_.config.address.empty() ? control_.LocalAddress() : setup_.config.address;
+}
+
 void Agent::SayHello() {
-  const std::string address = setup_.config.address.empty() ? control_.LocalAddress() : setup_.config.address;
+  const std::string address = OwnAddress();
   const auto interface = net::InterfaceOf(address);
   if (!interface.ok()) return control_.Break(interface.error());
   pb::AgentMessage message;
@@ -95,6 +110,7 @@ void Agent::SayHello() {
   *hello.mutable_inventory() = replicas_.resources().inventory;
   for (const auto& [uuid, reading] : gpus_.monitor().readings()) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_address(address);
+  hello.mutable_inventory()->set_cache_mib(setup_.config.cache_limit_mib);
   hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
   hello.mutable_inventory()->set_interface(*interface);
   hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
@@ -129,6 +145,7 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   timeout_ = Millis(message.welcome().timeout_ms());
   control_.ResetBackOff();
   Beat(Millis(message.welcome().heartbeat_ms()));
+  blobs_.OnWelcome(OwnAddress(), Millis(message.welcome().uptime_ms()));
   for (const auto& [key, replica] : replicas_.all()) {
     replica->FollowScheduler(setup_.node_context.scheduler, message.epoch());
     if (replica->report().epoch() < message.epoch()) shipper_.Rewind(key);
@@ -147,6 +164,8 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
 void Agent::OnTrouble(const Error& error) {
   heartbeat_.Cancel();
   for (Link* link : SideLinks()) link->Hold();
+  // The order to end them might be lost.
+  prefetches_.EndAll();
   if (std::exchange(last_trouble_, error.message) == error.message) return;
   if (error.code == ErrorCode::kDenied) {
     log::Warn("if this node was removed, run `muster node join` on it with a new token");
@@ -216,7 +235,10 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     for (Link* link : SideLinks()) link->Hurry();
   }
   if (message.has_prepare()) {
+    prefetches_.End(message.prepare().id().job());
     replicas_.Prepare(message.prepare());
+  } else if (message.has_blobs()) {
+    ObeyBlobOrder(message.blobs());
   } else if (message.has_start()) {
     if (Replica* replica = Require(message.start().id())) replica->Start(message.start());
   } else if (message.has_stop()) {
@@ -251,6 +273,11 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
     forgotten_.insert(key);
     if (shipper_.ProgressOf(key) != LogShipper::Progress::kShipping) OnLogsStored(key);
   }
+}
+
+void Agent::ObeyBlobOrder(const pb::BlobOrder& order) {
+  if (order.has_prefetch()) return prefetches_.Begin(order.prefetch(), replicas_.resources());
+  order.has_end_prefetch_of_job() ? prefetches_.End(order.end_prefetch_of_job()) : blobs_.Obey(order);
 }
 
 void Agent::Recall(const pb::RecallJob& order) {
@@ -303,6 +330,7 @@ void Agent::RecheckGpus(const Replica& replica) {
 }
 
 void Agent::OnStatus(const Replica& replica) {
+  if (replica.has_data() && replica.report().status().phase() == pb::ReplicaStatus::PREPARED) blobs_.Look();
   RecheckGpus(replica);
   // First, so that the job is not placed here again.
   if (replica.report().status().node_at_fault()) SendHeartbeat();

@@ -12,6 +12,8 @@
 #include "nodeagent/links/step_io_link.h"
 #include "nodeagent/links/submit_socket.h"
 #include "nodeagent/links/unsent_files.h"
+#include "nodeagent/peers/blob_keeper.h"
+#include "nodeagent/peers/prefetches.h"
 #include "nodeagent/upkeep/rebooter.h"
 #include "nodeagent/watch/disk_watch.h"
 #include "nodeagent/watch/health_check.h"
@@ -43,6 +45,8 @@ class Agent {
  private:
   // The connections other than the control connection: for logs, unsent files and step I/O.
   std::array<Link*, 3> SideLinks() { return {&shipper_.link(), &unsent_files_.link(), &step_io_.link()}; }
+  // The address at which peers reach this node. The control connection must be open.
+  [[nodiscard]] std::string OwnAddress() const;
   void SayHello();
   void OnMessage(std::string_view bytes);
   void OnWelcome(const pb::SchedulerMessage& message);
@@ -56,6 +60,7 @@ class Agent {
   void RenewLater();
   void OnRenewal(const Result<std::string>& certificate);
   void Obey(const pb::SchedulerMessage& message);
+  void ObeyBlobOrder(const pb::BlobOrder& order);
   void Recall(const pb::RecallJob& order);
   // Finds a replica. If the node does not have it, reports it as GONE and returns null.
   Replica* Require(const pb::ReplicaId& id);
@@ -70,6 +75,8 @@ class Agent {
   Setup setup_;
   NodeGpus gpus_;
   Replicas replicas_;
+  BlobKeeper blobs_;
+  Prefetches prefetches_;
   UnsentFiles unsent_files_;
   StepIoLink step_io_;
   DoctorProbe doctor_probe_;

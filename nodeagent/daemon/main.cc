@@ -62,6 +62,7 @@ Status Run(const DaemonStart& start) {
   Replicas::NodeContext node_context{.dir = config.state_dir + "/replicas",
                                      .cache_dir = config.cache_dir,
                                      .cache_limit_mib = config.cache_limit_mib,
+                                     .blob_socket = BlobSocket(config),
                                      .scheduler = config.scheduler.Text(),
                                      .account = LookUpAccount(geteuid()),
                                      .allow_root = config.allow_root,

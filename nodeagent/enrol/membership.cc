@@ -50,7 +50,8 @@ Status Leave(const Config& config, bool dry_run) {
   MUSTER_TRY(DeleteIdentity(config.state_dir));
   unlink(config.socket.c_str());
   for (const std::string& path :
-       {config.state_dir + "/lock", RebootNote(config), AdminsNote(config), GpusNote(config)})
+       {config.state_dir + "/lock", config.state_dir + "/prefetch", BlobsDir(config), CopiesDir(config),
+        BlobSocket(config), RebootNote(config), AdminsNote(config), GpusNote(config)})
     (void)RemoveTree(path);
   rmdir((config.state_dir + "/shm").c_str());
   rmdir((config.state_dir + "/kept").c_str());

@@ -34,7 +34,8 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
       files_travel_(supervisor::SavesThroughScheduler(plan.prepare())),
       has_helpers_(supervisor::NeedsStager(plan.prepare()) || !plan.site().prolog().empty() ||
                    !plan.site().epilog().empty()),
-      has_memory_limit_(supervisor::MemoryLimitMib(plan.prepare()) > 0) {
+      has_memory_limit_(supervisor::MemoryLimitMib(plan.prepare()) > 0),
+      has_data_(!plan.prepare().data().empty()) {
   *report_.mutable_id() = plan.prepare().id();
   *report_.mutable_ports() = plan.ports();
   report_.set_boot_id(plan.boot_id());

@@ -58,6 +58,7 @@ class Replica {
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] bool has_ended() const { return report_.status().phase() >= pb::ReplicaStatus::ENDED; }
   [[nodiscard]] bool has_memory_limit() const { return has_memory_limit_; }
+  [[nodiscard]] bool has_data() const { return has_data_; }
   [[nodiscard]] const std::string& user() const { return user_; }
   [[nodiscard]] const std::vector<uint32_t>& cpus() const { return cpus_; }
   [[nodiscard]] const cgroups::ReplicaCgroups& cgroups() const { return cgroups_; }
@@ -93,6 +94,7 @@ class Replica {
   // Processes other than the supervisor may run before the start.
   bool has_helpers_;
   bool has_memory_limit_;
+  bool has_data_;
   bool created_ = false;
   // Set only until the supervisor's first status. Until then, Stop kills the supervisor.
   std::optional<ProcessHandle> supervisor_;

@@ -209,6 +209,8 @@ pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
   *plan.mutable_prepare() = prepare;
   plan.set_switch_user(prepare.user() != node_context_.account.name);
   plan.set_cache_dir(node_context_.cache_dir);
+  plan.set_cache_limit_mib(node_context_.cache_limit_mib);
+  plan.set_blob_socket(node_context_.blob_socket);
   plan.set_scheduler(node_context_.scheduler);
   plan.set_programs_dir(node_context_.programs_dir);
   *plan.mutable_site() = node_context_.site;

@@ -20,6 +20,7 @@ class Replicas {
     std::string dir;
     std::string cache_dir;
     uint64_t cache_limit_mib;
+    std::string blob_socket;
     std::string programs_dir;
     std::string scheduler;
     std::string boot_id;

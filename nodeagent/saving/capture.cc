@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 
+#include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/net/event_loop.h"
@@ -38,6 +40,10 @@ void MarkIfSameContent(const pb::TrackedFile* known, const Activity& activity, C
   change.entry.set_same_content(true);
   change.entry.set_of_base(known->of_base());
   if (activity.was_written) change.entry.set_written_ns(WallMicros() * 1000);
+}
+
+Error ChangedWhileRead(const pb::FileEntry& entry) {
+  return {ErrorCode::kConflict, Quoted(entry.path()) + " changed while it was being read"};
 }
 
 bool IsHoleAt(int fd, uint64_t offset) {
@@ -279,7 +285,7 @@ Status Capture::Hash(const trees::Meter& meter) {
 
 Status Capture::HashFile(Tracker& tracker, Change& change, const std::function<void(uint64_t)>& advance) {
   Kind& entry = change.entry;
-  const Error changed{ErrorCode::kConflict, Quoted(entry.path()) + " changed while it was being read"};
+  const Error changed = ChangedWhileRead(entry);
   if (entry.size() > kLargestHashedFile) return {};
   const auto fd = FdOf(tracker, change);
   if (IsMissing(fd)) return changed;
@@ -288,21 +294,7 @@ Status Capture::HashFile(Tracker& tracker, Change& change, const std::function<v
   const bool is_cached =
       activity.hashed && activity.serial == change.serial && activity.hashed->size() == entry.size();
   if (is_cached) *entry.mutable_blobs() = activity.hashed->blobs();
-  for (int index = entry.blobs_size(); index * trees::kBlobBytes < entry.size(); ++index) {
-    const uint64_t size = trees::BlobSize(entry, index);
-    advance(size);
-    if (size == trees::kBlobBytes && IsHoleAt(*fd, index * trees::kBlobBytes)) {
-      entry.add_blobs(trees::NameOfZeros());
-      continue;
-    }
-    auto content = ReadAt(*fd, index * trees::kBlobBytes, size);
-    if (!content.ok()) return content.error().At(Printable(entry.path()));
-    if (content->size() != size) return changed;
-    entry.add_blobs(trees::NameOf(*content));
-    if (!is_final() && content_bytes_ + size <= kMaxContentBytes &&
-        contents_.try_emplace(*entry.blobs().rbegin(), std::move(*content)).second)
-      content_bytes_ += size;
-  }
+  if (!is_cached) MUSTER_TRY(HashBlobs(*fd, entry, advance));
   entry.set_is_log(IsLogChange(tracker, change, *fd));
   struct stat status{};
   if (fstat(*fd, &status) != 0 || status.st_ino != change.state.inode()) return changed;
@@ -318,6 +310,31 @@ Status Capture::HashFile(Tracker& tracker, Change& change, const std::function<v
   change.state.set_digest(DigestOf(entry));
   if (!entry.blobs().empty()) change.state.set_last_blob(*entry.blobs().rbegin());
   if (!change.was_open && !has_moved && activity.serial == change.serial) activity.hashed = entry;
+  return {};
+}
+
+Status Capture::HashBlobs(int fd, pb::FileEntry& entry, const std::function<void(uint64_t)>& advance) {
+  // More would take too much from the training.
+  constexpr size_t kMostThreads = 4;
+  constexpr size_t kBlobsPerThread = 4;
+  std::vector<std::string> names((entry.size() + trees::kBlobBytes - 1) / trees::kBlobBytes);
+  std::mutex mutex;
+  MUSTER_TRY(ParallelFor(
+      names.size(), std::min(kMostThreads, 1 + names.size() / kBlobsPerThread), [&](size_t index) -> Status {
+        const uint64_t size = trees::BlobSize(entry, static_cast<int>(index));
+        const bool is_hole = size == trees::kBlobBytes && IsHoleAt(fd, index * trees::kBlobBytes);
+        auto content = is_hole ? std::string() : ReadAt(fd, index * trees::kBlobBytes, size);
+        if (!content.ok()) return content.error().At(Printable(entry.path()));
+        if (!is_hole && content->size() != size) return ChangedWhileRead(entry);
+        names[index] = is_hole ? trees::NameOfZeros() : trees::NameOf(*content);
+        const std::scoped_lock lock(mutex);
+        advance(size);
+        if (!is_hole && !is_final() && content_bytes_ + size <= kMaxContentBytes &&
+            contents_.try_emplace(names[index], std::move(*content)).second)
+          content_bytes_ += size;
+        return {};
+      }));
+  entry.mutable_blobs()->Assign(names.begin(), names.end());
   return {};
 }
 

@@ -74,6 +74,7 @@ class Capture {
   [[nodiscard]] std::optional<pb::FileEntry::Place> PlaceOf(const Tracker& tracker,
                                                             const pb::FileEntry& link) const;
   Status HashFile(Tracker& tracker, Change& change, const std::function<void(uint64_t)>& advance);
+  Status HashBlobs(int fd, pb::FileEntry& entry, const std::function<void(uint64_t)>& advance);
   Result<int> FdOf(const Tracker& tracker, const Change& change);
 
   std::span<Tracker> trackers_;

@@ -4,6 +4,7 @@
 
 #include <thread>
 
+#include "common/base/parallel.h"
 #include "proto/files_api.pb.h"
 
 namespace muster::saving {
@@ -26,12 +27,8 @@ void RoundListener::Start(const client::Endpoint& endpoint, uint32_t position) {
       status.ok() ? (void)(known = *status) : std::this_thread::sleep_for(std::chrono::seconds(1));
     }
   };
-  try {
-    std::thread(listen).detach();
-  } catch (const std::system_error&) {
-    // The job may have used up its user's processes. The next call tries again.
-    event_fd_.Close();
-  }
+  // The job may have used up its user's processes. The next call tries again.
+  if (!RunDetached(listen)) event_fd_.Close();
 }
 
 bool RoundListener::TakeNews() {

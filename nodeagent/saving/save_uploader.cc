@@ -102,7 +102,8 @@ Result<std::string> SaveUploader::SendArea(Capture& capture, Tracker& tracker, s
       entries[path] = change.entry;
     }
     if (entries.empty()) return std::string();
-    auto tree = client::Upload(client_, read, entries, meter);
+    auto tree = client::Upload(client_, read, entries, meter,
+                               {.divert = std::bind_front(&AgentBlobs::Replicate, &agent_)});
     if (tree.ok() || tree.error().code != ErrorCode::kTooLarge || largest == 0) return tree;
     if (limit == UINT64_MAX) shortage_ = tree.error().Line();
     limit = largest / 2;

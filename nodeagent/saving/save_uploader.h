@@ -1,10 +1,11 @@
-// Uploads a Capture's files to the scheduler. Files that do not fit the scheduler's quota, its disk or the
-// size limit of a tree stay on the node, and their entries in the tree say where.
+// Uploads a Capture's files: to a second node if they are large, and else to the scheduler. Files that do not
+// fit the scheduler's quota, its disk or the size limit of a tree stay on the node, and their entries in the
+// tree say where.
 #pragma once
 
 #include <deque>
 
-#include "apiclient/transfer.h"
+#include "nodeagent/saving/agent_blobs.h"
 #include "nodeagent/saving/capture.h"
 
 namespace muster::saving {
@@ -23,7 +24,8 @@ class SaveUploader {
   // peers.
   static constexpr size_t kUsualRoom = trees::kMaxEntries - 10'000;
 
-  SaveUploader(client::Client& client, Origin origin) : client_(client), origin_(std::move(origin)) {}
+  SaveUploader(client::Client& client, AgentBlobs& agent, Origin origin)
+      : client_(client), agent_(agent), origin_(std::move(origin)) {}
 
   // Uploads the changes, and returns the names of their trees. If a tree would have over `room` entries, the
   // files of the most crowded directories are deferred or, in the final save, go into lists (see
@@ -48,6 +50,7 @@ class SaveUploader {
   }
 
   client::Client& client_;
+  AgentBlobs& agent_;
   Origin origin_;
   std::string shortage_;
   std::deque<std::set<std::string>> needed_copies_;

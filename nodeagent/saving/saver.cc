@@ -57,12 +57,13 @@ bool IsAllClosed(Tracker& tracker, const std::string& path) {
 
 }  // namespace
 
-Saver::Saver(client::Client& client, DirWatcher& watcher, std::span<Tracker> trackers, Settings settings)
+Saver::Saver(client::Client& client, AgentBlobs& agent, DirWatcher& watcher, std::span<Tracker> trackers,
+             Settings settings)
     : client_(client),
       watcher_(watcher),
       trackers_(trackers),
       settings_(std::move(settings)),
-      uploader_(client, settings_.origin),
+      uploader_(client, agent, settings_.origin),
       drained_at_(Now()),
       // Most short jobs have ended by then.
       next_check_(Now() + 1s),

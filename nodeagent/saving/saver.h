@@ -34,7 +34,8 @@ class Saver {
   };
 
   // The trackers must use `watcher`, and must have their baselines unless TakeOver follows.
-  Saver(client::Client& client, DirWatcher& watcher, std::span<Tracker> trackers, Settings settings);
+  Saver(client::Client& client, AgentBlobs& agent, DirWatcher& watcher, std::span<Tracker> trackers,
+        Settings settings);
 
   // Writes the trackers' state into the replica's directory, for TakeOver.
   void RecordBaseline() const;

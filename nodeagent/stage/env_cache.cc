@@ -7,7 +7,9 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "nodeagent/contract/cache_entry.h"
 #include "nodeagent/contract/packages.h"
+#include "nodeagent/stage/gang_build.h"
 
 namespace muster::stage {
 namespace {
@@ -27,38 +29,136 @@ Packages PackagesIn(const std::string& dir, const pb::ExecEnvironment& exec_env)
   return finder.List();
 }
 
+// An environment has absolute paths in it, and code that was compiled for the machine that built it.
+std::string FitOf(const std::string& dir, const Recipe& recipe) {
+  const auto system = ReadFile("/etc/os-release", size_t{1} << 20);
+  const auto processors = ReadFile("/proc/cpuinfo", size_t{16} << 20);
+  std::string features;
+  for (const std::string_view line : Split(processors.ok() ? std::string_view(*processors) : "", '\n')) {
+    if (line.starts_with("flags") || line.starts_with("Features")) features = line;
+  }
+  return trees::NameOf(dir + recipe.key + features + (system.ok() ? *system : ""));
+}
+
+// Such a package has a part of itself in the workspace, where the build may have compiled it.
+bool IsEditable(const std::string& dir, const std::string& path) {
+  if (!path.ends_with("/direct_url.json")) return path.ends_with(".egg-link");
+  const auto text = ReadFile(Resolve(dir, path), size_t{1} << 20);
+  return text.ok() && ReplaceAll(*text, " ", "").find("\"editable\":true") != std::string::npos;
+}
+
+class EnvMaker {
+ public:
+  EnvMaker(StageContext& context, const pb::ExecEnvironment& exec_env, const Recipe& recipe)
+      : context_(context), exec_env_(exec_env), recipe_(recipe) {}
+
+  Result<std::string> Run() {
+    MUSTER_TRY(ChooseEntry());
+    // A setup may install into it.
+    GangBuild gang(context_, pb::ShareBuildRequest::ENVIRONMENT,
+                   context_.prepare().container().image() + context_.prepare().role_setup(),
+                   Exists(Mark()) ? std::vector{Identity()} : std::vector<std::string>(), kInstalling);
+    if (!gang.leads()) {
+      MUSTER_TRY(Follow(gang));
+      return Dir();
+    }
+    MUSTER_TRY(MakeUnlessBuilt([&] { return recipe_.build(Dir()); }));
+    std::string about = FitOf(Dir(), recipe_);
+    for (const auto& [name, version] : PackagesIn(Dir(), exec_env_))
+      about += Printable(Format(" {} {}", name, version));
+    gang.Announce(Identity(), about, std::bind_front(&EnvMaker::List, this));
+    return Dir();
+  }
+
+ private:
+  [[nodiscard]] std::string Dir() const { return entry_ + "/venv"; }
+  [[nodiscard]] std::string Mark() const { return entry_ + supervisor::kBuiltMark; }
+  [[nodiscard]] std::string HashOfPackages() const {
+    return trees::NameOf(ToLines({.packages = PackagesIn(Dir(), exec_env_)}));
+  }
+
+  // Of the environment as it was built, whatever a setup has added since.
+  [[nodiscard]] std::string Identity() const {
+    const auto marked = ReadFile(Mark(), 1024);
+    return marked.ok() && trees::IsBlobName(*marked) ? *marked : HashOfPackages();
+  }
+
+  Status ChooseEntry() {
+    entry_ = context_.prepare().has_container() ? context_.dir().UserDir() : context_.plan().seen_user_dir();
+    if (recipe_.key.empty()) return {};
+    const std::string key = recipe_.key + '\0' + context_.prepare().role_setup();
+    const auto hold = [&](const std::string& text) {
+      return context_.HoldCache("venv-" + trees::NameOf(text).substr(0, 24));
+    };
+    MUSTER_ASSIGN(entry_, hold(key));
+    if (const Packages pins = PinsOf(context_);
+        !pins.empty() && (!Exists(Mark()) || PackagesIn(Dir(), exec_env_) != pins)) {
+      MUSTER_ASSIGN(entry_, hold(key + ToLines({.packages = pins})));
+    }
+    return {};
+  }
+
+  // `identity` is empty unless the environment is a copy.
+  Status MakeUnlessBuilt(const std::function<Status()>& make, const std::string& identity = "") {
+    MUSTER_ASSIGN(const Fd lock, context_.LockCache(entry_, kInstalling));
+    if (Exists(Mark())) return {};
+    MUSTER_TRY(RemoveTree(Dir()));
+    MUSTER_TRY(make());
+    // Or a power cut could leave the mark without the files.
+    if (!recipe_.key.empty() && syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry_);
+    return WriteFile(Mark(), identity.empty() ? HashOfPackages() : identity);
+  }
+
+  [[nodiscard]] Result<GangBuild::Files> List() const {
+    trees::Source source(Dir());
+    MUSTER_ASSIGN(trees::Entries entries, source.List());
+    if (std::ranges::any_of(entries, [&](const auto& each) { return IsEditable(Dir(), each.first); }))
+      return Invalid("it has an editable package");
+    source.Hash(entries, [](uint64_t, uint64_t) {});
+    if (!source.unreadable().empty()) return source.unreadable().front();
+    return GangBuild::Files{Dir(), std::move(entries)};
+  }
+
+  Status Copy(GangBuild& gang) {
+    for (const std::string& tree : gang.result().trees()) {
+      MUSTER_ASSIGN(const trees::Entries entries, gang.ReadTree(tree));
+      MUSTER_TRY(gang.Fetch(entries, {Dir(), trees::Purpose::kWorkingCopy}));
+    }
+    // Its Python may be one that only the leader's node has.
+    if (!Exists(Dir() + "/pyvenv.cfg")) return IsDirectory(Dir()) ? Status() : Invalid("it is not on offer");
+    MUSTER_ASSIGN(const StageContext::Outcome tried, context_.Run({{Dir() + "/bin/python", "-S", "-c", ""},
+                                                                   InstallerEnvironment(context_, exec_env_),
+                                                                   &exec_env_},
+                                                                  true));
+    return tried.exit_code == 0 ? Status() : Invalid("its Python does not run here");
+  }
+
+  // Where a copy will not do, it builds its own with the leader's versions.
+  Status Follow(GangBuild& gang) {
+    const std::vector<std::string_view> about = Split(gang.result().about(), ' ');
+    const std::string& identity = gang.result().identity();
+    if (about[0] == FitOf(Dir(), recipe_)) (void)MakeUnlessBuilt([&] { return Copy(gang); }, identity);
+    if (Exists(Mark()) && Identity() == identity) return {};
+    Packages packages;
+    for (size_t at = 1; at + 1 < about.size(); at += 2) packages.emplace(about[at], about[at + 1]);
+    context_.Pin(packages);
+    MUSTER_TRY(ChooseEntry());
+    return MakeUnlessBuilt([&] { return recipe_.build(Dir()); });
+  }
+
+  StageContext& context_;
+  const pb::ExecEnvironment& exec_env_;
+  const Recipe& recipe_;
+  // The directory that has the environment and its mark.
+  std::string entry_;
+};
+
 }  // namespace
 
 Result<std::string> BuildOnce(StageContext& context, const pb::ExecEnvironment& exec_env,
                               const Recipe& recipe) {
-  const auto build = [&](const std::string& dir) {
-    const Status removed = RemoveTree(dir);
-    return removed.ok() ? recipe.build(dir) : removed;
-  };
-  if (recipe.key.empty()) {
-    std::string dir =
-        (context.prepare().has_container() ? context.dir().UserDir() : context.plan().seen_user_dir()) +
-        "/venv";
-    MUSTER_TRY(build(dir));
-    return dir;
-  }
-  // A setup may install into it.
-  std::string key = recipe.key + '\0' + context.prepare().role_setup();
-  const auto hold = [&] { return context.HoldCache("venv-" + trees::NameOf(key).substr(0, 24)); };
-  MUSTER_ASSIGN(std::string entry, hold());
-  if (const Packages pins = PinsOf(context);
-      !pins.empty() && (!Exists(entry + "/built") || PackagesIn(entry + "/venv", exec_env) != pins)) {
-    key += ToLines({.packages = pins});
-    MUSTER_ASSIGN(entry, hold());
-  }
-  MUSTER_ASSIGN(const Fd lock, context.LockCache(entry, kInstalling));
-  if (!Exists(entry + "/built")) {
-    MUSTER_TRY(build(entry + "/venv"));
-    // Or a power cut could leave the mark without the files.
-    if (syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry);
-    MUSTER_TRY(WriteFile(entry + "/built", ""));
-  }
-  return entry + "/venv";
+  if (context.prepare().is_prefetch() && recipe.key.empty()) return std::string();
+  return EnvMaker(context, exec_env, recipe).Run();
 }
 
 Environment InstallerEnvironment(const StageContext& context, const pb::ExecEnvironment& exec_env) {

@@ -15,7 +15,8 @@ struct Recipe {
   std::function<Status(const std::string& dir)> build;
 };
 
-// Returns the environment's directory. A rerun takes a cached one only if that has the pinned versions.
+// Returns the environment's directory. A rerun takes a cached one only if that has the pinned versions. One
+// replica of a gang builds it, and the others get a copy or the same versions.
 Result<std::string> BuildOnce(StageContext& context, const pb::ExecEnvironment& exec_env,
                               const Recipe& recipe);
 // The variables for an installer. Its PATH also has the places where such tools put themselves.

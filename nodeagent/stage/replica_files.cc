@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "filetree/saves/job_dirs.h"
 #include "filetree/saves/stored_changes.h"
+#include "nodeagent/stage/data_sets.h"
 #include "proto/files_api.pb.h"
 
 namespace muster::stage {
@@ -25,8 +27,11 @@ std::string DirOf(saves::Area area, const std::string& files_dir) {
 // A container's processes may make files that belong to its other users, which only its root can read.
 void BecomeContainerRoot(const pb::ExecEnvironment& exec_env) {
   if (exec_env.container_pid() == 0 || geteuid() == 0) return;
-  if (const auto space = Open(Format("/proc/{}/ns/user", exec_env.container_pid()), O_RDONLY); space.ok())
-    setns(space->get(), CLONE_NEWUSER);
+  const auto space = Open(Format("/proc/{}/ns/user", exec_env.container_pid()), O_RDONLY);
+  // The kernel refuses while it still counts a thread that has just been joined.
+  for (int tries = 0; space.ok() && setns(space->get(), CLONE_NEWUSER) != 0 && errno == EINVAL && tries < 100;
+       ++tries)
+    std::this_thread::sleep_for(Millis(1));
 }
 
 // A file that was over the quota lies in the directory of the job that wrote it, and goes with that job. This
@@ -57,6 +62,7 @@ Status ReplicaFiles::AskForInheritance() {
                 context_.client().Call<pb::StartingFiles>("GetStartingFiles", pb::GetStartingFilesRequest()));
   files_.set_workspace(starting.files().workspace());
   files_.set_inherited(starting.files().inherited());
+  if (SavesThroughScheduler(prepare_)) files_.set_output(starting.files().output());
   // One replica fills a shared directory for all, and speaks for all.
   if (SavesThroughScheduler(prepare_) || prepare_.id().position() == 0) {
     files_.set_checkpoint(starting.files().checkpoint());
@@ -224,6 +230,7 @@ saving::Tracker* ReplicaFiles::TrackWorkspace(const pb::ExecEnvironment& exec_en
   saving::Tracker& tracker = AddTracker(pb::Area::WORKSPACE, WorkspaceDir(context_.dir().UserDir()), seen);
   // Brought back, it would overwrite the repository of the directory that the job came from.
   tracker.Exclude(".git");
+  for (const std::string& path : DataInWorkspace(prepare_)) tracker.Exclude(path);
   return &tracker;
 }
 

@@ -117,12 +117,28 @@ Result<trees::Entries> StageContext::ReadTree(const std::string& tree, const std
 Status StageContext::Fetch(const Result<trees::Entries>& entries, const std::string& to,
                            trees::Purpose purpose, const std::string& activity,
                            const std::string& cache_dir) {
-  const std::string job = std::to_string(prepare().id().job());
-  const Status fetched =
-      entries.ok() ? client::Download(client_, job, *entries, {to, purpose, cache_dir}, MeterFor(activity))
-                   : entries.error();
+  if (!entries.ok())
+    return Error{ErrorCode::kFailed, entries.error().message, entries.error().hint}.At(activity);
+  return Fetch(*entries, std::to_string(prepare().id().job()), {to, purpose, cache_dir}, {}, activity);
+}
+
+Status StageContext::Fetch(const trees::Entries& entries, const std::string& job,
+                           client::DownloadTarget target, const pb::GetTicketRequest& reading,
+                           const std::string& activity) {
+  // Less comes sooner straight from the scheduler.
+  const bool is_shared = prepare().files().spans_hosts();
+  const uint64_t least_bytes = uint64_t{is_shared ? 1U : 8U} << 20;
+  saving::AgentFeed feed(agent_, reading, is_shared, prepare().has_siblings());
+  if (reading.has_origin() || trees::TotalBytes(entries) >= least_bytes) target.feed = &feed;
+  target.project = reading.project();
+  const Status fetched = client::Download(client_, job, entries, target, MeterFor(activity));
   return fetched.ok() ? fetched
                       : Error{ErrorCode::kFailed, fetched.error().message, fetched.error().hint}.At(activity);
+}
+
+void StageContext::Pin(const std::map<std::string, std::string>& packages) {
+  plan_.mutable_plan()->mutable_prepare()->mutable_payload()->mutable_pins()->mutable_packages()->insert(
+      packages.begin(), packages.end());
 }
 
 Result<StageContext::Outcome> StageContext::Run(const Command& command, bool merged) const {

@@ -2,9 +2,9 @@
 // user's cache, and a way to run commands.
 #pragma once
 
-#include "apiclient/transfer.h"
 #include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/contract/spawn.h"
+#include "nodeagent/saving/agent_blobs.h"
 
 namespace muster::stage {
 
@@ -28,7 +28,10 @@ class StageContext {
   };
 
   StageContext(pb::StagePlan plan, client::Client client)
-      : plan_(std::move(plan)), dir_(plan_.replica_dir()), client_(std::move(client)) {}
+      : plan_(std::move(plan)),
+        dir_(plan_.replica_dir()),
+        client_(std::move(client)),
+        agent_(client_, plan_.plan().blob_socket(), prepare().id().position()) {}
 
   [[nodiscard]] const pb::SupervisorPlan& plan() const { return plan_.plan(); }
   [[nodiscard]] const pb::Prepare& prepare() const { return plan().prepare(); }
@@ -39,6 +42,9 @@ class StageContext {
   // Nonzero if this stager only makes a container for steps. 0 for the replica's own stager.
   [[nodiscard]] uint32_t step_container() const { return plan_.step_container(); }
   client::Client& client() { return client_; }
+  saving::AgentBlobs& agent() { return agent_; }
+  // Has the installers take these versions, as for a rerun.
+  void Pin(const std::map<std::string, std::string>& packages);
 
   // Sends `report` to the supervisor. Exits the stager if the supervisor has gone.
   void Report(const pb::StageReport& report) const;
@@ -63,6 +69,10 @@ class StageContext {
   Status Fetch(const Result<trees::Entries>& entries, const std::string& to, trees::Purpose purpose,
                const std::string& activity, const std::string& cache_dir = "");
 
+  // Like that, for the blobs of another job or a project. `reading` says where they are; see GetTicket.
+  Status Fetch(const trees::Entries& entries, const std::string& job, client::DownloadTarget target,
+               const pb::GetTicketRequest& reading, const std::string& activity);
+
   // Runs a command to its end. A nonzero exit code is no error. With `merged`, all output is in `err`.
   Result<Outcome> Run(const Command& command, bool merged) const;
   // Like Run, but a nonzero exit code is an error that names `what`, and is passed to KeepFailure.
@@ -75,6 +85,7 @@ class StageContext {
   pb::StagePlan plan_;
   supervisor::ReplicaDir dir_;
   client::Client client_;
+  saving::AgentBlobs agent_;
   std::vector<Fd> held_;
   pb::StageReport::Failure failure_;
 };

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,6 +16,7 @@
 #include "nodeagent/contract/stager_fds.h"
 #include "nodeagent/saving/saver.h"
 #include "nodeagent/stage/container.h"
+#include "nodeagent/stage/data_sets.h"
 #include "nodeagent/stage/python_env.h"
 #include "nodeagent/stage/replica_files.h"
 
@@ -29,6 +31,7 @@ class Stager {
 
   Result<pb::ExecEnvironment> Prepare() {
     pb::ExecEnvironment exec_env = supervisor::PlainExecEnvironment(context_.plan());
+    MUSTER_TRY(StageData(context_, exec_env));
     MUSTER_TRY(files_.Fetch(exec_env));
     if (!prepare_.modules().empty()) {
       MUSTER_ASSIGN(const std::string cache, context_.HoldCache("code"));
@@ -42,6 +45,7 @@ class Stager {
     }
     if (!prepare_.requirements().empty() || !prepare_.packages().empty())
       MUSTER_TRY(MakePythonEnv(context_, image_id, exec_env));
+    if (prepare_.is_prefetch()) return exec_env;
     if (!prepare_.setup().empty()) {
       const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), exec_env);
       MUSTER_TRY(context_.RunToSuccess(
@@ -85,7 +89,7 @@ class Stager {
  private:
   Status StartSaving() {
     saver_.emplace(
-        context_.client(), *files_.watcher(), files_.trackers(),
+        context_.client(), context_.agent(), *files_.watcher(), files_.trackers(),
         saving::Saver::Settings{
             .origin = {prepare_.placement().node(), BaseName(context_.dir().path()),
                        context_.dir().UserDir()},
@@ -169,6 +173,8 @@ int StagerMain() {
   context.client().ExpectScheduler();
   context.client().WaitOutAnyOutage();
   if (plan.step_container() != 0) ServeStepContainer(context);
+  // Other jobs are running here. The kernel derives the priority for the disk from this too.
+  if (context.prepare().is_prefetch()) setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1);
   Stager stager(context);
   if (plan.has_prepared()) {
     if (!stager.TakeOver(plan.prepared()).ok()) return 1;

@@ -118,7 +118,9 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb
     const std::string& files = prepare.files().dir();
     return !files.empty() && (has_own_dirs || is_covered(files)) ? MakeFileDirs(dir, prepare) : Status();
   }));
-  if (!has_own_dirs && !site.private_shm() && !site.private_tmp() && site.mounts().empty()) return view;
+  if (!has_own_dirs && !site.private_shm() && !site.private_tmp() && site.mounts().empty() &&
+      prepare.data().empty())
+    return view;
   const bool covers =
       !prepare.snapshot().empty() && CanCover(prepare.dir()) && Normalize(prepare.dir()) == prepare.dir();
   settle(kSeenUserDir, covers);
@@ -138,7 +140,7 @@ Result<JobView> JobView::Make(const ReplicaDir& dir, const JobUser& job_user, pb
   view.namespaces_ = {};
   view.original_.Close();
   if (!site.mounts().empty()) return made.error().At("the node's `mounts` cannot be made");
-  if (!has_own_dirs) {
+  if (!has_own_dirs || prepare.is_prefetch()) {
     settle(dir.UserDir(), false);
     return view;
   }
@@ -210,6 +212,31 @@ pb::StageOrder::Attached JobView::Attach(const ReplicaDir& dir, const JobUser& j
     };
     if (!attempt(true)) attempt(false) ? attached.add_read_only(path) : attached.add_failed(path);
   }
+  return attached;
+}
+
+pb::StageOrder::Attached JobView::ShowData(const JobUser& job_user, const pb::SupervisorPlan& plan,
+                                           const pb::StageReport::ShowData& request) const {
+  constexpr uint64_t kInside = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS;
+  const std::string work = BaseName(WorkspaceDir("")) + "/";
+  const bool is_in_place = !layout_.workspace.empty() && request.target().starts_with(work);
+  const std::string path = request.target().substr(is_in_place ? work.size() : 0);
+  const auto show = [&]() -> Status {
+    MUSTER_ASSIGN(const Fd cache, OpenFrom(AT_FDCWD, UserCacheDir(plan.cache_dir(), plan.prepare().user()),
+                                           O_PATH, RESOLVE_NO_MAGICLINKS));
+    MUSTER_ASSIGN(const Fd source, OpenFrom(cache.get(), request.source(), O_PATH, kInside));
+    MUSTER_ASSIGN(const Fd seen, OpenFrom(AT_FDCWD, is_in_place ? layout_.workspace : kSeenUserDir, O_PATH,
+                                          RESOLVE_NO_MAGICLINKS));
+    MUSTER_ASSIGN(const Fd target, OpenFrom(seen.get(), path, O_PATH, kInside));
+    MUSTER_TRY(RegainMountRights());
+    MUSTER_TRY(BindMount(source, target));
+    MUSTER_ASSIGN(const Fd mounted, OpenFrom(seen.get(), path, O_PATH, kInside));
+    return MakeReadOnly(mounted);
+  };
+  pb::StageOrder::Attached attached;
+  if (namespaces() == nullptr ||
+      !RunIn({.namespaces = namespaces()}, [&] { return job_user.AsUser(show); }).ok())
+    attached.add_failed(path);
   return attached;
 }
 

@@ -34,6 +34,9 @@ class JobView {
   // comes from the stager, and is not trusted.
   [[nodiscard]] pb::StageOrder::Attached Attach(const ReplicaDir& dir, const JobUser& job_user,
                                                 const pb::StageReport::Attach& request) const;
+  // Mounts a data set of the user's cache, read-only. This request is not trusted either.
+  [[nodiscard]] pb::StageOrder::Attached ShowData(const JobUser& job_user, const pb::SupervisorPlan& plan,
+                                                  const pb::StageReport::ShowData& request) const;
   // The paths that the job has written beside its workspace, as far as the node can tell them from other
   // files.
   [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;

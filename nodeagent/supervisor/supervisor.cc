@@ -183,9 +183,10 @@ void Supervisor::Note(const std::string& text) {
 void Supervisor::OnStageReport(const pb::StageReport& report) {
   const bool preparing = status_.phase() == pb::ReplicaStatus::PREPARING;
   if (report.has_note()) return Note(report.note());
-  if (report.has_attach() && preparing) {
+  if ((report.has_attach() || report.has_show_data()) && preparing) {
     pb::StageOrder answer;
-    *answer.mutable_attached() = view_.Attach(dir_, job_user_, report.attach());
+    *answer.mutable_attached() = report.has_attach() ? view_.Attach(dir_, job_user_, report.attach())
+                                                     : view_.ShowData(job_user_, plan_, report.show_data());
     return stager_.Order(answer);
   }
   if (staged_) return;
@@ -205,6 +206,10 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
     *status_.mutable_files_ending() = report.finished().ending();
     status_.mutable_files_ending()->DiscardUnknownFields();
     return status_.set_files_trouble(Brief(report.finished().trouble()));
+  }
+  // Steps in other containers get them too.
+  for (const auto& [name, value] : report.ready().data_variables()) {
+    if (name.starts_with("MUSTER_DATA_")) (*plan_.mutable_node_env())[name] = value;
   }
   if (report.has_ready()) return exec_env_.CopyFrom(report.ready());
   Fail({ErrorCode::kFailed, report.failure().message()});

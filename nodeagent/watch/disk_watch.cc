@@ -59,8 +59,14 @@ struct DiskWatch::Finding {
 };
 
 DiskWatch::DiskWatch(net::EventLoop& loop, Replicas& replicas, const Replicas::NodeContext& node,
+                     std::function<void(uint64_t)> evict_blobs,
                      std::function<void(const std::string&)> notify)
-    : loop_(loop), replicas_(replicas), node_(node), notify_(std::move(notify)), timer_(loop) {
+    : loop_(loop),
+      replicas_(replicas),
+      node_(node),
+      evict_blobs_(std::move(evict_blobs)),
+      notify_(std::move(notify)),
+      timer_(loop) {
   const bool is_one_disk = DeviceOf(node.dir) == DeviceOf(node.cache_dir);
   disks_.push_back({node.dir, true, is_one_disk});
   if (!is_one_disk) disks_.push_back({node.cache_dir, false, true});
@@ -98,7 +104,11 @@ void DiskWatch::LookAt(Disk& disk) {
       std::ranges::max(disk.history, {}, [](const auto& each) { return each.second; }).second;
   survey.least_blamed = std::max(reserve, (std::max(most_free, free) - free) / 4);
   net::RunOn(
-      worker_, loop_, [survey] { return Measure(survey); },
+      worker_, loop_,
+      [this, survey, wanted = disk.has_replicas ? low - free : 0] {
+        if (wanted > 0) evict_blobs_(wanted);
+        return Measure(survey);
+      },
       [this, &disk, now](const Finding& finding) {
         disk.is_being_measured = false;
         disk.measured_at = loop_.Now();

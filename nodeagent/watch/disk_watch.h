@@ -13,9 +13,10 @@ namespace muster::agent {
 
 class DiskWatch {
  public:
-  // `notify` gets a sentence on each thing that the watch does.
+  // `evict_blobs` is called on another thread, with the bytes that are wanted. `notify` gets a sentence on
+  // each thing that the watch does.
   DiskWatch(net::EventLoop& loop, Replicas& replicas, const Replicas::NodeContext& node,
-            std::function<void(const std::string&)> notify);
+            std::function<void(uint64_t)> evict_blobs, std::function<void(const std::string&)> notify);
 
   void Start() { Look(); }
   // The user who has the most on the disk of the replicas, while that is nearly full. Otherwise empty.
@@ -46,6 +47,7 @@ class DiskWatch {
   net::EventLoop& loop_;
   Replicas& replicas_;
   const Replicas::NodeContext& node_;
+  std::function<void(uint64_t)> evict_blobs_;
   std::function<void(const std::string&)> notify_;
   std::vector<Disk> disks_;
   // The replicas that have been told to stop.

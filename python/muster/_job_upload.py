@@ -6,7 +6,7 @@ import base64
 import os
 from pathlib import Path
 
-from muster import _code_record, _git, _links, _snapshot, _trees, inside
+from muster import _code_record, _data, _git, _links, _snapshot, _trees, inside
 from muster._api import Api, Json
 from muster._ignore import decode_text
 from muster.errors import InvalidJob, MusterError, warn
@@ -53,6 +53,10 @@ class JobUpload:
             payload["requirements"] = base64.b64encode("\n".join([*text.splitlines(), ""]).encode()).decode()
         for role in spec["roles"]:
             self._send_image(role)
+        for data in spec["data"]:
+            if data["source"].startswith("/"):
+                sent = _data.upload(self._api, Path(data["source"]), self._cluster["data_limit_mib"])
+                data.update({key: sent[key] for key in ["trees", "bytes", "file"]})
         directory = spec["dir"]
         if not directory:
             return
@@ -103,8 +107,9 @@ class JobUpload:
     def _send_snapshot(self, spec: Json) -> None:
         root = Path(spec["dir"])
         images = {role["image"] for role in spec["roles"]}
+        data = [each["source"] for each in spec["data"] if each["source"].startswith("/")]
         try:
-            project = _snapshot.Project(root, without=self._api.endpoint.local_dir)
+            project = _snapshot.Project(root, without=self._api.endpoint.local_dir, data=data)
             if project.git_failure:
                 warn(
                     f"the snapshot may lack files that git tracks but ignores ({project.git_failure}); "
@@ -118,7 +123,7 @@ class JobUpload:
             _snapshot.check_size(
                 entries, self._cluster["snapshot_limit_mib"], f"the snapshot of {root}", _snapshot.LEAVE_OUT
             )
-            if lines := _links.explain_dangling(root, entries, self._cluster["shared_paths"]):
+            if lines := _links.explain_dangling(root, entries, [*self._cluster["shared_paths"], *data]):
                 warn("\n".join(lines))
             spec["snapshot"] = _trees.upload(self._api, entries, "the snapshot")
         except OSError as error:

@@ -6,7 +6,7 @@ import math
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from muster._project import GitRules, Scope, scope_of
@@ -55,12 +55,15 @@ def list_all(root: Path) -> list[Entry]:
 
 
 class Project:
-    """Lists what a snapshot of `root` has. The directory `without` stays out.
+    """Lists what a snapshot of `root` has. The directory `without` and the paths `data` stay out.
 
     Raises TimeoutError at `deadline`, by the monotonic clock.
     """
 
-    def __init__(self, root: Path, without: str = "", deadline: float = math.inf) -> None:
+    def __init__(
+        self, root: Path, without: str = "", deadline: float = math.inf, data: Sequence[str] = ()
+    ) -> None:
+        self._data = {os.path.relpath(path, root) for path in data}
         self._root = root
         self._deadline = deadline
         self._without = Path(without).resolve() if without else None
@@ -78,7 +81,7 @@ class Project:
                 raise TimeoutError
             taken, left_out = len(self.entries), len(self.left_out)
             name = entry.path.removeprefix(prefix)
-            if name not in (".git", ".muster"):
+            if name not in (".git", ".muster") and entry.path not in self._data:
                 self._visit(entry, name, scope)
             if len(self.entries) == taken and name != ".muster":
                 self.left_out[left_out:] = [entry.path]

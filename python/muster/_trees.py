@@ -47,6 +47,9 @@ class Entry:
             file.seek(start)
             return file.read(min(BLOB_BYTES, self.size - start))
 
+    def hash(self) -> list[str]:
+        return [name_of(self.read_blob(index)) for index in range(-(-self.size // BLOB_BYTES))]
+
 
 def name_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
@@ -62,7 +65,7 @@ def _encode(entry: Entry) -> bytes:
     return b"".join(_wire.encode(*each) for each in fields)
 
 
-def _put(api: Api, contents: Iterable[bytes]) -> None:
+def _put(api: Api, contents: Iterable[bytes], project: str) -> None:
     # A node has no need of it.
     import zstandard
 
@@ -76,14 +79,14 @@ def _put(api: Api, contents: Iterable[bytes]) -> None:
             or content_size + len(content) > BATCH_CONTENT_BYTES
             or len(frames) == BATCH_BLOBS
         ):
-            api.call("PutBlobs", {"blobs": frames})
+            api.call("PutBlobs", {"blobs": frames, "project": project})
             frames, size, content_size = [], 0, 0
         frames.append(base64.b64encode(frame).decode())
         size, content_size = size + len(frame), content_size + len(content)
-    api.call("PutBlobs", {"blobs": frames})
+    api.call("PutBlobs", {"blobs": frames, "project": project})
 
 
-def upload(api: Api, entries: list[Entry], what: str, deadline: float = math.inf) -> str:
+def upload(api: Api, entries: list[Entry], what: str, deadline: float = math.inf, project: str = "") -> str:
     """Sends what the scheduler lacks, and returns the tree's name. Raises TimeoutError at `deadline`."""
 
     def read_in_time(entry: Entry, index: int) -> bytes:
@@ -94,7 +97,9 @@ def upload(api: Api, entries: list[Entry], what: str, deadline: float = math.inf
     entries = sorted(entries, key=lambda entry: os.fsencode(entry.path))
     places = {}
     for entry in entries:
-        entry.blobs = [name_of(read_in_time(entry, index)) for index in range(-(-entry.size // BLOB_BYTES))]
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        entry.blobs = entry.blobs or entry.hash()
         places.update({name: (entry, index) for index, name in enumerate(entry.blobs)})
     listing = b"".join(_wire.encode(1, _encode(entry)) for entry in entries)
     parts = [listing[at : at + BLOB_BYTES] for at in range(0, len(listing), BLOB_BYTES)]
@@ -113,6 +118,6 @@ def upload(api: Api, entries: list[Entry], what: str, deadline: float = math.inf
         return content
 
     progress = Progress(f"sending {what}", sum(entry.size for entry in entries))
-    while missing := api.call("OfferTree", {"tree": name_of(root)})["missing"]:
-        _put(api, progress.count(map(read, missing)))
+    while missing := api.call("OfferTree", {"tree": name_of(root), "project": project})["missing"]:
+        _put(api, progress.count(map(read, missing)), project)
     return name_of(root)

@@ -6,9 +6,10 @@ import getpass
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Union
 
-from muster import _function, _tuning
+from muster import _data, _function, _tuning
 from muster._api import Api, Json
 from muster._endpoint import find_endpoint, remote_endpoint, save_context
 from muster._submission import Submission
@@ -179,6 +180,31 @@ class Client:
             [key.upper() for key in keys],
             lambda each: [each[key] for key in keys],
         )
+
+    def put_data(self, name: str, path: str | os.PathLike[str], *, project: str = "") -> Json:
+        """Stores a directory or a file as `muster data put` does. Jobs read it with data="data:NAME"."""
+        root = Path(os.path.abspath(os.path.expanduser(path)))
+        sent = _data.upload(self._api, root, self._api.call("GetCluster")["data_limit_mib"], project)
+        return self._api.call(
+            "PutDataSet", {"data_set": {"name": name, "project": project, "source": str(root), **sent}}
+        )
+
+    def data_sets(self) -> Listing[Json]:
+        """As `muster data list --json` prints them."""
+        keys = ["name", "project", "user", "bytes", "files", "source"]
+        return Listing(
+            self._api.call("ListDataSets")["data_sets"],
+            [key.upper() for key in keys],
+            lambda each: [each[key] for key in keys],
+        )
+
+    def remove_data(self, name: str) -> None:
+        """`name` is NAME or PROJECT/NAME."""
+        self._api.call("RemoveDataSet", {"name": name})
+
+    def storage(self) -> Json:
+        """As `muster storage --json` prints it."""
+        return self._api.call("GetStorage")
 
     def __repr__(self) -> str:
         return f"<Client of {self._api.endpoint}>"

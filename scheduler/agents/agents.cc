@@ -57,6 +57,7 @@ void Agents::OnMessage(const std::shared_ptr<Link>& link, std::string_view bytes
   }
   if (message.has_recalled()) return take_recalled_(link->node, message.recalled());
   if (message.has_inspection()) return take_inspection_(link->node, std::move(*message.mutable_inspection()));
+  if (message.has_blobs()) return take_blobs_(link->node, std::move(*message.mutable_blobs()));
   if (message.has_probe()) return take_result_(link->node, std::move(*message.mutable_probe()));
   if (const Status applied = engine_.Apply(core::FromAgent{link->node, std::move(message), link->serial});
       !applied.ok()) {
@@ -76,6 +77,7 @@ Status Agents::Tell(const std::string& node, pb::SchedulerMessage message) {
                                               ? "the scheduler refuses it: " + refusals_.at(node).Line()
                                               : "its agent is not connected"};
   }
+  if (message.blobs().has_prefetch()) MUSTER_TRY(Complete(*message.mutable_blobs()->mutable_prefetch()));
   message.set_cluster_id(engine_.uncommitted().cluster.id());
   message.set_epoch(engine_.uncommitted().cluster.epoch());
   link->second->Send(message);
@@ -123,6 +125,7 @@ void Agents::Complete(const std::string& node, pb::Welcome& welcome) {
   const int64_t awaited = std::ssize(engine_.uncommitted().node_deadlines) - std::ssize(links_);
   last_turn_ = std::max(last_turn_ + kTurn, now + (awaited / 2 - kAtOnce) * kTurn);
   welcome.set_side_links_after_ms(static_cast<uint32_t>((std::max(last_turn_, now) - now).count()));
+  welcome.set_uptime_ms(engine_.uncommitted().UptimeAt(now).count());
   welcome.set_submit_host(access_.IsSubmitHost(node));
 }
 

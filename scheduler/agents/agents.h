@@ -34,6 +34,11 @@ class Agents {
     take_recalled_ = std::move(take);
   }
 
+  // Sets the receiver of the agents' reports on their blobs.
+  void OnBlobReport(std::function<void(const std::string& node, pb::BlobReport)> take) {
+    take_blobs_ = std::move(take);
+  }
+
  private:
   struct Link;
 
@@ -60,6 +65,7 @@ class Agents {
   std::function<void(const std::string&, pb::Inspection)> take_inspection_ = [](const auto&, const auto&) {};
   std::function<void(const std::string&, const pb::RecalledJob&)> take_recalled_ = [](const auto&,
                                                                                       const auto&) {};
+  std::function<void(const std::string&, pb::BlobReport)> take_blobs_ = [](const auto&, const auto&) {};
   // The record that was sealed last, for the other replicas of its gang.
   std::string sealed_attempt_;
   pb::SealedJob sealed_job_;

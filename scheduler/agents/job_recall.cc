@@ -32,7 +32,7 @@ void JobRecall::Take(const std::string& node, const pb::RecalledJob& answer) {
   }
   const std::set<std::string> trees = saves::TreesOf(saves::StateOf(*job));
   blobs_.WithTrees(
-      job->user(), {trees.begin(), trees.end()},
+      {job->user(), job->id()}, Blobs::TreesOf(job->user(), trees),
       [this, refused, job,
        payload = record->has_payload() ? record->payload() : answer.payload()](const Status& held) {
         core::Recalled checked{refused.node, refused.report, job, payload, held.ok()};

@@ -43,6 +43,8 @@ Status GetCluster(const ClusterCall& call, const pb::GetClusterRequest& /*reques
   const Config& config = call.services.config;
   cluster.mutable_shared_paths()->Assign(config.core.shared_paths.begin(), config.core.shared_paths.end());
   cluster.set_snapshot_limit_mib(config.snapshot_limit_mib);
+  for (const auto& [name, host] : call.services.engine.uncommitted().supply.hosts)
+    cluster.set_data_limit_mib(std::max(cluster.data_limit_mib(), host.cache_mib));
   reply(cluster);
   return {};
 }

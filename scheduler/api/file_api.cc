@@ -5,18 +5,40 @@
 #include "filetree/saves/job_state.h"
 #include "jobspec/model/limits.h"
 #include "scheduler/data/chains.h"
+#include "scheduler/data/data_sources.h"
 #include "scheduler/views/file_views.h"
 
 namespace muster::scheduler {
 
 using blobs::BlobStore;
 
+namespace {
+
+// Decided once for each attempt, so that all its replicas start from the same files.
+void FallBackIfLost(const BlobStore& store, const pb::JobRecord& job, const std::string& why,
+                    pb::FileState& files) {
+  if (!files.has_drained() ||
+      std::exchange(*files.mutable_settled_attempt(), job.attempt().uid()) == job.attempt().uid() ||
+      why.empty() || CanBeHad(store, job.user(), files.saved().files()))
+    return;
+  *files.mutable_aside() = files.saved().files();
+  files.set_aside_attempt(job.attempt().number() - 1);
+  files.mutable_saved()->Clear();
+  *files.mutable_saved()->mutable_files() = files.drained();
+  files.add_notes(
+      "it gets the last save that reached the file store, since a part of its newest cannot be had: " + why);
+}
+
+}  // namespace
+
 Status OfferTree(const FileCall& call, const pb::OfferTreeRequest& request,
                  const Reply<pb::OfferTreeResponse>& reply) {
+  MUSTER_ASSIGN(const std::string owner, OwnerFor(call.services.engine, call.caller, request.project()));
   call.services.blobs.Run(
-      [owner = call.caller.user, request](BlobStore& store) -> Result<pb::OfferTreeResponse> {
+      Blobs::Lane::kLists, {call.caller.user, call.caller.job},
+      [owner, request](BlobStore& store) -> Result<pb::OfferTreeResponse> {
         if (!request.withdraw()) return store.Offer(owner, request.tree());
-        store.Withdraw(owner, request.tree());
+        store.CollectorOf(owner).EndUpload(request.tree());
         return pb::OfferTreeResponse();
       },
       reply);
@@ -26,9 +48,10 @@ Status OfferTree(const FileCall& call, const pb::OfferTreeRequest& request,
 Status PutBlobs(const FileCall& call, const pb::PutBlobsRequest& request,
                 const Reply<pb::PutBlobsResponse>& reply) {
   std::vector<std::string> frames(request.blobs().begin(), request.blobs().end());
+  MUSTER_ASSIGN(const std::string owner, OwnerFor(call.services.engine, call.caller, request.project()));
   call.services.blobs.Run(
-      [owner = call.caller.user,
-       frames = std::move(frames)](BlobStore& store) -> Result<pb::PutBlobsResponse> {
+      Blobs::Lane::kContent, {call.caller.user, call.caller.job},
+      [owner, frames = std::move(frames)](BlobStore& store) -> Result<pb::PutBlobsResponse> {
         MUSTER_TRY(store.Put(owner, frames));
         return pb::PutBlobsResponse();
       },
@@ -39,10 +62,11 @@ Status PutBlobs(const FileCall& call, const pb::PutBlobsRequest& request,
 Status GetBlobs(const FileCall& call, const pb::GetBlobsRequest& request,
                 const Reply<pb::GetBlobsResponse>& reply) {
   MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
-  std::vector<std::string> names(request.names().begin(), request.names().end());
-  call.services.blobs.Run(
-      [owner = job.user(), names = std::move(names)](BlobStore& store) { return store.Get(owner, names); },
-      reply);
+  MUSTER_ASSIGN(const std::string owner,
+                request.project().empty() ? job.user()
+                                          : OwnerFor(call.services.engine, call.caller, request.project()));
+  call.services.blobs.Get({call.caller.user, call.caller.job}, owner,
+                          {request.names().begin(), request.names().end()}, reply);
   return {};
 }
 
@@ -98,8 +122,22 @@ Status GetStartingFiles(const FileCall& call, const pb::GetStartingFilesRequest&
     answer({});
     return {};
   }
-  const auto take = [&store = engine.store()](blobs::TreeCache& trees, const pb::JobRecord& job,
-                                              core::FilesMerged& merged) {
+  std::string why_lost;
+  for (const auto& [id, set] : call.services.copies.sets()) {
+    if (set.record.job() != call.caller.job || !call.services.copies.ConnectedHolders(id).empty()) continue;
+    const Error error = call.services.copies.WhyOutOfReach(id);
+    if (error.code == ErrorCode::kUnavailable) return error;
+    call.services.blobs.store().SetCanBeHad(set.record, false);
+    why_lost = error.message;
+  }
+  const auto take = [&store = engine.store(), why_lost](blobs::TreeCache& trees, const pb::JobRecord& job,
+                                                        core::FilesMerged& merged) {
+    const int notes = merged.files.notes_size();
+    FallBackIfLost(trees.store(), job, why_lost, merged.files);
+    if (merged.files.notes_size() > notes)
+      merged.trouble =
+          Format("attempt {} went back to an earlier save: a part of the newest could not be had, as {}",
+                 job.attempt().number(), why_lost);
     return TakeAncestorsFiles(store, trees, job, merged);
   };
   call.services.merger.Add(call.caller.job, call.caller.attempt_uid, take, answer);

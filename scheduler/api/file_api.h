@@ -8,6 +8,7 @@
 #include "scheduler/data/blobs.h"
 #include "scheduler/data/save_merger.h"
 #include "scheduler/data/save_rounds.h"
+#include "scheduler/peers/drain.h"
 
 namespace muster::scheduler {
 
@@ -17,6 +18,7 @@ struct FileServices {
   SaveMerger& merger;
   SaveRounds& rounds;
   UnsentFiles& unsent_files;
+  const Copies& copies;
 };
 using FileCall = Call<FileServices>;
 

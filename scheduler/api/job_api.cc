@@ -72,6 +72,7 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
   call.services.queue_forecast.Annotate(job);
   call.services.rounds.Annotate(job);
   call.services.unsent_files.Annotate(job);
+  call.services.drain.Annotate(job);
   if (request.brief() || !call.caller.MayAccess(record)) {
     reply(ViewFor(call.caller, record, std::move(job)));
     return {};

@@ -10,6 +10,7 @@
 #include "scheduler/data/job_files.h"
 #include "scheduler/data/job_metrics.h"
 #include "scheduler/data/save_rounds.h"
+#include "scheduler/peers/drain.h"
 #include "scheduler/views/queue_forecast.h"
 
 namespace muster::scheduler {
@@ -18,6 +19,7 @@ struct JobServices {
   Engine& engine;
   SaveRounds& rounds;
   UnsentFiles& unsent_files;
+  const Drain& drain;
   JobFiles& files;
   JobMetrics& metrics;
   QueueForecast& queue_forecast;

@@ -72,7 +72,7 @@ Status CheckRight(const Caller& caller, Right right) {
   }
   if (caller.proof == Proof::kNode || right == Right::kNode) {
     return unless(caller.proof == Proof::kNode && right == Right::kNode,
-                  "a node's certificate renews itself, and does nothing else");
+                  "a node's certificate renews itself and moves blobs, and does nothing else");
   }
   if (right == Right::kJob) {
     return unless(caller.proof == Proof::kJobToken, "only a job, with its own token, may do this");
@@ -168,6 +168,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"CreateSignIn", To(CreateSignIn, Right::kPerson)},
       {"CreateToken", To(CreateToken, Right::kPerson)},
       {"DisableUser", To(DisableUser, Right::kAdmin)},
+      {"DrainBlobs", To(DrainBlobs, Right::kNode)},
       {"DrainNode", To(DrainNode, Right::kAdmin)},
       {"EnableUser", To(EnableUser, Right::kAdmin)},
       {"ExamineNodes", To(ExamineNodes, Right::kAdmin)},
@@ -186,12 +187,16 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"GetSettings", To(GetSettings)},
       {"GetStacks", To(GetStacks, Right::kUser, "job.stacks")},
       {"GetStartingFiles", To(GetStartingFiles, Right::kJob)},
+      {"GetStorage", To(GetStorage)},
+      {"GetTicket", To(GetTicket, Right::kJob)},
       {"GetUsage", To(GetUsage)},
       {"HoldJob", To(HoldJob)},
       {"JoinNode", To(JoinNode, Right::kJoin)},
       {"JoinRound", To(JoinRound, Right::kJob)},
+      {"KeepCopies", To(KeepCopies, Right::kJob)},
       {"LabelNode", To(LabelNode, Right::kAdmin)},
       {"ListAudit", To(ListAudit, Right::kAdmin)},
+      {"ListDataSets", To(ListDataSets)},
       {"ListExperiments", To(ListExperiments)},
       {"ListFiles", To(ListFiles, Right::kUser, "job.files")},
       {"ListJobs", To(ListJobs)},
@@ -205,11 +210,13 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"ListTokens", To(ListTokens, Right::kPerson)},
       {"ListTrials", To(ListTrials)},
       {"ListUsers", To(ListUsers, Right::kAdmin)},
+      {"LocateBlobs", To(LocateBlobs, Right::kNode)},
       {"NoteCheckpoint", To(NoteCheckpoint)},
       {"OfferTree", To(OfferTree, Right::kSaver)},
       {"OpenPort", To(OpenPort, Right::kPerson)},
       {"PublishFiles", To(PublishFiles, Right::kJob)},
       {"PutBlobs", To(PutBlobs, Right::kSaver)},
+      {"PutDataSet", To(PutDataSet, Right::kRunner)},
       {"ReadKeptFile", To(ReadKeptFile, Right::kSaver, "job.files")},
       {"ReadLogs", To(ReadLogs, Right::kUser, "job.logs")},
       {"ReadOutput", To(ReadOutput, Right::kUser, "job.files")},
@@ -218,6 +225,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"RedeemSignIn", To(RedeemSignIn, Right::kSignIn)},
       {"ReleaseJob", To(ReleaseJob)},
       {"ReloadConfig", To(ReloadConfig, Right::kAdmin)},
+      {"RemoveDataSet", To(RemoveDataSet)},
       {"RemoveExperiment", To(RemoveExperiment)},
       {"RemoveJob", To(RemoveJob)},
       {"RemoveNode", To(RemoveNode, Right::kAdmin)},
@@ -233,6 +241,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"SearchJobs", To(SearchJobs)},
       {"SetNotify", To(SetNotify, Right::kPerson)},
       {"SetSecret", To(SetSecret, Right::kPerson)},
+      {"ShareBuild", To(ShareBuild, Right::kJob)},
       {"SignalJob", To(SignalJob)},
       {"SignalStep", To(SignalStep)},
       {"StartStep", To(StartStep, Right::kRunner)},

@@ -14,11 +14,13 @@
 #include "scheduler/api/node_api.h"
 #include "scheduler/api/notify_api.h"
 #include "scheduler/api/output_api.h"
+#include "scheduler/api/peer_api.h"
 #include "scheduler/api/port_api.h"
 #include "scheduler/api/search_api.h"
 #include "scheduler/api/sharing_api.h"
 #include "scheduler/api/spec_api.h"
 #include "scheduler/api/step_api.h"
+#include "scheduler/api/storage_api.h"
 #include "scheduler/api/submit_api.h"
 #include "scheduler/api/tuning_api.h"
 #include "scheduler/api/usage_api.h"
@@ -28,8 +30,8 @@ namespace muster::scheduler {
 
 using ApiServices =
     std::tuple<AccountServices, ClusterServices, ConsoleServices, ControlServices, FileServices, JobServices,
-               JobListServices, LogServices, NodeServices, NotifyServices, OutputServices, PortServices,
-               SearchServices, SharingServices, SpecServices, StepServices, SubmitServices, TuningServices,
-               UsageServices, UserServices>;
+               JobListServices, LogServices, NodeServices, NotifyServices, OutputServices, PeerServices,
+               PortServices, SearchServices, SharingServices, SpecServices, StepServices, StorageServices,
+               SubmitServices, TuningServices, UsageServices, UserServices>;
 
 }  // namespace muster::scheduler

@@ -227,6 +227,7 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
     config = std::move(next);
     call.services.access.OnRulesChanged();
     call.services.agents.TellOfAdmins();
+    call.services.blobs.OnConfigChanged();
     MUSTER_TRY(AuditRights(call.services.engine, call.caller, config));
     log::Info("{} reloaded the configuration: {}", call.caller.user, Join(keys.changed, ", "));
   }

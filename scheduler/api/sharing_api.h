@@ -6,6 +6,7 @@
 #include "scheduler/agents/agents.h"
 #include "scheduler/api/call.h"
 #include "scheduler/config/config.h"
+#include "scheduler/data/blobs.h"
 
 namespace muster::scheduler {
 
@@ -15,6 +16,7 @@ struct SharingServices {
   Engine& engine;
   Access& access;
   Agents& agents;
+  Blobs& blobs;
 };
 using SharingCall = Call<SharingServices>;
 

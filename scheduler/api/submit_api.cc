@@ -5,6 +5,7 @@
 #include "filetree/saves/job_state.h"
 #include "jobspec/model/advice.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/data/data_sources.h"
 #include "scheduler/views/views.h"
 
 namespace muster::scheduler {
@@ -44,19 +45,24 @@ Status Submit(const SubmitCall& call, const pb::SubmitJobRequest& request, Resul
 
 Status SubmitJob(const SubmitCall& call, const pb::SubmitJobRequest& request,
                  const Reply<pb::SubmitJobResponse>& reply) {
+  pb::JobSpec spec = request.spec();
+  auto resolved = ResolveData(call.services.engine, call.caller, spec);
   Result<core::Submit> submit =
-      ToSubmit(call.services.engine, call.caller.user, request.spec(), request.payload());
+      resolved.ok() ? ToSubmit(call.services.engine, call.caller.user, std::move(spec), request.payload())
+                    : resolved.error();
   if (!submit.ok() && submit.error().code == ErrorCode::kInvalid)
     submit = submit.error().At("job not submitted");
   if (submit.ok()) submit->any_priority = call.caller.admin;
-  std::vector<std::string> trees = jobspec::TreesOf(request.spec());
+  Blobs::Trees trees = resolved.ok() ? std::move(*resolved) : Blobs::Trees();
   if (submit.ok() && submit->files)
-    std::ranges::copy(saves::TreesOf(*submit->files), std::back_inserter(trees));
+    std::ranges::copy(Blobs::TreesOf(call.caller.user, saves::TreesOf(*submit->files)),
+                      std::back_inserter(trees));
   if (!submit.ok() || trees.empty()) return Submit(call, request, std::move(submit), reply);
-  call.services.blobs.WithTrees(call.caller.user, trees, [call, request, submit, reply](const Status& whole) {
-    const Status submitted = Submit(call, request, whole.ok() ? submit : whole.error(), reply);
-    if (!submitted.ok()) reply(submitted.error());
-  });
+  call.services.blobs.WithTrees(
+      {call.caller.user, call.caller.job}, trees, [call, request, submit, reply](const Status& whole) {
+        const Status submitted = Submit(call, request, whole.ok() ? submit : whole.error(), reply);
+        if (!submitted.ok()) reply(submitted.error());
+      });
   return {};
 }
 

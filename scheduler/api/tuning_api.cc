@@ -7,6 +7,7 @@
 #include "jobspec/model/spec.h"
 #include "jobspec/search/validation.h"
 #include "scheduler/core/admission.h"
+#include "scheduler/data/data_sources.h"
 #include "scheduler/views/experiment_views.h"
 
 namespace muster::scheduler {
@@ -173,14 +174,17 @@ Result<pb::ListTrialsResponse> PageOfTrials(const Committed& committed, const Ex
 
 }  // namespace
 
-Status SubmitExperiment(const TuningCall& call, const pb::SubmitExperimentRequest& request,
+Status SubmitExperiment(const TuningCall& call, const pb::SubmitExperimentRequest& given,
                         const Reply<pb::Experiment>& reply) {
-  const std::vector<std::string> trees = jobspec::TreesOf(request.spec());
+  pb::SubmitExperimentRequest request = given;
+  MUSTER_ASSIGN(const Blobs::Trees trees,
+                ResolveData(call.services.engine, call.caller, *request.mutable_spec()));
   if (trees.empty()) return CreateExperiment(call, request, {}, reply);
-  call.services.blobs.WithTrees(call.caller.user, trees, [call, request, reply](const Status& whole) {
-    if (const Status created = CreateExperiment(call, request, whole, reply); !created.ok())
-      reply(created.error());
-  });
+  call.services.blobs.WithTrees(
+      {call.caller.user, call.caller.job}, trees, [call, request, reply](const Status& whole) {
+        if (const Status created = CreateExperiment(call, request, whole, reply); !created.ok())
+          reply(created.error());
+      });
   return {};
 }
 

@@ -312,6 +312,12 @@ Result<Caller> Access::CheckToken(const pb::TokenRecord& token) {
 // Compared by hash, so that the time it takes tells nothing.
 Result<Caller> Access::IdentifyJob(std::string_view token, uint64_t job) const {
   const auto found = engine_.uncommitted().jobs.find(job);
+  if (found != engine_.uncommitted().jobs.end() && MayPrefetch(engine_.uncommitted(), found->second) &&
+      net::Sha256(token) == net::Sha256(authority_.JobToken(job, kPrefetchUid))) {
+    Caller caller{Proof::kJobToken, found->second.user(), false, job, kPrefetchUid};
+    caller.first_job = core::UserOf(engine_.uncommitted(), caller.user).first_job();
+    return caller;
+  }
   if (found == engine_.uncommitted().jobs.end() || jobspec::IsFinal(found->second.state()) ||
       found->second.remove_requested() || !found->second.has_attempt() ||
       net::Sha256(token) != net::Sha256(authority_.JobToken(job, found->second.attempt().uid()))) {

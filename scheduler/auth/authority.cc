@@ -4,6 +4,7 @@
 #include "common/logging/logging.h"
 #include "common/net/seal.h"
 #include "common/os/process.h"
+#include "filetree/saves/tickets.h"
 #include "jobspec/model/validation.h"
 
 namespace muster::scheduler {
@@ -42,6 +43,17 @@ Result<std::string> Authority::IdentifyNode(const net::Peer& peer) const {
 std::string Authority::JobToken(uint64_t job, const std::string& attempt_uid) const {
   const std::string secret = net::HmacSha256(credential_.key, Format("job {} {}", job, attempt_uid));
   return Format("mst_{}_{}_{}", fingerprint_, secret.substr(0, fingerprint_.size()), job);
+}
+
+pb::Ticket Authority::Sign(const pb::Grant& grant) const {
+  pb::Ticket ticket;
+  ticket.set_grant(grant.SerializeAsString());
+  ticket.set_signature(net::SignBytes(credential_.key, saves::SignedPartOf(ticket)));
+  return ticket;
+}
+
+Result<pb::Grant> Authority::Verify(const pb::Ticket& ticket, Millis uptime) const {
+  return saves::ReadTicket(ticket, credential_.certificate, uptime);
 }
 
 pb::SealedJob Authority::Seal(const pb::RecallRecord& record) const {

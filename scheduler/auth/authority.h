@@ -5,6 +5,7 @@
 
 #include "common/net/http_server.h"
 #include "proto/api.pb.h"
+#include "proto/peers.pb.h"
 #include "scheduler/engine/engine.h"
 
 namespace muster::scheduler {
@@ -27,6 +28,9 @@ class Authority {
   [[nodiscard]] std::string MakeToken() const { return net::MakeToken(fingerprint_); }
   // The token of one attempt of a job. It is derived from the cluster's key, so it need not be stored.
   [[nodiscard]] std::string JobToken(uint64_t job, const std::string& attempt_uid) const;
+  [[nodiscard]] pb::Ticket Sign(const pb::Grant& grant) const;
+  // Fails unless the ticket is from Sign, and has not expired.
+  [[nodiscard]] Result<pb::Grant> Verify(const pb::Ticket& ticket, Millis uptime) const;
   // Unseal returns the record that Seal was given, and nullopt for anything else.
   [[nodiscard]] pb::SealedJob Seal(const pb::RecallRecord& record) const;
   [[nodiscard]] std::optional<pb::RecallRecord> Unseal(const pb::SealedJob& job) const;

@@ -7,6 +7,15 @@
 
 namespace muster::scheduler {
 
+// Takes the place of an attempt's uid while nodes fill their caches for a job that waits.
+inline constexpr const char* kPrefetchUid = "prefetch";
+
+inline bool MayPrefetch(const core::State& state, const pb::JobRecord& job) {
+  return !job.has_ended_at() && !job.remove_requested() &&
+         (job.state() != pb::JobState::RUNNING || core::IsArray(job)) &&
+         core::WhyUserMayNotRun(state, job).empty();
+}
+
 struct Caller {
   // How the caller's identity was established.
   enum class Proof {

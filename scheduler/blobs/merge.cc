@@ -192,6 +192,45 @@ class Versions {
   trees::Entries removals_;
 };
 
+// Selects each entry that a change can alter, or that can alter what becomes of a change.
+class Surroundings {
+ public:
+  explicit Surroundings(const SplitTree& tree) : tree_(tree) {}
+
+  void Add(const pb::FileEntry& change) {
+    if (change.kind() != Kind::DIRECTORY) AddAllFrom(change.path() + "/");
+    AddVersionsOf(change.path());
+  }
+  [[nodiscard]] const trees::Entries& entries() const { return entries_; }
+
+ private:
+  // Those that gave way have the path with an ending, for which FreeName may have cut a long name short.
+  void AddVersionsOf(const std::string& path) {
+    constexpr size_t kNeverCut = 120;
+    if (path.empty() || !seen_.insert(path).second) return;
+    if (const pb::FileEntry* entry = tree_.Find(path)) Take(*entry);
+    const size_t name_start = path.rfind('/') + 1;
+    AddAllFrom(path.size() - name_start > kNeverCut ? path.substr(0, name_start + kNeverCut) : path + ".");
+    AddVersionsOf(saves::ParentOf(path));
+  }
+
+  void AddAllFrom(const std::string& prefix) {
+    if (!prefixes_.insert(prefix).second) return;
+    trees::Entries found;
+    tree_.Select(prefix, found);
+    for (const auto& [path, entry] : found) Take(entry);
+  }
+
+  void Take(const pb::FileEntry& entry) {
+    if (entries_.emplace(entry.path(), entry).second) AddVersionsOf(entry.own_path());
+  }
+
+  const SplitTree& tree_;
+  trees::Entries entries_;
+  std::set<std::string> seen_;
+  std::set<std::string> prefixes_;
+};
+
 }  // namespace
 
 void Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::Area area,
@@ -210,6 +249,16 @@ void Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::
     }
   }
   tree = versions.ToTree();
+}
+
+bool Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::Area area, SplitTree& tree) {
+  Surroundings around(tree);
+  for (const Changes& each : changes) {
+    for (const auto& [path, change] : each.entries) around.Add(change);
+  }
+  trees::Entries merged = around.entries();
+  Merge(changes, attempt, area, merged);
+  return tree.Replace(around.entries(), merged);
 }
 
 }  // namespace muster::blobs

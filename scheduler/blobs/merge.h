@@ -6,6 +6,7 @@
 #include "filetree/saves/areas.h"
 #include "filetree/trees/tree.h"
 #include "proto/job.pb.h"
+#include "scheduler/blobs/split_tree.h"
 
 namespace muster::blobs {
 
@@ -25,5 +26,7 @@ struct Changes {
 // - A removal spares what another replica of this attempt has written, unless it is `with_contents`.
 void Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::Area area,
            trees::Entries& tree);
+// The same, at the cost of only the entries that the changes bear on. Returns whether the tree has changed.
+bool Merge(std::span<const Changes> changes, const pb::Attempt& attempt, saves::Area area, SplitTree& tree);
 
 }  // namespace muster::blobs

@@ -18,9 +18,20 @@ bool IsState(const pb::FileEntry& entry) {
          entry.list().empty() && !saves::IsAncillaryName(entry.path());
 }
 
-bool IsNewIn(const trees::Entries& tree, const pb::FileEntry& entry) {
-  const auto found = tree.find(entry.path());
-  return found == tree.end() || !saves::AreAlike(found->second, entry);
+bool IsNewIn(const SplitTree& tree, const pb::FileEntry& entry) {
+  const pb::FileEntry* found = tree.Find(entry.path());
+  return found == nullptr || !saves::AreAlike(*found, entry);
+}
+
+trees::Entries KeptOnNodes(saves::Area /*area*/, const SplitTree& tree) {
+  trees::Entries kept;
+  for (const auto& part : tree.parts()) {
+    if (part->nodes.empty() && part->lists.empty()) continue;
+    std::ranges::copy_if(part->entries, std::inserter(kept, kept.end()), [](const auto& each) {
+      return each.second.has_kept() || !each.second.list().empty();
+    });
+  }
+  return kept;
 }
 
 bool IsNumberedDir(const pb::FileEntry& entry) {
@@ -35,80 +46,44 @@ std::string PlaceInSeries(const pb::FileEntry& entry) {
 }
 
 // What the newest checkpoint has so far, and what earlier ones had.
-struct Series {
-  std::set<std::string> newest_places;
-  std::set<std::string> newest_patterns;
-  std::set<std::string> earlier_places;
-
-  Series(const trees::Entries& now, const trees::Entries& before) {
-    for (const auto& [path, entry] : now) {
-      if ((!IsState(entry) && !IsNumberedDir(entry)) || !IsNewIn(before, entry)) continue;
-      newest_places.insert(PlaceInSeries(entry));
-      newest_patterns.insert(saves::WithoutNumbers(path));
+class Series {
+ public:
+  Series(const SplitTree& now, const SplitTree& before) : before_(before) {
+    std::set<std::string_view> shared;
+    for (const auto& part : before.parts()) shared.insert(part->name);
+    for (const auto& part : now.parts()) {
+      if (shared.contains(part->name)) continue;
+      for (const auto& [path, entry] : part->entries) {
+        if ((!IsState(entry) && !IsNumberedDir(entry)) || !IsNewIn(before, entry)) continue;
+        newest_places_.insert(PlaceInSeries(entry));
+        newest_patterns_.insert(saves::WithoutNumbers(path));
+      }
     }
-    for (const auto& [path, entry] : before) earlier_places.insert(PlaceInSeries(entry));
   }
 
   // A checkpoint writes each of its files once. "shard-2" beside "shard-1" looks like the next in a series,
   // unless an earlier checkpoint had both.
-  [[nodiscard]] bool Repeats(const pb::FileEntry& change) const {
+  bool Repeats(const pb::FileEntry& change) {
     const std::string place = PlaceInSeries(change);
-    return newest_places.contains(place) || (!earlier_places.contains(place) &&
-                                             newest_patterns.contains(saves::WithoutNumbers(change.path())));
+    if (newest_places_.contains(place)) return true;
+    if (!newest_patterns_.contains(saves::WithoutNumbers(change.path()))) return false;
+    if (earlier_places_.empty()) {
+      for (const auto& part : before_.parts()) {
+        for (const auto& [path, entry] : part->entries) earlier_places_.insert(PlaceInSeries(entry));
+      }
+    }
+    return !earlier_places_.contains(place);
   }
+
+ private:
+  const SplitTree& before_;
+  std::set<std::string> newest_places_;
+  std::set<std::string> newest_patterns_;
+  // Filled when it is first needed.
+  std::set<std::string> earlier_places_;
 };
 
 }  // namespace
-
-Result<const trees::Entries*> TreeCache::Read(const std::string& tree) {
-  if (!read_.contains(tree)) {
-    MUSTER_ASSIGN(trees::Entries entries, store_.Read(owner_, tree));
-    read_[tree] = std::move(entries);
-  }
-  return &read_.at(tree);
-}
-
-Result<const trees::Entries*> TreeCache::ReadRecorded(const std::string& tree) {
-  auto entries = Read(tree);
-  if (!IsMissing(entries)) return entries;
-  damage_ = entries.error().message;
-  return Read("");
-}
-
-Result<std::string> TreeCache::Write(trees::Entries entries) {
-  if (entries.empty()) return std::string();
-  MUSTER_ASSIGN(std::string tree, store_.Write(owner_, entries));
-  written_.push_back(tree);
-  if (!read_.contains(tree)) read_[tree] = std::move(entries);
-  return tree;
-}
-
-Status TreeCache::Describe(pb::FileSet& files) {
-  std::set<std::string> nodes;
-  pb::FileTotals totals;
-  const auto count = [&](const trees::Entries& entries, bool is_result) {
-    for (const auto& [path, entry] : entries) {
-      if (entry.has_kept()) nodes.insert(entry.kept().node());
-      if (!is_result || entry.kind() == pb::FileEntry::DIRECTORY || entry.kind() == pb::FileEntry::REMOVED ||
-          !entry.list().empty()) {
-        continue;
-      }
-      totals.set_files(totals.files() + 1);
-      totals.set_bytes(totals.bytes() + entry.size());
-    }
-  };
-  for (const saves::Area area : kAreas) {
-    MUSTER_ASSIGN(const trees::Entries* entries, ReadRecorded(saves::TreeOf(files, area)));
-    count(*entries, area != pb::Area::CHECKPOINT);
-    for (const auto& [path, entry] : *entries) {
-      MUSTER_ASSIGN(const trees::Entries* listed, ReadRecorded(entry.list()));
-      count(*listed, area != pb::Area::CHECKPOINT);
-    }
-  }
-  *files.mutable_results() = totals;
-  files.mutable_nodes()->Assign(nodes.begin(), nodes.end());
-  return {};
-}
 
 Status SaveBuilder::AddSave(const Parts& parts, bool is_whole) {
   MUSTER_ASSIGN(const AreaChanges changes, Load(parts));
@@ -165,9 +140,7 @@ Status SaveBuilder::Advance(const AreaChanges& changes, bool is_whole, pb::Save&
   if (save.files().nodes().empty()) {
     save.clear_stored();
   } else if (progresses && std::ranges::none_of(changes | std::views::join, stays_on_node)) {
-    MUSTER_ASSIGN(*save.mutable_stored(), Without(save.files(), [](saves::Area, const pb::FileEntry& entry) {
-      return entry.has_kept() || !entry.list().empty();
-    }));
+    MUSTER_ASSIGN(*save.mutable_stored(), Without(save.files(), KeptOnNodes));
   }
   *save.mutable_time() = ToTimestamp(now_micros_);
   if (is_whole || progresses || begins) save.set_unproven(!is_whole);
@@ -182,9 +155,10 @@ Status SaveBuilder::Lay(const AreaChanges& changes, pb::FileSet& files) {
   if (std::ranges::all_of(changes, &std::vector<Changes>::empty)) return {};
   for (const saves::Area area : kAreas) {
     if (changes[area].empty()) continue;
-    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
-    trees::Entries merged = *base;
-    Merge(changes[area], attempt_, area, merged);
+    MUSTER_ASSIGN(const SplitTree* base, trees_.OpenRecorded(saves::TreeOf(files, area)));
+    SplitTree merged = *base;
+    // A base that could not be read must give way even so.
+    if (!Merge(changes[area], attempt_, area, merged) && !base->parts().empty()) continue;
     MUSTER_ASSIGN(const std::string tree, trees_.Write(std::move(merged)));
     saves::SetTree(files, area, tree);
   }
@@ -195,13 +169,13 @@ Status SaveBuilder::Lay(const AreaChanges& changes, pb::FileSet& files) {
 Status SaveBuilder::LayLogs(const AreaChanges& changes, pb::FileSet& files) {
   AreaChanges logs;
   for (const saves::Area area : kAreas) {
-    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    MUSTER_ASSIGN(const SplitTree* base, trees_.OpenRecorded(saves::TreeOf(files, area)));
     for (const Changes& each : changes[area]) {
       Changes own{each.position, {}};
       for (const auto& [path, entry] : each.entries) {
         const std::string dir = saves::ParentOf(path);
         const bool is_in_new_checkpoint = entry.is_log() && saves::HasDigit(BaseName(dir)) &&
-                                          saves::IsCheckpointName(dir) && !base->contains(dir);
+                                          saves::IsCheckpointName(dir) && base->Find(dir) == nullptr;
         if (entry.is_log() && !is_in_new_checkpoint) own.entries[path] = entry;
       }
       if (!own.entries.empty()) logs[area].push_back(std::move(own));
@@ -212,7 +186,7 @@ Status SaveBuilder::LayLogs(const AreaChanges& changes, pb::FileSet& files) {
 
 Result<bool> SaveBuilder::AddsCheckpoint(const AreaChanges& changes, const pb::FileSet& files) {
   for (const saves::Area area : kAreas) {
-    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+    MUSTER_ASSIGN(const SplitTree* base, trees_.OpenRecorded(saves::TreeOf(files, area)));
     for (const Changes& each : changes[area]) {
       for (const auto& [path, entry] : each.entries) {
         // A program may pause between making a checkpoint's directory and writing the first weights into it.
@@ -228,9 +202,9 @@ Result<bool> SaveBuilder::AddsCheckpoint(const AreaChanges& changes, const pb::F
 Result<bool> SaveBuilder::BeginsCheckpoint(const AreaChanges& changes, const pb::Save& save) {
   for (const saves::Area area : kAreas) {
     if (changes[area].empty()) continue;
-    MUSTER_ASSIGN(const trees::Entries* now, trees_.ReadRecorded(saves::TreeOf(save.files(), area)));
-    MUSTER_ASSIGN(const trees::Entries* before, trees_.ReadRecorded(saves::TreeOf(save.fallback(), area)));
-    const Series series(*now, *before);
+    MUSTER_ASSIGN(const SplitTree* now, trees_.OpenRecorded(saves::TreeOf(save.files(), area)));
+    MUSTER_ASSIGN(const SplitTree* before, trees_.OpenRecorded(saves::TreeOf(save.fallback(), area)));
+    Series series(*now, *before);
     for (const Changes& each : changes[area]) {
       for (const auto& [path, entry] : each.entries) {
         if ((IsState(entry) || IsNumberedDir(entry)) && !entry.same_content() && IsNewIn(*now, entry) &&
@@ -243,12 +217,12 @@ Result<bool> SaveBuilder::BeginsCheckpoint(const AreaChanges& changes, const pb:
   return false;
 }
 
-Result<pb::FileSet> SaveBuilder::Without(pb::FileSet files,
-                                         const std::function<bool(saves::Area, const pb::FileEntry&)>& goes) {
+Result<pb::FileSet> SaveBuilder::Without(
+    pb::FileSet files, const std::function<trees::Entries(saves::Area, const SplitTree&)>& choose) {
   for (const saves::Area area : kAreas) {
-    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
-    trees::Entries rest = *base;
-    if (std::erase_if(rest, [&](const auto& entry) { return goes(area, entry.second); }) == 0) continue;
+    MUSTER_ASSIGN(const SplitTree* base, trees_.OpenRecorded(saves::TreeOf(files, area)));
+    SplitTree rest = *base;
+    if (!rest.Replace(choose(area, *base), {})) continue;
     MUSTER_ASSIGN(const std::string tree, trees_.Write(std::move(rest)));
     saves::SetTree(files, area, tree);
   }
@@ -258,26 +232,25 @@ Result<pb::FileSet> SaveBuilder::Without(pb::FileSet files,
 
 // An earlier save may have the directory of the checkpoint that begins, still without any state in it.
 Result<pb::FileSet> SaveBuilder::WithoutBegunDirs(const AreaChanges& changes, const pb::FileSet& files) {
-  saves::PerArea<std::set<std::string>> begun;
-  for (const saves::Area area : kAreas) {
-    MUSTER_ASSIGN(const trees::Entries* base, trees_.ReadRecorded(saves::TreeOf(files, area)));
+  return Without(files, [&](saves::Area area, const SplitTree& base) {
     std::set<std::string> dirs;
     for (const Changes& each : changes[area]) {
       for (const auto& [path, entry] : each.entries) {
-        if (IsState(entry)) dirs.insert(saves::ParentOf(path));
+        if (IsState(entry) && saves::HasDigit(BaseName(saves::ParentOf(path))))
+          dirs.insert(saves::ParentOf(path));
       }
     }
+    trees::Entries begun;
     for (const std::string& dir : dirs) {
-      const auto below = saves::Below(*base, dir) | std::views::values;
-      if (saves::HasDigit(BaseName(dir)) && std::ranges::none_of(below, IsState) &&
-          std::ranges::none_of(below, &pb::FileEntry::is_log)) {
-        begun[area].insert(dir);
-        for (const pb::FileEntry& entry : below) begun[area].insert(entry.path());
-      }
+      trees::Entries below;
+      base.Select(dir + "/", below);
+      if (std::ranges::any_of(below,
+                              [](const auto& each) { return IsState(each.second) || each.second.is_log(); }))
+        continue;
+      begun.merge(below);
+      if (const pb::FileEntry* own = base.Find(dir)) begun[dir] = *own;
     }
-  }
-  return Without(files, [&](saves::Area area, const pb::FileEntry& entry) {
-    return begun[area].contains(entry.path());
+    return begun;
   });
 }
 

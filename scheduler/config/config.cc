@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/config/config_file.h"
 #include "common/os/files.h"
+#include "filetree/stores/bucket.h"
 #include "jobspec/formats/presets.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/validation.h"
@@ -74,6 +75,40 @@ Result<std::string> ParseConsoleUrl(std::string text) {
   return text;
 }
 
+Result<std::string> ParseFileStore(const std::string& text) {
+  if (Trim(text).empty()) return std::string();
+  if (text.find("://") == std::string::npos) {
+    MUSTER_ASSIGN(const std::string path, ParsePath(text));
+    return Normalize(path);
+  }
+  MUSTER_ASSIGN(const stores::BucketUrl url, stores::ParseBucketUrl(Trim(text)));
+  return "s3://" + url.bucket + (url.prefix.empty() ? "" : "/" + url.prefix);
+}
+
+Status ReadS3(const YamlNode& node, pb::FileStoreLocation& store) {
+  MUSTER_TRY(ReadKeys(node, std::vector{TextKey("endpoint", *store.mutable_endpoint()),
+                                        TextKey("region", *store.mutable_region()),
+                                        PathKey("credentials_file", *store.mutable_credentials_file())}));
+  return stores::CheckEndpoint(store.endpoint());
+}
+
+Status CompleteFileStore(Config& config) {
+  pb::FileStoreLocation& store = config.file_store;
+  if (store.url().starts_with("s3://")) {
+    if (store.region().empty()) store.set_region(stores::BucketAccess().region);
+    if (!store.credentials_file().empty()) return {};
+    return Invalid("a file_store in a bucket needs a key",
+                   "add `s3: {credentials_file: PATH}`, with a file like ~/.aws/credentials");
+  }
+  // A bucket that is being emptied keeps the settings with which it was last used.
+  const std::string url = store.url();
+  store.Clear();
+  store.set_url(url);
+  return IsWithin(url, config.BlobsDir())
+             ? Invalid("file_store is within the scheduler's own blobs", "leave it out to use those")
+             : Status();
+}
+
 std::string Canonical(const YamlNode& node) {
   std::string text = YamlQuote(node.key) + YamlQuote(node.scalar) + "(";
   for (const YamlNode& child : node.children) text += Canonical(child);
@@ -91,6 +126,8 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       DurationKey("setup_timeout", config.core.setup_timeout, Millis(500)),
       DurationKey("save_interval", config.core.save_interval, std::chrono::seconds(1)),
       ParsedKey("snapshot_limit", config.snapshot_limit_mib, SizeFrom(1)),
+      ParsedKey("file_store", *config.file_store.mutable_url(), ParseFileStore),
+      {"s3", [&](const YamlNode& node) { return ReadS3(node, config.file_store); }},
       PathKey("buckets_dir", *config.site.mutable_buckets_dir()),
       {"presets", [&](const YamlNode& node) { return ReadPresets(node, config.site); }},
       ListKey("admins", config.access.admins, ParseAdmins),
@@ -159,6 +196,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
   config.paths = paths;
   for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
   MUSTER_TRY(CheckRules(config.core.rules));
+  MUSTER_TRY(CompleteFileStore(config));
   if (config.core.node_timeout > std::chrono::hours(24)) {
     return Invalid("node_timeout is over the limit of 24h");
   }
@@ -187,6 +225,7 @@ Reloaded ApplyReloadedConfig(const Config& fresh, Config& config) {
   config.core.shared_paths = old.shared_paths;
   config.snapshot_limit_mib = fresh.snapshot_limit_mib;
   config.site = fresh.site;
+  config.file_store = fresh.file_store;
   config.idle_gpu_after = fresh.idle_gpu_after;
   config.stall_after = fresh.stall_after;
   config.straggler_after = fresh.straggler_after;

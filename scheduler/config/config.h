@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/net/address.h"
+#include "proto/storage.pb.h"
 #include "scheduler/config/hooks.h"
 #include "scheduler/config/notify_settings.h"
 #include "scheduler/core/input.h"
@@ -59,6 +60,7 @@ struct Config {
   Millis attend_timeout = std::chrono::minutes(2);
   uint64_t snapshot_limit_mib = 512;
   uint64_t blob_quota_mib = uint64_t{100} << 10;
+  pb::FileStoreLocation file_store;
   Millis history_interval = std::chrono::seconds(5);
   Millis idle_gpu_after = std::chrono::minutes(5);
   Millis stall_after = std::chrono::minutes(5);

@@ -42,11 +42,13 @@ Status LateUploads::Prepare(blobs::BlobStore& store, Upload& upload) {
   if (bytes == 0 || !store.HasRoom(upload.owner, bytes)) return Error{ErrorCode::kTooLarge};
   for (const saves::Area area : saves::kAreas) {
     if (areas[area].empty()) continue;
-    MUSTER_ASSIGN(const std::string tree, store.Write(upload.owner, areas[area]));
+    MUSTER_ASSIGN(const trees::Encoded encoded, trees::Encode(areas[area]));
+    MUSTER_ASSIGN(const std::string tree, store.Write(upload.owner, encoded));
     upload.trees.push_back(tree);
     saves::SetTree(files, area, tree);
   }
-  return blobs::TreeCache(store, upload.owner).Describe(files);
+  blobs::PartCache parts;
+  return blobs::TreeCache(store, parts, upload.owner).Describe(files);
 }
 
 void LateUploads::BeginNext() {
@@ -55,10 +57,12 @@ void LateUploads::BeginNext() {
     jobs_.pop_front();
     if (!job.ok() || !job->has_ended_at() || job->files().saved().files().nodes().empty()) continue;
     const auto upload = std::make_shared<Upload>(Upload{job->id(), job->user(), saves::StateOf(*job)});
-    return blobs_.Run([upload](blobs::BlobStore& store) { return Prepare(store, *upload); },
-                      [this, upload](const Status& prepared) {
-                        prepared.ok() ? FetchNext(upload) : End(*upload, prepared);
-                      });
+    return blobs_.Run(
+        Blobs::Lane::kContent, {job->user(), job->id()},
+        [upload](blobs::BlobStore& store) { return Prepare(store, *upload); },
+        [this, upload](const Status& prepared) {
+          prepared.ok() ? FetchNext(upload) : End(*upload, prepared);
+        });
   }
   LookLater();
 }
@@ -69,6 +73,7 @@ void LateUploads::FetchNext(const std::shared_ptr<Upload>& upload) {
   const auto store = [this, upload, name = piece.key()](Result<pb::ReadKeptFileResponse> read) {
     if (!read.ok()) return End(*upload, read.error());
     blobs_.Run(
+        Blobs::Lane::kContent, {upload->owner, upload->job},
         [owner = upload->owner, name, data = std::move(*read->mutable_data())](blobs::BlobStore& blobs) {
           return trees::NameOf(data) == name ? blobs.Put(owner, {trees::Compress(data)})
                                              : Error{ErrorCode::kFailed, "one has been changed on its node"};
@@ -80,16 +85,18 @@ void LateUploads::FetchNext(const std::shared_ptr<Upload>& upload) {
 }
 
 void LateUploads::Record(const std::shared_ptr<Upload>& upload) {
-  blobs_.WithTrees(upload->owner, upload->trees, [this, upload](const Status& held) {
-    const auto job = held.ok() ? engine_.store().Job(upload->job) : held.error();
-    End(*upload, job.ok() ? engine_.Apply(core::UploadedLate{*job, upload->files}) : job.error());
-  });
+  blobs_.WithTrees({upload->owner, upload->job}, Blobs::TreesOf(upload->owner, upload->trees),
+                   [this, upload](const Status& held) {
+                     const auto job = held.ok() ? engine_.store().Job(upload->job) : held.error();
+                     End(*upload,
+                         job.ok() ? engine_.Apply(core::UploadedLate{*job, upload->files}) : job.error());
+                   });
 }
 
 void LateUploads::End(const Upload& upload, const Status& outcome) {
   if (!outcome.ok() && outcome.error().code != ErrorCode::kTooLarge && warned_.insert(upload.job).second)
     log::Warn("files of job {} stay on its nodes: {}", upload.job, outcome.error().Line());
-  blobs_.Release(upload.owner, upload.trees);
+  blobs_.Release(Blobs::TreesOf(upload.owner, upload.trees));
   BeginNext();
 }
 

@@ -30,32 +30,6 @@ std::string NameNodes(const pb::Allocation& allocation) {
   return nodes.size() <= kNamed ? Join(nodes, ", ") : Count(nodes.size(), "node");
 }
 
-void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt) {
-  uint32_t rank = 0;
-  bool has_launcher = false;
-  for (const pb::RoleSpec& role : job.spec().roles()) {
-    const bool runs_once = jobspec::FindRuntime(role.runtime()).runs_once;
-    for (uint32_t index = 0; index < role.replicas(); ++index) {
-      const pb::Placement& placement = job.allocation().placements(attempt.replicas_size());
-      pb::Replica& replica = *attempt.add_replicas();
-      replica.set_name(Format("{}-{}", role.name(), index));
-      replica.set_role(role.name());
-      replica.set_index(index);
-      replica.set_state(pb::Replica::PREPARING);
-      replica.set_node(placement.node());
-      replica.set_cpus(placement.cpus());
-      replica.set_memory_mib(placement.memory_mib());
-      *replica.mutable_gpus() = placement.gpus();
-      replica.set_gpu_share(placement.gpu_share());
-      replica.set_first_rank(rank);
-      replica.set_procs(role.procs());
-      replica.set_idle(job.spec().alloc() || (runs_once && std::exchange(has_launcher, true)));
-      replica.set_unsaved(job.files_dir().empty());
-      rank += role.procs();
-    }
-  }
-}
-
 bool IsLoopback(const pb::Replica& replica) {
   return replica.address().starts_with("127.") || replica.address() == "::1";
 }
@@ -200,6 +174,32 @@ std::string CancelText(const pb::JobRecord& job) {
   if (job.cancel_reason() == Reason::IDLE)
     return "idle for " + FormatDuration(std::chrono::seconds(job.spec().idle_timeout_s()));
   return job.cancel_reason() == Reason::DEPENDENCY_FAILED ? "its dependency has failed" : "cancelled";
+}
+
+void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt) {
+  uint32_t rank = 0;
+  bool has_launcher = false;
+  for (const pb::RoleSpec& role : job.spec().roles()) {
+    const bool runs_once = jobspec::FindRuntime(role.runtime()).runs_once;
+    for (uint32_t index = 0; index < role.replicas(); ++index) {
+      const pb::Placement& placement = job.allocation().placements(attempt.replicas_size());
+      pb::Replica& replica = *attempt.add_replicas();
+      replica.set_name(Format("{}-{}", role.name(), index));
+      replica.set_role(role.name());
+      replica.set_index(index);
+      replica.set_state(pb::Replica::PREPARING);
+      replica.set_node(placement.node());
+      replica.set_cpus(placement.cpus());
+      replica.set_memory_mib(placement.memory_mib());
+      *replica.mutable_gpus() = placement.gpus();
+      replica.set_gpu_share(placement.gpu_share());
+      replica.set_first_rank(rank);
+      replica.set_procs(role.procs());
+      replica.set_idle(job.spec().alloc() || (runs_once && std::exchange(has_launcher, true)));
+      replica.set_unsaved(job.files_dir().empty());
+      rank += role.procs();
+    }
+  }
 }
 
 void BeginAttempt(State& state, pb::JobRecord& job) {

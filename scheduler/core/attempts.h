@@ -12,6 +12,8 @@ bool IsIdle(const pb::JobRecord& job);
 pb::Reason::Value CancelReason(const pb::JobRecord& job);
 std::string CancelText(const pb::JobRecord& job);
 
+// Gives `attempt` a replica for each placement of the job's allocation.
+void AddReplicas(const pb::JobRecord& job, pb::Attempt& attempt);
 // Launches the gang on the allocation that the job holds.
 void BeginAttempt(State& state, pb::JobRecord& job);
 // Starts or stops the gang as its replicas' states require. Returns true once all replicas have ended and no

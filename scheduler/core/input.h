@@ -223,6 +223,28 @@ struct UploadedLate {
   pb::FileState files;
 };
 
+// How far the file store has come with the blobs that nodes keep of a job. See FileState.drained.
+struct FilesDrained {
+  enum class Step {
+    kBegun,     // Nodes keep some from now on.
+    kAdvanced,  // The store has all of `files`.
+    kDone,      // Nodes keep none any longer.
+    kLost,      // The job has ended, and no node has some that its last save needs.
+  };
+  pb::JobRecord job;
+  Step step;
+  pb::FileSet files = {};
+};
+
+// What a node has of jobs' files. Neither part is stored.
+struct NodeFiles {
+  std::string node;
+  // As in BlobReport.
+  std::optional<std::set<std::string>> data_sets = {};
+  // It keeps a save that neither the file store nor a node in service has.
+  std::optional<bool> has_only_copies = {};
+};
+
 // A message from a node's agent. Connections are numbered in the order in which they were opened. A Hello
 // comes first on each connection, and invalidates the node's earlier connections.
 struct FromAgent {
@@ -334,11 +356,11 @@ struct RebootNodes {
   std::string command = {};
 };
 
-using Input =
-    std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
-                 RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
-                 SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled, UploadedLate,
-                 Audited, SeeUser, DisableUser, EnableUser, Reserve, Unreserve, RebootNodes>;
+using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove, Expire, FromAgent, AgentLeft,
+                           RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
+                           SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled,
+                           UploadedLate, Audited, SeeUser, DisableUser, EnableUser, Reserve, Unreserve,
+                           RebootNodes, FilesDrained, NodeFiles>;
 
 struct Message {
   std::string node;

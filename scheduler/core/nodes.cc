@@ -262,6 +262,15 @@ Status Handle(State& state, const LabelNode& input) {
   return {};
 }
 
+Status Handle(State& state, const NodeFiles& input) {
+  MUSTER_ASSIGN(Node * node, Find(state, input.node));
+  node->has_only_copies = input.has_only_copies.value_or(node->has_only_copies);
+  if (!input.data_sets || *input.data_sets == node->data_sets) return {};
+  node->data_sets = *input.data_sets;
+  UpdateSupply(state, *node);
+  return {};
+}
+
 // Of a node that cannot be asked, this is the administrator's word that nothing runs there.
 Status Handle(State& state, const RemoveNode& input) {
   MUSTER_ASSIGN(Node * node, Find(state, input.node));
@@ -273,6 +282,10 @@ Status Handle(State& state, const RemoveNode& input) {
     return Error{
         ErrorCode::kConflict, Format("{} still holds job {}", input.node, *jobs.begin()),
         Format("wait for its jobs to end, or move them with `muster node drain --evict {}`", input.node)};
+  }
+  if (node->connected && node->has_only_copies) {
+    return Error{ErrorCode::kConflict, input.node + " has the only copy of a job's save",
+                 Format("`muster node drain --wait {}` waits until it is elsewhere", input.node)};
   }
   LoseReplicas(state, *node, "its node was removed");
   for (const uint64_t id : std::set(node->jobs)) {

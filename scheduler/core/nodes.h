@@ -13,6 +13,7 @@ Status Handle(State& state, const Drain& input);
 Status Handle(State& state, const ResumeNode& input);
 Status Handle(State& state, const LabelNode& input);
 Status Handle(State& state, const RemoveNode& input);
+Status Handle(State& state, const NodeFiles& input);
 
 // Called when the node has been silent for too long. Declares it down, unless most nodes are silent too, in
 // which case they all get more time, once.

@@ -101,7 +101,7 @@ void AdvanceReboot(State& state, Node& node) {
   if (reboot.phase() == Reboot::DRAINING && node.record.down()) return FailReboot(state, node, "it is down");
   // A replica that cannot be killed is a common reason to reboot.
   const auto may_end = [](const pb::Leftover& each) { return each.kind() != pb::Leftover::ABANDONED; };
-  if (reboot.phase() == Reboot::DRAINING && node.connected && node.jobs.empty() &&
+  if (reboot.phase() == Reboot::DRAINING && node.connected && node.jobs.empty() && !node.has_only_copies &&
       std::ranges::none_of(node.record.leftovers(), may_end)) {
     reboot.set_boot_id(node.record.boot_id());
     reboot.set_gpus(node.record.inventory().gpus_size());

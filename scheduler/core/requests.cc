@@ -247,6 +247,29 @@ Status Handle(State& state, const UploadedLate& input) {
   return {};
 }
 
+Status Handle(State& state, const FilesDrained& input) {
+  using enum FilesDrained::Step;
+  if (!state.jobs.contains(input.job.id()) && !jobspec::IsFinal(input.job.state())) return {};
+  pb::JobRecord& job = Attach(state, input.job);
+  if (job.files().has_drained() == (input.step == kBegun) || (input.step == kLost && !job.has_ended_at()))
+    return {};
+  pb::FileState files = saves::StateOf(job);
+  if (input.step == kLost) {
+    files.mutable_saved()->Clear();
+    *files.mutable_saved()->mutable_files() = files.drained();
+  }
+  *files.mutable_drained() = input.step == kBegun ? files.saved().files() : input.files;
+  if (input.step == kDone || input.step == kLost) files.clear_drained();
+  saves::SetState(job, std::move(files));
+  if (input.step == kLost)
+    NoteTrouble(state, job,
+                "its newest files were lost with both nodes that kept them, so it has the last save that "
+                "reached the file store");
+  if (!job.has_ended_at()) MarkChanged(state, job);
+  state.changed_jobs.insert(job.id());
+  return {};
+}
+
 Status Handle(State& state, const Restored& input) {
   // Past all of the lost time, and far enough for every Watch to be told that it has missed events.
   constexpr uint64_t kEventsPerEpoch = 1'000'000;

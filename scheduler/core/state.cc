@@ -191,6 +191,7 @@ void UpdateSupply(State& state, const Node& node) {
                   (reading != node.readings.end() && !IsAvailable(reading->second));
   }
   host.suspect = IsSuspect(state, node);
+  host.data_sets = node.data_sets;
   host.standing = node.connected && !node.silence_extended ? Standing::kReady : Standing::kAway;
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     host.Take(leftover.placement());

@@ -78,6 +78,9 @@ struct Node {
   std::map<std::string, Millis> unused_since;
   // The GpusOut that the agent has been sent on this connection.
   std::optional<std::vector<std::string>> gpus_out;
+  // As in NodeFiles.
+  std::set<std::string> data_sets;
+  bool has_only_copies = false;
   // The jobs that hold some of the node's resources.
   std::set<uint64_t> jobs;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.

@@ -30,6 +30,11 @@ struct Scheduler {
   SaveMerger merger;
   SaveRounds rounds;
   UnsentFiles unsent_files;
+  BlobNodes blob_nodes;
+  Copies copies;
+  Drain drain;
+  Prefetcher prefetcher;
+  SharedBuilds shared_builds;
   StepIoLinks step_io;
   LongPolls long_polls;
   JobFiles files;

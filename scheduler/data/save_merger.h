@@ -1,5 +1,5 @@
-// Changes jobs' saved files, one change at a time, so that each builds on the last. The trees are merged on
-// the blob store's thread. Calls and their callbacks are on the event loop's thread.
+// Changes jobs' saved files, one change of each job at a time, so that each builds on the last. The trees are
+// merged on other threads. Calls and their callbacks are on the event loop's thread.
 #pragma once
 
 #include <deque>
@@ -11,7 +11,7 @@ namespace muster::scheduler {
 
 class SaveMerger {
  public:
-  // Runs on the blob store's thread and alters `merged`, which starts as the job's present files. It is
+  // Runs on another thread and alters `merged`, which starts as the job's present files. It is
   // called again if the job's files change meanwhile.
   using Work = std::function<Status(blobs::TreeCache&, const pb::JobRecord&, core::FilesMerged& merged)>;
   using Done = std::function<void(const Status&)>;
@@ -24,18 +24,18 @@ class SaveMerger {
 
  private:
   struct Task {
-    uint64_t job;
     std::string attempt_uid;
     Work work;
     Done done;
   };
 
-  void RunNext();
-  void Finish(const Status& status);
+  void RunNext(uint64_t job);
+  void Finish(uint64_t job, const Status& status);
 
   Engine& engine_;
   Blobs& blobs_;
-  std::deque<Task> tasks_;
+  // By job.
+  std::map<uint64_t, std::deque<Task>> tasks_;
 };
 
 // Null unless the job is unfinished and that attempt is its newest.

@@ -14,10 +14,10 @@ constexpr Millis kLongestRoundWait = std::chrono::seconds(20);
 constexpr uint32_t kMaxUrgency = 3;
 constexpr size_t kMaxBlockWidth = 300;
 
-std::vector<std::string> TreesIn(const pb::FileSet& changes) {
+Blobs::Trees TreesIn(const std::string& user, const pb::FileSet& changes) {
   std::vector<std::string> trees = {changes.workspace(), changes.checkpoint(), changes.output()};
   std::erase(trees, "");
-  return trees;
+  return Blobs::TreesOf(user, trees);
 }
 
 pb::FileState::Final PartOf(uint32_t position, const pb::FileSet& changes) {
@@ -90,9 +90,10 @@ Status SaveRounds::Save(const Caller& caller, const pb::SaveFilesRequest& reques
       (!request.changes().checkpoint().empty() || !request.changes().output().empty())) {
     return Invalid(Format("the checkpoint and outputs of job {} lie on a shared path", caller.job));
   }
-  blobs_.Hold(caller.user, TreesIn(request.changes()), [this, caller, request, reply](const Status& held) {
-    held.ok() ? Take(caller, request, reply) : reply(held.error());
-  });
+  blobs_.Hold({caller.user, caller.job}, TreesIn(caller.user, request.changes()),
+              [this, caller, request, reply](const Status& held) {
+                held.ok() ? Take(caller, request, reply) : reply(held.error());
+              });
   return {};
 }
 
@@ -100,9 +101,9 @@ void SaveRounds::Take(const Caller& caller, const pb::SaveFilesRequest& request,
   const SaveMerger::Done answer = [this, id = caller.job, reply](const Status& status) {
     status.ok() ? Answer(id, reply) : reply(status.error());
   };
-  const SaveMerger::Done finish = [this, answer, user = caller.user,
-                                   trees = TreesIn(request.changes())](const Status& status) {
-    blobs_.Release(user, trees);
+  const SaveMerger::Done finish = [this, answer,
+                                   trees = TreesIn(caller.user, request.changes())](const Status& status) {
+    blobs_.Release(trees);
     answer(status);
   };
   const auto entered = Enter(caller, request.position());
@@ -187,7 +188,7 @@ void SaveRounds::Conclude(const pb::JobRecord& job, Gang& gang, const SaveMerger
 
 void SaveRounds::Close(uint64_t job, Gang& gang) {
   if (const std::optional<Round> round = std::exchange(gang.round, {})) {
-    for (const auto& [position, changes] : round->parts) blobs_.Release(gang.user, TreesIn(changes));
+    for (const auto& [position, changes] : round->parts) blobs_.Release(TreesIn(gang.user, changes));
   }
   Wake(job, gang);
 }

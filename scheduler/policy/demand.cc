@@ -42,16 +42,16 @@ Demand::Demand(const pb::JobSpec& spec, const Rules& rules, const FreeMap& free_
   for (size_t at = 0; at < free_map.size(); ++at) {
     const std::string& name = *free_map[at].name;
     const Host& host = *free_map[at].host;
-    Refusal quota_blocked = Refusal::kNone;
+    Refusal of_job = HoldsData(host, spec) ? Refusal::kNone : Refusal::kCache;
     if (excluded.contains(name) || (replicas <= listed.size() && !listed.contains(name)))
-      quota_blocked = Refusal::kNodeList;
-    if (queue == rules.queues.end() || !IsInQueue(queue->second, name, host)) quota_blocked = Refusal::kQueue;
+      of_job = Refusal::kNodeList;
+    if (queue == rules.queues.end() || !IsInQueue(queue->second, name, host)) of_job = Refusal::kQueue;
     if (listed.contains(name)) owed_.push_back(at);
     for (int index = 0; index < spec.roles_size(); ++index) {
       const pb::RoleSpec& role = spec.roles(index);
       const auto matching =
           std::ranges::count_if(host.gpus, [&](const Host::Gpu& gpu) { return Suits(host, gpu, role); });
-      Refusal refusal = quota_blocked;
+      Refusal refusal = of_job;
       if (refusal == Refusal::kNone && !Satisfies(host, role.constraint())) refusal = Refusal::kConstraint;
       if (refusal == Refusal::kNone && matching < role.gpus()) refusal = Refusal::kGpuType;
       access_[index].push_back({refusal, std::cmp_equal(matching, host.gpus.size())});

@@ -13,6 +13,7 @@ enum class Refusal : uint8_t {
   kNone,
   kQueue,
   kNodeList,
+  kCache,
   kConstraint,
   kGpuType,
   kReserved,

@@ -98,6 +98,8 @@ std::pair<std::string, std::string> CauseOf(Refusal refusal, const pb::JobSpec& 
       return {"QUEUE", "not in queue " + spec.queue()};
     case Refusal::kNodeList:
       return {"NODELIST", "ruled out by --nodelist or --exclude"};
+    case Refusal::kCache:
+      return {"CACHE", "with too small a cache for its data"};
     case Refusal::kConstraint:
       return {"CONSTRAINT", "without the constraint " + Quoted(role.constraint())};
     case Refusal::kGpuType:

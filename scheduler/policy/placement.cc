@@ -161,7 +161,7 @@ class Placer {
       if (takes_one(&spot)) candidates.push_back(&spot);
     }
     std::ranges::stable_sort(candidates, {}, [&](const Spot* spot) {
-      return std::tuple(spot->node.host->suspect, spot->rack_first,
+      return std::tuple(spot->node.host->suspect, spot->rack_first, MissingData(*spot),
                         role.gpu_share() > 0 ? TightestGpu(index, *spot).first : 0, spot->node.gpu_count,
                         role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->node.cpus, spot->node.memory_mib,
                         spot->rack_last);
@@ -187,6 +187,14 @@ class Placer {
       if (gpus[gpu]) tightest = std::min(tightest, {spot.node.FreePart(gpu), gpu});
     }
     return tightest;
+  }
+
+  // How much of the job's data the node would have to fetch.
+  [[nodiscard]] uint64_t MissingData(const Spot& spot) const {
+    uint64_t bytes = 0;
+    for (const pb::DataSource& data : demand_.spec().data())
+      bytes += spot.node.host->data_sets.contains(data.id()) ? 0 : data.bytes() + 1;
+    return bytes;
   }
 
   // How much longer the node would be busy. Jobs that end together leave a whole node.

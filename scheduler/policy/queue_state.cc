@@ -45,6 +45,11 @@ pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
   shape.set_reservation(spec.reservation());
   *shape.mutable_nodelist() = spec.nodelist();
   *shape.mutable_exclude() = spec.exclude();
+  for (const pb::DataSource& data : spec.data()) {
+    pb::DataSource& needs = *shape.add_data();
+    needs.set_id(data.id());
+    needs.set_bytes(data.bytes());
+  }
   for (const pb::RoleSpec& role : spec.roles()) {
     pb::RoleSpec& needs = *shape.add_roles();
     needs.set_name(role.name());

@@ -151,6 +151,13 @@ Error ExplainShortfall(const pb::JobSpec& spec, const Supply& supply, const Rule
     return Invalid(subject + " " + WhatIsShort(role, allowed, largest) + scope,
                    Alternative(role, allowed, largest.gpus));
   }
+  pb::JobSpec without_data = spec;
+  without_data.clear_data();
+  if (!spec.data().empty() && Place(without_data, supply, Horizon::kEver, rules)) {
+    return Invalid(
+        Format("its data, {}, does not fit in the caches of enough nodes", FormatBytes(DataBytes(spec))),
+        "use a part of it, or have an administrator raise the agents' cache_limit");
+  }
   if (Place(spec, supply, Horizon::kEver, {.queues = rules.queues})) {
     return Invalid(
         Format("a job without GPUs must leave {} for each free GPU", Count(rules.keep_cpus_per_gpu, "CPU")),

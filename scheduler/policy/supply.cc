@@ -25,7 +25,8 @@ Host::Host(const pb::Inventory& inventory)
       free_cpus(cpus),
       free_memory_mib(memory_mib),
       is_amd(inventory.gpu_vendor() == "amd"),
-      labels(inventory.labels().begin(), inventory.labels().end()) {
+      labels(inventory.labels().begin(), inventory.labels().end()),
+      cache_mib(inventory.cache_mib()) {
   for (const pb::Gpu& gpu : inventory.gpus()) {
     gpus.push_back(
         {.uuid = gpu.uuid(), .model = gpu.model(), .slice = gpu.slice(), .sharable = gpu.sharable()});
@@ -64,7 +65,14 @@ bool Host::IsSameWhenIdle(Host other) const {
       std::tie(standing, free_cpus, free_memory_mib, placement_count, exclusive_count);
   for (size_t at = 0; at < gpus.size(); ++at)
     std::tie(other.gpus[at].free, other.gpus[at].shared) = std::tie(gpus[at].free, gpus[at].shared);
+  other.data_sets = data_sets;
   return other == *this;
+}
+
+uint64_t DataBytes(const pb::JobSpec& spec) {
+  uint64_t bytes = 0;
+  for (const pb::DataSource& data : spec.data()) bytes += data.bytes();
+  return bytes;
 }
 
 bool IsOfType(const Host& host, const Host::Gpu& gpu, std::string_view type) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -69,6 +70,9 @@ struct Host {
   // All of a host's GPUs are of one make.
   bool is_amd = false;
   jobspec::Labels labels;
+  // The limit on each user's cache, and the DataSource.id of the data sets in the caches.
+  uint64_t cache_mib = 0;
+  std::set<std::string> data_sets;
   // The number of placements on the host, and how many of them are exclusive.
   int64_t placement_count = 0;
   int64_t exclusive_count = 0;
@@ -88,6 +92,11 @@ struct Supply {
 // Whether the host's `gpu` satisfies a request for `type`, which may also be a make: "nvidia" or "amd". A MIG
 // device matches only a type that names one, such as "mig" or "1g.10gb".
 bool IsOfType(const Host& host, const Host::Gpu& gpu, std::string_view type);
+// The size of a job's data, as far as it is known, and whether the host's cache can hold that.
+uint64_t DataBytes(const pb::JobSpec& spec);
+inline bool HoldsData(const Host& host, const pb::JobSpec& spec) {
+  return spec.data().empty() || (host.cache_mib > 0 && DataBytes(spec) <= host.cache_mib << 20);
+}
 // Whether a replica of the role may have the GPU, or its part of it.
 inline bool Suits(const Host& host, const Host::Gpu& gpu, const pb::RoleSpec& role) {
   return (role.gpu_share() == 0 || gpu.sharable) && IsOfType(host, gpu, role.gpu_type());

@@ -36,11 +36,12 @@ void Warn(pb::Backup& backup, const std::string& text) {
 // Copies the files that the previous backup lacks, and lists all in the manifest.
 class FileCopier {
  public:
-  FileCopier(const Config& config, const pb::BackupManifest& previous, pb::BackupManifest& manifest,
-             pb::Backup& backup)
-      : config_(config), previous_(previous), manifest_(manifest), backup_(backup) {}
+  FileCopier(blobs::BlobFiles& blobs, const Config& config, const pb::BackupManifest& previous,
+             pb::BackupManifest& manifest, pb::Backup& backup)
+      : blobs_(blobs), config_(config), previous_(previous), manifest_(manifest), backup_(backup) {}
 
   Status CopyAll() {
+    blobs_.ForgetChecks();
     MUSTER_ASSIGN(const std::vector<std::string> owners, blobs_.Owners());
     for (const std::string& owner : owners) {
       MUSTER_ASSIGN(const std::vector<std::string> names, blobs_.Names(owner));
@@ -105,8 +106,11 @@ class FileCopier {
     const bool is_trusted =
         CopiedSize(path) > 0 && std::hash<std::string>()(name) % kTurns != backup_.number() % kTurns;
     if (is_trusted || copies_.IsIntact(owner, name)) return List(path, StatusOf(To(path)).st_size);
+    const std::optional<blobs::Stub> stub = blobs_.StubOf(owner, name);
+    if (stub && unreachable_.contains(stub->store)) return {};
     const auto frame = blobs_.Read(owner, name);
     if (frame.ok()) return Write(path, *frame);
+    if (stub && !stub->is_on_nodes() && !IsMissing(frame)) unreachable_.insert(stub->store);
     Warn(backup_, frame.error().message);
     backup_.set_found_damage(true);
     return {};
@@ -134,11 +138,13 @@ class FileCopier {
     return copied > 0 ? List(path, copied) : Status();
   }
 
+  blobs::BlobFiles& blobs_;
   const Config& config_;
   const pb::BackupManifest& previous_;
   pb::BackupManifest& manifest_;
   pb::Backup& backup_;
-  blobs::BlobFiles blobs_{config_.BlobsDir()};
+  // The ids of the file stores that do not answer.
+  std::set<std::string> unreachable_;
   blobs::BlobFiles copies_{backup_.dir() + "/blobs"};
 };
 
@@ -209,7 +215,7 @@ Status Prune(const std::string& dir, uint32_t keep) {
 
 }  // namespace
 
-Result<pb::Backup> MakeBackup(const store::Store& store, const Config& config,
+Result<pb::Backup> MakeBackup(const store::Store& store, const blobs::BlobStore& blobs, const Config& config,
                               const pb::CreateBackupRequest& request) {
   pb::Backup backup;
   backup.set_dir(Normalize(request.dir()));
@@ -245,14 +251,14 @@ Result<pb::Backup> MakeBackup(const store::Store& store, const Config& config,
   pb::BackupManifest manifest;
   manifest.set_format_version(kManifestVersion);
   manifest.set_cluster(cluster.id());
-  MUSTER_TRY(FileCopier(config, previous, manifest, backup).CopyAll());
+  MUSTER_TRY(FileCopier(blobs.files(), config, previous, manifest, backup).CopyAll());
   MUSTER_TRY(CopyConfig(config, backup));
-  const pb::DataCheck check = FindMissingFiles(store, config);
+  const pb::DataCheck check = FindMissingFiles(store, blobs, config);
   for (const pb::DataCheck::Problem& problem : check.problems())
     Warn(backup, Format("{}; `muster admin check --repair` may mend job {}", problem.message(),
                         Join(problem.jobs(), ", ")));
   // The previous backup may have the last copies of what is missing.
-  if (check.unrepaired() > 0) {
+  if (check.unrepaired() > 0 || backup.found_damage()) {
     manifest.mutable_files()->insert(previous.files().begin(), previous.files().end());
     backup.set_found_damage(true);
   }

@@ -15,6 +15,7 @@
 #include "scheduler/logs/reader.h"
 #include "scheduler/recovery/backup_dir.h"
 #include "scheduler/recovery/log_copy.h"
+#include "scheduler/store/references.h"
 
 namespace muster::scheduler {
 namespace {
@@ -26,13 +27,20 @@ constexpr size_t kJobsPerRead = 1000;
 class Checker {
  public:
   // `backup_dir` is empty unless damage is to be repaired.
-  Checker(const store::Store& store, const Config& config, bool reads_all, std::string backup_dir)
-      : store_(store), config_(config), reads_all_(reads_all), backup_dir_(std::move(backup_dir)) {}
+  Checker(const store::Store& store, const blobs::BlobStore& blobs, const Config& config, bool reads_all,
+          std::string backup_dir)
+      : store_(store),
+        blob_store_(blobs),
+        config_(config),
+        reads_all_(reads_all),
+        backup_dir_(std::move(backup_dir)) {}
 
   pb::DataCheck Run() && {
+    blobs_.ForgetChecks();
     if (reads_all_) NoteStoreError(store_.Verify());
     NoteStoreError(CheckJobs());
     NoteStoreError(CheckExperiments());
+    NoteStoreError(CheckDataSets());
     if (reads_all_) CheckSmallFile(config_.state_dir + "/history/cluster");
     if (has_repaired_) NoteStoreError(SyncFileSystem(config_.LogsDir()));
     return std::move(report_);
@@ -90,6 +98,13 @@ class Checker {
       if (const auto experiment = store_.Experiment(id); experiment.ok())
         CheckTrees(experiment->user(), experiment->spec(), {}, std::to_string(id));
     }
+    return {};
+  }
+
+  Status CheckDataSets() {
+    MUSTER_ASSIGN(const std::vector<pb::DataSet> sets, store_.DataSets());
+    for (const pb::DataSet& set : sets)
+      CheckTrees(store::OwnerOf(set), {}, {set.trees().begin(), set.trees().end()}, "data:" + set.name());
     return {};
   }
 
@@ -156,9 +171,7 @@ class Checker {
 
   void CheckTrees(const std::string& owner, const pb::JobSpec& spec, std::set<std::string> names,
                   const std::string& job) {
-    names.insert({spec.snapshot(), spec.modules(), spec.code()});
-    for (const pb::RoleSpec& role : spec.roles()) names.insert(role.image_tree());
-    names.erase("");
+    names.merge(store::TreesKeptBy(spec));
     for (const std::string& name : names) {
       const auto [entry, is_new] = trees_.try_emplace({owner, name});
       if (is_new) CheckTree(owner, name, entry->second);
@@ -181,25 +194,52 @@ class Checker {
     }
   }
 
+  // A store that does not answer is one problem, and no damage.
+  std::optional<std::string> FaultInStore(const std::string& owner, const std::string& name,
+                                          const blobs::Stub& stub) {
+    if (unreachable_.contains(stub.store)) return std::nullopt;
+    const auto frame = blobs_.Read(owner, name);
+    if (IsMissing(frame)) return frame.error().message;
+    if (frame.ok()) return std::nullopt;
+    unreachable_.insert(stub.store);
+    Note(stub.store, "some files were not checked: " + frame.error().Line(), false);
+    return std::nullopt;
+  }
+
   void CheckBlob(const std::string& owner, const std::string& name, const std::string& what, Paths& damaged,
                  bool reads) {
     const std::string path = blobs_.PathOf(owner, name);
     report_.set_checked_files(report_.checked_files() + 1);
     if (!problems_.contains(path)) {
-      if (reads ? blobs_.IsIntact(owner, name) : blobs_.Has(owner, name)) return;
-      const std::string message = Format("{} is {}: {}", what, Exists(path) ? "damaged" : "missing", path);
+      const std::optional<blobs::Stub> stub = blobs_.Find(owner, name).stub;
+      // Nodes check their copies when they send them.
+      if (!reads || (stub && stub->is_on_nodes()) ? blob_store_.Has(owner, name)
+                                                  : !stub && blobs_.IsIntact(owner, name))
+        return;
+      std::string message = Format("{} is {}: {}", what, Exists(path) ? "damaged" : "missing", path);
+      if (stub && stub->is_on_nodes())
+        message = Format("{} is only on nodes that are down or gone: {}", what, path);
+      if (reads && stub && !stub->is_on_nodes()) {
+        const std::optional<std::string> fault = FaultInStore(owner, name, *stub);
+        if (!fault) return;
+        message = Format("{}: {}", what, *fault);
+      }
       const auto copy =
           backup_dir_.empty() ? Error{} : blobs::BlobFiles(backup_dir_ + "/blobs").Read(owner, name);
       Note(path, message, copy.ok() && blobs_.Write(owner, {{name, &*copy}}).ok());
+      blob_store_.CollectorOf(owner).NoteWritten(name, 0);
     }
     damaged.insert(path);
   }
 
   const store::Store& store_;
+  const blobs::BlobStore& blob_store_;
   const Config& config_;
   const bool reads_all_;
   const std::string backup_dir_;
-  blobs::BlobFiles blobs_{config_.BlobsDir()};
+  blobs::BlobFiles& blobs_ = blob_store_.files();
+  // The ids of the file stores that do not answer.
+  std::set<std::string> unreachable_;
   pb::DataCheck report_;
   // By path: the index of its problem in the report, or kMaxProblems.
   std::map<std::string, int> problems_;
@@ -210,15 +250,22 @@ class Checker {
 
 }  // namespace
 
-pb::DataCheck CheckAllFiles(const store::Store& store, const Config& config,
+blobs::BlobStore::Settings SettingsWhileStopped(const store::Store& store, const Config& config) {
+  return {.dir = config.BlobsDir(),
+          .trees_of = [&store](const std::string& owner) { return store.Trees(owner); },
+          .file_store = config.file_store};
+}
+
+pb::DataCheck CheckAllFiles(const store::Store& store, const blobs::BlobStore& blobs, const Config& config,
                             const pb::CheckDataRequest& request) {
   const auto backup_dir =
       request.backup_dir().empty() ? ReadFile(LastBackupNote(config), PATH_MAX) : request.backup_dir();
-  return Checker(store, config, true, request.repair() && backup_dir.ok() ? *backup_dir : "").Run();
+  return Checker(store, blobs, config, true, request.repair() && backup_dir.ok() ? *backup_dir : "").Run();
 }
 
-pb::DataCheck FindMissingFiles(const store::Store& store, const Config& config) {
-  return Checker(store, config, false, "").Run();
+pb::DataCheck FindMissingFiles(const store::Store& store, const blobs::BlobStore& blobs,
+                               const Config& config) {
+  return Checker(store, blobs, config, false, "").Run();
 }
 
 }  // namespace muster::scheduler

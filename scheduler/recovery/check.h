@@ -3,15 +3,20 @@
 #pragma once
 
 #include "proto/backup.pb.h"
+#include "scheduler/blobs/blob_store.h"
 #include "scheduler/config/config.h"
 #include "scheduler/store/store.h"
 
 namespace muster::scheduler {
 
+// The blob store of a scheduler that is not running.
+blobs::BlobStore::Settings SettingsWhileStopped(const store::Store& store, const Config& config);
+
 // Reads everything that a job or an experiment refers to.
-pb::DataCheck CheckAllFiles(const store::Store& store, const Config& config,
+pb::DataCheck CheckAllFiles(const store::Store& store, const blobs::BlobStore& blobs, const Config& config,
                             const pb::CheckDataRequest& request);
 // Reads only the lists of files, and looks whether each file is there.
-pb::DataCheck FindMissingFiles(const store::Store& store, const Config& config);
+pb::DataCheck FindMissingFiles(const store::Store& store, const blobs::BlobStore& blobs,
+                               const Config& config);
 
 }  // namespace muster::scheduler

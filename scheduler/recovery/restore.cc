@@ -68,7 +68,7 @@ Result<store::StoredBackup> ChooseBackup(const RestoreOrder& order, pb::Backup& 
 
 // Returns false if the backup's copy is damaged, and the state directory has no better one.
 Result<bool> RestoreFile(const std::string& backup_dir, const std::string& path, uint64_t size,
-                         const Config& config) {
+                         const Config& config, blobs::BlobFiles& blobs) {
   MUSTER_TRY(trees::CheckPath(path));
   const std::string from = Resolve(backup_dir, path);
   const std::string to = Resolve(config.state_dir, path);
@@ -80,23 +80,39 @@ Result<bool> RestoreFile(const std::string& backup_dir, const std::string& path,
                                                       : CheckedMessage(*bytes).has_value();
     return is_intact ? std::optional(*bytes) : std::nullopt;
   };
-  if (read_intact(to)) return true;
+  const auto parts = Split(path, '/');
+  const bool is_blob = parts.size() == 3 && parts[0] == "blobs" && parts[1][0] != '.';
+  if (is_blob ? blobs.IsIntact(std::string(parts[1]), BaseName(path)) : read_intact(to).has_value())
+    return true;
   const std::optional<std::string> bytes = read_intact(from);
   if (!bytes) return false;
   MUSTER_TRY(MakeDirs(DirName(to)));
+  // It may be a stub, which is a link.
+  unlink(to.c_str());
   MUSTER_TRY(WriteFile(to, *bytes));
   return true;
 }
 
-Status RestoreFiles(const Config& config, pb::Backup& report) {
+// The backup may be larger than the scheduler's disk, so blobs go on to the file store as they come.
+Status RestoreFiles(const store::Store& store, const Config& config, pb::Backup& report) {
+  constexpr uint64_t kMostWaitingBytes = uint64_t{256} << 20;
+  blobs::BlobStore blobs(SettingsWhileStopped(store, config));
+  const auto target = blobs.stores().Activate();
+  if (!target.ok())
+    report.add_warnings("files stay on the scheduler's disk for now: " + target.error().Line());
+  bool moves = target.ok() && !target->empty();
   const auto manifest = ReadManifest(report.dir(), report.number());
   if (!manifest.ok())
     return Error{ErrorCode::kFailed, "cannot restore: " + manifest.error().message,
                  "choose an older backup with --number"};
   std::vector<std::string> damaged;
   for (const auto& [path, size] : manifest->files()) {
-    MUSTER_ASSIGN(const bool is_whole, RestoreFile(report.dir(), path, size, config));
+    MUSTER_ASSIGN(const bool is_whole, RestoreFile(report.dir(), path, size, config, blobs.files()));
     if (!is_whole) damaged.push_back(path);
+    // A smaller one may be a list of files, which stays.
+    if (moves && is_whole && path.starts_with("blobs/") && size >= trees::kBlobBytes / 2)
+      blobs.mover().Consider(BaseName(DirName(path)), BaseName(path));
+    while (moves && blobs.mover().waiting_bytes() > kMostWaitingBytes) moves = blobs.mover().MoveSome().ok();
   }
   if (!damaged.empty()) {
     report.add_warnings(
@@ -128,8 +144,7 @@ Result<std::vector<std::string>> ReplaceStore(
   const auto make = [&]() -> Status {
     MUSTER_ASSIGN(const store::Store store, prepare(draft));
     position = store.position();
-    blobs::BlobStore blobs(
-        {.dir = config.BlobsDir(), .trees_of = [&](const std::string& owner) { return store.Trees(owner); }});
+    blobs::BlobStore blobs(SettingsWhileStopped(store, config));
     MUSTER_ASSIGN(const size_t unknown, blobs.KeepUnneededIn(label));
     if (unknown > 0)
       notes.push_back(Format("stored data that no job names is kept in {}/{} until you delete it",
@@ -239,7 +254,7 @@ Result<pb::Backup> Restore(const Config& config, const RestoreOrder& order) {
       floor.last_job = std::max(floor.last_job, cluster.last_job() + kJobsPerLostSecond * lost_seconds +
                                                     2 * kSkippedJobs * order.earlier_restores);
     }
-    if (backup.label == kLabelWithFiles) MUSTER_TRY(RestoreFiles(config, report));
+    if (backup.label == kLabelWithFiles) MUSTER_TRY(RestoreFiles(store, config, report));
     if (backup.label != kLabelWithFiles)
       report.add_warnings("this backup has no logs or files: jobs have only those that are in " +
                           config.state_dir);
@@ -269,7 +284,9 @@ Result<pb::DataCheck> CheckStopped(const Config& config, const pb::CheckDataRequ
     if (!loss.ok()) return report;
   }
   MUSTER_ASSIGN(const store::Store store, store::Store::OpenReadOnly(config.StoreDir(), config.key_dir));
-  report.MergeFrom(CheckAllFiles(store, config, request));
+  blobs::BlobStore blobs(SettingsWhileStopped(store, config));
+  blobs.LoadCopySets();
+  report.MergeFrom(CheckAllFiles(store, blobs, config, request));
   return report;
 }
 

@@ -4,12 +4,14 @@
 #include <set>
 
 #include "common/base/timestamps.h"
-#include "filetree/saves/job_state.h"
 #include "scheduler/store/keys.h"
+#include "scheduler/store/references.h"
 #include "scheduler/store/store.h"
 
 namespace muster::store {
 namespace {
+
+std::string DataSetKey(const pb::DataSet& set) { return DataSetPrefix(OwnerOf(set)) + set.name(); }
 
 class Batch {
  public:
@@ -20,6 +22,7 @@ class Batch {
   }
 
   Status Add(const pb::Record& record) {
+    if (const std::optional<Reference> reference = ReferenceOf(record)) AddReference(*reference);
     switch (record.change_case()) {
       case pb::Record::kCluster:
         Put(kClusterKey, record.cluster());
@@ -106,6 +109,12 @@ class Batch {
       case pb::Record::kNotify:
         Put("notify/" + record.notify().user(), record.notify());
         break;
+      case pb::Record::kDataSet:
+        Put(DataSetKey(record.data_set()), record.data_set());
+        break;
+      case pb::Record::kDataSetRemoved:
+        Delete(DataSetKey(record.data_set_removed()));
+        break;
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }
@@ -126,9 +135,7 @@ class Batch {
 
   void AddJob(const pb::JobRecord& job) {
     Put(JobKey(job.id()), job);
-    std::set<std::string> trees = job.has_files() ? saves::TreesOf(job.files()) : std::set<std::string>();
-    trees.insert({job.checkpoint_tree(), job.output_tree()});
-    AddTrees(job.user(), job.id(), job.spec(), std::move(trees));
+
     if (job.array() == 0) Put(NameKey(job.user(), job.spec().name(), job.id()), "");
     if (job.array() != 0) Put(ElementsPrefix(job.array()) + Number(job.array_index()), Number(job.id()));
     if (job.has_ended_at()) {
@@ -165,28 +172,24 @@ class Batch {
   void AddExperiment(const pb::ExperimentRecord& experiment) {
     Put(ExperimentKey(experiment.id()), experiment);
     Put(OwnedPrefix(experiment.user()) + Number(experiment.id()), experiment.spec().name());
-    AddTrees(experiment.user(), experiment.id(), experiment.spec(), {});
   }
 
   void RemoveExperiment(const pb::ExperimentRecord& experiment) {
     const uint64_t id = experiment.id();
     for (const std::string& key :
-         {ExperimentKey(id), PayloadKey(id), OwnedPrefix(experiment.user()) + Number(id),
-          TreesPrefix(experiment.user()) + Number(id)}) {
+         {ExperimentKey(id), PayloadKey(id), OwnedPrefix(experiment.user()) + Number(id)}) {
       Delete(key);
     }
     for (uint32_t trial = 1; trial <= experiment.counts().total(); ++trial)
       Delete(TrialsPrefix(id) + Number(trial));
   }
 
-  void AddTrees(const std::string& user, uint64_t id, const pb::JobSpec& spec, std::set<std::string> trees) {
-    trees.insert({spec.snapshot(), spec.modules(), spec.code()});
-    for (const pb::RoleSpec& role : spec.roles()) trees.insert(role.image_tree());
-    trees.erase("");
-    if (trees.empty()) return;
+  void AddReference(const Reference& reference) {
+    const std::string key = TreesPrefix(reference.owner) + Number(reference.referrer);
+    if (reference.trees.empty()) return Delete(key);
     pb::TreeList list;
-    list.mutable_trees()->Assign(trees.begin(), trees.end());
-    Put(TreesPrefix(user) + Number(id), list);
+    list.mutable_trees()->Assign(reference.trees.begin(), reference.trees.end());
+    Put(key, list);
   }
 
   Status AddUsage(const pb::UsageRecord& more) {
@@ -254,9 +257,8 @@ class Batch {
 
   Status AddRemoval(const pb::Removal& removal) {
     const uint64_t job = removal.job();
-    for (const std::string& key :
-         {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
-          NameKey(removal.user(), removal.name(), job), TreesPrefix(removal.user()) + Number(job)}) {
+    for (const std::string& key : {JobKey(job), UnfinishedKey(job), FinishedKey(job), PayloadKey(job),
+                                   NameKey(removal.user(), removal.name(), job)}) {
       Delete(key);
     }
     Put(RemovalKey(job), removal);

@@ -57,6 +57,7 @@ inline std::string NamePrefix(const std::string& user, const std::string& name) 
   return "name/" + user + '\0' + name + '\0';
 }
 inline std::string SecretPrefix(const std::string& user) { return "secret/" + user + '\0'; }
+inline std::string DataSetPrefix(const std::string& owner) { return "data/" + owner + '\0'; }
 inline std::string TreesPrefix(const std::string& user) { return "trees/" + user + '\0'; }
 // The job id is inverted, so that the newest job of a name comes first.
 inline std::string NameKey(const std::string& user, const std::string& name, uint64_t job) {

@@ -12,8 +12,8 @@ namespace muster::store {
 namespace {
 
 constexpr auto kSealedPrefixes = std::to_array<std::string_view>(
-    {"job/", "event/", "history/", "payload/", "attempt/", "audit/", "authority", "experiment/", "node/",
-     "notify/", "secret/", "step/", "trial/"});
+    {"job/", "event/", "history/", "payload/", "attempt/", "audit/", "authority", "data/", "experiment/",
+     "node/", "notify/", "secret/", "step/", "trial/"});
 // The first byte of a sealed value. No protobuf message starts with it.
 constexpr char kSealedMark = '\0';
 

@@ -110,9 +110,21 @@ Result<std::vector<pb::SecretRecord>> Store::Secrets(const std::string& user) co
   return List<pb::SecretRecord>(*db_, {SecretPrefix(user)});
 }
 
-Result<std::vector<pb::TreeList>> Store::Trees(const std::string& user) const {
-  return List<pb::TreeList>(*db_, {TreesPrefix(user)});
+Result<std::map<uint64_t, std::vector<std::string>>> Store::Trees(const std::string& owner) const {
+  std::map<uint64_t, std::vector<std::string>> trees;
+  MUSTER_TRY(Scan(*db_, {TreesPrefix(owner)}, [&](std::string_view key, std::string_view value) -> Status {
+    MUSTER_ASSIGN(const pb::TreeList list, Parse<pb::TreeList>(value));
+    trees[TrailingNumber(key)].assign(list.trees().begin(), list.trees().end());
+    return {};
+  }));
+  return trees;
 }
+
+Result<pb::DataSet> Store::DataSet(const std::string& owner, const std::string& name) const {
+  return Get<pb::DataSet>(*db_, DataSetPrefix(owner) + name);
+}
+
+Result<std::vector<pb::DataSet>> Store::DataSets() const { return List<pb::DataSet>(*db_, {"data/"}); }
 
 Result<pb::MemberRecord> Store::Member(const std::string& node) const {
   return Get<pb::MemberRecord>(*db_, "member/" + node);

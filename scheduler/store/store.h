@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -110,8 +111,11 @@ class Store {
       const std::string& user) const;
   [[nodiscard]] Result<std::vector<pb::TrialRecord>> Trials(uint64_t experiment, uint64_t after,
                                                             size_t limit) const;
-  // The blob-store trees that the user's jobs and experiments refer to: one list for each that has any.
-  [[nodiscard]] Result<std::vector<pb::TreeList>> Trees(const std::string& user) const;
+  // By referrer: the trees of the blob store that the owner's records keep alive. See references.h.
+  [[nodiscard]] Result<std::map<uint64_t, std::vector<std::string>>> Trees(const std::string& owner) const;
+  [[nodiscard]] Result<pb::DataSet> DataSet(const std::string& owner, const std::string& name) const;
+  // Of all owners.
+  [[nodiscard]] Result<std::vector<pb::DataSet>> DataSets() const;
   // In the order in which they ended.
   [[nodiscard]] Result<std::vector<FinishedJob>> FinishedJobs() const;
   // Visits at most `limit` finished jobs by falling id, for as long as `visit` returns true.

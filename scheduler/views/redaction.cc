@@ -102,6 +102,7 @@ void HideContents(pb::Job& job) {
   job.clear_output_tree();
   job.clear_files();
   job.mutable_spec()->clear_snapshot();
+  job.mutable_spec()->clear_data();
   job.mutable_spec()->clear_modules();
   job.mutable_spec()->clear_code();
   job.mutable_spec()->clear_notify_to();

@@ -23,9 +23,11 @@ void SetState(const core::Node& node, const core::State& state, pb::Node& view) 
     view.set_state(pb::NodeState::UNREACHABLE);
     reasons.emplace_back(node.silence_extended ? "silent, like most nodes" : "its agent is not connected");
   } else if (node.record.drained() || !node.trouble.empty()) {
-    view.set_state(node.jobs.empty() && node.record.leftovers().empty() ? pb::NodeState::DRAINED
-                                                                        : pb::NodeState::DRAINING);
+    view.set_state(node.jobs.empty() && node.record.leftovers().empty() && !node.has_only_copies
+                       ? pb::NodeState::DRAINED
+                       : pb::NodeState::DRAINING);
     if (!node.trouble.empty()) reasons.push_back(node.trouble);
+    if (node.has_only_copies) reasons.emplace_back("it has the only copy of a save");
   } else {
     view.set_state(pb::NodeState::READY);
   }

@@ -11,6 +11,7 @@ from harness import BIN, IS_SANITIZED, Agent, UnsharedHosts, User, check_daemon_
 from lab import Lab
 from machines import Site
 from muster import Client
+from peer_hosts import PeerHosts
 from testbed import Testbed
 
 # The programs under test would inherit the signals that `nohup`, or a shell's `&`, has had ignored.
@@ -105,6 +106,14 @@ def unshared_testbed(root, tmp_path):
     """As `testbed`, but with no shared path."""
     with contextlib.ExitStack() as stack:
         yield lambda hosts, config="": stack.enter_context(UnsharedHosts(tmp_path, hosts, config))
+    check_daemon_logs(tmp_path)
+
+
+@pytest.fixture
+def peer_hosts(root, tmp_path):
+    """As `unshared_testbed`, for tests of how files move."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(PeerHosts(tmp_path, *args, **options))
     check_daemon_logs(tmp_path)
 
 

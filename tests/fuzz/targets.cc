@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/os/files.h"
 #include "common/proto/json.h"
+#include "filetree/stores/bucket.h"
 #include "filetree/trees/ignore.h"
 #include "filetree/trees/tree.h"
 #include "joblog/log_frames.h"
@@ -22,6 +23,7 @@
 #include "jobspec/model/advice.h"
 #include "jobspec/model/array.h"
 #include "jobspec/model/constraint.h"
+#include "jobspec/model/data.h"
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
@@ -236,6 +238,29 @@ void Trees(std::string_view bytes) {
   for (const auto& [path, entry] : *entries) MUSTER_CHECK(Normalize(Resolve("/a", path)) == "/a/" + path);
 }
 
+void Data(std::string_view bytes) {
+  const auto data = jobspec::ParseData(bytes);
+  if (!data.ok()) return;
+  pb::JobSpec spec;
+  pb::DataSource& named = *spec.add_data() = *data;
+  if (named.name().empty()) named.set_name(jobspec::NameForData(named.source()));
+  if (jobspec::IsPathSource(named.source())) named.set_source("/data");
+  MUSTER_CHECK(jobspec::CheckData(spec).ok());
+  if (const auto url = stores::ParseBucketUrl(data->source()); url.ok())
+    MUSTER_CHECK(!url->bucket.empty() && !url->prefix.ends_with('/'));
+}
+
+void Credentials(std::string_view bytes) {
+  const auto keys = stores::ParseAwsProfile(bytes, "default");
+  if (!keys.ok()) return;
+  for (const auto& [key, value] : *keys) MUSTER_CHECK(Lower(key) == key && Trim(value) == value);
+}
+
+void Objects(std::string_view bytes) {
+  const auto page = stores::ParseObjectPage(std::string(bytes));
+  MUSTER_CHECK(page.ok() ? page->objects.size() <= bytes.size() / 10 : !page.error().message.empty());
+}
+
 void Trace(std::string_view bytes) {
   const auto trace = replay::ReadTrace(bytes, "t.csv");
   if (!trace.ok()) return;
@@ -257,6 +282,15 @@ constexpr std::array kTargets = {
            R"({"spec": {"hold": true, "name": null, "roles": [{"command": ["a\":\u00e9"], "gpus": 2}, {}]},)"
            R"("payload": {"environment": {"A": "", "AA": "b"}, "script": "YWJjZA==", "umask": 0}})"},
     Target{"trace", Trace, "submit_s,duration_s,\"GPUs\",user\r\n5,1e2,16,a\n\n1.5,0,1,\"b,c\"\n"},
+    Target{"data", Data, "train.1=s3://bucket/year=2024/a b/"},
+    Target{"credentials", Credentials,
+           "[other]\na=b\n[profile default] # c\r\nAWS_access_key_id = A=\ns3 =\n  region = x\n"},
+    Target{"objects", Objects,
+           "<?xml "
+           "version=\"1.0\"?><ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>t</"
+           "NextContinuationToken>"
+           "<Contents><Key>a%20&amp;&#233;</Key><Size>1</Size><ETag>&quot;e&quot;</ETag></Contents></"
+           "ListBucketResult>"},
     Target{"units", Units, "1-12:30:00"},
     Target{"gpus", Gpus, "10.125"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},

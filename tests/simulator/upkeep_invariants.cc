@@ -44,7 +44,9 @@ void CheckNewAttempt(const pb::JobRecord& job, const pb::Reservation& reservatio
                             : 24h;
   Expect(!Trespasses(job, reservation, now, now + length), 19, "job {} starts although it may run into {}",
          job.id(), reservation.name());
-  if (job.spec().reservation() != reservation.name()) return;
+  // A job whose reservation is over is an ordinary one, also before the scheduler has deleted that.
+  const bool is_over = reservation.repeat_s() == 0 && !IsOpenDuring(reservation, now, Millis::max());
+  if (job.spec().reservation() != reservation.name() || is_over) return;
   const auto is_inside = [&](const pb::Placement& each) { return IsReserved(reservation, each, true); };
   Expect(IsOpenDuring(reservation, now, now + 1ms) &&
              std::ranges::all_of(job.allocation().placements(), is_inside),

@@ -47,7 +47,7 @@ def add_python(archive):
     archive.add("/usr/share/python-wheels")
 
 
-def make_image(path, python=False, programs=(), **config):
+def make_image(path, python=False, programs=(), files=None, **config):
     """As `docker save` would write it: BusyBox, a file of another owner, and perhaps Python or `programs`."""
     if BIN.parent.name == "thread":
         pytest.skip("TSan starts a thread, and a process with threads cannot join a user namespace")
@@ -61,6 +61,8 @@ def make_image(path, python=False, programs=(), **config):
                 add(archive, f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
         add(archive, "app/private", type=tarfile.DIRTYPE, uid=1234, gid=1234, mode=0o700)
         add(archive, "app/private/note", b"from the image\n", uid=1234, gid=1234)
+        for name, content in (files or {}).items():
+            add(archive, name, content)
         if python:
             add_python(archive)
         if programs:

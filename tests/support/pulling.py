@@ -44,3 +44,8 @@ def until_saved(path, *options):
     """Shell code that waits until the job's last save has that file."""
     listing = " ".join(["muster pull $MUSTER_JOB_ID --list", *options])
     return f"until {listing} | grep -q ' {path}$'; do sleep 0.1; done"
+
+
+def output(user, *options, sh):
+    """Runs a job, and returns its own lines."""
+    return said(user.run(*options, sh=sh))

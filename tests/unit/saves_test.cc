@@ -53,6 +53,38 @@ void MergeOne(uint32_t position, const trees::Entries& entries, const pb::Attemp
   Merge(std::array{Changes{position, entries}}, attempt, pb::Area::OUTPUT, tree);
 }
 
+void CompareSplitWithWhole(saves::Area area) {
+  std::mt19937 random(1);
+  Contents filling;
+  for (int number = 0; number < 2500; ++number) filling[Format("{}{}", "abc"[number % 3], number)] = "old";
+  trees::Entries whole;
+  MergeOne(0, EntriesOf(filling), GangOf(3), whole);
+  SplitTree split(whole);
+  for (int step = 0; step < 150; ++step) {
+    trees::Entries entries;
+    for (uint32_t count = 1 + random() % 3; count > 0; --count) {
+      std::string path(1, "abc"[random() % 3]);
+      while (random() % 2 == 0) path += std::array{"/a", "/b", "1", ".node-1"}.at(random() % 4);
+      const trees::Entries one = EntriesOf({{path, std::array{"/", "-", "x", "y"}.at(random() % 4)}}, step);
+      trees::Apply(one.at(path), entries);
+    }
+    const std::array changes = {Changes{static_cast<uint32_t>(random() % 3), entries}};
+    const pb::Attempt attempt = GangOf(3, std::to_string(step / 40));
+
+    Merge(changes, attempt, area, whole);
+    Merge(changes, attempt, area, split);
+    trees::Entries joined;
+    split.Select("", joined);
+    ASSERT_EQ(trees::Encode(joined)->name, trees::Encode(whole)->name) << step;
+  }
+  EXPECT_GT(split.parts().size(), 2);
+}
+
+TEST(Merging, ASplitTreeEndsUpLikeAWholeOne) {
+  CompareSplitWithWhole(pb::Area::OUTPUT);
+  CompareSplitWithWhole(pb::Area::CHECKPOINT);
+}
+
 TEST(Merging, RivalsEndUpAlikeInAnyOrderAndWhenRepeated) {
   std::vector<uint32_t> order = {0, 0, 1, 1, 2, 2};
   do {
@@ -130,10 +162,10 @@ class Saves : public testing::Test {
   Contents Fallback() { return FilesOf(Workspace(state_.saved().fallback())); }
 
   TempDir dir_;
-  BlobStore store_{{dir_.path(), uint64_t{1} << 30, 0,
-                    [](const std::string&) { return std::vector<pb::TreeList>(); },
+  BlobStore store_{{dir_.path(), uint64_t{1} << 30, 0, [](const std::string&) { return TreesByReferrer(); },
                     [] { return Millis(0); }}};
-  TreeCache trees_{store_, "owner"};
+  PartCache parts_;
+  TreeCache trees_{store_, parts_, "owner"};
   pb::Attempt attempt_ = GangOf(2);
   pb::FileState state_;
   int64_t now_ = 0;

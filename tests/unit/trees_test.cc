@@ -4,6 +4,9 @@
 #include <random>
 
 #include "common/base/format.h"
+#include "common/net/pki.h"
+#include "filetree/saves/tickets.h"
+#include "filetree/stores/bucket.h"
 #include "filetree/trees/destination.h"
 #include "filetree/trees/source.h"
 #include "scheduler/blobs/blob_store.h"
@@ -86,37 +89,103 @@ TEST(Trees, AnEntryCannotTakeFarMoreMemoryThanItsBytes) {
 
 TEST(BlobStore, CollectsOnlyWhatNoJobAndNoUploadNeeds) {
   const TempDir dir;
-  std::vector<pb::TreeList> stored(1);
+  blobs::TreesByReferrer stored;
   blobs::BlobStore store({dir.path(), uint64_t{1} << 20, 0, [&](const std::string&) { return stored; },
                           [] { return Millis(0); }});
   const auto has = [&](const std::string& content) { return store.Get("owner", {NameOf(content)}).ok(); };
   const auto collect = [&](int times) {
     while (times-- > 0) ASSERT_TRUE(store.Collect().ok());
   };
-  const std::string tree = *store.Write("owner", {{"f", EntryAt("f", pb::FileEntry::FILE, "needed")}});
+  const std::string tree =
+      *store.Write("owner", *Encode({{"f", EntryAt("f", pb::FileEntry::FILE, "needed")}}));
   EXPECT_EQ(store.Offer("owner", tree)->missing(0), NameOf("needed"));
   ASSERT_TRUE(store.Put("owner", {Compress("needed"), Compress("stray")}).ok());
   collect(24);
   EXPECT_TRUE(has("needed"));
   EXPECT_FALSE(has("stray"));
-  stored[0].add_trees(tree);
-  store.Release("owner", tree);
+  store.CollectorOf("owner").Refer(1, stored[1] = {tree}, true);
+  store.CollectorOf("owner").Release(tree);
   collect(24);
   EXPECT_TRUE(has("needed"));
   stored.clear();
-  store.NoteGarbage("owner");
+  store.CollectorOf("owner").Refer(1, {}, true);
   collect(11);
   // It has only been set aside.
   EXPECT_TRUE(has("needed"));
-  store.NoteGarbage("owner");
+
   collect(24);
   EXPECT_FALSE(has("needed"));
 }
 
+TEST(BlobUses, CountsAgreeWithASearchFromScratch) {
+  std::mt19937 random(1);
+  std::map<std::string, std::string> disk;
+  std::map<uint64_t, std::set<std::string>> needed_by;
+  blobs::BlobUses uses(
+      {[&](const std::string& name) {
+         return disk.contains(name) ? Result<std::string>(disk.at(name)) : Error{ErrorCode::kNotFound, name};
+       },
+       [&](const std::string& name) { return disk.contains(name) ? disk.at(name).size() : 0; },
+       [](const std::string&) {}});
+  for (int step = 0; step < 500; ++step) {
+    Entries entries;
+    std::map<std::string, std::string> written;
+    for (uint32_t count = random() % 4; count > 0; --count) {
+      const std::string content = std::to_string(random() % 12);
+      entries[content] = EntryAt(content, pb::FileEntry::FILE, written[NameOf(content)] = content);
+    }
+    Encoded tree = *Encode(entries);
+    written.merge(tree.blobs);
+    const uint64_t referrer = 1 + random() % 5;
+    needed_by.erase(referrer);
+    for (const auto& [name, content] : written) {
+      disk[name] = content;
+      uses.Note(name);
+      if (!entries.empty()) needed_by[referrer].insert(name);
+    }
+    uses.Refer(referrer, entries.empty() ? std::vector<std::string>() : std::vector{tree.name});
+    for (const std::string& name : uses.TakeUnused()) disk.erase(name);
+    std::set<std::string> needed;
+    for (const auto& [each, names] : needed_by) needed.insert(names.begin(), names.end());
+    ASSERT_TRUE(std::ranges::equal(needed, disk, {}, {}, [](const auto& each) { return each.first; }))
+        << step;
+  }
+}
+
+// The expected signature is the one that botocore makes.
+TEST(Bucket, SignsAsAwsDoes) {
+  const stores::Bucket bucket({"https://s3.example.org:9000", "eu-west-1", "KEY", "secret"}, "lab");
+  EXPECT_THAT(bucket.Sign("GET", "a b/\xC3\xA9+=", {}, 1'800'000'000).url,
+              HasSubstr("X-Amz-Signature=6f798d650a1843fed89659324cf3df90097e7e0be58b552c67b68152f39b53dc"));
+}
+
+TEST(Tickets, OnlyTheAuthoritysUnexpiredOnesCount) {
+  const auto sign = [](const net::Credential& authority, const pb::Grant& grant) {
+    pb::Ticket ticket;
+    ticket.set_grant(grant.SerializeAsString());
+    ticket.set_signature(net::SignBytes(authority.key, saves::SignedPartOf(ticket)));
+    return ticket;
+  };
+  const net::Credential authority = net::MakeAuthority("test");
+  pb::Grant grant;
+  grant.set_expires_ms(1000);
+  grant.add_names("one");
+  pb::Ticket ticket = sign(authority, grant);
+  EXPECT_EQ(Outcome(saves::ReadTicket(ticket, authority.certificate, Millis(1000))), "ok");
+  EXPECT_THAT(Outcome(saves::ReadTicket(ticket, authority.certificate, Millis(1001))), HasSubstr("expired"));
+  EXPECT_THAT(
+      Outcome(saves::ReadTicket(sign(net::MakeAuthority("test"), grant), authority.certificate, Millis(0))),
+      HasSubstr("not from this cluster"));
+  grant.add_names("two");
+  ticket.set_grant(grant.SerializeAsString());
+  EXPECT_THAT(Outcome(saves::ReadTicket(ticket, authority.certificate, Millis(0))),
+              HasSubstr("not from this cluster"));
+}
+
 TEST(BlobStore, RefusesANewerFormat) {
   const TempDir dir;
-  ASSERT_TRUE(WriteFile(dir.path() + "/.format", "2").ok());
-  EXPECT_THAT(Outcome(blobs::BlobStore::Prepare(dir.path())), HasSubstr("have format 2"));
+  ASSERT_TRUE(WriteFile(dir.path() + "/.format", "3").ok());
+  EXPECT_THAT(Outcome(blobs::BlobStore::Prepare(dir.path())), HasSubstr("have format 3"));
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ std::vector<CommandGroup> CommandGroups() {
   };
   add("Run jobs and get their results",
       {SubmitCommands, QueryCommands, LogCommands, FileCommands, CompareCommands, NotifyCommands});
+  add("Keep data", {DataCommands});
   add("Change jobs", {ControlCommands});
   add("Work inside a job", {InteractiveCommands, JobSshCommands, TransferCommands});
   add("Tune hyperparameters", {TuneCommands, TunePullCommands});

@@ -18,5 +18,6 @@ std::vector<Command> TunePullCommands();
 std::vector<Command> CompareCommands();
 std::vector<Command> JobSshCommands();
 std::vector<Command> NotifyCommands();
+std::vector<Command> DataCommands();
 
 }  // namespace muster::cli

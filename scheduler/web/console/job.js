@@ -145,6 +145,8 @@ function saveNotes({files, ended_at: ended, id}) {
   if (!files) return [];
   return [
     !ended && files.saved_at && empty(`Last saved ${format.ago(files.saved_at)}.`),
+    files.draining_from.length > 0 &&
+      empty(`${files.draining_from.join(", ")} keep its newest files until the file store has them.`),
     files.blocked_by && empty(`The next save waits for ${files.blocked_by}.`),
     ...files.warnings.map((warning) => empty(`Warning: ${warning}.`)),
     files.set_aside && empty(h("code", `muster pull ${id} --unfinished`), " fetches the files that were set aside."),

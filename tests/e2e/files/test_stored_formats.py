@@ -167,3 +167,15 @@ def test_a_migrated_store_keeps_no_secret_in_the_clear(user):
     user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
     user("down")
     assert not is_in_the_store()
+
+
+@pytest.mark.parametrize("name", ["stores-2"])
+def test_a_file_store_data_sets_and_copies_on_nodes_open_whole(peer_hosts, tmp_path, name):
+    subprocess.run(
+        ["tar", "-xzf", FIXTURES / f"{name}.tar.gz", "--strip-components=1"], cwd=tmp_path, check=True
+    )
+    user = peer_hosts(2, "file_store: $DIR/store\nkeep_jobs_for: 3650d").user
+    assert pulled(user, 1) == {str(number + 1): b"same\n" for number in range(2500)}
+    assert pulled(user, 2) == {"model": b"".join(b"%d\n" % number * (1 << 20) for number in range(1, 6))}
+    assert said(user.run("--data", "data:words", sh="cat $MUSTER_DATA_WORDS")) == ["a data set"]
+    user("admin", "check")

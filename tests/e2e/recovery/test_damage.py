@@ -1,13 +1,18 @@
 """Each kind of damage to what the scheduler and the nodes store."""
 
 import hashlib
+import base64
+import hashlib
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
 from random import Random
 
 import pytest
+import zstandard
+from raw_api import call, connect
 from damage import KINDS, damage
 from harness import BIN, FOREVER, eventually, gate, is_alive, kill
 from pulling import Gate, pulled
@@ -26,9 +31,10 @@ def contents(directory):
 
 def await_deletions(user):
     """Until a new file that nothing needs has been through all stages of collection."""
-    garbage = next(user.dir.glob("scheduler/blobs/[!.]*")) / ("0" * 64)
-    garbage.write_text("garbage")
-    user("rm", user.submit("--hold", sh="true"))
+    content = os.urandom(16)
+    frame = base64.b64encode(zstandard.compress(content)).decode()
+    assert call(connect(user), "PutBlobs", {"blobs": [frame]})[0] == 200
+    garbage = next(user.dir.glob("scheduler/blobs/[!.]*")) / hashlib.sha256(content).hexdigest()
     places = [garbage.parents[1] / place / garbage.parent.name for place in ["", ".unused", ".expiring"]]
     eventually(lambda: not any((place / garbage.name).exists() for place in places))
 

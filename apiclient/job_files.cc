@@ -1,7 +1,8 @@
-#include "client/requests/job_files.h"
+#include "apiclient/job_files.h"
 
 #include <sys/socket.h>
 
+#include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
 #include "common/os/unix_socket.h"
@@ -82,6 +83,35 @@ Result<JobFiles> ListJobFiles(Client& client, const pb::Job& job, pb::ListFilesR
     if (choice.Has(path)) AddShared(std::move(entry), files.entries);
   }
   return files;
+}
+
+Result<JobPart> ListJobPart(Client& client, const std::string& source) {
+  const std::string rest = source.substr(source.find(':') + 1);
+  const std::string part = Normalize("/" + rest.substr(std::min(rest.find('/'), rest.size()))).substr(1);
+  pb::GetJobRequest request;
+  request.set_job(rest.substr(0, rest.find('/')));
+  request.set_brief(true);
+  MUSTER_ASSIGN(const pb::Job job, client.Call<pb::Job>("GetJob", request));
+  MUSTER_ASSIGN(JobFiles all, ListJobFiles(client, job, {}));
+  if (all.shared_error) return *all.shared_error;
+  JobPart listed{job, {.shared_dir = all.shared_dir}};
+  for (auto& [path, entry] : all.entries) {
+    if (path == part && entry.kind() == pb::FileEntry::LINK)
+      return Invalid(Format("{} is a link to {}", Quoted(source), Quoted(entry.target())), "name its target");
+    if (path == part && entry.kind() == pb::FileEntry::FILE) {
+      entry.set_path(listed.file = BaseName(path));
+    } else if (part.empty() || path.starts_with(part + "/")) {
+      entry.set_path(path.substr(part.empty() ? 0 : part.size() + 1));
+    } else {
+      continue;
+    }
+    if (all.unfinished.contains(path)) listed.files.unfinished.insert(entry.path());
+    listed.files.entries[entry.path()] = entry;
+  }
+  if (!listed.files.entries.empty()) return listed;
+  return Error{ErrorCode::kNotFound,
+               Format("job {} has left no files{}", job.id(), part.empty() ? "" : " at " + Quoted(part)),
+               Format("`muster pull {} --list` shows what it has left", job.id())};
 }
 
 Status FetchJobFiles(Client& client, const pb::Job& job, const JobFiles& files, const std::string& dir,

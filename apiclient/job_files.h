@@ -26,6 +26,18 @@ struct JobFiles {
 // Lists the files of `job` that `request` selects. The request's `job` and `offset` are filled in here.
 Result<JobFiles> ListJobFiles(Client& client, const pb::Job& job, pb::ListFilesRequest request);
 
+struct JobPart {
+  pb::Job job;
+  // Their paths are relative to the part.
+  JobFiles files;
+  // The file's name if the part is one file. Otherwise empty.
+  std::string file = {};
+};
+
+// Lists what job:JOB[/PATH] names among a job's results. Fails if there is nothing, or if some cannot be
+// listed.
+Result<JobPart> ListJobPart(Client& client, const std::string& source);
+
 // Runs its second argument, giving it a progress meter. `activity`, such as "fetching", labels the meter.
 using WithMeter =
     std::function<Status(const std::string& activity, const std::function<Status(const trees::Meter&)>&)>;

@@ -1,0 +1,85 @@
+#include "client/session/data_upload.h"
+
+#include <climits>
+
+#include "apiclient/contexts.h"
+#include "apiclient/transfer.h"
+#include "client/term/terminal.h"
+#include "common/base/text.h"
+#include "common/os/process.h"
+#include "filetree/stores/bucket_files.h"
+#include "filetree/trees/data_set.h"
+
+namespace muster::cli {
+namespace {
+
+// A file with the last listing of `path`, so that a second submission reads no file again.
+std::string HashesPath(const std::string& path) {
+  return client::XdgDir("XDG_CACHE_HOME", ".cache") + "/muster/data/" + trees::NameOf(path).substr(0, 32);
+}
+
+trees::Entries LoadHashes(const std::string& path) {
+  const auto bytes = ReadFile(HashesPath(path), INT_MAX);
+  trees::Entries known;
+  if (pb::FileTree list; bytes.ok() && list.ParseFromString(*bytes)) {
+    for (const pb::FileEntry& entry : list.entries()) known.emplace_hint(known.end(), entry.path(), entry);
+  }
+  return known;
+}
+
+void SaveHashes(const std::string& path, const trees::Entries& entries) {
+  pb::FileTree list;
+  for (const auto& [name, entry] : entries) *list.add_entries() = entry;
+  if (MakeDirs(DirName(HashesPath(path))).ok()) (void)ReplaceFile(HashesPath(path), list.SerializeAsString());
+}
+
+// The job reads the bucket with its own variables and secrets, so this command may have no access.
+void MeasureBucket(const pb::JobSpec& spec, pb::DataSource& data) {
+  Environment environment = CurrentEnvironment();
+  for (const auto& [name, value] : spec.roles(0).env()) environment[name] = value;
+  const auto access = stores::AccessOfUser(environment);
+  if (!access.ok() || access->key_id.empty()) return;
+  if (const auto objects = stores::BucketFiles::List(data.source(), environment); objects.ok())
+    data.set_bytes(objects->bytes());
+}
+
+}  // namespace
+
+Result<uint64_t> UploadDataSet(client::Client& client, const pb::Cluster& cluster, pb::DataSource& data) {
+  const std::string& path = data.source();
+  const uint64_t most_bytes = cluster.data_limit_mib() == 0 ? UINT64_MAX : cluster.data_limit_mib() << 20;
+  MUSTER_ASSIGN(trees::Entries entries,
+                trees::ReadDataSet(path, LoadHashes(path), most_bytes,
+                                   ProgressLine("reading " + BaseName(path)).meter()));
+  const uint64_t files = std::ranges::count_if(
+      entries, [](const auto& each) { return each.second.kind() == pb::FileEntry::FILE; });
+  if (files == 0)
+    return Invalid(Quoted(path) + " has no files", "check the path, and that its disk is mounted");
+  SaveHashes(path, entries);
+  data.set_bytes(trees::TotalBytes(entries));
+  data.set_file(IsDirectory(path) ? "" : BaseName(path));
+  ProgressLine progress("sending " + BaseName(path));
+  uint64_t through = 0;
+  for (const trees::Entries& tree : trees::CutIntoTrees(std::move(entries))) {
+    through += trees::TotalBytes(tree);
+    const auto meter = [&](uint64_t done, uint64_t lacking) {
+      progress.meter()(through - lacking + done, data.bytes());
+    };
+    MUSTER_ASSIGN(*data.add_trees(), client::Upload(client, std::bind_front(trees::ReadDataBlob, path), tree,
+                                                    meter, {.project = data.project()}));
+  }
+  return files;
+}
+
+Status UploadData(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
+  for (pb::DataSource& data : *spec.mutable_data()) {
+    if (data.source().starts_with("s3://")) MeasureBucket(spec, data);
+    // A rerun has its trees already.
+    if (!data.source().starts_with('/') || !data.trees().empty()) continue;
+    if (const auto sent = UploadDataSet(client, cluster, data); !sent.ok())
+      return Invalid(sent.error().message, sent.error().hint).At("data " + data.name());
+  }
+  return {};
+}
+
+}  // namespace muster::cli

@@ -1,0 +1,74 @@
+// Gets blobs for this node, so that the origin sends about one copy however many nodes want them.
+//
+// Blobs come in pieces: a large blob, or a run of small ones. The pieces of a tree are dealt out to the nodes
+// of the ticket's group, by their slots. Each node fetches its own pieces from the origin, and all the others
+// from the nodes that they were dealt to. A node that fails or lags passes its pieces to the next in the
+// group.
+//
+// The calls block, and are thread-safe. A BlobFetcher must live until the process ends.
+#pragma once
+
+#include <condition_variable>
+#include <semaphore>
+#include <set>
+
+#include "nodeagent/peers/held_blobs.h"
+#include "nodeagent/peers/peer_links.h"
+#include "proto/storage_api.pb.h"
+
+namespace muster::agent {
+
+class BlobFetcher {
+ public:
+  using Frames = std::vector<std::string>;
+  struct Piece {
+    uint32_t slot = 0;
+    std::vector<std::string> names;
+  };
+  using Deliver = std::function<Status(const Piece&, Frames)>;
+
+  BlobFetcher(HeldBlobs& held, PeerLinks& links) : held_(held), links_(links) {}
+
+  // Fetches many pieces at once, and gives each to `deliver`, checked and in order.
+  Status Fetch(const std::shared_ptr<const Pass>& pass, const pb::PeerRequest& request,
+               const Deliver& deliver);
+  // For a piece that another node wants from this one. What is on disk here is not checked.
+  Result<Frames> FetchForPeer(const Pass& pass, const Piece& piece);
+
+ private:
+  struct Task;
+  // Lets one thread at a time fetch a blob, so that the others find it on disk.
+  class Claims {
+   public:
+    Result<Frames> With(const Piece& piece, const std::function<Result<Frames>()>& fetch);
+
+   private:
+    std::mutex mutex_;
+    std::condition_variable released_;
+    std::set<std::string> names_;
+  };
+  enum class Reading { kChecked, kUnchecked };
+
+  // Takes what it can from this node's disk, and has `fetch` get the rest.
+  Result<Frames> Complete(const Pass& pass, const Piece& piece, Reading reading, bool stores,
+                          const std::function<Result<Frames>(const Piece&)>& fetch);
+  Result<Frames> FromGroup(const Pass& pass, const Piece& piece, Task& task);
+  Result<Frames> ForGroup(const Pass& pass, const Piece& piece, Reading reading);
+  Result<Frames> FromHolders(const Pass& pass, const Piece& piece,
+                             const google::protobuf::RepeatedPtrField<pb::BlobPeer>& holders);
+  Result<Frames> FromStore(const Pass& pass, const Piece& piece);
+  Status FollowLocations(const Pass& pass, const Piece& piece, pb::LocateBlobsResponse& response,
+                         Frames& frames);
+  Result<Frames> FromPeer(const Pass& pass, const Piece& piece, const pb::BlobPeer& peer, bool reads_through,
+                          int interrupt_fd = -1);
+
+  HeldBlobs& held_;
+  PeerLinks& links_;
+  // One set for each step, so that two nodes never wait for each other.
+  Claims from_group_;
+  Claims for_group_;
+  std::counting_semaphore<> turns_at_origin_{8};
+  std::atomic<Millis> no_bucket_until_{};
+};
+
+}  // namespace muster::agent

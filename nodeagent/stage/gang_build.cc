@@ -1,0 +1,87 @@
+#include "nodeagent/stage/gang_build.h"
+
+#include <ranges>
+
+#include <sys/utsname.h>
+
+#include "filetree/trees/data_set.h"
+
+namespace muster::stage {
+
+GangBuild::GangBuild(StageContext& context, uint32_t topic, const std::string& key,
+                     const std::vector<std::string>& has, const std::string& activity)
+    : context_(context), activity_(activity) {
+  constexpr size_t kMostIdentities = 100;
+  if (!context.prepare().files().spans_hosts() || context.step_container() != 0) return;
+  utsname machine{};
+  uname(&machine);
+  request_.set_position(context.prepare().id().position());
+  request_.set_topic(topic);
+  request_.set_key(trees::NameOf(key + machine.machine));
+  for (const std::string& identity : has | std::views::take(kMostIdentities)) request_.add_has(identity);
+  context.ShowProgress(activity, "", "another node does this for all");
+  while (Ask() && answer_.role() == pb::SharedBuild::WAIT) {
+  }
+  context.ShowProgress(activity);
+}
+
+bool GangBuild::Ask() {
+  const auto answer = context_.client().Call<pb::SharedBuild>("ShareBuild", request_);
+  answer_ = answer.ok() ? *answer : pb::SharedBuild();
+  return answer.ok();
+}
+
+void GangBuild::Announce(const std::string& identity, const std::string& about,
+                         const std::function<Result<Files>()>& list) {
+  if (answer_.role() != pb::SharedBuild::LEAD) return;
+  pb::ShareBuildRequest::Result& result = *request_.mutable_result();
+  result.set_identity(identity);
+  result.set_about(about);
+  if (!Ask() || answer_.readers().empty()) return;
+  context_.ShowProgress(activity_, "", "passing it on to the other nodes");
+  if (const auto files = list(); !files.ok() || !Offer(*files).ok()) result.clear_trees();
+  result.set_is_offered(true);
+  Ask();
+}
+
+Status GangBuild::Offer(const Files& files) {
+  for (const trees::Entries& entries : trees::CutIntoTrees(files.entries)) {
+    MUSTER_ASSIGN(const trees::Encoded tree, trees::Encode(entries));
+    std::vector<std::string> names;
+    std::map<std::string_view, std::pair<const pb::FileEntry*, int>> places;
+    for (const auto& [name, content] : tree.blobs) names.push_back(name);
+    for (const auto& [path, entry] : entries) {
+      for (int index = 0; index < entry.blobs_size(); ++index) {
+        if (places.try_emplace(entry.blobs(index), &entry, index).second) names.push_back(entry.blobs(index));
+      }
+    }
+    MUSTER_TRY(context_.agent().Offer(names, [&](const std::string& name) {
+      return tree.blobs.contains(name)
+                 ? tree.blobs.at(name)
+                 : trees::ReadDataBlob(files.dir, *places.at(name).first, places.at(name).second);
+    }));
+    request_.mutable_result()->add_trees(tree.name);
+  }
+  return {};
+}
+
+pb::GetTicketRequest GangBuild::Reading() const {
+  pb::GetTicketRequest reading;
+  reading.set_origin(answer_.leader());
+  *reading.mutable_readers() = answer_.readers();
+  return reading;
+}
+
+Result<trees::Entries> GangBuild::ReadTree(const std::string& tree) {
+  saving::AgentFeed feed(context_.agent(), Reading(), true, false);
+  return trees::Decode(tree, [&](const std::string& name) -> Result<std::string> {
+    MUSTER_ASSIGN(const std::string frame, feed.Read(name));
+    return trees::Decompress(frame, name);
+  });
+}
+
+Status GangBuild::Fetch(const trees::Entries& entries, const client::DownloadTarget& target) {
+  return context_.Fetch(entries, std::to_string(context_.prepare().id().job()), target, Reading(), activity_);
+}
+
+}  // namespace muster::stage

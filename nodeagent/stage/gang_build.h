@@ -1,0 +1,45 @@
+// Has one replica of a gang fetch or build something, and the others take it from that replica's node. See
+// ShareBuild in proto/storage_api.proto. The calls block.
+#pragma once
+
+#include "nodeagent/stage/stage_context.h"
+
+namespace muster::stage {
+
+class GangBuild {
+ public:
+  struct Files {
+    std::string dir;
+    // With their blobs' names.
+    trees::Entries entries;
+  };
+
+  // Waits until this replica is to lead, or the leader has a result. Replicas with equal keys, on machines of
+  // one kind, share. `has` are the identities of what this node has already. Call it without a lock on the
+  // cache.
+  GangBuild(StageContext& context, uint32_t topic, const std::string& key,
+            const std::vector<std::string>& has, const std::string& activity);
+
+  // Also true for a gang on one host, where the cache does the sharing.
+  [[nodiscard]] bool leads() const { return answer_.role() != pb::SharedBuild::FOLLOW; }
+  // For the leader. `list` is called only if another host needs the files. If it fails, each makes its own.
+  void Announce(const std::string& identity, const std::string& about,
+                const std::function<Result<Files>()>& list);
+
+  // The rest is for a follower. The result has no trees if the leader has offered none.
+  [[nodiscard]] const pb::ShareBuildRequest::Result& result() const { return answer_.result(); }
+  Result<trees::Entries> ReadTree(const std::string& tree);
+  Status Fetch(const trees::Entries& entries, const client::DownloadTarget& target);
+
+ private:
+  bool Ask();
+  Status Offer(const Files& files);
+  [[nodiscard]] pb::GetTicketRequest Reading() const;
+
+  StageContext& context_;
+  std::string activity_;
+  pb::ShareBuildRequest request_;
+  pb::SharedBuild answer_;
+};
+
+}  // namespace muster::stage

@@ -1,0 +1,62 @@
+// The ShareBuild method: one replica of a gang pulls its image, builds its environment or reads its bucket,
+// and the others take that from its node. Nothing is stored. After a restart of the scheduler, the replicas
+// that still ask agree anew.
+#pragma once
+
+#include "proto/storage_api.pb.h"
+#include "scheduler/peers/prefetcher.h"
+
+namespace muster::scheduler {
+
+class SharedBuilds {
+ public:
+  using Reply = std::function<void(Result<pb::SharedBuild>)>;
+
+  SharedBuilds(net::Executor& loop, const Engine& engine, const BlobNodes& nodes,
+               const Prefetcher& prefetcher)
+      : loop_(loop), engine_(engine), nodes_(nodes), prefetcher_(prefetcher), timer_(loop) {}
+
+  // Calls `reply` once, unless it returns an error.
+  Status Share(const Caller& caller, const pb::ShareBuildRequest& request, const Reply& reply);
+
+ private:
+  struct Member {
+    std::string key;
+    std::set<std::string> has;
+    // Set while its request is held.
+    Reply reply;
+    Millis asked_at;
+  };
+  struct Build {
+    uint32_t leader = 0;
+    std::optional<pb::ShareBuildRequest::Result> result;
+    std::vector<uint32_t> readers;
+  };
+  struct Topic {
+    std::map<uint32_t, Member> members;
+    // By key. Empty until all have asked.
+    std::map<std::string, Build> builds;
+  };
+  struct Gang {
+    // Tells one prefetch of a job from the next.
+    int64_t placed_micros = 0;
+    std::map<uint32_t, Topic> topics;
+    // By position: the last topic that the replica has come to.
+    std::map<uint32_t, uint32_t> reached;
+  };
+
+  [[nodiscard]] bool HaveAllAsked(const pb::JobRecord& job, const Gang& gang, uint32_t topic) const;
+  void TakeResult(const pb::JobRecord& job, Topic& topic, const pb::ShareBuildRequest& request) const;
+  void AnswerAll(const pb::JobRecord& job, Gang& gang, uint32_t number);
+  void LookLater();
+
+  net::Executor& loop_;
+  const Engine& engine_;
+  const BlobNodes& nodes_;
+  const Prefetcher& prefetcher_;
+  // By job and the uid of its attempt.
+  std::map<std::pair<uint64_t, std::string>, Gang> gangs_;
+  net::Timer timer_;
+};
+
+}  // namespace muster::scheduler
