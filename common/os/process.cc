@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <csignal>
@@ -239,6 +240,30 @@ uint64_t RandomSeed() {
 void FixMallocThresholds() {
   mallopt(M_MMAP_THRESHOLD, 2 << 20);
   mallopt(M_TRIM_THRESHOLD, 4 << 20);
+}
+
+namespace {
+
+std::atomic<int>& CountOfReusers() {
+  static std::atomic<int> count = 0;
+  return count;
+}
+
+}  // namespace
+
+ReusedBuffers::ReusedBuffers() {
+  if (CountOfReusers()++ > 0) return;
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 32 << 20);
+  // Or a thread's heap is unmapped whenever it is empty.
+  mallopt(M_TOP_PAD, 16 << 20);
+}
+
+ReusedBuffers::~ReusedBuffers() {
+  if (--CountOfReusers() > 0) return;
+  FixMallocThresholds();
+  mallopt(M_TOP_PAD, 128 << 10);
+  malloc_trim(0);
 }
 
 }  // namespace muster

@@ -86,6 +86,16 @@ bool AwaitReadable(int fd, Millis timeout);
 // a stream to the kernel, and later lets each thread keep its peak.
 void FixMallocThresholds();
 
+// While one of these exists, malloc reuses buffers of the size of blobs, since the kernel's fresh pages cost
+// more than hashing them. The last one gives the memory back.
+class ReusedBuffers {
+ public:
+  ReusedBuffers();
+  ReusedBuffers(const ReusedBuffers&) = delete;
+  ReusedBuffers& operator=(const ReusedBuffers&) = delete;
+  ~ReusedBuffers();
+};
+
 // Bytes from the kernel, good for secrets. `count` must be at most 256.
 std::string RandomBytes(size_t count);
 uint64_t RandomSeed();

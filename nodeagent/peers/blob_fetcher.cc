@@ -243,7 +243,7 @@ Result<BlobFetcher::Frames> BlobFetcher::FromPeer(const Pass& pass, const Piece&
   request.mutable_names()->Assign(piece.names.begin(), piece.names.end());
   request.add_slots(piece.slot);
   request.set_reads_through(reads_through);
-  auto reply = links_.Ask(peer, pass.ticket, std::move(request),
+  auto reply = links_.Ask(peer, pass.ticket, request,
                           net::Patience::For(reads_through ? 2min : Millis(20s), interrupt_fd));
   if (reply.ok() && !reply->error().empty())
     return Error{ErrorCode::kFailed, Printable(reply->error())}.At(peer.node());

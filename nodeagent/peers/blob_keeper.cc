@@ -3,6 +3,7 @@
 #include "common/base/parallel.h"
 #include "common/base/text.h"
 #include "common/logging/logging.h"
+#include "common/os/process.h"
 #include "filetree/stores/bucket.h"
 #include "nodeagent/contract/cache_entry.h"
 
@@ -103,6 +104,7 @@ Status BlobKeeper::FetchToKeep(const pb::BlobOrder::Keep& order) {
 Status BlobKeeper::Send(const pb::BlobOrder::Send& order) {
   constexpr size_t kUploadsAtOnce = 2;
   constexpr size_t kBytesPerRequest = size_t{3} << 20;
+  const ReusedBuffers buffers;
   // Only this node's own lack of a blob is kNotFound.
   const auto as_sent = [](const auto& answer) {
     return answer.ok() ? Status() : Error{ErrorCode::kFailed, answer.error().message};

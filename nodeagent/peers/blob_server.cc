@@ -8,6 +8,7 @@
 #include <array>
 
 #include "common/base/parallel.h"
+#include "common/os/process.h"
 #include "common/os/unix_socket.h"
 #include "filetree/saves/tickets.h"
 #include "filetree/trees/tree.h"
@@ -98,6 +99,7 @@ bool BlobServer::Count(const std::string& source, int change) {
 }
 
 Status BlobServer::Serve(Fd socket, bool is_local) {
+  const ReusedBuffers buffers;
   net::Patience patience = net::Patience::For(kTimeToShowTicket);
   if (!is_local) net::YieldToOtherTraffic(socket.get());
   MUSTER_ASSIGN(net::Stream stream,
@@ -116,7 +118,8 @@ Status BlobServer::Serve(Fd socket, bool is_local) {
       pass = std::make_shared<Pass>(std::move(checked));
     }
     MUSTER_TRY(saves::CheckNames(pass->grant, request.names()));
-    return Answer(stream, pass, std::move(request), is_local);
+    request.clear_ticket();
+    return Answer(stream, pass, request, is_local);
   };
   for (;; patience = net::Patience::For(kTimeForMessage)) {
     MUSTER_ASSIGN(const std::string bytes, stream.ReadMessage(patience));
@@ -130,7 +133,7 @@ Status BlobServer::Serve(Fd socket, bool is_local) {
 }
 
 Status BlobServer::Answer(net::Stream& stream, const std::shared_ptr<const Pass>& pass,
-                          pb::PeerRequest request, bool is_local) {
+                          const pb::PeerRequest& request, bool is_local) {
   if (pass->grant.writes() != (request.frames_size() == request.names_size()) ||
       (!pass->grant.writes() && !request.frames().empty()))
     return Error{ErrorCode::kDenied, "the ticket is for another purpose"};

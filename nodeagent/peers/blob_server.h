@@ -30,7 +30,7 @@ class BlobServer {
   // Counts a connection that begins or ends. Returns false if its source has too many.
   bool Count(const std::string& source, int change);
   Status Serve(Fd socket, bool is_local);
-  Status Answer(net::Stream& stream, const std::shared_ptr<const Pass>& pass, pb::PeerRequest request,
+  Status Answer(net::Stream& stream, const std::shared_ptr<const Pass>& pass, const pb::PeerRequest& request,
                 bool is_local);
   Status Store(const Pass& pass, const pb::PeerRequest& request, bool is_local);
   Result<BlobFetcher::Frames> ReadForPeer(const Pass& pass, const pb::PeerRequest& request);

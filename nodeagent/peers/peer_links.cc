@@ -60,12 +60,14 @@ Result<PeerLinks::Connection> PeerLinks::TakeConnection(const pb::BlobPeer& peer
 }
 
 Result<pb::PeerReply> PeerLinks::Ask(const pb::BlobPeer& peer, const pb::Ticket& ticket,
-                                     pb::PeerRequest request, const net::Patience& patience) {
+                                     const pb::PeerRequest& request, const net::Patience& patience) {
   MUSTER_ASSIGN(Connection connection, TakeConnection(peer, patience));
-  request.clear_ticket();
+  pb::PeerRequest head;
   if (std::exchange(connection.signature, ticket.signature()) != ticket.signature())
-    *request.mutable_ticket() = ticket;
-  MUSTER_TRY(connection.stream.WriteMessage(request.SerializeAsString(), patience));
+    *head.mutable_ticket() = ticket;
+  std::string message = head.SerializeAsString();
+  request.AppendToString(&message);
+  MUSTER_TRY(connection.stream.WriteMessage(message, patience));
   MUSTER_ASSIGN(const std::string bytes, connection.stream.ReadMessage(patience));
   pb::PeerReply reply;
   if (!reply.ParseFromString(bytes)) return Invalid("its answer is malformed");

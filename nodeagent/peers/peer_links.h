@@ -38,9 +38,9 @@ class PeerLinks {
   // Fails unless the ticket is valid, and lets the node with this key present it.
   [[nodiscard]] Result<Pass> Check(const pb::Ticket& ticket, const std::string& key_sha256) const;
 
-  // Sends `request` with the ticket. An error in the reply is the caller's to look at.
-  Result<pb::PeerReply> Ask(const pb::BlobPeer& peer, const pb::Ticket& ticket, pb::PeerRequest request,
-                            const net::Patience& patience);
+  // Sends `request`, which must have no ticket of its own. An error in the reply is the caller's to look at.
+  Result<pb::PeerReply> Ask(const pb::BlobPeer& peer, const pb::Ticket& ticket,
+                            const pb::PeerRequest& request, const net::Patience& patience);
   // A peer that has been dead, slow or wrong is shunned for a minute.
   void Shun(const pb::BlobPeer& peer);
   [[nodiscard]] bool IsShunned(const pb::BlobPeer& peer) const;

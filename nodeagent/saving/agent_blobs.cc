@@ -7,6 +7,7 @@
 
 #include "common/base/parallel.h"
 #include "common/net/event_loop.h"
+#include "common/os/process.h"
 #include "common/os/unix_socket.h"
 
 namespace muster::saving {
@@ -44,6 +45,7 @@ Result<pb::Ticket> AgentBlobs::GetTicket(pb::GetTicketRequest request,
 Status AgentBlobs::Store(const pb::Ticket& ticket, const std::vector<std::string>& names,
                          const client::ReadNamed& read) const {
   constexpr size_t kConnections = 4;
+  const ReusedBuffers buffers;
   std::atomic<size_t> next = 0;
   const auto send = [&]() -> Status {
     MUSTER_ASSIGN(net::Stream stream, Connect());
@@ -113,6 +115,7 @@ Status AgentFeed::Request(const std::vector<std::string>& names, const std::vect
   request.mutable_names()->Assign(names.begin(), names.end());
   request.mutable_slots()->Assign(slots.begin(), slots.end());
   request.set_is_wanted_again(has_siblings_);
+  if (!buffers_) buffers_.emplace();
   MUSTER_ASSIGN(stream_, agent_.Connect());
   return stream_.WriteMessage(request.SerializeAsString(), net::Patience::For(kAgentPatience));
 }

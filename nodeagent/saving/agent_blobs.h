@@ -5,6 +5,7 @@
 #include <map>
 
 #include "apiclient/transfer.h"
+#include "common/os/process.h"
 #include "proto/storage_api.pb.h"
 
 namespace muster::saving {
@@ -53,6 +54,7 @@ class AgentFeed final : public client::Feed {
   bool is_shared_;
   bool has_siblings_;
   net::Stream stream_{Fd()};
+  std::optional<ReusedBuffers> buffers_;
 };
 
 }  // namespace muster::saving
