@@ -70,14 +70,19 @@ Result<BlobFetcher::Frames> BlobFetcher::Claims::With(const Piece& piece,
 Status BlobFetcher::Fetch(const std::shared_ptr<const Pass>& pass, const pb::PeerRequest& request,
                           const Deliver& deliver) {
   if (request.slots_size() != request.names_size()) return Invalid("each name needs a slot");
+  const auto pieces = std::make_shared<std::vector<Piece>>();
+  for (int at = 0; at < request.names_size(); ++at) {
+    if (at == 0 || request.slots(at) != request.slots(at - 1)) pieces->push_back({request.slots(at), {}});
+    pieces->back().names.push_back(request.names(at));
+  }
+  if (pass->grant.group_size() > 1)
+    (void)RunDetached(std::bind_front(&BlobFetcher::FetchAhead, this, pass, std::weak_ptr(pieces)));
   std::deque<std::shared_ptr<Task>> tasks;
   PeerPace pace;
-  for (int next = 0; next < request.names_size() || !tasks.empty(); tasks.pop_front()) {
-    while (next < request.names_size() && tasks.size() < kPiecesAtOnce) {
+  for (size_t next = 0; next < pieces->size() || !tasks.empty(); tasks.pop_front()) {
+    while (next < pieces->size() && tasks.size() < kPiecesAtOnce) {
       const auto task = tasks.emplace_back(std::make_shared<Task>());
-      Piece& piece = task->piece = {request.slots(next), {}};
-      for (; next < request.names_size() && request.slots(next) == piece.slot; ++next)
-        piece.names.push_back(request.names(next));
+      task->piece = pieces->at(next++);
       const auto work = [this, pass, task, stores = request.is_wanted_again()] {
         const auto fetch = [&] {
           return Complete(*pass, task->piece, Reading::kChecked, stores,
@@ -100,6 +105,20 @@ Status BlobFetcher::Fetch(const std::shared_ptr<const Pass>& pass, const pb::Pee
     MUSTER_TRY(deliver(first.piece, std::move(frames)));
   }
   return {};
+}
+
+// Otherwise the origin would idle whenever the group is busy with the pieces that it has.
+void BlobFetcher::FetchAhead(const std::shared_ptr<const Pass>& pass,
+                             const std::weak_ptr<std::vector<Piece>>& wanted) {
+  const auto& group = pass->grant.group();
+  for (size_t at = 0;; ++at) {
+    const auto pieces = wanted.lock();
+    if (pieces == nullptr || at == pieces->size()) return;
+    const Piece& piece = pieces->at(at);
+    if (links_.IsSelf(group[static_cast<int>(piece.slot % group.size())]) &&
+        !ForGroup(*pass, piece, Reading::kUnchecked).ok())
+      return;
+  }
 }
 
 Result<BlobFetcher::Frames> BlobFetcher::Complete(const Pass& pass, const Piece& piece, Reading reading,

@@ -49,6 +49,8 @@ class BlobFetcher {
   };
   enum class Reading { kChecked, kUnchecked };
 
+  // Brings this node's own pieces to its disk, one by one, for as long as they are wanted.
+  void FetchAhead(const std::shared_ptr<const Pass>& pass, const std::weak_ptr<std::vector<Piece>>& wanted);
   // Takes what it can from this node's disk, and has `fetch` get the rest.
   Result<Frames> Complete(const Pass& pass, const Piece& piece, Reading reading, bool stores,
                           const std::function<Result<Frames>(const Piece&)>& fetch);
