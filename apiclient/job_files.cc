@@ -92,7 +92,10 @@ Result<JobPart> ListJobPart(Client& client, const std::string& source) {
   request.set_job(rest.substr(0, rest.find('/')));
   request.set_brief(true);
   MUSTER_ASSIGN(const pb::Job job, client.Call<pb::Job>("GetJob", request));
-  MUSTER_ASSIGN(JobFiles all, ListJobFiles(client, job, {}));
+  // Links that lead out of the part then become copies.
+  pb::ListFilesRequest chosen;
+  if (!part.empty()) chosen.add_paths(part);
+  MUSTER_ASSIGN(JobFiles all, ListJobFiles(client, job, chosen));
   if (all.shared_error) return *all.shared_error;
   JobPart listed{job, {.shared_dir = all.shared_dir}};
   for (auto& [path, entry] : all.entries) {

@@ -41,7 +41,13 @@ def add_finished_jobs(user: User, first: int) -> None:
     blobs, trees = [], []
     for number in range(first, first + BATCH):
         content = f"print({number})".encode()
-        fields = [(1, b"train.py"), (2, 1), (3, 0o644), (4, len(content)), (6, name_of(content))]
+        fields: list[tuple[int, int | bytes]] = [
+            (1, b"train.py"),
+            (2, 1),
+            (3, 0o644),
+            (4, len(content)),
+            (6, name_of(content)),
+        ]
         part = _wire.encode(1, b"".join(_wire.encode(*each) for each in fields))
         root = _wire.encode(1, 1) + _wire.encode(2, name_of(part))
         blobs += [content, part, root]

@@ -41,7 +41,6 @@ print(json.dumps({"write": written - start, "asked": asked, "safe": time.monoton
 # Each save is checked at the next start, against a ledger of those that were reported safe.
 SAVER = """
 import hashlib, os, subprocess, sys, time
-os.chdir(os.environ["MUSTER_CHECKPOINT_DIR"])
 def content(step):
     return step.to_bytes(8, "big") + hashlib.shake_128(str(step).encode()).digest(12 << 20)
 def note(line):
@@ -89,7 +88,7 @@ def save(hosts: PeerHosts, nodes: int, size: int) -> tuple[float, float, int]:
 
 
 def copy_with_rsync(hosts: PeerHosts, size: int) -> tuple[float, float]:
-    """The seconds for the same write without Muster, and for rsync to take it from h0 to the scheduler's host."""
+    """The seconds for the same write without Muster, and for rsync to take it to another host."""
     variables = {"MUSTER_CHECKPOINT_DIR": str(hosts.dir)}
     written = subprocess.check_output(
         [sys.executable, "-c", WRITER, str(size), new_barrier(hosts)], env=variables

@@ -1,7 +1,7 @@
 """One peer of a swarm, for files_spread.py. It needs Debian's Python, which has libtorrent.
 
-With only DATA, it writes DATA.torrent. With DATA DIR ADDRESS PEERS..., it prints a line when it is ready, joins the
-peers at the end of its input, and prints another when it has all.
+With only DATA, it writes DATA.torrent. With DATA DIR ADDRESS PEERS..., it prints a line when it is ready,
+joins the peers at the end of its input, and prints another when it has all.
 """
 
 import os

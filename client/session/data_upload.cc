@@ -1,9 +1,12 @@
 #include "client/session/data_upload.h"
 
 #include <climits>
+#include <filesystem>
 
 #include "apiclient/contexts.h"
+#include "apiclient/job_files.h"
 #include "apiclient/transfer.h"
+#include "client/requests/jobs.h"
 #include "client/term/terminal.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
@@ -39,8 +42,29 @@ void MeasureBucket(const pb::JobSpec& spec, pb::DataSource& data) {
   for (const auto& [name, value] : spec.roles(0).env()) environment[name] = value;
   const auto access = stores::AccessOfUser(environment);
   if (!access.ok() || access->key_id.empty()) return;
-  if (const auto objects = stores::BucketFiles::List(data.source(), environment); objects.ok())
-    data.set_bytes(objects->bytes());
+  const auto objects = stores::BucketFiles::List(data.source(), environment);
+  objects.ok() ? data.set_bytes(objects->bytes())
+               : Warn(objects.error().At("data " + data.name() + ", as seen from here").message);
+}
+
+// The scheduler checks the rest.
+Status CheckJobPart(client::Client& client, const pb::DataSource& data) {
+  const std::string rest = data.source().substr(data.source().find(':') + 1);
+  const auto job = client::GetJob(client, rest.substr(0, rest.find('/')), client::Detail::kBrief);
+  if (!job.ok() || job->state() != pb::JobState::SUCCEEDED || !job->output_dir().empty()) return {};
+  const auto part = client::ListJobPart(client, data.source());
+  return IsMissing(part) ? Invalid(part.error().message, part.error().hint).At("data " + data.name())
+                         : Status();
+}
+
+// A path that leads through a link within the job's directory has its place where that link leads.
+std::string PlaceOf(const std::string& source, const std::string& dir) {
+  std::error_code failure;
+  const std::string parent = std::filesystem::canonical(DirName(source), failure);
+  const std::string root = std::filesystem::canonical(dir, failure);
+  return IsWithin(DirName(source), dir) && IsWithin(parent, root)
+             ? Resolve(dir + parent.substr(root.size()), BaseName(source))
+             : source;
 }
 
 }  // namespace
@@ -74,8 +98,10 @@ Result<uint64_t> UploadDataSet(client::Client& client, const pb::Cluster& cluste
 Status UploadData(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
   for (pb::DataSource& data : *spec.mutable_data()) {
     if (data.source().starts_with("s3://")) MeasureBucket(spec, data);
+    if (data.source().starts_with("job:")) MUSTER_TRY(CheckJobPart(client, data));
     // A rerun has its trees already.
     if (!data.source().starts_with('/') || !data.trees().empty()) continue;
+    data.set_source(PlaceOf(data.source(), spec.dir()));
     if (const auto sent = UploadDataSet(client, cluster, data); !sent.ok())
       return Invalid(sent.error().message, sent.error().hint).At("data " + data.name());
   }

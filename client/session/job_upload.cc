@@ -121,7 +121,14 @@ Status SendSnapshot(client::Client& client, const pb::Cluster& cluster, pb::JobS
   }
   trees::Source source(spec.dir());
   std::vector<std::string> without = {client.endpoint().local_dir};
-  for (const pb::DataSource& data : spec.data()) without.push_back(data.source());
+  for (const pb::DataSource& data : spec.data()) {
+    // A link on the way to it leads out of the directory, and gives way to a directory.
+    std::error_code is_missing;
+    for (std::string path = data.source(); path != spec.dir() && IsWithin(path, spec.dir());
+         path = DirName(path)) {
+      if (path == data.source() || std::filesystem::is_symlink(path, is_missing)) without.push_back(path);
+    }
+  }
   auto project = trees::ListProject(source, without);
   if (!project.ok()) {
     return Invalid("the snapshot: " + project.error().message,

@@ -38,7 +38,8 @@ Status BlobCache::Write(const std::string& owner, const std::string& name, std::
   };
   Status written = write();
   if (!written.ok()) unlink(draft.c_str());
-  if ((written_since_trim_ += std::max(frame.size(), kBlockBytes)) > limit_bytes_ / 8) Trim();
+  written_since_trim_ += std::max(frame.size(), kBlockBytes);
+  if (written_since_trim_ > limit_bytes_ / 8) Trim();
   return written;
 }
 

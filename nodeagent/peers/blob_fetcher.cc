@@ -20,23 +20,26 @@ using namespace std::chrono_literals;
 // Twice the size of a group, so that each node sends one piece to the others while it gets its next.
 constexpr size_t kPiecesAtOnce = 32;
 
-// Decides when a peer lags, from how long the last pieces took.
+// Decides when a peer lags, from the rate at which pieces have come so far. Their own times would not do, as
+// they differ in size, and share one link.
 class PeerPace {
  public:
-  void Add(Millis took) {
-    times_.push_back(took);
-    if (times_.size() > kPiecesAtOnce) times_.pop_front();
+  void Add(uint64_t bytes) {
+    bytes_ += bytes;
+    took_ = net::MonotonicNow() - start_;
   }
 
-  [[nodiscard]] Millis Patience() const {
-    if (times_.empty()) return 20s;
-    std::vector<Millis> sorted(times_.begin(), times_.end());
-    std::ranges::sort(sorted);
-    return std::max<Millis>(3s, 4 * sorted[sorted.size() / 2]);
+  // For a piece that may have to wait behind `pieces` others.
+  [[nodiscard]] Millis Patience(size_t pieces) const {
+    return bytes_ == 0
+               ? 30s
+               : std::clamp<Millis>(Millis(took_.count() * 2 * pieces * trees::kBlobBytes / bytes_), 3s, 60s);
   }
 
  private:
-  std::deque<Millis> times_;
+  Millis start_ = net::MonotonicNow();
+  Millis took_{};
+  uint64_t bytes_ = 0;
 };
 
 }  // namespace
@@ -48,8 +51,8 @@ struct BlobFetcher::Task {
   // Makes it give up on the peer that it has been waiting for since `asked_at`.
   Fd interrupt = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   std::atomic<Millis> asked_at = Millis::max();
-  // 0 unless it has come from a peer, and PeerPace has yet to hear of it.
-  std::atomic<Millis> took = 0ms;
+  // What has come from a peer, until PeerPace has heard of it.
+  std::atomic<uint64_t> bytes = 0;
 };
 
 Result<BlobFetcher::Frames> BlobFetcher::Claims::With(const Piece& piece,
@@ -95,10 +98,13 @@ Status BlobFetcher::Fetch(const std::shared_ptr<const Pass>& pass, const pb::Pee
     Task& first = *tasks.front();
     for (bool is_ready = false; !is_ready;) {
       is_ready = first.frames.wait_for(100ms) == std::future_status::ready;
+      // The peer sends it to all of the group, and this node's link has the other pieces that are under way.
+      size_t ahead = pass->grant.group_size();
       for (const auto& task : tasks) {
-        if (const Millis took = task->took.exchange(0ms); took > 0ms) pace.Add(took);
+        ahead += task->asked_at.load() == Millis::max() ? 0 : 1;
+        if (const uint64_t bytes = task->bytes.exchange(0); bytes > 0) pace.Add(bytes);
       }
-      if (first.asked_at.load() < net::MonotonicNow() - pace.Patience())
+      if (first.asked_at.load() < net::MonotonicNow() - pace.Patience(ahead))
         eventfd_write(first.interrupt.get(), 1);
     }
     MUSTER_ASSIGN(Frames frames, first.frames.get());
@@ -154,13 +160,13 @@ Result<BlobFetcher::Frames> BlobFetcher::FromGroup(const Pass& pass, const Piece
     if (links_.IsSelf(peer)) break;
     if (links_.IsShunned(peer)) continue;
     ++tries;
-    const Millis start = task.asked_at = net::MonotonicNow();
+    task.asked_at = net::MonotonicNow();
     auto frames = FromPeer(pass, piece, peer, true, task.interrupt.get());
     task.asked_at = Millis::max();
     eventfd_t interrupts = 0;
     eventfd_read(task.interrupt.get(), &interrupts);
     if (!frames.ok()) continue;
-    task.took = net::MonotonicNow() - start + 1ms;
+    for (const std::string& frame : *frames) task.bytes += frame.size();
     return frames;
   }
   return ForGroup(pass, piece, Reading::kChecked);

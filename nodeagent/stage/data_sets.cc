@@ -135,12 +135,11 @@ class SetFetcher {
   }
 
   [[nodiscard]] Status CheckCached() const {
-    const Error lacking{ErrorCode::kNotFound, "the cache lacks some of it"};
+    const auto lacking = [](const auto&...) {
+      return Error{ErrorCode::kNotFound, "the cache lacks some of it"};
+    };
     const std::vector<std::string> trees = set_.Trees();
-    return trees.empty() ? lacking
-                         : set_.Complete(
-                               trees, [&](const std::string&) { return lacking; },
-                               [&](const auto&, const auto&) { return lacking; });
+    return trees.empty() ? lacking() : set_.Complete(trees, lacking, lacking);
   }
 
   Status FollowLeader(GangBuild& gang) {

@@ -49,6 +49,7 @@ Status GangBuild::Offer(const Files& files) {
     MUSTER_ASSIGN(const trees::Encoded tree, trees::Encode(entries));
     std::vector<std::string> names;
     std::map<std::string_view, std::pair<const pb::FileEntry*, int>> places;
+    names.reserve(tree.blobs.size() + entries.size());
     for (const auto& [name, content] : tree.blobs) names.push_back(name);
     for (const auto& [path, entry] : entries) {
       for (int index = 0; index < entry.blobs_size(); ++index) {

@@ -96,10 +96,18 @@ def _list(root: Path, limit_mib: int) -> list[Entry]:
         raise InvalidJob(f"{root} has no files", "check the path, and that its disk is mounted")
     if limit_mib and (total := sum(entry.size for entry in entries)) > limit_mib << 20:
         raise InvalidJob(
-            f"the {total / 2**20:.0f} MiB of {root} do not fit in a node's cache, which holds at most {limit_mib} MiB",
+            f"the {total / 2**20:.0f} MiB of {root} do not fit in a node's cache of {limit_mib} MiB",
             "use a part of it, or have an administrator raise the agents' cache_limit",
         )
     return entries
+
+
+def place_of(source: str, directory: str) -> str:
+    """A path that leads through a link within the job's directory has its place where that link leads."""
+    parent, root = Path(source).parent, Path(directory).resolve()
+    if not directory or not parent.is_relative_to(directory) or not parent.resolve().is_relative_to(root):
+        return source
+    return str(directory / parent.resolve().relative_to(root) / Path(source).name)
 
 
 def upload(api: Api, root: Path, limit_mib: int, project: str = "") -> Json:

@@ -55,6 +55,7 @@ class JobUpload:
             self._send_image(role)
         for data in spec["data"]:
             if data["source"].startswith("/"):
+                data["source"] = _data.place_of(data["source"], spec["dir"])
                 sent = _data.upload(self._api, Path(data["source"]), self._cluster["data_limit_mib"])
                 data.update({key: sent[key] for key in ["trees", "bytes", "file"]})
         directory = spec["dir"]
@@ -108,8 +109,10 @@ class JobUpload:
         root = Path(spec["dir"])
         images = {role["image"] for role in spec["roles"]}
         data = [each["source"] for each in spec["data"] if each["source"].startswith("/")]
+        # A link on the way to data leads out of the directory, and gives way to a directory.
+        links = [str(above) for each in data for above in Path(each).parents if above.is_symlink()]
         try:
-            project = _snapshot.Project(root, without=self._api.endpoint.local_dir, data=data)
+            project = _snapshot.Project(root, without=self._api.endpoint.local_dir, data=data + links)
             if project.git_failure:
                 warn(
                     f"the snapshot may lack files that git tracks but ignores ({project.git_failure}); "

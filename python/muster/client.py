@@ -183,6 +183,8 @@ class Client:
 
     def put_data(self, name: str, path: str | os.PathLike[str], *, project: str = "") -> Json:
         """Stores a directory or a file as `muster data put` does. Jobs read it with data="data:NAME"."""
+        if str(path).startswith(("s3://", "job:")):
+            raise InvalidJob("put_data takes a path on this machine", f"run `muster data put {name} {path}`")
         root = Path(os.path.abspath(os.path.expanduser(path)))
         sent = _data.upload(self._api, root, self._api.call("GetCluster")["data_limit_mib"], project)
         return self._api.call(

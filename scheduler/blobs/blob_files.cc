@@ -99,6 +99,20 @@ BlobFiles::Found BlobFiles::Find(const std::string& owner, const std::string& na
   return found;
 }
 
+std::vector<std::string> BlobFiles::NamesElsewhereThan(const std::string& owner,
+                                                       const std::string& store) const {
+  std::vector<std::string> names;
+  for (const char* place : {".", kUnused, kExpiring}) {
+    const std::string dir = Format("{}/{}/{}", dir_, place, owner);
+    for (const std::string& name : NamesIn(dir)) {
+      if (const auto stub = ReadStub(Resolve(dir, name));
+          stub && !stub->is_on_nodes() && stub->store != store)
+        names.push_back(name);
+    }
+  }
+  return names;
+}
+
 std::optional<Stub> BlobFiles::StubOf(const std::string& owner, const std::string& name) const {
   return ReadStub(PathOf(owner, name));
 }

@@ -72,6 +72,10 @@ class BlobFiles {
   // Sorted, and without those that are set aside.
   [[nodiscard]] Result<std::vector<std::string>> Names(const std::string& owner) const;
 
+  // The blobs whose stubs name another file store than `store`, also those that are set aside.
+  [[nodiscard]] std::vector<std::string> NamesElsewhereThan(const std::string& owner,
+                                                            const std::string& store) const;
+
   Found Find(const std::string& owner, const std::string& name);
   // Unlike Find, it brings nothing back.
   [[nodiscard]] std::optional<Stub> StubOf(const std::string& owner, const std::string& name) const;

@@ -442,6 +442,9 @@ Result<bool> BlobStore::MoveSome() {
     MUSTER_TRY(CollectorOf(owner).Inspect([&](const BlobUses& uses) {
       if (announces) uses.AnnounceContent();
     }));
+    if (!is_new || !target || !stores_.has_ever_been_used()) continue;
+    // A blob that nothing needs now may be offered again, when the earlier store is gone.
+    for (const std::string& name : files_.NamesElsewhereThan(owner, *target)) mover_.Consider(owner, name);
   }
   if (const std::scoped_lock lock(mutex_); target) considered_for_ = target;
   if (!is_new && mover_.waiting_bytes() == 0) return false;

@@ -75,6 +75,11 @@ Status NoteResumed(const store::Store& store, core::Submit& submit, pb::FileStat
 void NotePredecessors(const store::Store& store, const core::Submit& submit, pb::FileState& files) {
   const auto add = [&](const Result<pb::JobRecord>& job, bool same_index, bool is_parent) {
     if (!job.ok() || !IsOwnedBy(store, *job, submit.user)) return;
+    // A source of data gives only what the job has asked for, whether or not it had ended at submit.
+    const auto names_it = [&](const pb::DataSource& data) {
+      return IsWithin(data.source(), "job:" + core::LabelOf(*job));
+    };
+    if (!is_parent && std::ranges::any_of(submit.spec.data(), names_it)) return;
     Predecessor& predecessor = *files.add_predecessors();
     // An element that has not started has no id of its own yet.
     predecessor.set_job(job->id() != 0 ? job->id() : job->array());
@@ -194,6 +199,8 @@ Status TakeAncestorsFiles(const store::Store& store, blobs::TreeCache& trees, co
                           core::FilesMerged& merged) {
   pb::FileState& files = merged.files;
   if (files.inherited()) return files.inherits_again() ? InheritAgain(store, trees, job, files) : Status();
+  // It has nothing to take, and its own saves must stay.
+  if (files.predecessors().empty() && !files.has_resumed() && files.resume_job() == 0) return {};
   blobs::Heritage heritage;
   MUSTER_ASSIGN(heritage.predecessors, ChainWalk(store, job, files).Run());
   if (files.has_resumed()) {

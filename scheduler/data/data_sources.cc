@@ -36,6 +36,13 @@ Status WaitForSource(const Engine& engine, const Caller& caller, const pb::JobRe
     const auto job = FindJob(engine.store(), caller.user, term.job);
     if (job.ok() && core::LabelOf(*job) == core::LabelOf(source)) return {};
   }
+  if (source.has_ended_at()) {
+    return source.state() == pb::JobState::SUCCEEDED
+               ? Status()
+               : Invalid(Format("job {} has not succeeded, so its files may be incomplete",
+                                core::LabelOf(source)),
+                         Format("to read them anyway, add --dependency afterany:{}", core::LabelOf(source)));
+  }
   if (dependency->any)
     return Invalid(
         Format("job {} has not ended, and --dependency lets this one start before", core::LabelOf(source)),
@@ -59,7 +66,7 @@ Status ResolveJob(const Engine& engine, const Caller& caller, pb::DataSource& da
   data.set_source("job:" + label + path);
   data.set_bytes(source.has_ended_at() && path.size() <= 1 ? source.files().saved().files().results().bytes()
                                                            : 0);
-  return source.has_ended_at() ? Status() : WaitForSource(engine, caller, source, spec);
+  return WaitForSource(engine, caller, source, spec);
 }
 
 Status ResolveSource(const Engine& engine, const Caller& caller, pb::DataSource& data, pb::JobSpec& spec) {

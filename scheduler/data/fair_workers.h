@@ -28,9 +28,9 @@ class FairWorkers {
     users_[asker.user].jobs[asker.job].waiting.emplace_back(
         [this, asker, work = std::move(work), done = std::move(done)](net::Worker& worker) mutable {
           net::RunOn(worker, loop_, std::move(work),
-                     [this, asker, &worker, done = std::move(done)](auto result) mutable {
+                     [this, asker, &worker, done = std::move(done)](auto&& result) mutable {
                        Finish(asker, worker);
-                       done(std::move(result));
+                       done(std::forward<decltype(result)>(result));
                      });
         });
     Dispatch();

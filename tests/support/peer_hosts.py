@@ -1,5 +1,4 @@
-"""Hosts that pass files to each other: links that can be shaped and counted, disks that can be destroyed, and a
-bucket and a registry on the scheduler's host."""
+"""Hosts that pass files to each other, with links to shape, disks to destroy, a bucket and a registry."""
 
 import json
 import shutil

@@ -5,6 +5,7 @@
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/net/event_loop.h"
 #include "proto/sharing_api.pb.h"
 #include "proto/storage_api.pb.h"
 
@@ -34,15 +35,17 @@ Result<int> MoveFiles(const ParsedFlags& given) {
   pb::GetStorageRequest request;
   request.set_brief(true);
   ProgressLine progress("moving");
+  const Millis patient_until = net::MonotonicNow() + std::chrono::seconds(10);
   for (uint64_t most = 0;; std::this_thread::sleep_for(Millis(250))) {
     MUSTER_ASSIGN(const pb::Storage storage, client.Call<pb::Storage>("GetStorage", request));
     const pb::Storage::FileStore& store = storage.file_store();
-    if (!store.trouble().empty())
+    // The scheduler may not have tried again since the cause was mended.
+    if (!store.trouble().empty() && net::MonotonicNow() > patient_until)
       return Error{ErrorCode::kFailed, store.trouble(),
                    "the scheduler keeps trying, and jobs run on; run this again to follow it"};
     most = std::max(most, store.moving_bytes());
     progress.meter()(most - store.moving_bytes(), most);
-    if (!store.is_counted() || store.moving_bytes() > 0) continue;
+    if (!store.trouble().empty() || !store.is_counted() || store.moving_bytes() > 0) continue;
     Note("all files are in " + store.url());
     if (given.Has("json")) PrintJson(store);
     return 0;

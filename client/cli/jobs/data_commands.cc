@@ -101,9 +101,11 @@ Result<int> RemoveData(const ParsedFlags& given) {
   return 0;
 }
 
-Table::Cell CopiesOf(const pb::Storage::Job& job) {
-  if (job.nodes().empty() && !job.lacks_second_copy()) return "in the file store";
-  const std::string nodes = job.nodes().empty() ? "no node" : Join(job.nodes(), ", ");
+Table::Cell CopiesOf(const pb::Storage::Job& job, const pb::Storage::FileStore& store) {
+  if (job.nodes().empty() && job.lacks_second_copy()) return {"a part was lost with its nodes", Style::kBad};
+  if (job.nodes().empty())
+    return store.moving_bytes() > 0 ? "in the file store, or still to move there" : "in the file store";
+  const std::string nodes = Join(job.nodes(), ", ");
   if (job.lacks_second_copy()) return {"no second copy of a part, on " + nodes, Style::kBad};
   return {Format("{} on {}, on its way to the store", FormatBytes(job.on_nodes_bytes()), nodes),
           Style::kBusy};
@@ -125,7 +127,7 @@ std::string StorageText(const pb::Storage& storage, size_t most_jobs) {
   size_t count = 0;
   for (const pb::Storage::Job& job : storage.jobs()) {
     if (++count <= most_jobs || job.lacks_second_copy())
-      jobs.Add({job.id(), job.name(), job.user(), FormatBytes(job.bytes()), CopiesOf(job)});
+      jobs.Add({job.id(), job.name(), job.user(), FormatBytes(job.bytes()), CopiesOf(job, store)});
   }
   return about.Text() + "\n" + owners.Text() + (storage.jobs().empty() ? "" : "\n" + jobs.Text());
 }

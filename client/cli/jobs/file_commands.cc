@@ -53,9 +53,10 @@ Error NothingToPull(const pb::Job& job, const ListRequest& request) {
   if (!request.paths().empty())
     return nothing("file " + Quoted(request.paths(0)), "`muster pull --list` shows what it has");
   if (request.kind() == ListRequest::CODE)
-    return nothing(
-        "recorded code",
-        "it ran in place, in a directory that could not be recorded within a second, or in a home directory");
+    return nothing("recorded code", !job.spec().snapshot().empty()
+                                        ? "its snapshot was empty"
+                                        : "it ran in place, in a directory that could not be recorded within "
+                                          "a second, or in a home directory");
   const bool checkpoint = request.kind() == ListRequest::CHECKPOINT;
   std::string hint =
       checkpoint ? "a job writes that to MUSTER_CHECKPOINT_DIR; without --checkpoint, you get its other files"

@@ -29,7 +29,8 @@ def test_a_directory_stays_in_its_place_read_only_and_out_of_the_snapshot(unshar
         user,
         *["--data", "inputs/train set/", "--data", "y=inputs/labels.csv", *image],
         sh="""cd "$MUSTER_DATA_TRAIN_SET"; wc -c < a.bin; cat far near; readlink near; cd - > /dev/null
-        cat "inputs/train set/deep/b.txt" "$MUSTER_DATA_Y" inputs/labels.csv inputs/notes; basename "$MUSTER_DATA_Y"
+        cat "inputs/train set/deep/b.txt" "$MUSTER_DATA_Y" inputs/labels.csv inputs/notes
+        basename "$MUSTER_DATA_Y"
         for path in "$MUSTER_DATA_TRAIN_SET/new" "inputs/train set/new" inputs/labels.csv; do
             touch "$path" 2>&1 | grep -o Read-only
         done; echo result > inputs/result""",
@@ -134,6 +135,40 @@ def test_jobs_make_a_pipeline(request, cluster):
     )
     user("data", "put", "kept", f"job:{first}/model")
     assert output(user, "--data", "data:kept", sh="cat $MUSTER_DATA_KEPT/w") == ["weights"]
+
+
+def test_a_job_gives_only_what_is_asked_of_it_and_only_if_it_has_succeeded(unshared):
+    go = unshared.outside("go")
+    first = unshared.submit(sh=f"{gate(go)}; mkdir tokens; echo raw > raw; ln -s ../raw tokens/link")
+    sh = "ls; cat $MUSTER_DATA_TOKENS/link"
+    early = unshared.submit("--data", f"job:{first}/tokens", sh=sh)
+    go.touch()
+    assert (
+        unshared.log(early, "-f", "--raw")
+        == output(unshared, "--data", f"job:{first}/tokens", sh=sh)
+        == ["raw"]
+    )
+    unshared.run(sh="echo half > part; exit 1", status=1)
+    assert "has not succeeded" in unshared.run("--data", "job:4", sh="true", status=125).stderr
+    assert output(
+        unshared, "--data", "job:4", "--dependency", "afterany:4", sh="cat $MUSTER_DATA_JOB_4/part"
+    ) == ["half"]
+
+
+def test_data_behind_a_link_stays_in_its_place(unshared, unshared_client):
+    unshared.write("../disk/train/a", "far\n")
+    unshared.write("real/train/a", "near\n")
+    unshared.write("real/other", "other\n")
+    (unshared.home / "far").symlink_to("../disk")
+    (unshared.home / "near").symlink_to("real")
+    sh = "cat far/train/a near/train/a near/other"
+    assert output(unshared, "--data", "a=far/train", "--data", "b=near/train", sh=sh) == [
+        "far",
+        "near",
+        "other",
+    ]
+    job = unshared_client.submit(sh, data={"a": "far/train", "b": "near/train"})
+    assert unshared.log(job.id, "-f", "--raw") == ["far", "near", "other"]
 
 
 def test_bad_sources_are_refused_at_submit(peer_hosts):

@@ -15,7 +15,7 @@ KINDS = ["directory", pytest.param("bucket", marks=pytest.mark.slow)]
 
 
 def make_results(user):
-    """One large file, which goes by way of a second node, and a small one. Returns the job and what it has."""
+    """A file that is large enough for a second node, and a small one. Returns the job and their hashes."""
     job, *lines = output(
         user,
         sh=f"head -c {SIZE} /dev/urandom > model; echo $$ > note; echo $MUSTER_JOB_ID; sha256sum model note",
@@ -109,6 +109,20 @@ def test_a_backup_has_what_is_in_the_store_and_check_repairs_that(peer_hosts, ki
     user("admin", "restore", "--config", hosts.dir / "scheduler.yaml", hosts.dir / "backups")
     hosts.start("scheduler")
     assert digests(user, job) == expected
+
+
+def test_after_a_move_nothing_depends_on_the_earlier_store(peer_hosts):
+    hosts = peer_hosts(1)
+    user = hosts.user
+    use(hosts, "directory")
+    user("data", "put", "set", user.write("text", "words"))
+    user("admin", "move-files")
+    user("data", "rm", "set")
+    user("storage")
+    hosts.store_files_in("")
+    user("admin", "move-files")
+    shutil.rmtree(hosts.dir / "store")
+    assert output(user, "--data", "text", sh="cat text") == ["words"]
 
 
 @pytest.mark.slow

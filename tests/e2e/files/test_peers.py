@@ -18,9 +18,19 @@ SIZE = 24 << 20
 # The bucket does not exist, so saves stay on nodes.
 NO_STORE = bucket_config() + "node_timeout: 2s\n"
 WRITE = f"head -c {SIZE} /dev/urandom > model"
-SAVES_OR_RESUMES = f"""cd $MUSTER_CHECKPOINT_DIR
+SAVES_OR_RESUMES = f"""cd $PLACE
     if [ -e model ]; then echo resumed $(sha256sum < model); exit; fi
     {WRITE}; muster checkpoint && echo saved $(sha256sum < model); {FOREVER}"""
+
+in_each_place = pytest.mark.parametrize(
+    "place", [".", "/run/muster-job/checkpoint", "/run/muster-job/output"]
+)
+
+
+def digest_of_model(user, job, place):
+    return hashlib.sha256(
+        pulled(user, job, *(["--checkpoint"] if "checkpoint" in place else []))["model"]
+    ).hexdigest()
 
 
 def word_after(user, job, word):
@@ -33,10 +43,11 @@ def holders(user, job):
     return set() if entry is None or entry["lacks_second_copy"] else set(entry["nodes"])
 
 
-def test_a_save_outlives_its_node_and_a_lost_copy_is_made_again(peer_hosts):
+@in_each_place
+def test_a_save_outlives_its_node_and_a_lost_copy_is_made_again(peer_hosts, place):
     hosts = peer_hosts(4, NO_STORE)
     user = hosts.user
-    job = user.submit(sh=SAVES_OR_RESUMES)
+    job = user.submit("-e", f"PLACE={place}", sh=SAVES_OR_RESUMES)
     digest = word_after(user, job, "saved")
     assert hosts.traffic("scheduler")[0] < SIZE / 8
     own = user.json("show", job)["replicas"][0]["node"]
@@ -48,8 +59,21 @@ def test_a_save_outlives_its_node_and_a_lost_copy_is_made_again(peer_hosts):
     hosts.start("scheduler")
     hosts.destroy(own)
     assert word_after(user, job, "resumed") == digest
-    assert hashlib.sha256(pulled(user, job, "--checkpoint")["model"]).hexdigest() == digest
+    assert digest_of_model(user, job, place) == digest
     assert "the file store" in user("doctor", status=None).stdout
+
+
+def test_a_job_that_inherited_files_keeps_its_own_save_while_that_drains(peer_hosts):
+    user = peer_hosts(2, NO_STORE).user
+    user.run(sh=f"{WRITE}; mv model base")
+    job = user.submit(
+        "--dependency", "afterok:1", "-e", "PLACE=.", sh=f"[ -s base ] || exit 1; {SAVES_OR_RESUMES}"
+    )
+    digest = word_after(user, job, "saved")
+    user("requeue", job)
+    assert word_after(user, job, "resumed") == digest
+    user("wait", job)
+    assert output(user, "--resume-from", job, sh="sha256sum < model") == [f"{digest}  -"]
 
 
 def test_a_save_of_thousands_of_blobs_passes_the_scheduler_by(peer_hosts):
@@ -62,7 +86,7 @@ def test_a_save_of_thousands_of_blobs_passes_the_scheduler_by(peer_hosts):
 def test_a_restart_takes_what_is_on_its_own_disk(peer_hosts):
     hosts = peer_hosts(2)
     user = hosts.user
-    job = user.submit("--nodelist", "h0", sh=SAVES_OR_RESUMES)
+    job = user.submit("--nodelist", "h0", "-e", "PLACE=.", sh=SAVES_OR_RESUMES)
     digest = word_after(user, job, "saved")
     eventually(lambda: not user.json("show", job)["files"]["draining_from"])
     eventually(lambda: not any(hosts.dir.glob("h*/copies/*")))
@@ -72,15 +96,17 @@ def test_a_restart_takes_what_is_on_its_own_disk(peer_hosts):
     assert hosts.traffic("h0")[0] - received < SIZE / 8
     for host in hosts.hosts:
         hosts.destroy(host)
-    assert hashlib.sha256(pulled(user, job, "--checkpoint")["model"]).hexdigest() == digest
+    assert digest_of_model(user, job, ".") == digest
 
 
-def test_with_both_copies_lost_a_job_goes_back_to_the_stored_save_and_says_so(peer_hosts):
+@in_each_place
+def test_with_both_copies_lost_a_job_goes_back_to_the_stored_save_and_says_so(peer_hosts, place):
     hosts = peer_hosts(3, "node_timeout: 2s")
     user = hosts.user
     go = user.outside("go")
     job = user.submit(
-        sh=f"""cd $MUSTER_CHECKPOINT_DIR; if [ -e model ]; then echo resumed $(cat step) $(wc -c < model); exit; fi
+        sh=f"""cd {place}
+        if [ -e model ]; then echo resumed $(cat step) $(wc -c < model); exit; fi
         {WRITE}; echo 1 > step; muster checkpoint; echo first; {gate(go)}
         {WRITE}; echo 2 > step; muster checkpoint; echo second; {FOREVER}"""
     )

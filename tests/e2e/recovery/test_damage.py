@@ -1,6 +1,5 @@
 """Each kind of damage to what the scheduler and the nodes store."""
 
-import hashlib
 import base64
 import hashlib
 import json
@@ -12,10 +11,10 @@ from random import Random
 
 import pytest
 import zstandard
-from raw_api import call, connect
 from damage import KINDS, damage
 from harness import BIN, FOREVER, eventually, gate, is_alive, kill
 from pulling import Gate, pulled
+from raw_api import call, connect
 
 BUSY = "retention_interval: 100ms"
 LINES = "for i in $(seq 50); do echo line $i loss=$i; sleep 0.01; done"
