@@ -178,8 +178,8 @@ Result<BlobFetcher::Frames> BlobServer::ReadForPeer(const Pass& pass, const pb::
   size_t bytes = 0;
   for (const std::string& name : request.names()) {
     MUSTER_ASSIGN(frames.emplace_back(), held_.Read(pass.grant.owner(), name));
-    if ((bytes += frames.back().size()) > net::Stream::kMaxMessageBytes)
-      return Invalid("it asks for too much at once");
+    bytes += frames.back().size();
+    if (bytes > net::Stream::kMaxMessageBytes) return Invalid("it asks for too much at once");
   }
   return frames;
 }

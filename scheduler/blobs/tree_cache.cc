@@ -86,7 +86,7 @@ Result<std::string> TreeCache::Write(SplitTree tree) {
   for (const auto& part : tree.parts()) {
     if (tree.parts().size() > 1) parts_.Add(owner_, part);
   }
-  opened_.try_emplace(name, std::move(tree));
+  if (!opened_.contains(name)) opened_[name] = std::move(tree);
   return name;
 }
 
