@@ -17,8 +17,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Twice the size of a group, so that each node sends one piece to the others while it gets its next.
-constexpr size_t kPiecesAtOnce = 32;
+// Several for each node of a group, so that one late piece leaves no link idle.
+constexpr size_t kPiecesAtOnce = 64;
 
 // Decides when a peer lags, from the rate at which pieces have come so far. Their own times would not do, as
 // they differ in size, and share one link.
@@ -33,7 +33,7 @@ class PeerPace {
   [[nodiscard]] Millis Patience(size_t pieces) const {
     return bytes_ == 0
                ? 30s
-               : std::clamp<Millis>(Millis(took_.count() * 2 * pieces * trees::kBlobBytes / bytes_), 3s, 60s);
+               : std::clamp<Millis>(Millis(took_.count() * 3 * pieces * trees::kBlobBytes / bytes_), 3s, 60s);
   }
 
  private:
@@ -48,9 +48,10 @@ struct BlobFetcher::Task {
   Piece piece;
   std::promise<Result<Frames>> promise = {};
   std::future<Result<Frames>> frames = promise.get_future();
-  // Makes it give up on the peer that it has been waiting for since `asked_at`.
+  // Makes it give up on the peer that it has `asked`.
   Fd interrupt = Fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-  std::atomic<Millis> asked_at = Millis::max();
+  std::atomic<const pb::BlobPeer*> asked = nullptr;
+  std::atomic<Millis> asked_at = 0ms;
   // What has come from a peer, until PeerPace has heard of it.
   std::atomic<uint64_t> bytes = 0;
 };
@@ -67,6 +68,22 @@ Result<BlobFetcher::Frames> BlobFetcher::Claims::With(const Piece& piece,
   lock.lock();
   for (const std::string& name : piece.names) names_.erase(name);
   released_.notify_all();
+  return frames;
+}
+
+Result<BlobFetcher::Frames> BlobFetcher::Turns::With(uint32_t slot, int at_once,
+                                                     const std::function<Result<Frames>()>& fetch) {
+  std::unique_lock lock(mutex_);
+  const auto own = waiting_.insert(slot);
+  changed_.wait(lock, [&] { return running_ < at_once && own == waiting_.begin(); });
+  waiting_.erase(own);
+  ++running_;
+  changed_.notify_all();
+  lock.unlock();
+  auto frames = fetch();
+  lock.lock();
+  --running_;
+  changed_.notify_all();
   return frames;
 }
 
@@ -96,15 +113,18 @@ Status BlobFetcher::Fetch(const std::shared_ptr<const Pass>& pass, const pb::Pee
       if (!RunDetached(work)) work();
     }
     Task& first = *tasks.front();
+    const Millis first_since = net::MonotonicNow();
     for (bool is_ready = false; !is_ready;) {
       is_ready = first.frames.wait_for(100ms) == std::future_status::ready;
       // The peer sends it to all of the group, and this node's link has the other pieces that are under way.
       size_t ahead = pass->grant.group_size();
       for (const auto& task : tasks) {
-        ahead += task->asked_at.load() == Millis::max() ? 0 : 1;
+        ahead += task->asked == nullptr ? 0 : 1;
         if (const uint64_t bytes = task->bytes.exchange(0); bytes > 0) pace.Add(bytes);
       }
-      if (first.asked_at.load() < net::MonotonicNow() - pace.Patience(ahead))
+      const Millis waited = net::MonotonicNow() - std::max(first_since, first.asked_at.load());
+      if (const pb::BlobPeer* peer = first.asked;
+          peer != nullptr && (waited > pace.Patience(ahead) || links_.IsShunned(*peer)))
         eventfd_write(first.interrupt.get(), 1);
     }
     MUSTER_ASSIGN(Frames frames, first.frames.get());
@@ -161,8 +181,9 @@ Result<BlobFetcher::Frames> BlobFetcher::FromGroup(const Pass& pass, const Piece
     if (links_.IsShunned(peer)) continue;
     ++tries;
     task.asked_at = net::MonotonicNow();
+    task.asked = &peer;
     auto frames = FromPeer(pass, piece, peer, true, task.interrupt.get());
-    task.asked_at = Millis::max();
+    task.asked = nullptr;
     eventfd_t interrupts = 0;
     eventfd_read(task.interrupt.get(), &interrupts);
     if (!frames.ok()) continue;
@@ -184,11 +205,11 @@ Result<BlobFetcher::Frames> BlobFetcher::ForGroup(const Pass& pass, const Piece&
       if (auto frames = links_.IsShunned(seed) ? Error{} : FromPeer(pass, rest, seed, true); frames.ok())
         return frames;
     }
-    turns_at_origin_.acquire();
-    auto frames =
-        pass.grant.holders().empty() ? FromStore(pass, rest) : FromHolders(pass, rest, pass.grant.holders());
-    turns_at_origin_.release();
-    return frames;
+    constexpr int kRequestsOfGroup = 8;
+    return at_origin_.With(rest.slot, std::max(1, kRequestsOfGroup / pass.grant.group_size()), [&] {
+      return pass.grant.holders().empty() ? FromStore(pass, rest)
+                                          : FromHolders(pass, rest, pass.grant.holders());
+    });
   };
   return for_group_.With(piece,
                          [&] { return Complete(pass, piece, reading, pass.grant.group_size() > 1, fetch); });

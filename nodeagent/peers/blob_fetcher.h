@@ -9,7 +9,7 @@
 #pragma once
 
 #include <condition_variable>
-#include <semaphore>
+
 #include <set>
 
 #include "nodeagent/peers/held_blobs.h"
@@ -47,6 +47,17 @@ class BlobFetcher {
     std::condition_variable released_;
     std::set<std::string> names_;
   };
+  // Lets few requests go to the origin at a time, the lowest slot first, since a group waits for that one.
+  class Turns {
+   public:
+    Result<Frames> With(uint32_t slot, int at_once, const std::function<Result<Frames>()>& fetch);
+
+   private:
+    std::mutex mutex_;
+    std::condition_variable changed_;
+    std::multiset<uint32_t> waiting_;
+    int running_ = 0;
+  };
   enum class Reading { kChecked, kUnchecked };
 
   // Brings this node's own pieces to its disk, one by one, for as long as they are wanted.
@@ -69,7 +80,7 @@ class BlobFetcher {
   // One set for each step, so that two nodes never wait for each other.
   Claims from_group_;
   Claims for_group_;
-  std::counting_semaphore<> turns_at_origin_{8};
+  Turns at_origin_;
   std::atomic<Millis> no_bucket_until_{};
 };
 
