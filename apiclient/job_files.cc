@@ -85,11 +85,10 @@ Result<JobFiles> ListJobFiles(Client& client, const pb::Job& job, pb::ListFilesR
   return files;
 }
 
-Result<JobPart> ListJobPart(Client& client, const std::string& source) {
-  const std::string rest = source.substr(source.find(':') + 1);
-  const std::string part = Normalize("/" + rest.substr(std::min(rest.find('/'), rest.size()))).substr(1);
+Result<JobPart> ListJobPart(Client& client, const saves::JobSource& source) {
+  const std::string part = Normalize("/" + source.path).substr(1);
   pb::GetJobRequest request;
-  request.set_job(rest.substr(0, rest.find('/')));
+  request.set_job(source.job);
   request.set_brief(true);
   MUSTER_ASSIGN(const pb::Job job, client.Call<pb::Job>("GetJob", request));
   // Links that lead out of the part then become copies.
@@ -100,7 +99,7 @@ Result<JobPart> ListJobPart(Client& client, const std::string& source) {
   JobPart listed{job, {.shared_dir = all.shared_dir}};
   for (auto& [path, entry] : all.entries) {
     if (path == part && entry.kind() == pb::FileEntry::LINK)
-      return Invalid(Format("{} is a link to {}", Quoted(source), Quoted(entry.target())), "name its target");
+      return Invalid(Format("{} is a link to {}", Quoted(part), Quoted(entry.target())), "name its target");
     if (path == part && entry.kind() == pb::FileEntry::FILE) {
       entry.set_path(listed.file = BaseName(path));
     } else if (part.empty() || path.starts_with(part + "/")) {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "apiclient/transfer.h"
+#include "filetree/saves/data_source.h"
 #include "proto/files_api.pb.h"
 
 namespace muster::client {
@@ -34,9 +35,8 @@ struct JobPart {
   std::string file = {};
 };
 
-// Lists what job:JOB[/PATH] names among a job's results. Fails if there is nothing, or if some cannot be
-// listed.
-Result<JobPart> ListJobPart(Client& client, const std::string& source);
+// Lists what `source` names among a job's results. Fails if there is nothing, or if some cannot be listed.
+Result<JobPart> ListJobPart(Client& client, const saves::JobSource& source);
 
 // Runs its second argument, giving it a progress meter. `activity`, such as "fetching", labels the meter.
 using WithMeter =

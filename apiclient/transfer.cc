@@ -171,11 +171,11 @@ class ContentSender {
  public:
   ContentSender(Sender& sender, const trees::Fetch& read, const trees::Entries& entries,
                 const trees::Meter& meter, const UploadOptions& options)
-      : sender_(sender), read_(read), meter_(meter), divert_(options.divert) {
-    for (const auto& [path, entry] : entries) {
-      for (int index = 0; index < entry.blobs_size(); ++index) places_[entry.blobs(index)] = {&entry, index};
-    }
-  }
+      : sender_(sender),
+        read_(read),
+        meter_(meter),
+        divert_(options.divert),
+        places_(trees::PlacesOfBlobs(entries)) {}
 
   // Fails with kConflict if a file has changed.
   Status Send(const pb::OfferTreeResponse& answer) {
@@ -232,7 +232,7 @@ class ContentSender {
   const trees::Fetch& read_;
   const trees::Meter& meter_;
   decltype(UploadOptions::divert) divert_;
-  std::map<std::string_view, std::pair<const pb::FileEntry*, int>> places_;
+  trees::BlobPlaces places_;
   std::set<std::string> diverted_;
   std::mutex mutex_;
   uint64_t done_ = 0;
@@ -271,21 +271,16 @@ Result<std::string> Upload(Client& client, trees::Source& source, const trees::E
       client, [&](const pb::FileEntry& file, int index) { return source.Read(file, index); }, entries, meter);
 }
 
-Result<std::string> ReadFrame(Client& client, const std::string& job, const std::string& project,
-                              const std::string& name) {
-  pb::GetBlobsRequest request;
-  request.set_job(job);
-  request.set_project(project);
-  request.add_names(name);
-  MUSTER_ASSIGN(pb::GetBlobsResponse response, GetBlobs(client, request));
-  return std::move(*response.mutable_blobs(0));
-}
-
 Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree,
-                                const std::string& cache_dir) {
+                                const std::string& cache_dir, const std::string& project) {
   if (tree.empty()) return trees::Entries();
   return trees::Decode(tree, [&](const std::string& name) -> Result<std::string> {
-    MUSTER_ASSIGN(const std::string frame, ReadFrame(client, job, "", name));
+    pb::GetBlobsRequest request;
+    request.set_job(job);
+    request.set_project(project);
+    request.add_names(name);
+    MUSTER_ASSIGN(const pb::GetBlobsResponse response, GetBlobs(client, request));
+    const std::string& frame = response.blobs(0);
     if (const std::string path = Resolve(cache_dir, name); !cache_dir.empty() && !Exists(path))
       (void)WriteFile(path, frame);
     return trees::Decompress(frame, name);

@@ -28,14 +28,11 @@ Result<std::string> Upload(Client& client, const trees::Fetch& read, const trees
 Result<std::string> Upload(Client& client, trees::Source& source, const trees::Entries& entries,
                            const trees::Meter& meter);
 
-// Returns the frame of one blob of `job`'s user or, if it is set, of `project`.
-Result<std::string> ReadFrame(Client& client, const std::string& job, const std::string& project,
-                              const std::string& name);
 // Lists the tree named `tree`; an empty name gives no entries. ReadTree and Download read from the store of
-// the user who owns `job`.
+// the user who owns `job` or, if it is set, of `project`.
 // With a `cache_dir`, the tree's own blobs are also written there.
 Result<trees::Entries> ReadTree(Client& client, const std::string& job, const std::string& tree,
-                                const std::string& cache_dir = "");
+                                const std::string& cache_dir = "", const std::string& project = "");
 // Sends what the scheduler lacks of a tree that was read and downloaded with `cache_dir`.
 Status UploadFromCache(Client& client, const std::string& tree, const std::string& cache_dir);
 

@@ -53,6 +53,9 @@ def add_finished_jobs(user: User, first: int) -> None:
         blobs += [content, part, root]
         trees.append(name_of(root).decode())
     connection = connect(user)
+    # That keeps the collections from taking them.
+    for tree in trees:
+        assert call(connection, "OfferTree", {"tree": tree})[0] == 200
     frames = [base64.b64encode(zstandard.compress(blob)).decode() for blob in blobs]
     assert call(connection, "PutBlobs", {"blobs": frames})[0] == 200
     for tree in trees:

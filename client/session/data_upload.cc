@@ -23,17 +23,12 @@ std::string HashesPath(const std::string& path) {
 
 trees::Entries LoadHashes(const std::string& path) {
   const auto bytes = ReadFile(HashesPath(path), INT_MAX);
-  trees::Entries known;
-  if (pb::FileTree list; bytes.ok() && list.ParseFromString(*bytes)) {
-    for (const pb::FileEntry& entry : list.entries()) known.emplace_hint(known.end(), entry.path(), entry);
-  }
-  return known;
+  return trees::ParseUnchecked(bytes.ok() ? *bytes : "").value_or(trees::Entries());
 }
 
 void SaveHashes(const std::string& path, const trees::Entries& entries) {
-  pb::FileTree list;
-  for (const auto& [name, entry] : entries) *list.add_entries() = entry;
-  if (MakeDirs(DirName(HashesPath(path))).ok()) (void)ReplaceFile(HashesPath(path), list.SerializeAsString());
+  if (MakeDirs(DirName(HashesPath(path))).ok())
+    (void)ReplaceFile(HashesPath(path), trees::Serialize(entries));
 }
 
 // The job reads the bucket with its own variables and secrets, so this command may have no access.
@@ -49,10 +44,11 @@ void MeasureBucket(const pb::JobSpec& spec, pb::DataSource& data) {
 
 // The scheduler checks the rest.
 Status CheckJobPart(client::Client& client, const pb::DataSource& data) {
-  const std::string rest = data.source().substr(data.source().find(':') + 1);
-  const auto job = client::GetJob(client, rest.substr(0, rest.find('/')), client::Detail::kBrief);
+  const std::optional<saves::JobSource> source = saves::SplitJobSource(data.source());
+  if (!source) return {};
+  const auto job = client::GetJob(client, source->job, client::Detail::kBrief);
   if (!job.ok() || job->state() != pb::JobState::SUCCEEDED || !job->output_dir().empty()) return {};
-  const auto part = client::ListJobPart(client, data.source());
+  const auto part = client::ListJobPart(client, *source);
   return IsMissing(part) ? Invalid(part.error().message, part.error().hint).At("data " + data.name())
                          : Status();
 }
@@ -98,7 +94,7 @@ Result<uint64_t> UploadDataSet(client::Client& client, const pb::Cluster& cluste
 Status UploadData(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec) {
   for (pb::DataSource& data : *spec.mutable_data()) {
     if (data.source().starts_with("s3://")) MeasureBucket(spec, data);
-    if (data.source().starts_with("job:")) MUSTER_TRY(CheckJobPart(client, data));
+    MUSTER_TRY(CheckJobPart(client, data));
     // A rerun has its trees already.
     if (!data.source().starts_with('/') || !data.trees().empty()) continue;
     data.set_source(PlaceOf(data.source(), spec.dir()));

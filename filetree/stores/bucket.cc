@@ -8,6 +8,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/net/event_loop.h"
 #include "common/net/pki.h"
 #include "common/os/files.h"
 
@@ -189,14 +190,18 @@ Result<ObjectPage> ParseObjectPage(const std::string& xml) {
   return page;
 }
 
-Result<std::string> CallBucket(const WebRequest& request) {
+Result<std::string> CallBucket(const WebRequest& request, const Retrying& retrying) {
   constexpr int kTries = 4;
+  constexpr int kMostDoublings = 6;
+  const Millis give_up_at = net::MonotonicNow() + retrying.patience;
   for (int tries = 1;; ++tries) {
     auto response = Perform(request);
     if (response.ok() && response->status / 100 == 2) return std::move(response->body);
     const Error error = response.ok() ? ErrorOfAnswer(*response) : response.error();
-    if (error.code != ErrorCode::kUnavailable || tries == kTries) return error;
-    std::this_thread::sleep_for(Millis(RandomSeed() % (uint64_t{100} << tries)));
+    if (error.code != ErrorCode::kUnavailable || (tries >= kTries && net::MonotonicNow() >= give_up_at))
+      return error;
+    if (tries >= kTries && retrying.on_wait) retrying.on_wait(error);
+    std::this_thread::sleep_for(Millis(RandomSeed() % (uint64_t{100} << std::min(tries, kMostDoublings))));
   }
 }
 
@@ -239,12 +244,13 @@ WebRequest Bucket::Sign(const std::string& method, const std::string& key, Profi
   return request;
 }
 
-Result<std::vector<ObjectPage::Object>> Bucket::List(const std::string& prefix, size_t most) const {
+Result<std::vector<ObjectPage::Object>> Bucket::List(const std::string& prefix, size_t most,
+                                                     const Retrying& retrying) const {
   std::vector<ObjectPage::Object> objects;
   Profile query = {{"list-type", "2"}, {"prefix", prefix}};
   // A page may be empty and still not be the last.
   for (size_t pages = 0; std::max(objects.size(), pages) <= most; ++pages) {
-    MUSTER_ASSIGN(const std::string xml, CallBucket(Sign("GET", "", query)));
+    MUSTER_ASSIGN(const std::string xml, CallBucket(Sign("GET", "", query), retrying));
     MUSTER_ASSIGN(ObjectPage page, ParseObjectPage(xml));
     std::ranges::move(page.objects, std::back_inserter(objects));
     if (page.next.empty() && objects.size() <= most) return objects;

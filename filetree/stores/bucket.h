@@ -2,8 +2,10 @@
 // is given such an address needs no key. The calls block, and are thread-safe.
 #pragma once
 
+#include <functional>
 #include <map>
 
+#include "common/base/units.h"
 #include "common/os/process.h"
 #include "filetree/stores/curl.h"
 
@@ -51,10 +53,17 @@ struct ObjectPage {
 // Parses the answer to ListObjectsV2.
 Result<ObjectPage> ParseObjectPage(const std::string& xml);
 
-// Sends a request to a signed address, and returns the body. Tries four times where S3 says that this may
-// help, and then fails with kUnavailable. A missing object is kNotFound, and one that has changed is
+struct Retrying {
+  // For how long a request is tried again, beyond its first four tries.
+  Millis patience = {};
+  // Optional. Called, on any thread, before each of those later tries.
+  std::function<void(const Error&)> on_wait = {};
+};
+
+// Sends a request to a signed address, and returns the body. Tries again where S3 says that this may help,
+// and in the end fails with kUnavailable. A missing object is kNotFound, and one that has changed is
 // kConflict.
-Result<std::string> CallBucket(const WebRequest& request);
+Result<std::string> CallBucket(const WebRequest& request, const Retrying& retrying = {});
 
 class Bucket {
  public:
@@ -65,7 +74,8 @@ class Bucket {
                                 std::map<std::string, std::string> query = {},
                                 time_t now = time(nullptr)) const;
   // The objects whose keys begin with `prefix`. Fails with kTooLarge if there are over `most`.
-  [[nodiscard]] Result<std::vector<ObjectPage::Object>> List(const std::string& prefix, size_t most) const;
+  [[nodiscard]] Result<std::vector<ObjectPage::Object>> List(const std::string& prefix, size_t most,
+                                                             const Retrying& retrying = {}) const;
 
  private:
   BucketAccess access_;

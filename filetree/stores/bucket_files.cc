@@ -12,12 +12,13 @@
 
 namespace muster::stores {
 
-Result<BucketFiles> BucketFiles::List(const std::string& url, const Environment& environment) {
+Result<BucketFiles> BucketFiles::List(const std::string& url, const Environment& environment,
+                                      Retrying retrying) {
   MUSTER_ASSIGN(const BucketUrl place, ParseBucketUrl(url));
   MUSTER_ASSIGN(BucketAccess access, AccessOfUser(environment));
-  BucketFiles listed(Bucket(std::move(access), place.bucket));
+  BucketFiles listed(Bucket(std::move(access), place.bucket), std::move(retrying));
   const std::string folder = place.prefix.empty() ? "" : place.prefix + "/";
-  MUSTER_ASSIGN(auto objects, listed.bucket_.List(folder, trees::kMaxDataEntries));
+  MUSTER_ASSIGN(auto objects, listed.bucket_.List(folder, trees::kMaxDataEntries, listed.retrying_));
   for (ObjectPage::Object& object : objects) {
     // Consoles make such objects to stand for folders.
     if (object.key.ends_with('/') && object.size == 0) continue;
@@ -27,9 +28,11 @@ Result<BucketFiles> BucketFiles::List(const std::string& url, const Environment&
     listed.files_[path] = std::move(object);
   }
   if (listed.files_.empty() && !folder.empty()) {
-    MUSTER_ASSIGN(const std::string xml,
-                  CallBucket(listed.bucket_.Sign(
-                      "GET", "", {{"list-type", "2"}, {"prefix", place.prefix}, {"max-keys", "1"}})));
+    MUSTER_ASSIGN(
+        const std::string xml,
+        CallBucket(
+            listed.bucket_.Sign("GET", "", {{"list-type", "2"}, {"prefix", place.prefix}, {"max-keys", "1"}}),
+            listed.retrying_));
     MUSTER_ASSIGN(const ObjectPage page, ParseObjectPage(xml));
     const std::string name = BaseName(place.prefix);
     if (!page.objects.empty() && page.objects[0].key == place.prefix && trees::CheckPath(name).ok())
@@ -72,7 +75,7 @@ Status BucketFiles::Download(const std::string& dir, const trees::Meter& meter) 
     WebRequest request = bucket_.Sign("GET", object.key);
     request.headers = {Format("Range: bytes={}-{}", offset, offset + size - 1)};
     if (!object.etag.empty()) request.headers.push_back("If-Match: " + object.etag);
-    const auto content = CallBucket(request);
+    const auto content = CallBucket(request, retrying_);
     if (!content.ok()) return content.error().At(Quoted(object.key));
     if (content->size() != size)
       return Error{ErrorCode::kConflict, Quoted(object.key) + " changed while it was being read"};

@@ -9,8 +9,9 @@ namespace muster::stores {
 class BucketFiles {
  public:
   // Lists the objects below the prefix or, if there are none, takes the one object of that name. Uses the
-  // access of AccessOfUser. Fails with kNotFound if there is nothing.
-  static Result<BucketFiles> List(const std::string& url, const Environment& environment);
+  // access of AccessOfUser. Fails with kNotFound if there is nothing. `retrying` holds for Download too.
+  static Result<BucketFiles> List(const std::string& url, const Environment& environment,
+                                  Retrying retrying = {});
 
   [[nodiscard]] uint64_t bytes() const;
   // The file's name if the URL names one object. Otherwise empty.
@@ -21,9 +22,11 @@ class BucketFiles {
   [[nodiscard]] Status Download(const std::string& dir, const trees::Meter& meter) const;
 
  private:
-  explicit BucketFiles(Bucket bucket) : bucket_(std::move(bucket)) {}
+  BucketFiles(Bucket bucket, Retrying retrying)
+      : bucket_(std::move(bucket)), retrying_(std::move(retrying)) {}
 
   Bucket bucket_;
+  Retrying retrying_;
   std::string only_object_;
   // By relative path.
   std::map<std::string, ObjectPage::Object> files_;

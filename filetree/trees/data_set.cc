@@ -136,6 +136,20 @@ Result<std::string> ReadDataBlob(const std::string& path, const pb::FileEntry& f
   return Error{ErrorCode::kConflict, Quoted(whole) + " changed while it was being read"};
 }
 
+std::string Serialize(const Entries& entries) {
+  pb::FileTree list;
+  for (const auto& [path, entry] : entries) *list.add_entries() = entry;
+  return list.SerializeAsString();
+}
+
+std::optional<Entries> ParseUnchecked(std::string_view bytes) {
+  pb::FileTree list;
+  if (!list.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) return std::nullopt;
+  Entries entries;
+  for (const pb::FileEntry& entry : list.entries()) entries.emplace_hint(entries.end(), entry.path(), entry);
+  return entries;
+}
+
 std::vector<Entries> CutIntoTrees(Entries entries) {
   std::vector<Entries> groups(1);
   size_t bytes = 0;

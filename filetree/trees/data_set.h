@@ -1,6 +1,7 @@
 // A data set is a directory that may be too large for one tree, so it is stored as several.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "filetree/trees/tree.h"
@@ -17,6 +18,10 @@ Result<Entries> ReadDataSet(const std::string& path, const Entries& known, uint6
                             const Meter& meter);
 // Reads a blob of a file that ReadDataSet has listed.
 Result<std::string> ReadDataBlob(const std::string& path, const pb::FileEntry& file, int index);
+
+// For lists that this machine keeps for itself. They have no limit, and their paths are not checked.
+std::string Serialize(const Entries& entries);
+std::optional<Entries> ParseUnchecked(std::string_view bytes);
 
 // Cuts `entries` into groups that each fit in a tree, and drops what only ReadDataSet needs.
 std::vector<Entries> CutIntoTrees(Entries entries);

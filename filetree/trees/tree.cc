@@ -169,6 +169,14 @@ bool IsHole(const pb::FileEntry& file, int index) {
          file.blobs(index) == NameOfZeros();
 }
 
+BlobPlaces PlacesOfBlobs(const Entries& entries) {
+  BlobPlaces places;
+  for (const auto& [path, entry] : entries) {
+    for (int index = 0; index < entry.blobs_size(); ++index) places[entry.blobs(index)] = {&entry, index};
+  }
+  return places;
+}
+
 Result<Encoded> Encode(const Entries& entries) {
   pb::FileTree tree;
   for (const auto& [path, entry] : entries) *tree.add_entries() = entry;

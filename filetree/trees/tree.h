@@ -49,6 +49,10 @@ uint64_t BlobSize(const pb::FileEntry& file, int index);
 // Whether the file's blob at `index` is known to hold only zeros.
 bool IsHole(const pb::FileEntry& file, int index);
 
+// By a blob's name: one of the files that have it, and its index there. It points into the entries.
+using BlobPlaces = std::map<std::string_view, std::pair<const pb::FileEntry*, int>>;
+BlobPlaces PlacesOfBlobs(const Entries& entries);
+
 struct Encoded {
   // The tree's name, which is the name of its root blob.
   std::string name;

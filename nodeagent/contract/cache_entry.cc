@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "common/base/text.h"
+#include "filetree/saves/data_source.h"
 
 namespace muster::supervisor {
 
@@ -28,14 +29,13 @@ Result<Fd> HoldCacheEntry(const std::string& path) {
 
 std::set<std::string> CachedDataSets(const std::string& cache_dir) {
   constexpr int kMostOfUser = 200;
-  constexpr size_t kIdDigits = 16;
   std::set<std::string> ids;
   for (const std::string& user : NamesIn(cache_dir)) {
     int count = 0;
     for (const std::string& entry : NamesIn(Resolve(cache_dir, user))) {
       if (entry.starts_with(kSetPrefix) && ++count <= kMostOfUser &&
           Exists(Resolve(Resolve(cache_dir, user), entry) + kBuiltMark))
-        ids.insert(Printable(entry.substr(kSetPrefix.size(), kIdDigits)));
+        ids.insert(Printable(entry.substr(kSetPrefix.size(), saves::kDataIdDigits)));
     }
   }
   return ids;

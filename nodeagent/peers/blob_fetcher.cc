@@ -71,20 +71,42 @@ Result<BlobFetcher::Frames> BlobFetcher::Claims::With(const Piece& piece,
   return frames;
 }
 
-Result<BlobFetcher::Frames> BlobFetcher::Turns::With(uint32_t slot, int at_once,
+Result<BlobFetcher::Frames> BlobFetcher::Turns::With(const Pass& pass, uint32_t slot,
                                                      const std::function<Result<Frames>()>& fetch) {
+  constexpr int kRequestsOfGroup = 8;
+  const int at_once = std::max(1, kRequestsOfGroup / pass.grant.group_size());
+  const std::string origin =
+      pass.grant.owner() + " " + (pass.grant.holders().empty() ? "" : pass.grant.holders(0).node());
   std::unique_lock lock(mutex_);
-  const auto own = waiting_.insert(slot);
-  changed_.wait(lock, [&] { return running_ < at_once && own == waiting_.begin(); });
-  waiting_.erase(own);
-  ++running_;
+  Line& line = lines_[origin];
+  const auto own = line.waiting.insert(slot);
+  changed_.wait(lock, [&] { return line.running < at_once && own == line.waiting.begin(); });
+  line.waiting.erase(own);
+  ++line.running;
   changed_.notify_all();
   lock.unlock();
   auto frames = fetch();
   lock.lock();
-  --running_;
+  if (--line.running == 0 && line.waiting.empty()) lines_.erase(origin);
   changed_.notify_all();
   return frames;
+}
+
+void BlobFetcher::FetchEarly(const std::shared_ptr<const Pass>& pass, pb::PeerRequest request) {
+  const auto count = [this, pass, pieces = static_cast<size_t>(request.names_size())](bool begins) {
+    std::unique_lock lock(early_mutex_);
+    size_t& under_way = early_pieces_[pass->grant.owner()];
+    if (begins) early_ended_.wait(lock, [&] { return under_way < kPiecesAtOnce; });
+    under_way = begins ? under_way + pieces : under_way - pieces;
+    early_ended_.notify_all();
+  };
+  request.set_is_wanted_again(true);
+  count(true);
+  const auto work = [this, pass, request = std::move(request), count] {
+    (void)Fetch(pass, request, [](const Piece&, const Frames&) { return Status(); });
+    count(false);
+  };
+  if (!RunDetached(work)) count(false);
 }
 
 Status BlobFetcher::Fetch(const std::shared_ptr<const Pass>& pass, const pb::PeerRequest& request,
@@ -108,7 +130,7 @@ Status BlobFetcher::Fetch(const std::shared_ptr<const Pass>& pass, const pb::Pee
           return Complete(*pass, task->piece, Reading::kChecked, stores,
                           [&](const Piece& rest) { return FromGroup(*pass, rest, *task); });
         };
-        task->promise.set_value(stores ? from_group_.With(task->piece, fetch) : fetch());
+        task->promise.set_value(from_group_.With(task->piece, fetch));
       };
       if (!RunDetached(work)) work();
     }
@@ -205,8 +227,7 @@ Result<BlobFetcher::Frames> BlobFetcher::ForGroup(const Pass& pass, const Piece&
       if (auto frames = links_.IsShunned(seed) ? Error{} : FromPeer(pass, rest, seed, true); frames.ok())
         return frames;
     }
-    constexpr int kRequestsOfGroup = 8;
-    return at_origin_.With(rest.slot, std::max(1, kRequestsOfGroup / pass.grant.group_size()), [&] {
+    return at_origin_.With(pass, rest.slot, [&] {
       return pass.grant.holders().empty() ? FromStore(pass, rest)
                                           : FromHolders(pass, rest, pass.grant.holders());
     });

@@ -10,6 +10,7 @@
 
 #include <condition_variable>
 
+#include <map>
 #include <set>
 
 #include "nodeagent/peers/held_blobs.h"
@@ -32,6 +33,8 @@ class BlobFetcher {
   // Fetches many pieces at once, and gives each to `deliver`, checked and in order.
   Status Fetch(const std::shared_ptr<const Pass>& pass, const pb::PeerRequest& request,
                const Deliver& deliver);
+  // Brings the pieces to this node's disk in the background. Waits only while many such are under way.
+  void FetchEarly(const std::shared_ptr<const Pass>& pass, pb::PeerRequest request);
   // For a piece that another node wants from this one. What is on disk here is not checked.
   Result<Frames> FetchForPeer(const Pass& pass, const Piece& piece);
 
@@ -47,16 +50,20 @@ class BlobFetcher {
     std::condition_variable released_;
     std::set<std::string> names_;
   };
-  // Lets few requests go to the origin at a time, the lowest slot first, since a group waits for that one.
+  // Lets few requests go to an origin at a time, the lowest slot first, since a group waits for that one.
   class Turns {
    public:
-    Result<Frames> With(uint32_t slot, int at_once, const std::function<Result<Frames>()>& fetch);
+    Result<Frames> With(const Pass& pass, uint32_t slot, const std::function<Result<Frames>()>& fetch);
 
    private:
+    struct Line {
+      std::multiset<uint32_t> waiting;
+      int running = 0;
+    };
     std::mutex mutex_;
     std::condition_variable changed_;
-    std::multiset<uint32_t> waiting_;
-    int running_ = 0;
+    // By owner and origin, so that a slow one holds up no other job.
+    std::map<std::string, Line> lines_;
   };
   enum class Reading { kChecked, kUnchecked };
 
@@ -82,6 +89,10 @@ class BlobFetcher {
   Claims for_group_;
   Turns at_origin_;
   std::atomic<Millis> no_bucket_until_{};
+  // By owner: how many pieces of FetchEarly are under way.
+  std::mutex early_mutex_;
+  std::condition_variable early_ended_;
+  std::map<std::string, size_t> early_pieces_;
 };
 
 }  // namespace muster::agent

@@ -21,7 +21,10 @@ void BlobKeeper::OnWelcome(const std::string& address, Millis uptime) {
   links_.SetUptime(uptime);
   if (const Status listens = server_.Listen(address); !listens.ok())
     log::Warn("this node's files all go through the file store: {}", listens.error().Line());
-  worker_.Post([this] { Report(0, {}); });
+  worker_.Post([this] {
+    data_sets_ = supervisor::CachedDataSets(config_.cache_dir);
+    Report(0, {});
+  });
   LookLater();
 }
 
@@ -39,24 +42,19 @@ void BlobKeeper::LookLater() {
 
 void BlobKeeper::Look() {
   worker_.Post([this] {
-    const pb::BlobReport now = Describe();
-    const auto [less, more] = std::minmax({now.room_bytes(), last_report_.room_bytes()});
-    if (less < more - more / 8 || !std::ranges::equal(now.data_sets(), last_report_.data_sets()))
-      Report(0, {});
+    const std::set<std::string> before =
+        std::exchange(data_sets_, supervisor::CachedDataSets(config_.cache_dir));
+    const auto [less, more] = std::minmax({held_.Room(), reported_room_bytes_});
+    if (less < more - more / 8 || data_sets_ != before) Report(0, {});
   });
 }
 
-pb::BlobReport BlobKeeper::Describe() const {
+void BlobKeeper::Report(uint64_t serial, const Status& outcome, const std::vector<uint32_t>& sizes) {
   pb::BlobReport report;
   report.set_port(server_.port());
-  report.set_room_bytes(held_.Room());
+  report.set_room_bytes(reported_room_bytes_ = held_.Room());
   for (const uint64_t set : held_.Sets()) report.add_sets(set);
-  for (const std::string& id : supervisor::CachedDataSets(config_.cache_dir)) report.add_data_sets(id);
-  return report;
-}
-
-void BlobKeeper::Report(uint64_t serial, const Status& outcome, const std::vector<uint32_t>& sizes) {
-  pb::BlobReport report = last_report_ = Describe();
+  report.mutable_data_sets()->Assign(data_sets_.begin(), data_sets_.end());
   report.set_serial(serial);
   if (!outcome.ok()) report.set_error(Printable(outcome.error().message));
   report.set_lacks(IsMissing(outcome));

@@ -22,7 +22,6 @@ class BlobKeeper {
 
  private:
   void LookLater();
-  [[nodiscard]] pb::BlobReport Describe() const;
   // These two run on the worker, so that no report overtakes a change to the sets.
   void Report(uint64_t serial, const Status& outcome, const std::vector<uint32_t>& sizes = {});
   void Keep(const pb::BlobOrder& order);
@@ -39,8 +38,9 @@ class BlobKeeper {
   BlobServer server_;
   net::Timer timer_;
   Millis next_trim_{};
-  // Only the worker uses it.
-  pb::BlobReport last_report_;
+  // Only the worker uses these two.
+  uint64_t reported_room_bytes_ = 0;
+  std::set<std::string> data_sets_;
   net::Worker worker_{loop_};
 };
 

@@ -88,7 +88,8 @@ void BlobServer::Accept(int listening, bool is_local) {
 }
 
 bool BlobServer::Count(const std::string& source, int change) {
-  constexpr int kMostOfOneSource = 64;
+  // Twice what a node has under way for one tree.
+  constexpr int kMostOfOneSource = 128;
   constexpr int kMost = 512;
   const std::scoped_lock lock(mutex_);
   const int own = connections_[source] += change;
@@ -139,6 +140,10 @@ Status BlobServer::Answer(net::Stream& stream, const std::shared_ptr<const Pass>
     return Error{ErrorCode::kDenied, "the ticket is for another purpose"};
   if (pass->grant.writes()) {
     MUSTER_TRY(Store(*pass, request, is_local));
+    return SendFrames(stream, {});
+  }
+  if (is_local && request.is_early()) {
+    fetcher_.FetchEarly(pass, request);
     return SendFrames(stream, {});
   }
   if (is_local)

@@ -109,6 +109,21 @@ Status AgentBlobs::Offer(const std::vector<std::string>& names, const client::Re
   return {};
 }
 
+Status AgentBlobs::FetchEarly(const pb::GetTicketRequest& reading, const std::vector<std::string>& names,
+                              uint32_t first_slot) {
+  pb::PeerRequest request;
+  MUSTER_ASSIGN(*request.mutable_ticket(), GetTicket(reading, names));
+  for (const std::string& name : names) {
+    request.add_slots(first_slot + request.names_size());
+    request.add_names(name);
+  }
+  request.set_is_early(true);
+  MUSTER_ASSIGN(net::Stream stream, Connect());
+  MUSTER_TRY(stream.WriteMessage(request.SerializeAsString(), net::Patience::For(kAgentPatience)));
+  MUSTER_TRY(ReadAgentReply(stream));
+  return {};
+}
+
 Status AgentFeed::Request(const std::vector<std::string>& names, const std::vector<uint32_t>& slots) {
   pb::PeerRequest request;
   MUSTER_ASSIGN(*request.mutable_ticket(), agent_.GetTicket(reading_, names));

@@ -19,6 +19,9 @@ class AgentBlobs {
   Status Replicate(const std::vector<std::string>& names, uint64_t bytes, const client::ReadNamed& read);
   // Stores blobs on this node, for the rest of the gang to fetch.
   Status Offer(const std::vector<std::string>& names, const client::ReadNamed& read);
+  // Has the agent fetch blobs into its cache in the background. Their slots count up from `first_slot`.
+  Status FetchEarly(const pb::GetTicketRequest& reading, const std::vector<std::string>& names,
+                    uint32_t first_slot);
 
   [[nodiscard]] Result<net::Stream> Connect() const;
   // `request` lacks the names and the position.

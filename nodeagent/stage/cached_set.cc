@@ -51,9 +51,7 @@ Result<trees::Entries> CachedSet::Entries() const {
 }
 
 Status CachedSet::Remember(const std::string& tree, const trees::Entries& entries) const {
-  pb::FileTree list;
-  for (const auto& [path, entry] : entries) *list.add_entries() = entry;
-  const std::string bytes = list.SerializeAsString();
+  const std::string bytes = trees::Serialize(entries);
   MUSTER_TRY(MakeDirs(entry_ + "/lists"));
   return WriteFile(entry_ + "/lists/" + tree, trees::NameOf(bytes) + bytes);
 }
@@ -62,14 +60,10 @@ Result<trees::Entries> CachedSet::Recall(const std::string& tree, const ReadTree
   const auto text = ReadFile(entry_ + "/lists/" + tree, 2 * trees::kMaxListBytes);
   const std::string_view bytes =
       text.ok() && text->size() > tree.size() ? std::string_view(*text).substr(tree.size()) : "";
-  trees::Entries entries;
-  if (pb::FileTree list; text.ok() && text->starts_with(trees::NameOf(bytes)) &&
-                         list.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
-    for (const pb::FileEntry& entry : list.entries())
-      entries.emplace_hint(entries.end(), entry.path(), entry);
-    return entries;
-  }
-  MUSTER_ASSIGN(entries, read(tree));
+  if (auto known =
+          text.ok() && text->starts_with(trees::NameOf(bytes)) ? trees::ParseUnchecked(bytes) : std::nullopt)
+    return std::move(*known);
+  MUSTER_ASSIGN(trees::Entries entries, read(tree));
   MUSTER_TRY(Remember(tree, entries));
   return entries;
 }

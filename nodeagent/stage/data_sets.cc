@@ -16,6 +16,8 @@ namespace {
 
 constexpr const char* kFetchingData = "fetching its data";
 constexpr size_t kVersionDigits = 24;
+// Long enough for a server to restart. The job holds its nodes meanwhile.
+constexpr Millis kBucketPatience = std::chrono::minutes(2);
 
 std::string MountsNote(const StageContext& context) { return context.dir().UserDir() + "/data-mounts"; }
 
@@ -33,8 +35,13 @@ class SetFetcher {
 
   // `index` is that of the source among the job's.
   Status Run(uint32_t index) {
-    if (data_.source().starts_with("s3://")) return FromBucket(index);
-    return data_.source().starts_with("job:") ? FromJob() : FromTrees();
+    if (data_.source().starts_with("s3://")) {
+      const Status read = FromBucket(index);
+      if (read.ok() || read.error().code != ErrorCode::kUnavailable) return read;
+      return read.error().At(std::string(saves::kBucketOutOfReach));
+    }
+    const std::optional<saves::JobSource> of_job = saves::SplitJobSource(data_.source());
+    return of_job ? FromJob(*of_job) : FromTrees();
   }
 
   [[nodiscard]] std::string dir() const { return set_.files(); }
@@ -68,24 +75,21 @@ class SetFetcher {
 
   Status FromTrees() {
     const std::string job = std::to_string(context_.prepare().id().job());
-    const auto read_blob = [&](const std::string& name) -> Result<std::string> {
-      MUSTER_ASSIGN(const std::string frame,
-                    client::ReadFrame(context_.client(), job, data_.project(), name));
-      return trees::Decompress(frame, name);
-    };
     pb::GetTicketRequest reading;
     reading.set_project(data_.project());
     MUSTER_TRY(Enter(""));
     return set_.Complete(
         {data_.trees().begin(), data_.trees().end()},
-        [&](const std::string& tree) { return trees::Decode(tree, read_blob); },
+        [&](const std::string& tree) {
+          return client::ReadTree(context_.client(), job, tree, "", data_.project());
+        },
         [&](const trees::Entries& lacking, const trees::Entries& whole) {
           return context_.Fetch(lacking, job, TargetFor(whole), reading, kFetchingData);
         });
   }
 
-  Status FromJob() {
-    MUSTER_ASSIGN(const client::JobPart part, client::ListJobPart(context_.client(), data_.source()));
+  Status FromJob(const saves::JobSource& source) {
+    MUSTER_ASSIGN(const client::JobPart part, client::ListJobPart(context_.client(), source));
     MUSTER_TRY(CheckFits(trees::TotalBytes(part.files.entries)));
     if (!part.files.unfinished.empty() && context_.prepare().id().position() == 0)
       context_.Note(
@@ -118,7 +122,12 @@ class SetFetcher {
     GangBuild gang(context_, index, "", versions, kFetchingData);
     if (!gang.leads() && FollowLeader(gang).ok()) return {};
     const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), {});
-    MUSTER_ASSIGN(const stores::BucketFiles objects, stores::BucketFiles::List(data_.source(), environment));
+    const stores::Retrying retrying{
+        kBucketPatience, [this](const Error& error) {
+          context_.ShowProgress(kFetchingData, "", Printable("waiting for the bucket: " + error.message));
+        }};
+    MUSTER_ASSIGN(const stores::BucketFiles objects,
+                  stores::BucketFiles::List(data_.source(), environment, retrying));
     const std::string version = objects.Version().substr(0, kVersionDigits);
     if (!gang.leads() && version != gang.result().identity())
       return Error{ErrorCode::kFailed, "it changed while the job's nodes were reading it",

@@ -7,6 +7,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "filetree/saves/job_dirs.h"
 #include "nodeagent/contract/cache_entry.h"
 #include "nodeagent/contract/packages.h"
 #include "nodeagent/stage/gang_build.h"
@@ -62,7 +63,10 @@ class EnvMaker {
       MUSTER_TRY(Follow(gang));
       return Dir();
     }
-    MUSTER_TRY(MakeUnlessBuilt([&] { return recipe_.build(Dir()); }));
+    std::vector<Downloads::Place> downloads = recipe_.downloads;
+    downloads.push_back({TempDirOf(context_.dir().UserDir()), "pip-unpack-*/*.whl", trees::Packing::kZip});
+    MUSTER_TRY(
+        MakeUnlessBuilt([&] { return gang.PassOnDuring(downloads, [&] { return recipe_.build(Dir()); }); }));
     std::string about = FitOf(Dir(), recipe_);
     for (const auto& [name, version] : PackagesIn(Dir(), exec_env_))
       about += Printable(Format(" {} {}", name, version));

@@ -1,6 +1,7 @@
 // What the makers of Python environments share: the cache, and the pins of a rerun.
 #pragma once
 
+#include "nodeagent/stage/downloads.h"
 #include "nodeagent/stage/stage_context.h"
 
 namespace muster::stage {
@@ -13,6 +14,8 @@ struct Recipe {
   std::string key;
   // Builds the environment in a directory that does not exist yet.
   std::function<Status(const std::string& dir)> build;
+  // Where its installer puts what it downloads, unless that is pip.
+  std::vector<Downloads::Place> downloads = {};
 };
 
 // Returns the environment's directory. A rerun takes a cached one only if that has the pinned versions. One

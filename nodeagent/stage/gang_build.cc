@@ -20,7 +20,11 @@ GangBuild::GangBuild(StageContext& context, uint32_t topic, const std::string& k
   request_.set_key(trees::NameOf(key + machine.machine));
   for (const std::string& identity : has | std::views::take(kMostIdentities)) request_.add_has(identity);
   context.ShowProgress(activity, "", "another node does this for all");
-  while (Ask() && answer_.role() == pb::SharedBuild::WAIT) {
+  for (bool can_fetch = true; Ask() && answer_.role() == pb::SharedBuild::WAIT;) {
+    const std::vector<std::string> early(answer_.early().begin(), answer_.early().end());
+    if (can_fetch && !early.empty())
+      can_fetch = context.agent().FetchEarly(Reading(), early, request_.early_seen()).ok();
+    request_.set_early_seen(can_fetch ? request_.early_seen() + early.size() : UINT32_MAX);
   }
   context.ShowProgress(activity);
 }
@@ -29,6 +33,38 @@ bool GangBuild::Ask() {
   const auto answer = context_.client().Call<pb::SharedBuild>("ShareBuild", request_);
   answer_ = answer.ok() ? *answer : pb::SharedBuild();
   return answer.ok();
+}
+
+Status GangBuild::PassOnDuring(std::vector<Downloads::Place> places, const std::function<Status()>& build) {
+  if (answer_.role() != pb::SharedBuild::LEAD || answer_.readers().empty()) return build();
+  Downloads downloads(std::move(places));
+  context_.SetSideTask([&, can_offer = true]() mutable {
+    if (!can_offer) return false;
+    const Downloads::Batch batch = downloads.Read();
+    can_offer = OfferEarly(batch.blobs).ok();
+    return batch.has_more;
+  });
+  Status built = build();
+  context_.SetSideTask({});
+  return built;
+}
+
+Status GangBuild::OfferEarly(const std::vector<std::string>& contents) {
+  std::map<std::string, const std::string*> by_name;
+  std::vector<std::string> names;
+  for (const std::string& content : contents) {
+    const std::string name = trees::NameOf(content);
+    if (name != trees::NameOfZeros() && !offered_early_.contains(name) &&
+        by_name.emplace(name, &content).second)
+      names.push_back(name);
+  }
+  if (names.empty()) return {};
+  MUSTER_TRY(context_.agent().Offer(names, [&](const std::string& name) { return *by_name.at(name); }));
+  offered_early_.insert(names.begin(), names.end());
+  pb::ShareBuildRequest telling = request_;
+  telling.mutable_early()->Assign(names.begin(), names.end());
+  MUSTER_TRY(context_.client().Call<pb::SharedBuild>("ShareBuild", telling));
+  return {};
 }
 
 void GangBuild::Announce(const std::string& identity, const std::string& about,
@@ -48,13 +84,11 @@ Status GangBuild::Offer(const Files& files) {
   for (const trees::Entries& entries : trees::CutIntoTrees(files.entries)) {
     MUSTER_ASSIGN(const trees::Encoded tree, trees::Encode(entries));
     std::vector<std::string> names;
-    std::map<std::string_view, std::pair<const pb::FileEntry*, int>> places;
-    names.reserve(tree.blobs.size() + entries.size());
+    const trees::BlobPlaces places = trees::PlacesOfBlobs(entries);
+    names.reserve(tree.blobs.size() + places.size());
     for (const auto& [name, content] : tree.blobs) names.push_back(name);
-    for (const auto& [path, entry] : entries) {
-      for (int index = 0; index < entry.blobs_size(); ++index) {
-        if (places.try_emplace(entry.blobs(index), &entry, index).second) names.push_back(entry.blobs(index));
-      }
+    for (const auto& [name, place] : places) {
+      if (!offered_early_.contains(name)) names.emplace_back(name);
     }
     MUSTER_TRY(context_.agent().Offer(names, [&](const std::string& name) {
       return tree.blobs.contains(name)

@@ -2,6 +2,9 @@
 // ShareBuild in proto/storage_api.proto. The calls block.
 #pragma once
 
+#include <set>
+
+#include "nodeagent/stage/downloads.h"
 #include "nodeagent/stage/stage_context.h"
 
 namespace muster::stage {
@@ -22,6 +25,9 @@ class GangBuild {
 
   // Also true for a gang on one host, where the cache does the sharing.
   [[nodiscard]] bool leads() const { return answer_.role() != pb::SharedBuild::FOLLOW; }
+  // For the leader. Calls `build`. While that runs commands, the other nodes get what their downloads to
+  // `places` unpack to, so that little is left to fetch once there is a result.
+  Status PassOnDuring(std::vector<Downloads::Place> places, const std::function<Status()>& build);
   // For the leader. `list` is called only if another host needs the files. If it fails, each makes its own.
   void Announce(const std::string& identity, const std::string& about,
                 const std::function<Result<Files>()>& list);
@@ -33,6 +39,7 @@ class GangBuild {
 
  private:
   bool Ask();
+  Status OfferEarly(const std::vector<std::string>& contents);
   Status Offer(const Files& files);
   [[nodiscard]] pb::GetTicketRequest Reading() const;
 
@@ -40,6 +47,7 @@ class GangBuild {
   std::string activity_;
   pb::ShareBuildRequest request_;
   pb::SharedBuild answer_;
+  std::set<std::string, std::less<>> offered_early_;
 };
 
 }  // namespace muster::stage

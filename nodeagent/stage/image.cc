@@ -109,7 +109,11 @@ class ImageFetcher {
   }
 
   Status Lead(GangBuild& gang, CachedImage& image) {
-    MUSTER_ASSIGN(image.id, Pull(spec_.image()));
+    // Podman keeps the layers in its TMPDIR until it has all of them.
+    MUSTER_TRY(gang.PassOnDuring({{podman_.dir(), "*storage*/*", trees::Packing::kGzip}}, [&]() -> Status {
+      MUSTER_ASSIGN(image.id, Pull(spec_.image()));
+      return {};
+    }));
     const auto marked = ReadFile(MarkOf(image.id), 1024);
     MUSTER_ASSIGN(image.digest,
                   marked.ok()

@@ -150,11 +150,18 @@ Result<StageContext::Outcome> StageContext::Run(const Command& command, bool mer
   MUSTER_ASSIGN(const pid_t pid, supervisor::Fork({.exec_env = command.exec_env}, body));
   MUSTER_ASSIGN(const ProcessHandle process, ProcessHandle::Open(pid));
   std::optional<std::string> shown;
+  const auto await_exit = [&] {
+    if (!side_task_) return process.AwaitExit(kProgressInterval);
+    for (const Millis end = net::MonotonicNow() + kProgressInterval; net::MonotonicNow() < end;) {
+      if (process.AwaitExit(side_task_() ? Millis(0) : Millis(100))) return true;
+    }
+    return false;
+  };
   do {
     const std::string output = EndOf(err);
     if (command.activity.empty() || std::exchange(shown, output) == output) continue;
     ShowProgress(command.activity, command.extent ? command.extent(output) : "", LastLine(output));
-  } while (!process.AwaitExit(kProgressInterval));
+  } while (!await_exit());
   int status = 0;
   waitpid(pid, &status, 0);
   return Outcome{WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), EndOf(out), EndOf(err)};

@@ -75,6 +75,9 @@ class StageContext {
 
   // Runs a command to its end. A nonzero exit code is no error. With `merged`, all output is in `err`.
   Result<Outcome> Run(const Command& command, bool merged) const;
+  // Has Run call `task` again and again while it waits. The task is brief, and returns whether it has more to
+  // do at once. Empty for none.
+  void SetSideTask(std::function<bool()> task) { side_task_ = std::move(task); }
   // Like Run, but a nonzero exit code is an error that names `what`, and is passed to KeepFailure.
   Status RunToSuccess(const Command& command, const std::string& what);
   // Remembers a command's exit code and last lines for ReportFailure.
@@ -88,6 +91,7 @@ class StageContext {
   saving::AgentBlobs agent_;
   std::vector<Fd> held_;
   pb::StageReport::Failure failure_;
+  std::function<bool()> side_task_;
 };
 
 std::string LastLine(std::string_view output);

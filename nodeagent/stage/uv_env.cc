@@ -51,7 +51,10 @@ class UvProject {
         "{ editable =", "{ directory =", lock.empty() ? "{ path =" : "source = { path =", "dynamic ="};
     if (is_package || NamesLocalFiles(packages) || std::ranges::any_of(local_sources, has)) key.clear();
     return BuildOnce(context_, exec_env_,
-                     {key, [&](const std::string& dir) { return Install(dir, !lock.empty(), is_package); }});
+                     {key,
+                      [&](const std::string& dir) { return Install(dir, !lock.empty(), is_package); },
+                      // It unpacks each wheel there as it arrives.
+                      {{environment_["UV_CACHE_DIR"], ".tmp*", trees::Packing::kNone}}});
   }
 
  private:

@@ -21,6 +21,20 @@ Status ChangeJob(const ControlCall& call, const char* action, const auto& reques
       [reply](const Committed& committed, uint64_t id) { reply(CurrentView(committed.store, id)); });
 }
 
+// Each attempt of a job reads its `job:` sources anew.
+Status ExpectNoReader(const core::State& state, const pb::JobRecord& job) {
+  const std::string source = core::LabelOf(job) + (core::IsArray(job) ? "_" : "");
+  for (auto entry = state.data_readers.lower_bound({source, 0}); entry != state.data_readers.end(); ++entry) {
+    if (core::IsArray(job) ? !entry->first.starts_with(source) : entry->first != source) break;
+    const pb::JobRecord& reader = state.jobs.at(entry->second);
+    if (reader.has_ended_at() || reader.remove_requested()) continue;
+    return Error{ErrorCode::kConflict,
+                 Format("job {} needs the files of job {} as its data", core::LabelOf(reader), entry->first),
+                 Format("wait until job {} has ended, or cancel it", core::LabelOf(reader))};
+  }
+  return {};
+}
+
 }  // namespace
 
 Status CancelJob(const ControlCall& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
@@ -39,6 +53,8 @@ Status SignalJob(const ControlCall& call, const pb::SignalJobRequest& request, c
 }
 
 Status RemoveJob(const ControlCall& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
+  if (const auto job = FindOwnJob(call, request.job()); job.ok())
+    MUSTER_TRY(ExpectNoReader(call.services.engine.uncommitted(), *job));
   return ChangeJob(call, "job.remove", request, reply, ArrayScope::kJobAndElements,
                    [](const pb::JobRecord& job) { return core::Remove{job}; });
 }

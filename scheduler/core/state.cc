@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/timestamps.h"
 #include "common/os/files.h"
+#include "filetree/saves/data_source.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/health.h"
 #include "scheduler/core/usage_accounting.h"
@@ -88,6 +89,9 @@ pb::JobRecord& AddJob(State& state, pb::JobRecord job) {
   const uint64_t id = job.id();
   if (job.array() != 0) state.elements[{job.array(), job.array_index()}] = id;
   if (job.array() == 0) state.namesakes.emplace(NameHash(job), id);
+  for (const pb::DataSource& data : job.spec().data()) {
+    if (const auto source = saves::SplitJobSource(data.source())) state.data_readers.emplace(source->job, id);
+  }
   return state.jobs.emplace(id, std::move(job)).first->second;
 }
 
@@ -104,6 +108,9 @@ void EraseJob(State& state, uint64_t id) {
   if (--state.jobs_by_user.at(job.user()) == 0) state.jobs_by_user.erase(job.user());
   state.elements.erase({job.array(), job.array_index()});
   state.namesakes.erase({NameHash(job), id});
+  for (const pb::DataSource& data : job.spec().data()) {
+    if (const auto source = saves::SplitJobSource(data.source())) state.data_readers.erase({source->job, id});
+  }
   state.arrays.erase(id);
   state.jobs_to_advance.erase(id);
   state.jobs.erase(id);

@@ -131,6 +131,8 @@ struct State {
   std::set<std::pair<uint64_t, uint64_t>> dependents;
   // Pairs of (NameHash, job id), for `singleton` dependencies. Array elements are left out.
   std::set<std::pair<size_t, uint64_t>> namesakes;
+  // Pairs of (label of a job, job that has a `job:` source in it).
+  std::set<std::pair<std::string, uint64_t>> data_readers;
 
   // One deadline per job. By phase it is the prepare timeout, the linger time, the stop timeout or the
   // restart back-off. All deadlines are on the monotonic clock.

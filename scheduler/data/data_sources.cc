@@ -2,6 +2,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "filetree/saves/data_source.h"
 #include "filetree/stores/bucket.h"
 #include "jobspec/model/data.h"
 #include "jobspec/model/dependency.h"
@@ -52,20 +53,18 @@ Status WaitForSource(const Engine& engine, const Caller& caller, const pb::JobRe
   return {};
 }
 
-Status ResolveJob(const Engine& engine, const Caller& caller, pb::DataSource& data, pb::JobSpec& spec) {
-  const std::string rest = data.source().substr(data.source().find(':') + 1);
-  const std::string path = rest.substr(std::min(rest.find('/'), rest.size()));
-  MUSTER_ASSIGN(const pb::JobRecord source,
-                FindJob(engine.store(), caller.user, rest.substr(0, rest.find('/'))));
+Status ResolveJob(const Engine& engine, const Caller& caller, const saves::JobSource& named,
+                  pb::DataSource& data, pb::JobSpec& spec) {
+  MUSTER_ASSIGN(const pb::JobRecord source, FindJob(engine.store(), caller.user, named.job));
   const std::string label = core::LabelOf(source);
   if (!caller.Owns(source))
     return Error{ErrorCode::kDenied, Format("job {} is {}'s", label, source.user()),
                  "its owner can share its files with `muster data put --project`"};
   if (core::IsArray(source))
     return Invalid(Format("job {} is an array", label), Format("name one element, as in job:{}_0", label));
-  data.set_source("job:" + label + path);
-  data.set_bytes(source.has_ended_at() && path.size() <= 1 ? source.files().saved().files().results().bytes()
-                                                           : 0);
+  data.set_source("job:" + label + named.path);
+  data.set_bytes(
+      source.has_ended_at() && named.path.size() <= 1 ? source.files().saved().files().results().bytes() : 0);
   return WaitForSource(engine, caller, source, spec);
 }
 
@@ -75,7 +74,8 @@ Status ResolveSource(const Engine& engine, const Caller& caller, pb::DataSource&
   if (jobspec::IsPathSource(data.source()))
     return data.trees().empty() ? Invalid("it has not been uploaded") : Status();
   data.clear_trees();
-  if (data.source().starts_with("job:")) return ResolveJob(engine, caller, data, spec);
+  if (const auto named = saves::SplitJobSource(data.source()))
+    return ResolveJob(engine, caller, *named, data, spec);
   MUSTER_TRY(stores::ParseBucketUrl(data.source()));
   return {};
 }
@@ -122,7 +122,6 @@ Result<pb::DataSet> FindDataSet(const Engine& engine, const Caller& caller, cons
 }
 
 Result<Blobs::Trees> ResolveData(const Engine& engine, const Caller& caller, pb::JobSpec& spec) {
-  constexpr size_t kIdDigits = 16;
   if (const Status valid = jobspec::CheckData(spec); !valid.ok()) return valid.error().At("data");
   Blobs::Trees stored_sets;
   for (pb::DataSource& data : *spec.mutable_data()) {
@@ -133,7 +132,7 @@ Result<Blobs::Trees> ResolveData(const Engine& engine, const Caller& caller, pb:
     }
     data.set_id(
         trees::NameOf(caller.user + "\n" + (data.trees().empty() ? data.source() : Join(data.trees(), "")))
-            .substr(0, kIdDigits));
+            .substr(0, saves::kDataIdDigits));
     if (!store::IsStoredSet(data)) continue;
     for (const std::string& tree : data.trees())
       stored_sets.emplace_back(data.project().empty() ? caller.user : store::OwnerForProject(data.project()),

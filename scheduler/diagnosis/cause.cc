@@ -6,6 +6,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "filetree/saves/data_source.h"
 #include "jobspec/model/array.h"
 #include "scheduler/diagnosis/traceback.h"
 
@@ -146,6 +147,10 @@ void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
     case Reason::SIGNAL:
       return SetFaultForSignal(failure.exit_code() - 128, failure);
     case Reason::LAUNCH_FAILED:
+      if (failure.message().find(saves::kBucketOutOfReach) != std::string::npos)
+        return SetFault(
+            failure, pb::Fault::STORAGE,
+            "Check AWS_ENDPOINT_URL, and that the nodes reach it. Then `muster requeue` the job.");
       if (replica->unreachable().empty())
         return SetFault(failure, pb::Fault::CODE, "Check what it needs on that node.");
       return SetFault(failure, pb::Fault::NETWORK,

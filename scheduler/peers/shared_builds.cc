@@ -1,6 +1,7 @@
 #include "scheduler/peers/shared_builds.h"
 
 #include "common/base/timestamps.h"
+#include "filetree/trees/tree.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/data/save_merger.h"
@@ -9,6 +10,10 @@ namespace muster::scheduler {
 namespace {
 
 constexpr Millis kLongestBuildWait = std::chrono::seconds(15);
+// The blobs in one answer, and so in one ticket.
+constexpr int kEarlyAtOnce = 16;
+// Those beyond come with the result.
+constexpr size_t kMostEarly = 100'000;
 
 bool TakesPart(const pb::JobRecord& job, const pb::Replica& replica, uint32_t topic) {
   const pb::RoleSpec& role = jobspec::RoleOf(job.spec(), replica);
@@ -24,10 +29,10 @@ Status SharedBuilds::Share(const Caller& caller, const pb::ShareBuildRequest& re
   if (job == nullptr || job->attempt().phase() != pb::Attempt::PREPARING ||
       std::cmp_greater_equal(request.position(), job->attempt().replicas_size()))
     return NotNewestAttempt();
-  if (request.ByteSizeLong() > kMostBytes ||
+  if (request.ByteSizeLong() > kMostBytes || !std::ranges::all_of(request.early(), trees::IsBlobName) ||
       (std::cmp_greater_equal(request.topic(), job->spec().data_size()) &&
        !pb::ShareBuildRequest::Topic_IsValid(static_cast<int>(request.topic()))))
-    return Invalid("the request is over 256 KiB, or has an unknown topic");
+    return Invalid("the request is over 256 KiB, or has an unknown topic or a bad name of a blob");
   if (gangs_.empty()) LookLater();
   Gang& gang = gangs_[{caller.job, caller.attempt_uid}];
   if (const int64_t placed = ToMicros(job->attempt().placed_at()); gang.placed_micros != placed)
@@ -42,8 +47,15 @@ Status SharedBuilds::Share(const Caller& caller, const pb::ShareBuildRequest& re
   const std::string model = request.topic() == pb::ShareBuildRequest::ENVIRONMENT && has_gpus
                                 ? node->second.record.inventory().gpus(0).model()
                                 : "";
+  const std::string key = request.key() + model;
+  // After a restart of the scheduler, the replica that has been leading must not be kept from its work.
+  const auto build = topic.builds.find(key);
+  if (!request.early().empty() && (build == topic.builds.end() || build->second.leader != request.position()))
+    return Error{ErrorCode::kNotFound, "this replica is not known to lead"};
+  if (!request.early().empty() && build->second.early.size() < kMostEarly)
+    std::ranges::copy(request.early(), std::back_inserter(build->second.early));
   topic.members[request.position()] = {
-      request.key() + model, {request.has().begin(), request.has().end()}, reply, loop_.Now()};
+      key, {request.has().begin(), request.has().end()}, reply, loop_.Now(), request.early_seen()};
   if (request.has_result()) TakeResult(*job, topic, request);
   AnswerAll(*job, gang, request.topic());
   return {};
@@ -63,23 +75,54 @@ bool SharedBuilds::HaveAllAsked(const pb::JobRecord& job, const Gang& gang, uint
   return true;
 }
 
-void SharedBuilds::TakeResult(const pb::JobRecord& job, Topic& topic,
-                              const pb::ShareBuildRequest& request) const {
-  const std::string& key = topic.members.at(request.position()).key;
-  Build& build = topic.builds[key];
-  const auto node_of = [&](uint32_t position) {
+std::set<uint32_t> SharedBuilds::ReadersOf(const pb::JobRecord& job, const Topic& topic, uint32_t leader,
+                                           const std::string& identity) const {
+  const auto node_of = [&](uint32_t position) -> const std::string& {
     return job.attempt().replicas(static_cast<int>(position)).node();
   };
-  if (!build.result) {
-    for (const auto& [position, member] : topic.members) {
-      if (member.key == key && !member.has.contains(request.result().identity()) &&
-          !nodes_.AreOneHost(node_of(position), node_of(request.position())))
-        build.readers.push_back(position);
-    }
+  std::set<uint32_t> readers;
+  std::set<std::string_view> nodes;
+  for (const auto& [position, member] : topic.members) {
+    if (member.key == topic.members.at(leader).key && !member.has.contains(identity) &&
+        !nodes_.AreOneHost(node_of(position), node_of(leader)) && nodes.insert(node_of(position)).second)
+      readers.insert(position);
   }
+  return readers;
+}
+
+void SharedBuilds::TakeResult(const pb::JobRecord& job, Topic& topic,
+                              const pb::ShareBuildRequest& request) const {
+  Build& build = topic.builds[topic.members.at(request.position()).key];
+  if (!build.result) build.readers = ReadersOf(job, topic, request.position(), request.result().identity());
   build.leader = request.position();
   build.result = request.result();
+  build.early.clear();
   if (build.readers.empty()) build.result->set_is_offered(true);
+}
+
+std::optional<pb::SharedBuild> SharedBuilds::AnswerFor(const Topic& topic, uint32_t position) const {
+  const Member& member = topic.members.at(position);
+  pb::SharedBuild answer;
+  const auto found = topic.builds.find(member.key);
+  if (found != topic.builds.end()) {
+    const Build& build = found->second;
+    const bool is_ready =
+        build.result && (build.result->is_offered() || member.has.contains(build.result->identity()));
+    answer.set_role(build.leader == position ? pb::SharedBuild::LEAD
+                    : is_ready               ? pb::SharedBuild::FOLLOW
+                                             : pb::SharedBuild::WAIT);
+    if (is_ready) *answer.mutable_result() = *build.result;
+    if (build.readers.contains(position)) {
+      for (size_t at = member.early_seen; at < build.early.size() && answer.early_size() < kEarlyAtOnce; ++at)
+        answer.add_early(build.early[at]);
+    }
+    if (answer.role() != pb::SharedBuild::WAIT || !answer.early().empty()) {
+      answer.set_leader(build.leader);
+      answer.mutable_readers()->Assign(build.readers.begin(), build.readers.end());
+      return answer;
+    }
+  }
+  return loop_.Now() > member.asked_at + kLongestBuildWait ? std::optional(answer) : std::nullopt;
 }
 
 void SharedBuilds::AnswerAll(const pb::JobRecord& job, Gang& gang, uint32_t number) {
@@ -88,26 +131,14 @@ void SharedBuilds::AnswerAll(const pb::JobRecord& job, Gang& gang, uint32_t numb
     // A replica that has something already is the one to lead.
     for (const bool has_some : {true, false}) {
       for (const auto& [position, member] : topic.members) {
-        if (member.has.empty() != has_some) topic.builds.try_emplace(member.key, Build{position});
+        if (member.has.empty() != has_some && !topic.builds.contains(member.key))
+          topic.builds[member.key] = {.leader = position, .readers = ReadersOf(job, topic, position, "")};
       }
     }
   }
   for (auto& [position, member] : topic.members) {
-    if (!member.reply) continue;
-    pb::SharedBuild answer;
-    if (const auto found = topic.builds.find(member.key); found != topic.builds.end()) {
-      const Build& build = found->second;
-      const bool is_ready =
-          build.result && (build.result->is_offered() || member.has.contains(build.result->identity()));
-      answer.set_role(build.leader == position ? pb::SharedBuild::LEAD
-                      : is_ready               ? pb::SharedBuild::FOLLOW
-                                               : pb::SharedBuild::WAIT);
-      answer.set_leader(build.leader);
-      answer.mutable_readers()->Assign(build.readers.begin(), build.readers.end());
-      if (is_ready) *answer.mutable_result() = *build.result;
-    }
-    if (answer.role() != pb::SharedBuild::WAIT || loop_.Now() > member.asked_at + kLongestBuildWait)
-      std::exchange(member.reply, {})(std::move(answer));
+    if (auto answer = member.reply ? AnswerFor(topic, position) : std::nullopt)
+      std::exchange(member.reply, {})(std::move(*answer));
   }
 }
 

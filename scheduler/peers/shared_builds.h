@@ -26,11 +26,13 @@ class SharedBuilds {
     // Set while its request is held.
     Reply reply;
     Millis asked_at;
+    size_t early_seen = 0;
   };
   struct Build {
     uint32_t leader = 0;
-    std::optional<pb::ShareBuildRequest::Result> result;
-    std::vector<uint32_t> readers;
+    std::optional<pb::ShareBuildRequest::Result> result = {};
+    std::set<uint32_t> readers = {};
+    std::vector<std::string> early = {};
   };
   struct Topic {
     std::map<uint32_t, Member> members;
@@ -46,7 +48,12 @@ class SharedBuilds {
   };
 
   [[nodiscard]] bool HaveAllAsked(const pb::JobRecord& job, const Gang& gang, uint32_t topic) const;
+  // `identity` is empty until there is a result.
+  [[nodiscard]] std::set<uint32_t> ReadersOf(const pb::JobRecord& job, const Topic& topic, uint32_t leader,
+                                             const std::string& identity) const;
   void TakeResult(const pb::JobRecord& job, Topic& topic, const pb::ShareBuildRequest& request) const;
+  // Nothing, while the member's request is to be held.
+  [[nodiscard]] std::optional<pb::SharedBuild> AnswerFor(const Topic& topic, uint32_t position) const;
   void AnswerAll(const pb::JobRecord& job, Gang& gang, uint32_t number);
   void LookLater();
 

@@ -208,7 +208,7 @@ class Checker {
 
   void CheckBlob(const std::string& owner, const std::string& name, const std::string& what, Paths& damaged,
                  bool reads) {
-    const std::string path = blobs_.PathOf(owner, name);
+    std::string path = blobs_.PathOf(owner, name);
     report_.set_checked_files(report_.checked_files() + 1);
     if (!problems_.contains(path)) {
       const std::optional<blobs::Stub> stub = blobs_.Find(owner, name).stub;
@@ -217,8 +217,6 @@ class Checker {
                                                   : !stub && blobs_.IsIntact(owner, name))
         return;
       std::string message = Format("{} is {}: {}", what, Exists(path) ? "damaged" : "missing", path);
-      if (stub && stub->is_on_nodes())
-        message = Format("{} is only on nodes that are down or gone: {}", what, path);
       if (reads && stub && !stub->is_on_nodes()) {
         const std::optional<std::string> fault = FaultInStore(owner, name, *stub);
         if (!fault) return;
@@ -226,8 +224,15 @@ class Checker {
       }
       const auto copy =
           backup_dir_.empty() ? Error{} : blobs::BlobFiles(backup_dir_ + "/blobs").Read(owner, name);
-      Note(path, message, copy.ok() && blobs_.Write(owner, {{name, &*copy}}).ok());
+      const bool repaired = copy.ok() && blobs_.Write(owner, {{name, &*copy}}).ok();
       blob_store_.CollectorOf(owner).NoteWritten(name, 0);
+      // All the pieces of a save are one problem.
+      if (stub && stub->is_on_nodes()) {
+        path = first_of_sets_.try_emplace({stub->tag, repaired}, path).first->second;
+        message =
+            Format("{} and the rest of its save are only on nodes that are down or gone: {}", what, path);
+      }
+      Note(path, message, repaired);
     }
     damaged.insert(path);
   }
@@ -240,6 +245,9 @@ class Checker {
   blobs::BlobFiles& blobs_ = blob_store_.files();
   // The ids of the file stores that do not answer.
   std::set<std::string> unreachable_;
+  // By the id of a CopySet that cannot be had, and whether they were repaired: the path that stands for its
+  // blobs.
+  std::map<std::pair<uint64_t, bool>, std::string> first_of_sets_;
   pb::DataCheck report_;
   // By path: the index of its problem in the report, or kMaxProblems.
   std::map<std::string, int> problems_;

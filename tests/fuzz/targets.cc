@@ -12,6 +12,7 @@
 #include "filetree/stores/bucket.h"
 #include "filetree/trees/ignore.h"
 #include "filetree/trees/tree.h"
+#include "filetree/trees/unpacker.h"
 #include "joblog/log_frames.h"
 #include "joblog/log_lines.h"
 #include "joblog/metric_lines.h"
@@ -238,6 +239,22 @@ void Trees(std::string_view bytes) {
   for (const auto& [path, entry] : *entries) MUSTER_CHECK(Normalize(Resolve("/a", path)) == "/a/" + path);
 }
 
+// The blobs are the same however the input is cut.
+template <trees::Packing kPacking>
+void Archive(std::string_view bytes) {
+  constexpr size_t kMost = 8;
+  std::array<std::vector<std::string>, 2> blobs;
+  trees::Unpacker bytewise(kPacking);
+  for (size_t at = 0; at < bytes.size(); ++at) {
+    std::string_view one = bytes.substr(at, 1);
+    bytewise.Feed(one, blobs[0], kMost);
+  }
+  trees::Unpacker(kPacking).Feed(bytes, blobs[1], kMost);
+  MUSTER_CHECK(blobs[0] == blobs[1] && (bytes.empty() || blobs[1].size() == kMost));
+  for (const std::string& blob : blobs[1])
+    MUSTER_CHECK(blob.size() >= trees::Unpacker::kLeastBytes && blob.size() <= trees::kBlobBytes);
+}
+
 void Data(std::string_view bytes) {
   const auto data = jobspec::ParseData(bytes);
   if (!data.ok()) return;
@@ -291,6 +308,17 @@ constexpr std::array kTargets = {
            "NextContinuationToken>"
            "<Contents><Key>a%20&amp;&#233;</Key><Size>1</Size><ETag>&quot;e&quot;</ETag></Contents></"
            "ListBucketResult>"},
+    Target{"zip", Archive<trees::Packing::kZip>,
+           "\120\113\3\4\24\0\0\0\0\0\0\0\41\0\231\50\346\217\2\0\0\0\2\0\0\0\1\0\0\0\141\170"
+           "\171\120\113\3\4\24\0\0\0\10\0\0\0\41\0\366\253\323\150\122\0\0\0\320\1\1\0\1\0\0\0\142"
+           "\355\301\1\15\0\0\0\302\240\254\357\137\302\36\16\50\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+           "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+           "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\340\315\0\120\113\1\2"sv},
+    Target{"gzip", Archive<trees::Packing::kGzip>,
+           "\37\213\10\0\0\0\0\0\2\3\355\301\1\15\0\0\0\302\240\254\357\137\302\36\16\50\0\0\0\0\0\0"
+           "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
+           "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\340\315\0\366\253\323\150"
+           "\320\1\1\0"sv},
     Target{"units", Units, "1-12:30:00"},
     Target{"gpus", Gpus, "10.125"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},

@@ -131,12 +131,15 @@ class Registry:
 def make_wheel(directory, name, files, version="1.0", requires=()):
     directory.mkdir(exist_ok=True)
     about = f"{name}-{version}.dist-info"
-    files = files | {
+    # These come first, or uv would download all of it only to read them.
+    files = {
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
         + "".join(f"Requires-Dist: {each}\n" for each in requires),
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    }
-    with zipfile.ZipFile(directory / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+    } | files
+    with zipfile.ZipFile(
+        directory / f"{name}-{version}-py3-none-any.whl", "w", zipfile.ZIP_DEFLATED
+    ) as wheel:
         for path, text in files.items():
             wheel.writestr(path, text)
         wheel.writestr(f"{about}/RECORD", "".join(f"{path},,\n" for path in files))

@@ -9,6 +9,7 @@
 #include "filetree/stores/bucket.h"
 #include "filetree/trees/destination.h"
 #include "filetree/trees/source.h"
+#include "filetree/trees/unpacker.h"
 #include "scheduler/blobs/blob_store.h"
 #include "tests/support.h"
 
@@ -29,6 +30,45 @@ pb::FileEntry EntryAt(const std::string& path, pb::FileEntry::Kind kind, const s
 Result<Entries> RoundTrip(const Entries& entries) {
   const Encoded tree = *Encode(entries);
   return Decode(tree.name, [&](const std::string& name) { return Result<std::string>(tree.blobs.at(name)); });
+}
+
+std::string LittleEndian(uint32_t number, int bytes) {
+  std::string text;
+  for (; bytes > 0; --bytes, number >>= 8) text += static_cast<char>(number);
+  return text;
+}
+
+// A file in a zip. With method 8, it has deflate's uncompressed blocks, and its sizes come after it.
+std::string Zipped(std::string_view content, int method) {
+  const std::string size = LittleEndian(method == 8 ? 0 : content.size(), 4);
+  const std::string header = "PK\3\4" + std::string(4, '\0') + LittleEndian(method, 2) +
+                             std::string(8, '\0') + size + size + LittleEndian(4, 2) + LittleEndian(5, 2) +
+                             "nameextra";
+  if (method != 8) return header + std::string(content);
+  std::string blocks;
+  for (size_t at = 0; at < content.size(); at += 60'000) {
+    const std::string_view block = content.substr(at, 60'000);
+    blocks += LittleEndian(at + block.size() == content.size() ? 1 : 0, 1) + LittleEndian(block.size(), 2) +
+              LittleEndian(~block.size(), 2) + std::string(block);
+  }
+  return header + blocks + "PK\7\10" + std::string(20, '\1');
+}
+
+TEST(Unpacker, GivesTheLargeBlobsOfAZipHoweverItArrives) {
+  const std::string large = std::string(kBlobBytes, 'a') + std::string(100'000, 'b');
+  const std::string zip = Zipped("", 0) + Zipped(large, 8) + Zipped("small", 8) + Zipped(large, 0) +
+                          Zipped(large, 14) + Zipped(large, 0);
+  const std::vector expected = {large.substr(0, kBlobBytes), large.substr(kBlobBytes)};
+  for (const size_t step : {size_t{7}, size_t{60'001}, zip.size()}) {
+    Unpacker unpacker(Packing::kZip);
+    std::vector<std::string> blobs;
+    for (size_t at = 0; at < zip.size(); at += step) {
+      for (std::string_view rest = std::string_view(zip).substr(at, step); !rest.empty();)
+        unpacker.Feed(rest, blobs, blobs.size() + 1);
+    }
+    ASSERT_EQ(blobs.size(), 4) << step;
+    for (size_t at = 0; at < blobs.size(); ++at) EXPECT_TRUE(blobs[at] == expected[at % 2]) << step;
+  }
 }
 
 TEST(Trees, AnyChangesLeaveATreeThatCanBeWritten) {

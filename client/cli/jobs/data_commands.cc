@@ -25,8 +25,8 @@ std::string ReferenceTo(const pb::DataSet& set) {
 Result<std::string> BringHere(client::Client& client, const std::string& source, const std::string& dir) {
   if (source.starts_with("data:"))
     return Invalid(Quoted(source) + " is a stored data set already", "name what it was made from");
-  if (source.starts_with("job:")) {
-    MUSTER_ASSIGN(const client::JobPart part, client::ListJobPart(client, source));
+  if (const std::optional<saves::JobSource> of_job = saves::SplitJobSource(source)) {
+    MUSTER_ASSIGN(const client::JobPart part, client::ListJobPart(client, *of_job));
     MUSTER_TRY(client::FetchJobFiles(
         client, part.job, part.files, dir,
         [](const std::string& activity, const auto& work) { return work(ProgressLine(activity).meter()); }));

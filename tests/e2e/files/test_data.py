@@ -127,6 +127,7 @@ def test_jobs_make_a_pipeline(request, cluster):
     sources = [f"--data=all=job:{first}", f"--data=job:{first}/model", f"--data=job:{first}/model/w"]
     second = user.submit(*sources, sh="cat $MUSTER_DATA_ALL/log $MUSTER_DATA_MODEL/w $MUSTER_DATA_W")
     assert user.json("show", second)["state"] == "PENDING"
+    assert f"job {second} needs the files of job {first}" in user("rm", first, status=1).stderr
     go.touch()
     assert user.log(second, "-f", "--raw") == ["log", "weights", "weights"]
     assert (
@@ -135,6 +136,16 @@ def test_jobs_make_a_pipeline(request, cluster):
     )
     user("data", "put", "kept", f"job:{first}/model")
     assert output(user, "--data", "data:kept", sh="cat $MUSTER_DATA_KEPT/w") == ["weights"]
+
+
+def test_a_job_stays_until_those_that_read_it_have_ended(unshared):
+    array = unshared.submit("--array", "0-1", sh="echo x > part")
+    unshared("wait", array)
+    reader = unshared.submit("--hold", "--data", f"job:{array}_1", sh="true")
+    for job in [array, f"{array}_1"]:
+        assert f"job {reader} needs the files of job {array}_1" in unshared("rm", job, status=1).stderr
+    unshared("rm", f"{array}_0")
+    unshared("rm", reader, array)
 
 
 def test_a_job_gives_only_what_is_asked_of_it_and_only_if_it_has_succeeded(unshared):

@@ -168,3 +168,21 @@ def test_a_gang_reads_a_prefix_of_many_pages_once(peer_hosts):
     assert "there is nothing at" in user.run("--data", "s3://lab/none", sh="true", status=None).stderr
     user.env["AWS_SECRET_ACCESS_KEY"] = "wrong"
     assert "SignatureDoesNotMatch" in user.run("--data", "s3://lab/set", sh="true", status=None).stderr
+
+
+@pytest.mark.slow
+def test_a_job_waits_a_while_for_the_bucket_with_its_data(peer_hosts):
+    hosts = peer_hosts(1)
+    user = hosts.user
+    hosts.start_bucket()
+    hosts.put_object("set/a", b"content")
+    user.env |= {"AWS_ENDPOINT_URL": ENDPOINT, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    patient = user.submit("--hold", "--data", "s3://lab/set", sh="cat $MUSTER_DATA_SET/a")
+    hosts.stop_server("bucket")
+    hopeless = user.submit("--data", "s3://lab/set", sh="true")
+    user("wait", hopeless, status=126, timeout=300)
+    assert user.json("show", hopeless)["failure"]["fault"] == "STORAGE"
+    user("release", patient)
+    eventually(lambda: "waiting for the bucket" in user("show", patient).stdout)
+    hosts.start_bucket()
+    assert user.log(patient, "-f", "--raw") == ["content"]

@@ -132,7 +132,7 @@ def test_setup_ends_with_a_cancel(unshared):
 def test_a_long_transfer_shows_progress(unshared_cluster):
     user = unshared_cluster()
     user.write("data", os.urandom(8 << 20))
-    # Each read takes a while, as over a slow link.
+    # Progress shows after a second, and three of the four reads take longer than that.
     user.prefix = [
         "strace",
         "-o",
@@ -140,7 +140,7 @@ def test_a_long_transfer_shows_progress(unshared_cluster):
         "-e",
         "trace=pread64",
         "-e",
-        "inject=pread64:delay_enter=300000",
+        "inject=pread64:delay_enter=400000",
     ]
     submit = user.start("submit", "--", "true", env={"ASAN_OPTIONS": "detect_leaks=0"})
     user.prefix = []

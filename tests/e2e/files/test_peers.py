@@ -1,6 +1,7 @@
 """Files between nodes: second copies of saves, and what a gang fetches together."""
 
 import hashlib
+import json
 import os
 import re
 import signal
@@ -143,6 +144,18 @@ def test_a_drain_waits_for_a_nodes_only_copies(peer_hosts):
     assert len(pulled(user, 1)["model"]) == SIZE
 
 
+def test_a_check_counts_a_lost_save_once(peer_hosts):
+    hosts = peer_hosts(2, NO_STORE)
+    hosts.user.run(sh=WRITE)
+    for host in hosts.hosts:
+        hosts.destroy(host)
+    problems = eventually(
+        lambda: json.loads(hosts.user("admin", "check", "--json", status=None).stdout)["problems"]
+    )
+    assert [problem["jobs"] for problem in problems] == [["1"]]
+    assert "only on nodes that are down or gone" in problems[0]["message"]
+
+
 def test_where_nodes_cannot_reach_each_other_files_go_through_the_scheduler(peer_hosts):
     hosts = peer_hosts(2)
     user = hosts.user
@@ -249,6 +262,33 @@ def tool_versions(user, *options):
 def test_a_gang_builds_its_environment_once(with_index):
     assert tool_versions(with_index.user, "-N3") == ["1"] * 3
     assert len(re.findall(r"GET /tool\S+whl", (with_index.dir / "index.out").read_text())) == 1
+
+
+@pytest.mark.parametrize("what", ["image", "requirements.txt", "pyproject.toml"])
+def test_a_download_is_passed_on_while_it_is_under_way(with_index, what):
+    hosts, user = with_index, with_index.user
+    content = os.urandom(SIZE)
+    if what == "image":
+        hosts.start_registry()
+        archive = make_image(user.outside("image.tar"), files={"library": content})
+        options, path = ["--image", hosts.push_image(archive, "train")], "/library"
+    else:
+        make_wheel(hosts.dir / "wheels", "tool", {"library": content}, version="2.0")
+        options, path = ["--requirements", what], "$VIRTUAL_ENV/lib/*/site-packages/library"
+        project = '[project]\nname = "a"\nversion = "1"\ndependencies = ["tool"]\n'
+        user.write(
+            "pyproject.toml", f'{project}[tool.uv]\nno-index = true\nfind-links = ["http://{HEAD}:8000/"]'
+        )
+    hosts.shape(20, ["scheduler"])
+    job = user.submit("-N3", "--cpus", 8, *options, sh=f"sha256sum < $(echo {path})")
+    eventually(lambda: hosts.traffic("scheduler")[1] > SIZE / 2)
+    # The rest would now take longer than the test waits.
+    hosts.shape(0.2, ["scheduler"])
+    eventually(lambda: all(hosts.traffic(host)[0] > SIZE / 4 for host in hosts.hosts))
+    hosts.shape(1000, ["scheduler"])
+    user("wait", job)
+    assert user.log(job, "--raw") == [f"{hashlib.sha256(content).hexdigest()}  -"] * 3
+    assert all(hosts.traffic(host)[0] < 1.5 * SIZE for host in hosts.hosts)
 
 
 def test_ranks_have_the_same_packages_whatever_their_nodes_had(with_index):

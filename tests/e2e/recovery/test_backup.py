@@ -4,7 +4,7 @@ import shutil
 import signal
 
 import pytest
-from harness import FOREVER, PYTHON, eventually, gate, is_alive, kill, read_until
+from harness import FOREVER, PYTHON, eventually, gate, is_alive, is_connected, kill, read_until
 from pulling import Gate, pulled, said
 
 
@@ -303,11 +303,12 @@ def test_a_job_that_was_requeued_since_the_backup_has_its_new_outcome(unshared_c
     user("requeue", job)
     user.await_log(job, "second")
     waiting = user.start("wait", 1)
+    eventually(lambda: is_connected(waiting.pid))
     restore(user, state)
     eventually(lambda: user.json("show", job)["state"] == "RUNNING")
     assert [each["id"] for each in user.json("queue", "--all")].count(job) == 1
     go.open()
-    assert waiting.wait() == 5
+    assert waiting.wait() == 5, waiting.stderr.read()
     assert pulled(user, job) == {"model.pt": b"new\n"}
 
 
