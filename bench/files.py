@@ -27,6 +27,7 @@ def make_hosts(count: int, config: str = "") -> Iterator[PeerHosts]:
 PARTS = {
     "save": files_saves.one_save,
     "shards": files_saves.shards,
+    "yield": files_saves.yielding,
     "loss": files_saves.losses,
     "data": files_spread.data_set,
     "image": files_spread.image,

@@ -154,6 +154,33 @@ def shards(make_hosts: MakeHosts) -> list[Figure]:
     ]
 
 
+def yielding(make_hosts: MakeHosts) -> list[Figure]:
+    """One TCP connection stands for the training's traffic, between the two nodes that hold the save."""
+    megabits, sent = 100, 50 * 10**6
+    receiver = (
+        "import socket\nwith socket.create_server(('10.77.0.11', 0)) as server:\n"
+        "  print(server.getsockname()[1], flush=True); server.accept()[0].makefile('rb').read()"
+    )
+    sender = f"import socket, sys; socket.create_connection(('10.77.0.11', sys.argv[1])).sendall(bytes({sent}))"
+
+    def rate() -> float:
+        with subprocess.Popen(
+            [*hosts.within("h1"), sys.executable, "-c", receiver], stdout=subprocess.PIPE, text=True
+        ) as server:
+            assert server.stdout
+            port, start = server.stdout.readline().strip(), time.monotonic()
+            subprocess.run([*hosts.within("h0"), sys.executable, "-c", sender, port], check=True)
+        return 8 * sent / 1e6 / (time.monotonic() - start)
+
+    with make_hosts(2) as hosts:
+        hosts.shape(megabits)
+        alone = rate()
+        before = hosts.traffic("h1")[0]
+        hosts.user("submit", "--nodelist", "h0", "--", sys.executable, "-c", WRITER, 1 << 30, new_barrier(hosts))
+        eventually(lambda: hosts.traffic("h1")[0] > before + sent)
+        return [Figure("Mbit/s of other traffic beside a save", rate(), "alone", alone)]
+
+
 def losses(make_hosts: MakeHosts) -> list[Figure]:
     """The file store is out of reach throughout, so that every save depends on its second node."""
     chance = random.Random(1)

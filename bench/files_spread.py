@@ -17,24 +17,37 @@ NODES = 16
 MEGABITS = 50
 
 
-def start_cold(hosts: PeerHosts, nodes: int, options: list[object]) -> tuple[float, int]:
-    """The seconds from a job's release to its end, and the bytes that the scheduler's host sent."""
+def delivered(hosts: PeerHosts) -> int:
+    """The bytes that the switch has sent to all hosts."""
+    lines = Path(f"/proc/{hosts.daemons['scheduler'].pid}/net/dev").read_text().splitlines()
+    return sum(int(line.partition(":")[2].split()[8]) for line in lines if "to-h" in line)
+
+
+def start_cold(hosts: PeerHosts, nodes: int, options: list[object]) -> tuple[float, float, int]:
+    """The seconds from a job's release to its end, those until 99% had arrived, and what the origin sent."""
     for path in [*hosts.dir.glob("cache-h*/*/*"), *hosts.dir.glob("h*/blobs/*")]:
         shutil.rmtree(path)
     job = hosts.user.submit("--hold", f"-N{nodes}", "--cpus", 8, *options, sh="true")
     os.sync()
-    sent, start = hosts.traffic("scheduler")[1], time.monotonic()
+    sent, before, start = hosts.traffic("scheduler")[1], delivered(hosts), time.monotonic()
     hosts.user("release", job)
-    hosts.user("wait", job, timeout=1800)
-    return time.monotonic() - start, hosts.traffic("scheduler")[1] - sent
+    waiting = hosts.user.start("wait", job, "--timeout", "30m")
+    samples = []
+    while waiting.poll() is None:
+        time.sleep(0.05)
+        samples.append((time.monotonic() - start, delivered(hosts) - before))
+    assert waiting.returncode == 0, waiting.stderr.read()
+    arrived = next(at for at, count in samples if count >= 0.99 * samples[-1][1])
+    return samples[-1][0], arrived, hosts.traffic("scheduler")[1] - sent
 
 
 def compare(hosts: PeerHosts, what: str, options: list[object]) -> list[Figure]:
     hosts.shape(MEGABITS)
-    one, copy = start_cold(hosts, 1, options)
-    many, sent = start_cold(hosts, NODES, options)
+    one, _, copy = start_cold(hosts, 1, options)
+    many, arrived, sent = start_cold(hosts, NODES, options)
     return [
         Figure(f"s until {what} is on {NODES} nodes", many, "one node", one, at_most=1.5),
+        Figure("s until 99% of its bytes had arrived", arrived, "one node's whole time", one),
         Figure("MB that its origin sent", sent / 1e6, "to one node", copy / 1e6, at_most=1.2),
     ]
 

@@ -58,8 +58,11 @@ class PeerHosts(UnsharedHosts):
         return ["nsenter", f"--net=/run/netns/{self.namespace(name)}"]
 
     def shape(self, megabits, names=None):
-        """Limits each link in both directions. The scheduler's is limited only in what it sends."""
-        limit = f"root tbf rate {megabits}mbit burst 256kb latency 50ms".split()
+        """Limits each link in both directions. The scheduler's is limited only in what it sends.
+
+        Packets wait in the kernel's default queue for a network card.
+        """
+        limit = f"root handle 1: tbf rate {megabits}mbit burst 256kb latency 50ms"
         for name in names or ["scheduler", *self.hosts]:
             ends = (
                 [("scheduler", "bridge0")]
@@ -67,9 +70,9 @@ class PeerHosts(UnsharedHosts):
                 else [("scheduler", f"to-{name}"), (name, f"eth{name[1:]}")]
             )
             for place, device in ends:
-                subprocess.run(
-                    ["tc", "-n", self.namespace(place), "qdisc", "replace", "dev", device, *limit], check=True
-                )
+                replace = ["tc", "-n", self.namespace(place), "qdisc", "replace", "dev", device]
+                for queue in [limit, "parent 1:1 handle 2: pfifo_fast"]:
+                    subprocess.run([*replace, *queue.split()], check=True)
 
     def isolate(self):
         """The hosts then reach only the scheduler's."""
