@@ -85,17 +85,38 @@ Result<JobFiles> ListJobFiles(Client& client, const pb::Job& job, pb::ListFilesR
   return files;
 }
 
+namespace {
+
+// A job may succeed although its last writes were set aside. Its files are then a mix of old and new.
+Status ExpectLastWrites(Client& client, const pb::Job& job, pb::ListFilesRequest chosen,
+                        const JobFiles& files) {
+  if (job.state() != pb::JobState::SUCCEEDED || job.files().warnings().empty()) return {};
+  chosen.set_unfinished(true);
+  const auto aside = ListJobFiles(client, job, chosen);
+  if (!aside.ok()) return IsMissing(aside) ? Status() : aside.error();
+  for (const auto& [path, entry] : aside->entries) {
+    const auto saved = files.entries.find(path);
+    if (saved == files.entries.end() || std::ranges::equal(saved->second.blobs(), entry.blobs())) continue;
+    return Invalid(
+        Format("job {} ended while it was writing files, and {} is from before that", job.id(), Quoted(path)),
+        Format("run it again, or check and use what `muster pull {} --unfinished` brings", job.id()));
+  }
+  return {};
+}
+
+}  // namespace
+
 Result<JobPart> ListJobPart(Client& client, const saves::JobSource& source) {
   const std::string part = Normalize("/" + source.path).substr(1);
   pb::GetJobRequest request;
   request.set_job(source.job);
-  request.set_brief(true);
   MUSTER_ASSIGN(const pb::Job job, client.Call<pb::Job>("GetJob", request));
   // Links that lead out of the part then become copies.
   pb::ListFilesRequest chosen;
   if (!part.empty()) chosen.add_paths(part);
   MUSTER_ASSIGN(JobFiles all, ListJobFiles(client, job, chosen));
   if (all.shared_error) return *all.shared_error;
+  MUSTER_TRY(ExpectLastWrites(client, job, chosen, all));
   JobPart listed{job, {.shared_dir = all.shared_dir}};
   for (auto& [path, entry] : all.entries) {
     if (path == part && entry.kind() == pb::FileEntry::LINK)

@@ -161,7 +161,9 @@ def yielding(make_hosts: MakeHosts) -> list[Figure]:
         "import socket\nwith socket.create_server(('10.77.0.11', 0)) as server:\n"
         "  print(server.getsockname()[1], flush=True); server.accept()[0].makefile('rb').read()"
     )
-    sender = f"import socket, sys; socket.create_connection(('10.77.0.11', sys.argv[1])).sendall(bytes({sent}))"
+    sender = (
+        f"import socket, sys; socket.create_connection(('10.77.0.11', sys.argv[1])).sendall(bytes({sent}))"
+    )
 
     def rate() -> float:
         with subprocess.Popen(
@@ -176,7 +178,9 @@ def yielding(make_hosts: MakeHosts) -> list[Figure]:
         hosts.shape(megabits)
         alone = rate()
         before = hosts.traffic("h1")[0]
-        hosts.user("submit", "--nodelist", "h0", "--", sys.executable, "-c", WRITER, 1 << 30, new_barrier(hosts))
+        hosts.user(
+            "submit", "--nodelist", "h0", "--", sys.executable, "-c", WRITER, 1 << 30, new_barrier(hosts)
+        )
         eventually(lambda: hosts.traffic("h1")[0] > before + sent)
         return [Figure("Mbit/s of other traffic beside a save", rate(), "alone", alone)]
 

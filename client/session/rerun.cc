@@ -11,6 +11,8 @@
 #include "common/base/format.h"
 #include "common/base/installer.h"
 #include "common/base/text.h"
+#include "common/base/timestamps.h"
+#include "filetree/saves/data_source.h"
 #include "filetree/trees/git.h"
 
 namespace muster::cli {
@@ -64,6 +66,18 @@ Status TakeRecordedCode(client::Client& client, const pb::Job& job, const pb::Pa
              job.id()));
   TellOfUnrecorded(unrecorded, "taken as they are now");
   return {};
+}
+
+void CheckJobSources(client::Client& client, const pb::Job& job, jobspec::Submission& submission) {
+  for (const pb::DataSource& data : job.spec().data()) {
+    const std::optional<saves::JobSource> named = saves::SplitJobSource(data.source());
+    if (!named || !job.has_started_at()) continue;
+    const auto source = client::GetJob(client, named->job, client::Detail::kBrief);
+    if (source.ok() && (!source->has_ended_at() || ToMicros(source->ended_at()) > ToMicros(job.started_at())))
+      submission.warnings.push_back(
+          Format("job {} has run since job {} read its files, so the data {} may differ", source->id(),
+                 job.id(), data.name()));
+  }
 }
 
 std::string PackageNameOf(const std::string& requirement) {
@@ -137,6 +151,7 @@ Result<jobspec::Submission> ReadRerun(client::Client& client, const std::string&
   if (!changes.Has("sync") && !changes.Has("no-sync"))
     MUSTER_TRY(TakeRecordedCode(client, job, payload, submission));
   PinSoftware(job, payload, changes, submission);
+  if (!changes.Has("data")) CheckJobSources(client, job, submission);
   return submission;
 }
 

@@ -10,7 +10,8 @@ namespace muster::saves {
 
 // The length of DataSource.id.
 inline constexpr size_t kDataIdDigits = 16;
-// In the message of a job that has failed for this reason.
+// The message of a job that could not get its data has one of these.
+inline constexpr const char* kFetchingData = "fetching its data";
 inline constexpr std::string_view kBucketOutOfReach = "the bucket is out of reach";
 
 struct JobSource {

@@ -100,7 +100,10 @@ Result<Profile> ParseAwsProfile(std::string_view bytes, const std::string& profi
       is_inside = name == profile;
     } else if (const size_t equals = line.find_first_of("=:");
                is_inside && equals != std::string_view::npos) {
-      keys[Lower(Trim(line.substr(0, equals)))] = Trim(line.substr(equals + 1));
+      std::string_view value = Trim(line.substr(equals + 1));
+      if (value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\''))
+        value = Trim(value.substr(1, value.size() - 2));
+      if (!value.empty()) keys[Lower(Trim(line.substr(0, equals)))] = value;
     }
   }
   return keys;

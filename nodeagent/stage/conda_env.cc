@@ -76,6 +76,8 @@ Status MakeWithConda(StageContext& context, const std::string& image_id, pb::Exe
   MUSTER_ASSIGN(const std::string downloads, context.HoldCache("conda"));
   environment.try_emplace("CONDA_PKGS_DIRS", downloads);
   environment["CONDA_ALWAYS_YES"] = "true";
+  // With links, a job that edits a package would edit it in that cache too.
+  environment.try_emplace("CONDA_ALWAYS_COPY", "true");
   const auto build = [&](const std::string& dir) -> Status {
     MUSTER_TRY(PinCondaPackages(context, environment));
     MUSTER_ASSIGN(const std::string path, RequirementsFile(context));

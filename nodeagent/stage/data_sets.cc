@@ -14,7 +14,8 @@
 namespace muster::stage {
 namespace {
 
-constexpr const char* kFetchingData = "fetching its data";
+using saves::kFetchingData;
+
 constexpr size_t kVersionDigits = 24;
 // Long enough for a server to restart. The job holds its nodes meanwhile.
 constexpr Millis kBucketPatience = std::chrono::minutes(2);
@@ -27,6 +28,11 @@ std::string PlaceInWorkspace(const pb::Prepare& prepare, const pb::DataSource& d
   return stays ? data.source().substr(prepare.dir().size() + 1) : "";
 }
 
+Error ChangedMeanwhile() {
+  return {ErrorCode::kFailed, "it changed while the job's nodes were reading it",
+          "submit again once nothing writes there"};
+}
+
 // Brings one source into the cache.
 class SetFetcher {
  public:
@@ -36,12 +42,12 @@ class SetFetcher {
   // `index` is that of the source among the job's.
   Status Run(uint32_t index) {
     if (data_.source().starts_with("s3://")) {
-      const Status read = FromBucket(index);
+      Status read = FromBucket(index);
       if (read.ok() || read.error().code != ErrorCode::kUnavailable) return read;
       return read.error().At(std::string(saves::kBucketOutOfReach));
     }
     const std::optional<saves::JobSource> of_job = saves::SplitJobSource(data_.source());
-    return of_job ? FromJob(*of_job) : FromTrees();
+    return of_job ? FromJob(index, *of_job) : FromTrees();
   }
 
   [[nodiscard]] std::string dir() const { return set_.files(); }
@@ -88,7 +94,7 @@ class SetFetcher {
         });
   }
 
-  Status FromJob(const saves::JobSource& source) {
+  Status FromJob(uint32_t index, const saves::JobSource& source) {
     MUSTER_ASSIGN(const client::JobPart part, client::ListJobPart(context_.client(), source));
     MUSTER_TRY(CheckFits(trees::TotalBytes(part.files.entries)));
     if (!part.files.unfinished.empty() && context_.prepare().id().position() == 0)
@@ -98,6 +104,10 @@ class SetFetcher {
     std::string version;
     for (const auto& [path, entry] : part.files.entries)
       version = trees::NameOf(version + entry.SerializeAsString());
+    // With `--dependency after:`, the job may still be saving.
+    GangBuild gang(context_, index, "", {version}, kFetchingData);
+    gang.Announce(version, "", [] { return Invalid("each node fetches its own"); });
+    if (!gang.leads() && version != gang.result().identity()) return ChangedMeanwhile();
     MUSTER_TRY(Enter(version.substr(0, kVersionDigits)));
     const auto fetch = [&](const trees::Entries& lacking, const trees::Entries& whole) -> Status {
       client::JobFiles shared{.shared_dir = part.files.shared_dir};
@@ -129,9 +139,7 @@ class SetFetcher {
     MUSTER_ASSIGN(const stores::BucketFiles objects,
                   stores::BucketFiles::List(data_.source(), environment, retrying));
     const std::string version = objects.Version().substr(0, kVersionDigits);
-    if (!gang.leads() && version != gang.result().identity())
-      return Error{ErrorCode::kFailed, "it changed while the job's nodes were reading it",
-                   "submit again once nothing writes there"};
+    if (!gang.leads() && version != gang.result().identity()) return ChangedMeanwhile();
     MUSTER_TRY(CheckFits(objects.bytes()));
     file_ = objects.only_object();
     MUSTER_TRY(Enter(version));

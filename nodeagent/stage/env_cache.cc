@@ -1,5 +1,7 @@
 #include "nodeagent/stage/env_cache.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +12,7 @@
 #include "filetree/saves/job_dirs.h"
 #include "nodeagent/contract/cache_entry.h"
 #include "nodeagent/contract/packages.h"
+#include "nodeagent/stage/env_seal.h"
 #include "nodeagent/stage/gang_build.h"
 
 namespace muster::stage {
@@ -91,15 +94,33 @@ class EnvMaker {
     entry_ = context_.prepare().has_container() ? context_.dir().UserDir() : context_.plan().seen_user_dir();
     if (recipe_.key.empty()) return {};
     const std::string key = recipe_.key + '\0' + context_.prepare().role_setup();
-    const auto hold = [&](const std::string& text) {
-      return context_.HoldCache("venv-" + trees::NameOf(text).substr(0, 24));
-    };
-    MUSTER_ASSIGN(entry_, hold(key));
+    MUSTER_TRY(HoldUnchanged(key));
     if (const Packages pins = PinsOf(context_);
         !pins.empty() && (!Exists(Mark()) || PackagesIn(Dir(), exec_env_) != pins)) {
-      MUSTER_ASSIGN(entry_, hold(key + ToLines({.packages = pins})));
+      return HoldUnchanged(key + ToLines({.packages = pins}));
     }
     return {};
+  }
+
+  // An environment that a job has changed is built again: in its place or, while a job uses it, beside it.
+  Status HoldUnchanged(const std::string& key) {
+    for (std::string text = key;; text += '\0') {
+      const std::string name = "venv-" + trees::NameOf(text).substr(0, 24);
+      entry_ = Resolve(context_.CacheDir(), name);
+      auto entry = Open(entry_, O_RDONLY | O_DIRECTORY);
+      const bool is_idle = entry.ok() && flock(entry->get(), LOCK_EX | LOCK_NB) == 0;
+      // Another stager may be about to clear it.
+      if (entry.ok() && !is_idle) flock(entry->get(), LOCK_SH);
+      const Seal seal = Exists(Mark()) ? CheckSeal(Dir()) : Seal::kIntact;
+      // Where a job uses one without a seal, its setup is running.
+      if (!is_idle && seal == Seal::kBroken) continue;
+      if (is_idle && seal != Seal::kIntact) MUSTER_TRY(RemoveTree(Mark()));
+      if (is_idle && seal == Seal::kBroken)
+        context_.Note("an earlier job has changed the cached Python environment, so it is made again");
+      if (entry.ok()) entry->Close();
+      MUSTER_TRY(context_.HoldCache(name));
+      return {};
+    }
   }
 
   // `identity` is empty unless the environment is a copy.
@@ -108,6 +129,7 @@ class EnvMaker {
     if (Exists(Mark())) return {};
     MUSTER_TRY(RemoveTree(Dir()));
     MUSTER_TRY(make());
+    if (!recipe_.key.empty()) MUSTER_TRY(WriteSeal(Dir()));
     // Or a power cut could leave the mark without the files.
     if (!recipe_.key.empty() && syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry_);
     return WriteFile(Mark(), identity.empty() ? HashOfPackages() : identity);

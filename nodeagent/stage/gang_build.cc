@@ -4,6 +4,7 @@
 
 #include <sys/utsname.h>
 
+#include "common/net/event_loop.h"
 #include "filetree/trees/data_set.h"
 
 namespace muster::stage {
@@ -41,7 +42,7 @@ Status GangBuild::PassOnDuring(std::vector<Downloads::Place> places, const std::
   context_.SetSideTask([&, can_offer = true]() mutable {
     if (!can_offer) return false;
     const Downloads::Batch batch = downloads.Read();
-    can_offer = OfferEarly(batch.blobs).ok();
+    can_offer = OfferEarly(batch.blobs).ok() && TellOfEarly().ok();
     return batch.has_more;
   });
   Status built = build();
@@ -61,8 +62,18 @@ Status GangBuild::OfferEarly(const std::vector<std::string>& contents) {
   if (names.empty()) return {};
   MUSTER_TRY(context_.agent().Offer(names, [&](const std::string& name) { return *by_name.at(name); }));
   offered_early_.insert(names.begin(), names.end());
+  std::ranges::move(names, std::back_inserter(untold_));
+  return {};
+}
+
+Status GangBuild::TellOfEarly() {
+  // Each reader then makes two requests of the scheduler.
+  constexpr Millis kPausePerReader(4);
+  if (untold_.empty() || net::MonotonicNow() < told_at_ + answer_.readers_size() * kPausePerReader) return {};
+  told_at_ = net::MonotonicNow();
   pb::ShareBuildRequest telling = request_;
-  telling.mutable_early()->Assign(names.begin(), names.end());
+  for (; !untold_.empty() && telling.early_size() < trees::kMaxBatchBlobs; untold_.pop_front())
+    telling.add_early(untold_.front());
   MUSTER_TRY(context_.client().Call<pb::SharedBuild>("ShareBuild", telling));
   return {};
 }
@@ -70,7 +81,7 @@ Status GangBuild::OfferEarly(const std::vector<std::string>& contents) {
 void GangBuild::Announce(const std::string& identity, const std::string& about,
                          const std::function<Result<Files>()>& list) {
   if (answer_.role() != pb::SharedBuild::LEAD) return;
-  pb::ShareBuildRequest::Result& result = *request_.mutable_result();
+  pb::BuildResult& result = *request_.mutable_result();
   result.set_identity(identity);
   result.set_about(about);
   if (!Ask() || answer_.readers().empty()) return;

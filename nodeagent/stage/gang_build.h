@@ -2,6 +2,7 @@
 // ShareBuild in proto/storage_api.proto. The calls block.
 #pragma once
 
+#include <deque>
 #include <set>
 
 #include "nodeagent/stage/downloads.h"
@@ -33,13 +34,14 @@ class GangBuild {
                 const std::function<Result<Files>()>& list);
 
   // The rest is for a follower. The result has no trees if the leader has offered none.
-  [[nodiscard]] const pb::ShareBuildRequest::Result& result() const { return answer_.result(); }
+  [[nodiscard]] const pb::BuildResult& result() const { return answer_.result(); }
   Result<trees::Entries> ReadTree(const std::string& tree);
   Status Fetch(const trees::Entries& entries, const client::DownloadTarget& target);
 
  private:
   bool Ask();
   Status OfferEarly(const std::vector<std::string>& contents);
+  Status TellOfEarly();
   Status Offer(const Files& files);
   [[nodiscard]] pb::GetTicketRequest Reading() const;
 
@@ -48,6 +50,9 @@ class GangBuild {
   pb::ShareBuildRequest request_;
   pb::SharedBuild answer_;
   std::set<std::string, std::less<>> offered_early_;
+  // Those of them that the scheduler has yet to hear of.
+  std::deque<std::string> untold_;
+  Millis told_at_{};
 };
 
 }  // namespace muster::stage

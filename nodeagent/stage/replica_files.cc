@@ -42,6 +42,20 @@ void AdoptUnsentFiles(uint64_t job, const trees::Entries& restored, saving::Trac
   }
 }
 
+// Data that stays in its place is what the submitter had, and would hide these changes of earlier jobs.
+Status ExpectNoneInData(const pb::Prepare& prepare, const trees::Entries& changes) {
+  for (const std::string& place : DataInWorkspace(prepare)) {
+    for (auto at = changes.lower_bound(place); at != changes.end() && at->first.starts_with(place); ++at) {
+      if (at->second.kind() == pb::FileEntry::DIRECTORY || !IsWithin("/" + at->first, "/" + place)) continue;
+      return Error{ErrorCode::kFailed,
+                   Format("a job before it has changed {}, which --data {} would hide", Quoted(at->first),
+                          Quoted(place)),
+                   "drop that --data, or read that job's files with --data job:JOB/PATH"};
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Status ReplicaFiles::Fetch(pb::ExecEnvironment& exec_env) {
@@ -167,6 +181,8 @@ Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std:
     return entries;
   };
   auto entries = read();
+  if (entries.ok() && (tree == files_.inherited() || tree == files_.workspace()))
+    MUSTER_TRY(ExpectNoneInData(prepare_, *entries));
   MUSTER_TRY(context_.Fetch(entries, dir, trees::Purpose::kRestore, activity));
   return entries;
 }

@@ -17,6 +17,7 @@
 #include "nodeagent/saving/saver.h"
 #include "nodeagent/stage/container.h"
 #include "nodeagent/stage/data_sets.h"
+#include "nodeagent/stage/env_seal.h"
 #include "nodeagent/stage/python_env.h"
 #include "nodeagent/stage/replica_files.h"
 
@@ -46,11 +47,7 @@ class Stager {
     if (!prepare_.requirements().empty() || !prepare_.packages().empty())
       MUSTER_TRY(MakePythonEnv(context_, image_id, exec_env));
     if (prepare_.is_prefetch()) return exec_env;
-    if (!prepare_.setup().empty()) {
-      const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), exec_env);
-      MUSTER_TRY(context_.RunToSuccess(
-          {{"/bin/sh", "-c", prepare_.setup()}, environment, &exec_env, "running the setup"}, "its setup"));
-    }
+    if (!prepare_.setup().empty()) MUSTER_TRY(RunSetup(exec_env));
     MUSTER_TRY(files_.Complete(exec_env));
     if (!supervisor::SavesFiles(prepare_)) return exec_env;
     MUSTER_TRY(StartSaving());
@@ -87,6 +84,18 @@ class Stager {
   }
 
  private:
+  // What it installs into a cached environment stays, as only jobs with the same setup get that one.
+  Status RunSetup(const pb::ExecEnvironment& exec_env) {
+    const bool is_cached = IsWithin(exec_env.virtual_env(), context_.CacheDir());
+    if (is_cached) RemoveSeal(exec_env.virtual_env());
+    const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), exec_env);
+    MUSTER_TRY(context_.RunToSuccess(
+        {{"/bin/sh", "-c", prepare_.setup()}, environment, &exec_env, "running the setup"}, "its setup"));
+    // Without a seal it is only built again.
+    if (is_cached) (void)WriteSeal(exec_env.virtual_env());
+    return {};
+  }
+
   Status StartSaving() {
     saver_.emplace(
         context_.client(), context_.agent(), *files_.watcher(), files_.trackers(),

@@ -36,7 +36,8 @@ class UvProject {
     }
     MUSTER_ASSIGN(const std::string downloads, context_.HoldCache("uv"));
     environment_.try_emplace("UV_CACHE_DIR", downloads);
-
+    // With links, a job that edits a package would edit it in that cache too.
+    environment_.try_emplace("UV_LINK_MODE", "copy");
     environment_.erase("VIRTUAL_ENV");
     const auto has = [&](const char* sign) { return (settings + lock).find(sign) != std::string::npos; };
     const bool is_package = has("[build-system]") || has("package = true");

@@ -21,13 +21,22 @@ Status ChangeJob(const ControlCall& call, const char* action, const auto& reques
       [reply](const Committed& committed, uint64_t id) { reply(CurrentView(committed.store, id)); });
 }
 
+// Whether `reader` cannot start on the strength of the run that `source` has had.
+bool StillAwaits(const pb::JobRecord& reader, const pb::JobRecord& source) {
+  return std::ranges::any_of(reader.conditions(), [&](const pb::Condition& condition) {
+    return condition.standing() != pb::Condition::MET && condition.job() != 0 &&
+           (condition.job() == source.id() || condition.job() == source.array());
+  });
+}
+
 // Each attempt of a job reads its `job:` sources anew.
-Status ExpectNoReader(const core::State& state, const pb::JobRecord& job) {
+Status ExpectNoReader(const core::State& state, const pb::JobRecord& job, bool is_to_run_again) {
   const std::string source = core::LabelOf(job) + (core::IsArray(job) ? "_" : "");
   for (auto entry = state.data_readers.lower_bound({source, 0}); entry != state.data_readers.end(); ++entry) {
     if (core::IsArray(job) ? !entry->first.starts_with(source) : entry->first != source) break;
     const pb::JobRecord& reader = state.jobs.at(entry->second);
-    if (reader.has_ended_at() || reader.remove_requested()) continue;
+    if (reader.has_ended_at() || reader.remove_requested() || (is_to_run_again && StillAwaits(reader, job)))
+      continue;
     return Error{ErrorCode::kConflict,
                  Format("job {} needs the files of job {} as its data", core::LabelOf(reader), entry->first),
                  Format("wait until job {} has ended, or cancel it", core::LabelOf(reader))};
@@ -54,7 +63,7 @@ Status SignalJob(const ControlCall& call, const pb::SignalJobRequest& request, c
 
 Status RemoveJob(const ControlCall& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
   if (const auto job = FindOwnJob(call, request.job()); job.ok())
-    MUSTER_TRY(ExpectNoReader(call.services.engine.uncommitted(), *job));
+    MUSTER_TRY(ExpectNoReader(call.services.engine.uncommitted(), *job, false));
   return ChangeJob(call, "job.remove", request, reply, ArrayScope::kJobAndElements,
                    [](const pb::JobRecord& job) { return core::Remove{job}; });
 }
@@ -100,6 +109,8 @@ Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
   };
   // The tidying after its last run might remove the directories of its next.
   const auto job = FindJob(call, request.job());
+  if (job.ok() && call.caller.Owns(*job) && (job->has_ended_at() || core::IsArray(*job)))
+    MUSTER_TRY(ExpectNoReader(call.services.engine.uncommitted(), *job, true));
   const bool may_be_tidied =
       job.ok() && (core::IsArray(*job) || (job->has_ended_at() && !job->files_dir().empty()));
   may_be_tidied ? call.services.files.AwaitTidying(requeue_it) : requeue_it(true);

@@ -360,7 +360,7 @@ Status BlobStore::CheckRoom(const std::string& owner, uint64_t bytes, uint64_t s
     return Error{IsMakingRoom(owner) ? ErrorCode::kUnavailable : ErrorCode::kTooLarge,
                  Format("{} more do not fit in the quota of {}, of which {} uses {}", FormatBytes(bytes),
                         FormatBytes(settings_.quota_bytes), owner, FormatBytes(used())),
-                 "free some with `muster rm`, or have blob_quota raised"};
+                 "free some with `muster rm` or `muster data rm`, or have blob_quota raised"};
   }
   const uint64_t reserve = settings_.reserve_bytes;
   // On their way to another store, blobs only pass through the disk.

@@ -61,6 +61,7 @@ void StartGang(State& state, pb::JobRecord& job) {
   state.job_deadlines.Clear(job.id());
   pb::Attempt& attempt = *job.mutable_attempt();
   attempt.set_phase(pb::Attempt::STARTED);
+  job.clear_builds();
   pb::Step& step = *attempt.add_steps();
   for (int position = 0; position < attempt.replicas_size(); ++position) step.add_replicas(position);
   *step.mutable_started_at() = WallNow(state);

@@ -236,6 +236,13 @@ struct FilesDrained {
   pb::FileSet files = {};
 };
 
+// Which replica builds something for its gang, and with what result. It replaces the record of the same topic
+// and key, and counts only while that attempt is being prepared.
+struct BuildShared {
+  uint64_t job;
+  pb::BuildRecord build;
+};
+
 // What a node has of jobs' files. Neither part is stored.
 struct NodeFiles {
   std::string node;
@@ -360,7 +367,7 @@ using Input = std::variant<Submit, Cancel, SendSignal, SetHeld, Requeue, Remove,
                            RemoveNode, Drain, ResumeNode, LabelNode, FilesMerged, Restored, Detach, StartStep,
                            SignalStep, TakeId, Amend, Checkpointed, Configure, LogTails, Notice, Recalled,
                            UploadedLate, Audited, SeeUser, DisableUser, EnableUser, Reserve, Unreserve,
-                           RebootNodes, FilesDrained, NodeFiles>;
+                           RebootNodes, BuildShared, FilesDrained, NodeFiles>;
 
 struct Message {
   std::string node;

@@ -271,6 +271,7 @@ void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails)
   state.changed_jobs.insert(job.id());
   pb::Attempt& attempt = *job.mutable_attempt();
   attempt.set_phase(pb::Attempt::ENDED);
+  job.clear_builds();
   *attempt.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
   if (!attempt.steps().empty() && !std::ranges::all_of(attempt.replicas(), &pb::Replica::logs_stored)) {
     attempt.set_logs_incomplete(true);

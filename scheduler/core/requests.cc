@@ -247,6 +247,22 @@ Status Handle(State& state, const UploadedLate& input) {
   return {};
 }
 
+Status Handle(State& state, const BuildShared& input) {
+  const auto found = state.jobs.find(input.job);
+  if (found == state.jobs.end() || found->second.attempt().phase() != pb::Attempt::PREPARING ||
+      found->second.attempt().uid() != input.build.attempt_uid())
+    return {};
+  auto& builds = *found->second.mutable_builds();
+  const auto is_replaced = [&](const pb::BuildRecord& each) {
+    return each.attempt_uid() != input.build.attempt_uid() ||
+           (each.topic() == input.build.topic() && each.key() == input.build.key());
+  };
+  builds.erase(std::remove_if(builds.begin(), builds.end(), is_replaced), builds.end());
+  *builds.Add() = input.build;
+  state.changed_jobs.insert(input.job);
+  return {};
+}
+
 Status Handle(State& state, const FilesDrained& input) {
   using enum FilesDrained::Step;
   if (!state.jobs.contains(input.job.id()) && !jobspec::IsFinal(input.job.state())) return {};

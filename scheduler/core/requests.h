@@ -22,6 +22,7 @@ Status Handle(State& state, const Remove& input);
 Status Handle(State& state, const Expire& input);
 Status Handle(State& state, const UploadedLate& input);
 Status Handle(State& state, const FilesDrained& input);
+Status Handle(State& state, const BuildShared& input);
 Status Handle(State& state, const Restored& input);
 
 }  // namespace muster::core

@@ -151,6 +151,8 @@ void SetFaultForReason(const pb::Attempt& attempt, pb::Failure& failure) {
         return SetFault(
             failure, pb::Fault::STORAGE,
             "Check AWS_ENDPOINT_URL, and that the nodes reach it. Then `muster requeue` the job.");
+      if (failure.message().find(saves::kFetchingData) != std::string::npos)
+        return SetFault(failure, pb::Fault::STORAGE, "`muster storage` says where the files are.");
       if (replica->unreachable().empty())
         return SetFault(failure, pb::Fault::CODE, "Check what it needs on that node.");
       return SetFault(failure, pb::Fault::NETWORK,

@@ -82,6 +82,10 @@
   pattern: 'No space left on device|Disk quota exceeded|PytorchStreamWriter failed writing file'
   fault: storage
   advice: Free space where it writes, or keep fewer checkpoints.
+- name: read-only
+  pattern: '\[Errno 30\] Read-only file system'
+  fault: code
+  advice: It wrote to a read-only place, such as its --data. Have it write elsewhere, or copy the data to $TMPDIR first.
 - name: file-server
   pattern: 'Stale file handle|\[Errno 5\] Input/output error'
   fault: node

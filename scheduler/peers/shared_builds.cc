@@ -11,7 +11,9 @@ namespace {
 
 constexpr Millis kLongestBuildWait = std::chrono::seconds(15);
 // The blobs in one answer, and so in one ticket.
-constexpr int kEarlyAtOnce = 16;
+constexpr int kEarlyAtOnce = 256;
+// Of one topic. Each takes room in the job's record.
+constexpr size_t kMostKeys = 32;
 // Those beyond come with the result.
 constexpr size_t kMostEarly = 100'000;
 
@@ -29,14 +31,14 @@ Status SharedBuilds::Share(const Caller& caller, const pb::ShareBuildRequest& re
   if (job == nullptr || job->attempt().phase() != pb::Attempt::PREPARING ||
       std::cmp_greater_equal(request.position(), job->attempt().replicas_size()))
     return NotNewestAttempt();
-  if (request.ByteSizeLong() > kMostBytes || !std::ranges::all_of(request.early(), trees::IsBlobName) ||
+  if (request.ByteSizeLong() > kMostBytes || !trees::IsBlobName(request.key()) ||
+      !std::ranges::all_of(request.early(), trees::IsBlobName) ||
       (std::cmp_greater_equal(request.topic(), job->spec().data_size()) &&
        !pb::ShareBuildRequest::Topic_IsValid(static_cast<int>(request.topic()))))
-    return Invalid("the request is over 256 KiB, or has an unknown topic or a bad name of a blob");
+    return Invalid("the request is over 256 KiB, or has an unknown topic or a bad hash");
   if (gangs_.empty()) LookLater();
   Gang& gang = gangs_[{caller.job, caller.attempt_uid}];
-  if (const int64_t placed = ToMicros(job->attempt().placed_at()); gang.placed_micros != placed)
-    gang = {placed};
+  if (gang.placed_micros != ToMicros(job->attempt().placed_at())) gang = LoadGang(*job);
   gang.reached[request.position()] = request.topic();
   Topic& topic = gang.topics[request.topic()];
   // What is compiled for one model of GPU may not run on another.
@@ -48,14 +50,20 @@ Status SharedBuilds::Share(const Caller& caller, const pb::ShareBuildRequest& re
                                 ? node->second.record.inventory().gpus(0).model()
                                 : "";
   const std::string key = request.key() + model;
-  // After a restart of the scheduler, the replica that has been leading must not be kept from its work.
   const auto build = topic.builds.find(key);
+  if (build == topic.builds.end() && topic.builds.size() >= kMostKeys)
+    return Error{ErrorCode::kTooLarge, "the gang's replicas need too many different things to share them"};
   if (!request.early().empty() && (build == topic.builds.end() || build->second.leader != request.position()))
     return Error{ErrorCode::kNotFound, "this replica is not known to lead"};
   if (!request.early().empty() && build->second.early.size() < kMostEarly)
     std::ranges::copy(request.early(), std::back_inserter(build->second.early));
   topic.members[request.position()] = {
       key, {request.has().begin(), request.has().end()}, reply, loop_.Now(), request.early_seen()};
+  if (build != topic.builds.end() && !request.has_result() && request.early().empty()) {
+    // Nothing has changed for the others.
+    AnswerIfDue(topic, request.position());
+    return {};
+  }
   if (request.has_result()) TakeResult(*job, topic, request);
   AnswerAll(*job, gang, request.topic());
   return {};
@@ -90,14 +98,43 @@ std::set<uint32_t> SharedBuilds::ReadersOf(const pb::JobRecord& job, const Topic
   return readers;
 }
 
-void SharedBuilds::TakeResult(const pb::JobRecord& job, Topic& topic,
-                              const pb::ShareBuildRequest& request) const {
-  Build& build = topic.builds[topic.members.at(request.position()).key];
-  if (!build.result) build.readers = ReadersOf(job, topic, request.position(), request.result().identity());
+SharedBuilds::Gang SharedBuilds::LoadGang(const pb::JobRecord& job) {
+  Gang gang{ToMicros(job.attempt().placed_at())};
+  for (const pb::BuildRecord& record : job.builds()) {
+    if (record.attempt_uid() != job.attempt().uid()) continue;
+    gang.topics[record.topic()].builds[record.key()] = {
+        record.leader(),
+        record.has_result() ? std::optional(record.result()) : std::nullopt,
+        {record.readers().begin(), record.readers().end()}};
+  }
+  return gang;
+}
+
+void SharedBuilds::Record(const pb::JobRecord& job, uint32_t topic, const std::string& key,
+                          const Build& build) {
+  pb::BuildRecord record;
+  record.set_attempt_uid(job.attempt().uid());
+  record.set_topic(topic);
+  record.set_key(key);
+  record.set_leader(build.leader);
+  record.mutable_readers()->Assign(build.readers.begin(), build.readers.end());
+  if (build.result) *record.mutable_result() = *build.result;
+  MUSTER_CHECK(engine_.Apply(core::BuildShared{job.id(), std::move(record)}).ok());
+}
+
+void SharedBuilds::TakeResult(const pb::JobRecord& job, Topic& topic, const pb::ShareBuildRequest& request) {
+  const std::string& key = topic.members.at(request.position()).key;
+  Build& build = topic.builds[key];
+  if (!build.result) {
+    // Those that stay have yet to ask since the scheduler restarted.
+    std::erase_if(build.readers, [&](uint32_t position) { return topic.members.contains(position); });
+    build.readers.merge(ReadersOf(job, topic, request.position(), request.result().identity()));
+  }
   build.leader = request.position();
   build.result = request.result();
   build.early.clear();
   if (build.readers.empty()) build.result->set_is_offered(true);
+  Record(job, request.topic(), key, build);
 }
 
 std::optional<pb::SharedBuild> SharedBuilds::AnswerFor(const Topic& topic, uint32_t position) const {
@@ -125,21 +162,27 @@ std::optional<pb::SharedBuild> SharedBuilds::AnswerFor(const Topic& topic, uint3
   return loop_.Now() > member.asked_at + kLongestBuildWait ? std::optional(answer) : std::nullopt;
 }
 
+void SharedBuilds::AnswerIfDue(Topic& topic, uint32_t position) const {
+  Reply& reply = topic.members.at(position).reply;
+  if (auto answer = reply ? AnswerFor(topic, position) : std::nullopt)
+    engine_.WhenCommitted(
+        [reply = std::exchange(reply, {}), answer = std::move(*answer)](const Committed&) { reply(answer); });
+}
+
 void SharedBuilds::AnswerAll(const pb::JobRecord& job, Gang& gang, uint32_t number) {
   Topic& topic = gang.topics.at(number);
   if (!topic.builds.empty() || HaveAllAsked(job, gang, number)) {
     // A replica that has something already is the one to lead.
     for (const bool has_some : {true, false}) {
       for (const auto& [position, member] : topic.members) {
-        if (member.has.empty() != has_some && !topic.builds.contains(member.key))
+        if (member.has.empty() != has_some && !topic.builds.contains(member.key)) {
           topic.builds[member.key] = {.leader = position, .readers = ReadersOf(job, topic, position, "")};
+          Record(job, number, member.key, topic.builds.at(member.key));
+        }
       }
     }
   }
-  for (auto& [position, member] : topic.members) {
-    if (auto answer = member.reply ? AnswerFor(topic, position) : std::nullopt)
-      std::exchange(member.reply, {})(std::move(*answer));
-  }
+  for (const auto& [position, member] : topic.members) AnswerIfDue(topic, position);
 }
 
 void SharedBuilds::LookLater() {

@@ -1,6 +1,6 @@
 // The ShareBuild method: one replica of a gang pulls its image, builds its environment or reads its bucket,
-// and the others take that from its node. Nothing is stored. After a restart of the scheduler, the replicas
-// that still ask agree anew.
+// and the others take that from its node. Leaders and results are in the job's record, or a restart of the
+// scheduler would have two replicas build different things.
 #pragma once
 
 #include "proto/storage_api.pb.h"
@@ -12,8 +12,7 @@ class SharedBuilds {
  public:
   using Reply = std::function<void(Result<pb::SharedBuild>)>;
 
-  SharedBuilds(net::Executor& loop, const Engine& engine, const BlobNodes& nodes,
-               const Prefetcher& prefetcher)
+  SharedBuilds(net::Executor& loop, Engine& engine, const BlobNodes& nodes, const Prefetcher& prefetcher)
       : loop_(loop), engine_(engine), nodes_(nodes), prefetcher_(prefetcher), timer_(loop) {}
 
   // Calls `reply` once, unless it returns an error.
@@ -30,7 +29,7 @@ class SharedBuilds {
   };
   struct Build {
     uint32_t leader = 0;
-    std::optional<pb::ShareBuildRequest::Result> result = {};
+    std::optional<pb::BuildResult> result = {};
     std::set<uint32_t> readers = {};
     std::vector<std::string> early = {};
   };
@@ -51,14 +50,17 @@ class SharedBuilds {
   // `identity` is empty until there is a result.
   [[nodiscard]] std::set<uint32_t> ReadersOf(const pb::JobRecord& job, const Topic& topic, uint32_t leader,
                                              const std::string& identity) const;
-  void TakeResult(const pb::JobRecord& job, Topic& topic, const pb::ShareBuildRequest& request) const;
+  static Gang LoadGang(const pb::JobRecord& job);
+  void Record(const pb::JobRecord& job, uint32_t topic, const std::string& key, const Build& build);
+  void TakeResult(const pb::JobRecord& job, Topic& topic, const pb::ShareBuildRequest& request);
   // Nothing, while the member's request is to be held.
   [[nodiscard]] std::optional<pb::SharedBuild> AnswerFor(const Topic& topic, uint32_t position) const;
+  void AnswerIfDue(Topic& topic, uint32_t position) const;
   void AnswerAll(const pb::JobRecord& job, Gang& gang, uint32_t number);
   void LookLater();
 
   net::Executor& loop_;
-  const Engine& engine_;
+  Engine& engine_;
   const BlobNodes& nodes_;
   const Prefetcher& prefetcher_;
   // By job and the uid of its attempt.

@@ -32,6 +32,12 @@ Result<Entries> RoundTrip(const Entries& entries) {
   return Decode(tree.name, [&](const std::string& name) { return Result<std::string>(tree.blobs.at(name)); });
 }
 
+TEST(AwsProfile, DropsQuotesAndEmptyValues) {
+  const auto keys = stores::ParseAwsProfile("[default]\na = \"b\"\nc='d'\ne = \"\nregion =\n", "default");
+  EXPECT_THAT(*keys, testing::ElementsAre(testing::Pair("a", "b"), testing::Pair("c", "d"),
+                                          testing::Pair("e", "\"")));
+}
+
 std::string LittleEndian(uint32_t number, int bytes) {
   std::string text;
   for (; bytes > 0; --bytes, number >>= 8) text += static_cast<char>(number);

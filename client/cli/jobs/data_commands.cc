@@ -5,6 +5,7 @@
 #include "apiclient/job_files.h"
 #include "client/cli/jobs/commands.h"
 #include "client/session/data_upload.h"
+#include "client/session/results.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -27,6 +28,7 @@ Result<std::string> BringHere(client::Client& client, const std::string& source,
     return Invalid(Quoted(source) + " is a stored data set already", "name what it was made from");
   if (const std::optional<saves::JobSource> of_job = saves::SplitJobSource(source)) {
     MUSTER_ASSIGN(const client::JobPart part, client::ListJobPart(client, *of_job));
+    WarnOfFiles(part.job);
     MUSTER_TRY(client::FetchJobFiles(
         client, part.job, part.files, dir,
         [](const std::string& activity, const auto& work) { return work(ProgressLine(activity).meter()); }));

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import FOREVER, eventually, gate, kill
+from harness import PYTHON, FOREVER, eventually, gate, kill
 from images import make_image
 from muster import InvalidJob
 from pulling import output, pulled, said
@@ -144,8 +144,50 @@ def test_a_job_stays_until_those_that_read_it_have_ended(unshared):
     reader = unshared.submit("--hold", "--data", f"job:{array}_1", sh="true")
     for job in [array, f"{array}_1"]:
         assert f"job {reader} needs the files of job {array}_1" in unshared("rm", job, status=1).stderr
+        assert f"job {reader} needs" in unshared("requeue", job, status=1).stderr
     unshared("rm", f"{array}_0")
     unshared("rm", reader, array)
+
+
+def test_a_rerun_says_that_its_source_has_run_again(unshared):
+    source = unshared.submit(sh="echo $MUSTER_ATTEMPT > part")
+    reader = unshared.submit("--data", f"in=job:{source}", sh="true")
+    unshared("wait", reader)
+    again = unshared("rerun", reader)
+    assert "may differ" not in again.stderr
+    unshared("wait", again.stdout.strip())
+    unshared("requeue", source)
+    assert f"job {source} has run since job {reader} read its files" in unshared("rerun", reader).stderr
+
+
+def test_data_does_not_hide_the_changes_of_an_earlier_job(unshared):
+    unshared.write("data/train", "old")
+    first = unshared.submit(sh="echo new > data/train; echo x > data.txt")
+    failed = unshared.run("--dependency", f"afterok:{first}", "--data", "data", sh="true", status=126)
+    assert "has changed 'data/train', which --data 'data' would hide" in failed.stderr
+    first = unshared.submit("--data", "data", sh="echo x > data.txt")
+    assert output(unshared, "--dependency", f"afterok:{first}", "--data", "data", sh="cat data.txt data/*")[
+        -2:
+    ] == ["x", "old"]
+
+
+def test_a_mix_of_old_and_new_files_is_no_data(unshared):
+    whole = f"{PYTHON} -c 'import pickle, sys; sys.stdout.buffer.write(pickle.dumps(list(range(9999))))'"
+    source = unshared.submit(
+        sh=f"mkdir a b; {whole} > a/v.pkl; echo x > b/x; muster checkpoint; {whole} | head -c 5000 > a/v.pkl"
+    )
+    unshared("wait", source)
+    assert (
+        "'a/v.pkl' is from before that" in unshared("data", "put", "x", f"job:{source}/a", status=None).stderr
+    )
+    assert "is from before that" in unshared.run("--data", f"job:{source}", sh="true", status=126).stderr
+    assert output(unshared, "--data", f"job:{source}/b", sh="cat $MUSTER_DATA_B/x") == ["x"]
+
+
+def test_a_write_to_data_is_explained(unshared):
+    unshared.write("data/train", "old")
+    failed = unshared.run("--data", "data", sh=f"""{PYTHON} -c 'open("data/cache", "w")'""", status=1)
+    assert "such as its --data" in failed.stderr
 
 
 def test_a_job_gives_only_what_is_asked_of_it_and_only_if_it_has_succeeded(unshared):

@@ -297,3 +297,50 @@ def test_ranks_have_the_same_packages_whatever_their_nodes_had(with_index):
     make_wheel(with_index.dir / "wheels", "tool", {"tool.py": "VERSION = 2"}, version="2.0")
     assert tool_versions(user, "--nodelist", "h1") == ["2"]
     assert len(set(tool_versions(user, "-N3"))) == 1
+
+
+def test_ranks_have_the_same_packages_although_the_scheduler_restarts_during_the_build(with_index):
+    hosts, user = with_index, with_index.user
+    wheels = hosts.dir / "wheels"
+    make_wheel(wheels, "tool", {"tool.py": "VERSION = 2", "library": os.urandom(SIZE)}, version="2.0")
+    hosts.shape(2, ["scheduler"])
+    sh = "python -c 'import tool; print(tool.VERSION)'"
+    job = user.submit("-N3", "--cpus", 8, "--requirements", "requirements.txt", sh=sh)
+    eventually(lambda: "GET /tool-2.0" in (hosts.dir / "index.out").read_text())
+    make_wheel(wheels, "tool", {"tool.py": "VERSION = 3"}, version="3.0")
+    # The leader's node is the last to come back.
+    leader = eventually(lambda: [host for host in hosts.hosts if hosts.traffic(host)[0] > 1 << 19])[0]
+    hosts.kill(leader)
+    hosts.kill("scheduler")
+    hosts.start("scheduler")
+    eventually(lambda: hosts.traffic(leader)[0] > 3 << 19)
+    hosts.start(leader)
+    hosts.shape(1000, ["scheduler"])
+    user("wait", job)
+    assert user.log(job, "--raw") == ["2"] * 3
+
+
+def test_what_a_job_installs_does_not_reach_later_jobs(with_index):
+    hosts, user = with_index, with_index.user
+    make_wheel(hosts.dir / "wheels", "tool", {"tool.py": "VERSION = 2"}, version="2.0")
+    user.write("newest.txt", user.read("requirements.txt"))
+    user.write("requirements.txt", user.read("newest.txt").replace("tool", "tool==1.0"))
+    upgrade = "pip install -qUr newest.txt && echo upgraded"
+    assert tool_versions(user, "-N3") == ["1"] * 3
+    user.run("--nodelist", "h1", "--requirements", "requirements.txt", sh=upgrade)
+    running = user.submit(
+        "--nodelist", "h0", "--cpus", 1, "--requirements", "requirements.txt", sh=f"{upgrade}; {FOREVER}"
+    )
+    user.await_log(running, "upgraded")
+    job = user.submit(
+        "-N3",
+        "--cpus",
+        7,
+        "--requirements",
+        "requirements.txt",
+        sh="python -c 'import tool; print(tool.VERSION)'",
+    )
+    user("wait", job)
+    lines = user.log(job, "--raw")
+    assert [line for line in lines if line.isdigit()] == ["1"] * 3
+    assert "an earlier job has changed the cached Python environment" in user("logs", job).stdout
