@@ -14,6 +14,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/base/timestamps.h"
 
 namespace muster {
 namespace {
@@ -263,7 +264,8 @@ TreeUsage MeasureTree(const std::string& path, time_t recent_since) {
     const uint64_t bytes = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
     usage.bytes += bytes;
     if (status.st_ctime >= recent_since) usage.recent_bytes += bytes;
-    usage.used = std::max({usage.used, status.st_mtime, S_ISREG(status.st_mode) ? status.st_atime : 0});
+    usage.used_ns = std::max(
+        {usage.used_ns, NanosOf(status.st_mtim), S_ISREG(status.st_mode) ? NanosOf(status.st_atim) : 0});
     return S_ISDIR(status.st_mode);
   };
   if (!count(path)) return usage;

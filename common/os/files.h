@@ -75,8 +75,8 @@ struct TreeUsage {
   // What the files take up on their disk: all, and those that have changed since a given time.
   uint64_t bytes = 0;
   uint64_t recent_bytes = 0;
-  // When any of them was last written, or any file last read.
-  time_t used = 0;
+  // When any of them was last written, or any file last read; in nanoseconds since 1970.
+  int64_t used_ns = 0;
 };
 // Measures a file, or a directory with all in it. Follows no links, and passes over what it cannot read.
 TreeUsage MeasureTree(const std::string& path, time_t recent_since = 0);

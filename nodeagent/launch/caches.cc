@@ -22,12 +22,12 @@ struct Item {
   std::string entry;
   std::string name;
   uint64_t bytes = 0;
-  time_t used = 0;
+  int64_t used_ns = 0;
 };
 
 Item Measure(const std::string& cache, std::string entry, std::string name) {
   const TreeUsage usage = MeasureTree(Resolve(cache, name.empty() ? entry : entry + "/" + name));
-  return {std::move(entry), std::move(name), usage.bytes, usage.used};
+  return {std::move(entry), std::move(name), usage.bytes, usage.used_ns};
 }
 
 std::vector<Item> ListItems(const std::string& cache) {
@@ -83,7 +83,7 @@ Status WithCaches(const std::string& cache_dir, const std::function<void(std::ve
   for (const std::string& user : NamesIn(cache_dir)) {
     if (user.starts_with('.')) continue;
     Cache& cache = caches.emplace_back(Cache{Resolve(cache_dir, user), ListItems(Resolve(cache_dir, user))});
-    std::ranges::stable_sort(cache.items, {}, &Item::used);
+    std::ranges::stable_sort(cache.items, {}, &Item::used_ns);
     std::ranges::reverse(cache.items);
     for (const Item& item : cache.items) cache.bytes += item.bytes;
   }

@@ -180,7 +180,7 @@ void Replicas::Remove(const std::string& key) {
   TrimCachesSoon();
 }
 
-// After jobs, as only they make caches grow. It takes at most a twentieth of the time.
+// After jobs, as only they make caches grow. It takes at most a hundredth of the time.
 void Replicas::TrimCachesSoon() {
   if (std::exchange(trim_due_, true)) return;
   trim_.Start(std::max<Millis>(next_trim_ - net::MonotonicNow(), std::chrono::seconds(1)), [this] {
@@ -191,7 +191,7 @@ void Replicas::TrimCachesSoon() {
           !trimmed.ok()) {
         log::Warn("{}", trimmed.error().Line());
       }
-      loop_.Post([this, next = start + std::min<Millis>(20 * (net::MonotonicNow() - start),
+      loop_.Post([this, next = start + std::min<Millis>(100 * (net::MonotonicNow() - start),
                                                         std::chrono::minutes(10))] { next_trim_ = next; });
     });
   });
