@@ -57,15 +57,21 @@ class Batch {
 
   template <typename Request>
   Status Send(std::string_view method, Request request) {
-    for (const std::string& name : names_) {
-      request.set_job(Printable(name));
+    std::vector<std::string> turns = names_;
+    for (size_t at = 0; at < turns.size(); ++at) {
+      request.set_job(Printable(turns[at]));
       auto job = client_.Change<pb::Job>(method, request);
       if (job.ok()) {
         done_.push_back(std::move(*job));
         continue;
       }
-      // An update may suit one job and not another.
       const ErrorCode code = job.error().code;
+      // A job can be removed once those that read its files have been. They may be among the rest.
+      if (method == "RemoveJob" && code == ErrorCode::kConflict && at < names_.size()) {
+        turns.insert(turns.begin() + std::ssize(names_), names_[at]);
+        continue;
+      }
+      // An update may suit one job and not another.
       if (code != ErrorCode::kNotFound && code != ErrorCode::kConflict && code != ErrorCode::kDenied &&
           (code != ErrorCode::kInvalid || names_.size() == 1)) {
         return job.error();

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from harness import PYTHON, FOREVER, eventually, gate, kill
+from harness import FOREVER, PYTHON, eventually, gate, kill
 from images import make_image
 from muster import InvalidJob
 from pulling import output, pulled, said
@@ -146,7 +146,8 @@ def test_a_job_stays_until_those_that_read_it_have_ended(unshared):
         assert f"job {reader} needs the files of job {array}_1" in unshared("rm", job, status=1).stderr
         assert f"job {reader} needs" in unshared("requeue", job, status=1).stderr
     unshared("rm", f"{array}_0")
-    unshared("rm", reader, array)
+    unshared("rm", array, reader)
+    assert unshared.json("queue", "--all") == []
 
 
 def test_a_rerun_says_that_its_source_has_run_again(unshared):

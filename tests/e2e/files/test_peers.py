@@ -22,6 +22,8 @@ WRITE = f"head -c {SIZE} /dev/urandom > model"
 SAVES_OR_RESUMES = f"""cd $PLACE
     if [ -e model ]; then echo resumed $(sha256sum < model); exit; fi
     {WRITE}; muster checkpoint && echo saved $(sha256sum < model); {FOREVER}"""
+# In one write, as the ranks' raw output is interleaved.
+PRINTS_VERSION = "echo $(python -c 'import tool; print(tool.VERSION)')"
 
 in_each_place = pytest.mark.parametrize(
     "place", [".", "/run/muster-job/checkpoint", "/run/muster-job/output"]
@@ -304,8 +306,7 @@ def test_ranks_have_the_same_packages_although_the_scheduler_restarts_during_the
     wheels = hosts.dir / "wheels"
     make_wheel(wheels, "tool", {"tool.py": "VERSION = 2", "library": os.urandom(SIZE)}, version="2.0")
     hosts.shape(2, ["scheduler"])
-    sh = "python -c 'import tool; print(tool.VERSION)'"
-    job = user.submit("-N3", "--cpus", 8, "--requirements", "requirements.txt", sh=sh)
+    job = user.submit("-N3", "--cpus", 8, "--requirements", "requirements.txt", sh=PRINTS_VERSION)
     eventually(lambda: "GET /tool-2.0" in (hosts.dir / "index.out").read_text())
     make_wheel(wheels, "tool", {"tool.py": "VERSION = 3"}, version="3.0")
     # The leader's node is the last to come back.
@@ -338,7 +339,7 @@ def test_what_a_job_installs_does_not_reach_later_jobs(with_index):
         7,
         "--requirements",
         "requirements.txt",
-        sh="python -c 'import tool; print(tool.VERSION)'",
+        sh=PRINTS_VERSION,
     )
     user("wait", job)
     lines = user.log(job, "--raw")

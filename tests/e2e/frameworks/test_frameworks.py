@@ -52,8 +52,8 @@ print("sum", int(total))
         "--runtime=mpi",
         "-N",
         2,
-        "-t",
-        "2m",
         sh="deepspeed -H $MUSTER_HOSTFILE --master_addr ${MUSTER_HOSTS%%,*} train.py",
+        # Each host first compiles an extension.
+        timeout=600,
     )
     assert re.findall(r"sum \d", ran.stdout) == ["sum 2"] * 2

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -182,9 +183,20 @@ def test_what_a_briefly_full_scheduler_could_not_take_is_sent_when_it_has_room(s
 def test_a_job_that_fills_its_node_ends_and_frees_it(small_disk, user, place):
     small_disk(user.dir / "node-0")
     user.up_unshared()
-    ran = user.run(sh=f"head -c 100M /dev/zero > {place}/large; seq 100000; exit 9", status=9)
+    go, filler = user.outside("go"), user.dir / "node-0" / "filler"
+    job = user.submit(
+        sh=f"echo ready; {gate(go)}; head -c 100M /dev/zero > {place}/large; seq 100000; exit 9"
+    )
+    user.await_log(job, "ready")
+    # A job that had written most of it would be stopped, unless it was quick to end.
+    filler.write_bytes(bytes(shutil.disk_usage(filler.parent).free - (16 << 20)))
+    go.touch()
+    user("wait", job, status=9)
+    ran = user("logs", job)
     assert "No space left" in ran.stdout
     assert said(ran)[-100000:] == [str(number) for number in range(1, 100001)]
+    eventually(lambda: shutil.disk_usage(filler.parent).free > 12 << 20)
+    filler.unlink()
     assert said(user.run(sh="echo next")) == ["next"]
 
 
