@@ -49,35 +49,24 @@ uint32_t WaitMillis(Deadline deadline) {
 
 std::string Client::NewKey() { return Hex(RandomBytes(16)); }
 
-Result<net::HttpClient> Client::Connect(Millis timeout) const {
-  if (!endpoint_.socket.empty()) return net::HttpClient::ConnectUnix(endpoint_.socket);
-  if (endpoint_.node_tls) {
-    auto connection = net::HttpClient::ConnectTls(endpoint_.address, *endpoint_.node_tls, timeout);
-    if (connection.ok()) net::YieldToOtherTraffic(connection->fd());
-    return connection;
-  }
-  MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(endpoint_.token));
-  MUSTER_ASSIGN(const net::TlsContext tls,
-                net::TlsContext::ForUser(authority, endpoint_.is_outside ? endpoint_.address.host : ""));
-  const auto moved = endpoint_.address_file.empty() ? Error{} : ReadFile(endpoint_.address_file, 4096);
-  const auto address = moved.ok() ? net::ParseHostPort(Split(*moved, '\n').front()) : moved.error();
-  return net::HttpClient::ConnectTls(address.ok() ? *address : endpoint_.address, tls, timeout);
-}
-
 Result<std::string> Client::Send(std::string_view method, const google::protobuf::MessageLite& request,
                                  Deadline deadline, int interrupt_fd) {
+  const std::function<bool()> still_leads = places_.Watch();
+  const auto patience = [&](Millis most, int fd) {
+    return net::Patience{net::MonotonicNow() + Patience(deadline, most), fd, still_leads};
+  };
   if (!connection_ || !connection_->Usable()) {
-    auto connected = Connect(Patience(deadline, kConnectTimeout));
-    if (!connected.ok()) return NoCluster(endpoint_, connected.error());
+    auto connected = places_.Connect(patience(kConnectTimeout, -1));
+    if (!connected.ok()) return NoCluster(endpoint(), connected.error());
     connection_ = std::move(*connected);
     ever_connected_ = true;
   }
   auto response =
       connection_->Send({.target = Format("/api/v1/{}", method),
                          .content_type = std::string(net::kProtobufType),
-                         .authorization = endpoint_.token.empty() ? "" : "Bearer " + endpoint_.token,
+                         .authorization = endpoint().token.empty() ? "" : "Bearer " + endpoint().token,
                          .body = request.SerializeAsString()},
-                        Patience(deadline, CallTimeout(method)), interrupt_fd);
+                        patience(CallTimeout(method), interrupt_fd));
   if (!response.ok() || response->status != 200) connection_.reset();
   if (!response.ok()) {
     if (response.error().code == ErrorCode::kInterrupted) return response.error();
@@ -85,7 +74,10 @@ Result<std::string> Client::Send(std::string_view method, const google::protobuf
                  "the request may have had its effect; `muster queue` shows the jobs"};
   }
 
-  if (response->status == 200) return std::move(response->body);
+  if (response->status == 200) {
+    places_.OnAnswer(response->schedulers);
+    return std::move(response->body);
+  }
   pb::ApiError error;
   if (!error.ParseFromString(response->body)) {
     error.set_message(Format("the scheduler answered with status {}", response->status));
@@ -97,13 +89,17 @@ Result<std::string> Client::SendUntilAnswered(std::string_view method,
                                               const google::protobuf::MessageLite& request, Deadline deadline,
                                               int interrupt_fd) {
   Deadline give_up = kNoDeadline;
+  bool has_told = false;
   const Millis start = net::MonotonicNow();
   // A scheduler that is frozen accepts connections, so the wait for its answers is part of the outage.
   const bool is_quick = CallTimeout(method) < longest_outage_;
   for (Millis pause = 20ms;; pause = std::min<Millis>(2 * pause, 500ms)) {
     auto body = Send(method, request, is_quick ? std::min(deadline, give_up) : deadline, interrupt_fd);
-    if (body.ok() || body.error().code != ErrorCode::kUnavailable || !ever_connected_) return body;
-    if (!endpoint_.local_dir.empty() && Exists(DownMarker(endpoint_.local_dir))) {
+    if (body.ok() || body.error().code != ErrorCode::kUnavailable) return body;
+    const std::string tried = places_.current();
+    ever_connected_ |= places_.OnOutage();
+    if (!ever_connected_) return body;
+    if (!endpoint().local_dir.empty() && Exists(DownMarker(endpoint().local_dir))) {
       return Error{ErrorCode::kFailed, "`muster down` stopped the cluster and its jobs"};
     }
     const Millis now = net::MonotonicNow();
@@ -111,10 +107,10 @@ Result<std::string> Client::SendUntilAnswered(std::string_view method,
       return Error{ErrorCode::kUnavailable, "gave up waiting: " + body.error().message,
                    "the request may have had its effect; look when the scheduler is back"};
     }
-    if (give_up == kNoDeadline) {
-      give_up = (is_quick ? start : now) + longest_outage_;
-      on_outage_();
-    }
+    if (give_up == kNoDeadline) give_up = (is_quick ? start : now) + longest_outage_;
+    // A takeover is not worth a word.
+    if (places_.current() != tried && pause < 100ms) continue;
+    if (!std::exchange(has_told, true)) on_outage_();
     if (AwaitReadable(interrupt_fd_, std::min(pause, deadline - now))) {
       return Error{ErrorCode::kInterrupted, "interrupted"};
     }

@@ -4,8 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "apiclient/endpoint.h"
-#include "common/net/http_client.h"
+#include "apiclient/scheduler_places.h"
 #include "proto/api.pb.h"
 
 namespace muster::client {
@@ -17,10 +16,11 @@ inline constexpr Deadline kNoDeadline = Millis::max();
 // The `wait_ms` for a long poll: the time left until `deadline`, kept between 1 ms and 20 s.
 uint32_t WaitMillis(Deadline deadline);
 
-// Connects on the first call, and again whenever the connection is lost. Not thread-safe.
+// Connects on the first call, and again whenever the connection is lost or another scheduler leads. Not
+// thread-safe.
 class Client {
  public:
-  explicit Client(Endpoint endpoint) : endpoint_(std::move(endpoint)) {}
+  explicit Client(Endpoint endpoint) : places_(std::move(endpoint)) {}
 
   // Calls the API's `method`. Once this client has reached the scheduler, it retries while the scheduler is
   // unavailable, so `method` must be safe to repeat. Fails with kUnavailable at `deadline`.
@@ -46,7 +46,9 @@ class Client {
   void InterruptOn(int fd) { interrupt_fd_ = fd; }
   // `notify` runs on the calling thread, once per call, when the call starts to retry.
   void OnOutage(std::function<void()> notify) { on_outage_ = std::move(notify); }
-  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  [[nodiscard]] const Endpoint& endpoint() const { return places_.endpoint(); }
+  // The socket, or HOST:PORT, that the last call went to.
+  [[nodiscard]] const std::string& place() const { return places_.current(); }
 
  private:
   template <typename Response>
@@ -60,13 +62,12 @@ class Client {
   }
 
   static std::string NewKey();
-  Result<net::HttpClient> Connect(Millis timeout) const;
   Result<std::string> Send(std::string_view method, const google::protobuf::MessageLite& request,
                            Deadline deadline, int interrupt_fd);
   Result<std::string> SendUntilAnswered(std::string_view method, const google::protobuf::MessageLite& request,
                                         Deadline deadline, int interrupt_fd);
 
-  Endpoint endpoint_;
+  SchedulerPlaces places_;
   std::optional<net::HttpClient> connection_;
   std::function<void()> on_outage_ = [] {};
   int interrupt_fd_ = -1;

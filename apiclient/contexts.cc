@@ -50,7 +50,7 @@ Status SaveContexts(const Contexts& contexts) {
     if (!endpoint.local_dir.empty()) text += Format("dir: {}\n", YamlQuote(endpoint.local_dir));
     if (endpoint.token.empty()) continue;
     logins += Format("  {}: {{address: {}, token: {}}}\n", YamlQuote(name),
-                     YamlQuote(endpoint.address.Text()), endpoint.token);
+                     YamlQuote(net::JoinAddresses(endpoint.addresses)), endpoint.token);
   }
   MUSTER_TRY(MakeDirs(DirName(ContextPath())));
   return ReplaceFile(ContextPath(), text + (logins.empty() ? "" : "logins:\n" + logins));

@@ -1,6 +1,7 @@
 #include "apiclient/endpoint.h"
 
 #include "apiclient/contexts.h"
+#include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/net/pki.h"
 #include "common/os/process.h"
@@ -11,7 +12,7 @@ namespace {
 
 Result<Endpoint> FromVariables(const std::string& address) {
   if (address.starts_with('/')) return Endpoint{address};
-  if (const auto valid = net::ParseHostPort(address); !valid.ok()) return valid.error().At("MUSTER_ADDR");
+  if (const auto valid = net::ParseAddresses(address); !valid.ok()) return valid.error().At("MUSTER_ADDR");
   const std::string token(Trim(GetEnv("MUSTER_TOKEN")));
   if (token.empty()) {
     return Invalid("MUSTER_ADDR is set, but MUSTER_TOKEN is not",
@@ -45,14 +46,22 @@ Result<Endpoint> FindEndpoint() {
   return Exists(local.socket) ? local : HostEndpoint().value_or(local);
 }
 
-Endpoint LocalEndpoint(const std::string& dir) {
-  return {.socket = dir + "/scheduler.sock", .local_dir = dir};
+Endpoint LocalEndpoint(const std::string& dir) { return {.socket = LocalSocket(dir, 0), .local_dir = dir}; }
+
+std::string LocalSocket(const std::string& dir, uint32_t scheduler) {
+  return scheduler == 0 ? dir + "/scheduler.sock" : Format("{}/scheduler-{}.sock", dir, scheduler);
+}
+
+std::vector<std::string> LocalSockets(const std::string& dir) {
+  std::vector<std::string> sockets = {LocalSocket(dir, 0)};
+  while (Exists(LocalSocket(dir, sockets.size()))) sockets.push_back(LocalSocket(dir, sockets.size()));
+  return sockets;
 }
 
 Result<Endpoint> RemoteEndpoint(const std::string& address, const std::string& token) {
-  MUSTER_ASSIGN(const net::HostPort scheduler, net::ParseHostPort(address));
+  MUSTER_ASSIGN(const std::vector<net::HostPort> schedulers, net::ParseAddresses(address));
   MUSTER_TRY(net::AuthorityOfToken(token));
-  return Endpoint{.address = scheduler, .token = token, .is_outside = true};
+  return Endpoint{.addresses = schedulers, .token = token, .is_outside = true};
 }
 
 std::optional<Endpoint> HostEndpoint() {

@@ -13,15 +13,15 @@ inline constexpr const char* kSystemSocket = "/run/muster/scheduler.sock";
 inline constexpr const char* kAgentSocket = "/run/muster/agent.sock";
 
 struct Endpoint {
-  // Either `socket`, the path of a Unix socket, is set, or `address` and `token` are.
+  // Either `socket`, the path of a Unix socket, is set, or `addresses` and `token` are.
   std::string socket;
-  net::HostPort address = {};
+  std::vector<net::HostPort> addresses = {};
   std::string token = {};
   // For a cluster that `muster up` made, its directory. Otherwise empty.
   std::string local_dir = {};
   // True if `token` is a user's and not a job's. This host may then be outside the cluster.
   bool is_outside = false;
-  // In a job: a file whose first line, if it exists, replaces `address`. See SchedulerFile.
+  // On a node: a file whose first line, if it exists, replaces `addresses`. See SchedulerFile.
   std::string address_file = {};
   // For an agent, in place of `token`. Its calls move blobs, and yield to other traffic.
   std::optional<net::TlsContext> node_tls = {};
@@ -32,7 +32,10 @@ struct Endpoint {
 Result<Endpoint> FindEndpoint();
 // The endpoint of the `muster up` cluster in `dir`.
 Endpoint LocalEndpoint(const std::string& dir);
-// Fails if `address` or `token` is malformed.
+// The socket of its scheduler with this number, from 0; and those of all that it has.
+std::string LocalSocket(const std::string& dir, uint32_t scheduler);
+std::vector<std::string> LocalSockets(const std::string& dir);
+// `address` may be a list, with commas. Fails if it or `token` is malformed.
 Result<Endpoint> RemoteEndpoint(const std::string& address, const std::string& token);
 // kSystemSocket or else kAgentSocket, if either exists.
 std::optional<Endpoint> HostEndpoint();

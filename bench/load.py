@@ -78,9 +78,13 @@ def restart_scheduler() -> float:
 class StandIns:
     """Nodes of 8 GPUs and 64 CPUs that speak the protocol and run nothing."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, address: str = "") -> None:
         token = subprocess.check_output(["muster", "admin", "token", "create", "--join"])
-        command = [find_muster().parents[1] / "bench" / "muster-stand-ins", _scheduler()["url"], str(count)]
+        command = [
+            find_muster().parents[1] / "bench" / "muster-stand-ins",
+            address or _scheduler()["url"],
+            str(count),
+        ]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         assert self.process.stdin
         with self.process.stdin:

@@ -16,7 +16,7 @@
 #include "common/net/http_client.h"
 #include "common/os/files.h"
 #include "common/os/process.h"
-#include "nodeagent/links/link.h"
+#include "nodeagent/links/leader_watch.h"
 #include "proto/agent.pb.h"
 #include "proto/api.pb.h"
 
@@ -66,7 +66,14 @@ class StandIn {
                      heartbeat_.Cancel();
                      for (agent::Link& other : others_) other.Hold();
                      roll_.Mark(link_, true, false);
-                   }}) {
+                     leader_watch_.OnBreak();
+                   }}),
+        leader_watch_(loop, route, {*route.scheduler}, [this] {
+          heartbeat_.Cancel();
+          for (agent::Link& other : others_) other.Hold();
+          roll_.Mark(link_, true, false);
+          link_.Dial();
+        }) {
     for (size_t at = 0; at + 1 < roll.links(); ++at) {
       others_.emplace_back(
           loop, route, kOtherLinks.at(at),
@@ -97,6 +104,7 @@ class StandIn {
     inventory.set_address("127.0.0.1");
     inventory.set_interface("lo");
     inventory.set_cpus(64);
+    inventory.set_follows_leader(true);
     inventory.set_memory_mib(512 << 10);
     for (int index = 0; index < kGpus; ++index) {
       pb::Gpu& gpu = *inventory.add_gpus();
@@ -124,7 +132,8 @@ class StandIn {
   void OnMessage(std::string_view bytes) {
     pb::SchedulerMessage message;
     MUSTER_CHECK(message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())));
-    if (message.has_refusal()) log::Fatal(message.refusal());
+    if (message.has_refusal() && !message.has_schedulers()) log::Fatal(message.refusal());
+    if (!leader_watch_.OnMessage(message).ok() || message.has_refusal()) return link_.Break({});
     if (message.has_welcome()) {
       const Millis interval(message.welcome().heartbeat_ms());
       link_.ResetBackOff();
@@ -183,6 +192,7 @@ class StandIn {
   Roll& roll_;
   net::Timer heartbeat_;
   agent::Link link_;
+  agent::LeaderWatch leader_watch_;
   std::deque<agent::Link> others_;
   std::map<std::pair<std::string, uint32_t>, pb::ReplicaReport> replicas_;
 };
@@ -194,8 +204,9 @@ Status Run(const std::string& address, const std::string& wanted) {
   const std::string token(Trim(input));
   MUSTER_ASSIGN(const std::string authority, net::AuthorityOfToken(token));
   MUSTER_ASSIGN(const net::TlsContext anonymous, net::TlsContext::ForClient(authority, std::nullopt));
-  MUSTER_ASSIGN(net::HttpClient client,
-                net::HttpClient::ConnectTls(scheduler, anonymous, std::chrono::seconds(10)));
+  MUSTER_ASSIGN(
+      net::HttpClient client,
+      net::HttpClient::ConnectTls(scheduler, anonymous, net::Patience::For(std::chrono::seconds(10))));
   const std::string key = net::MakeKey();
   pb::JoinNodeRequest request;
   MUSTER_ASSIGN(*request.mutable_public_key_pem(), net::PublicKeyOf(key));
@@ -208,7 +219,7 @@ Status Run(const std::string& address, const std::string& wanted) {
                                .content_type = std::string(net::kProtobufType),
                                .authorization = "Bearer " + token,
                                .body = request.SerializeAsString()},
-                              std::chrono::minutes(1)));
+                              net::Patience::For(std::chrono::minutes(1))));
     if (answer.status != 200 || !joined.ParseFromString(answer.body))
       return Invalid("cannot join: " + Printable(answer.body));
     MUSTER_ASSIGN(net::TlsContext tls,
@@ -224,8 +235,10 @@ Status Run(const std::string& address, const std::string& wanted) {
   setrlimit(RLIMIT_NOFILE, &files);
   Roll roll(count, std::clamp<size_t>((files.rlim_max - kOtherFiles) / count, 1, 1 + kOtherLinks.size()));
   for (const auto& [name, tls] : members) {
-    nodes.emplace_back(loop, agent::Link::Route{std::make_shared<net::TlsContext>(tls), scheduler}, name,
-                       joined.cluster_id(), roll);
+    nodes.emplace_back(loop,
+                       agent::Link::Route{std::make_shared<net::TlsContext>(tls),
+                                          std::make_shared<net::HostPort>(scheduler)},
+                       name, joined.cluster_id(), roll);
   }
   loop.RunUntilSignalled();
   std::_Exit(0);

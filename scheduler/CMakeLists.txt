@@ -1,4 +1,5 @@
 # Each folder uses only those before it.
+add_subdirectory(mirror)
 add_subdirectory(logs)
 add_subdirectory(metrics)
 add_subdirectory(web)
@@ -10,6 +11,7 @@ add_subdirectory(tuning)
 add_subdirectory(core)
 add_subdirectory(config)
 add_subdirectory(engine)
+add_subdirectory(replication)
 add_subdirectory(replay)
 add_subdirectory(monitor)
 add_subdirectory(auth)

@@ -5,7 +5,7 @@ add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/metrics_test.cc unit/node_test.cc
   unit/placement_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
-  unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc unit/diagnosis_test.cc)
+  unit/replication_test.cc unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc unit/diagnosis_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_config agent_launch agent_watch client_cli_dispatch client_doctor client_host client_qualify common_proto
                       filetree_saves filetree_stores jobspec_formats scheduler_daemon dep::rocksdb GTest::gmock GTest::gtest_main)
 if(MUSTER_SANITIZE)
@@ -16,9 +16,9 @@ target_compile_options(muster-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 gtest_discover_tests(muster-tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST)
 
 add_executable(muster-simulator
-  simulator/data_invariants.cc simulator/executor.cc simulator/follower.cc simulator/invariants.cc simulator/main.cc
+  simulator/data_invariants.cc simulator/executor.cc simulator/invariants.cc simulator/main.cc
   simulator/node.cc simulator/node_files.cc simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc
-  simulator/truth.cc simulator/upkeep_invariants.cc simulator/users.cc)
+  simulator/standby.cc simulator/truth.cc simulator/upkeep_invariants.cc simulator/users.cc)
 target_link_libraries(muster-simulator PRIVATE common_config common_logging scheduler_daemon)
 if(MUSTER_SANITIZE)
   target_link_libraries(muster-simulator PRIVATE sanitizer_defaults)

@@ -46,6 +46,7 @@ needs_of() {
     test)
       printf '%s\n' "libgtest-dev header gtest/gtest.h" "libgmock-dev header gmock/gmock.h" "strace program strace"
       ;;
+    etcd) echo "etcd-server program etcd" ;;
     network) echo "iproute2 program ip" ;;
     containers)
       printf '%s\n' "podman program podman" "runc program runc" "uidmap program newuidmap" "skopeo program skopeo" \

@@ -104,6 +104,17 @@ void CheckScheduler(const Evidence& evidence, Findings& findings) {
         "versions", kWarning, Format("it is {}, and this command is {}", cluster.version(), kVersion),
         "upgrade the scheduler, or restart it if that has been done: `systemctl restart muster-scheduler`");
   }
+  for (const pb::MemberStatus& member : cluster.members()) {
+    const std::string lag = member.lag() == 0 ? "" : Format(", {} behind", Count(member.lag(), "commit"));
+    for (const std::string& trouble : member.troubles()) {
+      const size_t fix = trouble.rfind("; ");
+      findings.Add(
+          "standbys", kWarning,
+          Format("{} {}{}: {}", Lower(pb::MemberStatus::Role_Name(member.role())), member.name(), lag,
+                 trouble.substr(0, fix)),
+          fix == std::string::npos ? "`muster admin standby list` follows it" : trouble.substr(fix + 2));
+    }
+  }
   if (std::ranges::none_of(evidence.nodes, &pb::Node::cpus)) {
     findings.Add("nodes", kProblem, "it has no node that runs jobs", "run `muster node add HOST...`");
   }

@@ -1,13 +1,12 @@
 #include "client/host/setup.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <thread>
 
 #include "apiclient/client.h"
-#include "client/host/config_edit.h"
+#include "client/host/install.h"
 #include "client/host/programs.h"
 #include "client/host/run.h"
 #include "client/host/shipped.h"
@@ -21,93 +20,9 @@
 namespace muster::host {
 namespace {
 
-constexpr const char* kSchedulerConfig = "/etc/muster/scheduler.yaml";
-constexpr const char* kAgentConfig = "/etc/muster/agent.yaml";
-constexpr const char* kSchedulerUser = "_muster";
-constexpr const char* kSchedulerUnit = "muster-scheduler";
 constexpr const char* kAgentUnit = "muster-agent";
 constexpr const char* kJobsUnit = "muster-jobs";
 constexpr Millis kConnectTimeout = std::chrono::seconds(30);
-
-// The backups' timer is installed, and left for the administrator to enable.
-std::vector<std::string> SchedulerUnits() { return {"muster-backup", "muster-backup.timer", kSchedulerUnit}; }
-
-Status Begin() {
-  if (geteuid() != 0) {
-    return Error{ErrorCode::kDenied, "this sets up the host's services, which takes root",
-                 "run it with sudo, or try Muster without root: `muster up`"};
-  }
-  // Whatever root's own is, users must be able to run the programs.
-  umask(022);
-  return CheckPrograms();
-}
-
-// The daemon judges the new text before it replaces the old. Returns what the daemon prints.
-Result<std::string> TryOut(const ConfigText& config, const std::string& program, const std::string& option,
-                           const std::string& input = "") {
-  if (!config.changed()) return RunDaemon(program, {option, "--config", config.path()}, input);
-  const std::string draft = Format("/run/muster-draft-{}.yaml", getpid());
-  MUSTER_TRY(WriteFile(draft, config.text()));
-  auto output = RunDaemon(program, {option, "--config", draft}, input);
-  unlink(draft.c_str());
-  if (output.ok()) return output;
-  return Error{output.error().code, ReplaceAll(output.error().message, draft, config.path()),
-               output.error().hint};
-}
-
-// The scheduler's configuration may hold webhooks' addresses and passwords, so only its service may read it.
-Status KeepConfigPrivate() {
-  MUSTER_ASSIGN(const Account account, FindAccount(kSchedulerUser));
-  if (chown(kSchedulerConfig, -1, account.gid) != 0 || chmod(kSchedulerConfig, 0640) != 0)
-    return SystemError(Format("cannot protect {}", kSchedulerConfig));
-  return {};
-}
-
-// Returns the programs' directory.
-Result<std::string> Install(const ConfigText& config, const std::vector<std::string>& units,
-                            pb::HostSetup& done) {
-  MUSTER_ASSIGN(const Programs programs, InstallPrograms());
-  bool changed = programs.changed || config.changed();
-  MUSTER_TRY(MakeDirs(DirName(config.path()), 0755));
-  const bool is_private = config.path() == kSchedulerConfig;
-  if (config.changed()) MUSTER_TRY(ReplaceFile(config.path(), config.text(), is_private ? 0600 : 0644));
-  if (is_private) MUSTER_TRY(KeepConfigPrivate());
-  done.set_started(HasSystemd());
-  for (const std::string& unit : done.started() ? units : std::vector<std::string>()) {
-    MUSTER_ASSIGN(const bool written, InstallUnit(unit, programs.dir));
-    changed |= written;
-  }
-  done.set_changed(done.changed() || changed);
-  done.set_version(std::string(kVersion));
-  if (!done.started())
-    done.add_notes(
-        Format("this host runs no systemd: have its own init start {}/{}", programs.dir, units.back()));
-  if (HasPackage() && Exists(Resolve(kLocalBin, "muster"))) {
-    done.add_notes(Format(
-        "the programs in {} hide the package's: delete them once the running jobs have ended", kLocalBin));
-  }
-  return programs.dir;
-}
-
-// Returns whether anything was missing.
-Result<bool> MakeSchedulerUser() {
-  const bool is_new = !FindAccount(kSchedulerUser).ok();
-  if (is_new) {
-    MUSTER_TRY(
-        RunTool({"useradd", "--system", "--user-group", "--no-create-home", "--home-dir", "/nonexistent",
-                 "--shell", "/usr/sbin/nologin", "--comment", "Muster scheduler", kSchedulerUser}));
-  }
-  MUSTER_ASSIGN(const Account account, FindAccount(kSchedulerUser));
-  bool changed = is_new;
-  for (const std::string dir : {"/var/backups/muster", "/var/lib/muster/scheduler"}) {
-    if (Exists(dir)) continue;
-    MUSTER_TRY(MakeDirs(DirName(dir), 0755));
-    MUSTER_TRY(MakeDirs(dir, 0700));
-    if (chown(dir.c_str(), account.uid, account.gid) != 0) return SystemError("cannot hand over " + dir);
-    changed = true;
-  }
-  return changed;
-}
 
 Result<ConfigText> ConfigureScheduler(const SchedulerSetup& setup) {
   MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kSchedulerConfig, Shipped("scheduler.yaml")));
@@ -178,7 +93,7 @@ Result<net::HostPort> PublicAddress(const std::string& url) {
 }
 
 Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
-  MUSTER_TRY(Begin());
+  MUSTER_TRY(BeginSetup());
   MUSTER_ASSIGN(const ConfigText config, ConfigureScheduler(setup));
   MUSTER_TRY(TryOut(config, kSchedulerUnit, "--check"));
   pb::HostSetup done;
@@ -204,7 +119,7 @@ Result<pb::HostSetup> InitScheduler(const SchedulerSetup& setup) {
 }
 
 Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& options, const std::string& input) {
-  MUSTER_TRY(Begin());
+  MUSTER_TRY(BeginSetup());
   // It may be failing again and again, and holds the lock each time.
   const std::string state = UnitProperty(kSchedulerUnit, "ActiveState");
   const bool was_wanted = state == "active" || state == "activating";
@@ -216,20 +131,17 @@ Result<std::string> RunInPlaceOfScheduler(const std::vector<std::string>& option
 
 Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options, const std::string& input,
                                        const std::string& saved_config, std::string& outcome) {
-  MUSTER_TRY(Begin());
+  MUSTER_TRY(BeginSetup());
   MUSTER_ASSIGN(const std::string saved,
                 saved_config.empty() ? Shipped("scheduler.yaml") : ReadFile(saved_config, size_t{1} << 20));
   MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kSchedulerConfig, saved));
   std::vector<std::string> notes;
   if (!saved_config.empty() && config.text() != saved)
     notes.push_back(Format("{} stays as it is; the backup's is {}", kSchedulerConfig, saved_config));
-  if (const auto listen = net::ParseHostPort(Join(config.Get("listen"), ""));
-      config.is_new() && listen.ok() && listen->host != "0.0.0.0" && listen->host != "::" &&
-      !net::InterfaceOf(listen->host).ok()) {
-    MUSTER_TRY(config.Set("listen", net::HostPort{net::OwnAddress(), listen->port}.Text()));
-    notes.push_back(
-        Format("this host does not have the address {}, so `listen` has been changed", listen->host));
-  }
+  MUSTER_ASSIGN(const std::string lacking,
+                config.is_new() ? AdaptListen(config, net::OwnAddress()) : std::string());
+  if (!lacking.empty())
+    notes.push_back(Format("this host does not have the address {}, so `listen` has been changed", lacking));
   MUSTER_TRY(TryOut(config, kSchedulerUnit, "--check"));
   MUSTER_TRY(MakeSchedulerUser());
   pb::HostSetup installed;
@@ -241,7 +153,7 @@ Result<pb::HostSetup> RestoreScheduler(const std::vector<std::string>& options, 
 }
 
 Result<pb::HostSetup> JoinCluster(const NodeSetup& setup) {
-  MUSTER_TRY(Begin());
+  MUSTER_TRY(BeginSetup());
   MUSTER_ASSIGN(ConfigText config, ConfigText::Load(kAgentConfig, Shipped("agent.yaml")));
   if (setup.scheduler.empty() && config.is_new()) {
     return Invalid("this host is no node yet, and no scheduler is named",
@@ -266,7 +178,7 @@ Result<pb::HostSetup> JoinCluster(const NodeSetup& setup) {
 }
 
 Result<pb::HostSetup> LeaveCluster(bool dry_run) {
-  MUSTER_TRY(Begin());
+  MUSTER_TRY(BeginSetup());
   const bool runs = !dry_run && UnitProperty(kAgentUnit, "LoadState") == "loaded";
   if (runs) MUSTER_TRY(RunTool({"systemctl", "stop", kAgentUnit}));
   const auto membership = RunDaemon(kAgentUnit, dry_run ? std::vector<std::string>{"--leave", "--check"}

@@ -1,3 +1,3 @@
-muster_library(client_local cluster.cc daemons.cc shape.cc
+muster_library(client_local cluster.cc daemons.cc schedulers.cc shape.cc
                USES apiclient proto_cli
-               HIDES client_host client_requests common_daemon proto_sharing_api)
+               HIDES client_host client_requests common_daemon common_proto proto_sharing_api)

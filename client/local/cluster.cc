@@ -9,7 +9,7 @@
 #include <algorithm>
 
 #include "client/host/run.h"
-#include "client/local/daemons.h"
+#include "client/local/schedulers.h"
 #include "client/requests/experiments.h"
 #include "client/requests/jobs.h"
 #include "common/base/format.h"
@@ -24,7 +24,7 @@ namespace {
 
 constexpr Millis kNodeTimeout = std::chrono::seconds(30);
 
-Daemon Scheduler(const std::string& dir) { return {"muster-scheduler", dir, "scheduler"}; }
+Daemon Scheduler(const std::string& dir) { return SchedulerDaemon(dir, 0); }
 Daemon Agent(const std::string& dir, uint32_t index) { return {"muster-agent", dir, NodeName(index)}; }
 
 bool IsFree(uint16_t port) {
@@ -80,14 +80,10 @@ Result<Cluster> Cluster::Lock(const std::string& dir) {
 Result<pb::LocalCluster> Cluster::Up(Shape shape) {
   pb::LocalCluster cluster;
   cluster.set_dir(dir_);
-  MUSTER_ASSIGN(const pid_t pid, StartScheduler(shape));
-  unlink(client::DownMarker(dir_).c_str());
-  MUSTER_ASSIGN(const pb::Cluster about, client_.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  MUSTER_TRY(StartSchedulers(shape, cluster));
   // It may have been reloaded since it started, and the file put back.
   if (!shape.config.empty())
     MUSTER_TRY(client_.Call<pb::ReloadConfigResponse>("ReloadConfig", pb::ReloadConfigRequest()));
-  cluster.mutable_scheduler()->set_pid(pid);
-  cluster.mutable_scheduler()->set_url(about.url());
   MUSTER_TRY(RemoveNodesFrom(shape.nodes));
   MUSTER_TRY(SaveShape(dir_, shape));
   MUSTER_TRY(StartAgents(shape, cluster));
@@ -95,7 +91,7 @@ Result<pb::LocalCluster> Cluster::Up(Shape shape) {
   return cluster;
 }
 
-Result<pid_t> Cluster::StartScheduler(Shape& shape) {
+Status Cluster::StartSchedulers(Shape& shape, pb::LocalCluster& cluster) {
   Daemon scheduler = Scheduler(dir_);
   std::string digest;
   if (!shape.config.empty()) {
@@ -103,16 +99,24 @@ Result<pid_t> Cluster::StartScheduler(Shape& shape) {
     if (!content.ok()) {
       return Invalid(content.error().message, "name another file with --config, or /dev/null for none");
     }
-    MUSTER_TRY(CheckUserConfig(shape.config, *content));
+    MUSTER_TRY(CheckUserConfig(shape, *content));
     if (const Status valid = scheduler.RunOnce({"--check", "--config", shape.config}); !valid.ok()) {
       return Invalid(valid.error().message, valid.error().hint);
     }
     // So that a change to the user's file restarts the scheduler too.
     digest = Format("# --config has the SHA-256 {}\n", net::Sha256(*content));
   }
-  if (!scheduler.IsRunning() || shape.port == 0) shape.port = ChoosePort(shape.port);
-  MUSTER_TRY(scheduler.Ensure(SchedulerConfig(dir_, shape) + digest, shape.config));
-  return scheduler.AwaitReady();
+  // Members keep the port that they were invited with.
+  if ((!scheduler.IsRunning() && shape.subnet == 0) || shape.port == 0) shape.port = ChoosePort(shape.port);
+  if (shape.schedulers > 1 && shape.subnet == 0)
+    shape.subnet = static_cast<uint16_t>(0x200 + RandomSeed() % 0xF000);
+  const bool was_down = unlink(client::DownMarker(dir_).c_str()) == 0;
+  Status started = local::StartSchedulers(dir_, shape, digest, client_, cluster);
+  if (!started.ok() && was_down) {
+    StopSchedulers(dir_);
+    MUSTER_TRY(WriteFile(client::DownMarker(dir_), ""));
+  }
+  return started;
 }
 
 Status Cluster::RemoveNodesFrom(uint32_t first) {
@@ -137,7 +141,11 @@ Status Cluster::StartAgents(const Shape& shape, pb::LocalCluster& cluster) {
   request.set_ttl_s(300);
   MUSTER_ASSIGN(const pb::Token token, client_.Call<pb::Token>("CreateToken", request));
   MUSTER_TRY(WriteFile(token_file, token.token()));
-  MUSTER_ASSIGN(const std::string scheduler, DialAddress(cluster.scheduler().url()));
+  std::vector<std::string> addresses;
+  for (const pb::LocalCluster::Scheduler& each : cluster.schedulers()) {
+    MUSTER_ASSIGN(addresses.emplace_back(), DialAddress(each.url()));
+  }
+  const std::string scheduler = Join(addresses, ",");
   MUSTER_ASSIGN(const pb::ListNodesResponse known, client::ListAllNodes(client_));
   std::vector<Daemon> agents;
   for (uint32_t index = 0; index < shape.nodes; ++index) {
@@ -190,11 +198,16 @@ Result<std::string> Cluster::RunInPlaceOfScheduler(std::vector<std::string> opti
   const Daemon scheduler = Scheduler(dir_);
   const bool was_running = scheduler.IsRunning();
   const std::string config = dir_ + "/scheduler.yaml";
-  if (!Exists(config)) MUSTER_TRY(WriteFile(config, SchedulerConfig(dir_, shape)));
+  if (!Exists(config)) MUSTER_TRY(WriteFile(config, SchedulerConfig(dir_, shape, 0)));
   scheduler.Stop();
   options.push_back("--config=" + config);
   auto outcome = host::RunDaemon("muster-scheduler", options, input);
-  if ((outcome.ok() && starts) || was_running) MUSTER_TRY(Up(shape));
+  // Without a majority, its standbys would not come up with it.
+  if ((outcome.ok() && starts) || (was_running && shape.schedulers == 1)) MUSTER_TRY(Up(shape));
+  if (was_running && !scheduler.IsRunning()) {
+    MUSTER_ASSIGN(const std::string text, ReadFile(config, kMaxYamlBytes));
+    MUSTER_TRY(Scheduler(dir_).Ensure(text, shape.config));
+  }
   return outcome;
 }
 
@@ -208,10 +221,10 @@ Result<pb::Shutdown> Cluster::Down(const std::function<void(const std::string&)>
     }
   }
   MUSTER_TRY(WriteFile(client::DownMarker(dir_), ""));
-  Scheduler(dir_).Stop();
+  StopSchedulers(dir_);
   for (uint32_t index = 0; index < kMaxNodes; ++index) Agent(dir_, index).Stop();
   StopSupervisors(dir_);
-  unlink(client_.endpoint().socket.c_str());
+  for (const std::string& socket : client::LocalSockets(dir_)) unlink(socket.c_str());
   return shutdown;
 }
 

@@ -1,4 +1,4 @@
-// The local cluster of `muster up`: a scheduler and its agents on this machine, with all their files in one
+// The local cluster of `muster up`: its schedulers and agents on this machine, with all their files in one
 // directory.
 #pragma once
 
@@ -20,9 +20,9 @@ class Cluster {
   // Starts or restarts daemons until the cluster matches `shape`, and returns when all nodes are ready.
   // Running jobs keep running.
   Result<pb::LocalCluster> Up(Shape shape);
-  // Stops the scheduler, runs its program with `options` that make it do one thing and exit, and returns what
-  // that prints. Brings the cluster up if it was up, or if the program succeeds and `starts` is set. Does not
-  // stop running jobs.
+  // Stops the first scheduler, runs its program with `options` that make it do one thing and exit, and
+  // returns what that prints. Brings the cluster up if it was up, or if the program succeeds and `starts` is
+  // set. Does not stop running jobs.
   Result<std::string> RunInPlaceOfScheduler(std::vector<std::string> options, bool starts,
                                             const std::string& input = "");
   // Cancels the jobs and stops all processes, but keeps the state on disk. `note` gets messages for the user
@@ -33,7 +33,7 @@ class Cluster {
   Cluster(std::string dir, Fd lock)
       : dir_(std::move(dir)), lock_(std::move(lock)), client_(client::LocalEndpoint(dir_)) {}
 
-  Result<pid_t> StartScheduler(Shape& shape);
+  Status StartSchedulers(Shape& shape, pb::LocalCluster& cluster);
   Status RemoveNodesFrom(uint32_t first);
   Status StartAgents(const Shape& shape, pb::LocalCluster& cluster);
   Status AwaitNodes(uint32_t count);

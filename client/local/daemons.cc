@@ -33,12 +33,13 @@ Status Daemon::Ensure(const std::string& config, const std::string& user_config)
     Stop();
     MUSTER_TRY(WriteFile(path, config));
   }
-  if (const auto running = FindDaemon(base_)) {
+  if (const auto running = FindDaemon(state_dir_)) {
     pid_ = running->pid();
     return {};
   }
   MUSTER_ASSIGN(const Fd log, Open(base_ + ".log", O_WRONLY | O_CREAT | O_APPEND));
-  std::vector<std::string> options = {"--config", path};
+  std::vector<std::string> options = options_;
+  options.insert(options.end(), {"--config", path});
   if (!user_config.empty()) options.push_back("--config=" + user_config);
   return Spawn(options, log.get());
 }
@@ -72,21 +73,24 @@ Result<pid_t> Daemon::AwaitReady() {
   return pid_;
 }
 
-bool Daemon::IsRunning() const { return FindDaemon(base_).has_value(); }
+pid_t Daemon::pid() const {
+  const auto running = FindDaemon(state_dir_);
+  return running ? running->pid() : 0;
+}
 
-void Daemon::Stop() const {
-  const auto running = FindDaemon(base_);
+void Daemon::Stop(Millis grace) const {
+  const auto running = FindDaemon(state_dir_);
   for (const int signal : {SIGTERM, SIGKILL}) {
     if (!running) return;
     running->Signal(signal);
     running->Signal(SIGCONT);
-    if (running->AwaitExit(kStopTimeout)) return;
+    if (running->AwaitExit(signal == SIGTERM ? grace : kStopTimeout)) return;
   }
 }
 
 Status Daemon::Remove() const {
   Stop();
-  for (const char* ending : {".yaml", ".log", ""}) MUSTER_TRY(RemoveTree(base_ + ending));
+  for (const std::string& path : {base_ + ".yaml", base_ + ".log", state_dir_}) MUSTER_TRY(RemoveTree(path));
   return {};
 }
 

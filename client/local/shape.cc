@@ -31,6 +31,8 @@ Result<Shape> LoadShape(const std::string& dir) {
                                        ParsedKey("mem", shape.memory_mib, ParseMebibytes),
                                        ParsedKey("gpus", shape.gpus, number),
                                        ParsedKey("port", shape.port, number),
+                                       ParsedKey("schedulers", shape.schedulers, Between(1, kMaxSchedulers)),
+                                       ParsedKey("subnet", shape.subnet, number),
                                        ParsedKey("unshared", shape.unshared, ParseBool),
                                        PathKey("config", shape.config)};
   if (Exists(ShapePath(dir))) MUSTER_TRY(ReadConfigFile(ShapePath(dir), keys));
@@ -39,18 +41,30 @@ Result<Shape> LoadShape(const std::string& dir) {
 
 Status SaveShape(const std::string& dir, const Shape& shape) {
   const std::string config = shape.config.empty() ? "" : "config: " + YamlQuote(shape.config) + "\n";
-  return ReplaceFile(ShapePath(dir), Format("{}nodes: {}\nport: {}\nunshared: {}\n{}{}", kHeading,
-                                            shape.nodes, shape.port, shape.unshared, Sizes(shape), config));
+  const std::string standbys =
+      shape.schedulers == 1 ? "" : Format("schedulers: {}\nsubnet: {}\n", shape.schedulers, shape.subnet);
+  return ReplaceFile(ShapePath(dir),
+                     Format("{}nodes: {}\nport: {}\nunshared: {}\n{}{}{}", kHeading, shape.nodes, shape.port,
+                            shape.unshared, Sizes(shape), config, standbys));
 }
 
 std::string NodeName(uint32_t index) { return Format("node-{}", index); }
 
-std::string SchedulerConfig(const std::string& dir, const Shape& shape) {
+std::string SchedulerName(uint32_t index) { return index == 0 ? "scheduler" : Format("scheduler-{}", index); }
+
+net::HostPort SchedulerAddress(const Shape& shape, uint32_t index) {
+  return {shape.schedulers == 1 ? "127.0.0.1"
+                                : Format("127.{}.{}.{}", shape.subnet >> 8, shape.subnet & 0xFF, index + 1),
+          shape.port};
+}
+
+std::string SchedulerConfig(const std::string& dir, const Shape& shape, uint32_t index) {
   return Format(
-      "{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nbuckets_dir: {}\nlisten: 127.0.0.1:{}\nshared_paths: "
+      "{}state_dir: {}\nsocket: {}\nfiles_dir: {}\nbuckets_dir: {}\nlisten: {}\nshared_paths: "
       "[{}]\nsingle_user: true\n",
-      kHeading, YamlQuote(dir + "/scheduler"), YamlQuote(client::LocalEndpoint(dir).socket),
-      YamlQuote(dir + "/files"), YamlQuote(dir + "/buckets"), shape.port, shape.unshared ? "" : "/");
+      kHeading, YamlQuote(dir + "/" + SchedulerName(index)), YamlQuote(client::LocalSocket(dir, index)),
+      YamlQuote(dir + "/files"), YamlQuote(dir + "/buckets"), SchedulerAddress(shape, index).Text(),
+      shape.unshared ? "" : "/");
 }
 
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,
@@ -68,11 +82,13 @@ std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t ind
 
 bool IsLocalConfig(std::string_view text) { return text.starts_with(kHeading); }
 
-Status CheckUserConfig(const std::string& path, const std::string& content) {
+Status CheckUserConfig(const Shape& shape, const std::string& content) {
   MUSTER_ASSIGN(const std::string text, NormalizeTextFile(content));
-  MUSTER_ASSIGN(const YamlNode root, ParseYaml(text, path));
+  MUSTER_ASSIGN(const YamlNode root, ParseYaml(text, shape.config));
   for (const YamlNode& entry : root.children) {
-    if (entry.NormalKey() != "state_dir" && entry.NormalKey() != "socket") continue;
+    if (entry.NormalKey() != "state_dir" && entry.NormalKey() != "socket" &&
+        (entry.NormalKey() != "listen" || shape.schedulers == 1))
+      continue;
     return Invalid(entry.place + ": `muster up` sets " + entry.NormalKey() + " itself",
                    "drop it; MUSTER_DIR says where the cluster lies");
   }

@@ -6,14 +6,16 @@
 #include <optional>
 #include <string>
 
-#include "common/base/result.h"
+#include "common/net/address.h"
 
 namespace muster::local {
 
 inline constexpr uint32_t kMaxNodes = 256;
+inline constexpr uint32_t kMaxSchedulers = 5;
 
 struct Shape {
   uint32_t nodes = 1;
+  uint32_t schedulers = 1;
   // Per node. Absent: the machine's CPUs and memory, and an equal part of its GPUs.
   std::optional<uint32_t> cpus;
   std::optional<uint64_t> memory_mib;
@@ -22,6 +24,8 @@ struct Shape {
   std::string config;
   // The scheduler's TCP port. 0 until one has been chosen.
   uint16_t port = 0;
+  // Several schedulers have addresses of their own, 127.X.Y.*, where X and Y are the bytes of this number.
+  uint16_t subnet = 0;
   // Treat no path as shared between the nodes. Otherwise all paths are.
   bool unshared = false;
 };
@@ -31,12 +35,15 @@ Result<Shape> LoadShape(const std::string& dir);
 Status SaveShape(const std::string& dir, const Shape& shape);
 
 std::string NodeName(uint32_t index);
+std::string SchedulerName(uint32_t index);
+net::HostPort SchedulerAddress(const Shape& shape, uint32_t index);
 // SchedulerConfig and AgentConfig return the text of a configuration file.
-std::string SchedulerConfig(const std::string& dir, const Shape& shape);
+std::string SchedulerConfig(const std::string& dir, const Shape& shape, uint32_t index);
 std::string AgentConfig(const std::string& dir, const Shape& shape, uint32_t index,
                         const std::string& scheduler);
-// Refuses a file that sets state_dir or socket, because `muster up` must know where those are.
-Status CheckUserConfig(const std::string& path, const std::string& content);
+// Refuses a file that sets state_dir or socket, because `muster up` must know where those are; and with
+// several schedulers, one that sets `listen`.
+Status CheckUserConfig(const Shape& shape, const std::string& content);
 
 // Whether `muster up` wrote this configuration.
 bool IsLocalConfig(std::string_view text);

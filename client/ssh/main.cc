@@ -18,7 +18,7 @@ namespace {
 constexpr int kParentFd = 3;
 
 bool Receive(google::protobuf::MessageLite& message) {
-  std::string packet(65536, '\0');
+  std::string packet(160 << 10, '\0');
   const ssize_t size = TEMP_FAILURE_RETRY(recv(kParentFd, packet.data(), packet.size(), 0));
   return size > 0 && message.ParseFromArray(packet.data(), static_cast<int>(size));
 }

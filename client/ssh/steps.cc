@@ -57,7 +57,8 @@ Result<Survey> TakeSurvey(Session& session) {
              "if [ -d /run/systemd/system ]; then echo systemd=1; fi; "
              "if [ -e /lib/systemd/system/muster-jobs.service ]; then echo package=1; d=/usr/bin; fi; "
              "if [ -x $d/muster ]; then echo dir=$d; echo version=$($d/muster-supervisor --version); "
-             "echo sums=$(cd $d; sha256sum muster muster-agent muster-supervisor muster-reducer); fi"));
+             "echo sums=$(cd $d; sha256sum muster muster-agent muster-supervisor muster-reducer "
+             "muster-scheduler muster-ssh); fi"));
   std::map<std::string_view, std::string> facts;
   for (const std::string_view line : Split(text, '\n'))
     facts[Split(line, '=').front()] = Printable(Split(line, '=').back());
@@ -87,6 +88,8 @@ Status Upload(const pb::SshOrder& order, Session& session,
 }
 
 std::string JoinArguments(const pb::SshOrder& order, const Session& session) {
+  if (order.action() == pb::SshOrder::PREPARE_MEMBER)
+    return "admin standby join --json --prepare " + ShellQuote(order.scheduler_host());
   std::string arguments = "node join --json";
   if (order.action() == pb::SshOrder::UPGRADE) return arguments;
   std::string host = order.scheduler_host().empty() ? session.LocalAddress() : order.scheduler_host();
@@ -101,15 +104,17 @@ std::string JoinArguments(const pb::SshOrder& order, const Session& session) {
 
 Status CheckFit(const pb::SshOrder& order, const Survey& survey) {
   const bool upgrades = order.action() == pb::SshOrder::UPGRADE;
+  const bool is_member = order.action() == pb::SshOrder::PREPARE_MEMBER;
   utsname own{};
   uname(&own);
   if (!survey.has_systemd) {
     return Error{ErrorCode::kFailed, "it runs no systemd",
-                 "run `muster node join` on it, and have its own init start muster-agent"};
+                 is_member ? "use `muster admin standby invite`"
+                           : "run `muster node join` on it, and have its own init start muster-agent"};
   }
   if (upgrades && survey.dir.empty())
     return Error{ErrorCode::kFailed, "Muster is not installed there", "use `muster node add`"};
-  if (upgrades && survey.has_package && survey.version != kVersion) {
+  if ((upgrades || is_member) && survey.has_package && survey.version != kVersion) {
     return Error{ErrorCode::kFailed, Format("it has Muster {} as a package", survey.version),
                  Format("install the package of {} there, as the playbook does", kVersion)};
   }
@@ -129,7 +134,7 @@ Result<std::string> Install(const pb::SshOrder& order, const Survey& survey, Ses
                         });
   const auto join = [&]() -> Result<std::string> {
     if (!in_place) MUSTER_TRY(Upload(order, session, tell));
-    tell("starting its agent");
+    tell(order.action() == pb::SshOrder::PREPARE_MEMBER ? "looking for etcd" : "starting its agent");
     return Expect(session,
                   Format("{}/muster {}", in_place ? survey.dir : kIncoming, JoinArguments(order, session)),
                   order.token());
@@ -145,9 +150,16 @@ Result<std::string> CarryOut(const pb::SshOrder& order, Session& session,
                              const std::function<void(const std::string&)>& tell) {
   MUSTER_TRY(session.Open(order));
   MUSTER_ASSIGN(const Survey survey, TakeSurvey(session));
-  if (order.action() == pb::SshOrder::ADD || order.action() == pb::SshOrder::UPGRADE)
+  if (order.action() == pb::SshOrder::ADD || order.action() == pb::SshOrder::UPGRADE ||
+      order.action() == pb::SshOrder::PREPARE_MEMBER)
     return Install(order, survey, session, tell);
+  if (order.action() == pb::SshOrder::JOIN_MEMBER) {
+    tell("starting its services");
+    return Expect(session, survey.dir + "/muster admin standby join --json", order.token());
+  }
   if (survey.dir.empty()) return std::string("{}");
+  if (order.action() == pb::SshOrder::LEAVE_MEMBER)
+    return Expect(session, survey.dir + "/muster admin standby leave --json");
   return Expect(session, Format("{}/muster node leave --json{}", survey.dir,
                                 order.action() == pb::SshOrder::IDENTIFY ? " --dry-run" : ""));
 }

@@ -1,5 +1,5 @@
 // What muster-ssh does on one host: copies Muster's programs there if need be, and runs that host's own
-// `muster node join` or `muster node leave`.
+// `muster` to make it a node or a standby, or to undo that.
 #pragma once
 
 #include "client/ssh/session.h"

@@ -55,6 +55,22 @@ Lines Summary(const pb::Overview& cluster) {
   return lines;
 }
 
+Line Members(const pb::Overview& cluster) {
+  Line line = Of({" Heads ", Tone::kBold});
+  for (const pb::MemberStatus& member : cluster.members()) {
+    std::string text =
+        Format("{} {}", Printable(member.name()), Lower(pb::MemberStatus::Role_Name(member.role())));
+    if (member.role() == pb::MemberStatus::STANDBY)
+      text += !member.has_lag()
+                  ? ", silent"
+                  : Format(", {} behind{}", member.lag(), member.in_sync() ? "" : ", out of sync");
+    if (!member.etcd_healthy()) text += ", etcd down";
+    line.spans.insert(line.spans.end(),
+                      {{text, member.troubles().empty() ? Tone::kPlain : Tone::kWarn}, "   "});
+  }
+  return line;
+}
+
 Lines Concerns(const pb::Overview& cluster, int room) {
   Lines lines;
   const int all = cluster.concerns_size() + static_cast<int>(cluster.more_concerns());
@@ -130,6 +146,7 @@ std::set<std::string> UsersOn(const Tile& node) {
 Lines DrawOverview(State& state, Size size) {
   const pb::Overview& cluster = state.picture->cluster;
   Lines lines = Summary(cluster);
+  if (!cluster.members().empty()) lines.push_back(Members(cluster));
   constexpr int kShownReservations = 3;
   for (int at = 0; at < std::min(cluster.reservations_size(), kShownReservations); ++at) {
     const pb::ReservationView& each = cluster.reservations(at);

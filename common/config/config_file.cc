@@ -59,9 +59,13 @@ ConfigKey DurationKey(std::string name, Millis& target, Millis min) {
 Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys) {
   const auto bytes = ReadFile(path, kMaxYamlBytes);
   if (!bytes.ok()) return Invalid(bytes.error().message);
-  const auto text = NormalizeTextFile(*bytes);
-  if (!text.ok()) return text.error().At(path);
-  MUSTER_ASSIGN(const YamlNode root, ParseYaml(*text, path));
+  return ReadConfigBytes(*bytes, path, keys);
+}
+
+Status ReadConfigBytes(std::string_view bytes, const std::string& place, std::span<const ConfigKey> keys) {
+  const auto text = NormalizeTextFile(bytes);
+  if (!text.ok()) return text.error().At(place);
+  MUSTER_ASSIGN(const YamlNode root, ParseYaml(*text, place));
   return ReadKeys(root, keys);
 }
 

@@ -48,5 +48,7 @@ Result<std::string> ParsePath(const std::string& text);
 Status ReadKeys(const YamlNode& root, std::span<const ConfigKey> keys);
 // Reads the file at `path`, which must exist. The targets of keys that the file lacks keep their values.
 Status ReadConfigFile(const std::string& path, std::span<const ConfigKey> keys);
+// The same for a file's bytes. Errors name `place`.
+Status ReadConfigBytes(std::string_view bytes, const std::string& place, std::span<const ConfigKey> keys);
 
 }  // namespace muster

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
@@ -14,6 +15,12 @@ namespace muster {
 namespace {
 
 std::string LockPath(const std::string& state_dir) { return state_dir + "/lock"; }
+
+// The program's name, and its --config options.
+std::vector<std::string>& OwnArguments() {
+  static std::vector<std::string> arguments;
+  return arguments;
+}
 
 struct flock WholeFile() {
   struct flock lock{};
@@ -65,6 +72,9 @@ Status Run(const DaemonProgram& program, const std::vector<std::string>& args, F
   for (const ParsedFlags::Given& flag : given.given) {
     if (flag.name == "config") start.config_paths.push_back(flag.value);
   }
+  OwnArguments() = {program.name};
+  for (const std::string& path : start.config_paths)
+    OwnArguments().insert(OwnArguments().end(), {"--config", path});
   if (!given.Has("config") && Exists(program.default_config)) start.config_paths = {program.default_config};
   std::signal(SIGPIPE, SIG_IGN);
   RaiseFileLimit();
@@ -103,6 +113,20 @@ Status ParseReadyReport(const std::string& word, Error otherwise) {
   const size_t end = word.rfind('\n');
   if (end == std::string::npos) return otherwise;
   return Error{ErrorCode::kFailed, word.substr(0, end), word.substr(end + 1)};
+}
+
+void RestartDaemon() {
+  std::vector<std::string> args = OwnArguments();
+  const auto program = SiblingProgram(args.at(0));
+  if (!program.ok()) log::Fatal(program.error().Line());
+  args[0] = *program;
+  // Asio's sockets would stay open.
+  for (const std::string& name : NamesIn("/proc/self/fd")) {
+    if (const auto fd = static_cast<int>(ParseDigits(name).value_or(0)); fd > STDERR_FILENO)
+      fcntl(fd, F_SETFD, FD_CLOEXEC);
+  }
+  execv(args[0].c_str(), ToArgv(args).data());
+  log::Fatal(SystemError("cannot run " + args[0]).Line());
 }
 
 int DaemonMain(const DaemonProgram& program, int argc, char** argv) {

@@ -46,6 +46,9 @@ inline constexpr std::string_view kDaemonReady = "ready";
 // neither kDaemonReady nor an error.
 Status ParseReadyReport(const std::string& word, Error otherwise);
 
+// Replaces the process, from any thread, by the daemon's program with the same configuration and pid.
+[[noreturn]] void RestartDaemon();
+
 // Parses the flags and runs the daemon. Returns the exit status: 0, 2 for a kInvalid error, or 1 for any
 // other error.
 int DaemonMain(const DaemonProgram& program, int argc, char** argv);

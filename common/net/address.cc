@@ -5,7 +5,10 @@
 #include <net/if.h>
 #include <netdb.h>
 
+#include <algorithm>
 #include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/udp.hpp>
 #include <cstring>
 #include <future>
 #include <memory>
@@ -75,6 +78,22 @@ Result<HostPort> ParseHostPort(std::string_view text) {
   return address;
 }
 
+Result<std::vector<HostPort>> ParseAddresses(std::string_view text) {
+  std::vector<HostPort> addresses;
+  for (const std::string_view each : Split(text, ',')) {
+    if (addresses.size() == kMaxSchedulers)
+      return Invalid(Format("a list has at most {} schedulers", kMaxSchedulers));
+    MUSTER_ASSIGN(addresses.emplace_back(), ParseHostPort(Trim(each)));
+  }
+  return addresses;
+}
+
+std::string JoinAddresses(const std::vector<HostPort>& addresses) {
+  std::vector<std::string> texts(addresses.size());
+  std::ranges::transform(addresses, texts.begin(), &HostPort::Text);
+  return Join(texts, ",");
+}
+
 bool IsIpAddress(const std::string& text) {
   in6_addr parsed{};
   return text.find('\0') == std::string::npos &&
@@ -106,6 +125,18 @@ std::string OwnAddress() {
     if (IsLoopback(best)) best = text.data();
   }
   return IsLoopback(best) && !by_ipv6.empty() ? by_ipv6 : best;
+}
+
+Result<std::string> AddressToward(const std::string& other) {
+  boost::system::error_code error;
+  const auto address = boost::asio::ip::make_address(other, error);
+  boost::asio::io_context context;
+  boost::asio::ip::udp::socket socket(context);
+  // This sends nothing.
+  if (!error) std::ignore = socket.connect({address, kDefaultPort}, error);
+  const auto own = error ? boost::asio::ip::udp::endpoint() : socket.local_endpoint(error);
+  if (error) return Invalid(Format("this host cannot reach {}: {}", Quoted(other), error.message()));
+  return own.address().to_string();
 }
 
 Result<std::string> InterfaceOf(const std::string& address) {

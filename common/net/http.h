@@ -9,6 +9,11 @@
 namespace muster::net {
 
 inline constexpr std::string_view kProtobufType = "application/x-protobuf";
+// In a cluster with standbys, the API's answers have this header. It lists the addresses of all schedulers,
+// with commas, the leader's first.
+inline constexpr const char* kSchedulersHeader = "Muster-Schedulers";
+// A GET of this path has the status 200 from the leader, and 503 from a standby.
+inline constexpr const char* kLeaderTarget = "/leader";
 
 struct HttpRequest {
   std::string method = "POST";
@@ -20,6 +25,8 @@ struct HttpRequest {
   // The Host and Origin headers. HttpServer fills them in; HttpClient ignores them.
   std::string host = {};
   std::string origin = {};
+  // For HttpHandler::Admit: how long the body will be at most.
+  uint64_t body_bytes = 0;
 };
 
 struct HttpResponse {
@@ -28,6 +35,8 @@ struct HttpResponse {
   std::string body;
   // Extra header lines for HttpServer to send, each ending in CRLF.
   std::string headers = {};
+  // The value of kSchedulersHeader, if any.
+  std::string schedulers = {};
 };
 
 // How the API reports an ErrorCode: as an HTTP status, and as a name such as "NOT_FOUND".

@@ -19,13 +19,13 @@ Result<HttpClient> HttpClient::ConnectUnix(const std::string& path) {
   return HttpClient(Stream(std::move(fd)), "localhost");
 }
 
-Result<HttpClient> HttpClient::ConnectTls(const HostPort& server, const TlsContext& tls, Millis timeout) {
-  MUSTER_ASSIGN(Stream stream, Stream::ConnectTls(server, tls, Patience::For(timeout)));
+Result<HttpClient> HttpClient::ConnectTls(const HostPort& server, const TlsContext& tls,
+                                          const Patience& patience) {
+  MUSTER_ASSIGN(Stream stream, Stream::ConnectTls(server, tls, patience));
   return HttpClient(std::move(stream), server.Text());
 }
 
-Result<HttpResponse> HttpClient::Send(const HttpRequest& request, Millis timeout, int interrupt_fd) {
-  const Patience patience = Patience::For(timeout, interrupt_fd);
+Result<HttpResponse> HttpClient::Send(const HttpRequest& request, const Patience& patience) {
   const std::string authorization =
       request.authorization.empty() ? "" : "Authorization: " + request.authorization + "\r\n";
   MUSTER_TRY(stream_.Write(
@@ -48,8 +48,10 @@ Result<HttpResponse> HttpClient::Send(const HttpRequest& request, Millis timeout
     }
   }
   auto& response = parser.get();
-  return HttpResponse{response.result_int(), std::string(response[http::field::content_type]),
-                      std::move(response.body())};
+  return HttpResponse{.status = response.result_int(),
+                      .content_type = std::string(response[http::field::content_type]),
+                      .body = std::move(response.body()),
+                      .schedulers = std::string(response[kSchedulersHeader])};
 }
 
 bool HttpClient::Usable() const { return !AwaitReadable(stream_.fd(), Millis(0)); }

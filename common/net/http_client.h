@@ -13,12 +13,12 @@ class HttpClient {
   // Fails with kUnavailable if nobody listens at `path`.
   static Result<HttpClient> ConnectUnix(const std::string& path);
   // Fails with kUnavailable if `server` cannot be reached in time, and with kDenied if it is not trusted.
-  static Result<HttpClient> ConnectTls(const HostPort& server, const TlsContext& tls, Millis timeout);
+  static Result<HttpClient> ConnectTls(const HostPort& server, const TlsContext& tls,
+                                       const Patience& patience);
 
-  // Sends `request` and waits for the response. Fails with kInterrupted once `interrupt_fd` (-1 for none) is
-  // readable, and with kUnavailable if the connection breaks or `timeout` passes. After a failure the server
-  // may still have acted on the request, and this client must not be used again.
-  Result<HttpResponse> Send(const HttpRequest& request, Millis timeout, int interrupt_fd = -1);
+  // Sends `request` and waits for the response. Fails with kUnavailable if the connection breaks. After a
+  // failure the server may still have acted on the request, and this client must not be used again.
+  Result<HttpResponse> Send(const HttpRequest& request, const Patience& patience);
   // False once the server has closed the connection.
   [[nodiscard]] bool Usable() const;
   [[nodiscard]] int fd() const { return stream_.fd(); }

@@ -31,8 +31,9 @@ std::string Serialize(const HttpResponse& response, bool keep_alive, bool with_b
   const std::string phrase(http::obsolete_reason(http::int_to_status(response.status)));
   std::string text = Format(
       "HTTP/1.1 {} {}\r\nContent-Type: {}\r\nContent-Length: {}\r\nX-Content-Type-Options: "
-      "nosniff\r\n{}{}\r\n",
+      "nosniff\r\n{}{}{}\r\n",
       response.status, phrase, response.content_type, response.body.size(), response.headers,
+      response.schedulers.empty() ? "" : Format("{}: {}\r\n", kSchedulersHeader, response.schedulers),
       keep_alive ? "" : "Connection: close\r\n");
   if (with_body) text += response.body;
   return text;
@@ -127,7 +128,8 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
                 std::string(head[http::field::authorization]),
                 "",
                 std::string(head[http::field::host]),
-                std::string(head[http::field::origin])};
+                std::string(head[http::field::origin]),
+                parser_->is_done() ? 0 : parser_->content_length().value_or(HttpServer::kMaxBodyBytes)};
     // Some are admitted without a credential, and must not fill memory.
     const bool only_reads =
         request_.method == "GET" || request_.method == "HEAD" || request_.method == "OPTIONS";

@@ -125,7 +125,9 @@ Result<std::string> IssueCertificate(const Credential& authority, const Certific
   Extensions extensions = {
       {NID_basic_constraints, "critical,CA:FALSE"},
       {NID_key_usage, "critical,digitalSignature"},
-      {NID_ext_key_usage, order.use == CertificateOrder::Use::kServer ? "serverAuth" : "clientAuth"}};
+      {NID_ext_key_usage, order.use == CertificateOrder::Use::kBoth     ? "serverAuth,clientAuth"
+                          : order.use == CertificateOrder::Use::kServer ? "serverAuth"
+                                                                        : "clientAuth"}};
   std::vector<std::string> names;
   names.reserve(order.hosts.size());
   for (const std::string& host : order.hosts) names.push_back((IsIpAddress(host) ? "IP:" : "DNS:") + host);

@@ -20,7 +20,7 @@ struct Credential {
 
 // What IssueCertificate is to put in a certificate.
 struct CertificateOrder {
-  enum class Use { kServer, kClient };
+  enum class Use { kServer, kClient, kBoth };
 
   Use use = Use::kClient;
   std::string name;

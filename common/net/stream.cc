@@ -6,7 +6,9 @@
 #include <openssl/err.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
+#include <climits>
 
 #include "common/net/event_loop.h"
 #include "common/net/openssl.h"
@@ -16,11 +18,13 @@ namespace {
 
 Status Await(int fd, short events, const Patience& patience) {
   std::array<pollfd, 2> watched = {{{fd, events, 0}, {patience.interrupt_fd, POLLIN, 0}}};
+  const Millis turn(patience.is_still_wanted ? 50 : INT_MAX);
   const auto left = [&] {
-    return static_cast<int>(std::max(patience.deadline - MonotonicNow(), Millis(0)).count());
+    return static_cast<int>(std::clamp(patience.deadline - MonotonicNow(), Millis(0), turn).count());
   };
-  if (TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), left())) <= 0) {
-    return Error{ErrorCode::kUnavailable, "no answer in time"};
+  while (TEMP_FAILURE_RETRY(poll(watched.data(), watched.size(), left())) <= 0) {
+    if (left() == 0 || !patience.is_still_wanted || !patience.is_still_wanted())
+      return Error{ErrorCode::kUnavailable, "no answer in time"};
   }
   if (watched[1].revents != 0) return Error{ErrorCode::kInterrupted, "interrupted"};
   return {};

@@ -1,6 +1,7 @@
 // One connection, over TLS or a Unix socket, used by blocking calls from one thread at a time.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -15,6 +16,8 @@ namespace muster::net {
 struct Patience {
   Millis deadline;
   int interrupt_fd = -1;
+  // If set, it is asked after every 50 ms of waiting, and false ends the call with kUnavailable.
+  std::function<bool()> is_still_wanted = {};
 
   static Patience For(Millis timeout, int interrupt_fd = -1);
 };

@@ -168,6 +168,12 @@ Result<TlsContext> TlsContext::BetweenNodes(const std::string& authority_certifi
   return TlsContext(state);
 }
 
+Result<TlsContext> TlsContext::ForEtcd(const std::string& authority_certificate, const Credential& own) {
+  MUSTER_ASSIGN(TlsContext tls, BetweenNodes(authority_certificate, own));
+  SSL_CTX_set_min_proto_version(tls.state_->context.get(), TLS1_2_VERSION);
+  return tls;
+}
+
 Status TlsContext::SetOwn(const Credential& own) const {
   MUSTER_ASSIGN(state_->own, ReadIdentity(own));
   return {};

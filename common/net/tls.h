@@ -26,6 +26,9 @@ class TlsContext {
   // would take for the scheduler's.
   static Result<TlsContext> BetweenNodes(const std::string& authority_certificate, const Credential& own);
 
+  // Like BetweenNodes, for a client of etcd, whose release 3.4 has nothing newer than TLS 1.2.
+  static Result<TlsContext> ForEtcd(const std::string& authority_certificate, const Credential& own);
+
   // Like ForClient, but also trusts a certificate for `host` from one of the system's authorities, unless
   // `host` is empty.
   static Result<TlsContext> ForUser(const std::string& authority_fingerprint, const std::string& host);

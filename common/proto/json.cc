@@ -189,8 +189,10 @@ std::string FieldToJson(const Message& message, const std::string& field, JsonSt
   return printer.Take();
 }
 
-Status FromJson(const std::string& json, Message& message) {
-  const auto status = google::protobuf::util::JsonStringToMessage(json, &message);
+Status FromJson(const std::string& json, Message& message, UnknownKeys unknown) {
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = unknown == UnknownKeys::kSkipped;
+  const auto status = google::protobuf::util::JsonStringToMessage(json, &message, options);
   if (status.ok()) return {};
   const std::string detail = Shorten(Printable(std::string(status.message()).substr(0, 1024)), 300);
   return Invalid(Format("not a valid {} in JSON: {}", message.GetDescriptor()->name(), detail));

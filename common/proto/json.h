@@ -17,7 +17,9 @@ enum class JsonStyle { kOneLine, kIndented };
 std::string ToJson(const google::protobuf::Message& message, JsonStyle style);
 // The value of the field named `field`, which `message` must have.
 std::string FieldToJson(const google::protobuf::Message& message, const std::string& field, JsonStyle style);
-// Parses `json` into `message`. An unknown key is an error.
-Status FromJson(const std::string& json, google::protobuf::Message& message);
+// Parses `json` into `message`. An unknown key is an error, unless it is to be skipped.
+enum class UnknownKeys { kRefused, kSkipped };
+Status FromJson(const std::string& json, google::protobuf::Message& message,
+                UnknownKeys unknown = UnknownKeys::kRefused);
 
 }  // namespace muster

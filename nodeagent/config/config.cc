@@ -134,7 +134,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths, bool is_service
   std::vector<std::string> devices;
   const std::vector<ConfigKey> keys = {
       TextKey("name", config.name),
-      ParsedKey("scheduler", config.scheduler, net::ParseHostPort),
+      ParsedKey("scheduler", config.schedulers, net::ParseAddresses),
       PathKey("state_dir", config.state_dir),
       PathKey("cache_dir", config.cache_dir),
       PathKey("token_file", config.token_file),

@@ -16,7 +16,8 @@ namespace muster::agent {
 struct Config {
   // The node's name. The default is the host name up to its first dot.
   std::string name;
-  net::HostPort scheduler{"127.0.0.1"};
+  // One will do, since the agent learns the others.
+  std::vector<net::HostPort> schedulers = {{"127.0.0.1"}};
   std::string state_dir = "/var/lib/muster/agent";
   // Holds the users' caches. The default is STATE_DIR/cache.
   std::string cache_dir;
@@ -61,6 +62,8 @@ inline constexpr std::string_view kNoReboot = "none";
 inline std::string RebootNote(const Config& config) { return config.state_dir + "/reboot"; }
 inline std::string GpusNote(const Config& config) { return config.state_dir + "/gpus"; }
 inline std::string AdminsNote(const Config& config) { return config.state_dir + "/admins"; }
+// The schedulers that the agent has learned of, as LeaderWatch writes them.
+inline std::string SchedulersNote(const Config& config) { return config.state_dir + "/schedulers"; }
 // See nodeagent/peers.
 inline std::string BlobsDir(const Config& config) { return config.state_dir + "/blobs"; }
 inline std::string CopiesDir(const Config& config) { return config.state_dir + "/copies"; }

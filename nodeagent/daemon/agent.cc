@@ -51,6 +51,7 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
                {.on_open = [this] { SayHello(); },
                 .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
                 .on_close = [this](const Error& error) { OnTrouble(error); }}),
+      leader_watch_(loop, setup_.route, setup_.config.schedulers, [this] { OnNewLeader(); }),
       heartbeat_(loop),
       renewal_(loop) {}
 
@@ -58,6 +59,8 @@ Status Agent::Start() {
   MUSTER_TRY(replicas_.Adopt());
   MUSTER_TRY(blobs_.SetIdentity(setup_.identity));
   prefetches_.Start();
+  if (const auto note = ReadFile(SchedulersNote(setup_.config), 65536); note.ok())
+    leader_watch_.Restore(*note);
   for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
   log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
             replicas_.all().size());
@@ -112,6 +115,7 @@ void Agent::SayHello() {
   hello.mutable_inventory()->set_address(address);
   hello.mutable_inventory()->set_cache_mib(setup_.config.cache_limit_mib);
   hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
+  hello.mutable_inventory()->set_follows_leader(true);
   hello.mutable_inventory()->set_interface(*interface);
   hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
@@ -124,10 +128,13 @@ void Agent::OnMessage(std::string_view bytes) {
   if (!message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()))) {
     return control_.Break(Invalid("its message is malformed"));
   }
-  if (message.has_refusal()) return control_.Break(Invalid("it refuses this node: " + message.refusal()));
-  if (message.cluster_id() != setup_.identity.cluster_id || message.epoch() < setup_.identity.epoch) {
+  if (!message.has_refusal() &&
+      (message.cluster_id() != setup_.identity.cluster_id || message.epoch() < setup_.identity.epoch)) {
     return control_.Break(Invalid("it serves another cluster, or an earlier state of this one"));
   }
+  if (const Status current = leader_watch_.OnMessage(message); !current.ok())
+    return control_.Break(current.error());
+  if (message.has_refusal()) return control_.Break(Invalid("it refuses this node: " + message.refusal()));
   if (message.has_welcome()) OnWelcome(message);
   control_.ResetWatchdog(timeout_);
   Obey(message);
@@ -139,15 +146,15 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
       log::Warn("{}", saved.error().Line());
     }
   }
-  const std::string status = Format("{} at {}", systemd::kConnected, setup_.route.scheduler.Text());
+  const std::string status = Format("{} at {}", systemd::kConnected, setup_.route.scheduler->Text());
   log::Info("{}", status);
-  last_trouble_.clear();
+  troubles_.clear();
   timeout_ = Millis(message.welcome().timeout_ms());
   control_.ResetBackOff();
   Beat(Millis(message.welcome().heartbeat_ms()));
   blobs_.OnWelcome(OwnAddress(), Millis(message.welcome().uptime_ms()));
+  PointAtScheduler(message.epoch());
   for (const auto& [key, replica] : replicas_.all()) {
-    replica->FollowScheduler(setup_.node_context.scheduler, message.epoch());
     if (replica->report().epoch() < message.epoch()) shipper_.Rewind(key);
   }
   // Whatever broke the last control connection may have broken that one without a sign.
@@ -161,17 +168,40 @@ void Agent::OnWelcome(const pb::SchedulerMessage& message) {
   setup_.on_ready();
 }
 
+void Agent::PointAtScheduler(uint64_t epoch) {
+  const std::string address = setup_.route.scheduler->Text();
+  if (std::exchange(setup_.node_context.scheduler, address) != address) submit_socket_.OnNewLeader();
+  replicas_.SetScheduler(address);
+  prefetches_.SetScheduler(address);
+  for (const auto& [key, replica] : replicas_.all()) replica->FollowScheduler(address, epoch);
+  const std::string note = SchedulersNote(setup_.config);
+  if (const auto saved = ReadFile(note, 65536); saved.ok() && *saved == leader_watch_.ToText()) return;
+  if (const Status saved = ReplaceFile(note, leader_watch_.ToText()); !saved.ok())
+    log::Warn("{}", saved.error().Line());
+}
+
+void Agent::OnNewLeader() {
+  log::Info("the scheduler at {} has taken over", setup_.route.scheduler->Text());
+  heartbeat_.Cancel();
+  for (Link* link : SideLinks()) link->Hold();
+  prefetches_.EndAll();
+  control_.ResetBackOff();
+  control_.Dial();
+}
+
 void Agent::OnTrouble(const Error& error) {
+  const std::string tried = setup_.route.scheduler->Text();
+  leader_watch_.OnBreak();
   heartbeat_.Cancel();
   for (Link* link : SideLinks()) link->Hold();
   // The order to end them might be lost.
   prefetches_.EndAll();
-  if (std::exchange(last_trouble_, error.message) == error.message) return;
+  if (!troubles_.insert(tried + error.message).second) return;
   if (error.code == ErrorCode::kDenied) {
     log::Warn("if this node was removed, run `muster node join` on it with a new token");
   }
-  const std::string status = Format("no connection to the scheduler at {}, and trying again: {}",
-                                    setup_.route.scheduler.Text(), error.Line());
+  const std::string status =
+      Format("no connection to the scheduler at {}, and trying again: {}", tried, error.Line());
   log::Warn("{}", status);
   systemd::ReportStatus(status);
 }

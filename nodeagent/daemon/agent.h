@@ -8,6 +8,7 @@
 #include "nodeagent/doctor/doctor_probe.h"
 #include "nodeagent/enrol/identity.h"
 #include "nodeagent/launch/replicas.h"
+#include "nodeagent/links/leader_watch.h"
 #include "nodeagent/links/log_shipper.h"
 #include "nodeagent/links/step_io_link.h"
 #include "nodeagent/links/submit_socket.h"
@@ -50,6 +51,9 @@ class Agent {
   void SayHello();
   void OnMessage(std::string_view bytes);
   void OnWelcome(const pb::SchedulerMessage& message);
+  void OnNewLeader();
+  // Has the replicas, and whatever else calls the API from this node, use the scheduler that has welcomed it.
+  void PointAtScheduler(uint64_t epoch);
   void OnTrouble(const Error& error);
   void Beat(Millis interval);
   void SendHeartbeat();
@@ -88,6 +92,7 @@ class Agent {
   SubmitSocket submit_socket_;
   LogShipper shipper_;
   Link control_;
+  LeaderWatch leader_watch_;
   net::Timer heartbeat_;
   net::Timer renewal_;
   Millis timeout_ = std::chrono::seconds(30);
@@ -95,8 +100,8 @@ class Agent {
   std::set<std::string> forgotten_;
   // The keys of failed replicas whose GPUs have been checked again, and whether that check has ended.
   std::map<std::string, bool> rechecked_;
-  // The last errors that were logged, so that one outage is logged once.
-  std::string last_trouble_;
+  // The errors that have been logged, so that one outage is logged once.
+  std::set<std::string> troubles_;
   std::string last_renewal_error_;
   // For the next heartbeat.
   std::vector<std::string> notices_;

@@ -39,7 +39,7 @@ Status MakeStateDirs(const Config& config) {
 
 // A cluster within one machine has made-up names, which no name server need be asked about.
 std::vector<std::string> ResolveOwnName(const Config& config) {
-  const std::string& address = config.address.empty() ? config.scheduler.host : config.address;
+  const std::string& address = config.address.empty() ? config.schedulers[0].host : config.address;
   if (net::IsLoopback(address)) return {};
   return net::AddressesOf(config.name, std::chrono::seconds(2));
 }
@@ -63,7 +63,7 @@ Status Run(const DaemonStart& start) {
                                      .cache_dir = config.cache_dir,
                                      .cache_limit_mib = config.cache_limit_mib,
                                      .blob_socket = BlobSocket(config),
-                                     .scheduler = config.scheduler.Text(),
+                                     .scheduler = config.schedulers[0].Text(),
                                      .account = LookUpAccount(geteuid()),
                                      .allow_root = config.allow_root,
                                      .ports = config.ports,
@@ -89,12 +89,13 @@ Status Run(const DaemonStart& start) {
 
   // Never destroyed: threads that outlive the loop use them.
   static auto& loop = *new net::EventLoop();
-  static auto& agent = *new Agent(loop, {config,
-                                         identity,
-                                         node_context,
-                                         {std::make_shared<net::TlsContext>(tls), config.scheduler},
-                                         start.ready,
-                                         ResolveOwnName(config)});
+  static auto& agent = *new Agent(
+      loop, {config,
+             identity,
+             node_context,
+             {std::make_shared<net::TlsContext>(tls), std::make_shared<net::HostPort>(config.schedulers[0])},
+             start.ready,
+             ResolveOwnName(config)});
   MUSTER_TRY(agent.Start());
   // Even without the scheduler, whose outage must not hold up this host's boot.
   systemd::ReportReady();

@@ -36,20 +36,22 @@ Result<std::string> ReadToken(const std::string& path) {
 }
 
 // With a token it joins; without one, it renews.
-Result<pb::JoinNodeResponse> Ask(const Config& config, const Identity& identity, const std::string& token) {
+Result<pb::JoinNodeResponse> AskAt(const net::HostPort& scheduler, const Config& config,
+                                   const Identity& identity, const std::string& token) {
   pb::JoinNodeRequest request;
   request.set_node(config.name);
   MUSTER_ASSIGN(*request.mutable_public_key_pem(), net::PublicKeyOf(identity.credential.key));
   MUSTER_ASSIGN(const net::TlsContext tls,
                 token.empty() ? MakeTls(identity)
                               : net::TlsContext::ForClient(*net::AuthorityOfToken(token), std::nullopt));
-  MUSTER_ASSIGN(net::HttpClient client, net::HttpClient::ConnectTls(config.scheduler, tls, kJoinTimeout));
+  MUSTER_ASSIGN(net::HttpClient client,
+                net::HttpClient::ConnectTls(scheduler, tls, net::Patience::For(kJoinTimeout)));
   MUSTER_ASSIGN(const net::HttpResponse answer,
                 client.Send({.target = token.empty() ? "/api/v1/RenewCertificate" : "/api/v1/JoinNode",
                              .content_type = std::string(net::kProtobufType),
                              .authorization = token.empty() ? "" : "Bearer " + token,
                              .body = request.SerializeAsString()},
-                            kJoinTimeout));
+                            net::Patience::For(kJoinTimeout)));
   pb::JoinNodeResponse response;
   if (answer.status == 200 && response.ParseFromString(answer.body)) return response;
   pb::ApiError refusal;
@@ -57,8 +59,24 @@ Result<pb::JoinNodeResponse> Ask(const Config& config, const Identity& identity,
   return Error{net::FromHttp(answer.status), refusal.message(), refusal.hint()};
 }
 
+// A renewal goes first to the leader that the agent last had.
+Result<pb::JoinNodeResponse> Ask(const Config& config, const Identity& identity, const std::string& token) {
+  std::vector<net::HostPort> schedulers = config.schedulers;
+  const auto note = ReadFile(SchedulersNote(config), kMaxFileBytes);
+  if (const auto last = note.ok() ? net::ParseHostPort(Split(*note, '\n')[0]) : note.error(); last.ok())
+    schedulers.insert(token.empty() ? schedulers.begin() : schedulers.end(), *last);
+  Result<pb::JoinNodeResponse> response = AskAt(schedulers[0], config, identity, token);
+  for (size_t next = 1;
+       next < schedulers.size() && !response.ok() && response.error().code == ErrorCode::kUnavailable;
+       ++next) {
+    if (schedulers[next] != schedulers[0]) response = AskAt(schedulers[next], config, identity, token);
+  }
+  return response;
+}
+
 Status Adopt(const Config& config, const Result<pb::JoinNodeResponse>& response, Identity& identity) {
   if (!response.ok()) return response.error().At("cannot join");
+  if (identity.cluster_id != response->cluster_id()) MUSTER_TRY(RemoveTree(SchedulersNote(config)));
   identity.name = config.name;
   identity.cluster_id = response->cluster_id();
   identity.authority = response->authority_pem();
@@ -130,6 +148,7 @@ Result<Identity> JoinNow(const Config& config, const std::string& token) {
 
 Status DeleteIdentity(const std::string& state_dir) {
   MUSTER_TRY(RemoveTree(IdentityPath(state_dir)));
+  MUSTER_TRY(RemoveTree(SchedulersNote({.state_dir = state_dir})));
   return RemoveTree(KeyPath(state_dir));
 }
 

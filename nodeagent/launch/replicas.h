@@ -38,6 +38,8 @@ class Replicas {
   Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus, Replica::Listener listener);
 
   // For replicas that are prepared from now on.
+  // For the replicas that are prepared from now on.
+  void SetScheduler(std::string address) { node_context_.scheduler = std::move(address); }
   void SetResources(NodeResources resources) { node_context_.resources = std::move(resources); }
   [[nodiscard]] const NodeResources& resources() const { return node_context_.resources; }
 

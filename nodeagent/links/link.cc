@@ -19,7 +19,7 @@ void Link::Dial() {
   open_ = false;
   held_ = false;
   delayed_ = false;
-  channel_ = net::Dial(loop_, *route_.tls, route_.scheduler, target_);
+  channel_ = net::Dial(loop_, *route_.tls, *route_.scheduler, target_);
   timer_.Start(kDialTimeout, [this] {
     if (channel_->is_connected()) return ResetWatchdog(kTurnTimeout);
     Break(NoAnswerFor(kDialTimeout));

@@ -11,7 +11,8 @@ class Link {
   struct Route {
     // Replaced, on the loop's thread, when the certificate is renewed.
     std::shared_ptr<net::TlsContext> tls;
-    net::HostPort scheduler;
+    // Replaced, on the loop's thread, when another scheduler is to be tried.
+    std::shared_ptr<net::HostPort> scheduler;
   };
 
   // `on_close` is called for each connection that breaks or fails to open.
@@ -21,6 +22,11 @@ class Link {
         target_(std::move(target)),
         listener_(std::move(listener)),
         timer_(loop) {}
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link() {
+    if (channel_) channel_->Close();
+  }
 
   // Connects now, and closes any current connection.
   void Dial();

@@ -16,17 +16,25 @@ constexpr Millis kConnectTimeout = std::chrono::seconds(10);
 constexpr Millis kAnswerTimeout = std::chrono::minutes(10);
 
 Result<net::HttpResponse> Forward(const net::HostPort& scheduler, const net::TlsContext& tls, uid_t uid,
-                                  net::HttpRequest request, std::shared_ptr<net::HttpClient>& connection) {
+                                  net::HttpRequest request, std::shared_ptr<net::HttpClient>& connection,
+                                  const std::function<bool()>& still_leads) {
   MUSTER_ASSIGN(const Account account, FindAccountOfUid(uid));
   request.authorization = Format("Vouch {}:{}", Printable(account.name), uid);
   if (!connection || !connection->Usable()) {
-    MUSTER_ASSIGN(net::HttpClient fresh, net::HttpClient::ConnectTls(scheduler, tls, kConnectTimeout));
+    MUSTER_ASSIGN(net::HttpClient fresh,
+                  net::HttpClient::ConnectTls(scheduler, tls,
+                                              {net::MonotonicNow() + kConnectTimeout, -1, still_leads}));
     connection = std::make_shared<net::HttpClient>(std::move(fresh));
   }
-  return connection->Send(request, kAnswerTimeout);
+  return connection->Send(request, {net::MonotonicNow() + kAnswerTimeout, -1, still_leads});
 }
 
 }  // namespace
+
+void SubmitSocket::OnNewLeader() {
+  ++leaders_;
+  idle_.clear();
+}
 
 Status SubmitSocket::Listen(const std::string& path) {
   if (listening_) return {};
@@ -60,14 +68,15 @@ void SubmitSocket::Handle(const net::Peer& peer, net::HttpRequest request, net::
     idle_.pop_back();
   }
   // `respond` holds a connection of the loop's, so it is moved back there.
-  std::thread([this, uid, tls = *route_.tls, request = std::move(request), respond = std::move(respond),
-               connection]() mutable {
-    auto answer = Forward(route_.scheduler, tls, uid, request, connection);
+  std::thread([this, uid, tls = *route_.tls, scheduler = *route_.scheduler, leader = leaders_.load(),
+               request = std::move(request), respond = std::move(respond), connection]() mutable {
+    auto answer = Forward(scheduler, tls, uid, request, connection, [&] { return leaders_ == leader; });
     net::HttpResponse response = answer.ok() ? std::move(*answer) : Refusal(request, answer.error());
-    loop_.Post([this, uid, response = std::move(response), respond = std::exchange(respond, {}),
+    loop_.Post([this, uid, leader, response = std::move(response), respond = std::exchange(respond, {}),
                 connection = std::move(connection)] {
       --under_way_[uid];
-      if (response.status == 200 && idle_.size() < kMaxIdleConnections) idle_.push_back(connection);
+      if (response.status == 200 && leaders_ == leader && idle_.size() < kMaxIdleConnections)
+        idle_.push_back(connection);
       respond(response);
     });
   }).detach();

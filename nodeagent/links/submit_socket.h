@@ -2,6 +2,7 @@
 // for the user that the kernel reports as the socket's peer.
 #pragma once
 
+#include <atomic>
 #include <map>
 
 #include "common/net/http_client.h"
@@ -18,6 +19,8 @@ class SubmitSocket : public net::HttpHandler {
 
   // Starts to listen at `path`. After one success, further calls do nothing.
   Status Listen(const std::string& path);
+  // Ends the requests that are under way, which their clients then send again.
+  void OnNewLeader();
 
   Status Admit(const net::Peer& peer, const net::HttpRequest& head) override;
   void Handle(const net::Peer& peer, net::HttpRequest request, net::Respond respond) override;
@@ -30,6 +33,8 @@ class SubmitSocket : public net::HttpHandler {
   Link::Route route_;
   net::HttpServer server_;
   bool listening_ = false;
+  // Counts the calls of OnNewLeader.
+  std::atomic<uint64_t> leaders_ = 0;
   // Open connections to the scheduler, for reuse.
   std::vector<std::shared_ptr<net::HttpClient>> idle_;
   // The number of requests in flight for each user. Each such request has a thread.

@@ -11,7 +11,7 @@ class BlobKeeper {
  public:
   BlobKeeper(net::EventLoop& loop, const Config& config, std::function<void(pb::BlobReport)> send);
 
-  Status SetIdentity(const Identity& identity) { return links_.SetIdentity(identity, config_.scheduler); }
+  Status SetIdentity(const Identity& identity) { return links_.SetIdentity(identity, config_); }
   // For each connection that the scheduler accepts. `address` is the node's.
   void OnWelcome(const std::string& address, Millis uptime);
   void Obey(const pb::BlobOrder& order);

@@ -7,12 +7,12 @@
 
 namespace muster::agent {
 
-Status PeerLinks::SetIdentity(const Identity& identity, const net::HostPort& scheduler) {
+Status PeerLinks::SetIdentity(const Identity& identity, const Config& config) {
   MUSTER_ASSIGN(const std::string public_key, net::PublicKeyOf(identity.credential.key));
   MUSTER_ASSIGN(const std::string key_sha256, net::KeyFingerprint(public_key));
   MUSTER_ASSIGN(const net::TlsContext between_nodes,
                 net::TlsContext::BetweenNodes(identity.authority, identity.credential));
-  client::Endpoint endpoint{.address = scheduler};
+  client::Endpoint endpoint{.addresses = config.schedulers, .address_file = SchedulersNote(config)};
   MUSTER_ASSIGN(endpoint.node_tls, MakeTls(identity));
   const std::scoped_lock lock(mutex_);
   trust_ = std::make_shared<Trust>(Trust{identity.authority, key_sha256, between_nodes, endpoint});

@@ -28,7 +28,7 @@ class PeerLinks {
   };
 
   // Call both before anything else, and again when they change.
-  Status SetIdentity(const Identity& identity, const net::HostPort& scheduler);
+  Status SetIdentity(const Identity& identity, const Config& config);
   void SetUptime(Millis uptime);
 
   [[nodiscard]] std::shared_ptr<const Trust> trust() const;

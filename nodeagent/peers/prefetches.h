@@ -12,6 +12,9 @@ class Prefetches {
   // `on_done` is called when a prefetch has ended.
   Prefetches(net::EventLoop& loop, Replicas::NodeContext node, GpuMonitor& gpus, net::Task on_done);
 
+  // For the prefetches that begin from now on.
+  void SetScheduler(std::string address) { node_.scheduler = std::move(address); }
+
   // Ends those that an earlier agent has left.
   void Start();
   void Begin(pb::Prepare order, const NodeResources& resources);

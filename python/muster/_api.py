@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import http.client
 import json
@@ -12,9 +13,11 @@ import socket
 import ssl
 import time
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 from muster._endpoint import Endpoint
+from muster._leader import Places
 from muster.errors import InvalidJob, MusterError, NotFound
 
 Json = dict[str, Any]
@@ -45,7 +48,8 @@ class Api:
         self.endpoint = endpoint
         self._authority = ""
         self._was_reached = False
-        self._is_behind_proxy = False
+        self._proxies: set[str] = set()
+        self._places = Places(endpoint, self._leads)
 
     def call(self, method: str, request: Json | None = None, until: float | None = None) -> Json:
         """After a first answer, calls ride out a restart of the scheduler: for a minute, or `until` then."""
@@ -56,8 +60,11 @@ class Api:
         last_moment = math.inf if until is None else max(until, time.monotonic()) + LATENESS_S
         while True:
             try:
-                return self._send(method, body, min(ANSWER_TIMEOUT_S, last_moment - time.monotonic()))
+                timeout_s = min(ANSWER_TIMEOUT_S, last_moment - time.monotonic())
+                return self._places.call(functools.partial(self._send, method, body, timeout_s))
             except MusterError as error:
+                if error.code == "UNAVAILABLE" and self._places.look_around():
+                    self._was_reached = True
                 until = deadline_in(LONGEST_OUTAGE_S) if until is None else until
                 is_down = bool(self.endpoint.local_dir) and not os.path.isdir(self.endpoint.local_dir)
                 is_down |= bool(self.endpoint.local_dir) and os.path.exists(f"{self.endpoint.local_dir}/down")
@@ -83,57 +90,66 @@ class Api:
             items += page[key]
         return items
 
-    def _send(self, method: str, body: bytes, timeout_s: float) -> Json:
+    def _send(self, method: str, body: bytes, timeout_s: float, place: str) -> Json:
         headers = {"Content-Type": "application/json"}
         if self.endpoint.token:
             headers["Authorization"] = f"Bearer {self.endpoint.token}"
+        with self._connection(place, timeout_s) as connection:
+            # A refusal may come, and the connection close, before all is sent.
+            with contextlib.suppress(BrokenPipeError):
+                connection.request("POST", f"/api/v1/{method}", body, headers)
+            response = connection.getresponse()
+            answer: Json = json.loads(response.read())
+        self._was_reached = True
+        if response.status != 200:
+            raise ERRORS.get(answer["code"], MusterError)(answer["message"], answer["hint"], answer["code"])
+        self._places.note_answer(place, response.getheader("Muster-Schedulers", ""))
+        return answer
+
+    def _leads(self, place: str) -> bool:
+        with self._connection(place, LATENESS_S) as connection:
+            connection.request("GET", "/leader")
+            return connection.getresponse().status == 200
+
+    @contextlib.contextmanager
+    def _connection(self, place: str, timeout_s: float) -> Iterator[http.client.HTTPConnection]:
         try:
-            with contextlib.closing(self._connect()) as connection:
+            with contextlib.closing(self._connect(place)) as connection:
                 connection.sock.settimeout(max(timeout_s, 1))
-                # A refusal may come, and the connection close, before all is sent.
-                with contextlib.suppress(BrokenPipeError):
-                    connection.request("POST", f"/api/v1/{method}", body, headers)
-                response = connection.getresponse()
-                answer: Json = json.loads(response.read())
+                yield connection
         except ssl.SSLCertVerificationError as error:
             raise self._stranger(error.verify_message) from None
         except PermissionError:
             raise MusterError(f"you may not use the cluster at {self.endpoint}", code="DENIED") from None
         except (OSError, http.client.HTTPException, json.JSONDecodeError) as error:
             raise self._unreachable(error) from None
-        self._was_reached = True
-        if response.status != 200:
-            raise ERRORS.get(answer["code"], MusterError)(answer["message"], answer["hint"], answer["code"])
-        return answer
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def _connect(self, place: str) -> http.client.HTTPConnection:
         if not self.endpoint.socket:
-            self._authority = self._authority or self._fetch_authority()
-            if not self._is_behind_proxy:
+            self._authority = self._authority or self._fetch_authority(place)
+            if place not in self._proxies:
                 with contextlib.suppress(ssl.SSLCertVerificationError):
-                    return self._connect_tls(self._authority)
-            connection = self._connect_by_name()
-            self._is_behind_proxy = True
+                    return self._connect_tls(place, self._authority)
+            connection = self._connect_by_name(place)
+            self._proxies.add(place)
             return connection
         connection = http.client.HTTPConnection("localhost")
         connection.sock = socket.socket(socket.AF_UNIX)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(connection.close)
             connection.sock.settimeout(ANSWER_TIMEOUT_S)
-            directory, name = os.path.split(self.endpoint.socket)
+            directory, name = os.path.split(place)
             # A socket's path has at most 107 bytes.
-            handle = os.open(directory, os.O_PATH) if len(os.fsencode(self.endpoint.socket)) > 100 else None
+            handle = os.open(directory, os.O_PATH) if len(os.fsencode(place)) > 100 else None
             try:
-                connection.sock.connect(
-                    self.endpoint.socket if handle is None else f"/proc/self/fd/{handle}/{name}"
-                )
+                connection.sock.connect(place if handle is None else f"/proc/self/fd/{handle}/{name}")
             finally:
                 if handle is not None:
                     os.close(handle)
             on_failure.pop_all()
         return connection
 
-    def _connect_tls(self, authority: str | None) -> http.client.HTTPConnection:
+    def _connect_tls(self, place: str, authority: str | None) -> http.client.HTTPConnection:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # The authority signs no other server.
         context.check_hostname = False
@@ -143,23 +159,21 @@ class Api:
             context.load_verify_locations(cadata=authority)
         else:
             context.verify_mode = ssl.CERT_NONE
-        connection = http.client.HTTPSConnection(
-            *self.endpoint.address, timeout=CONNECT_TIMEOUT_S, context=context
-        )
+        connection = http.client.HTTPSConnection(place, timeout=CONNECT_TIMEOUT_S, context=context)
         connection.connect()
         return connection
 
-    def _connect_by_name(self) -> http.client.HTTPConnection:
+    def _connect_by_name(self, place: str) -> http.client.HTTPConnection:
         """A proxy has a certificate for its name, from one of the system's authorities."""
         connection = http.client.HTTPSConnection(
-            *self.endpoint.address, timeout=CONNECT_TIMEOUT_S, context=ssl.create_default_context()
+            place, timeout=CONNECT_TIMEOUT_S, context=ssl.create_default_context()
         )
         connection.connect()
         return connection
 
-    def _fetch_authority(self) -> str:
+    def _fetch_authority(self, place: str) -> str:
         """Nothing secret is sent until it matches the token."""
-        with contextlib.closing(self._connect_tls(None)) as connection:
+        with contextlib.closing(self._connect_tls(place, None)) as connection:
             connection.request("GET", "/ca.pem")
             text = connection.getresponse().read(1 << 16)
         with contextlib.suppress(ValueError):

@@ -12,32 +12,25 @@ from typing import Any
 from muster.errors import MusterError
 
 DEFAULT_PORT = 7460
+MAX_SCHEDULERS = 8
 HOST_SOCKETS = ["/run/muster/scheduler.sock", "/run/muster/agent.sock"]
 
 
 @dataclass(frozen=True)
 class Endpoint:
     socket: str = ""
-    host: str = ""
-    port: int = DEFAULT_PORT
+    # Each as HOST:PORT.
+    addresses: tuple[str, ...] = ()
     token: str = field(default="", repr=False)
     # Of a cluster that `muster up` started.
     local_dir: str = ""
     # This machine is none of the cluster's.
     is_outside: bool = False
-    # In a job: a file in which the node names a scheduler that has moved.
+    # In a job: a file in which the node names the scheduler, once that has moved or another leads.
     address_file: str = ""
 
     def __str__(self) -> str:
-        return self.local_dir or self.socket or f"{self.host}:{self.port}"
-
-    @property
-    def address(self) -> tuple[str, int]:
-        try:
-            moved = remote_endpoint(Path(self.address_file).read_text().partition("\n")[0], self.token)
-        except OSError:
-            return self.host, self.port
-        return moved.host, moved.port
+        return self.local_dir or self.socket or ",".join(self.addresses)
 
     @property
     def authority(self) -> str:
@@ -50,26 +43,37 @@ def local_endpoint(directory: str | Path) -> Endpoint:
     return Endpoint(socket=f"{path}/scheduler.sock", local_dir=path)
 
 
+def parse_addresses(text: str) -> tuple[str, ...]:
+    """HOST[:PORT], or a list of those with commas."""
+    addresses = []
+    for address in text.split(","):
+        found = re.fullmatch(r"(?:https://)?(\[[^]]+]|[^:/\s]+)(?::(\d{1,5}))?/?", address.strip())
+        if not found or int(found[2] or 1) > 65535:
+            raise MusterError(f"{address!r} is not an address", "write HOST or HOST:PORT", "INVALID")
+        addresses.append(f"{found[1]}:{int(found[2] or DEFAULT_PORT)}")
+    if len(addresses) > MAX_SCHEDULERS:
+        raise MusterError(f"a list has at most {MAX_SCHEDULERS} schedulers", code="INVALID")
+    return tuple(addresses)
+
+
 def remote_endpoint(address: str, token: str, is_outside: bool = True) -> Endpoint:
     if address.startswith("/"):
         return Endpoint(socket=address)
-    found = re.fullmatch(r"(?:https://)?(?:\[([^]]+)]|([^:/\s]+))(?::(\d{1,5}))?/?", address.strip())
-    if not found or int(found[3] or 1) > 65535:
-        raise MusterError(f"{address!r} is not an address", "write HOST or HOST:PORT", "INVALID")
+    addresses = parse_addresses(address)
     if not re.fullmatch(r"mst_[0-9a-f]{32}_[0-9a-f]{32}(_\d+)?", token.strip()):
         problem = "this is not a Muster token" if token else f"there is no token for {address}"
         hint = "set MUSTER_TOKEN to the whole line that `muster admin token create` prints"
         raise MusterError(problem, hint, "INVALID")
-    return Endpoint("", found[1] or found[2], int(found[3] or DEFAULT_PORT), token.strip(), "", is_outside)
+    return Endpoint("", addresses, token.strip(), "", is_outside)
 
 
-def _xdg_dir(variable: str, below_home: str) -> Path:
+def xdg_dir(variable: str, below_home: str) -> Path:
     value = os.environ.get(variable, "")
     return Path(value) if value.startswith("/") else Path.home() / below_home
 
 
 def _contexts_path() -> Path:
-    return _xdg_dir("XDG_CONFIG_HOME", ".config") / "muster" / "context.yaml"
+    return xdg_dir("XDG_CONFIG_HOME", ".config") / "muster" / "context.yaml"
 
 
 def _read_contexts() -> dict[str, Any]:
@@ -90,8 +94,7 @@ def save_context(name: str, endpoint: Endpoint) -> None:
     import yaml
 
     contexts = _read_contexts()
-    host = f"[{endpoint.host}]" if ":" in endpoint.host else endpoint.host
-    login = {"address": f"{host}:{endpoint.port}", "token": endpoint.token}
+    login = {"address": ",".join(endpoint.addresses), "token": endpoint.token}
     contexts.update(current=name, logins={**(contexts.get("logins") or {}), name: login})
     path = _contexts_path()
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -121,7 +124,7 @@ def find_endpoint() -> Endpoint:
         return remote_endpoint(login.get("address", ""), login.get("token", ""))
     last = contexts.get("dir", "")
     local = local_endpoint(
-        last if os.path.isdir(last) else _xdg_dir("XDG_STATE_HOME", ".local/state") / "muster" / "local"
+        last if os.path.isdir(last) else xdg_dir("XDG_STATE_HOME", ".local/state") / "muster" / "local"
     )
     hosts = [Endpoint(socket=path) for path in HOST_SOCKETS]
     candidates = [*hosts, local] if current == "host" else [local, *hosts]

@@ -219,7 +219,7 @@ def login(address: str, token: str | None = None, *, name: str | None = None) ->
     """
     client = Client(address, token or getpass.getpass("Token: "))
     endpoint = client._api.endpoint
-    name = name or endpoint.host
+    name = name or next((each.rpartition(":")[0].strip("[]") for each in endpoint.addresses), "")
     if name in ("", "local", "host") or not name.isprintable():
         raise MusterError(
             f"a context cannot be named {name!r}", "pass HOST[:PORT], and another name=", "INVALID"

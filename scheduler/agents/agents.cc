@@ -31,8 +31,13 @@ struct Agents::Link {
   bool refused = false;
 };
 
-Agents::Agents(net::Executor& loop, Engine& engine, const Authority& authority, const Access& access)
-    : loop_(loop), engine_(engine), authority_(authority), access_(access) {
+Agents::Agents(net::Executor& loop, Engine& engine, const Authority& authority, const Access& access,
+               pb::Schedulers schedulers)
+    : loop_(loop),
+      engine_(engine),
+      authority_(authority),
+      access_(access),
+      schedulers_(std::move(schedulers)) {
   engine.Observe([this](const Committed&, const core::Effects& effects) { Deliver(effects); });
 }
 
@@ -178,7 +183,10 @@ void Agents::Pump(Link& link) {
   for (; channel && !link.outbox.empty() && channel->queued_bytes() < kEnoughQueued;
        link.outbox.pop_front()) {
     pb::SchedulerMessage& message = link.outbox.front();
-    if (message.has_welcome()) Complete(link.node, *message.mutable_welcome());
+    if (message.has_welcome()) {
+      Complete(link.node, *message.mutable_welcome());
+      *message.mutable_schedulers() = schedulers_;
+    }
     Status completed = message.has_prepare() ? Complete(*message.mutable_prepare()) : Status();
     if (message.has_start()) completed = Complete(*message.mutable_start());
     if (message.has_steps()) completed = Complete(*message.mutable_steps());

@@ -11,7 +11,8 @@ namespace muster::scheduler {
 
 class Agents {
  public:
-  Agents(net::Executor& loop, Engine& engine, const Authority& authority, const Access& access);
+  Agents(net::Executor& loop, Engine& engine, const Authority& authority, const Access& access,
+         pb::Schedulers schedulers);
 
   // Takes a new control connection. It replaces the node's older connection once its Hello is accepted.
   void Accept(const std::string& node, const std::shared_ptr<net::Channel>& channel);
@@ -58,6 +59,8 @@ class Agents {
   Engine& engine_;
   const Authority& authority_;
   const Access& access_;
+  // For each Welcome.
+  const pb::Schedulers schedulers_;
   std::map<std::string, std::shared_ptr<Link>> links_;
   // Why each node was last refused, until it is accepted.
   std::map<std::string, Error> refusals_;

@@ -45,6 +45,11 @@ Status GetCluster(const ClusterCall& call, const pb::GetClusterRequest& /*reques
   cluster.set_snapshot_limit_mib(config.snapshot_limit_mib);
   for (const auto& [name, host] : call.services.engine.uncommitted().supply.hosts)
     cluster.set_data_limit_mib(std::max(cluster.data_limit_mib(), host.cache_mib));
+  cluster.set_term(call.services.engine.store().position().term());
+  if (const replication::Leader* leader = call.services.leader) {
+    cluster.set_term(leader->term());
+    for (pb::MemberStatus& member : leader->Members()) *cluster.add_members() = std::move(member);
+  }
   reply(cluster);
   return {};
 }

@@ -6,6 +6,7 @@
 #include "scheduler/api/long_polls.h"
 #include "scheduler/config/config.h"
 #include "scheduler/recovery/maintenance.h"
+#include "scheduler/replication/leader.h"
 
 namespace muster::scheduler {
 
@@ -15,6 +16,8 @@ struct ClusterServices {
   const Urls& urls;
   LongPolls& long_polls;
   Maintenance& maintenance;
+  // Null without standbys.
+  const replication::Leader* leader;
 };
 using ClusterCall = Call<ClusterServices>;
 

@@ -14,6 +14,9 @@ Status GetOverview(const ConsoleCall& call, const pb::GetOverviewRequest& reques
     overview.set_admin(call.caller.admin);
     for (pb::ReservationView& view : ReservationViews(committed.state))
       *overview.add_reservations() = std::move(view);
+    if (const replication::Leader* leader = call.services.leader) {
+      for (pb::MemberStatus& member : leader->Members()) *overview.add_members() = std::move(member);
+    }
     if (const auto node = committed.state.nodes.find(request.node()); node != committed.state.nodes.end()) {
       *overview.mutable_node() = ViewOf(node->second, committed.state);
     }

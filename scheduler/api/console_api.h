@@ -5,6 +5,7 @@
 #include "scheduler/api/call.h"
 #include "scheduler/config/config.h"
 #include "scheduler/controllers/utilization_sampler.h"
+#include "scheduler/replication/leader.h"
 
 namespace muster::scheduler {
 
@@ -12,6 +13,8 @@ struct ConsoleServices {
   const Config& config;
   Engine& engine;
   UtilizationSampler& utilization;
+  // Null without standbys.
+  const replication::Leader* leader;
 };
 using ConsoleCall = Call<ConsoleServices>;
 

@@ -81,6 +81,29 @@ void AddReadings(const core::State& state, MetricsPage& page) {
   add("gpu_power_watts", "What the GPU draws.", &Reading::has_power_w, &Reading::power_w, 1);
 }
 
+void AddMembers(const replication::Leader& leader, MetricsPage& page) {
+  using Member = pb::MemberStatus;
+  const std::vector<Member> members = leader.Members();
+  const auto add = [&](const char* name, const char* help, auto has, auto value) {
+    page.Begin(name, help);
+    for (const Member& member : members) {
+      if (!std::invoke(has, member)) continue;
+      page.Add(static_cast<uint64_t>(std::invoke(value, member)),
+               Label("member", member.name()) + "," + Label("role", Lower(Member::Role_Name(member.role()))));
+    }
+  };
+  const auto all = [](const Member&) { return true; };
+  page.Begin("term", "Rises whenever a scheduler takes the lead.").Add(leader.term());
+  add(
+      "member_in_sync", "Whether the scheduler has all logs and files, and so may lead.",
+      [](const Member& member) { return member.role() != Member::WITNESS; }, &Member::in_sync);
+  add("member_lag_commits", "How far the scheduler's store is behind the leader's.", &Member::has_lag,
+      &Member::lag);
+  add("member_etcd_healthy", "Whether the member's etcd answers, as one of a majority.", all,
+      &Member::etcd_healthy);
+  add("member_troubles", "How many things are wrong with the member.", all, &Member::troubles_size);
+}
+
 }  // namespace
 
 net::HttpResponse PrometheusText(const Committed& committed, const ConsoleServices& services) {
@@ -102,6 +125,7 @@ net::HttpResponse PrometheusText(const Committed& committed, const ConsoleServic
   page.Begin("longest_wait_seconds", "The age of the oldest job in the queue.").Add(longest.count() / 1000);
   AddCapacity(overview, page);
   AddReadings(state, page);
+  if (services.leader != nullptr) AddMembers(*services.leader, page);
   return {.content_type = "text/plain; version=0.0.4; charset=utf-8", .body = page.Take()};
 }
 

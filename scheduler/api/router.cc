@@ -30,7 +30,6 @@ bool HasUnknownFields(const google::protobuf::Message& message) {
 }
 
 constexpr std::string_view kApiPrefix = "/api/v1/";
-constexpr std::string_view kControlTarget = "/agent/control";
 constexpr std::string_view kLogsTarget = "/agent/logs";
 constexpr std::string_view kFilesTarget = "/agent/files";
 constexpr std::string_view kStepIoTarget = "/agent/taps";
@@ -144,19 +143,10 @@ std::optional<net::HttpResponse> PublicAnswer(const AccountServices& services, c
   // Every handshake shows it anyway, but not every TLS library lets its caller see that.
   if (head.target == "/ca.pem")
     return net::HttpResponse{200, "application/x-pem-file", services.authority.certificate()};
+  if (head.target == net::kLeaderTarget) return net::HttpResponse{200, "text/plain", "leader\n"};
   if (!is_probe) return web::FindPage(head.target);
   const bool is_well = services.engine.disk().CheckRoom().ok();
   return net::HttpResponse{is_well ? 200U : 503U, "text/plain", is_well ? "ok\n" : "the disk is full\n"};
-}
-
-// Browsers send it, and a page of another site cannot forge it.
-Status CheckOrigin(const net::HttpRequest& head, const Urls& urls) {
-  if (head.origin.empty() || Lower(head.origin) == Lower(urls.console) ||
-      Lower(head.origin) == "https://" + Lower(head.host))
-    return {};
-  return Error{ErrorCode::kDenied, "the request comes from a page of another site, " + Quoted(head.origin),
-               "a proxy in front of the console must serve HTTPS, and either pass the Host header on or be "
-               "named in console_url"};
 }
 
 Result<const Route*> FindRoute(const net::HttpRequest& head) {
@@ -171,9 +161,11 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"DrainBlobs", To(DrainBlobs, Right::kNode)},
       {"DrainNode", To(DrainNode, Right::kAdmin)},
       {"EnableUser", To(EnableUser, Right::kAdmin)},
+      {"EndReplication", To(EndReplication, Right::kAdmin)},
       {"ExamineNodes", To(ExamineNodes, Right::kAdmin)},
       {"ExchangeStep", To(ExchangeStep, Right::kRunner, "job.enter")},
       {"ExplainJob", To(ExplainJob)},
+      {"FailOver", To(FailOver, Right::kAdmin)},
       {"GetBlobs", To(GetBlobs, Right::kSaver, "job.files")},
       {"GetCluster", To(GetCluster, Right::kSaver)},
       {"GetExperiment", To(GetExperiment)},
@@ -191,6 +183,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"GetTicket", To(GetTicket, Right::kJob)},
       {"GetUsage", To(GetUsage)},
       {"HoldJob", To(HoldJob)},
+      {"InviteMembers", To(InviteMembers, Right::kAdmin)},
       {"JoinNode", To(JoinNode, Right::kJoin)},
       {"JoinRound", To(JoinRound, Right::kJob)},
       {"KeepCopies", To(KeepCopies, Right::kJob)},
@@ -276,8 +269,17 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
 
 }  // namespace
 
+Status CheckOrigin(const net::HttpRequest& head, const std::string& console_url) {
+  if (head.origin.empty() || Lower(head.origin) == Lower(console_url) ||
+      Lower(head.origin) == "https://" + Lower(head.host))
+    return {};
+  return Error{ErrorCode::kDenied, "the request comes from a page of another site, " + Quoted(head.origin),
+               "a proxy in front of the console must serve HTTPS, and either pass the Host header on or be "
+               "named in console_url"};
+}
+
 Status Router::Admit(const net::Peer& peer, const net::HttpRequest& head) {
-  MUSTER_TRY(CheckOrigin(head, accounts_.urls));
+  MUSTER_TRY(CheckOrigin(head, accounts_.urls.console));
   if (PublicAnswer(accounts_, head)) return {};
   if (IsForAgents(head)) {
     MUSTER_TRY(accounts_.authority.IdentifyNode(peer));

@@ -8,6 +8,11 @@
 
 namespace muster::scheduler {
 
+inline constexpr std::string_view kControlTarget = "/agent/control";
+
+// Refuses a request from a page of another site, which cannot forge the Origin header that browsers send.
+Status CheckOrigin(const net::HttpRequest& head, const std::string& console_url);
+
 class Router : public net::HttpHandler {
  public:
   // The parts that take an agent's four connections.

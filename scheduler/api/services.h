@@ -19,6 +19,7 @@
 #include "scheduler/api/search_api.h"
 #include "scheduler/api/sharing_api.h"
 #include "scheduler/api/spec_api.h"
+#include "scheduler/api/standby_api.h"
 #include "scheduler/api/step_api.h"
 #include "scheduler/api/storage_api.h"
 #include "scheduler/api/submit_api.h"
@@ -31,7 +32,7 @@ namespace muster::scheduler {
 using ApiServices =
     std::tuple<AccountServices, ClusterServices, ConsoleServices, ControlServices, FileServices, JobServices,
                JobListServices, LogServices, NodeServices, NotifyServices, OutputServices, PeerServices,
-               PortServices, SearchServices, SharingServices, SpecServices, StepServices, StorageServices,
-               SubmitServices, TuningServices, UsageServices, UserServices>;
+               PortServices, SearchServices, SharingServices, SpecServices, StandbyServices, StepServices,
+               StorageServices, SubmitServices, TuningServices, UsageServices, UserServices>;
 
 }  // namespace muster::scheduler

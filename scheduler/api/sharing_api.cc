@@ -9,6 +9,7 @@
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
 #include "jobspec/model/hostlist.h"
+#include "scheduler/config/shared_config.h"
 #include "scheduler/policy/queue_access.h"
 #include "scheduler/views/reservation_views.h"
 
@@ -210,8 +211,18 @@ Status RemoveReservation(const SharingCall& call, const pb::RemoveReservationReq
 Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& request,
                     const Reply<pb::ReloadConfigResponse>& reply) {
   Config& config = call.services.config;
-  const auto fresh = ReadConfig(config.paths);
-  if (!fresh.ok()) return request.check() ? fresh.error() : fresh.error().At("nothing has changed");
+  Engine& engine = call.services.engine;
+  pb::ConfigRecord offered;
+  // The configuration has commands that run on this host.
+  if (!request.offered().empty() &&
+      (!call.caller.is_from_standby || !offered.ParseFromString(request.offered())))
+    return Error{ErrorCode::kDenied, "only a standby may offer a configuration"};
+  const auto own = offered.digest().empty() ? ReadConfig(config.paths) : config;
+  const auto chosen = own.ok()
+                          ? ChooseConfig(*own, engine.store().Config(), call.services.has_standbys, offered)
+                          : own.error();
+  if (!chosen.ok()) return request.check() ? chosen.error() : chosen.error().At("nothing has changed");
+  const Config* fresh = &chosen->config;
   Config next = config;
   const Reloaded keys = ApplyReloadedConfig(*fresh, next);
   pb::ReloadConfigResponse response;
@@ -231,6 +242,12 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
     MUSTER_TRY(AuditRights(call.services.engine, call.caller, config));
     log::Info("{} reloaded the configuration: {}", call.caller.user, Join(keys.changed, ", "));
   }
+  if (const std::optional<pb::ConfigRecord>& loaded = chosen->record; loaded && !request.check()) {
+    pb::Record record;
+    *record.mutable_config() = *loaded;
+    engine.Stage(std::move(record));
+  }
+  if (!request.check()) engine.AfterCommit([settle = chosen->settle] { (void)settle(); });
   return ReplyAfterCommit(call, Result<pb::ReloadConfigResponse>(std::move(response)), reply);
 }
 

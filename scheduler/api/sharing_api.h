@@ -17,6 +17,7 @@ struct SharingServices {
   Access& access;
   Agents& agents;
   Blobs& blobs;
+  bool has_standbys;
 };
 using SharingCall = Call<SharingServices>;
 

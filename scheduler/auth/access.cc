@@ -230,8 +230,27 @@ Result<Caller> Access::IdentifyPeer(const net::Peer& peer, std::string_view auth
   const std::string_view word = Trim(authorization.substr(space));
   if (scheme == "bearer") return IdentifyToken(word);
   if (!peer.certificate) return Unauthenticated("the request has no token");
+  // No node's name has that form, so only a scheduler, with the authority's key, has such a certificate.
+  if (scheme == "vouch" && peer.certificate->name.starts_with(core::SchedulerHostKey("")))
+    return IdentifyOnStandby(peer.certificate->name, word);
   MUSTER_ASSIGN(const std::string node, authority_.IdentifyNode(peer));
   return scheme == "vouch" ? IdentifyVouched(node, word) : Caller{Proof::kNode, node};
+}
+
+// The user has the same rights there as on this host's socket.
+Result<Caller> Access::IdentifyOnStandby(const std::string& host_key, std::string_view word) {
+  const std::vector<std::string_view> parts = Split(word, ':');
+  const std::string name(parts[0]);
+  if (name != owner_.name && rules().single_user)
+    return Error{ErrorCode::kDenied, "this cluster serves only " + owner_.name};
+  if (name != owner_.name && name != "root") {
+    if (const Result<Caller> known = CheckUser(name); IsNotKnownYet(known)) return known.error();
+    MUSTER_TRY(jobspec::CheckUserName(name));
+    MUSTER_TRY(NoteAccount({name, host_key, static_cast<uint32_t>(ParseDigits(parts.back()).value_or(0))}));
+  }
+  MUSTER_ASSIGN(Caller caller, CheckUser(name));
+  caller.is_from_standby = true;
+  return caller;
 }
 
 // `word` is NAME:UID, or from an agent of 0.1.0 just NAME.

@@ -61,6 +61,7 @@ class Access {
   void Retry(const std::function<Status()>& attempt, const Directory::Done& done,
              std::optional<Millis> asked_at = {});
   [[nodiscard]] Result<Caller> IdentifyPeer(const net::Peer& peer, std::string_view authorization);
+  [[nodiscard]] Result<Caller> IdentifyOnStandby(const std::string& host_key, std::string_view word);
   [[nodiscard]] Result<Caller> IdentifyVouched(const std::string& node, std::string_view word);
   [[nodiscard]] Result<Caller> IdentifyToken(std::string_view token);
   [[nodiscard]] Result<Caller> IdentifyJob(std::string_view token, uint64_t job) const;

@@ -66,6 +66,8 @@ struct Caller {
   // With kVouched: the user is an administrator, and a job of theirs could have those rights on the
   // scheduler's host. A submit host is not trusted with that, so the caller may run nothing.
   bool only_looks = false;
+  // A standby has passed on a request from its socket.
+  bool is_from_standby = false;
   // The configuration's show_commands.
   bool sees_commands = false;
 };

@@ -32,9 +32,10 @@ ServerTls::ServerTls(net::Executor& loop, const Config& config, net::Credential 
 }
 
 Result<std::unique_ptr<ServerTls>> ServerTls::Make(net::Executor& loop, const Config& config,
-                                                   net::Credential authority) {
+                                                   net::Credential authority, const std::string& address) {
   MUSTER_ASSIGN(net::TlsContext context, net::TlsContext::ForServer(authority.certificate));
   auto tls = std::make_unique<ServerTls>(loop, config, std::move(authority), std::move(context));
+  if (!address.empty()) tls->names_.push_back(address);
   MUSTER_TRY(tls->RenewOwn());
   // Agents and jobs do not need the site's certificate, so they must not wait for it.
   if (const Status read = tls->ReadSite(); !read.ok())

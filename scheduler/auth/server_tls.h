@@ -13,8 +13,9 @@ namespace muster::scheduler {
 
 class ServerTls {
  public:
+  // `address` is one more at which this host is reached, or empty.
   static Result<std::unique_ptr<ServerTls>> Make(net::Executor& loop, const Config& config,
-                                                 net::Credential authority);
+                                                 net::Credential authority, const std::string& address = "");
 
   ServerTls(net::Executor& loop, const Config& config, net::Credential authority, net::TlsContext context);
 

@@ -41,7 +41,12 @@ std::string WithRandomEnding(const std::string& path) { return path + "." + Hex(
 
 }  // namespace
 
-BlobFiles::BlobFiles(std::string dir, Fetch fetch) : dir_(std::move(dir)), fetch_(std::move(fetch)) {
+bool IsInFileStore(std::string_view link_target) {
+  return !link_target.empty() && Split(link_target, ' ')[0] != kOnNodes;
+}
+
+BlobFiles::BlobFiles(std::string dir, Fetch fetch, Mirror& mirror)
+    : dir_(std::move(dir)), fetch_(std::move(fetch)), mirror_(mirror) {
   ListPlaces();
 }
 
@@ -82,8 +87,11 @@ BlobFiles::Found BlobFiles::Find(const std::string& owner, const std::string& na
     lock.unlock();
     const auto brings_back = [&](const std::string& place) {
       const std::string aside = Format("{}/{}/{}/{}", dir_, place, owner, name);
+      const auto bring_back = [&] {
+        return link(aside.c_str(), path.c_str()) == 0 || errno == EEXIST ? Status() : SystemError(path);
+      };
       return lstat(aside.c_str(), &status) == 0 && MakeDirs(DirName(path)).ok() &&
-             (link(aside.c_str(), path.c_str()) == 0 || errno == EEXIST);
+             mirror_.Change({path}, bring_back).ok();
     };
     if (std::ranges::none_of(places, brings_back)) return {};
     lstat(path.c_str(), &status);
@@ -184,8 +192,24 @@ Status BlobFiles::PutInPlace(const std::string& draft, const std::string& owner,
   return rename(draft.c_str(), path.c_str()) == 0 ? Status() : SystemError("cannot write " + path);
 }
 
-// One sync of the file system is cheaper than one for each of many small files.
 Status BlobFiles::Write(const std::string& owner, const std::map<std::string, const std::string*>& frames) {
+  std::vector<std::string> paths;
+  paths.reserve(frames.size());
+  for (const auto& [name, frame] : frames) paths.push_back(PathOf(owner, name));
+  return mirror_.Change(paths, [&] { return WriteHere(owner, frames); });
+}
+
+Status BlobFiles::WriteStubs(const std::string& owner, const std::map<std::string, Stub>& stubs) {
+  if (stubs.empty()) return {};
+  std::vector<std::string> paths;
+  if (!stubs.begin()->second.is_on_nodes()) paths.push_back(Resolve(dir_, kStoresFile));
+  for (const auto& [name, stub] : stubs) paths.push_back(PathOf(owner, name));
+  return mirror_.Change(paths, [&] { return WriteStubsHere(owner, stubs); });
+}
+
+// One sync of the file system is cheaper than one for each of many small files.
+Status BlobFiles::WriteHere(const std::string& owner,
+                            const std::map<std::string, const std::string*>& frames) {
   constexpr size_t kFew = 16;
   MUSTER_ASSIGN(const std::string draft, NewDraft(owner));
   const auto write = [&]() -> Status {
@@ -214,8 +238,7 @@ Status BlobFiles::Write(const std::string& owner, const std::map<std::string, co
   return written;
 }
 
-Status BlobFiles::WriteStubs(const std::string& owner, const std::map<std::string, Stub>& stubs) {
-  if (stubs.empty()) return {};
+Status BlobFiles::WriteStubsHere(const std::string& owner, const std::map<std::string, Stub>& stubs) {
   MUSTER_ASSIGN(const std::string draft, NewDraft(owner));
   for (const auto& [name, stub] : stubs) {
     // Under 60 bytes, so that it lies in the link's inode.
@@ -304,7 +327,25 @@ std::vector<BlobFiles::Doomed> BlobFiles::ListDoomed() const {
       }
     }
   }
+  std::vector<std::string> paths;
+  paths.reserve(doomed.size());
+  for (const Doomed& each : doomed) paths.push_back(PathOf(each.owner, each.name));
+  mirror_.Copy(paths);
   return doomed;
+}
+
+Status BlobFiles::ForgetSetAsideObjects() {
+  for (const std::string& place : NamesIn(dir_)) {
+    for (const std::string& owner :
+         place[0] == '.' ? NamesIn(Resolve(dir_, place)) : std::vector<std::string>()) {
+      const std::string dir = Format("{}/{}/{}", dir_, place, owner);
+      for (const std::string& name : NamesIn(dir)) {
+        if (const auto stub = ReadStub(Resolve(dir, name)); stub && !stub->is_on_nodes())
+          MUSTER_TRY(RemoveTree(Resolve(dir, name)));
+      }
+    }
+  }
+  return {};
 }
 
 }  // namespace muster::blobs

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "common/base/result.h"
+#include "scheduler/mirror/mirror.h"
 
 namespace muster::blobs {
 
@@ -35,6 +36,9 @@ struct Stub {
   uint64_t bytes = 0;
 };
 
+// Whether a link with this target is the stub of a blob in a file store.
+bool IsInFileStore(std::string_view link_target);
+
 class BlobFiles {
  public:
   // Returns the frame of a blob that is elsewhere, unchecked.
@@ -56,7 +60,7 @@ class BlobFiles {
     Stub stub;
   };
 
-  explicit BlobFiles(std::string dir, Fetch fetch = {});
+  explicit BlobFiles(std::string dir, Fetch fetch = {}, Mirror& mirror = Mirror::None());
 
   // `notify` is called for each blob that comes back from where it was set aside. Set it before any other
   // call.
@@ -100,8 +104,10 @@ class BlobFiles {
   Status Clear(const std::string& place, const std::string& owner = "");
   // Deletes all in `to`, and moves the contents of `from` there.
   Status Replace(const std::string& to, const std::string& from);
-  // The caller deletes each object, and then `path`.
+  // The caller deletes each object, and then `path`. No standby has these stubs any more.
   [[nodiscard]] std::vector<Doomed> ListDoomed() const;
+  // Deletes the stubs of objects that are set aside or doomed, and leaves their objects alone.
+  Status ForgetSetAsideObjects();
 
  private:
   struct Check {
@@ -113,10 +119,13 @@ class BlobFiles {
   void Remember(const std::string& path, Check check);
   void ListPlaces();
   Result<std::string> NewDraft(const std::string& owner);
+  Status WriteHere(const std::string& owner, const std::map<std::string, const std::string*>& frames);
+  Status WriteStubsHere(const std::string& owner, const std::map<std::string, Stub>& stubs);
   Status PutInPlace(const std::string& draft, const std::string& owner, const std::string& name);
 
   const std::string dir_;
   const Fetch fetch_;
+  Mirror& mirror_;
   std::function<void(const std::string&, const std::string&)> on_return_;
   std::mutex mutex_;
   // Those with the newest files come first.

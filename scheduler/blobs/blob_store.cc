@@ -67,7 +67,7 @@ BlobStore::BlobStore(Settings settings)
     : settings_(std::move(settings)),
       stores_(settings_.dir, settings_.file_store),
       cache_(settings_.dir + "-cache", kCachedBytes),
-      files_(settings_.dir, std::bind_front(&BlobStore::FetchElsewhere, this)),
+      files_(settings_.dir, std::bind_front(&BlobStore::FetchElsewhere, this), *settings_.mirror),
       mover_(files_, stores_, cache_) {
   files_.OnReturn(
       [this](const std::string& owner, const std::string& name) { CollectorOf(owner).NoteWritten(name, 0); });
@@ -235,6 +235,7 @@ Status BlobStore::Hold(const std::string& owner, const std::string& tree) {
   if (!offer.missing().empty())
     return Error{ErrorCode::kNotFound, "the scheduler lacks some of the tree " + tree, "send it again"};
   CollectorOf(owner).Hold(tree);
+  settings_.mirror->AwaitChanges();
   return {};
 }
 
@@ -249,12 +250,13 @@ Result<std::string> BlobStore::Write(const std::string& owner, const trees::Enco
       return put.error();
     }
   }
+  settings_.mirror->AwaitChanges();
   return tree.name;
 }
 
 Status BlobStore::AddCopySet(const pb::CopySet& set) {
   MUSTER_TRY(CheckRoom(set.owner(), BytesOf(set), kSlackBytes));
-  MUSTER_TRY(WriteCopySet(settings_.dir, set));
+  MUSTER_TRY(WriteCopySet(settings_.dir, set, *settings_.mirror));
   std::map<std::string, Stub> stubs;
   for (int index = 0; index < set.names_size(); ++index) {
     if (!Has(set.owner(), set.names(index))) stubs[set.names(index)] = {"", set.id(), set.sizes(index)};
@@ -279,7 +281,7 @@ std::vector<pb::CopySet> BlobStore::LoadCopySets() {
         set.add_sizes(static_cast<uint32_t>(stub->bytes));
       }
     }
-    if (set.owner().empty()) DeleteCopySet(settings_.dir, set.id());
+    if (set.owner().empty()) DeleteCopySet(settings_.dir, set.id(), *settings_.mirror);
     SetCanBeHad(set, !set.owner().empty());
   }
   std::erase_if(sets, [](const pb::CopySet& set) { return set.owner().empty(); });
@@ -306,7 +308,13 @@ Result<std::map<uint64_t, BlobStore::Sizes>> BlobStore::Undrained(const std::str
       if (look(set)) continue;
       // An upload may have brought a stub back just now, and count on it.
       SetCanBeHad(set, false);
-      look(set) ? SetCanBeHad(set, true) : DeleteCopySet(settings_.dir, set.id());
+      if (look(set)) {
+        SetCanBeHad(set, true);
+        continue;
+      }
+      // What has taken the stubs' places must be on the standbys before the nodes let go.
+      settings_.mirror->AwaitChanges();
+      DeleteCopySet(settings_.dir, set.id(), *settings_.mirror);
     }
   }));
   return undrained;

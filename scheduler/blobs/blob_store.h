@@ -34,6 +34,7 @@ class BlobStore {
     pb::FileStoreLocation file_store = {};
 
     Recall recall = {};
+    Mirror* mirror = &Mirror::None();
   };
   // By name: the size of each frame.
   using Sizes = std::map<std::string, uint64_t>;

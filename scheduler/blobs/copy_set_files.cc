@@ -19,12 +19,16 @@ std::string PathOfCopySet(const std::string& dir, uint64_t id) {
 
 }  // namespace
 
-Status WriteCopySet(const std::string& dir, const pb::CopySet& set) {
+Status WriteCopySet(const std::string& dir, const pb::CopySet& set, Mirror& mirror) {
   MUSTER_TRY(MakeDirs(Resolve(dir, kCopySetsDir)));
-  return ReplaceFile(PathOfCopySet(dir, set.id()), WithChecksum(set.SerializeAsString()));
+  const std::string path = PathOfCopySet(dir, set.id());
+  return mirror.Change({path}, [&] { return ReplaceFile(path, WithChecksum(set.SerializeAsString())); });
 }
 
-void DeleteCopySet(const std::string& dir, uint64_t id) { unlink(PathOfCopySet(dir, id).c_str()); }
+void DeleteCopySet(const std::string& dir, uint64_t id, Mirror& mirror) {
+  unlink(PathOfCopySet(dir, id).c_str());
+  mirror.Copy({PathOfCopySet(dir, id)});
+}
 
 std::vector<pb::CopySet> ReadCopySets(const std::string& dir) {
   std::vector<pb::CopySet> sets;

@@ -161,6 +161,18 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
 }  // namespace
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths) {
+  std::vector<ConfigSource> sources;
+  for (const std::string& path : paths) {
+    auto bytes = ReadFile(path, kMaxYamlBytes);
+    if (!bytes.ok()) return Invalid(bytes.error().message);
+    sources.push_back({path, std::move(*bytes)});
+  }
+  MUSTER_ASSIGN(Config config, ParseConfig(sources));
+  config.paths = paths;
+  return config;
+}
+
+Result<Config> ParseConfig(const std::vector<ConfigSource>& sources) {
   Config config;
   config.core.reads_logs = true;
   std::vector<ConfigKey> keys = {
@@ -193,8 +205,7 @@ Result<Config> ReadConfig(const std::vector<std::string>& paths) {
       return read(node);
     };
   }
-  config.paths = paths;
-  for (const std::string& path : paths) MUSTER_TRY(ReadConfigFile(path, keys));
+  for (const auto& [place, bytes] : sources) MUSTER_TRY(ReadConfigBytes(bytes, place, keys));
   MUSTER_TRY(CheckRules(config.core.rules));
   MUSTER_TRY(CompleteFileStore(config));
   if (config.core.node_timeout > std::chrono::hours(24)) {

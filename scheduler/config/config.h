@@ -81,6 +81,12 @@ struct Config {
 };
 
 Result<Config> ReadConfig(const std::vector<std::string>& paths);
+// The same from the files' bytes. Errors name a source's `place`.
+struct ConfigSource {
+  std::string place;
+  std::string bytes;
+};
+Result<Config> ParseConfig(const std::vector<ConfigSource>& sources);
 
 // The keys that differ after a reload: those that took effect, and those that need a restart.
 struct Reloaded {

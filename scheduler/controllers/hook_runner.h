@@ -1,8 +1,9 @@
 // Runs the configured hooks for each event, once the event is committed. Every hook has its own thread, so
-// that a slow hook delays no other.
+// that a slow hook delays no other. The store has how far each has got, so the next scheduler delivers what
+// this one has not. An event that was being delivered at a crash may therefore come twice.
 #pragma once
 
-#include <atomic>
+#include <deque>
 
 #include "scheduler/config/config.h"
 #include "scheduler/engine/engine.h"
@@ -14,26 +15,35 @@ class HookRunner {
   // `console_url` is read at each event, so it may be set later.
   HookRunner(net::Executor& loop, Engine& engine, const Config& config, const std::string& console_url);
 
+  // Delivers the events that an earlier scheduler has left.
+  Status Resume();
+
  private:
   struct Lane {
     explicit Lane(net::Executor& loop) : worker(loop) {}
 
-    std::atomic<int> waiting = 0;
+    // The sequence numbers of its events, oldest first.
+    std::deque<uint64_t> waiting;
     bool overflows = false;
     net::Worker worker;
   };
 
   // The name by which hooks select the event, such as "job_failed". Empty if no hook can select it.
   std::string NameOf(const pb::Event& event);
-  void OnEvent(const pb::EventRecord& record);
+  void Deliver(const Hook& hook, const std::string& name, const pb::Event& event);
+  void SaveProgress();
 
   net::Executor& loop_;
-  const Engine& engine_;
+  Engine& engine_;
   const Config& config_;
   const std::string& console_url_;
   std::set<std::string> down_;
-  // By the hook's position.
-  std::map<size_t, Lane> lanes_;
+  // By the hook's digest.
+  std::map<std::string, Lane> lanes_;
+  // The newest event that the hooks have been offered.
+  uint64_t last_event_;
+  pb::HookProgress saved_;
+  uint64_t saved_at_event_ = 0;
 };
 
 }  // namespace muster::scheduler

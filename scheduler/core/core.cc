@@ -70,6 +70,9 @@ void Core::Plan(Now now, size_t budget) {
   if (state_.reservation_check <= now.monotonic) CheckReservations(state_);
   AdvanceJobs();
   AdvanceReboots(state_);
+  if (!std::exchange(has_planned_, true)) {
+    for (const uint64_t job : state_.cluster.first_in_line()) state_.policy.KeepFirst(job);
+  }
   while (budget > 0) {
     std::optional<policy::Decision> decision = state_.policy.Next(state_.supply, WallTime(state_));
     if (!decision) break;
@@ -109,7 +112,10 @@ Effects Core::TakeEffects() {
   for (auto& [key, request] : std::exchange(state_.requests, {})) {
     *records.emplace_back().mutable_request() = std::move(request);
   }
-  if (!records.empty()) {
+  const std::vector<uint64_t> first = state_.policy.FirstInLine();
+  const bool has_new_line = has_planned_ && !std::ranges::equal(first, state_.cluster.first_in_line());
+  if (has_new_line) state_.cluster.mutable_first_in_line()->Assign(first.begin(), first.end());
+  if (!records.empty() || has_new_line) {
     state_.cluster.set_uptime_ms(state_.UptimeAt(state_.now.monotonic).count());
     *records.emplace_back().mutable_cluster() = state_.cluster;
   }

@@ -44,6 +44,7 @@ class Core {
 
   State state_;
   bool budget_ran_out_ = true;
+  bool has_planned_ = false;
 };
 
 }  // namespace muster::core

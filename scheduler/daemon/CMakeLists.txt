@@ -1,2 +1,3 @@
-muster_library(scheduler_daemon  scheduler.cc USES scheduler_api HIDES common_logging)
-muster_program(muster-scheduler main.cc USES common_daemon common_logging common_proto scheduler_daemon scheduler_gateway)
+muster_library(scheduler_daemon scheduler.cc USES scheduler_api HIDES common_logging)
+muster_program(muster-scheduler forwarder.cc front.cc main.cc member.cc serving.cc
+               USES common_daemon common_logging common_proto proto_admin_output scheduler_daemon scheduler_gateway scheduler_web)

@@ -6,75 +6,41 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "common/base/timestamps.h"
-#include "common/base/version.h"
-#include "common/daemon/daemon.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
 #include "common/proto/json.h"
-#include "scheduler/api/router.h"
-#include "scheduler/auth/server_tls.h"
-#include "scheduler/config/config.h"
-#include "scheduler/daemon/scheduler.h"
-#include "scheduler/gateway/gateway.h"
+#include "proto/admin_output.pb.h"
+#include "scheduler/daemon/member.h"
+#include "scheduler/daemon/serving.h"
+#include "scheduler/recovery/promotion.h"
 #include "scheduler/recovery/restore.h"
-#include "scheduler/recovery/stamps.h"
+#include "scheduler/replication/etcd_server.h"
+#include "scheduler/replication/joining.h"
 
 namespace muster::scheduler {
 namespace {
 
-Status Serve(Config config, store::Store& store, DiskGuard& disk, const net::Credential& credential,
-             const DaemonStart& start) {
+Status ServeAlone(const Config& own, DiskGuard& disk, const DaemonStart& start) {
+  MUSTER_ASSIGN(store::Store store, store::Store::Open(own.StoreDir(), own.key_dir, UpgradeFor(own)));
+  MUSTER_ASSIGN(const net::Credential authority, LoadAuthority(store));
+  MUSTER_ASSIGN(const Config config, SettleConfig(own, store, false));
+  MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
+  MUSTER_TRY(WriteStamps(config, store.position()));
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(store, WallMicros(), config.core.rules.half_life));
   net::EventLoop loop;
-  MUSTER_ASSIGN(const auto tls, ServerTls::Make(loop, config, credential));
-  Engine engine(loop, store, disk, config.core, std::move(snapshot));
-  const Stamper stamper(loop, engine, config);
-  Scheduler scheduler(loop, engine, config, credential);
-  MUSTER_TRY(scheduler.Resume());
-  Router router(scheduler.api,
-                {scheduler.agents, scheduler.log_intake, scheduler.unsent_files, scheduler.step_io});
-  Urls& urls = scheduler.urls;
-
-  net::HttpServer http(loop, router);
-  MUSTER_ASSIGN(const uint16_t port, http.ListenTls(config.listen, tls->context()));
-  // By default it listens on all addresses. A host may have no IPv6.
-  if (!config.written.contains("listen")) (void)http.ListenTls({"::", port}, tls->context(), true);
-  urls.api = net::HostPort{config.listen.host, port}.Url();
-  const bool listens_everywhere = config.listen.host == "0.0.0.0" || config.listen.host == "::";
-  urls.console = listens_everywhere ? net::HostPort{net::OwnAddress(), port}.Url() : urls.api;
-  if (!config.tls.names.empty()) urls.console = net::HostPort{config.tls.names[0], port}.Url();
-  if (!config.console_url.empty()) urls.console = config.console_url;
-  Gateway gateway(loop, tls->context(), {config.listen.host, port}, scheduler.access,
-                  std::get<StepServices>(scheduler.api));
-  std::get<PortServices>(scheduler.api).open = std::bind_front(&Gateway::Open, &gateway);
-  MUSTER_TRY(MakeDirs(DirName(config.socket), 0755));
-  MUSTER_TRY(http.ListenUnix(config.socket, config.access.single_user ? 0600 : 0666));
-
-  log::Info("muster-scheduler {} serves cluster {} on {} and {}", kVersion, engine.uncommitted().cluster.id(),
-            urls.api, config.socket);
+  MUSTER_ASSIGN(const auto tls, ServerTls::Make(loop, config, authority));
+  Serving serving(loop, config, store, disk, std::move(snapshot), authority, nullptr);
+  net::HttpServer http(loop, serving.router());
+  MUSTER_ASSIGN(const uint16_t port, Listen(http, config, *tls));
+  MUSTER_TRY(serving.Start(*tls, port));
   start.ready();
-  systemd::ReportStatus("serving on " + urls.api);
   systemd::ReportReady();
   const systemd::Watchdog watchdog(loop);
   loop.RunUntilSignalled();
-  // All that anybody has heard of is on disk, so there is little to wind down.
-  scheduler.utilization.Save();
+  serving.Stop();
   log::Info("stopped; jobs run on");
   std::_Exit(0);
-}
-
-// Left to the first job, it would be that user's, who could then swap others' directories in it.
-void MakeFilesDir(const Config& config) {
-  const std::string& dir = config.core.files_dir;
-  const auto holds = [&](const std::string& shared) { return IsWithin(dir, shared); };
-  if (config.access.single_user || Exists(dir) || std::ranges::none_of(config.core.shared_paths, holds))
-    return;
-  if (mkdir(dir.c_str(), 0700) != 0 || chmod(dir.c_str(), 01777) != 0) {
-    log::Warn("{}; make it with mode 1777", SystemError("cannot make the files_dir " + dir).message);
-  }
 }
 
 // Files that root left there, as after a restore, would keep the service from starting. With `reads_all`, the
@@ -101,6 +67,20 @@ Status PrintOutcome(const auto& outcome) {
   return WriteAll(STDOUT_FILENO, ToJson(*outcome, JsonStyle::kOneLine) + "\n");
 }
 
+Status PrintNotes(const Result<std::vector<std::string>>& notes) {
+  MUSTER_TRY(notes);
+  pb::HostSetup done;
+  done.mutable_notes()->Assign(notes->begin(), notes->end());
+  return PrintOutcome(Result<pb::HostSetup>(done));
+}
+
+Result<std::vector<std::string>> JoinFromStdin(const Config& config) {
+  MUSTER_ASSIGN(const std::string json, ReadAll(STDIN_FILENO, size_t{4} << 20));
+  pb::Invitation invitation;
+  MUSTER_TRY(FromJson(json, invitation));
+  return replication::Accept(config, invitation);
+}
+
 Status Run(const DaemonStart& start) {
   FixMallocThresholds();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
@@ -115,7 +95,21 @@ Status Run(const DaemonStart& start) {
   }
   if (flags.Has("restore")) order.earlier_restores = CountRestore(order.backup_dir);
   MUSTER_TRY(BecomeOwnerOf(config.state_dir, flags.Has("restore") || flags.Has("verify")));
+  if (flags.Has("etcd")) return replication::BecomeEtcd(config, start.ready);
+  if (flags.Has("member")) {
+    pb::HostSetup member;
+    if (Exists(replication::MembershipFile(config))) member.set_node(HostName());
+    return PrintOutcome(Result<pb::HostSetup>(member));
+  }
+  if (flags.Has("join")) return PrintNotes(JoinFromStdin(config));
+  if (flags.Has("leave")) return PrintNotes(replication::Leave(config));
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
+  if (flags.Has("promote")) return PrintNotes(Promote(config, flags.Has("force")));
+  MUSTER_ASSIGN(const std::optional<pb::Membership> membership, replication::LoadMembership(config));
+  if (membership && (flags.Has("restore") || flags.Has("repair"))) {
+    return Error{ErrorCode::kConflict, "this scheduler is one of several, whose stores must stay alike",
+                 "run `muster admin standby remove` first or, if none leads, `muster admin promote`"};
+  }
   DiskGuard disk(config.state_dir, config.disk_reserve_mib);
   disk.MakeRoom();
   if (flags.Has("restore")) return PrintOutcome(Restore(config, order));
@@ -125,17 +119,11 @@ Status Run(const DaemonStart& start) {
     request.set_backup_dir(flags.Value("repair"));
     return PrintOutcome(CheckStopped(config, request));
   }
-  MUSTER_TRY(CheckStoreIsCurrent(config));
+  // A member whose store is behind catches up, or gets a new one.
+  if (!membership) MUSTER_TRY(CheckStoreIsCurrent(config));
   MUSTER_TRY(MakeDirs(config.LogsDir()));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
-  MakeFilesDir(config);
-  MUSTER_ASSIGN(store::Store store, store::Store::Open(config.StoreDir(), config.key_dir,
-                                                       {.release = std::string(kVersion),
-                                                        .backup_dir = config.state_dir + "/before-upgrade"}));
-  MUSTER_ASSIGN(const net::Credential authority, LoadAuthority(store));
-  MUSTER_TRY(ReplaceFile(config.state_dir + "/ca.pem", authority.certificate, 0644));
-  MUSTER_TRY(WriteStamps(config, store.position()));
-  return Serve(config, store, disk, authority, start);
+  return membership ? RunMember(config, *membership, disk, start) : ServeAlone(config, disk, start);
 }
 
 }  // namespace
@@ -155,6 +143,13 @@ int main(int argc, char** argv) {
         {.name = "verify", .help = "Only check what is stored; for `muster admin check`"},
         {.name = "repair",
          .value = "DIR",
-         .help = "With --verify: also repair it, from the backups in DIR unless that is empty"}}},
+         .help = "With --verify: also repair it, from the backups in DIR unless that is empty"},
+        {.name = "join", .help = "Only accept the invitation on stdin; for `muster admin standby join`"},
+        {.name = "member",
+         .help = "Only say whether this host is a member; for `muster admin standby leave`"},
+        {.name = "leave", .help = "Only stop being a member; for `muster admin standby leave`"},
+        {.name = "promote", .help = "Only say what going on alone would risk; for `muster admin promote`"},
+        {.name = "force", .help = "With --promote: also prepare to go on alone"},
+        {.name = "etcd", .help = "Run this host's member of etcd instead"}}},
       argc, argv);
 }

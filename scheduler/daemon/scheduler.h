@@ -14,14 +14,15 @@ namespace muster::scheduler {
 
 // Each part may use those declared before it.
 struct Scheduler {
-  // The arguments must outlive the scheduler. A reload changes `config`.
+  // The arguments must outlive the scheduler. A reload changes `config`. `leader` is null without standbys.
   Scheduler(net::Executor& loop, Engine& engine, Config& config, const net::Credential& credential,
-            HostAccounts accounts = HostAccounts::kUsed);
+            HostAccounts accounts = HostAccounts::kUsed, replication::Leader* leader = nullptr);
   // Takes up the experiments and removals that the store has as unfinished, and audits what has changed in
   // the configuration.
   Status Resume();
 
   const store::Store& store;
+  Mirror& mirror;
   Urls urls;
   Authority authority;
   Access access;

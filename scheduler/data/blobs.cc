@@ -14,7 +14,7 @@ constexpr uint64_t kUseOfStoredSets = uint64_t{1} << 62;
 
 }  // namespace
 
-Blobs::Blobs(net::Executor& loop, Engine& engine, const Config& config)
+Blobs::Blobs(net::Executor& loop, Engine& engine, const Config& config, Mirror& mirror)
     : loop_(loop),
       engine_(engine),
       config_(config),
@@ -30,7 +30,8 @@ Blobs::Blobs(net::Executor& loop, Engine& engine, const Config& config)
                   recall_(set, names, [outcome](const Status& sent) { outcome->set_value(sent); });
                 });
                 return awaited.get();
-              }}) {
+              },
+              &mirror}) {
   for (const auto& [id, job] : engine.uncommitted().jobs) KeepStoredSets(job, true);
   engine.Observe([this](const Committed&, const core::Effects& effects) {
     for (const pb::Record& record : effects.records) NoteRecord(record);

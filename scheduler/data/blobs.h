@@ -18,7 +18,7 @@ class Blobs {
   using Done = std::function<void(const Status&)>;
   using Recall = std::function<void(uint64_t set, const std::vector<std::string>& names, Done)>;
 
-  Blobs(net::Executor& loop, Engine& engine, const Config& config);
+  Blobs(net::Executor& loop, Engine& engine, const Config& config, Mirror& mirror);
 
   // Calls `work` with the blob store on another thread, and then `done` with the result.
   template <typename Work, typename Then>

@@ -10,11 +10,12 @@
 namespace muster::scheduler {
 
 JobFiles::JobFiles(net::Executor& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
-                   std::string user)
+                   std::string user, Mirror& mirror)
     : loop_(loop),
       engine_(engine),
       log_dir_(log_dir),
       user_(std::move(user)),
+      mirror_(mirror),
       writer_(log_dir, log_quota_bytes) {
   engine.Observe([this](const Committed& committed, const core::Effects& effects) {
     for (const pb::Record& record : effects.records) {
@@ -28,9 +29,19 @@ JobFiles::JobFiles(net::Executor& loop, Engine& engine, const std::string& log_d
 }
 
 void JobFiles::Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done) {
-  net::RunOn(
-      log_worker_, loop_, [this, chunks = std::move(chunks)] { return writer_.Append(chunks); },
-      std::move(done));
+  auto append = [this, chunks = std::move(chunks)] {
+    auto acks = writer_.Append(chunks);
+    std::vector<Mirror::LogTail> tails;
+    for (size_t at = 0; acks.ok() && at < chunks.size(); ++at) {
+      // Any verdict tells the node how much it need not send again.
+      const pb::LogChunk& chunk = chunks[at];
+      const uint64_t from = chunk.has_gap_from() ? chunk.gap_from() : chunk.offset();
+      tails.push_back({logs::StreamPath(log_dir_, chunk.stream()), from < (*acks)[at].stored() ? from : 0});
+    }
+    mirror_.CopyLogs(tails);
+    return acks;
+  };
+  net::RunOn(log_worker_, loop_, std::move(append), std::move(done));
 }
 
 void JobFiles::Read(logs::Query query, Done<logs::Page> done) {
@@ -77,7 +88,8 @@ void JobFiles::Sweep(const pb::Removal& removal) {
     loop_.Post([this, swept] { engine_.Stage(swept); });
   };
   const auto remove = [this, removal, finish] {
-    const Status removed = RemoveTree(Format("{}/{}", log_dir_, removal.job()));
+    const std::string logs = Format("{}/{}", log_dir_, removal.job());
+    const Status removed = mirror_.Change({logs}, [&] { return RemoveTree(logs); });
     if (!removed.ok() || removal.user() != user_ || removal.files_dir().empty()) return finish(removed);
     shared_path_worker_.Post([finish, dir = removal.files_dir()] { finish(RemoveTree(dir)); });
   };

@@ -5,6 +5,7 @@
 #include "scheduler/engine/engine.h"
 #include "scheduler/logs/reader.h"
 #include "scheduler/logs/writer.h"
+#include "scheduler/mirror/mirror.h"
 
 namespace muster::scheduler {
 
@@ -16,7 +17,7 @@ class JobFiles {
   // Deletes job directories only for the jobs of `user`, the account that the scheduler runs as. Another user
   // could use a symbolic link to make it delete something else.
   JobFiles(net::Executor& loop, Engine& engine, const std::string& log_dir, uint64_t log_quota_bytes,
-           std::string user);
+           std::string user, Mirror& mirror);
 
   // Appends and reads finish in the order of the calls.
   void Append(std::vector<pb::LogChunk> chunks, Done<std::vector<pb::LogAck>> done);
@@ -43,6 +44,7 @@ class JobFiles {
   Engine& engine_;
   const std::string log_dir_;
   const std::string user_;
+  Mirror& mirror_;
   logs::Writer writer_;
   net::Worker shared_path_worker_{loop_};
   net::Worker bulk_worker_{loop_};

@@ -35,7 +35,8 @@ void JobMetrics::Start(const pb::JobRecord& job, Names with_points, SummaryDone 
                .patterns = {spec.metrics_patterns().begin(), spec.metrics_patterns().end()},
                .kept_names = {spec.trial().metrics().begin(), spec.trial().metrics().end()},
                .first_logged_attempt = job.first_logged_attempt(),
-               .saves = saves},
+               .saves = saves,
+               .on_saved = [this](const std::string& path) { mirror_.Copy({path}); }},
               std::move(with_points),
               std::move(done)});
   // Elements that are no jobs yet all have the id 0.

@@ -5,6 +5,7 @@
 
 #include "scheduler/engine/engine.h"
 #include "scheduler/metrics/reader.h"
+#include "scheduler/mirror/mirror.h"
 
 namespace muster::scheduler {
 
@@ -14,8 +15,8 @@ class JobMetrics {
   using Names = std::optional<std::vector<std::string>>;
   using Done = std::function<void(Result<pb::MetricList>)>;
 
-  JobMetrics(net::Executor& loop, const Engine& engine, std::string log_dir)
-      : loop_(loop), engine_(engine), log_dir_(std::move(log_dir)) {}
+  JobMetrics(net::Executor& loop, const Engine& engine, std::string log_dir, Mirror& mirror)
+      : loop_(loop), engine_(engine), log_dir_(std::move(log_dir)), mirror_(mirror) {}
 
   // Calls `done` later, with the metrics in all of the job's output that has been stored by now. With
   // `saves`, they are also written to a file, which outlasts the logs.
@@ -42,6 +43,7 @@ class JobMetrics {
   net::Executor& loop_;
   const Engine& engine_;
   const std::string log_dir_;
+  Mirror& mirror_;
   std::set<uint64_t> catching_up_;
   metrics::Reader reader_;
   net::Worker worker_{loop_};

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/logging/logging.h"
+#include "scheduler/store/unfinished_jobs.h"
 
 namespace muster::scheduler {
 namespace {
@@ -13,7 +14,8 @@ constexpr Millis kLongestBatch{40};
 
 }  // namespace
 
-Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros, Millis usage_half_life) {
+Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros, Millis usage_half_life,
+                                    std::optional<std::vector<pb::JobRecord>> jobs) {
   // Of anything older, less than 1% is left.
   constexpr int kHalfLives = 7;
   core::Snapshot snapshot;
@@ -22,10 +24,9 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micro
   MUSTER_ASSIGN(snapshot.former_nodes, store.FormerNodes());
   MUSTER_ASSIGN(snapshot.users, store.Users());
   MUSTER_ASSIGN(snapshot.reservations, store.Reservations());
-  MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.UnfinishedJobIds());
-  for (const uint64_t id : ids) {
-    MUSTER_ASSIGN(snapshot.jobs.emplace_back(), store.Job(id));
-  }
+  store::UnfinishedJobs stored;
+  if (!jobs) MUSTER_TRY(stored.Load(store));
+  snapshot.jobs = jobs ? std::move(*jobs) : stored.Take();
   const Millis since = Millis(now_micros / 1000) - kHalfLives * usage_half_life;
   MUSTER_TRY(store.Usage(since / std::chrono::hours(1), INT64_MAX)([&](const pb::UsageRecord& record) {
     snapshot.usage.push_back(record);

@@ -14,8 +14,10 @@
 namespace muster::scheduler {
 
 // Reads what the core starts from. Loads the usage records of the last seven `usage_half_life`s.
+// `jobs` are the unfinished ones, if the caller has them.
 Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros,
-                                    Millis usage_half_life = {});
+                                    Millis usage_half_life = {},
+                                    std::optional<std::vector<pb::JobRecord>> jobs = {});
 // Gives an empty store its cluster id and its certificate authority.
 Status FoundCluster(store::Store& store, const std::string& id, pb::AuthorityRecord authority);
 

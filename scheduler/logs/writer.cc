@@ -30,6 +30,20 @@ std::string StreamPath(const std::string& root, const pb::StreamId& stream) {
                 stream.rank());
 }
 
+std::optional<pb::StreamId> StreamAt(std::string_view path) {
+  const std::string name = BaseName(path);
+  const std::vector<std::string_view> parts = Split(Split(name, '.')[0], '-');
+  if (parts.size() != 4) return std::nullopt;
+  const auto number = [](std::string_view digits) { return ParseDigits(digits).value_or(0); };
+  pb::StreamId stream;
+  stream.mutable_replica()->set_job(number(BaseName(DirName(path))));
+  stream.mutable_replica()->set_attempt(number(parts[0]));
+  stream.mutable_replica()->set_attempt_uid(std::string(parts[1]));
+  stream.set_step(number(parts[2]));
+  stream.set_rank(number(parts[3]));
+  return IsUtf8(parts[1]) && path.ends_with(StreamPath("", stream)) ? std::optional(stream) : std::nullopt;
+}
+
 Result<std::vector<pb::LogAck>> Writer::Append(std::span<const pb::LogChunk> chunks) {
   auto acks = WriteAndSync(chunks);
   if (acks.ok()) return acks;

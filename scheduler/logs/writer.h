@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -14,6 +15,8 @@
 namespace muster::logs {
 
 std::string StreamPath(const std::string& root, const pb::StreamId& stream);
+// The stream of which `path` is the StreamPath, but for its replica's position. Nullopt for any other path.
+std::optional<pb::StreamId> StreamAt(std::string_view path);
 
 // Deletes the job's logs of the attempts below `first_kept`. Its metrics stay.
 Status RemoveEarlyLogs(const std::string& root, uint64_t job, uint32_t first_kept);

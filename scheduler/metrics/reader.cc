@@ -53,9 +53,9 @@ Result<bool> Follower::CatchUp(const Source& source) {
   if (is_done && !source.ended) {
     for (Stream& stream : streams_) stream.Peek(Sink());
   }
-  if (is_done && source.saves) MUSTER_TRY(Save(source.checkpoint_path));
+  if (is_done && source.saves) MUSTER_TRY(Save(source));
   // If it cannot be written, the logs are read again.
-  if (unsaved_bytes_ >= kBytesPerCheckpoint && !met_damage()) (void)Save(source.checkpoint_path);
+  if (unsaved_bytes_ >= kBytesPerCheckpoint && !met_damage()) (void)Save(source);
   return is_done;
 }
 
@@ -118,7 +118,7 @@ pb::MetricList Follower::List(const std::vector<std::string>* with_points) const
   return list;
 }
 
-Status Follower::Save(const std::string& path) {
+Status Follower::Save(const Source& source) {
   pb::MetricsCheckpoint saved;
   saved.set_format_version(kCheckpointVersion);
   saved.set_attempt(attempt_);
@@ -130,7 +130,9 @@ Status Follower::Save(const std::string& path) {
   saved.set_image_digest(software_.image_digest);
   saved.mutable_packages()->insert(software_.packages.begin(), software_.packages.end());
   unsaved_bytes_ = 0;
-  return ReplaceFile(path, WithChecksum(saved.SerializeAsString()));
+  MUSTER_TRY(ReplaceFile(source.checkpoint_path, WithChecksum(saved.SerializeAsString())));
+  if (source.on_saved) source.on_saved(source.checkpoint_path);
+  return {};
 }
 
 size_t Follower::bytes() const {

@@ -37,6 +37,8 @@ struct Source {
   uint32_t first_logged_attempt = 0;
   // The read fails unless it can write the checkpoint, as it must before the logs expire.
   bool saves = false;
+  // Called with `checkpoint_path` whenever that has been written.
+  std::function<void(const std::string&)> on_saved = {};
 };
 
 // Reads one job's logs, through all its attempts.
@@ -59,7 +61,7 @@ class Follower {
   void ReadFindings(std::string_view text);
   Stream::Sink Sink() { return {scanner_, series_, micros_, attempt_}; }
   void EndLines();
-  Status Save(const std::string& path);
+  Status Save(const Source& source);
 
   MetricScanner scanner_;
   SeriesSet series_;

@@ -284,7 +284,7 @@ void Copies::Write(Set& set) {
   set.has_changed = false;
   set.is_being_written = true;
   const auto write = [record = set.record](const blobs::BlobStore& store) {
-    return blobs::WriteCopySet(store.settings().dir, record);
+    return blobs::WriteCopySet(store.settings().dir, record, *store.settings().mirror);
   };
   blobs_.Run(Blobs::Lane::kContent, {set.record.owner(), set.record.job()}, write,
              [this, id = set.record.id()](const Status& written) {

@@ -42,6 +42,24 @@ void Policy::SetCalendar(Calendar calendar) {
   Changed(true);
 }
 
+std::vector<uint64_t> Policy::FirstInLine() const {
+  std::vector<uint64_t> jobs;
+  std::ranges::copy_if(first_in_line_, std::back_inserter(jobs), [&](uint64_t job) {
+    const Group* group = queue_state_.GroupOf(job);
+    return group != nullptr && group->pinned_first;
+  });
+  return jobs;
+}
+
+void Policy::KeepFirst(uint64_t job) {
+  for (auto& [id, group] : queue_state_.groups()) {
+    if (group.first() != job) continue;
+    group.pinned_first = true;
+    first_in_line_.push_back(job);
+    Changed(true);
+  }
+}
+
 void Policy::Changed(bool needs_pass) {
   version_ += needs_pass ? 1 : 0;
   needs_pass_ |= needs_pass;
@@ -75,6 +93,10 @@ void Policy::RecordPassResults(const Pass& pass) {
     group.wait_computed_for = group.first();
   }
   pass.SaveHints(queue_state_);
+  first_in_line_.clear();
+  for (const auto& [id, group] : queue_state_.groups()) {
+    if (group.pinned_first) first_in_line_.push_back(group.first());
+  }
 }
 
 std::optional<pb::Allocation> Policy::Refill(const std::string& user, const pb::JobSpec& spec,

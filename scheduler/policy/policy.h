@@ -25,6 +25,11 @@ class Policy {
   // Call when a window of the calendar has opened or closed.
   void OnCalendarChange() { Changed(true); }
 
+  // The jobs that stay first in line, since others have been kept from nodes for them. After a restart, give
+  // each to KeepFirst once it has been enqueued.
+  [[nodiscard]] std::vector<uint64_t> FirstInLine() const;
+  void KeepFirst(uint64_t job);
+
   // Returns one decision. The caller must apply it to `supply`, and report it through the calls above, before
   // asking again. A job that is to start has already been dequeued. Cheap when there is nothing to decide.
   std::optional<Decision> Next(const Supply& supply, Millis now);
@@ -59,6 +64,8 @@ class Policy {
   QueueState queue_state_;
   // The jobs for which Next still has to issue a kWait decision.
   std::set<uint64_t> needs_reason_;
+  // As of the last pass.
+  std::vector<uint64_t> first_in_line_;
   bool needs_pass_ = true;
   uint64_t version_ = 0;
   uint64_t free_version_ = 0;

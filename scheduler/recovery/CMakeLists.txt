@@ -1,5 +1,5 @@
 muster_library(scheduler_recovery backup.cc backup_dir.cc backup_key.cc check.cc log_copy.cc maintenance.cc
-               restore.cc salvage.cc
+               promotion.cc restore.cc salvage.cc
                stamps.cc
-               USES proto_backup scheduler_data
+               USES scheduler_replication proto_backup scheduler_data
                HIDES common_logging scheduler_tuning)

@@ -50,6 +50,7 @@ class FileCopier {
     }
     MUSTER_ASSIGN(const std::vector<std::string> jobs, ListDir(config_.LogsDir()));
     for (const std::string& job : jobs) {
+      if (job.starts_with('.')) continue;
       for (const std::string& name : NamesIn(Resolve(config_.LogsDir(), job))) {
         const std::string path = Format("logs/{}/{}", job, name);
         MUSTER_TRY(name.ends_with(".log") ? CopyLog(path) : CopySmallFile(path));

@@ -15,6 +15,7 @@
 #include "common/os/files.h"
 #include "common/os/process.h"
 #include "scheduler/blobs/blob_store.h"
+#include "scheduler/config/shared_config.h"
 #include "scheduler/engine/engine.h"
 #include "scheduler/recovery/backup_dir.h"
 #include "scheduler/recovery/backup_key.h"
@@ -263,6 +264,7 @@ Result<pb::Backup> Restore(const Config& config, const RestoreOrder& order) {
   };
   MUSTER_ASSIGN(const std::vector<std::string> notes, ReplaceStore(config, prepare));
   for (const std::string& note : notes) report.add_warnings(note);
+  MUSTER_TRY(ForgetSharedConfig(config));
   MUSTER_TRY(ReplaceFile(LastBackupNote(config), order.backup_dir));
   return report;
 }

@@ -115,6 +115,12 @@ class Batch {
       case pb::Record::kDataSetRemoved:
         Delete(DataSetKey(record.data_set_removed()));
         break;
+      case pb::Record::kHookProgress:
+        Put(kHooksKey, record.hook_progress());
+        break;
+      case pb::Record::kConfig:
+        Put(kConfigKey, record.config());
+        break;
       case pb::Record::CHANGE_NOT_SET:
         MUSTER_CHECK(false);
     }

@@ -8,27 +8,31 @@ namespace muster::store {
 
 class CommitLog {
  public:
-  // Gets each commit once it is on disk.
-  using Listener = std::function<void(const pb::Commit&)>;
+  // Gets each commit before the database does, and returns once no later leader can miss it.
+  using Replicate = std::function<Status(const pb::Commit&)>;
 
   // `db` must outlive the log.
-  static Result<CommitLog> Open(Database& db, Listener listener);
+  static Result<CommitLog> Open(Database& db);
+
+  // Later appends are of `term`, and go through `replicate`.
+  void Lead(uint64_t term, Replicate replicate);
 
   // Gives `commit` the next index, and writes it. The commit's position may name a new cluster id and epoch;
   // the other fields are filled in. After an error the outcome is unknown, so the process must exit.
   Status Append(pb::Commit commit);
-  // Writes a commit that another store has appended. A commit that this store already has changes nothing.
-  // kConflict if the commit does not continue this store's history.
-  Status Replay(const pb::Commit& commit);
+  // Writes commits that another store has appended, all at once. Those that this store already has change
+  // nothing. kConflict if they do not continue this store's history.
+  Status Replay(std::vector<pb::Commit> commits);
 
   [[nodiscard]] const pb::LogPosition& position() const { return position_; }
 
  private:
-  CommitLog(Database& db, Listener listener) : db_(&db), listener_(std::move(listener)) {}
-  Status Write(const pb::Commit& commit);
+  explicit CommitLog(Database& db) : db_(&db) {}
+  Status Write(pb::Commit commit);
 
   Database* db_;
-  Listener listener_;
+  Replicate replicate_;
+  uint64_t term_ = 0;
   pb::LogPosition position_;
 };
 

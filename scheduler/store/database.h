@@ -38,7 +38,7 @@ class Database {
   [[nodiscard]] virtual Scan MakeScan(KeyRange range) const = 0;
   // Applies all of the commit's writes or none, and has them on disk when it returns. After an error the
   // outcome is unknown.
-  virtual Status Write(const pb::Commit& commit) = 0;
+  virtual Status Write(pb::Commit commit) = 0;
   // Adds a backup to those in `dir`. ListBackups returns `label` with it. Make one backup at a time.
   [[nodiscard]] virtual Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const = 0;
   // Reads all of the database's files, and fails if a checksum is wrong.

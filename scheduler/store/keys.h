@@ -19,6 +19,8 @@ inline constexpr const char* kKeyIdKey = "key";
 // It exists while some records may be in the clear.
 inline constexpr const char* kUnsealedKey = "unsealed";
 inline constexpr const char* kRightsKey = "rights";
+inline constexpr const char* kHooksKey = "hooks";
+inline constexpr const char* kConfigKey = "config";
 inline constexpr size_t kNumberBytes = 8;
 
 // Encodes `value` for use in a key. Big-endian, so that keys sort as the numbers do.

@@ -72,7 +72,7 @@ class RocksDb final : public Database {
 
   [[nodiscard]] Result<std::string> Get(const std::string& key) const override;
   [[nodiscard]] Scan MakeScan(KeyRange range) const override;
-  Status Write(const pb::Commit& commit) override;
+  Status Write(pb::Commit commit) override;
   [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const override;
   [[nodiscard]] Status Verify() const override { return CheckFiles(db_->VerifyChecksum()); }
   [[nodiscard]] Status Purge() const override;
@@ -113,7 +113,7 @@ Database::Scan RocksDb::MakeScan(KeyRange range) const {
   };
 }
 
-Status RocksDb::Write(const pb::Commit& commit) {
+Status RocksDb::Write(pb::Commit commit) {
   rocksdb::WriteBatch batch;
   for (const pb::Commit::Write& write : commit.writes()) {
     MUSTER_TRY(Check(write.has_value() ? batch.Put(write.key(), write.value()) : batch.Delete(write.key())));

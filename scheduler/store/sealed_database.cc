@@ -12,8 +12,8 @@ namespace muster::store {
 namespace {
 
 constexpr auto kSealedPrefixes = std::to_array<std::string_view>(
-    {"job/", "event/", "history/", "payload/", "attempt/", "audit/", "authority", "data/", "experiment/",
-     "node/", "notify/", "secret/", "step/", "trial/"});
+    {"job/", "event/", "history/", "payload/", "attempt/", "audit/", "authority", "config", "data/",
+     "experiment/", "node/", "notify/", "secret/", "step/", "trial/"});
 // The first byte of a sealed value. No protobuf message starts with it.
 constexpr char kSealedMark = '\0';
 
@@ -66,7 +66,6 @@ Status SealedDatabase::SealRange(const std::string& prefix, CommitLog& log) cons
   size_t bytes = 0;
   const auto append = [&] {
     bytes = 0;
-    Seal(commit);
     return log.Append(std::exchange(commit, {}));
   };
   MUSTER_TRY(store::Scan(*db_, {prefix}, [&](std::string_view key, std::string_view value) {
@@ -78,11 +77,13 @@ Status SealedDatabase::SealRange(const std::string& prefix, CommitLog& log) cons
   return commit.writes().empty() ? Status() : append();
 }
 
-void SealedDatabase::Seal(pb::Commit& commit) const {
+// A store that is being migrated has no key yet.
+Status SealedDatabase::Write(pb::Commit commit) {
   for (pb::Commit::Write& write : *commit.mutable_writes()) {
-    if (write.has_value() && NeedsSeal(write.key()))
+    if (write.has_value() && NeedsSeal(write.key()) && !key_.bytes.empty())
       write.set_value(kSealedMark + net::Seal(key_.bytes, write.value(), write.key()));
   }
+  return db_->Write(std::move(commit));
 }
 
 Result<std::string> SealedDatabase::Unseal(std::string_view key, std::string_view value) const {

@@ -1,6 +1,5 @@
 // A database in which the records that can hold users' text or credentials are encrypted. Indexes, keys and
-// counters are not. Commits are encrypted before they enter the log, so a follower needs no key to apply
-// them.
+// counters are not.
 #pragma once
 
 #include <memory>
@@ -22,13 +21,13 @@ class SealedDatabase final : public Database {
   // Gives the database a key if it has none, and encrypts the records that an earlier release left in the
   // clear. A call that is interrupted is finished by the next. `log` must write to this database.
   Status SealAll(const std::string& key_dir, CommitLog& log);
-  void Seal(pb::Commit& commit) const;
   [[nodiscard]] const StoreKey& key() const { return key_; }
+  // What is below the encryption.
+  [[nodiscard]] const Database& raw() const { return *db_; }
 
-  // These two decrypt. Write takes a commit that Seal has seen.
   [[nodiscard]] Result<std::string> Get(const std::string& key) const override;
   [[nodiscard]] Scan MakeScan(KeyRange range) const override;
-  Status Write(const pb::Commit& commit) override { return db_->Write(commit); }
+  Status Write(pb::Commit commit) override;
   [[nodiscard]] Result<BackupInfo> Backup(const std::string& dir, const std::string& label) const override {
     return db_->Backup(dir, label);
   }

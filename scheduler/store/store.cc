@@ -15,19 +15,31 @@ Result<Store> Store::Open(const std::string& dir, const std::string& key_dir, co
 }
 
 Result<Store> Store::Open(std::unique_ptr<Database> db, const std::string& place, const std::string& key_dir,
-                          const Upgrade& upgrade, CommitLog::Listener listener) {
+                          const Upgrade& upgrade) {
+  MUSTER_ASSIGN(Store store, OpenToFollow(std::move(db), place, key_dir));
+  MUSTER_TRY(BringUpToDate(*store.db_, store.log_, place, upgrade));
+  MUSTER_TRY(store.db_->SealAll(key_dir, store.log_));
+  return store;
+}
+
+Result<Store> Store::OpenToFollow(std::unique_ptr<Database> db, const std::string& place,
+                                  const std::string& key_dir) {
   auto sealed = std::make_unique<SealedDatabase>(std::move(db));
-  MUSTER_ASSIGN(CommitLog log, CommitLog::Open(*sealed, std::move(listener)));
+  auto log = CommitLog::Open(*sealed);
+  if (!log.ok()) return log.error().At(place);
   if (const Status loaded = sealed->LoadKey(key_dir); !loaded.ok())
-    return loaded.error().At(Format("{} is of cluster {}", place, log.position().cluster()));
-  MUSTER_TRY(BringUpToDate(*sealed, log, place, upgrade));
-  MUSTER_TRY(sealed->SealAll(key_dir, log));
-  return Store(std::move(sealed), std::move(log));
+    return loaded.error().At(Format("{} is of cluster {}", place, log->position().cluster()));
+  return Store(std::move(sealed), std::move(*log));
+}
+
+Status Store::Lead(uint64_t term, CommitLog::Replicate replicate, const std::string& place,
+                   const Upgrade& upgrade) {
+  log_.Lead(term, std::move(replicate));
+  return BringUpToDate(*db_, log_, place, upgrade);
 }
 
 Status Store::Commit(std::span<const pb::Record> records) {
   MUSTER_ASSIGN(pb::Commit commit, ToCommit(*db_, records));
-  db_->Seal(commit);
   return log_.Append(std::move(commit));
 }
 
@@ -35,12 +47,7 @@ Result<Store> Store::OpenReadOnly(const std::string& dir, const std::string& key
   if (!Exists(dir + "/CURRENT"))
     return Error{ErrorCode::kNotFound, (IsDirectory(dir) ? dir + "/CURRENT" : dir) + " is missing"};
   MUSTER_ASSIGN(std::unique_ptr<Database> db, OpenRocksDb(dir, OpenMode::kReadOnly));
-  auto sealed = std::make_unique<SealedDatabase>(std::move(db));
-  auto log = CommitLog::Open(*sealed, {});
-  if (!log.ok()) return log.error().At(dir);
-  if (const Status loaded = sealed->LoadKey(key_dir); !loaded.ok())
-    return loaded.error().At(Format("{} is of cluster {}", dir, log->position().cluster()));
-  return Store(std::move(sealed), std::move(*log));
+  return OpenToFollow(std::move(db), dir, key_dir);
 }
 
 bool Store::HasTombstone(uint64_t job) const { return db_->Get(TombstoneKey(job)).ok(); }
@@ -222,6 +229,10 @@ Result<pb::NotifyRecord> Store::Notify(const std::string& user) const {
 }
 
 Result<pb::RightsRecord> Store::Rights() const { return Get<pb::RightsRecord>(*db_, kRightsKey); }
+
+Result<pb::HookProgress> Store::HookProgress() const { return Get<pb::HookProgress>(*db_, kHooksKey); }
+
+Result<pb::ConfigRecord> Store::Config() const { return Get<pb::ConfigRecord>(*db_, kConfigKey); }
 
 Result<std::vector<pb::UserRecord>> Store::Users() const { return List<pb::UserRecord>(*db_, {"user/"}); }
 

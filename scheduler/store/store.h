@@ -42,11 +42,24 @@ class Store {
   // Opens the RocksDB store in `dir`, and creates it if there is none. Migrates a store of an older format,
   // and refuses one of a newer format. The store's key is in `key_dir`, or is made there.
   static Result<Store> Open(const std::string& dir, const std::string& key_dir, const Upgrade& upgrade = {});
-  // Opens a store on any database. Error messages name `place`. `listener` gets every commit, including those
-  // of a migration.
+  // Opens a store on any database. Error messages name `place`.
   static Result<Store> Open(std::unique_ptr<Database> db, const std::string& place,
-                            const std::string& key_dir, const Upgrade& upgrade = {},
-                            CommitLog::Listener listener = {});
+                            const std::string& key_dir, const Upgrade& upgrade = {});
+
+  // Opens a standby's store as it is, since only the leader may migrate it. Call Replay, and perhaps Lead.
+  static Result<Store> OpenToFollow(std::unique_ptr<Database> db, const std::string& place,
+                                    const std::string& key_dir);
+  // As in CommitLog.
+  Status Replay(std::vector<pb::Commit> commits) { return log_.Replay(std::move(commits)); }
+  // Begins a term as in CommitLog, and migrates the store within it.
+  Status Lead(uint64_t term, CommitLog::Replicate replicate, const std::string& place,
+              const Upgrade& upgrade);
+  // Fails if it is newer than this release reads.
+  [[nodiscard]] Result<uint64_t> FormatVersion(const std::string& place) const {
+    return ReadFormat(*db_, place, {});
+  }
+  // All keys with their values as they are on disk, for a standby to start from.
+  [[nodiscard]] Database::Scan ScanForCopy() const { return db_->raw().MakeScan({"", "\xFF"}); }
 
   // Changes no file, and migrates nothing. Fails with kNotFound if `dir` has no store.
   static Result<Store> OpenReadOnly(const std::string& dir, const std::string& key_dir);
@@ -72,6 +85,8 @@ class Store {
   [[nodiscard]] Result<pb::TokenRecord> Token(const std::string& sha256) const;
   [[nodiscard]] Result<pb::UserRecord> User(const std::string& name) const;
   [[nodiscard]] Result<pb::RightsRecord> Rights() const;
+  [[nodiscard]] Result<pb::HookProgress> HookProgress() const;
+  [[nodiscard]] Result<pb::ConfigRecord> Config() const;
   [[nodiscard]] Result<pb::NotifyRecord> Notify(const std::string& user) const;
   [[nodiscard]] Result<pb::MemberRecord> Member(const std::string& node) const;
   [[nodiscard]] Result<pb::SecretRecord> Secret(const std::string& user, const std::string& name) const;

@@ -37,12 +37,11 @@ std::vector<Migration> Migrations() {
   return {none, none};
 }
 
-Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,
-                     const Upgrade& upgrade) {
+Result<uint64_t> ReadFormat(const Database& db, const std::string& place, const Upgrade& upgrade) {
   const uint64_t current = upgrade.migrations.size() + 1;
   MUSTER_ASSIGN(const std::string written, ReadMark(db, kFormatKey));
   MUSTER_ASSIGN(const std::string release, ReadMark(db, kReleaseKey));
-  uint64_t format = written.empty() ? current : ParseDigits(written).value_or(0);
+  const uint64_t format = written.empty() ? current : ParseDigits(written).value_or(0);
   if (format == 0 || format > current || (format < current && !upgrade.migrate)) {
     return Error{ErrorCode::kFailed,
                  Format("the store in {} has format {}, and this release reads format {}", place,
@@ -50,6 +49,15 @@ Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& 
                  Format("run the release that wrote it{}, or restore a backup from before the upgrade",
                         release.empty() ? "" : ", " + Printable(release))};
   }
+  return format;
+}
+
+Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,
+                     const Upgrade& upgrade) {
+  const uint64_t current = upgrade.migrations.size() + 1;
+  MUSTER_ASSIGN(uint64_t format, ReadFormat(db, place, upgrade));
+  MUSTER_ASSIGN(const std::string written, ReadMark(db, kFormatKey));
+  MUSTER_ASSIGN(const std::string release, ReadMark(db, kReleaseKey));
   const bool same_release = upgrade.release.empty() || release == upgrade.release;
   if (!written.empty() && format == current && same_release) return {};
   if (!written.empty() && !upgrade.backup_dir.empty()) {

@@ -27,6 +27,9 @@ struct Upgrade {
   std::vector<Migration> migrations = Migrations();
 };
 
+// The store's format; for a new store, the current one. Fails if `upgrade` cannot lead on from it.
+Result<uint64_t> ReadFormat(const Database& db, const std::string& place, const Upgrade& upgrade);
+
 // Migrates the store to the current format, and refuses a newer format. Each migration is one commit, so an
 // interrupted upgrade leaves a consistent store. Error messages name `place`.
 Status BringUpToDate(const Database& db, CommitLog& commits, const std::string& place,

@@ -2,19 +2,21 @@
 
 #include <map>
 
+#include "common/base/format.h"
+
 namespace muster::web {
 namespace {
 
 // No script but the console's own can run, whatever a job has printed, and nothing comes from elsewhere.
 constexpr const char* kPageHeaders =
     "Content-Security-Policy: default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-    "connect-src 'self'; "
+    "connect-src 'self'{}; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'\r\n"
     "Referrer-Policy: same-origin\r\nCache-Control: no-cache\r\n";
 
 }  // namespace
 
-std::optional<net::HttpResponse> FindPage(std::string_view target) {
+std::optional<net::HttpResponse> FindPage(std::string_view target, std::string_view other_origins) {
   static const std::map<std::string_view, std::string_view> files = {
 #include "scheduler/web/console.inc"
   };
@@ -27,7 +29,7 @@ std::optional<net::HttpResponse> FindPage(std::string_view target) {
   if (type == types.end()) return std::nullopt;
   return net::HttpResponse{.content_type = type->second + "; charset=utf-8",
                            .body = std::string(file->second),
-                           .headers = kPageHeaders};
+                           .headers = Format(kPageHeaders, other_origins)};
 }
 
 }  // namespace muster::web

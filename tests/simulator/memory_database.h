@@ -35,7 +35,7 @@ class MemoryDatabase final : public store::Database {
     };
   }
 
-  Status Write(const pb::Commit& commit) override {
+  Status Write(pb::Commit commit) override {
     before_write_();
     for (const pb::Commit::Write& write : commit.writes()) {
       if (write.has_value()) {

@@ -26,12 +26,13 @@ Scheduler::Process::Process(Scheduler& host)
       is_observed((engine.Observe(std::bind_front(&Scheduler::OnCommit, &host)), true)),
       parts(loop, engine, host.config_, SharedAuthority(), scheduler::HostAccounts::kNone) {}
 
-Scheduler::Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool trace)
+Scheduler::Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool has_standby, bool trace)
     : time_(time), truth_(truth), config_(std::move(config)), trace_(trace) {
   MUSTER_CHECK(MakeDirs(config_.LogsDir()).ok() && blobs::BlobStore::Prepare(config_.BlobsDir()).ok());
   store::Store store = OpenStore();
   MUSTER_CHECK(scheduler::FoundCluster(store, "simulated", {}).ok());
   truth_.disk.cluster = *store.Cluster();
+  if (has_standby) standby_ = std::make_unique<Standby>(time_, contents_, config_.state_dir + "/keys");
   Boot(boots_);
 }
 
@@ -87,14 +88,14 @@ void Scheduler::Restore(Millis outage) {
 }
 
 void Scheduler::CheckCopies() {
-  follower_.CheckEqual();
+  if (standby_) standby_->CheckEqual();
   CheckFiles(truth_, blobs::BlobStore({.dir = config_.BlobsDir()}));
 }
 
 store::Store Scheduler::OpenStore() {
+  if (standby_) return standby_->TakeOver([this] { MaybeCrash(); });
   return std::move(*store::Store::Open(std::make_unique<MemoryDatabase>(contents_, [this] { MaybeCrash(); }),
-                                       "memory", config_.state_dir + "/keys", {},
-                                       [this](const pb::Commit& commit) { follower_.Ship(commit); }));
+                                       "memory", config_.state_dir + "/keys"));
 }
 
 void Scheduler::Boot(uint64_t boot) {

@@ -5,7 +5,7 @@
 #include "scheduler/daemon/scheduler.h"
 #include "tests/simulator/connection.h"
 #include "tests/simulator/executor.h"
-#include "tests/simulator/follower.h"
+#include "tests/simulator/standby.h"
 #include "tests/simulator/truth.h"
 
 namespace muster::sim {
@@ -15,7 +15,7 @@ class Scheduler {
   enum class Endpoint { kControl, kLogs };
 
   // `config.state_dir` must not exist.
-  Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool trace);
+  Scheduler(Timeline& time, Truth& truth, scheduler::Config config, bool has_standby, bool trace);
   ~Scheduler();
 
   // Null while the scheduler is down.
@@ -46,7 +46,7 @@ class Scheduler {
   void BackUp() { backup_.emplace(contents_, truth_.disk); }
   // Stops the scheduler at once, and starts it again from the backup.
   void Restore(Millis outage);
-  // Compares the follower with the store, and the blobs with what the store names.
+  // Compares the standby with the store, and the blobs with what the store names.
   void CheckCopies();
 
   [[nodiscard]] bool is_up() const { return process_ != nullptr; }
@@ -87,7 +87,8 @@ class Scheduler {
   bool trace_;
   Contents contents_;
   std::optional<std::pair<Contents, Disk>> backup_;
-  Follower follower_{time_, contents_};
+  // Null if the scheduler runs alone.
+  std::unique_ptr<Standby> standby_;
   Millis clock_error_{};
   std::unique_ptr<Process> process_;
   std::vector<std::weak_ptr<Connection>> connections_;

@@ -37,10 +37,13 @@ scheduler::Config ConfigFor(uint64_t seed, const std::string& dir) {
   return config;
 }
 
+// A restore is for a scheduler that runs alone.
+bool HasStandby(uint64_t seed) { return seed % 16 != 2 && seed / 16 % 2 == 0; }
+
 class Simulation {
  public:
   Simulation(uint64_t seed, const std::string& dir, bool trace)
-      : time_(seed), scheduler_(time_, truth_, ConfigFor(seed, dir), trace) {}
+      : time_(seed), scheduler_(time_, truth_, ConfigFor(seed, dir), HasStandby(seed), trace) {}
 
   // Every kind of fault and request at once.
   void RunStorm() {

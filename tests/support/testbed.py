@@ -161,17 +161,23 @@ class Testbed:
     def json(self, command: str, *args: object) -> Any:
         return json.loads(self.muster(command, "--json", *args).stdout)
 
+    def daemon_of(self, name: str) -> tuple[str, list[str]]:
+        """Its host, and its program with any options."""
+        return name, ["muster-scheduler" if name == "scheduler" else "muster-agent"]
+
     def start(self, name: str, wait: bool = True) -> None:
         """Starts "scheduler", or a host's agent."""
         reading, writing = os.pipe()
-        program = self.programs / ("muster-scheduler" if name == "scheduler" else "muster-agent")
-        boot = f'{self.boot_script(name)}; exec "$@"'
+        host, (program, *options) = self.daemon_of(name)
+        boot = f'{self.boot_script(host)}; exec "$@"'
         # `ip netns exec` would hide the cgroups.
-        network = f"--net=/run/netns/{self.namespace(name)}"
+        network = f"--net=/run/netns/{self.namespace(host)}"
         enter = ["nsenter", network, "unshare", "--uts", "--mount", "sh", "-ec", boot, "-"]
-        options = ["--config", f"{self.dir}/{name}.yaml", "--ready-fd", str(writing)]
+        options += ["--config", f"{self.dir}/{host}.yaml", "--ready-fd", str(writing)]
         with (self.dir / f"{name}.log").open("a") as log, os.fdopen(reading) as ready:
-            self.daemons[name] = subprocess.Popen([*enter, program, *options], pass_fds=[writing], stderr=log)
+            self.daemons[name] = subprocess.Popen(
+                [*enter, self.programs / program, *options], pass_fds=[writing], stderr=log
+            )
             os.close(writing)
             if wait and (word := ready.read()) != "ready":
                 raise RuntimeError(f"{name} did not start: {word}")

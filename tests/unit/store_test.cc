@@ -93,13 +93,24 @@ std::map<std::string, std::string> ContentsOf(const Database& db) {
   return contents;
 }
 
-// A leader that has made its store, founded a cluster, and used a GPU in two commits.
+// A leader that has founded a cluster, and used a GPU in two commits since its follower got a copy of its
+// store.
 class CommitLogTest : public testing::Test {
  protected:
   void SetUp() override {
+    Commit(ClusterOf("a", 1));
+    pb::Commit copy;
+    for (const auto& [key, value] : ContentsOf(leader_db_)) Put(copy, key, value);
+    ASSERT_TRUE((*follower_db_)->Write(copy).ok());
+    follower_ = CommitLog::Open(**follower_db_);
+    const auto keep = [this](const pb::Commit& commit) {
+      commits_.push_back(commit);
+      return Status();
+    };
+    ASSERT_TRUE(leader_->Lead(1, keep, "leader", {}).ok());
     pb::Record usage;
     usage.mutable_usage()->set_gpu_ms(5);
-    for (const pb::Record& record : {ClusterOf("a", 1), usage, usage}) Commit(record);
+    for (const pb::Record& record : {usage, usage}) Commit(record);
   }
 
   void Commit(const pb::Record& record) { ASSERT_EQ(Outcome(leader_->Commit({&record, 1})), "ok"); }
@@ -108,20 +119,18 @@ class CommitLogTest : public testing::Test {
   std::vector<pb::Commit> commits_;
   Result<std::unique_ptr<Database>> opened_ = OpenRocksDb(dir_.path() + "/leader");
   const Database& leader_db_ = **opened_;
-  Result<Store> leader_ = Store::Open(std::move(*opened_), "leader", dir_.path() + "/keys", {},
-                                      [this](const pb::Commit& commit) { commits_.push_back(commit); });
+  Result<Store> leader_ = Store::Open(std::move(*opened_), "leader", dir_.path() + "/keys");
   Result<std::unique_ptr<Database>> follower_db_ = OpenRocksDb(dir_.path() + "/follower");
-  Result<CommitLog> follower_ = CommitLog::Open(**follower_db_, {});
+  Result<CommitLog> follower_ = Error{};
 };
 
 TEST_F(CommitLogTest, AFollowerEqualsTheLeaderHoweverOftenItGetsACommit) {
   pb::Record dropped;
   dropped.set_events_dropped(true);
   for (const pb::Record& record : {EventOf(0, 0), dropped}) Commit(record);
-  for (size_t newest = 0; newest < commits_.size(); ++newest) {
-    follower_ = CommitLog::Open(**follower_db_, {});
-    for (size_t index = 0; index <= newest; ++index)
-      ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
+  for (const int count : {1, 1, 4, 2}) {
+    follower_ = CommitLog::Open(**follower_db_);
+    ASSERT_EQ(Outcome(follower_->Replay({commits_.begin(), commits_.begin() + count})), "ok");
   }
   EXPECT_EQ(ContentsOf(**follower_db_), ContentsOf(leader_db_));
   EXPECT_EQ(follower_->position().index(), 7);
@@ -129,16 +138,22 @@ TEST_F(CommitLogTest, AFollowerEqualsTheLeaderHoweverOftenItGetsACommit) {
 }
 
 TEST_F(CommitLogTest, AFollowerRefusesWhatDoesNotContinueItsHistory) {
-  for (const int index : {0, 1, 2}) ASSERT_EQ(Outcome(follower_->Replay(commits_[index])), "ok");
-  EXPECT_THAT(Outcome(follower_->Replay(commits_[4])), HasSubstr("commit 5 cannot follow commit 3"));
-  pb::Commit other = commits_[3];
+  EXPECT_THAT(Outcome(follower_->Replay({commits_[1]})), HasSubstr("commit 5 cannot follow commit 3"));
+  pb::Commit other = commits_[0];
   other.mutable_position()->set_epoch(2);
-  EXPECT_THAT(Outcome(follower_->Replay(other)), HasSubstr("of epoch 2, not 1"));
+  EXPECT_THAT(Outcome(follower_->Replay({other})), HasSubstr("of epoch 2, not 1"));
   other.mutable_position()->set_cluster("b");
-  EXPECT_THAT(Outcome(follower_->Replay(other)), HasSubstr("of cluster b, not a"));
-  commits_[3].mutable_position()->set_term(1);
-  ASSERT_EQ(Outcome(follower_->Replay(commits_[3])), "ok");
-  EXPECT_THAT(Outcome(follower_->Replay(commits_[4])), HasSubstr("of term 0, which has ended"));
+  EXPECT_THAT(Outcome(follower_->Replay({other})), HasSubstr("of cluster b, not a"));
+  commits_[0].mutable_position()->set_term(2);
+  EXPECT_THAT(Outcome(follower_->Replay(commits_)), HasSubstr("of term 1, which has ended"));
+  EXPECT_EQ(follower_->position().index(), 3);
+}
+
+TEST_F(CommitLogTest, ACommitThatIsNotReplicatedIsNotWritten) {
+  ASSERT_TRUE(leader_->Lead(2, [](const pb::Commit&) { return Invalid("deposed"); }, "leader", {}).ok());
+  const pb::Record job = JobNamed(1, "a");
+  EXPECT_EQ(Outcome(leader_->Commit({&job, 1})), "deposed");
+  EXPECT_FALSE(leader_->Job(1).ok());
 }
 
 TEST(Seal, OpensOnlyWhatIsUnchangedWithItsOwnKeyAndContext) {

@@ -43,14 +43,15 @@ Result<int> Login(const ParsedFlags& given) {
     return Invalid("give the scheduler's address",
                    "write muster login HOST[:PORT]; the token is read from stdin");
   }
-  MUSTER_ASSIGN(const net::HostPort address, net::ParseHostPort(given.words[0]));
+  MUSTER_ASSIGN(const std::vector<net::HostPort> addresses, net::ParseAddresses(given.words[0]));
+  const net::HostPort& address = addresses[0];
   const std::string name = given.Has("name") ? given.Value("name") : address.host;
   if (name.empty() || Printable(name) != name || name == client::kLocalContext ||
       name == client::kHostContext) {
     return Invalid("a context cannot be named " + Quoted(name), "pass another --name");
   }
   MUSTER_ASSIGN(const std::string token, ReadToken(given));
-  MUSTER_ASSIGN(const client::Endpoint endpoint, client::RemoteEndpoint(address.Text(), token));
+  MUSTER_ASSIGN(const client::Endpoint endpoint, client::RemoteEndpoint(given.words[0], token));
   MUSTER_ASSIGN(const pb::Cluster cluster,
                 client::Client(endpoint).Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
   MUSTER_TRY(client::SetContext(name, endpoint));
@@ -85,7 +86,7 @@ Result<int> Context(const ParsedFlags& given) {
   for (const auto& [name, endpoint] : contexts.all) {
     pb::Context& context = *list.add_contexts();
     context.set_name(name);
-    context.set_cluster(endpoint.token.empty() ? endpoint.socket : endpoint.address.Text());
+    context.set_cluster(endpoint.token.empty() ? endpoint.socket : net::JoinAddresses(endpoint.addresses));
     if (!endpoint.local_dir.empty()) context.set_cluster(endpoint.local_dir);
     context.set_current(in_use.ok() && in_use->socket == endpoint.socket && in_use->token == endpoint.token &&
                         (endpoint.token.empty() || name == contexts.current));

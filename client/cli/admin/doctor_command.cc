@@ -31,7 +31,7 @@ Result<int> Doctor(const ParsedFlags& given) {
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const doctor::Evidence evidence, doctor::Gather(client, nodes, given.List("user")));
   const pb::Diagnosis diagnosis = doctor::Diagnose(evidence);
-  std::string text;
+  std::string text = evidence.cluster.members().empty() ? "" : MembersTable(evidence.cluster);
   for (const pb::Symptom& finding : diagnosis.findings()) text += FindingText(finding);
   given.Has("json") ? PrintJson(diagnosis, "findings") : Print(text);
   const auto problems =

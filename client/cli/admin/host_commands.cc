@@ -95,8 +95,8 @@ Result<int> JoinAsNode(const ParsedFlags& given) {
                         .address = given.Value("address"),
                         .submit_only = given.Has("submit-only")};
   if (!given.words.empty()) {
-    MUSTER_ASSIGN(const net::HostPort scheduler, net::ParseHostPort(given.words[0]));
-    setup.scheduler = scheduler.Text();
+    MUSTER_ASSIGN(const std::vector<net::HostPort> schedulers, net::ParseAddresses(given.words[0]));
+    setup.scheduler = net::JoinAddresses(schedulers);
   }
   if (given.Has("token-file")) {
     MUSTER_ASSIGN(setup.token, ReadJoinToken(given.Value("token-file")));

@@ -18,6 +18,9 @@ std::vector<Flag> UpFlags() {
            .value = "N",
            .help = "GPUs per node; those that the machine lacks are simulated (default: an equal part of the "
                    "machine's)"},
+          {.name = "schedulers",
+           .value = "N",
+           .help = "1, or 3 or 5 that take over from one another; those need etcd (default: 1)"},
           {.name = "unshared", .help = "Take no path for shared, as a real cluster does by default"},
           {.name = "shared", .help = "Take all paths for shared (the default)"},
           {.name = "config", .value = "FILE", .help = "A configuration for the scheduler"}};
@@ -31,6 +34,11 @@ Status Reshape(const ParsedFlags& given, local::Shape& shape) {
     return {};
   };
   MUSTER_TRY(read("nodes", 1, local::kMaxNodes, shape.nodes));
+  MUSTER_TRY(read("schedulers", 1, local::kMaxSchedulers, shape.schedulers));
+  if (shape.schedulers % 2 == 0)
+    return Invalid(Format("--schedulers: half of {} cannot outvote the other half, so none could take over",
+                          shape.schedulers),
+                   "give 1, 3 or 5");
   MUSTER_TRY(read("cpus", 1, jobspec::kMaxCpus, shape.cpus));
   MUSTER_TRY(read("gpus", 0, jobspec::kMaxGpus, shape.gpus));
   if (given.Has("mem")) {

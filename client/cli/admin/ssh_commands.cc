@@ -8,54 +8,14 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/version.h"
-#include "common/net/pki.h"
-#include "common/os/process.h"
 #include "jobspec/model/hostlist.h"
 
 namespace muster::cli {
 namespace {
 
-struct Headquarters {
-  client::Client client;
-  pb::Cluster cluster;
-  pb::ListNodesResponse nodes;
-};
-
-// Before any host is touched.
-Result<Headquarters> ConnectAsAdmin() {
-  MUSTER_ASSIGN(client::Client client, Connect());
-  MUSTER_ASSIGN(pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
-  if (!cluster.admin()) {
-    return Error{ErrorCode::kDenied,
-                 "only an administrator may do this, and " + cluster.user() + " is not acting as one",
-                 "on the scheduler's host, run: sudo muster admin init --admin " + cluster.user()};
-  }
-  MUSTER_ASSIGN(pb::ListNodesResponse nodes, client::ListAllNodes(client));
-  return Headquarters{std::move(client), std::move(cluster), std::move(nodes)};
-}
-
 Result<std::vector<std::string>> NamedHosts(const ParsedFlags& given) {
   if (given.words.empty()) return Invalid("no host is named", "write, for example, 'gpu[01-06]'");
   return ExpandHostList(Join(given.words, ","));
-}
-
-// Nodes get the programs that lie beside this one.
-Result<pb::SshOrder> OfferPrograms(const pb::Cluster& cluster, pb::SshOrder::Action action) {
-  if (const auto order = CompareVersions(kVersion, cluster.version()); order != 0) {
-    return Error{
-        ErrorCode::kConflict,
-        Format("these programs are {}, and the scheduler is {}", kVersion, Printable(cluster.version())),
-        order > 0 ? "upgrade the scheduler first" : "use the `muster` of the scheduler's release"};
-  }
-  pb::SshOrder order;
-  order.set_action(action);
-  for (const char* name : {"muster", "muster-agent", "muster-supervisor", "muster-reducer"}) {
-    pb::SshOrder::Program& program = *order.add_programs();
-    MUSTER_ASSIGN(*program.mutable_path(), SiblingProgram(name));
-    MUSTER_ASSIGN(const std::string bytes, ReadFile(program.path(), size_t{2} << 30));
-    program.set_sha256(net::Sha256(bytes));
-  }
-  return order;
 }
 
 Status AddressScheduler(const ParsedFlags& given, const Headquarters& home, pb::SshOrder& order) {
@@ -71,7 +31,7 @@ Status AddressScheduler(const ParsedFlags& given, const Headquarters& home, pb::
   if (given.Has("scheduler")) {
     MUSTER_ASSIGN(address, net::ParseHostPort(given.Value("scheduler")));
   } else if (endpoint.socket.empty()) {
-    address = endpoint.address;
+    MUSTER_ASSIGN(address, net::ParseHostPort(home.client.place()));
   } else if (address.host == "0.0.0.0" || address.host == "::") {
     address.host.clear();
   }

@@ -8,7 +8,10 @@
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/base/version.h"
+#include "common/net/pki.h"
 #include "common/os/files.h"
+#include "common/os/process.h"
 #include "jobspec/model/hostlist.h"
 
 namespace muster::cli {
@@ -51,6 +54,38 @@ Result<pb::SshOrder> ReadSshOptions(const ParsedFlags& given) {
 }
 
 }  // namespace
+
+Result<Headquarters> ConnectAsAdmin() {
+  MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_ASSIGN(pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  if (!cluster.admin()) {
+    return Error{ErrorCode::kDenied,
+                 "only an administrator may do this, and " + cluster.user() + " is not acting as one",
+                 "on the scheduler's host, run: sudo muster admin init --admin " + cluster.user()};
+  }
+  MUSTER_ASSIGN(pb::ListNodesResponse nodes, client::ListAllNodes(client));
+  return Headquarters{std::move(client), std::move(cluster), std::move(nodes)};
+}
+
+Result<pb::SshOrder> OfferPrograms(const pb::Cluster& cluster, pb::SshOrder::Action action) {
+  if (const auto order = CompareVersions(kVersion, cluster.version()); order != 0) {
+    return Error{
+        ErrorCode::kConflict,
+        Format("these programs are {}, and the scheduler is {}", kVersion, Printable(cluster.version())),
+        order > 0 ? "upgrade the scheduler first" : "use the `muster` of the scheduler's release"};
+  }
+  pb::SshOrder order;
+  order.set_action(action);
+  std::vector<const char*> names = {"muster", "muster-agent", "muster-supervisor", "muster-reducer"};
+  if (action == pb::SshOrder::PREPARE_MEMBER) names.insert(names.end(), {"muster-scheduler", "muster-ssh"});
+  for (const char* name : names) {
+    pb::SshOrder::Program& program = *order.add_programs();
+    MUSTER_ASSIGN(*program.mutable_path(), SiblingProgram(name));
+    MUSTER_ASSIGN(const std::string bytes, ReadFile(program.path(), size_t{2} << 30));
+    program.set_sha256(net::Sha256(bytes));
+  }
+  return order;
+}
 
 std::vector<Flag> SshFlags() {
   return {{.name = "ssh-user",
@@ -111,6 +146,10 @@ Status SshRun::Run(const std::function<void(pb::SshOrder&)>& complete,
   for (int i = 0; i < outcomes_.hosts_size(); ++i) {
     if (outcomes_.hosts(i).has_error()) continue;
     complete(orders.emplace_back(orders_[i]));
+    if (orders.back().action() == pb::SshOrder::UNKNOWN) {
+      orders.pop_back();
+      continue;
+    }
     outcomes.push_back(outcomes_.mutable_hosts(i));
   }
   return fleet_.Run(orders, [&](size_t i, const Result<pb::HostSetup>& setup) {
@@ -128,6 +167,10 @@ Status SshRun::Run(const std::function<void(pb::SshOrder&)>& complete,
     if (!status.error().hint.empty()) outcome.set_hint(Printable(status.error().hint));
     Report(status.error().At(outcome.host()));
   });
+}
+
+bool SshRun::has_failed() const {
+  return std::ranges::any_of(outcomes_.hosts(), &pb::HostOutcome::has_error);
 }
 
 Millis SshRun::Longest() const {

@@ -8,6 +8,18 @@
 
 namespace muster::cli {
 
+// The cluster, as an administrator found it before any host was touched.
+struct Headquarters {
+  client::Client client;
+  pb::Cluster cluster;
+  pb::ListNodesResponse nodes;
+};
+
+Result<Headquarters> ConnectAsAdmin();
+// An order that brings the programs which lie beside this one. Fails unless they are of the scheduler's
+// release.
+Result<pb::SshOrder> OfferPrograms(const pb::Cluster& cluster, pb::SshOrder::Action action);
+
 std::vector<Flag> SshFlags();
 
 // One command's work on a list of hosts. Call Plan, then Run (once or more), then Conclude.
@@ -18,10 +30,12 @@ class SshRun {
   Status Plan(const ParsedFlags& given, const std::vector<std::string>& hosts,
               const pb::ListNodesResponse& nodes);
 
-  // Works on each host that has not failed yet. `complete` fills in each host's order. `check` runs after a
-  // host has succeeded, and can still fail that host. A host's failure is printed and recorded, not returned.
+  // Works on each host that has not failed yet. `complete` fills in each host's order, or skips the host by
+  // leaving it without an action. `check` runs after a host has succeeded, and can still fail that host. A
+  // host's failure is printed and recorded, not returned.
   Status Run(const std::function<void(pb::SshOrder&)>& complete,
              const std::function<Status(const std::string& host, const pb::HostSetup&)>& check);
+  [[nodiscard]] bool has_failed() const;
   // An upper bound on how long Run takes, not counting time spent at prompts.
   [[nodiscard]] Millis Longest() const;
   // Prints the outcome, with `done` as the word for success, and returns the exit status.

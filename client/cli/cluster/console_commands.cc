@@ -98,7 +98,7 @@ Result<int> Web(const ParsedFlags& given) {
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(pb::SignIn sign_in, client.Call<pb::SignIn>("CreateSignIn", pb::CreateSignInRequest()));
   if (client.endpoint().socket.empty())
-    sign_in.set_url(client.endpoint().address.Url() + "/#code=" + sign_in.code());
+    sign_in.set_url("https://" + client.place() + "/#code=" + sign_in.code());
   given.Has("json") ? PrintJson(sign_in) : Print(Printable(sign_in.url()) + "\n");
   Note(
       "it signs you in once, within 5 minutes; a browser warns of the cluster's own certificate until it "

@@ -26,7 +26,7 @@ std::vector<CommandGroup> CommandGroups() {
   add("Sign in, and keep secrets", {AccountCommands});
   add("Set up and maintain a cluster",
       {NodeCommands, RebootCommands, ReserveCommands, SshCommands, HostCommands, DoctorCommands,
-       TokenCommands, UserCommands, AdminCommands, BackupCommands});
+       TokenCommands, UserCommands, AdminCommands, BackupCommands, StandbySshCommands, StandbyCommands});
   add("Other", {ClusterCommands, CompletionCommands, ManPageCommands});
   return groups;
 }

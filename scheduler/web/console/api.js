@@ -15,14 +15,16 @@ export const session = {
   get token() {
     return localStorage.getItem("token");
   },
+  get id() {
+    return localStorage.getItem("token-id");
+  },
   // Only a token that the console got for a code has an id, and is revoked on signing out.
   begin(token, id = "") {
     localStorage.setItem("token", token);
     localStorage.setItem("token-id", id);
   },
   async end() {
-    const id = localStorage.getItem("token-id");
-    if (id) await call("RevokeToken", {id}).catch(() => {});
+    if (this.id) await call("RevokeToken", {id: this.id}).catch(() => {});
     localStorage.removeItem("token");
   },
 };

@@ -13,6 +13,7 @@ import {jobPage} from "./job.js";
 import {jobsPage} from "./jobs.js";
 import {nodePage, nodesPage} from "./nodes.js";
 import {overviewPage} from "./overview.js";
+import {linksToOthers, moveIfGone, takeCarried} from "./standbys.js";
 import {usagePage} from "./usage.js";
 import {callout, empty} from "./widgets.js";
 
@@ -37,7 +38,7 @@ function draw(signal) {
     : data ? page.draw(data, place, viewer) : empty(lostSince ? "" : "Loading…");
   update(root, [
     header(place.section === "compare" ? "jobs" : place.section, viewer, signOut),
-    h("div", {role: "alert", class: lostSince && "banner"}, lostSince && `The scheduler has not answered since ${lostSince.toLocaleTimeString()}. Jobs run on, and this page will recover by itself.`),
+    h("div", {role: "alert", class: lostSince && "banner"}, lostSince && [`The scheduler has not answered since ${lostSince.toLocaleTimeString()}. Jobs run on, and this page will recover by itself.`, linksToOthers(viewer)]),
     h("main", {id: `page ${place.section}/${place.id}`, class: lostSince && "stale"}, body),
   ]);
   if (data && !problem) page.follow?.(data, place, () => signal.aborted || draw(signal), signal);
@@ -63,6 +64,8 @@ async function keepFresh(place, signal) {
   }
   while (!signal.aborted) {
     const start = performance.now();
+    // A host that has died refuses nothing, so a call would fail only after its whole patience.
+    const doubt = setTimeout(() => moveIfGone(viewer, signal), LONGEST_WAIT_MS + 1500);
     try {
       viewer = await call("GetCluster", {}, {signal});
       const data = await load(page, place, signal);
@@ -78,7 +81,10 @@ async function keepFresh(place, signal) {
       if (problem.code === "UNAUTHENTICATED") return askToSignIn(`${problem.message}.`);
       shown = problem.code === "UNAVAILABLE" ? {lostSince: new Date(), ...shown} : {page, place, problem};
       draw(signal);
+      if (shown.lostSince) await moveIfGone(viewer, signal);
       await pause(shown.problem ? LONGEST_WAIT_MS : 1000, signal);
+    } finally {
+      clearTimeout(doubt);
     }
   }
 }
@@ -111,6 +117,7 @@ async function signOut() {
 function start() {
   stopper.abort();
   stopper = new AbortController();
+  takeCarried();
   const code = location.hash.match(/^#code=(\w+)$/)?.[1];
   if (code) {
     history.replaceState(null, "", "#/");

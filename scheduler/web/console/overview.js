@@ -2,6 +2,7 @@ import {address} from "./address.js";
 import {lineChart, pointsOf} from "./charts.js";
 import {h} from "./dom.js";
 import * as format from "./format.js";
+import {membersCard} from "./standbys.js";
 import {card, cells, empty, figure, jobTable, legend, meter, segments, table} from "./widgets.js";
 
 const SPANS = {"": 3600, "day": 86400, "month": 30 * 86400};
@@ -86,6 +87,7 @@ export const overviewPage = {
   draw: ({cluster, queue, history}, {query}) => [
     figures(cluster),
     h("div.columns", card("Needs attention", null, concerns(cluster)), card("Who holds the GPUs", null, holders(cluster))),
+    membersCard(cluster),
     cluster.reservations.length > 0 && card("Reservations", null, reservations(cluster)),
     card("GPU map", legend(cluster.gpus), gpuMap(cluster)),
     card("Utilisation", segments("span", [["", "Hour"], ["day", "Day"], ["month", "30 days"]]), utilisation(history, SPANS[query.span] ?? SPANS[""], cluster)),

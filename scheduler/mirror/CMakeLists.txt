@@ -1,0 +1,2 @@
+add_library(scheduler_mirror INTERFACE)
+target_link_libraries(scheduler_mirror INTERFACE common_base)
