@@ -12,6 +12,9 @@ all:
         muster_scheduler_config:
           admins: ["@sudo"]
           shared_paths: []
+    # Optional: schedulers that take over, and hosts that only break ties. With the first scheduler, they make 3 or 5.
+    muster_standbys:
+    muster_witnesses:
     muster_nodes:
       hosts:
         gpu[01:06]:

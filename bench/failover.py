@@ -27,19 +27,18 @@ def count_jobs() -> tuple[int, int]:
     return int(overview["running_jobs"]), int(overview["waiting_jobs"])
 
 
-def time_takeover(bed: StandbyHosts, stand_ins: StandIns) -> tuple[float, float]:
+def time_takeover(bed: StandbyHosts) -> tuple[float, float]:
     """Seconds from the power cut until a new command's submission is acknowledged, and until all nodes are back."""
     leader = bed.leader()
-    time.sleep(random.uniform(0, 0.2))
+    time.sleep(random.uniform(3, 4))
     start = time.perf_counter()
     bed.pull_plug(leader)
     bed.muster("submit", "--hold", "--", "true")
     acknowledged = time.perf_counter() - start
-    stand_ins.await_connected()
+    wait_until(lambda: bed.json("top")["ready_nodes"] == NODES, pause=0.05)
     reconnected = time.perf_counter() - start
     bed.plug_in(leader)
     bed.await_sync()
-    stand_ins.await_connected()
     return acknowledged, reconnected
 
 
@@ -50,13 +49,11 @@ def measure_takeovers(kills: int) -> list[Figure]:
     ):
         os.environ["MUSTER_DIR"] = str(directory)
         (directory / "scheduler.sock").symlink_to("s0.sock")
-        with bed.thread_on_switch(), StandIns(NODES, bed.address("s0")) as stand_ins:
+        with bed.thread_on_switch(), StandIns(NODES, bed.address("s0")):
             submit_many(JOBS, {"roles": [{"command": ["sleep"], "gpus": 1}], "time_limit_s": 86400})
             wait_until(lambda: count_jobs() == (8 * NODES, JOBS - 8 * NODES), pause=0.5)
             term = call("GetCluster")["term"]
-            acknowledged, reconnected = zip(
-                *(time_takeover(bed, stand_ins) for _ in range(kills)), strict=True
-            )
+            acknowledged, reconnected = zip(*(time_takeover(bed) for _ in range(kills)), strict=True)
             # Longer than a node may be silent.
             time.sleep(30)
             jobs = bed.json("queue", "--all")
@@ -83,7 +80,7 @@ def time_launch(mark: Path) -> float:
     time.sleep(0.05)
     start = time.time_ns()
     subprocess.run(
-        ["muster", "run", "--", "sh", "-c", f"date +%s%N > {mark}"], check=True, capture_output=True
+        ["muster", "run", "--", "sh", "-c", f"date +%s%N > {mark}"], check=True, capture_output=True, cwd="/"
     )
     return (int(mark.read_text()) - start) / 1e6
 

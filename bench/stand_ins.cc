@@ -68,11 +68,11 @@ class StandIn {
                      roll_.Mark(link_, true, false);
                      leader_watch_.OnBreak();
                    }}),
-        leader_watch_(loop, route, {*route.scheduler}, [this] {
+        leader_watch_(loop, route, {*route.scheduler}, [this](agent::Link& to_leader) {
           heartbeat_.Cancel();
           for (agent::Link& other : others_) other.Hold();
           roll_.Mark(link_, true, false);
-          link_.Dial();
+          link_.TakeConnectionOf(to_leader);
         }) {
     for (size_t at = 0; at + 1 < roll.links(); ++at) {
       others_.emplace_back(

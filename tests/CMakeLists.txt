@@ -29,7 +29,7 @@ else()
 endif()
 
 muster_library(fuzz_targets fuzz/targets.cc USES agent_loggers common_proto filetree_stores joblog jobspec_formats proto_api
-               scheduler_metrics scheduler_replay scheduler_tuning)
+               scheduler_metrics scheduler_replay scheduler_replication scheduler_tuning)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)
 add_executable(muster-fuzz EXCLUDE_FROM_ALL fuzz/entry.cc)

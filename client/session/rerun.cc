@@ -71,7 +71,9 @@ Status TakeRecordedCode(client::Client& client, const pb::Job& job, const pb::Pa
 void CheckJobSources(client::Client& client, const pb::Job& job, jobspec::Submission& submission) {
   for (const pb::DataSource& data : job.spec().data()) {
     const std::optional<saves::JobSource> named = saves::SplitJobSource(data.source());
-    if (!named || !job.has_started_at()) continue;
+    const bool is_kept =
+        std::ranges::count(submission.spec.data(), data.source(), &pb::DataSource::source) != 0;
+    if (!named || !is_kept || !job.has_started_at()) continue;
     const auto source = client::GetJob(client, named->job, client::Detail::kBrief);
     if (source.ok() && (!source->has_ended_at() || ToMicros(source->ended_at()) > ToMicros(job.started_at())))
       submission.warnings.push_back(
@@ -151,7 +153,7 @@ Result<jobspec::Submission> ReadRerun(client::Client& client, const std::string&
   if (!changes.Has("sync") && !changes.Has("no-sync"))
     MUSTER_TRY(TakeRecordedCode(client, job, payload, submission));
   PinSoftware(job, payload, changes, submission);
-  if (!changes.Has("data")) CheckJobSources(client, job, submission);
+  CheckJobSources(client, job, submission);
   return submission;
 }
 

@@ -51,7 +51,7 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
                {.on_open = [this] { SayHello(); },
                 .on_message = [this](std::string_view bytes) { OnMessage(bytes); },
                 .on_close = [this](const Error& error) { OnTrouble(error); }}),
-      leader_watch_(loop, setup_.route, setup_.config.schedulers, [this] { OnNewLeader(); }),
+      leader_watch_(loop, setup_.route, setup_.config.schedulers, [this](Link& link) { OnNewLeader(link); }),
       heartbeat_(loop),
       renewal_(loop) {}
 
@@ -180,13 +180,13 @@ void Agent::PointAtScheduler(uint64_t epoch) {
     log::Warn("{}", saved.error().Line());
 }
 
-void Agent::OnNewLeader() {
+void Agent::OnNewLeader(Link& link) {
   log::Info("the scheduler at {} has taken over", setup_.route.scheduler->Text());
   heartbeat_.Cancel();
   for (Link* link : SideLinks()) link->Hold();
   prefetches_.EndAll();
   control_.ResetBackOff();
-  control_.Dial();
+  control_.TakeConnectionOf(link);
 }
 
 void Agent::OnTrouble(const Error& error) {

@@ -51,7 +51,7 @@ class Agent {
   void SayHello();
   void OnMessage(std::string_view bytes);
   void OnWelcome(const pb::SchedulerMessage& message);
-  void OnNewLeader();
+  void OnNewLeader(Link& link);
   // Has the replicas, and whatever else calls the API from this node, use the scheduler that has welcomed it.
   void PointAtScheduler(uint64_t epoch);
   void OnTrouble(const Error& error);

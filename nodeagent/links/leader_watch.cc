@@ -19,7 +19,7 @@ std::vector<net::HostPort> AddressesIn(std::string_view list) {
 }  // namespace
 
 LeaderWatch::LeaderWatch(net::EventLoop& loop, Link::Route route, std::vector<net::HostPort> configured,
-                         net::Task on_new_leader)
+                         std::function<void(Link&)> on_new_leader)
     : loop_(loop),
       route_(std::move(route)),
       configured_(std::move(configured)),
@@ -48,21 +48,27 @@ void LeaderWatch::Watch(std::vector<net::HostPort> addresses) {
   for (const net::HostPort& address : addresses_) {
     const auto own = std::make_shared<Link*>();
     const auto expect_news = [own] { (*own)->ResetWatchdog(kLongestSilence); };
-    *own = &links_.emplace_back(
-        loop_, Link::Route{route_.tls, std::make_shared<net::HostPort>(address)}, "/agent/leader",
-        net::Channel::Listener{.on_open = expect_news,
-                               .on_message =
-                                   [this, own, address, expect_news](std::string_view bytes) {
-                                     expect_news();
-                                     (*own)->ResetBackOff();
-                                     OnNews(address, bytes);
-                                   },
-                               .on_close = [](const Error&) {}});
+    *own = &links_.emplace_back(loop_, Link::Route{route_.tls, std::make_shared<net::HostPort>(address)},
+                                "/agent/leader",
+                                net::Channel::Listener{.on_open = expect_news,
+                                                       .on_message =
+                                                           [this, own, expect_news](std::string_view bytes) {
+                                                             expect_news();
+                                                             (*own)->ResetBackOff();
+                                                             OnNews(**own, bytes);
+                                                           },
+                                                       .on_close = [](const Error&) {}});
     (*own)->Dial();
   }
 }
 
-void LeaderWatch::OnNews(const net::HostPort& from, std::string_view bytes) {
+void LeaderWatch::Rewatch() {
+  for (Link& link : links_) {
+    if (!link.has_dialled()) link.Dial();
+  }
+}
+
+void LeaderWatch::OnNews(Link& from, std::string_view bytes) {
   pb::SchedulerMessage news;
   if (!news.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !news.schedulers().leads())
     return;
@@ -70,8 +76,9 @@ void LeaderWatch::OnNews(const net::HostPort& from, std::string_view bytes) {
   if (term <= std::max(welcomed_in_, announced_)) return;
   announced_ = term;
   hint_.reset();
-  *route_.scheduler = from;
-  on_new_leader_();
+  *route_.scheduler = from.scheduler();
+  Rewatch();
+  on_new_leader_(from);
 }
 
 Status LeaderWatch::OnMessage(const pb::SchedulerMessage& message) {
@@ -90,6 +97,7 @@ Status LeaderWatch::OnMessage(const pb::SchedulerMessage& message) {
 }
 
 void LeaderWatch::OnBreak() {
+  Rewatch();
   std::vector<net::HostPort> all = addresses_;
   std::vector<net::HostPort> others = configured_;
   if (last_leader_) others.push_back(*last_leader_);

@@ -12,9 +12,11 @@ namespace muster::agent {
 
 class LeaderWatch {
  public:
-  // Changes `*route.scheduler`. `on_new_leader` is called when the control link should connect again at once.
+  // Changes `*route.scheduler`. `on_new_leader` gets an open link to a scheduler that has taken over, and
+  // must take its connection for the control link: hundreds of handshakes at once would hold that scheduler
+  // up.
   LeaderWatch(net::EventLoop& loop, Link::Route route, std::vector<net::HostPort> configured,
-              net::Task on_new_leader);
+              std::function<void(Link&)> on_new_leader);
 
   // Takes up what ToText gave in an earlier process. Anything else is passed over.
   void Restore(std::string_view text);
@@ -28,12 +30,14 @@ class LeaderWatch {
 
  private:
   void Watch(std::vector<net::HostPort> addresses);
-  void OnNews(const net::HostPort& from, std::string_view bytes);
+  // Dials again the links whose connections the control link has taken.
+  void Rewatch();
+  void OnNews(Link& from, std::string_view bytes);
 
   net::EventLoop& loop_;
   const Link::Route route_;
   const std::vector<net::HostPort> configured_;
-  const net::Task on_new_leader_;
+  const std::function<void(Link&)> on_new_leader_;
   // Empty without standbys.
   std::vector<net::HostPort> addresses_;
   std::list<Link> links_;

@@ -24,14 +24,29 @@ void Link::Dial() {
     if (channel_->is_connected()) return ResetWatchdog(kTurnTimeout);
     Break(NoAnswerFor(kDialTimeout));
   });
-  channel_->Open({.on_open =
-                      [this] {
-                        open_ = true;
-                        timer_.Cancel();
-                        listener_.on_open();
-                      },
-                  .on_message = listener_.on_message,
-                  .on_close = [this](const Error& why) { Break(why); }});
+  owner_ = std::make_shared<Link*>(this);
+  channel_->Open(
+      {.on_open = [this] { OnOpen(); },
+       .on_message = [owner = owner_](std::string_view bytes) { (*owner)->listener_.on_message(bytes); },
+       .on_close = [owner = owner_](const Error& why) { (*owner)->Break(why); }});
+}
+
+void Link::OnOpen() {
+  open_ = true;
+  timer_.Cancel();
+  listener_.on_open();
+}
+
+void Link::TakeConnectionOf(Link& other) {
+  if (channel_) channel_->Close();
+  held_ = false;
+  delayed_ = false;
+  channel_ = std::move(other.channel_);
+  owner_ = std::move(other.owner_);
+  *owner_ = this;
+  other.open_ = false;
+  other.timer_.Cancel();
+  OnOpen();
 }
 
 void Link::DialAfter(Millis delay) {

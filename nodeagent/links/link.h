@@ -30,6 +30,8 @@ class Link {
 
   // Connects now, and closes any current connection.
   void Dial();
+  // Like Dial, but takes the open connection of `other`, which then has none until its next Dial.
+  void TakeConnectionOf(Link& other);
   void DialAfter(Millis delay);
   // Connects now if the delay of DialAfter is still running. Otherwise does nothing.
   void Hurry();
@@ -44,11 +46,15 @@ class Link {
 
   // Drops the message if the connection is not open.
   void Send(std::string message);
+  [[nodiscard]] bool has_dialled() const { return channel_ != nullptr; }
+  [[nodiscard]] const net::HostPort& scheduler() const { return *route_.scheduler; }
   [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] std::string LocalAddress() const { return channel_->LocalAddress(); }
 
  private:
   static constexpr Millis kFirstBackOff{50};
+
+  void OnOpen();
 
   net::EventLoop& loop_;
   Route route_;
@@ -57,6 +63,8 @@ class Link {
   // For the next dial, or the connection's deadline.
   net::Timer timer_;
   std::shared_ptr<net::Channel> channel_;
+  // The link that gets the callbacks of `channel_`.
+  std::shared_ptr<Link*> owner_;
   Millis back_off_ = kFirstBackOff;
   bool open_ = false;
   bool held_ = false;

@@ -105,7 +105,7 @@ class SetFetcher {
     for (const auto& [path, entry] : part.files.entries)
       version = trees::NameOf(version + entry.SerializeAsString());
     // With `--dependency after:`, the job may still be saving.
-    GangBuild gang(context_, index, "", {version}, kFetchingData);
+    MUSTER_ASSIGN(GangBuild gang, GangBuild::Join(context_, index, "", {version}, kFetchingData));
     gang.Announce(version, "", [] { return Invalid("each node fetches its own"); });
     if (!gang.leads() && version != gang.result().identity()) return ChangedMeanwhile();
     MUSTER_TRY(Enter(version.substr(0, kVersionDigits)));
@@ -129,7 +129,7 @@ class SetFetcher {
           Exists(Resolve(context_.CacheDir(), entry) + supervisor::kBuiltMark))
         versions.push_back(entry.substr(Prefix().size() + 1));
     }
-    GangBuild gang(context_, index, "", versions, kFetchingData);
+    MUSTER_ASSIGN(GangBuild gang, GangBuild::Join(context_, index, "", versions, kFetchingData));
     if (!gang.leads() && FollowLeader(gang).ok()) return {};
     const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), {});
     const stores::Retrying retrying{

@@ -59,9 +59,11 @@ class EnvMaker {
   Result<std::string> Run() {
     MUSTER_TRY(ChooseEntry());
     // A setup may install into it.
-    GangBuild gang(context_, pb::ShareBuildRequest::ENVIRONMENT,
-                   context_.prepare().container().image() + context_.prepare().role_setup(),
-                   Exists(Mark()) ? std::vector{Identity()} : std::vector<std::string>(), kInstalling);
+    MUSTER_ASSIGN(
+        GangBuild gang,
+        GangBuild::Join(context_, pb::ShareBuildRequest::ENVIRONMENT,
+                        context_.prepare().container().image() + context_.prepare().role_setup(),
+                        Exists(Mark()) ? std::vector{Identity()} : std::vector<std::string>(), kInstalling));
     if (!gang.leads()) {
       MUSTER_TRY(Follow(gang));
       return Dir();

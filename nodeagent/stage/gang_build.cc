@@ -9,31 +9,40 @@
 
 namespace muster::stage {
 
-GangBuild::GangBuild(StageContext& context, uint32_t topic, const std::string& key,
-                     const std::vector<std::string>& has, const std::string& activity)
-    : context_(context), activity_(activity) {
+Result<GangBuild> GangBuild::Join(StageContext& context, uint32_t topic, const std::string& key,
+                                  const std::vector<std::string>& has, const std::string& activity) {
+  GangBuild gang(context, activity);
+  if (context.prepare().files().spans_hosts() && context.step_container() == 0)
+    MUSTER_TRY(gang.AwaitTurn(topic, key, has));
+  return gang;
+}
+
+// A replica that went on alone after a refusal might build something else than its peers.
+Status GangBuild::AwaitTurn(uint32_t topic, const std::string& key, const std::vector<std::string>& has) {
   constexpr size_t kMostIdentities = 100;
-  if (!context.prepare().files().spans_hosts() || context.step_container() != 0) return;
   utsname machine{};
   uname(&machine);
-  request_.set_position(context.prepare().id().position());
+  request_.set_position(context_.prepare().id().position());
   request_.set_topic(topic);
   request_.set_key(trees::NameOf(key + machine.machine));
   for (const std::string& identity : has | std::views::take(kMostIdentities)) request_.add_has(identity);
-  context.ShowProgress(activity, "", "another node does this for all");
-  for (bool can_fetch = true; Ask() && answer_.role() == pb::SharedBuild::WAIT;) {
+  context_.ShowProgress(activity_, "", "another node does this for all");
+  MUSTER_TRY(Ask());
+  for (bool can_fetch = true; answer_.role() == pb::SharedBuild::WAIT;) {
     const std::vector<std::string> early(answer_.early().begin(), answer_.early().end());
     if (can_fetch && !early.empty())
-      can_fetch = context.agent().FetchEarly(Reading(), early, request_.early_seen()).ok();
+      can_fetch = context_.agent().FetchEarly(Reading(), early, request_.early_seen()).ok();
     request_.set_early_seen(can_fetch ? request_.early_seen() + early.size() : UINT32_MAX);
+    MUSTER_TRY(Ask());
   }
-  context.ShowProgress(activity);
+  context_.ShowProgress(activity_);
+  return {};
 }
 
-bool GangBuild::Ask() {
-  const auto answer = context_.client().Call<pb::SharedBuild>("ShareBuild", request_);
-  answer_ = answer.ok() ? *answer : pb::SharedBuild();
-  return answer.ok();
+Status GangBuild::Ask() {
+  answer_.Clear();
+  MUSTER_ASSIGN(answer_, context_.client().Call<pb::SharedBuild>("ShareBuild", request_));
+  return {};
 }
 
 Status GangBuild::PassOnDuring(std::vector<Downloads::Place> places, const std::function<Status()>& build) {
@@ -84,11 +93,11 @@ void GangBuild::Announce(const std::string& identity, const std::string& about,
   pb::BuildResult& result = *request_.mutable_result();
   result.set_identity(identity);
   result.set_about(about);
-  if (!Ask() || answer_.readers().empty()) return;
+  if (!Ask().ok() || answer_.readers().empty()) return;
   context_.ShowProgress(activity_, "", "passing it on to the other nodes");
   if (const auto files = list(); !files.ok() || !Offer(*files).ok()) result.clear_trees();
   result.set_is_offered(true);
-  Ask();
+  (void)Ask();
 }
 
 Status GangBuild::Offer(const Files& files) {

@@ -21,8 +21,8 @@ class GangBuild {
   // Waits until this replica is to lead, or the leader has a result. Replicas with equal keys, on machines of
   // one kind, share. `has` are the identities of what this node has already. Call it without a lock on the
   // cache.
-  GangBuild(StageContext& context, uint32_t topic, const std::string& key,
-            const std::vector<std::string>& has, const std::string& activity);
+  static Result<GangBuild> Join(StageContext& context, uint32_t topic, const std::string& key,
+                                const std::vector<std::string>& has, const std::string& activity);
 
   // Also true for a gang on one host, where the cache does the sharing.
   [[nodiscard]] bool leads() const { return answer_.role() != pb::SharedBuild::FOLLOW; }
@@ -39,7 +39,10 @@ class GangBuild {
   Status Fetch(const trees::Entries& entries, const client::DownloadTarget& target);
 
  private:
-  bool Ask();
+  GangBuild(StageContext& context, std::string activity)
+      : context_(context), activity_(std::move(activity)) {}
+  Status AwaitTurn(uint32_t topic, const std::string& key, const std::vector<std::string>& has);
+  Status Ask();
   Status OfferEarly(const std::vector<std::string>& contents);
   Status TellOfEarly();
   Status Offer(const Files& files);

@@ -73,8 +73,11 @@ class ImageFetcher {
     const std::string key = is_archive ? spec_.image() + spec_.image_tree() : RepositoryOf(spec_.image());
     MUSTER_ASSIGN(entry_, context_.HoldCache("image-" + trees::NameOf(key).substr(0, 24)));
     std::optional<GangBuild> gang;
-    if (!is_archive)
-      gang.emplace(context_, pb::ShareBuildRequest::IMAGE, spec_.image(), CachedIds(), kPulling);
+    if (!is_archive) {
+      MUSTER_ASSIGN(GangBuild joined, GangBuild::Join(context_, pb::ShareBuildRequest::IMAGE, spec_.image(),
+                                                      CachedIds(), kPulling));
+      gang.emplace(std::move(joined));
+    }
     CachedImage image{.store = entry_ + "/store"};
     MUSTER_ASSIGN(image.lock, context_.LockCache(entry_, is_archive ? kLoading : kPulling));
     MUSTER_TRY(podman_.Configure("pull", image.store, ""));

@@ -272,7 +272,10 @@ Result<Caller> Access::IdentifyVouched(const std::string& node, std::string_view
     MUSTER_TRY(NoteAccount({name, node, static_cast<uint32_t>(*uid)}));
   MUSTER_ASSIGN(Caller caller, CheckUser(name));
   const auto runs_jobs_here = [&](const auto& entry) {
-    return entry.second.record.boot_id() == boot_id_ && entry.second.record.inventory().cpus() > 0;
+    const pb::NodeRecord& record = entry.second.record;
+    return record.inventory().cpus() > 0 &&
+           (record.boot_id() == boot_id_ || scheduler_hosts_.contains(record.name()) ||
+            scheduler_hosts_.contains(record.inventory().address()));
   };
   caller.proof = Proof::kVouched;
   caller.node = node;

@@ -43,6 +43,9 @@ class Access {
   std::string IssueCode(Caller caller);
   void SpendCode(const Caller& caller) { codes_.erase(caller.code_sha256); }
 
+  // The names and addresses of all schedulers' hosts, where an administrator's job would have that one's
+  // rights.
+  void SetSchedulerHosts(std::set<std::string> hosts) { scheduler_hosts_ = std::move(hosts); }
   // Call when the configuration or the reservations have changed.
   void OnRulesChanged();
   [[nodiscard]] bool IsSubmitHost(const std::string& node) const;
@@ -82,6 +85,7 @@ class Access {
   const Account owner_;
   const std::string host_key_;
   const std::string boot_id_;
+  std::set<std::string> scheduler_hosts_;
   Directory directory_;
   // When the request that is being identified arrived.
   Millis asked_at_{};

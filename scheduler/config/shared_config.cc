@@ -25,6 +25,8 @@ Result<pb::ConfigRecord> RecordOf(const Config& own) {
   return record;
 }
 
+}  // namespace
+
 Result<Config> ConfigFrom(const pb::ConfigRecord& record, const Config& own) {
   std::vector<ConfigSource> sources;
   for (const std::string& text : record.texts())
@@ -42,8 +44,6 @@ Result<Config> ConfigFrom(const pb::ConfigRecord& record, const Config& own) {
   }
   return config;
 }
-
-}  // namespace
 
 std::string DigestOf(const Config& config) {
   std::string all;

@@ -19,6 +19,9 @@ Status ForgetSharedConfig(const Config& config);
 // The host's files as a record, if they have been edited since they were loaded.
 Result<std::optional<pb::ConfigRecord>> EditedFiles(const Config& own);
 
+// The record's configuration, with the keys that are the host's from `own`.
+Result<Config> ConfigFrom(const pb::ConfigRecord& record, const Config& own);
+
 struct ChosenConfig {
   Config config;
   // What the store is to have once `config` is in force, unless it has that already.

@@ -10,6 +10,27 @@ constexpr std::string_view kWatchTarget = "/agent/leader";
 // The most that a standby reads from a caller whom it does not know.
 constexpr uint64_t kSmallBodyBytes = 64 << 10;
 
+// An open channel that is handed to a new listener. The callbacks of the open one keep it alive.
+class HandedOver final : public net::Channel {
+ public:
+  explicit HandedOver(const std::shared_ptr<net::Channel>& open) : open_(open) {}
+
+  void Open(Listener given) override { listener = std::move(given); }
+  void Send(std::string message) override { open_.lock()->Send(std::move(message)); }
+  [[nodiscard]] size_t queued_bytes() const override { return open_.lock()->queued_bytes(); }
+  void Close() override {
+    if (const auto open = open_.lock()) open->Close();
+  }
+  [[nodiscard]] bool is_connected() const override { return true; }
+  [[nodiscard]] std::string LocalAddress() const override { return open_.lock()->LocalAddress(); }
+
+  // Without callbacks until it has been handed over.
+  Listener listener;
+
+ private:
+  std::weak_ptr<net::Channel> open_;
+};
+
 }  // namespace
 
 Front::Front(net::Executor& loop, const Config& config, const pb::Membership& membership,
@@ -123,8 +144,24 @@ void Front::Connect(const net::Peer& peer, const net::HttpRequest& head,
   pb::SchedulerMessage news = News();
   if (!watches) news.set_refusal("it is a standby");
   const std::string key = peer.certificate->name + head.target;
-  channel->Open({.on_message = [](std::string_view) {},
-                 .on_close = [this, key](const Error&) { watchers_.erase(key); }});
+  const auto control = std::make_shared<HandedOver>(channel);
+  const auto on_message = [this, peer, key, control](std::string_view bytes) {
+    if (!control->listener.on_message && leader_ != nullptr) {
+      watchers_.erase(key);
+      router_->Connect(peer, {.target = std::string(kControlTarget)}, control);
+    }
+    control->listener.on_message ? control->listener.on_message(bytes) : control->Close();
+  };
+  channel->Open({.on_message = on_message,
+                 .on_close =
+                     [this, key, control](const Error& why) {
+                       control->listener.on_close ? control->listener.on_close(why)
+                                                  : (void)watchers_.erase(key);
+                     },
+                 .on_drained =
+                     [control] {
+                       if (control->listener.on_drained) control->listener.on_drained();
+                     }});
   channel->Send(news.SerializeAsString());
   if (const auto older = std::exchange(watchers_[key], std::move(channel))) older->Close();
 }

@@ -1,11 +1,14 @@
 #include "scheduler/daemon/member.h"
 
+#include <unistd.h>
+
 #include <thread>
 
 #include "common/base/timestamps.h"
 #include "common/base/version.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
+#include "scheduler/config/shared_config.h"
 #include "scheduler/core/users.h"
 #include "scheduler/daemon/front.h"
 #include "scheduler/daemon/serving.h"
@@ -71,6 +74,23 @@ bool AnswersAsLeader(const net::TlsContext& tls, const pb::Member& member) {
   return answer.ok() && answer->status == 200;
 }
 
+// The files that the configuration names, and that this host would need as the leader.
+std::vector<std::string> FindLacking(const Config& config) {
+  std::vector<std::string> lacks;
+  for (const std::string& path :
+       {config.file_store.credentials_file(), config.tls.certificate, config.tls.key}) {
+    if (!path.empty() && access(path.c_str(), R_OK) != 0)
+      lacks.push_back(SystemError("it cannot read " + path).message + "; copy that file there");
+  }
+  const std::string& dir = config.file_store.url();
+  const std::optional<std::string> id = blobs::FileStores(config.BlobsDir(), config.file_store).target();
+  if (dir.starts_with('/') && access(Resolve(dir, id.value_or("")).c_str(), W_OK) != 0) {
+    lacks.push_back(SystemError("it cannot write to the file store " + dir).message +
+                    "; mount it there, and add it to the unit's ReadWritePaths");
+  }
+  return lacks;
+}
+
 // It is never destroyed, since threads that outlive the loop use it.
 class Member {
  public:
@@ -86,10 +106,19 @@ class Member {
 
  private:
   Status StartListening();
+  // Then `config_` may be older than what this host has had the leader load.
+  [[nodiscard]] bool HasLoadedFilesSinceStart() const { return LoadedDigest(config_) != loaded_at_start_; }
+  [[nodiscard]] Result<Config> StoredConfig() const {
+    MUSTER_ASSIGN(const pb::ConfigRecord stored, store_->Config());
+    return ConfigFrom(stored, config_);
+  }
+  // Each of these two has a thread of its own, since a file server may hang.
   void Follow();
+  void WatchForLacks();
   Status Lead(store::UnfinishedJobs jobs);
 
   const Config config_;
+  const std::string loaded_at_start_ = LoadedDigest(config_);
   const pb::Membership membership_;
   DiskGuard& disk_;
   const net::TlsContext member_tls_;
@@ -129,6 +158,7 @@ Status Member::Run(const DaemonStart& start) {
   log::Info("muster-scheduler {} is member {} of cluster {}", kVersion, membership_.own_name(),
             membership_.cluster_id());
   std::thread(&Member::Follow, this).detach();
+  if (store_) std::thread(&Member::WatchForLacks, this).detach();
   start.ready();
   systemd::ReportReady();
   const systemd::Watchdog watchdog(loop_);
@@ -168,6 +198,19 @@ void Member::Follow() {
   });
 }
 
+void Member::WatchForLacks() {
+  for (; standing_.Get().leader != membership_.own_name(); std::this_thread::sleep_for(5s)) {
+    const Result<Config> config = StoredConfig();
+    if (IsMissing(config)) continue;
+    const std::vector<std::string> lacks =
+        config.ok() ? FindLacking(*config)
+                    : std::vector{"it cannot load the configuration: " + config.error().Line()};
+    standing_.Change([&](replication::Standing::Facts& facts) {
+      facts.state.mutable_lacks()->Assign(lacks.begin(), lacks.end());
+    });
+  }
+}
+
 Status Member::Lead(store::UnfinishedJobs jobs) {
   log::Info("takes over, in term {}", log_->term());
   leader_ =
@@ -179,7 +222,8 @@ Status Member::Lead(store::UnfinishedJobs jobs) {
   if (!migrates) upgrade.backup_dir.clear();
   MUSTER_TRY(store_->Lead(log_->term(), std::bind_front(&replication::Leader::Commit, leader_.get()),
                           config_.StoreDir(), upgrade));
-  MUSTER_ASSIGN(Config config, SettleConfig(config_, *store_, true));
+  MUSTER_ASSIGN(Config config,
+                HasLoadedFilesSinceStart() ? StoredConfig() : SettleConfig(config_, *store_, true));
   MUSTER_TRY(WriteStamps(config, store_->position()));
   MUSTER_ASSIGN(core::Snapshot snapshot, LoadSnapshot(*store_, WallMicros(), config.core.rules.half_life,
                                                       migrates ? std::nullopt : std::optional(jobs.Take())));

@@ -69,7 +69,14 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
           SpecServices{loop, config, engine, reader}, StandbyServices{config, engine, leader},
           StepServices{engine, step_io}, StorageServices{loop, engine, blobs, copies},
           SubmitServices{engine, blobs, notifier}, TuningServices{engine, blobs, long_polls, experiments},
-          UsageServices{loop, engine, reader}, UserServices{engine, access, experiments}) {}
+          UsageServices{loop, engine, reader}, UserServices{engine, access, experiments}) {
+  if (leader == nullptr) return;
+  std::set<std::string> hosts;
+  for (const pb::Member& member : leader->membership().members()) {
+    if (!member.witness()) hosts.insert({member.name(), member.address()});
+  }
+  access.SetSchedulerHosts(std::move(hosts));
+}
 
 Status Scheduler::Resume() {
   const SharingServices& sharing = std::get<SharingServices>(api);

@@ -52,7 +52,9 @@ Status SharedBuilds::Share(const Caller& caller, const pb::ShareBuildRequest& re
   const std::string key = request.key() + model;
   const auto build = topic.builds.find(key);
   if (build == topic.builds.end() && topic.builds.size() >= kMostKeys)
-    return Error{ErrorCode::kTooLarge, "the gang's replicas need too many different things to share them"};
+    return Error{ErrorCode::kTooLarge,
+                 Format("the job's replicas need over {} different images or environments", kMostKeys),
+                 "give more of its roles the same image and setup, or name one --gpu-type"};
   if (!request.early().empty() && (build == topic.builds.end() || build->second.leader != request.position()))
     return Error{ErrorCode::kNotFound, "this replica is not known to lead"};
   if (!request.early().empty() && build->second.early.size() < kMostEarly)

@@ -31,6 +31,7 @@ void Describe(const StandbySet::Report& report, uint64_t head, pb::MemberStatus&
   if (!report.is_in_sync)
     status.add_troubles("it is catching up" + (report.failure.empty() ? "" : ", after: " + report.failure));
   if (!state.trouble().empty()) status.add_troubles(Printable(state.trouble()));
+  for (const std::string& lack : state.lacks()) status.add_troubles(Printable(lack));
   if (state.version() != kVersion) {
     status.add_troubles(Format("it runs release {}, and the leader {}; install one release on all schedulers",
                                status.version(), kVersion));

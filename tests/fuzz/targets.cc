@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "common/base/text.h"
+#include "common/net/address.h"
 #include "common/os/files.h"
 #include "common/proto/json.h"
 #include "filetree/stores/bucket.h"
@@ -35,8 +36,10 @@
 #include "jobspec/search/validation.h"
 #include "nodeagent/supervisor/logger_formats.h"
 #include "proto/api.pb.h"
+#include "scheduler/logs/writer.h"
 #include "scheduler/metrics/stream.h"
 #include "scheduler/replay/trace.h"
+#include "scheduler/replication/file_walk.h"
 #include "scheduler/tuning/suggest.h"
 
 namespace muster::fuzz {
@@ -55,6 +58,21 @@ void Units(std::string_view bytes) {
     MUSTER_CHECK(*number >= -5 && *number <= 5);
   }
   if (const auto signal = ParseSignal(bytes); signal.ok()) MUSTER_CHECK(*signal > 0 && *signal <= 64);
+}
+
+void Addresses(std::string_view bytes) {
+  const auto parsed = net::ParseAddresses(bytes);
+  if (!parsed.ok()) return;
+  MUSTER_CHECK(!parsed->empty() && parsed->size() <= net::kMaxSchedulers);
+  MUSTER_CHECK(*net::ParseAddresses(net::JoinAddresses(*parsed)) == *parsed);
+}
+
+void MirroredPath(std::string_view bytes) {
+  if (!replication::IsMirrored(bytes)) return;
+  const std::string path = "/state/" + std::string(bytes);
+  MUSTER_CHECK(Normalize(path) == path && (IsWithin(path, "/state/logs") || IsWithin(path, "/state/blobs")));
+  if (const auto stream = logs::StreamAt(path))
+    MUSTER_CHECK(logs::StreamPath("/state/logs", *stream) == path);
 }
 
 void Gpus(std::string_view bytes) {
@@ -319,6 +337,8 @@ constexpr std::array kTargets = {
            "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"
            "\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\340\315\0\366\253\323\150"
            "\320\1\1\0"sv},
+    Target{"addresses", Addresses, "head, https://10.0.0.2:7460/,[::1]:80"},
+    Target{"mirrored", MirroredPath, "logs/17/0-3fa9-0-2.log"},
     Target{"units", Units, "1-12:30:00"},
     Target{"gpus", Gpus, "10.125"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},

@@ -99,7 +99,7 @@ class Clients:
                 if response.status != 503:
                     self.judge(least, answer)
 
-    def judge(self, least: int, job: Any) -> None:  # noqa: ANN401
+    def judge(self, least: int, job: Any) -> None:
         self.tally["reads"] += 1
         self.tally["reads older than an acknowledged write"] += (
             job.get("spec", {}).get("time_limit_s", 0) < 60 * least

@@ -261,6 +261,7 @@ Result<int> RemoveStandbys(const ParsedFlags& given) {
   hosts.all = PresentMembers(home.cluster);
   if (!hosts.all.empty()) {
     const pb::Member leader = hosts.all[0].member;
+    if (given.Has("no-ssh")) hosts.all.clear();
     MUSTER_TRY(hosts.Plan(given));
     MUSTER_TRY(client::EndReplication(home.client, leader.name()));
     Note(Format("{} at {} is the only scheduler", leader.name(), leader.address()));
@@ -268,7 +269,7 @@ Result<int> RemoveStandbys(const ParsedFlags& given) {
         [](const pb::Member&, pb::SshOrder& order) { order.set_action(pb::SshOrder::LEAVE_MEMBER); },
         [](const pb::SshOrder&) { return host::LeaveMembers(); }));
   }
-  if (hosts.all.empty()) Note("this cluster has no standby");
+  if (home.cluster.members().empty()) Note("this cluster has no standby");
   if (hosts.has_failed())
     Note(
         "those that failed can never lead again, but have the cluster's keys: run `muster admin standby "
@@ -304,7 +305,14 @@ std::vector<Command> StandbySshCommands() {
       {.name = "admin standby remove",
        .summary = "Go back to one scheduler, the present leader",
        .usage = {"[OPTIONS]"},
-       .flags = SshFlags,
+       .flags =
+           [] {
+             std::vector<Flag> flags = SshFlags();
+             flags.insert(flags.begin(),
+                          {.name = "no-ssh",
+                           .help = "Leave it to you to run `muster admin standby leave` on each member"});
+             return flags;
+           },
        .run = RemoveStandbys,
        .details = "The other members delete their copies of the store, its key, the logs and the files."}};
 }

@@ -1,42 +1,14 @@
 """From bare hosts to a cluster, and on through restarts and an upgrade."""
 
+import functools
 import os
 import re
 import subprocess
-from pathlib import Path
 
-import yaml
 from debian import next_release
-from harness import PYTHON, ROOT, eventually, read_until
+from harness import eventually, read_until
+from installed import check_counted_on, findings, run_playbook, start_counting
 from machines import ADD, PASSWORD, SSH, init, nodes
-
-COUNTING = "i=0; until [ -e /var/tmp/done ]; do echo $$ $((i += 1)); sleep 0.1; done"
-
-
-def findings(head, options=""):
-    found = head.json(f"muster doctor --json {options}", status=None)
-    # These come from the test's own host: nspawn hands on no controller of cgroups v1. tests/vm has limits.
-    return [each for each in found if each["check"] not in ("podman", "memlock", "cgroups")]
-
-
-def start_counting(head, count):
-    job = head.out(f"mkdir -p project; cd project; muster submit -N {count} -- sh -c '{COUNTING}'", "user1")
-    eventually(
-        lambda: len({line.split()[0] for line in head.out(f"muster logs {job}").splitlines()}) == count
-    )
-    return job
-
-
-def check_counted_on(hosts, head, job):
-    """Each process is still the one that started, and no line of its is missing or doubled."""
-    for host in hosts:
-        host.sh("touch /var/tmp/done")
-    head.sh(f"muster wait {job}")
-    assert head.json(f"muster show --json {job}")["attempt"] == 0
-    lines = [line.split() for line in head.out(f"muster logs {job}").splitlines()]
-    for replica in {line[0] for line in lines}:
-        own = [line[1:] for line in lines if line[0] == replica]
-        assert own == [[own[0][0], str(number + 1)] for number in range(len(own))]
 
 
 def test_from_the_package_to_a_gang_and_through_restarts_and_an_upgrade(site):
@@ -233,46 +205,12 @@ def test_hosts_set_up_from_the_tarball_ride_out_a_hang_and_a_reboot(site):
 
 def test_the_playbook_makes_a_cluster_and_then_changes_nothing(site):
     head, _, login = site.hosts
-    hosts = {host.name: {"ansible_host": host.address} for host in site.hosts}
-    inventory = {
-        "all": {
-            "vars": {
-                "ansible_user": "admin1",
-                "ansible_become_password": PASSWORD,
-                "ansible_python_interpreter": "/usr/bin/python3",
-                "ansible_ssh_private_key_file": str(site.share / "key"),
-                "ansible_ssh_common_args": f"-o UserKnownHostsFile={site.dir}/known"
-                " -o StrictHostKeyChecking=accept-new",
-                "muster_package_file": str(site.share / "muster.deb"),
-                "muster_agent_config": {"cache_limit": "1G"},
-            }
-        },
-        "muster_scheduler": {"hosts": {"head": hosts["head"]}},
-        "muster_nodes": {"hosts": {name: hosts[name] for name in ["head", "gpu01"]}},
-        "muster_submit_hosts": {"hosts": {"gpu02": hosts["gpu02"]}},
+    groups = {
+        "muster_scheduler": ["head"],
+        "muster_nodes": ["head", "gpu01"],
+        "muster_submit_hosts": ["gpu02"],
     }
-    (site.dir / "inventory.yml").write_text(yaml.safe_dump(inventory))
-
-    def play():
-        environment = {
-            "PATH": os.environ["PATH"],
-            "LANG": "C.UTF-8",
-            "ANSIBLE_HOME": str(site.dir / "ansible"),
-            "ANSIBLE_PIPELINING": "1",
-            "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=10s",
-        }
-        result = site.outside(
-            Path(PYTHON).with_name("ansible-playbook"),
-            "-v",
-            "-i",
-            site.dir / "inventory.yml",
-            ROOT / "ansible/muster.yml",
-            env=environment,
-        )
-        assert result.returncode == 0, result.stdout + result.stderr
-        assert "mst_" not in result.stdout
-        return [int(count) for count in re.findall(r"changed=(\d+) +unreachable", result.stdout)]
-
+    play = functools.partial(run_playbook, site, groups, muster_agent_config={"cache_limit": "1G"})
     assert all(play())
     eventually(lambda: set(nodes(head).values()) == {"READY"})
     assert [name for name, cpus in nodes(head, "cpus").items() if cpus == 0] == ["gpu02"]
