@@ -41,7 +41,7 @@ def test_standbys_come_are_upgraded_take_over_and_go_while_a_gang_runs(site):
     assert gpu01.out("cat /etc/muster/scheduler.yaml") == head.out("cat /etc/muster/scheduler.yaml")
     assert gpu02.out("ls /var/lib/muster/scheduler").split() == ["lock", "replication"]
     assert "only an administrator" in gpu01.sh("muster admin failover", "user1", status=1).stderr
-    assert gpu01.out("mkdir project; cd project; muster run -- id -un", "user1").split()[1] == "user1"
+    assert gpu01.out("cd project; muster run -- id -un", "user1").split()[1] == "user1"
     assert findings(head) == []
 
     new = next_release(site.share / "muster.deb", site.share / "next.deb")

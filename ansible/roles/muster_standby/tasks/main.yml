@@ -25,8 +25,8 @@
   when:
     - muster_standby_state == 'present'
     - ansible_play_hosts_all | length > 1
-    - muster_standby_list.rc != 0 or muster_standby_members | map(attribute='name') | symmetric_difference(muster_standby_names | list)
+    - muster_standby_list.rc != 0 or muster_standby_members | map(attribute='name') | sort != muster_standby_names | sort
 
 - name: Go back to one scheduler
   ansible.builtin.include_tasks: remove.yml
-  when: muster_standby_state == 'absent' and muster_standby_members
+  when: muster_standby_state == 'absent' and muster_standby_members | length > 0
