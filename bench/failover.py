@@ -1,6 +1,6 @@
-"""Kills the leader's whole host again and again, and compares three schedulers' speed with one's. It needs root.
+"""Kills the leader's whole host again and again, and compares three schedulers' speed with one's.
 
-With --chaos, it runs tests/support/standby_chaos.py at full size instead.
+It needs root. With --chaos, it runs tests/support/standby_chaos.py at full size instead.
 """
 
 import argparse
@@ -28,7 +28,7 @@ def count_jobs() -> tuple[int, int]:
 
 
 def time_takeover(bed: StandbyHosts) -> tuple[float, float]:
-    """Seconds from the power cut until a new command's submission is acknowledged, and until all nodes are back."""
+    """Seconds from the power cut until a new submission is acknowledged, and until all nodes are back."""
     leader = bed.leader()
     time.sleep(random.uniform(3, 4))
     start = time.perf_counter()

@@ -4,7 +4,8 @@ A NAME that starts with "blobs" gets what goes through the blob store instead, o
 "steps" gets steps, an array and a dependency, "tuning" gets experiments, "sharing" usage and claims,
 "saves" workspaces, "backup" a whole backup beside a node that knows a later job, and "sealed" all that is
 encrypted, with a backup that has a passphrase. "stores" gets a file store, a data set and a save that
-only nodes have; it needs tests/support on the PYTHONPATH. These have no NAME.json.
+only nodes have; it needs tests/support on the PYTHONPATH. "members" gets three schedulers and their etcd,
+which has a job that the standbys lack. These have no NAME.json.
 Run it once for each new format, as root and with `muster` on the PATH. Never replace a released fixture.
 """
 
@@ -212,9 +213,24 @@ def fill_stores() -> None:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+def fill_members() -> None:
+    cluster = query("up", "--schedulers", "3")
+    muster("run", "--", "echo", "on all three")
+    time.sleep(1)
+    for standby in cluster["schedulers"][1:]:
+        os.kill(standby["pid"], signal.SIGKILL)
+    muster("submit", "--hold", "--name=late", "--", "true")
+    etcds = subprocess.check_output(["pgrep", "-f", f"^muster-etcd .*{SCRATCH}/cluster/"]).split()
+    for pid in [cluster["scheduler"]["pid"], cluster["agents"][0]["pid"], *etcds]:
+        os.kill(int(pid), signal.SIGKILL)
+    for spare in SCRATCH.glob("cluster/*/replication/etcd/data/member/wal/*.tmp"):
+        spare.unlink()
+
+
 def is_state(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     name = Path(member.name).name
-    return None if name.startswith(("ballast", "LOG", "scheduler.", "node-0.", "node-1.")) else member
+    left_out = ("ballast", "LOG", "scheduler.", "scheduler-1.", "scheduler-2.", "node-0.", "node-1.", "etcd-")
+    return None if name.startswith(left_out) else member
 
 
 def main() -> None:
@@ -226,6 +242,8 @@ def main() -> None:
         fill_steps()
     elif name.startswith("stores"):
         fill_stores()
+    elif name.startswith("members"):
+        fill_members()
     elif name.startswith("sharing"):
         fill_sharing()
     elif name.startswith("saves"):

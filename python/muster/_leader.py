@@ -36,7 +36,7 @@ class Places:
         self._endpoint = endpoint
         self._leads = leads
         self._remembered = ""
-        # Its lines are the schedulers that the cluster was last known to have, and the one that last answered.
+        # Its lines are the schedulers that the cluster was last known to have, and the last to answer.
         self._file: Path | None = None
         if endpoint.is_outside:
             self._file = xdg_dir("XDG_CACHE_HOME", ".cache") / "muster" / "schedulers" / endpoint.authority
@@ -96,7 +96,7 @@ class Places:
             os.replace(draft.name, self._file)
 
     def look_around(self) -> bool:
-        """After a call has failed: looks for another scheduler for a moment, and tells whether any is there."""
+        """After a failed call: looks for another scheduler for a moment, and tells whether any is there."""
         places = self._all()
         if len(places) < 2 or self._endpoint.address_file:
             self._current = places[0]

@@ -77,8 +77,8 @@ bool AnswersAsLeader(const net::TlsContext& tls, const pb::Member& member) {
 // The files that the configuration names, and that this host would need as the leader.
 std::vector<std::string> FindLacking(const Config& config) {
   std::vector<std::string> lacks;
-  for (const std::string& path :
-       {config.file_store.credentials_file(), config.tls.certificate, config.tls.key}) {
+  for (const std::string& path : {config.file_store.credentials_file(), config.notify.login_file,
+                                  config.tls.certificate, config.tls.key}) {
     if (!path.empty() && access(path.c_str(), R_OK) != 0)
       lacks.push_back(SystemError("it cannot read " + path).message + "; copy that file there");
   }

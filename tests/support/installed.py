@@ -45,7 +45,8 @@ def run_playbook(site, groups, **variables):
         "ansible_become_password": PASSWORD,
         "ansible_python_interpreter": "/usr/bin/python3",
         "ansible_ssh_private_key_file": str(site.share / "key"),
-        "ansible_ssh_common_args": f"-o UserKnownHostsFile={site.dir}/known -o StrictHostKeyChecking=accept-new",
+        "ansible_ssh_common_args": f"-oUserKnownHostsFile={site.dir}/known "
+        "-oStrictHostKeyChecking=accept-new",
         "muster_package_file": str(site.share / "muster.deb"),
     }
     inventory = {

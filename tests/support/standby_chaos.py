@@ -1,6 +1,7 @@
 """Runs jobs, writers and readers while schedulers and etcd are killed, paused, cut off and wiped.
 
-The judges are what the clients were told and the ledgers that jobs write, which no fault touches. It needs root.
+The judges are what the clients were told and the ledgers that jobs write, which no fault touches.
+It needs root.
 """
 
 import contextlib
@@ -168,9 +169,8 @@ class Faults:
         # That another leads shows that it has all the data.
         survivor = bed.leader()
         bed.wipe(member, part)
-        self.done[
-            f"{part.split('/')[-1].replace('data', 'etcd') or 'disk'} wiped ({'leader' if member == leader else 'other'})"
-        ] += 1
+        wiped = "etcd" if "etcd" in part else part or "disk"
+        self.done[f"{wiped} wiped ({'leader' if member == leader else 'other'})"] += 1
         if part in ("store", "blobs", "logs"):
             bed.plug_in(member)
             return

@@ -92,8 +92,8 @@ def test_without_root_jobs_run_on_and_nothing_is_lost_as_each_scheduler_dies(unp
     user.write("code", "from the snapshot\n")
     made = user.run(sh="head -c 12000000 /dev/urandom > model; sha256sum model; echo loss=0.25").stdout
     go = user.outside("go")
-    counting = f"i=0; until [ -e {go} ]; do echo $$ $((i += 1)); sleep 0.02; done; muster submit -J child -- cat code"
-    gang = user.submit("-N", 2, "--cpus", 1, sh=counting)
+    counting = f"i=0; until [ -e {go} ]; do echo $$ $((i += 1)); sleep 0.02; done"
+    gang = user.submit("-N", 2, "--cpus", 1, sh=f"{counting}; muster submit -J child -- cat code")
     waiting = user.submit("-d", f"afterok:{gang}", sh="cat code")
     user.await_log(gang, " 1", 2)
     for _ in range(3):

@@ -179,3 +179,14 @@ def test_a_file_store_data_sets_and_copies_on_nodes_open_whole(peer_hosts, tmp_p
     assert pulled(user, 2) == {"model": b"".join(b"%d\n" % number * (1 << 20) for number in range(1, 6))}
     assert said(user.run("--data", "data:words", sh="cat $MUSTER_DATA_WORDS")) == ["a data set"]
     user("admin", "check")
+
+
+@pytest.mark.parametrize("name", ["members-1"])
+def test_members_and_the_log_in_etcd_open_whole(user, name):
+    subprocess.run(["tar", "--no-same-owner", "-xzf", FIXTURES / f"{name}.tar.gz"], cwd=user.home, check=True)
+    user("up", "--config", user.write("scheduler.yaml", "keep_jobs_for: 3650d"))
+    for standby in ["scheduler-1", "scheduler-2"]:
+        user("admin", "standby", "list", "--wait", "3m")
+        user("admin", "failover", standby)
+        assert (user.log(1, "--raw"), user.json("show", "late")["reason"]) == (["on all three"], "HELD")
+        assert "new copy of the store" not in (user.dir / f"{standby}.log").read_text()

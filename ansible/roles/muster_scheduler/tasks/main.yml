@@ -18,7 +18,8 @@
   ansible.builtin.copy:
     content: |
       # Ansible writes this file from muster_scheduler_config.
-      {{ {'submit_hosts': muster_scheduler_submit_hosts} | combine(hostvars[groups.muster_scheduler[0]].muster_scheduler_config | default({}), muster_scheduler_config) | to_nice_yaml }}
+      {{ {'submit_hosts': muster_scheduler_submit_hosts}
+         | combine(hostvars[groups.muster_scheduler[0]].muster_scheduler_config | default({}), muster_scheduler_config) | to_nice_yaml }}
     dest: /etc/muster/scheduler.yaml
     # `muster admin init` gives the file to the scheduler's group.
     mode: "0640"
