@@ -57,6 +57,9 @@ Result<std::string> Client::Send(std::string_view method, const google::protobuf
   };
   if (!connection_ || !connection_->Usable()) {
     auto connected = places_.Connect(patience(kConnectTimeout, -1));
+    // Another cluster may be at one of several addresses.
+    if (!connected.ok() && connected.error().code == ErrorCode::kDenied && places_.OnOutage())
+      return Error{ErrorCode::kUnavailable, connected.error().message};
     if (!connected.ok()) return NoCluster(endpoint(), connected.error());
     connection_ = std::move(*connected);
     ever_connected_ = true;
@@ -105,7 +108,9 @@ Result<std::string> Client::SendUntilAnswered(std::string_view method,
     const Millis now = net::MonotonicNow();
     if (now >= std::min(deadline, give_up)) {
       return Error{ErrorCode::kUnavailable, "gave up waiting: " + body.error().message,
-                   "the request may have had its effect; look when the scheduler is back"};
+                   method.starts_with("Get")
+                       ? body.error().hint
+                       : "the request may have had its effect; look when the scheduler is back"};
     }
     if (give_up == kNoDeadline) give_up = (is_quick ? start : now) + longest_outage_;
     // A takeover is not worth a word.

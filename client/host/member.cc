@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/base/version.h"
+#include "common/daemon/member_mark.h"
 #include "common/os/process.h"
 #include "common/proto/json.h"
 
@@ -89,6 +90,7 @@ Result<pb::HostSetup> JoinMembers(const pb::Invitation& invitation) {
                                                                  : RunInPlaceOfScheduler({"--join"}, json));
   if (!joined.ok() && had_etcd) (void)RunTool({"systemctl", "start", kEtcdUnit});
   MUSTER_TRY(joined);
+  MUSTER_TRY(WriteFile(MemberMark(kSchedulerConfig), kMemberMarkText));
   done.MergeFrom(*joined);
   done.set_changed(true);
   done.set_cluster_id(membership.cluster_id());
@@ -111,6 +113,7 @@ Result<pb::HostSetup> LeaveMembers() {
   for (const std::string& unit : units) MUSTER_TRY(StopUnit(unit, "disable"));
   MUSTER_ASSIGN(pb::HostSetup done, Parsed(RunDaemon(kSchedulerUnit, {"--leave"})));
   for (const std::string& unit : units) MUSTER_TRY(RemoveUnit(unit));
+  MUSTER_TRY(RemoveTree(MemberMark(kSchedulerConfig)));
   done.set_changed(had_etcd || !member.node().empty());
   if (member.node().empty()) return done;
   // Commands on this host would go to its socket before that of its agent.

@@ -19,10 +19,15 @@ bool AreMembersWell(const pb::Cluster& cluster) {
          });
 }
 
+Result<pb::Cluster> AskLeader(Client& client, Deadline deadline) {
+  return client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest(),
+                                  std::max(deadline, net::MonotonicNow() + std::chrono::seconds(10)));
+}
+
 Result<pb::Cluster> AwaitMembers(Client& client, Deadline deadline) {
   client.ExpectScheduler();
   for (;; std::this_thread::sleep_for(Millis(50))) {
-    auto cluster = client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest());
+    auto cluster = AskLeader(client, deadline);
     if (!cluster.ok() || cluster->members().empty() || AreMembersWell(*cluster) ||
         net::MonotonicNow() >= deadline)
       return cluster;

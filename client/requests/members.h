@@ -10,6 +10,8 @@ namespace muster::client {
 const pb::MemberStatus* LeaderOf(const pb::Cluster& cluster);
 // Whether it has standbys, all of them are in sync, and every member's etcd answers.
 bool AreMembersWell(const pb::Cluster& cluster);
+// Gives up at `deadline`, or after 10 s if that is later. A standby's error then says why none leads.
+Result<pb::Cluster> AskLeader(Client& client, Deadline deadline = {});
 // Waits for that. At `deadline` it returns the cluster as it is then.
 Result<pb::Cluster> AwaitMembers(Client& client, Deadline deadline);
 // Has the leader hand over to the standby `to`, or to any if that is empty. Returns the new leader's name.

@@ -41,6 +41,10 @@ def hold_ms(deadline: float) -> int:
     return math.ceil(1000 * max(0, min(LONGEST_HOLD_S, deadline - time.monotonic())))
 
 
+class _StrangerError(MusterError):
+    """Another cluster answers at the address."""
+
+
 class Api:
     """Each call has a connection of its own, so threads can share this."""
 
@@ -63,13 +67,14 @@ class Api:
                 timeout_s = min(ANSWER_TIMEOUT_S, last_moment - time.monotonic())
                 return self._places.call(functools.partial(self._send, method, body, timeout_s))
             except MusterError as error:
-                if error.code == "UNAVAILABLE" and self._places.look_around():
-                    self._was_reached = True
+                may_be_elsewhere = error.code == "UNAVAILABLE" or isinstance(error, _StrangerError)
+                is_elsewhere = may_be_elsewhere and self._places.look_around()
+                self._was_reached |= is_elsewhere
                 until = deadline_in(LONGEST_OUTAGE_S) if until is None else until
                 is_down = bool(self.endpoint.local_dir) and not os.path.isdir(self.endpoint.local_dir)
                 is_down |= bool(self.endpoint.local_dir) and os.path.exists(f"{self.endpoint.local_dir}/down")
                 if (
-                    error.code != "UNAVAILABLE"
+                    (error.code != "UNAVAILABLE" and not is_elsewhere)
                     or not self._was_reached
                     or is_down
                     or time.monotonic() >= until
@@ -184,7 +189,7 @@ class Api:
 
     def _stranger(self, why: str) -> MusterError:
         hint = "check the address and this host's clock, or get a token from that scheduler"
-        return MusterError(f"{self.endpoint} is not this cluster's scheduler: {why}", hint, "DENIED")
+        return _StrangerError(f"{self.endpoint} is not this cluster's scheduler: {why}", hint, "DENIED")
 
     def _unreachable(self, cause: Exception) -> MusterError:
         if self.endpoint.local_dir and not isinstance(cause, socket.timeout):

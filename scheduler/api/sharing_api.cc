@@ -217,10 +217,10 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
   if (!request.offered().empty() &&
       (!call.caller.is_from_standby || !offered.ParseFromString(request.offered())))
     return Error{ErrorCode::kDenied, "only a standby may offer a configuration"};
-  const auto own = offered.digest().empty() ? ReadConfig(config.paths) : config;
-  const auto chosen = own.ok()
-                          ? ChooseConfig(*own, engine.store().Config(), call.services.has_standbys, offered)
-                          : own.error();
+  const auto own = offered.host().empty() ? ReadConfig(config.paths) : config;
+  const auto chosen =
+      own.ok() ? ChooseConfigToReload(*own, engine.store().Config(), call.services.has_standbys, offered)
+               : own.error();
   if (!chosen.ok()) return request.check() ? chosen.error() : chosen.error().At("nothing has changed");
   const Config* fresh = &chosen->config;
   Config next = config;
@@ -231,6 +231,11 @@ Status ReloadConfig(const SharingCall& call, const pb::ReloadConfigRequest& requ
   for (const std::string& path : {fresh->tls.certificate, fresh->tls.key}) {
     if (!path.empty() && access(path.c_str(), R_OK) != 0)
       response.add_warnings(SystemError("tls: the scheduler cannot read " + path).message);
+  }
+  if (DigestOf(*fresh) != (offered.digest().empty() ? DigestOf(*own) : offered.digest())) {
+    response.add_warnings(
+        "this host's file was not loaded, since a newer one is in force; copy that here, or "
+        "save or touch this one and reload again");
   }
   WarnOfRules(next.core.rules, call.services.engine.uncommitted(), response);
   if (!request.check() && !keys.changed.empty()) {

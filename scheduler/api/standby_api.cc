@@ -1,6 +1,5 @@
 #include "scheduler/api/standby_api.h"
 
-#include "common/config/yaml.h"
 #include "common/daemon/daemon.h"
 #include "jobspec/model/hostlist.h"
 #include "scheduler/config/shared_config.h"
@@ -19,13 +18,6 @@ Status CheckAgentsFollow(const core::State& state) {
   return Error{ErrorCode::kConflict,
                Format("the agents of {} are too old to find a standby", CompressHostList(old)),
                "run `muster node upgrade` for them first"};
-}
-
-Result<std::string> ConfigurationInForce(const Config& config, const store::Store& store) {
-  const auto stored = store.Config();
-  if (stored.ok() && stored->digest() == DigestOf(config) && !stored->texts().empty())
-    return stored->texts(0);
-  return config.paths.empty() ? std::string() : ReadFile(config.paths[0], kMaxYamlBytes);
 }
 
 // The caller's connection breaks, and its next try gets the answer.
@@ -48,8 +40,9 @@ Status InviteMembers(const StandbyCall& call, const pb::InviteMembersRequest& re
     reply(pb::Invitations());
     return {};
   }
-  MUSTER_ASSIGN(const std::string configuration, ConfigurationInForce(call.services.config, engine.store()));
-  MUSTER_ASSIGN(pb::Invitations invitations, replication::Invite(request, engine.store(), configuration));
+  MUSTER_ASSIGN(const auto texts, TextsInForce(call.services.config, engine.store().Config()));
+  MUSTER_ASSIGN(pb::Invitations invitations,
+                replication::Invite(request, engine.store(), texts.empty() ? "" : texts[0]));
   std::vector<std::string> names;
   for (const pb::Member& member : request.members())
     names.push_back(member.name() + " at " + member.address());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "common/base/format.h"
 #include "common/config/yaml.h"
@@ -23,6 +24,33 @@ Result<pb::ConfigRecord> RecordOf(const Config& own) {
   record.set_digest(DigestOf(own));
   record.set_host(HostName());
   return record;
+}
+
+bool IsSavedAnew(const Config& own) {
+  const auto saved_at = [](const std::string& path) {
+    std::error_code is_missing;
+    return std::filesystem::last_write_time(path, is_missing);
+  };
+  return LoadedDigest(own) != DigestOf(own) || std::ranges::any_of(own.paths, [&](const std::string& path) {
+           return saved_at(path) > saved_at(LoadedFile(own));
+         });
+}
+
+Result<ChosenConfig> Choose(const Config& own, bool is_edited, const Result<pb::ConfigRecord>& stored,
+                            bool has_standbys) {
+  if (!IsMissing(stored)) MUSTER_TRY(stored);
+  const bool is_stored = stored.ok() && stored->digest() == DigestOf(own);
+  if (stored.ok() && !is_stored && !is_edited) {
+    MUSTER_ASSIGN(Config config, ConfigFrom(*stored, own));
+    return ChosenConfig{std::move(config)};
+  }
+  ChosenConfig chosen{.config = own, .settle = [own, has_standbys] {
+                        return has_standbys ? NoteFilesLoaded(own) : ForgetSharedConfig(own);
+                      }};
+  if (has_standbys && !is_stored) {
+    MUSTER_ASSIGN(chosen.record, RecordOf(own));
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -59,36 +87,35 @@ std::string LoadedDigest(const Config& config) {
 }
 
 Status NoteFilesLoaded(const Config& own) {
-  return LoadedDigest(own) == DigestOf(own) ? Status() : ReplaceFile(LoadedFile(own), DigestOf(own));
+  return IsSavedAnew(own) ? ReplaceFile(LoadedFile(own), DigestOf(own)) : Status();
 }
 
 Status ForgetSharedConfig(const Config& config) { return RemoveTree(LoadedFile(config)); }
 
-Result<std::optional<pb::ConfigRecord>> EditedFiles(const Config& own) {
-  if (LoadedDigest(own) == DigestOf(own)) return std::optional<pb::ConfigRecord>();
-  MUSTER_ASSIGN(pb::ConfigRecord record, RecordOf(own));
-  return std::optional(std::move(record));
+Result<pb::ConfigRecord> OfferOf(const Config& own) {
+  if (IsSavedAnew(own)) return RecordOf(own);
+  pb::ConfigRecord record;
+  record.set_digest(DigestOf(own));
+  return record;
+}
+
+Result<std::vector<std::string>> TextsInForce(const Config& own, const Result<pb::ConfigRecord>& stored) {
+  const std::string loaded = LoadedDigest(own);
+  const bool is_outdated = stored.ok() && !loaded.empty() && loaded != stored->digest();
+  MUSTER_ASSIGN(const pb::ConfigRecord record, is_outdated ? stored : RecordOf(own));
+  return std::vector<std::string>(record.texts().begin(), record.texts().end());
 }
 
 Result<ChosenConfig> ChooseConfig(const Config& own, const Result<pb::ConfigRecord>& stored,
-                                  bool has_standbys, const pb::ConfigRecord& offered) {
-  if (!IsMissing(stored)) MUSTER_TRY(stored);
-  if (!offered.digest().empty()) {
-    MUSTER_ASSIGN(Config config, ConfigFrom(offered, own));
-    return ChosenConfig{std::move(config), offered};
-  }
-  const bool is_stored = stored.ok() && stored->digest() == DigestOf(own);
-  if (stored.ok() && !is_stored && LoadedDigest(own) == DigestOf(own)) {
-    MUSTER_ASSIGN(Config config, ConfigFrom(*stored, own));
-    return ChosenConfig{std::move(config)};
-  }
-  ChosenConfig chosen{.config = own, .settle = [own, has_standbys] {
-                        return has_standbys ? NoteFilesLoaded(own) : ForgetSharedConfig(own);
-                      }};
-  if (has_standbys && !is_stored) {
-    MUSTER_ASSIGN(chosen.record, RecordOf(own));
-  }
-  return chosen;
+                                  bool has_standbys) {
+  return Choose(own, LoadedDigest(own) != DigestOf(own), stored, has_standbys);
+}
+
+Result<ChosenConfig> ChooseConfigToReload(const Config& own, const Result<pb::ConfigRecord>& stored,
+                                          bool has_standbys, const pb::ConfigRecord& offered) {
+  if (offered.host().empty()) return Choose(own, IsSavedAnew(own), stored, has_standbys);
+  MUSTER_ASSIGN(Config config, ConfigFrom(offered, own));
+  return ChosenConfig{std::move(config), offered};
 }
 
 }  // namespace muster::scheduler

@@ -16,8 +16,11 @@ Status NoteFilesLoaded(const Config& own);
 // From now on only this host's files count.
 Status ForgetSharedConfig(const Config& config);
 
-// The host's files as a record, if they have been edited since they were loaded.
-Result<std::optional<pb::ConfigRecord>> EditedFiles(const Config& own);
+// What a standby sends along with a reload: its files if they have been saved since they were loaded, and
+// else only their digest.
+Result<pb::ConfigRecord> OfferOf(const Config& own);
+// The stored texts if this host's files are out of date, and else what those files have.
+Result<std::vector<std::string>> TextsInForce(const Config& own, const Result<pb::ConfigRecord>& stored);
 
 // The record's configuration, with the keys that are the host's from `own`.
 Result<Config> ConfigFrom(const pb::ConfigRecord& record, const Config& own);
@@ -29,8 +32,12 @@ struct ChosenConfig {
   // Call this when that is so.
   std::function<Status()> settle = [] { return Status(); };
 };
-// Takes the texts that a standby has `offered` if there are any, else this host's files or the stored texts.
+// Takes this host's files, or the stored texts if the files are out of date.
 Result<ChosenConfig> ChooseConfig(const Config& own, const Result<pb::ConfigRecord>& stored,
-                                  bool has_standbys, const pb::ConfigRecord& offered = {});
+                                  bool has_standbys);
+// The same for a reload. The files that a standby has `offered` come first, and files that were saved since
+// they were loaded count even if no key has changed.
+Result<ChosenConfig> ChooseConfigToReload(const Config& own, const Result<pb::ConfigRecord>& stored,
+                                          bool has_standbys, const pb::ConfigRecord& offered);
 
 }  // namespace muster::scheduler

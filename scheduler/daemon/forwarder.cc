@@ -40,7 +40,12 @@ Result<net::HttpResponse> Forwarder::Send(std::optional<uid_t> uid, net::HttpReq
   }
   for (const Millis deadline = net::MonotonicNow() + kLeaderTimeout; net::MonotonicNow() < deadline;
        std::this_thread::sleep_for(20ms)) {
-    const std::string name = standing_.Get().leader;
+    const replication::Standing::Facts facts = standing_.Get();
+    const std::string& name = facts.leader;
+    // No takeover is about to end this.
+    if (name.empty() && !facts.state.trouble().empty() &&
+        net::MonotonicNow() > facts.called_at.value_or(0ms) + kLeaderTimeout)
+      break;
     const pb::Member* leader = replication::FindMember(membership_, name);
     if (leader == nullptr) continue;
     const auto still_leads = [&] { return standing_.Get().leader == name; };
@@ -72,14 +77,13 @@ Result<net::HttpResponse> Forwarder::SendReload(uid_t uid, net::HttpRequest requ
     reload.Clear();
   // Only those whom the leader lets reload may hear what is wrong with the files.
   const auto own = ReadConfig(config_.paths);
-  const auto edited = own.ok() ? EditedFiles(*own) : own.error();
-  if (!edited.ok()) reload.set_check(true);
-  if (const std::optional<pb::ConfigRecord> record = edited.ok() ? *edited : std::nullopt)
-    reload.set_offered(record->SerializeAsString());
+  const auto offer = own.ok() ? OfferOf(*own) : own.error();
+  if (offer.ok()) reload.set_offered(offer->SerializeAsString());
+  if (!offer.ok()) reload.set_check(true);
   request.body = is_protobuf ? reload.SerializeAsString() : ToJson(reload, JsonStyle::kOneLine);
   auto response = Send(uid, std::move(request));
   if (!response.ok() || response->status != 200) return response;
-  if (!edited.ok()) return edited.error().At("nothing has changed");
+  if (!offer.ok()) return offer.error().At("nothing has changed");
   if (!reload.check()) MUSTER_TRY(NoteFilesLoaded(*own));
   return response;
 }

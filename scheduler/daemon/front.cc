@@ -34,15 +34,15 @@ class HandedOver final : public net::Channel {
 }  // namespace
 
 Front::Front(net::Executor& loop, const Config& config, const pb::Membership& membership,
-             const replication::Standing& standing, const store::Store& store,
-             std::string authority_certificate, Forwarder& forwarder)
+             const replication::Standing& standing, const store::Store& store, Forwarder& forwarder)
     : config_(config),
       membership_(membership),
       standing_(standing),
       store_(store),
-      authority_certificate_(std::move(authority_certificate)),
       forwarder_(forwarder),
       reminder_(loop) {
+  if (const auto authority = store.Authority(); authority.ok())
+    authority_certificate_ = authority->certificate_pem();
   const std::vector<net::HostPort> all = replication::SchedulerAddresses(membership, membership.own_name());
   addresses_ = net::JoinAddresses(all);
   for (const net::HostPort& address : all) origins_ += " " + address.Url();

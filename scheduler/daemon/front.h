@@ -11,8 +11,7 @@ namespace muster::scheduler {
 class Front : public net::HttpHandler {
  public:
   Front(net::Executor& loop, const Config& config, const pb::Membership& membership,
-        const replication::Standing& standing, const store::Store& store, std::string authority_certificate,
-        Forwarder& forwarder);
+        const replication::Standing& standing, const store::Store& store, Forwarder& forwarder);
 
   void Lead(replication::Leader& leader, Router& router);
 
@@ -34,7 +33,7 @@ class Front : public net::HttpHandler {
   const pb::Membership& membership_;
   const replication::Standing& standing_;
   const store::Store& store_;
-  const std::string authority_certificate_;
+  std::string authority_certificate_;
   Forwarder& forwarder_;
   replication::Leader* leader_ = nullptr;
   Router* router_ = nullptr;

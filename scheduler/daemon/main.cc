@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "common/base/timestamps.h"
+#include "common/daemon/member_mark.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
 #include "common/proto/json.h"
@@ -81,6 +82,16 @@ Result<std::vector<std::string>> JoinFromStdin(const Config& config) {
   return replication::Accept(config, invitation);
 }
 
+Status CheckMayRunAlone(const Config& config) {
+  if (config.paths.empty() || !Exists(MemberMark(config.paths[0])) || Exists(config.StoreDir()))
+    return CheckStoreIsCurrent(config);
+  return Error{ErrorCode::kFailed,
+               "this host was one of several schedulers, and has lost " + config.state_dir,
+               "run `muster admin standby add` for it again, or `muster admin restore`; to found a new "
+               "cluster, delete " +
+                   MemberMark(config.paths[0])};
+}
+
 Status Run(const DaemonStart& start) {
   FixMallocThresholds();
   MUSTER_ASSIGN(const Config config, ReadConfig(start.config_paths));
@@ -120,7 +131,7 @@ Status Run(const DaemonStart& start) {
     return PrintOutcome(CheckStopped(config, request));
   }
   // A member whose store is behind catches up, or gets a new one.
-  if (!membership) MUSTER_TRY(CheckStoreIsCurrent(config));
+  if (!membership) MUSTER_TRY(CheckMayRunAlone(config));
   MUSTER_TRY(MakeDirs(config.LogsDir()));
   MUSTER_TRY(blobs::BlobStore::Prepare(config.BlobsDir()));
   return membership ? RunMember(config, *membership, disk, start) : ServeAlone(config, disk, start);

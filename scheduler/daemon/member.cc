@@ -98,7 +98,6 @@ class Member {
       : config_(std::move(config)),
         membership_(std::move(membership)),
         disk_(disk),
-        member_tls_(tls),
         etcd_(membership_, tls),
         receiver_(config_, membership_, tls, standing_) {}
 
@@ -121,7 +120,6 @@ class Member {
   const std::string loaded_at_start_ = LoadedDigest(config_);
   const pb::Membership membership_;
   DiskGuard& disk_;
-  const net::TlsContext member_tls_;
   net::EventLoop loop_;
   replication::EtcdClient etcd_;
   replication::Standing standing_;
@@ -181,8 +179,7 @@ Status Member::StartListening() {
   MUSTER_ASSIGN(const net::TlsContext as_client, SchedulerTls(authority_));
   answers_as_leader_ = std::bind_front(AnswersAsLeader, as_client);
   forwarder_ = std::make_unique<Forwarder>(loop_, config_, membership_, standing_, as_client);
-  front_ = std::make_unique<Front>(loop_, config_, membership_, standing_, *store_, authority_.certificate,
-                                   *forwarder_);
+  front_ = std::make_unique<Front>(loop_, config_, membership_, standing_, *store_, *forwarder_);
   http_ = std::make_unique<net::HttpServer>(loop_, *front_);
   MUSTER_TRY(Listen(*http_, config_, *tls_));
   forwarder_->OfferEditedConfig();
@@ -213,8 +210,7 @@ void Member::WatchForLacks() {
 
 Status Member::Lead(store::UnfinishedJobs jobs) {
   log::Info("takes over, in term {}", log_->term());
-  leader_ =
-      std::make_unique<replication::Leader>(loop_, config_, membership_, member_tls_, etcd_, *log_, *store_);
+  leader_ = std::make_unique<replication::Leader>(loop_, config_, membership_, etcd_, *log_, *store_);
   MUSTER_ASSIGN(const uint64_t format, store_->FormatVersion(config_.StoreDir()));
   store::Upgrade upgrade = UpgradeFor(config_);
   const bool migrates = format <= upgrade.migrations.size();

@@ -37,7 +37,7 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
       files(loop, engine, config.LogsDir(), config.core.log_quota_mib << 20, access.owner().name, mirror),
       metrics(loop, engine, config.LogsDir(), mirror),
       retention(loop, engine, files, metrics, config),
-      maintenance(loop, store, config, files, blobs),
+      maintenance(loop, store, config, files, blobs, leader),
       job_recall(engine, authority, agents, blobs),
       late_uploads(loop, engine, blobs, unsent_files, config),
       experiments(loop, engine, metrics),

@@ -12,6 +12,7 @@
 #include "common/os/files.h"
 #include "filetree/trees/tree.h"
 #include "scheduler/blobs/blob_files.h"
+#include "scheduler/config/shared_config.h"
 #include "scheduler/recovery/backup_dir.h"
 #include "scheduler/recovery/backup_key.h"
 #include "scheduler/recovery/check.h"
@@ -149,15 +150,14 @@ class FileCopier {
   blobs::BlobFiles copies_{backup_.dir() + "/blobs"};
 };
 
-Status CopyConfig(const Config& config, pb::Backup& backup) {
+Status CopyConfig(const store::Store& store, const Config& config, pb::Backup& backup) {
   const std::string dir = ConfigDir(backup.dir(), backup.number());
   MUSTER_TRY(MakeDirs(dir));
-  for (size_t index = 0; index < config.paths.size(); ++index) {
-    const auto text = ReadFile(config.paths[index], kMaxSmallFileBytes);
-    if (!text.ok()) Warn(backup, text.error().message);
-    if (text.ok())
-      MUSTER_TRY(
-          WriteFile(dir + (index == 0 ? "/scheduler.yaml" : Format("/scheduler-{}.yaml", index + 1)), *text));
+  const auto texts = TextsInForce(config, store.Config());
+  if (!texts.ok()) Warn(backup, texts.error().message);
+  for (size_t index = 0; texts.ok() && index < texts->size(); ++index) {
+    MUSTER_TRY(WriteFile(dir + (index == 0 ? "/scheduler.yaml" : Format("/scheduler-{}.yaml", index + 1)),
+                         texts->at(index)));
   }
   return {};
 }
@@ -253,7 +253,7 @@ Result<pb::Backup> MakeBackup(const store::Store& store, const blobs::BlobStore&
   manifest.set_format_version(kManifestVersion);
   manifest.set_cluster(cluster.id());
   MUSTER_TRY(FileCopier(blobs.files(), config, previous, manifest, backup).CopyAll());
-  MUSTER_TRY(CopyConfig(config, backup));
+  MUSTER_TRY(CopyConfig(store, config, backup));
   const pb::DataCheck check = FindMissingFiles(store, blobs, config);
   for (const pb::DataCheck::Problem& problem : check.problems())
     Warn(backup, Format("{}; `muster admin check --repair` may mend job {}", problem.message(),

@@ -26,14 +26,14 @@ constexpr size_t kJobsPerRead = 1000;
 
 class Checker {
  public:
-  // `backup_dir` is empty unless damage is to be repaired.
   Checker(const store::Store& store, const blobs::BlobStore& blobs, const Config& config, bool reads_all,
-          std::string backup_dir)
+          pb::CheckDataRequest request, replication::CopyCheck standbys)
       : store_(store),
         blob_store_(blobs),
         config_(config),
         reads_all_(reads_all),
-        backup_dir_(std::move(backup_dir)) {}
+        request_(std::move(request)),
+        standbys_(std::move(standbys)) {}
 
   pb::DataCheck Run() && {
     blobs_.ForgetChecks();
@@ -42,6 +42,8 @@ class Checker {
     NoteStoreError(CheckExperiments());
     NoteStoreError(CheckDataSets());
     if (reads_all_) CheckSmallFile(config_.state_dir + "/history/cluster");
+    for (const auto& each : standbys_.CheckStandbys(request_.repair()))
+      Note(each.place, each.message, each.is_repaired);
     if (has_repaired_) NoteStoreError(SyncFileSystem(config_.LogsDir()));
     return std::move(report_);
   }
@@ -73,8 +75,13 @@ class Checker {
     if (jobs.size() < kMaxJobsPerProblem && (jobs.empty() || *jobs.rbegin() != job)) *jobs.Add() = job;
   }
 
-  [[nodiscard]] std::string CopyOf(const std::string& path) const {
-    return backup_dir_ + path.substr(config_.state_dir.size());
+  // Calls `mend` with the path of each copy of the file, until it returns true.
+  bool Repair(const std::string& path, const std::function<bool(const std::string& copy)>& mend) {
+    const auto from = [&](const std::string& dir) {
+      return mend(dir + path.substr(config_.state_dir.size()));
+    };
+    return request_.repair() && (standbys_.TryCopies(path, from) ||
+                                 (!request_.backup_dir().empty() && from(request_.backup_dir())));
   }
 
   Status CheckJobs() {
@@ -156,17 +163,23 @@ class Checker {
       if (!reads_all_) return;
       if (const auto damage = logs::FindDamage(path, known_size); damage.ok() && damage->empty()) return;
     }
-    const auto mended = backup_dir_.empty() ? false : MendLog(CopyOf(path), path, known_size);
-    Note(path, Format("the log {} is {}", path, is_missing ? "missing" : "damaged"), mended.ok() && *mended);
+    const bool repaired = Repair(path, [&](const std::string& copy) {
+      const auto mended = MendLog(copy, path, known_size);
+      return mended.ok() && *mended;
+    });
+    Note(path, Format("the log {} is {}", path, is_missing ? "missing" : "damaged"), repaired);
     Blame(path, job);
   }
 
   void CheckSmallFile(const std::string& path, bool is_required = false) {
     const auto bytes = ReadFile(path, INT_MAX);
     if (IsMissing(bytes) ? !is_required : bytes.ok() && CheckedMessage(*bytes)) return;
-    const auto copy = backup_dir_.empty() ? Error{} : ReadFile(CopyOf(path), INT_MAX);
-    Note(path, Format("{} is {}", path, IsMissing(bytes) ? "missing" : "damaged"),
-         copy.ok() && CheckedMessage(*copy) && MakeDirs(DirName(path)).ok() && ReplaceFile(path, *copy).ok());
+    const bool repaired = Repair(path, [&](const std::string& from) {
+      const auto copy = ReadFile(from, INT_MAX);
+      return copy.ok() && CheckedMessage(*copy) && MakeDirs(DirName(path)).ok() &&
+             ReplaceFile(path, *copy).ok();
+    });
+    Note(path, Format("{} is {}", path, IsMissing(bytes) ? "missing" : "damaged"), repaired);
   }
 
   void CheckTrees(const std::string& owner, const pb::JobSpec& spec, std::set<std::string> names,
@@ -222,9 +235,10 @@ class Checker {
         if (!fault) return;
         message = Format("{}: {}", what, *fault);
       }
-      const auto copy =
-          backup_dir_.empty() ? Error{} : blobs::BlobFiles(backup_dir_ + "/blobs").Read(owner, name);
-      const bool repaired = copy.ok() && blobs_.Write(owner, {{name, &*copy}}).ok();
+      const bool repaired = Repair(path, [&](const std::string& from) {
+        const auto copy = blobs::BlobFiles(DirName(DirName(from))).Read(owner, name);
+        return copy.ok() && blobs_.Write(owner, {{name, &*copy}}).ok();
+      });
       blob_store_.CollectorOf(owner).NoteWritten(name, 0);
       // All the pieces of a save are one problem.
       if (stub && stub->is_on_nodes()) {
@@ -241,7 +255,8 @@ class Checker {
   const blobs::BlobStore& blob_store_;
   const Config& config_;
   const bool reads_all_;
-  const std::string backup_dir_;
+  const pb::CheckDataRequest request_;
+  replication::CopyCheck standbys_;
   blobs::BlobFiles& blobs_ = blob_store_.files();
   // The ids of the file stores that do not answer.
   std::set<std::string> unreachable_;
@@ -265,15 +280,15 @@ blobs::BlobStore::Settings SettingsWhileStopped(const store::Store& store, const
 }
 
 pb::DataCheck CheckAllFiles(const store::Store& store, const blobs::BlobStore& blobs, const Config& config,
-                            const pb::CheckDataRequest& request) {
-  const auto backup_dir =
-      request.backup_dir().empty() ? ReadFile(LastBackupNote(config), PATH_MAX) : request.backup_dir();
-  return Checker(store, blobs, config, true, request.repair() && backup_dir.ok() ? *backup_dir : "").Run();
+                            pb::CheckDataRequest request, replication::CopyCheck standbys) {
+  if (const auto last = ReadFile(LastBackupNote(config), PATH_MAX); last.ok() && request.backup_dir().empty())
+    request.set_backup_dir(*last);
+  return Checker(store, blobs, config, true, std::move(request), std::move(standbys)).Run();
 }
 
 pb::DataCheck FindMissingFiles(const store::Store& store, const blobs::BlobStore& blobs,
                                const Config& config) {
-  return Checker(store, blobs, config, false, "").Run();
+  return Checker(store, blobs, config, false, {}, {}).Run();
 }
 
 }  // namespace muster::scheduler

@@ -23,7 +23,10 @@ void Maintenance::BackUp(const pb::CreateBackupRequest& request, const Done<pb::
 
 void Maintenance::Check(const pb::CheckDataRequest& request, const Done<pb::DataCheck>& done) {
   Run<pb::DataCheck>(
-      [this, config = config_, request] { return CheckAllFiles(store_, blobs_.store(), config, request); },
+      [this, config = config_, request] {
+        return CheckAllFiles(store_, blobs_.store(), config, request,
+                             leader_ == nullptr ? replication::CopyCheck() : leader_->NewCopyCheck());
+      },
       done);
 }
 

@@ -5,6 +5,7 @@
 #include "proto/backup.pb.h"
 #include "scheduler/data/blobs.h"
 #include "scheduler/data/job_files.h"
+#include "scheduler/replication/leader.h"
 
 namespace muster::scheduler {
 
@@ -13,9 +14,10 @@ class Maintenance {
   template <typename T>
   using Done = std::function<void(Result<T>)>;
 
+  // `leader` is null on a cluster without standbys.
   Maintenance(net::Executor& loop, const store::Store& store, const Config& config, JobFiles& files,
-              Blobs& blobs)
-      : loop_(loop), store_(store), config_(config), files_(files), blobs_(blobs) {}
+              Blobs& blobs, const replication::Leader* leader)
+      : loop_(loop), store_(store), config_(config), files_(files), blobs_(blobs), leader_(leader) {}
 
   void BackUp(const pb::CreateBackupRequest& request, const Done<pb::Backup>& done);
   void Check(const pb::CheckDataRequest& request, const Done<pb::DataCheck>& done);
@@ -29,6 +31,7 @@ class Maintenance {
   const Config& config_;
   JobFiles& files_;
   Blobs& blobs_;
+  const replication::Leader* leader_;
 };
 
 }  // namespace muster::scheduler

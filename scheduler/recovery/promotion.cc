@@ -75,9 +75,14 @@ Result<std::vector<std::string>> Promote(const Config& config, bool is_confirmed
   } else if (!has_majority || !view.ok() || view->head < index) {
     risks.emplace_back("what the others acknowledged after this host last heard of them is lost");
   }
+  if (risks.size() > 1)
+    risks.emplace_back(
+        "jobs from that time are unknown, unless they still run; tokens that were revoked and users that "
+        "were disabled then are back");
   const std::string& own = membership->own_name();
   if (!view.ok() || !view->lead.in_sync().contains(own) || view->lead.in_sync().at(own) != disk)
-    risks.emplace_back("it may lack logs and files; afterwards `muster admin check` names their jobs");
+    risks.emplace_back(
+        "it may lack logs and files; afterwards `muster admin check` names those of the jobs that it knows");
   risks.emplace_back(
       "running jobs run on; waiting jobs are held and experiments stopped, as after a restore");
   risks.emplace_back(

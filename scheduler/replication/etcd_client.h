@@ -19,6 +19,8 @@ class EtcdClient final : public Etcd {
   Status Compact(int64_t revision) override;
   // Fails unless that member answers, as one of a majority.
   Status CheckHealth(const pb::Member& member);
+  // This member's, which also serves for calls to standbys.
+  [[nodiscard]] const net::TlsContext& tls() const { return tls_; }
 
  private:
   Result<pb::EtcdAnswer> Call(const net::HostPort& server, const std::string& method, const std::string& json,

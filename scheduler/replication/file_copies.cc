@@ -1,17 +1,34 @@
 #include "scheduler/replication/file_copies.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/net/event_loop.h"
+#include "common/os/checksum.h"
 #include "filetree/trees/tree.h"
+#include "joblog/log_file.h"
+#include "joblog/log_frames.h"
+#include "scheduler/logs/reader.h"
 #include "scheduler/replication/file_walk.h"
 
 namespace muster::replication {
 namespace {
 
 Error NotMirrored(const std::string& path) { return Invalid("no copy is kept of " + Quoted(path)); }
+
+// A copy that has gone bad on the leader must not replace one that may be good.
+bool WouldSpreadDamage(const std::string& path, const std::string& data) {
+  if (path.ends_with("/metrics")) return !CheckedMessage(data) && Exists(path);
+  return trees::IsBlobName(BaseName(path)) && Exists(path) && !trees::Decompress(data, BaseName(path)).ok();
+}
+
+Status PatchLog(const std::string& path, const pb::MirroredFile& part) {
+  MUSTER_ASSIGN(const Fd log, Open(path, O_WRONLY));
+  MUSTER_TRY(WriteAt(log.get(), part.offset(), part.data()));
+  return fdatasync(log.get()) == 0 ? Status() : SystemError("cannot write " + path);
+}
 
 }  // namespace
 
@@ -78,10 +95,11 @@ Status FileCopies::Apply(const google::protobuf::RepeatedPtrField<pb::MirroredFi
       MUSTER_TRY(MakeDirs(dir));
       changed_dirs.insert(DirName(dir));
     }
+    if (file.has_data() && WouldSpreadDamage(path, file.data())) continue;
     if (file.has_data() && trees::IsBlobName(BaseName(path))) {
       frames_by_owner[BaseName(dir)][BaseName(path)] = &file.data();
     } else if (file.has_data()) {
-      MUSTER_TRY(ReplaceFile(path, file.data()));
+      MUSTER_TRY(path.ends_with(".log") ? PatchLog(path, file) : ReplaceFile(path, file.data()));
     } else {
       MUSTER_TRY(file.has_link() ? Link(path, file.link()) : Remove(path));
       changed_dirs.insert(dir);
@@ -92,6 +110,44 @@ Status FileCopies::Apply(const google::protobuf::RepeatedPtrField<pb::MirroredFi
     if (IsDirectory(dir)) MUSTER_TRY(SyncDir(dir));
   }
   return {};
+}
+
+Result<pb::MirroredFile> FileCopies::Read(const pb::MirroredFile& wanted) {
+  if (!IsMirrored(wanted.path())) return NotMirrored(wanted.path());
+  const std::string path = Resolve(config_.state_dir, wanted.path());
+  pb::MirroredFile file;
+  if (path.ends_with(".log")) {
+    MUSTER_ASSIGN(const Fd log, Open(path, O_RDONLY));
+    MUSTER_ASSIGN(FrameRun run, ReadFrames(log.get(), wanted.offset(), kSegmentBytes));
+    file.set_offset(run.offset);
+    file.set_data(std::move(run.frames));
+  } else if (trees::IsBlobName(BaseName(path))) {
+    MUSTER_ASSIGN(*file.mutable_data(), blobs_.Read(BaseName(DirName(path)), BaseName(path)));
+  } else {
+    file = ReadMirroredFile(config_.state_dir, wanted.path()).value_or(file);
+  }
+  return file;
+}
+
+// The comparison with the leader covers the contents of all other files.
+void FileCopies::FindDamage(const pb::MirroredFile& listed, pb::StandbyReply& reply) const {
+  const std::string path = Resolve(config_.state_dir, listed.path());
+  std::vector<std::pair<uint64_t, uint64_t>> ranges;
+  if (path.ends_with(".log")) {
+    const auto found = logs::FindDamage(path, listed.version());
+    ranges = found.ok() ? *found : decltype(ranges){{0, listed.version()}};
+  } else if (trees::IsBlobName(BaseName(path)) && !listed.has_link()) {
+    const auto frame = ReadFile(path, 2 * trees::kBlobBytes);
+    if (!frame.ok() || !trees::Decompress(*frame, BaseName(path)).ok()) ranges.emplace_back();
+  }
+  // It may have been removed meanwhile, or have become a stub.
+  if (!ranges.empty() && !Exists(path)) return;
+  for (const auto& [begin, end] : ranges) {
+    pb::StandbyReply::Damage& damage = *reply.add_damage();
+    damage.set_path(listed.path());
+    damage.set_begin(begin);
+    damage.set_end(end);
+  }
 }
 
 Status FileCopies::Tidy() {

@@ -17,6 +17,10 @@ class FileCopies {
   // A blob that is gone from the leader is only set aside, from where it comes back if this host leads and a
   // job needs it.
   Status Apply(const google::protobuf::RepeatedPtrField<pb::MirroredFile>& files);
+  // A file, or the next part of a log. A blob is verified.
+  Result<pb::MirroredFile> Read(const pb::MirroredFile& wanted);
+  // Reads the log or blob of a listing, and adds what is damaged to `reply`.
+  void FindDamage(const pb::MirroredFile& listed, pb::StandbyReply& reply) const;
   // Deletes what has been set aside for some hours. Also deletes the stubs that this host set aside as the
   // leader, since the present one may delete their objects.
   Status Tidy();

@@ -72,7 +72,8 @@ Result<Follower::Next> Follower::Look() {
   if (!needs_store_ && store_->position().index() < view->head) return Next::kLookAgain;
   if (lead.ended()) MUSTER_TRY(OnEnded(lead));
   if (needs_store_)
-    return Error{ErrorCode::kUnavailable, "it waits for the leader to send it a copy of the store"};
+    return Error{ErrorCode::kUnavailable, "it waits for the leader to send it a copy of the store",
+                 store_ == nullptr ? "" : "if that leader is gone for good, run `muster admin promote`"};
   MUSTER_TRY(store_->FormatVersion(config_.StoreDir()));
   if (!IsLeaderGone(lead)) return Next::kWait;
   MUSTER_TRY(CheckMayLead(lead));

@@ -14,6 +14,8 @@ namespace {
 
 using Notes = std::vector<std::string>;
 
+bool IsInUse(const std::string& name) { return name != "lost+found" && !name.starts_with(".former-"); }
+
 // The directories of logs and blobs may be mount points, so what is in them moves within them.
 Result<std::string> SetStateAside(const Config& config) {
   const std::string label = Format("former-{}", WallMicros());
@@ -22,8 +24,7 @@ Result<std::string> SetStateAside(const Config& config) {
     const std::string aside = Format("{}/.{}", dir, label);
     MUSTER_TRY(MakeDirs(aside));
     for (const std::string& name : names) {
-      if (name != "lost+found" && !name.starts_with(".former-") &&
-          rename(Resolve(dir, name).c_str(), Resolve(aside, name).c_str()) != 0)
+      if (IsInUse(name) && rename(Resolve(dir, name).c_str(), Resolve(aside, name).c_str()) != 0)
         return SystemError("cannot set aside " + Resolve(dir, name));
     }
   }
@@ -39,7 +40,7 @@ Status DeleteState(const Config& config) {
     MUSTER_TRY(RemoveTree(Resolve(config.key_dir, store->key().id())));
   for (const std::string& dir : {config.LogsDir(), config.BlobsDir()}) {
     for (const std::string& name : NamesIn(dir)) {
-      if (name != "lost+found" && !name.starts_with(".former-")) MUSTER_TRY(RemoveTree(Resolve(dir, name)));
+      if (IsInUse(name)) MUSTER_TRY(RemoveTree(Resolve(dir, name)));
     }
   }
   for (const char* name : {"store", "blobs-cache", "history", "before-upgrade", "ballast"})
@@ -169,7 +170,7 @@ Result<Notes> Leave(const Config& config) {
     MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
     if (Exists(EndedMarker(config))) {
       MUSTER_TRY(DeleteState(config));
-    } else if (Exists(config.StoreDir()) || !NamesIn(config.LogsDir()).empty()) {
+    } else if (Exists(config.StoreDir()) || std::ranges::any_of(NamesIn(config.LogsDir()), IsInUse)) {
       MUSTER_ASSIGN(notes.emplace_back(), SetStateAside(config));
     }
     for (const char* name : {"stamp", "ca.pem"}) MUSTER_TRY(RemoveTree(Resolve(config.state_dir, name)));

@@ -47,8 +47,8 @@ void Describe(const StandbySet::Report& report, uint64_t head, pb::MemberStatus&
 
 }  // namespace
 
-Leader::Leader(net::EventLoop& loop, const Config& config, const pb::Membership& membership,
-               const net::TlsContext& tls, EtcdClient& etcd, SharedLog& log, const store::Store& store)
+Leader::Leader(net::EventLoop& loop, const Config& config, const pb::Membership& membership, EtcdClient& etcd,
+               SharedLog& log, const store::Store& store)
     : loop_(loop),
       config_(config),
       membership_(membership),
@@ -61,7 +61,7 @@ Leader::Leader(net::EventLoop& loop, const Config& config, const pb::Membership&
       alive_timer_(loop),
       confirmer_(loop),
       // The newest commit may still be on its way from etcd into the store.
-      standbys_(config, membership, tls, log, store, [this] { return head_ - 1; }) {
+      standbys_(config, membership, etcd.tls(), log, store, [this] { return head_ - 1; }) {
   NoteLoopIsAlive();
   std::thread(&Leader::Beat, this).detach();
   std::thread(&Leader::TrimLog, this).detach();
@@ -173,9 +173,9 @@ Result<std::string> Leader::ChooseSuccessor(const std::string& wanted) const {
   if (!wanted.empty()) std::erase_if(reports, [&](const auto& report) { return report.name != wanted; });
   if (reports.empty())
     return Error{ErrorCode::kNotFound, "there is no standby " + Quoted(wanted),
-                 "`muster admin standby list` lists them"};
+                 "give its name, as `muster admin standby list` shows it; a witness cannot lead"};
   std::erase_if(reports, [](const auto& each) {
-    return !each.is_in_sync || !each.state || !each.state->trouble().empty();
+    return !each.is_in_sync || !each.state || !each.state->trouble().empty() || !each.state->lacks().empty();
   });
   if (reports.empty()) {
     return Error{ErrorCode::kConflict,
@@ -201,6 +201,18 @@ Status Leader::GoOnAlone() {
   is_leaving_ = true;
   MUSTER_TRY(log_.ChangeLead([](pb::Lead& lead) { lead.set_ended(true); }));
   return DropMembership(config_);
+}
+
+CopyCheck Leader::NewCopyCheck() const {
+  std::vector<CopyCheck::Standby> standbys;
+  for (const pb::Member& member : membership_.members()) {
+    const auto is_in_sync = [this, name = member.name()] {
+      return std::ranges::any_of(standbys_.Reports(),
+                                 [&](const auto& each) { return each.name == name && each.is_in_sync; });
+    };
+    if (is_in_sync()) standbys.push_back({member.name(), {member, etcd_.tls(), term()}, is_in_sync});
+  }
+  return {config_.state_dir, std::move(standbys)};
 }
 
 std::vector<pb::MemberStatus> Leader::Members() const {

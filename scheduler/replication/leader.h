@@ -5,6 +5,7 @@
 
 #include "common/net/event_loop.h"
 #include "proto/api.pb.h"
+#include "scheduler/replication/copy_check.h"
 #include "scheduler/replication/etcd_client.h"
 #include "scheduler/replication/standby_set.h"
 
@@ -13,8 +14,8 @@ namespace muster::replication {
 class Leader {
  public:
   // `log` has just taken over.
-  Leader(net::EventLoop& loop, const Config& config, const pb::Membership& membership,
-         const net::TlsContext& tls, EtcdClient& etcd, SharedLog& log, const store::Store& store);
+  Leader(net::EventLoop& loop, const Config& config, const pb::Membership& membership, EtcdClient& etcd,
+         SharedLog& log, const store::Store& store);
 
   // As store::CommitLog::Replicate. It blocks, and does not return if it fails.
   Status Commit(const pb::Commit& commit);
@@ -33,6 +34,8 @@ class Leader {
   Status GoOnAlone();
 
   [[nodiscard]] std::vector<pb::MemberStatus> Members() const;
+  // With the standbys that are in sync now.
+  [[nodiscard]] CopyCheck NewCopyCheck() const;
   [[nodiscard]] const pb::Membership& membership() const { return membership_; }
   [[nodiscard]] uint64_t term() const { return log_.term(); }
   Mirror& mirror() { return standbys_; }

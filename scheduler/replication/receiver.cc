@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "common/base/timestamps.h"
@@ -102,7 +103,8 @@ Status Receiver::Obey(const pb::LeaderRequest& request, std::optional<FileWalk>&
     writing = std::unique_lock(logs_mutex_);
   } else if (request.has_store_page()) {
     writing = std::unique_lock(store_mutex_);
-  } else if (!request.files().empty() || request.listing() == pb::LeaderRequest::FIRST_PAGE) {
+  } else if (!request.files().empty() || request.has_read() ||
+             request.listing() == pb::LeaderRequest::FIRST_PAGE) {
     writing = std::unique_lock(files_mutex_);
   }
   MUSTER_TRY(CheckTerm(request.term()));
@@ -113,6 +115,9 @@ Status Receiver::Obey(const pb::LeaderRequest& request, std::optional<FileWalk>&
   }
   if (request.has_store_page()) return TakeStorePage(request.store_page(), request.term());
   if (!request.files().empty()) return files_.Apply(request.files());
+  if (request.has_read()) {
+    MUSTER_ASSIGN(*reply.mutable_read(), files_.Read(request.read()));
+  }
   if (request.listing() == pb::LeaderRequest::NONE) return {};
   if (request.listing() == pb::LeaderRequest::FIRST_PAGE) {
     MUSTER_TRY(files_.Tidy());
@@ -120,12 +125,30 @@ Status Receiver::Obey(const pb::LeaderRequest& request, std::optional<FileWalk>&
     walk.emplace(config_.state_dir);
   }
   if (!walk) return Invalid("no listing has begun on this connection");
-  while (reply.listed_size() < kFilesPerPage) {
+  if (request.verifies()) VerifyPage(*walk, reply);
+  while (!request.verifies() && reply.listed_size() < kFilesPerPage) {
     std::optional<pb::MirroredFile> file = walk->Next();
     if (!file) break;
     *reply.add_listed() = std::move(*file);
   }
   return {};
+}
+
+void Receiver::VerifyPage(FileWalk& walk, pb::StandbyReply& reply) {
+  constexpr int kFilesPerPage = 50;
+  while (reply.listed_size() < kFilesPerPage) {
+    std::optional<pb::MirroredFile> file = walk.Next();
+    if (!file) return;
+    if (file->path().ends_with(".log")) {
+      // Between two writes, a log ends with a whole frame.
+      const std::scoped_lock lock(logs_mutex_);
+      std::error_code is_gone;
+      const uint64_t size = std::filesystem::file_size(Resolve(config_.state_dir, file->path()), is_gone);
+      file->set_version(is_gone ? 0 : size);
+    }
+    files_.FindDamage(*file, reply);
+    *reply.add_listed() = std::move(*file);
+  }
 }
 
 Status Receiver::TakeStorePage(const pb::LeaderRequest::StorePage& page, uint64_t term) {

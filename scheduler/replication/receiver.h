@@ -29,6 +29,7 @@ class Receiver {
  private:
   void Serve(Fd socket);
   Status Obey(const pb::LeaderRequest& request, std::optional<FileWalk>& walk, pb::StandbyReply& reply);
+  void VerifyPage(FileWalk& walk, pb::StandbyReply& reply);
   Status CheckTerm(uint64_t term);
   Status TakeStorePage(const pb::LeaderRequest::StorePage& page, uint64_t term);
 

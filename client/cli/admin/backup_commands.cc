@@ -5,6 +5,7 @@
 #include "client/host/run.h"
 #include "client/host/setup.h"
 #include "client/local/cluster.h"
+#include "client/requests/members.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -58,6 +59,14 @@ Result<int> BackUp(const ParsedFlags& given) {
     if (again != request.passphrase()) return Invalid("the two passphrases differ");
   }
   MUSTER_ASSIGN(client::Client client, Connect());
+  if (given.Has("if-leading")) {
+    MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+    if (const auto* leader = client::LeaderOf(cluster);
+        leader != nullptr && !net::InterfaceOf(leader->address()).ok()) {
+      Note(Printable(leader->name()) + " leads, and makes the backups");
+      return 0;
+    }
+  }
   MUSTER_ASSIGN(const pb::Backup backup, client.Call<pb::Backup>("CreateBackup", request));
   Note(Format("backup {} is in {}, on the scheduler's host: {}, with {} of new files and logs",
               backup.number(), backup.dir(), FormatBytes(backup.bytes()),
@@ -198,7 +207,7 @@ Result<int> Check(const ParsedFlags& given) {
               status == 0 ? "all is whole" : Count(check->unrepaired(), "problem") + " left"));
   if (status != 0)
     Note(request.repair() ? "no good copy was found; name another backup with --from"
-                          : "--repair looks for good copies in the last backup");
+                          : "--repair looks for good copies on any standbys, and in the last backup");
   return status;
 }
 
@@ -211,48 +220,50 @@ Flag ConfigFlag() {
 }  // namespace
 
 std::vector<Command> BackupCommands() {
-  return {{.name = "admin backup",
-           .summary = "Back up all that the scheduler stores, while it runs",
-           .usage = {"[OPTIONS] DIR"},
-           .flags =
-               [] {
-                 return WithPassphraseFlags(
-                     {{.name = "keep", .value = "N", .help = "Delete all but the newest N backups in DIR"}});
-               },
-           .run = BackUp,
-           .details = "DIR is on the scheduler's host. A backup has the store, the jobs' files and logs, the "
-                      "configuration\n"
-                      "and the cluster's keys. It copies only what the backups in DIR lack."},
-          {.name = "admin restore",
-           .summary = "Bring the cluster back from a backup, on this host",
-           .usage = {"[OPTIONS] DIR"},
-           .flags =
-               [] {
-                 return WithPassphraseFlags(
-                     {{.name = "number", .value = "N", .help = "That backup (default: the newest)"},
-                      ConfigFlag()});
-               },
-           .run = Restore,
-           .details = "As root, it sets up the scheduler's service if the host has none. Running jobs run "
-                      "on. Nothing is\n"
-                      "deleted: the store that is replaced is kept beside the new one."},
-          {.name = "admin check",
-           .summary = "Verify the store, the jobs' files and their logs",
-           .usage = {"[--repair [--from DIR]]"},
-           .flags =
-               [] {
-                 return std::vector<Flag>{
-                     {.name = "repair", .help = "Replace what is damaged with good copies"},
-                     {.name = "from",
-                      .value = "DIR",
-                      .help = "The backups to take them from (default: the last one's directory)"},
-                     ConfigFlag()};
-               },
-           .run = Check,
-           .details = "It names the jobs that damage touches, and exits with 1 if any is left. On the "
-                      "scheduler's host it also\n"
-                      "works while the scheduler is down; --repair then mends a store whose newest changes "
-                      "are torn or lost."}};
+  return {
+      {.name = "admin backup",
+       .summary = "Back up all that the scheduler stores, while it runs",
+       .usage = {"[OPTIONS] DIR"},
+       .flags =
+           [] {
+             return WithPassphraseFlags(
+                 {{.name = "keep", .value = "N", .help = "Delete all but the newest N backups in DIR"},
+                  {.name = "if-leading", .help = "Do nothing on a standby; for a timer on each scheduler"}});
+           },
+       .run = BackUp,
+       .details = "DIR is on the scheduler's host. A backup has the store, the jobs' files and logs, the "
+                  "configuration\n"
+                  "and the cluster's keys. It copies only what the backups in DIR lack."},
+      {.name = "admin restore",
+       .summary = "Bring the cluster back from a backup, on this host",
+       .usage = {"[OPTIONS] DIR"},
+       .flags =
+           [] {
+             return WithPassphraseFlags(
+                 {{.name = "number", .value = "N", .help = "That backup (default: the newest)"},
+                  ConfigFlag()});
+           },
+       .run = Restore,
+       .details = "As root, it sets up the scheduler's service if the host has none. Running jobs run "
+                  "on. Nothing is\n"
+                  "deleted: the store that is replaced is kept beside the new one."},
+      {.name = "admin check",
+       .summary = "Verify the store, the jobs' files and their logs",
+       .usage = {"[--repair [--from DIR]]"},
+       .flags =
+           [] {
+             return std::vector<Flag>{
+                 {.name = "repair", .help = "Replace what is damaged with good copies"},
+                 {.name = "from",
+                  .value = "DIR",
+                  .help = "The backups to take them from (default: the last one's directory)"},
+                 ConfigFlag()};
+           },
+       .run = Check,
+       .details = "It names the jobs that damage touches, and exits with 1 if any is left. On the "
+                  "scheduler's host it also\n"
+                  "works while the scheduler is down; --repair then mends a store whose newest changes "
+                  "are torn or lost."}};
 }
 
 }  // namespace muster::cli

@@ -7,6 +7,7 @@
 #include "client/cli/admin/commands.h"
 #include "client/doctor/findings.h"
 #include "client/qualify/test_jobs.h"
+#include "client/requests/members.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -29,6 +30,7 @@ Result<int> Doctor(const ParsedFlags& given) {
   MUSTER_ASSIGN(const auto nodes,
                 given.words.empty() ? std::vector<std::string>() : ExpandHostList(Join(given.words, ",")));
   MUSTER_ASSIGN(client::Client client, Connect());
+  MUSTER_TRY(client::AskLeader(client));
   MUSTER_ASSIGN(const doctor::Evidence evidence, doctor::Gather(client, nodes, given.List("user")));
   const pb::Diagnosis diagnosis = doctor::Diagnose(evidence);
   std::string text = evidence.cluster.members().empty() ? "" : MembersTable(evidence.cluster);

@@ -10,6 +10,7 @@
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/daemon/member_mark.h"
 #include "common/net/event_loop.h"
 #include "common/proto/json.h"
 
@@ -51,11 +52,9 @@ Result<int> ListMembers(const ParsedFlags& given) {
   MUSTER_TRY(ExpectNoWords(given));
   MUSTER_ASSIGN(client::Client client, Connect());
   MUSTER_ASSIGN(const Millis wait, given.Has("wait") ? given.Duration("wait") : Millis(0));
-  if (given.Has("wait")) client.ExpectScheduler();
-  MUSTER_ASSIGN(pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
-  if (given.Has("wait")) {
-    MUSTER_ASSIGN(cluster, client::AwaitMembers(client, net::MonotonicNow() + wait));
-  }
+  MUSTER_ASSIGN(const pb::Cluster cluster, given.Has("wait")
+                                               ? client::AwaitMembers(client, net::MonotonicNow() + wait)
+                                               : client::AskLeader(client));
   ShowMembers(given, cluster);
   return given.Has("wait") && !client::AreMembersWell(cluster) ? 1 : 0;
 }
@@ -123,6 +122,7 @@ Result<int> Invite(const ParsedFlags& given) {
     if (leader->name() != request.founder())
       return Invalid(Printable(leader->name()) + " leads, and must be named first");
     MUSTER_TRY(client::EndReplication(client, leader->name()));
+    Warn(Printable(leader->name()) + " runs without standbys until all have accepted these invitations");
   }
   for (const pb::Invitation& invitation : all.invitations())
     Print(ToJson(invitation, JsonStyle::kOneLine) + "\n");
@@ -142,17 +142,21 @@ Result<int> JoinAsMember(const ParsedFlags& given) {
   // The parser's message would quote the keys.
   if (!FromJson(json, invitation).ok())
     return Invalid("this is not an invitation", "give it one whole line of `muster admin standby invite`");
-  return ShowSetup(given,
-                   given.Has("config") ? SetupIn(RunWithOwnConfig(given, {"--join"}, json))
-                                       : host::JoinMembers(invitation),
-                   "this host is member " + Printable(invitation.membership().own_name()));
+  const auto done = given.Has("config") ? SetupIn(RunWithOwnConfig(given, {"--join"}, json))
+                                        : host::JoinMembers(invitation);
+  if (done.ok() && given.Has("config")) {
+    if (const Status marked = WriteFile(MemberMark(given.Value("config")), kMemberMarkText); !marked.ok())
+      Warn(marked.error().message + "; if this host loses its state, its scheduler will found a new cluster");
+  }
+  return ShowSetup(given, done, "this host is member " + Printable(invitation.membership().own_name()));
 }
 
 Result<int> LeaveAsMember(const ParsedFlags& given) {
   MUSTER_TRY(ExpectNoWords(given));
-  return ShowSetup(given,
-                   given.Has("config") ? SetupIn(RunWithOwnConfig(given, {"--leave"})) : host::LeaveMembers(),
-                   "this host is no member");
+  const auto done =
+      given.Has("config") ? SetupIn(RunWithOwnConfig(given, {"--leave"})) : host::LeaveMembers();
+  if (done.ok() && given.Has("config")) MUSTER_TRY(RemoveTree(MemberMark(given.Value("config"))));
+  return ShowSetup(given, done, "this host has left the members");
 }
 
 }  // namespace

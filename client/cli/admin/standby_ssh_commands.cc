@@ -183,8 +183,8 @@ Status JoinAll(MemberHosts& hosts, const pb::Invitations& invitations) {
   constexpr size_t kMaxInvitationBytes = 128 << 10;
   std::map<std::string, std::string> by_name;
   for (const pb::Invitation& each : invitations.invitations()) {
-    if ((by_name[each.membership().own_name()] = ToJson(each, JsonStyle::kOneLine)).size() >
-        kMaxInvitationBytes)
+    const std::string& json = by_name[each.membership().own_name()] = ToJson(each, JsonStyle::kOneLine);
+    if (json.size() > kMaxInvitationBytes)
       return Invalid("the scheduler's configuration is too large to send along",
                      "use `muster admin standby invite`");
   }
@@ -261,6 +261,8 @@ Result<int> RemoveStandbys(const ParsedFlags& given) {
   hosts.all = PresentMembers(home.cluster);
   if (!hosts.all.empty()) {
     const pb::Member leader = hosts.all[0].member;
+    for (const std::string& trouble : client::LeaderOf(home.cluster)->troubles())
+      Warn(leader.name() + ": " + trouble);
     if (given.Has("no-ssh")) hosts.all.clear();
     MUSTER_TRY(hosts.Plan(given));
     MUSTER_TRY(client::EndReplication(home.client, leader.name()));

@@ -114,7 +114,7 @@ def test_without_root_jobs_run_on_and_nothing_is_lost_as_each_scheduler_dies(unp
         assert user.log(waiting, "--raw") == user.log("child", "--raw") == ["from the snapshot"]
         user("pull", 1, f"../{name}")
         assert hashlib.sha256((user.outside(name) / "model").read_bytes()).hexdigest() in made
-        assert user.json("show", 1)["metrics"][0]["last"] == 0.25
+        assert user.json("show", 1)["metrics"][0]["latest"] == 0.25
         user("admin", "check")
 
 
@@ -253,6 +253,69 @@ def test_a_standby_that_was_away_catches_up_and_only_then_may_lead(user):
         assert not list((user.dir / name / "logs" / removed).glob("*"))
 
 
+def test_damaged_copies_are_found_and_mended_from_the_good_ones(user):
+    up(user)
+    job = user.submit(sh="seq 300000; head -c 100000 /dev/urandom > model")
+    user("wait", job)
+    model = pulled(user, job)
+
+    def files_of(name):
+        blob = max((user.dir / name).glob("blobs/[!.]*/*"), key=lambda path: path.stat().st_size)
+        return [blob, next((user.dir / name / "logs" / job).glob("*.log"))]
+
+    whole = [path.read_bytes() for path in files_of("scheduler")]
+    for name in ["scheduler", "scheduler-1"]:
+        for path in files_of(name):
+            with path.open("r+b") as file:
+                file.seek(50000)
+                file.write(b"bit rot!")
+    found = user("admin", "check", status=1).stdout.splitlines()
+    assert ["on standby scheduler-1" in line for line in found] == [False, False, True, True]
+    user("admin", "check", "--repair")
+    for name in ["scheduler", "scheduler-1", "scheduler-2"]:
+        assert [path.read_bytes() for path in files_of(name)] == whole
+    # A standby that catches up is compared with the leader by sizes.
+    blob = files_of("scheduler")[0]
+    os.truncate(blob, 90000)
+    for standby in user.cluster["schedulers"][1:]:
+        kill(standby["pid"])
+    eventually(lambda: "have one copy" in troubles(user, "scheduler"))
+    user("up")
+    user("admin", "failover")
+    assert pulled(user, job) == model
+
+
+def test_a_member_that_lost_its_disk_founds_no_cluster_and_clients_pass_over_a_stranger(user):
+    user.up_unshared()
+    invitation = user(
+        "admin", "standby", "invite", "a=127.0.0.1", "b=127.0.0.2", "c=127.0.0.3"
+    ).stdout.splitlines()[0]
+    host = user.outside("b")
+    with socket.create_server(("127.0.0.2", 0)) as free:
+        address = f"127.0.0.2:{free.getsockname()[1]}"
+    config = user.write("b.yaml", f"state_dir: {host}\nsocket: {host}.sock\nlisten: {address}\n")
+
+    def join():
+        with open(user.write("invitation", invitation)) as line:
+            user("admin", "standby", "join", "--config", config, stdin=line)
+
+    join()
+    shutil.rmtree(host)
+    assert "was one of several" in user("--config", config, program="muster-scheduler", status=1).stderr
+    join()
+    user("admin", "standby", "leave", "--config", config)
+    stranger = user.start("--config", config, program="muster-scheduler")
+    read_until(stranger.stderr.fileno(), "serves cluster")
+    both = {
+        "MUSTER_ADDR": f"{address},{user.json('up')['scheduler']['url']}",
+        "MUSTER_TOKEN": user.token(),
+        "MUSTER_DIR": None,
+    }
+    assert user.json("queue", env=both | {"XDG_CACHE_HOME": str(user.outside("command"))}) == []
+    assert user.python("import muster; print(len(muster.Client().jobs()))", env=both).split() == ["0"]
+    assert "is not this cluster's" in user("queue", env=both | {"MUSTER_ADDR": address}, status=1).stderr
+
+
 def test_the_log_is_trimmed_and_a_full_etcd_is_given_room(user):
     schedulers = up(user)
     kill(schedulers["scheduler-1"]["pid"])
@@ -289,6 +352,15 @@ def test_the_configuration_that_was_loaded_last_is_in_force_on_all(user):
         user("admin", "failover", name)
         assert "changed nothing" in user("admin", "reload").stderr
         user("submit", "--hold", "--", "true", status=1)
+    user("admin", "backup", user.home / "backups")
+    assert "max_jobs_per_user: 1" in (user.home / "backups/config/1/scheduler.yaml").read_text()
+    for name in ["scheduler", "scheduler-2"]:
+        on_stale = {"MUSTER_ADDR": str(user.dir / f"{name}.sock")}
+        assert "this host's file was not loaded" in user("admin", "reload", env=on_stale).stderr
+        (user.dir / f"{name}.yaml").touch()
+        assert "changed max_jobs_per_user" in user("admin", "reload", env=on_stale).stderr
+        (user.dir / "scheduler-1.yaml").touch()
+        assert "changed max_jobs_per_user" in user("admin", "reload", env=on_standby).stderr
     with (user.dir / "scheduler-1.yaml").open("a") as own:
         own.write("max_jobs: 2\n")
     assert "scheduler-1.yaml:" in user("admin", "reload", env=on_standby, status=2).stderr
@@ -305,7 +377,9 @@ def test_without_a_majority_none_leads_until_one_is_promoted(user):
         kill(etcd_pid(user, number))
         kill(schedulers[f"scheduler-{number}"]["pid"])
     eventually(lambda: "no majority of etcd's members answers" in (user.dir / "scheduler.log").read_text())
+    assert "none leads: " in user("doctor", status=1).stderr
     risks = user("admin", "promote", status=1).stderr
+    assert "tokens that were revoked" in risks
     assert f"and job {held}" in risks
     assert "nothing has changed" in risks
     user("admin", "promote", "--force")

@@ -43,6 +43,9 @@ def test_standbys_come_are_upgraded_take_over_and_go_while_a_gang_runs(site):
     assert "only an administrator" in gpu01.sh("muster admin failover", "user1", status=1).stderr
     assert gpu01.out("cd project; muster run -- id -un", "user1").split()[1] == "user1"
     assert findings(head) == []
+    for host in [gpu01, head]:
+        host.sh("systemctl start muster-backup")
+    assert head.out("ls /var/backups/muster/daily/manifests") == "1"
 
     new = next_release(site.share / "muster.deb", site.share / "next.deb")
     gpu01.sh("dpkg -i /share/next.deb")
@@ -61,6 +64,8 @@ def test_standbys_come_are_upgraded_take_over_and_go_while_a_gang_runs(site):
     head.await_boot()
     assert members(head)["head"] == "STANDBY"
     head.sh("systemctl stop muster-scheduler muster-etcd; rm -r /var/lib/muster/scheduler")
+    head.sh("systemctl start muster-scheduler", status=1)
+    assert "was one of several" in head.out("journalctl -u muster-scheduler")
     gpu01.sh(f"{STANDBY_ADD} head", "admin1")
     head.sh("muster admin failover head")
 
