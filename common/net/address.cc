@@ -69,7 +69,8 @@ Result<HostPort> ParseHostPort(std::string_view text) {
   const size_t end = rest.find(bracketed ? ']' : ':');
   if (bracketed && end == std::string_view::npos) return invalid;
   HostPort address{std::string(bracketed ? rest.substr(1, end - 1) : rest.substr(0, end))};
-  if (address.host.empty() || address.host.find_first_of("/ @") != std::string::npos) return invalid;
+  if (address.host.empty() || address.host.find_first_of("/@[] \t\n\v\f\r") != std::string::npos)
+    return invalid;
   rest = end == std::string_view::npos ? "" : rest.substr(bracketed ? end + 1 : end);
   if (rest.empty()) return address;
   const auto port = ParseDigits(rest.substr(1));

@@ -10,7 +10,7 @@ from harness import FOREVER, ROOT, read_until
 
 def test_every_command_has_help_and_the_docs_have_every_option(user):
     commands = re.findall(r"^  ([a-z-]+(?: [a-z-]+)*)  ", user("--help").stdout, re.MULTILINE)
-    assert len(commands) == 91
+    assert len(commands) == 99
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     for command in commands:
         text = user(*command.split(), "--help").stdout
