@@ -101,6 +101,7 @@
 #suspect_for: 24h
 #drain_after_faults: 3
 #max_drained_percent: 10
+#peer_timeout: 2s
 #link_timeout: 5s
 #resize_interval: 5m
 #prepare_timeout: 5m

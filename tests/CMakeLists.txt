@@ -17,7 +17,7 @@ gtest_discover_tests(muster-tests WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} 
 
 add_executable(muster-simulator
   simulator/data_invariants.cc simulator/executor.cc simulator/invariants.cc simulator/main.cc
-  simulator/node.cc simulator/node_files.cc simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc
+  simulator/node.cc simulator/node_fence.cc simulator/node_files.cc simulator/node_steps.cc simulator/scheduler.cc simulator/simulation.cc
   simulator/standby.cc simulator/truth.cc simulator/upkeep_invariants.cc simulator/users.cc)
 target_link_libraries(muster-simulator PRIVATE common_config common_logging scheduler_daemon)
 if(MUSTER_SANITIZE)

@@ -1,5 +1,6 @@
 #include "client/render/health_text.h"
 
+#include <cmath>
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -82,6 +83,30 @@ std::string GoodputText(const pb::Goodput& goodput) {
   return all == 0 ? ""
                   : Format("{:.0f}%{}: {}", 100 * parts[0].first / all, has_gpus ? " of its GPU time" : "",
                            Join(words, ", "));
+}
+
+std::string RecoveriesText(const google::protobuf::RepeatedPtrField<pb::Recovery>& recoveries) {
+  if (recoveries.empty()) return "";
+  const auto text = [](double seconds) {
+    return seconds < 60 ? Format("{:.2f}s", seconds)
+                        : FormatDuration(std::chrono::seconds(std::lround(seconds)));
+  };
+  Table table({"RECOVERY", "NOTICING", "STOPPING", "PLACING", "PREPARING", "LOADING", "FIRST STEP"});
+  for (const pb::Recovery& each : recoveries) {
+    table.Add({Format("to attempt {}", each.attempt()), text(each.noticing_s()), text(each.stopping_s()),
+               text(each.placing_s()), text(each.preparing_s()), text(each.loading_s()),
+               each.has_first_step_s() ? text(each.first_step_s()) : "-"});
+  }
+  return "\n" + table.Text();
+}
+
+std::string SaveAdviceText(const pb::SaveAdvice& advice) {
+  const auto text = [](double seconds) {
+    return FormatDuration(std::chrono::seconds(std::lround(std::ceil(seconds))));
+  };
+  return Format(
+      "save about every {}: a checkpoint takes {:.1f}s, and a job on this many nodes meets a fault every {}",
+      text(advice.interval_s()), advice.save_s(), text(advice.fault_every_s()));
 }
 
 }  // namespace muster::cli

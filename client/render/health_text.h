@@ -1,4 +1,4 @@
-// Formats a job's failure, stack dumps and goodput for display.
+// Formats a job's failure, stack dumps, goodput and recoveries for display.
 #pragma once
 
 #include <string>
@@ -14,5 +14,8 @@ std::string StacksText(const pb::Stacks& stacks);
 // The share of a job's time that it spent running, with the breakdown: "92%: 3h running, 2m starting, 14m
 // lost".
 std::string GoodputText(const pb::Goodput& goodput);
+// A table after an empty line, or nothing.
+std::string RecoveriesText(const google::protobuf::RepeatedPtrField<pb::Recovery>& recoveries);
+std::string SaveAdviceText(const pb::SaveAdvice& advice);
 
 }  // namespace muster::cli

@@ -312,13 +312,15 @@ std::string JobText(const pb::Job& job) {
   if (job.has_ended_at()) AddIfSet(table, "ended", FormatLocal(job.ended_at()));
   if (job.has_started_at()) AddIfSet(table, "run time", RunTime(job));
   if (job.has_started_at()) AddIfSet(table, "goodput", GoodputText(job.goodput()));
+  if (job.has_save_advice()) AddIfSet(table, "advice", SaveAdviceText(job.save_advice()));
   AddSpec(table, job.spec());
   AddProvenance(table, job.provenance());
   AddFiles(table, job);
   AddIfSet(table, "metrics", job.metrics_damage());
   const std::string verdict = VerdictText(job.failure());
   return table.Text() + ReplicasText(job) + (job.metrics().empty() ? "" : "\n" + MetricsText(job.metrics())) +
-         StepsText(job) + AttemptsText(job) + (verdict.empty() ? "" : "\n" + verdict) + EventsText(job);
+         StepsText(job) + AttemptsText(job) + RecoveriesText(job.recoveries()) +
+         (verdict.empty() ? "" : "\n" + verdict) + EventsText(job);
 }
 
 std::string OutcomeText(const pb::Job& job) {

@@ -13,12 +13,6 @@
 namespace muster::supervisor {
 namespace {
 
-void Signal(const ProcessFacts& process, int signal) {
-  const auto handle = ProcessHandle::Open(process.pid);
-  const auto now = ReadProcess(process.pid);
-  if (handle.ok() && now && now->start_time == process.start_time) handle->Signal(signal);
-}
-
 std::vector<ProcessFacts> AllProcesses() {
   std::vector<ProcessFacts> processes;
   for (const pid_t pid : ListProcesses()) {
@@ -48,6 +42,12 @@ bool IsMarked(const ProcessFacts& process, const std::string& assignment) {
 
 }  // namespace
 
+void SignalProcess(const ProcessFacts& process, int signal) {
+  const auto handle = ProcessHandle::Open(process.pid);
+  const auto now = ReadProcess(process.pid);
+  if (handle.ok() && now && now->start_time == process.start_time) handle->Signal(signal);
+}
+
 std::vector<ProcessFacts> OwnDescendants(pid_t spared) {
   std::vector<ProcessFacts> processes = AllProcesses();
   std::erase_if(processes, [&](const ProcessFacts& process) { return process.pid == spared; });
@@ -56,7 +56,7 @@ std::vector<ProcessFacts> OwnDescendants(pid_t spared) {
 
 void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared) {
   for (const ProcessFacts& process : OwnDescendants(spared)) {
-    if (!spared_groups.contains(process.group)) Signal(process, signal);
+    if (!spared_groups.contains(process.group)) SignalProcess(process, signal);
   }
 }
 
@@ -90,7 +90,7 @@ bool KillMarked(const std::string& assignment, std::set<pid_t> sessions) {
   std::vector<pid_t> parents(doomed.size());
   std::ranges::transform(doomed, parents.begin(), &ProcessFacts::pid);
   std::ranges::copy(DescendantsOf(parents, processes), std::back_inserter(doomed));
-  for (const ProcessFacts& process : doomed) Signal(process, SIGKILL);
+  for (const ProcessFacts& process : doomed) SignalProcess(process, SIGKILL);
   return !doomed.empty();
 }
 

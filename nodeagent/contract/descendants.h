@@ -10,7 +10,10 @@
 
 namespace muster::supervisor {
 
-// The descendants of this process, except the child `spared` (0 for none) and its descendants.
+// Does nothing if the pid has gone to another process since.
+void SignalProcess(const ProcessFacts& process, int signal);
+// The descendants of this process, except the child `spared` (0 for none) and its descendants. Parents come
+// before their children.
 std::vector<ProcessFacts> OwnDescendants(pid_t spared);
 // Signals every descendant of this process, except those in the process groups `spared_groups`, and except
 // the child `spared` (0 for none) and its descendants. A child that is forked during the call may be missed.

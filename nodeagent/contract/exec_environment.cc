@@ -76,6 +76,19 @@ Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   return environment;
 }
 
+// Left alone, these caches lie in TMPDIR or in a container's home directory, and end with the attempt.
+void AddCompilerCaches(const pb::SupervisorPlan& plan, const Environment& environment,
+                       Environment& defaults) {
+  const auto cache = plan.node_env().find("MUSTER_CACHE_DIR");
+  // MUSTER_DEFAULTED has spaces between its entries.
+  if (cache == plan.node_env().end() || cache->second.find(' ') != std::string::npos) return;
+  defaults["TORCHINDUCTOR_CACHE_DIR"] = cache->second + "/torchinductor";
+  if (!environment.contains("TRITON_HOME")) defaults["TRITON_CACHE_DIR"] = cache->second + "/triton";
+  // Of a gang, only JAX's first process would fill its cache.
+  if (!plan.prepare().reaches_peers() && plan.prepare().procs() == 1)
+    defaults["JAX_COMPILATION_CACHE_DIR"] = cache->second + "/jax";
+}
+
 // Before the variables of its rank and node.
 Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                             const pb::ExecEnvironment& exec_env, const pb::Start& start) {
@@ -197,9 +210,7 @@ pb::ExecEnvironment PlainExecEnvironment(const pb::SupervisorPlan& plan) {
   return exec_env;
 }
 
-Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
-  // The replica's own directory is a link while it lies at its fixed path.
-  const std::string files = FilesDir(dir, prepare) + (prepare.files().dir().empty() ? "/" : "");
+Status MakeFilesDir(const std::string& files) {
   const Error in_the_way{ErrorCode::kDenied, Quoted(files) + " belongs to another user",
                          "have it removed, or submit again"};
   // A parent that others' jobs need too takes the mode of its own parent.
@@ -218,6 +229,13 @@ Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
                             (status.st_uid != geteuid() && geteuid() != 0)) {
     return in_the_way;
   }
+  return {};
+}
+
+Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare) {
+  // The replica's own directory is a link while it lies at its fixed path.
+  const std::string files = FilesDir(dir, prepare) + (prepare.files().dir().empty() ? "/" : "");
+  MUSTER_TRY(MakeFilesDir(files));
   for (const std::string& wanted : prepare.make_dirs()) MUSTER_TRY(MakeDirs(wanted, 0777));
   MUSTER_TRY(MakeDirs(CheckpointDir(files)));
   return MakeDirs(OutputDir(files));
@@ -240,6 +258,7 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
   // Listed, so that a job submitted from this one can tell them from the user's choices.
   std::vector<std::string> defaulted;
   Environment defaults(start.default_env().begin(), start.default_env().end());
+  AddCompilerCaches(plan, environment, defaults);
   AddGpuDefaults(plan, start.processes_size(), defaults);
   // JAX refuses to be given both names.
   if (environment.contains("XLA_CLIENT_MEM_FRACTION")) defaults.erase("XLA_PYTHON_CLIENT_MEM_FRACTION");

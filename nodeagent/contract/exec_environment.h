@@ -51,6 +51,8 @@ std::string SeenPath(const pb::SupervisorPlan& plan, const std::string& path);
 std::string RealPath(const ReplicaDir& dir, const pb::SupervisorPlan& plan, const std::string& seen);
 // An ExecEnvironment with only the working directory, before any image or virtual environment is added.
 pb::ExecEnvironment PlainExecEnvironment(const pb::SupervisorPlan& plan);
+// Creates the directory that holds the checkpoint and output directories. Call it with the user's rights.
+Status MakeFilesDir(const std::string& files);
 // Creates the checkpoint and output directories and Prepare.make_dirs. Call it with the user's rights.
 Status MakeFileDirs(const ReplicaDir& dir, const pb::Prepare& prepare);
 

@@ -55,6 +55,7 @@ pb::SupervisorPlan TakeCredentials(pb::SupervisorPlan& plan) {
 pb::Start TakeCredentials(pb::Start& start) {
   pb::Start taken = std::exchange(start, {});
   start.mutable_id()->Swap(taken.mutable_id());
+  start.mutable_watched()->Swap(taken.mutable_watched());
   if (taken.has_job()) start.mutable_job()->Swap(taken.mutable_job());
   return taken;
 }

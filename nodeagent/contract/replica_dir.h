@@ -34,9 +34,11 @@ inline constexpr int kControlFd = 3;
 // Every process of a replica has the directory's path in this variable, so that the agent can find the
 // process if the supervisor dies.
 inline constexpr const char* kDirVariable = "MUSTER_REPLICA_DIR";
-// The bytes that a supervisor sends on control.sock when the status has changed, or a spool has grown.
+// The bytes that a supervisor sends on control.sock when the status has changed, a spool has grown, or it
+// needs a lease from the scheduler.
 inline constexpr char kStatusNotification = 's';
 inline constexpr char kOutputNotification = 'o';
+inline constexpr char kLeaseNotification = 'l';
 // Limits on the error texts in the status, which must fit in the space reserved for its file.
 inline constexpr size_t kMaxErrorWidth = 300;
 inline constexpr size_t kMaxErrorOutputBytes = 4096;

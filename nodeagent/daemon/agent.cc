@@ -19,7 +19,8 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
              .on_notice = [this](const std::string& notice) { Notify(notice); }}),
       replicas_(loop, setup_.node_context, gpus_.monitor(),
                 {.on_status = [this](const Replica& replica) { OnStatus(replica); },
-                 .on_output = [this](const Replica& replica) { shipper_.Update(replica); }}),
+                 .on_output = [this](const Replica& replica) { shipper_.Update(replica); },
+                 .on_lease_wanted = [this] { AskForLease(); }}),
       blobs_(loop, setup_.config,
              [this](pb::BlobReport report) {
                pb::AgentMessage message;
@@ -44,6 +45,7 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
           loop, replicas_, setup_.node_context, [this](uint64_t bytes) { blobs_.Evict(bytes); },
           [this](const std::string& notice) { Notify(notice); }),
       shm_watch_(loop, replicas_),
+      peer_watch_(loop, replicas_, [this] { SendPeerReport(); }),
       rebooter_(loop, setup_.config, [this](const pb::RebootResult& result) { OnRebootResult(result); }),
       submit_socket_(loop, setup_.route),
       shipper_(loop, setup_.route, [this](const std::string& key) { OnLogsStored(key); }),
@@ -61,7 +63,10 @@ Status Agent::Start() {
   prefetches_.Start();
   if (const auto note = ReadFile(SchedulersNote(setup_.config), 65536); note.ok())
     leader_watch_.Restore(*note);
-  for (const auto& [key, replica] : replicas_.all()) shipper_.Update(*replica);
+  for (const auto& [key, replica] : replicas_.all()) {
+    shipper_.Update(*replica);
+    peer_watch_.Include(*replica);
+  }
   log::Info("muster-agent {} is node {}, with {} replicas taken up", kVersion, setup_.config.name,
             replicas_.all().size());
   // So that no job is offered a GPU that a foreign process is using.
@@ -116,6 +121,7 @@ void Agent::SayHello() {
   hello.mutable_inventory()->set_cache_mib(setup_.config.cache_limit_mib);
   hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
   hello.mutable_inventory()->set_follows_leader(true);
+  hello.mutable_inventory()->set_watches_peers(true);
   hello.mutable_inventory()->set_interface(*interface);
   hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
@@ -235,6 +241,18 @@ void Agent::SendHeartbeat() {
   Send(std::move(message));
 }
 
+void Agent::SendPeerReport() {
+  pb::AgentMessage message;
+  *message.mutable_peers() = peer_watch_.Report();
+  Send(std::move(message));
+}
+
+void Agent::AskForLease() {
+  pb::AgentMessage message;
+  message.set_lease_from_ms(net::MonotonicNow().count());
+  Send(std::move(message));
+}
+
 std::string Agent::Trouble() const {
   const std::string trouble = replicas_.Trouble();
   const std::string& user = disk_watch_.heaviest_user();
@@ -280,6 +298,10 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
   } else if (message.has_time_limit()) {
     if (Replica* replica = replicas_.Find(KeyOf(message.time_limit().id())))
       replica->SetTimeLimit(message.time_limit());
+  } else if (message.has_roll_call()) {
+    SendPeerReport();
+  } else if (message.has_lease_from_ms()) {
+    for (const auto& [key, replica] : replicas_.all()) replica->GrantLease(message.lease_from_ms());
   } else if (message.has_reboot()) {
     rebooter_.Obey(message.reboot());
   } else if (message.has_admins()) {
@@ -362,6 +384,7 @@ void Agent::RecheckGpus(const Replica& replica) {
 void Agent::OnStatus(const Replica& replica) {
   if (replica.has_data() && replica.report().status().phase() == pb::ReplicaStatus::PREPARED) blobs_.Look();
   RecheckGpus(replica);
+  peer_watch_.Include(replica);
   // First, so that the job is not placed here again.
   if (replica.report().status().node_at_fault()) SendHeartbeat();
   const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };

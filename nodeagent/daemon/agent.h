@@ -18,6 +18,7 @@
 #include "nodeagent/upkeep/rebooter.h"
 #include "nodeagent/watch/disk_watch.h"
 #include "nodeagent/watch/health_check.h"
+#include "nodeagent/watch/peer_watch.h"
 #include "nodeagent/watch/shm_watch.h"
 #include "nodeagent/watch/watcher.h"
 
@@ -57,6 +58,8 @@ class Agent {
   void OnTrouble(const Error& error);
   void Beat(Millis interval);
   void SendHeartbeat();
+  void SendPeerReport();
+  void AskForLease();
   // Why the node can take no work, and who has filled its disk. Empty if it can.
   [[nodiscard]] std::string Trouble() const;
   void Notify(const std::string& notice);
@@ -88,6 +91,7 @@ class Agent {
   HealthCheck health_;
   DiskWatch disk_watch_;
   ShmWatch shm_watch_;
+  PeerWatch peer_watch_;
   Rebooter rebooter_;
   SubmitSocket submit_socket_;
   LogShipper shipper_;

@@ -67,6 +67,7 @@ bool Replica::Adopt(const std::string& boot_id) {
   }
   const auto start = dir_.ReadStart();
   report_.set_has_sealed_job(start.ok() && start->has_job());
+  if (start.ok()) watched_.assign(start->watched().begin(), start->watched().end());
   if (const auto told = ReadFile(SchedulerFile(dir_.path()), 4096); told.ok()) scheduler_ = *told;
   ReadStatus();
   if (connected.ok() || has_ended()) return true;
@@ -101,6 +102,7 @@ void Replica::Start(const pb::Start& start) {
   // Without the file, the supervisor reports the failure.
   if (const Status written = dir_.WriteStart(start); !written.ok()) log::Warn("{}", written.error().Line());
   report_.set_has_sealed_job(start.has_job());
+  watched_.assign(start.watched().begin(), start.watched().end());
   pb::SupervisorOrder order;
   order.set_start(true);
   Order(order);
@@ -149,6 +151,13 @@ void Replica::Halt(pb::Reason::Value reason, const std::string& why) {
   order.mutable_halt()->set_reason(reason);
   order.mutable_halt()->set_message(why);
   *order.mutable_halt()->mutable_time() = ToTimestamp(WallMicros());
+  Order(order);
+}
+
+void Replica::GrantLease(int64_t from_ms) {
+  if (!std::exchange(wants_lease_, false)) return;
+  pb::SupervisorOrder order;
+  order.set_lease_from_ms(from_ms);
   Order(order);
 }
 
@@ -221,6 +230,9 @@ void Replica::OnNotifications() {
   }
   if (changed) listener_.on_status(*this);
   if (notifications.find(supervisor::kOutputNotification) != std::string::npos) listener_.on_output(*this);
+  if (notifications.find(supervisor::kLeaseNotification) == std::string::npos) return;
+  wants_lease_ = true;
+  listener_.on_lease_wanted();
 }
 
 // A read fails during a write, after which the supervisor sends another notification.

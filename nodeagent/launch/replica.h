@@ -19,11 +19,12 @@ namespace muster::agent {
 
 class Replica {
  public:
-  // Called when the replica's status has changed, or its output has grown. Neither callback may destroy the
-  // replica.
+  // Called when the replica's status has changed, its output has grown, or it needs a lease from the
+  // scheduler. No callback may destroy the replica.
   struct Listener {
     std::function<void(Replica&)> on_status;
     std::function<void(Replica&)> on_output;
+    std::function<void()> on_lease_wanted = [] {};
   };
 
   // `worker` runs the work that may block.
@@ -48,6 +49,8 @@ class Replica {
   void SetTimeLimit(const pb::TimeLimit& limit);
   // Stops the replica for its node's sake. `why` completes "was stopped:".
   void Halt(pb::Reason::Value reason, const std::string& why);
+  // Passes the scheduler's lease on, if the replica has asked for one.
+  void GrantLease(int64_t from_ms);
   // Tells the replica's processes where the scheduler is now, if that or the epoch has changed.
   void FollowScheduler(const std::string& address, uint64_t epoch);
   // Lacks the report.
@@ -61,6 +64,8 @@ class Replica {
   [[nodiscard]] bool has_data() const { return has_data_; }
   [[nodiscard]] const std::string& user() const { return user_; }
   [[nodiscard]] const std::vector<uint32_t>& cpus() const { return cpus_; }
+  // As in its Start.
+  [[nodiscard]] const std::vector<pb::LinkTarget>& watched() const { return watched_; }
   [[nodiscard]] const cgroups::ReplicaCgroups& cgroups() const { return cgroups_; }
   // Whether the replica has ended with files that it failed to save to the scheduler.
   [[nodiscard]] bool has_unsaved_files() const {
@@ -89,6 +94,7 @@ class Replica {
   // What the replica knows of the scheduler, as in its SchedulerFile.
   std::string scheduler_;
   std::vector<uint32_t> cpus_;
+  std::vector<pb::LinkTarget> watched_;
   cgroups::ReplicaCgroups cgroups_;
   bool files_travel_;
   // Processes other than the supervisor may run before the start.
@@ -96,6 +102,7 @@ class Replica {
   bool has_memory_limit_;
   bool has_data_;
   bool created_ = false;
+  bool wants_lease_ = false;
   // Set only until the supervisor's first status. Until then, Stop kills the supervisor.
   std::optional<ProcessHandle> supervisor_;
   // The sessions of the replica's processes, if this agent saw the supervisor die.

@@ -1,5 +1,6 @@
 #include "nodeagent/saving/pace.h"
 
+#include <algorithm>
 #include "common/base/text.h"
 #include "common/net/event_loop.h"
 #include "filetree/saves/file_names.h"
@@ -66,6 +67,24 @@ Pace MeasurePace(std::span<Tracker> trackers, Millis interval) {
     for (const std::string& path : passed) tracker.MarkUnchanged(path);
   }
   return pace;
+}
+
+std::optional<Millis> MeasureCheckpoint(std::span<Tracker> trackers) {
+  std::vector<const Activity*> written;
+  for (Tracker& tracker : trackers) {
+    for (const auto& [path, activity] : tracker.activity()) {
+      if (activity.unsaved_since && activity.was_written && !activity.is_background && !activity.seems_open &&
+          tracker.IsCheckpoint(path))
+        written.push_back(&activity);
+    }
+  }
+  if (written.empty()) return std::nullopt;
+  std::ranges::sort(written, std::greater(), &Activity::last);
+  Millis begun = written.front()->begun;
+  for (const Activity* activity : written) {
+    if (activity->last + kQuietTime > begun) begun = std::min(begun, activity->begun);
+  }
+  return written.front()->last - begun;
 }
 
 void CountBlockedBurst(std::span<Tracker> trackers) {

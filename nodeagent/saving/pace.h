@@ -39,6 +39,8 @@ struct Pace {
 // Classifies the changed files as foreground or background, and summarizes their times. `interval` is the
 // job's save interval.
 Pace MeasurePace(std::span<Tracker> trackers, Millis interval);
+// How long the program took to write the newest checkpoint that is not saved yet. Absent if there is none.
+std::optional<Millis> MeasureCheckpoint(std::span<Tracker> trackers);
 // Once a burst of writes to other files has ended, increments Activity::blocked_bursts of each file that has
 // stayed open through it. After two bursts, such a file becomes a background file.
 void CountBlockedBurst(std::span<Tracker> trackers);

@@ -390,12 +390,21 @@ Status Saver::Send(Capture& capture, Request request, size_t room) {
     const auto cluster = client_.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest());
     awaits_room_ |= cluster.ok() && !cluster->trouble().empty();
   }
+  if (!capture.is_final()) ReportCheckpointTime();
   request.set_epoch(epoch_);
   request.set_position(settings_.position);
   if (!capture.is_final()) capture.MarkOffered();
   MUSTER_ASSIGN(round_, client_.Call<pb::RoundStatus>("SaveFiles", request));
   reported_block_.clear();
   return {};
+}
+
+// Each report rewrites the job's record.
+void Saver::ReportCheckpointTime() {
+  const std::optional<Millis> took = MeasureCheckpoint(trackers_);
+  if (!took || std::chrono::abs(*took - reported_checkpoint_time_) <= reported_checkpoint_time_ / 4 + 100ms)
+    return;
+  settings_.on_checkpoint_time(reported_checkpoint_time_ = *took);
 }
 
 Status Saver::SaveAlone(const Capture::Choice& chosen, bool is_whole) {

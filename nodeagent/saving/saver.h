@@ -31,6 +31,8 @@ class Saver {
     std::function<trees::Meter(const std::string& activity)> meter_for;
     // Called when the scheduler turns out to have been restored from a backup.
     std::function<void()> on_restore;
+    // Called when the time that the program takes to write a checkpoint is first known, or has changed much.
+    std::function<void(Millis)> on_checkpoint_time = [](Millis) {};
   };
 
   // The trackers must use `watcher`, and must have their baselines unless TakeOver follows.
@@ -65,6 +67,7 @@ class Saver {
   void Drain();
   void SaveRenamed();
   void Check();
+  void ReportCheckpointTime();
   void Join(pb::JoinRoundRequest request);
   void Learn(const pb::RoundStatus& status);
   void OpenIfDue(const Pace& pace);
@@ -120,6 +123,7 @@ class Saver {
   std::string reported_block_;
   Millis next_report_{};
   std::string complaint_;
+  Millis reported_checkpoint_time_{};
 };
 
 }  // namespace muster::saving

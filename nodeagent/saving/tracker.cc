@@ -183,6 +183,7 @@ void Tracker::OnEvent(const DirWatcher::Event& event, Millis since) {
   if (has(IN_CREATE | IN_DELETE | IN_MOVE | IN_MODIFY)) activity.is_mapped = false;
   if (has(IN_MOVED_TO)) {
     activity.seems_open = moved_.first == event.cookie && moved_.second.seems_open;
+    if (moved_.first == event.cookie) activity.begun = moved_.second.begun;
     ++activity.renames;
     renamed_.insert(path);
   }
@@ -270,6 +271,7 @@ Activity& Tracker::Touch(const std::string& path, Millis when) {
   if (activity.ticks == 0 || (when - activity.last >= kQuietTime && !activity.seems_open)) {
     activity.is_background &= when - activity.last < 5 * kQuietTime;
     activity.first = activity.last_tick = when;
+    if (!activity.is_new_dir) activity.begun = when;
     activity.ticks = 1;
   } else if (when - activity.last_tick >= kTickTime) {
     activity.last_tick = when;
@@ -321,6 +323,7 @@ void Tracker::MarkUnchanged(const std::string& path) {
   if (!old.is_background && !old.seems_open && old.renames == 0) return (void)activity_.erase(found);
   found->second = {.first = old.first,
                    .last = old.last,
+                   .begun = old.begun,
                    .ticks = old.ticks,
                    .last_tick = old.last_tick,
                    .serial = old.serial,

@@ -26,6 +26,8 @@ struct Activity {
   // open.
   Millis first{};
   Millis last{};
+  // When the writing began, even if that was under another name.
+  Millis begun{};
   // The number of changes in the current run, counting at most four a second.
   int ticks = 0;
   Millis last_tick{};

@@ -10,6 +10,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/net/event_loop.h"
 #include "filetree/saves/job_dirs.h"
 #include "filetree/saves/stored_changes.h"
 #include "nodeagent/stage/data_sets.h"
@@ -180,10 +181,12 @@ Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std:
     }
     return entries;
   };
+  const Millis start = net::MonotonicNow();
   auto entries = read();
   if (entries.ok() && (tree == files_.inherited() || tree == files_.workspace()))
     MUSTER_TRY(ExpectNoneInData(prepare_, *entries));
   MUSTER_TRY(context_.Fetch(entries, dir, trees::Purpose::kRestore, activity));
+  restore_time_ += net::MonotonicNow() - start;
   return entries;
 }
 

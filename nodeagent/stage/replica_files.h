@@ -25,6 +25,8 @@ class ReplicaFiles {
 
   // Whether Fetch has copied a checkpoint from a shared path, which the caller must still save.
   [[nodiscard]] bool has_copied_checkpoint() const { return has_copied_checkpoint_; }
+  // How long it has taken to fetch saved files.
+  [[nodiscard]] Millis restore_time() const { return restore_time_; }
   // Null for a replica that has no files to save.
   saving::DirWatcher* watcher() { return watcher_ ? &*watcher_ : nullptr; }
   std::span<saving::Tracker> trackers() { return trackers_; }
@@ -51,6 +53,7 @@ class ReplicaFiles {
   ShownPaths shown_;
   Fd image_dir_;
   bool has_copied_checkpoint_ = false;
+  Millis restore_time_{};
   std::optional<saving::DirWatcher> watcher_;
   std::vector<saving::Tracker> trackers_;
 };

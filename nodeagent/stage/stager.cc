@@ -49,6 +49,7 @@ class Stager {
     if (prepare_.is_prefetch()) return exec_env;
     if (!prepare_.setup().empty()) MUSTER_TRY(RunSetup(exec_env));
     MUSTER_TRY(files_.Complete(exec_env));
+    exec_env.set_load_ms(static_cast<uint32_t>(files_.restore_time().count()));
     if (!supervisor::SavesFiles(prepare_)) return exec_env;
     MUSTER_TRY(StartSaving());
     saver_->RecordBaseline();
@@ -109,7 +110,13 @@ class Stager {
             .interval = std::max(Millis(prepare_.files().save_interval_ms()), Millis(1000)),
             .note = [this](const std::string& text) { context_.Note(text); },
             .meter_for = [this](const std::string& activity) { return context_.MeterFor(activity); },
-            .on_restore = [this] { SendCodeAgain(); }});
+            .on_restore = [this] { SendCodeAgain(); },
+            .on_checkpoint_time =
+                [this](Millis took) {
+                  pb::StageReport report;
+                  report.set_save_ms(static_cast<uint32_t>(took.count()));
+                  context_.Report(report);
+                }});
     MUSTER_ASSIGN(listener_, ListenUnix(CheckpointSocket(context_.dir().path()), SOCK_STREAM));
     return {};
   }

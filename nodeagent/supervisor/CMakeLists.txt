@@ -1,6 +1,6 @@
 muster_library(agent_loggers logger_formats.cc USES joblog HIDES common_os proto_tensorboard)
-muster_program(muster-supervisor control_socket.cc ending.cc file_thread.cc job_user.cc job_view.cc last_change.cc main.cc
-               logger_files.cc metrics_file.cc mounts.cc observer.cc output.cc output_file.cc
-               relay.cc script_dir.cc sftp_server.cc stage_link.cc step.cc step_io.cc
-               step_io_socket.cc steps.cc supervisor.cc view_builder.cc
+muster_program(muster-supervisor control_socket.cc ending.cc fence.cc fencing.cc file_thread.cc finishing.cc freezer.cc
+               job_user.cc job_view.cc last_change.cc main.cc logger_files.cc metrics_file.cc mounts.cc observer.cc
+               output.cc output_file.cc preparing.cc relay.cc script_dir.cc sftp_server.cc stage_link.cc step.cc
+               step_io.cc step_io_socket.cc steps.cc stuck_ranks.cc supervisor.cc view_builder.cc
                USES agent_contract agent_loggers)

@@ -19,7 +19,7 @@ class ControlSocket {
   void Watch(std::vector<pollfd>& watched) const;
   // Returns the orders that have arrived. Also accepts a new agent's connection in place of the old one.
   std::vector<pb::SupervisorOrder> TakeOrders();
-  // Sends kStatusNotification or kOutputNotification. A notification that cannot be sent now is sent later,
+  // Sends one of the notifications of replica_dir.h. One that cannot be sent now is sent later,
   // with its repeats merged into one.
   void Notify(char notification);
   [[nodiscard]] bool has_agent() const { return agent_.valid(); }

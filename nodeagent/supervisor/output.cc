@@ -168,6 +168,10 @@ void Output::AbandonCopies() {
   }
 }
 
+void Output::DropCopies() {
+  for (Source& source : sources_) source.copy.reset();
+}
+
 // A file that several processes share gets whole lines.
 void Output::Copy(std::optional<OutputFile>& copy, std::string_view bytes) {
   if (!copy) return;

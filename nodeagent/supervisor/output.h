@@ -62,6 +62,8 @@ class Output {
   bool CloseCopies(Millis patience);
   // Gives up on the user's files that are not closed yet, and says so in the log.
   void AbandonCopies();
+  // Writes no more to the user's files, which a later attempt has taken over.
+  void DropCopies();
   // The spool's size in bytes, including stalled output, so that a loss of that output shows.
   [[nodiscard]] uint64_t size() const { return spooled_ + unspooled_.size(); }
 

@@ -332,6 +332,10 @@ void Step::AbandonCopies() {
   }
 }
 
+void Step::DropCopies() {
+  for (Output& output : outputs_) output.DropCopies();
+}
+
 std::optional<pb::ExchangeResult> Step::Answer(const pb::Exchange& exchange) {
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const auto offset = exchange.log_offsets().find(status_.processes(static_cast<int>(i)).rank());

@@ -63,6 +63,7 @@ class Step {
   // These are as in Output.
   bool CloseCopies(Millis patience);
   void AbandonCopies();
+  void DropCopies();
   void AllowBacklog() { std::ranges::for_each(outputs_, &Output::AllowBacklog); }
   // Records the final sizes of the spools, and marks the step as ended.
   void Close();

@@ -2,25 +2,17 @@
 
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <climits>
-#include <filesystem>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
-#include "filetree/saves/job_dirs.h"
 #include "joblog/log_frames.h"
 #include "nodeagent/contract/descendants.h"
-#include "nodeagent/contract/exec_environment.h"
-#include "nodeagent/contract/jobs_unit.h"
-#include "nodeagent/contract/site_scripts.h"
-#include "nodeagent/supervisor/last_change.h"
-#include "nodeagent/supervisor/script_dir.h"
 
 namespace muster::supervisor {
 namespace {
@@ -29,16 +21,7 @@ using namespace std::chrono_literals;
 
 // For what a process leaves behind when it exits by itself.
 constexpr Millis kLeftoverGrace = 2s;
-constexpr Millis kKillAgain = 100ms;
-
 constexpr Millis kSampleInterval = 500ms;
-// How long the last output may wait for a full or hung disk: of a replica that is being stopped, and of one
-// that has ended by itself.
-constexpr Millis kDiskPatienceAtStop = 2s;
-constexpr Millis kDiskPatience = 45s;
-// If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
-constexpr Millis kSyncDelay = 1s;
-
 // The grace of a replica that harms its node.
 constexpr Millis kHaltGrace = 3s;
 
@@ -50,38 +33,17 @@ void Supervisor::Run() {
   status_.set_takes_time_limit(true);
   if (const Status prepared = Prepare(); !prepared.ok()) Fail(prepared.error());
   if (!over_) {
+    // A replica that starts was not given up before this report, so no successor's wait has begun yet.
+    fence_.Renew(Clock::now());
     status_.set_phase(pb::ReplicaStatus::PREPARED);
     Publish();
   }
   while (!over_) {
-    Await(std::min({time_limit_, warning_time_, kill_time_, sample_time_}));
+    Await(std::min(
+        {time_limit_, warning_time_, kill_time_, sample_time_, stuck_check_time_, fence_.next_check()}));
     Turn();
   }
-  if (status_.phase() != pb::ReplicaStatus::RUNNING) dir_.DropCredentials();
-  steps_.ForEach(&Step::Drain);
-  steps_.ForEach(&Step::EndObserving);
-  steps_.ForEach(&Step::Drain);
-  CloseCopies();
-  // What is left of the other steps must not hold up the end.
-  changed_ |= steps_.Advance();
-  steps_.Describe(status_);
-  if (!status_.processes().empty()) NoteUsage();
-  if (const std::string note = view_.KeepOwnTmp(dir_, job_user_, plan_); !note.empty()) Note(note);
-  if (!status_.processes().empty() && HasFilesBesideScript(dir_, plan_.prepare(), job_user_)) {
-    ShowActivity("saving the outputs");
-    Note(KeepFilesBesideScript(dir_, plan_.prepare(), job_user_));
-  }
-  if (!status_.processes().empty() && status_.saves()) SaveFiles();
-  EndStager();
-  if (const std::vector<std::string> outside = view_.WrittenOutside(job_user_); !outside.empty()) {
-    Note(
-        Format("{} is outside the workspace, so it stays on {} and `muster pull` does not bring it; to keep "
-               "such files, submit from a directory above",
-               Quoted(outside.front()), plan_.prepare().placement().node()));
-  }
-  view_.Dismantle(dir_, job_user_);
-  RunEpilog();
-  Conclude();
+  Finish();
 }
 
 void Supervisor::ShowActivity(const std::string& activity) {
@@ -89,154 +51,10 @@ void Supervisor::ShowActivity(const std::string& activity) {
   Publish();
 }
 
-void Supervisor::RunEpilog() {
-  if (needs_epilog_ && !plan_.site().epilog().empty()) {
-    ShowActivity("running the node's epilog");
-    if (std::string failure = supervisor::RunEpilog(plan_, status_); script_failure_.empty())
-      script_failure_ = std::move(failure);
-    status_.clear_progress();
-  }
-  status_.set_script_failure(script_failure_);
-}
-
-Status Supervisor::Prepare() {
-  const Status moved = EnterJobsUnit(plan_.confinement().root());
-  status_.set_node_at_fault(!moved.ok());
-  MUSTER_TRY(moved);
-  auto user = JobUser::Create(dir_, plan_);
-  status_.set_node_at_fault(!user.ok() && user.error().code == ErrorCode::kUnavailable);
-  MUSTER_ASSIGN(job_user_, std::move(user));
-  needs_epilog_ = true;
-  if (!plan_.site().prolog().empty()) {
-    ShowActivity("running the node's prolog");
-    script_failure_ = RunProlog(plan_);
-    status_.clear_progress();
-  }
-  std::string trouble = script_failure_;
-  for (const pb::Mount& mount : plan_.site().mounts()) {
-    if (trouble.empty() && !Exists(mount.source()))
-      trouble = Format("it lacks {}, which is one of its `mounts`", mount.source());
-  }
-  status_.set_node_at_fault(!trouble.empty());
-  if (!trouble.empty()) return Error{ErrorCode::kFailed, trouble};
-  MUSTER_ASSIGN(view_, JobView::Make(dir_, job_user_, plan_));
-  if (!view_.notice().empty()) Note(view_.notice());
-  plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
-                                    {"MUSTER_OUTPUT_DIR", OutputDir(SeenFilesDir(plan_))}});
-  status_.set_saves(SavesFiles(plan_.prepare()));
-  if (SavesThroughScheduler(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
-  exec_env_ = PlainExecEnvironment(plan_);
-  const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());
-  const bool staged = NeedsStager(plan_.prepare());
-  Status confined = cgroups_.job.Create(memory_mib);
-  if (confined.ok() && staged) {
-    confined = cgroups_.stage.Create(StagerMemoryMib(plan_.prepare()));
-  }
-  status_.set_node_at_fault(!confined.ok());
-  MUSTER_TRY(confined);
-  if (!staged) return CheckReady();
-  // From here on the agent orders a stop, instead of killing the supervisor.
-  Publish();
-  MUSTER_TRY(StartStager(false));
-  while (!staged_ && !over_) {
-    if (stager_.fd() < 0) {
-      return Error{ErrorCode::kFailed, "the process that prepared it was killed",
-                   "it may have run out of memory"};
-    }
-    Await(kNever);
-    Turn();
-  }
-  return over_ ? Status() : CheckReady();
-}
-
-Status Supervisor::StartStager(bool takes_over) {
-  pb::StagePlan plan;
-  *plan.mutable_plan() = plan_;
-  plan.set_replica_dir(dir_.path());
-  if (takes_over) *plan.mutable_prepared() = exec_env_;
-  return stager_.Start({&cgroups_.stage, job_user_.rights(), nullptr, view_.namespaces()}, plan,
-                       view_.original());
-}
-
-// The job may have killed it, and its gang cannot save without it.
-void Supervisor::ReplaceDeadStager() {
-  constexpr int kMostReplacements = 10;
-  if (!status_.saves() || stager_.fd() >= 0 || !AnyRunning() || stagers_replaced_ > kMostReplacements) return;
-  if (++stagers_replaced_ > kMostReplacements || !StartStager(true).ok())
-    Note("the process that saves this replica's files has died, so they are saved only at its end");
-  NameLogsToStager();
-}
-
-// They stay open, and would otherwise block every save.
-void Supervisor::NameLogsToStager() {
-  pb::StageOrder order;
-  for (const std::string& path : steps_.command()->copies()) order.mutable_logs()->add_paths(path);
-  if (order.has_logs() && status_.saves()) stager_.Order(order);
-}
-
 void Supervisor::Note(const std::string& text) {
   constexpr size_t kMostEarlyNotes = 50;
   if (steps_.command() != nullptr) return steps_.command()->Note(text);
   if (early_notes_.size() < kMostEarlyNotes) early_notes_.push_back(text);
-}
-
-void Supervisor::OnStageReport(const pb::StageReport& report) {
-  const bool preparing = status_.phase() == pb::ReplicaStatus::PREPARING;
-  if (report.has_note()) return Note(report.note());
-  if ((report.has_attach() || report.has_show_data()) && preparing) {
-    pb::StageOrder answer;
-    *answer.mutable_attached() = report.has_attach() ? view_.Attach(dir_, job_user_, report.attach())
-                                                     : view_.ShowData(job_user_, plan_, report.show_data());
-    return stager_.Order(answer);
-  }
-  if (staged_) return;
-  changed_ = true;
-  status_.clear_progress();
-  if (report.has_progress()) {
-    status_.mutable_progress()->set_activity(
-        Shorten(Printable(report.progress().activity()), kMaxErrorWidth / 2));
-    status_.mutable_progress()->set_extent(
-        Shorten(Printable(report.progress().extent()), kMaxErrorWidth / 2));
-    status_.mutable_progress()->set_output(Brief(report.progress().output()));
-    return;
-  }
-  staged_ = true;
-  if (!preparing) {
-    status_.set_files_saved(report.finished().saved());
-    *status_.mutable_files_ending() = report.finished().ending();
-    status_.mutable_files_ending()->DiscardUnknownFields();
-    return status_.set_files_trouble(Brief(report.finished().trouble()));
-  }
-  // Steps in other containers get them too.
-  for (const auto& [name, value] : report.ready().data_variables()) {
-    if (name.starts_with("MUSTER_DATA_")) (*plan_.mutable_node_env())[name] = value;
-  }
-  if (report.has_ready()) return exec_env_.CopyFrom(report.ready());
-  Fail({ErrorCode::kFailed, report.failure().message()});
-  status_.set_error_exit_code(std::clamp(report.failure().exit_code(), 1, 255));
-  status_.set_error_output(std::string(
-      WholeCharacters(std::string_view(report.failure().output()).substr(0, kMaxErrorOutputBytes))));
-}
-
-// All that can fail before the gang starts is tried as the user.
-Status Supervisor::CheckReady() {
-  const pb::Prepare& prepare = plan_.prepare();
-  const auto check = [&]() -> Status {
-    if (!prepare.program().empty() && !prepare.container().keep_entrypoint()) {
-      const auto found = FindProgram(prepare.program(), SetupEnvironment(dir_, plan_, exec_env_)["PATH"],
-                                     exec_env_.work_dir());
-      if (IsMissing(found) && prepare.has_container())
-        return Error{found.error().code, found.error().message, "check that the image has it"};
-      MUSTER_TRY(found);
-    }
-    return NeedsStager(prepare) ? Status() : MakeFileDirs(dir_, prepare);
-  };
-  // This spares a fork where all is well. A child has the last word, as FUSE looks at the real user too.
-  if (exec_env_.container_pid() == 0 && !view_.hides_programs() && prepare.make_dirs().empty() &&
-      job_user_.AsUser([&] { return Exists(exec_env_.work_dir() + "/.") ? check() : Invalid(""); }).ok()) {
-    return {};
-  }
-  return RunIn({nullptr, job_user_.rights(), &exec_env_, view_.namespaces()}, check);
 }
 
 void Supervisor::Await(Clock::time_point deadline) {
@@ -262,7 +80,7 @@ void Supervisor::Turn() {
   Reap();
   for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
   ReplaceDeadStager();
-  for (const pb::SupervisorOrder& order : control_.TakeOrders()) Obey(order);
+  for (const pb::SupervisorOrder& order : TakeOrdersUnderLease()) Obey(order);
   if (got_stop_signal_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
     if (AnyRunning() || steps_.command() == nullptr) status_.set_error("it was stopped on its node");
@@ -279,6 +97,7 @@ void Supervisor::Turn() {
     sample_time_ = Clock::now() + kSampleInterval;
     NoteUsage();
   }
+  if (Clock::now() >= stuck_check_time_) KillStuckRanks();
   if (Clock::now() >= warning_time_) {
     warning_time_ = kNever;
     steps_.Signal(static_cast<int>(warning_.signal()), warning_.audience());
@@ -306,6 +125,8 @@ void Supervisor::Turn() {
 void Supervisor::Obey(const pb::SupervisorOrder& order) {
   without_saving_ |= order.stop().without_saving();
   if (order.has_stop()) Stop(std::chrono::seconds(order.stop().grace_s()), order.stop().warning());
+  if (order.stop().has_dead_peer() && stuck_check_time_ == kNever)
+    stuck_check_time_ = Clock::now() + StuckRanks::kLookInterval;
   if (order.start() && status_.phase() == pb::ReplicaStatus::PREPARED && !over_) Launch();
   if (order.has_signal() && order.signal().sequence() > last_signal_) {
     last_signal_ = order.signal().sequence();
@@ -370,6 +191,16 @@ void Supervisor::Stop(Millis grace, const pb::Warning& warning) {
   if (warning.signal() != 0) steps_.Signal(static_cast<int>(warning.signal()), warning.audience());
 }
 
+void Supervisor::KillStuckRanks() {
+  for (const ProcessFacts& process : stuck_ranks_.Look(stager_.pid())) {
+    Note(Format("killed process {}, which was waiting in a collective operation for a peer that has failed",
+                process.pid));
+    ending_.OnKill();
+    SignalProcess(process, SIGKILL);
+  }
+  stuck_check_time_ = Clock::now() + StuckRanks::kLookInterval;
+}
+
 bool Supervisor::Reap() {
   while (true) {
     int wait_status = 0;
@@ -403,50 +234,6 @@ void Supervisor::StopRemainingProcesses() {
   kill_time_ = Clock::now() + kKillAgain;
 }
 
-// However long the scheduler is away. Only its order, or a stop on the node itself, cuts it short.
-void Supervisor::SaveFiles() {
-  pb::StageOrder finish;
-  *finish.mutable_finish() = ending_.Describe(status_);
-  Clock::time_point deadline = without_saving_ ? Clock::now() : kNever;
-  Clock::time_point slow = Clock::now() + 400ms;
-  staged_ = false;
-  // The job may have killed the first.
-  for (int tries = 0; tries < 2 && !staged_ && Clock::now() < deadline; ++tries) {
-    if (stager_.fd() < 0 && !StartStager(true).ok()) break;
-    if (stager_.pid() != 0) kill(stager_.pid(), SIGCONT);
-    stager_.Order(finish);
-    while (!staged_ && stager_.fd() >= 0 && Clock::now() < deadline) {
-      if (changed_) Publish();
-      if (got_stop_signal_) deadline = std::min(deadline, Clock::now() + Grace());
-      Await(std::min(deadline, slow));
-      if (Clock::now() >= slow) {
-        // Or the scheduler would take it for a replica that does not die.
-        if (!status_.has_progress()) status_.mutable_progress()->set_activity("saving the outputs");
-        changed_ = true;
-        slow = kNever;
-      }
-      TakeSignals();
-      changed_ |= steps_.Advance();
-      for (const pb::SupervisorOrder& order : control_.TakeOrders()) {
-        if (order.stop().without_saving()) deadline = Clock::now();
-      }
-      for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
-    }
-  }
-}
-
-// With its container, and whatever a setup left running.
-void Supervisor::EndStager() {
-  while (Reap()) {
-    cgroups_.Kill();
-    SignalDescendants(SIGKILL, {}, 0);
-    (void)AwaitReadable(signals_.get(), kKillAgain);
-    TakeSignals();
-  }
-  stager_ = {};
-  status_.clear_progress();
-}
-
 void Supervisor::NoteUsage() {
   pb::Usage usage = cgroups_.job.Usage().value_or(pb::Usage());
   rusage children{};
@@ -460,64 +247,6 @@ void Supervisor::NoteUsage() {
   usage.set_peak_memory_mib(std::max(usage.peak_memory_mib(), status_.usage().peak_memory_mib()));
   if (!AnyRunning()) usage.clear_memory_mib();
   *status_.mutable_usage() = usage;
-}
-
-void Supervisor::AwaitDisk(Millis patience, const std::function<bool()>& is_done) {
-  for (const Clock::time_point start = Clock::now(); !is_done();) {
-    if (Clock::now() - start > (stopping_ || got_stop_signal_ ? kDiskPatienceAtStop : patience)) return;
-    steps_.Describe(status_);
-    if (changed_) Publish();
-    (void)AwaitReadable(signals_.get(), 100ms);
-    TakeSignals();
-    for (const pb::SupervisorOrder& order : control_.TakeOrders()) {
-      stopping_ |= order.has_stop();
-      without_saving_ |= order.stop().without_saving();
-    }
-  }
-}
-
-void Supervisor::CloseCopies() {
-  AwaitDisk(kDiskPatience, [this] { return steps_.CloseCopies(100ms); });
-  steps_.ForEach(&Step::AbandonCopies);
-}
-
-// The job itself may have filled the disk, so its files go first if the scheduler has them all.
-void Supervisor::SpoolLastOutput() {
-  const auto is_spooled = [this] {
-    steps_.ForEach(&Step::Drain);
-    return !steps_.stalled();
-  };
-  if (is_spooled()) return;
-  for (const auto below : {TempDirOf, WorkspaceDir, CheckpointDir, OutputDir}) {
-    if (below == TempDirOf || status_.files_saved())
-      (void)job_user_.AsUser([&] { return RemoveTree(below(dir_.UserDir())); });
-  }
-  const auto has_failed = [](const pb::Process& process) { return process.exit_code() != 0; };
-  AwaitDisk(std::ranges::any_of(status_.processes(), has_failed) ? 5 * kDiskPatienceAtStop : kDiskPatience,
-            is_spooled);
-}
-
-void Supervisor::Conclude() {
-  SpoolLastOutput();
-  steps_.ForEach(&Step::Close);
-  const auto was_cut_short = [](const pb::Process& process) {
-    return process.exit_code() != 0 || process.prompted();
-  };
-  if (plan_.prepare().has_files() && std::ranges::any_of(status_.processes(), was_cut_short)) {
-    if (const auto micros = LastChange(CheckpointDir(FilesDir(dir_, plan_.prepare())), job_user_))
-      *status_.mutable_checkpointed_at() = ToTimestamp(*micros);
-  }
-  status_.set_phase(pb::ReplicaStatus::ENDED);
-  *status_.mutable_ended_at() = ToTimestamp(WallMicros());
-  Publish();
-  cgroups_.Remove();
-  signals_.Close();
-  const Clock::time_point deadline = Clock::now() + kSyncDelay;
-  for (control_.TakeOrders(); control_.has_agent() && Clock::now() < deadline; control_.TakeOrders()) {
-    Await(deadline);
-    steps_.Advance();
-  }
-  if (!dir_.IsDisowned()) (void)dir_.Sync();
 }
 
 void Supervisor::Fail(const Error& error) {

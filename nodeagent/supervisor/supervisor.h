@@ -12,9 +12,12 @@
 #include "nodeagent/contract/replica_dir.h"
 #include "nodeagent/supervisor/control_socket.h"
 #include "nodeagent/supervisor/ending.h"
+#include "nodeagent/supervisor/fence.h"
+#include "nodeagent/supervisor/freezer.h"
 #include "nodeagent/supervisor/job_user.h"
 #include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/steps.h"
+#include "nodeagent/supervisor/stuck_ranks.h"
 
 namespace muster::supervisor {
 
@@ -35,14 +38,19 @@ class Supervisor {
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
+  static constexpr Millis kKillAgain{100};
 
+  // In preparing.cc.
   Status Prepare();
+  Status Stage();
   Status StartStager(bool takes_over);
   void ReplaceDeadStager();
   void NameLogsToStager();
-  void Note(const std::string& text);
   void OnStageReport(const pb::StageReport& report);
   Status CheckReady();
+
+  // In supervisor.cc.
+  void Note(const std::string& text);
   void Await(Clock::time_point deadline);
   void TakeSignals();
   void Turn();
@@ -52,28 +60,40 @@ class Supervisor {
   void Halt(const pb::Halt& halt);
   // Tells the scheduler what the replica is busy with, so that it waits for that.
   void ShowActivity(const std::string& activity);
-  void RunEpilog();
-
   // A warning's signal takes the place of TERM.
   void Stop(Millis grace, const pb::Warning& warning = {});
-
+  void KillStuckRanks();
   // Reaps the children that have exited. Returns false once there is no child, and so no descendant.
   bool Reap();
   // Ends the remaining steps and stray processes after step 0 has exited, and kills all once the grace period
   // is over.
   void StopRemainingProcesses();
-
-  void SaveFiles();
-  void EndStager();
   void NoteUsage();
-  // Calls `is_done` until it returns true, or for `patience`; only briefly once the replica is told to stop.
-  void AwaitDisk(Millis patience, const std::function<bool()>& is_done);
-  void CloseCopies();
-  void SpoolLastOutput();
-  void Conclude();
   void Fail(const Error& error);
   // Writes the status file, and notifies the agent.
   void Publish();
+
+  // In fencing.cc.
+  // Returns the agent's new orders once the replica holds a lease, or has been killed. It is frozen
+  // meanwhile.
+  std::vector<pb::SupervisorOrder> TakeOrdersUnderLease();
+  // Kills the processes without letting a frozen one run again.
+  void Yield(const std::string& why);
+  // Creates the fence files of the earlier attempts. Returns the time from which those can write no more.
+  Result<Clock::time_point> RaiseFences();
+  void AwaitEarlierAttempts(Clock::time_point until);
+
+  // In finishing.cc.
+  // Does all that follows the end of the processes.
+  void Finish();
+  void SaveFiles();
+  void EndStager();
+  // Calls `is_done` until it returns true, or for `patience`; only briefly once the replica is told to stop.
+  void AwaitDisk(Millis patience, const std::function<bool()>& is_done);
+  void CloseCopies();
+  void RunEpilog();
+  void SpoolLastOutput();
+  void Conclude();
 
   // Whether a process of step 0 still runs.
   [[nodiscard]] bool AnyRunning() { return steps_.command() != nullptr && steps_.command()->AnyRunning(); }
@@ -94,6 +114,9 @@ class Supervisor {
   pb::ExecEnvironment exec_env_;
   pb::ReplicaStatus status_;
   Steps steps_;
+  Fence fence_;
+  Freezer freezer_;
+  StuckRanks stuck_ranks_;
   pb::Warning warning_;
   Clock::time_point launched_at_;
   Clock::time_point warning_time_ = kNever;
@@ -103,12 +126,16 @@ class Supervisor {
   // When to measure the memory in use, on a kernel that keeps no peak.
   Clock::time_point next_measurement_;
   Clock::time_point sample_time_ = kNever;
+  Clock::time_point stuck_check_time_ = kNever;
+  Clock::time_point next_lease_request_;
   // The process groups that have been told to stop already, and get no second SIGTERM.
   std::set<pid_t> warned_groups_;
   uint64_t last_signal_ = 0;
   // The supervisor itself has received SIGTERM or SIGINT, as opposed to an order from the scheduler.
   bool got_stop_signal_ = false;
   bool stopping_ = false;
+  // A later attempt may be running, so nothing more may be written to a shared path.
+  bool has_yielded_ = false;
   // The site's epilog is due once its prolog has been begun, or would have been.
   bool needs_epilog_ = false;
   std::string script_failure_;

@@ -5,13 +5,14 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
-#include "nodeagent/contract/processes.h"
 
 namespace muster::agent {
 namespace {
 
+using supervisor::NumberIn;
 using supervisor::ReadProcess;
 using supervisor::ReadProcFile;
+using supervisor::ValueIn;
 
 // A variable that only one launcher sets, and that with the rank which it gives.
 constexpr auto kRankSources =
@@ -25,27 +26,7 @@ constexpr auto kWrappers = std::to_array<std::string_view>(
     {"bash", "catatonit", "conda", "conmon", "dash", "env", "muster", "muster-agent", "podman", "poetry",
      "sh", "tee", "time", "timeout", "uv", "zsh"});
 
-// What follows `key` up to `end`, where `text` has `end` between its entries.
-std::optional<std::string_view> ValueIn(std::string_view text, const std::string& key, char end) {
-  for (const std::string_view entry : Split(text, end)) {
-    if (entry.starts_with(key)) return entry.substr(key.size());
-  }
-  return std::nullopt;
-}
-
-uint64_t NumberIn(std::string_view text, const std::string& key, char end) {
-  return ParseDigits(ValueIn(text, key, end).value_or("")).value_or(0);
-}
-
 }  // namespace
-
-uint64_t BytesOfWork(const IoCounts& before, const IoCounts& after) {
-  constexpr uint64_t kChatterBytesPerCall = 64;
-  const auto excess = [](uint64_t more, uint64_t less) { return more - std::min(more, less); };
-  const uint64_t bytes = excess(after.bytes, before.bytes);
-  return std::max(excess(bytes, kChatterBytesPerCall * excess(after.calls, before.calls)),
-                  std::min(bytes, excess(after.bytes_to_disk, before.bytes_to_disk)));
-}
 
 const std::map<pid_t, ProcessScan::Family>& ProcessScan::Count(const std::set<pid_t>& supervisors) {
   std::erase_if(families_, [&](const auto& entry) { return !supervisors.contains(entry.first); });
@@ -81,11 +62,7 @@ const ProcessScan::Member& ProcessScan::Classify(pid_t pid, const std::set<pid_t
 void ProcessScan::Update(pid_t pid, Member& member, Millis span) {
   const auto facts = ReadProcess(pid);
   if (!facts) return;
-  const std::string io = ReadProcFile(pid, "io");
-  const auto count = [&](const char* key) { return NumberIn(io, key, '\n'); };
-  const IoCounts before = std::exchange(
-      member.io,
-      {count("rchar: ") + count("wchar: "), count("syscr: ") + count("syscw: "), count("write_bytes: ")});
+  const supervisor::IoCounts before = std::exchange(member.io, supervisor::ReadIoCounts(pid));
   Family& family = families_.at(member.supervisor);
   const uint64_t used = facts->cpu_ms - std::min(std::exchange(member.cpu_ms, facts->cpu_ms), facts->cpu_ms);
   // Many processes that only wait would add up to one that works.

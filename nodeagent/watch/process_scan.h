@@ -10,20 +10,9 @@
 #include <vector>
 
 #include "common/net/event_loop.h"
+#include "nodeagent/contract/processes.h"
 
 namespace muster::agent {
-
-// From /proc/PID/io.
-struct IoCounts {
-  // Of read and write, on files and sockets alike.
-  uint64_t bytes = 0;
-  uint64_t calls = 0;
-  uint64_t bytes_to_disk = 0;
-};
-
-// What a process has read and written between two counts, without messages of a few bytes that reach no disk.
-// While a gang hangs, its store still answers such a message from each rank, every second.
-uint64_t BytesOfWork(const IoCounts& before, const IoCounts& after);
 
 class ProcessScan {
  public:
@@ -57,7 +46,7 @@ class ProcessScan {
     uint32_t rank = 0;
     uint32_t worker = 0;
     uint64_t cpu_ms = 0;
-    IoCounts io = {};
+    supervisor::IoCounts io = {};
   };
 
   const Member& Classify(pid_t pid, const std::set<pid_t>& supervisors);

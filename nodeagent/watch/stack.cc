@@ -67,6 +67,4 @@ pb::Stack TakeStack(pid_t pid, const std::string& py_spy) {
   return stack;
 }
 
-bool IsWaiting(pid_t pid) { return ReadProcFile(pid, "wchan").find("futex") != std::string::npos; }
-
 }  // namespace muster::agent

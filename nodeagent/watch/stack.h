@@ -1,4 +1,4 @@
-// Finds out what a process's main thread is doing. Both functions may block.
+// Finds out what a process's main thread is doing. The call may block.
 #pragma once
 
 #include <sys/types.h>
@@ -10,7 +10,5 @@ namespace muster::agent {
 // Returns the Python frames, if `py_spy` is the path of py-spy and it can read them. Otherwise returns the
 // state and wait channel that the kernel reports.
 pb::Stack TakeStack(pid_t pid, const std::string& py_spy);
-// Whether the main thread waits on a futex, as a rank does during a collective operation.
-bool IsWaiting(pid_t pid);
 
 }  // namespace muster::agent

@@ -122,7 +122,8 @@ void Watcher::ScheduleWaitSample() {
   if (!glancing_) return;
   glances_.Start(Millis(100 + RandomSeed() % 200), [this] {
     const auto glance = [this] {
-      for (auto& [pid, tally] : tallies_) tally = {tally.looks + 1, tally.waits + (IsWaiting(pid) ? 1 : 0)};
+      for (auto& [pid, tally] : tallies_)
+        tally = {tally.looks + 1, tally.waits + (supervisor::IsWaiting(pid) ? 1 : 0)};
       return true;
     };
     net::RunOn(worker_, loop_, glance, [this](bool) { ScheduleWaitSample(); });

@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "jobspec/formats/job_settings.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/views/recovery_views.h"
 #include "scheduler/views/redaction.h"
 #include "scheduler/views/views.h"
 
@@ -68,6 +69,7 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
   pb::Job job = ViewOf(record);
   if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
   if (!request.brief()) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
+  AddRecoveries(call.services.engine.uncommitted(), job);
   AddLiveUsage(call.services.engine.uncommitted(), record.attempt().uid(), job);
   call.services.queue_forecast.Annotate(job);
   call.services.rounds.Annotate(job);
@@ -88,6 +90,7 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
     if (!software.image_digest.empty()) job.mutable_provenance()->set_image_digest(software.image_digest);
     // A log that cannot be read must not hide the rest. GetMetrics tells of it.
     if (list.ok()) *job.mutable_metrics() = list->metrics();
+    if (list.ok()) AddFirstSteps(*list, job);
     if (list.ok() && list->has_damage()) job.set_metrics_damage(list->damage());
     ReplyWithLastLines(files, std::move(job), reply);
   });

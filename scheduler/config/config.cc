@@ -137,6 +137,7 @@ std::vector<ConfigKey> LiveKeys(Config& config) {
       DurationKey("idle_gpu_after", config.idle_gpu_after, std::chrono::seconds(1)),
       DurationKey("stall_after", config.stall_after, std::chrono::seconds(1)),
       DurationKey("straggler_after", config.straggler_after, std::chrono::seconds(3)),
+      DurationKey("peer_timeout", config.core.peer_timeout, Millis(0)),
       DurationKey("link_timeout", config.core.link_timeout, Millis(0)),
       DurationKey("suspect_for", config.core.suspect_for, Millis(0)),
       ParsedKey("drain_after_faults", config.core.drain_after_faults, Between(0, 20)),

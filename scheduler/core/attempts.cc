@@ -8,6 +8,7 @@
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/spec.h"
 #include "scheduler/core/dependencies.h"
+#include "scheduler/core/fences.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/saves.h"
@@ -62,6 +63,7 @@ void StartGang(State& state, pb::JobRecord& job) {
   pb::Attempt& attempt = *job.mutable_attempt();
   attempt.set_phase(pb::Attempt::STARTED);
   job.clear_builds();
+  MarkLeftoversFenced(state, job);
   pb::Step& step = *attempt.add_steps();
   for (int position = 0; position < attempt.replicas_size(); ++position) step.add_replicas(position);
   *step.mutable_started_at() = WallNow(state);
@@ -83,8 +85,17 @@ bool IsSaving(const pb::Replica& replica) {
   return replica.state() == pb::Replica::RUNNING && replica.has_progress() && !replica.save_timed_out();
 }
 
+void NoteTimeOfFault(const State& state, pb::Attempt& attempt, int64_t micros) {
+  if (attempt.steps().empty()) return;
+  if (attempt.has_failed_at()) micros = std::min(micros, ToMicros(attempt.failed_at()));
+  micros = std::max(micros, ToMicros(attempt.steps(0).started_at()));
+  *attempt.mutable_failed_at() = ToTimestamp(std::min(micros, state.now.wall_micros));
+  *attempt.mutable_stopping_at() = WallNow(state);
+}
+
 void StopGang(State& state, pb::JobRecord& job, const Verdict& verdict) {
   job.mutable_attempt()->set_phase(pb::Attempt::STOPPING);
+  if (verdict.failure) NoteTimeOfFault(state, *job.mutable_attempt(), verdict.failed_micros);
   SetAttemptDeadline(state, job);
   // A node that connected in this batch was about to be told again to start.
   std::erase_if(state.effects.messages, [&](const Message& message) {

@@ -10,6 +10,7 @@
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
+#include "scheduler/core/peers.h"
 #include "scheduler/core/reboots.h"
 #include "scheduler/core/recall.h"
 #include "scheduler/core/requests.h"
@@ -53,6 +54,10 @@ void Core::Plan(Now now, size_t budget) {
   SetTime(now);
   while (const auto node = state_.node_deadlines.TakeDue(now.monotonic)) {
     OnSilence(state_, state_.nodes.at(*node));
+  }
+  while (const auto name = state_.roll_calls.TakeDue(now.monotonic)) {
+    if (Node& node = state_.nodes.at(*name); AdvanceRollCall(state_, node))
+      DeclareDown(state_, node, state_.settings.peer_timeout, ", also to its peers");
   }
   AdvanceJobs();
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
@@ -127,7 +132,7 @@ Millis Core::NextWakeup() const {
   const Millis due =
       std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
                 state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(), state_.alarms.Earliest(),
-                state_.growth_checks.Earliest(), state_.reservation_check});
+                state_.growth_checks.Earliest(), state_.roll_calls.Earliest(), state_.reservation_check});
   // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
   return due == Millis::max() && state_.rebooting.empty()
              ? due

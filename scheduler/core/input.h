@@ -25,6 +25,8 @@ struct Now {
 struct Settings {
   // How long a node may be silent before it is declared down.
   Millis node_timeout = std::chrono::seconds(15);
+  // Replaces node_timeout for a node that the other hosts of its gang miss too. 0: they do not watch it.
+  Millis peer_timeout = std::chrono::seconds(2);
   // Added to node_timeout when most nodes fall silent together: the fault is then likely the scheduler's.
   Millis mass_silence_wait = std::chrono::minutes(1);
   // How long to wait, after the grace period, for a replica that SIGKILL does not end.

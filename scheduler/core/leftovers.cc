@@ -40,6 +40,7 @@ void Kill(State& state, Node& node, const Leftover& leftover) {
   }
   pb::SchedulerMessage message;
   *message.mutable_stop()->mutable_id() = leftover.id();
+  message.mutable_stop()->set_is_superseded(true);
   Send(state, node.record.name(), std::move(message));
   if (leftover.kind() == Leftover::STALE) {
     state.cleanup_deadlines.Set(node.record.name(), state.now.monotonic + state.settings.abandon_timeout);

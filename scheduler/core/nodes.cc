@@ -8,6 +8,7 @@
 #include "scheduler/core/health.h"
 #include "scheduler/core/jobs.h"
 #include "scheduler/core/leftovers.h"
+#include "scheduler/core/peers.h"
 #include "scheduler/core/reboots.h"
 #include "scheduler/core/replicas.h"
 
@@ -90,6 +91,7 @@ Status OnHello(State& state, const FromAgent& input) {
   node.connection = input.connection;
   node.connected_at = state.now.monotonic;
   node.silence_extended = false;
+  node.silent_rounds.reset();
   node.trouble = hello.trouble();
   node.told_to_stop.clear();
   node.recalled.clear();
@@ -147,6 +149,13 @@ void OnHeartbeat(State& state, Node& node, const pb::Heartbeat& beat) {
   Send(state, node.record.name(), std::move(echo));
 }
 
+// A node that is connected has been told to kill each replica that has been given up.
+void GrantLease(State& state, const Node& node, int64_t from_ms) {
+  pb::SchedulerMessage grant;
+  grant.set_lease_from_ms(from_ms);
+  Send(state, node.record.name(), std::move(grant));
+}
+
 // It is likelier that the scheduler is cut off than that most nodes have died at once.
 bool ExtendSilenceIfMostAreSilent(State& state, const Node& overdue) {
   constexpr size_t kFewest = 3;
@@ -187,6 +196,9 @@ Status Handle(State& state, const FromAgent& input) {
   ResetWatchdog(state, input.node);
   Node& node = found->second;
   if (std::exchange(node.silence_extended, false)) UpdateSupply(state, node);
+  node.silent_rounds.reset();
+  if (input.message.has_peers()) OnPeerReport(state, node, input.message.peers());
+  if (input.message.has_lease_from_ms()) GrantLease(state, node, input.message.lease_from_ms());
   if (input.message.has_report()) OnReport(state, node, input.message.report());
   if (input.message.has_reboot()) OnRebootResult(state, node, input.message.reboot());
   if (input.message.has_heartbeat()) OnHeartbeat(state, node, input.message.heartbeat());
@@ -304,6 +316,7 @@ Status Handle(State& state, const RemoveNode& input) {
   state.changed_nodes.erase(input.node);
   state.node_deadlines.Clear(input.node);
   state.cleanup_deadlines.Clear(input.node);
+  state.roll_calls.Clear(input.node);
   state.supply.hosts.erase(input.node);
   ++state.supply.hosts_version;
   ++state.supply.free_version;
@@ -313,16 +326,21 @@ Status Handle(State& state, const RemoveNode& input) {
 
 void OnSilence(State& state, Node& node) {
   if (!node.silence_extended && ExtendSilenceIfMostAreSilent(state, node)) return;
-  const Millis extra =
-      std::exchange(node.silence_extended, false) ? state.settings.mass_silence_wait : Millis(0);
-  const std::string why = "silent for " + FormatDuration(state.settings.node_timeout + extra);
+  const Millis extra = node.silence_extended ? state.settings.mass_silence_wait : Millis(0);
+  DeclareDown(state, node, state.settings.node_timeout + extra);
+}
+
+void DeclareDown(State& state, Node& node, Millis silence, std::string_view remark) {
+  const std::string why = Format("silent for {}{}", FormatDuration(silence), remark);
+  node.silence_extended = false;
+  state.node_deadlines.Clear(node.record.name());
   DropMessages(state, node.record.name());
   if (std::exchange(node.connected, false)) state.effects.hang_ups.push_back(node.record.name());
   node.record.set_down(true);
   state.changed_nodes.insert(node.record.name());
   UpdateSupply(state, node);
   EmitEvent(state, node, IsGoingDown(node.record) ? pb::Event::NODE_UNREACHABLE : pb::Event::NODE_DOWN, why);
-  LoseReplicas(state, node, "its node was " + why);
+  LoseReplicas(state, node, "its node was " + why, silence);
 }
 
 void LoadFromSnapshot(State& state, pb::NodeRecord record) {

@@ -18,6 +18,8 @@ Status Handle(State& state, const NodeFiles& input);
 // Called when the node has been silent for too long. Declares it down, unless most nodes are silent too, in
 // which case they all get more time, once.
 void OnSilence(State& state, Node& node);
+// Gives up the node's replicas. `remark` follows "silent for 2s" in messages.
+void DeclareDown(State& state, Node& node, Millis silence, std::string_view remark = "");
 // Adds a node that was loaded from the store. Its timeout counts from now.
 void LoadFromSnapshot(State& state, pb::NodeRecord record);
 

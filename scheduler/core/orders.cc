@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include <array>
 #include "common/os/files.h"
+#include "scheduler/core/fences.h"
+#include "scheduler/core/peers.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -28,6 +31,12 @@ void AddSite(const State& state, const pb::JobRecord& job, const pb::Replica& re
   files.set_spans_hosts(std::ranges::any_of(job.attempt().replicas(), [&](const pb::Replica& peer) {
     return peer.node() != replica.node() && host_of(peer) != host_of(replica);
   }));
+}
+
+bool HasDeadProcess(const pb::JobRecord& job) {
+  constexpr std::array kDeaths = {pb::Reason::EXIT_CODE, pb::Reason::SIGNAL,    pb::Reason::OOM,
+                                  pb::Reason::NODE_LOST, pb::Reason::GPU_FAULT, pb::Reason::DISK_FULL};
+  return !job.cancel_requested() && std::ranges::count(kDeaths, job.reason()) != 0;
 }
 
 }  // namespace
@@ -67,9 +76,11 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
     if (attempt.stop_reason() == pb::Reason::PREEMPTED && job.spec().has_warning())
       *message.mutable_stop()->mutable_warning() = job.spec().warning();
     message.mutable_stop()->set_without_saving(replica.save_timed_out() || job.remove_requested());
+    message.mutable_stop()->set_has_dead_peer(HasDeadProcess(job));
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
     *message.mutable_prepare() = jobspec::PrepareOrder(job, position);
     AddRendezvous(state, attempt, replica, *message.mutable_prepare());
+    AddFence(state, job, *message.mutable_prepare());
     if (message.prepare().has_files())
       AddSite(state, job, replica, *message.mutable_prepare()->mutable_files());
     message.mutable_prepare()->set_has_siblings(
@@ -77,6 +88,7 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
     message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
     *message.mutable_start() = jobspec::StartOrder(job, position);
+    AddWatchedHosts(state, attempt, position, *message.mutable_start());
   } else {
     return;
   }

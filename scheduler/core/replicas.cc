@@ -126,6 +126,8 @@ void ApplyReport(State& state, const Node& node, pb::JobRecord& job, int positio
     *attempt.mutable_checkpointed_at() = status.checkpointed_at();
   NoteFiles(job, replica, report);
   replica.set_busy(status.busy());
+  replica.set_load_ms(std::max(replica.load_ms(), status.load_ms()));
+  if (status.save_ms() > 0) replica.set_save_ms(status.save_ms());
   OnProgress(state, job, replica, status.progress());
   if (status.phase() == Phase::PREPARED && replica.state() == pb::Replica::PREPARING) {
     OnPrepared(node, replica, report);
@@ -235,12 +237,16 @@ void Reconcile(State& state, Node& node, const pb::Hello& hello) {
   });
 }
 
-void LoseReplicas(State& state, const Node& node, const std::string& why) {
+void LoseReplicas(State& state, const Node& node, const std::string& why, Millis silence) {
   ForEachReplicaOn(state, node, [&](pb::JobRecord& job, int position, pb::Replica& replica) {
     if (HasEnded(replica)) return;
     MarkChanged(state, job);
     DistrustIfRestored(state, job, replica);
     OnGone(state, *job.mutable_attempt(), replica, why);
+    if (job.attempt().phase() == pb::Attempt::STARTED && !job.attempt().has_failed_at() &&
+        OutcomeOf(job.spec(), job.attempt()).failure)
+      *job.mutable_attempt()->mutable_failed_at() =
+          ToTimestamp(state.now.wall_micros - 1000 * silence.count());
     LeaveBehind(state, job, position, pb::Leftover::STALE);
   });
 }

@@ -10,6 +10,6 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report);
 // lists all that the node has, and sends the pending orders again.
 void Reconcile(State& state, Node& node, const pb::Hello& hello);
 // Gives up on the node's unfinished replicas, for the reason `why`, and turns them into leftovers.
-void LoseReplicas(State& state, const Node& node, const std::string& why);
+void LoseReplicas(State& state, const Node& node, const std::string& why, Millis silence = {});
 
 }  // namespace muster::core

@@ -85,7 +85,8 @@ bool MayRetry(const State& state, pb::JobRecord& job, const pb::Failure& previou
 
 Millis BackOff(const pb::JobRecord& job) {
   const Reason::Value reason = job.attempt().reason();
-  if (reason == Reason::EVICTED || reason == Reason::RESIZED) return Millis(0);
+  if (reason == Reason::EVICTED || reason == Reason::RESIZED || HasProgressed(job.attempt()))
+    return Millis(0);
   const bool relocates =
       reason == Reason::NODE_LOST || reason == Reason::GPU_FAULT || reason == Reason::LAUNCH_FAILED;
   const uint32_t retries = relocates ? job.relocations() : job.restarts();

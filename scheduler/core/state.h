@@ -65,6 +65,11 @@ struct Node {
   Millis connected_at{};
   // The node fell silent together with most others, and has been given more time.
   bool silence_extended = false;
+  // What the node has last said of the hosts that it watches, and when, on the monotonic clock.
+  pb::PeerReport peers;
+  Millis peers_reported_at{};
+  // How many rounds of a roll call the node has not answered. Absent once it is heard from.
+  std::optional<uint32_t> silent_rounds;
   // The agent has reported on its health check since its Hello.
   bool is_checked = false;
   // Why the node can take no work, as its agent says. Empty if it can.
@@ -143,6 +148,8 @@ struct State {
   Deadlines<uint64_t> alarms;
   // When a node has been silent for too long.
   Deadlines<std::string> node_deadlines;
+  // The next round of the roll call for a node that its peers miss.
+  Deadlines<std::string> roll_calls;
   // When a node's STALE leftovers are abandoned if they have not died.
   Deadlines<std::string> cleanup_deadlines;
   // Until this time, further progress of a job within the same activity emits no event.

@@ -138,7 +138,7 @@ pb::Failure ToFailure(const Fault& fault, const pb::JobSpec& spec, const pb::Att
   return failure;
 }
 
-pb::Failure HangOf(const pb::Attempt& attempt) {
+Verdict HangOf(const pb::Attempt& attempt) {
   const pb::Finding& stall = *std::ranges::find(attempt.findings(), pb::Finding::STALL, &pb::Finding::kind);
   pb::Failure failure;
   failure.set_attempt(attempt.number());
@@ -146,7 +146,7 @@ pb::Failure HangOf(const pb::Attempt& attempt) {
   failure.set_exit_code(jobspec::kStoppedExitCode);
   failure.set_message(stall.message());
   diagnosis::PointAt(stall, attempt, failure);
-  return failure;
+  return {.failure = failure, .failed_micros = ToMicros(stall.since())};
 }
 
 }  // namespace
@@ -157,9 +157,10 @@ Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt) {
   const auto is_machines = [](const Fault& fault) {
     return fault.reason == Reason::GPU_FAULT || fault.reason == Reason::NODE_LOST;
   };
-  if (attempt.hung() && std::ranges::none_of(faults, is_machines)) return {.failure = HangOf(attempt)};
+  if (attempt.hung() && std::ranges::none_of(faults, is_machines)) return HangOf(attempt);
   if (faults.empty()) return {};
-  return {.failure = ToFailure(FirstCause(faults), spec, attempt)};
+  return {.failure = ToFailure(FirstCause(faults), spec, attempt),
+          .failed_micros = std::ranges::min(faults, {}, &Fault::micros).micros};
 }
 
 bool WasWithinItsMemory(const pb::Replica& replica) {

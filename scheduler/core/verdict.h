@@ -13,6 +13,8 @@ struct Verdict {
   // If the attempt has not succeeded: the fault that most likely came first, if there is a fault yet. This
   // may change until all replicas have ended.
   std::optional<pb::Failure> failure;
+  // With a failure: when the earliest fault came about, often by a node's clock.
+  int64_t failed_micros = 0;
 };
 
 Verdict OutcomeOf(const pb::JobSpec& spec, const pb::Attempt& attempt);

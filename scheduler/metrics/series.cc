@@ -68,6 +68,9 @@ const SeriesSet::Series* SeriesSet::Find(Origin origin, const std::string& name)
 }
 
 void SeriesSet::Add(const Report& report) {
+  constexpr size_t kMaxAttempts = 20;
+  first_reports_.try_emplace(report.attempt, report.micros);
+  if (first_reports_.size() > kMaxAttempts) first_reports_.erase(first_reports_.begin());
   Series* series = FindOrAdd(report.origin, report.name);
   if (series == nullptr || (report.pass != 0 && report.pass == series->closed_pass)) return;
   // A line that is printed beside a bar is taken for the result of the bar's pass.
@@ -155,9 +158,16 @@ void SeriesSet::Series::Describe(pb::Metric& metric, bool with_points) const {
   for (const Point& point : points) *metric.add_points() = ToMessage(point);
 }
 
-pb::MetricList SeriesSet::List(const std::vector<std::string>* with_points) const {
+pb::MetricList SeriesSet::EmptyList() const {
   pb::MetricList list;
   list.set_truncated(truncated_);
+  for (const auto& [attempt, micros] : first_reports_)
+    (*list.mutable_first_reports())[attempt] = ToTimestamp(micros);
+  return list;
+}
+
+pb::MetricList SeriesSet::List(const std::vector<std::string>* with_points) const {
+  pb::MetricList list = EmptyList();
   for (const Series& series : series_) {
     const std::string name = ShownName(series);
     if (name.empty()) continue;
@@ -181,7 +191,7 @@ pb::MetricList SeriesSet::List(const std::vector<std::string>* with_points) cons
 }
 
 void SeriesSet::Save(pb::MetricsCheckpoint& saved) const {
-  saved.mutable_list()->set_truncated(truncated_);
+  *saved.mutable_list() = EmptyList();
   for (const Series& series : series_) {
     pb::Metric& metric = *saved.mutable_list()->add_metrics();
     metric.set_name(series.name);
@@ -199,6 +209,7 @@ void SeriesSet::Save(pb::MetricsCheckpoint& saved) const {
 
 void SeriesSet::Restore(const pb::MetricsCheckpoint& saved) {
   truncated_ = saved.list().truncated();
+  for (const auto& [attempt, time] : saved.list().first_reports()) first_reports_[attempt] = ToMicros(time);
   for (int at = 0; at < saved.list().metrics_size(); ++at) {
     const pb::Metric& metric = saved.list().metrics(at);
     const pb::SeriesState& state =

@@ -80,6 +80,8 @@ class SeriesSet {
   static Point FromMessage(const pb::Metric::Point& point);
   Series* FindOrAdd(Origin origin, std::string_view name);
   [[nodiscard]] const Series* Find(Origin origin, const std::string& name) const;
+  // Has all but the metrics.
+  [[nodiscard]] pb::MetricList EmptyList() const;
   // Empty if a better source has the same metric.
   [[nodiscard]] std::string ShownName(const Series& series) const;
 
@@ -87,6 +89,8 @@ class SeriesSet {
   std::vector<Series> series_;
   // By origin and name.
   std::array<std::map<std::string, size_t, std::less<>>, pb::SeriesState::Origin_ARRAYSIZE> indexes_;
+  // As in MetricList, in microseconds.
+  std::map<uint32_t, int64_t> first_reports_;
   bool truncated_ = false;
 };
 

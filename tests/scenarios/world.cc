@@ -80,6 +80,7 @@ void World::Execute(const std::string& line) {
   if (verb == "configure") return Configure(command);
   if (verb == "join") return Join(command);
   if (verb == "wait") return Wait(command);
+  if (verb == "peers") return ReportPeers(command);
   if (verb == "restart-scheduler") return Restart();
   if (verb == "cancel") return Apply(core::Cancel{command.job()});
   if (verb == "signal") return Apply(core::SendSignal{command.job(), command.Number("number", 0)});
@@ -143,6 +144,8 @@ void World::Join(const Command& command) {
     pb::Inventory& inventory = *hello.mutable_inventory();
     inventory.set_address(command.Text("address", "10.0.0." + node.substr(1)));
     inventory.set_interface(command.Text("interface", "eth0"));
+    inventory.set_watches_peers(command.values.contains("probe"));
+    inventory.set_probe_port(command.Number("probe", 0));
     inventory.set_cpus(command.Number("cpus", 8));
     inventory.set_memory_mib(command.Number("mem", 1024));
     for (uint32_t index = 0; index < command.Number("gpus", 0); ++index) {
@@ -165,15 +168,26 @@ void World::Join(const Command& command) {
 void World::Wait(const Command& command) {
   const Millis end = now_.monotonic + *ParseDuration(command.words.at(0));
   for (Commit(); now_.monotonic < end; Commit()) {
-    const Millis next = std::min(end, core_->NextWakeup());
+    const Millis next_probe = peer_reports_.empty() ? end : now_.monotonic + Millis(250);
+    const Millis next = std::min({end, next_probe, core_->NextWakeup()});
     now_.wall_micros += (next - now_.monotonic).count() * 1000;
     now_.monotonic = next;
     pb::AgentMessage beat;
     beat.mutable_heartbeat();
     for (const std::string& node : connected_) {
-      if (command.Text("silent", "").find(node) == std::string::npos) Tell(node, beat);
+      if (command.Text("silent", "").find(node) != std::string::npos) continue;
+      Tell(node, beat);
+      if (peer_reports_.contains(node)) Tell(node, peer_reports_.at(node));
     }
   }
+}
+
+void World::ReportPeers(const Command& command) {
+  pb::AgentMessage& message = peer_reports_[command.words.at(0)] = {};
+  pb::PeerReport& report = *message.mutable_peers();
+  if (command.values.contains("heard")) report.add_heard(command.values.at("heard"));
+  if (command.values.contains("missed")) report.add_missed(command.values.at("missed"));
+  Tell(command.words.at(0), message);
 }
 
 void World::Act(const Command& command, Replica& replica) {
@@ -284,9 +298,12 @@ void World::Deliver(const core::Message& message) {
     fresh.report.mutable_status()->set_phase(Phase::PREPARING);
     replicas_.emplace(KeyOf(body.prepare().id()), fresh);
     text = "prepare " + Name(body.prepare().id());
+    if (const int earlier = body.prepare().fence().earlier_attempts_size(); earlier > 0)
+      text += Format(" fences={}", earlier);
   } else if (body.has_start()) {
     replicas_.at(KeyOf(body.start().id())).start = body.start();
     text = "start " + Name(body.start().id());
+    for (const pb::LinkTarget& target : body.start().watched()) text += " watch=" + target.node();
   } else if (body.has_stop()) {
     replicas_.at(KeyOf(body.stop().id())).told_to_stop = true;
     text = Format("stop {} grace={}", Name(body.stop().id()), body.stop().grace_s());

@@ -32,6 +32,7 @@ class World {
   void Configure(const Command& command);
   void Join(const Command& command);
   void Wait(const Command& command);
+  void ReportPeers(const Command& command);
   void Act(const Command& command, Replica& replica);
   void Exit(const Command& command, Replica& replica);
   void ShowVariables(const Command& command, const Replica& replica);
@@ -49,6 +50,8 @@ class World {
   core::Now now_;
   uint64_t seed_ = 0;
   std::set<std::string> connected_;
+  // By node. Each is sent again with the node's heartbeats.
+  std::map<std::string, pb::AgentMessage> peer_reports_;
   // By job, attempt and position.
   std::map<std::tuple<uint64_t, uint32_t, uint32_t>, Replica> replicas_;
   std::string transcript_;

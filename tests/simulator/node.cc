@@ -29,6 +29,7 @@ void Node::Reboot(Millis outage) {
   off_until_ = std::max(off_until_, time_.now() + outage);
   // Nobody is told that its connection has ended.
   Cut(true, true, outage);
+  Isolate(outage);
   RestartAgent(outage);
   for (auto entry = replicas_.begin(); entry != replicas_.end();) {
     Replica& replica = entry->second;
@@ -131,6 +132,9 @@ void Node::Dial(uint64_t generation) {
   for (const auto& [uuid, reading] : gpu_faults_) *hello.add_gpus() = reading;
   hello.mutable_inventory()->set_cpus(kCpus);
   hello.mutable_inventory()->set_can_reboot(true);
+  hello.mutable_inventory()->set_address(name_);
+  hello.mutable_inventory()->set_probe_port(1);
+  hello.mutable_inventory()->set_watches_peers(true);
   for (uint32_t gpu = 0; gpu < kGpus; ++gpu) {
     pb::Gpu& about = *hello.mutable_inventory()->add_gpus();
     about.set_uuid(Format("{}-gpu{}", name_, gpu));
@@ -209,6 +213,10 @@ std::shared_ptr<Connection> Node::Connect(Scheduler::Endpoint endpoint,
 
 void Node::Obey(const pb::SchedulerMessage& message) {
   if (message.has_prepare()) return Prepare(message.prepare());
+  if (message.has_roll_call()) return Send(PeerReport());
+  if (message.has_lease_from_ms()) {
+    for (auto& [key, replica] : replicas_) Renew(replica, Millis(message.lease_from_ms()));
+  }
   if (message.has_reboot()) {
     CheckReboot(truth_, name_);
     pb::AgentMessage result;
@@ -237,6 +245,7 @@ void Node::Obey(const pb::SchedulerMessage& message) {
   }
   Replica& replica = found->second;
   if (message.has_start()) Start(replica, message.start());
+  if (message.stop().is_superseded()) Yield(replica);
   if (message.has_stop()) Stop(replica, std::chrono::seconds(message.stop().grace_s()));
   if (!message.has_forget()) return;
   Expect(replica.report.status().phase() >= Phase::ENDED, 9, "a live replica of job {} is to be forgotten",
@@ -250,6 +259,7 @@ void Node::Prepare(const pb::Prepare& prepare) {
   Replica& replica = entry->second;
   if (!fresh) return Report(replica);
   replica.token = prepare.token();
+  replica.fence = prepare.fence();
   replica.has_own_files = prepare.files().dir().empty();
   pb::ReplicaReport& report = replica.report;
   *report.mutable_id() = prepare.id();
@@ -267,23 +277,22 @@ void Node::Prepare(const pb::Prepare& prepare) {
     report.mutable_status()->set_node_at_fault(true);
     return End(replica, Phase::ENDED);
   }
-  Later(replica, time_.UpTo(time_.OneIn(3) ? 3s : 10ms), [this](Replica& same) {
-    if (same.report.status().phase() != Phase::PREPARING) return;
-    same.report.mutable_status()->set_phase(Phase::PREPARED);
-    LifeOf(same).prepared = true;
-    Report(same);
-  });
+  Later(replica, time_.UpTo(time_.OneIn(3) ? 3s : 10ms), [this](Replica& same) { FenceAndGetReady(same); });
 }
 
 void Node::Start(Replica& replica, const pb::Start& start) {
   pb::ReplicaStatus& status = *replica.report.mutable_status();
   if (status.phase() != Phase::PREPARED) return;
+  if (!HasLease(replica)) return void(replica.held_start = start);
   CheckStart(truth_, LifeOf(replica));
   LifeOf(replica).started = true;
   status.set_takes_time_limit(true);
   status.set_phase(Phase::RUNNING);
   for (const pb::ProcessLaunch& launch : start.processes()) status.add_processes()->set_rank(launch.rank());
   Report(replica);
+  WriteToSharedDisk(replica);
+  for (const pb::LinkTarget& target : start.watched()) replica.watched.insert(target.node());
+  if (!replica.watched.empty()) WatchPeers(replica);
   if (replica.report.id().position() == 0) replica.output = Format("loss={}\n", replica.report.id().job());
   if (habits_.saves && replica.has_own_files && time_.OneIn(4)) SaveOutput(replica, 0);
   const int code = habits_.failing != 0 && time_.OneIn(habits_.failing) ? 3 : 0;

@@ -37,6 +37,9 @@ class Node {
   void RestartAgent(Millis outage);
   void Reboot(Millis outage);
   void Cut(bool outward, bool inward, Millis duration);
+  // From the other nodes. Cut is for the scheduler.
+  void Isolate(Millis duration);
+  void CutFromSharedDisk(Millis duration) { no_shared_disk_until_ = time_.now() + duration; }
   void FillDisk(Millis duration) { full_until_ = time_.now() + duration; }
   void JumpClock(Millis by) { clock_error_ += by; }
   void MakeUnkillable(Millis duration);
@@ -57,6 +60,11 @@ class Node {
     // All that its first process has printed, and whether the scheduler has answered that.
     std::string output = {};
     bool output_answered = false;
+    pb::Fence fence = {};
+    // The supervisor holds a start back while it has no lease.
+    std::optional<pb::Start> held_start = {};
+    // The nodes in its Start.watched.
+    std::set<std::string> watched = {};
   };
   using Step = std::function<void(Replica&)>;
 
@@ -83,6 +91,15 @@ class Node {
   void StoreLogs(Replica& replica);
   void OnLogAck(const pb::LogAck& ack);
   void SaveOutput(Replica& replica, uint32_t number);
+  // Marks the replica as prepared, once it has fenced the earlier attempts.
+  void FenceAndGetReady(Replica& replica);
+  void ReadFence(Replica& replica);
+  void Renew(Replica& replica, Millis from);
+  [[nodiscard]] bool HasLease(const Replica& replica);
+  void WriteToSharedDisk(Replica& replica);
+  void Yield(Replica& replica);
+  void WatchPeers(Replica& replica);
+  [[nodiscard]] pb::AgentMessage PeerReport() const;
   void Report(const Replica& replica);
   // Unless the replica has gone or the host has rebooted by then.
   void Later(const Replica& replica, Millis delay, Step step);
@@ -102,6 +119,7 @@ class Node {
   Millis off_until_{};
   Millis agent_down_until_{};
   Millis full_until_{};
+  Millis no_shared_disk_until_{};
   Millis clock_error_{};
   // The newest of each GPU, which the agent goes on reporting.
   std::map<std::string, pb::GpuReading> gpu_faults_;

@@ -162,7 +162,9 @@ class Simulation {
 
   void Disturb() {
     const Millis jump = time_.UpTo(20h) - 10h;
-    switch (time_.Pick(6)) {
+    switch (time_.Pick(7)) {
+      case 6:
+        return AnyNode().Isolate(time_.UpTo(1s));
       case 0:
       case 1:
         return scheduler_.CrashSoon(time_.UpTo(time_.OneIn(4) ? 3min : 1s));
@@ -182,6 +184,9 @@ class Simulation {
   void Harm() {
     Node& node = AnyNode();
     const Millis length = time_.UpTo(time_.OneIn(3) ? 2min : 30s);
+    // Either makes the other faults worse, and neither is one by itself.
+    if (time_.OneIn(2)) node.Isolate(length);
+    if (time_.OneIn(3)) node.CutFromSharedDisk(time_.UpTo(2 * length));
     switch (time_.Pick(9)) {
       case 0:
         return node.Cut(true, time_.OneIn(2), length);

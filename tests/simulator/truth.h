@@ -30,6 +30,8 @@ struct Life {
   bool saved = false;
   bool node_declared_down = false;
   bool unkillable = false;
+  // With a fence: from then on its processes are frozen, unless the lease is renewed.
+  std::optional<Millis> lease_until = {};
   std::set<uint32_t> steps_started = {};
   std::set<uint32_t> steps_succeeded = {};
 };
@@ -67,6 +69,12 @@ struct Truth {
   std::set<uint64_t> removals_answered;
   // By job: the outputs whose save the scheduler has acknowledged.
   std::map<uint64_t, std::set<std::string>> saved_outputs;
+  // The attempts whose fence file is on the shared disk.
+  std::set<std::string> fence_files;
+  // By job: the newest attempt that has written to the shared disk.
+  std::map<uint64_t, uint32_t> newest_writers;
+  // By node: until when it cannot exchange packets with other nodes.
+  std::map<std::string, Millis> isolated_until;
   // Since when all processes have been stuck, if they are.
   std::optional<Millis> hung_since;
   // By attempt uid: since when it has run, untold to stop, on what is reserved for others.

@@ -108,7 +108,7 @@ def check_job(bed: Testbed, job: str, name: str, attempts: int, tally: Counter[s
     order = [int(attempt) for attempt, _, _ in entries]
     tally["processes"] += len(starts)
     tally["started twice"] += sum(count - 1 for count in starts.values())
-    tally["overlaps under wait"] += name.startswith("wait") and order != sorted(order)
+    tally["overlaps"] += order != sorted(order)
     logged = defaultdict(list)
     for attempt in range(attempts):
         for line in bed.json("logs", job, "--attempt", attempt):
@@ -138,7 +138,7 @@ def audit(chaos: Chaos) -> bool:
     print(f"{len(chaos.acknowledged)} jobs, {tally['processes']} processes, {tally['lines']} log lines")
     print(f"faults: {', '.join(f'{count} x {kind}' for kind, count in sorted(faults.items()))}")
     print(f"{tally['restarts']} restarts after a node was declared down")
-    harms = ["jobs lost or failed", "submitted twice", "started twice", "overlaps under wait"]
+    harms = ["jobs lost or failed", "submitted twice", "started twice", "overlaps"]
     harms += ["logs with a line lost or doubled", "left behind"]
     for harm in harms:
         print(f"{tally[harm]:5}  {harm}")

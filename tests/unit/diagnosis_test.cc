@@ -4,7 +4,7 @@
 
 #include "client/qualify/outliers.h"
 #include "common/base/format.h"
-#include "nodeagent/watch/process_scan.h"
+#include "nodeagent/contract/processes.h"
 #include "scheduler/diagnosis/signatures.h"
 #include "scheduler/diagnosis/stragglers.h"
 #include "tests/support.h"
@@ -66,7 +66,7 @@ TEST(Hangs, AreSeenThoughRanksPollTheirStoreAndASidecarReadsNowAndThen) {
     const uint64_t polls = 3 * gang.gpus.size();
     const uint64_t sidecar = gang.now.count() % 30'000 == 0 ? 200'000 : 0;
     sample.set_io_bytes(sample.io_bytes() + sidecar +
-                        agent::BytesOfWork({}, {.bytes = 33 * polls, .calls = 2 * polls}));
+                        supervisor::BytesOfWork({}, {.bytes = 33 * polls, .calls = 2 * polls}));
   });
   EXPECT_GE(gang.detector.stall(), seconds(540));
 }

@@ -66,6 +66,8 @@ function details(job) {
     ["Run time", job.started_at && format.runTime(job) + (spec.time_limit_s ? ` of at most ${format.duration(spec.time_limit_s)}` : "")],
     ["Goodput", job.started_at && ["running", "starting", "hung", "lost"].filter((part) => part === "running" || job.goodput[`${part}_s`] >= 1)
       .map((part) => `${format.duration(job.goodput[`${part}_s`])} ${part}`).join(", ")],
+    ["Advice", job.save_advice && `Save about every ${format.duration(Math.ceil(job.save_advice.interval_s))}: a checkpoint takes `
+      + `${job.save_advice.save_s.toFixed(1)}s, and a job on this many nodes meets a fault every ${format.duration(job.save_advice.fault_every_s)}.`],
     ["Attempt", job.attempt > 0 && job.attempt],
     ["Exit code", job.exit_code],
     ["Array", job.array_id && link("jobs", job.array_id)],
@@ -79,6 +81,20 @@ function details(job) {
     ["Packages", versions.length > 0 && h("details", h("summary", format.count(versions.length, "package")), h("pre.short", versions.join("\n")))],
     ["Rerun of", original && [link("jobs", original, `job ${original}`), "; ", h("a", {href: compareAddress([original, job.id])}, "compare")]],
   ]);
+}
+
+function recoveries(job) {
+  const show = (seconds) => (seconds < 60 ? `${seconds.toFixed(2)}s` : format.duration(seconds));
+  const part = (title, key) => [title, (recovery) => (Number.isFinite(recovery[key]) ? show(recovery[key]) : ""), "number"];
+  return table([
+    ["To attempt", (recovery) => recovery.attempt],
+    part("Noticing", "noticing_s"),
+    part("Stopping", "stopping_s"),
+    part("Placing", "placing_s"),
+    part("Preparing", "preparing_s"),
+    part("Loading", "loading_s"),
+    part("First step", "first_step_s"),
+  ], job.recoveries.toReversed(), "", "short");
 }
 
 function replicas(job) {
@@ -193,6 +209,7 @@ export const jobPage = {
       metrics && metricsCard([job], metrics, query),
       card("Resources", null, usageCharts(history)),
       metrics ? logCard(job, query) : card("Log", null, empty(`Only ${job.user} and administrators can see its log, metrics and outputs.`)),
+      job.recoveries.length > 0 && card("Recoveries", null, recoveries(job)),
       card("Replicas", null, replicas(job)),
       outputs && card("Outputs", null, outputList(job, outputs)),
     ],

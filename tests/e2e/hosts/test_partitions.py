@@ -60,9 +60,8 @@ def test_a_job_with_no_restarts_survives_three_lost_nodes_and_keeps_the_healthy_
         bed.cut(f"h{attempt}")
         assert await_attempt(bed, job, attempt) == ["h0", f"h{attempt + 1}"]
         stale = pid(bed, attempt - 1, 1)
-        assert is_alive(stale)
+        assert not is_alive(stale)
         bed.mend(f"h{attempt}")
-        eventually(lambda stale=stale: not is_alive(stale))
         bed.muster("node", "drain", f"h{attempt}")
     end(bed)
     assert bed.json("wait", job)[0]["attempt"] == 3

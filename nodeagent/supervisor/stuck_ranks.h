@@ -1,0 +1,41 @@
+// Finds the processes that wait in a collective operation which a dead peer will never complete. Python runs
+// a program's handler for TERM only once that call returns, so such a process would use up the whole grace.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "common/base/units.h"
+#include "nodeagent/contract/processes.h"
+
+namespace muster::supervisor {
+
+class StuckRanks {
+ public:
+  static constexpr Millis kLookInterval{500};
+
+  // Call it every kLookInterval. Looks at the supervisor's descendants, other than the child `spared` and its
+  // own. Returns those that have threads of Gloo or NCCL and have only waited for the last 2 s. Returns none
+  // if any process has read, written or grown in that time, as one does that is saving.
+  std::vector<ProcessFacts> Look(pid_t spared);
+
+ private:
+  struct Sample {
+    IoCounts io;
+    uint64_t cpu_ms = 0;
+    uint64_t resident_bytes = 0;
+    // Of the threads that are not a communication library's.
+    uint64_t wakeups = 0;
+    bool uses_gloo = false;
+    bool uses_nccl = false;
+    bool waits_for_disk = false;
+    int stuck_looks = 0;
+  };
+
+  static Sample TakeSample(const ProcessFacts& process);
+  static bool OnlyWaits(const ProcessFacts& process, const Sample& before, const Sample& now);
+
+  std::map<pid_t, Sample> samples_;
+};
+
+}  // namespace muster::supervisor
