@@ -47,7 +47,7 @@ def one_round(stamps: Path) -> tuple[float, float]:
         str(stamps),
     ]
     submitted = time.time_ns()
-    job = subprocess.run(submit, check=True, capture_output=True, text=True).stdout.strip()
+    job = subprocess.run(submit, check=True, capture_output=True, text=True, cwd="/").stdout.strip()
     launched, pid = await_ranks(stamps, NODES)
     killed = time.time_ns()
     os.kill(pid, signal.SIGKILL)
