@@ -87,9 +87,11 @@ bool Contains(const RE2& pattern, std::string_view text, auto*... groups) {
   return RE2::PartialMatch({text.data(), text.size()}, pattern, groups...);
 }
 
-// Warnings, errors and advice quote settings.
+// Warnings, errors and advice quote settings. C++ libraries begin a warning or an error as in "[W102
+// 05:28:51".
 bool IsProse(std::string_view line) {
   static const RE2 signs(
+      R"((^|\[)[WEF]\d{3,8} \d\d:\d\d:\d\d|)"
       R"([a-z](Warning|Error|Exception): |(?i:(^|\s)(you|your|please|consider|should|must|)"
       R"(deprecated|recommended|setting|instead|defaulting|will be) [^=:]))");
   return Contains(signs, line);

@@ -36,10 +36,11 @@ bool IsOwnFile(const struct stat& status) { return status.st_uid == geteuid() ||
 bool MeansAbsent(int error) { return error == ENOENT || error == ENOTDIR || error == EACCES; }
 
 // Nullopt if the file server fails. An NFS client remembers that a name is absent until it learns that the
-// directory has changed, and opening the directory makes it ask.
+// directory has changed, so it is made to ask the server for the directory's attributes first.
 std::optional<bool> HasFenceFile(const std::string& dir, const std::string& name) {
   for (std::string above = dir; true; above = DirName(above)) {
-    if (Fd(open(above.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)).valid()) break;
+    struct statx fresh{};
+    if (statx(AT_FDCWD, above.c_str(), AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &fresh) == 0) break;
     if (!MeansAbsent(errno) || above == DirName(above)) return std::nullopt;
   }
   if (struct stat status{}; lstat(Resolve(dir, name).c_str(), &status) == 0) return IsOwnFile(status);

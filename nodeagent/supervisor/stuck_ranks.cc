@@ -1,5 +1,6 @@
 #include "nodeagent/supervisor/stuck_ranks.h"
 
+#include <sys/syscall.h>
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/files.h"
@@ -13,6 +14,14 @@ constexpr int kLooksUntilStuck = 4;
 constexpr uint64_t kIdleCpuMs = 50;
 constexpr uint64_t kIdleWakeups = 10;
 constexpr uint64_t kIdleGrowthBytes = uint64_t{1} << 20;
+
+// Gloo's worker threads wait for work without a timeout, and for a peer with one.
+bool WaitsWithTimeout(pid_t pid, const std::string& thread) {
+  constexpr size_t kTimeoutWord = 4;
+  const std::string call = ReadProcFile(pid, Format("task/{}/syscall", thread).c_str());
+  const auto words = Split(call, ' ');
+  return words.size() > kTimeoutWord && words[0] == std::to_string(SYS_futex) && words[kTimeoutWord] != "0x0";
+}
 
 }  // namespace
 
@@ -28,7 +37,7 @@ StuckRanks::Sample StuckRanks::TakeSample(const ProcessFacts& process) {
     sample.waits_for_disk |= ValueIn(status, "State:\t", '\n').value_or("").starts_with('D');
     // A thread has the program's name unless a library has given it another.
     const bool is_renamed = name != Lower(process.name);
-    sample.uses_gloo |= is_renamed && is_named("gloo");
+    sample.has_gloo_operation |= name == "pt_gloo_runloop" && WaitsWithTimeout(process.pid, thread);
     sample.uses_nccl |= is_renamed && is_named("nccl");
     if (!is_renamed || !(is_named("gloo") || is_named("nccl") || is_named("cuda") || is_named("tcpstore")))
       sample.wakeups += NumberIn(status, "voluntary_ctxt_switches:\t", '\n');
@@ -39,8 +48,8 @@ StuckRanks::Sample StuckRanks::TakeSample(const ProcessFacts& process) {
 bool StuckRanks::OnlyWaits(const ProcessFacts& process, const Sample& before, const Sample& now) {
   if (now.wakeups > before.wakeups + kIdleWakeups) return false;
   // CUDA waits for a GPU in a busy loop.
-  if (now.uses_nccl) return process.state == 'R' || IsWaiting(process.pid);
-  return now.uses_gloo && IsWaiting(process.pid) && now.cpu_ms <= before.cpu_ms + kIdleCpuMs;
+  if (now.uses_nccl && process.state == 'R') return true;
+  return now.has_gloo_operation && IsWaiting(process.pid);
 }
 
 std::vector<ProcessFacts> StuckRanks::Look(pid_t spared) {
@@ -53,6 +62,7 @@ std::vector<ProcessFacts> StuckRanks::Look(pid_t spared) {
     const Sample before = found == earlier.end() ? Sample() : found->second;
     any_at_work |= now.waits_for_disk || BytesOfWork(before.io, now.io) > 0 ||
                    now.resident_bytes > before.resident_bytes + kIdleGrowthBytes;
+    any_at_work |= !now.uses_nccl && now.cpu_ms > before.cpu_ms + kIdleCpuMs;
     now.stuck_looks = OnlyWaits(process, before, now) ? before.stuck_looks + 1 : 0;
     if (now.stuck_looks >= kLooksUntilStuck) stuck.push_back(process);
   }

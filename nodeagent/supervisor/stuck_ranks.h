@@ -15,8 +15,8 @@ class StuckRanks {
   static constexpr Millis kLookInterval{500};
 
   // Call it every kLookInterval. Looks at the supervisor's descendants, other than the child `spared` and its
-  // own. Returns those that have threads of Gloo or NCCL and have only waited for the last 2 s. Returns none
-  // if any process has read, written or grown in that time, as one does that is saving.
+  // own. Returns those that have waited for an operation of Gloo or NCCL for the last 2 s. Returns none if
+  // any process has read, written, computed or grown in that time, as one does that is saving.
   std::vector<ProcessFacts> Look(pid_t spared);
 
  private:
@@ -26,7 +26,7 @@ class StuckRanks {
     uint64_t resident_bytes = 0;
     // Of the threads that are not a communication library's.
     uint64_t wakeups = 0;
-    bool uses_gloo = false;
+    bool has_gloo_operation = false;
     bool uses_nccl = false;
     bool waits_for_disk = false;
     int stuck_looks = 0;

@@ -197,10 +197,10 @@ def test_a_rank_that_hangs_with_a_dead_peer_does_not_use_up_the_grace(testbed):
     assert "waiting in a collective operation" in bed.muster("logs", job, "--rank", 0).stdout
 
 
-@pytest.mark.parametrize("way", ["writes", "uploads", "sleeps"])
+@pytest.mark.parametrize("way", ["writes beside a collective", "awaits an answer", "sleeps"])
 def test_a_rank_that_saves_after_its_peers_death_keeps_its_grace(testbed, way):
     bed = testbed(2, PATIENT)
     job = start_saver(bed, way)
-    os.kill(pid_of(bed.json("show", job), 1), signal.SIGKILL)
-    bed.muster("wait", job, check=False)
+    bed.cut("h1")
+    eventually(lambda: bed.json("show", job)["state"] == "FAILED")
     assert bed.muster("logs", job, "--rank", 0, "--raw").stdout.endswith("saved\n")

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -12,25 +11,24 @@ import torch
 import torch.distributed as dist
 
 
-def for_five_seconds(act):
-    for _ in range(500):
-        act()
-        time.sleep(0.01)
+def write_slowly():
+    with Path(os.environ["TMPDIR"], "part").open("wb", buffering=0) as file:
+        for _ in range(500):
+            file.write(bytes(4096))
+            time.sleep(0.01)
 
 
 def save(*_):
     if sys.argv[1] == "sleeps":
         time.sleep(5)
     else:
-        sender, receiver = socket.socketpair()
-        with Path(os.environ["TMPDIR"], "part").open("wb", buffering=0) as file:
-            acts = {
-                "writes": lambda: file.write(bytes(4096)),
-                "uploads": lambda: sender.send(b"x") and receiver.recv(1),
-            }
-            thread = threading.Thread(target=for_five_seconds, args=[acts[sys.argv[1]]])
-            thread.start()
-            thread.join()
+        if sys.argv[1] == "writes beside a collective":
+            dist.all_reduce(torch.ones(1), async_op=True)
+        # An upload that waits for its answer shows no sign of work.
+        waits = sys.argv[1] == "awaits an answer"
+        thread = threading.Thread(target=(lambda: time.sleep(5)) if waits else write_slowly)
+        thread.start()
+        thread.join()
     print("saved", flush=True)
     os._exit(0)
 
