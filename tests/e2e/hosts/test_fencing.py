@@ -34,7 +34,9 @@ def pid_of(shown, position):
 
 
 def is_frozen(pid):
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] == "T"
+    """The signal stays pending for a shell whose child was stopped between its vfork and its exec."""
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return "stopped" in status["State"] or int(status["ShdPnd"], 16) & 1 << (signal.SIGSTOP - 1)
 
 
 def await_ticks(ledger, seconds):
@@ -93,6 +95,9 @@ def test_a_host_that_somebody_hears_lives(testbed, fault):
     await_ticks(ledger, 5)
     assert bed.json("show", job)["state"] == "RUNNING"
     assert "DOWN" not in [node["state"] for node in bed.json("nodes")]
+    if fault == "agent":
+        # The testbed clears away only the replicas of agents that run.
+        bed.start("h1")
 
 
 def test_a_host_that_its_peers_never_heard_gets_the_whole_timeout(testbed):
