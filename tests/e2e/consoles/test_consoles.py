@@ -283,6 +283,25 @@ def test_signing_in_and_what_others_may_see(scene, browser):
         each.context.close()
 
 
+def test_the_web_console_splits_each_recovery(user, browser):
+    url = user.json("up")["scheduler"]["url"]
+    user.run("--max-restarts", 2, sh="[ $MUSTER_ATTEMPT = 2 ] && echo loss=1")
+    page = open_page(browser, user("web").stdout.strip())
+    expect(page.get_by_text("No job runs or waits")).to_be_visible()
+    page.goto(f"{url}/#/jobs/1")
+    rows = region(page, "Recoveries").get_by_role("row")
+    # Attempt 1 has reported no metric, and so no first step.
+    expect(rows).to_have_text(
+        [
+            re.compile("Noticing.*First step"),
+            re.compile(r"^2(\d+\.\d\ds){6}$"),
+            re.compile(r"^1(\d+\.\d\ds){5}$"),
+        ]
+    )
+    page.context.close()
+    assert page.faults == []
+
+
 def test_a_long_log_opens_at_its_end(user, browser):
     url = user.json("up")["scheduler"]["url"]
     user("wait", job := user.submit(sh="seq 1000000"))
