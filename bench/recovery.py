@@ -16,7 +16,7 @@ from pathlib import Path
 
 import fence_run
 from figures import Figure, conclude
-from testbed import Testbed, find_muster, local_cluster, scratch_dir, wait_until
+from testbed import HostsWithoutSharedPath, Testbed, find_muster, local_cluster, scratch_dir, wait_until
 
 NODES = 4
 RANK = 'echo $(date +%s%N) $$ >> "$0"; exec sleep 600'
@@ -64,11 +64,6 @@ def measure_kills(rounds: int) -> list[Figure]:
         Figure(f"ms for a fresh launch, median of {rounds}", launch),
         Figure("ms from a rank's KILL until all run again", recovery, at_most=2 * launch + 50),
     ]
-
-
-class HostsWithoutSharedPath(Testbed):
-    def scheduler_config(self) -> str:
-        return f"socket: {self.dir}/scheduler.sock\n"
 
 
 def time_silence(bed: Testbed) -> float:

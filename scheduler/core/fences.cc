@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/os/files.h"
+#include "scheduler/core/leftovers.h"
 
 namespace muster::core {
 namespace {
@@ -14,15 +15,6 @@ constexpr uint32_t kLeaseMs = 2000;
 bool NeedsFence(const pb::Leftover& leftover, const pb::JobRecord& job) {
   return leftover.id().job() == job.id() && leftover.kind() == pb::Leftover::STALE && !leftover.fenced() &&
          leftover.id().attempt_uid() != job.attempt().uid();
-}
-
-std::set<std::string> NodesWithLeftovers(const State& state, uint64_t job) {
-  std::set<std::string> nodes;
-  for (auto entry = state.leftovers.lower_bound({job, ""});
-       entry != state.leftovers.end() && entry->first == job; ++entry) {
-    nodes.insert(entry->second);
-  }
-  return nodes;
 }
 
 }  // namespace

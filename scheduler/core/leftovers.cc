@@ -134,14 +134,22 @@ void StopKeptLeftovers(State& state, Node& node) {
   }
 }
 
+std::set<std::string> NodesWithLeftovers(const State& state, uint64_t job) {
+  std::set<std::string> nodes;
+  for (auto entry = state.leftovers.lower_bound({job, ""});
+       entry != state.leftovers.end() && entry->first == job; ++entry) {
+    nodes.insert(entry->second);
+  }
+  return nodes;
+}
+
 std::optional<std::string> NodeThatMayStillRun(const State& state, const pb::JobRecord& job) {
   const bool may_overlap = job.spec().on_node_lost() == "restart";
-  for (auto entry = state.leftovers.lower_bound({job.id(), ""});
-       entry != state.leftovers.end() && entry->first == job.id(); ++entry) {
-    for (const Leftover& leftover : state.nodes.at(entry->second).record.leftovers()) {
+  for (const std::string& node : NodesWithLeftovers(state, job.id())) {
+    for (const Leftover& leftover : state.nodes.at(node).record.leftovers()) {
       if (leftover.id().job() == job.id() && leftover.started() &&
           (!may_overlap || leftover.kind() == Leftover::KEPT)) {
-        return entry->second;
+        return node;
       }
     }
   }

@@ -21,6 +21,7 @@ void AbandonStaleLeftovers(State& state, Node& node);
 // Kills the node's KEPT leftovers.
 void StopKeptLeftovers(State& state, Node& node);
 
+std::set<std::string> NodesWithLeftovers(const State& state, uint64_t job);
 // A node with a leftover of this job that must be gone before a new attempt starts, if there is such a node.
 std::optional<std::string> NodeThatMayStillRun(const State& state, const pb::JobRecord& job);
 

@@ -1,8 +1,8 @@
 #include "scheduler/core/orders.h"
 
 #include <algorithm>
-
 #include <array>
+
 #include "common/os/files.h"
 #include "scheduler/core/fences.h"
 #include "scheduler/core/peers.h"

@@ -18,7 +18,7 @@ import time
 from pathlib import Path
 
 import nbformat
-from testbed import Testbed, processes_of
+from testbed import HostsWithoutSharedPath, processes_of
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("MUSTER_BUILD_DIR", ROOT / "build")).resolve() / "bin"
@@ -222,7 +222,7 @@ class User:
         shutil.rmtree(self.dir, ignore_errors=True)
 
 
-class UnsharedHosts(Testbed):
+class UnsharedHosts(HostsWithoutSharedPath):
     """No path counts as shared, and commands are those of a `user` in a project."""
 
     def __init__(self, directory, hosts, config=""):
@@ -230,9 +230,6 @@ class UnsharedHosts(Testbed):
         self.user = User(directory)
         self.user.enter_project()
         self.env = self.user.env = self.user.env | {"MUSTER_DIR": str(directory)}
-
-    def scheduler_config(self):
-        return f"socket: {self.dir}/scheduler.sock\n"
 
     def muster(self, *args, check=True):
         return self.user(*args, status=0 if check else None)

@@ -226,6 +226,11 @@ class Testbed:
             ip("-n", host, f"link set eth{number} up")
 
 
+class HostsWithoutSharedPath(Testbed):
+    def scheduler_config(self) -> str:
+        return f"socket: {self.dir}/scheduler.sock\n"
+
+
 class NamedHosts(Testbed):
     """Its hosts' names resolve to their addresses."""
 
