@@ -144,9 +144,13 @@ const pb::Process* Steps::OnExit(pid_t pid, int wait_status) {
 }
 
 bool Steps::Advance() {
-  ServeStepIo();
-  for (auto& [number, step] : steps_) changed_ |= step.Advance();
-  if (changed_) ServeStepIo();
+  // An exchange may take a step's last output, and a step's end may answer an exchange. Nothing would wake
+  // the supervisor for either, so both go on until a step has nothing more to do.
+  for (bool has_moved = true; has_moved; changed_ |= has_moved) {
+    ServeStepIo();
+    has_moved = false;
+    for (auto& [number, step] : steps_) has_moved |= step.Advance();
+  }
   return std::exchange(changed_, false);
 }
 
