@@ -76,7 +76,7 @@ class Checks:
 
     def said(self, job: str) -> list[str]:
         """What the job has printed after "=>"."""
-        lines = self.muster("logs", "--raw", job).splitlines()
+        lines = self.muster("logs", job).splitlines()
         return [line.partition("=> ")[2] for line in lines if "=> " in line]
 
     def results(self, job: str) -> list[str]:

@@ -127,7 +127,9 @@ def test_the_other_kinds_get_theirs(unshared):
 def test_an_mpijobs_launcher_takes_no_rank(unshared):
     launcher = role("mpirun --allow-run-as-root --hostfile /etc/mpi/hostfile printenv MUSTER_ROLE")
     job = manifest("MPIJob", {"Launcher": launcher, "Worker": role("/usr/sbin/sshd -D", 2)}, slotsPerWorker=2)
-    assert unshared("run", save(unshared, job)).stdout.splitlines() == 4 * ["[launcher-0] worker"]
+    lines = unshared("run", save(unshared, job)).stdout.splitlines()
+    # mpirun warns whenever its child reaches exec before mpirun has called setpgid for it.
+    assert [line for line in lines if "plm:rsh: Warning: setpgid" not in line] == 4 * ["[launcher-0] worker"]
 
 
 def test_an_elastic_job_meets_at_torchruns_rendezvous(unshared_testbed):
