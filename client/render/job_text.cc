@@ -61,6 +61,12 @@ void AddRole(Table& table, const pb::RoleSpec& role, const std::string& indent) 
   AddIfSet(table, indent + "exclusive", role.exclusive() ? "yes" : "");
 }
 
+std::string SpareText(const pb::Spare& spare) {
+  std::string text = spare.node() + (spare.prepared() ? ", prepared" : ", not prepared");
+  if (!spare.borrowers().empty()) text += ", lent to job " + Join(spare.borrowers(), " and ");
+  return spare.error().empty() ? text : text + ": " + spare.error();
+}
+
 void AddSpec(Table& table, const pb::JobSpec& spec) {
   AddIfSet(table, "name", spec.name());
   AddIfSet(table, "project", spec.project());
@@ -74,6 +80,8 @@ void AddSpec(Table& table, const pb::JobSpec& spec) {
            spec.time_limit_s() > 0 ? FormatDuration(std::chrono::seconds(spec.time_limit_s())) : "none");
   AddIfSet(table, "grace", FormatDuration(std::chrono::seconds(spec.grace_s())));
   AddIfSet(table, "max restarts", to_string(spec.max_restarts()));
+  AddIfSet(table, "warm", spec.warm() ? "yes" : "");
+  AddIfSet(table, "spares", spec.spares() > 0 ? to_string(spec.spares()) : "");
   if (spec.hang_timeout_s() > 0)
     AddIfSet(table, "hang timeout", FormatDuration(std::chrono::seconds(spec.hang_timeout_s())));
   AddIfSet(table, "on node lost", spec.on_node_lost());
@@ -314,6 +322,7 @@ std::string JobText(const pb::Job& job) {
   if (job.has_started_at()) AddIfSet(table, "goodput", GoodputText(job.goodput()));
   if (job.has_save_advice()) AddIfSet(table, "advice", SaveAdviceText(job.save_advice()));
   AddSpec(table, job.spec());
+  for (const pb::Spare& spare : job.spares()) AddIfSet(table, "spare", SpareText(spare));
   AddProvenance(table, job.provenance());
   AddFiles(table, job);
   AddIfSet(table, "metrics", job.metrics_damage());

@@ -61,6 +61,12 @@ class Orders {
     prepare.set_script_path(ScriptPath());
     prepare.set_grace_s(job_.spec().grace_s());
     prepare.set_procs(replica_.procs());
+    prepare.set_role(role_.name());
+    prepare.set_warm(job_.spec().warm() && runtime_.name != kReducerRuntime);
+    // Not the first, which tends to import more than its peers.
+    prepare.set_reports_profiles(prepare.warm() && job_.spec().spares() > 0 &&
+                                 &role_ == &job_.spec().roles(RoleWithSpares(job_.spec())) &&
+                                 replica_.index() + 1 == role_.replicas());
     prepare.set_memory_uncapped(role_.memory_uncapped());
     prepare.set_epoch(job_.attempt().epoch());
     *prepare.mutable_placement() = job_.allocation().placements(member_.position);

@@ -15,6 +15,7 @@ inline constexpr uint32_t kMaxCpus = 65536;
 inline constexpr uint32_t kMaxGpus = 1024;
 inline constexpr uint64_t kMaxMemoryMib = uint64_t{1} << 30;
 inline constexpr uint32_t kMaxRestarts = 1000;
+inline constexpr uint32_t kMaxSpares = 64;
 inline constexpr int32_t kMaxPriority = 1'000'000;
 inline constexpr uint32_t kMaxGraceSeconds = 24 * 3600;
 inline constexpr uint32_t kMaxTimeLimitSeconds = 3650 * 24 * 3600;

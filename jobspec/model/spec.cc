@@ -119,6 +119,26 @@ void ShrinkToLeast(pb::JobSpec& spec) {
   }
 }
 
+int RoleWithSpares(const pb::JobSpec& spec) {
+  const auto role = std::ranges::max_element(spec.roles(), {}, [](const pb::RoleSpec& each) {
+    return std::pair(uint64_t{each.gpus()} * each.replicas(), each.replicas());
+  });
+  return static_cast<int>(role - spec.roles().begin());
+}
+
+pb::JobSpec WithSpares(pb::JobSpec spec) {
+  pb::RoleSpec& role = *spec.mutable_roles(RoleWithSpares(spec));
+  role.set_replicas(role.replicas() + spec.spares());
+  role.set_spread(true);
+  return spec;
+}
+
+int FirstPositionOf(const pb::JobSpec& spec, int role) {
+  uint32_t position = 0;
+  for (int before = 0; before < role; ++before) position += spec.roles(before).replicas();
+  return static_cast<int>(position);
+}
+
 uint64_t CountReplicas(const pb::JobSpec& spec) {
   uint64_t count = 0;
   for (const pb::RoleSpec& role : spec.roles()) count += role.replicas();

@@ -25,6 +25,12 @@ void ApplyDefaults(pb::JobSpec& spec);
 inline bool IsElastic(const pb::RoleSpec& role) { return role.max_replicas() > 0; }
 // Sets the replicas of the elastic role, if there is one, to that role's minimum.
 void ShrinkToLeast(pb::JobSpec& spec);
+// The index of the role whose replicas a spare can replace: the one with the most GPUs, and then replicas.
+int RoleWithSpares(const pb::JobSpec& spec);
+// A copy in which that role has one more replica for each spare, and each replica a node of its own.
+pb::JobSpec WithSpares(pb::JobSpec spec);
+// The position in Attempt.replicas of the first replica of the role with this index.
+int FirstPositionOf(const pb::JobSpec& spec, int role);
 uint64_t CountReplicas(const pb::JobSpec& spec);
 uint64_t CountProcesses(const pb::JobSpec& spec);
 // The role of `replica`. Aborts if `spec` has no such role.

@@ -157,6 +157,26 @@ Status ValidateRange(const pb::JobSpec& spec) {
   return AtMost(others + uint64_t{role->max_replicas()} * role->procs(), kMaxProcesses, "processes");
 }
 
+Status ValidateRecovery(const pb::JobSpec& spec) {
+  if (spec.warm() && (spec.alloc() || spec.has_slurm() || spec.pty()))
+    return Invalid("an allocation, a Slurm script or a job with a terminal cannot be warm",
+                   "drop --warm, or submit `python` or `torchrun` as the command");
+  if (spec.spares() == 0) return {};
+  MUSTER_TRY(AtMost(spec.spares(), kMaxSpares, "spares"));
+  MUSTER_TRY(AtMost(CountReplicas(spec) + spec.spares(), kMaxReplicas, "replicas and spares"));
+  if (spec.alloc() || spec.on_node_lost() == "fail")
+    return Invalid("it would not start again after a lost node, so it has no use for spares",
+                   "drop --spares");
+  if (std::ranges::any_of(spec.roles(), IsElastic))
+    return Invalid("an elastic job shrinks when it loses a node, so it has no spares",
+                   "give one number of nodes, or drop --spares");
+  const pb::RoleSpec& role = spec.roles(RoleWithSpares(spec));
+  if (!role.spread() && role.replicas() > 1)
+    return Invalid("a spare replaces a replica that has a node of its own",
+                   "give --nodes in place of --replicas");
+  return {};
+}
+
 Status ValidateRoles(const pb::JobSpec& spec) {
   if (spec.roles().empty()) return Invalid("the job has no role", "give it one, with a command");
   MUSTER_TRY(AtMost(spec.roles_size(), kMaxRoles, "roles"));
@@ -397,6 +417,7 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   MUSTER_TRY(CheckSlurmSpec(spec.slurm()));
   MUSTER_TRY(ValidateRoles(spec));
   MUSTER_TRY(ValidateRange(spec));
+  MUSTER_TRY(ValidateRecovery(spec));
   MUSTER_TRY(ValidateNodes(spec));
   MUSTER_TRY(ValidateTiming(spec));
   MUSTER_TRY(ValidateFiles(spec, payload));

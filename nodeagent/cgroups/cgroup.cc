@@ -122,6 +122,11 @@ Status Cgroup::Enter() const {
   return {};
 }
 
+Status Cgroup::Add(pid_t pid) const {
+  for (const std::string& dir : dirs_) MUSTER_TRY(WriteControl(dir + "/cgroup.procs", std::to_string(pid)));
+  return {};
+}
+
 // The present use leaves out files' pages that the kernel would drop first; the peak has them.
 std::optional<pb::Usage> Cgroup::Usage() const {
   if (dirs_.empty() || !Exists(*dirs_.begin())) return std::nullopt;

@@ -25,6 +25,8 @@ class Cgroup {
   Status Create(uint64_t memory_mib) const;
   // Moves the calling process, which must be single-threaded, into the cgroup.
   Status Enter() const;
+  // Moves another process into the cgroup.
+  Status Add(pid_t pid) const;
   // The CPU time and memory of the cgroup's processes. Nullopt if the cgroup does not exist.
   [[nodiscard]] std::optional<pb::Usage> Usage() const;
   // The part of its memory that lies in files, as in /dev/shm.
@@ -48,23 +50,27 @@ class Cgroup {
   std::set<std::string> dirs_;
 };
 
-// A replica's two cgroups: `job` for the job's processes, and `stage` for the stager and its children.
+// A replica's cgroups: `job` for the job's processes, `stage` for the stager and its children, and `warm` for
+// the interpreters that wait for the next attempt.
 struct ReplicaCgroups {
   ReplicaCgroups(const pb::Confinement& confinement, const std::string& replica)
-      : job(confinement, "muster-" + replica), stage(confinement, "muster-" + replica + "-stage") {}
+      : job(confinement, "muster-" + replica),
+        stage(confinement, "muster-" + replica + "-stage"),
+        warm(confinement, "muster-" + replica + "-warm") {}
 
-  // Kills the processes of both cgroups. Returns false once none is left.
+  // Kills the processes of all three. Returns false once none is left.
   bool Kill() const {
-    const bool any = job.Kill();
-    return stage.Kill() || any;
+    bool any = false;
+    for (const Cgroup* each : {&job, &stage, &warm}) any |= each->Kill();
+    return any;
   }
   void Remove() const {
-    job.Remove();
-    stage.Remove();
+    for (const Cgroup* each : {&job, &stage, &warm}) each->Remove();
   }
 
   Cgroup job;
   Cgroup stage;
+  Cgroup warm;
 };
 
 }  // namespace muster::cgroups

@@ -48,19 +48,19 @@ void SignalProcess(const ProcessFacts& process, int signal) {
   if (handle.ok() && now && now->start_time == process.start_time) handle->Signal(signal);
 }
 
-std::vector<ProcessFacts> OwnDescendants(pid_t spared) {
+std::vector<ProcessFacts> OwnDescendants(const std::set<pid_t>& spared) {
   std::vector<ProcessFacts> processes = AllProcesses();
-  std::erase_if(processes, [&](const ProcessFacts& process) { return process.pid == spared; });
+  std::erase_if(processes, [&](const ProcessFacts& process) { return spared.contains(process.pid); });
   return DescendantsOf({getpid()}, processes);
 }
 
-void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared) {
+void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, const std::set<pid_t>& spared) {
   for (const ProcessFacts& process : OwnDescendants(spared)) {
     if (!spared_groups.contains(process.group)) SignalProcess(process, signal);
   }
 }
 
-bool HasDescendants(pid_t spared) { return !OwnDescendants(spared).empty(); }
+bool HasDescendants(const std::set<pid_t>& spared) { return !OwnDescendants(spared).empty(); }
 
 bool DescendsFrom(pid_t pid, pid_t ancestor) {
   for (auto process = ReadProcess(pid); process && process->parent > 0;

@@ -12,14 +12,14 @@ namespace muster::supervisor {
 
 // Does nothing if the pid has gone to another process since.
 void SignalProcess(const ProcessFacts& process, int signal);
-// The descendants of this process, except the child `spared` (0 for none) and its descendants. Parents come
+// The descendants of this process, except the children `spared` and their descendants. Parents come
 // before their children.
-std::vector<ProcessFacts> OwnDescendants(pid_t spared);
+std::vector<ProcessFacts> OwnDescendants(const std::set<pid_t>& spared);
 // Signals every descendant of this process, except those in the process groups `spared_groups`, and except
-// the child `spared` (0 for none) and its descendants. A child that is forked during the call may be missed.
-void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, pid_t spared);
-// Whether this process has descendants other than the child `spared` (0 for none) and its descendants.
-bool HasDescendants(pid_t spared);
+// the children `spared` and their descendants. A child that is forked during the call may be missed.
+void SignalDescendants(int signal, const std::set<pid_t>& spared_groups, const std::set<pid_t>& spared);
+// Whether this process has descendants other than the children `spared` and their descendants.
+bool HasDescendants(const std::set<pid_t>& spared);
 bool DescendsFrom(pid_t pid, pid_t ancestor);
 
 // Kills processes without relying on their parent, which may be dead: every process that has `assignment`

@@ -144,7 +144,13 @@ bool NeedsStager(const pb::Prepare& prepare) {
   return SavesThroughScheduler(prepare) || prepare.files().inherits() || prepare.has_container() ||
          !prepare.snapshot().empty() || !prepare.requirements().empty() || !prepare.packages().empty() ||
          !prepare.modules().empty() || !prepare.setup().empty() || !prepare.files().checkpoint().empty() ||
-         !prepare.files().resume_dir().empty() || !prepare.data().empty();
+         !prepare.files().resume_dir().empty() || !prepare.data().empty() || prepare.warm();
+}
+
+// Siblings share a /dev/shm, which is of one attempt. A replica with peers restarts if one of them is lost.
+bool MayBeParked(const pb::Prepare& prepare) {
+  return NeedsStager(prepare) && !prepare.has_siblings() &&
+         (prepare.may_restart() || prepare.reaches_peers());
 }
 
 uint64_t MemoryLimitMib(const pb::Prepare& prepare) {

@@ -24,8 +24,11 @@ bool HasOwnDirs(const pb::Prepare& prepare);
 bool WorksInImage(const pb::Prepare& prepare);
 // Whether the replica writes files that would be lost at its end unless the stager saves them.
 bool SavesFiles(const pb::Prepare& prepare);
-// Whether the replica needs a stager: for files, a container, a Python environment or a setup command.
+// Whether the replica needs a stager: for files, a container, a Python environment or a setup command, or to
+// be parked with its waiting interpreters.
 bool NeedsStager(const pb::Prepare& prepare);
+// Whether the replica may be parked if it fails, so that its stager must be able to undo its changes.
+bool MayBeParked(const pb::Prepare& prepare);
 // The memory limit for the job's processes. 0 means no limit.
 uint64_t MemoryLimitMib(const pb::Prepare& prepare);
 // The memory limit for the stager: the job's limit, but at least 2 GiB. 0 means no limit.

@@ -9,6 +9,7 @@
 
 #include "common/base/format.h"
 #include "common/os/checksum.h"
+#include "common/os/process.h"
 
 namespace muster::supervisor {
 namespace {
@@ -23,7 +24,8 @@ struct StatusHeader {
 };
 
 size_t StatusBytes(const pb::SupervisorPlan& plan, size_t more_entries) {
-  return (plan.prepare().procs() + 5 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes;
+  return (plan.prepare().procs() + 5 + more_entries) * kStatusBytesPerProcess + kMaxErrorOutputBytes +
+         (plan.prepare().reports_profiles() ? kMaxProfileBytes : 0);
 }
 
 // A repeated order replaces the file while the supervisor may be reading it.
@@ -84,6 +86,27 @@ Result<Message> ReadMessage(const std::string& path) {
 
 }  // namespace
 
+Status RemoveUserTree(const std::string& path) {
+  constexpr Millis kPatience = std::chrono::minutes(10);
+  Status removed = RemoveTree(path);
+  if (removed.ok() || geteuid() == 0) return removed;
+  const auto unshare = FindProgram("unshare", kDefaultPath, "/");
+  if (!unshare.ok()) return removed;
+  MUSTER_ASSIGN(const pid_t pid,
+                SpawnDetached({*unshare, "--map-auto", "--map-root-user", "rm", "-rf", "--", path},
+                              {-1, -1, -1}, false));
+  if (const auto process = ProcessHandle::Open(pid); process.ok()) (void)process->AwaitExit(kPatience);
+  return RemoveTree(path);
+}
+
+std::string KeyOf(const pb::ReplicaId& id) {
+  return Format("{}-{}-{}-{}", id.job(), id.attempt(), BaseName(id.attempt_uid()), id.position());
+}
+
+ReplicaDir RecordsDir(const ReplicaDir& dir, const pb::ReplicaId& id) {
+  return ReplicaDir(Resolve(DirName(dir.path()), KeyOf(id) + ".ended"));
+}
+
 std::string ReplicaDir::SpoolPath(uint32_t step, uint32_t rank) const {
   return Format("{}/log-{}-{}", path_, step, rank);
 }
@@ -92,7 +115,31 @@ Status ReplicaDir::Create(const pb::SupervisorPlan& plan) const {
   MUSTER_TRY(MakeDirs(path_));
   if (plan.switch_user() && chmod(path_.c_str(), 0711) != 0) return SystemError("cannot open up " + path_);
   MUSTER_TRY(WriteFile(path_ + "/status", std::string(StatusBytes(plan, 0), '\0')));
-  return WriteFile(path_ + "/plan", EncodeInTwoParts(plan));
+  // A spare's supervisor may be reading the last one.
+  return Exists(path_ + "/plan") ? WritePlan(plan) : WriteFile(path_ + "/plan", EncodeInTwoParts(plan));
+}
+
+Status ReplicaDir::WritePlan(const pb::SupervisorPlan& plan) const {
+  return WriteInPlaceOf(path_ + "/plan", EncodeInTwoParts(plan));
+}
+
+// A crash may leave the replica in both directories, but never in neither.
+Status ReplicaDir::MoveRecordsTo(const ReplicaDir& other) const {
+  MUSTER_ASSIGN(std::vector<std::string> names, ListDir(path_));
+  std::erase_if(names, [](const std::string& name) {
+    return !name.starts_with("log-") && !name.starts_with("sta") && name != "steps" && name != "tap.sock";
+  });
+  MUSTER_TRY(MakeDirs(other.path()));
+  names.emplace_back("plan");
+  for (const std::string& name : names) {
+    if (link(Resolve(path_, name).c_str(), Resolve(other.path(), name).c_str()) == 0) continue;
+    const Error error = SystemError("cannot write to " + other.path());
+    (void)RemoveTree(other.path());
+    return error;
+  }
+  Disown();
+  for (const std::string& name : names) unlink(Resolve(path_, name).c_str());
+  return {};
 }
 
 Result<pb::SupervisorPlan> ReplicaDir::ReadPlan() const {

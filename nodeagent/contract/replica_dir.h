@@ -10,11 +10,14 @@
 //   tap.sock      For step I/O: takes one StepIoOrder on each connection
 //   log-STEP-RANK Each process's output, in frames
 //   scheduler     From the agent, once the scheduler has moved or been restored: see SchedulerFile
-//   script/, bin/, hostfile   Files for the job to read
+//   script/, bin/, warm/, hostfile   Files for the job to read
 //   user/         Owned by the user: the directories of filetree/saves/job_dirs.h, and what the stager makes
 //
 // The files `plan` and `start` each hold two encoded messages, which read as one. The second has the job's
 // variables, secrets and arguments, and is cut off once the processes have started, or never will.
+//
+// A directory is named after its first replica. If that is parked, its records move to RecordsDir, and the
+// next attempt's replica takes the directory over.
 //
 // Other users can at most pass through the directory; they cannot list or read it.
 #pragma once
@@ -34,6 +37,8 @@ inline constexpr int kControlFd = 3;
 // Every process of a replica has the directory's path in this variable, so that the agent can find the
 // process if the supervisor dies.
 inline constexpr const char* kDirVariable = "MUSTER_REPLICA_DIR";
+// Set in a Python that waits for the next attempt, and so is no worker yet.
+inline constexpr const char* kWaitingVariable = "MUSTER_WAITING";
 // The bytes that a supervisor sends on control.sock when the status has changed, a spool has grown, or it
 // needs a lease from the scheduler.
 inline constexpr char kStatusNotification = 's';
@@ -42,6 +47,7 @@ inline constexpr char kLeaseNotification = 'l';
 // Limits on the error texts in the status, which must fit in the space reserved for its file.
 inline constexpr size_t kMaxErrorWidth = 300;
 inline constexpr size_t kMaxErrorOutputBytes = 4096;
+inline constexpr size_t kMaxProfileBytes = size_t{512} << 10;
 
 class ReplicaDir {
  public:
@@ -58,6 +64,9 @@ class ReplicaDir {
   // Creates the directory and writes the plan. Reserves space for the status, so that a full disk cannot lose
   // an exit code.
   Status Create(const pb::SupervisorPlan& plan) const;
+  Status WritePlan(const pb::SupervisorPlan& plan) const;
+  // Moves the plan, the orders, the status and the spools to a new directory.
+  Status MoveRecordsTo(const ReplicaDir& other) const;
   // Fails with kConflict if the directory has a newer format than kDirFormatVersion.
   [[nodiscard]] Result<pb::SupervisorPlan> ReadPlan() const;
 
@@ -92,5 +101,12 @@ class ReplicaDir {
  private:
   std::string path_;
 };
+
+// Names a replica among those of all jobs.
+std::string KeyOf(const pb::ReplicaId& id);
+// Where the records of a replica go that has been parked in `dir`.
+ReplicaDir RecordsDir(const ReplicaDir& dir, const pb::ReplicaId& id);
+// Deletes `path` recursively, including files that a container made under the user's subordinate ids.
+Status RemoveUserTree(const std::string& path);
 
 }  // namespace muster::supervisor

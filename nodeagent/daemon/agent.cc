@@ -20,7 +20,13 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
       replicas_(loop, setup_.node_context, gpus_.monitor(),
                 {.on_status = [this](const Replica& replica) { OnStatus(replica); },
                  .on_output = [this](const Replica& replica) { shipper_.Update(replica); },
-                 .on_lease_wanted = [this] { AskForLease(); }}),
+                 .on_lease_wanted = [this] { AskForLease(); },
+                 .on_spare =
+                     [this](const pb::SpareReport& report) {
+                       pb::AgentMessage message;
+                       *message.mutable_spare() = report;
+                       Send(std::move(message));
+                     }}),
       blobs_(loop, setup_.config,
              [this](pb::BlobReport report) {
                pb::AgentMessage message;
@@ -122,6 +128,7 @@ void Agent::SayHello() {
   hello.mutable_inventory()->set_probe_port(setup_.config.ports.probe());
   hello.mutable_inventory()->set_follows_leader(true);
   hello.mutable_inventory()->set_watches_peers(true);
+  hello.mutable_inventory()->set_prepares_spares(true);
   hello.mutable_inventory()->set_interface(*interface);
   hello.mutable_inventory()->set_name_resolves(std::ranges::count(setup_.named_addresses, address) != 0);
   for (const auto& [key, replica] : replicas_.all()) *hello.add_replicas() = ReportOf(*replica);
@@ -191,6 +198,7 @@ void Agent::OnNewLeader(Link& link) {
   heartbeat_.Cancel();
   for (Link* link : SideLinks()) link->Hold();
   prefetches_.EndAll();
+  replicas_.Unpark(std::nullopt);
   control_.ResetBackOff();
   control_.TakeConnectionOf(link);
 }
@@ -202,6 +210,7 @@ void Agent::OnTrouble(const Error& error) {
   for (Link* link : SideLinks()) link->Hold();
   // The order to end them might be lost.
   prefetches_.EndAll();
+  replicas_.Unpark(std::nullopt);
   if (!troubles_.insert(tried + error.message).second) return;
   if (error.code == ErrorCode::kDenied) {
     log::Warn("if this node was removed, run `muster node join` on it with a new token");
@@ -284,7 +293,10 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
   }
   if (message.has_prepare()) {
     prefetches_.End(message.prepare().id().job());
-    replicas_.Prepare(message.prepare());
+    message.prepare().has_spare() ? replicas_.PrepareSpare(message.prepare())
+                                  : replicas_.Prepare(message.prepare());
+  } else if (message.has_unpark()) {
+    replicas_.Unpark(message.unpark());
   } else if (message.has_blobs()) {
     ObeyBlobOrder(message.blobs());
   } else if (message.has_start()) {
@@ -421,6 +433,7 @@ pb::ReplicaReport Agent::ReportOf(const Replica& replica) const {
   const auto recheck = rechecked_.find(KeyOf(report.id()));
   report.set_logs_stored(progress != LogShipper::Progress::kShipping &&
                          (recheck == rechecked_.end() || recheck->second));
+  report.set_checks_gpus(recheck != rechecked_.end() && !recheck->second);
   for (pb::StepStatus& step : *report.mutable_status()->mutable_steps()) {
     step.set_logs_stored(step.ended() && !shipper_.IsShipping(KeyOf(report.id()), step.number()));
   }

@@ -9,7 +9,7 @@
 #include "common/os/unix_socket.h"
 #include "nodeagent/contract/replica_dir.h"
 #include "nodeagent/enrol/identity.h"
-#include "nodeagent/launch/caches.h"
+#include "nodeagent/contract/replica_dir.h"
 
 namespace muster::agent {
 namespace {
@@ -44,9 +44,9 @@ Status Leave(const Config& config, bool dry_run) {
   if (dry_run || !Exists(config.state_dir)) return {};
   MUSTER_ASSIGN(const Fd lock, LockStateDir(config.state_dir));
   MUSTER_TRY(CheckNoJobRuns(config.state_dir + "/replicas"));
-  MUSTER_TRY(RemoveUserTree(config.state_dir + "/replicas"));
+  MUSTER_TRY(supervisor::RemoveUserTree(config.state_dir + "/replicas"));
   // A cache_dir that an administrator chose may hold other things.
-  MUSTER_TRY(RemoveUserTree(config.state_dir + "/cache"));
+  MUSTER_TRY(supervisor::RemoveUserTree(config.state_dir + "/cache"));
   MUSTER_TRY(DeleteIdentity(config.state_dir));
   unlink(config.socket.c_str());
   for (const std::string& path :

@@ -13,6 +13,7 @@
 #include "common/logging/logging.h"
 #include "common/os/process.h"
 #include "nodeagent/contract/cache_entry.h"
+#include "nodeagent/contract/replica_dir.h"
 
 namespace muster::agent {
 namespace {
@@ -90,25 +91,13 @@ Status WithCaches(const std::string& cache_dir, const std::function<void(std::ve
   shrink(caches);
   Status status;
   for (const std::string& name : NamesIn(trash)) {
-    if (Status removed = RemoveUserTree(Resolve(trash, name)); !removed.ok()) status = std::move(removed);
+    if (Status removed = supervisor::RemoveUserTree(Resolve(trash, name)); !removed.ok())
+      status = std::move(removed);
   }
   return status;
 }
 
 }  // namespace
-
-Status RemoveUserTree(const std::string& path) {
-  constexpr Millis kPatience = std::chrono::minutes(10);
-  Status removed = RemoveTree(path);
-  if (removed.ok() || geteuid() == 0) return removed;
-  const auto unshare = FindProgram("unshare", kDefaultPath, "/");
-  if (!unshare.ok()) return removed;
-  MUSTER_ASSIGN(const pid_t pid,
-                SpawnDetached({*unshare, "--map-auto", "--map-root-user", "rm", "-rf", "--", path},
-                              {-1, -1, -1}, false));
-  if (const auto process = ProcessHandle::Open(pid); process.ok()) (void)process->AwaitExit(kPatience);
-  return RemoveTree(path);
-}
 
 Status TrimCaches(const std::string& cache_dir, uint64_t limit_bytes) {
   return WithCaches(cache_dir, [&](std::vector<Cache>& caches) {

@@ -9,8 +9,6 @@
 
 namespace muster::agent {
 
-// Deletes `path` recursively, including files that a container made under the user's subordinate ids.
-Status RemoveUserTree(const std::string& path);
 // Shrinks each user's cache (see nodeagent/contract/cache_entry.h) to `limit_bytes`. Entries in use are not
 // deleted, so a cache may stay over the limit.
 Status TrimCaches(const std::string& cache_dir, uint64_t limit_bytes);

@@ -2,11 +2,11 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "nodeagent/contract/port_claim.h"
 
 namespace muster::agent {
 namespace {
@@ -16,14 +16,6 @@ Fd Bind(int family, const void* address, size_t size) {
   return bind(fd.get(), static_cast<const sockaddr*>(address), static_cast<socklen_t>(size)) == 0
              ? std::move(fd)
              : Fd();
-}
-
-// An abstract socket's name belongs to the network namespace, as a port does, and goes with its holder.
-Fd Claim(uint16_t port) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const size_t length =
-      Format("muster-port-{}", port).copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
-  return Bind(AF_UNIX, &address, offsetof(sockaddr_un, sun_path) + 1 + length);
 }
 
 bool IsFree(uint16_t port) {
@@ -49,7 +41,8 @@ Result<Port> Ports::Reserve() {
   const uint32_t count = range_.last - range_.first + (range_.probe() == 0 ? 1 : 0);
   for (uint32_t tried = 0; tried < count; ++tried) {
     const auto number = static_cast<uint16_t>(range_.first + cursor_++ % count);
-    if (Fd claim = Claim(number); claim.valid() && IsFree(number)) return Port{number, std::move(claim)};
+    if (Fd claim = supervisor::ClaimPort(number); claim.valid() && IsFree(number))
+      return Port{number, std::move(claim)};
   }
   return Error{ErrorCode::kFailed, Format("no port from {} to {} is free", range_.first, range_.last),
                "widen `ports` in the agent's configuration"};

@@ -19,6 +19,17 @@ namespace muster::agent {
 
 using Phase = pb::ReplicaStatus;
 
+Status StartSupervisor(supervisor::ForkServer& fork_server, const std::vector<Port>& ports,
+                       Parking::Place& place) {
+  MUSTER_TRY(place.dir.Create(place.plan));
+  MUSTER_ASSIGN(const Fd listening, ListenUnix(place.dir.ControlPath(), SOCK_SEQPACKET));
+  MUSTER_ASSIGN(place.control, ConnectUnix(place.dir.ControlPath(), SOCK_SEQPACKET));
+  std::vector<int> fds = {listening.get()};
+  for (const Port& port : ports) fds.push_back(port.reservation.get());
+  MUSTER_ASSIGN(place.supervisor, fork_server.Spawn(place.dir.path(), fds));
+  return {};
+}
+
 Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& listener,
                  supervisor::ReplicaDir dir, const pb::SupervisorPlan& plan)
     : loop_(loop),
@@ -48,14 +59,46 @@ Replica::Replica(net::EventLoop& loop, net::Worker& worker, const Listener& list
 Status Replica::Create(supervisor::ForkServer& fork_server, const pb::SupervisorPlan& plan,
                        const std::vector<Port>& ports) {
   created_ = true;
-  MUSTER_TRY(dir_.Create(plan));
-  MUSTER_ASSIGN(const Fd listening, ListenUnix(dir_.ControlPath(), SOCK_SEQPACKET));
-  MUSTER_TRY(Connect());
-  std::vector<int> fds = {listening.get()};
-  for (const Port& port : ports) fds.push_back(port.reservation.get());
-  MUSTER_ASSIGN(const pid_t pid, fork_server.Spawn(dir_.path(), fds));
-  if (auto handle = ProcessHandle::Open(pid); handle.ok()) supervisor_ = std::move(*handle);
+  Parking::Place place{dir_, plan, Fd()};
+  MUSTER_TRY(StartSupervisor(fork_server, ports, place));
+  Attach(std::move(place.control));
+  if (auto handle = ProcessHandle::Open(place.supervisor); handle.ok()) supervisor_ = std::move(*handle);
   return {};
+}
+
+Status Replica::Succeed(Parking::Place place, pb::SupervisorPlan plan) {
+  created_ = true;
+  MoveTo(place.dir, plan.confinement());
+  report_.set_dir(dir_.path());
+  (*plan.mutable_node_env())[supervisor::kDirVariable] = dir_.path();
+  MUSTER_TRY(dir_.Create(plan));
+  Attach(std::move(place.control));
+  pb::SupervisorOrder order;
+  order.set_new_plan(true);
+  Order(order);
+  return {};
+}
+
+std::optional<Parking::Place> Replica::LeavePlace() {
+  if (report_.status().phase() != Phase::ENDED || !report_.status().parked() || !control_.valid())
+    return std::nullopt;
+  auto plan = dir_.ReadPlan();
+  const supervisor::ReplicaDir records = supervisor::RecordsDir(dir_, report_.id());
+  if (!plan.ok() || !dir_.MoveRecordsTo(records).ok()) {
+    // Its supervisor then clears its surroundings away.
+    Disconnect();
+    return std::nullopt;
+  }
+  watch_.reset();
+  Parking::Place place{dir_, std::move(*plan), std::move(control_),
+                       static_cast<pid_t>(report_.status().supervisor_pid())};
+  MoveTo(records, {});
+  return place;
+}
+
+void Replica::MoveTo(supervisor::ReplicaDir dir, const pb::Confinement& confinement) {
+  dir_ = std::move(dir);
+  cgroups_ = cgroups::ReplicaCgroups(confinement, BaseName(dir_.path()));
 }
 
 bool Replica::Adopt(const std::string& boot_id) {
@@ -180,9 +223,14 @@ pb::RecalledJob Replica::Recall() const {
 }
 
 Status Replica::Connect() {
-  MUSTER_ASSIGN(control_, ConnectUnix(dir_.ControlPath(), SOCK_SEQPACKET));
-  watch_ = std::make_unique<net::FdWatch>(loop_, control_.get(), [this] { OnNotifications(); });
+  MUSTER_ASSIGN(Fd control, ConnectUnix(dir_.ControlPath(), SOCK_SEQPACKET));
+  Attach(std::move(control));
   return {};
+}
+
+void Replica::Attach(Fd control) {
+  control_ = std::move(control);
+  watch_ = std::make_unique<net::FdWatch>(loop_, control_.get(), [this] { OnNotifications(); });
 }
 
 void Replica::Disconnect() {

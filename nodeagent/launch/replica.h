@@ -12,10 +12,15 @@
 #include "nodeagent/cgroups/cgroup.h"
 #include "nodeagent/contract/fork_server.h"
 #include "nodeagent/contract/replica_dir.h"
+#include "nodeagent/launch/parking.h"
 #include "nodeagent/launch/ports.h"
 #include "proto/agent.pb.h"
 
 namespace muster::agent {
+
+// Creates the place's directory, and starts its supervisor. Sets `control` and `supervisor`.
+Status StartSupervisor(supervisor::ForkServer& fork_server, const std::vector<Port>& ports,
+                       Parking::Place& place);
 
 class Replica {
  public:
@@ -25,6 +30,8 @@ class Replica {
     std::function<void(Replica&)> on_status;
     std::function<void(Replica&)> on_output;
     std::function<void()> on_lease_wanted = [] {};
+    // For Replicas: a spare has been prepared, or could not be.
+    std::function<void(const pb::SpareReport&)> on_spare = [](const pb::SpareReport&) {};
   };
 
   // `worker` runs the work that may block.
@@ -35,6 +42,11 @@ class Replica {
   // Stop ends the replica at once.
   Status Create(supervisor::ForkServer& fork_server, const pb::SupervisorPlan& plan,
                 const std::vector<Port>& ports);
+  // In place of Create: has a parked supervisor prepare the replica, in its own directory. The caller must
+  // have given up its claims on the ports.
+  Status Succeed(Parking::Place place, pb::SupervisorPlan plan);
+  // If the replica has just been parked, moves its records aside and returns its place.
+  std::optional<Parking::Place> LeavePlace();
   // In place of Create: takes over a replica that an earlier agent left. Returns false if the replica never
   // started and its supervisor is gone, so that it can be deleted.
   bool Adopt(const std::string& boot_id);
@@ -60,6 +72,7 @@ class Replica {
   [[nodiscard]] const pb::ReplicaReport& report() const { return report_; }
   [[nodiscard]] const supervisor::ReplicaDir& dir() const { return dir_; }
   [[nodiscard]] bool has_ended() const { return report_.status().phase() >= pb::ReplicaStatus::ENDED; }
+  [[nodiscard]] bool was_created() const { return created_; }
   [[nodiscard]] bool has_memory_limit() const { return has_memory_limit_; }
   [[nodiscard]] bool has_data() const { return has_data_; }
   [[nodiscard]] const std::string& user() const { return user_; }
@@ -75,6 +88,8 @@ class Replica {
 
  private:
   Status Connect();
+  void Attach(Fd control);
+  void MoveTo(supervisor::ReplicaDir dir, const pb::Confinement& confinement);
   void Disconnect();
   void Order(const pb::SupervisorOrder& order);
   void OnNotifications();

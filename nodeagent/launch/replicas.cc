@@ -36,10 +36,6 @@ bool SetAsideDamaged(const std::string& path, const std::string& kept_dir) {
 
 }  // namespace
 
-std::string KeyOf(const pb::ReplicaId& id) {
-  return Format("{}-{}-{}-{}", id.job(), id.attempt(), BaseName(id.attempt_uid()), id.position());
-}
-
 Replicas::Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus,
                    Replica::Listener listener)
     : loop_(loop),
@@ -48,7 +44,15 @@ Replicas::Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& g
       listener_(std::move(listener)),
       trim_(loop),
       ports_(node_context_.ports, RandomSeed() >> 1),
-      fork_server_(node_context_.programs_dir + "/muster-supervisor") {}
+      fork_server_(node_context_.programs_dir + "/muster-supervisor"),
+      parking_(loop, {listener_.on_spare, std::bind_front(&Replicas::OnPlaceGone, this)}) {
+  listener_.on_status = [this, on_status = listener_.on_status](Replica& replica) {
+    if (auto place = replica.LeavePlace()) parking_.Add(std::move(*place));
+    // The scheduler takes a place that was kept for this replica to have been used.
+    if (replica.has_ended() && !replica.was_created()) parking_.Unpark(replica.report().id().job());
+    on_status(replica);
+  };
+}
 
 Status Replicas::Adopt() {
   MUSTER_ASSIGN(const std::vector<std::string> names, ListDir(node_context_.dir));
@@ -56,13 +60,19 @@ Status Replicas::Adopt() {
     const std::string path = Resolve(node_context_.dir, name);
     const auto plan = ReplicaDir(path).ReadPlan();
     if (!plan.ok() && plan.error().code == ErrorCode::kConflict) return plan.error();
-    if (plan.ok() && KeyOf(plan->prepare().id()) == name && Add(*plan).Adopt(node_context_.boot_id)) continue;
-    replicas_.erase(name);
+    const std::string key = plan.ok() ? KeyOf(plan->prepare().id()) : "";
+    // A crash may have left a parked replica's records in two directories.
+    if (replicas_.contains(key)) ReplicaDir(path).Disown();
+    if (plan.ok() && !plan->prepare().has_spare() && !replicas_.contains(key)) {
+      if (Add(*plan, path).Adopt(node_context_.boot_id)) continue;
+      replicas_.erase(key);
+    }
     ReplicaDir(path).ReclaimUserDir();
     if (plan.ok()) supervisor::DropSharedShm(ReplicaDir(path), plan->prepare().id());
     if (ReplicaDir(path).HasStart() && !SetAsideDamaged(path, DirName(node_context_.dir) + "/kept")) continue;
     // At once, as the scheduler may ask for the same replica again.
-    if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
+    if (const Status removed = supervisor::RemoveUserTree(path); !removed.ok())
+      log::Warn("{}", removed.error().Line());
   }
   return {};
 }
@@ -74,16 +84,10 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
   Status status = CheckUser(prepare.user());
   if (status.ok()) status = ReservePorts(*plan, *ports);
   if (const std::string trouble = Trouble(); !trouble.empty()) status = Error{ErrorCode::kFailed, trouble};
-  Replica& added = Add(*plan);
+  Replica& added = Add(*plan, plan->node_env().at(supervisor::kDirVariable));
   if (!status.ok()) return added.Fail(status.error());
   const auto create = [this, plan, ports] {
-    Replica* replica = Find(KeyOf(plan->prepare().id()));
-    if (replica == nullptr || replica->has_ended()) return;
-    Status created = CheckGpus(plan->prepare().placement());
-    if (created.ok())
-      created = PlanGpuAccess(resources(), std::bind_front(&GpuMonitor::NumberOf, &gpus_), *plan);
-    if (created.ok()) created = replica->Create(fork_server_, *plan, *ports);
-    if (!created.ok()) replica->Fail(created.error());
+    parking_.AfterClearing(plan->prepare().id().job(), [this, plan, ports] { Create(*plan, *ports); });
   };
   const auto go_on = [this, create, plan] {
     const auto& uuids = plan->prepare().placement().gpus();
@@ -92,6 +96,49 @@ void Replicas::Prepare(const pb::Prepare& prepare) {
     has_real_gpus ? gpus_.Refresh({uuids.begin(), uuids.end()}, create) : create();
   };
   prepare.has_rendezvous() ? ProbeRendezvous(prepare.rendezvous(), KeyOf(prepare.id()), go_on) : go_on();
+}
+
+void Replicas::Create(pb::SupervisorPlan& plan, std::vector<Port>& ports) {
+  Replica* replica = Find(KeyOf(plan.prepare().id()));
+  if (replica == nullptr || replica->has_ended()) return;
+  Status created = CheckGpus(plan.prepare().placement());
+  if (created.ok()) created = PlanGpus(plan);
+  if (!created.ok()) return replica->Fail(created.error());
+  if (auto place = parking_.Take(plan.prepare())) {
+    ports.clear();
+    created = replica->Succeed(std::move(*place), plan);
+  } else {
+    created = replica->Create(fork_server_, plan, ports);
+  }
+  if (!created.ok()) replica->Fail(created.error());
+  // What another role has left here is of no use.
+  parking_.Unpark(plan.prepare().id().job());
+}
+
+Status Replicas::PlanGpus(pb::SupervisorPlan& plan) {
+  return PlanGpuAccess(resources(), std::bind_front(&GpuMonitor::NumberOf, &gpus_), plan);
+}
+
+void Replicas::PrepareSpare(const pb::Prepare& prepare) {
+  if (parking_.UpdateSpare(prepare)) return;
+  parking_.Unpark(prepare.id().job());
+  pb::SupervisorPlan plan = MakePlan(prepare);
+  const std::string path =
+      Format("{}/{}-spare-{}", node_context_.dir, prepare.id().job(), Hex(RandomBytes(4)));
+  (*plan.mutable_node_env())[supervisor::kDirVariable] = path;
+  Parking::Place place{ReplicaDir(path), std::move(plan), Fd()};
+  const auto start = [&]() -> Status {
+    MUSTER_TRY(CheckUser(prepare.user()));
+    MUSTER_TRY(PlanGpus(place.plan));
+    return StartSupervisor(fork_server_, {}, place);
+  };
+  const Status started = start();
+  if (started.ok()) return parking_.Add(std::move(place));
+  OnPlaceGone(place);
+  pb::SpareReport report;
+  report.set_job(prepare.id().job());
+  report.set_error(Printable(started.error().Line()));
+  listener_.on_spare(report);
 }
 
 void Replicas::ProbeRendezvous(const pb::LinkTarget& target, const std::string& key, const net::Task& then) {
@@ -143,6 +190,15 @@ GpuMonitor::Holders Replicas::GpuHolders() const {
     for (const std::string& uuid : placement.gpus())
       holders[uuid].push_back({key, replica->report().id().job(), supervisor, placement.gpu_share()});
   }
+  // A setup may have left a process running.
+  for (const Parking::Place* place : parking_.places()) {
+    const pb::Prepare& prepare = place->plan.prepare();
+    for (const std::string& uuid : prepare.placement().gpus()) {
+      if (!prepare.has_spare())
+        holders[uuid].push_back(
+            {KeyOf(prepare.id()), prepare.id().job(), place->supervisor, prepare.placement().gpu_share()});
+    }
+  }
   return holders;
 }
 
@@ -164,19 +220,37 @@ std::string Replicas::Trouble() const {
 
 void Replicas::Remove(const std::string& key) {
   const Replica& replica = *replicas_.at(key);
-  // A supervisor that ends tidies these two away itself.
   const bool vanished = replica.report().status().phase() == pb::ReplicaStatus::GONE;
-  const auto plan = vanished ? replica.dir().ReadPlan() : pb::SupervisorPlan();
-  const std::string covered = plan.ok() && !plan->prepare().snapshot().empty() ? plan->prepare().dir() : "";
-  if (vanished) replica.dir().ReclaimUserDir();
-  if (vanished) supervisor::DropSharedShm(replica.dir(), replica.report().id());
-  replica.dir().Disown();
-  sweeper_.Post([path = replica.dir().path(), cgroups = replica.cgroups(), covered] {
+  auto plan = vanished ? replica.dir().ReadPlan() : pb::SupervisorPlan();
+  if (!plan.ok()) plan = pb::SupervisorPlan();
+  *plan->mutable_prepare()->mutable_id() = replica.report().id();
+  Sweep(replica.dir(), replica.cgroups(), vanished ? &*plan : nullptr);
+  replicas_.erase(key);
+}
+
+void Replicas::OnPlaceGone(const Parking::Place& place) {
+  const cgroups::ReplicaCgroups cgroups(place.plan.confinement(), BaseName(place.dir.path()));
+  // In case its supervisor has been killed.
+  sweeper_.Post([cgroups, mark = Format("{}={}", supervisor::kDirVariable, place.dir.path())] {
+    cgroups.Kill();
+    supervisor::KillMarked(mark, {});
+  });
+  Sweep(place.dir, cgroups, &place.plan);
+}
+
+void Replicas::Sweep(const ReplicaDir& dir, const cgroups::ReplicaCgroups& cgroups,
+                     const pb::SupervisorPlan* vanished) {
+  const std::string covered =
+      vanished != nullptr && !vanished->prepare().snapshot().empty() ? vanished->prepare().dir() : "";
+  if (vanished != nullptr) dir.ReclaimUserDir();
+  if (vanished != nullptr) supervisor::DropSharedShm(dir, vanished->prepare().id());
+  dir.Disown();
+  sweeper_.Post([path = dir.path(), cgroups, covered] {
     cgroups.Remove();
     if (!covered.empty()) supervisor::RemoveMountPoint(covered);
-    if (const Status removed = RemoveUserTree(path); !removed.ok()) log::Warn("{}", removed.error().Line());
+    if (const Status removed = supervisor::RemoveUserTree(path); !removed.ok())
+      log::Warn("{}", removed.error().Line());
   });
-  replicas_.erase(key);
   TrimCachesSoon();
 }
 
@@ -216,7 +290,10 @@ pb::SupervisorPlan Replicas::MakePlan(const pb::Prepare& prepare) const {
   *plan.mutable_site() = node_context_.site;
   const Environment login = LoginEnvironment(node_context_.account);
   plan.mutable_login_env()->insert(login.begin(), login.end());
-  (*plan.mutable_node_env())[supervisor::kDirVariable] = Resolve(node_context_.dir, KeyOf(prepare.id()));
+  std::string dir = Resolve(node_context_.dir, KeyOf(prepare.id()));
+  // After a restore, the scheduler may ask for a replica again whose directory a later one has taken over.
+  while (Exists(dir)) dir += "+";
+  (*plan.mutable_node_env())[supervisor::kDirVariable] = dir;
   Confine(plan);
   // Steps may name an image too.
   if (!prepare.has_container() && prepare.links().empty()) return plan;
@@ -244,8 +321,20 @@ void Replicas::Confine(pb::SupervisorPlan& plan) const {
   for (const auto& [key, replica] : replicas_) {
     if (!replica->has_ended()) taken.insert(replica->cpus().begin(), replica->cpus().end());
   }
+  for (const Parking::Place* place : parking_.places()) {
+    const uint64_t owner = place->plan.prepare().id().job();
+    const auto& kept = place->plan.confinement().cpus();
+    if (owner != plan.prepare().id().job() && owner != placement.lender())
+      taken.insert(kept.begin(), kept.end());
+  }
   // A small part of a GPU may come with no whole CPU, and must not then have the run of all.
   const uint32_t count = std::max<uint32_t>(placement.cpus(), placement.gpu_share() > 0 ? 1 : 0);
+  // Waiting interpreters have sized their pools of threads by their CPUs.
+  if (const Parking::Place* place = parking_.Find(plan.prepare())) {
+    const auto& kept = place->plan.confinement().cpus();
+    const bool are_free = std::ranges::none_of(kept, [&](uint32_t cpu) { return taken.contains(cpu); });
+    if (std::cmp_equal(kept.size(), count) && are_free) return confinement.mutable_cpus()->CopyFrom(kept);
+  }
   const std::vector<uint32_t> cpus = ChooseCpus(node_context_.resources.cpus, taken, near, count);
   confinement.mutable_cpus()->Assign(cpus.begin(), cpus.end());
 }
@@ -259,10 +348,9 @@ Status Replicas::ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports
   return {};
 }
 
-Replica& Replicas::Add(const pb::SupervisorPlan& plan) {
+Replica& Replicas::Add(const pb::SupervisorPlan& plan, const std::string& dir) {
   const std::string key = KeyOf(plan.prepare().id());
-  return *(replicas_[key] = std::make_unique<Replica>(loop_, worker_, listener_,
-                                                      ReplicaDir(Resolve(node_context_.dir, key)), plan));
+  return *(replicas_[key] = std::make_unique<Replica>(loop_, worker_, listener_, ReplicaDir(dir), plan));
 }
 
 }  // namespace muster::agent

@@ -10,8 +10,8 @@
 
 namespace muster::agent {
 
-// The key of a replica in Replicas, which is also the name of its directory.
-std::string KeyOf(const pb::ReplicaId& id);
+// The key of a replica in Replicas.
+using supervisor::KeyOf;
 
 class Replicas {
  public:
@@ -37,7 +37,6 @@ class Replicas {
 
   Replicas(net::EventLoop& loop, NodeContext node_context, GpuMonitor& gpus, Replica::Listener listener);
 
-  // For replicas that are prepared from now on.
   // For the replicas that are prepared from now on.
   void SetScheduler(std::string address) { node_context_.scheduler = std::move(address); }
   void SetResources(NodeResources resources) { node_context_.resources = std::move(resources); }
@@ -47,6 +46,10 @@ class Replicas {
   Status Adopt();
   // Creates a replica. The outcome is reported through the listener, also if the replica exists already.
   void Prepare(const pb::Prepare& prepare);
+  // Creates a spare, or tells it of newer saves. The outcome is reported through the listener.
+  void PrepareSpare(const pb::Prepare& prepare);
+  // As in Parking.
+  void Unpark(std::optional<uint64_t> job) { parking_.Unpark(job); }
   // Deletes a replica, which must exist and have ended. Its directory is removed in the background.
   void Remove(const std::string& key);
 
@@ -65,7 +68,14 @@ class Replicas {
   void ProbeRendezvous(const pb::LinkTarget& target, const std::string& key, const net::Task& then);
   void TrimCachesSoon();
   Status ReservePorts(pb::SupervisorPlan& plan, std::vector<Port>& ports);
-  Replica& Add(const pb::SupervisorPlan& plan);
+  Replica& Add(const pb::SupervisorPlan& plan, const std::string& dir);
+  void Create(pb::SupervisorPlan& plan, std::vector<Port>& ports);
+  Status PlanGpus(pb::SupervisorPlan& plan);
+  // Deletes a directory in the background. `vanished` has the plan of a supervisor that may not have tidied
+  // up.
+  void Sweep(const supervisor::ReplicaDir& dir, const cgroups::ReplicaCgroups& cgroups,
+             const pb::SupervisorPlan* vanished);
+  void OnPlaceGone(const Parking::Place& place);
 
   net::EventLoop& loop_;
   NodeContext node_context_;
@@ -77,6 +87,7 @@ class Replicas {
   Ports ports_;
   supervisor::ForkServer fork_server_;
   std::map<std::string, std::unique_ptr<Replica>> replicas_;
+  Parking parking_;
   net::Worker worker_{loop_};
   // Deletes directories. That can take long, and must not hold up `worker_`, which kills orphaned processes.
   net::Worker sweeper_{loop_};

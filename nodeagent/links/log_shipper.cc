@@ -63,8 +63,9 @@ void LogShipper::Track(const Replica& replica, const pb::Process& process, bool 
     *stream.id.mutable_replica() = replica.report().id();
     stream.id.set_step(process.step());
     stream.id.set_rank(process.rank());
-    stream.path = replica.dir().SpoolPath(process.step(), process.rank());
   }
+  // The spools of a replica move when it is parked.
+  if (stream.path.empty() || is_final) stream.path = replica.dir().SpoolPath(process.step(), process.rank());
   stream.final_size = process.log_bytes();
   if (stream.state == Stream::State::kIdle && (!is_final || stream.stored < stream.final_size))
     Enqueue(stream);

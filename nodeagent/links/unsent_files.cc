@@ -9,7 +9,6 @@
 #include "common/logging/logging.h"
 #include "filetree/saves/job_dirs.h"
 #include "filetree/trees/tree.h"
-#include "nodeagent/launch/caches.h"
 
 namespace muster::agent {
 namespace {
@@ -103,7 +102,7 @@ Result<Fd> UnsentFiles::OpenFile(const pb::UnsentFilesOrder::Read& read) {
 void UnsentFiles::Drop(uint64_t job) {
   worker_.Post([this, job] {
     for (const std::string& name : NamesIn(dir_)) {
-      const Status removed = JobOf(name) == job ? RemoveUserTree(Resolve(dir_, name)) : Status();
+      const Status removed = JobOf(name) == job ? supervisor::RemoveUserTree(Resolve(dir_, name)) : Status();
       if (!removed.ok()) log::Warn("{}", removed.error().Line());
     }
   });

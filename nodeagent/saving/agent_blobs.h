@@ -15,6 +15,7 @@ class AgentBlobs {
   AgentBlobs(client::Client& client, std::string socket, uint32_t position)
       : client_(client), socket_(std::move(socket)), position_(position) {}
 
+  void SetPosition(uint32_t position) { position_ = position; }
   // Stores blobs on this node and on a second one, as UploadOptions::divert wants.
   Status Replicate(const std::vector<std::string>& names, uint64_t bytes, const client::ReadNamed& read);
   // Stores blobs on this node, for the rest of the gang to fetch.

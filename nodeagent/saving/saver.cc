@@ -78,6 +78,8 @@ std::string Saver::StatePath(const Tracker& tracker, std::string_view kind) cons
 void Saver::RecordBaseline() const {
   for (const Tracker& tracker : trackers_) {
     const std::string state = tracker.Export(false).SerializeAsString();
+    // An earlier attempt may have run in this directory.
+    for (const std::string_view kind : {"baseline", "saved"}) unlink(StatePath(tracker, kind).c_str());
     if (!state.empty()) (void)WriteFile(StatePath(tracker, "baseline"), state);
   }
 }

@@ -33,6 +33,13 @@ Error ChangedMeanwhile() {
           "submit again once nothing writes there"};
 }
 
+std::string VersionOf(const client::JobPart& part) {
+  std::string version;
+  for (const auto& [path, entry] : part.files.entries)
+    version = trees::NameOf(version + entry.SerializeAsString());
+  return version;
+}
+
 // Brings one source into the cache.
 class SetFetcher {
  public:
@@ -101,10 +108,12 @@ class SetFetcher {
       context_.Note(
           Format("{} of {} may be half written", Quoted(*part.files.unfinished.begin()), data_.source()));
     file_ = part.file;
-    std::string version;
-    for (const auto& [path, entry] : part.files.entries)
-      version = trees::NameOf(version + entry.SerializeAsString());
+    const std::string version = VersionOf(part);
     // With `--dependency after:`, the job may still be saving.
+    context_.AddCheck([&context = context_, source, version]() -> Status {
+      MUSTER_ASSIGN(const client::JobPart now, client::ListJobPart(context.client(), source));
+      return VersionOf(now) == version ? Status() : Error{ErrorCode::kConflict, "its data has changed"};
+    });
     MUSTER_ASSIGN(GangBuild gang, GangBuild::Join(context_, index, "", {version}, kFetchingData));
     gang.Announce(version, "", [] { return Invalid("each node fetches its own"); });
     if (!gang.leads() && version != gang.result().identity()) return ChangedMeanwhile();
@@ -130,7 +139,14 @@ class SetFetcher {
         versions.push_back(entry.substr(Prefix().size() + 1));
     }
     MUSTER_ASSIGN(GangBuild gang, GangBuild::Join(context_, index, "", versions, kFetchingData));
-    if (!gang.leads() && FollowLeader(gang).ok()) return {};
+    const auto announce = [&](const std::string& version) {
+      gang.Announce(version, file_, [set = set_]() -> Result<GangBuild::Files> {
+        MUSTER_ASSIGN(trees::Entries entries, set.Entries());
+        return GangBuild::Files{set.files(), std::move(entries)};
+      });
+      return Status();
+    };
+    if (!gang.leads() && FollowLeader(gang).ok()) return announce(gang.result().identity());
     const Environment environment = supervisor::SetupEnvironment(context_.dir(), context_.plan(), {});
     const stores::Retrying retrying{
         kBucketPatience, [this](const Error& error) {
@@ -144,11 +160,7 @@ class SetFetcher {
     file_ = objects.only_object();
     MUSTER_TRY(Enter(version));
     if (!CheckCached().ok()) MUSTER_TRY(Download(objects));
-    gang.Announce(version, file_, [&]() -> Result<GangBuild::Files> {
-      MUSTER_ASSIGN(trees::Entries entries, set_.Entries());
-      return GangBuild::Files{dir(), std::move(entries)};
-    });
-    return {};
+    return announce(version);
   }
 
   [[nodiscard]] Status CheckCached() const {

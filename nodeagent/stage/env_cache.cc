@@ -51,6 +51,16 @@ bool IsEditable(const std::string& dir, const std::string& path) {
   return text.ok() && ReplaceAll(*text, " ", "").find("\"editable\":true") != std::string::npos;
 }
 
+Result<GangBuild::Files> ListEnvironment(const std::string& dir) {
+  trees::Source source(dir);
+  MUSTER_ASSIGN(trees::Entries entries, source.List());
+  if (std::ranges::any_of(entries, [&](const auto& each) { return IsEditable(dir, each.first); }))
+    return Invalid("it has an editable package");
+  source.Hash(entries, [](uint64_t, uint64_t) {});
+  if (!source.unreadable().empty()) return source.unreadable().front();
+  return GangBuild::Files{dir, std::move(entries)};
+}
+
 class EnvMaker {
  public:
   EnvMaker(StageContext& context, const pb::ExecEnvironment& exec_env, const Recipe& recipe)
@@ -64,18 +74,14 @@ class EnvMaker {
         GangBuild::Join(context_, pb::ShareBuildRequest::ENVIRONMENT,
                         context_.prepare().container().image() + context_.prepare().role_setup(),
                         Exists(Mark()) ? std::vector{Identity()} : std::vector<std::string>(), kInstalling));
-    if (!gang.leads()) {
-      MUSTER_TRY(Follow(gang));
-      return Dir();
-    }
     std::vector<Downloads::Place> downloads = recipe_.downloads;
     downloads.push_back({TempDirOf(context_.dir().UserDir()), "pip-unpack-*/*.whl", trees::Packing::kZip});
-    MUSTER_TRY(
-        MakeUnlessBuilt([&] { return gang.PassOnDuring(downloads, [&] { return recipe_.build(Dir()); }); }));
+    const auto build = [&] { return gang.PassOnDuring(downloads, [&] { return recipe_.build(Dir()); }); };
+    MUSTER_TRY(gang.leads() ? MakeUnlessBuilt(build) : Follow(gang));
     std::string about = FitOf(Dir(), recipe_);
     for (const auto& [name, version] : PackagesIn(Dir(), exec_env_))
       about += Printable(Format(" {} {}", name, version));
-    gang.Announce(Identity(), about, std::bind_front(&EnvMaker::List, this));
+    gang.Announce(Identity(), about, std::bind_front(ListEnvironment, Dir()));
     return Dir();
   }
 
@@ -135,16 +141,6 @@ class EnvMaker {
     // Or a power cut could leave the mark without the files.
     if (!recipe_.key.empty() && syncfs(lock.get()) != 0) return SystemError("cannot sync " + entry_);
     return WriteFile(Mark(), identity.empty() ? HashOfPackages() : identity);
-  }
-
-  [[nodiscard]] Result<GangBuild::Files> List() const {
-    trees::Source source(Dir());
-    MUSTER_ASSIGN(trees::Entries entries, source.List());
-    if (std::ranges::any_of(entries, [&](const auto& each) { return IsEditable(Dir(), each.first); }))
-      return Invalid("it has an editable package");
-    source.Hash(entries, [](uint64_t, uint64_t) {});
-    if (!source.unreadable().empty()) return source.unreadable().front();
-    return GangBuild::Files{Dir(), std::move(entries)};
   }
 
   Status Copy(GangBuild& gang) {

@@ -11,20 +11,20 @@ namespace muster::stage {
 
 Result<GangBuild> GangBuild::Join(StageContext& context, uint32_t topic, const std::string& key,
                                   const std::vector<std::string>& has, const std::string& activity) {
-  GangBuild gang(context, activity);
+  GangBuild gang(context, topic, key, activity);
   if (context.prepare().files().spans_hosts() && context.step_container() == 0)
-    MUSTER_TRY(gang.AwaitTurn(topic, key, has));
+    MUSTER_TRY(gang.AwaitTurn(has));
   return gang;
 }
 
 // A replica that went on alone after a refusal might build something else than its peers.
-Status GangBuild::AwaitTurn(uint32_t topic, const std::string& key, const std::vector<std::string>& has) {
+Status GangBuild::AwaitTurn(const std::vector<std::string>& has) {
   constexpr size_t kMostIdentities = 100;
   utsname machine{};
   uname(&machine);
   request_.set_position(context_.prepare().id().position());
-  request_.set_topic(topic);
-  request_.set_key(trees::NameOf(key + machine.machine));
+  request_.set_topic(topic_);
+  request_.set_key(trees::NameOf(key_ + machine.machine));
   for (const std::string& identity : has | std::views::take(kMostIdentities)) request_.add_has(identity);
   context_.ShowProgress(activity_, "", "another node does this for all");
   MUSTER_TRY(Ask());
@@ -87,8 +87,18 @@ Status GangBuild::TellOfEarly() {
   return {};
 }
 
-void GangBuild::Announce(const std::string& identity, const std::string& about,
-                         const std::function<Result<Files>()>& list) {
+void GangBuild::Announce(const std::string& identity, const std::string& about, const List& list) {
+  Publish(identity, about, list);
+  context_.AddCheck([&context = context_, topic = topic_, key = key_, activity = activity_, identity, about,
+                     list]() -> Status {
+    MUSTER_ASSIGN(GangBuild gang, Join(context, topic, key, {identity}, activity));
+    gang.Publish(identity, about, list);
+    if (gang.leads() || gang.result().identity() == identity) return {};
+    return Error{ErrorCode::kConflict, "its peers have another image, environment or version of the data"};
+  });
+}
+
+void GangBuild::Publish(const std::string& identity, const std::string& about, const List& list) {
   if (answer_.role() != pb::SharedBuild::LEAD) return;
   pb::BuildResult& result = *request_.mutable_result();
   result.set_identity(identity);

@@ -18,6 +18,8 @@ class GangBuild {
     trees::Entries entries;
   };
 
+  using List = std::function<Result<Files>()>;
+
   // Waits until this replica is to lead, or the leader has a result. Replicas with equal keys, on machines of
   // one kind, share. `has` are the identities of what this node has already. Call it without a lock on the
   // cache.
@@ -29,9 +31,10 @@ class GangBuild {
   // For the leader. Calls `build`. While that runs commands, the other nodes get what their downloads to
   // `places` unpack to, so that little is left to fetch once there is a result.
   Status PassOnDuring(std::vector<Downloads::Place> places, const std::function<Status()>& build);
-  // For the leader. `list` is called only if another host needs the files. If it fails, each makes its own.
-  void Announce(const std::string& identity, const std::string& about,
-                const std::function<Result<Files>()>& list);
+  // Call it once this replica has the thing. `list` is called only if this replica leads, and another host
+  // needs the files; if it fails, each makes its own. After a restart in place the replica takes part again
+  // with what it has, so `list` must own what it uses.
+  void Announce(const std::string& identity, const std::string& about, const List& list);
 
   // The rest is for a follower. The result has no trees if the leader has offered none.
   [[nodiscard]] const pb::BuildResult& result() const { return answer_.result(); }
@@ -39,9 +42,10 @@ class GangBuild {
   Status Fetch(const trees::Entries& entries, const client::DownloadTarget& target);
 
  private:
-  GangBuild(StageContext& context, std::string activity)
-      : context_(context), activity_(std::move(activity)) {}
-  Status AwaitTurn(uint32_t topic, const std::string& key, const std::vector<std::string>& has);
+  GangBuild(StageContext& context, uint32_t topic, std::string key, std::string activity)
+      : context_(context), topic_(topic), key_(std::move(key)), activity_(std::move(activity)) {}
+  Status AwaitTurn(const std::vector<std::string>& has);
+  void Publish(const std::string& identity, const std::string& about, const List& list);
   Status Ask();
   Status OfferEarly(const std::vector<std::string>& contents);
   Status TellOfEarly();
@@ -49,6 +53,8 @@ class GangBuild {
   [[nodiscard]] pb::GetTicketRequest Reading() const;
 
   StageContext& context_;
+  uint32_t topic_;
+  std::string key_;
   std::string activity_;
   pb::ShareBuildRequest request_;
   pb::SharedBuild answer_;

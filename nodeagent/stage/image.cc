@@ -85,6 +85,7 @@ class ImageFetcher {
       MUSTER_ASSIGN(image.id, Load(entry_));
     } else {
       MUSTER_TRY(gang->leads() ? Lead(*gang, image) : Follow(*gang, image));
+      Announce(*gang, image);
       MUSTER_TRY(RemoveTree(ExportDir()));
     }
     return image;
@@ -124,15 +125,20 @@ class ImageFetcher {
                       : podman_.Expect(podman_.Run({"image", "inspect", "--format={{.Digest}}", image.id}),
                                        "inspect the image"));
     if (!marked.ok()) MUSTER_TRY(Mark(image));
-    gang.Announce(image.id, image.digest, [&]() -> Result<GangBuild::Files> {
-      MUSTER_TRY(podman_.Expect(
-          podman_.Run({"push", "--quiet", "--remove-signatures", image.id, "dir:" + ExportDir()}),
-          "export the image"));
-      MUSTER_ASSIGN(trees::Entries entries,
-                    trees::ReadDataSet(ExportDir(), {}, UINT64_MAX, [](uint64_t, uint64_t) {}));
-      return GangBuild::Files{ExportDir(), std::move(entries)};
-    });
     return {};
+  }
+
+  void Announce(GangBuild& gang, const CachedImage& image) {
+    gang.Announce(
+        image.id, image.digest,
+        [podman = podman_, id = image.id, dir = ExportDir()]() mutable -> Result<GangBuild::Files> {
+          MUSTER_TRY(podman.Expect(podman.Run({"push", "--quiet", "--remove-signatures", id, "dir:" + dir}),
+                                   "export the image"));
+          MUSTER_ASSIGN(trees::Entries entries,
+                        trees::ReadDataSet(dir, {}, UINT64_MAX, [](uint64_t, uint64_t) {}));
+          return GangBuild::Files{dir, std::move(entries)};
+        });
+    context_.AddCheck([dir = ExportDir()] { return RemoveTree(dir); });
   }
 
   Status Follow(GangBuild& gang, CachedImage& image) {

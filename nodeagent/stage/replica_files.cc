@@ -59,17 +59,26 @@ Status ExpectNoneInData(const pb::Prepare& prepare, const trees::Entries& change
 
 }  // namespace
 
-Status ReplicaFiles::Fetch(pb::ExecEnvironment& exec_env) {
+Status ReplicaFiles::FetchBase(pb::ExecEnvironment& exec_env) {
   if (prepare_.chdir().empty() && !prepare_.has_container() &&
       access(exec_env.work_dir().c_str(), X_OK) != 0) {
     MUSTER_TRY(MakeDirs(WorkspaceDir(context_.dir().UserDir())));
     exec_env.set_work_dir(context_.plan().seen_workspace());
   }
+  MUSTER_TRY(LearnOfSaves());
+  if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchWorkspace(exec_env));
+  return supervisor::MakeFileDirs(context_.dir(), prepare_);
+}
+
+Status ReplicaFiles::FetchSaves() {
+  return SavesThroughScheduler(prepare_) ? FetchFileDirs() : SeedSharedFiles();
+}
+
+Status ReplicaFiles::LearnOfSaves() {
+  files_ = prepare_.files();
   if (files_.inherits()) MUSTER_TRY(AskForInheritance());
   for (const std::string& note : files_.notes()) context_.Note(note);
-  if (!prepare_.snapshot().empty()) MUSTER_TRY(FetchWorkspace(exec_env));
-  MUSTER_TRY(supervisor::MakeFileDirs(context_.dir(), prepare_));
-  return SavesThroughScheduler(prepare_) ? FetchFileDirs() : SeedSharedFiles();
+  return {};
 }
 
 Status ReplicaFiles::AskForInheritance() {
@@ -99,6 +108,8 @@ Status ReplicaFiles::FetchWorkspace(pb::ExecEnvironment& exec_env) {
     if (entry.kind() != pb::FileEntry::REMOVED) trees::Apply(entry, base_);
   }
   MUSTER_ASSIGN(shown_, ShowLeftOut(context_, base_));
+  // The files of an overlay must not be changed behind its back.
+  if (!shown_.overlaid.empty()) obstacle_ = "it sees the node's own " + Quoted(shown_.overlaid[0]);
   const auto real = [&](const std::string& seen) {
     return supervisor::RealPath(context_.dir(), context_.plan(), seen);
   };
@@ -161,39 +172,47 @@ Status ReplicaFiles::CopyResumed(const std::string& to) {
       "check --resume-from"};
 }
 
+Result<trees::Entries> ReplicaFiles::ReadSave(const std::string& tree) {
+  MUSTER_ASSIGN(const trees::Entries stored, context_.ReadTree(tree));
+  trees::Entries entries = saves::AsSeenBy(prepare_.id().position(), stored);
+  MUSTER_TRY(saves::ExpandLists([&](const std::string& list) { return context_.ReadTree(list); }, entries));
+  // Without a namespace, the job's directories may have had other paths.
+  for (auto& [path, entry] : entries) {
+    const saves::Area area = entry.leads_to().area();
+    if (!entry.has_leads_to() || !entry.target().starts_with('/') ||
+        (area == pb::Area::WORKSPACE && prepare_.snapshot().empty()))
+      continue;
+    const std::string base = area == pb::Area::WORKSPACE
+                                 ? context_.plan().seen_workspace()
+                                 : DirOf(area, supervisor::SeenFilesDir(context_.plan()));
+    if (!IsWithin(entry.target(), base)) entry.set_target(Resolve(base, entry.leads_to().path()));
+  }
+  return entries;
+}
+
 Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std::string& dir,
                                              const std::string& activity) {
   if (tree.empty()) return trees::Entries();
-  const auto read = [&]() -> Result<trees::Entries> {
-    MUSTER_ASSIGN(const trees::Entries stored, context_.ReadTree(tree));
-    trees::Entries entries = saves::AsSeenBy(prepare_.id().position(), stored);
-    MUSTER_TRY(saves::ExpandLists([&](const std::string& list) { return context_.ReadTree(list); }, entries));
-    // Without a namespace, the job's directories may have had other paths.
-    for (auto& [path, entry] : entries) {
-      const saves::Area area = entry.leads_to().area();
-      if (!entry.has_leads_to() || !entry.target().starts_with('/') ||
-          (area == pb::Area::WORKSPACE && prepare_.snapshot().empty()))
-        continue;
-      const std::string base = area == pb::Area::WORKSPACE
-                                   ? context_.plan().seen_workspace()
-                                   : DirOf(area, supervisor::SeenFilesDir(context_.plan()));
-      if (!IsWithin(entry.target(), base)) entry.set_target(Resolve(base, entry.leads_to().path()));
-    }
-    return entries;
-  };
   const Millis start = net::MonotonicNow();
-  auto entries = read();
+  auto entries = ReadSave(tree);
   if (entries.ok() && (tree == files_.inherited() || tree == files_.workspace()))
     MUSTER_TRY(ExpectNoneInData(prepare_, *entries));
-  MUSTER_TRY(context_.Fetch(entries, dir, trees::Purpose::kRestore, activity));
+  MUSTER_TRY(stock_.Restore(entries, dir, activity));
   restore_time_ += net::MonotonicNow() - start;
   return entries;
 }
 
 Status ReplicaFiles::Complete(const pb::ExecEnvironment& exec_env) {
+  const bool is_first = !std::exchange(has_completed_, true);
   if (!supervisor::SavesFiles(prepare_) && files_.workspace().empty()) return {};
   if (!watcher_) watcher_.emplace();
-  BecomeContainerRoot(exec_env);
+  if (is_first) BecomeContainerRoot(exec_env);
+  MUSTER_TRY(RestoreWorkspace(exec_env, is_first));
+  stock_.Clear();
+  return {};
+}
+
+Status ReplicaFiles::RestoreWorkspace(const pb::ExecEnvironment& exec_env, bool is_first) {
   saving::Tracker* tracker = TrackWorkspace(exec_env);
   if (tracker == nullptr) {
     if (files_.workspace().empty() || prepare_.id().position() != 0 || prepare_.id().attempt() != 0)
@@ -210,10 +229,16 @@ Status ReplicaFiles::Complete(const pb::ExecEnvironment& exec_env) {
   for (const std::string& path : shown_.overlaid) tracker->Poll(path);
   if (tracker->seen() == "/") tracker->KeepOnlyNewNames();
   // A container's directory gets no snapshot, and so has yet to get what it inherits.
-  if (prepare_.snapshot().empty())
+  if (prepare_.snapshot().empty() && is_first)
     MUSTER_TRY(Restore(files_.inherited(), tracker->root(), "fetching the files of the jobs before it"));
   tracker->TakeBaseline(true, files_.workspace().empty());
-  tracker->LearnHashes(std::exchange(base_, {}), false);
+  tracker->LearnHashes(base_, false);
+  if (!supervisor::MayBeParked(prepare_)) {
+    base_.clear();
+  } else if (is_first) {
+    baseline_.emplace(tracker->root(),
+                      [&](const std::string& path) { return tracker->Known(path) != nullptr; });
+  }
   if (files_.workspace().empty()) return {};
   MUSTER_ASSIGN(const trees::Entries own,
                 Restore(files_.workspace(), tracker->root(), "fetching its saved files"));

@@ -54,7 +54,7 @@ std::string LastLines(std::string_view output, size_t count) {
 std::string LastLine(std::string_view output) { return LastLines(output, 1); }
 
 void ExitWithDescendants() {
-  supervisor::SignalDescendants(SIGKILL, {}, 0);
+  supervisor::SignalDescendants(SIGKILL, {}, {});
   _exit(1);
 }
 
@@ -134,6 +134,28 @@ Status StageContext::Fetch(const trees::Entries& entries, const std::string& job
   const Status fetched = client::Download(client_, job, entries, target, MeterFor(activity));
   return fetched.ok() ? fetched
                       : Error{ErrorCode::kFailed, fetched.error().message, fetched.error().hint}.At(activity);
+}
+
+void StageContext::Resume(const pb::Prepare& news) {
+  pb::Prepare& prepare = *plan_.mutable_plan()->mutable_prepare();
+  prepare.clear_spare();
+  prepare.clear_setup_env();
+  prepare.clear_files();
+  prepare.clear_id();
+  prepare.MergeFrom(news);
+  (*plan_.mutable_plan()->mutable_node_env())["MUSTER_JOB_TOKEN"] = news.token();
+  client::Endpoint endpoint = client_.endpoint();
+  endpoint.token = news.token();
+  client_ = client::Client(std::move(endpoint));
+  client_.ExpectScheduler();
+  client_.WaitOutAnyOutage();
+  agent_.SetPosition(news.id().position());
+  failure_.Clear();
+}
+
+Status StageContext::CheckAgain() const {
+  for (const auto& check : checks_) MUSTER_TRY(check());
+  return {};
 }
 
 void StageContext::Pin(const std::map<std::string, std::string>& packages) {

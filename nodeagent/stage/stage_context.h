@@ -41,8 +41,15 @@ class StageContext {
   }
   // Nonzero if this stager only makes a container for steps. 0 for the replica's own stager.
   [[nodiscard]] uint32_t step_container() const { return plan_.step_container(); }
+  [[nodiscard]] bool has_own_shm() const { return plan_.has_own_shm(); }
   client::Client& client() { return client_; }
   saving::AgentBlobs& agent() { return agent_; }
+  // Makes this the context of another attempt's replica. `news` is as in StageOrder.resume.
+  void Resume(const pb::Prepare& news);
+  // Has CheckAgain run `check`, which fails if something that has been prepared does not suit a later
+  // attempt.
+  void AddCheck(std::function<Status()> check) { checks_.push_back(std::move(check)); }
+  Status CheckAgain() const;
   // Has the installers take these versions, as for a rerun.
   void Pin(const std::map<std::string, std::string>& packages);
 
@@ -89,6 +96,7 @@ class StageContext {
   supervisor::ReplicaDir dir_;
   client::Client client_;
   saving::AgentBlobs agent_;
+  std::vector<std::function<Status()>> checks_;
   std::vector<Fd> held_;
   pb::StageReport::Failure failure_;
   std::function<bool()> side_task_;

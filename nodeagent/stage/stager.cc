@@ -10,6 +10,7 @@
 #include <array>
 #include <csignal>
 
+#include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/unix_socket.h"
 #include "filetree/saves/job_dirs.h"
@@ -20,6 +21,7 @@
 #include "nodeagent/stage/env_seal.h"
 #include "nodeagent/stage/python_env.h"
 #include "nodeagent/stage/replica_files.h"
+#include "nodeagent/stage/temporary_dirs.h"
 
 namespace muster::stage {
 namespace {
@@ -30,10 +32,11 @@ class Stager {
  public:
   explicit Stager(StageContext& context) : context_(context), prepare_(context.prepare()), files_(context) {}
 
-  Result<pb::ExecEnvironment> Prepare() {
-    pb::ExecEnvironment exec_env = supervisor::PlainExecEnvironment(context_.plan());
-    MUSTER_TRY(StageData(context_, exec_env));
-    MUSTER_TRY(files_.Fetch(exec_env));
+  Status Prepare() {
+    exec_env_ = supervisor::PlainExecEnvironment(context_.plan());
+    MUSTER_TRY(StageData(context_, exec_env_));
+    MUSTER_TRY(files_.FetchBase(exec_env_));
+    if (!prepare_.has_spare()) MUSTER_TRY(files_.FetchSaves());
     if (!prepare_.modules().empty()) {
       MUSTER_ASSIGN(const std::string cache, context_.HoldCache("code"));
       MUSTER_TRY(context_.Fetch(context_.ReadTree(prepare_.modules(), cache),
@@ -42,23 +45,20 @@ class Stager {
     }
     std::string image_id;
     if (prepare_.has_container()) {
-      MUSTER_ASSIGN(image_id, MakeContainer(context_, exec_env));
+      MUSTER_ASSIGN(image_id, MakeContainer(context_, exec_env_));
     }
     if (!prepare_.requirements().empty() || !prepare_.packages().empty())
-      MUSTER_TRY(MakePythonEnv(context_, image_id, exec_env));
-    if (prepare_.is_prefetch()) return exec_env;
-    if (!prepare_.setup().empty()) MUSTER_TRY(RunSetup(exec_env));
-    MUSTER_TRY(files_.Complete(exec_env));
-    exec_env.set_load_ms(static_cast<uint32_t>(files_.restore_time().count()));
-    if (!supervisor::SavesFiles(prepare_)) return exec_env;
-    MUSTER_TRY(StartSaving());
-    saver_->RecordBaseline();
-    // The next attempt is to have all of it, beside what this one adds.
-    if (const Status saved = files_.has_copied_checkpoint() ? saver_->SaveNow() : Status();
-        !saved.ok() && saved.error().code != ErrorCode::kTooLarge) {
-      return saved.error();
-    }
-    return exec_env;
+      MUSTER_TRY(MakePythonEnv(context_, image_id, exec_env_));
+    // A setup may depend on the replica's rank, and may disturb the running attempt.
+    if (prepare_.has_spare()) files_.Follow(prepare_.files());
+    return prepare_.is_prefetch() || prepare_.has_spare() ? Status() : Complete();
+  }
+
+  // Tells the supervisor how the preparing has ended.
+  void Report(const Status& prepared) {
+    pb::StageReport report;
+    *report.mutable_ready() = exec_env_;
+    prepared.ok() ? context_.Report(report) : context_.ReportFailure(prepared.error());
   }
 
   Status TakeOver(const pb::ExecEnvironment& exec_env) {
@@ -68,23 +68,68 @@ class Stager {
     return {};
   }
 
-  // Until the replica has ended and its files are saved, or the supervisor goes.
-  void Serve() {
+  // Until the supervisor goes.
+  [[noreturn]] void Serve() {
     while (true) {
-      std::array<pollfd, 2> watched = {{{kStageSocketFd, POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
-      saver_ ? saver_->Serve(watched) : (void)poll(watched.data(), 1, -1);
-      if (watched[1].revents != 0) AnswerRequest();
-      if (watched[0].revents == 0) continue;
-      const pb::StageOrder order = StageContext::AwaitOrder();
+      std::signal(SIGCHLD, SIG_IGN);
+      const pb::StageOrder order = AwaitOrder();
       for (const std::string& path : order.logs().paths()) MarkAsLog(path);
-      if (!order.has_finish() || !saver_) continue;
+      if (order.has_resume()) Report(Resume(order.resume()));
+      if (order.has_follow()) files_.Follow(order.follow());
+      if (!order.has_follow() && (!order.has_finish() || !saver_)) continue;
       pb::StageReport report;
-      *report.mutable_finished() = saver_->Finish(order.finish());
-      return context_.Report(report);
+      *report.mutable_finished() = saver_ ? saver_->Finish(order.finish()) : pb::StageReport::Finished();
+      StopSaving();
+      context_.Report(report);
     }
   }
 
  private:
+  // It saves meanwhile.
+  pb::StageOrder AwaitOrder() {
+    for (std::array<pollfd, 2> watched{}; saver_ && watched[0].revents == 0;) {
+      watched = {{{kStageSocketFd, POLLIN, 0}, {listener_.get(), POLLIN, 0}}};
+      saver_->Serve(watched);
+      if (watched[1].revents != 0) AnswerRequest();
+    }
+    return StageContext::AwaitOrder();
+  }
+
+  Status Resume(const pb::Prepare& news) {
+    // Commands are waited for again.
+    std::signal(SIGCHLD, SIG_DFL);
+    StopSaving();
+    if (exec_env_.container_pid() != 0 && !Exists(Format("/proc/{}/ns/mnt", exec_env_.container_pid())))
+      return Error{ErrorCode::kFailed, "its container has gone"};
+    context_.Resume(news);
+    MUSTER_TRY(context_.CheckAgain());
+    MUSTER_TRY(files_.Revert());
+    if (temporary_dirs_) MUSTER_TRY(temporary_dirs_->Revert());
+    MUSTER_TRY(files_.FetchSaves());
+    return Complete();
+  }
+
+  // The part of the preparing that every attempt needs, and the setup for the first.
+  Status Complete() {
+    if (!std::exchange(has_run_setup_, true)) {
+      if (!prepare_.setup().empty()) MUSTER_TRY(files_.WatchSetup([&] { return RunSetup(exec_env_); }));
+      if (supervisor::MayBeParked(prepare_)) temporary_dirs_.emplace(context_, exec_env_);
+    }
+    MUSTER_TRY(files_.Complete(exec_env_));
+    exec_env_.set_load_ms(static_cast<uint32_t>(files_.restore_time().count()));
+    if (!supervisor::SavesFiles(prepare_)) return {};
+    MUSTER_TRY(StartSaving());
+    saver_->RecordBaseline();
+    // The next attempt is to have all of it, beside what this one adds.
+    const Status saved = files_.has_copied_checkpoint() ? saver_->SaveNow() : Status();
+    return saved.ok() || saved.error().code == ErrorCode::kTooLarge ? Status() : saved;
+  }
+
+  void StopSaving() {
+    saver_.reset();
+    listener_.Close();
+  }
+
   // What it installs into a cached environment stays, as only jobs with the same setup get that one.
   Status RunSetup(const pb::ExecEnvironment& exec_env) {
     const bool is_cached = IsWithin(exec_env.virtual_env(), context_.CacheDir());
@@ -101,7 +146,7 @@ class Stager {
     saver_.emplace(
         context_.client(), context_.agent(), *files_.watcher(), files_.trackers(),
         saving::Saver::Settings{
-            .origin = {prepare_.placement().node(), BaseName(context_.dir().path()),
+            .origin = {prepare_.placement().node(), supervisor::KeyOf(prepare_.id()),
                        context_.dir().UserDir()},
             .job = prepare_.id().job(),
             .epoch = prepare_.epoch(),
@@ -149,6 +194,9 @@ class Stager {
   StageContext& context_;
   const pb::Prepare& prepare_;
   ReplicaFiles files_;
+  pb::ExecEnvironment exec_env_;
+  bool has_run_setup_ = false;
+  std::optional<TemporaryDirs> temporary_dirs_;
   std::optional<saving::Saver> saver_;
   Fd listener_;
 };
@@ -192,18 +240,9 @@ int StagerMain() {
   // Other jobs are running here. The kernel derives the priority for the disk from this too.
   if (context.prepare().is_prefetch()) setpriority(PRIO_PROCESS, 0, PRIO_MAX - 1);
   Stager stager(context);
-  if (plan.has_prepared()) {
-    if (!stager.TakeOver(plan.prepared()).ok()) return 1;
-  } else {
-    const auto exec_env = stager.Prepare();
-    pb::StageReport report;
-    if (exec_env.ok()) *report.mutable_ready() = *exec_env;
-    exec_env.ok() ? context.Report(report) : context.ReportFailure(exec_env.error());
-  }
-  std::signal(SIGCHLD, SIG_IGN);
+  if (!plan.has_prepared()) stager.Report(stager.Prepare());
+  if (plan.has_prepared() && !stager.TakeOver(plan.prepared()).ok()) return 1;
   stager.Serve();
-  // A thread may still be listening.
-  _exit(0);
 }
 
 }  // namespace muster::stage

@@ -17,8 +17,7 @@ constexpr int kReadsPerLease = 4;
 
 std::string FenceName(const std::string& attempt_uid) { return ".muster-fence-" + BaseName(attempt_uid); }
 
-std::vector<std::string> FenceDirs(const pb::SupervisorPlan& plan) {
-  const pb::Fence& fence = plan.prepare().fence();
+std::vector<std::string> FenceDirs(const pb::SupervisorPlan& plan, const pb::Fence& fence) {
   std::vector<std::string> dirs(fence.dirs().begin(), fence.dirs().end());
   const auto home = plan.login_env().find("HOME");
   if (fence.is_search() && home != plan.login_env().end() &&
@@ -58,11 +57,16 @@ Status CreateFenceFile(const std::string& path) {
 Fence::Fence(const pb::SupervisorPlan& plan, const JobUser& job_user) : job_user_(&job_user) {
   if (plan.prepare().fence().dirs().empty()) return;
   shared_ = std::make_shared<Shared>();
-  shared_->dirs = FenceDirs(plan);
+  shared_->dirs = FenceDirs(plan, plan.prepare().fence());
   shared_->name = FenceName(plan.prepare().id().attempt_uid());
   shared_->lease = Millis(plan.prepare().fence().lease_ms());
   renewed_at_ = Clock::now();
   next_check_ = renewed_at_ + shared_->lease / kReadsPerLease;
+}
+
+void Fence::Resign() {
+  next_check_ = Clock::time_point::max();
+  if (is_active()) shared_->has_resigned = true;
 }
 
 void Fence::Renew(Clock::time_point from) { renewed_at_ = std::max(renewed_at_, from); }
@@ -96,21 +100,22 @@ void Fence::StartReading() {
     return {};
   };
   thread->Post([shared = shared_, job_user = job_user_, read] {
-    while (!shared->is_fenced) {
+    while (!shared->is_fenced && !shared->has_resigned) {
       (void)job_user->AsUser(read);
       std::this_thread::sleep_for(shared->lease / kReadsPerLease);
     }
   });
 }
 
-Status FenceEarlierAttempts(const pb::SupervisorPlan& plan) {
-  const pb::Prepare& prepare = plan.prepare();
-  if (!prepare.files().dir().empty()) MUSTER_TRY(MakeFilesDir(prepare.files().dir()));
+Status FenceEarlierAttempts(const pb::SupervisorPlan& plan, const pb::Fence& fence) {
+  // A job's own directory may not have been made yet, or may have been removed with the job.
+  if (!fence.is_search() && !fence.dirs().empty() && !IsDirectory(fence.dirs(0)))
+    MUSTER_TRY(MakeFilesDir(fence.dirs(0)));
   // In every directory that allows it, since the earlier attempt's node may lack some of them.
   Status outcome = Invalid("it has no directory for a fence file");
-  for (const std::string& dir : FenceDirs(plan)) {
+  for (const std::string& dir : FenceDirs(plan, fence)) {
     Status created;
-    for (const std::string& uid : prepare.fence().earlier_attempts()) {
+    for (const std::string& uid : fence.earlier_attempts()) {
       if (created.ok()) created = CreateFenceFile(Resolve(dir, FenceName(uid)));
     }
     if (!outcome.ok()) outcome = created;

@@ -32,8 +32,8 @@ class Fence {
   Fence(const pb::SupervisorPlan& plan, const JobUser& job_user);
 
   [[nodiscard]] bool is_active() const { return shared_ != nullptr; }
-  // For a replica that has been killed: no more checks are due.
-  void Resign() { next_check_ = Clock::time_point::max(); }
+  // For a replica whose processes have been killed or have ended: no more checks or reads are due.
+  void Resign();
   void Renew(Clock::time_point from);
   // Call it by next_check at the latest. The reads begin in such a call, so a short job needs no thread.
   Standing Check();
@@ -48,6 +48,7 @@ class Fence {
     Millis lease;
     std::atomic<Clock::time_point> read_at;
     std::atomic<bool> is_fenced = false;
+    std::atomic<bool> has_resigned = false;
   };
 
   void StartReading();
@@ -59,9 +60,9 @@ class Fence {
   Clock::time_point next_check_ = Clock::time_point::max();
 };
 
-// Creates the fence files of the earlier attempts. Call it with the user's rights. It blocks while a file
-// server hangs.
-Status FenceEarlierAttempts(const pb::SupervisorPlan& plan);
+// Creates the fence files of the earlier attempts in `fence`, which is one of the plan's. Call it with the
+// user's rights. It blocks while a file server hangs.
+Status FenceEarlierAttempts(const pb::SupervisorPlan& plan, const pb::Fence& fence);
 // How long after that the earlier attempts are sure to be frozen or dead.
 Millis FenceWait(const pb::Fence& fence);
 

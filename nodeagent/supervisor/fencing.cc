@@ -51,7 +51,9 @@ void Supervisor::Yield(const std::string& why) {
   if (std::exchange(has_yielded_, true)) return;
   fence_.Resign();
   cgroups_.job.Kill();
-  SignalDescendants(SIGKILL, {}, status_.phase() == pb::ReplicaStatus::RUNNING ? stager_.pid() : 0);
+  SignalDescendants(
+      SIGKILL, {},
+      status_.phase() == pb::ReplicaStatus::RUNNING ? std::set{stager_.pid()} : std::set<pid_t>());
   if (fence_.is_active()) steps_.ForEach(&Step::DropCopies);
   if (AnyRunning()) Note("it was killed, as " + why);
   if (!stopping_ && (AnyRunning() || steps_.command() == nullptr)) {
@@ -63,13 +65,21 @@ void Supervisor::Yield(const std::string& why) {
 }
 
 Result<Supervisor::Clock::time_point> Supervisor::RaiseFences() {
-  const pb::Fence& fence = plan_.prepare().fence();
+  MUSTER_ASSIGN(Clock::time_point alone_from, RaiseFence(plan_.prepare().fence(), true));
+  for (const pb::Fence& fence : plan_.prepare().other_fences()) {
+    MUSTER_ASSIGN(const Clock::time_point from, RaiseFence(fence, false));
+    alone_from = std::max(alone_from, from);
+  }
+  return alone_from;
+}
+
+Result<Supervisor::Clock::time_point> Supervisor::RaiseFence(const pb::Fence& fence, bool is_own) {
   if (fence.earlier_attempts().empty()) return Clock::time_point();
-  ShowActivity("fencing the last attempt");
+  ShowActivity(is_own ? "fencing the last attempt" : "fencing an ended job on a lost node");
   MUSTER_ASSIGN(const FileThread thread, FileThread::Start());
   const auto raised = std::make_shared<Status>();
-  thread.Post([plan = plan_, &job_user = job_user_, raised] {
-    *raised = job_user.AsUser([&] { return FenceEarlierAttempts(plan); });
+  thread.Post([plan = plan_, fence, &job_user = job_user_, raised] {
+    *raised = job_user.AsUser([&] { return FenceEarlierAttempts(plan, fence); });
   });
   while (!thread.AwaitIdle(kFencePoll)) {
     Turn();
@@ -77,18 +87,19 @@ Result<Supervisor::Clock::time_point> Supervisor::RaiseFences() {
   }
   status_.clear_progress();
   if (raised->ok()) return Clock::now() + FenceWait(fence);
-  if (!fence.is_search()) {
+  if (is_own && !fence.is_search()) {
     return Error{ErrorCode::kFailed, "cannot fence the last attempt: " + raised->error().message,
                  "make room or grant access there, and requeue the job"};
   }
-  Note("the last attempt may still run on a lost node, and no shared directory takes its fence file: " +
-       raised->error().message);
+  Note(Format("{} may still run on a lost node, and no shared directory takes its fence file: {}",
+              is_own ? "the last attempt" : "an ended job of yours", raised->error().message));
   return Clock::time_point();
 }
 
 void Supervisor::AwaitEarlierAttempts(Clock::time_point until) {
   if (over_ || Clock::now() >= until) return;
-  ShowActivity("fencing the last attempt");
+  ShowActivity(plan_.prepare().other_fences().empty() ? "fencing the last attempt"
+                                                      : "fencing an ended job on a lost node");
   while (!over_ && Clock::now() < until) {
     Await(std::min(until, fence_.next_check()));
     Turn();

@@ -22,8 +22,6 @@ using namespace std::chrono_literals;
 // that has ended by itself.
 constexpr Millis kDiskPatienceAtStop = 2s;
 constexpr Millis kDiskPatience = 45s;
-// If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
-constexpr Millis kSyncDelay = 1s;
 
 }  // namespace
 
@@ -37,22 +35,26 @@ void Supervisor::Finish() {
   changed_ |= steps_.Advance();
   steps_.Describe(status_);
   if (!status_.processes().empty()) NoteUsage();
-  if (const std::string note = view_.KeepOwnTmp(dir_, job_user_, plan_); !note.empty()) Note(note);
+  fence_.Resign();
   if (!status_.processes().empty() && (!has_yielded_ || plan_.prepare().files().dir().empty()) &&
       HasFilesBesideScript(dir_, plan_.prepare(), job_user_)) {
     ShowActivity("saving the outputs");
     Note(KeepFilesBesideScript(dir_, plan_.prepare(), job_user_));
   }
   if (!status_.processes().empty() && status_.saves()) SaveFiles();
-  EndStager();
+  const bool parks = MayPark();
+  if (const std::string note = view_.KeepOwnTmp(dir_, job_user_, plan_, !parks); !note.empty()) Note(note);
+  if (!parks) EndStager();
+  status_.clear_progress();
   if (const std::vector<std::string> outside = view_.WrittenOutside(job_user_); !outside.empty()) {
     Note(
         Format("{} is outside the workspace, so it stays on {} and `muster pull` does not bring it; to keep "
                "such files, submit from a directory above",
                Quoted(outside.front()), plan_.prepare().placement().node()));
   }
-  view_.Dismantle(dir_, job_user_);
+  if (!parks) view_.Dismantle(dir_, job_user_);
   RunEpilog();
+  status_.set_parked(parks);
   Conclude();
 }
 
@@ -81,6 +83,7 @@ void Supervisor::SaveFiles() {
       TakeSignals();
       changed_ |= steps_.Advance();
       for (const pb::SupervisorOrder& order : control_.TakeOrders()) {
+        if (order.has_stop()) may_restart_ = order.stop().may_restart();
         if (order.stop().without_saving()) deadline = Clock::now();
       }
       for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
@@ -92,7 +95,7 @@ void Supervisor::SaveFiles() {
 void Supervisor::EndStager() {
   while (Reap()) {
     cgroups_.Kill();
-    SignalDescendants(SIGKILL, {}, 0);
+    SignalDescendants(SIGKILL, {}, {});
     (void)AwaitReadable(signals_.get(), kKillAgain);
     TakeSignals();
   }
@@ -109,6 +112,7 @@ void Supervisor::AwaitDisk(Millis patience, const std::function<bool()>& is_done
     TakeSignals();
     for (const pb::SupervisorOrder& order : control_.TakeOrders()) {
       stopping_ |= order.has_stop();
+      if (order.has_stop()) may_restart_ = order.stop().may_restart();
       without_saving_ |= order.stop().without_saving();
     }
   }
@@ -158,6 +162,8 @@ void Supervisor::Conclude() {
   status_.set_phase(pb::ReplicaStatus::ENDED);
   *status_.mutable_ended_at() = ToTimestamp(WallMicros());
   Publish();
+  // The next attempt's usage counts from nothing.
+  if (status_.parked()) return cgroups_.job.Remove();
   cgroups_.Remove();
   signals_.Close();
   const Clock::time_point deadline = Clock::now() + kSyncDelay;

@@ -12,7 +12,7 @@ void Freezer::Freeze() {
   // A process may fork between the listing and its signal.
   for (bool found_any = true; found_any;) {
     found_any = false;
-    for (const ProcessFacts& process : OwnDescendants(0)) {
+    for (const ProcessFacts& process : OwnDescendants({})) {
       if (!seen_.insert(process.pid).second || process.state == 'T') continue;
       SignalProcess(frozen_.emplace_back(process), SIGSTOP);
       found_any = true;

@@ -79,9 +79,20 @@ Status CheckNotExpired(const pb::SupervisorPlan& plan) {
                "ask an administrator"};
 }
 
-Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan) {
+Status JobUser::Admit(pb::SupervisorPlan& plan) const {
   const pb::Prepare& prepare = plan.prepare();
   MUSTER_TRY(CheckSecrets(prepare));
+  MUSTER_TRY(CheckNotExpired(plan));
+  for (const auto& [name, value] : login_) (*plan.mutable_login_env())[name] = value;
+  plan.mutable_node_env()->insert(
+      {{"MUSTER_CACHE_DIR", Resolve(UserCacheDir(plan.cache_dir(), prepare.user()), kDataEntry)},
+       {"MUSTER_JOB_SCHEDULER", plan.scheduler()},
+       {"MUSTER_JOB_TOKEN", prepare.token()}});
+  return {};
+}
+
+Result<JobUser> JobUser::Create(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+  const pb::Prepare& prepare = plan.prepare();
   JobUser job_user;
   if (plan.switch_user()) {
     const auto found = FindAccount(prepare.user());
@@ -91,16 +102,12 @@ Result<JobUser> JobUser::Create(const ReplicaDir& dir, pb::SupervisorPlan& plan)
     if (account.uid == 0) {
       return Error{ErrorCode::kDenied, Quoted(prepare.user()) + " is root there", "submit as another user"};
     }
-    MUSTER_TRY(CheckNotExpired(plan));
     job_user.rights_ = Rights{account.uid, account.gid, GroupsOf(account)};
     for (const uint32_t group : plan.gpu_access().groups()) job_user.rights_->groups.push_back(group);
-    for (const auto& [name, value] : LoginEnvironment(account)) (*plan.mutable_login_env())[name] = value;
+    job_user.login_ = LoginEnvironment(account);
   }
   const std::string cache = UserCacheDir(plan.cache_dir(), prepare.user());
   if (job_user.rights_) MUSTER_TRY(DiscardIfOthers(cache, job_user.rights_->uid));
-  plan.mutable_node_env()->insert({{"MUSTER_CACHE_DIR", Resolve(cache, kDataEntry)},
-                                   {"MUSTER_JOB_SCHEDULER", plan.scheduler()},
-                                   {"MUSTER_JOB_TOKEN", prepare.token()}});
   MUSTER_TRY(job_user.MakeOwnedDir(cache));
   MUSTER_TRY(job_user.MakeOwnedDir(dir.UserDir()));
   MUSTER_TRY(job_user.AsUser([&]() -> Status {

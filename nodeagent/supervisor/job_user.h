@@ -13,10 +13,12 @@ Status CheckNotExpired(const pb::SupervisorPlan& plan);
 
 class JobUser {
  public:
-  // Looks the user up, and creates the user's directories and the copy of the job's script. Adds the login
-  // variables and the MUSTER_ variables for the cache, scheduler and token to `plan`. Fails with kUnavailable
-  // if the node's directory service does.
-  static Result<JobUser> Create(const ReplicaDir& dir, pb::SupervisorPlan& plan);
+  // Looks the user up, and creates the user's directories and the copy of the job's script. Fails with
+  // kUnavailable if the node's directory service does.
+  static Result<JobUser> Create(const ReplicaDir& dir, const pb::SupervisorPlan& plan);
+  // Checks that the user may run the attempt. Adds the login variables and the MUSTER_ variables for the
+  // cache, scheduler and token to `plan`.
+  Status Admit(pb::SupervisorPlan& plan) const;
 
   // The ids to switch to. Null if the supervisor runs as the job's user already.
   [[nodiscard]] const Rights* rights() const { return rights_ ? &*rights_ : nullptr; }
@@ -31,6 +33,7 @@ class JobUser {
 
  private:
   std::optional<Rights> rights_;
+  Environment login_;
   // Protects the user's MUSTER_CACHE_DIR from eviction.
   Fd cache_;
 };

@@ -251,7 +251,7 @@ std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) const 
 }
 
 std::string JobView::KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
-                                const pb::SupervisorPlan& plan) const {
+                                const pb::SupervisorPlan& plan, bool now) const {
   if (!layout_.has_own_tmp || namespaces() == nullptr) return "";
   const std::string own = OwnTmpDir(dir.UserDir());
 
@@ -260,7 +260,7 @@ std::string JobView::KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
     const std::string file = FirstFileBelow(own);
     if (file.empty()) return Status();
     const std::string kept = KeptTmpDir(plan);
-    const std::string fate = rename(own.c_str(), kept.c_str()) == 0
+    const std::string fate = !now || rename(own.c_str(), kept.c_str()) == 0
                                  ? "until your cache is trimmed, they are in " + kept
                                  : "they are deleted";
     note = Format("files in the job's own /tmp, such as {}, are not among its results; {} on {}",

@@ -22,6 +22,7 @@ class JobView {
   }
   // Whether the job sees other programs or another working directory than the supervisor does.
   [[nodiscard]] bool hides_programs() const { return hides_programs_; }
+  [[nodiscard]] bool has_own_shm() const { return layout_.has_own_shm && namespaces() != nullptr; }
   // Like RealPath, and also for a path in the job's own /tmp.
   [[nodiscard]] std::string PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                                        const std::string& seen) const;
@@ -41,9 +42,10 @@ class JobView {
   // files.
   [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;
   // Programs also write results to /tmp, so what the replica has left there moves to its user's cache.
-  // Returns a note for the job's log, or an empty string if nothing was left.
+  // Returns a note for the job's log, or an empty string if nothing was left. Without `now`, it only returns
+  // the note, and is to be called again.
   [[nodiscard]] std::string KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
-                                       const pb::SupervisorPlan& plan) const;
+                                       const pb::SupervisorPlan& plan, bool now) const;
   // Removes the mount point, and moves the folder `user` back. Call it once the replica's processes are gone.
   void Dismantle(const ReplicaDir& dir, const JobUser& job_user);
 

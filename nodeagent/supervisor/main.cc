@@ -10,6 +10,7 @@
 #include "common/base/version.h"
 #include "nodeagent/contract/fork_server.h"
 #include "nodeagent/contract/jobs_unit.h"
+#include "nodeagent/contract/port_claim.h"
 #include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/sftp_server.h"
 #include "nodeagent/supervisor/supervisor.h"
@@ -34,9 +35,19 @@ Status Run(const std::string& argument) {
   const ReplicaDir dir(argument);
   MUSTER_ASSIGN(pb::SupervisorPlan plan, dir.ReadPlan());
 
-  for (int fd = kControlFd; fd <= kControlFd + plan.ports_size(); ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
-  Supervisor supervisor(dir, std::move(plan), Fd(kControlFd), std::move(signal_fd));
-  supervisor.Run();
+  std::vector<Fd> ports;
+  for (int fd = kControlFd; fd <= kControlFd + plan.ports_size(); ++fd) {
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    if (fd != kControlFd) ports.emplace_back(fd);
+  }
+  Surroundings kept{dir, ControlSocket(Fd(kControlFd)), std::move(signal_fd)};
+  std::optional<Supervisor> supervisor;
+  while (auto next = supervisor.emplace(kept, std::move(plan)).Run()) {
+    plan = std::move(*next);
+    // The agent has let go of its claims just now.
+    ports.clear();
+    for (const uint32_t port : plan.ports()) ports.push_back(ClaimPort(static_cast<uint16_t>(port)));
+  }
   // Destructors would only copy pages that it shares with the fork server.
   _exit(0);
 }

@@ -45,7 +45,7 @@ class Observer::Looker {
     const Clock::time_point now = Clock::now();
     const bool searches = is_last || now >= next_search_;
     const std::vector<ProcessFacts> living =
-        searches && !is_last ? OwnDescendants(0) : std::vector<ProcessFacts>();
+        searches && !is_last ? OwnDescendants({}) : std::vector<ProcessFacts>();
     constexpr size_t kMostPids = 100'000;
     for (const ProcessFacts& process : living) {
       if (pids.size() < kMostPids) pids.insert(process.pid);

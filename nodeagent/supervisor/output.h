@@ -26,8 +26,9 @@ class Output {
   Status Open(const std::string& spool_path, uint64_t quota_bytes);
   // Returns the end of the pipe that the process writes to.
   Result<Fd> AddPipe(Channel channel);
-  // In place of a pipe: reads from the master side of the process's terminal.
-  void AddTerminal(Fd terminal) { sources_[kOut].pipe = std::move(terminal); }
+  // In place of a new pipe: reads from the master side of a terminal, or from a pipe that a process has
+  // already.
+  void ReadFrom(Fd source) { sources_[kOut].pipe = std::move(source); }
   // Opens the user's output and error files. `locate` turns the files' names into paths.
   Status OpenCopies(const pb::ProcessLaunch& launch, const JobUser& job_user, mode_t umask,
                     const std::function<std::string(const std::string&)>& locate);

@@ -24,12 +24,47 @@ bool MayWriteToSharedPaths(const pb::Prepare& prepare) {
 }  // namespace
 
 Status Supervisor::Prepare() {
-  const Status moved = EnterJobsUnit(plan_.confinement().root());
-  status_.set_node_at_fault(!moved.ok());
-  MUSTER_TRY(moved);
-  auto user = JobUser::Create(dir_, plan_);
-  status_.set_node_at_fault(!user.ok() && user.error().code == ErrorCode::kUnavailable);
-  MUSTER_ASSIGN(job_user_, std::move(user));
+  MUSTER_TRY(AdmitUser());
+  Clock::time_point alone_from;
+  if (!is_spare()) {
+    MUSTER_TRY(CheckSite());
+    fence_ = Fence(plan_, job_user_);
+    MUSTER_ASSIGN(alone_from, RaiseFences());
+    if (MayWriteToSharedPaths(plan_.prepare())) AwaitEarlierAttempts(alone_from);
+  }
+  if (kept_.plan && !over_) {
+    const Status taken = TakeOverSurroundings();
+    status_.set_in_place(taken.ok());
+    if (!taken.ok())
+      Note("its container, environment and workspace are made anew, as " + taken.error().message);
+    if (!taken.ok()) MUSTER_TRY(StartAfresh());
+  }
+  if (!kept_.plan && !over_) MUSTER_TRY(MakeSurroundings());
+  if (over_) return {};
+  if (MayBeParked(plan_.prepare()) || status_.in_place()) kept_.plan = plan_;
+  if (is_spare()) return {};
+  const Status confined = cgroups_.job.Create(MemoryLimitMib(plan_.prepare()));
+  status_.set_node_at_fault(!confined.ok());
+  MUSTER_TRY(confined);
+  AwaitEarlierAttempts(alone_from);
+  return over_ ? Status() : CheckReady();
+}
+
+Status Supervisor::AdmitUser() {
+  if (!kept_.has_user) {
+    const Status moved = EnterJobsUnit(plan_.confinement().root());
+    status_.set_node_at_fault(!moved.ok());
+    MUSTER_TRY(moved);
+    auto user = JobUser::Create(dir_, plan_);
+    status_.set_node_at_fault(!user.ok() && user.error().code == ErrorCode::kUnavailable);
+    MUSTER_ASSIGN(job_user_, std::move(user));
+    if (plan_.prepare().warm()) MUSTER_TRY(Waiters::Install(dir_));
+    kept_.has_user = true;
+  }
+  return job_user_.Admit(plan_);
+}
+
+Status Supervisor::CheckSite() {
   needs_epilog_ = true;
   if (!plan_.site().prolog().empty()) {
     ShowActivity("running the node's prolog");
@@ -42,34 +77,40 @@ Status Supervisor::Prepare() {
       trouble = Format("it lacks {}, which is one of its `mounts`", mount.source());
   }
   status_.set_node_at_fault(!trouble.empty());
-  if (!trouble.empty()) return Error{ErrorCode::kFailed, trouble};
-  MUSTER_ASSIGN(view_, JobView::Make(dir_, job_user_, plan_));
-  if (!view_.notice().empty()) Note(view_.notice());
-  plan_.mutable_node_env()->insert({{"MUSTER_CHECKPOINT_DIR", CheckpointDir(SeenFilesDir(plan_))},
-                                    {"MUSTER_OUTPUT_DIR", OutputDir(SeenFilesDir(plan_))}});
-  status_.set_saves(SavesFiles(plan_.prepare()));
-  if (SavesThroughScheduler(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
-  exec_env_ = PlainExecEnvironment(plan_);
-  const uint64_t memory_mib = MemoryLimitMib(plan_.prepare());
-  const bool staged = NeedsStager(plan_.prepare());
-  Status confined = cgroups_.job.Create(memory_mib);
-  if (confined.ok() && staged) {
-    confined = cgroups_.stage.Create(StagerMemoryMib(plan_.prepare()));
-  }
-  status_.set_node_at_fault(!confined.ok());
-  MUSTER_TRY(confined);
-  fence_ = Fence(plan_, job_user_);
-  MUSTER_ASSIGN(const Clock::time_point alone_from, RaiseFences());
-  if (MayWriteToSharedPaths(plan_.prepare())) AwaitEarlierAttempts(alone_from);
-  if (staged && !over_) MUSTER_TRY(Stage());
-  AwaitEarlierAttempts(alone_from);
-  return over_ ? Status() : CheckReady();
+  return trouble.empty() ? Status() : Error{ErrorCode::kFailed, trouble};
 }
 
-Status Supervisor::Stage() {
+Status Supervisor::MakeSurroundings() {
+  MUSTER_ASSIGN(view_, JobView::Make(dir_, job_user_, plan_));
+  NoteDirs();
+  exec_env_ = PlainExecEnvironment(plan_);
+  if (!NeedsStager(plan_.prepare())) return {};
+  const Status confined = cgroups_.stage.Create(StagerMemoryMib(plan_.prepare()));
+  status_.set_node_at_fault(!confined.ok());
+  MUSTER_TRY(confined);
+  MUSTER_TRY(StartStager(false));
+  const Status staged = AwaitStager();
+  if (staged.ok() || !stage_failure_) return staged;
+  Fail(staged.error());
+  status_.set_error_exit_code(std::clamp(stage_failure_->exit_code(), 1, 255));
+  status_.set_error_output(std::string(
+      WholeCharacters(std::string_view(stage_failure_->output()).substr(0, kMaxErrorOutputBytes))));
+  return {};
+}
+
+void Supervisor::NoteDirs() {
+  if (!view_.notice().empty()) Note(view_.notice());
+  (*plan_.mutable_node_env())["MUSTER_CHECKPOINT_DIR"] = CheckpointDir(SeenFilesDir(plan_));
+  (*plan_.mutable_node_env())["MUSTER_OUTPUT_DIR"] = OutputDir(SeenFilesDir(plan_));
+  status_.set_saves(SavesFiles(plan_.prepare()));
+  if (SavesThroughScheduler(plan_.prepare())) status_.set_files_dir(plan_.seen_user_dir());
+}
+
+Status Supervisor::AwaitStager() {
   // From here on the agent orders a stop, instead of killing the supervisor.
   Publish();
-  MUSTER_TRY(StartStager(false));
+  staged_ = false;
+  stage_failure_.reset();
   while (!staged_ && !over_) {
     if (stager_.fd() < 0) {
       return Error{ErrorCode::kFailed, "the process that prepared it was killed",
@@ -78,13 +119,15 @@ Status Supervisor::Stage() {
     Await(fence_.next_check());
     Turn();
   }
-  return {};
+  return stage_failure_ ? Error{ErrorCode::kFailed, stage_failure_->message()} : Status();
 }
 
 Status Supervisor::StartStager(bool takes_over) {
   pb::StagePlan plan;
   *plan.mutable_plan() = plan_;
   plan.set_replica_dir(dir_.path());
+  plan.set_has_own_shm(view_.has_own_shm());
+  has_lost_stager_ |= takes_over;
   if (takes_over) *plan.mutable_prepared() = exec_env_;
   return stager_.Start({&cgroups_.stage, job_user_.rights(), nullptr, view_.namespaces()}, plan,
                        view_.original());
@@ -119,7 +162,8 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
                                                      : view_.ShowData(job_user_, plan_, report.show_data());
     return stager_.Order(answer);
   }
-  if (staged_) return;
+  // A spare's stager may still answer an order to follow.
+  if (staged_ || (preparing && report.has_finished())) return;
   changed_ = true;
   status_.clear_progress();
   if (report.has_progress()) {
@@ -143,10 +187,7 @@ void Supervisor::OnStageReport(const pb::StageReport& report) {
   }
   status_.set_load_ms(report.ready().load_ms());
   if (report.has_ready()) return exec_env_.CopyFrom(report.ready());
-  Fail({ErrorCode::kFailed, report.failure().message()});
-  status_.set_error_exit_code(std::clamp(report.failure().exit_code(), 1, 255));
-  status_.set_error_output(std::string(
-      WholeCharacters(std::string_view(report.failure().output()).substr(0, kMaxErrorOutputBytes))));
+  stage_failure_ = report.failure();
 }
 
 // All that can fail before the gang starts is tried as the user.

@@ -17,6 +17,7 @@
 #include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/sftp_server.h"
+#include "nodeagent/supervisor/waiters.h"
 
 namespace muster::supervisor {
 namespace {
@@ -95,7 +96,7 @@ Result<Fd> Step::OpenTerminal(Output& output) {
   const winsize usual{24, 80};
   ioctl(master.get(), TIOCSWINSZ, &usual);
   Resize(master.get(), start_.command().pty());
-  output.AddTerminal(std::move(master));
+  output.ReadFrom(std::move(master));
   step_io_.AddTerminal(std::move(twin));
   return slave;
 }
@@ -188,24 +189,43 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
     observer.emplace(context_.job_user, SubjectOf(launch, exec_env, args[0], environment));
   // An image does not have this program, so the SFTP server enters the container only once it runs.
   const bool stays_outside = relays || (command.sftp() && exec_env.container_pid() != 0);
-  auto pid = Fork({&context_.cgroups.job, context_.job_user.rights(), stays_outside ? nullptr : &exec_env,
-                   stays_outside ? nullptr : context_.view.namespaces(), streams->output.get(),
-                   OomScore(context_.plan.prepare())},
-                  [&]() -> Status {
-                    umask(Umask());
-                    const int out = streams->output.get();
-                    if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0)
-                      return SystemError("cannot take its terminal");
-                    MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
-                    if (!start_.pid_variable().empty())
-                      environment[start_.pid_variable()] = std::to_string(getpid());
-                    return Exec(args, environment, out, streams->error.valid() ? streams->error.get() : out);
-                  });
+  const bool may_be_warm =
+      start_.step() == 0 && context_.plan.prepare().warm() && start_.pid_variable().empty();
+  const std::optional<pid_t> waiter = may_be_warm ? StartWarm(args, environment) : std::nullopt;
+  auto pid =
+      waiter
+          ? Result<pid_t>(*waiter)
+          : Fork({&context_.cgroups.job, context_.job_user.rights(), stays_outside ? nullptr : &exec_env,
+                  stays_outside ? nullptr : context_.view.namespaces(), streams->output.get(),
+                  OomScore(context_.plan.prepare())},
+                 [&]() -> Status {
+                   umask(Umask());
+                   const int out = streams->output.get();
+                   if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0)
+                     return SystemError("cannot take its terminal");
+                   MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
+                   if (!start_.pid_variable().empty())
+                     environment[start_.pid_variable()] = std::to_string(getpid());
+                   return Exec(args, environment, out, streams->error.valid() ? streams->error.get() : out);
+                 });
   if (observer && pid.ok()) {
     observer->AddProcess(*pid);
     output.Follow(std::move(*observer));
   }
   return pid;
+}
+
+std::optional<pid_t> Step::StartWarm(const std::vector<std::string>& args, Environment& environment) {
+  const auto index = static_cast<uint32_t>(outputs_.size() - 1);
+  auto released = context_.waiters.Release(context_, index, {args, environment});
+  if (released.ok()) {
+    outputs_.back().ReadFrom(std::move(released->output));
+    return released->pid;
+  }
+  if (context_.plan.prepare().id().attempt() > 0)
+    outputs_.back().Note(Brief("cold start, as " + released.error().message));
+  Waiters::AddHook(context_.dir, index, environment);
+  return std::nullopt;
 }
 
 void Step::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {

@@ -4,23 +4,11 @@
 #include <algorithm>
 #include <set>
 
-#include "nodeagent/cgroups/cgroup.h"
-#include "nodeagent/supervisor/job_user.h"
-#include "nodeagent/supervisor/job_view.h"
 #include "nodeagent/supervisor/output.h"
+#include "nodeagent/supervisor/step_context.h"
 #include "nodeagent/supervisor/step_io.h"
 
 namespace muster::supervisor {
-
-// What all of a replica's steps share.
-struct StepContext {
-  const ReplicaDir& dir;
-  const pb::SupervisorPlan& plan;
-  const JobUser& job_user;
-  cgroups::ReplicaCgroups& cgroups;
-  const pb::ExecEnvironment& exec_env;
-  const JobView& view;
-};
 
 // Makes a text or an error into one printable line that is short enough for a ReplicaStatus.
 std::string Brief(std::string_view text);
@@ -92,6 +80,8 @@ class Step {
                                             const pb::ExecEnvironment& exec_env, const std::string& program,
                                             const Environment& environment) const;
   Result<pid_t> Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnvironment& exec_env);
+  // For a process of a warm replica. Returns the pid of the waiter that runs it, or else has it record.
+  std::optional<pid_t> StartWarm(const std::vector<std::string>& args, Environment& environment);
   [[nodiscard]] std::string Mark() const;
   [[nodiscard]] mode_t Umask() const;
   void KillAll() const;

@@ -1,6 +1,7 @@
 #include "nodeagent/supervisor/stuck_ranks.h"
 
 #include <sys/syscall.h>
+
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/files.h"
@@ -52,7 +53,7 @@ bool StuckRanks::OnlyWaits(const ProcessFacts& process, const Sample& before, co
   return now.has_gloo_operation && IsWaiting(process.pid);
 }
 
-std::vector<ProcessFacts> StuckRanks::Look(pid_t spared) {
+std::vector<ProcessFacts> StuckRanks::Look(const std::set<pid_t>& spared) {
   const std::map<pid_t, Sample> earlier = std::exchange(samples_, {});
   std::vector<ProcessFacts> stuck;
   bool any_at_work = false;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "common/base/units.h"
@@ -17,7 +18,7 @@ class StuckRanks {
   // Call it every kLookInterval. Looks at the supervisor's descendants, other than the child `spared` and its
   // own. Returns those that have waited for an operation of Gloo or NCCL for the last 2 s. Returns none if
   // any process has read, written, computed or grown in that time, as one does that is saving.
-  std::vector<ProcessFacts> Look(pid_t spared);
+  std::vector<ProcessFacts> Look(const std::set<pid_t>& spared);
 
  private:
   struct Sample {

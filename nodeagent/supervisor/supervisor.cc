@@ -25,12 +25,25 @@ constexpr Millis kSampleInterval = 500ms;
 // The grace of a replica that harms its node.
 constexpr Millis kHaltGrace = 3s;
 
+rusage UsageOfChildren() {
+  rusage children{};
+  getrusage(RUSAGE_CHILDREN, &children);
+  return children;
+}
+
+int64_t CpuMillis(const rusage& usage) {
+  const auto millis = [](const timeval& time) { return time.tv_sec * 1000 + time.tv_usec / 1000; };
+  return millis(usage.ru_utime) + millis(usage.ru_stime);
+}
+
 }  // namespace
 
-void Supervisor::Run() {
+std::optional<pb::SupervisorPlan> Supervisor::Run() {
   status_.set_phase(pb::ReplicaStatus::PREPARING);
   status_.set_supervisor_pid(getpid());
   status_.set_takes_time_limit(true);
+  earlier_cpu_ms_ = CpuMillis(UsageOfChildren());
+  if (is_spare()) return ServeAsSpare();
   if (const Status prepared = Prepare(); !prepared.ok()) Fail(prepared.error());
   if (!over_) {
     // A replica that starts was not given up before this report, so no successor's wait has begun yet.
@@ -40,10 +53,13 @@ void Supervisor::Run() {
   }
   while (!over_) {
     Await(std::min(
-        {time_limit_, warning_time_, kill_time_, sample_time_, stuck_check_time_, fence_.next_check()}));
+        {time_limit_, warning_time_, kill_time_, sample_time_, stuck_check_time_, fence_.next_check(),
+         profile_time_,
+         status_.phase() == pb::ReplicaStatus::RUNNING && !stopping_ ? kept_.waiters.next_check() : kNever}));
     Turn();
   }
   Finish();
+  return status_.parked() ? AwaitNextPlan() : std::nullopt;
 }
 
 void Supervisor::ShowActivity(const std::string& activity) {
@@ -81,6 +97,7 @@ void Supervisor::Turn() {
   for (const pb::StageReport& report : stager_.TakeReports()) OnStageReport(report);
   ReplaceDeadStager();
   for (const pb::SupervisorOrder& order : TakeOrdersUnderLease()) Obey(order);
+  if (is_spare() && !control_.has_agent()) Stop(Millis(0));
   if (got_stop_signal_ && !stopping_) {
     // As at a shutdown. The scheduler must not blame the peers that fail of it.
     if (AnyRunning() || steps_.command() == nullptr) status_.set_error("it was stopped on its node");
@@ -112,10 +129,11 @@ void Supervisor::Turn() {
     }
   }
   if (status_.phase() == pb::ReplicaStatus::RUNNING) StopRemainingProcesses();
+  if (status_.phase() == pb::ReplicaStatus::RUNNING) AdvanceWaiters();
   changed_ |= steps_.Advance();
   if (any_exit_ && steps_.command() != nullptr && steps_.command()->start().idle() && !steps_.AnyOthers()) {
     any_exit_ = false;
-    const bool busy = HasDescendants(stager_.pid());
+    const bool busy = HasDescendants(Helpers());
     changed_ |= busy != status_.busy();
     status_.set_busy(busy);
   }
@@ -124,6 +142,8 @@ void Supervisor::Turn() {
 
 void Supervisor::Obey(const pb::SupervisorOrder& order) {
   without_saving_ |= order.stop().without_saving();
+  has_new_plan_ |= order.new_plan();
+  if (order.has_stop()) may_restart_ = order.stop().may_restart();
   if (order.has_stop()) Stop(std::chrono::seconds(order.stop().grace_s()), order.stop().warning());
   if (order.stop().has_dead_peer() && stuck_check_time_ == kNever)
     stuck_check_time_ = Clock::now() + StuckRanks::kLookInterval;
@@ -157,6 +177,7 @@ void Supervisor::Launch() {
   for (const std::string& note : std::exchange(early_notes_, {})) Note(note);
   NameLogsToStager();
   launched_at_ = Clock::now();
+  if (plan_.prepare().reports_profiles()) profile_time_ = launched_at_;
   warning_ = start->warning();
   SetTimeLimit(start->time_limit_s());
 }
@@ -192,7 +213,7 @@ void Supervisor::Stop(Millis grace, const pb::Warning& warning) {
 }
 
 void Supervisor::KillStuckRanks() {
-  for (const ProcessFacts& process : stuck_ranks_.Look(stager_.pid())) {
+  for (const ProcessFacts& process : stuck_ranks_.Look(Helpers())) {
     Note(Format("killed process {}, which was waiting in a collective operation for a peer that has failed",
                 process.pid));
     ending_.OnKill();
@@ -207,6 +228,7 @@ bool Supervisor::Reap() {
     const pid_t pid = waitpid(-1, &wait_status, WNOHANG | __WALL);
     if (pid <= 0) return pid == 0;
     stager_.OnExit(pid);
+    kept_.waiters.OnExit(pid);
     any_exit_ = true;
     const pb::Process* process = steps_.OnExit(pid, wait_status);
     if (process != nullptr) ending_.OnExit(*process);
@@ -222,24 +244,41 @@ void Supervisor::StopRemainingProcesses() {
     warned_groups_ = steps_.Stop();
     kill_time_ = Clock::now() + std::min(Grace(), kLeftoverGrace);
   }
-  over_ = !steps_.AnyRunning() && (!has_children || (stager_.pid() != 0 && !HasDescendants(stager_.pid())));
+  over_ = !steps_.AnyRunning() && (!has_children || (!Helpers().empty() && !HasDescendants(Helpers())));
   if (over_) return;
   if (!steps_.AnyRunning() && !std::exchange(leftovers_warned_, true))
-    SignalDescendants(SIGTERM, warned_groups_, stager_.pid());
+    SignalDescendants(SIGTERM, warned_groups_, Helpers());
   if (Clock::now() < kill_time_) return;
   if (stopping_) ending_.OnKill();
   steps_.command()->Signal(SIGKILL);
   cgroups_.job.Kill();
-  SignalDescendants(SIGKILL, {}, stager_.pid());
+  SignalDescendants(SIGKILL, {}, Helpers());
   kill_time_ = Clock::now() + kKillAgain;
+}
+
+std::set<pid_t> Supervisor::Helpers() const {
+  std::set<pid_t> helpers = kept_.waiters.pids();
+  if (stager_.pid() != 0) helpers.insert(stager_.pid());
+  return helpers;
+}
+
+void Supervisor::AdvanceWaiters() {
+  if (!stopping_ && !over_) kept_.waiters.Advance(steps_.context());
+  if (Clock::now() < profile_time_) return;
+  profile_time_ = Clock::now() + 2s;
+  pb::ImportProfiles profiles = Waiters::ReadProfiles(steps_.context());
+  const auto is_known = [&known = status_.profiles().files()](const auto& file) {
+    return known.contains(file.first) && known.at(file.first) == file.second;
+  };
+  if (std::ranges::all_of(profiles.files(), is_known)) return;
+  *status_.mutable_profiles() = std::move(profiles);
+  changed_ = true;
 }
 
 void Supervisor::NoteUsage() {
   pb::Usage usage = cgroups_.job.Usage().value_or(pb::Usage());
-  rusage children{};
-  getrusage(RUSAGE_CHILDREN, &children);
-  const auto millis = [](const timeval& time) { return time.tv_sec * 1000 + time.tv_usec / 1000; };
-  if (usage.cpu_ms() == 0) usage.set_cpu_ms(millis(children.ru_utime) + millis(children.ru_stime));
+  const rusage children = UsageOfChildren();
+  if (usage.cpu_ms() == 0) usage.set_cpu_ms(CpuMillis(children) - earlier_cpu_ms_);
   // That of the largest process, where nothing counts them together.
   if (!plan_.confinement().root().dirs().contains("memory")) {
     usage.set_peak_memory_mib(children.ru_maxrss >> 10);

@@ -1,6 +1,9 @@
 // The parent of one replica's processes. The supervisor spools their output, enforces the time limit, records
 // their exits and outlives every descendant, even while the agent and the scheduler are down. It runs one
 // poll loop, and leaves the files that the user has named to FileThreads.
+//
+// A replica that fails may be "parked": its Surroundings stay, and the same process goes on with a new
+// Supervisor for the next attempt's replica. A spare is parked from the start.
 #pragma once
 
 #include <chrono>
@@ -10,44 +13,58 @@
 
 #include "common/base/units.h"
 #include "nodeagent/contract/replica_dir.h"
-#include "nodeagent/supervisor/control_socket.h"
 #include "nodeagent/supervisor/ending.h"
 #include "nodeagent/supervisor/fence.h"
 #include "nodeagent/supervisor/freezer.h"
-#include "nodeagent/supervisor/job_user.h"
-#include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/steps.h"
 #include "nodeagent/supervisor/stuck_ranks.h"
+#include "nodeagent/supervisor/surroundings.h"
 
 namespace muster::supervisor {
 
 class Supervisor {
  public:
-  // `signals` is a signalfd for SIGCHLD and for the signals that ask the supervisor to stop.
-  Supervisor(ReplicaDir dir, pb::SupervisorPlan plan, Fd listener, Fd signals)
-      : dir_(std::move(dir)),
+  Supervisor(Surroundings& kept, pb::SupervisorPlan plan)
+      : kept_(kept),
         plan_(std::move(plan)),
-        control_(std::move(listener)),
-        signals_(std::move(signals)),
         cgroups_(plan_.confinement(), BaseName(dir_.path())),
-        steps_({dir_, plan_, job_user_, cgroups_, exec_env_, view_}) {}
+        steps_({dir_, plan_, job_user_, cgroups_, exec_env_, view_, kept.waiters}) {}
 
-  // Returns once the replica has ended and its final status is recorded.
-  void Run();
+  // Returns once the replica has ended and its final status is recorded. If it was parked, returns the plan
+  // of the replica that is to take over.
+  std::optional<pb::SupervisorPlan> Run();
 
  private:
   using Clock = std::chrono::steady_clock;
   static constexpr Clock::time_point kNever = Clock::time_point::max();
   static constexpr Millis kKillAgain{100};
+  // If the scheduler has the outcome by then, which is usual, the node's copy need not be synced.
+  static constexpr Millis kSyncDelay{1000};
 
   // In preparing.cc.
   Status Prepare();
-  Status Stage();
+  Status AdmitUser();
+  Status CheckSite();
+  Status MakeSurroundings();
+  // Tells the job and the scheduler where the view has put the job's directories.
+  void NoteDirs();
+  Status AwaitStager();
   Status StartStager(bool takes_over);
   void ReplaceDeadStager();
   void NameLogsToStager();
   void OnStageReport(const pb::StageReport& report);
   Status CheckReady();
+
+  // In parking.cc.
+  // An error's message says why the surroundings cannot serve this replica.
+  Status TakeOverSurroundings();
+  // Ends all that is left, and undoes what the surroundings have changed outside the replica's directory.
+  void ClearSurroundings();
+  // Also empties the user's part of that directory.
+  Status StartAfresh();
+  bool MayPark();
+  std::optional<pb::SupervisorPlan> ServeAsSpare();
+  std::optional<pb::SupervisorPlan> AwaitNextPlan();
 
   // In supervisor.cc.
   void Note(const std::string& text);
@@ -69,6 +86,9 @@ class Supervisor {
   // is over.
   void StopRemainingProcesses();
   void NoteUsage();
+  void AdvanceWaiters();
+  // The children that are not the job's: the stager and the waiters.
+  [[nodiscard]] std::set<pid_t> Helpers() const;
   void Fail(const Error& error);
   // Writes the status file, and notifies the agent.
   void Publish();
@@ -81,6 +101,7 @@ class Supervisor {
   void Yield(const std::string& why);
   // Creates the fence files of the earlier attempts. Returns the time from which those can write no more.
   Result<Clock::time_point> RaiseFences();
+  Result<Clock::time_point> RaiseFence(const pb::Fence& fence, bool is_own);
   void AwaitEarlierAttempts(Clock::time_point until);
 
   // In finishing.cc.
@@ -97,21 +118,23 @@ class Supervisor {
 
   // Whether a process of step 0 still runs.
   [[nodiscard]] bool AnyRunning() { return steps_.command() != nullptr && steps_.command()->AnyRunning(); }
+  [[nodiscard]] bool is_spare() const { return plan_.prepare().has_spare(); }
   [[nodiscard]] Millis Grace() const { return std::chrono::seconds(plan_.prepare().grace_s()); }
 
-  ReplicaDir dir_;
+  Surroundings& kept_;
+  const ReplicaDir& dir_ = kept_.dir;
+  ControlSocket& control_ = kept_.control;
+  Fd& signals_ = kept_.signals;
+  JobUser& job_user_ = kept_.job_user;
+  JobView& view_ = kept_.view;
+  StageLink& stager_ = kept_.stager;
+  pb::ExecEnvironment& exec_env_ = kept_.exec_env;
   pb::SupervisorPlan plan_;
-  ControlSocket control_;
-  Fd signals_;
   cgroups::ReplicaCgroups cgroups_;
-  JobUser job_user_;
-  JobView view_;
-  StageLink stager_;
   int stagers_replaced_ = 0;
   // Lines for the job's log, held until step 0 has been launched.
   std::vector<std::string> early_notes_;
   Ending ending_;
-  pb::ExecEnvironment exec_env_;
   pb::ReplicaStatus status_;
   Steps steps_;
   Fence fence_;
@@ -128,9 +151,12 @@ class Supervisor {
   Clock::time_point sample_time_ = kNever;
   Clock::time_point stuck_check_time_ = kNever;
   Clock::time_point next_lease_request_;
+  Clock::time_point profile_time_ = kNever;
   // The process groups that have been told to stop already, and get no second SIGTERM.
   std::set<pid_t> warned_groups_;
   uint64_t last_signal_ = 0;
+  // What the processes of earlier attempts have used.
+  int64_t earlier_cpu_ms_ = 0;
   // The supervisor itself has received SIGTERM or SIGINT, as opposed to an order from the scheduler.
   bool got_stop_signal_ = false;
   bool stopping_ = false;
@@ -148,6 +174,12 @@ class Supervisor {
   bool over_ = false;
   // The stager has reported the outcome of its current task: preparing, or the final save.
   bool staged_ = false;
+  // Set if that task was preparing, and has failed.
+  std::optional<pb::StageReport::Failure> stage_failure_;
+  // The stager that prepared the replica has died. Another knows too little to undo the job's changes.
+  bool has_lost_stager_ = false;
+  bool may_restart_ = plan_.prepare().may_restart();
+  bool has_new_plan_ = false;
 };
 
 }  // namespace muster::supervisor

@@ -5,6 +5,7 @@
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "nodeagent/contract/replica_dir.h"
 
 namespace muster::agent {
 namespace {
@@ -72,6 +73,7 @@ void ProcessScan::Update(pid_t pid, Member& member, Millis span) {
   // Its environment changes only when it becomes another program.
   if (std::exchange(member.name, facts->name) == facts->name && member.source) return;
   const std::string environment = ReadProcFile(pid, "environ");
+  if (ValueIn(environment, Format("{}=", supervisor::kWaitingVariable), '\0')) return;
   const auto* const source = std::ranges::find_if(kRankSources, [&](const auto& each) {
     return ValueIn(environment, Format("{}=", each.first), '\0').has_value();
   });

@@ -125,10 +125,10 @@ class LogRead : public std::enable_shared_from_this<LogRead> {
     }
     request_.set_attempt(number);
     response_.set_attempt(number);
-    response_.set_complete(finished || attempt.phase() == pb::Attempt::ENDED);
+    response_.set_complete(finished || (attempt.phase() == pb::Attempt::ENDED && !attempt.awaits_logs()));
     response_.set_last(finished && number >= newest);
     response_.set_trouble(call_.services.engine.disk().Trouble());
-    marked_incomplete_ = attempt.logs_incomplete();
+    marked_incomplete_ = attempt.logs_incomplete() && response_.complete();
     final_sizes_.clear();
     return attempt;
   }

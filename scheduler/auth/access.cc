@@ -334,7 +334,8 @@ Result<Caller> Access::CheckToken(const pb::TokenRecord& token) {
 // Compared by hash, so that the time it takes tells nothing.
 Result<Caller> Access::IdentifyJob(std::string_view token, uint64_t job) const {
   const auto found = engine_.uncommitted().jobs.find(job);
-  if (found != engine_.uncommitted().jobs.end() && MayPrefetch(engine_.uncommitted(), found->second) &&
+  if (found != engine_.uncommitted().jobs.end() &&
+      (MayPrefetch(engine_.uncommitted(), found->second) || !found->second.spares().placements().empty()) &&
       net::Sha256(token) == net::Sha256(authority_.JobToken(job, kPrefetchUid))) {
     Caller caller{Proof::kJobToken, found->second.user(), false, job, kPrefetchUid};
     caller.first_job = core::UserOf(engine_.uncommitted(), caller.user).first_job();

@@ -7,8 +7,7 @@
 
 namespace muster::scheduler {
 
-// Takes the place of an attempt's uid while nodes fill their caches for a job that waits.
-inline constexpr const char* kPrefetchUid = "prefetch";
+using core::kPrefetchUid;
 
 inline bool MayPrefetch(const core::State& state, const pb::JobRecord& job) {
   return !job.has_ended_at() && !job.remove_requested() &&

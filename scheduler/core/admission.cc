@@ -55,6 +55,12 @@ void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
 }
 
 Status CheckFit(const State& state, const std::string& user, const pb::JobSpec& spec) {
+  if (spec.spares() > 0) {
+    pb::JobSpec padded = jobspec::WithSpares(spec);
+    padded.clear_spares();
+    const Status fits = CheckFit(state, user, padded);
+    return fits.ok() ? fits : fits.error().At("with its " + Count(spec.spares(), "spare"));
+  }
   const policy::Rules& rules = state.settings.rules;
   if (const auto amount = state.policy.AmountIfAlone(spec, state.supply))
     return policy::CheckQuotas(rules, user, spec, *amount);

@@ -9,6 +9,7 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/core/dependencies.h"
 #include "scheduler/core/fences.h"
+#include "scheduler/core/late_logs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/saves.h"
@@ -219,6 +220,7 @@ void BeginAttempt(State& state, pb::JobRecord& job) {
   pb::Attempt attempt;
   if (job.has_attempt()) {
     attempt.set_number(job.attempt().number() + 1);
+    if (job.attempt().awaits_logs()) *job.mutable_late_attempt() = job.attempt();
     pb::AttemptRecord& past = *state.effects.records.emplace_back().mutable_attempt();
     past.set_job(job.id());
     past.mutable_attempt()->Swap(job.mutable_attempt());
@@ -228,6 +230,7 @@ void BeginAttempt(State& state, pb::JobRecord& job) {
   attempt.set_epoch(state.cluster.epoch());
   *attempt.mutable_placed_at() = WallNow(state);
   AddReplicas(job, attempt);
+  ChooseOthersToFence(state, job.user(), attempt);
   *job.mutable_attempt() = std::move(attempt);
   SetState(job, JobState::STARTING, Reason::NONE, "starting");
   EmitEvent(state, job, pb::Event::PLACED,
@@ -249,15 +252,7 @@ bool AdvanceAttempt(State& state, pb::JobRecord& job) {
     return false;
   }
   state.job_deadlines.Clear(job.id());
-  bool awaits_logs = false;
-  for (int position = 0; position < replicas.size(); ++position) {
-    awaits_logs |= !replicas[position].logs_stored() && !IsGivenUp(job, position);
-  }
-  if (!awaits_logs) return true;
-  if (!state.log_deadlines.Has(job.id())) {
-    state.log_deadlines.Set(job.id(), state.now.monotonic + state.settings.log_timeout);
-  }
-  return false;
+  return !WaitsForLogs(state, job);
 }
 
 void OnProgress(State& state, pb::JobRecord& job, pb::Replica& replica, const pb::Progress& progress) {

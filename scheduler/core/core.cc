@@ -8,6 +8,7 @@
 #include "scheduler/core/elastic.h"
 #include "scheduler/core/gpus.h"
 #include "scheduler/core/jobs.h"
+#include "scheduler/core/late_logs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
 #include "scheduler/core/peers.h"
@@ -16,6 +17,7 @@
 #include "scheduler/core/requests.h"
 #include "scheduler/core/reservations.h"
 #include "scheduler/core/saves.h"
+#include "scheduler/core/spares.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/usage_accounting.h"
 #include "scheduler/core/users.h"
@@ -63,12 +65,17 @@ void Core::Plan(Now now, size_t budget) {
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
     OnDeadline(state_, state_.jobs.at(*job));
   }
+  while (const auto job = state_.late_log_deadlines.TakeDue(now.monotonic))
+    OnLateLogDeadline(state_, state_.jobs.at(*job));
   while (const auto job = state_.log_deadlines.TakeDue(now.monotonic)) {
     EndAttempt(state_, state_.jobs.at(*job));
   }
   while (const auto job = state_.alarms.TakeDue(now.monotonic)) OnAlarm(state_, state_.jobs.at(*job));
   while (const auto job = state_.growth_checks.TakeDue(now.monotonic))
     OnGrowthCheck(state_, state_.jobs.at(*job));
+  while (const auto job = state_.spare_checks.TakeDue(now.monotonic))
+    OnSpareCheck(state_, state_.jobs.at(*job));
+  while (const auto job = state_.moves.TakeDue(now.monotonic)) OnMoveDue(state_, state_.jobs.at(*job));
   while (const auto node = state_.cleanup_deadlines.TakeDue(now.monotonic)) {
     AbandonStaleLeftovers(state_, state_.nodes.at(*node));
   }
@@ -129,10 +136,11 @@ Effects Core::TakeEffects() {
 
 Millis Core::NextWakeup() const {
   if (budget_ran_out_) return state_.now.monotonic;
-  const Millis due =
-      std::min({state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(),
-                state_.job_deadlines.Earliest(), state_.log_deadlines.Earliest(), state_.alarms.Earliest(),
-                state_.growth_checks.Earliest(), state_.roll_calls.Earliest(), state_.reservation_check});
+  const Millis due = std::min(
+      {state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(), state_.job_deadlines.Earliest(),
+       state_.log_deadlines.Earliest(), state_.alarms.Earliest(), state_.growth_checks.Earliest(),
+       state_.roll_calls.Earliest(), state_.late_log_deadlines.Earliest(), state_.spare_checks.Earliest(),
+       state_.moves.Earliest(), state_.reservation_check});
   // Waking once a heartbeat is how SetTime can tell a stall from a quiet cluster.
   return due == Millis::max() && state_.rebooting.empty()
              ? due
@@ -171,6 +179,7 @@ void Core::SetTime(Now now) {
   state_.cleanup_deadlines.PostponeAll(gap);
   state_.job_deadlines.PostponeAll(gap);
   state_.log_deadlines.PostponeAll(gap);
+  state_.late_log_deadlines.PostponeAll(gap);
 }
 
 void Core::AdvanceJobs() {
@@ -207,7 +216,7 @@ void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
   DropConditions(state_, starter);
   // Start an elastic job at its least size; Grow adds to it.
   jobspec::ShrinkToLeast(*starter.mutable_spec());
-  Allocate(state_, starter, std::move(allocation));
+  AllocateWithSpares(state_, starter, std::move(allocation));
   // Its other elements wait too.
   if (IsArray(job) && std::ranges::any_of(job.spec().roles(), jobspec::IsElastic)) Advance(state_, job);
   Grow(state_, starter);

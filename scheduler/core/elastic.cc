@@ -29,9 +29,11 @@ bool HasRoomToGrow(const pb::JobRecord& job) {
                              [](const pb::RoleSpec& role) { return role.replicas() < role.max_replicas(); });
 }
 
-pb::Allocation MoreFor(State& state, const pb::JobRecord& job) {
-  pb::Allocation more =
-      state.policy.FindMore(job.user(), job.spec(), job.allocation(), state.supply, WallTime(state));
+}  // namespace
+
+pb::Allocation FindMoreFor(State& state, const std::string& user, const pb::JobSpec& spec,
+                           const pb::Allocation& held) {
+  pb::Allocation more = state.policy.FindMore(user, spec, held, state.supply, WallTime(state));
   // A node that was down has shown that it is back. What else is on its record may well hold still.
   const auto is_risky = [&](const pb::Placement& placement) {
     if (!state.supply.hosts.at(placement.node()).suspect) return false;
@@ -44,11 +46,9 @@ pb::Allocation MoreFor(State& state, const pb::JobRecord& job) {
   return more;
 }
 
-}  // namespace
-
 void Grow(State& state, pb::JobRecord& job) {
   if (!HasRoomToGrow(job)) return;
-  const pb::Allocation more = MoreFor(state, job);
+  const pb::Allocation more = FindMoreFor(state, job.user(), job.spec(), job.allocation());
   if (more.placements().empty()) return;
   const Range range = *RangeOf(job.spec());
   pb::Allocation whole = job.allocation();
@@ -92,7 +92,7 @@ void PlanGrowth(State& state, const pb::JobRecord& job) {
 
 void OnGrowthCheck(State& state, pb::JobRecord& job) {
   constexpr Millis kLookEvery = std::chrono::seconds(10);
-  const int more = MoreFor(state, job).placements_size();
+  const int more = FindMoreFor(state, job.user(), job.spec(), job.allocation()).placements_size();
   if (more == 0 || job.attempt().lingering())
     return state.growth_checks.Set(
         job.id(), state.now.monotonic + std::min(kLookEvery, state.settings.resize_interval));

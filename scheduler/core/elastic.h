@@ -6,6 +6,9 @@
 
 namespace muster::core {
 
+// Like Policy::FindMore, without the nodes whose recent faults may come again.
+pb::Allocation FindMoreFor(State& state, const std::string& user, const pb::JobSpec& spec,
+                           const pb::Allocation& held);
 // Adds as many replicas to the job's allocation as it can get now. Call only between attempts.
 void Grow(State& state, pb::JobRecord& job);
 // Drops vacant placements of the elastic role, one by one, until the remaining vacant ones can be filled now.

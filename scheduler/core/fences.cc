@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/os/files.h"
+#include "jobspec/model/spec.h"
 #include "scheduler/core/leftovers.h"
 
 namespace muster::core {
@@ -12,45 +12,80 @@ namespace {
 constexpr uint32_t kLeaseMs = 2000;
 
 // An ABANDONED one has been sent KILL, and a KEPT one lets no attempt begin.
-bool NeedsFence(const pb::Leftover& leftover, const pb::JobRecord& job) {
-  return leftover.id().job() == job.id() && leftover.kind() == pb::Leftover::STALE && !leftover.fenced() &&
-         leftover.id().attempt_uid() != job.attempt().uid();
+bool NeedsFence(const pb::Leftover& leftover) {
+  return leftover.kind() == pb::Leftover::STALE && !leftover.fenced();
+}
+
+bool IsFencedBy(const pb::Leftover& leftover, const pb::JobRecord& job) {
+  const std::string& uid = leftover.id().attempt_uid();
+  return NeedsFence(leftover) &&
+         (leftover.id().job() == job.id() ? uid != job.attempt().uid()
+                                          : std::ranges::count(job.attempt().fenced_attempts(), uid) != 0);
+}
+
+// The nodes that may have a leftover which the job's attempt fences.
+std::set<std::string> NodesToFence(const State& state, const pb::JobRecord& job) {
+  if (job.attempt().fenced_attempts().empty()) return NodesWithLeftovers(state, job.id());
+  std::set<std::string> nodes;
+  for (const auto& [id, node] : state.leftovers) nodes.insert(node);
+  return nodes;
 }
 
 }  // namespace
 
-void AddFence(const State& state, const pb::JobRecord& job, pb::Prepare& prepare) {
-  const std::vector<std::string>& shared_paths = state.settings.shared_paths;
-  if (shared_paths.empty() || job.spec().on_node_lost() != "restart" || !prepare.has_files()) return;
-  const auto is_shared = [&](const std::string& path) {
-    return std::ranges::any_of(shared_paths, [&](const std::string& dir) { return IsWithin(path, dir); });
-  };
-  pb::Fence& fence = *prepare.mutable_fence();
+std::optional<pb::Fence> FenceOf(const Settings& settings, const pb::JobRecord& job) {
+  if (settings.shared_paths.empty()) return std::nullopt;
+  pb::Fence fence;
   fence.set_lease_ms(kLeaseMs);
   if (!job.files_dir().empty()) {
     fence.add_dirs(job.files_dir());
-  } else if (is_shared(state.settings.files_dir)) {
-    fence.add_dirs(state.settings.files_dir);
+  } else if (settings.IsShared(settings.files_dir)) {
+    fence.add_dirs(settings.files_dir);
   } else {
     // The job's files go through the scheduler, but its program may name any path.
     fence.set_is_search(true);
-    if (is_shared(job.spec().dir())) fence.add_dirs(job.spec().dir());
-    fence.mutable_dirs()->Add(shared_paths.begin(), shared_paths.end());
+    if (settings.IsShared(job.spec().dir())) fence.add_dirs(job.spec().dir());
+    fence.mutable_dirs()->Add(settings.shared_paths.begin(), settings.shared_paths.end());
   }
-  std::set<std::string> attempts;
-  for (const std::string& node : NodesWithLeftovers(state, job.id())) {
+  return job.spec().on_node_lost() == "restart" ? std::optional(std::move(fence)) : std::nullopt;
+}
+
+// A job that has not ended may yet turn out to have finished its work there, and else fences its own.
+void ChooseOthersToFence(const State& state, const std::string& user, pb::Attempt& attempt) {
+  std::set<std::string> uids;
+  for (const auto& [id, node] : state.leftovers) {
+    const auto job = state.jobs.find(id);
+    if (job != state.jobs.end() && !jobspec::IsFinal(job->second.state())) continue;
     for (const pb::Leftover& leftover : state.nodes.at(node).record.leftovers()) {
-      if (NeedsFence(leftover, job)) attempts.insert(leftover.id().attempt_uid());
+      if (leftover.id().job() == id && leftover.user() == user && NeedsFence(leftover))
+        uids.insert(leftover.id().attempt_uid());
     }
   }
-  fence.mutable_earlier_attempts()->Add(attempts.begin(), attempts.end());
+  attempt.mutable_fenced_attempts()->Add(uids.begin(), uids.end());
+}
+
+void AddFences(const State& state, const pb::JobRecord& job, pb::Prepare& prepare) {
+  if (state.settings.shared_paths.empty() || !prepare.has_files()) return;
+  if (auto fence = FenceOf(state.settings, job)) *prepare.mutable_fence() = std::move(*fence);
+  std::set<std::string> uids;
+  for (const std::string& node : NodesToFence(state, job)) {
+    for (const pb::Leftover& leftover : state.nodes.at(node).record.leftovers()) {
+      const std::string& uid = leftover.id().attempt_uid();
+      if (!IsFencedBy(leftover, job) || !uids.insert(uid).second) continue;
+      if (leftover.id().job() != job.id()) {
+        (*prepare.add_other_fences() = leftover.fence()).add_earlier_attempts(uid);
+      } else if (prepare.has_fence()) {
+        prepare.mutable_fence()->add_earlier_attempts(uid);
+      }
+    }
+  }
 }
 
 void MarkLeftoversFenced(State& state, const pb::JobRecord& job) {
   if (state.settings.shared_paths.empty()) return;
-  for (const std::string& node : NodesWithLeftovers(state, job.id())) {
+  for (const std::string& node : NodesToFence(state, job)) {
     for (pb::Leftover& leftover : *state.nodes.at(node).record.mutable_leftovers()) {
-      if (!NeedsFence(leftover, job)) continue;
+      if (!IsFencedBy(leftover, job)) continue;
       leftover.set_fenced(true);
       state.changed_nodes.insert(node);
     }

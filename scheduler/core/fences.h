@@ -1,4 +1,4 @@
-// Decides where a job's fence files go, and which of its earlier attempts a new one must fence. Nodes do the
+// Decides where a job's fence files go, and which earlier attempts a new one must fence. Nodes do the
 // rest, as nodeagent/supervisor/fence.h describes.
 #pragma once
 
@@ -6,8 +6,12 @@
 
 namespace muster::core {
 
-// Fills in Prepare.fence, if the job needs one.
-void AddFence(const State& state, const pb::JobRecord& job, pb::Prepare& prepare);
+// Where the job's replicas look for their fence file. Absent if they look for none.
+std::optional<pb::Fence> FenceOf(const Settings& settings, const pb::JobRecord& job);
+// Fills in Attempt.fenced_attempts for a new attempt of `user`.
+void ChooseOthersToFence(const State& state, const std::string& user, pb::Attempt& attempt);
+// Fills in Prepare.fence and Prepare.other_fences.
+void AddFences(const State& state, const pb::JobRecord& job, pb::Prepare& prepare);
 // Call it when all replicas of the job's attempt are prepared. Later attempts then need not fence the same
 // leftovers again.
 void MarkLeftoversFenced(State& state, const pb::JobRecord& job);

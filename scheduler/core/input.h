@@ -22,7 +22,14 @@ struct Now {
   int64_t wall_micros = 0;
 };
 
+// Takes the place of an attempt's uid in the orders for a spare, and for a node that fills its caches for a
+// waiting job.
+inline constexpr const char* kPrefetchUid = "prefetch";
+
 struct Settings {
+  // Whether the absolute `path` lies within `shared_paths`.
+  [[nodiscard]] bool IsShared(const std::string& path) const;
+
   // How long a node may be silent before it is declared down.
   Millis node_timeout = std::chrono::seconds(15);
   // Replaces node_timeout for a node that the other hosts of its gang miss too. 0: they do not watch it.

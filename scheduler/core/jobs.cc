@@ -12,9 +12,12 @@
 #include "scheduler/core/elastic.h"
 #include "scheduler/core/goodput.h"
 #include "scheduler/core/health.h"
+#include "scheduler/core/late_logs.h"
 #include "scheduler/core/leftovers.h"
+#include "scheduler/core/orders.h"
 #include "scheduler/core/retries.h"
 #include "scheduler/core/saves.h"
+#include "scheduler/core/spares.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/usage_accounting.h"
 #include "scheduler/core/users.h"
@@ -30,6 +33,7 @@ namespace element = jobspec::element;
 void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::Value reason,
             std::string message, int exit_code) {
   Withdraw(state, job);
+  GiveUpLateLogs(state, job);
   SetState(job, outcome, reason, std::move(message));
   job.set_exit_code(exit_code);
   *job.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
@@ -94,11 +98,21 @@ void Conclude(State& state, pb::JobRecord& job, const diagnosis::Tails& tails) {
   Finish(state, job, JobState::FAILED, failure.reason(), failure.message(), failure.exit_code());
 }
 
-bool IsWell(const policy::Host& host, const pb::Placement& placement) {
-  return host.standing == policy::Host::Standing::kReady &&
-         std::ranges::none_of(host.gpus, [&](const policy::Host::Gpu& gpu) {
-           return gpu.blocked && std::ranges::count(placement.gpus(), gpu.uuid) != 0;
-         });
+// Has the nodes clear away what they keep of the last attempt, except where the job still has a placement.
+void Unpark(State& state, pb::JobRecord& job) {
+  if (std::ranges::none_of(job.attempt().replicas(), &pb::Replica::parked)) return;
+  for (pb::Replica& replica : *job.mutable_attempt()->mutable_replicas()) {
+    const auto node = state.nodes.find(replica.node());
+    if (replica.parked() && node != state.nodes.end() && !node->second.jobs.contains(job.id()))
+      SendUnpark(state, job.id(), replica.node());
+    replica.clear_parked();
+  }
+  state.changed_jobs.insert(job.id());
+}
+
+void TakeBackSpares(State& state, pb::JobRecord& job) {
+  if (const std::vector<uint64_t> borrowers = BorrowersInTheWay(state, job); !borrowers.empty())
+    Preempt(state, job, borrowers);
 }
 
 // Keeps the nodes that are well and replaces the others, if that can be done at once. To keep some while
@@ -112,6 +126,7 @@ void Relaunch(State& state, pb::JobRecord& job) {
     if (!IsWell(host->second, placement) || (host->second.suspect && IsBlamed(job, placement.node())))
       Vacate(state, job, position);
   }
+  UseSpares(state, job);
   std::optional<pb::Allocation> whole =
       state.policy.Refill(job.user(), job.spec(), job.allocation(), state.supply, WallTime(state));
   const auto is_cut_off = [&](const pb::Placement& placement) {
@@ -121,10 +136,16 @@ void Relaunch(State& state, pb::JobRecord& job) {
   if (!whole || std::ranges::any_of(whole->placements(), is_cut_off)) {
     if (auto smaller = Shrink(state, job)) whole = std::move(smaller);
   }
+  // Borrowers leave within their grace, so this wait cannot deadlock.
+  if (!whole && CouldUseLentSpares(job)) return TakeBackSpares(state, job);
+  if (!whole) {
+    Withdraw(state, job);
+    return JoinQueue(state, job);
+  }
   Deallocate(state, job);
-  if (!whole) return JoinQueue(state, job);
   Allocate(state, job, std::move(*whole));
   Grow(state, job);
+  Unpark(state, job);
   BeginAttempt(state, job);
 }
 
@@ -226,6 +247,16 @@ void AdvanceWaiting(State& state, pb::JobRecord& job) {
   }
 }
 
+// The last lines that have arrived of a late log say nothing of its process's end.
+diagnosis::Tails OfWholeLogs(const pb::Attempt& attempt, diagnosis::Tails tails) {
+  for (const pb::Replica& replica : attempt.replicas()) {
+    if (attempt.awaits_logs() && !replica.logs_stored())
+      tails.erase(tails.lower_bound(replica.first_rank()),
+                  tails.lower_bound(replica.first_rank() + replica.procs()));
+  }
+  return tails;
+}
+
 // If they do not come, the attempt ends at its deadline for logs.
 bool AwaitsLogTails(State& state, const pb::JobRecord& job) {
   if (!state.settings.reads_logs || job.cancel_requested() || job.attempt().stop_reason() != Reason::NONE ||
@@ -247,6 +278,9 @@ void Advance(State& state, pb::JobRecord& job) {
     EndAttempt(state, job);
   }
   PlanGrowth(state, job);
+  AdvanceSpares(state, job);
+  // So that they are gone when the job moves at its next save.
+  if (job.state() == JobState::RUNNING && !job.lent().placements().empty()) TakeBackSpares(state, job);
   if (job.has_allocation()) ReportRunning(state, job);
 }
 
@@ -269,27 +303,28 @@ void EndAttempt(State& state, pb::JobRecord& job, const diagnosis::Tails& tails)
   state.log_deadlines.Clear(job.id());
   state.quiet_until.Clear(job.id());
   state.changed_jobs.insert(job.id());
+  SettleLogs(state, job);
   pb::Attempt& attempt = *job.mutable_attempt();
   attempt.set_phase(pb::Attempt::ENDED);
   job.clear_builds();
   *attempt.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
-  if (!attempt.steps().empty() && !std::ranges::all_of(attempt.replicas(), &pb::Replica::logs_stored)) {
-    attempt.set_logs_incomplete(true);
-  }
   state.alarms.Clear(job.id());
   AdvanceSteps(state, job);
   SettleFiles(state, job);
   SettleGoodput(state, job);
-  Conclude(state, job, tails);
+  Conclude(state, job, OfWholeLogs(attempt, tails));
   AdvanceWaiting(state, job);
 }
 
 void LoadFromSnapshot(State& state, pb::JobRecord& job) {
   state.jobs_to_advance.insert(job.id());
   WatchConditions(state, job);
+  if (job.has_late_attempt() || (job.attempt().awaits_logs() && !HasLiveAttempt(job)))
+    state.late_log_deadlines.Set(job.id(), state.now.monotonic + state.settings.log_timeout);
   if (!job.has_allocation()) return;
   if (!job.has_held_since()) *job.mutable_held_since() = job.attempt().placed_at();
   Allocate(state, job, job.allocation());
+  LoadSpares(state, job);
   if (HasLiveAttempt(job)) return SetAttemptDeadline(state, job);
   state.job_deadlines.Set(job.id(), state.now.monotonic + BackOff(job));
 }
@@ -342,7 +377,9 @@ void Preempt(State& state, pb::JobRecord& job, const std::vector<uint64_t>& vict
 void Withdraw(State& state, pb::JobRecord& job) {
   LeaveQueue(state, job);
   state.job_deadlines.Clear(job.id());
+  DropSpares(state, job);
   Deallocate(state, job);
+  Unpark(state, job);
 }
 
 void StartOver(State& state, pb::JobRecord& job) {

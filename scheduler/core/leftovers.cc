@@ -4,6 +4,7 @@
 
 #include "common/base/format.h"
 #include "scheduler/core/dependencies.h"
+#include "scheduler/core/fences.h"
 #include "scheduler/core/orders.h"
 
 namespace muster::core {
@@ -25,7 +26,7 @@ Leftover& Add(State& state, Node& node, Leftover::Kind kind, const pb::ReplicaId
   Leftover& leftover = *node.record.add_leftovers();
   leftover.set_kind(kind);
   *leftover.mutable_id() = id;
-  *leftover.mutable_placement() = placement;
+  (*leftover.mutable_placement() = placement).clear_lender();
   state.leftovers.emplace(id.job(), node.record.name());
   // It may now have to wait.
   if (state.jobs.contains(id.job())) state.jobs_to_advance.insert(id.job());
@@ -70,7 +71,12 @@ void LeaveBehind(State& state, pb::JobRecord& job, int position, Leftover::Kind 
   const pb::Placement placement = job.allocation().placements(position);
   Node& node = state.nodes.at(placement.node());
   Vacate(state, job, position);
-  Add(state, node, kind, IdOf(job, position), placement).set_started(!job.attempt().steps().empty());
+  Leftover& leftover = Add(state, node, kind, IdOf(job, position), placement);
+  leftover.set_started(!job.attempt().steps().empty());
+  if (auto fence = FenceOf(state.settings, job)) {
+    leftover.set_user(job.user());
+    *leftover.mutable_fence() = std::move(*fence);
+  }
 }
 
 void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report) {
@@ -92,6 +98,9 @@ void OnUnwanted(State& state, Node& node, const pb::ReplicaReport& report) {
     return;
   }
   DropLeftovers(state, node, [&](const Leftover& leftover) { return IsSame(leftover.id(), report.id()); });
+  if (report.status().parked() && !node.jobs.contains(report.id().job()) &&
+      !node.spares.contains(report.id().job()))
+    SendUnpark(state, report.id().job(), node.record.name());
   pb::SchedulerMessage message;
   *message.mutable_forget()->mutable_id() = report.id();
   Send(state, node.record.name(), std::move(message));

@@ -11,6 +11,7 @@
 #include "scheduler/core/peers.h"
 #include "scheduler/core/reboots.h"
 #include "scheduler/core/replicas.h"
+#include "scheduler/core/spares.h"
 
 namespace muster::core {
 namespace {
@@ -97,6 +98,8 @@ Status OnHello(State& state, const FromAgent& input) {
   node.recalled.clear();
   node.readings.clear();
   node.gpus_out.reset();
+  // An agent clears its spares away when it loses the scheduler.
+  for (auto& [job, spare] : node.spares) spare = {.is_needed = spare.is_needed};
   state.cleanup_deadlines.Clear(input.node);
   state.changed_nodes.insert(node.record.name());
   UpdateSupply(state, node);
@@ -200,6 +203,7 @@ Status Handle(State& state, const FromAgent& input) {
   if (input.message.has_peers()) OnPeerReport(state, node, input.message.peers());
   if (input.message.has_lease_from_ms()) GrantLease(state, node, input.message.lease_from_ms());
   if (input.message.has_report()) OnReport(state, node, input.message.report());
+  if (input.message.has_spare()) OnSpareReport(state, node, input.message.spare());
   if (input.message.has_reboot()) OnRebootResult(state, node, input.message.reboot());
   if (input.message.has_heartbeat()) OnHeartbeat(state, node, input.message.heartbeat());
   return {};
@@ -299,6 +303,7 @@ Status Handle(State& state, const RemoveNode& input) {
     return Error{ErrorCode::kConflict, input.node + " has the only copy of a job's save",
                  Format("`muster node drain --wait {}` waits until it is elsewhere", input.node)};
   }
+  while (!node->spares.empty()) DropSpare(state, state.jobs.at(node->spares.begin()->first), input.node);
   LoseReplicas(state, *node, "its node was removed");
   for (const uint64_t id : std::set(node->jobs)) {
     pb::JobRecord& job = state.jobs.at(id);

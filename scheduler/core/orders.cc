@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "common/os/files.h"
+#include "jobspec/model/spec.h"
 #include "scheduler/core/fences.h"
 #include "scheduler/core/peers.h"
 #include "scheduler/core/verdict.h"
@@ -20,8 +20,7 @@ void AddRendezvous(const State& state, const pb::Attempt& attempt, const pb::Rep
 
 void AddSite(const State& state, const pb::JobRecord& job, const pb::Replica& replica, pb::JobFiles& files) {
   files.set_save_interval_ms(static_cast<uint32_t>(state.settings.save_interval.count()));
-  files.set_dir_is_shared(std::ranges::any_of(
-      state.settings.shared_paths, [&](const std::string& dir) { return IsWithin(job.spec().dir(), dir); }));
+  files.set_dir_is_shared(state.settings.IsShared(job.spec().dir()));
   const auto host_of = [&](const pb::Replica& each) -> std::string_view {
     const auto node = state.nodes.find(each.node());
     const std::string_view address =
@@ -39,7 +38,63 @@ bool HasDeadProcess(const pb::JobRecord& job) {
   return !job.cancel_requested() && std::ranges::count(kDeaths, job.reason()) != 0;
 }
 
+bool HasRestartsLeft(const pb::JobRecord& job) { return job.restarts() < job.spec().max_restarts(); }
+
+// For a job that is stopping.
+bool MayRestart(const pb::JobRecord& job) {
+  using pb::Reason;
+  constexpr std::array kMoves = {Reason::NODE_LOST, Reason::GPU_FAULT, Reason::EVICTED, Reason::RESIZED};
+  if (job.cancel_requested() || job.reason() == Reason::NONE) return false;
+  return std::ranges::count(kMoves, job.reason()) != 0 ||
+         (job.attempt().stop_reason() == Reason::NONE && HasRestartsLeft(job));
+}
+
+pb::Prepare PrepareFor(const State& state, const pb::JobRecord& job, int position) {
+  const pb::Replica& replica = job.attempt().replicas(position);
+  const pb::JobSpec& spec = job.spec();
+  pb::Prepare prepare = jobspec::PrepareOrder(job, position);
+  if (prepare.has_files()) AddSite(state, job, replica, *prepare.mutable_files());
+  prepare.set_has_siblings(std::ranges::count(job.attempt().replicas(), replica.node(), &pb::Replica::node) >
+                           1);
+  prepare.set_log_quota_bytes(state.settings.log_quota_mib << 20);
+  // A survivor of a lost node may fail before it is told to stop.
+  prepare.set_may_restart(HasRestartsLeft(job) || spec.warm() || spec.spares() > 0);
+  return prepare;
+}
+
 }  // namespace
+
+void SendSpareOrder(State& state, const pb::JobRecord& job, int position, const pb::Placement& spare) {
+  pb::JobRecord moved = job;
+  moved.mutable_attempt()->set_uid(kPrefetchUid);
+  *moved.mutable_allocation()->mutable_placements(position) = spare;
+  pb::Replica& replica = *moved.mutable_attempt()->mutable_replicas(position);
+  replica.set_node(spare.node());
+  replica.set_cpus(spare.cpus());
+  replica.set_memory_mib(spare.memory_mib());
+  *replica.mutable_gpus() = spare.gpus();
+  AddNodeFacts(state.nodes.at(spare.node()), replica);
+  pb::SchedulerMessage message;
+  pb::Prepare& prepare = *message.mutable_prepare() = PrepareFor(state, moved, position);
+  prepare.clear_ports();
+  prepare.clear_reports_profiles();
+  // It is in no gang yet, and may not ask for an attempt's files.
+  if (prepare.has_files()) prepare.mutable_files()->clear_spans_hosts();
+  if (prepare.has_files()) prepare.mutable_files()->clear_inherits();
+  pb::SpareOrder& order = *prepare.mutable_spare();
+  order.set_origin_dir(replica.dir());
+  if (const auto profiles = state.profiles.find(job.id()); profiles != state.profiles.end()) {
+    *order.mutable_start() = jobspec::StartOrder(moved, position);
+    *order.mutable_profiles() = profiles->second.latest;
+  }
+  Send(state, spare.node(), std::move(message));
+}
+
+void SendUnpark(State& state, uint64_t job, const std::string& node) {
+  pb::SchedulerMessage message;
+  message.set_unpark(job);
+  Send(state, node, std::move(message));
+}
 
 std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string& from,
                                            const std::string& to) {
@@ -77,15 +132,11 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
       *message.mutable_stop()->mutable_warning() = job.spec().warning();
     message.mutable_stop()->set_without_saving(replica.save_timed_out() || job.remove_requested());
     message.mutable_stop()->set_has_dead_peer(HasDeadProcess(job));
+    message.mutable_stop()->set_may_restart(MayRestart(job));
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
-    *message.mutable_prepare() = jobspec::PrepareOrder(job, position);
+    *message.mutable_prepare() = PrepareFor(state, job, position);
     AddRendezvous(state, attempt, replica, *message.mutable_prepare());
-    AddFence(state, job, *message.mutable_prepare());
-    if (message.prepare().has_files())
-      AddSite(state, job, replica, *message.mutable_prepare()->mutable_files());
-    message.mutable_prepare()->set_has_siblings(
-        std::ranges::count(attempt.replicas(), replica.node(), &pb::Replica::node) > 1);
-    message.mutable_prepare()->set_log_quota_bytes(state.settings.log_quota_mib << 20);
+    AddFences(state, job, *message.mutable_prepare());
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
     *message.mutable_start() = jobspec::StartOrder(job, position);
     AddWatchedHosts(state, attempt, position, *message.mutable_start());

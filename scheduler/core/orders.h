@@ -22,6 +22,11 @@ void SendTimeLimit(State& state, const pb::JobRecord& job, int position);
 // Sends the signal Attempt.signals[index] to the replica at `position`.
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index);
 
+// Has the spare's node prepare a replica like the running one at `position`, or fetch its newer saves.
+void SendSpareOrder(State& state, const pb::JobRecord& job, int position, const pb::Placement& spare);
+// Has the node clear away the job's parked replicas and its spare.
+void SendUnpark(State& state, uint64_t job, const std::string& node);
+
 // What node `from` must probe to check its link to node `to`. Absent if link checks are off, a node is
 // unknown, `to` has no probe port, or both have the same address.
 std::optional<pb::LinkTarget> LinkTargetOf(const State& state, const std::string& from,

@@ -56,6 +56,9 @@ pb::JobRecord& AddForgotten(State& state, pb::JobRecord job, pb::Payload payload
   *record.mutable_payload() = std::move(payload);
   job.clear_attempt();
   job.clear_allocation();
+  job.clear_spares();
+  job.clear_lent();
+  job.clear_late_attempt();
   job.clear_event_count();
   job.mutable_spec()->clear_trial();
   if (job.array() != 0 && (FindUnfinished(state, job.array()) == nullptr ||
@@ -104,7 +107,10 @@ pb::JobRecord& TakeBack(State& state, Recalled& input) {
   job.mutable_attempt()->set_last_step(job.attempt().last_step() + jobspec::kMaxSteps);
   SetState(job, pb::JobState::STARTING, pb::Reason::NONE, "starting");
   SetElementState(state, job, jobspec::element::kActive);
-  Allocate(state, job, recalled.allocation());
+  pb::Allocation allocation = recalled.allocation();
+  // The spares of that time are not known.
+  for (pb::Placement& placement : *allocation.mutable_placements()) placement.clear_lender();
+  Allocate(state, job, std::move(allocation));
   EmitEvent(state, job, pb::Event::NOTICE,
             "this attempt began after the backup, and was recovered from its nodes");
   const bool inherits_all_again = job.files().inherits_again() && job.spec().resume_from().empty();

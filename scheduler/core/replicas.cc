@@ -6,9 +6,11 @@
 #include "jobspec/model/spec.h"
 #include "scheduler/core/attempts.h"
 #include "scheduler/core/health.h"
+#include "scheduler/core/late_logs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/orders.h"
 #include "scheduler/core/saves.h"
+#include "scheduler/core/spares.h"
 #include "scheduler/core/steps.h"
 #include "scheduler/core/verdict.h"
 
@@ -53,15 +55,7 @@ bool IsPlausible(const pb::JobRecord& job, int position, const pb::ReplicaReport
 
 void OnPrepared(const Node& node, pb::Replica& replica, const pb::ReplicaReport& report) {
   replica.set_state(pb::Replica::PREPARED);
-  replica.set_address(node.record.inventory().address());
-  replica.set_interface(node.record.inventory().interface());
-  replica.set_host(HostOf(node));
-  replica.clear_gpu_indices();
-  for (const std::string& uuid : replica.gpus()) {
-    const auto& gpus = node.record.inventory().gpus();
-    replica.add_gpu_indices(
-        static_cast<uint32_t>(std::ranges::find(gpus, uuid, &pb::Gpu::uuid) - gpus.begin()));
-  }
+  AddNodeFacts(node, replica);
   replica.set_dir(report.dir());
   replica.set_boot_id(report.boot_id());
   *replica.mutable_ports() = report.ports();
@@ -126,6 +120,8 @@ void ApplyReport(State& state, const Node& node, pb::JobRecord& job, int positio
     *attempt.mutable_checkpointed_at() = status.checkpointed_at();
   NoteFiles(job, replica, report);
   replica.set_busy(status.busy());
+  replica.set_in_place(status.in_place());
+  if (status.has_profiles()) NoteProfiles(state, job, status.profiles());
   replica.set_load_ms(std::max(replica.load_ms(), status.load_ms()));
   if (status.save_ms() > 0) replica.set_save_ms(status.save_ms());
   OnProgress(state, job, replica, status.progress());
@@ -192,10 +188,12 @@ void ForEachReplicaOn(State& state, const Node& node, Visit visit) {
 }  // namespace
 
 void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
+  if (TakeLateReport(state, report)) return;
   pb::JobRecord* job = FindJob(state, node, report.id());
   if (job == nullptr) return OnUnwanted(state, node, report);
   const int position = static_cast<int>(report.id().position());
   pb::Replica& replica = *job->mutable_attempt()->mutable_replicas(position);
+  if (report.status().phase() == Phase::ENDED && report.status().parked()) replica.set_parked(true);
   if (!HasLiveAttempt(*job) || IsGivenUp(*job, position)) {
     if (!HasLiveAttempt(*job) && !AcceptLateSuccess(state, *job, replica, report)) return;
     return OnUnwanted(state, node, report);
@@ -209,6 +207,8 @@ void OnReport(State& state, Node& node, const pb::ReplicaReport& report) {
     LeaveBehind(state, *job, position, pb::Leftover::STALE);
     return OnUnwanted(state, node, report);
   }
+  if (report.checks_gpus()) state.gpu_checks.emplace(job->id(), position);
+  if (!report.checks_gpus()) state.gpu_checks.erase({job->id(), position});
   if (report.logs_stored()) replica.set_logs_stored(true);
   if (report.logs_incomplete()) job->mutable_attempt()->set_logs_incomplete(true);
   SendNextOrder(state, *job, position);

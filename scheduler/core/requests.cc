@@ -19,6 +19,7 @@
 #include "scheduler/core/recall.h"
 #include "scheduler/core/reservations.h"
 #include "scheduler/core/saves.h"
+#include "scheduler/core/spares.h"
 #include "scheduler/core/users.h"
 
 namespace muster::core {
@@ -44,6 +45,7 @@ Status Handle(State& state, const Checkpointed& input) {
   // What a replica hands in at its end may be old.
   if (job->attempt().phase() == pb::Attempt::STARTED)
     *job->mutable_attempt()->mutable_checkpointed_at() = job->checkpointed_at();
+  PlanMove(state, *job);
   MarkChanged(state, *job);
   return {};
 }

@@ -7,6 +7,7 @@
 #include "common/base/timestamps.h"
 #include "filetree/saves/job_state.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/spares.h"
 #include "scheduler/core/verdict.h"
 
 namespace muster::core {
@@ -60,6 +61,7 @@ Status Handle(State& state, FilesMerged input) {
   if (ToMicros(checkpointed_at) > ToMicros(job->files().saved().checkpointed_at())) {
     *job->mutable_checkpointed_at() = checkpointed_at;
     *job->mutable_attempt()->mutable_checkpointed_at() = checkpointed_at;
+    PlanMove(state, *job);
   }
   if (!input.resume_dir.empty()) job->set_resume_dir(input.resume_dir);
   // Nodes may have reported these meanwhile.

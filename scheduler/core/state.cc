@@ -26,18 +26,63 @@ pb::EventRecord& AddEvent(State& state, pb::Event::Kind kind, std::string messag
 
 // Empty if no path is shared that could hold it.
 std::string FilesDir(const State& state, const pb::JobRecord& job) {
-  const auto is_shared = [&](const std::string& path) {
-    return std::ranges::any_of(state.settings.shared_paths,
-                               [&](const std::string& dir) { return IsWithin(path, dir); });
-  };
   // Not to be guessed by another user, or shared with another cluster's job of the same id.
   const std::string name = Format("{}-{:06x}", job.id(), state.now.wall_micros & 0xffffff);
   if (job.spec().store_files()) return "";
-  if (is_shared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
-  return is_shared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
+  if (state.settings.IsShared(state.settings.files_dir)) return Resolve(state.settings.files_dir, name);
+  return state.settings.IsShared(job.spec().dir()) ? Resolve(job.spec().dir(), ".muster/" + name) : "";
+}
+
+// Call after a placement has been taken or given up.
+void NoteLoan(State& state, const pb::Placement& placement) {
+  if (placement.lender() == 0 || !state.jobs.contains(placement.lender())) return;
+  RecountLoans(state, placement.lender());
+  UpdateSupply(state, state.nodes.at(placement.node()));
+}
+
+// Takes the node's spares out of `host`, and offers one of them to borrowers: the one that is lent already,
+// or else the first.
+void AddSpares(State& state, const Node& node, policy::Host& host) {
+  const std::string& name = node.record.name();
+  if (!state.supply.spares.empty()) state.supply.spares.erase(name);
+  std::optional<policy::Spare> offered;
+  for (const auto& [id, standing] : node.spares) {
+    const pb::JobRecord& owner = state.jobs.at(id);
+    policy::Spare spare{id, *std::ranges::find(owner.spares().placements(), name, &pb::Placement::node)};
+    std::ranges::copy_if(owner.lent().placements(), std::back_inserter(spare.borrowed),
+                         [&](const pb::Placement& each) { return each.node() == name; });
+    host.Take(spare.placement);
+    state.jobs_to_advance.insert(id);
+    if (!offered || !spare.borrowed.empty()) offered = std::move(spare);
+  }
+  if (offered && !node.spares.at(offered->owner).is_needed && node.record.leftovers().empty())
+    state.supply.spares.emplace(name, std::move(*offered));
 }
 
 }  // namespace
+
+bool Settings::IsShared(const std::string& path) const {
+  return std::ranges::any_of(shared_paths, [&](const std::string& dir) { return IsWithin(path, dir); });
+}
+
+void AddNodeFacts(const Node& node, pb::Replica& replica) {
+  replica.set_address(node.record.inventory().address());
+  replica.set_interface(node.record.inventory().interface());
+  replica.set_host(HostOf(node));
+  replica.clear_gpu_indices();
+  for (const std::string& uuid : replica.gpus()) {
+    const auto& gpus = node.record.inventory().gpus();
+    replica.add_gpu_indices(
+        static_cast<uint32_t>(std::ranges::find(gpus, uuid, &pb::Gpu::uuid) - gpus.begin()));
+  }
+}
+
+bool IsWell(const policy::Host& host, const pb::Placement& placement) {
+  return host.standing == policy::Host::Standing::kReady &&
+         std::ranges::none_of(host.gpus, [&](const policy::Host::Gpu& gpu) {
+           return gpu.blocked && std::ranges::count(placement.gpus(), gpu.uuid) != 0;
+         });
+}
 
 void MarkChanged(State& state, const pb::JobRecord& job) {
   state.changed_jobs.insert(job.id());
@@ -142,6 +187,7 @@ void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
   *job.mutable_allocation() = std::move(allocation);
   if (!job.has_held_since()) *job.mutable_held_since() = ToTimestamp(state.now.wall_micros);
   ReportRunning(state, job);
+  for (const pb::Placement& placement : job.allocation().placements()) NoteLoan(state, placement);
 }
 
 void Deallocate(State& state, pb::JobRecord& job) {
@@ -161,6 +207,7 @@ void Deallocate(State& state, pb::JobRecord& job) {
   }
   // After a restore, a leftover or a recalled job may have the same GPU.
   for (const pb::Placement& placement : freed.placements()) {
+    NoteLoan(state, placement);
     const auto node = state.nodes.find(placement.node());
     if (node != state.nodes.end() &&
         (!node->second.record.leftovers().empty() || job.attempt().epoch() < state.cluster.epoch()))
@@ -173,14 +220,41 @@ void Vacate(State& state, pb::JobRecord& job, int position) {
   if (placement.node().empty()) return;
   Node& node = state.nodes.at(placement.node());
   SettleUsage(state, job);
-  placement.Clear();
+  const pb::Placement freed = std::exchange(placement, {});
   // The policy caches each running job's placements until hosts_version changes.
   ++state.supply.hosts_version;
   MarkChanged(state, job);
   if (std::ranges::count(job.allocation().placements(), node.record.name(), &pb::Placement::node) == 0) {
     node.jobs.erase(job.id());
   }
+  NoteLoan(state, freed);
   UpdateSupply(state, node);
+}
+
+std::vector<uint64_t> BorrowersOf(const State& state, uint64_t owner, const std::string& node) {
+  std::vector<uint64_t> borrowers;
+  std::ranges::copy_if(state.nodes.at(node).jobs, std::back_inserter(borrowers), [&](uint64_t id) {
+    return std::ranges::any_of(state.jobs.at(id).allocation().placements(), [&](const pb::Placement& each) {
+      return each.node() == node && each.lender() == owner;
+    });
+  });
+  return borrowers;
+}
+
+void RecountLoans(State& state, uint64_t id) {
+  pb::JobRecord& owner = state.jobs.at(id);
+  pb::Allocation lent;
+  for (const pb::Placement& spare : owner.spares().placements()) {
+    for (const uint64_t borrower : BorrowersOf(state, id, spare.node())) {
+      for (const pb::Placement& each : state.jobs.at(borrower).allocation().placements()) {
+        if (each.node() == spare.node() && each.lender() == id) *lent.add_placements() = each;
+      }
+    }
+  }
+  if (lent.SerializeAsString() == owner.lent().SerializeAsString()) return;
+  if (owner.has_held_since()) SettleUsage(state, owner);
+  *owner.mutable_lent() = std::move(lent);
+  MarkChanged(state, owner);
 }
 
 bool IsGivenUp(const pb::JobRecord& job, int position) {
@@ -210,6 +284,7 @@ void UpdateSupply(State& state, const Node& node) {
       if (placement.node() == node.record.name()) host.Take(placement);
     }
   }
+  AddSpares(state, node, host);
   // A job that needs what a leftover may hold for good must not block the queue.
   for (const pb::Leftover& leftover : node.record.leftovers()) {
     if (leftover.kind() == pb::Leftover::ABANDONED) host.WriteOff(leftover.placement());

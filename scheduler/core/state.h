@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-
 #include <random>
 #include <set>
 
@@ -56,6 +55,16 @@ struct LiveUsage {
   uint64_t measured_cpu_ms = 0;
 };
 
+// A job's spare on one node. None of this is stored.
+struct SpareStanding {
+  // Which saves and profiles the node has been told of on this connection.
+  std::string ordered = {};
+  // Why the node could not prepare it, or empty if it could. Absent until it has said.
+  std::optional<std::string> outcome = {};
+  // Its job is about to use it, so it is not lent any more.
+  bool is_needed = false;
+};
+
 struct Node {
   pb::NodeRecord record;
   bool connected = false;
@@ -88,6 +97,8 @@ struct Node {
   bool has_only_copies = false;
   // The jobs that hold some of the node's resources.
   std::set<uint64_t> jobs;
+  // By the id of their job, which is not in `jobs` for that.
+  std::map<uint64_t, SpareStanding> spares;
   // Leftovers that have been told to stop on this connection, by attempt uid and position.
   std::set<std::pair<std::string, uint32_t>> told_to_stop;
   // Replicas that the node has been sent a RecallJob for on this connection, and whether it has been
@@ -105,7 +116,17 @@ inline const std::string& HostOf(const Node& node) {
   return node.record.inventory().name_resolves() ? node.record.name() : node.record.inventory().address();
 }
 
+// Copies the node's address and the like into a replica that is placed there.
+void AddNodeFacts(const Node& node, pb::Replica& replica);
+// Whether a replica could start in that placement now.
+bool IsWell(const policy::Host& host, const pb::Placement& placement);
+
 struct State {
+  struct Profiles {
+    pb::ImportProfiles latest;
+    uint64_t version = 0;
+  };
+
   Settings settings;
   Now now;
   std::mt19937_64 random;
@@ -157,6 +178,15 @@ struct State {
 
   // When an elastic job looks for more nodes.
   Deadlines<uint64_t> growth_checks;
+  // When a job checks its spares, and when it moves to them after a save.
+  Deadlines<uint64_t> spare_checks;
+  Deadlines<uint64_t> moves;
+  // By job: what its warm replicas have imported. Never stored, as it has the values of variables.
+  std::map<uint64_t, Profiles> profiles;
+  // When an attempt ends before its logs have arrived, and then when those are given up.
+  Deadlines<uint64_t> late_log_deadlines;
+  // The job and position of each failed replica whose GPUs are being checked.
+  std::set<std::pair<uint64_t, int>> gpu_checks;
   // The jobs whose LogTails have been asked for.
   std::set<uint64_t> awaiting_tails;
 
@@ -204,6 +234,10 @@ void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation);
 void Deallocate(State& state, pb::JobRecord& job);
 // Frees the placement at `position` and leaves it vacant (without a node). Does nothing if it is vacant.
 void Vacate(State& state, pb::JobRecord& job, int position);
+// The jobs that use the spare which job `owner` has on `node`.
+std::vector<uint64_t> BorrowersOf(const State& state, uint64_t owner, const std::string& node);
+// Brings JobRecord.lent of the job with this id up to date.
+void RecountLoans(State& state, uint64_t id);
 // Whether the replica at `position` of a live attempt has lost its placement, so that the attempt no longer
 // waits for its node.
 bool IsGivenUp(const pb::JobRecord& job, int position);

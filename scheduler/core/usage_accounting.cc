@@ -32,8 +32,11 @@ void JoinQueue(State& state, pb::JobRecord& job) {
     const uint32_t limit = ArrayOf(state, job).limit;
     count = std::clamp(unstarted, 1U, limit > 0 ? limit : UINT32_MAX);
   }
-  state.policy.Enqueue({job.id(), job.user(), &job.spec(), ToWallTime(job.submitted_at()), count,
-                        job.has_claim() ? &job.claim() : nullptr});
+  // A job that has lost a node does not wait for spares too.
+  std::optional<pb::JobSpec> padded;
+  if (job.spec().spares() > 0 && !job.has_failure()) padded = jobspec::WithSpares(job.spec());
+  state.policy.Enqueue({job.id(), job.user(), padded ? &*padded : &job.spec(), ToWallTime(job.submitted_at()),
+                        count, job.has_claim() ? &job.claim() : nullptr});
 }
 
 void LeaveQueue(State& state, pb::JobRecord& job) {
@@ -51,13 +54,16 @@ void ReportRunning(State& state, const pb::JobRecord& job) {
   const bool leaving = job.cancel_requested() || job.preemptor() != 0 ||
                        (is_live && attempt.stop_reason() == pb::Reason::REQUEUED);
   state.policy.Hold({job.id(), job.user(), &job.spec(), &job.allocation(), since, started,
-                     std::max(started, ToWallTime(job.checkpointed_at())), leaving},
+                     std::max(started, ToWallTime(job.checkpointed_at())), leaving, &job.spares(),
+                     policy::SizeOf(job.lent())},
                     WallTime(state));
 }
 
 Unsettled UnsettledOf(const pb::JobRecord& job) {
-  return {
-      {job.spec().project(), job.user()}, policy::AmountOf(job.allocation()), ToWallTime(job.held_since())};
+  // Borrowers pay for what they use of its spares.
+  return {{job.spec().project(), job.user()},
+          policy::AmountOf(job.allocation()) + policy::SizeOf(job.spares()) - policy::SizeOf(job.lent()),
+          ToWallTime(job.held_since())};
 }
 
 std::vector<pb::UsageRecord> ToRecords(const Unsettled& held, Millis until) {

@@ -13,9 +13,7 @@ namespace {
 // Left to the first job, it would be that user's, who could then swap others' directories in it.
 void MakeFilesDir(const Config& config) {
   const std::string& dir = config.core.files_dir;
-  const auto holds = [&](const std::string& shared) { return IsWithin(dir, shared); };
-  if (config.access.single_user || Exists(dir) || std::ranges::none_of(config.core.shared_paths, holds))
-    return;
+  if (config.access.single_user || Exists(dir) || !config.core.IsShared(dir)) return;
   if (mkdir(dir.c_str(), 0700) != 0 || chmod(dir.c_str(), 01777) != 0) {
     log::Warn("{}; make it with mode 1777", SystemError("cannot make the files_dir " + dir).message);
   }

@@ -36,6 +36,7 @@ pb::Prepare OrderToPrefetch(const pb::JobRecord& job, int position, bool spans_h
   prepare.set_is_prefetch(true);
   prepare.clear_program();
   prepare.clear_setup();
+  prepare.clear_warm();
   prepare.clear_ports();
   prepare.clear_links();
   prepare.clear_reaches_peers();

@@ -17,6 +17,8 @@ class Future {
  public:
   Future(const QueueState& real, Supply supply, Millis now)
       : queue_state_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
+    // Nobody is promised a spare to borrow.
+    supply_.spares.clear();
     for (const auto& [job, holder] : queue_state_.holders())
       ExpectEnd(job, std::min(holder.EndsBy(queue_state_.rules(), now), queue_state_.GoneBy(holder, now)));
     forecast_.is_partial = queue_state_.waiting() < real.waiting();
@@ -65,8 +67,11 @@ class Future {
   void End(uint64_t job) {
     const auto holder = queue_state_.holders().find(job);
     if (holder == queue_state_.holders().end()) return;
-    for (const pb::Placement& placement : holder->second.allocation->placements()) {
-      if (!placement.node().empty()) supply_.hosts.at(placement.node()).Give(placement);
+    for (const pb::Allocation* held : {holder->second.allocation, holder->second.spares}) {
+      for (const pb::Placement& placement :
+           (held != nullptr ? *held : pb::Allocation::default_instance()).placements()) {
+        if (!placement.node().empty()) supply_.hosts.at(placement.node()).Give(placement);
+      }
     }
     const RunningJob ended = holder->second;
     queue_state_.Release(job, now_);

@@ -124,6 +124,24 @@ void Give(FreeMap& free_map, const NodeAllocations& node_allocations) {
     free_map[node_allocation.node].Give(node_allocation);
 }
 
+FreeMap SnapshotLendable(const Supply& supply) {
+  FreeMap free_map = SnapshotFree(supply, Horizon::kNow);
+  for (NodeFree& node_free : free_map) {
+    node_free.open = node_free.open && supply.spares.contains(*node_free.name);
+    node_free.cpus = node_free.memory_mib = 0;
+    node_free.Withhold(GpuSet().set());
+  }
+  pb::Allocation spares;
+  pb::Allocation borrowed;
+  for (const auto& [node, spare] : supply.spares) {
+    *spares.add_placements() = spare.placement;
+    borrowed.mutable_placements()->Add(spare.borrowed.begin(), spare.borrowed.end());
+  }
+  Give(free_map, ToNodeAllocations(spares, free_map));
+  Take(free_map, ToNodeAllocations(borrowed, free_map));
+  return free_map;
+}
+
 NodeAllocations ToNodeAllocations(const pb::Allocation& allocation, const FreeMap& free_map) {
   NodeAllocations node_allocations;
   for (const pb::Placement& placement : allocation.placements()) {
@@ -169,8 +187,10 @@ Amount AmountOf(const NodeAllocations& node_allocations) {
   return amount;
 }
 
-Amount AmountOf(const pb::Allocation& allocation) {
-  Amount amount{.jobs = 1};
+Amount AmountOf(const pb::Allocation& allocation) { return SizeOf(allocation) + Amount{.jobs = 1}; }
+
+Amount SizeOf(const pb::Allocation& allocation) {
+  Amount amount;
   for (const pb::Placement& each : allocation.placements())
     amount = amount + Amount{jobspec::Milligpus(each), each.cpus()};
   return amount;

@@ -67,6 +67,8 @@ enum class Horizon {
 };
 
 FreeMap SnapshotFree(const Supply& supply, Horizon horizon);
+// What is left to borrow of Supply::spares. All other nodes are closed.
+FreeMap SnapshotLendable(const Supply& supply);
 void Take(FreeMap& free_map, const NodeAllocations& node_allocations);
 void Give(FreeMap& free_map, const NodeAllocations& node_allocations);
 
@@ -75,5 +77,7 @@ NodeAllocations ToNodeAllocations(const pb::Allocation& allocation, const FreeMa
 pb::Allocation ToAllocation(const NodeAllocations& node_allocations, const FreeMap& free_map);
 Amount AmountOf(const NodeAllocations& node_allocations);
 Amount AmountOf(const pb::Allocation& allocation);
+// Like AmountOf, but it counts as no job.
+Amount SizeOf(const pb::Allocation& allocation);
 
 }  // namespace muster::policy

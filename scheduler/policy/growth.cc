@@ -27,8 +27,9 @@ pb::Allocation FindMore(const QueueState& queue_state, FreeMap free_map, const s
   for (size_t at = 0; at < free_map.size(); ++at) {
     const auto wants_it = [&](const auto& entry) {
       const Group& group = entry.second;
-      return group.shortfall.empty() && group.wait.reason != pb::Reason::QUOTA &&
-             group.not_before != kNever &&
+      // A preemptible job can borrow a spare.
+      return (spec.spares() == 0 || !group.shape->preemptible()) && group.shortfall.empty() &&
+             group.wait.reason != pb::Reason::QUOTA && group.not_before != kNever &&
              (group.shape->reservation() == spec.reservation() ||
               (!queue_state.calendar().OwnWindow(spec, now) &&
                !queue_state.calendar().OwnWindow(*group.shape, now))) &&

@@ -67,6 +67,7 @@ FreeMap UnclaimedNodes(const QueueState& queue_state, const Supply& supply) {
 
 Pass::Pass(const QueueState& queue_state, const Supply& supply, Millis now)
     : queue_state_(queue_state),
+      supply_(supply),
       now_(now),
       quotas_(queue_state, now),
       unclaimed_(SnapshotFree(supply, Horizon::kNow)) {
@@ -91,7 +92,7 @@ void Pass::Run() {
       quotas_.Await(group);
     } else if (!HasNoRival(group)) {
       behind.push_back(queue_entry);
-    } else if (TryToStart(group) || TryToPreempt(queue_entry)) {
+    } else if (TryToStart(group) || TryToBorrow(group) || TryToPreempt(queue_entry)) {
       return;
     } else if (!barred_.contains(&group)) {
       AddReservation(group);
@@ -110,11 +111,13 @@ void Pass::Run() {
     return jobspec::Milligpus(role) > most.milligpus || role.cpus() > most.cpus;
   };
   std::erase_if(behind, [&](const QueueEntry& each) {
-    return preemptible_.empty() && std::ranges::any_of(each.group->shape->roles(), is_too_large);
+    return preemptible_.empty() && !MayBorrow(*each.group) &&
+           std::ranges::any_of(each.group->shape->roles(), is_too_large);
   });
   SortForBackfill(queue_state_.rules(), behind);
   for (const QueueEntry& queue_entry : std::span(behind).first(std::min(behind.size(), kMaxBackfillTries))) {
-    if (TryToStart(*queue_entry.group) || TryToPreempt(queue_entry)) return;
+    if (TryToStart(*queue_entry.group) || TryToBorrow(*queue_entry.group) || TryToPreempt(queue_entry))
+      return;
   }
 }
 
@@ -196,6 +199,21 @@ bool Pass::TryToStart(const Group& group) {
         });
   }
   return false;
+}
+
+bool Pass::MayBorrow(const Group& group) const {
+  return !supply_.spares.empty() && group.shape->preemptible() && group.shape->spares() == 0;
+}
+
+// No reservation counts on a spare before its owner's end, and a borrower is an ordinary preemptible job
+// then.
+bool Pass::TryToBorrow(const Group& group) {
+  if (!MayBorrow(group)) return false;
+  if (lendable_.empty()) lendable_ = SnapshotLendable(supply_);
+  if (!Start(group, PlaceNow(group, lendable_)) || !decision_) return false;
+  for (pb::Placement& placement : *decision_->allocation.mutable_placements())
+    placement.set_lender(supply_.spares.at(placement.node()).owner);
+  return true;
 }
 
 // On the nodes that suit it best, of those that leave the first in line some place at its time.

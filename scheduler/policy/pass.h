@@ -58,6 +58,8 @@ class Pass {
 
   bool IsWithinQuota(const Group& group, const NodeAllocations& node_allocations);
   bool TryToStart(const Group& group);
+  [[nodiscard]] bool MayBorrow(const Group& group) const;
+  bool TryToBorrow(const Group& group);
   bool StartBesideReservation(const Group& group);
   bool Start(const Group& group, const std::optional<NodeAllocations>& node_allocations);
   [[nodiscard]] std::optional<NodeAllocations> PlaceNow(const Group& group, const FreeMap& free_map) const;
@@ -68,12 +70,14 @@ class Pass {
   [[nodiscard]] std::string WhyDeferred(const Group& group) const;
 
   const QueueState& queue_state_;
-
+  const Supply& supply_;
   Millis now_;
   Quotas quotas_;
   FreeMap unclaimed_;
   // What will be free once the leaving jobs have gone and the jobs with a claim have started.
   FreeMap settled_;
+  // Empty until a job looks for spares to borrow.
+  FreeMap lendable_;
   // The idle cluster, in which only the nodes that no job with a reservation could use are open.
   FreeMap uncontested_;
   bool has_uncontested_ = true;

@@ -21,6 +21,19 @@ void AssessAs(const Group& like, Group& group) {
   group.shortfall = like.shortfall;
 }
 
+// What is free for all once the job has gone: its spares too, but not what it has borrowed.
+NodeAllocations FreedBy(const RunningJob& holder, const FreeMap& free_map) {
+  const auto& placements = holder.allocation->placements();
+  const bool has_spares = holder.spares != nullptr && !holder.spares->placements().empty();
+  if (!has_spares && std::ranges::none_of(placements, &pb::Placement::lender))
+    return ToNodeAllocations(*holder.allocation, free_map);
+  pb::Allocation own = has_spares ? *holder.spares : pb::Allocation();
+  for (const pb::Placement& placement : placements) {
+    if (placement.lender() == 0) *own.add_placements() = placement;
+  }
+  return ToNodeAllocations(own, free_map);
+}
+
 }  // namespace
 
 std::string NeedsOf(const pb::JobSpec& spec) {
@@ -30,6 +43,7 @@ std::string NeedsOf(const pb::JobSpec& spec) {
   needs.clear_preemptible();
   needs.clear_time_limit_s();
   needs.clear_grace_s();
+  needs.clear_spares();
   needs.clear_reservation();
   return needs.SerializeAsString();
 }
@@ -42,6 +56,7 @@ pb::JobSpec ShapeOf(const pb::JobSpec& spec) {
   shape.set_preemptible(spec.preemptible());
   shape.set_time_limit_s(spec.time_limit_s());
   shape.set_grace_s(spec.grace_s());
+  shape.set_spares(spec.spares());
   shape.set_reservation(spec.reservation());
   *shape.mutable_nodelist() = spec.nodelist();
   *shape.mutable_exclude() = spec.exclude();
@@ -112,15 +127,16 @@ bool QueueState::Dequeue(uint64_t job) {
 bool QueueState::Hold(const RunningJobInput& running, Millis now) {
   const auto [entry, is_new] = holders_.try_emplace(running.job);
   RunningJob& holder = entry->second;
-  const Amount amount = AmountOf(*running.allocation);
+  const Amount amount =
+      AmountOf(*running.allocation) + (running.spares != nullptr ? SizeOf(*running.spares) : Amount());
   const Millis end = std::min(running.started + LengthOf(*running.spec), kNever);
   if (running == static_cast<const RunningJobInput&>(holder) && amount == holder.amount && end == holder.end)
     return false;
+  const double old_charge = holder.Charge();
   static_cast<RunningJobInput&>(holder) = running;
-  ledger_.Advance(now, rules_.half_life);
-  ledger_.ChangeRate(holder.account_key(), amount.weight() - holder.amount.weight(),
-                     is_new ? running.since : now);
   holder.amount = amount;
+  ledger_.Advance(now, rules_.half_life);
+  ledger_.ChangeRate(holder.account_key(), holder.Charge() - old_charge, is_new ? running.since : now);
   holder.end = end;
   if (is_new) unmapped_.insert(running.job);
   if (running.leaving || running.spec->preemptible()) yielding_.insert(running.job);
@@ -133,7 +149,7 @@ void QueueState::Release(uint64_t job, Millis now) {
   unmapped_.erase(job);
   yielding_.erase(job);
   ledger_.Advance(now, rules_.half_life);
-  ledger_.ChangeRate(holder.mapped().account_key(), -holder.mapped().amount.weight(), now);
+  ledger_.ChangeRate(holder.mapped().account_key(), -holder.mapped().Charge(), now);
   ledger_.NoteRunTime(now - holder.mapped().started);
 }
 
@@ -160,7 +176,7 @@ void QueueState::Refresh(const Supply& supply, Millis now) {
     for (const auto& [job, holder] : holders_) unmapped_.insert(job);
   }
   for (const uint64_t job : std::exchange(unmapped_, {}))
-    holders_.at(job).node_allocations = ToNodeAllocations(*holders_.at(job).allocation, idle_);
+    holders_.at(job).node_allocations = FreedBy(holders_.at(job), idle_);
   std::map<std::string, const Group*> assessed;
   for (auto& [id, group] : groups_) {
     if (group.demand && !is_stale) continue;

@@ -37,6 +37,10 @@ struct RunningJobInput {
   Millis saved{};
   // The job is being stopped, and will give up all of its resources.
   bool leaving = false;
+  // What it holds beside `allocation`, or null, and how much of that it has lent. `spares` must live until
+  // the next call to Hold.
+  const pb::Allocation* spares = nullptr;
+  Amount lent = {};
 
   bool operator==(const RunningJobInput&) const = default;
 };
@@ -60,6 +64,10 @@ struct RunningJob : RunningJobInput {
                    : end;
   }
 
+  // The rate at which its account is charged.
+  [[nodiscard]] double Charge() const { return (amount - lent).weight(); }
+
+  // With its spares.
   Amount amount = {};
   // `started` plus LengthOf the spec, or kNever.
   Millis end{};

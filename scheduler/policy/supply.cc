@@ -37,6 +37,7 @@ Host::Host(const pb::Inventory& inventory)
 }
 
 void Host::Adjust(const pb::Placement& placement, int sign) {
+  if (placement.lender() != 0) return;
   placement_count -= sign;
   if (placement.exclusive()) exclusive_count -= sign;
   free_cpus += sign * int64_t{placement.cpus()};

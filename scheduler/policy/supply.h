@@ -81,8 +81,18 @@ struct Host {
   void Adjust(const pb::Placement& placement, int sign);
 };
 
+// What a job holds on one node to replace a lost one. Its host counts it as taken, and does not count the
+// placements that borrow from it.
+struct Spare {
+  uint64_t owner = 0;
+  pb::Placement placement;
+  std::vector<pb::Placement> borrowed = {};
+};
+
 struct Supply {
   std::map<std::string, Host, NaturalOrder> hosts;
+  // By node: the spare that preemptible jobs may borrow from.
+  std::map<std::string, Spare> spares;
   // The caller raises free_version whenever more might fit now, and hosts_version whenever the hosts
   // themselves change. The policy uses both to tell whether its cached results still hold.
   uint64_t free_version = 0;

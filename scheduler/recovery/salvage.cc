@@ -90,6 +90,8 @@ Status TakeWithdrawnRights(const store::Store& replaced, const store::Store& res
 // Its nodes may be gone, or unknown to the backup.
 void TakeOffItsNodes(pb::JobRecord& job) {
   job.clear_allocation();
+  job.clear_spares();
+  job.clear_lent();
   job.clear_claim();
   job.clear_preemptor();
   job.clear_held_since();

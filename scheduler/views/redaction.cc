@@ -116,6 +116,7 @@ void HideContents(pb::Job& job) {
     role.clear_registry_auth();
     role.clear_image_tree();
   }
+  for (pb::Spare& spare : *job.mutable_spares()) spare.clear_error();
   HideOutput(*job.mutable_replicas());
   for (pb::Attempt& attempt : *job.mutable_attempts()) {
     HideOutput(*attempt.mutable_replicas());

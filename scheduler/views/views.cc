@@ -121,6 +121,7 @@ pb::Job ViewOf(pb::JobRecord record) {
   *job.mutable_findings() = record.attempt().findings();
   if (record.has_attempt()) *job.mutable_goodput() = core::GoodputOf(record, WallMicros());
   job.set_last_event(record.last_event());
+  for (const pb::Placement& spare : record.spares().placements()) job.add_spares()->set_node(spare.node());
   job.mutable_spec()->Swap(record.mutable_spec());
   job.mutable_replicas()->Swap(record.mutable_attempt()->mutable_replicas());
   return job;
@@ -149,6 +150,15 @@ Result<pb::Job> CurrentView(const store::Store& store, uint64_t id) {
 }
 
 void AddLiveUsage(const core::State& state, const std::string& attempt_uid, pb::Job& job) {
+  for (pb::Spare& spare : *job.mutable_spares()) {
+    const auto node = state.nodes.find(spare.node());
+    if (node == state.nodes.end() || !node->second.spares.contains(job.number())) continue;
+    const std::optional<std::string>& outcome = node->second.spares.at(job.number()).outcome;
+    spare.set_prepared(outcome == "" && node->second.connected);
+    spare.set_error(outcome.value_or(""));
+    for (const uint64_t id : core::BorrowersOf(state, job.number(), spare.node()))
+      spare.add_borrowers(core::LabelOf(state.jobs.at(id)));
+  }
   for (int position = 0; position < job.replicas_size(); ++position) {
     pb::Replica& replica = *job.mutable_replicas(position);
     const auto node = state.nodes.find(replica.node());
@@ -173,6 +183,8 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
   view.set_memory_mib(inventory.memory_mib());
   view.set_memory_allocated_mib(host.memory_mib - host.free_memory_mib);
   *view.mutable_leftovers() = node.record.leftovers();
+  // Everyone sees this, and a fence names its user's directories.
+  for (pb::Leftover& leftover : *view.mutable_leftovers()) leftover.clear_fence();
   view.mutable_labels()->insert(host.labels.begin(), host.labels.end());
   view.set_shards_per_gpu(state.settings.rules.shards_per_gpu);
   *view.mutable_faults() = node.record.faults();
@@ -197,6 +209,13 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
         holders.try_emplace(uuid, pb::Node::Device::ALLOCATED, job);
         if (placement.gpu_share() > 0) tenants[uuid][job] += jobspec::PartOfEachGpu(placement);
       }
+    }
+  }
+  for (const auto& [job, standing] : node.spares) {
+    for (const pb::Placement& spare : state.jobs.at(job).spares().placements()) {
+      if (spare.node() != view.name()) continue;
+      for (const std::string& uuid : spare.gpus())
+        holders.try_emplace(uuid, pb::Node::Device::ALLOCATED, job);
     }
   }
   for (const pb::Gpu& gpu : inventory.gpus()) {

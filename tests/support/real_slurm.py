@@ -118,6 +118,11 @@ class RealSlurm:
         settings: dict[str, Any] = usual | options
         return subprocess.run([*self.prefix, *command], **settings)
 
+    def restart(self, node: str) -> None:
+        """Starts the slurmd of a node again, after it has been killed."""
+        self.daemons[node].wait()
+        self._start(node, "slurmd", "-D", "-N", node)
+
     def is_idle(self) -> bool:
         return not self.run("squeue", "-h").stdout
 

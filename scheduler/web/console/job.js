@@ -68,6 +68,9 @@ function details(job) {
       .map((part) => `${format.duration(job.goodput[`${part}_s`])} ${part}`).join(", ")],
     ["Advice", job.save_advice && `Save about every ${format.duration(Math.ceil(job.save_advice.interval_s))}: a checkpoint takes `
       + `${job.save_advice.save_s.toFixed(1)}s, and a job on this many nodes meets a fault every ${format.duration(job.save_advice.fault_every_s)}.`],
+    ["Spares", spec.spares > 0 && [`${job.spares.length} of ${spec.spares}`, ...job.spares.map((spare) => h("div",
+      link("nodes", spare.node), spare.prepared ? ", prepared" : ", not prepared",
+      spare.borrowers.length > 0 && `, lent to job ${spare.borrowers.join(" and ")}`, spare.error && `: ${spare.error}`))]],
     ["Attempt", job.attempt > 0 && job.attempt],
     ["Exit code", job.exit_code],
     ["Array", job.array_id && link("jobs", job.array_id)],
