@@ -76,7 +76,9 @@ def measure_calm(minutes: float, burners: int) -> list[Figure]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=4, help="faults of each kind")
-    parser.add_argument("--goodput", type=int, nargs="?", const=30, metavar="MINUTES", help="for the plain loop")
+    parser.add_argument(
+        "--goodput", type=int, nargs="?", const=30, metavar="MINUTES", help="for the plain loop"
+    )
     parser.add_argument("--only", action="append", choices=[*TRAININGS, *PEERS], help="may be repeated")
     parser.add_argument("--fence", type=int, nargs="?", const=100, metavar="CUTS")
     parser.add_argument("--calm", type=float, nargs="?", const=30, metavar="MINUTES")

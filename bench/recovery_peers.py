@@ -14,7 +14,16 @@ from pathlib import Path
 
 from figures import Figure
 from real_slurm import RealSlurm
-from recovery_trainings import NODES, REBOOT_SECONDS, compare, copy_programs, inject_faults, steps_for, steps_in, weights_in
+from recovery_trainings import (
+    NODES,
+    REBOOT_SECONDS,
+    compare,
+    copy_programs,
+    inject_faults,
+    steps_for,
+    steps_in,
+    weights_in,
+)
 from testbed import scratch_dir
 
 ENV = {"PATH": "/usr/sbin:/usr/bin:/bin", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -91,7 +100,9 @@ def measure_slurm(minutes: int) -> list[Figure]:
     with scratch_dir() as scratch, RealSlurm(SLURM_CONFIG, running=nodes) as slurm:
         harmed = Run(scratch / "harmed")
         (harmed.dir / "job.sh").write_text(SCRIPT.format(python=sys.executable, steps=steps_for(minutes)))
-        slurm.run("sbatch", "-N", str(NODES), "-o", "log", "job.sh", cwd=harmed.dir, env=slurm.env | ENV, check=True)
+        slurm.run(
+            "sbatch", "-N", str(NODES), "-o", "log", "job.sh", cwd=harmed.dir, env=slurm.env | ENV, check=True
+        )
 
         def lose_host(rank: int) -> None:
             # The first node has the script too, so it is spared.
@@ -117,7 +128,9 @@ class ElasticRun(Run):
 
     def __enter__(self) -> "ElasticRun":
         boot = "hostname localhost; ip link set lo up; echo; exec sleep 86400"
-        self._holder = subprocess.Popen(["unshare", "--net", "--uts", "sh", "-ec", boot], stdout=subprocess.PIPE)
+        self._holder = subprocess.Popen(
+            ["unshare", "--net", "--uts", "sh", "-ec", boot], stdout=subprocess.PIPE
+        )
         if self._holder.stdout:
             self._holder.stdout.readline()
         for number in range(NODES):
@@ -141,8 +154,18 @@ class ElasticRun(Run):
 
     def _start_agent(self, is_host: bool = False) -> None:
         command = ["nsenter", f"--target={self._holder.pid}", "--net", "--uts", sys.executable]
-        command += ["-m", "torch.distributed.run", f"--nnodes={NODES}", "--max-restarts=1000", "--rdzv-backend=c10d"]
-        command += ["--rdzv-endpoint=127.0.0.1:29400", f"--rdzv-conf=is_host={int(is_host)}", "--local-addr=127.0.0.1"]
+        command += [
+            "-m",
+            "torch.distributed.run",
+            f"--nnodes={NODES}",
+            "--max-restarts=1000",
+            "--rdzv-backend=c10d",
+        ]
+        command += [
+            "--rdzv-endpoint=127.0.0.1:29400",
+            f"--rdzv-conf=is_host={int(is_host)}",
+            "--local-addr=127.0.0.1",
+        ]
         with self.log.open("a") as log:
             self._agents.append(
                 subprocess.Popen(

@@ -70,7 +70,9 @@ class Training:
             copy_programs(project)
         submit = ["submit", "-N", NODES, "--max-restarts", 1000, "-e", "HF_HUB_OFFLINE=1", *options, "--"]
         command = [bed.programs / "muster", *submit, *TRAININGS[name], "--steps", steps]
-        self.job = subprocess.check_output(list(map(str, command)), env=bed.env, cwd=project, text=True).strip()
+        self.job = subprocess.check_output(
+            list(map(str, command)), env=bed.env, cwd=project, text=True
+        ).strip()
 
     def log(self, *options: object) -> str:
         return self._bed.muster("logs", self.job, *options).stdout
@@ -84,7 +86,9 @@ class Training:
 
     def first_step_after(self, moment: float, old: set[int]) -> float:
         """Waits for a step of processes other than `old`. Looking for it must not slow them down."""
-        while not (steps := [step for step in steps_in(self.log()) if step.pid not in old and step.time > moment]):
+        while not (
+            steps := [step for step in steps_in(self.log()) if step.pid not in old and step.time > moment]
+        ):
             if self.has_ended():
                 sys.exit(f"the training has ended:\n{self.log('--tail', 30)}")
             time.sleep(1)
@@ -135,7 +139,10 @@ def idle_seconds() -> float:
 
 def measure_first_steps(name: str, rounds: int) -> list[Figure]:
     forever = 10**6
-    with scratch_dir() as directory, HostsWithoutSharedPath(directory, find_muster().parent, NODES + 1, CONFIG) as bed:
+    with (
+        scratch_dir() as directory,
+        HostsWithoutSharedPath(directory, find_muster().parent, NODES + 1, CONFIG) as bed,
+    ):
         cold = []
         # The first fills the page cache.
         for _ in range(4):
@@ -148,7 +155,9 @@ def measure_first_steps(name: str, rounds: int) -> list[Figure]:
         for number in range(rounds):
             await_rest()
             kills.append(training.kill_rank(number % NODES))
-            wait_until(lambda: any(spare["prepared"] for spare in bed.json("show", training.job)["spares"]), 1)
+            wait_until(
+                lambda: any(spare["prepared"] for spare in bed.json("show", training.job)["spares"]), 1
+            )
             await_rest()
             silences.append(training.lose_host(number % NODES))
         print(f"{name}: cold {cold}, kills {kills}, silences {silences}", file=sys.stderr)
@@ -162,7 +171,10 @@ def measure_first_steps(name: str, rounds: int) -> list[Figure]:
 
 
 def inject_faults(
-    has_ended: Callable[[], bool], kill_rank: Callable[[int], object], lose_host: Callable[[int], object], minutes: int
+    has_ended: Callable[[], bool],
+    kill_rank: Callable[[int], object],
+    lose_host: Callable[[int], object],
+    minutes: int,
 ) -> int:
     """One fault in each minute, ranks and hosts by turns. Returns how many there were."""
     start = time.monotonic()
@@ -183,7 +195,10 @@ def steps_for(minutes: int) -> int:
 def measure_goodput(name: str, minutes: int) -> list[Figure]:
     """The undisturbed training runs at the same time, on four further hosts."""
     hosts = 2 * NODES + 1
-    with scratch_dir() as directory, HostsWithoutSharedPath(directory, find_muster().parent, hosts, CONFIG) as bed:
+    with (
+        scratch_dir() as directory,
+        HostsWithoutSharedPath(directory, find_muster().parent, hosts, CONFIG) as bed,
+    ):
         calm = Training(bed, name, steps_for(minutes), "--nodelist", ",".join(bed.hosts[:NODES]))
         others = ["--exclude", ",".join(bed.hosts[:NODES])]
         harmed = Training(bed, name, steps_for(minutes), "--warm", "--spares", 1, *others)
@@ -197,6 +212,10 @@ def compare(name: str, calm: str, harmed: str, faults: int, at_least: float | No
     is_same = len(weights_in(calm)) == 1 and weights_in(harmed) == weights_in(calm)
     return [
         Figure(f"{name}: faults", faults),
-        Figure(f"{name}: share of the undisturbed steps", duration_of(calm) / duration_of(harmed), at_least=at_least),
+        Figure(
+            f"{name}: share of the undisturbed steps",
+            duration_of(calm) / duration_of(harmed),
+            at_least=at_least,
+        ),
         Figure(f"{name}: ends with the same weights", is_same, at_least=1 if at_least else None),
     ]

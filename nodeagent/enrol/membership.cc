@@ -9,7 +9,6 @@
 #include "common/os/unix_socket.h"
 #include "nodeagent/contract/replica_dir.h"
 #include "nodeagent/enrol/identity.h"
-#include "nodeagent/contract/replica_dir.h"
 
 namespace muster::agent {
 namespace {

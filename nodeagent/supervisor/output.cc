@@ -36,6 +36,7 @@ Status Output::OpenCopies(const pb::ProcessLaunch& launch, const JobUser& job_us
 void Output::Note(std::string_view text) {
   if (spool_.valid()) {
     AppendFrames(WallMicros(), Format("{}muster: {}\n", mid_line_ ? "\n" : "", text), spooled_, unspooled_);
+    has_new_note_ = true;
   }
   mid_line_ = false;
 }
@@ -63,6 +64,7 @@ void Output::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   if (std::ranges::any_of(sources_, is_behind)) rest_until_ = now + kCopyRetry;
   const bool rests = IsBlocked() || now < rest_until_;
   if (rests || stalled()) deadline = std::min(deadline, stalled() ? now + kSpoolRetry : rest_until_);
+  if (std::exchange(has_new_note_, false)) deadline = now;
   const bool waits = rests || IsFarAheadOfReader();
   if (metrics_file_ && !waits && !stalled()) deadline = std::min(deadline, metrics_file_->next_look());
   if (observer_ && !waits && !stalled()) deadline = std::min(deadline, observer_->next_look());

@@ -93,6 +93,8 @@ class Output {
   uint64_t quota_bytes_ = 0;
   Clock::time_point rest_until_;
   bool mid_line_ = false;
+  // No write of it has been tried yet.
+  bool has_new_note_ = false;
   bool allows_backlog_ = false;
   std::optional<uint64_t> read_offset_;
   std::string prefix_;

@@ -71,7 +71,7 @@ void CheckClaims(const core::State& state, const pb::JobRecord& claimant) {
     std::map<std::string, int64_t> gpus;
     const auto take = [&](const pb::Allocation& allocation) {
       for (const pb::Placement& placement : allocation.placements()) {
-        if (placement.node() != node) continue;
+        if (placement.node() != node || placement.lender() != 0) continue;
         cpus -= placement.cpus();
         for (const std::string& gpu : placement.gpus())
           Expect((gpus[gpu] += jobspec::PartOfEachGpu(placement)) <= jobspec::kWholeGpu, 8,
@@ -81,10 +81,31 @@ void CheckClaims(const core::State& state, const pb::JobRecord& claimant) {
     for (const auto& [id, job] : state.jobs) {
       take(job.claim());
       if (job.preemptor() == 0 && !job.cancel_requested() &&
-          job.attempt().stop_reason() != pb::Reason::REQUEUED)
+          job.attempt().stop_reason() != pb::Reason::REQUEUED) {
         take(job.allocation());
+        take(job.spares());
+      }
     }
     Expect(cpus >= 0, 8, "job {} would not fit on {} once its victims are gone", claimant.id(), node);
+  }
+}
+
+// What a job has borrowed lies within a spare, and its lender knows of it.
+void CheckLoans(const core::State& state) {
+  std::map<uint64_t, policy::Amount> lent;
+  for (const auto& [id, job] : state.jobs) {
+    for (const pb::Placement& placement : job.allocation().placements()) {
+      if (placement.lender() == 0) continue;
+      Expect(job.spec().preemptible() && state.nodes.at(placement.node()).spares.contains(placement.lender()),
+             21, "job {} has borrowed what is no spare", id);
+      lent[placement.lender()] =
+          lent[placement.lender()] + policy::Amount{jobspec::Milligpus(placement), placement.cpus()};
+    }
+  }
+  for (const auto& [id, job] : state.jobs) {
+    Expect(lent[id] == policy::SizeOf(job.lent()) && lent[id].IsWithin(policy::SizeOf(job.spares())) &&
+               (job.has_allocation() || job.spares().placements().empty()),
+           21, "job {} has lent more than its spares, or holds them while it waits", id);
   }
 }
 
@@ -93,8 +114,7 @@ void CheckQuotas(const core::State& state) {
   std::map<std::string, int64_t> jobs;
   for (const auto& [id, job] : state.jobs) {
     if (job.spec().preemptible() || !job.has_allocation()) continue;
-    for (const pb::Placement& placement : job.allocation().placements())
-      gpus[job.spec().project()] += jobspec::Milligpus(placement);
+    gpus[job.spec().project()] += (policy::SizeOf(job.allocation()) + policy::SizeOf(job.spares())).milligpus;
     Expect(++jobs[job.user()] <= policy::AccountOf(state.settings.rules.users, job.user()).quota.jobs &&
                gpus[job.spec().project()] <=
                    policy::AccountOf(state.settings.rules.projects, job.spec().project()).quota.milligpus,
@@ -106,6 +126,7 @@ void CheckQuotas(const core::State& state) {
 
 void CheckSharing(const Disk& disk, const core::State& state, const core::Effects& effects) {
   CheckQuotas(state);
+  CheckLoans(state);
   for (const pb::Record& record : effects.records) {
     const pb::JobRecord& job = record.job();
     const auto before = disk.jobs.find(job.id());

@@ -1,6 +1,7 @@
 #include "tests/simulator/users.h"
 
 #include "common/base/timestamps.h"
+#include "jobspec/model/spec.h"
 #include "tests/simulator/node.h"
 
 namespace muster::sim {
@@ -56,6 +57,10 @@ pb::JobSpec Users::RandomSpec() {
 
 pb::JobSpec Users::Entangled(pb::JobSpec spec) {
   spec.set_preemptible(time_.OneIn(2));
+  const pb::RoleSpec& worker = spec.roles(0);
+  if (worker.spread() && worker.replicas() < 3 && !jobspec::IsElastic(worker) && spec.roles_size() == 1 &&
+      spec.on_node_lost() != "fail")
+    spec.set_spares(1);
   if (time_.OneIn(4)) spec.set_array(Format("1-{}%{}", 1 + time_.Pick(3), time_.Pick(3)));
   const pb::JobRecord* other = AnyJob();
   if (other == nullptr || time_.OneIn(2)) return spec;

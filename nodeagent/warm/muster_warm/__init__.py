@@ -16,6 +16,7 @@ import sys
 
 from . import follower, recorder, waiter, workers
 from .launch import HOOK_DIR, WAITING, Launch
+from .patches import Patches
 
 
 def start() -> None:
@@ -27,10 +28,10 @@ def start() -> None:
     if not launch.profile:
         return
     launch.variables = dict(os.environ)
-    children = workers.Workers(launch)
-    preloaded = waiter.wait(launch, children) if WAITING in os.environ else []
+    children, patches = workers.Workers(launch), Patches()
+    preloaded = waiter.wait(launch, children, patches) if WAITING in os.environ else []
     follower.Follower(launch, preloaded).install()
-    recorder.Recorder(launch, preloaded, children).install()
+    recorder.Recorder(launch, preloaded, children, patches).install()
 
 
 def _run_hidden_sitecustomize() -> None:

@@ -54,7 +54,9 @@ def _has_other_torch_defaults() -> bool:
 
 
 class Recorder:
-    def __init__(self, launch: Launch, preloaded: list[Preloaded], workers: Workers) -> None:
+    def __init__(
+        self, launch: Launch, preloaded: list[Preloaded], workers: Workers, patches: Patches
+    ) -> None:
         self._launch = launch
         self._entries = [each.entry for each in preloaded]
         self._workers = workers
@@ -65,7 +67,7 @@ class Recorder:
         self._expected = dict(launch.variables)
         for each in preloaded:
             self._expected = changed(self._expected, each.changes)
-        self._patches = Patches()
+        self._patches = patches
         self._last_states: dict[str, object] = {}
         # The generators of random numbers that the program has seeded or used.
         self._used: set[str] = set()

@@ -9,6 +9,8 @@ from __future__ import annotations
 import _socket
 import os
 import select
+import sys
+import time
 
 from . import profile
 from .launch import WAITING, changed, is_of_gang, say, set_environment
@@ -19,20 +21,29 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from .launch import Changes, Launch
+    from .patches import Patches
     from .preloader import Preloaded
     from .workers import Workers
 
 # Set when a waiter has started again: how many imports it may do, and why no more.
 _LIMIT = "MUSTER_WAITING_LIMIT"
+# The seconds that the first rank gets to begin listening. PyTorch waits about 0.7 s after a refused connection.
+_HEAD_START = 0.15
 _OOM_SCORE = "/proc/self/oom_score_adj"
 
 
-def wait(launch: Launch, workers: Workers) -> list[Preloaded]:
+def wait(launch: Launch, workers: Workers, patches: Patches) -> list[Preloaded]:
     """Returns once the process is to run the program, with what it has imported."""
     try:
-        return _Waiter(launch, workers).run()
+        return _Waiter(launch, workers, patches).run()
     except BaseException:
         os._exit(1)
+
+
+def _connects_to_first_rank(variables: dict[str, str]) -> bool:
+    """Not so for torchrun's workers, as torchrun has met its peers before it starts them."""
+    rank = variables.get("RANK") or variables.get("PET_NODE_RANK") or "0"
+    return rank != "0" and "PET_MASTER_PORT" in variables and "TORCHELASTIC_ERROR_FILE" not in variables
 
 
 def _swap_oom_score(score: str) -> str:
@@ -69,9 +80,10 @@ def _show_ranks(by: Changes) -> None:
 
 
 class _Waiter:
-    def __init__(self, launch: Launch, workers: Workers) -> None:
+    def __init__(self, launch: Launch, workers: Workers, patches: Patches) -> None:
         self._launch = launch
         self._workers = workers
+        self._patches = patches
         self._waiting = launch.variables.pop(WAITING)
         count, _, self._why_no_more = launch.variables.pop(_LIMIT, "").partition(" ")
         self._limit = int(count) if count else None
@@ -87,6 +99,7 @@ class _Waiter:
             if profile.is_calm(self._launch.profile):
                 self._catch_up()
         by = self._receive()
+        released = time.monotonic()
         _swap_oom_score(self._oom_score)
         self._launch.variables = changed(self._launch.variables, by)
         if reason := self._why_cold(by):
@@ -102,6 +115,8 @@ class _Waiter:
             f"warm start, with {count} modules imported ahead"
             + (self._why_no_more and f"; {self._why_no_more}")
         )
+        if _connects_to_first_rank(self._launch.variables):
+            time.sleep(max(0, released + _HEAD_START - time.monotonic()))
         return self._preloader.done
 
     def _is_called(self, seconds: float) -> bool:
@@ -121,6 +136,8 @@ class _Waiter:
             if self._is_called(0):
                 return
             self._preloader.preload(entry)
+            # The recorder would else have to, after the release.
+            self._patches.learn(set(sys.modules))
 
     def _start_again(self, limit: int | None, why_no_more: str) -> NoReturn:
         _swap_oom_score(self._oom_score)

@@ -6,6 +6,7 @@ A waiting torchrun starts those waiters as its children. When it would start a w
 from __future__ import annotations
 
 import _socket
+import atexit
 import os
 import sys
 
@@ -23,6 +24,20 @@ _MARK = "TORCHELASTIC_ERROR_FILE"
 _KNOWN_OPTIONS = {"args", "env", "stdout", "stderr", "start_new_session"}
 # As in the supervisor: room for the ranks that the waiter gets at its release.
 _PADDING = 256
+
+
+def _exit_if_failed() -> None:
+    """Spares a torchrun that has failed the half second in which Python would take PyTorch apart.
+
+    None of the user's code has run in it, and this is the last of its exit handlers.
+    """
+    is_torchrun = os.path.basename(sys.argv[0]) == "torchrun" or sys.argv[0].endswith(
+        "/torch/distributed/run.py"
+    )
+    if is_torchrun and isinstance(getattr(sys, "last_value", None), Exception):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(1)
 
 
 class _Waiter:
@@ -61,6 +76,7 @@ class Workers:
         # By LOCAL_RANK.
         self._waiters: dict[str, _Waiter] = {}
         self._is_installed = False
+        atexit.register(_exit_if_failed)
 
     def start_waiters(self) -> None:
         """Call it in a waiter."""

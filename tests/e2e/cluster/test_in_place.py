@@ -5,7 +5,7 @@ from harness import FOREVER, eventually
 from images import make_image
 from testbed import processes_of
 
-FAIL_ONCE = '[ $MUSTER_ATTEMPT = 0 ] && exit 1; true'
+FAIL_ONCE = "[ $MUSTER_ATTEMPT = 0 ] && exit 1; true"
 
 
 def restarts_in_place(user, job):
@@ -48,8 +48,21 @@ def test_files_are_as_they_would_be_on_a_new_node(unshared):
     # A setup that names the attempt is run for each.
     for setup, in_place in [("true", True), ("echo $MUSTER_ATTEMPT", False)]:
         ready = unshared.outside(f"ready-{in_place}")
-        options = ["-N", 2, "--max-restarts", 1, "--scratch", "*.tmp", "--setup", setup, "-e", f"READY={ready}"]
-        job = unshared.submit(*options, sh=script.replace("muster checkpoint;", "muster checkpoint; echo saved;"))
+        options = [
+            "-N",
+            2,
+            "--max-restarts",
+            1,
+            "--scratch",
+            "*.tmp",
+            "--setup",
+            setup,
+            "-e",
+            f"READY={ready}",
+        ]
+        job = unshared.submit(
+            *options, sh=script.replace("muster checkpoint;", "muster checkpoint; echo saved;")
+        )
         unshared.await_log(job, "saved", 2)
         ready.touch()
         unshared("wait", job)
@@ -75,7 +88,11 @@ def test_a_saved_file_is_not_fetched_again_and_one_that_was_cut_short_is_gone(un
     ("setup", "harm", "reason"),
     [
         ("echo made > tool", "rm tool", "the last attempt has changed 'tool'"),
-        ("echo made > $MUSTER_OUTPUT_DIR/note", "true", "its setup writes to the checkpoint or output directory"),
+        (
+            "echo made > $MUSTER_OUTPUT_DIR/note",
+            "true",
+            "its setup writes to the checkpoint or output directory",
+        ),
     ],
 )
 def test_what_cannot_be_undone_is_made_anew(unshared, setup, harm, reason):
@@ -114,7 +131,9 @@ def test_a_replica_that_has_taken_a_directory_over_outlives_its_agent(unshared_t
 def test_the_survivors_of_a_lost_node_stay_in_place_and_pass_their_files_on(unshared_testbed):
     bed = unshared_testbed(3)
     user = bed.user
-    script = f"cat state-*; echo state $RANK > state-$RANK; muster checkpoint; echo up $MUSTER_ATTEMPT; {FOREVER}"
+    script = (
+        f"cat state-*; echo state $RANK > state-$RANK; muster checkpoint; echo up $MUSTER_ATTEMPT; {FOREVER}"
+    )
     job = user.submit("-N", 2, sh=script)
     user.await_log(job, "up 0", 2)
     bed.cut("h1")

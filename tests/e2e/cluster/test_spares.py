@@ -6,7 +6,7 @@ from harness import FOREVER, eventually
 # It saves whenever the file $SAVE appears.
 TRAINING = f"""
     echo attempt $MUSTER_ATTEMPT on $MUSTER_NODE has $(cat state 2>/dev/null) $(cat set-up 2>/dev/null)
-    while [ $RANK = 0 ] && sleep 0.05; do
+    while [ $MUSTER_NODE_RANK = 0 ] && sleep 0.05; do
         [ -e $SAVE ] && mv $SAVE state && muster checkpoint && echo saved $(cat state)
     done; {FOREVER}"""
 
@@ -92,7 +92,10 @@ def test_a_drain_moves_the_job_at_its_next_save(three):
     three.outside("draft").rename(three.outside("save"))
     three.await_log(job, "attempt 1 on node-2 has latest")
     first = three.json("show", job)["attempts"][0]
-    assert (first["reason"], first["message"]) == ("EVICTED", "it has saved, and moves off node-1, which is drained")
+    assert (first["reason"], first["message"]) == (
+        "EVICTED",
+        "it has saved, and moves off node-1, which is drained",
+    )
 
 
 def test_a_drained_spare_is_given_up(three):

@@ -85,8 +85,18 @@ def test_the_waiter_becomes_the_next_process_and_runs_no_code_of_the_users_befor
 @pytest.mark.parametrize(
     ("library", "before", "value", "reason"),
     [
-        ("VALUE = os.environ['MUSTER_ATTEMPT']", "", "1", "MUSTER_ATTEMPT has changed, which importing library has read"),
-        ("ALL = dict(os.environ); VALUE = ALL['MUSTER_ATTEMPT']", "", "1", "has changed, which importing library has read"),
+        (
+            "VALUE = os.environ['MUSTER_ATTEMPT']",
+            "",
+            "1",
+            "MUSTER_ATTEMPT has changed, which importing library has read",
+        ),
+        (
+            "ALL = dict(os.environ); VALUE = ALL['MUSTER_ATTEMPT']",
+            "",
+            "1",
+            "has changed, which importing library has read",
+        ),
         (
             "VALUE = os.environ['MODE']",
             "os.environ['MODE'] = 'mode' + os.environ['MUSTER_ATTEMPT']",
@@ -129,12 +139,27 @@ def test_a_file_that_has_changed_since_the_import_is_read_again(lab):
 @pytest.mark.parametrize(
     ("library", "before", "value", "reason"),
     [
-        ("import random; VALUE = random.randrange(1000)", "import random; random.seed(1)", "137", "draws random numbers"),
-        ("from json import dumps; VALUE = dumps(1)", "import json, other; json.dumps = lambda _: 'patched'", "patched", "has patched json"),
+        (
+            "import random; VALUE = random.randrange(1000)",
+            "import random; random.seed(1)",
+            "137",
+            "draws random numbers",
+        ),
+        (
+            "from json import dumps; VALUE = dumps(1)",
+            "import json, other; json.dumps = lambda _: 'patched'",
+            "patched",
+            "has patched json",
+        ),
         ("import helper; VALUE = helper.ATTEMPT", "", "1", "helper.py"),
         ("import socket; VALUE = 1; KEPT = socket.socket()", "", "1", "opens a socket"),
         ("open('log.txt', 'w').close(); VALUE = 1", "", "1", "it writes"),
-        ("import logging; logging.basicConfig(); VALUE = logging.root.level", "import logging; logging.basicConfig(level=10)", "10", "sets up logging"),
+        (
+            "import logging; logging.basicConfig(); VALUE = logging.root.level",
+            "import logging; logging.basicConfig(level=10)",
+            "10",
+            "sets up logging",
+        ),
     ],
 )
 def test_an_import_that_cannot_be_done_ahead_is_left_to_the_program(lab, library, before, value, reason):
@@ -153,7 +178,9 @@ def test_an_import_that_cannot_be_done_ahead_is_left_to_the_program(lab, library
 
 def test_a_shell_script_is_never_run_ahead(lab):
     ran = lab.user.outside("ran")
-    lab.submit(command=["sh", "-c", f"echo ran >> {ran}; exec {lab.python} train.py"], after="time.sleep(2.5)")
+    lab.submit(
+        command=["sh", "-c", f"echo ran >> {ran}; exec {lab.python} train.py"], after="time.sleep(2.5)"
+    )
     assert "cold start, as its command is not python" in lab.restart()[0]
     assert ran.read_text() == "ran\nran\n"
 
