@@ -1,7 +1,7 @@
 """The plain loop of recovery_trainings.py under Slurm's requeue and under torchrun's own elastic restart.
 
-Both have five nodes for four ranks, a shared directory, and a network namespace to themselves. A host's silence
-is a STOP to all of its processes, which are killed when it comes back.
+Both have five nodes for four ranks, a shared directory, and a network namespace to themselves. A host's
+silence is a STOP to all of its processes, which are killed when it comes back.
 """
 
 import contextlib
@@ -38,7 +38,8 @@ NodeName=n[0-4] NodeHostname=controller NodeAddr=127.0.0.2 Port=[17000-17004] CP
 PartitionName=all Nodes=ALL Default=YES
 """
 SCRIPT = """#!/bin/bash
-export MASTER_ADDR=127.0.0.1 MASTER_PORT=$((20000 + 100 * SLURM_JOB_ID + SLURM_RESTART_COUNT)) WORLD_SIZE=$SLURM_NTASKS
+export MASTER_ADDR=127.0.0.1 MASTER_PORT=$((20000 + 100 * SLURM_JOB_ID + SLURM_RESTART_COUNT))
+export WORLD_SIZE=$SLURM_NTASKS
 srun --kill-on-bad-exit bash -c 'RANK=$SLURM_PROCID exec {python} steady_loop.py --steps {steps}' ||
     scontrol requeue $SLURM_JOB_ID
 """

@@ -1,4 +1,4 @@
-"""Real 4-node trainings under faults, for recovery.py. The hosts are network namespaces without a shared path."""
+"""Real 4-node trainings under faults, on network namespaces without a shared path. For recovery.py."""
 
 import dataclasses
 import os

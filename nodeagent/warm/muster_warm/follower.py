@@ -11,10 +11,15 @@ from .profile import is_package_path, origin_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from types import ModuleType
     from typing import Any
 
     from .launch import Changes, Launch
     from .preloader import Preloaded
+
+    Scope = Mapping[str, Any] | None
+    Names = Sequence[str] | None
 
 _BOOTSTRAP: Any = sys.modules["_frozen_importlib"]
 
@@ -34,8 +39,8 @@ class Follower:
         }
         self._import = builtins.__import__
         self._import_module = _BOOTSTRAP._gcd_import
-        # A program may reach a module as an attribute of its package, unseen. So what an import sets is set from
-        # the start, unless the program has a say in it.
+        # A program may reach a module as an attribute of its package, unseen. So what an import sets
+        # is set from the start, unless the program has a say in it.
         own = {name for each in preloaded for name in each.entry["changes"]}
         self._set_early: Changes = {
             name: value
@@ -52,14 +57,14 @@ class Follower:
         _BOOTSTRAP._gcd_import = self._on_import_module
 
     def _on_import(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> Any:
+        self, name: str, globals: Scope = None, locals: Scope = None, fromlist: Names = (), level: int = 0
+    ) -> ModuleType:
         if self._ahead:
             whole = self._resolve(name, (globals or {}).get("__package__"), level)
             self._reach([whole, *(f"{whole}.{part}" for part in fromlist or ())])
         return self._import(name, globals, locals, fromlist, level)
 
-    def _on_import_module(self, name: str, package: str | None = None, level: int = 0) -> Any:
+    def _on_import_module(self, name: str, package: str | None = None, level: int = 0) -> object:
         if self._ahead:
             self._reach([self._resolve(name, package, level)])
         return self._import_module(name, package, level)
@@ -84,6 +89,6 @@ class Follower:
                 if each.depends_on(name) and not is_early and os.getpid() == self._pid:
                     sys.stdout.flush()
                     self._launch.start_cold(
-                        f"the program has changed {name} in another way before it imports {each.entry['name']}"
+                        f"the program has set {name} differently before it imports {each.entry['name']}"
                     )
             set_environment(changed(dict(os.environ), each.changes))

@@ -33,7 +33,8 @@ class Patches:
     def find(self) -> str:
         """The name of a module that has been patched or put in since `learn`. Empty if none has."""
         for name in set(sys.modules) - self._seen:
-            if not _is_own_module(name):
+            # runpy enters the script that it runs under a name that nothing can import.
+            if name.partition(".")[0].isidentifier() and not _is_own_module(name):
                 return name
         return next((name for name in self._known if self._is_patched(name)), "")
 

@@ -76,7 +76,7 @@ class Preloader:
         had_log_handlers = self._has_log_handlers()
         self._import(current)
         current.changes = changes(current.variables, dict(os.environ))
-        current.modules = set(sys.modules) - modules
+        current.modules = set(sys.modules) - modules - {"__mp_main__"}
         self._expected = changed(self._expected, current.changes)
         for origin in filter(None, (profile.origin_of(sys.modules.get(name)) for name in current.modules)):
             self._stamps[origin] = _stamp(origin)
@@ -187,7 +187,7 @@ def _watch_variables(current: Preloaded) -> Callable[[], set[str]]:
             listed[id(key)] = key
             yield key
 
-    def watched_get(environ: object, key: Any) -> object:
+    def watched_get(environ: object, key: str | bytes) -> object:
         if id(key) not in listed or not isinstance(key, str):
             current.reads.add(os.fsdecode(key))
         elif is_of_gang(key):

@@ -77,15 +77,15 @@ def write(path: str, content: bytes) -> None:
         return
 
 
-def store(path: str, value: Any) -> None:
+def store(path: str, value: tuple[Any, ...]) -> None:
     # Later versions of the format write equal values in different ways.
     write(path, marshal.dumps(value, 2))
 
 
-def load(path: str, default: Any) -> Any:
+def load(path: str, default: tuple[Any, ...]) -> tuple[Any, ...]:
     try:
         with open(path, "rb") as file:
-            return marshal.loads(file.read())
+            return tuple(marshal.loads(file.read()))
     except (OSError, EOFError, ValueError):
         return default
 

@@ -1,4 +1,4 @@
-"""Records the installed modules that the program imports, for as long as a waiter could import them instead."""
+"""Records the installed modules that the program imports, as long as a waiter could do those imports."""
 
 from __future__ import annotations
 
@@ -126,7 +126,9 @@ class Recorder:
             obstacle = "it draws random numbers"
         if profile.connections() - connections:
             obstacle = "it opens a socket or a GPU"
-        for origin in (profile.origin_of(sys.modules.get(each)) for each in set(sys.modules) - modules):
+        # multiprocessing gives the program itself that second name.
+        for each in set(sys.modules) - modules - {"__mp_main__"}:
+            origin = profile.origin_of(sys.modules.get(each))
             if origin and not profile.is_installed(origin):
                 obstacle = f"it imports {origin}"
         if len(self._entries) == _MOST_ENTRIES:

@@ -1,7 +1,8 @@
 """The life of a waiter, up to its release.
 
-The release is all that comes on its socket: an "R", which may carry a new stdout and stderr, then NAME=VALUE or
-NAME for each variable that is now set or unset, each with a NUL, and one more NUL. Without that, it exits.
+The release is all that comes on its socket: an "R", which may carry a new stdout and stderr, then
+NAME=VALUE or NAME for each variable that is now set or unset, each with a NUL, and one more NUL. If the
+socket ends without that, the waiter exits.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 
 # Set when a waiter has started again: how many imports it may do, and why no more.
 _LIMIT = "MUSTER_WAITING_LIMIT"
-# The seconds that the first rank gets to begin listening. PyTorch waits about 0.7 s after a refused connection.
+# The seconds that the first rank gets to begin listening. PyTorch waits about 0.7 s after a refusal.
 _HEAD_START = 0.15
 _OOM_SCORE = "/proc/self/oom_score_adj"
 
@@ -128,7 +129,7 @@ class _Waiter:
         _swap_oom_score("1000")
         entries, why_no_more = profile.load(self._launch.profile, ([], ""))
         done = self._preloader.done
-        if any(each.entry != entry for each, entry in zip(done, entries)):
+        if [each.entry for each in done[: len(entries)]] != entries[: len(done)]:
             self._start_again(None, "")
         if self._limit is None:
             self._why_no_more = why_no_more

@@ -1,6 +1,6 @@
 """Gives torchrun's workers profiles and waiters of their own.
 
-A waiting torchrun starts those waiters as its children. When it would start a worker, it releases one instead.
+A waiting torchrun starts those waiters as its children. It releases one where it would start a worker.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class Workers:
             # It comes with torchrun's imports.
             if "subprocess" not in sys.modules:
                 return
-            command, by, is_leader = profile.load(f"{directory}/{name}", None)
+            command, by, is_leader = profile.load(f"{directory}/{name}", ())
             variables = changed(self._launch.variables, self._launch.local_changes(by))
             command = [self._launch.local(word) for word in command]
             self._waiters[rank] = _Waiter(command, variables, is_leader, f"{self._launch.profile}.{rank}")
@@ -101,7 +101,7 @@ class Workers:
         popen = sys.modules["subprocess"].Popen
         start = popen.__init__
 
-        def start_or_release(process: Any, *arguments: Any, **options: Any) -> None:
+        def start_or_release(process: object, *arguments: object, **options: object) -> None:
             if not arguments and self._is_worker(options):
                 if self._release(process, options):
                     return
@@ -128,7 +128,7 @@ class Workers:
         profile.store(f"{path}.launch", (command, by, bool(options.get("start_new_session"))))
         return with_hook(options["env"], path)
 
-    def _release(self, process: Any, options: dict[str, Any]) -> bool:
+    def _release(self, process: object, options: dict[str, Any]) -> bool:
         rank = options["env"]["LOCAL_RANK"]
         waiter = self._waiters.pop(rank, None)
         if waiter is None:

@@ -1,5 +1,7 @@
 """A restart keeps containers, environments and workspaces, and still starts from just what was saved."""
 
+import subprocess
+
 import pytest
 from harness import FOREVER, eventually
 from images import make_image
@@ -42,7 +44,7 @@ def test_files_are_as_they_would_be_on_a_new_node(unshared):
             touch /dev/shm/lock $TMPDIR/lock
             until [ -e $READY ]; do sleep 0.05; done; exit 1
         fi
-        for dir in . $MUSTER_CHECKPOINT_DIR /dev/shm $TMPDIR; do find $dir -mindepth 1 -printf '%P %y %m\\n' | sort; done
+        find . $MUSTER_CHECKPOINT_DIR /dev/shm $TMPDIR -mindepth 1 -printf '%P %y %m\\n' | sort
         cat changed kept own-* out/model replaced/file; stat -c %y out/model out"""
     logs = []
     # A setup that names the attempt is run for each.
@@ -117,7 +119,7 @@ def test_a_second_restart_is_in_place_too_and_nothing_stays_after_the_last(unsha
 def test_a_replica_that_has_taken_a_directory_over_outlives_its_agent(unshared_testbed):
     bed = unshared_testbed(1)
     user, go = bed.user, bed.user.outside("go")
-    script = f"[ $MUSTER_ATTEMPT = 0 ] && exit 1; echo up; until [ -e {go} ]; do sleep 0.05; done; echo done > result"
+    script = f"{FAIL_ONCE}; echo up; until [ -e {go} ]; do sleep 0.05; done; echo done > result"
     job = user.submit("--max-restarts", 1, sh=script)
     user.await_log(job, "up")
     bed.kill("h0")
@@ -140,3 +142,22 @@ def test_the_survivors_of_a_lost_node_stay_in_place_and_pass_their_files_on(unsh
     user.await_log(job, "up 1", 2)
     assert restarts_in_place(user, job) == [True, False]
     assert sum("] state " in line for line in user.log(job)) == 4
+
+
+def test_a_restart_does_not_wait_for_the_last_log_and_a_follower_gets_all_of_it(unshared_testbed):
+    bed = unshared_testbed(1)
+    user = bed.user
+    # 6 MB of output then take 6 s, and other messages still get through in between.
+    shape = ["tc", "-n", bed.namespace("h0"), "qdisc", "add", "dev", "eth0"]
+    subprocess.run(
+        [*shape, "root", "handle", "1:", "tbf", "rate", "8mbit", "burst", "32kb", "latency", "20ms"],
+        check=True,
+    )
+    script = "[ $MUSTER_ATTEMPT = 0 ] && seq 900000 && exit 1; echo again"
+    job = user.submit("--max-restarts", 1, sh=script)
+    lines = user("logs", "--follow", "--raw", job).stdout.splitlines()
+    assert lines == [*map(str, range(1, 900001)), "again"]
+    shown = user.json("show", job)
+    assert [attempt["logs_incomplete"] for attempt in shown["attempts"]] == [False, False]
+    events = [event["message"] for event in shown["events"]]
+    assert events.index("attempt 1 placed on h0") < events.index("the rest of attempt 0's log has arrived")

@@ -1,5 +1,7 @@
 """Spares: nodes that a job holds ready, which preemptible jobs use meanwhile."""
 
+from datetime import datetime
+
 import pytest
 from harness import FOREVER, eventually
 
@@ -118,3 +120,30 @@ def test_spares_that_cannot_be_had_or_used_are_refused(three, options, text):
     result = three("submit", *options, "--", "true", status=None)
     assert result.returncode != 0
     assert text in result.stderr
+
+
+def test_the_owner_pays_for_what_it_has_not_lent_and_its_quota_counts_all(user):
+    user.up_unshared(
+        "--nodes", 4, "--gpus", 4, "--config", user.write("s.yaml", "projects: {a: {max_gpus: 12}, b: {}}")
+    )
+    job = start(user, "--project", "a")
+    over = user.submit("--project", "a", "--gpus", 1, sh=FOREVER)
+    eventually(lambda: user.json("show", over)["reason"] == "QUOTA")
+    user("cancel", over)
+    user.submit("--gpus", 4, sh=FOREVER)
+    borrower = user.submit("--project", "b", "--gpus", 3, "--preemptible", sh="sleep 2")
+    user("wait", borrower)
+    user("cancel", job)
+    user("wait", job, status=None)
+
+    def held(each):
+        attempt = user.json("show", each)["attempts"][0]
+        return (
+            datetime.fromisoformat(attempt["ended_at"]) - datetime.fromisoformat(attempt["placed_at"])
+        ).total_seconds()
+
+    def charged(project):
+        return 3600 * user.json("usage", "--project", project)[0]["gpu_hours"]
+
+    assert charged("b") == pytest.approx(3 * held(borrower), abs=0.05)
+    assert charged("a") == pytest.approx(12 * held(job) - 3 * held(borrower), abs=0.1)

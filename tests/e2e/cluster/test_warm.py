@@ -1,4 +1,4 @@
-"""--warm gives the result of a cold start, or starts cold and says why. The libraries here are the tests' own."""
+"""--warm gives the result of a cold start, or starts cold and says why. The libraries are made up."""
 
 import os
 import signal
@@ -68,7 +68,7 @@ def test_the_waiter_becomes_the_next_process_and_runs_no_code_of_the_users_befor
     lab.submit(
         library="VALUE = os.environ['MODE']; os.environ['SET_BY_LIBRARY'] = 'yes'; print('importing')",
         before="import helper; os.environ['MODE'] = 'fast'",
-        after="print(sorted(name for name in os.environ if 'WARM' in name or 'WAITING' in name or 'PYTHONPATH' in name),"
+        after="print([name for name in os.environ if name.endswith(('WARM', 'WAITING', 'PYTHONPATH'))],"
         " os.environ['SET_BY_LIBRARY'], sys.argv, [path for path in sys.path if 'replicas' in path])",
     )
     waiter = lab.await_waiter()
@@ -101,13 +101,13 @@ def test_the_waiter_becomes_the_next_process_and_runs_no_code_of_the_users_befor
             "VALUE = os.environ['MODE']",
             "os.environ['MODE'] = 'mode' + os.environ['MUSTER_ATTEMPT']",
             "mode1",
-            "the program has changed MODE in another way before it imports library",
+            "the program has set MODE differently before it imports library",
         ),
         (
             "VALUE = os.environ.get('MODE')",
             "if os.environ['MUSTER_ATTEMPT'] == '0': os.environ['MODE'] = 'first'",
             "None",
-            "the program has changed MODE in another way",
+            "the program has set MODE differently",
         ),
     ],
 )
@@ -196,7 +196,7 @@ def test_a_waiter_that_has_died_costs_only_time(lab):
 def test_a_waiter_keeps_its_temporary_files_and_is_no_worker(lab):
     lab.submit(
         library="import tempfile; DIR = tempfile.mkdtemp(); open(os.environ['NOTES'], 'a').write('0 ')",
-        after="library.VALUE = [name == os.path.basename(library.DIR) for name in os.listdir(os.environ['TMPDIR'])]",
+        after="library.VALUE = [library.DIR.endswith(name) for name in os.listdir(os.environ['TMPDIR'])]",
     )
     eventually(lambda: lab.notes.read_text().split().count("0") == 2)
     assert len(lab.user.json("stacks", lab.job)["groups"]) == 1

@@ -78,6 +78,21 @@ def test_a_host_that_nobody_hears_is_dead_and_its_old_attempt_yields_to_the_next
     )
 
 
+def test_the_users_next_job_fences_a_cancelled_one_that_is_cut_off(testbed):
+    bed = testbed(2, "node_timeout: 2s")
+    ledger = bed.dir / "ledger"
+    job, first = start(bed, "--nodelist", "h0", sh=TICKS.format(ledger))
+    await_ticks(ledger, 1)
+    bed.cut("h0")
+    bed.muster("cancel", job)
+    eventually(lambda: bed.json("show", job)["state"] == "CANCELLED")
+    assert is_alive(pid_of(first, 0))
+    start(bed, sh=f"MUSTER_ATTEMPT=1; {TICKS.format(ledger)}")
+    assert not is_alive(pid_of(first, 0))
+    await_ticks(ledger, 1)
+    assert fence_run.count_late_writes(fence_run.attempts_in(ledger)) == 0
+
+
 @pytest.mark.parametrize("fault", ["scheduler's link", "agent", "peers' links", "paused processes"])
 def test_a_host_that_somebody_hears_lives(testbed, fault):
     bed = testbed(3, PATIENT)
