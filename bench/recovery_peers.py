@@ -39,7 +39,7 @@ PartitionName=all Nodes=ALL Default=YES
 """
 SCRIPT = """#!/bin/bash
 export MASTER_ADDR=127.0.0.1 MASTER_PORT=$((20000 + 100 * SLURM_JOB_ID + SLURM_RESTART_COUNT))
-export WORLD_SIZE=$SLURM_NTASKS
+export WORLD_SIZE=$SLURM_JOB_NUM_NODES
 srun --kill-on-bad-exit bash -c 'RANK=$SLURM_PROCID exec {python} steady_loop.py --steps {steps}' ||
     scontrol requeue $SLURM_JOB_ID
 """

@@ -171,6 +171,8 @@ Status ValidateRecovery(const pb::JobSpec& spec) {
     return Invalid("an elastic job shrinks when it loses a node, so it has no spares",
                    "give one number of nodes, or drop --spares");
   const pb::RoleSpec& role = spec.roles(RoleWithSpares(spec));
+  if (!spec.nodelist().empty() && std::cmp_less(spec.nodelist_size(), CountReplicas(spec) + spec.spares()))
+    return Invalid("its nodelist leaves no node for a spare", "list the spares' nodes too, or use --exclude");
   if (!role.spread() && role.replicas() > 1)
     return Invalid("a spare replaces a replica that has a node of its own",
                    "give --nodes in place of --replicas");

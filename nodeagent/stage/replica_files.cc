@@ -195,6 +195,12 @@ Result<trees::Entries> ReplicaFiles::Restore(const std::string& tree, const std:
   if (tree.empty()) return trees::Entries();
   const Millis start = net::MonotonicNow();
   auto entries = ReadSave(tree);
+  if (entries.ok() && tree == files_.workspace() && !trackers_.empty() && trackers_.back().root() == dir) {
+    for (const auto& [path, entry] : *entries) {
+      if (IsBeingWritten(trackers_.back(), path)) being_written_.push_back(path);
+    }
+    for (const std::string& path : being_written_) entries->erase(path);
+  }
   if (entries.ok() && (tree == files_.inherited() || tree == files_.workspace()))
     MUSTER_TRY(ExpectNoneInData(prepare_, *entries));
   MUSTER_TRY(stock_.Restore(entries, dir, activity));
@@ -245,6 +251,7 @@ Status ReplicaFiles::RestoreWorkspace(const pb::ExecEnvironment& exec_env, bool 
   tracker->TakeBaseline(false, true);
   tracker->LearnHashes(own, true);
   AdoptUnsentFiles(prepare_.id().job(), own, *tracker);
+  for (const std::string& path : std::exchange(being_written_, {})) tracker->SaveAgain(path);
   return {};
 }
 

@@ -52,6 +52,9 @@ class ReplicaFiles {
   // A stored tree as this replica had it.
   Result<trees::Entries> ReadSave(const std::string& tree);
   Status RestoreWorkspace(const pb::ExecEnvironment& exec_env, bool is_first);
+  // Whether a process that the setup has left running writes the file, as a server does its log. To replace
+  // that file would lose all that is written from then on.
+  [[nodiscard]] bool IsBeingWritten(const saving::Tracker& tracker, const std::string& path) const;
   Status RevertWorkspace(saving::Tracker& tracker);
   // Writes a stored tree as this replica had it, and returns its entries.
   Result<trees::Entries> Restore(const std::string& tree, const std::string& dir,
@@ -71,6 +74,8 @@ class ReplicaFiles {
   std::optional<Baseline> baseline_;
   // Why Revert cannot work.
   std::string obstacle_;
+  // Saved files that have been left as they are for that reason.
+  std::vector<std::string> being_written_;
   bool has_completed_ = false;
   ShownPaths shown_;
   Fd image_dir_;

@@ -14,6 +14,7 @@ bool IsAsWritten(const pb::TrackedFile& file, const pb::FileEntry& entry) {
 
 Status ReplicaFiles::WatchSetup(const std::function<Status()>& setup) {
   std::vector<Baseline> before;
+  before.reserve(trackers_.size());
   for (const saving::Tracker& tracker : trackers_) before.emplace_back(tracker.root());
   MUSTER_TRY(setup());
   for (const Baseline& baseline : before) {
@@ -43,14 +44,23 @@ Status ReplicaFiles::Revert() {
   return supervisor::MakeFileDirs(context_.dir(), prepare_);
 }
 
+bool ReplicaFiles::IsBeingWritten(const saving::Tracker& tracker, const std::string& path) const {
+  if (prepare_.setup().empty()) return false;
+  const std::optional<struct stat> status = tracker.Stat(path);
+  return status && S_ISREG(status->st_mode) && tracker.IsOpen(path);
+}
+
 Status ReplicaFiles::RevertWorkspace(saving::Tracker& tracker) {
   if (!baseline_) return Error{ErrorCode::kConflict, "its workspace was not recorded"};
   MUSTER_ASSIGN(const Baseline::Changes changes, baseline_->Compare());
-  for (const std::string& path : changes.added) MUSTER_TRY(stock_.TakeOver(tracker, path));
+  for (const std::string& path : changes.added) {
+    if (!IsBeingWritten(tracker, path)) MUSTER_TRY(stock_.TakeOver(tracker, path));
+  }
   trees::Entries again;
   std::optional<trees::Entries> saved;
   for (const std::string& path : changes.altered) {
     const pb::TrackedFile& before = baseline_->Before(path);
+    if (IsBeingWritten(tracker, path)) continue;
     if (S_ISDIR(before.mode())) {
       MUSTER_TRY(MakeDirs(tracker.PathOf(path)));
       chmod(tracker.PathOf(path).c_str(), before.mode() & 07777);

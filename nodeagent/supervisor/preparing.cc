@@ -89,7 +89,7 @@ Status Supervisor::MakeSurroundings() {
   status_.set_node_at_fault(!confined.ok());
   MUSTER_TRY(confined);
   MUSTER_TRY(StartStager(false));
-  const Status staged = AwaitStager();
+  Status staged = AwaitStager();
   if (staged.ok() || !stage_failure_) return staged;
   Fail(staged.error());
   status_.set_error_exit_code(std::clamp(stage_failure_->exit_code(), 1, 255));

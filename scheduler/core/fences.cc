@@ -52,6 +52,7 @@ std::optional<pb::Fence> FenceOf(const Settings& settings, const pb::JobRecord& 
 
 // A job that has not ended may yet turn out to have finished its work there, and else fences its own.
 void ChooseOthersToFence(const State& state, const std::string& user, pb::Attempt& attempt) {
+  if (state.settings.shared_paths.empty()) return;
   std::set<std::string> uids;
   for (const auto& [id, node] : state.leftovers) {
     const auto job = state.jobs.find(id);

@@ -75,8 +75,8 @@ bool MayRetry(const State& state, pb::JobRecord& job, const pb::Failure& previou
                   job.restarts() == 0 ? "Muster ended it; --max-restarts would allow another attempt."
                                       : "Muster ended it, with its restarts used up.");
   // A machine's errors may well come twice and then no more.
-  if (follows_on && !failure.exception().empty() && failure.exception() == previous.exception() &&
-      failure.fault() <= pb::Fault::MEMORY)
+  if (follows_on && !HasProgressed(job.attempt()) && !failure.exception().empty() &&
+      failure.exception() == previous.exception() && failure.fault() <= pb::Fault::MEMORY)
     return Decide(job, false, "Muster ended it, as it raised the same exception twice in a row.");
   job.set_restarts(job.restarts() + 1);
   return Decide(job, true,

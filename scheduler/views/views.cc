@@ -212,6 +212,7 @@ pb::Node ViewOf(const core::Node& node, const core::State& state) {
     }
   }
   for (const auto& [job, standing] : node.spares) {
+    if (!node.jobs.contains(job)) view.add_jobs(core::LabelOf(state.jobs.at(job)));
     for (const pb::Placement& spare : state.jobs.at(job).spares().placements()) {
       if (spare.node() != view.name()) continue;
       for (const std::string& uuid : spare.gpus())

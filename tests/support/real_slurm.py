@@ -119,9 +119,9 @@ class RealSlurm:
         return subprocess.run([*self.prefix, *command], **settings)
 
     def restart(self, node: str) -> None:
-        """Starts the slurmd of a node again, after it has been killed."""
+        """Starts the slurmd of a node whose processes have been killed, as after a reboot."""
         self.daemons[node].wait()
-        self._start(node, "slurmd", "-D", "-N", node)
+        self._start(node, "slurmd", "-D", "-b", "-N", node)
 
     def is_idle(self) -> bool:
         return not self.run("squeue", "-h").stdout

@@ -7,7 +7,7 @@ import os
 import sys
 
 from .launch import changed, changes, set_environment
-from .profile import is_package_path, origin_of
+from .profile import is_package_path, origin_of, store
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -88,7 +88,9 @@ class Follower:
                 is_early = name in self._set_early and value == self._set_early[name]
                 if each.depends_on(name) and not is_early and os.getpid() == self._pid:
                     sys.stdout.flush()
+                    store(f"{self._launch.profile}.barred", (each.entry["name"],))
                     self._launch.start_cold(
                         f"the program has set {name} differently before it imports {each.entry['name']}"
                     )
             set_environment(changed(dict(os.environ), each.changes))
+            each.set_loggers()

@@ -1,4 +1,4 @@
-"""Notices that a program has replaced a function, a class or a module, which a later import might pick up."""
+"""Notices that a program has replaced something in a module, which a later import might pick up."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from . import profile
 
 _CODE = (type(lambda: None), type(len), type(sys), type)
+_SETTINGS = (bool, int, float, str, tuple, type(None))
 # Programs put their hooks there, which libraries look up at each use.
 _HOOK_HOLDERS = ("builtins", "sys", "warnings", "threading", "importlib._bootstrap", "_frozen_importlib")
 
@@ -14,7 +15,7 @@ _HOOK_HOLDERS = ("builtins", "sys", "warnings", "threading", "importlib._bootstr
 class Patches:
     def __init__(self) -> None:
         self._seen: set[str] = set()
-        # By name: an installed module, its namespace, and the code that was in it.
+        # By name: an installed module, its namespace, and the code and public settings that were in it.
         self._known: dict[str, tuple[object, dict[str, object], dict[str, object]]] = {}
 
     def learn(self, names: set[str]) -> None:
@@ -27,7 +28,14 @@ class Patches:
             module = sys.modules.get(name)
             if name in sys.builtin_module_names or profile.is_installed(_file_of(module)):
                 scope = object.__getattribute__(module, "__dict__")
-                code = {key: value for key, value in list(scope.items()) if issubclass(type(value), _CODE)}
+                # The standard library has public variables that it fills in as it goes.
+                has_settings = profile.is_package_path(_file_of(module))
+                code = {
+                    key: value
+                    for key, value in list(scope.items())
+                    if issubclass(type(value), _CODE)
+                    or (has_settings and type(value) in _SETTINGS and key[:1] != "_")
+                }
                 self._known[name] = (module, scope, code)
 
     def find(self) -> str:

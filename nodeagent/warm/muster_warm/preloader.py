@@ -10,6 +10,7 @@ import sys
 
 from . import profile
 from .launch import changed, changes, is_of_gang, set_environment
+from .loggers import Loggers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Preloaded:
         # It has gone through all variables, or has loaded machine code, which may read any.
         self.may_read_all = False
         self.modules: set[str] = set()
+        self.set_loggers: Callable[[], None] = lambda: None
 
     def depends_on(self, name: str) -> bool:
         return name in self.reads or (self.may_read_all and not is_of_gang(name))
@@ -73,7 +75,7 @@ class Preloader:
         set_environment(changed(self._expected, own_changes))
         current = Preloaded(entry, dict(os.environ))
         modules, connections = set(sys.modules), profile.connections()
-        had_log_handlers = self._has_log_handlers()
+        settings, loggers = profile.settings(), Loggers()
         self._import(current)
         current.changes = changes(current.variables, dict(os.environ))
         current.modules = set(sys.modules) - modules - {"__mp_main__"}
@@ -85,8 +87,9 @@ class Preloader:
             self._stop(entry, "the program finds it in another place")
         if profile.connections() - connections:
             self._stop(entry, "it opens a socket or a GPU")
-        if entry["has_log_handlers"] and not had_log_handlers and self._has_log_handlers():
-            self._stop(entry, "it sets up logging, which the program does before")
+        for setting in (profile.settings() - settings) & set(entry["settings"]):
+            self._stop(entry, f"it sets up {setting}, which the program does before")
+        current.set_loggers = loggers.changes()
         if not entry["is_late"] and current.may_read_all:
             self._early_changes = own_changes
         for name in {*own_changes, *self._early_changes} if entry["is_late"] else ():
@@ -106,10 +109,6 @@ class Preloader:
     def _stop(self, entry: profile.Entry, why: str) -> NoReturn:
         self._current = None
         self._give_up(len(self.done), f"{entry['name']} cannot be imported ahead: {why}")
-
-    @staticmethod
-    def _has_log_handlers() -> bool:
-        return "logging" in sys.modules and bool(sys.modules["logging"].root.handlers)
 
     def _import(self, current: Preloaded) -> None:
         if not self._has_audit_hook:

@@ -2,15 +2,18 @@
 
 PROFILE          The imports, in order, and why the list ends
 PROFILE.command  The process's arguments, each followed by a NUL, for the supervisor
+PROFILE.barred   An import before which the program has once set a variable differently
 PROFILE.lock     Locked during an import, and touched after it
 PROFILE.N.launch How torchrun has started its worker N, whose profile is PROFILE.N
 """
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import fcntl
 import marshal
 import os
+import sys
 import time
 
 TYPE_CHECKING = False
@@ -28,11 +31,13 @@ if TYPE_CHECKING:
         changes: Changes
         # The process had opened a socket or a GPU, so it could not start again without harm to its gang.
         is_late: bool
-        has_log_handlers: bool
+        # As `settings` has found them.
+        settings: list[str]
 
 
 # Waiters leave the CPUs to a process that has imported something within this many seconds.
 _CALM = 3
+_SIGNALS = (_signal.SIGTERM, _signal.SIGHUP, _signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
 
 
@@ -64,6 +69,16 @@ def connections() -> set[str]:
         except OSError:
             continue
     return {each for each in found if each.startswith(("socket:", "/dev/nvidia", "/dev/kfd", "/dev/dri"))}
+
+
+def settings() -> set[str]:
+    """What has been set up of the things where it matters whether the program or a library comes first."""
+    found = {f"a handler for signal {number}" for number in _SIGNALS if callable(_signal.getsignal(number))}
+    if "logging" in sys.modules and sys.modules["logging"].root.handlers:
+        found.add("logging")
+    if "multiprocessing" in sys.modules and sys.modules["multiprocessing"].get_start_method(allow_none=True):
+        found.add("multiprocessing")
+    return found
 
 
 def write(path: str, content: bytes) -> None:

@@ -53,6 +53,12 @@ def _has_other_torch_defaults() -> bool:
     return bool(tensor.dtype != torch.float32 or tensor.device.type != "cpu")
 
 
+def _count_stream_holders() -> int:
+    """The references to sys.stdout and sys.stderr, where those are not Python's own."""
+    streams = [(sys.stdout, sys.__stdout__), (sys.stderr, sys.__stderr__)]
+    return sum(sys.getrefcount(stream) for stream, own in streams if stream is not own)
+
+
 class Recorder:
     def __init__(
         self, launch: Launch, preloaded: list[Preloaded], workers: Workers, patches: Patches
@@ -63,6 +69,8 @@ class Recorder:
         self._owner = (os.getpid(), _thread.get_ident())
         self._load = _BOOTSTRAP._find_and_load
         self._is_idle = True
+        self._place = (os.path.realpath("/proc/self/cwd"), os.sched_getaffinity(0))
+        self._barred = profile.load(f"{launch.profile}.barred", ())
         # What the variables would be if the program itself had set none.
         self._expected = dict(launch.variables)
         for each in preloaded:
@@ -100,17 +108,24 @@ class Recorder:
             self._workers.install()
         return module
 
+    def _obstacle_before(self, name: str) -> str:
+        """What the program has done that the import might pick up, and that a waiter would not have done."""
+        if patched := self._patches.find():
+            return f"the program has patched {patched} before"
+        if _has_other_torch_defaults():
+            return "the program has changed PyTorch's default type or device before"
+        if (os.path.realpath("/proc/self/cwd"), os.sched_getaffinity(0)) != self._place:
+            return "the program has changed its directory or its CPUs before"
+        if (name,) == self._barred:
+            return "the program sets a variable differently in each attempt"
+        return f"{_MOST_ENTRIES} imports come before" if len(self._entries) == _MOST_ENTRIES else ""
+
     def _record(self, name: str, importer: object) -> object:
         self._is_idle = False
-        patched = self._patches.find()
-        obstacle = f"the program has patched {patched} before" if patched else ""
-        if _has_other_torch_defaults():
-            obstacle = "the program has changed PyTorch's default type or device before"
+        obstacle = self._obstacle_before(name)
         variables, modules, states = dict(os.environ), set(sys.modules), _random_states()
         self._used |= {key for key in states if states[key] != self._last_states.get(key)}
-        connections = profile.connections()
-        logging = sys.modules.get("logging")
-        has_log_handlers = bool(logging and logging.root.handlers)
+        connections, settings, holders = profile.connections(), profile.settings(), _count_stream_holders()
         try:
             with profile.Busy(self._launch.profile):
                 module = self._load(name, importer)
@@ -126,13 +141,13 @@ class Recorder:
             obstacle = "it draws random numbers"
         if profile.connections() - connections:
             obstacle = "it opens a socket or a GPU"
+        if holders and _count_stream_holders() > holders:
+            obstacle = "it keeps the sys.stdout or sys.stderr that the program has put in"
         # multiprocessing gives the program itself that second name.
         for each in set(sys.modules) - modules - {"__mp_main__"}:
             origin = profile.origin_of(sys.modules.get(each))
             if origin and not profile.is_installed(origin):
                 obstacle = f"it imports {origin}"
-        if len(self._entries) == _MOST_ENTRIES:
-            obstacle = f"{_MOST_ENTRIES} imports come before"
         if obstacle:
             profile.store(
                 self._launch.profile, (self._entries, f"{name} cannot be imported ahead: {obstacle}")
@@ -145,7 +160,7 @@ class Recorder:
                 "origin": self._launch.portable(profile.origin_of(module)),
                 "changes": self._launch.portable_changes(own_changes),
                 "is_late": bool(connections),
-                "has_log_handlers": has_log_handlers,
+                "settings": sorted(settings),
             }
         )
         profile.store(self._launch.profile, (self._entries, ""))

@@ -76,6 +76,7 @@ class Workers:
         # By LOCAL_RANK.
         self._waiters: dict[str, _Waiter] = {}
         self._is_installed = False
+        self._has_waited = WAITING in os.environ
         atexit.register(_exit_if_failed)
 
     def start_waiters(self) -> None:
@@ -132,6 +133,8 @@ class Workers:
         rank = options["env"]["LOCAL_RANK"]
         waiter = self._waiters.pop(rank, None)
         if waiter is None:
+            if self._has_waited:
+                say(f"cold start of worker {rank}, as no interpreter was waiting for it")
             return False
         streams = [options.get(name) or number for name, number in (("stdout", 1), ("stderr", 2))]
         is_same = waiter.launch == (list(options["args"]), bool(options.get("start_new_session")))

@@ -161,3 +161,16 @@ def test_a_restart_does_not_wait_for_the_last_log_and_a_follower_gets_all_of_it(
     assert [attempt["logs_incomplete"] for attempt in shown["attempts"]] == [False, False]
     events = [event["message"] for event in shown["events"]]
     assert events.index("attempt 1 placed on h0") < events.index("the rest of attempt 0's log has arrived")
+
+
+@pytest.mark.parametrize("more", ["", "; : $MUSTER_ATTEMPT"])
+def test_a_server_of_the_setup_goes_on_writing_its_log(unshared, more):
+    go = unshared.outside("go")
+    setup = (
+        f"(echo early; until [ -e {go} ]; do sleep 0.05; done; echo late; sleep 600) > log 2>&1 & true{more}"
+    )
+    script = f"""
+        until [ -s log ]; do sleep 0.05; done; touch log; muster checkpoint; {FAIL_ONCE}
+        touch {go}; until grep -q late log; do sleep 0.05; done"""
+    unshared("pull", finish(unshared, "--setup", setup, sh=script), "pulled")
+    assert unshared.read("pulled/log") == "early\nlate\n"

@@ -113,6 +113,7 @@ def test_a_drained_spare_is_given_up(three):
         (["-N", 3, "--spares", 1], "with its 1 spare"),
         (["-N", "1:2", "--spares", 1], "an elastic job"),
         (["--spares", 1, "--on-node-lost", "fail"], "no use for spares"),
+        (["--spares", 1, "--nodelist", "node-0"], "no node for a spare"),
         (["--spares", 65], "64"),
     ],
 )

@@ -160,20 +160,52 @@ def test_a_file_that_has_changed_since_the_import_is_read_again(lab):
             "10",
             "sets up logging",
         ),
+        ("import other; VALUE = other.SCALE", "other.SCALE = 2", "2", "has patched other"),
+        (
+            "import sys; VALUE = sys.modules['absent']",
+            "sys.modules['absent'] = None",
+            "None",
+            "has patched absent",
+        ),
+        ("VALUE = os.getcwd()", "os.chdir('/')", "/", "changed its directory"),
+        (
+            "import sys; OUT = sys.stderr; VALUE = OUT is sys.stdout",
+            "sys.stderr = sys.stdout",
+            "True",
+            "sys.stderr",
+        ),
+        (
+            "import multiprocessing; LOCK = multiprocessing.Lock(); VALUE = 1",
+            "import multiprocessing; multiprocessing.set_start_method('fork')",
+            "1",
+            "sets up multiprocessing",
+        ),
     ],
 )
 def test_an_import_that_cannot_be_done_ahead_is_left_to_the_program(lab, library, before, value, reason):
     lab.user.write("helper.py", "import os; ATTEMPT = os.environ['MUSTER_ATTEMPT']")
-    (lab.site / "other.py").write_text(LIBRARY)
+    (lab.site / "other.py").write_text(LIBRARY + "SCALE = 1")
     lab.submit(library=library, before=f"import other\n{before}")
     # Where it is the waiter that finds this out, it starts again, and imports `other` a second time.
-    imports = 5 if reason in ("it writes", "sets up logging") else 3
+    imports = 5 if reason.startswith(("it writes", "sets up")) else 3
     eventually(lambda: len(lab.notes.read_text().split()) >= imports)
     notes, _, seen = lab.restart()
     assert seen == value
     assert "warm start" in notes
     assert "library cannot be imported ahead" in notes
     assert reason in notes
+
+
+def test_loggers_are_as_after_a_cold_import(lab):
+    lab.submit(
+        library="import logging; LOG = logging.getLogger('library'); LOG.setLevel(30)",
+        before="import logging.config; logging.config.dictConfig({'version': 1})\n"
+        "logging.getLogger('library').setLevel(40)",
+        after="library.VALUE = (library.LOG.disabled, library.LOG.level)",
+    )
+    lab.await_waiter()
+    notes, _, value = lab.restart()
+    assert ("warm start" in notes, value) == (True, "(False, 30)")
 
 
 def test_a_shell_script_is_never_run_ahead(lab):
