@@ -1,6 +1,7 @@
 #include "client/render/health_text.h"
 
 #include <cmath>
+
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"

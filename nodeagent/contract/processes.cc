@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/files.h"

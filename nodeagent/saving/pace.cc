@@ -1,6 +1,7 @@
 #include "nodeagent/saving/pace.h"
 
 #include <algorithm>
+
 #include "common/base/text.h"
 #include "common/net/event_loop.h"
 #include "filetree/saves/file_names.h"

@@ -5,6 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <deque>
+#include <filesystem>
+#include <set>
 #include <thread>
 
 #include "common/base/format.h"
@@ -23,6 +26,35 @@ std::vector<std::string> FenceDirs(const pb::SupervisorPlan& plan, const pb::Fen
   if (fence.is_search() && home != plan.login_env().end() &&
       std::ranges::any_of(dirs, [&](const std::string& dir) { return IsWithin(home->second, dir); })) {
     dirs.push_back(home->second);
+  }
+  return dirs;
+}
+
+bool IsWritable(const std::string& dir) {
+  return faccessat(AT_FDCWD, dir.c_str(), W_OK | X_OK, AT_EACCESS) == 0;
+}
+
+// Where the user may write to none of `dirs`, adds the topmost directories below them to which it may. Every
+// node finds the same ones, as all that a job makes there lies deeper.
+std::vector<std::string> WithWritableDirs(std::vector<std::string> dirs) {
+  namespace fs = std::filesystem;
+  constexpr size_t kMostEntries = 1000;
+  constexpr size_t kMostAdded = 4;
+  if (std::ranges::any_of(dirs, IsWritable)) return dirs;
+  const size_t wanted = dirs.size() + kMostAdded;
+  std::deque<std::string> waiting(dirs.begin(), dirs.end());
+  for (size_t seen = 0; !waiting.empty() && dirs.size() < wanted; waiting.pop_front()) {
+    std::error_code code;
+    std::set<std::string> below;
+    size_t entries = 0;
+    for (fs::directory_iterator entry(waiting.front(), code); entry != end(entry) && entries < kMostEntries;
+         entry.increment(code), ++entries) {
+      if (!entry->is_symlink(code) && entry->is_directory(code)) below.insert(entry->path());
+    }
+    for (const std::string& dir : below) {
+      if (++seen > kMostEntries || dirs.size() == wanted) return dirs;
+      IsWritable(dir) ? dirs.push_back(dir) : waiting.push_back(dir);
+    }
   }
   return dirs;
 }
@@ -58,6 +90,7 @@ Fence::Fence(const pb::SupervisorPlan& plan, const JobUser& job_user) : job_user
   if (plan.prepare().fence().dirs().empty()) return;
   shared_ = std::make_shared<Shared>();
   shared_->dirs = FenceDirs(plan, plan.prepare().fence());
+  shared_->is_search = plan.prepare().fence().is_search();
   shared_->name = FenceName(plan.prepare().id().attempt_uid());
   shared_->lease = Millis(plan.prepare().fence().lease_ms());
   renewed_at_ = Clock::now();
@@ -88,20 +121,25 @@ void Fence::StartReading() {
   const auto thread = FileThread::Start();
   is_reading_ = thread.ok();
   if (!is_reading_) return;
-  const auto read = [shared = shared_]() -> Status {
+  const auto read = [shared = shared_](const std::vector<std::string>& dirs) {
     const Clock::time_point start = Clock::now();
     bool is_complete = true;
-    for (const std::string& dir : shared->dirs) {
+    for (const std::string& dir : dirs) {
       const std::optional<bool> found = HasFenceFile(dir, shared->name);
       is_complete &= found == false;
       if (found == true) shared->is_fenced = true;
     }
     if (is_complete) shared->read_at = start;
-    return {};
+    return Status();
   };
   thread->Post([shared = shared_, job_user = job_user_, read] {
+    std::vector<std::string> dirs = shared->dirs;
+    (void)job_user->AsUser([&] {
+      if (shared->is_search) dirs = WithWritableDirs(dirs);
+      return Status();
+    });
     while (!shared->is_fenced && !shared->has_resigned) {
-      (void)job_user->AsUser(read);
+      (void)job_user->AsUser([&] { return read(dirs); });
       std::this_thread::sleep_for(shared->lease / kReadsPerLease);
     }
   });
@@ -113,7 +151,8 @@ Status FenceEarlierAttempts(const pb::SupervisorPlan& plan, const pb::Fence& fen
     MUSTER_TRY(MakeFilesDir(fence.dirs(0)));
   // In every directory that allows it, since the earlier attempt's node may lack some of them.
   Status outcome = Invalid("it has no directory for a fence file");
-  for (const std::string& dir : FenceDirs(plan, fence)) {
+  const std::vector<std::string> dirs = FenceDirs(plan, fence);
+  for (const std::string& dir : fence.is_search() ? WithWritableDirs(dirs) : dirs) {
     Status created;
     for (const std::string& uid : fence.earlier_attempts()) {
       if (created.ok()) created = CreateFenceFile(Resolve(dir, FenceName(uid)));

@@ -44,6 +44,7 @@ class Fence {
  private:
   struct Shared {
     std::vector<std::string> dirs;
+    bool is_search = false;
     std::string name;
     Millis lease;
     std::atomic<Clock::time_point> read_at;

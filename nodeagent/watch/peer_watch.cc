@@ -1,8 +1,9 @@
 #include "nodeagent/watch/peer_watch.h"
 
+#include <poll.h>
+
 #include <algorithm>
 
-#include <poll.h>
 #include "nodeagent/launch/link_probe.h"
 
 namespace muster::agent {

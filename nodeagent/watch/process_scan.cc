@@ -66,14 +66,16 @@ void ProcessScan::Update(pid_t pid, Member& member, Millis span) {
   const supervisor::IoCounts before = std::exchange(member.io, supervisor::ReadIoCounts(pid));
   Family& family = families_.at(member.supervisor);
   const uint64_t used = facts->cpu_ms - std::min(std::exchange(member.cpu_ms, facts->cpu_ms), facts->cpu_ms);
+  if (facts->state == 'Z') member.source.reset();
+  // Its environment changes only when it becomes another program.
+  const bool is_known = std::exchange(member.name, facts->name) == facts->name && member.source;
+  const std::string environment = is_known ? "" : ReadProcFile(pid, "environ");
+  // What a waiter for the next attempt does is no progress of this one.
+  if (ValueIn(environment, Format("{}=", supervisor::kWaitingVariable), '\0')) return;
   // Many processes that only wait would add up to one that works.
   if (std::cmp_greater_equal(20 * used, span.count())) family.cpu_ms += used;
   family.io_bytes += BytesOfWork(before, member.io);
-  if (facts->state == 'Z') member.source.reset();
-  // Its environment changes only when it becomes another program.
-  if (std::exchange(member.name, facts->name) == facts->name && member.source) return;
-  const std::string environment = ReadProcFile(pid, "environ");
-  if (ValueIn(environment, Format("{}=", supervisor::kWaitingVariable), '\0')) return;
+  if (is_known) return;
   const auto* const source = std::ranges::find_if(kRankSources, [&](const auto& each) {
     return ValueIn(environment, Format("{}=", each.first), '\0').has_value();
   });

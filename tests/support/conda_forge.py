@@ -7,9 +7,9 @@ import pytest
 from harness import ROOT
 
 
-def conda_package(spec):
-    """Returns its prefix, or skips the test."""
-    prefix = ROOT / "build" / "conda" / spec.partition("=")[0]
+def conda_package(spec, name=None):
+    """Returns its prefix, or skips the test. `name` tells several versions of one package apart."""
+    prefix = ROOT / "build" / "conda" / (name or spec.partition("=")[0])
     if not (prefix / "conda-meta" / "history").exists():
         if not shutil.which("micromamba"):
             pytest.skip(f"{spec} comes from conda-forge, and there is no micromamba")

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import subprocess
+import sys
 import textwrap
-import venv
 
 import pytest
+from conda_forge import conda_package
 from harness import eventually
 from images import make_image
 
@@ -28,10 +30,10 @@ if os.environ["MUSTER_ATTEMPT"] == "0":
 class Lab:
     """A user whose Python has an installed module called `library`."""
 
-    def __init__(self, user):
+    def __init__(self, user, python=sys.executable):
         self.user = user
         self.notes = user.outside(".notes")
-        venv.create(user.outside("venv"), symlinks=True)
+        subprocess.run([python, "-m", "venv", "--without-pip", user.outside("venv")], check=True)
         self.python = user.outside("venv/bin/python")
         [self.site] = user.outside("venv").glob("lib/*/site-packages")
 
@@ -208,6 +210,14 @@ def test_loggers_are_as_after_a_cold_import(lab):
     assert ("warm start" in notes, value) == (True, "(False, 30)")
 
 
+@pytest.mark.slow
+def test_a_busy_waiter_hides_no_hang(lab):
+    busy = "while b'MUSTER_WAITING=' in open('/proc/self/environ', 'rb').read(): pass"
+    lab.submit(library=busy, options=["--max-restarts", 0, "--hang-timeout", 8])
+    lab.user("wait", lab.job, status=None)
+    assert (lab.user.json("show", lab.job)["reason"], len(lab.notes.read_text().split())) == ("HANG", 2)
+
+
 def test_a_shell_script_is_never_run_ahead(lab):
     ran = lab.user.outside("ran")
     lab.submit(
@@ -234,6 +244,16 @@ def test_a_waiter_keeps_its_temporary_files_and_is_no_worker(lab):
     assert len(lab.user.json("stacks", lab.job)["groups"]) == 1
     notes, _, value = lab.restart()
     assert ("warm start" in notes, value) == (True, "[True]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["3.8", "3.14"])
+def test_it_works_with_an_old_and_a_new_python(unshared, version):
+    lab = Lab(unshared, conda_package(f"python={version}", f"python-{version}") / "bin/python")
+    lab.submit(library="import subprocess; VALUE = os.environ['MODE']", before="os.environ['MODE'] = 'fast'")
+    waiter = lab.await_waiter()
+    notes, pid, value = lab.restart()
+    assert (notes.startswith("muster: warm start"), pid, value) == (True, waiter, "fast")
 
 
 def test_it_works_in_a_container(lab, root):

@@ -302,6 +302,19 @@ def test_the_web_console_splits_each_recovery(user, browser):
     assert page.faults == []
 
 
+def test_the_web_console_lists_a_jobs_spares(user, browser):
+    url = user.json("up", "--nodes", 2, "--gpus", 1)["scheduler"]["url"]
+    user.submit("--gpus", 1, "--spares", 1, sh="sleep 600")
+    user("wait", "--until", "running", user.submit("--gpus", 1, "--preemptible", sh="sleep 600"))
+    eventually(lambda: user.json("show", 1)["spares"][0]["prepared"])
+    page = open_page(browser, user("web").stdout.strip())
+    expect(page.get_by_role("link", name="Nodes", exact=True).first).to_be_visible()
+    page.goto(f"{url}/#/jobs/1")
+    expect(page.get_by_text("node-1, prepared, lent to job 2")).to_be_visible()
+    page.context.close()
+    assert page.faults == []
+
+
 def test_a_long_log_opens_at_its_end(user, browser):
     url = user.json("up")["scheduler"]["url"]
     user("wait", job := user.submit(sh="seq 1000000"))

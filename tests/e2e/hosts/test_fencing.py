@@ -193,6 +193,21 @@ def test_a_job_from_elsewhere_is_fenced_on_the_shared_path_and_only_by_its_user(
     assert fence_run.count_late_writes(fence_run.attempts_in(ledger)) == 0
 
 
+def test_a_job_that_may_write_only_deep_within_a_shared_path_is_fenced_there(multi_user_cluster):
+    lab = multi_user_cluster(2, "node_timeout: 3s\nshared_paths: [/srv/disk]")
+    own = lab.srv / "disk/projects/vision"
+    own.mkdir(parents=True)
+    own.chmod(0o777)
+    job = lab.member("user1").submit(sh=TICKS.format("/srv/disk/projects/vision/ledger"))
+    first = await_attempt(lab, job, 0)
+    await_ticks(own / "ledger", 1)
+    lab.cut("h0")
+    await_attempt(lab, job, 1)
+    assert not is_alive(pid_of(first, 0))
+    await_ticks(own / "ledger", 1)
+    assert fence_run.count_late_writes(fence_run.attempts_in(own / "ledger")) == 0
+
+
 @pytest.mark.usefixtures("root")
 def test_random_cuts_leave_no_late_write(tmp_path):
     tally = fence_run.run_in(tmp_path, BIN, jobs=2, cuts=4, seed=2)
