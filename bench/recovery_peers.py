@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -27,9 +28,10 @@ from recovery_trainings import (
 from testbed import scratch_dir
 
 ENV = {"PATH": "/usr/sbin:/usr/bin:/bin", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-# Its defaults wait 300 s for a silent node, and 120 s before a requeued job may start.
+# Slurm does not notice a stopped slurmd, whose kernel still accepts connections. So it is told after this many
+# seconds, where its own default for a silent node is 300.
+SLURM_NOTICES = 10
 SLURM_CONFIG = """
-SlurmdTimeout=10
 ReturnToService=2
 KillWait=2
 JobRequeue=1
@@ -109,8 +111,12 @@ def measure_slurm(minutes: int) -> list[Figure]:
             # The first node has the script too, so it is spared.
             pid = harmed.pid_of(max(rank, 1))
             node = Path(f"/proc/{pid}/environ").read_text().split("SLURMD_NODENAME=")[1].partition("\0")[0]
+            update = ["scontrol", "update", f"nodename={node}"]
+            verdict = threading.Timer(SLURM_NOTICES, slurm.run, [*update, "state=down", "reason=silent"])
+            verdict.start()
             harmed.silence([slurm.daemons[node].pid, parent_of(pid), pid])
             slurm.restart(node)
+            slurm.run(*update, "state=resume")
 
         with ElasticRun(scratch / "calm", minutes) as calm:
             harmed.pid_of(0)

@@ -323,7 +323,7 @@ void LoadFromSnapshot(State& state, pb::JobRecord& job) {
     state.late_log_deadlines.Set(job.id(), state.now.monotonic + state.settings.log_timeout);
   if (!job.has_allocation()) return;
   if (!job.has_held_since()) *job.mutable_held_since() = job.attempt().placed_at();
-  Allocate(state, job, job.allocation());
+  TakeAllocation(state, job);
   LoadSpares(state, job);
   if (HasLiveAttempt(job)) return SetAttemptDeadline(state, job);
   state.job_deadlines.Set(job.id(), state.now.monotonic + BackOff(job));

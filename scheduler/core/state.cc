@@ -176,17 +176,21 @@ const jobspec::Array& ArrayOf(State& state, const pb::JobRecord& array) {
   return entry->second;
 }
 
-void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
-  for (const pb::Placement& placement : allocation.placements()) {
+void TakeAllocation(State& state, pb::JobRecord& job) {
+  for (const pb::Placement& placement : job.allocation().placements()) {
     if (placement.node().empty()) continue;
     state.supply.hosts.at(placement.node()).Take(placement);
     Node& node = state.nodes.at(placement.node());
     node.jobs.insert(job.id());
     for (const std::string& uuid : placement.gpus()) node.unused_since.erase(uuid);
   }
+  ReportRunning(state, job);
+}
+
+void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation) {
   *job.mutable_allocation() = std::move(allocation);
   if (!job.has_held_since()) *job.mutable_held_since() = ToTimestamp(state.now.wall_micros);
-  ReportRunning(state, job);
+  TakeAllocation(state, job);
   for (const pb::Placement& placement : job.allocation().placements()) NoteLoan(state, placement);
 }
 

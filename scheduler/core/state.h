@@ -230,6 +230,8 @@ inline bool IsArray(const pb::JobRecord& job) { return !job.elements().empty(); 
 // The parsed form of the array's spec, from the cache in State::arrays.
 const jobspec::Array& ArrayOf(State& state, const pb::JobRecord& array);
 
+// Counts the job's allocation against its nodes, and changes no record: all that loading the job needs.
+void TakeAllocation(State& state, pb::JobRecord& job);
 void Allocate(State& state, pb::JobRecord& job, pb::Allocation allocation);
 void Deallocate(State& state, pb::JobRecord& job);
 // Frees the placement at `position` and leaves it vacant (without a node). Does nothing if it is vacant.
