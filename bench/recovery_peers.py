@@ -1,7 +1,8 @@
 """The plain loop of recovery_trainings.py under Slurm's requeue and under torchrun's own elastic restart.
 
-Both have five nodes for four ranks, a shared directory, and a network namespace to themselves. A host's
-silence is a STOP to all of its processes, which are killed when it comes back.
+Both have a shared directory, and a network namespace to themselves. Slurm has a fifth node. torchrun has no
+fifth agent, with which it restarts its workers without end after a lost host. A host's silence is a STOP to
+all of its processes, which are killed when it comes back.
 """
 
 import contextlib
@@ -28,8 +29,8 @@ from recovery_trainings import (
 from testbed import scratch_dir
 
 ENV = {"PATH": "/usr/sbin:/usr/bin:/bin", "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
-# Slurm does not notice a stopped slurmd, whose kernel still accepts connections. So it is told after this many
-# seconds, where its own default for a silent node is 300.
+# Slurm does not notice a stopped slurmd, whose kernel still accepts connections. So it is told after this
+# many seconds, where its own default for a silent node is 300.
 SLURM_NOTICES = 10
 SLURM_CONFIG = """
 ReturnToService=2
@@ -127,10 +128,9 @@ def measure_slurm(minutes: int) -> list[Figure]:
 class ElasticRun(Run):
     """The first agent holds the rendezvous, and so its host never fails."""
 
-    def __init__(self, directory: Path, minutes: int, agents: int = NODES) -> None:
+    def __init__(self, directory: Path, minutes: int) -> None:
         super().__init__(directory)
         self._steps = steps_for(minutes)
-        self._count = agents
         self._agents: list[subprocess.Popen[bytes]] = []
 
     def __enter__(self) -> "ElasticRun":
@@ -143,8 +143,6 @@ class ElasticRun(Run):
         for number in range(NODES):
             self._start_agent(is_host=number == 0)
         self.pid_of(0)
-        for _ in range(self._count - NODES):
-            self._start_agent()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -190,7 +188,7 @@ def measure_torchrun(minutes: int) -> list[Figure]:
     with (
         scratch_dir() as scratch,
         ElasticRun(scratch / "calm", minutes) as calm,
-        ElasticRun(scratch / "harmed", minutes, NODES + 1) as harmed,
+        ElasticRun(scratch / "harmed", minutes) as harmed,
     ):
         faults = inject_faults(harmed.has_ended, harmed.kill_rank, harmed.lose_host, minutes)
         return compare("torchrun's elastic restart", calm.await_end(), harmed.await_end(), faults)

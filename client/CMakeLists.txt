@@ -20,7 +20,7 @@ muster_program(muster main.cc USES client_cli_dispatch client_slurm)
 
 # In a folder of their own, so that they hide no real Slurm unasked.
 add_custom_command(TARGET muster POST_BUILD COMMAND ${CMAKE_COMMAND} -E make_directory $<TARGET_FILE_DIR:muster>/slurm)
-foreach(name sacct salloc sbatch scancel scontrol sinfo squeue srun)
+foreach(name sacct sacctmgr salloc sattach sbatch scancel scontrol sinfo sprio squeue srun sshare sstat)
   add_custom_command(TARGET muster POST_BUILD
                      COMMAND ${CMAKE_COMMAND} -E create_symlink ../muster $<TARGET_FILE_DIR:muster>/slurm/${name})
 endforeach()

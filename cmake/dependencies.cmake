@@ -19,6 +19,8 @@ muster_dependency(fmt fmt/core.h)
 muster_dependency(hwloc hwloc.h hwloc)
 muster_dependency(ncurses curses.h ncursesw tinfo)
 muster_dependency(openssl openssl/ssl.h ssl crypto z zstd)
+find_path(pmix_INCLUDE pmix_server.h PATHS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/pmix2/include REQUIRED)
+muster_dependency(pmix pmix_server.h) # Loaded only when srun starts Open MPI's ranks.
 muster_dependency(protobuf google/protobuf/message.h protobuf z)
 muster_dependency(rocksdb rocksdb/db.h rocksdb snappy lz4 zstd bz2 z)
 muster_dependency(spdlog spdlog/logger.h)

@@ -35,7 +35,8 @@ needs_of() {
         "liblz4-dev header lz4.h" "libzstd-dev header zstd.h" "libbz2-dev header bzlib.h" "zlib1g-dev header zlib.h" \
         "libre2-dev header re2/re2.h" "libeigen3-dev header eigen3/Eigen/Core" \
         "libssh-dev header libssh/libssh.h" "libhwloc-dev header hwloc.h" "libncurses-dev header curses.h" \
-        "libcurl4-openssl-dev header curl/curl.h" "libudev-dev optional" "liburing-dev optional"
+        "libcurl4-openssl-dev header curl/curl.h" "libpmix-dev header pmix_server.h" \
+        "libudev-dev optional" "liburing-dev optional"
       ;;
     python) printf '%s\n' "python3-venv program python3" "ca-certificates optional" ;;
     trainer)
@@ -53,7 +54,7 @@ needs_of() {
         "docker-registry program docker-registry" "busybox-static program busybox" "apache2-utils program htpasswd" \
         "git program git" "curl program curl" "openssl program openssl" "procps program pkill" \
         "pypy3 program pypy3" "socat program socat" "openssh-client program ssh" "rsync program rsync" \
-        "pdsh program pdsh"
+        "pdsh program pdsh" "squashfs-tools-ng program sqfs2tar"
       ;;
     consoles) printf '%s\n' "tmux program tmux" "chromium program chromium" "prometheus program prometheus" "fonts-inter optional" ;;
     package) echo "dpkg-dev optional" ;;
@@ -65,7 +66,10 @@ needs_of() {
     sshd) printf '%s\n' "openssh-server program sshd" "openssh-client program ssh" "rsync program rsync" ;;
     torrent) echo "python3-libtorrent optional" ;;
     releases) echo "libcli11-dev header CLI/CLI.hpp" ;;
-    mpi) printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" ;;
+    mpi)
+      printf '%s\n' "openmpi-bin program mpirun" "libopenmpi-dev program mpicc" "mpich program mpiexec.mpich" \
+        "libmpich-dev program mpicc.mpich"
+      ;;
     slurm)
       printf '%s\n' "slurmctld program slurmctld" "slurmd program slurmd" "slurm-client program sbatch" "munge program munged"
       ;;

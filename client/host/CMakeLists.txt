@@ -4,4 +4,4 @@ muster_embed(shipped.inc ${PROJECT_SOURCE_DIR}/config agent.yaml scheduler.yaml 
              systemd/muster-jobs.service systemd/muster-scheduler.service)
 muster_library(client_host config_edit.cc install.cc member.cc programs.cc run.cc setup.cc shipped.cc units.cc
                USES common_net proto_admin_output proto_standby_api
-               HIDES apiclient common_daemon common_proto)
+               HIDES apiclient common_daemon common_proto jobspec_model)

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "common/os/process.h"
+#include "jobspec/model/runtimes.h"
 
 namespace muster::host {
 namespace {
@@ -24,7 +25,7 @@ Result<std::string> OwnProgramsDir() {
 Status LinkSlurmCommands() {
   const std::string dir = Resolve(kLocalLib, "slurm");
   MUSTER_TRY(MakeDirs(dir, 0755));
-  for (const char* name : {"sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"}) {
+  for (const std::string_view name : jobspec::kSlurmCommands) {
     if (symlink("../../../bin/muster", Resolve(dir, name).c_str()) != 0 && errno != EEXIST) {
       return SystemError("cannot make links in " + dir);
     }

@@ -1,8 +1,11 @@
 #include "client/slurm/columns.h"
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace muster::slurm {
 namespace {
@@ -54,7 +57,10 @@ Result<std::vector<Column>> ParseNames(std::string_view format, std::span<const 
   for (const std::string_view item : Split(format, ',')) {
     const size_t colon = item.find(':');
     const std::string name = Lower(Trim(item.substr(0, colon)));
-    const auto field = std::ranges::find(fields, name, &FieldName::name);
+    auto field = std::ranges::find(fields, name, &FieldName::name);
+    const auto has_start = [&](const FieldName& known) { return known.name.starts_with(name); };
+    if (field == fields.end() && std::ranges::count_if(fields, has_start) == 1)
+      field = std::ranges::find_if(fields, has_start);
     if (field == fields.end()) {
       std::vector<std::string> names;
       for (const FieldName& known : fields) names.emplace_back(known.name);
@@ -81,6 +87,33 @@ std::string FormatRow(std::span<const Column> columns,
 
 std::string FormatHeadings(std::span<const Column> columns) {
   return FormatRow(columns, [](const FieldName& field) { return std::string(field.heading); });
+}
+
+Result<std::vector<size_t>> SortedRows(std::string_view order, std::span<const FieldName> fields, size_t rows,
+                                       const std::function<std::string(size_t, const FieldName&)>& text_of) {
+  std::vector<size_t> sorted(rows);
+  std::iota(sorted.begin(), sorted.end(), 0);
+  if (order.empty()) return sorted;
+  const auto keys = Split(order, ',');
+  for (std::string_view key : std::views::reverse(keys)) {
+    const bool falls = key.starts_with('-');
+    if (falls || key.starts_with('+') || key.starts_with('#')) key.remove_prefix(1);
+    const auto field = key.size() == 1 ? std::ranges::find(fields, key[0], &FieldName::letter) : fields.end();
+    if (field == fields.end())
+      return Invalid("--sort: there is no field " + Quoted(key), "use the letters of --format, as in u,-i");
+    // The longer number is the larger, unless it is below 0.
+    std::vector<std::pair<int64_t, std::string>> ranks;
+    for (size_t row = 0; row < rows; ++row) {
+      std::string text = text_of(row, *field);
+      const auto negative = ParseInteger(text, INT32_MIN, -1);
+      const bool is_number = text.find_first_not_of("0123456789:-") == std::string::npos;
+      const int64_t size = negative.ok() ? *negative : is_number ? std::ssize(text) : INT64_MAX;
+      ranks.emplace_back(size, std::move(text));
+    }
+    std::ranges::stable_sort(
+        sorted, [&](size_t a, size_t b) { return falls ? ranks[b] < ranks[a] : ranks[a] < ranks[b]; });
+  }
+  return sorted;
 }
 
 std::string Fit(std::string_view text, size_t width, bool right) {

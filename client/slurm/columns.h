@@ -35,6 +35,10 @@ Result<std::vector<Column>> ParseNames(std::string_view format, std::span<const 
 std::string FormatRow(std::span<const Column> columns,
                       const std::function<std::string(const FieldName&)>& text_of);
 std::string FormatHeadings(std::span<const Column> columns);
+// The numbers of `rows` rows in the order of --sort, such as "u,-i". Numbers and durations sort by their
+// size.
+Result<std::vector<size_t>> SortedRows(std::string_view order, std::span<const FieldName> fields, size_t rows,
+                                       const std::function<std::string(size_t, const FieldName&)>& text_of);
 // `text`, cut or padded to `width` characters, unless `width` is 0. `right` aligns it to the right.
 std::string Fit(std::string_view text, size_t width, bool right);
 

@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "client/slurm/commands.h"
+#include "client/slurm/json.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
+#include "common/base/text.h"
 #include "common/base/version.h"
 #include "jobspec/model/runtimes.h"
+#include "jobspec/model/slurm_variables.h"
 
 namespace muster::slurm {
 namespace {
@@ -21,30 +25,36 @@ constexpr int kExitUsage = 255;
 struct Launcher {
   std::string_view name;
   SlurmCommand command;
-  Result<int> (*run)(const SlurmOptions&, const Args&);
+  Result<int> (*run)(const SlurmOptions&, const std::vector<Args>&);
   const char* usage;
 };
 
 struct Query {
   std::string_view name;
-  std::vector<Flag> (*flags)();
+  QueryFlags (*flags)();
   Result<int> (*run)(const ParsedFlags&);
   const char* usage;
 };
 
 constexpr auto kLaunchers =
-    std::to_array<Launcher>({{"sbatch", SlurmCommand::kSbatch, Sbatch, " [SCRIPT [ARGS]]"},
-                             {"salloc", SlurmCommand::kSalloc, Salloc, " [COMMAND...]"},
-                             {"srun", SlurmCommand::kSrun, Srun, " COMMAND..."}});
-constexpr auto kQueries =
-    std::to_array<Query>({{"sacct", SacctFlags, Sacct, ""},
-                          {"scancel", ScancelFlags, Scancel, " [JOB[_INDEX][.STEP]...]"},
-                          {"scontrol", ScontrolFlags, Scontrol,
-                           " show job|node|partition|hostnames|hostlist [NAME]\n       scontrol "
-                           "hold|release|requeue|requeuehold JOB...\n       scontrol update JobId=JOB "
-                           "TimeLimit=|Partition=|Priority=|Nice=VALUE..."},
-                          {"sinfo", SinfoFlags, Sinfo, ""},
-                          {"squeue", SqueueFlags, Squeue, ""}});
+    std::to_array<Launcher>({{"sbatch", SlurmCommand::kSbatch, Sbatch, " [: OPTIONS]... [SCRIPT [ARGS]]"},
+                             {"salloc", SlurmCommand::kSalloc, Salloc, " [: OPTIONS]... [COMMAND...]"},
+                             {"srun", SlurmCommand::kSrun, Srun, " COMMAND... [: OPTIONS COMMAND...]..."}});
+constexpr auto kQueries = std::to_array<Query>(
+    {{"sacct", SacctFlags, Sacct, ""},
+     {"sacctmgr", SacctmgrFlags, Sacctmgr, " list user|account|association|cluster [KEY=VALUE...]"},
+     {"sattach", SattachFlags, Sattach, " JOB.STEP"},
+     {"sprio", SprioFlags, Sprio, ""},
+     {"sshare", SshareFlags, Sshare, ""},
+     {"sstat", SstatFlags, Sstat, ""},
+     {"scancel", ScancelFlags, Scancel, " [JOB[_INDEX][.STEP]...]"},
+     {"scontrol", ScontrolFlags, Scontrol,
+      " show job|step|node|partition|reservation|config|hostnames|hostlist [NAME]\n       scontrol ping\n    "
+      "   scontrol "
+      "hold|release|requeue|requeuehold JOB...\n       scontrol update JobId=JOB "
+      "TimeLimit=|Partition=|Priority=|Nice=VALUE..."},
+     {"sinfo", SinfoFlags, Sinfo, ""},
+     {"squeue", SqueueFlags, Squeue, ""}});
 
 int Help(std::string_view name, const char* usage, std::vector<Flag> flags) {
   std::erase_if(flags, [](const Flag& flag) { return flag.help.empty(); });
@@ -55,7 +65,7 @@ int Help(std::string_view name, const char* usage, std::vector<Flag> flags) {
 
 // Programs read the second word.
 int Version() {
-  cli::Print(Format("slurm 23.02.0 (as imitated by muster {})\n", kVersion));
+  cli::Print(Format("slurm {} (as imitated by muster {})\n", kImitatedVersion, kVersion));
   return 0;
 }
 
@@ -70,22 +80,68 @@ int Conclude(const Result<int>& status, int on_error = 1) {
   return on_error;
 }
 
+// A colon on its own starts a component. For sbatch and salloc, it does so only before the script or command.
+Result<std::vector<Args>> ReadComponents(Args args, SlurmOptions& options) {
+  std::vector<Args> commands;
+  while (true) {
+    MUSTER_ASSIGN(Args words, options.Add(std::move(args), SlurmOptions::Source::kCommandLine));
+    const auto colon = std::ranges::find(words, ":");
+    const bool goes_on =
+        colon != words.end() && (colon == words.begin() || options.command() == SlurmCommand::kSrun);
+    commands.emplace_back(words.begin(), goes_on ? colon : words.end());
+    if (!goes_on) return commands;
+    MUSTER_TRY(options.BeginComponent());
+    args = Args(colon + 1, words.end());
+  }
+}
+
 int Run(const Launcher& launcher, const Args& args) {
   SlurmOptions options(launcher.command);
-  if (launcher.command == SlurmCommand::kSalloc) options.AddEnvironment(CurrentEnvironment());
-  const auto words = options.Add(args, SlurmOptions::Source::kCommandLine);
-  if (!words.ok()) return Conclude(words.error(), kExitUsage);
+  if (launcher.command != SlurmCommand::kSbatch) options.AddEnvironment(CurrentEnvironment());
+  const auto commands = ReadComponents(args, options);
+  if (!commands.ok()) return Conclude(commands.error(), kExitUsage);
   if (options.Has("help")) return Help(launcher.name, launcher.usage, jobspec::SlurmFlags(launcher.command));
-  return options.Has("version") ? Version() : Conclude(launcher.run(options, *words));
+  return options.Has("version") ? Version() : Conclude(launcher.run(options, *commands));
+}
+
+// For the options that several commands have.
+Status CheckCommonFlags(const QueryFlags& known, const ParsedFlags& given) {
+  for (const Flag& flag : known.refused) {
+    if (given.Has(flag.name)) return Invalid(Format("--{} is not supported", flag.name), flag.help);
+  }
+  for (const std::string& name : given.List("clusters")) {
+    if (name != jobspec::kSlurmClusterName && name != "all" && name != "-1")
+      return Invalid("there is no cluster " + Quoted(name),
+                     Format("this one is {}", jobspec::kSlurmClusterName));
+  }
+  if (given.Has("json") && given.Value("json") != kJsonSchema)
+    return Invalid(Format("--json has only the schema {}", kJsonSchema), "drop the value");
+  std::vector<std::string> ineffective;
+  for (const Flag& flag : known.ineffective) {
+    if (given.Has(flag.name)) ineffective.push_back("--" + flag.name);
+  }
+  if (!ineffective.empty()) cli::Warn(jobspec::IneffectiveWarning(ineffective));
+  return {};
 }
 
 Result<int> Run(const Query& query, const Args& args) {
-  std::vector<Flag> flags = query.flags();
-  flags.push_back({.name = "version", .letter = 'V', .help = "Print the version"});
-  flags.push_back({.name = "help", .alias = "usage", .help = "Show this help"});
+  QueryFlags known = query.flags();
+  known.honoured.push_back({.name = "version", .letter = 'V', .help = "Print the version"});
+  if (std::ranges::count(known.honoured, "help", &Flag::name) == 0)
+    known.honoured.push_back({.name = "help", .alias = "usage", .help = "Show this help"});
+  std::vector<Flag> flags = known.honoured;
+  for (const auto* more : {&known.ineffective, &known.refused})
+    flags.insert(flags.end(), more->begin(), more->end());
   MUSTER_ASSIGN(const ParsedFlags given, ParseGnuFlags(flags, args, FlagOrder::kAnywhere));
-  if (given.Has("help")) return Help(query.name, query.usage, flags);
-  return given.Has("version") ? Version() : query.run(given);
+  if (given.Has("help") || given.Has("usage")) return Help(query.name, query.usage, known.honoured);
+  if (given.Has("version") || (query.name == "scontrol" && given.words == Args{"version"})) return Version();
+  MUSTER_TRY(CheckCommonFlags(known, given));
+  MUSTER_ASSIGN(const int64_t pause, given.Has("iterate") ? given.Integer("iterate", 1, INT32_MAX) : 0);
+  for (;; std::this_thread::sleep_for(std::chrono::seconds(pause))) {
+    const Result<int> status = query.run(given);
+    if (pause == 0 || !status.ok()) return status;
+    cli::Print("\n");
+  }
 }
 
 }  // namespace

@@ -1,13 +1,17 @@
 #include "client/slurm/job_fields.h"
 
+#include <grp.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
+#include "common/os/process.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
+#include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::slurm {
@@ -18,7 +22,45 @@ using pb::Reason;
 
 bool IsPlaced(const pb::Job& job) { return job.state() != JobState::PENDING && !job.replicas().empty(); }
 
+std::string FileOf(const pb::Job& job, const std::string& pattern) {
+  if (pattern.empty()) return "/dev/null";
+  const std::string host = job.replicas().empty() ? "%N" : job.replicas(0).host();
+  const jobspec::OutputFacts facts{job.number() - OffsetOf(job).value_or(0),
+                                   OffsetOf(job) ? job.spec().name() : JobName(job),
+                                   job.user(),
+                                   host,
+                                   "",
+                                   0,
+                                   0,
+                                   ParseDigits(job.array_id()).value_or(0),
+                                   job.array_index(),
+                                   job.attempt(),
+                                   "batch"};
+  return Resolve(job.spec().roles(0).chdir(), job.has_array() || job.number() == 0
+                                                  ? pattern
+                                                  : jobspec::ExpandSlurmPattern(pattern, facts));
+}
+
 }  // namespace
+
+std::string OrNull(const std::string& text) { return text.empty() ? "(null)" : text; }
+
+std::string RawId(const pb::Job& job) {
+  return job.number() != 0 ? std::to_string(job.number()) : job.array_id();
+}
+
+std::string WholeJobId(const std::string& id) { return id.substr(0, id.find('+')); }
+
+std::optional<uint32_t> OffsetOf(const pb::Job& job) {
+  const size_t plus = job.id().find('+');
+  return plus == std::string::npos ? std::nullopt
+                                   : std::optional<uint32_t>(ParseDigits(job.id().substr(plus + 1)));
+}
+
+std::string HetIdSet(const pb::Job& job) {
+  const uint64_t first = job.number() - OffsetOf(job).value_or(0);
+  return Format("{}-{}", first, first + job.spec().slurm().components_size());
+}
 
 std::string JobId(const pb::Job& job) {
   if (!job.has_array()) return job.id();
@@ -33,10 +75,13 @@ std::string JobName(const pb::Job& job) {
 }
 
 std::string StateName(const pb::Job& job) {
-  static const std::map<Reason::Value, std::string> failures = {
-      {Reason::TIME_LIMIT, "TIMEOUT"},           {Reason::NODE_LOST, "NODE_FAIL"},
-      {Reason::GPU_FAULT, "NODE_FAIL"},          {Reason::PREEMPTED, "PREEMPTED"},
-      {Reason::OVER_GPU_SHARE, "OUT_OF_MEMORY"}, {Reason::OOM, "OUT_OF_MEMORY"}};
+  static const std::map<Reason::Value, std::string> failures = {{Reason::TIME_LIMIT, "TIMEOUT"},
+                                                                {Reason::NODE_LOST, "NODE_FAIL"},
+                                                                {Reason::GPU_FAULT, "NODE_FAIL"},
+                                                                {Reason::PREEMPTED, "PREEMPTED"},
+                                                                {Reason::OVER_GPU_SHARE, "OUT_OF_MEMORY"},
+                                                                {Reason::OOM, "OUT_OF_MEMORY"},
+                                                                {Reason::REQUEUED, "REQUEUED"}};
   static const std::map<JobState::Value, std::string> others = {{JobState::STARTING, "RUNNING"},
                                                                 {JobState::STOPPING, "COMPLETING"},
                                                                 {JobState::SUCCEEDED, "COMPLETED"}};
@@ -48,7 +93,7 @@ std::string ShortState(const std::string& name) {
   static const std::map<std::string, std::string> names = {
       {"PENDING", "PD"},        {"RUNNING", "R"},    {"COMPLETING", "CG"}, {"COMPLETED", "CD"},
       {"FAILED", "F"},          {"CANCELLED", "CA"}, {"TIMEOUT", "TO"},    {"NODE_FAIL", "NF"},
-      {"OUT_OF_MEMORY", "OOM"}, {"PREEMPTED", "PR"}};
+      {"OUT_OF_MEMORY", "OOM"}, {"PREEMPTED", "PR"}, {"REQUEUED", "RQ"}};
   return names.contains(name) ? names.at(name) : name;
 }
 
@@ -113,6 +158,38 @@ std::string Command(const pb::Job& job) {
              : Join(std::ranges::subrange(script == words.end() ? words.begin() : script, words.end()), " ");
 }
 
+int WaitStatus(const pb::Job& job) {
+  if (job.state() != JobState::FAILED) return 0;
+  return ExitText(job).starts_with("0:") ? std::max(job.exit_code() - 128, 0) : job.exit_code() << 8;
+}
+
+pb::Usage UsageOf(const google::protobuf::RepeatedPtrField<pb::Replica>& replicas) {
+  pb::Usage total;
+  for (const pb::Replica& replica : replicas) {
+    total.set_cpu_ms(total.cpu_ms() + replica.usage().cpu_ms());
+    total.set_peak_memory_mib(std::max(total.peak_memory_mib(), replica.usage().peak_memory_mib()));
+  }
+  return total;
+}
+
+const Owner& OwnerOf(const pb::Job& job) {
+  static std::map<std::string, Owner> known;
+  const auto [entry, is_new] = known.try_emplace(job.user());
+  if (!is_new) return entry->second;
+  const auto account = FindAccount(job.user());
+  if (!account.ok()) return entry->second;
+  const group* const own = getgrgid(account->gid);
+  return entry->second = {std::to_string(account->uid), std::to_string(account->gid),
+                          own != nullptr ? own->gr_name : ""};
+}
+
+ScriptFiles FilesOf(const pb::Job& job) {
+  const pb::SlurmSpec& slurm = job.spec().slurm();
+  if (!job.spec().has_slurm() || job.spec().alloc()) return {};
+  return {FileOf(job, slurm.input()), FileOf(job, slurm.output()),
+          FileOf(job, slurm.error().empty() ? slurm.output() : slurm.error())};
+}
+
 Totals TotalsOf(const pb::Job& job) {
   Totals totals;
   // Slurm counts shards in place of their GPUs.
@@ -169,6 +246,15 @@ int64_t ElapsedSeconds(const pb::Job& job) {
       0);
 }
 
+int64_t PendingSeconds(const pb::Job& job) {
+  const int64_t until = job.has_started_at() ? job.started_at().seconds()
+                        : job.has_ended_at() ? job.ended_at().seconds()
+                                             : WallMicros() / 1'000'000;
+  return std::max<int64_t>(until - job.submitted_at().seconds(), 0);
+}
+
+uint32_t LimitMinutes(const pb::Job& job) { return (job.spec().time_limit_s() + 59) / 60; }
+
 std::string DurationText(int64_t seconds, bool padded) {
   const int64_t days = seconds / 86400;
   const int64_t hours = seconds / 3600 % 24;
@@ -184,6 +270,14 @@ std::string LimitText(const pb::Job& job, bool padded) {
 
 std::string TimeText(const Timestamp& time, const char* otherwise) {
   return time.seconds() == 0 ? otherwise : ReplaceAll(FormatLocal(time), " ", "T");
+}
+
+Timestamp EligibleTime(const pb::Job& job) {
+  if (job.state() == JobState::PENDING &&
+      (job.reason() == Reason::HELD || job.reason() == Reason::DEPENDENCY))
+    return {};
+  return job.spec().begin_at().seconds() > job.submitted_at().seconds() ? job.spec().begin_at()
+                                                                        : job.submitted_at();
 }
 
 Timestamp StartTime(const pb::Job& job) {

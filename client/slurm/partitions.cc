@@ -5,6 +5,8 @@
 
 #include "client/requests/jobs.h"
 #include "common/base/text.h"
+#include "jobspec/model/gpus.h"
+#include "jobspec/model/hostlist.h"
 
 namespace muster::slurm {
 
@@ -23,6 +25,23 @@ std::vector<const pb::Node*> Partitions::NodesOf(const pb::Queue& queue) const {
     if (names.contains(node.name())) members.push_back(&node);
   }
   return members;
+}
+
+std::string Partitions::HostsOf(const pb::Queue& queue) const {
+  std::vector<std::string> hosts;
+  for (const pb::Node* node : NodesOf(queue)) hosts.push_back(node->host());
+  return CompressHostList(hosts);
+}
+
+Totals Partitions::TotalsOf(const pb::Queue& queue) const {
+  Totals totals;
+  for (const pb::Node* node : NodesOf(queue)) {
+    ++totals.nodes;
+    totals.cpus += node->cpus();
+    totals.memory_mib += node->memory_mib();
+    totals.milligpus += node->gpus_size() * jobspec::kWholeGpu;
+  }
+  return totals;
 }
 
 std::string Partitions::NamesOf(const pb::Node& node) const {

@@ -6,6 +6,7 @@
 #include "client/term/terminal.h"
 #include "common/base/text.h"
 #include "common/config/flags.h"
+#include "jobspec/model/inheritance.h"
 #include "jobspec/model/runtimes.h"
 
 namespace muster::slurm {
@@ -38,6 +39,17 @@ Result<int> RemoteShell(const Args& args) {
   request.mutable_step()->set_name("mpi");
   request.mutable_step()->set_attended(false);
   SetOrigin(job, request);
+  // Unlike Open MPI's, MPICH's ranks get all of the launcher's variables.
+  if (args[1].find("hydra_pmi_proxy") != std::string::npos) {
+    pb::Payload own;
+    for (const auto& [name, value] : CurrentEnvironment()) {
+      if (IsUtf8(name) && IsUtf8(value)) (*own.mutable_environment())[name] = value;
+    }
+    jobspec::DropUninheritable(own);
+    // Each replica puts its own directory in the place of this one's.
+    (*own.mutable_environment())["PATH"] = GetEnv("PATH");
+    *request.mutable_command()->mutable_env() = own.environment();
+  }
   MUSTER_ASSIGN(const pb::Step step,
                 cli::RunStep(client, request, {.input = cli::StdinUnlessNull(), .on_page = cli::PassOn}));
   for (const std::string& error : cli::StepErrors(step)) cli::Report({ErrorCode::kFailed, error});

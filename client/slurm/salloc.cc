@@ -55,8 +55,8 @@ Result<int> RunHere(Args command, const jobspec::Variables& variables, const std
 
 }  // namespace
 
-Result<pb::Job> Allocate(client::Client& client, const jobspec::SlurmOptions& options,
-                         const std::string& default_name, cli::Signals& signals) {
+Result<jobspec::Submission> ReadAllocation(const jobspec::SlurmOptions& options,
+                                           const std::string& default_name) {
   // For an srun that is killed.
   constexpr uint32_t kIdleSeconds = 60;
   jobspec::SlurmOptions named(options.command());
@@ -65,9 +65,15 @@ Result<pb::Job> Allocate(client::Client& client, const jobspec::SlurmOptions& op
   MUSTER_ASSIGN(const jobspec::Submitter submitter, cli::ThisSubmitter(true));
   MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSlurmJob(named, {}, submitter));
   if (options.command() == jobspec::SlurmCommand::kSrun) submission.spec.set_idle_timeout_s(kIdleSeconds);
+  for (const std::string& warning : submission.warnings) cli::Warn(warning);
+  return submission;
+}
+
+Result<pb::Job> Allocate(client::Client& client, const jobspec::SlurmOptions& options,
+                         const std::string& default_name, cli::Signals& signals) {
+  MUSTER_ASSIGN(jobspec::Submission submission, ReadAllocation(options, default_name));
   MUSTER_ASSIGN(const uint32_t patience,
                 options.Value("immediate") == "true" ? 1 : options.Count("immediate", INT32_MAX));
-  for (const std::string& warning : submission.warnings) cli::Warn(warning);
   MUSTER_TRY(cli::Pack(client, submission));
   MUSTER_ASSIGN(pb::Job job, cli::Send(client, std::move(submission)));
   // What it has to prepare does not count.
@@ -91,7 +97,8 @@ Status Release(client::Client& client, const pb::Job& job, int exit_code) {
   return {};
 }
 
-Result<int> Salloc(const jobspec::SlurmOptions& options, const Args& words) {
+Result<int> Salloc(const jobspec::SlurmOptions& options, const std::vector<Args>& commands) {
+  const Args& words = commands.back();
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   cli::Signals signals{SIGINT, SIGQUIT, SIGTERM, SIGHUP};
   MUSTER_ASSIGN(pb::Job job,

@@ -3,10 +3,13 @@
 
 #include "apiclient/client.h"
 #include "client/term/signals.h"
-#include "jobspec/formats/slurm_options.h"
+#include "jobspec/formats/submission.h"
 
 namespace muster::slurm {
 
+// Prints its warnings too.
+Result<jobspec::Submission> ReadAllocation(const jobspec::SlurmOptions& options,
+                                           const std::string& default_name);
 // Submits the allocation and waits until it runs. A signal during the wait cancels it.
 Result<pb::Job> Allocate(client::Client& client, const jobspec::SlurmOptions& options,
                          const std::string& default_name, cli::Signals& signals);

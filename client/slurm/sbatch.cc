@@ -2,24 +2,19 @@
 #include "client/session/connect.h"
 #include "client/session/submit_common.h"
 #include "client/slurm/commands.h"
+#include "client/slurm/test_only.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/config/flags.h"
-#include "jobspec/model/spec.h"
 
 namespace muster::slurm {
 
-Result<int> Sbatch(const jobspec::SlurmOptions& options, const Args& words) {
+Result<int> Sbatch(const jobspec::SlurmOptions& options, const std::vector<Args>& commands) {
   MUSTER_ASSIGN(const jobspec::Submitter submitter, cli::ThisSubmitter(!options.Has("test-only")));
-  MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSlurmJob(options, words, submitter));
+  MUSTER_ASSIGN(jobspec::Submission submission, jobspec::ReadSlurmJob(options, commands.back(), submitter));
   const jobspec::SlurmOptions all = submission.slurm_options.value();
   for (const std::string& warning : submission.warnings) cli::Warn(warning);
-  if (all.Has("test-only")) {
-    cli::Note(Format(
-        "the job asks for {}; whether the cluster has that, or needs more nodes for it, is not checked",
-        jobspec::DescribeRequest(submission.spec)));
-    return 0;
-  }
+  if (all.Has("test-only")) return TestOnly(submission);
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   MUSTER_TRY(cli::Pack(client, submission));
   std::vector<pb::Job> jobs(1);

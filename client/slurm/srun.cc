@@ -7,9 +7,12 @@
 #include "client/session/connect.h"
 #include "client/session/step_attach.h"
 #include "client/slurm/commands.h"
+#include "client/slurm/job_fields.h"
 #include "client/slurm/salloc.h"
+#include "client/slurm/selection.h"
 #include "client/slurm/step_request.h"
 #include "client/slurm/task_output.h"
+#include "client/slurm/test_only.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -38,18 +41,30 @@ void ReportFailures(const pb::Job& job, const pb::Step& step) {
   }
 }
 
-Result<int> RunTasks(client::Client& client, const SrunContext& context, const Args& words) {
+Result<TaskOutput::Options> OutputOptionsOf(const SrunContext& context) {
   const jobspec::SlurmOptions& options = context.options;
-  MUSTER_ASSIGN(const pb::StartStepRequest request, MakeStepRequest(context, words));
   MUSTER_ASSIGN(const std::string mode,
                 jobspec::ParseOpenMode(context.Setting("open-mode", "SLURM_OPEN_MODE")));
   MUSTER_ASSIGN(const std::string here, CurrentDir());
-  TaskOutput output(context.job, {.output = options.Value("output"),
-                                  .error = options.Value("error"),
-                                  .dir = Resolve(here, options.Has("chdir") ? options.Value("chdir") : here),
-                                  .append = mode.empty() ? context.job.attempt() > 0 : mode == "append",
-                                  .label = !context.Setting("label", "SLURM_LABELIO").empty(),
-                                  .unbuffered = options.Has("unbuffered") || options.Has("pty")});
+  return TaskOutput::Options{
+      .output = options.Value("output"),
+      .error = options.Value("error"),
+      .dir = Resolve(here, options.Has("chdir") ? options.Value("chdir") : here),
+      .append = mode.empty() ? context.job.attempt() > 0 : mode == "append",
+      .label = !context.Setting("label", "SLURM_LABELIO").empty(),
+      .unbuffered = !context.Setting("unbuffered", "SLURM_UNBUFFEREDIO").empty() || options.Has("pty")};
+}
+
+Result<int> RunTasks(client::Client& client, const pb::Job& job,
+                     const Result<std::vector<SrunContext>>& contexts) {
+  MUSTER_TRY(contexts);
+  const jobspec::SlurmOptions& options = contexts->front().options;
+  MUSTER_ASSIGN(const pb::StartStepRequest request, MakeStepRequest(job, *contexts));
+  std::vector<TaskOutput::Options> outputs;
+  for (const SrunContext& context : *contexts) {
+    MUSTER_ASSIGN(outputs.emplace_back(), OutputOptionsOf(context));
+  }
+  TaskOutput output(job, std::move(outputs));
   const std::string source = Lower(options.Value("input"));
   if (ParseDigits(source))
     return Invalid("--input cannot name one task",
@@ -63,13 +78,12 @@ Result<int> RunTasks(client::Client& client, const SrunContext& context, const A
   if (options.Has("pty") && !io.terminal) cli::Warn("--pty needs a terminal, and is without effect");
   io.on_waiting = [&] {
     if (!options.Has("quiet"))
-      cli::Note(Format("job {}: waiting for other steps to end; --overlap or --exact would share",
-                       context.job.id()));
+      cli::Note(Format("job {}: waiting for other steps to end; --overlap or --exact would share", job.id()));
   };
   const auto step = cli::RunStep(client, request, io);
   if (!step.ok() && step.error().code == ErrorCode::kInterrupted) return 128 + SIGPIPE;
   MUSTER_TRY(step);
-  ReportFailures(context.job, *step);
+  ReportFailures(job, *step);
   return step->exit_code();
 }
 
@@ -80,16 +94,40 @@ Result<std::string> OwnJob(client::Client& client) {
   return job.spec().alloc() ? job.id() : "";
 }
 
+// The job of --jobid. If that names a component, it adds the --het-group that says the same.
+Result<std::string> ReadJobId(client::Client& client, jobspec::SlurmOptions& options) {
+  const std::string id = options.Value("jobid");
+  MUSTER_ASSIGN(const std::vector<pb::Job> rows, RowsOf(client, id));
+  if (rows.size() != 1 || !OffsetOf(rows[0])) return id;
+  options.Adopt({"het-group", std::to_string(OffsetOf(rows[0]).value_or(0)), "--jobid",
+                 jobspec::SlurmOptions::Source::kCommandLine});
+  return WholeJobId(rows[0].id());
+}
+
 }  // namespace
 
-Result<int> Srun(const jobspec::SlurmOptions& options, const Args& words) {
-  if (words.empty()) return Invalid("there is no command", "write `srun [OPTIONS] COMMAND`");
+Result<int> Srun(const jobspec::SlurmOptions& given, const std::vector<Args>& commands) {
+  if (given.Value("mpi") == "list") {
+    cli::Print("MPI plugin types are...\n\tnone\n\tpmi2\n\tpmix\n");
+    return 0;
+  }
+  if (commands.back().empty()) return Invalid("there is no command", "write `srun [OPTIONS] COMMAND`");
+  const std::string name = BaseName(std::ranges::find_if_not(commands, &Args::empty)->front());
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   Environment environment = CurrentEnvironment();
   MUSTER_ASSIGN(const std::string own, OwnJob(client));
-  const std::string id = options.Has("jobid") ? options.Value("jobid") : own;
+  jobspec::SlurmOptions options = given;
+  MUSTER_ASSIGN(const std::string id, options.Has("jobid") ? ReadJobId(client, options) : own);
   if (id != own || id.empty())
-    std::erase_if(environment, [](const auto& entry) { return entry.first.starts_with("SLURM_"); });
+    std::erase_if(environment, [](const auto& entry) {
+      return entry.first.starts_with("SLURM_") && entry.first != "SLURM_MPI_TYPE";
+    });
+  if (options.Has("test-only")) {
+    if (!id.empty())
+      return Invalid("--test-only is for a new job, and this would be a step of job " + Printable(id));
+    MUSTER_ASSIGN(const jobspec::Submission submission, ReadAllocation(options, name));
+    return TestOnly(submission);
+  }
   if (!id.empty()) {
     if (id == own) {
       client.ExpectScheduler();
@@ -97,11 +135,11 @@ Result<int> Srun(const jobspec::SlurmOptions& options, const Args& words) {
     }
     MUSTER_ASSIGN(const pb::Job job, id == own ? client::GetJob(client, id, client::Detail::kBrief)
                                                : cli::FindRunningJob(client, id));
-    return RunTasks(client, {options, job, environment, false}, words);
+    return RunTasks(client, job, MakeContexts(options, commands, job, environment, false));
   }
   cli::Signals signals{SIGINT, SIGTERM, SIGHUP};
-  MUSTER_ASSIGN(const pb::Job job, Allocate(client, options, BaseName(words[0]), signals));
-  auto status = RunTasks(client, {options, job, environment, true}, words);
+  MUSTER_ASSIGN(const pb::Job job, Allocate(client, options, name, signals));
+  auto status = RunTasks(client, job, MakeContexts(options, commands, job, environment, true));
   signals.Release();
   MUSTER_TRY(Release(client, job, status.ok() ? *status : 1));
   return status;

@@ -7,19 +7,28 @@
 namespace muster::slurm {
 
 struct SrunContext {
-  const jobspec::SlurmOptions& options;
-  const pb::Job& job;
+  // Those of one component of the step.
+  jobspec::SlurmOptions options;
+  // If the job is heterogeneous, only the component that the tasks are to run in, as a row of selection.h.
+  pb::Job job;
   // srun's own environment, without the SLURM_* variables unless srun runs inside `job`.
   Environment environment;
   // srun has created `job` itself, from these same options.
   bool owns_job;
+  std::vector<std::string> command;
+  // The position in the whole job of the first replica of `job`.
+  uint32_t first_position = 0;
 
   // The value of `option` if it was given, else that of the environment variable `variable`, else empty.
   [[nodiscard]] std::string Setting(std::string_view option, const std::string& variable) const;
 };
 
-Result<pb::StartStepRequest> MakeStepRequest(const SrunContext& context,
-                                             const std::vector<std::string>& args);
+// One for each component of the step. `commands` is as for Srun.
+Result<std::vector<SrunContext>> MakeContexts(const jobspec::SlurmOptions& options,
+                                              const std::vector<std::vector<std::string>>& commands,
+                                              const pb::Job& job, const Environment& environment,
+                                              bool owns_job);
+Result<pb::StartStepRequest> MakeStepRequest(const pb::Job& job, std::span<const SrunContext> contexts);
 // If this process runs inside `job`, ties `request` to the caller's attempt, and records the caller's replica
 // directory, which each replica replaces with its own wherever the step names it. Otherwise does nothing.
 void SetOrigin(const pb::Job& job, pb::StartStepRequest& request);

@@ -17,8 +17,7 @@ Status TaskOutput::Take(const pb::ReadLogsResponse& page) {
     const bool is_error = piece.is_error() || piece.gap_bytes() > 0;
     Stream& stream = streams_[{piece.rank(), is_error}];
     stream.unfinished += piece.data();
-    MUSTER_TRY(Write(stream, is_error,
-                     !options_.label && (options_.unbuffered || page.step().shape().tasks() == 1)));
+    MUSTER_TRY(Write(stream, is_error, stream.is_raw));
   }
   if (!page.complete()) return {};
   for (auto& [key, stream] : streams_) MUSTER_TRY(Write(stream, key.second, true));
@@ -31,6 +30,7 @@ Status TaskOutput::Begin(const pb::Step& step) {
   std::set<std::string> made = {""};
   for (int node = 0; node < step.parts_size(); ++node) {
     const pb::Replica& replica = job_.replicas(static_cast<int>(step.parts(node).position()));
+    const Options& options = options_.at(std::min<size_t>(step.parts(node).component(), options_.size() - 1));
     for (const uint32_t rank : step.parts(node).ranks()) {
       const jobspec::OutputFacts facts{job_.number(),
                                        job_.name(),
@@ -44,25 +44,26 @@ Status TaskOutput::Begin(const pb::Step& step) {
                                        job_.attempt(),
                                        std::to_string(step.srun_id())};
       for (const bool is_error : {false, true}) {
-        const std::string path =
-            PathFor(is_error && !options_.error.empty() ? options_.error : options_.output, facts);
-        streams_[{rank, is_error}] = {path, options_.label ? Format("{:{}}: ", rank, width) : ""};
+        const std::string path = PathFor(options, is_error, facts);
+        streams_[{rank, is_error}] = {path, options.label ? Format("{:{}}: ", rank, width) : "",
+                                      !options.label && (options.unbuffered || step.shape().tasks() == 1)};
         if (!made.insert(path).second) continue;
         MUSTER_TRY(MakeDirs(DirName(path), 0777));
-        MUSTER_TRY(Open(path, O_WRONLY | O_CREAT | (options_.append ? 0 : O_TRUNC), 0666));
+        MUSTER_TRY(Open(path, O_WRONLY | O_CREAT | (options.append ? 0 : O_TRUNC), 0666));
       }
     }
   }
   return {};
 }
 
-std::string TaskOutput::PathFor(const std::string& pattern, const jobspec::OutputFacts& facts) const {
+std::string TaskOutput::PathFor(const Options& options, bool is_error, const jobspec::OutputFacts& facts) {
+  const std::string& pattern = is_error && !options.error.empty() ? options.error : options.output;
   if (pattern.empty() || Lower(pattern) == "all") return "";
   return Lower(pattern) == "none" ? "/dev/null"
-                                  : Resolve(options_.dir, jobspec::ExpandSlurmPattern(pattern, facts));
+                                  : Resolve(options.dir, jobspec::ExpandSlurmPattern(pattern, facts));
 }
 
-Status TaskOutput::Write(Stream& stream, bool is_error, bool all) const {
+Status TaskOutput::Write(Stream& stream, bool is_error, bool all) {
   constexpr size_t kLongestLine = size_t{64} << 10;
   const size_t whole = stream.unfinished.find_last_of("\r\n") + 1;
   const size_t size =
@@ -70,7 +71,7 @@ Status TaskOutput::Write(Stream& stream, bool is_error, bool all) const {
   if (size == 0) return {};
   std::string text = stream.unfinished.substr(0, size);
   stream.unfinished.erase(0, size);
-  if (options_.label) {
+  if (!stream.label.empty()) {
     if (text.ends_with('\n')) text.pop_back();
     text = stream.label + ReplaceAll(text, "\n", "\n" + stream.label) + "\n";
   }

@@ -20,7 +20,8 @@ class TaskOutput {
     bool unbuffered = false;
   };
 
-  TaskOutput(const pb::Job& job, Options options) : job_(job), options_(std::move(options)) {}
+  // `options` has one element for each component of the step.
+  TaskOutput(const pb::Job& job, std::vector<Options> options) : job_(job), options_(std::move(options)) {}
 
   // Writes one page of the step's log; the first call creates the files. Fails with kInterrupted on a broken
   // pipe.
@@ -31,16 +32,18 @@ class TaskOutput {
     // The file to write to. Empty for srun's own stdout or stderr.
     std::string path;
     std::string label;
+    // It is written as it comes, and not in whole lines.
+    bool is_raw = false;
     // The start of a line, held back until the line ends so that tasks' lines do not mix.
     std::string unfinished = {};
   };
 
   Status Begin(const pb::Step& step);
-  [[nodiscard]] std::string PathFor(const std::string& pattern, const jobspec::OutputFacts& facts) const;
-  Status Write(Stream& stream, bool is_error, bool all) const;
+  static std::string PathFor(const Options& options, bool is_error, const jobspec::OutputFacts& facts);
+  static Status Write(Stream& stream, bool is_error, bool all);
 
   const pb::Job& job_;
-  Options options_;
+  std::vector<Options> options_;
   // By rank, and by whether the stream is stderr.
   std::map<std::pair<uint32_t, bool>, Stream> streams_;
 };

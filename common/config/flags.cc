@@ -17,7 +17,7 @@ enum class Rules { kMuster, kGnu };
 // The code of a flag without a letter is this plus its index.
 constexpr int kFirstIndex = 256;
 
-Error Unknown(std::span<const Flag> flags, std::string_view word) {
+Error Unknown(std::span<const Flag> flags, std::string_view word, Rules rules) {
   const std::string_view given = word.substr(0, word.find('='));
   std::vector<std::string> names;
   for (const Flag& flag : flags) {
@@ -25,6 +25,12 @@ Error Unknown(std::span<const Flag> flags, std::string_view word) {
     if (!flag.alias.empty()) names.push_back(flag.alias);
   }
   const std::string_view bare = given.substr(std::min(given.find_first_not_of('-'), given.size()));
+  std::vector<std::string> longer;
+  for (const Flag& flag : flags) {
+    if (rules == Rules::kGnu && given.starts_with("--") && flag.name.starts_with(bare))
+      longer.push_back("--" + flag.name);
+  }
+  if (longer.size() > 1) return Invalid(Quoted(given) + " is ambiguous", "it may be " + Join(longer, ", "));
   const auto closest = bare.size() > 1 ? Closest(bare, names) : std::nullopt;
   return Invalid("unknown option " + Quoted(given),
                  closest ? "did you mean '--" + *closest + "'?" : "--help lists the options");
@@ -102,10 +108,10 @@ Result<ParsedFlags> Parse(std::span<const Flag> flags, std::vector<std::string> 
     const bool is_abbreviated =
         typed.starts_with("--") && !HasFlagNamed(flags, typed.substr(2, typed.find('=') - 2));
     if ((rules == Rules::kMuster && is_abbreviated) || (code == '?' && optopt == 0))
-      return Unknown(flags, typed);
+      return Unknown(flags, typed, rules);
     if (code == ':') return MissingValue(*flag_of(optopt));
     if (code == '?' && flag_of(optopt) == flags.end())
-      return Unknown(flags, std::string{'-', static_cast<char>(optopt)});
+      return Unknown(flags, std::string{'-', static_cast<char>(optopt)}, rules);
     if (code == '?') return Invalid(Format("--{} takes no value", flag_of(optopt)->name));
     const Flag& flag = *flag_of(code);
     parsed.given.push_back({flag.name, optarg != nullptr    ? optarg

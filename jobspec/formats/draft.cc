@@ -8,6 +8,7 @@
 #include "jobspec/formats/tune_keys.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/runtimes.h"
+#include "jobspec/model/slurm_components.h"
 #include "jobspec/model/slurm_shape.h"
 
 namespace muster::jobspec {
@@ -109,6 +110,28 @@ Status MakeSlurmJob(const Draft& draft, pb::JobSpec& job) {
   return {};
 }
 
+Status AddComponents(const Draft& draft, const Submitter& submitter, pb::JobSpec& job) {
+  std::vector<pb::JobSpec> parts(1 + draft.components.size(), job);
+  for (size_t index = 1; index < parts.size(); ++index) {
+    const ComponentDraft& component = draft.components[index - 1];
+    pb::JobSpec& part = parts[index];
+    *part.mutable_slurm() = component.slurm;
+    pb::RoleSpec& role = *part.mutable_roles(0);
+    role.clear_constraint();
+    role.clear_exclusive();
+    role.clear_gpu_share();
+    role.set_gpu_type(component.gpu_type);
+    Target target{submitter, part, role};
+    MUSTER_TRY(Apply(component.settings, target));
+    if (const Status valid = CheckSlurmSpec(part.slurm()); !valid.ok())
+      return valid.error().At(Format("component {}", index));
+    ApplyShards(part, kDefaultShardsPerGpu);
+    ShapeSlurmJob(part, NodesFor(part.slurm()).fewest);
+  }
+  job = JoinComponents(parts);
+  return {};
+}
+
 Status AddReducers(uint32_t count, pb::JobSpec& job) {
   if (count == 0) return {};
   const auto runs_once = [](const pb::RoleSpec& role) {
@@ -197,6 +220,7 @@ Result<pb::JobSpec> Assemble(const Draft& draft, const Settings& flags, const Su
   job.set_runtime(shared.runtime());
   job.set_alloc(draft.alloc);
   if (draft.slurm) MUSTER_TRY(MakeSlurmJob(draft, job));
+  if (!draft.components.empty()) MUSTER_TRY(AddComponents(draft, submitter, job));
   if (job.roles_size() == 1 && job.roles(0).replicas() == 0) {
     job.mutable_roles(0)->set_replicas(job.nodelist_size());
   }

@@ -30,6 +30,14 @@ struct RoleDraft {
   pb::RoleSpec base = {};
 };
 
+// A component of a heterogeneous Slurm job, other than the first.
+struct ComponentDraft {
+  pb::SlurmSpec slurm;
+  std::string gpu_type;
+  // Of Muster's options, it has only its own `constraint` and `exclusive`.
+  Settings settings;
+};
+
 struct Draft {
   // The top-level options and command. A role's own override them.
   Settings settings;
@@ -39,6 +47,7 @@ struct Draft {
   // For a Slurm job: the Slurm options that Muster has no option for, and the GPU type that they name.
   std::optional<pb::SlurmSpec> slurm = {};
   std::string gpu_type = {};
+  std::vector<ComponentDraft> components = {};
   // The job is an allocation: it holds resources, and has no command.
   bool alloc = false;
   // Fields that the reader sets directly, not through options. `settings` override them.

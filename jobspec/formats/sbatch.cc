@@ -38,8 +38,9 @@ Status ReadLine(std::string_view line, const std::string& place, SlurmOptions& o
   MUSTER_ASSIGN(const std::vector<std::string> rest,
                 options.Add(*words, SlurmOptions::Source::kScript, place + ": "));
   if (rest.empty()) return {};
-  if (rest[0] == "hetjob" || rest[0] == "packjob") {
-    return Invalid(place + ": heterogeneous jobs are not supported", "a Muster spec can have several roles");
+  if (rest.size() == 1 && (Lower(rest[0]) == "hetjob" || Lower(rest[0]) == "packjob")) {
+    const Status begun = options.BeginComponent();
+    return begun.ok() ? begun : begun.error().At(place);
   }
   return Invalid(place + ": " + Quoted(rest[0]) + " is not an option",
                  "write --option=VALUE, with quotes around a value that has spaces");

@@ -1,6 +1,7 @@
 #include "jobspec/formats/slurm_job.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -18,10 +19,13 @@ using Given = SlurmOptions::Given;
 
 class Reader {
  public:
-  Reader(const SlurmOptions& options, const Submitter& submitter)
-      : options_(options), submitter_(submitter), ineffective_(options.Ineffective(false)) {}
+  // `ineffective` is for the warning, beside what `options` has.
+  Reader(const SlurmOptions& options, const Submitter& submitter, const std::vector<std::string>& ineffective)
+      : options_(options), submitter_(submitter), ineffective_(options.Ineffective(false)) {
+    ineffective_.insert(ineffective_.end(), ineffective.begin(), ineffective.end());
+  }
 
-  Status Read(Draft& draft) {
+  Status Read(Draft& draft, bool has_container) {
     MUSTER_TRY(ReadCounts());
     MUSTER_TRY(ReadMemory());
     MUSTER_TRY(ReadPlace());
@@ -30,7 +34,7 @@ class Reader {
     ReadNames();
     ReadMail();
     ReadEnvironment();
-    ReadContainer();
+    if (has_container) MUSTER_TRY(ReadContainer());
     draft.settings.insert(draft.settings.begin(), settings_.begin(), settings_.end());
     draft.slurm = std::move(slurm_);
     draft.gpu_type = gpu_type_;
@@ -127,23 +131,17 @@ class Reader {
   }
 
   Status ReadPlace() {
-    if (options_.Has("nodefile")) {
-      if (submitter_.is_remote)
-        return Invalid(options_.Find("nodefile")->place + ": the scheduler cannot read that",
-                       "use --nodelist");
-      const auto names = ReadFile(Resolve(submitter_.dir, options_.Value("nodefile")), kMaxScriptBytes);
-      const auto text = names.ok() ? NormalizeTextFile(*names) : names;
-      if (!text.ok()) return text.error().At(options_.Find("nodefile")->place);
-      Set("nodelist", *text, "nodefile");
+    for (const char* name : {"nodelist", "exclude"}) {
+      MUSTER_ASSIGN(const std::string nodes,
+                    ReadNodes(options_, name, submitter_.is_remote ? "" : submitter_.dir));
+      if (!nodes.empty()) Set(name, nodes, options_.Has(name) ? name : "nodefile");
     }
-    Pass("nodelist");
-    Pass("exclude");
     Pass("reservation");
     // All nodes of one kind, in Slurm. Here they may be mixed.
     const std::string constraint = ReplaceAll(ReplaceAll(options_.Value("constraint"), "[", "("), "]", ")");
     if (!constraint.empty()) Set("constraint", constraint, "constraint");
     const std::string exclusive = Lower(options_.Value("exclusive"));
-    if (exclusive == "user" || exclusive == "mcs") {
+    if (exclusive == "user" || exclusive == "mcs" || exclusive == "topo") {
       ineffective_.push_back("--exclusive=" + exclusive);
     } else if (options_.Has("exclusive")) {
       Set("exclusive", "true", "exclusive");
@@ -197,6 +195,9 @@ class Reader {
       Set("name", Shorten((is_number ? "job-" : "") + Printable(name), kMaxNameBytes), "job-name");
     if (is_number) slurm_.set_name(name);
     slurm_.set_account(Printable(options_.Value("account")));
+    slurm_.set_qos(Printable(options_.Value("qos")));
+    slurm_.set_wckey(Printable(options_.Value("wckey")));
+    slurm_.set_licenses(Printable(options_.Value("licenses")));
     slurm_.set_comment(Printable(options_.Value("comment")));
     std::string project = slurm_.account().substr(0, kMaxIdentifierBytes);
     std::ranges::replace_if(project, [](char c) { return !CheckIdentifier(std::string{'a', c}).ok(); }, '-');
@@ -206,15 +207,22 @@ class Reader {
   }
 
   void ReadEnvironment() {
-    if (!options_.Has("export")) return;
     const ExportList list = ParseExport(options_.Value("export"), submitter_.environment);
+    slurm_.set_login_env(
+        options_.command() == SlurmCommand::kSbatch &&
+        (options_.Has("get-user-env") || (!list.all && Upper(options_.Value("export")) != "NIL")));
+    if (!options_.Has("export")) return;
     Set("export", list.all ? "all" : "none", "export");
     for (const auto& [name, value] : list.variables) Set("env", name + "=" + value, "export");
     if (!list.all) Repeat("export", "SLURM_EXPORT_ENV");
   }
 
-  void ReadContainer() {
+  Status ReadContainer() {
     const ImageRequest request = ReadImage(options_, submitter_.environment);
+    if (request.image.empty() && options_.Has("container-name"))
+      return Invalid(options_.Find("container-name")->place +
+                         ": a named container ends with its job, and this is a new job",
+                     "add --container-image, or run the steps in one job");
     if (!request.image.empty())
       Set("image", request.image, options_.Last({"container-image", "image"})->name);
     for (const std::string& mount : request.mounts)
@@ -223,6 +231,7 @@ class Reader {
     if (options_.Has("container-entrypoint")) Set("keep-entrypoint", "true", "container-entrypoint");
     if (options_.Has("container-workdir"))
       Set("chdir", options_.Value("container-workdir"), "container-workdir");
+    return {};
   }
 
   const SlurmOptions& options_;
@@ -233,10 +242,47 @@ class Reader {
   std::string gpu_type_;
 };
 
+// A heterogeneous job is one job, so it has only one time limit, one queue and so on: the first that is
+// given.
+Result<SlurmOptions> OptionsOfWholeJob(const SlurmOptions& options, std::vector<std::string>& ineffective) {
+  static const std::set<std::string> decisive = {"dependency", "begin", "exclude", "reservation", "export"};
+  static const std::set<std::string> of_script = {"output", "error", "input", "open-mode"};
+  SlurmOptions whole = options.Component(0);
+  for (const Given& given : options.LaterJobOptions()) {
+    if (!whole.Has(given.name) && !of_script.contains(given.name)) whole.Adopt(given);
+    if (whole.Value(given.name) == given.value) continue;
+    if (decisive.contains(given.name))
+      return Invalid(
+          given.place + ": this holds for all components, but differs from " + whole.Find(given.name)->place,
+          "give it once, in the first component");
+    ineffective.push_back(Format("--{} of component {}", given.name, given.component));
+  }
+  return whole;
+}
+
+Result<ComponentDraft> ReadComponent(const SlurmOptions& options, const Submitter& submitter) {
+  Draft own;
+  MUSTER_TRY(Reader(options, submitter, {}).Read(own, false));
+  std::erase_if(own.settings, [](const Setting& setting) {
+    return setting.option->flag.name != "constraint" && setting.option->flag.name != "exclusive";
+  });
+  pb::SlurmSpec slurm = own.slurm.value_or(pb::SlurmSpec());
+  slurm.set_name(Shorten(Printable(options.Value("job-name")), kMaxNameBytes));
+  return ComponentDraft{slurm, own.gpu_type, own.settings};
+}
+
 }  // namespace
 
 Status AddSlurmOptions(const SlurmOptions& options, const Submitter& submitter, Draft& draft) {
-  return Reader(options, submitter).Read(draft);
+  std::vector<std::string> ineffective;
+  MUSTER_ASSIGN(const SlurmOptions whole, OptionsOfWholeJob(options, ineffective));
+  // Each component of srun's step has a container of its own.
+  const bool has_container = options.command() != SlurmCommand::kSrun || options.components() == 1;
+  MUSTER_TRY(Reader(whole, submitter, ineffective).Read(draft, has_container));
+  for (int index = 1; index < options.components(); ++index) {
+    MUSTER_ASSIGN(draft.components.emplace_back(), ReadComponent(options.Component(index), submitter));
+  }
+  return {};
 }
 
 }  // namespace muster::jobspec

@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <set>
 
+#include "common/base/format.h"
 #include "common/base/text.h"
+#include "jobspec/model/slurm_components.h"
 
 namespace muster::jobspec {
 namespace {
@@ -55,12 +58,14 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"gpus-per-node", 0, "[TYPE:]N", kAll, kHonoured, "GPUs on each node"},
     {"gpus-per-task", 0, "[TYPE:]N", kAll, kHonoured, "GPUs for each task, which sees no others"},
     {"gpu-bind", 0, "HOW", kAll, kHonoured, "none, single:1 or per_task:N"},
+    {"tres-per-task", 0, "cpu=N,gres/gpu=N", kAll, kHonoured, "The same as --cpus-per-task and --gpus-per-task"},
+    {"tres-bind", 0, "gres/gpu:HOW", kAll, kHonoured, "The same as --gpu-bind"},
     {"exclusive", 0, "[user|mcs]", kAll, kHonoured, "Whole nodes; for a step, the same as --exact"},
     {"time", 't', "TIME", kAll, kHonoured, "The time limit"},
     {"signal", 0, "[B:]SIG[@S]", kAll, kOfJob, "A signal before the time limit, to the tasks or, with B:, the script"},
     {"constraint", 'C', "LABELS", kAll, kOfJob, "Only nodes with these labels"},
     {"nodelist", 'w', "NODES", kAll, kHonoured, "Run on these nodes"},
-    {"nodefile", 'F', "FILE", kB | kA, kOfJob, "The same, from a file"},
+    {"nodefile", 'F', "FILE", kAll, kHonoured, "The same, from a file"},
     {"exclude", 'x', "NODES", kAll, kHonoured, "Keep off these nodes"},
     {"distribution", 'm', "block|cyclic", kAll, kHonoured, "The order of ranks over nodes"},
     {"partition", 'p', "NAME", kAll, kOfJob, "The queue"},
@@ -77,10 +82,11 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"begin", 'b', "WHEN", kAll, kOfJob, "Start no earlier than this"},
     {"hold", 'H', "", kAll, kOfJob, "Do not start it until `scontrol release`"},
     {"immediate", 'I', "[SECONDS]", kA | kR, kOfJob, "Give up unless it starts within this time (default: 1)"},
-    {"requeue", 0, "", kB, kOfJob, "It may be run again (the default)"},
+    {"requeue", 0, "[expedite]", kB, kOfJob, "It may be run again (the default)"},
     {"no-requeue", 0, "", kB, kOfJob, "It is never run again"},
     {"chdir", 'D', "DIR", kAll, kHonoured, "The working directory"},
     {"export", 0, "[ALL,]NAME[=V]|NONE", kB | kR, kHonoured, "Which variables go along"},
+    {"get-user-env", 0, "[L]", kB, kHonoured, "Add the variables of a login on the node"},
     {"output", 'o', "PATTERN", kB | kR, kHonoured, "The file for standard output"},
     {"error", 'e', "PATTERN", kB | kR, kHonoured, "The file for standard error"},
     {"input", 'i', "FILE", kB | kR, kHonoured, "The file for standard input"},
@@ -89,9 +95,10 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"container-mounts", 0, "SRC:DST[:ro],...", kAll, kHonoured, "Show paths of the node in it"},
     {"container-workdir", 0, "DIR", kAll, kHonoured, "The working directory in it"},
     {"container-env", 0, "NAME,...", kAll, kHonoured, "Variables of yours that win over the image's"},
+    {"container-name", 0, "NAME[:create|:exec]", kAll, kHonoured, "Share the container with the job's other steps of this name"},
     {"container-mount-home", 0, "", kAll, kHonoured, "Show your home in it"},
     {"no-container-mount-home", 0, "", kAll, kHonoured},
-    {"container-entrypoint", 0, "", kB, kHonoured, "Pass the script to the image's ENTRYPOINT"},
+    {"container-entrypoint", 0, "", kB | kR, kHonoured, "Pass the command to the image's ENTRYPOINT"},
     {"no-container-entrypoint", 0, "", kAll, kHonoured},
     {"container-writable", 0, "", kAll, kHonoured},
     {"container-remap-root", 0, "", kAll, kHonoured},
@@ -100,9 +107,11 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"wrap", 0, "COMMAND", kB, kHonoured, "Run this in place of a script"},
     {"wait", 'W', "", kB, kHonoured, "Wait for the end, and exit with the job's code"},
     {"parsable", 0, "", kB, kHonoured, "Print the id alone"},
-    {"test-only", 0, "", kB, kHonoured, "Check the job, and submit nothing"},
+    {"test-only", 0, "", kB | kR, kHonoured, "Say when it would start, and submit nothing"},
     {"no-shell", 0, "", kA, kHonoured, "Exit at once, and leave the allocation to `srun --jobid`"},
     {"jobid", 0, "JOB", kR, kHonoured, "Start the tasks in this job (default: $SLURM_JOB_ID)"},
+    {"het-group", 0, "N,...", kR, kHonoured, "Start them in these components of a heterogeneous job (default: 0)"},
+    {"mpi", 0, "pmix|pmi2|none|list", kR, kHonoured, "How MPI ranks find each other (default: either way)"},
     {"relative", 'r', "N", kR, kHonoured, "Begin at this node of the job"},
     {"exact", 0, "", kR, kHonoured, "Hold only the tasks' CPUs, and not all of their nodes'"},
     {"overlap", 0, "[force]", kR, kHonoured, "Hold nothing, and wait for no other step"},
@@ -132,20 +141,34 @@ constexpr auto kEntries = std::to_array<Entry>({
     {"thread-spec", 0, "V", kAll, kOfSite}, {"cpu-freq", 0, "V", kAll, kOfSite}, {"gpu-freq", 0, "V", kAll, kOfSite},
     {"gres-flags", 0, "V", kAll, kOfSite}, {"mem-bind", 0, "V", kAll, kOfSite, "", "mem_bind"},
     {"cpu-bind", 0, "V", kR, kOfSite, "", "cpu_bind"}, {"accel-bind", 0, "V", kR, kOfSite},
-    {"mpi", 0, "V", kR, kOfSite}, {"network", 0, "V", kAll, kOfSite}, {"profile", 0, "V", kAll, kOfSite},
+    {"network", 0, "V", kAll, kOfSite}, {"profile", 0, "V", kAll, kOfSite},
     {"acctg-freq", 0, "V", kAll, kOfSite}, {"power", 0, "V", kAll, kOfSite}, {"mcs-label", 0, "V", kAll, kOfSite},
-    {"propagate", 0, "[V]", kB | kR, kOfSite}, {"get-user-env", 0, "[V]", kB | kA, kOfSite},
+    {"propagate", 0, "[V]", kB | kR, kOfSite}, {"get-user-env", 0, "[V]", kA, kOfSite},
     {"ignore-pbs", 0, "", kB, kOfSite}, {"delay-boot", 0, "V", kAll, kOfSite}, {"extra", 0, "V", kAll, kOfSite},
     {"bell", 0, "", kA, kOfSite}, {"no-bell", 0, "", kA, kOfSite}, {"x11", 0, "[V]", kA | kR, kOfSite},
     {"preserve-env", 'E', "", kR, kOfSite}, {"disable-status", 'X', "", kR, kOfSite},
     {"quit-on-interrupt", 0, "", kR, kOfSite}, {"slurmd-debug", 0, "V", kR, kOfSite},
-    {"external-launcher", 0, "", kR, kOfSite}, {"container-name", 0, "V", kAll, kOfSite},
+    {"external-launcher", 0, "", kR, kOfSite},
     {"container-readonly", 0, "", kAll, kOfSite}, {"no-container-remap-root", 0, "", kAll, kOfSite},
-    {"module", 0, "V", kAll, kOfSite},
+    {"module", 0, "V", kAll, kOfSite}, {"container-entrypoint-log", 0, "", kAll, kOfSite},
+    {"segment", 0, "V", kAll, kOfSite}, {"spread-segments", 0, "", kAll, kOfSite},
+    {"consolidate-segments", 0, "", kAll, kOfSite}, {"oom-kill-step", 0, "[V]", kAll, kOfSite},
+    {"stepmgr", 0, "", kAll, kOfSite}, {"resources", 0, "V", kAll, kOfSite}, {"runtime", 0, "V", kAll, kOfSite},
+    {"mem-update", 0, "V", kAll, kOfSite}, {"kill-command", 'K', "[V]", kA, kOfSite},
+    {"threads", 'T', "V", kR, kOfSite}, {"treewidth", 0, "V", kR, kOfSite}, {"msg-timeout", 0, "V", kR, kOfSite},
+    {"compress", 0, "[V]", kR, kOfSite}, {"bcast-exclude", 0, "V", kR, kOfSite},
+    {"send-libs", 0, "[V]", kR, kOfSite}, {"parsable", 0, "", kR, kOfSite},
 
     {"gpus-per-socket", 0, "V", kAll, kRefused, "use --gpus-per-node"},
     {"multi-prog", 0, "", kR, kRefused, "run a script that looks at $SLURM_PROCID"},
-    {"het-group", 0, "V", kR, kRefused, "a Muster spec can have several roles"},
+    {"batch", 0, "V", kB, kRefused, "use --constraint, or a heterogeneous job"},
+    {"async", 0, "", kR, kRefused, "put & after the command"},
+    {"ignore-signals", 0, "V", kR, kRefused, "ignore them in the tasks"},
+    {"no-allocate", 'Z', "", kR, kRefused, "drop it, or use --jobid"},
+    {"wait-for-children", 0, "", kR, kRefused, "let each task wait for its children"},
+    {"resv-ports", 0, "[V]", kAll, kRefused, "add a line `#MUSTER --port NAME` to the script"},
+    {"container-id", 0, "V", kAll, kRefused, "use --container-image and --container-name"},
+    {"container-unshare", 0, "V", kAll, kRefused, "drop it; a container has its node's network and host name"},
     {"task-prolog", 0, "V", kR, kRefused, "put it in a script, before the command"},
     {"task-epilog", 0, "V", kR, kRefused, "put it in a script, after the command"},
     {"prolog", 0, "V", kR, kRefused, "run it before srun"}, {"epilog", 0, "V", kR, kRefused, "run it after srun"},
@@ -166,6 +189,36 @@ bool Takes(SlurmCommand command, const Entry& entry) {
 const Entry& EntryOf(SlurmCommand command, std::string_view name) {
   return *std::ranges::find_if(
       kEntries, [&](const Entry& entry) { return entry.name == name && Takes(command, entry); });
+}
+
+// Each component of a heterogeneous job or step starts without these. It takes the others over from the
+// component before it.
+bool IsOwnToComponent(std::string_view name) {
+  constexpr auto kStarts = std::to_array<std::string_view>(
+      {"node", "ntasks", "cpus-per-", "mincpus", "overcommit", "mem-per-", "gres", "gpu", "exclusive",
+       "constraint", "relative", "exact", "het-group", "container-", "no-container-", "image", "volume"});
+  return std::ranges::any_of(kStarts, [&](std::string_view start) { return name.starts_with(start); });
+}
+
+// Turns --tres-per-task and --tres-bind into the older options that say the same.
+Result<std::vector<ParsedFlags::Given>> WithoutTres(const ParsedFlags::Given& flag) {
+  constexpr std::string_view kGpu = "gres/gpu";
+  if (!flag.name.starts_with("tres-")) return std::vector{flag};
+  const bool binds = flag.name == "tres-bind";
+  std::vector<ParsedFlags::Given> flags;
+  for (const std::string_view item : Split(flag.value, binds ? '+' : ',')) {
+    // The count follows a = or a colon.
+    const std::string text = ReplaceAll(ReplaceAll(Lower(Trim(item)), "=", ":"), "gres:gpu", kGpu);
+    if (!binds && text.starts_with("cpu:")) {
+      flags.push_back({"cpus-per-task", text.substr(4)});
+    } else if (text.starts_with(std::string(kGpu) + ":")) {
+      flags.push_back({binds ? "gpu-bind" : "gpus-per-task", text.substr(kGpu.size() + 1)});
+    } else {
+      return Invalid(Format("--{}: {} is not supported", flag.name, Quoted(item)),
+                     binds ? "write gres/gpu:HOW" : "write cpu=N or gres/gpu=N");
+    }
+  }
+  return flags;
 }
 
 }  // namespace
@@ -189,9 +242,50 @@ Result<std::vector<std::string>> SlurmOptions::Add(std::vector<std::string> args
   for (const ParsedFlags::Given& flag : parsed->given) {
     const Entry& entry = EntryOf(command_, flag.name);
     if (entry.effect == kRefused) return Invalid(prefix + "--" + flag.name + " is not supported", entry.help);
-    given_.push_back({flag.name, flag.value, prefix + "--" + flag.name, source});
+    const auto plain = WithoutTres(flag);
+    if (!plain.ok()) return Invalid(prefix + plain.error().message, plain.error().hint);
+    for (const auto& [name, value] : *plain)
+      given_.push_back({name, value, prefix + "--" + flag.name, source, components_ - 1});
   }
   return std::move(parsed->words);
+}
+
+Status SlurmOptions::BeginComponent() {
+  if (components_ == kMaxComponents)
+    return Invalid(Format("there can be at most {} components", kMaxComponents));
+  ++components_;
+  return {};
+}
+
+SlurmOptions SlurmOptions::Component(int index) const {
+  // One way to give the memory replaces the others.
+  const auto topic = [](const Given& given) {
+    return given.name.starts_with("mem-per-") ? "mem" : given.name;
+  };
+  std::set<std::string> own;
+  for (const Given& given : given_) {
+    if (given.component == index && given.source != Source::kEnvironment) own.insert(topic(given));
+  }
+  SlurmOptions options(command_);
+  std::ranges::copy_if(given_, std::back_inserter(options.given_), [&](const Given& given) {
+    return given.component == index || given.source == Source::kEnvironment ||
+           (given.component < index && !IsOwnToComponent(given.name) && !own.contains(topic(given)));
+  });
+  return options;
+}
+
+std::vector<SlurmOptions::Given> SlurmOptions::LaterJobOptions() const {
+  std::vector<Given> later;
+  std::ranges::copy_if(given_, std::back_inserter(later), [&](const Given& given) {
+    const bool is_of_step =
+        command_ == SlurmCommand::kSrun && EntryOf(command_, given.name).effect == kHonoured;
+    const bool names_nodes = given.name == "nodelist" || given.name == "nodefile" || given.name == "exclude";
+    const bool may_differ =
+        given.name == "job-name" || given.name == "mem" || given.name == "distribution" ||
+        (IsOwnToComponent(given.name) && given.name.find("container") == std::string::npos);
+    return given.component > 0 && (names_nodes || (!is_of_step && !may_differ));
+  });
+  return later;
 }
 
 void SlurmOptions::AddEnvironment(const Environment& environment) {
@@ -204,9 +298,16 @@ void SlurmOptions::AddEnvironment(const Environment& environment) {
                                        "gres",         "hint",          "input",           "job-name",
                                        "mem-per-cpu",  "mem-per-gpu",   "no-requeue",      "open-mode",
                                        "output",       "overcommit",    "partition",       "qos",
-                                       "requeue",      "reservation",   "signal",          "wait"});
+                                       "requeue",      "reservation",   "signal",          "wait",
+                                       "get-user-env", "wckey"});
   for (const Entry& entry : kEntries) {
-    if (!Takes(command_, entry) ||
+    if (!Takes(command_, entry)) continue;
+    const auto for_pyxis = environment.find("PYXIS_" + ReplaceAll(Upper(entry.name), "-", "_"));
+    if (for_pyxis != environment.end() && std::string_view(entry.name).starts_with("container-") &&
+        entry.effect != kRefused && !for_pyxis->second.empty() &&
+        (!entry.value.empty() || for_pyxis->second == "1"))
+      given_.push_back({entry.name, for_pyxis->second, for_pyxis->first, Source::kEnvironment});
+    if (command_ == SlurmCommand::kSrun ||
         (!irregular.contains(entry.name) && std::ranges::count(kRegular, entry.name) == 0))
       continue;
     const std::string name =
@@ -221,6 +322,7 @@ void SlurmOptions::AddEnvironment(const Environment& environment) {
 
 void SlurmOptions::Append(const SlurmOptions& stronger) {
   given_.insert(given_.end(), stronger.given_.begin(), stronger.given_.end());
+  components_ = std::max(components_, stronger.components_);
 }
 
 const SlurmOptions::Given* SlurmOptions::Find(std::string_view name) const { return Last({name}); }
@@ -254,9 +356,7 @@ std::vector<std::string> SlurmOptions::Ineffective(bool for_step) const {
 }
 
 std::string IneffectiveWarning(const std::vector<std::string>& names) {
-  if (names.empty()) return "";
-  const bool has_mpi = std::ranges::count(names, "--mpi") != 0;
-  return "without effect here: " + Join(names, ", ") + (has_mpi ? "; start an MPI program with mpirun" : "");
+  return names.empty() ? "" : "without effect here: " + Join(names, ", ");
 }
 
 std::vector<std::string> SlurmOptions::List(std::string_view name) const {

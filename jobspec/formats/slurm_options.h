@@ -23,6 +23,8 @@ class SlurmOptions {
     // Where the option was written: "--gres" or "job.sh:3: --gres".
     std::string place;
     Source source;
+    // Counts the components of a heterogeneous job or step, from 0.
+    int component = 0;
   };
 
   explicit SlurmOptions(SlurmCommand command) : command_(command) {}
@@ -31,10 +33,20 @@ class SlurmOptions {
   // with `prefix`. Fails on an unknown or unsupported option.
   Result<std::vector<std::string>> Add(std::vector<std::string> args, Source source,
                                        const std::string& prefix = "");
-  // Adds the options that SBATCH_* variables set or, for the other commands, SALLOC_* variables.
+  // The options that are added next belong to a new component. Fails if there are too many.
+  Status BeginComponent();
+  // Adds the options that the command's own variables set: SBATCH_*, SALLOC_* or, for srun, PYXIS_*.
   void AddEnvironment(const Environment& environment);
   // Adds the options of `stronger`, which override those already here.
   void Append(const SlurmOptions& stronger);
+  // Adds an option of another component.
+  void Adopt(const Given& given) { given_.push_back(given); }
+
+  [[nodiscard]] int components() const { return components_; }
+  // The options of one component, with those that it takes over from the components before it.
+  [[nodiscard]] SlurmOptions Component(int index) const;
+  // The options of the components after the first that can only hold for a whole job.
+  [[nodiscard]] std::vector<Given> LaterJobOptions() const;
 
   // Null if the option was not given.
   [[nodiscard]] const Given* Find(std::string_view name) const;
@@ -56,6 +68,7 @@ class SlurmOptions {
  private:
   SlurmCommand command_;
   std::vector<Given> given_;
+  int components_ = 1;
 };
 
 // One warning that lists the ineffective options `names`. Empty if `names` is empty.

@@ -95,6 +95,17 @@ Result<std::pair<uint32_t, uint32_t>> ReadNodeRange(const SlurmOptions& options)
                  "write N or MIN-MAX, from 1 to " + std::to_string(kMaxReplicas));
 }
 
+Result<std::string> ReadNodes(const SlurmOptions& options, std::string_view name, const std::string& dir) {
+  const auto* given = name == "nodelist" ? options.Last({name, "nodefile"}) : options.Find(name);
+  if (given == nullptr) return std::string();
+  if (given->name != "nodefile" && given->value.find('/') == std::string::npos) return given->value;
+  if (dir.empty())
+    return Invalid(given->place + ": the scheduler cannot read that", "list the nodes themselves");
+  const auto names = ReadFile(Resolve(dir, given->value), kMaxScriptBytes);
+  auto text = names.ok() ? NormalizeTextFile(*names) : names;
+  return text.ok() ? text : text.error().At(given->place);
+}
+
 Result<uint32_t> ReadTimeLimit(const SlurmOptions& options) {
   const std::string text = Lower(Trim(options.Value("time")));
   if (!options.Has("time") || text == "-1" || text == "infinite" || text == "unlimited") return 0;
@@ -128,7 +139,7 @@ ExportList ParseExport(const std::string& text, const Environment& environment) 
       list.variables[name] = item.substr(equals + 1);
     } else if (Upper(name) == "ALL") {
       list.all = true;
-    } else if (environment.contains(name)) {
+    } else if (environment.contains(name) && !name.starts_with("MUSTER_") && name != "CUDA_VISIBLE_DEVICES") {
       list.variables[name] = environment.at(name);
     }
   }

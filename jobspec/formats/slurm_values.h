@@ -24,6 +24,9 @@ Result<GpuRequest> ReadGpus(const SlurmOptions& options);
 
 // The minimum and maximum of --nodes. Both are 0 if the option was not given.
 Result<std::pair<uint32_t, uint32_t>> ReadNodeRange(const SlurmOptions& options);
+// The host list of --exclude or of --nodelist, for which --nodefile may stand. A value with a slash names a
+// file, relative to `dir`; with an empty `dir`, that is an error.
+Result<std::string> ReadNodes(const SlurmOptions& options, std::string_view name, const std::string& dir);
 // --time in seconds, rounded up to whole minutes. 0 means no limit.
 Result<uint32_t> ReadTimeLimit(const SlurmOptions& options);
 // Parses --open-mode, which may be abbreviated. Returns "append", "truncate", or empty if `text` is empty.
@@ -36,7 +39,8 @@ struct ExportList {
   bool all = true;
   Environment variables;
 };
-// Parses --export. A bare name takes its value from `environment`, and is left out if it has none there.
+// Parses --export. A bare name takes its value from `environment`, and is left out if it has none there,
+// or if Muster sets that variable.
 ExportList ParseExport(const std::string& text, const Environment& environment);
 
 // The container options (--container-image, --container-mounts and so on), in Muster's own syntax.

@@ -257,10 +257,10 @@ Result<Submission> Complete(Source source, Settings flags, const Submitter& subm
   if (spec.export_().empty() && submitter.is_outside) spec.set_export_("none");
   ApplyDefaults(spec);
   if (spec.has_tune()) GiveTrialsWorkspaces(spec);
-  const auto is_process = [](const pb::RoleSpec& role) {
-    return role.image().empty() && role.runtime() != kReducerRuntime;
+  const auto inherits = [&](const pb::RoleSpec& role) {
+    return (role.image().empty() || spec.has_slurm()) && role.runtime() != kReducerRuntime;
   };
-  if (spec.export_() == "all" && std::ranges::any_of(spec.roles(), is_process)) {
+  if (spec.export_() == "all" && std::ranges::any_of(spec.roles(), inherits)) {
     Inherit(submitter.environment, submission);
   }
   if (RunsPythonScript(spec)) submission.payload.set_import_dir(DirName(spec.script()));

@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/proto/json.h"
 #include "jobspec/model/runtimes.h"
+#include "jobspec/model/slurm_components.h"
 #include "jobspec/model/slurm_shape.h"
 #include "jobspec/model/spec.h"
 
@@ -58,9 +59,7 @@ void DropShape(pb::RoleSpec& role) {
     pb::RoleSpec::GetReflection()->ClearField(&role, pb::RoleSpec::GetDescriptor()->FindFieldByName(name));
 }
 
-Status CheckShape(const pb::JobSpec& spec) {
-  if (!spec.has_slurm()) return {};
-  MUSTER_TRY(CheckSlurmSpec(spec.slurm()));
+Status CheckComponentShape(const pb::JobSpec& spec) {
   pb::JobSpec shaped = spec;
   const uint64_t nodes = CountReplicas(spec);
   const NodeRange range = NodesFor(spec.slurm());
@@ -72,6 +71,23 @@ Status CheckShape(const pb::JobSpec& spec) {
   if (has_room && (spec.slurm().shards() > 0 || shape(shaped.roles(0)) == shape(spec.roles(0)))) return {};
   return Invalid("the resources of its role do not follow from those below `slurm`",
                  "change them there, or pass flags such as --gpus");
+}
+
+Status CheckShape(const pb::JobSpec& spec) {
+  if (!spec.has_slurm()) return {};
+  MUSTER_TRY(CheckComponents(spec));
+  if (!IsHeterogeneous(spec)) return CheckComponentShape(spec);
+  for (const pb::JobSpec& part : SplitComponents(spec)) MUSTER_TRY(CheckComponentShape(part));
+  return {};
+}
+
+ComponentDraft DraftOfComponent(const pb::JobSpec& part) {
+  const pb::RoleSpec& role = part.roles(0);
+  ComponentDraft draft{part.slurm(), role.gpu_type(), {}};
+  if (!role.constraint().empty())
+    draft.settings.push_back({FindOption("constraint"), role.constraint(), "constraint"});
+  if (role.exclusive()) draft.settings.push_back({FindOption("exclusive"), "true", "exclusive"});
+  return draft;
 }
 
 }  // namespace
@@ -105,6 +121,12 @@ Result<Draft> ReadWholeSpec(const YamlNode& root) {
 Draft DraftOf(pb::JobSpec spec) {
   Draft draft;
   draft.alloc = spec.alloc();
+  if (IsHeterogeneous(spec)) {
+    const std::vector<pb::JobSpec> parts = SplitComponents(spec);
+    std::ranges::transform(std::span(parts).subspan(1), std::back_inserter(draft.components),
+                           DraftOfComponent);
+    spec = parts[0];
+  }
   if (spec.has_slurm()) {
     draft.slurm = spec.slurm();
     draft.gpu_type = spec.roles(0).gpu_type();

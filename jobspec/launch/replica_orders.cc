@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "common/os/files.h"
 #include "filetree/saves/job_dirs.h"
+#include "jobspec/model/frameworks.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
 #include "jobspec/model/slurm_variables.h"
@@ -77,12 +78,14 @@ class Orders {
     start.set_time_limit_s(job_.spec().time_limit_s());
     start.set_idle(replica_.idle());
     if (job_.spec().has_warning()) *start.mutable_warning() = job_.spec().warning();
+    const RuntimeVariables variables = CommandVariables();
+    start.mutable_args()->Assign(variables.launcher.begin(), variables.launcher.end());
+    start.set_login_env(job_.spec().slurm().login_env());
     for (const std::string& argument : role_.command()) {
       const bool is_script = !argument.empty() && argument == job_.spec().script();
       start.add_args(is_script ? replica_.dir() + "/" + ScriptPath() : argument);
     }
     (*start.mutable_files())[kHostFile] = HostFile();
-    const RuntimeVariables variables = CommandVariables();
     if (role_.expands_references()) {
       const Variables known = AllOf(variables);
       for (std::string& argument : *start.mutable_args()) argument = ExpandReferences(argument, known);
@@ -116,6 +119,8 @@ class Orders {
     if (step.kind() == pb::Step::SRUN) {
       Export(SlurmJobVariables(member_), *start.mutable_job_env());
       AddTaskVariables(member_, step, variables);
+      start.set_component(part.component());
+      Write(step, *start.mutable_peers());
       start.set_pid_variable("SLURM_TASK_PID");
     } else {
       // As if it were the replica's first process.
@@ -212,6 +217,16 @@ class Orders {
     *container.mutable_mounts() = role_.mounts();
     container.set_keep_entrypoint(role_.keep_entrypoint());
     container.set_registry_auth(role_.registry_auth());
+    container.set_inherits_env(job_.spec().has_slurm());
+  }
+
+  void Write(const pb::Step& step, pb::TaskPeers& peers) const {
+    const int first = static_cast<int>(step.parts(0).position());
+    peers.set_first_address(job_.attempt().replicas(first).address());
+    if (step.parts_size() == 1) return;
+    peers.set_gathers(first == member_.position);
+    peers.set_some_share_a_host(AnyShareAHost(job_.attempt()));
+    Export(OpenMpiDefaults(member_), *peers.mutable_mpi_env());
   }
 
   // Once on each node, unless each replica has files of its own for it to work on.

@@ -10,6 +10,12 @@ uint32_t TorchPorts(const Member& member);
 void AddTorchVariables(const Member& member, RuntimeVariables& out);
 
 void AddMpiVariables(const Member& member, RuntimeVariables& out);
+// The defaults with which Open MPI's ranks on several replicas reach each other.
+Variables OpenMpiDefaults(const Member& member);
+bool AnyShareAHost(const pb::Attempt& attempt);
+
+uint32_t RayPorts(const Member& member);
+void AddRayVariables(const Member& member, RuntimeVariables& out);
 
 uint32_t PortForEachProcess(const Member& member);
 void AddTensorflowVariables(const Member& member, RuntimeVariables& out);

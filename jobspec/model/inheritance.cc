@@ -11,7 +11,8 @@ namespace {
 
 constexpr auto kPrefixes = std::to_array<std::string_view>(
     {"MUSTER_", "SLURM_", "SLURMD_", "PET_", "TORCHELASTIC_", "OMPI_COMM_WORLD_", "OMPI_MCA_orte_",
-     "OMPI_MCA_plm_rsh_", "PRTE_MCA_prte_", "PRTE_MCA_plm_ssh_", "PMI_", "PMIX_"});
+     "OMPI_MCA_plm_rsh_", "PRTE_MCA_prte_", "PRTE_MCA_plm_ssh_", "PMI_", "PMIX_", "HYDRA_ENV",
+     "HYDRA_HOST_FILE", "HYDRA_LAUNCHER"});
 
 constexpr auto kNames = std::to_array<std::string_view>({"RANK",
                                                          "LOCAL_RANK",
@@ -73,6 +74,10 @@ void DropUninheritable(pb::Payload& payload) {
       environment["PATH"] = ReplaceAll(environment["PATH"], dir + "/bin:", "");
     if (environment.contains("BASH_ENV") && environment["BASH_ENV"].starts_with(dir + "/"))
       environment.erase("BASH_ENV");
+  }
+  // The way into the Ray cluster of that job.
+  if (environment.contains("MUSTER_RAY_NODES")) {
+    for (const char* name : {"RAY_ADDRESS", "RAY_AUTH_TOKEN_PATH"}) environment.erase(name);
   }
   if (environment.contains("TMPDIR") && environment["TMPDIR"] == TempDirOf(kSeenUserDir))
     environment.erase("TMPDIR");

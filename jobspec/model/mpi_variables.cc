@@ -26,14 +26,6 @@ std::string MpiNetwork(const pb::Attempt& attempt) {
   return bits < kFewestBits || number(first) == INADDR_NONE ? "" : Format("{}/{}", first.address(), bits);
 }
 
-bool AnyShareAHost(const pb::Attempt& attempt) {
-  std::set<std::string_view> hosts;
-  return !std::ranges::all_of(attempt.replicas(), [&](const pb::Replica& replica) {
-    return hosts.insert(replica.address().starts_with("127.") ? std::string_view("::1") : replica.address())
-        .second;
-  });
-}
-
 // Open MPI refuses to be told both which interfaces to use and which not to.
 bool ExcludesInterfaces(const pb::RoleSpec& role) {
   const auto does = [](const std::string& text) { return text.find("_if_exclude") != std::string::npos; };
@@ -42,6 +34,28 @@ bool ExcludesInterfaces(const pb::RoleSpec& role) {
 }
 
 }  // namespace
+
+bool AnyShareAHost(const pb::Attempt& attempt) {
+  std::set<std::string_view> hosts;
+  return !std::ranges::all_of(attempt.replicas(), [&](const pb::Replica& replica) {
+    return hosts.insert(replica.address().starts_with("127.") ? std::string_view("::1") : replica.address())
+        .second;
+  });
+}
+
+Variables OpenMpiDefaults(const Member& member) {
+  const pb::Replica& own = member.attempt.replicas(member.position);
+  Variables defaults;
+  if (const std::string network = MpiNetwork(member.attempt);
+      !network.empty() && !ExcludesInterfaces(RoleOf(member.spec, own))) {
+    defaults["OMPI_MCA_oob_tcp_if_include"] = defaults["OMPI_MCA_btl_tcp_if_include"] = network;
+    // Open MPI 5's daemons never use loopback on a host that has another interface.
+    if (!own.address().starts_with("127.")) defaults["PRTE_MCA_prte_if_include"] = network;
+  }
+  // Open MPI 5's hierarchical collectives sum wrongly if two of its nodes have one host name.
+  if (AnyShareAHost(member.attempt)) defaults["OMPI_MCA_coll"] = "^han";
+  return defaults;
+}
 
 // Made-up names, or replicas that share a host would be one node to mpirun.
 void AddMpiVariables(const Member& member, RuntimeVariables& out) {
@@ -55,6 +69,7 @@ void AddMpiVariables(const Member& member, RuntimeVariables& out) {
     if (role.runtime() != "mpi" || role.only_launches()) continue;
 
     out.files["mpi-hosts"] += Format("{} slots={}\n", host, role.tasks());
+    out.files["mpich-hosts"] += Format("{}:{}\n", host, role.tasks());
   }
   // Open MPI 4's names, then 5's.
   for (const char* name : {"OMPI_MCA_orte_default_hostfile", "PRTE_MCA_prte_default_hostfile"})
@@ -66,14 +81,15 @@ void AddMpiVariables(const Member& member, RuntimeVariables& out) {
                            "OMPI_MCA_if_base_do_not_resolve", "PRTE_MCA_prte_do_not_resolve"}) {
     out.shared[name] = "1";
   }
-  if (const std::string network = MpiNetwork(member.attempt);
-      !network.empty() && !ExcludesInterfaces(RoleOf(member.spec, own))) {
-    out.defaults["OMPI_MCA_oob_tcp_if_include"] = out.defaults["OMPI_MCA_btl_tcp_if_include"] = network;
-    // Open MPI 5's daemons never use loopback on a host that has another interface.
-    if (!own.address().starts_with("127.")) out.defaults["PRTE_MCA_prte_if_include"] = network;
-  }
-  // Open MPI 5's hierarchical collectives sum wrongly if two of its nodes have one host name.
-  if (AnyShareAHost(member.attempt)) out.defaults["OMPI_MCA_coll"] = "^han";
+  out.defaults.merge(OpenMpiDefaults(member));
+  // MPICH's mpiexec. It would give every rank this replica's variables, such as its GPUs, so the remote shell
+  // passes on the others in its place.
+  out.shared.insert({{"HYDRA_ENV", "none"},
+                     {"HYDRA_HOST_FILE", own.dir() + "/mpich-hosts"},
+                     {"HYDRA_LAUNCHER", "rsh"},
+                     {"HYDRA_LAUNCHER_EXEC", std::string(kRemoteShell)}});
+  // Or it would tell the other replicas its host's name, which they may not know.
+  out.defaults["HYDRA_IFACE"] = own.interface();
   // Two jobs on an unconfined node would both take its first cores.
   out.defaults["OMPI_MCA_hwloc_base_binding_policy"] = out.defaults["PRTE_MCA_hwloc_default_binding_policy"] =
       "none";

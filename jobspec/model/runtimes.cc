@@ -22,8 +22,6 @@ void AddReducerVariables(const Member& member, RuntimeVariables& out) {
 }
 
 constexpr std::array kMpiLinks = {kRemoteShell};
-constexpr auto kSlurmLinks = std::to_array<std::string_view>(
-    {"sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun"});
 
 constexpr std::array kRuntimes = {
     Runtime{"torch", "PyTorch: `python train.py` and a bare `torchrun train.py` find their peers", TorchPorts,
@@ -37,11 +35,13 @@ constexpr std::array kRuntimes = {
             AddVertexVariables},
     Runtime{"plain", "Any program: only the MUSTER_* variables tell of its peers", NoPorts,
             [](const Member&, RuntimeVariables&) {}},
-    Runtime{"mpi", "Open MPI: the command runs once, and its `mpirun` starts the ranks", NoPorts,
+    Runtime{"mpi", "Open MPI and MPICH: the command runs once, and its `mpirun` starts the ranks", NoPorts,
             AddMpiVariables, true, kMpiLinks},
+    Runtime{kRayRuntime, "Ray: the replicas form a Ray cluster, and the command runs once, on its head",
+            RayPorts, AddRayVariables},
     Runtime{kSlurmRuntime,
             "Slurm's variables and commands: the command runs once, and its `srun` starts the tasks", NoPorts,
-            AddScriptVariables, true, kSlurmLinks},
+            AddScriptVariables, true, kSlurmCommands},
     Runtime{kReducerRuntime, "For a role that runs `muster-reducer`: the others find it in MUSTER_REDUCERS",
             PortForEachProcess, AddReducerVariables},
 };

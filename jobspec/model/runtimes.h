@@ -2,6 +2,7 @@
 // peers. Each is a pair of pure functions of the job's placement.
 #pragma once
 
+#include <array>
 #include <map>
 #include <span>
 #include <string>
@@ -15,11 +16,17 @@ namespace muster::jobspec {
 
 inline constexpr std::string_view kDefaultRuntime = "torch";
 inline constexpr std::string_view kSlurmRuntime = "slurm";
+inline constexpr std::string_view kRayRuntime = "ray";
 inline constexpr std::string_view kReducerRuntime = "reducer";
 // The name under which mpirun runs `muster` in place of ssh.
 inline constexpr std::string_view kRemoteShell = "muster-rsh";
 // In mpirun's host file, another replica's name is this prefix followed by the replica's position.
 inline constexpr std::string_view kMpiHostPrefix = "muster-replica-";
+
+// The names under which `muster` is one of Slurm's commands. client/CMakeLists.txt has them too.
+inline constexpr auto kSlurmCommands =
+    std::to_array<std::string_view>({"sacct", "sacctmgr", "salloc", "sattach", "sbatch", "scancel",
+                                     "scontrol", "sinfo", "sprio", "squeue", "srun", "sshare", "sstat"});
 
 using Variables = std::map<std::string, std::string>;
 
@@ -47,6 +54,8 @@ struct RuntimeVariables {
   std::vector<Variables> per_process;
   // Files to write into the replica's directory: name to content.
   Variables files = {};
+  // Words to put before the job's command.
+  std::vector<std::string> launcher = {};
 };
 
 struct Runtime {

@@ -69,8 +69,8 @@ Status CheckSlurmSpec(const pb::SlurmSpec& slurm) {
   }
   for (const std::string& pattern : {slurm.output(), slurm.error(), slurm.input()})
     MUSTER_TRY(CheckText(pattern, kMaxPathBytes));
-  for (const std::string& text :
-       {slurm.name(), slurm.account(), slurm.comment(), slurm.open_mode(), slurm.partition()})
+  for (const std::string& text : {slurm.name(), slurm.account(), slurm.comment(), slurm.open_mode(),
+                                  slurm.partition(), slurm.qos(), slurm.wckey(), slurm.licenses()})
     MUSTER_TRY(CheckText(text, kMaxPathBytes));
   for (const auto& [name, value] : slurm.variables()) {
     if (!name.starts_with("SLURM_")) return Invalid(Quoted(name) + " is not a variable of Slurm's");
@@ -95,6 +95,10 @@ NodeRange NodesFor(const pb::SlurmSpec& slurm) {
   return {std::min(std::max(slurm.min_nodes(), needed), most), most};
 }
 
+std::string SlurmRoleName(int index) {
+  return std::string(kDefaultRole) + (index == 0 ? "" : std::to_string(index + 1));
+}
+
 void ApplyShards(pb::JobSpec& spec, uint32_t shards_per_gpu) {
   const uint32_t shards = spec.slurm().shards();
   if (shards == 0) return;
@@ -115,7 +119,7 @@ void ShapeSlurmJob(pb::JobSpec& spec, uint32_t nodes) {
     SetNeeds(spec.slurm(), nodes, node, model);
     if (node == 0 || spec.roles().rbegin()->tasks() != model.tasks() ||
         spec.roles().rbegin()->gpus() != model.gpus()) {
-      model.set_name(std::string(kDefaultRole) + (node == 0 ? "" : std::to_string(spec.roles_size() + 1)));
+      model.set_name(SlurmRoleName(spec.roles_size()));
       *spec.add_roles() = model;
     }
     pb::RoleSpec& role = *spec.mutable_roles()->rbegin();

@@ -22,6 +22,9 @@ NodeRange NodesFor(const pb::SlurmSpec& slurm);
 // of consecutive nodes that get the same numbers of tasks and GPUs.
 void ShapeSlurmJob(pb::JobSpec& spec, uint32_t nodes);
 
+// The name of a Slurm job's role with this index.
+std::string SlurmRoleName(int index);
+
 // Turns the job's shards, if it has any, into a part of a GPU or into whole GPUs. Call it before
 // ShapeSlurmJob.
 void ApplyShards(pb::JobSpec& spec, uint32_t shards_per_gpu);

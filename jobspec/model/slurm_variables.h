@@ -5,7 +5,11 @@
 
 namespace muster::jobspec {
 
-// The variables that are the same in every process of a job.
+inline constexpr std::string_view kSlurmClusterName = "muster";
+// A variable's name, this and a number is that variable for one component of a heterogeneous job.
+inline constexpr std::string_view kGroupSuffix = "_HET_GROUP_";
+
+// The variables that are the same in every process of a job, or of the member's component of it.
 Variables SlurmJobVariables(const Member& member);
 // Adds the batch script's variables, which include SlurmJobVariables.
 void AddScriptVariables(const Member& member, RuntimeVariables& out);

@@ -99,6 +99,11 @@ void ApplyDefaults(pb::JobSpec& spec) {
   if (spec.sync().empty()) spec.set_sync("auto");
   if (!spec.has_grace_s()) spec.set_grace_s(kDefaultGraceSeconds);
   for (pb::RoleSpec& role : *spec.mutable_roles()) ApplyDefaults(role, spec.runtime());
+  // Only Ray's head runs the command.
+  const auto head = std::ranges::find(*spec.mutable_roles(), kRayRuntime, &pb::RoleSpec::runtime);
+  if (head == spec.mutable_roles()->end() || std::ranges::any_of(spec.roles(), &pb::RoleSpec::leader)) return;
+  head->set_leader(true);
+  head->set_only_first_leads(true);
 }
 
 uint32_t ReportingRank(const pb::JobSpec& spec) {

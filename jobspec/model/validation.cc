@@ -16,7 +16,7 @@
 #include "jobspec/model/notify.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/runtimes.h"
-#include "jobspec/model/slurm_shape.h"
+#include "jobspec/model/slurm_components.h"
 #include "jobspec/model/spec.h"
 
 namespace muster::jobspec {
@@ -121,6 +121,9 @@ Status ValidateRole(const pb::RoleSpec& role, bool alloc) {
   MUSTER_TRY(Within("role name", CheckIdentifier(role.name())));
   MUSTER_TRY(ValidateResources(role));
   MUSTER_TRY(CheckRuntime(role.runtime()));
+  if (role.runtime() == kRayRuntime && (role.procs() > 1 || role.command().empty()))
+    return Invalid("the runtime ray runs one command, on the head of its cluster",
+                   "give one, and drop --procs");
   if (role.leader() && role.service()) return Invalid("a leader cannot be a service", "drop one of the two");
   MUSTER_TRY(ValidateContainer(role));
   MUSTER_TRY(Within("setup", CheckText(role.setup(), kMaxArgumentBytes)));
@@ -277,6 +280,33 @@ Status ValidatePayload(const pb::JobSpec& spec, const pb::Payload& payload) {
   return Invalid("the environment is over 1 MiB", "unset the large variables, or pass --export none");
 }
 
+Status ValidateStepComponent(const pb::StepShape& shape, const pb::StepCommand& command) {
+  MUSTER_TRY(AtMost(shape.tasks(), kMaxProcesses, "tasks"));
+  MUSTER_TRY(AtMost(shape.cpus_per_task(), kMaxCpus, "CPUs"));
+  MUSTER_TRY(AtMost(std::max(shape.gpus_per_node(), shape.gpus_per_task()), kMaxGpus, "GPUs"));
+  MUSTER_TRY(AtMost(std::max(shape.include_size(), shape.exclude_size()), kMaxReplicas, "replicas"));
+  if (shape.nodes() == 0 || shape.tasks() < shape.nodes())
+    return Invalid("a step needs a task for each of its nodes");
+  if (const uint32_t port = std::max(command.port(), command.remote().port()); port > UINT16_MAX)
+    return Invalid(Format("there is no port {}", port));
+  MUSTER_TRY(Within("host", CheckOneLine(command.remote().host())));
+  MUSTER_TRY(Within("pmi", CheckOneLine(command.pmi().key())));
+  for (const std::string& argument : command.args())
+    MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
+  for (const auto& [name, value] : command.env()) MUSTER_TRY(CheckAssignment(name, value));
+  MUSTER_TRY(Within("chdir", CheckText(command.chdir(), kMaxPathBytes)));
+  MUSTER_TRY(CheckPath("origin_dir", command.origin_dir()));
+  if (!command.has_container()) return {};
+  const pb::Container& container = command.container();
+  MUSTER_TRY(Within("container name", CheckOneLine(container.name())));
+  pb::RoleSpec role;
+  // A name may stand for the image.
+  role.set_image(container.image().empty() && !container.name().empty() ? "named" : container.image());
+  *role.mutable_mounts() = container.mounts();
+  MUSTER_TRY(Within("image", CheckImage(role.image())));
+  return ValidateContainer(role);
+}
+
 }  // namespace
 
 Status CheckJobName(std::string_view name) {
@@ -345,7 +375,7 @@ Status CheckImage(std::string_view image) {
   };
   if (!image.empty() && image[0] != '-' && std::ranges::all_of(image, is_allowed)) return {};
   return Invalid(Quoted(image) + " is not an image",
-                 "write REGISTRY/NAME:TAG, or the path of an archive that ends in .tar");
+                 "write REGISTRY/NAME:TAG, or the path of a file that ends in .tar or .sqsh");
 }
 
 Status CheckMount(const pb::Mount& mount) {
@@ -416,8 +446,8 @@ Status Validate(const pb::JobSpec& spec, const pb::Payload& payload) {
   }
   if (spec.export_() != "all" && spec.export_() != "none") return Invalid("export must be all or none");
   MUSTER_TRY(Within("on_node_lost", CheckOnNodeLost(spec.on_node_lost())));
-  MUSTER_TRY(CheckSlurmSpec(spec.slurm()));
   MUSTER_TRY(ValidateRoles(spec));
+  MUSTER_TRY(CheckComponents(spec));
   MUSTER_TRY(ValidateRange(spec));
   MUSTER_TRY(ValidateRecovery(spec));
   MUSTER_TRY(ValidateNodes(spec));
@@ -433,29 +463,27 @@ Status ValidateStep(const pb::Step& step, const pb::StepCommand& command) {
     return Invalid("a step is of kind EXEC, SRUN or STREAM");
   }
   MUSTER_TRY(Within("name", CheckOneLine(step.name())));
-  const pb::StepShape& shape = step.shape();
-  MUSTER_TRY(AtMost(shape.tasks(), kMaxProcesses, "tasks"));
-  MUSTER_TRY(AtMost(shape.cpus_per_task(), kMaxCpus, "CPUs"));
-  MUSTER_TRY(AtMost(std::max(shape.gpus_per_node(), shape.gpus_per_task()), kMaxGpus, "GPUs"));
-  MUSTER_TRY(AtMost(std::max(shape.include_size(), shape.exclude_size()), kMaxReplicas, "replicas"));
-  if (shape.nodes() == 0 || shape.tasks() < shape.nodes())
-    return Invalid("a step needs a task for each of its nodes");
-  if (step.kind() == pb::Step::STREAM && shape.tasks() > 1) return Invalid("a STREAM has one task");
-  MUSTER_TRY(AtMost(command.ByteSizeLong(), 2 * kMaxEnvironmentBytes, "bytes of arguments and variables"));
-  if (const uint32_t port = std::max(command.port(), command.remote().port()); port > UINT16_MAX)
-    return Invalid(Format("there is no port {}", port));
-  MUSTER_TRY(Within("host", CheckOneLine(command.remote().host())));
-  for (const std::string& argument : command.args())
-    MUSTER_TRY(Within("command", CheckText(argument, kMaxArgumentBytes)));
-  for (const auto& [name, value] : command.env()) MUSTER_TRY(CheckAssignment(name, value));
-  MUSTER_TRY(Within("chdir", CheckText(command.chdir(), kMaxPathBytes)));
-  MUSTER_TRY(CheckPath("origin_dir", command.origin_dir()));
-  if (!command.has_container()) return {};
-  pb::RoleSpec role;
-  role.set_image(command.container().image());
-  *role.mutable_mounts() = command.container().mounts();
-  MUSTER_TRY(Within("image", CheckImage(role.image())));
-  return ValidateContainer(role);
+  if (step.kind() == pb::Step::STREAM && step.shape().tasks() > 1) return Invalid("a STREAM has one task");
+  MUSTER_TRY(AtMost(command.ByteSizeLong(),
+                    2 * kMaxEnvironmentBytes * std::clamp(command.components_size(), 1, 4),
+                    "bytes of arguments and variables"));
+  MUSTER_TRY(ValidateStepComponent(step.shape(), command));
+  const auto& shapes = step.shape().components();
+  MUSTER_TRY(AtMost(shapes.size(), kMaxComponents, "components"));
+  if (shapes.size() != command.components_size())
+    return Invalid("each component needs a shape and a command");
+  uint64_t nodes = 0;
+  uint64_t tasks = 0;
+  for (int index = 0; index < shapes.size(); ++index) {
+    if (!shapes[index].components().empty()) return Invalid("a component has no components");
+    MUSTER_TRY(Within(Format("component {}", index),
+                      ValidateStepComponent(shapes[index], command.components(index))));
+    nodes += shapes[index].nodes();
+    tasks += shapes[index].tasks();
+  }
+  return shapes.empty() || (nodes == step.shape().nodes() && tasks == step.shape().tasks())
+             ? Status()
+             : Invalid("its components do not add up to its nodes and tasks");
 }
 
 }  // namespace muster::jobspec

@@ -33,10 +33,33 @@ void AddImage(const pb::ExecEnvironment& exec_env, Environment& environment) {
   environment["NVIDIA_VISIBLE_DEVICES"] = "void";
 }
 
+// As under Pyxis: an image seldom has the submitter's locale.
+void DropLocale(Environment& environment) {
+  for (const char* name : {"LANG", "LANGUAGE", "LC_ALL"}) environment.erase(name);
+}
+
+// NVIDIA's recipes count on Enroot to set these in PyTorch's images.
+void AddTorchRanks(const pb::Start& start, Environment& environment) {
+  constexpr uint64_t kFirstPort = 61000;
+  const uint64_t job = ParseDigits(environment["SLURM_JOB_ID"]).value_or(0);
+  environment.insert({{"MASTER_ADDR", start.peers().first_address()},
+                      {"MASTER_PORT", std::to_string(kFirstPort + job % (UINT16_MAX + 1 - kFirstPort))},
+                      {"WORLD_SIZE", environment["SLURM_NTASKS"]},
+                      {"RANK", environment["SLURM_PROCID"]},
+                      {"LOCAL_RANK", environment["SLURM_LOCALID"]}});
+  if (start.processes_size() > 1) environment.try_emplace("OMP_NUM_THREADS", "1");
+}
+
 Environment UserEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                             const pb::ExecEnvironment& exec_env) {
   const pb::Prepare& prepare = plan.prepare();
   Environment environment;
+  if (prepare.container().inherits_env()) {
+    Overlay(environment, prepare.payload().environment());
+    DropLocale(environment);
+    const auto& mounts = prepare.container().mounts();
+    if (std::ranges::count(mounts, environment["HOME"], &pb::Mount::target) == 0) environment.erase("HOME");
+  }
   if (prepare.has_container()) {
     AddImage(exec_env, environment);
     Overlay(environment, plan.site().env());
@@ -102,6 +125,7 @@ Environment StepEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& pla
   environment["PWD"] = exec_env.work_dir();
   if (command.has_container()) {
     const Environment outside = environment;
+    DropLocale(environment);
     AddImage(exec_env, environment);
     for (const std::string& name : command.container_env()) {
       if (outside.contains(name)) environment[name] = outside.at(name);
@@ -278,6 +302,8 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
   environment["MUSTER_DEFAULTED"] = Join(defaulted, " ");
   Overlay(environment, start.env());
   Overlay(environment, launch.env());
+  if (start.has_peers() && exec_env.image_env().contains("PYTORCH_VERSION"))
+    AddTorchRanks(start, environment);
   Overlay(environment, plan.node_env());
   NumberGpus(plan, exec_env.container_pid() != 0, environment);
   return environment;
@@ -288,7 +314,12 @@ std::vector<std::string> CommandLine(const ReplicaDir& dir, const pb::Prepare& p
   if (start.step() != 0 && start.command().args().empty()) {
     return {"/bin/sh", "-c", R"sh(exec "$(command -v "${SHELL:-bash}" || echo /bin/sh)")sh"};
   }
-  if (start.step() != 0) return {start.command().args().begin(), start.command().args().end()};
+  if (start.step() != 0) {
+    std::vector<std::string> args(start.command().args().begin(), start.command().args().end());
+    if (start.command().container().keep_entrypoint())
+      args.insert(args.begin(), exec_env.entrypoint().begin(), exec_env.entrypoint().end());
+    return args;
+  }
   std::vector<std::string> command(start.args().begin(), start.args().end());
   if (!exec_env.script().empty())
     std::ranges::replace(command, dir.path() + "/" + prepare.script_path(), exec_env.script());

@@ -7,9 +7,11 @@
 #include "common/daemon/daemon.h"
 #include "common/daemon/systemd.h"
 #include "common/logging/logging.h"
+#include "nodeagent/contract/pmi_contract.h"
 #include "nodeagent/contract/stager_fds.h"
 #include "nodeagent/daemon/agent.h"
 #include "nodeagent/enrol/membership.h"
+#include "nodeagent/pmi/pmi_server.h"
 #include "nodeagent/stage/stager.h"
 #include "nodeagent/upkeep/ssh_access.h"
 
@@ -110,6 +112,7 @@ Status Run(const DaemonStart& start) {
 
 int main(int argc, char** argv) {
   if (argc == 3 && argv[1] == muster::supervisor::kStageFlag) return muster::stage::StagerMain();
+  if (argc == 2 && argv[1] == muster::supervisor::kPmiFlag) return muster::pmi::ServerMain();
   if (argc == 2 && argv[1] == muster::agent::kGpuHelperFlag) return muster::agent::GpuHelperMain();
   return muster::DaemonMain(
       {"muster-agent",

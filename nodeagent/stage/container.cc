@@ -28,24 +28,32 @@ std::string MountOption(const pb::Mount& mount) {
 class ContainerMaker {
  public:
   ContainerMaker(StageContext& context, Podman podman)
-      : context_(context),
-        spec_(context.prepare().container()),
-        podman_(std::move(podman)),
-        dir_(podman_.dir()) {}
+      : context_(context), podman_(std::move(podman)), dir_(podman_.dir()) {}
 
   Result<std::string> Make(pb::ExecEnvironment& exec_env) {
     MUSTER_ASSIGN(edits_, DeviceEditsFor(context_.plan()));
-    MUSTER_ASSIGN(const Args mounts, Mounts());
+    MUSTER_ASSIGN(const Args mounts, Mounts(context_.prepare().container()));
     MUSTER_ASSIGN(const CachedImage image, FetchImage(context_, podman_));
     MUSTER_TRY(Inspect(image.id, exec_env));
     if (!image.digest.empty()) exec_env.set_image_digest(Printable(image.digest));
     MUSTER_TRY(podman_.Configure("own", dir_ + "/own/store", image.store));
-    MUSTER_TRY(Create(image.id, mounts, exec_env));
+    MUSTER_TRY(Create(kFirstName, {image.id}, mounts, exec_env));
     return image.id;
+  }
+
+  // After Make: one more container, which has the very same files and the mounts of `spec`.
+  Status Remount(const pb::Container& spec, pb::ExecEnvironment& exec_env) {
+    MUSTER_ASSIGN(const Args mounts, Mounts(spec));
+    MUSTER_ASSIGN(const std::string root,
+                  podman_.Expect(podman_.Run({"container", "inspect",
+                                              "--format={{.GraphDriver.Data.MergedDir}}", kFirstName}),
+                                 "find its container's files"));
+    return Create(Format("{}{}", kFirstName, ++remounts_), {"--rootfs", root}, mounts, exec_env);
   }
 
  private:
   using Args = Podman::Args;
+  static constexpr const char* kFirstName = "replica";
 
   Status Inspect(const std::string& image, pb::ExecEnvironment& exec_env) {
     MUSTER_ASSIGN(
@@ -71,7 +79,7 @@ class ContainerMaker {
   }
 
   // The job's own directories have the same paths inside as a process would see.
-  Result<Args> Mounts() const {
+  Result<Args> Mounts(const pb::Container& spec) const {
     const pb::Prepare& prepare = context_.prepare();
     std::map<std::string, pb::Mount> mounts;
     const auto add = [&](const std::string& source, const std::string& target) {
@@ -96,7 +104,7 @@ class ContainerMaker {
     for (const pb::Mount& mount : data) mounts[mount.target()] = mount;
     for (const pb::Mount& mount : edits_.mounts) mounts[mount.target()] = mount;
     for (const pb::Mount& mount : context_.plan().site().mounts()) mounts[mount.target()] = mount;
-    for (const pb::Mount& mount : spec_.mounts()) {
+    for (const pb::Mount& mount : spec.mounts()) {
       mounts[mount.target()] = mount;
       // A step means a path as its job sees it. A job means the node's, if the node has that.
       const std::string own = supervisor::RealPath(context_.dir(), context_.plan(),
@@ -118,13 +126,14 @@ class ContainerMaker {
     return args;
   }
 
-  Status Create(const std::string& image, const Args& mounts, pb::ExecEnvironment& exec_env) {
+  Status Create(const std::string& name, const Args& source, const Args& mounts,
+                pb::ExecEnvironment& exec_env) {
     // Never run, but the runtime looks for it.
     MUSTER_TRY(WriteFile(dir_ + "/idle", "", 0700));
     const uint64_t memory_mib = supervisor::MemoryLimitMib(context_.prepare());
     const auto half_of_host = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) >> 21;
     Args args = {"create",
-                 "--name=replica",
+                 "--name=" + name,
                  "--pull=never",
                  "--network=host",
                  "--pid=host",
@@ -145,14 +154,14 @@ class ContainerMaker {
     args.insert(args.end(), mounts.begin(), mounts.end());
     for (const auto& [inside, on_host] : edits_.devices)
       args.push_back("--device=" + (inside == on_host ? inside : Format("{}:{}", on_host, inside)));
-    for (const auto& [name, value] : edits_.env) {
-      args.push_back(Format("--env={}={}", name, value));
-      (*exec_env.mutable_image_env())[name] = value;
+    for (const auto& [variable, value] : edits_.env) {
+      args.push_back(Format("--env={}={}", variable, value));
+      (*exec_env.mutable_image_env())[variable] = value;
     }
     MUSTER_TRY(WriteHooks(edits_.hooks, dir_ + "/hooks"));
-    args.push_back(image);
+    args.insert(args.end(), source.begin(), source.end());
     MUSTER_TRY(podman_.Expect(podman_.Run(args), "make its container"));
-    MUSTER_TRY(podman_.Expect(podman_.Run({"init", "replica"}), "start its container"));
+    MUSTER_TRY(podman_.Expect(podman_.Run({"init", name}), "start its container"));
     context_.KeepFailure({});
     MUSTER_ASSIGN(const std::string pid, ReadFile(dir_ + "/pid", 1024));
     exec_env.set_container_pid(static_cast<uint32_t>(ParseDigits(Trim(pid)).value_or(0)));
@@ -162,10 +171,10 @@ class ContainerMaker {
   }
 
   StageContext& context_;
-  const pb::Container& spec_;
   Podman podman_;
   std::string dir_;
   agent::ContainerEdits edits_;
+  int remounts_ = 0;
 };
 
 }  // namespace
@@ -173,6 +182,20 @@ class ContainerMaker {
 Result<std::string> MakeContainer(StageContext& context, pb::ExecEnvironment& exec_env) {
   MUSTER_ASSIGN(Podman podman, Podman::Start(context));
   return ContainerMaker(context, std::move(podman)).Make(exec_env);
+}
+
+void ServeStepContainer(StageContext& context) {
+  pb::StageReport report;
+  *report.mutable_ready() = supervisor::PlainExecEnvironment(context.plan());
+  auto podman = Podman::Start(context);
+  const auto maker = podman.ok() ? std::make_unique<ContainerMaker>(context, std::move(*podman)) : nullptr;
+  const auto image = podman.ok() ? maker->Make(*report.mutable_ready()) : podman.error();
+  // After a failure of the first, the supervisor sends no order.
+  for (Status made = image.ok() ? Status() : image.error();;) {
+    made.ok() ? context.Report(report) : context.ReportFailure(made.error());
+    const pb::StageOrder order = StageContext::AwaitOrder();
+    if (image.ok()) made = maker->Remount(order.remount(), *report.mutable_ready());
+  }
 }
 
 }  // namespace muster::stage

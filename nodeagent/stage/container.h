@@ -11,5 +11,8 @@ namespace muster::stage {
 // Pulls or loads the image and creates the container. Adds the container's pid and the image's settings to
 // `exec_env`, and returns the image's id.
 Result<std::string> MakeContainer(StageContext& context, pb::ExecEnvironment& exec_env);
+// For the stager of a step's container: makes it, and then further ones as StageOrder.remount says. It keeps
+// them, and their image in the cache, until the supervisor lets go.
+[[noreturn]] void ServeStepContainer(StageContext& context);
 
 }  // namespace muster::stage

@@ -14,6 +14,7 @@
 #include "common/net/address.h"
 #include "filetree/trees/data_set.h"
 #include "nodeagent/stage/gang_build.h"
+#include "nodeagent/stage/squashfs.h"
 
 namespace muster::stage {
 namespace {
@@ -204,6 +205,10 @@ class ImageFetcher {
 
   Result<std::string> Load(const std::string& entry) {
     std::string path = spec_.image();
+    // A step means a path as its job sees it.
+    const std::string own =
+        supervisor::RealPath(context_.dir(), context_.plan(), supervisor::SeenPath(context_.plan(), path));
+    if (context_.step_container() != 0 && spec_.image_tree().empty() && Exists(own)) path = own;
     struct stat status{};
     if (spec_.image_tree().empty() && stat(path.c_str(), &status) != 0) {
       return Error{ErrorCode::kFailed, SystemError("cannot read the image " + Quoted(path)).message,
@@ -217,9 +222,18 @@ class ImageFetcher {
                                 trees::Purpose::kWorkingCopy, "fetching the image"));
       path = Resolve(podman_.dir() + "/archive", BaseName(path));
     }
-
-    const std::string link = podman_.dir() + "/image.tar";
     context_.ShowProgress(kLoading);
+    MUSTER_ASSIGN(const std::string id,
+                  IsSquashfs(path) ? ImportSquashfs(context_, podman_, path, kLoading) : LoadArchive(path));
+    MUSTER_TRY(RemoveTree(podman_.dir() + "/archive"));
+    // Or a power cut could leave the mark without the layers.
+    MUSTER_TRY(SyncFileSystem(context_.CacheDir()));
+    MUSTER_TRY(ReplaceFile(mark, id));
+    return id;
+  }
+
+  Result<std::string> LoadArchive(const std::string& path) {
+    const std::string link = podman_.dir() + "/image.tar";
     MUSTER_TRY(PresentArchive(path, link));
     MUSTER_ASSIGN(StageContext::Outcome loaded, podman_.Run({"pull", "docker-archive:" + link}, kLoading));
     if (loaded.exit_code != 0) {
@@ -229,12 +243,8 @@ class ImageFetcher {
     }
     MUSTER_ASSIGN(const std::string out,
                   podman_.Expect(loaded, "load " + Quoted(spec_.image()),
-                                 "make the archive with `podman save` or `docker save`"));
-    MUSTER_TRY(RemoveTree(podman_.dir() + "/archive"));
+                                 "make the file with `podman save`, `docker save` or `enroot import`"));
     MUSTER_TRY(RemoveTree(link));
-    // Or a power cut could leave the mark without the layers.
-    MUSTER_TRY(SyncFileSystem(context_.CacheDir()));
-    MUSTER_TRY(ReplaceFile(mark, LastLine(out)));
     return LastLine(out);
   }
 

@@ -201,18 +201,6 @@ class Stager {
   Fd listener_;
 };
 
-// It keeps the container, and its image in the cache, until the supervisor lets go.
-[[noreturn]] void ServeStepContainer(StageContext& context) {
-  pb::StageReport report;
-  *report.mutable_ready() = supervisor::PlainExecEnvironment(context.plan());
-  const auto made = MakeContainer(context, *report.mutable_ready());
-  made.ok() ? context.Report(report) : context.ReportFailure(made.error());
-  pollfd link{kStageSocketFd, POLLIN, 0};
-  while (poll(&link, 1, -1) < 0) {
-  }
-  ExitWithDescendants();
-}
-
 }  // namespace
 
 int StagerMain() {

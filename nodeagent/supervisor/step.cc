@@ -15,6 +15,7 @@
 #include "filetree/saves/job_dirs.h"
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/exec_environment.h"
+#include "nodeagent/supervisor/login_env.h"
 #include "nodeagent/supervisor/relay.h"
 #include "nodeagent/supervisor/sftp_server.h"
 #include "nodeagent/supervisor/waiters.h"
@@ -61,6 +62,12 @@ void Step::Launch(pb::ExecEnvironment exec_env) {
   if (!command.chdir().empty())
     exec_env.set_work_dir(Resolve(exec_env.work_dir(), SeenPath(context_.plan, command.chdir())));
   if (command.time_limit_s() > 0) time_limit_ = Clock::now() + std::chrono::seconds(command.time_limit_s());
+  if (command.has_pmi()) {
+    const Status opened =
+        pmi_.Open(context_, start_, exec_env.container_pid() != 0, Format("{}={}", kMarkVariable, Mark()));
+    if (!opened.ok()) return Fail(opened.error());
+    status_.set_pmi_port(pmi_.peers_port());
+  }
   for (const pb::ProcessLaunch& launch : start_.processes()) {
     pb::Process& process = *status_.add_processes();
     process.set_step(start_.step());
@@ -169,6 +176,12 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
   if (!streams.ok()) return Error{ErrorCode::kFailed, streams.error().message};
   Environment environment = ProcessEnvironment(context_.dir, context_.plan, exec_env, start_, launch);
   if (start_.step() != 0) environment[kMarkVariable] = Mark();
+  pmi_.AddVariables(launch.rank(), environment);
+  if (environment.contains("SLURM_JOB_ID")) {
+    const Rights* rights = context_.job_user.rights();
+    environment["SLURM_JOB_UID"] = std::to_string(rights != nullptr ? rights->uid : getuid());
+    environment["SLURM_JOB_GID"] = std::to_string(rights != nullptr ? rights->gid : getgid());
+  }
   if (!launch.metrics_file().empty()) {
     const std::string seen = SeenPath(context_.plan, Resolve(exec_env.work_dir(), launch.metrics_file()));
     environment["MUSTER_METRICS_FILE"] = seen;
@@ -204,6 +217,8 @@ Result<pid_t> Step::Spawn(const pb::ProcessLaunch& launch, const pb::ExecEnviron
                    if (has_pty && ioctl(out, TIOCSCTTY, 0) != 0)
                      return SystemError("cannot take its terminal");
                    MUSTER_TRY(TakeInput(has_pty ? streams->output : streams->input, launch.input()));
+                   if (start_.login_env() && exec_env.container_pid() == 0)
+                     MUSTER_TRY(AddLoginEnvironment(context_.plan, out, environment));
                    if (!start_.pid_variable().empty())
                      environment[start_.pid_variable()] = std::to_string(getpid());
                    return Exec(args, environment, out, streams->error.valid() ? streams->error.get() : out);
@@ -231,6 +246,7 @@ std::optional<pid_t> Step::StartWarm(const std::vector<std::string>& args, Envir
 void Step::Watch(std::vector<pollfd>& watched, Clock::time_point& deadline) {
   for (Output& output : outputs_) output.Watch(watched, deadline);
   step_io_.Watch(watched);
+  pmi_.Watch(watched);
   if (awaits_copies_) deadline = std::min(deadline, Clock::now() + Millis(100));
   if (!status_.ended()) deadline = std::min({deadline, stop_time_, time_limit_, kill_time_});
 }
@@ -239,6 +255,11 @@ bool Step::OnPoll(std::span<const pollfd> watched) {
   bool grew = false;
   for (Output& output : outputs_) grew |= output.OnPoll(watched);
   step_io_.Pump();
+  // The scheduler stops a step that has an error, on all of its replicas.
+  if (const Status served = pmi_.OnPoll(watched); !served.ok() && !stopping_ && status_.error().empty()) {
+    status_.set_error(Brief(served.error()));
+    has_new_error_ = true;
+  }
   return grew;
 }
 
@@ -248,8 +269,10 @@ const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
     process.set_signal(WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0);
     SetEnded(process, WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
     // At once, while its session id cannot have been reused by an unrelated process.
-    if (start_.kind() == pb::Step::SRUN && !AnyRunning())
+    if (start_.kind() == pb::Step::SRUN && !AnyRunning()) {
+      pmi_ = {};
       KillMarked(Format("{}={}", kMarkVariable, Mark()), {pid});
+    }
     return &process;
   }
   return nullptr;
@@ -257,6 +280,7 @@ const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
 
 bool Step::Advance() {
   if (start_.step() == 0 || status_.ended()) return false;
+  if (std::exchange(has_new_error_, false)) return true;
   const Clock::time_point now = Clock::now();
   const bool timed_out = now >= time_limit_;
   if (timed_out) status_.set_error("it reached its time limit");
@@ -371,6 +395,7 @@ void Step::Close() {
     status_.mutable_processes(static_cast<int>(i))->set_log_bytes(outputs_[i].size());
   outputs_.clear();
   step_io_ = {};
+  pmi_ = {};
   status_.set_ended(true);
 }
 

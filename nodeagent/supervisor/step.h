@@ -5,6 +5,7 @@
 #include <set>
 
 #include "nodeagent/supervisor/output.h"
+#include "nodeagent/supervisor/pmi_link.h"
 #include "nodeagent/supervisor/step_context.h"
 #include "nodeagent/supervisor/step_io.h"
 
@@ -93,6 +94,9 @@ class Step {
   std::vector<Output> outputs_;
   std::set<std::string> copies_;
   StepIo step_io_;
+  PmiLink pmi_;
+  // Advance has yet to tell of an error in `status_`.
+  bool has_new_error_ = false;
   Clock::time_point stop_time_ = kNever;
   Clock::time_point time_limit_ = kNever;
   Clock::time_point kill_time_ = kNever;

@@ -50,7 +50,6 @@ void Steps::Add(const pb::Steps::Wanted& wanted) {
 }
 
 Status Steps::Begin(Step& step) {
-  constexpr size_t kMaxContainers = 16;
   MUSTER_TRY(CheckNotExpired(context_.plan));
   size_t entries = 0;
   for (const auto& [number, other] : steps_) entries += 1 + other.start().processes_size();
@@ -60,67 +59,35 @@ Status Steps::Begin(Step& step) {
     step.Launch(context_.exec_env);
     return {};
   }
-  const pb::Container& spec = step.start().command().container();
-  const std::string key = spec.SerializeAsString();
-  if (!containers_.contains(key)) {
-    if (containers_.size() == kMaxContainers)
-      return Invalid(Format("a job's steps have at most {} containers", kMaxContainers));
-    Container container;
-    MUSTER_TRY(MakeContainer(spec, container));
-    containers_[key] = std::move(container);
-  }
-  if (const auto& exec_env = containers_[key].exec_env) step.Launch(*exec_env);
+  MUSTER_ASSIGN(const auto view, containers_.Request(step.start().command().container()));
+  awaited_[step.start().step()] = view;
+  LaunchInContainers();
   return {};
 }
 
-Status Steps::MakeContainer(const pb::Container& spec, Container& container) {
-  const pb::Prepare& prepare = context_.plan.prepare();
-  if (containers_made_++ == 0 && !NeedsStager(prepare)) {
-    MUSTER_TRY(context_.job_user.MakeOwnedDir(context_.dir.UserDir()));
-    MUSTER_TRY(context_.cgroups.stage.Create(StagerMemoryMib(prepare)));
-  }
-  pb::StagePlan plan;
-  *plan.mutable_plan() = context_.plan;
-  pb::Container& wanted = *plan.mutable_plan()->mutable_prepare()->mutable_container() = spec;
-  wanted.set_registry_auth(prepare.container().registry_auth());
-  wanted.set_image_tree(spec.image() == prepare.container().image() ? prepare.container().image_tree() : "");
-  plan.set_replica_dir(context_.dir.path());
-  plan.set_step_container(containers_made_);
-  return container.stager.Start({&context_.cgroups.stage, context_.job_user.rights()}, plan);
-}
-
-// One that has failed is forgotten, so that the next step tries again.
-void Steps::TakeContainerReports() {
-  for (auto entry = containers_.begin(); entry != containers_.end();) {
-    Container& container = entry->second;
-    std::string failure;
-    for (const pb::StageReport& report : container.stager.TakeReports()) {
-      if (report.has_ready()) container.exec_env = report.ready();
-      if (report.has_failure()) failure = report.failure().message();
-    }
-    if (failure.empty() && container.stager.fd() < 0)
-      failure = "the process that made its container was killed";
-    for (auto& [number, step] : steps_) {
-      if (!step.awaits_launch() || (failure.empty() && !container.exec_env) ||
-          step.start().command().container().SerializeAsString() != entry->first)
-        continue;
-      failure.empty() ? step.Launch(*container.exec_env) : step.Fail({ErrorCode::kFailed, failure});
-      changed_ = true;
-    }
-    entry = failure.empty() ? std::next(entry) : containers_.erase(entry);
-  }
+void Steps::LaunchInContainers() {
+  std::erase_if(awaited_, [&](const auto& entry) {
+    const auto& [number, view] = entry;
+    const auto step = steps_.find(number);
+    if (step == steps_.end() || !step->second.awaits_launch()) return true;
+    if (!view->exec_env && view->failure.empty()) return false;
+    view->exec_env ? step->second.Launch(*view->exec_env)
+                   : step->second.Fail({ErrorCode::kFailed, view->failure});
+    return changed_ = true;
+  });
 }
 
 void Steps::Watch(std::vector<pollfd>& watched, Step::Clock::time_point& deadline) {
   for (auto& [number, step] : steps_) step.Watch(watched, deadline);
-  for (const auto& [key, container] : containers_) watched.push_back({container.stager.fd(), POLLIN, 0});
+  containers_.Watch(watched);
   step_io_socket_.Watch(watched);
 }
 
 bool Steps::OnPoll(std::span<const pollfd> watched) {
   bool grew = false;
   for (auto& [number, step] : steps_) grew |= step.OnPoll(watched);
-  TakeContainerReports();
+  containers_.TakeReports();
+  LaunchInContainers();
   return grew;
 }
 

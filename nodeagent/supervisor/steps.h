@@ -1,11 +1,11 @@
-// All of a replica's steps, and the containers that they ask for. Each step starts at most once.
+// All of a replica's steps. Each step starts at most once.
 #pragma once
 
 #include <map>
 #include <set>
 
-#include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/step.h"
+#include "nodeagent/supervisor/step_containers.h"
 #include "nodeagent/supervisor/step_io_socket.h"
 
 namespace muster::supervisor {
@@ -40,30 +40,23 @@ class Steps {
   bool CloseCopies(Millis patience);
   [[nodiscard]] bool stalled() const;
   // Whether a step has asked for a container of its own.
-  [[nodiscard]] bool has_containers() const { return containers_made_ > 0; }
+  [[nodiscard]] bool has_containers() const { return containers_.any(); }
   [[nodiscard]] const StepContext& context() const { return context_; }
   // Writes the steps' processes and states into `status`.
   void Describe(pb::ReplicaStatus& status) const;
 
  private:
-  // A container that a step has asked for. It lasts as long as the replica, so later steps find it ready.
-  struct Container {
-    StageLink stager;
-    std::optional<pb::ExecEnvironment> exec_env;
-  };
-
   void Add(const pb::Steps::Wanted& wanted);
   Status Begin(Step& step);
-  Status MakeContainer(const pb::Container& spec, Container& container);
-  void TakeContainerReports();
+  void LaunchInContainers();
   void ServeStepIo();
 
   StepContext context_;
   std::map<uint32_t, Step> steps_;
   std::set<uint32_t> seen_;
-  // Keyed by the serialized pb::Container.
-  std::map<std::string, Container> containers_;
-  uint32_t containers_made_ = 0;
+  StepContainers containers_{context_};
+  // By the numbers of the steps that wait for them.
+  std::map<uint32_t, std::shared_ptr<const StepContainers::View>> awaited_;
   StepIoSocket step_io_socket_;
   bool stopping_ = false;
   bool changed_ = false;

@@ -4,6 +4,7 @@
 
 #include "common/logging/logging.h"
 #include "common/net/http_server.h"
+#include "jobspec/model/slurm_components.h"
 
 namespace muster::scheduler {
 
@@ -171,7 +172,8 @@ Status Agents::Complete(pb::Steps& steps) const {
     if (!wanted.has_start()) continue;
     MUSTER_ASSIGN(pb::StepRecord record,
                   engine_.store().Step(steps.id().job(), steps.id().attempt(), wanted.number()));
-    wanted.mutable_start()->mutable_command()->Swap(record.mutable_command());
+    *wanted.mutable_start()->mutable_command() =
+        jobspec::CommandOfComponent(std::move(*record.mutable_command()), wanted.start().component());
     if (record.has_ended()) wanted.clear_start();
   }
   return {};

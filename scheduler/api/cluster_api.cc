@@ -42,6 +42,7 @@ Status GetCluster(const ClusterCall& call, const pb::GetClusterRequest& /*reques
   cluster.set_admin(call.caller.admin);
   const Config& config = call.services.config;
   cluster.mutable_shared_paths()->Assign(config.core.shared_paths.begin(), config.core.shared_paths.end());
+  cluster.set_keep_jobs_for_s(config.retention.age / std::chrono::seconds(1));
   cluster.set_snapshot_limit_mib(config.snapshot_limit_mib);
   for (const auto& [name, host] : call.services.engine.uncommitted().supply.hosts)
     cluster.set_data_limit_mib(std::max(cluster.data_limit_mib(), host.cache_mib));

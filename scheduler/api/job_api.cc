@@ -6,6 +6,7 @@
 #include "common/base/text.h"
 #include "jobspec/formats/job_settings.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/core/admission.h"
 #include "scheduler/views/recovery_views.h"
 #include "scheduler/views/redaction.h"
 #include "scheduler/views/views.h"
@@ -180,6 +181,18 @@ Status ExplainJob(const JobCall& call, const pb::ExplainJobRequest& request,
           job.ok() ? reply(queue_forecast.Explain(*job)) : reply(job.error());
         });
     if (!found.ok()) reply(found.error());
+  });
+  return {};
+}
+
+Status TestJob(const JobCall& call, const pb::SubmitJobRequest& request,
+               const Reply<pb::TestJobResponse>& reply) {
+  call.services.engine.WhenCommitted([call, request, reply](const Committed& committed) {
+    auto submit = ToSubmit(call.services.engine, call.caller.user, request.spec(), request.payload());
+    if (submit.ok()) submit->any_priority = call.caller.admin;
+    const Status admitted = submit.ok() ? core::Admit(committed.state, *submit) : submit.error();
+    admitted.ok() ? reply(call.services.queue_forecast.Test(call.caller.user, submit->spec))
+                  : reply(admitted.error().At("the job would be refused"));
   });
   return {};
 }

@@ -34,5 +34,6 @@ Method<JobServices, pb::GetMetricsRequest, pb::MetricList> GetMetrics;
 Method<JobServices, pb::GetSettingsRequest, pb::JobSettings> GetSettings;
 Method<JobServices, pb::GetStacksRequest, pb::Stacks> GetStacks;
 Method<JobServices, pb::ExplainJobRequest, pb::Explanation> ExplainJob;
+Method<JobServices, pb::SubmitJobRequest, pb::TestJobResponse> TestJob;
 
 }  // namespace muster::scheduler

@@ -243,6 +243,7 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"SubmitJob", To(SubmitJob, Right::kRunner)},
       {"TestNotify", To(TestNotify, Right::kPerson)},
       {"UpdateExperiment", To(UpdateExperiment)},
+      {"TestJob", To(TestJob)},
       {"UpdateJob", To(UpdateJob)},
       {"Watch", To(Watch)},
   };

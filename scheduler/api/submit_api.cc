@@ -19,7 +19,7 @@ Status Submit(const SubmitCall& call, const pb::SubmitJobRequest& request, Resul
     if (const Status found = RefreshAwaited(engine.store(), *submit); !found.ok())
       return found.error().At("job not submitted");
     MUSTER_TRY(engine.Apply(std::move(*submit)));
-    return engine.uncommitted().cluster.last_job();
+    return engine.uncommitted().newest_job;
   };
   return ApplyOnce(call, request.request_key(), SpecForDigest(request.spec()), apply,
                    [reply, &notifier = call.services.notifier](const Committed& committed, uint64_t id) {

@@ -205,7 +205,7 @@ Status Experiments::SubmitTrial(tuning::Study& study, const tuning::Suggestion& 
   // It was checked with the experiment, when the caller's rights were known.
   submit.any_priority = true;
   MUSTER_TRY(engine_.Apply(std::move(submit)));
-  const uint64_t job = engine_.uncommitted().cluster.last_job();
+  const uint64_t job = engine_.uncommitted().newest_job;
   study.Begin(suggestion, job, loop_.WallMicros());
   links_[job] = {record.id(), number};
   return {};

@@ -8,6 +8,7 @@
 #include "filetree/saves/job_state.h"
 #include "jobspec/model/inheritance.h"
 #include "jobspec/model/limits.h"
+#include "jobspec/model/slurm_components.h"
 #include "jobspec/model/slurm_shape.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -37,7 +38,8 @@ void NameNodes(const State& state, google::protobuf::RepeatedPtrField<std::strin
 }
 
 // Of a range, the most nodes that are free now. Else the fewest that its tasks fit on.
-void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
+void ChooseNodeCount(const State& state, pb::JobSpec& spec, bool takes_most) {
+  jobspec::ApplyShards(spec, state.settings.rules.shards_per_gpu);
   auto [fewest, most] = jobspec::NodesFor(spec.slurm());
   most = std::clamp(static_cast<uint32_t>(state.nodes.size()), fewest, most);
   const auto fits = [&](uint32_t nodes, policy::Horizon horizon) {
@@ -45,13 +47,28 @@ void ChooseNodeCount(const State& state, pb::JobSpec& spec) {
     return jobspec::SlotsOf(spec.roles(0)) <= jobspec::kMaxProcsPerReplica &&
            policy::Place(spec, state.supply, horizon, state.settings.rules);
   };
-  for (uint32_t nodes = most; spec.slurm().max_nodes() > 0 && nodes > fewest; --nodes) {
+  for (uint32_t nodes = most; takes_most && nodes > fewest; --nodes) {
     if (fits(nodes, policy::Horizon::kNow)) return;
   }
   for (uint32_t nodes = fewest; fewest < most && nodes <= most; ++nodes) {
     if (fits(nodes, policy::Horizon::kEver)) return;
   }
   jobspec::ShapeSlurmJob(spec, fewest);
+}
+
+// Components get nodes of their own if the cluster has enough. Else those with one node may share it.
+void ShapeComponents(const State& state, pb::JobSpec& spec) {
+  std::vector<pb::JobSpec> parts = jobspec::SplitComponents(spec);
+  for (pb::JobSpec& part : parts) ChooseNodeCount(state, part, false);
+  spec = jobspec::JoinComponents(parts);
+  if (spec.wait_for_nodes() ||
+      policy::Place(spec, state.supply, policy::Horizon::kEver, state.settings.rules))
+    return;
+  for (pb::JobSpec& part : parts) {
+    pb::RoleSpec& role = *part.mutable_roles(0);
+    role.set_spread(jobspec::CountReplicas(part) > 1 || role.exclusive() || role.all_memory());
+  }
+  spec = jobspec::JoinComponents(parts);
 }
 
 Status CheckFit(const State& state, const std::string& user, const pb::JobSpec& spec) {
@@ -159,8 +176,8 @@ Status Admit(const State& state, Submit& input) {
   NameNodes(state, *spec.mutable_nodelist());
   NameNodes(state, *spec.mutable_exclude());
   if (spec.has_slurm()) {
-    jobspec::ApplyShards(spec, state.settings.rules.shards_per_gpu);
-    ChooseNodeCount(state, spec);
+    jobspec::IsHeterogeneous(spec) ? ShapeComponents(state, spec)
+                                   : ChooseNodeCount(state, spec, spec.slurm().max_nodes() > 0);
     MUSTER_TRY(jobspec::Validate(spec, input.payload));
   }
   for (const std::string& node : spec.exclude()) {

@@ -141,8 +141,9 @@ pb::JobRecord& AddJob(State& state, pb::JobRecord job) {
 }
 
 pb::JobRecord& CreateJob(State& state, pb::JobRecord job) {
-  state.cluster.set_last_job(state.cluster.last_job() + 1);
-  job.set_id(state.cluster.last_job());
+  job.set_id(state.newest_job = state.cluster.last_job() + 1);
+  // The further components of a heterogeneous job have the next ids.
+  state.cluster.set_last_job(job.id() + job.spec().slurm().components_size());
   if (!IsArray(job)) job.set_files_dir(FilesDir(state, job));
   SetState(job, pb::JobState::PENDING, pb::Reason::NONE, "queued");
   return AddJob(state, std::move(job));

@@ -133,6 +133,8 @@ struct State {
   policy::Policy policy;
 
   pb::ClusterRecord cluster;
+  // The id of the job that CreateJob has made last.
+  uint64_t newest_job = 0;
   // The monotonic time at which the cluster's uptime was 0.
   Millis uptime_origin = now.monotonic - Millis(cluster.uptime_ms());
   std::map<uint64_t, pb::JobRecord> jobs;

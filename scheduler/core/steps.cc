@@ -88,6 +88,7 @@ void Stop(State& state, const pb::JobRecord& job, pb::Step& step) {
 // With srun the highest, otherwise the first that is not 0.
 int ExitCode(const pb::Step& step) {
   int highest = 0;
+  int highest_unprompted = 0;
   bool is_whole = !step.parts().empty();
   for (const Part& part : step.parts()) {
     is_whole &= std::ranges::count_if(part.processes(), &pb::Process::has_exit_code) == part.ranks_size();
@@ -95,8 +96,11 @@ int ExitCode(const pb::Step& step) {
       if (process.exit_code() == 0) continue;
       if (step.kind() != pb::Step::SRUN) return process.exit_code();
       highest = std::max(highest, process.exit_code());
+      if (!process.prompted()) highest_unprompted = std::max(highest_unprompted, process.exit_code());
     }
   }
+  // As after MPI_Abort, for which the other tasks have been stopped.
+  if (!step.error().empty() && highest_unprompted != 0) return highest_unprompted;
   if (highest != 0 || is_whole) return highest;
   return step.stopping() && step.error().empty() ? jobspec::kStoppedExitCode : 1;
 }
@@ -163,6 +167,11 @@ Status CheckStart(const pb::JobRecord* job, const StartStep& input) {
   }
   const pb::StepShape& shape = input.step.shape();
   if (policy::LayOutStep(shape, FullCapacities(attempt))) return {};
+  if (!shape.components().empty())
+    return Invalid(
+        Format("the step's {} components cannot each have nodes of their own in job {}, which has {}",
+               shape.components_size(), LabelOf(*job), jobspec::DescribeRequest(job->spec())),
+        "give each its -N or -n, or submit a heterogeneous job");
   const uint32_t gpus =
       std::max(shape.gpus_per_node() * shape.nodes(), shape.gpus_per_task() * shape.tasks());
   return Invalid(Format("{} of {} on {}{} cannot fit in job {}, which has {}", Count(shape.tasks(), "task"),
@@ -233,6 +242,7 @@ void OnStepReports(State& state, pb::JobRecord& job, int position, const pb::Rep
       continue;
     const bool had_exit = std::ranges::any_of(step->parts(), has_exit);
     *part->mutable_processes() = report.processes();
+    part->set_pmi_port(report.pmi_port());
     part->set_done(report.ended() && report.logs_stored());
     any_done |= part->done();
     if (step->error().empty() && !report.error().empty()) {

@@ -15,13 +15,16 @@ constexpr int64_t kForecastWork = 300'000;
 
 class Future {
  public:
-  Future(const QueueState& real, Supply supply, Millis now)
+  Future(const QueueState& real, Supply supply, Millis now, const PendingJob* further)
       : queue_state_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
     // Nobody is promised a spare to borrow.
     supply_.spares.clear();
     for (const auto& [job, holder] : queue_state_.holders())
       ExpectEnd(job, std::min(holder.EndsBy(queue_state_.rules(), now), queue_state_.GoneBy(holder, now)));
     forecast_.is_partial = queue_state_.waiting() < real.waiting();
+    if (further == nullptr) return;
+    further_ = further->job;
+    queue_state_.Enqueue(*further);
   }
 
   Forecast Run() && {
@@ -97,6 +100,7 @@ class Future {
       queue_state_.Hold({id, rest.user, spec, &allocation, now_, now_, now_}, now_);
       ExpectEnd(id, queue_state_.GoneBy(queue_state_.holders().at(id), now_));
       forecast_.starts.try_emplace(decision.job, now_);
+      if (decision.job == further_) forecast_.allocation = allocation;
       --rest.count;
     }
     if (rest.count > 0) queue_state_.Enqueue(rest);
@@ -120,6 +124,7 @@ class Future {
   QueueState queue_state_;
   Supply supply_;
   Millis now_;
+  uint64_t further_ = 0;
   std::set<std::pair<Millis, uint64_t>> ends_;
   // Owns the specs and allocations that the simulated running jobs point to.
   std::vector<std::shared_ptr<const pb::JobSpec>> specs_;
@@ -130,8 +135,8 @@ class Future {
 
 }  // namespace
 
-Forecast Foresee(const QueueState& real, Supply supply, Millis now) {
-  return Future(real, std::move(supply), now).Run();
+Forecast Foresee(const QueueState& real, Supply supply, Millis now, const PendingJob* further) {
+  return Future(real, std::move(supply), now, further).Run();
 }
 
 }  // namespace muster::policy

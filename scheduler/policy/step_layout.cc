@@ -59,12 +59,14 @@ std::vector<pb::Step::Part> ToParts(const pb::StepShape& shape, const std::vecto
   return parts;
 }
 
-}  // namespace
-
-std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape,
-                                                      std::span<const StepCapacity> capacities) {
+// Keeps off the replicas that are `taken`.
+std::optional<std::vector<pb::Step::Part>> LayOutComponent(const pb::StepShape& shape,
+                                                           std::span<const StepCapacity> capacities,
+                                                           const std::vector<bool>& taken) {
   std::vector<Seat> candidates;
-  for (uint32_t position = 0; position < capacities.size(); ++position) {
+  const size_t end = shape.end() == 0 ? capacities.size() : std::min<size_t>(shape.end(), capacities.size());
+  for (uint32_t position = shape.first(); position < end; ++position) {
+    if (taken[position]) continue;
     const bool is_included = std::ranges::count(shape.include(), position) != 0;
     const uint32_t capacity =
         std::ranges::count(shape.exclude(), position) != 0 ? 0 : Capacity(shape, capacities[position]);
@@ -85,6 +87,28 @@ std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape
     if (Deal(shape, seats)) return ToParts(shape, seats, capacities);
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::vector<pb::Step::Part>> LayOutStep(const pb::StepShape& shape,
+                                                      std::span<const StepCapacity> capacities) {
+  std::vector<bool> taken(capacities.size());
+  if (shape.components().empty()) return LayOutComponent(shape, capacities, taken);
+  std::vector<pb::Step::Part> parts;
+  uint32_t first_rank = 0;
+  for (int index = 0; index < shape.components_size(); ++index) {
+    auto own = LayOutComponent(shape.components(index), capacities, taken);
+    if (!own) return std::nullopt;
+    for (pb::Step::Part& part : *own) {
+      taken[part.position()] = true;
+      part.set_component(index);
+      for (uint32_t& rank : *part.mutable_ranks()) rank += first_rank;
+      parts.push_back(std::move(part));
+    }
+    first_rank += shape.components(index).tasks();
+  }
+  return parts;
 }
 
 }  // namespace muster::policy

@@ -3,12 +3,15 @@
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/net/event_loop.h"
+#include "jobspec/model/spec.h"
 #include "scheduler/core/users.h"
 #include "scheduler/policy/explain.h"
 #include "scheduler/policy/suggestions.h"
 
 namespace muster::scheduler {
 namespace {
+
+constexpr Millis kCheap = std::chrono::milliseconds(10);
 
 Millis WallClock() { return Millis(WallMicros() / 1000); }
 
@@ -28,7 +31,6 @@ uint64_t QueueForecast::QueuedAs(const pb::Job& job) const {
 
 // However often people ask, it takes no more than a twentieth of the scheduler's time.
 const policy::Forecast& QueueForecast::Foresee() {
-  constexpr Millis kCheap = std::chrono::milliseconds(10);
   const Millis start = net::MonotonicNow();
   if (start < keep_until_ || (version_ == state_.policy.version() && start < stale_at_)) return forecast_;
   forecast_ = policy::Foresee(state_.policy.queue_state(), state_.supply, WallClock());
@@ -62,6 +64,28 @@ void QueueForecast::Annotate(const pb::JobRecord& job, pb::JobLine& line) {
   if (const auto reason = state_.policy.WhyWaits(id).reason; reason != pb::Reason::NONE)
     line.set_reason(reason);
   if (id == job.id()) AddStart(id, line);
+}
+
+pb::TestJobResponse QueueForecast::Test(const std::string& user, const pb::JobSpec& spec) {
+  pb::TestJobResponse response;
+  response.set_number(state_.cluster.last_job() + 1);
+  response.set_queue(spec.queue());
+  const Millis start = net::MonotonicNow();
+  const bool begins_later =
+      spec.begin_after_s() > 0 || spec.begin_at().seconds() * 1000 > WallClock().count();
+  if (spec.hold() || !spec.dependency().empty() || begins_later || start < next_test_at_) return response;
+  const pb::JobSpec padded = spec.spares() > 0 ? jobspec::WithSpares(spec) : spec;
+  const policy::PendingJob job{response.number(), user, &padded, WallClock()};
+  const policy::Forecast forecast =
+      policy::Foresee(state_.policy.queue_state(), state_.supply, WallClock(), &job);
+  if (const Millis cost = net::MonotonicNow() - start; cost >= kCheap) next_test_at_ = start + 20 * cost;
+  if (forecast.allocation.placements().empty()) return response;
+  *response.mutable_expected_start_at() = ToTimestamp(forecast.starts.at(job.job).count() * 1000);
+  for (const pb::Placement& placement : forecast.allocation.placements()) {
+    response.add_nodes(core::HostOf(state_.nodes.at(placement.node())));
+    response.set_cpus(response.cpus() + placement.cpus());
+  }
+  return response;
 }
 
 pb::Explanation QueueForecast::Explain(const pb::Job& job) {

@@ -16,6 +16,8 @@ class QueueForecast {
   void Annotate(pb::Job& job);
   void Annotate(const pb::JobRecord& job, pb::JobLine& line);
   pb::Explanation Explain(const pb::Job& job);
+  // When and where a job would start if it were submitted now. `spec` must have been admitted.
+  pb::TestJobResponse Test(const std::string& user, const pb::JobSpec& spec);
 
  private:
   // The id under which the job is queued: its own, or its array's. 0 if neither is in the queue.
@@ -33,6 +35,8 @@ class QueueForecast {
   // stale_at_ if the policy's version is unchanged.
   Millis keep_until_{};
   Millis stale_at_{};
+  // Until then, Test makes no forecast.
+  Millis next_test_at_{};
 };
 
 }  // namespace muster::scheduler

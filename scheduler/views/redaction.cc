@@ -108,7 +108,11 @@ void HideContents(pb::Job& job) {
   job.mutable_spec()->clear_notify_to();
   job.mutable_spec()->clear_packages();
   if (job.spec().has_manifest()) job.mutable_spec()->mutable_manifest()->clear_document();
-  if (job.spec().has_slurm()) job.mutable_spec()->mutable_slurm()->clear_variables();
+  if (job.spec().has_slurm()) {
+    pb::SlurmSpec& slurm = *job.mutable_spec()->mutable_slurm();
+    slurm.clear_variables();
+    for (pb::SlurmSpec& component : *slurm.mutable_components()) component.clear_variables();
+  }
   for (pb::RoleSpec& role : *job.mutable_spec()->mutable_roles()) {
     role.clear_env();
     role.clear_late_env();

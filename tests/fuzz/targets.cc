@@ -354,6 +354,9 @@ constexpr std::array kTargets = {
     Target{"sbatch", [](std::string_view bytes) { Job(bytes, ReadBatchScript); },
            "#!/bin/sh\n#SBATCH -N2-3 -n5 --gres=gpu:a:2 --mem-per-cpu 1G\n#SBATCH -t 1-0 -J 'a b' -o %4j "
            "--export=A=b # c\nx\n"},
+    Target{"hetjob", [](std::string_view bytes) { Job(bytes, ReadBatchScript); },
+           "#SBATCH -n3 -t5 --tres-per-task=cpu=2,gres/gpu:1\n#SBATCH hetjob\n#SBATCH -N2 -C a --mem=0 -J b\n"
+           "#SBATCH hetjob\n#SBATCH --gres=shard:1 -d after:1\nx\n"},
     Target{"manifest", Yaml,
            "kind: PyTorchJob\nmetadata: {name: a}\nspec:\n elasticPolicy: {maxRestarts: 1}\n "
            "pytorchReplicaSpecs:\n  Worker: {replicas: 2, template: {spec: {volumes: [{name: v, hostPath: "

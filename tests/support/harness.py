@@ -32,9 +32,9 @@ PATIENCE = int(os.environ.get("MUSTER_TEST_PATIENCE", "180"))
 FOREVER = "sleep 600"
 
 
-def eventually(condition):
+def eventually(condition, patience=PATIENCE):
     """Waits for `condition()` to give something true, and returns that."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)

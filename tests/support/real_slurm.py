@@ -23,7 +23,7 @@ SlurmdParameters=config_overrides
 MailProg=/bin/true
 TaskPlugin=task/none
 SelectType=select/cons_tres
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,default_queue_depth=1000
+SchedulerParameters=bf_interval=1,batch_sched_delay=0,sched_min_interval=0,sched_interval=1,default_queue_depth=1000
 """
 # For comparing behaviour.
 THOROUGH = """

@@ -10,6 +10,7 @@
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/hostlist.h"
 #include "jobspec/model/output_pattern.h"
+#include "jobspec/model/slurm_components.h"
 #include "scheduler/policy/step_layout.h"
 #include "tests/support.h"
 
@@ -20,19 +21,26 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using Cases = std::initializer_list<std::pair<const char*, const char*>>;
 
-// Each role as "replicas:tasks/CPUs/MiB/GPUs", or the error.
-std::string Shape(const std::string& directives) {
+Result<Submission> ReadDirectives(const std::string& directives) {
   const TempDir dir;
   MUSTER_CHECK(WriteFile(dir.path() + "/job", "#!/bin/sh\n#SBATCH " + directives + "\ntrue\n").ok());
-  const auto submission =
-      ReadSubmission(*ParseFlags(SubmissionFlags(), {"job"}, FlagOrder::kBeforeWords), {dir.path(), {}});
-  if (!submission.ok()) return submission.error().Line();
+  return ReadSubmission(*ParseFlags(SubmissionFlags(), {"job"}, FlagOrder::kBeforeWords), {dir.path(), {}});
+}
+
+// Each role as "replicas:tasks/CPUs/MiB/GPUs".
+std::string ShapeOfRoles(const pb::JobSpec& spec) {
   std::vector<std::string> roles;
-  for (const pb::RoleSpec& role : submission->spec.roles()) {
+  for (const pb::RoleSpec& role : spec.roles()) {
     roles.push_back(
         Format("{}:{}/{}/{}/{}", role.replicas(), role.tasks(), role.cpus(), role.memory_mib(), role.gpus()));
   }
   return Join(roles, " ");
+}
+
+// ShapeOfRoles, or the error.
+std::string Shape(const std::string& directives) {
+  const auto submission = ReadDirectives(directives);
+  return submission.ok() ? ShapeOfRoles(submission->spec) : submission.error().Line();
 }
 
 TEST(Sbatch, TasksBecomeRoles) {
@@ -47,11 +55,34 @@ TEST(Sbatch, TasksBecomeRoles) {
   }
 }
 
+TEST(Sbatch, EachComponentIsWhatItWouldBeAlone) {
+  const std::vector<std::string> options = {"-N2",         "-n3",   "-c2", "--gres=gpu:2", "--mem-per-cpu=10",
+                                            "--exclusive", "-C ib", "-O"};
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<std::string> components(1 + random() % 5);
+    for (std::string& component : components) {
+      for (const std::string& option : options) component += random() % 3 == 0 ? option + " " : "";
+    }
+    const auto whole = ReadDirectives(Join(components, "\n#SBATCH hetjob\n#SBATCH "));
+    ASSERT_TRUE(whole.ok()) << whole.error().Line();
+    const std::vector<pb::JobSpec> parts = SplitComponents(whole->spec);
+    ASSERT_EQ(parts.size(), components.size());
+    for (size_t index = 0; index < parts.size(); ++index) {
+      const pb::JobSpec alone = ReadDirectives(components[index])->spec;
+      EXPECT_EQ(ShapeOfRoles(parts[index]), ShapeOfRoles(alone)) << components[index];
+      EXPECT_EQ(parts[index].roles(0).constraint(), alone.roles(0).constraint());
+      EXPECT_EQ(parts[index].roles(0).exclusive(), alone.roles(0).exclusive());
+    }
+    EXPECT_EQ(ShapeOfRoles(JoinComponents(parts)), ShapeOfRoles(whole->spec));
+  }
+}
+
 TEST(Sbatch, MistakesNameTheirLine) {
   for (const auto& [directives, error] : Cases{{"--ndoes=2", "did you mean '--nodes'"},
                                                {"-J two words", "'words' is not an option"},
                                                {"-J 'open", "is never closed"},
-                                               {"hetjob", "heterogeneous jobs are not supported"},
+                                               {"--tres-per-task=license/x=1", "write cpu=N or gres/gpu=N"},
                                                {"--mem=1G --mem-per-cpu=1G", "keep one of the two"},
                                                {"--array=9-1", "is not a list of indices"},
                                                {"--array=0-100000", "at most 100000 elements"},

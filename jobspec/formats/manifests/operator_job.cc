@@ -192,8 +192,9 @@ bool IsOperatorJob(std::string_view kind) { return FindKind(kind) != nullptr; }
 void ReadOperatorJob(const std::string& kind, const Field& spec) { Reader(*FindKind(kind), spec).Read(); }
 
 void CheckMpiFlavour(const Field& flavour) {
-  if (Lower(flavour.Text("OpenMPI")) != "openmpi")
-    flavour.Block("Muster does not start " + Quoted(flavour.Text()) + " MPI", "use an image with Open MPI");
+  if (const std::string name = Lower(flavour.Text("OpenMPI")); name != "openmpi" && name != "mpich")
+    flavour.Block("Muster does not start " + Quoted(flavour.Text()) + " MPI",
+                  "use an image with Open MPI or MPICH");
 }
 
 std::string ReadProcsPerNode(const Field& field) {

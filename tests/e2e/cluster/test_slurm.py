@@ -152,7 +152,7 @@ def test_listings_keep_to_their_formats_and_to_text(unshared):
     assert "GresUsed=gpu:2" in unshared.slurm("scontrol", "show", "node", "node-0").stdout
     for command, error in [
         (["squeue", "-j", 99], "squeue: error: Invalid job id specified"),
-        (["squeue", "-o", "%z"], "there is no field '%z'"),
+        (["squeue", "-o", "%s"], "there is no field '%s'"),
         (["sacct", "-o", "Colour"], "Invalid field requested"),
         (["scancel"], "No job identification provided"),
         (["scontrol", "reboot"], "they are show, update, write, hold"),

@@ -2,12 +2,13 @@
 
 import csv
 import json
+import subprocess
 import sys
 
 import corpus
 import pytest
 import yaml
-from harness import FOREVER, gate
+from harness import FOREVER, PROGRAMS, gate
 from images import make_image
 
 SPECS = {"PyTorchJob": "pytorch", "TFJob": "tf", "JAXJob": "jax", "XGBoostJob": "xgb", "MPIJob": "mpi"}
@@ -132,6 +133,16 @@ def test_an_mpijobs_launcher_takes_no_rank(unshared):
     assert [line for line in lines if "plm:rsh: Warning: setpgid" not in line] == 4 * ["[launcher-0] worker"]
 
 
+def test_an_mpijob_may_have_mpich(unshared_testbed):
+    user = unshared_testbed(2).user
+    subprocess.run(["mpicc.mpich", "-o", user.home / "sum", PROGRAMS / "all_reduce.c"], check=True)
+    worker = role("/usr/sbin/sshd -D", 2, resources={"limits": {"cpu": 5}})
+    roles = {"Launcher": role("PROGRAM=./sum mpiexec.mpich sh -c '$PROGRAM'"), "Worker": worker}
+    job = manifest("MPIJob", roles, slotsPerWorker=2, mpiImplementation="MPICH")
+    said = user("run", save(user, job)).stdout
+    assert (said.count("on h0 has the sum 6"), said.count("on h1 has the sum 6")) == (2, 2)
+
+
 def test_an_elastic_job_meets_at_torchruns_rendezvous(unshared_testbed):
     bed = unshared_testbed(2)
     command = [sys.executable, "-m", "torch.distributed.run", "--no-python", "printenv", "WORLD_SIZE"]
@@ -212,7 +223,7 @@ def worker(**fields):
         (worker(resources={"limits": {"google.com/tpu": 4}}), "only NVIDIA"),
         (worker(resources={"limits": {"nvidia.com/gpus": 1}}), "ask for nvidia.com/gpu"),
         (worker(args=["/gcs/bucket"]), "buckets_dir"),
-        (manifest("MPIJob", {"Launcher": role()}, mpiImplementation="MPICH"), "Open MPI"),
+        (manifest("MPIJob", {"Launcher": role()}, mpiImplementation="Intel"), "Open MPI or MPICH"),
         (train_job("flux-distributed", command=["x"]), "no runtime 'flux-distributed'"),
     ],
 )

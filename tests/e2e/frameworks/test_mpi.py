@@ -1,11 +1,12 @@
-"""Open MPI's own mpirun, with no sshd."""
+"""MPI programs under their own mpirun, with no sshd, and under srun."""
 
 import re
 import subprocess
 
 import pytest
 from conda_forge import conda_package
-from harness import PROGRAMS
+from harness import FOREVER, PROGRAMS, PYTHON
+from images import make_image
 
 MPIRUN = ["mpirun", "--allow-run-as-root"]
 NO_BRIDGE = ["--mca", "btl_tcp_if_exclude", "lo,docker0"]
@@ -20,6 +21,18 @@ def all_reduce(tmp_path_factory):
 
 def sums(output):
     return sorted(re.findall(r"rank (\d) on (\S+) has the sum (\d+)", output))
+
+
+def write_script(directory, options, code):
+    (directory / "job.sh").write_text(f"#!/bin/sh\n#SBATCH -t 2 {options}\n{code}\n")
+    return "job.sh"
+
+
+@pytest.fixture(scope="module", params=["mpicc", "mpicc.mpich"])
+def either_mpi(request, tmp_path_factory):
+    program = tmp_path_factory.mktemp("mpi") / request.param
+    subprocess.run([request.param, "-o", program, PROGRAMS / "all_reduce.c"], check=True)
+    return program
 
 
 def run_on(nodes):
@@ -42,6 +55,66 @@ def test_mpirun_in_a_slurm_job_goes_through_srun(testbed, all_reduce):
         f"#!/bin/sh\n#SBATCH -t 2 -N 2 --ntasks-per-node=1\n{' '.join(MPIRUN + NO_BRIDGE)} {all_reduce}\n"
     )
     assert sums(bed.muster("run", "job.sh").stdout) == [("0", "h0", "1"), ("1", "h1", "1")]
+
+
+def test_srun_starts_the_ranks_itself(unshared_testbed, either_mpi):
+    user = unshared_testbed(2).user
+    twice = user.slurm("srun", "-N2", "-n3", "-m", "cyclic", "sh", "-c", f"{either_mpi} && {either_mpi}")
+    assert sums(twice.stdout) == sorted(2 * [(str(rank), f"h{rank % 2}", "3") for rank in range(3)])
+    assert sums(user.slurm("srun", either_mpi).stdout)[0][2] == "0"
+    # Two of these three components share a host.
+    joined = user.slurm("srun", "--mpi=pmix", "-n2", ":", "-n1", ":", "-n2", either_mpi)
+    assert [(rank, total) for rank, _, total in sums(joined.stdout)] == [
+        (str(rank), "10") for rank in range(5)
+    ]
+
+
+def test_no_rank_waits_for_ever(unshared, either_mpi):
+    def fails(nodes, code, status):
+        return unshared.slurm("srun", "-N", nodes, "-n4", "sh", "-c", code, status=status).stderr
+
+    # Open MPI's rank exits with its code, and MPICH's waits to be stopped.
+    aborted = unshared.slurm("srun", "-N2", "-n4", either_mpi, 7, status=None)
+    assert (aborted.returncode, aborted.stdout) == (143 if "mpich" in either_mpi.name else 7, "")
+    assert "task 3 has called MPI_Abort with 0" in fails(2, f"{either_mpi} 0; {FOREVER}", 143)
+    for nodes, rank in [(1, 1), (2, 0), (2, 3)]:
+        early = fails(nodes, f"[ $SLURM_PROCID != {rank} ] || exit 9; exec {either_mpi}", 9)
+        assert f"task {rank} has ended before MPI_Init" in early
+    twins = f"[ $SLURM_PROCID != 0 ] || exec {FOREVER}; {either_mpi} & {either_mpi}"
+    assert "two processes of task" in fails(1, twins, 143)
+
+
+def test_another_user_is_not_taken_for_a_rank(root, unshared):
+    ask = """import os, socket
+os.setuid(54321 if os.environ["SLURM_PROCID"] == "1" else 0)
+with socket.create_connection(os.environ["PMI_PORT"].split(":")) as server:
+    server.send(b"cmd=get_universe_size\\n")
+    try:
+        print(server.recv(99))
+    except ConnectionResetError:
+        print(b"")
+"""
+    said = unshared.slurm("srun", "-ln2", PYTHON, "-c", ask).stdout
+    assert sorted(said.splitlines()) == ["0: b'cmd=universe_size size=2\\n'", "1: b''"]
+
+
+def test_ranks_in_containers_find_each_other(root, unshared, either_mpi):
+    image = make_image(unshared.home / "image.tar")
+    mounts = ",".join(
+        f"{path}:{path}:ro" for path in ["/usr", "/lib", "/lib64", "/etc/alternatives", either_mpi]
+    )
+    ran = unshared.slurm(
+        "srun", "-N2", "-n3", f"--container-image={image}", f"--container-mounts={mounts}", either_mpi
+    )
+    assert [total for _, _, total in sums(ran.stdout)] == ["3"] * 3
+
+
+def test_mpichs_own_launcher_works_in_a_slurm_job(testbed, tmp_path):
+    bed = testbed(2)
+    subprocess.run(["mpicc.mpich", "-o", tmp_path / "sum", PROGRAMS / "all_reduce.c"], check=True)
+    launch = "mpiexec.mpich -localhost 10.77.0.10 sh -c 'MUSTER_NODE=$(hostname -s) ./sum'"
+    script = write_script(bed.dir, "-N 2 --ntasks-per-node=1", launch)
+    assert sums(bed.muster("run", script).stdout) == [("0", "h0", "1"), ("1", "h1", "1")]
 
 
 def test_replicas_may_share_a_machine(muster, all_reduce):
@@ -69,6 +142,8 @@ def test_open_mpi_5_sums_right_across_hosts_and_under_muster_up(testbed, user, o
     ranks = range(2 * replicas)
     ran = bed.muster(*options, "--", *MPIRUN, program)
     assert sums(ran.stdout) == [(str(rank), f"h{rank // 2}", str(sum(ranks))) for rank in ranks]
+    direct = bed.muster("run", write_script(bed.dir, f"-N {replicas} --ntasks-per-node=2", f"srun {program}"))
+    assert sums(direct.stdout) == sums(ran.stdout)
     # The host must have another interface than loopback.
     user.prefix = ["nsenter", f"--net=/run/netns/{bed.namespace('h0')}"]
     user("up", "--nodes", replicas, "--cpus", 2)
