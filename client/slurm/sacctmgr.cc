@@ -103,7 +103,8 @@ QueryFlags SacctmgrFlags() {
                            {"immediate", 'i'},
                            {"quiet", 'Q'},
                            {"readonly", 'r'}}),
-          {{"verbose", 'v'}}};
+          {{"verbose", 'v'}},
+          {{"json", 0, "yaml", "V", "use --parsable2", "true"}}};
 }
 
 Result<int> Sacctmgr(const ParsedFlags& given) {

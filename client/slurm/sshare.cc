@@ -62,7 +62,8 @@ QueryFlags SshareFlags() {
                            {.name = "long", .letter = 'l', .help = "More fields"},
                            ClustersFlag(),
                            {"partition", 'm'}}),
-          {{"verbose", 'v'}}};
+          {{"verbose", 'v'}},
+          {{"json", 0, "yaml", "V", "use --parsable2", "true"}}};
 }
 
 Result<int> Sshare(const ParsedFlags& given) {

@@ -26,9 +26,9 @@ Error Unknown(std::span<const Flag> flags, std::string_view word, Rules rules) {
   }
   const std::string_view bare = given.substr(std::min(given.find_first_not_of('-'), given.size()));
   std::vector<std::string> longer;
-  for (const Flag& flag : flags) {
-    if (rules == Rules::kGnu && given.starts_with("--") && flag.name.starts_with(bare))
-      longer.push_back("--" + flag.name);
+  for (const std::string& name : names) {
+    if (rules == Rules::kGnu && given.starts_with("--") && name.starts_with(bare))
+      longer.push_back("--" + name);
   }
   if (longer.size() > 1) return Invalid(Quoted(given) + " is ambiguous", "it may be " + Join(longer, ", "));
   const auto closest = bare.size() > 1 ? Closest(bare, names) : std::nullopt;

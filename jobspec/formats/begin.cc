@@ -58,8 +58,9 @@ Result<Moment> ParseMoment(std::string_view text, int64_t now_seconds) {
       return Moment{true, word[3] == '+' ? *offset : -*offset};
   }
   if (names.contains(word)) word = names.at(word);
-  for (const char* form : {"%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M",
-                           "%Y-%m-%d", "%m/%d/%y-%H:%M", "%m/%d/%y"}) {
+  for (const char* form :
+       {"%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d-%H:%M:%S",
+        "%Y-%m-%d-%H:%M", "%Y-%m-%d", "%m/%d/%y-%H:%M:%S", "%m/%d/%y-%H:%M", "%m/%d/%y"}) {
     if (const auto moment = ParseAs(word, form, now_seconds)) return Moment{false, *moment};
   }
   for (const char* form : {"%I:%M:%S %p", "%I:%M %p", "%I %p", "%H:%M:%S", "%H:%M"}) {

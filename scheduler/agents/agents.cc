@@ -137,7 +137,8 @@ void Agents::Complete(const std::string& node, pb::Welcome& welcome) {
 
 Status Agents::Complete(pb::Prepare& prepare) const {
   MUSTER_ASSIGN(*prepare.mutable_payload(), engine_.store().Payload(prepare.id().job()));
-  if (prepare.has_container()) prepare.mutable_payload()->clear_environment();
+  if (prepare.has_container() && !prepare.container().inherits_env())
+    prepare.mutable_payload()->clear_environment();
   prepare.set_token(authority_.JobToken(prepare.id().job(), prepare.id().attempt_uid()));
   std::vector<std::string> names(prepare.secret_variables().begin(), prepare.secret_variables().end());
   if (!prepare.container().registry_auth().empty()) names.push_back(prepare.container().registry_auth());

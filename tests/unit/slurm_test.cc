@@ -118,6 +118,7 @@ TEST(Order, ArraysAndDependenciesAreRead) {
 
 TEST(Order, ATimeOfDayIsTheNextOne) {
   const int64_t now = ParseMoment("2026-01-31T14:05", 0)->seconds;
+  EXPECT_EQ(ParseMoment("2026-01-31-14:05:01", 0)->seconds, now + 1);
   EXPECT_EQ(ParseMoment("4pm", now)->seconds - now, 115 * 60);
   EXPECT_EQ(ParseMoment("14:05", now)->seconds - now, 24 * 3600);
   EXPECT_EQ(ParseMoment("Tomorrow", now)->seconds, ParseMoment("2026-02-01", now)->seconds);

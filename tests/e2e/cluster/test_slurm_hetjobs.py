@@ -62,7 +62,7 @@ def test_any_job_may_have_a_step_of_several_commands(unshared):
     job = unshared.sbatch(
         "--wait", "-N3", sh="srun -l -N1 -n1 echo one : -N2 -n2 echo two | sort; srun true : true", status=1
     )
-    lines = unshared.log(job)
+    lines = unshared.log(job, "--raw")
     assert lines[:3] == ["0: one", "1: two", "2: two"]
     assert "cannot each have nodes of their own" in lines[3]
 

@@ -56,7 +56,7 @@ def test_a_named_container_outlasts_its_step(unshared, sqsh):
         srun --container-image={sqsh} --container-name=c:create true 2>&1 | grep -o "'c' already"
         srun --container-name=absent true 2>&1 | grep -o "no container 'absent'"
         """
-    assert unshared.log(unshared.sbatch("--wait", "-N2", sh=code)) == [
+    assert unshared.log(unshared.sbatch("--wait", "-N2", sh=code), "--raw") == [
         "cannot mount",
         "kept 0 mounted",
         "kept 1 mounted",
@@ -70,4 +70,4 @@ def test_a_named_container_outlasts_its_step(unshared, sqsh):
 
 
 def test_any_job_may_have_such_an_image(unshared, sqsh):
-    assert unshared("run", "--no-sync", "--image", sqsh, "--", "pwd").stdout == "/app\n"
+    assert unshared("run", "--no-sync", "--image", sqsh, "--", "pwd").stdout == "[node-0] /app\n"

@@ -38,7 +38,7 @@ def test_options_are_honoured_passed_over_aloud_or_refused(unshared):
         ("squeue", ["--notme"], []),
         ("squeue", ["-R", "other"], []),
         ("squeue", ["--running-under=5"], []),
-        ("squeue", ["--us", os.getuid(), "-M", "muster", "--sort=-C"], ["2", "1"]),
+        ("squeue", ["--use", os.getuid(), "-M", "muster", "--sort=-C"], ["2", "1"]),
         ("sacct", ["--clusters=all", "-W", "k"], ["1"]),
         ("sacct", ["--nnodes=2-3"], ["1"]),
         ("sacct", ["--ncpus=3"], ["2"]),
@@ -178,13 +178,15 @@ def test_a_login_adds_what_the_job_was_not_given(root, tmp_path):
     (tmp_path / "home/.profile").write_text(
         "echo noise; export FROM_LOGIN=yes BOTH=login PATH=/opt/login:$PATH"
     )
-    show = "echo ${FROM_LOGIN-no} $BOTH $(echo $PATH | grep -c /opt/login) $(srun -Q id -u)$SLURM_JOB_UID"
+    show = (
+        "echo ${FROM_LOGIN-no} $BOTH $(echo $PATH | grep -c /opt/login) $(srun /bin/printenv SLURM_JOB_UID)"
+    )
     cases = {
-        "--get-user-env=L": "yes given 0 00",
-        "--export=BOTH": "yes given 1 00",
-        "--export=NIL": "no 0 00",
+        "--get-user-env=L": "yes given 0 0",
+        "--export=BOTH": "yes given 1 0",
+        "--export=NIL": "no 0 0",
     }
     with HostsWithAHome(tmp_path, 1) as bed:
         for option, expected in cases.items():
             job = bed.user.sbatch("--wait", option, sh=show, env={"BOTH": "given"})
-            assert bed.user.log(job) == [expected], option
+            assert bed.user.log(job, "--raw") == [expected], option

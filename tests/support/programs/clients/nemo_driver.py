@@ -9,7 +9,7 @@ HERE = Path.cwd()
 
 
 def executor(**more):
-    tunnel = run.LocalTunnel(job_dir=str(HERE / "jobs"))
+    tunnel = run.LocalTunnel(job_dir="")
     return run.SlurmExecutor(account="lab", time="00:10:00", tunnel=tunnel, packager=run.Packager(), **more)
 
 
