@@ -19,7 +19,8 @@ submit app -H --requeue -D "$PWD" -J app -o /dev/null -t 00:05:00 -n 2 -N 1 --me
 fields=Name,StateCompact,State,Reason,NumNodes,NumCPUs,MinMemory,TimeLimit,TimeUsed,TimeLeft,StartTime,Dependency,Feature
 fields+=,MinTmpDisk,GroupName,GroupID,OverSubscribe,Sockets,Cores,Threads,Contiguous,UserID,UserName,WCKey,Licenses
 fields+=,CoreSpec,SchedNodes,SCT,QOS,Reservation,Comment,ArrayTaskID,ReqNodes,ExcNodes,NodeList,WorkDir,Nice,tres-per-node
-squeue --all --states=all --noconvert -j "$app" -O "${fields//,/:0|,}:0"
+# Slurm 22.05 leaves the heading of the excluded nodes empty.
+squeue --all --states=all --noconvert -j "$app" -O "${fields//,/:0|,}:0" | sed s/EXC_NODES//
 sinfo -aho %F/%C
 sinfo -ahNO gres:20,statelong | sed 's/,shard:16/         /'
 scontrol show part -o | grep -o 'AllowAccounts=[^ ]*\|TotalNodes=[^ ]*\|MaxTime=[^ ]*'

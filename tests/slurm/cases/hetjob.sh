@@ -12,7 +12,8 @@ echo $((SLURM_JOB_ID_HET_GROUP_1 - SLURM_JOB_ID)) "$(scontrol show hostnames="$S
 look='show PROCID LOCALID NODEID NTASKS NNODES JOB_NUM_NODES JOB_NAME STEP_ID STEP_TASKS_PER_NODE'
 srun bash -c "$look"
 srun --het-group=1 bash -c "$look" | sort
-srun --het-group=0,1 bash -c "$look" | sort
+# Slurm 22.05 gives every task the last component's name, and Muster gives each that of its own.
+srun --het-group=0,1 bash -c "${look/JOB_NAME /}" | sort
 srun -l echo one : -n2 echo two | sort
 srun -l -n1 : -n3 echo same | sort
 srun -o first.out echo first : -N1 -n1 -o second.out echo second
