@@ -82,7 +82,7 @@ const std::vector<AccountField>& AccountFields() {
         {{"State", 10}, [](R r) { return r.state; }},
         {{"Reason", 22}, [](R r) { return r.OfJob(ReasonName(r.job)); }},
         {{"ExitCode", 8}, [](R r) { return r.exit; }},
-        {{"DerivedExitCode", 15}, [](R r) { return r.OfJob(r.exit); }},
+        {{"DerivedExitCode", 15}, [](R r) { return r.OfJob(r.derived_exit); }},
         {{"FailedNode", 10},
          [](R r) { return r.OfJob(r.state == "NODE_FAIL" ? r.job.failure().node() : ""); }},
         {{"Submit", 19}, [](R r) { return TimeText(r.job.submitted_at(), "Unknown"); }},

@@ -104,6 +104,53 @@ int Run(const Launcher& launcher, const Args& args) {
   return options.Has("version") ? Version() : Conclude(launcher.run(options, *commands));
 }
 
+// Adds the options that Slurm's input variables stand for, such as SQUEUE_STATES. What is typed wins.
+void AddVariables(std::string_view command, const std::vector<Flag>& flags, ParsedFlags& given) {
+  struct Variable {
+    std::string name;
+    std::string flag;
+    // The other options that replace it.
+    Args rivals = {};
+  };
+  const Args formats = {"format", "Format", "long", "start", "steps", "only-job-state"};
+  const std::vector<Variable> variables = {{"SCANCEL_ACCOUNT", "account"},
+                                           {"SCANCEL_BATCH", "batch"},
+                                           {"SCANCEL_CRON", "cron"},
+                                           {"SCANCEL_FULL", "full"},
+                                           {"SCANCEL_INTERACTIVE", "interactive"},
+                                           {"SCANCEL_NAME", "name"},
+                                           {"SCANCEL_PARTITION", "partition"},
+                                           {"SCANCEL_QOS", "qos"},
+                                           {"SCANCEL_STATE", "states"},
+                                           {"SCANCEL_USER", "user", {"me"}},
+                                           {"SCANCEL_VERBOSE", "verbose"},
+                                           {"SCANCEL_WCKEY", "wckey"},
+                                           {"SINFO_PARTITION", "partition"},
+                                           {"SINFO_SORT", "sort"},
+                                           {"SQUEUE_ACCOUNT", "account"},
+                                           {"SQUEUE_ARRAY", "array"},
+                                           {"SQUEUE_FORMAT", "format", formats},
+                                           {"SQUEUE_FORMAT2", "Format", formats},
+                                           {"SQUEUE_LICENSES", "licenses"},
+                                           {"SQUEUE_NAMES", "name"},
+                                           {"SQUEUE_PARTITION", "partition"},
+                                           {"SQUEUE_QOS", "qos"},
+                                           {"SQUEUE_SORT", "sort"},
+                                           {"SQUEUE_STATES", "states"},
+                                           {"SQUEUE_USERS", "user", {"me"}}};
+  const Args off = {"0", "f", "false", "no"};
+  const auto is_given = [&](const std::string& flag) { return given.Has(flag); };
+  for (const Variable& variable : variables) {
+    const std::string value = GetEnv(variable.name.c_str());
+    if (!variable.name.starts_with(Upper(command) + "_") || value.empty() || is_given(variable.flag) ||
+        std::ranges::any_of(variable.rivals, is_given))
+      continue;
+    const bool is_switch = std::ranges::find(flags, variable.flag, &Flag::name)->value.empty();
+    if (!is_switch || std::ranges::count(off, Lower(value)) == 0)
+      given.given.push_back({variable.flag, is_switch ? "true" : value});
+  }
+}
+
 // For the options that several commands have.
 Status CheckCommonFlags(const QueryFlags& known, const ParsedFlags& given) {
   for (const Flag& flag : known.refused) {
@@ -132,7 +179,8 @@ Result<int> Run(const Query& query, const Args& args) {
   std::vector<Flag> flags = known.honoured;
   for (const auto* more : {&known.ineffective, &known.refused})
     flags.insert(flags.end(), more->begin(), more->end());
-  MUSTER_ASSIGN(const ParsedFlags given, ParseGnuFlags(flags, args, FlagOrder::kAnywhere));
+  MUSTER_ASSIGN(ParsedFlags given, ParseGnuFlags(flags, args, FlagOrder::kAnywhere));
+  AddVariables(query.name, flags, given);
   if (given.Has("help") || given.Has("usage")) return Help(query.name, query.usage, known.honoured);
   if (given.Has("version") || (query.name == "scontrol" && given.words == Args{"version"})) return Version();
   MUSTER_TRY(CheckCommonFlags(known, given));

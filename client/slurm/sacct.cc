@@ -97,6 +97,22 @@ Result<std::vector<pb::Job>> WithEarlierAttempts(client::Client& client, const s
   return all;
 }
 
+// With a time, --state asks what a job was then. --starttime alone asks about that moment, and for the jobs
+// that have ended since.
+HadState StateTest(const ParsedFlags& given, Period period) {
+  if (!given.Has("starttime") && !given.Has("endtime")) return nullptr;
+  const int64_t last = given.Has("endtime") ? period.to : period.from;
+  return [=](const pb::Job& job, const std::string& state) {
+    const int64_t end = job.has_ended_at() ? job.ended_at().seconds() : INT64_MAX;
+    const bool has_run = job.has_started_at() && job.state() != pb::JobState::PENDING;
+    const int64_t start = has_run ? job.started_at().seconds() : end;
+    const int64_t eligible = EligibleTime(job).seconds();
+    if (state == "PENDING") return eligible != 0 && eligible <= last && start >= period.from;
+    if (state == "RUNNING") return has_run && start <= last;
+    return state == StateName(job) && (!job.has_ended_at() || end <= period.to);
+  };
+}
+
 Result<std::vector<pb::Job>> FindAccounted(client::Client& client, const ParsedFlags& given,
                                            std::vector<std::string> ids, Period period) {
   const std::string whole = Lower(given.Value("whole-hetjob"));
@@ -125,20 +141,35 @@ Result<std::vector<pb::Job>> FindAccounted(client::Client& client, const ParsedF
     return job.submitted_at().seconds() > period.to ||
            (job.has_ended_at() && job.ended_at().seconds() < period.from);
   });
-  MUSTER_TRY(Filter(client, given, rows));
+  MUSTER_TRY(Filter(client, given, rows, StateTest(given, period)));
   MUSTER_TRY(KeepWithin(given, "ncpus", &Totals::cpus, rows));
   MUSTER_TRY(KeepWithin(given, "nnodes", &Totals::nodes, rows));
   MUSTER_TRY(KeepByLimit(given, rows));
   return given.Has("array") ? Unfold(std::move(rows)) : rows;
 }
 
+std::string FormatOf(const ParsedFlags& given) {
+  if (given.Has("brief")) return "JobID,State,ExitCode";
+  if (given.Has("long"))
+    return "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,"
+           "AllocTRES";
+  const std::string format = given.Has("format") ? Join(given.List("format"), ",") : GetEnv("SACCT_FORMAT");
+  return format.empty() ? "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode" : format;
+}
+
 // The job's own row, and then those of its steps.
 Result<std::vector<Row>> RowsWithSteps(client::Client& client, const ParsedFlags& given, const pb::Job& job,
                                        const std::vector<std::string>& ids, Period period) {
-  MUSTER_ASSIGN(const std::vector<Row> steps,
-                given.Has("allocations") ? std::vector<Row>() : StepRowsOf(client, job));
+  // DerivedExitCode, which may be abbreviated, comes from the steps.
+  const std::string fields = "," + Lower(FormatOf(given));
+  const bool needs_steps =
+      !given.Has("allocations") || fields.find(",de") != std::string::npos || fields == ",all";
+  MUSTER_ASSIGN(const std::vector<Row> steps, needs_steps ? StepRowsOf(client, job) : std::vector<Row>());
   std::vector<Row> rows = {{job}};
-  std::ranges::copy_if(steps, std::back_inserter(rows), [&](const Row& step) { return IsAmong(step, ids); });
+  const auto highest = std::ranges::max_element(steps, {}, &Row::step_exit_code);
+  if (highest != steps.end() && highest->step_exit_code != 0) rows[0].derived_exit = highest->exit;
+  std::ranges::copy_if(steps, std::back_inserter(rows),
+                       [&](const Row& step) { return !given.Has("allocations") && IsAmong(step, ids); });
   for (Row& row : rows) {
     if (!given.Has("truncate") || row.start.seconds() == 0) continue;
     const int64_t end = row.end.seconds() != 0 ? row.end.seconds() : WallMicros() / 1'000'000;
@@ -162,15 +193,6 @@ Result<std::string> SourceOf(client::Client& client, const ParsedFlags& given, c
   for (const auto& [name, value] : std::map(payload.environment().begin(), payload.environment().end()))
     text += Printable(Format("{}={}", name, value)) + "\n";
   return text;
-}
-
-std::string FormatOf(const ParsedFlags& given) {
-  if (given.Has("brief")) return "JobID,State,ExitCode";
-  if (given.Has("long"))
-    return "JobID,JobIDRaw,JobName,Partition,MaxRSS,NTasks,AllocCPUS,Elapsed,State,ExitCode,ReqMem,ReqTRES,"
-           "AllocTRES";
-  const std::string format = given.Has("format") ? Join(given.List("format"), ",") : GetEnv("SACCT_FORMAT");
-  return format.empty() ? "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode" : format;
 }
 
 }  // namespace

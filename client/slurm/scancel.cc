@@ -34,7 +34,7 @@ Status SignalStep(client::Client& client, const std::string& id, const std::stri
 // With the signal 0, it cancels.
 Status Act(client::Client& client, const ParsedFlags& given, const std::string& name, int signal) {
   const size_t dot = name.find('.');
-  MUSTER_ASSIGN(const std::string id, IdToChange(client, name.substr(0, dot)));
+  const std::string id = WholeJobId(name.substr(0, dot));
   const bool to_script = given.Has("batch") || name.ends_with(".batch");
   if (dot != std::string::npos && !name.ends_with(".batch"))
     return SignalStep(client, id, name.substr(dot + 1), signal);
@@ -73,10 +73,9 @@ Result<std::vector<std::string>> FindJobs(client::Client& client, const ParsedFl
     if (jobspec::IsFinal(job.state()) || (!ids.empty() && std::ranges::none_of(ids, is_it)) ||
         (is_signal && job.state() == pb::JobState::PENDING))
       continue;
-    if (OffsetOf(job) && !found.empty() && found.back() == WholeJobId(job.id())) continue;
     // An array's id would reach its running elements too.
     const bool is_partly_meant = job.has_array() && given.Has("states") && job.array().running() > 0;
-    std::ranges::move(is_partly_meant ? client::UnstartedElements(job) : std::vector{WholeJobId(job.id())},
+    std::ranges::move(is_partly_meant ? client::UnstartedElements(job) : std::vector{job.id()},
                       std::back_inserter(found));
   }
   return found;
@@ -122,11 +121,16 @@ Result<int> Scancel(const ParsedFlags& given) {
   MUSTER_ASSIGN(const std::vector<std::string> names,
                 FindJobs(client, given, signal != 0 && signal != SIGKILL));
   int status = 0;
-  for (const std::string& name : names) {
+  const std::set<std::string> named(names.begin(), names.end());
+  std::set<std::string> seen;
+  for (const std::string& each : names) {
+    const auto whole = each.find('.') == std::string::npos ? IdToChange(client, each, named) : Result(each);
+    const std::string& name = whole.ok() ? *whole : each;
+    if (!seen.insert(name).second) continue;
     if (given.Has("interactive") && !Confirms(name, signal)) continue;
     if (given.Has("verbose"))
       cli::Note(Format("{} job {}", signal == 0 ? "Terminating" : "Signalling", name));
-    const Status done = Act(client, given, name, signal);
+    const Status done = whole.ok() ? Act(client, given, name, signal) : Status(whole.error());
     if (done.ok()) continue;
     // As in Slurm, one that is gone is no failure.
     if (!IsMissing(done) || !given.Has("quiet")) cli::Report(done.error());

@@ -23,7 +23,7 @@ Result<int> WriteScript(const ParsedFlags& given) {
     return Invalid("it writes only a job's script", "use `scontrol write batch_script JOB [FILE]`");
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   pb::GetScriptRequest request;
-  request.set_job(Printable(given.words[2]));
+  request.set_job(Printable(WholeJobId(given.words[2])));
   MUSTER_ASSIGN(const pb::Script script, client.Call<pb::Script>("GetScript", request));
   const std::string file =
       given.words.size() == 4 ? given.words[3] : Format("slurm-{}.sh", BaseName(request.job()));
@@ -44,8 +44,11 @@ Result<int> Change(const ParsedFlags& given, std::string_view method, Request re
   if (ids.empty()) return Invalid("no job is named");
   MUSTER_ASSIGN(client::Client client, cli::Connect());
   int status = 0;
+  const std::set<std::string> named(ids.begin(), ids.end());
+  std::set<std::string> done;
   for (const std::string& id : ids) {
-    const auto whole = IdToChange(client, id);
+    const auto whole = IdToChange(client, id, named);
+    if (whole.ok() && !done.insert(*whole).second) continue;
     request.set_job(whole.ok() ? *whole : "");
     const auto changed = whole.ok() ? client.Change<pb::Job>(method, request) : whole.error();
     if (changed.ok()) continue;

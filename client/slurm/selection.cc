@@ -166,13 +166,17 @@ Result<std::vector<pb::Job>> RowsOfAll(client::Client& client, const std::vector
   return rows;
 }
 
-Result<std::string> IdToChange(client::Client& client, const std::string& id) {
+Result<std::string> IdToChange(client::Client& client, const std::string& id,
+                               const std::set<std::string>& named) {
   if (jobspec::ParseElementId(id)) return id;
   const auto job = FindJobWithId(client, WholeJobId(id));
   if (IsMissing(job)) return id;
   MUSTER_TRY(job);
-  if (!jobspec::IsHeterogeneous(job->spec()) || id == job->id() || id == job->id() + "+0")
-    return id.ends_with("+0") ? WholeJobId(id) : id;
+  if (!jobspec::IsHeterogeneous(job->spec())) return id.ends_with("+0") ? WholeJobId(id) : id;
+  const auto is_named = [&](const pb::Job& row) {
+    return named.contains(row.id()) || named.contains(RawId(row));
+  };
+  if (named.contains(job->id()) || std::ranges::all_of(RowsOf(*job), is_named)) return job->id();
   return Invalid(
       Format("{} is a component of job {}, whose components start and end together", id, job->id()),
       "name job " + job->id());
@@ -224,7 +228,8 @@ Result<pb::Step> FindSrunStep(const pb::Job& job, const std::string& id) {
   return *step;
 }
 
-Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::Job>& rows) {
+Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::Job>& rows,
+              const HadState& had_state) {
   MUSTER_ASSIGN(const std::set<std::string> states, ReadStates(given));
   MUSTER_ASSIGN(const auto nodes,
                 given.Has("nodelist") ? ExpandHostList(given.Value("nodelist")) : std::vector<std::string>());
@@ -244,6 +249,9 @@ Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::
     const std::string partitions = job.spec().queue() + "," + job.spec().slurm().partition();
     const pb::SlurmSpec& slurm = job.spec().slurm();
     const Owner& owner = given.Has("user") || given.Has("group") ? OwnerOf(job) : nobody;
+    const auto is_in = [&](const std::string& state) {
+      return had_state ? had_state(job, state) : state == StateName(job);
+    };
     // "matlab:2" asks for two of that licence.
     std::vector<std::string_view> licenses = Split(slurm.licenses(), ',');
     for (std::string_view& each : licenses) each = each.substr(0, each.find(':'));
@@ -255,7 +263,7 @@ Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::
            !passes("constraints", {job.spec().roles(0).constraint()}) ||
            !passes("account", {job.spec().project(), job.spec().slurm().account()}) ||
            !passes("partition", Split(partitions, ',')) || !passes("name", {JobName(job)}) ||
-           (!states.empty() && !states.contains(StateName(job))) ||
+           (!states.empty() && std::ranges::none_of(states, is_in)) ||
            (!nodes.empty() &&
             (job.state() == pb::JobState::PENDING || std::ranges::none_of(job.replicas(), is_listed)));
   });

@@ -4,6 +4,9 @@
 // component's resources and replicas.
 #pragma once
 
+#include <functional>
+#include <set>
+
 #include <string>
 #include <vector>
 
@@ -11,6 +14,9 @@
 #include "common/config/flags.h"
 
 namespace muster::slurm {
+
+// Whether a row counts as being in a state, such as "RUNNING", where that is not simply its present one.
+using HadState = std::function<bool(const pb::Job&, const std::string&)>;
 
 // Each value of an option that may be repeated, as it was given.
 std::vector<std::string> ValuesOf(const ParsedFlags& given, std::string_view flag);
@@ -23,9 +29,10 @@ Result<std::vector<std::string>> ExpandJobIds(const std::vector<std::string>& li
 Result<std::vector<pb::Job>> RowsOf(client::Client& client, const std::string& id);
 // The rows of those of `ids` that exist, each once.
 Result<std::vector<pb::Job>> RowsOfAll(client::Client& client, const std::vector<std::string>& ids);
-// The id by which the scheduler knows the job of `id`. Fails if `id` names a component other than the first,
-// which cannot be changed alone.
-Result<std::string> IdToChange(client::Client& client, const std::string& id);
+// The id by which the scheduler knows the job of `id`. `named` has all the ids that the command was given.
+// Fails if they are only some of the job's components, as those cannot be changed alone.
+Result<std::string> IdToChange(client::Client& client, const std::string& id,
+                               const std::set<std::string>& named);
 // The rows of a job that is no array.
 std::vector<pb::Job> RowsOf(pb::Job job);
 // The rows of all of `user`'s jobs, or of everybody's if `user` is empty.
@@ -38,8 +45,8 @@ Result<pb::Step> FindSrunStep(const pb::Job& job, const std::string& id);
 
 // Removes the rows that do not match those of these options that are given: --user, --group, --me, --notme,
 // --account, --partition, --name, --states, --reason, --nodelist, --reservation, --constraints, --qos,
-// --wckey and
-// --licenses.
-Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::Job>& rows);
+// --wckey and --licenses.
+Status Filter(client::Client& client, const ParsedFlags& given, std::vector<pb::Job>& rows,
+              const HadState& had_state = nullptr);
 
 }  // namespace muster::slurm

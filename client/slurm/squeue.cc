@@ -55,8 +55,7 @@ std::string UsualLetters(const ParsedFlags& given) {
   if (given.Has("start")) return "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %R";
   if (given.Has("long")) return "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
   if (given.Has("only-job-state")) return "%.18i %.2t";
-  return GetEnv("SQUEUE_FORMAT").empty() ? "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R"
-                                         : GetEnv("SQUEUE_FORMAT");
+  return "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 }
 
 Result<std::string> Listing(client::Client& client, const ParsedFlags& given, const Args& ids,

@@ -118,6 +118,7 @@ Result<int> Srun(const jobspec::SlurmOptions& given, const std::vector<Args>& co
   MUSTER_ASSIGN(const std::string own, OwnJob(client));
   jobspec::SlurmOptions options = given;
   MUSTER_ASSIGN(const std::string id, options.Has("jobid") ? ReadJobId(client, options) : own);
+  if (id.empty()) options.AddSrunEnvironment(environment);
   if (id != own || id.empty())
     std::erase_if(environment, [](const auto& entry) {
       return entry.first.starts_with("SLURM_") && entry.first != "SLURM_MPI_TYPE";

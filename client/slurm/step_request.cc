@@ -237,6 +237,20 @@ Status ReadPmi(const SrunContext& context, uint32_t tasks, pb::StepCommand& comm
   return {};
 }
 
+// These hold for all of a step's components, and the first one decides.
+void WarnOfLaterStepOptions(std::span<const SrunContext> contexts) {
+  std::vector<std::string> names;
+  for (const std::string name : {"input", "job-name", "mpi", "pty", "wait"}) {
+    // The components of a job do have names of their own.
+    if (name == "job-name" && contexts[0].owns_job) continue;
+    if (std::ranges::any_of(contexts, [&](const SrunContext& context) {
+          return context.options.Value(name) != contexts[0].options.Value(name);
+        }))
+      names.push_back(Format("--{} after the colon", name));
+  }
+  if (!names.empty()) cli::Warn(jobspec::IneffectiveWarning(names));
+}
+
 // The job's variables, as they are for one of its components.
 Environment EnvironmentOfGroup(Environment environment, uint32_t group) {
   // The first component keeps what the script has changed.
@@ -308,7 +322,10 @@ Result<pb::StartStepRequest> MakeStepRequest(const pb::Job& job, std::span<const
   step.set_attended(!request.has_attempt());
   step.set_name(Shorten(
       Printable(options.Has("job-name") ? options.Value("job-name") : BaseName(first.command[0])), 32));
-  step.set_kill_on_bad_exit(IsOn(first, "kill-on-bad-exit", "SLURM_KILL_BAD_EXIT"));
+  step.set_kill_on_bad_exit(std::ranges::any_of(contexts, [](const SrunContext& context) {
+    return IsOn(context, "kill-on-bad-exit", "SLURM_KILL_BAD_EXIT");
+  }));
+  WarnOfLaterStepOptions(contexts);
   MUSTER_ASSIGN(const uint32_t wait_s, options.Value("wait") == "0" ? 0 : options.Count("wait", INT32_MAX));
   step.set_wait_s(wait_s);
   pb::StepShape& whole = *step.mutable_shape();

@@ -23,15 +23,28 @@ Row BatchRow(const pb::Job& job) {
   return row;
 }
 
+// A task whose exit is unknown counts with the code of the whole step.
+int HighestExitCode(const pb::Step& step) {
+  int highest = 0;
+  for (const pb::Step::Part& part : step.parts()) {
+    if (std::ranges::count_if(part.processes(), &pb::Process::has_exit_code) < part.ranks_size())
+      highest = std::max(highest, step.exit_code());
+    for (const pb::Process& process : part.processes()) highest = std::max(highest, process.exit_code());
+  }
+  return highest;
+}
+
 // Of the step's parts in `component`. `whole` is the job of which `job` may be only that component.
 Row StepRow(const pb::Job& job, const pb::Job& whole, const jobspec::SlurmComponent& component,
             pb::Step step) {
   auto& parts = *step.mutable_parts();
+  const int all_parts = parts.size();
   parts.erase(std::remove_if(parts.begin(), parts.end(),
                              [&](const pb::Step::Part& part) {
                                return !component.Has(static_cast<int>(part.position()));
                              }),
               parts.end());
+  if (parts.size() < all_parts && step.has_ended_at()) step.set_exit_code(HighestExitCode(step));
   Row row{job,
           "." + std::to_string(step.srun_id()),
           step.name(),
@@ -41,6 +54,7 @@ Row StepRow(const pb::Job& job, const pb::Job& whole, const jobspec::SlurmCompon
           {},
           step.started_at(),
           step.ended_at()};
+  row.step_exit_code = step.exit_code();
   if (step.has_ended_at())
     row.state = step.exit_code() == 0 ? "COMPLETED" : row.exit.starts_with("0:") ? "CANCELLED" : "FAILED";
   std::vector<std::string> hosts;

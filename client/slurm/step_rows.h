@@ -22,6 +22,10 @@ struct Row {
   pb::Usage usage = UsageOf(job.replicas());
   // Of the tasks.
   std::vector<uint32_t> pids = {};
+  // Of a step of srun.
+  int step_exit_code = 0;
+  // Of a job: the `exit` of the step whose code is the highest.
+  std::string derived_exit = "0:0";
 
   [[nodiscard]] int64_t Elapsed() const;
 };

@@ -320,6 +320,63 @@ void SlurmOptions::AddEnvironment(const Environment& environment) {
   }
 }
 
+void SlurmOptions::AddSrunEnvironment(const Environment& environment) {
+  // Of two variables for one option, the later wins.
+  static const std::vector<std::pair<std::string, std::string>> variables = {
+      {"SLURM_ACCOUNT", "account"},
+      {"SLURM_CONSTRAINT", "constraint"},
+      {"SLURM_CPUS_PER_GPU", "cpus-per-gpu"},
+      {"SLURM_CPUS_PER_TASK", "cpus-per-task"},
+      {"SRUN_CPUS_PER_TASK", "cpus-per-task"},
+      {"SLURM_DEPENDENCY", "dependency"},
+      {"SLURM_DISTRIBUTION", "distribution"},
+      {"SLURM_EXCLUSIVE", "exclusive"},
+      {"SLURM_EXPORT_ENV", "export"},
+      {"SRUN_EXPORT_ENV", "export"},
+      {"SLURM_GPU_BIND", "gpu-bind"},
+      {"SLURM_GPUS", "gpus"},
+      {"SLURM_GPUS_PER_NODE", "gpus-per-node"},
+      {"SLURM_GPUS_PER_TASK", "gpus-per-task"},
+      {"SLURM_GRES", "gres"},
+      {"SLURM_IMMEDIATE", "immediate"},
+      {"SLURM_JOB_NAME", "job-name"},
+      {"SLURM_KILL_BAD_EXIT", "kill-on-bad-exit"},
+      {"SLURM_LABELIO", "label"},
+      {"SLURM_MEM_PER_CPU", "mem-per-cpu"},
+      {"SLURM_MEM_PER_GPU", "mem-per-gpu"},
+      {"SLURM_MEM_PER_NODE", "mem"},
+      {"SLURM_NNODES", "nodes"},
+      {"SLURM_JOB_NUM_NODES", "nodes"},
+      {"SLURM_NPROCS", "ntasks"},
+      {"SLURM_NTASKS", "ntasks"},
+      {"SLURM_NTASKS_PER_GPU", "ntasks-per-gpu"},
+      {"SLURM_NTASKS_PER_NODE", "ntasks-per-node"},
+      {"SLURM_OPEN_MODE", "open-mode"},
+      {"SLURM_OVERCOMMIT", "overcommit"},
+      {"SLURM_PARTITION", "partition"},
+      {"SLURM_QOS", "qos"},
+      {"SLURM_RESERVATION", "reservation"},
+      {"SLURM_SIGNAL", "signal"},
+      {"SLURM_TIMELIMIT", "time"},
+      {"SLURM_UNBUFFEREDIO", "unbuffered"},
+      {"SLURM_WAIT", "wait"},
+      {"SLURM_WCKEY", "wckey"},
+      {"SLURM_REMOTE_CWD", "chdir"},
+      {"SLURM_WORKING_DIR", "chdir"},
+      {"SRUN_ERROR", "error"},
+      {"SRUN_INPUT", "input"},
+      {"SRUN_OUTPUT", "output"}};
+  std::vector<Given> weaker;
+  for (const auto& [variable, name] : variables) {
+    const auto found = environment.find(variable);
+    if (found == environment.end() || found->second.empty()) continue;
+    const bool is_switch = EntryOf(command_, name).value.empty() || name == "exclusive";
+    if (!is_switch || found->second != "0")
+      weaker.push_back({name, is_switch ? "true" : found->second, variable, Source::kEnvironment});
+  }
+  given_.insert(given_.begin(), weaker.begin(), weaker.end());
+}
+
 void SlurmOptions::Append(const SlurmOptions& stronger) {
   given_.insert(given_.end(), stronger.given_.begin(), stronger.given_.end());
   components_ = std::max(components_, stronger.components_);

@@ -37,6 +37,9 @@ class SlurmOptions {
   Status BeginComponent();
   // Adds the options that the command's own variables set: SBATCH_*, SALLOC_* or, for srun, PYXIS_*.
   void AddEnvironment(const Environment& environment);
+  // The variables that an srun outside any job takes for options, such as SLURM_NTASKS. All else wins over
+  // them.
+  void AddSrunEnvironment(const Environment& environment);
   // Adds the options of `stronger`, which override those already here.
   void Append(const SlurmOptions& stronger);
   // Adds an option of another component.

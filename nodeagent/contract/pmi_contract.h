@@ -19,7 +19,11 @@ inline constexpr int kPmiErrorFd = 4;
 inline constexpr int kPmiRanksFd = 5;
 // With TaskPeers.gathers: a socket that listens for the step's other replicas.
 inline constexpr int kPmiPeersFd = 6;
+// A file whose size is the number of ranks that others may still wait for. The server is killed as soon as
+// the replica's last task has exited, so it could not report that task itself.
+inline constexpr int kPmiUnfinishedFd = 7;
 
+inline constexpr const char* kPmiLostRank = "an MPI rank has ended without MPI_Finalize";
 inline constexpr const char* kPmixServerName = "muster-server";
 
 // PMIx admits whoever knows this name, so it has a part of the key.

@@ -194,7 +194,7 @@ int ServerMain() {
   auto endpoint = client::RemoteEndpoint(GetEnv("MUSTER_JOB_SCHEDULER"), GetEnv("MUSTER_JOB_TOKEN"));
   if (!plan.ParseFromFileDescriptor(supervisor::kPmiPlanFd) || !endpoint.ok()) return 2;
   endpoint->address_file = SchedulerFile(GetEnv("MUSTER_REPLICA_DIR"));
-  ReportErrorsTo(supervisor::kPmiErrorFd);
+  ReportToSupervisor();
   std::signal(SIGPIPE, SIG_IGN);
   // The first replica has a connection for each of the others.
   rlimit files{};

@@ -1,20 +1,27 @@
 #include "nodeagent/pmi/ranks.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <thread>
 
 #include "common/base/format.h"
 #include "common/os/files.h"
+#include "nodeagent/contract/pmi_contract.h"
 
 namespace muster::pmi {
 
 namespace {
 
 int error_pipe = -1;
+int unfinished_file = -1;
 
 }  // namespace
 
-void ReportErrorsTo(int fd) { error_pipe = fd; }
+void ReportToSupervisor() {
+  error_pipe = supervisor::kPmiErrorFd;
+  unfinished_file = supervisor::kPmiUnfinishedFd;
+}
 
 void FailStep(const std::string& error) {
   static std::atomic_flag has_failed;
@@ -33,7 +40,7 @@ void Ranks::OnOpened() {
 
 void Ranks::OnClosed() {
   const std::lock_guard lock(mutex_);
-  if (--connections_ < active_.size() && !IsAlone()) FailStep("an MPI rank has ended without MPI_Finalize");
+  if (--connections_ < active_.size() && !IsAlone()) FailStep(supervisor::kPmiLostRank);
 }
 
 void Ranks::OnInit(uint32_t rank) {
@@ -41,18 +48,25 @@ void Ranks::OnInit(uint32_t rank) {
   if (!active_.insert(rank).second && !IsAlone())
     FailStep(Format(
         "two processes of task {} have called MPI_Init; start a task for each, or pass --mpi=none", rank));
+  ReportUnfinished();
   have_met_ |= step_.parts_size() == 1 && std::cmp_equal(active_.size(), part().ranks_size());
 }
 
 void Ranks::OnFinalize(uint32_t rank) {
   const std::lock_guard lock(mutex_);
   active_.erase(rank);
+  ReportUnfinished();
   // The tasks may run a further program.
   have_met_ &= !active_.empty();
 }
 
 void Ranks::OnAbort(uint32_t rank, const std::string& code) const {
   if (!IsAlone()) FailStep(Format("task {} has called MPI_Abort with {}", rank, code));
+}
+
+void Ranks::ReportUnfinished() const {
+  if (unfinished_file >= 0 && step_.parts_size() > 1 && ftruncate(unfinished_file, std::ssize(active_)) != 0)
+    FailStep(SystemError("cannot keep count of MPI's ranks").Line());
 }
 
 void Ranks::OnGathered() {

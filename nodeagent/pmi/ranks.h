@@ -10,8 +10,8 @@
 
 namespace muster::pmi {
 
-// Makes FailStep write to this pipe. Call it before any thread starts.
-void ReportErrorsTo(int fd);
+// Makes FailStep and Ranks use the descriptors of pmi_contract.h. Call it before any thread starts.
+void ReportToSupervisor();
 // Has the supervisor end the step with this error. Only the first call counts. Does not block.
 void FailStep(const std::string& error);
 
@@ -38,6 +38,7 @@ class Ranks {
 
  private:
   [[nodiscard]] bool IsAlone() const { return step_.shape().tasks() == 1; }
+  void ReportUnfinished() const;
 
   const pb::Step step_;
   const int own_;

@@ -104,6 +104,11 @@ Status PmiLink::OnPoll(std::span<const pollfd> watched) {
                                             : "the process that connects its MPI ranks has died"};
 }
 
+Status PmiLink::OnLastExit() const {
+  if (!unfinished_.valid() || lseek(unfinished_.get(), 0, SEEK_END) <= 0) return {};
+  return Error{ErrorCode::kFailed, kPmiLostRank};
+}
+
 Status PmiLink::StartServer() {
   const Fd ranks = std::move(ranks_);
   const Fd peers = std::move(peers_);
@@ -112,20 +117,24 @@ Status PmiLink::StartServer() {
   MUSTER_ASSIGN(Pipe errors, MakePipe());
   const Fd plan_file(memfd_create("plan", MFD_CLOEXEC));
   MUSTER_TRY(WriteAt(plan_file.get(), 0, plan_.SerializeAsString()));
+  unfinished_ = Fd(memfd_create("unfinished", MFD_CLOEXEC));
+  if (!unfinished_.valid()) return SystemError("cannot make a file for MPI's ranks");
   std::vector<std::string> args = {"muster-agent", std::string(kPmiFlag)};
   std::vector<std::string> environment = {mark_};
   for (const auto& [name, value] : context_->plan.node_env())
     environment.push_back(Format("{}={}", name, value));
   const auto become_server = [&]() -> Status {
-    const std::array<std::pair<int, int>, 4> wanted = {
+    const std::array<std::pair<int, int>, 5> wanted = {
         {{plan_file.get(), kPmiPlanFd},
          {errors.write.get(), kPmiErrorFd},
          {ranks.get(), kPmiRanksFd},
-         {peers.valid() ? peers.get() : STDOUT_FILENO, kPmiPeersFd}}};
+         {peers.valid() ? peers.get() : STDOUT_FILENO, kPmiPeersFd},
+         {unfinished_.get(), kPmiUnfinishedFd}}};
     // First out of the way, as one of them may have a number that another is to get.
-    const int binary = fcntl(program.get(), F_DUPFD_CLOEXEC, kPmiPeersFd + 1);
+    const int binary = fcntl(program.get(), F_DUPFD_CLOEXEC, kPmiUnfinishedFd + 1);
     std::vector<int> moved;
-    for (const auto& [from, to] : wanted) moved.push_back(fcntl(from, F_DUPFD_CLOEXEC, kPmiPeersFd + 1));
+    moved.reserve(wanted.size());
+    for (const auto& [from, to] : wanted) moved.push_back(fcntl(from, F_DUPFD_CLOEXEC, kPmiUnfinishedFd + 1));
     for (size_t i = 0; i < wanted.size(); ++i) dup2(moved[i], wanted[i].second);
     // The supervisor's stderr is the agent's log.
     dup2(STDOUT_FILENO, STDERR_FILENO);

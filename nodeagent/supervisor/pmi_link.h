@@ -23,6 +23,8 @@ class PmiLink {
   void Watch(std::vector<pollfd>& watched) const;
   // Handles the result of the poll that Watch prepared. An error means that the MPI program cannot go on.
   Status OnPoll(std::span<const pollfd> watched);
+  // Call it when all tasks have exited. An error means that ranks on other replicas would wait for ever.
+  [[nodiscard]] Status OnLastExit() const;
 
  private:
   Status StartServer();
@@ -37,6 +39,7 @@ class PmiLink {
   uint32_t ranks_port_ = 0;
   uint32_t peers_port_ = 0;
   Fd errors_;
+  Fd unfinished_;
 };
 
 }  // namespace muster::supervisor

@@ -255,12 +255,15 @@ bool Step::OnPoll(std::span<const pollfd> watched) {
   bool grew = false;
   for (Output& output : outputs_) grew |= output.OnPoll(watched);
   step_io_.Pump();
-  // The scheduler stops a step that has an error, on all of its replicas.
-  if (const Status served = pmi_.OnPoll(watched); !served.ok() && !stopping_ && status_.error().empty()) {
-    status_.set_error(Brief(served.error()));
-    has_new_error_ = true;
-  }
+  StopEverywhereUnless(pmi_.OnPoll(watched));
   return grew;
+}
+
+// The scheduler stops a step that has an error, on all of its replicas.
+void Step::StopEverywhereUnless(const Status& status) {
+  if (status.ok() || stopping_ || !status_.error().empty()) return;
+  status_.set_error(Brief(status.error()));
+  has_new_error_ = true;
 }
 
 const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
@@ -270,6 +273,7 @@ const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
     SetEnded(process, WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status));
     // At once, while its session id cannot have been reused by an unrelated process.
     if (start_.kind() == pb::Step::SRUN && !AnyRunning()) {
+      StopEverywhereUnless(pmi_.OnLastExit());
       pmi_ = {};
       KillMarked(Format("{}={}", kMarkVariable, Mark()), {pid});
     }
@@ -280,22 +284,22 @@ const pb::Process* Step::OnExit(pid_t pid, int wait_status) {
 
 bool Step::Advance() {
   if (start_.step() == 0 || status_.ended()) return false;
-  if (std::exchange(has_new_error_, false)) return true;
   const Clock::time_point now = Clock::now();
   const bool timed_out = now >= time_limit_;
+  const bool has_news = std::exchange(has_new_error_, false) || timed_out;
   if (timed_out) status_.set_error("it reached its time limit");
   if (timed_out || now >= stop_time_) Stop();
   if (now >= kill_time_) KillAll();
   if (now >= kill_time_) kill_time_ = kNever;
   if (awaits_launch() || AnyRunning() || (!step_io_.is_drained() && !stopping_))
-    return timed_out || status_.ended();
+    return has_news || status_.ended();
   Drain();
   const bool are_copies_closed = CloseCopies(Millis(10));
   if (!are_copies_closed && stopping_ && kill_time_ == kNever) AbandonCopies();
   awaits_copies_ = !are_copies_closed;
   Drain();
   if (!stalled() && are_copies_closed) Close();
-  return timed_out || status_.ended();
+  return has_news || status_.ended();
 }
 
 void Step::Obey(const pb::Steps::Wanted& wanted) {

@@ -86,6 +86,7 @@ class Step {
   [[nodiscard]] std::string Mark() const;
   [[nodiscard]] mode_t Umask() const;
   void KillAll() const;
+  void StopEverywhereUnless(const Status& status);
 
   const StepContext& context_;
   pb::Start start_;

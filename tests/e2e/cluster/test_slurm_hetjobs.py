@@ -42,7 +42,10 @@ def test_components_are_found_by_either_id_and_end_together(unshared):
         "the job has 2 components"
         in unshared.slurm("srun", "--jobid=1", "--het-group=2", "true", status=1).stderr
     )
-    unshared.slurm("scancel", "--name=pool")
+    for some in ["1+0", "--name=head", "--name=pool"]:
+        assert "is a component of job 1" in unshared.slurm("scancel", some, status=1).stderr
+    assert unshared.slurm("scontrol", "write", "batch_script", "1+1", "-").stdout.startswith("#!/bin/bash")
+    assert unshared.slurm("scancel", "-v", "1+0", "1+1").stderr.count("Terminating job") == 1
     unshared("wait", job, status=143)
     assert (
         unshared.slurm("sacct", "-nXP", "-j", 2, "--whole-hetjob=yes", "-o", "JobID").stdout == "1+0\n1+1\n"
@@ -77,3 +80,25 @@ def test_what_holds_for_the_whole_job_is_given_once(unshared):
     assert "holds for all components" in submit("--begin=now+1hour", ":", "--begin=now+2hour", status=1)
     assert "cannot have --array" in submit("--array=1-2", ":", "-n1", status=1)
     assert "at most 128 components" in submit(*128 * [":"], status=255)
+
+
+def test_each_component_of_a_step_has_its_own_exit_code(unshared):
+    code = f"""srun true : sh -c 'exit 3'
+        srun --mpi=none sh -c '{FOREVER}' : -K --mpi=pmix -N1 -n1 false
+        exit 4"""
+    job = unshared.sbatch("--wait", sh=HEADER + code, status=4)
+    assert "without effect here: --mpi after the colon" in unshared("logs", job).stdout
+    rows = unshared.slurm("sacct", "-nP", "-o", "JobID,State,ExitCode,DerivedExitCode").stdout.split()
+    assert rows == [
+        "1+0|FAILED|4:0|0:15",
+        "1+0.batch|FAILED|4:0|",
+        "1+0.0|COMPLETED|0:0|",
+        "1+0.1|CANCELLED|0:15|",
+        "1+1|FAILED|4:0|3:0",
+        "1+1.0|FAILED|3:0|",
+        "1+1.1|FAILED|1:0|",
+    ]
+    assert unshared.slurm("sacct", "-nXP", "-o", "Derived").stdout.split() == ["0:15", "3:0"]
+    unshared.sbatch("--hold", sh=HEADER + "true")
+    unshared.slurm("scancel", "--me")
+    assert unshared.slurm("squeue", "-h").stdout == ""

@@ -190,3 +190,41 @@ def test_a_login_adds_what_the_job_was_not_given(root, tmp_path):
         for option, expected in cases.items():
             job = bed.user.sbatch("--wait", option, sh=show, env={"BOTH": "given"})
             assert bed.user.log(job, "--raw") == [expected], option
+
+
+def test_variables_stand_for_options_that_are_not_typed(unshared):
+    def under(variables, *command):
+        unshared.env.update(variables)
+        said = unshared.slurm(*command).stdout.split()
+        for name in variables:
+            del unshared.env[name]
+        return said
+
+    for name in ["keep", "drop"]:
+        unshared.sbatch("--hold", "-J", name, sh="true")
+    assert under({"SQUEUE_FORMAT2": "Name", "SQUEUE_SORT": "j"}, "squeue", "-h") == ["drop", "keep"]
+    assert under({"SQUEUE_FORMAT2": "Name", "SQUEUE_NAMES": "drop"}, "squeue", "-ho", "%i") == ["2"]
+    assert under({"SQUEUE_NAMES": "drop"}, "squeue", "-ho", "%i", "-n", "keep") == ["1"]
+    under({"SCANCEL_NAME": "drop", "SCANCEL_INTERACTIVE": "false"}, "scancel", "--me")
+    assert under({"SQUEUE_FORMAT": "%j"}, "squeue", "-h") == ["keep"]
+    job = {"SLURM_NTASKS": "2", "SLURM_JOB_NAME": "named", "SLURM_TIMELIMIT": "7", "SLURM_LABELIO": "1"}
+    assert sorted(under(job, "srun", "echo", "a")) == ["0:", "1:", "a", "a"]
+    assert under(job, "srun", "-n1", "printenv", "SLURM_NTASKS") == ["0:", "1"]
+    assert under({}, "sacct", "-nXPj", 3, "-o", "JobName,Timelimit") == ["named|00:07:00"]
+
+
+def test_sacct_finds_jobs_by_the_state_that_they_had_then(unshared):
+    unshared.sbatch("--hold", sh="true")
+    unshared.sbatch("--wait", "--begin=now+2", sh="sleep 3; exit 1", status=1)
+    times = unshared.slurm("sacct", "-nXPj", 2, "-o", "Eligible,Start,End").stdout.strip().split("|")
+    eligible, start, end = times
+    during = (datetime.fromisoformat(start) + timedelta(seconds=1)).isoformat()
+    for options, expected in [
+        (["-s", "R"], []),
+        (["-s", "R", "-S", during], ["2"]),
+        (["-s", "R", "-S", during, "-E", during], ["2"]),
+        (["-s", "F,PD", "-S", during, "-E", during], []),
+        (["-s", "F", "-S", during, "-E", end], ["2"]),
+        (["-s", "PD", "-S", eligible, "-E", during], ["2"]),
+    ]:
+        assert unshared.slurm("sacct", "-nXP", "-o", "JobID", *options).stdout.split() == expected, options

@@ -80,6 +80,12 @@ def test_no_rank_waits_for_ever(unshared, either_mpi):
     for nodes, rank in [(1, 1), (2, 0), (2, 3)]:
         early = fails(nodes, f"[ $SLURM_PROCID != {rank} ] || exit 9; exec {either_mpi}", 9)
         assert f"task {rank} has ended before MPI_Init" in early
+    # The rank that leaves is the only task on its node.
+    for code, status in [(0, 143), (5, 5)]:
+        left = unshared.slurm("srun", "-N2", "-n2", "env", f"LEAVE={code}", either_mpi, status=status)
+        assert "ended without MPI_Finalize" in left.stderr
+    assert unshared.slurm("srun", "-N2", "-n2", either_mpi, 7, status=None).returncode == aborted.returncode
+    assert unshared.slurm("srun", "-N2", "-n2", either_mpi).stderr.count("error") == 0
     twins = f"[ $SLURM_PROCID != 0 ] || exec {FOREVER}; {either_mpi} & {either_mpi}"
     assert "two processes of task" in fails(1, twins, 143)
 
