@@ -78,10 +78,10 @@ void DescribeStep(const Ranks& ranks, const std::vector<std::string>& hosts, Inf
   job.Add(PMIX_PROC_MAP, "raw:" + Join(lists, ";"));
 }
 
-pmix_status_t OnFence(const pmix_proc_t procs[], size_t count, const pmix_info_t* /*info*/, size_t /*infos*/,
-                      char* data, size_t size, pmix_modex_cbfunc_t done, void* context) {
+void JoinFence(std::span<const pmix_proc_t> procs, std::string data, pmix_modex_cbfunc_t done,
+               void* context) {
   std::set<uint32_t> members;
-  for (const pmix_proc_t& proc : std::span(procs, count)) members.insert(proc.rank);
+  for (const pmix_proc_t& proc : procs) members.insert(proc.rank);
   const bool has_all = members.contains(PMIX_RANK_WILDCARD);
   std::string topic = "pmix";
   for (const uint32_t rank : members) topic += Format(" {}", rank);
@@ -89,7 +89,7 @@ pmix_status_t OnFence(const pmix_proc_t procs[], size_t count, const pmix_info_t
     return has_all ||
            std::ranges::any_of(part.ranks(), [&](uint32_t rank) { return members.contains(rank); });
   });
-  served_gatherer->Join(topic, static_cast<uint32_t>(nodes), size == 0 ? "" : std::string(data, size),
+  served_gatherer->Join(topic, static_cast<uint32_t>(nodes), std::move(data),
                         [done, context](std::string all) {
                           served_ranks->OnGathered();
                           auto* kept = new std::string(std::move(all));
@@ -97,7 +97,6 @@ pmix_status_t OnFence(const pmix_proc_t procs[], size_t count, const pmix_info_t
                               PMIX_SUCCESS, kept->empty() ? nullptr : kept->data(), kept->size(), context,
                               [](void* text) { delete static_cast<std::string*>(text); }, kept);
                         });
-  return PMIX_SUCCESS;
 }
 
 pmix_server_module_t HostCalls() {
@@ -116,7 +115,11 @@ pmix_server_module_t HostCalls() {
     done(PMIX_SUCCESS, context);
     return PMIX_SUCCESS;
   };
-  calls.fence_nb = OnFence;
+  calls.fence_nb = [](const pmix_proc_t procs[], size_t count, const pmix_info_t*, size_t, char* data,
+                      size_t size, pmix_modex_cbfunc_t done, void* context) {
+    JoinFence({procs, count}, size == 0 ? "" : std::string(data, size), done, context);
+    return PMIX_SUCCESS;
+  };
   return calls;
 }
 
