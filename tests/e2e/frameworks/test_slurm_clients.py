@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from harness import BIN, PROGRAMS, User, check_daemon_logs, eventually
@@ -195,15 +196,19 @@ def test_batchspawner(lab):
     assert lab.states() == ["FAILED", "CANCELLED"]
 
 
-@pytest.mark.parametrize(("library", "vendor"), [("libmpi.so.40", "Open MPI"), ("libmpich.so.12", "MPICH")])
+@pytest.mark.parametrize(("library", "vendor"), [("libmpi.so.40", "Open MPI"), ("libmpi.so.12", "MPICH")])
 def test_mpi4py(lab, library, vendor):
     lab.install("mpi4py")
-    lab.env["MPI4PY_LIBMPI"] = library
+    # The wheel knows MPICH by the name that it has outside Debian.
+    (lab.home / "libmpi.so.12").symlink_to(next(Path("/usr/lib").glob("*/libmpich.so.12")))
+    lab.env |= {"MPI4PY_LIBMPI": library, "LD_LIBRARY_PATH": str(lab.home)}
     srun = ["-N2", "-n3", "python", "mpi_sum.py"]
     assert sorted(lab.slurm("srun", *srun).stdout.splitlines()) == [
         f"{vendor}: sum 3 on {place}" for place in ["h0 with 2", "h0 with 2", "h1 with 1"]
     ]
-    assert "ValueError" in lab.slurm("srun", *srun[:3], "-m", "mpi4py", "mpi_sum.py", "fail", status=1).stderr
+    # After MPI_Abort, Open MPI's rank exits with its code, and MPICH's waits to be stopped.
+    failing = [*srun[:3], "-m", "mpi4py", "mpi_sum.py", "fail"]
+    assert "ValueError" in lab.slurm("srun", *failing, status=143 if vendor == "MPICH" else 1).stderr
     lab.start(*srun, "stay", program="slurm/srun")
     lab.cancel_once_begun()
     assert lab.states() == ["COMPLETED", "FAILED", "CANCELLED"]
