@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <deque>
 #include <set>
 
@@ -248,6 +249,7 @@ Status Run(const std::string& address, const std::string& wanted) {
 }  // namespace muster
 
 int main(int argc, char** argv) {
+  std::signal(SIGPIPE, SIG_IGN);
   const muster::Status status = argc == 3
                                     ? muster::Run(argv[1], argv[2])
                                     : muster::Invalid("usage: muster-stand-ins HOST:PORT COUNT < JOIN_TOKEN");

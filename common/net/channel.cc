@@ -3,7 +3,6 @@
 #include <boost/asio/connect.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/websocket/ssl.hpp>
 #include <boost/beast/websocket/stream.hpp>
 #include <deque>
 
@@ -141,7 +140,7 @@ class Accepted : public WebSocket {
 class Dialled : public WebSocket {
  public:
   Dialled(EventLoop& loop, const TlsContext& tls, HostPort server, std::string target)
-      : WebSocket(TlsStream(loop.context(), tls.NewSession())),
+      : WebSocket(TlsStream(tcp::socket(loop.context()), tls.NewSession())),
         tls_(tls),
         resolver_(loop.context()),
         server_(std::move(server)),
@@ -161,9 +160,9 @@ class Dialled : public WebSocket {
   void Secure() {
     error_code ignored;
     std::ignore = connection().set_option(tcp::no_delay(true), ignored);
-    socket().next_layer().async_handshake(
-        TlsStream::client, [this, self = shared_from_this()](error_code error) {
-          if (error) return Fail(HandshakeError(socket().next_layer().native_handle(), server_.Text()));
+    socket().next_layer().Handshake(
+        TlsStream::Side::kClient, [this, self = shared_from_this()](error_code error, size_t) {
+          if (error) return Fail(HandshakeError(socket().next_layer().session(), server_.Text()));
           socket().async_handshake(server_.Text(), target_, Then<>({[this] { Opened(); }}));
         });
   }

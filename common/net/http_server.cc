@@ -70,11 +70,12 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   void Start() {
     if constexpr (kSecure) {
       SetDeadline();
-      stream_.async_handshake(TlsStream::server, [this, self = this->shared_from_this()](error_code error) {
-        if (error) return;
-        peer_.certificate = VerifiedPeer(stream_.native_handle());
-        ReadHead();
-      });
+      stream_.Handshake(TlsStream::Side::kServer,
+                        [this, self = this->shared_from_this()](error_code error, size_t) {
+                          if (error) return;
+                          peer_.certificate = VerifiedPeer(stream_.session());
+                          ReadHead();
+                        });
     } else {
       ucred credentials{};
       socklen_t size = sizeof(credentials);

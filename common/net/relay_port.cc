@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/empty_body.hpp>
@@ -15,6 +14,7 @@
 #include "common/base/text.h"
 #include "common/net/http_server.h"
 #include "common/net/relay_filter.h"
+#include "common/net/tls_stream.h"
 #include "common/os/process.h"
 
 namespace muster::net {
@@ -49,10 +49,9 @@ class RelayPort::BrowserConnection : public std::enable_shared_from_this<Browser
 
   void Start() {
     deadline_.Start(HttpServer::kPatience, [this] { Close(); });
-    stream_.async_handshake(asio::ssl::stream_base::server,
-                            [this, self = shared_from_this()](error_code error) {
-                              if (!error) ReadHead();
-                            });
+    stream_.Handshake(TlsStream::Side::kServer, [this, self = shared_from_this()](error_code error, size_t) {
+      if (!error) ReadHead();
+    });
   }
 
  private:
@@ -162,7 +161,7 @@ class RelayPort::BrowserConnection : public std::enable_shared_from_this<Browser
   }
 
   const std::shared_ptr<State> port_;
-  asio::ssl::stream<tcp::socket> stream_;
+  TlsStream stream_;
   Timer deadline_;
   std::unique_ptr<RelayStream> server_;
   boost::beast::flat_buffer incoming_;

@@ -1,0 +1,60 @@
+#include "common/net/tls_stream.h"
+
+#include <openssl/err.h>
+
+#include <boost/asio/ssl/error.hpp>
+
+namespace muster::net {
+
+TlsStream::Outcome TlsStream::TryHandshake(Side side) {
+  return Try([&](size_t&) {
+    if (SSL_get_fd(session()) < 0) {
+      boost::system::error_code ignored;
+      std::ignore = socket_.non_blocking(true, ignored);
+      SSL_set_fd(session(), socket_.native_handle());
+      SSL_set_read_ahead(session(), 1);
+      SSL_set_mode(session(), SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ENABLE_PARTIAL_WRITE |
+                                  SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+      // HTTP and WebSocket each tell a message that was cut off from a whole one.
+      SSL_set_options(session(), SSL_OP_IGNORE_UNEXPECTED_EOF);
+    }
+    return side == Side::kClient ? SSL_connect(session()) : SSL_accept(session());
+  });
+}
+
+TlsStream::Outcome TlsStream::TryRead(boost::asio::mutable_buffer into) {
+  if (into.size() == 0) return {};
+  return Try([&](size_t& size) { return SSL_read_ex(session(), into.data(), into.size(), &size); });
+}
+
+TlsStream::Outcome TlsStream::TryWrite(boost::asio::const_buffer bytes) {
+  if (bytes.size() == 0) return {};
+  return Try([&](size_t& size) { return SSL_write_ex(session(), bytes.data(), bytes.size(), &size); });
+}
+
+TlsStream::Outcome TlsStream::Try(const std::function<int(size_t&)>& call) {
+  // The session still has the descriptor's number, which by now may be another connection's.
+  if (!socket_.is_open()) return {boost::asio::error::operation_aborted};
+  ERR_clear_error();
+  errno = 0;
+  size_t size = 0;
+  const int result = call(size);
+  const int system_error = errno;
+  switch (SSL_get_error(session(), result)) {
+    case SSL_ERROR_NONE:
+      return {.size = size};
+    case SSL_ERROR_WANT_READ:
+      return {.wait = Socket::wait_read};
+    case SSL_ERROR_WANT_WRITE:
+      return {.wait = Socket::wait_write};
+    case SSL_ERROR_SSL:
+      return {{static_cast<int>(ERR_get_error()), boost::asio::error::get_ssl_category()}};
+    case SSL_ERROR_SYSCALL:
+      if (system_error != 0) return {{system_error, boost::system::system_category()}};
+      [[fallthrough]];
+    default:
+      return {boost::asio::error::eof};
+  }
+}
+
+}  // namespace muster::net
