@@ -1,5 +1,7 @@
 // Bayesian optimisation: the point at which a Gaussian process expects the most improvement.
 #include <algorithm>
+#include <array>
+#include <map>
 #include <numbers>
 
 #include "scheduler/tuning/algorithms.h"
@@ -30,7 +32,8 @@ std::vector<const Observation*> ChooseModelled(History history) {
 
 // `gaps` are each trial's distance from the best loss. With a `knee`, those beyond it are compressed, so that
 // a few trials that diverged do not hide the differences between the others.
-Model Fit(const Space& space, const std::vector<Point>& points, Eigen::VectorXd gaps, double knee) {
+Model Fit(const Space& space, const std::vector<Point>& points, Eigen::VectorXd gaps, double knee,
+          const GaussianProcess::Settings& settings) {
   // So that the evidence of different knees can be compared.
   double log_slope = 0;
   for (double& gap : gaps) {
@@ -42,7 +45,7 @@ Model Fit(const Space& space, const std::vector<Point>& points, Eigen::VectorXd 
   gaps.array() -= gaps.mean();
   const double deviation = std::max(gaps.norm() / std::sqrt(n), 1e-300);
   gaps /= deviation;
-  GaussianProcess process(space, points, gaps);
+  GaussianProcess process(space, points, gaps, settings);
   const double evidence = process.evidence() + log_slope - n * std::log(deviation);
   // With noise, the lowest value seen is partly luck.
   double best = HUGE_VAL;
@@ -50,7 +53,11 @@ Model Fit(const Space& space, const std::vector<Point>& points, Eigen::VectorXd 
   return {std::move(process), best, evidence};
 }
 
-Model FitBest(const Space& space, const std::vector<const Observation*>& ranked) {
+// For each of the knees that FitBest tries.
+using AllSettings = std::array<GaussianProcess::Settings, 3>;
+
+// Uses the `settings` that there are, and fills in the others.
+Model FitBest(const Space& space, const std::vector<const Observation*>& ranked, AllSettings& settings) {
   std::vector<Point> points;
   Eigen::VectorXd gaps(ranked.size());
   for (int i = 0; i < gaps.size(); ++i) {
@@ -62,13 +69,44 @@ Model FitBest(const Space& space, const std::vector<const Observation*>& ranked)
   const double widest = gaps.maxCoeff();
   for (int i = 0; i < gaps.size(); ++i)
     gaps[i] = widest > 0 ? gaps[i] / widest : ranked[i]->fate == Observation::Fate::kScored ? 0 : 1;
-  Model best = Fit(space, points, gaps, 0);
-  for (const Eigen::Index rank : {gaps.size() * 2 / 3, gaps.size() / 5}) {
-    if (gaps[rank] < 1e-300) continue;
-    Model compressed = Fit(space, points, gaps, gaps[rank]);
-    if (compressed.evidence > best.evidence) best = std::move(compressed);
+  const std::array knees = {0.0, gaps[gaps.size() * 2 / 3], gaps[gaps.size() / 5]};
+  std::optional<Model> best;
+  for (size_t i = 0; i < knees.size(); ++i) {
+    if (i > 0 && knees.at(i) < 1e-300) continue;
+    Model model = Fit(space, points, gaps, knees.at(i), settings.at(i));
+    settings.at(i) = model.process.settings();
+    if (!best || model.evidence > best->evidence) best = std::move(model);
   }
-  return best;
+  return std::move(*best);
+}
+
+// Fitting the settings is nearly all of the work, and one more trial changes them little. So they are fitted
+// to the first trials that have ended, whose number grows in steps of an eighth, and are reused in between.
+// They depend on the history alone, not on whether they were cached. Empty if the history is short.
+AllSettings SettingsFor(const Space& space, History history) {
+  constexpr size_t kFirstStep = 32;
+  constexpr size_t kCachedSettings = 64;
+  std::vector<Observation> ended;
+  std::ranges::copy_if(history, std::back_inserter(ended), [](const Observation& trial) {
+    return trial.fate == Observation::Fate::kScored || trial.fate == Observation::Fate::kFailed;
+  });
+  size_t step = kFirstStep;
+  if (ended.size() < step) return {};
+  while (step + step / 8 <= ended.size()) step += step / 8;
+  ended.resize(step);
+  const std::vector<const Observation*> ranked = ChooseModelled(ended);
+  if (ranked[0]->fate != Observation::Fate::kScored) return {};
+  std::vector<double> key;
+  for (size_t axis = 0; axis < space.size(); ++axis) key.push_back(space[axis].is_ordered() ? -1 : -2);
+  for (const Observation* trial : ranked) {
+    key.insert(key.end(), trial->point.begin(), trial->point.end());
+    key.push_back(trial->fate == Observation::Fate::kScored ? trial->loss : HUGE_VAL);
+  }
+  thread_local std::map<std::vector<double>, AllSettings> cache;
+  if (cache.size() > kCachedSettings) cache.clear();
+  const auto [entry, is_new] = cache.try_emplace(std::move(key));
+  if (is_new) FitBest(space, ranked, entry->second);
+  return entry->second;
 }
 
 // Its logarithm still has a slope where the improvement itself rounds to 0.
@@ -110,7 +148,8 @@ Point ProposeByGp(const Space& space, History history, Random& random) {
   constexpr int kCandidates = 500;
   constexpr int kClimbs = 3;
   const std::vector<const Observation*> ranked = ChooseModelled(history);
-  Model model = FitBest(space, ranked);
+  AllSettings settings = SettingsFor(space, history);
+  Model model = FitBest(space, ranked, settings);
   // Each trial in flight is taken to turn out as expected, so there is nothing more to gain near it.
   std::vector<Point> in_flight;
   for (auto trial = history.rbegin(); trial != history.rend() && in_flight.size() < kMostInFlight; ++trial) {

@@ -17,12 +17,17 @@ struct Prior {
 
 }  // namespace
 
-GaussianProcess::GaussianProcess(const Space& space, std::vector<Point> points, Eigen::VectorXd values)
+GaussianProcess::GaussianProcess(const Space& space, std::vector<Point> points, Eigen::VectorXd values,
+                                 const Settings& settings)
     : points_(std::move(points)), values_(std::move(values)), relevance_(space.size()) {
-  constexpr int kRounds = 25;
   for (size_t axis = 0; axis < space.size(); ++axis) is_ordered_.push_back(space[axis].is_ordered() ? 1 : 0);
+  settings.size() > 0 ? Adopt(settings) : FitSettings();
+}
+
+void GaussianProcess::FitSettings() {
+  constexpr int kRounds = 25;
   // Points lie further apart in more dimensions.
-  std::vector<Prior> priors(space.size(), {0.25 * std::sqrt(space.size()), 0.8, 0.01, 100});
+  std::vector<Prior> priors(relevance_.size(), {0.25 * std::sqrt(relevance_.size()), 0.8, 0.01, 100});
   priors.push_back({1, 2, 0.01, 1e4});
   priors.push_back({1e-4, 5, 1e-9, 1});
   const auto count = std::ssize(priors);
@@ -57,11 +62,11 @@ double GaussianProcess::Distance(const Point& one, const Point& other) const {
   return std::sqrt(5 * sum);
 }
 
-void GaussianProcess::Adopt(const Eigen::VectorXd& logarithms) {
-  for (int axis = 0; axis < std::ssize(relevance_); ++axis)
-    relevance_[axis] = std::exp(-2 * logarithms[axis]);
-  scale_ = std::exp(logarithms[logarithms.size() - 2]);
-  noise_ = std::exp(logarithms[logarithms.size() - 1]);
+void GaussianProcess::Adopt(const Settings& settings) {
+  settings_ = settings;
+  for (int axis = 0; axis < std::ssize(relevance_); ++axis) relevance_[axis] = std::exp(-2 * settings[axis]);
+  scale_ = std::exp(settings[settings.size() - 2]);
+  noise_ = std::exp(settings[settings.size() - 1]);
   Factorize();
 }
 

@@ -15,27 +15,35 @@ class GaussianProcess {
     double stddev;
   };
 
-  // Fits the most probable lengths, scale and noise. `values` should have mean 0 and variance 1.
-  GaussianProcess(const Space& space, std::vector<Point> points, Eigen::VectorXd values);
+  // The logarithms of the axes' lengths, of the scale and of the noise.
+  using Settings = Eigen::VectorXd;
+
+  // If `settings` is empty, this fits the most probable ones, which takes about 100 times as long. `values`
+  // should have mean 0 and variance 1.
+  GaussianProcess(const Space& space, std::vector<Point> points, Eigen::VectorXd values,
+                  const Settings& settings);
 
   // Adds observations without fitting the lengths, scale and noise again.
   void Add(std::span<const Point> points, const Eigen::VectorXd& values);
   [[nodiscard]] Belief At(const Point& point) const;
   // The logarithm of the values' probability.
   [[nodiscard]] double evidence() const { return evidence_; }
+  [[nodiscard]] const Settings& settings() const { return settings_; }
 
  private:
   [[nodiscard]] double SquaredGap(const Point& one, const Point& other, size_t axis) const;
   // The distance in units of the axes' lengths, times the square root of 5.
   [[nodiscard]] double Distance(const Point& one, const Point& other) const;
-  void Adopt(const Eigen::VectorXd& logarithms);
+  void FitSettings();
+  void Adopt(const Settings& settings);
   void Factorize();
-  // The gradient of the evidence with respect to the logarithms that Adopt takes.
+  // The gradient of the evidence with respect to the settings.
   [[nodiscard]] Eigen::VectorXd Gradient() const;
 
   std::vector<char> is_ordered_;
   std::vector<Point> points_;
   Eigen::VectorXd values_;
+  Settings settings_;
   // 1 over each length squared.
   std::vector<double> relevance_;
   double scale_ = 1;
