@@ -8,7 +8,7 @@ namespace muster::scheduler {
 
 Status GetOverview(const ConsoleCall& call, const pb::GetOverviewRequest& request,
                    const Reply<pb::Overview>& reply) {
-  call.services.engine.WhenCommitted([call, request, reply](const Committed& committed) {
+  call.services.engine.ReadInTurn([call, request, reply](const Committed& committed) {
     pb::Overview overview = MakeOverview(committed, call.caller, call.services.config.idle_gpu_after);
     overview.set_user(call.caller.user);
     overview.set_admin(call.caller.admin);

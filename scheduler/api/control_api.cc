@@ -7,18 +7,21 @@
 namespace muster::scheduler {
 namespace {
 
-Status ChangeJob(const ControlCall& call, const char* action, const auto& request,
-                 const Reply<pb::Job>& reply, ArrayScope scope, const InputFor& input_for) {
-  Engine& engine = call.services.engine;
-  const auto apply = [&]() -> Result<uint64_t> {
-    MUSTER_ASSIGN(const pb::JobRecord job, FindOwnJob(call, request.job()));
-    MUSTER_ASSIGN(const uint64_t id, ApplyChange(engine, job, scope, input_for));
-    AuditIfOthers(engine, call.caller, job, action);
-    return id;
+// `change` says what the change is, and this adds who asks. Errors go to `reply`.
+template <typename Request>
+void ChangeJob(const ControlCall& call, const char* action, const Request& request,
+               const Reply<pb::Job>& reply, JobChange change) {
+  change.user = call.caller.user;
+  change.key = request.request_key();
+  change.request = std::make_shared<const Request>(request);
+  change.on_applied = [call, action](const pb::JobRecord& job) {
+    AuditIfOthers(call.services.engine, call.caller, job, action);
   };
-  return ApplyOnce(
-      call, request.request_key(), request, apply,
-      [reply](const Committed& committed, uint64_t id) { reply(CurrentView(committed.store, id)); });
+  change.answer = [reply](const Committed& committed, uint64_t id) {
+    reply(CurrentView(committed.store, id));
+  };
+  change.on_error = reply;
+  ApplyChange(call.services.engine, FindOwnJob(call, request.job()), std::move(change));
 }
 
 // Whether `reader` cannot start on the strength of the run that `source` has had.
@@ -47,36 +50,46 @@ Status ExpectNoReader(const core::State& state, const pb::JobRecord& job, bool i
 }  // namespace
 
 Status CancelJob(const ControlCall& call, const pb::CancelJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(call, "job.cancel", request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
+  const auto cancel = [request](const pb::JobRecord& job) {
     return core::Cancel{job.id(),
                         request.has_exit_code() ? std::optional(request.exit_code()) : std::nullopt};
-  });
+  };
+  ChangeJob(call, "job.cancel", request, reply, {.input_for = cancel});
+  return {};
 }
 
 Status SignalJob(const ControlCall& call, const pb::SignalJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(
-      call, "job.signal", request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
-        return core::SendSignal{job.id(), request.signal(),
-                                request.has_audience() ? std::optional(request.audience()) : std::nullopt};
-      });
+  const auto signal = [request](const pb::JobRecord& job) {
+    return core::SendSignal{job.id(), request.signal(),
+                            request.has_audience() ? std::optional(request.audience()) : std::nullopt};
+  };
+  ChangeJob(call, "job.signal", request, reply,
+            {.elements = Elements::kUnfinished, .needs_start = true, .input_for = signal});
+  return {};
 }
 
 Status RemoveJob(const ControlCall& call, const pb::RemoveJobRequest& request, const Reply<pb::Job>& reply) {
   if (const auto job = FindOwnJob(call, request.job()); job.ok())
     MUSTER_TRY(ExpectNoReader(call.services.engine.uncommitted(), *job, false));
-  return ChangeJob(call, "job.remove", request, reply, ArrayScope::kJobAndElements,
-                   [](const pb::JobRecord& job) { return core::Remove{job}; });
+  ChangeJob(call, "job.remove", request, reply,
+            {.elements = Elements::kAll, .cancels = true, .input_for = [](const pb::JobRecord& job) {
+               return core::Remove{job};
+             }});
+  return {};
 }
 
 Status HoldJob(const ControlCall& call, const pb::HoldJobRequest& request, const Reply<pb::Job>& reply) {
-  return ChangeJob(call, "job.hold", request, reply, ArrayScope::kJob,
-                   [](const pb::JobRecord& job) { return core::SetHeld{job.id(), true}; });
+  ChangeJob(call, "job.hold", request, reply,
+            {.input_for = [](const pb::JobRecord& job) { return core::SetHeld{job.id(), true}; }});
+  return {};
 }
 
 Status ReleaseJob(const ControlCall& call, const pb::ReleaseJobRequest& request,
                   const Reply<pb::Job>& reply) {
-  return ChangeJob(call, "job.release", request, reply, ArrayScope::kJobAndElements,
-                   [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; });
+  ChangeJob(call, "job.release", request, reply,
+            {.elements = Elements::kUnfinished,
+             .input_for = [](const pb::JobRecord& job) { return core::SetHeld{job.id(), false}; }});
+  return {};
 }
 
 Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, const Reply<pb::Job>& reply) {
@@ -85,27 +98,29 @@ Status UpdateJob(const ControlCall& call, const pb::UpdateJobRequest& request, c
     return Error{ErrorCode::kConflict, Format("job {} waits on the terms of its array", core::LabelOf(*job)),
                  Format("change job {}", job->array())};
   }
-  return ChangeJob(call, "job.update", request, reply, ArrayScope::kJob, [&](const pb::JobRecord& job) {
-    core::Amend update{.job = job.id(), .by_admin = call.caller.admin};
+  const auto amend = [request, by_admin = call.caller.admin](const pb::JobRecord& job) {
+    core::Amend update{.job = job.id(), .by_admin = by_admin};
     if (request.has_priority()) update.priority = request.priority();
     if (request.has_time_limit_s()) update.time_limit_s = request.time_limit_s();
     if (request.has_reservation()) update.reservation = request.reservation();
     if (request.has_queue()) update.queue = request.queue();
     if (request.has_preemptible()) update.preemptible = request.preemptible();
     return update;
-  });
+  };
+  ChangeJob(call, "job.update", request, reply, {.input_for = amend});
+  return {};
 }
 
 Status RequeueJob(const ControlCall& call, const pb::RequeueJobRequest& request,
                   const Reply<pb::Job>& reply) {
   const auto requeue_it = [call, request, reply](const Result<bool>&) {
-    const Status changed = ChangeJob(
-        call, "job.requeue", request, reply, ArrayScope::kStartedOnes, [&](const pb::JobRecord& job) {
-          core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
-          requeue.by_itself = call.caller.job == job.id() || request.from_job() == core::LabelOf(job);
-          return requeue;
-        });
-    if (!changed.ok()) reply(changed.error());
+    const auto input_for = [call, request](const pb::JobRecord& job) {
+      core::Requeue requeue = ToRequeue(call.services.engine.store(), job, request.hold());
+      requeue.by_itself = call.caller.job == job.id() || request.from_job() == core::LabelOf(job);
+      return requeue;
+    };
+    ChangeJob(call, "job.requeue", request, reply,
+              {.elements = Elements::kAll, .needs_start = true, .input_for = input_for});
   };
   // The tidying after its last run might remove the directories of its next.
   const auto job = FindJob(call, request.job());

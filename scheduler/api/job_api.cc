@@ -63,20 +63,17 @@ void ReplyWithLastLines(JobFiles& files, pb::Job job, const Reply<pb::Job>& repl
       });
 }
 
-}  // namespace
-
-Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply<pb::Job>& reply) {
-  MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, request.job()));
+Status ShowJob(const JobCall& call, const pb::JobRecord& record, bool brief, const Reply<pb::Job>& reply) {
   pb::Job job = ViewOf(record);
-  if (!request.brief()) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
-  if (!request.brief()) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
+  if (!brief) MUSTER_TRY(AddHistory(call.services.engine.store(), record, job));
+  if (!brief) MUSTER_TRY(AddSteps(call.services.engine.store(), record, job));
   AddRecoveries(call.services.engine.uncommitted(), job);
   AddLiveUsage(call.services.engine.uncommitted(), record.attempt().uid(), job);
   call.services.queue_forecast.Annotate(job);
   call.services.rounds.Annotate(job);
   call.services.unsent_files.Annotate(job);
   call.services.drain.Annotate(job);
-  if (request.brief() || !call.caller.MayAccess(record)) {
+  if (brief || !call.caller.MayAccess(record)) {
     reply(ViewFor(call.caller, record, std::move(job)));
     return {};
   }
@@ -96,6 +93,29 @@ Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply
     ReplyWithLastLines(files, std::move(job), reply);
   });
   return {};
+}
+
+// Calls `use` with the job, and first has its expected start brought up to date if it waits in the queue.
+Status WithForecast(const JobCall& call, const std::string& reference,
+                    const std::function<Status(const pb::JobRecord&)>& use,
+                    const std::function<void(const Error&)>& on_error) {
+  MUSTER_ASSIGN(const pb::JobRecord record, FindJob(call, reference));
+  if (call.services.engine.uncommitted().policy.queue_state().GroupOf(record.id()) == nullptr)
+    return use(record);
+  call.services.queue_forecast.WhenFresh([id = record.id(), use, on_error](const Committed& committed) {
+    const auto now = committed.store.Job(id);
+    if (const Status used = now.ok() ? use(*now) : now.error(); !used.ok()) on_error(used.error());
+  });
+  return {};
+}
+
+}  // namespace
+
+Status GetJob(const JobCall& call, const pb::GetJobRequest& request, const Reply<pb::Job>& reply) {
+  const auto show = [call, brief = request.brief(), reply](const pb::JobRecord& record) {
+    return ShowJob(call, record, brief, reply);
+  };
+  return WithForecast(call, request.job(), show, reply);
 }
 
 Status GetScript(const JobCall& call, const pb::GetScriptRequest& request, const Reply<pb::Script>& reply) {
@@ -170,28 +190,27 @@ Status GetStacks(const JobCall& call, const pb::GetStacksRequest& request, const
 
 Status ExplainJob(const JobCall& call, const pb::ExplainJobRequest& request,
                   const Reply<pb::Explanation>& reply) {
+  const auto explain = [call, reply](const pb::JobRecord& record) {
+    return ShowJob(call, record, record.state() == pb::JobState::PENDING,
+                   [call, reply](const Result<pb::Job>& job) {
+                     job.ok() ? call.services.queue_forecast.Explain(*job, reply) : reply(job.error());
+                   });
+  };
   // By then the policy has seen all that has arrived.
-  call.services.engine.WhenCommitted([call, request, reply](const Committed&) {
-    pb::GetJobRequest get;
-    get.set_job(request.job());
-    const auto record = FindJob(call, request.job());
-    get.set_brief(record.ok() && record->state() == pb::JobState::PENDING);
-    const Status found = GetJob(
-        call, get, [&queue_forecast = call.services.queue_forecast, reply](const Result<pb::Job>& job) {
-          job.ok() ? reply(queue_forecast.Explain(*job)) : reply(job.error());
-        });
-    if (!found.ok()) reply(found.error());
+  call.services.engine.ReadInTurn([call, request, explain, reply](const Committed&) {
+    if (const Status found = WithForecast(call, request.job(), explain, reply); !found.ok())
+      reply(found.error());
   });
   return {};
 }
 
 Status TestJob(const JobCall& call, const pb::SubmitJobRequest& request,
                const Reply<pb::TestJobResponse>& reply) {
-  call.services.engine.WhenCommitted([call, request, reply](const Committed& committed) {
+  call.services.engine.ReadInTurn([call, request, reply](const Committed& committed) {
     auto submit = ToSubmit(call.services.engine, call.caller.user, request.spec(), request.payload());
     if (submit.ok()) submit->any_priority = call.caller.admin;
     const Status admitted = submit.ok() ? core::Admit(committed.state, *submit) : submit.error();
-    admitted.ok() ? reply(call.services.queue_forecast.Test(call.caller.user, submit->spec))
+    admitted.ok() ? call.services.queue_forecast.Test(call.caller.user, submit->spec, reply)
                   : reply(admitted.error().At("the job would be refused"));
   });
   return {};

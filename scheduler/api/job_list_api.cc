@@ -106,7 +106,7 @@ class JobPage {
 Status ListJobs(const JobListCall& call, const pb::ListJobsRequest& request,
                 const Reply<pb::ListJobsResponse>& reply) {
   // Until then the core may have jobs that a crash would undo.
-  call.services.engine.WhenCommitted([call, request, reply](const Committed& committed) {
+  call.services.queue_forecast.WhenFresh([call, request, reply](const Committed& committed) {
     reply(JobPage(call, committed, request).Fill());
   });
   return {};

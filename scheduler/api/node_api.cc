@@ -33,7 +33,7 @@ Status ChangeNode(const NodeCall& call, const auto& request, const Reply<pb::Nod
 
 Status ListNodes(const NodeCall& call, const pb::ListNodesRequest& request,
                  const Reply<pb::ListNodesResponse>& reply) {
-  call.services.engine.WhenCommitted([request, reply](const Committed& committed) {
+  call.services.engine.ReadInTurn([request, reply](const Committed& committed) {
     const core::State& state = committed.state;
     pb::ListNodesResponse response;
     response.set_last_event(state.cluster.last_event());

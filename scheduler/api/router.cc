@@ -4,30 +4,11 @@
 #include "common/base/text.h"
 #include "common/base/version.h"
 #include "common/proto/api_answers.h"
-#include "common/proto/json.h"
 #include "scheduler/api/prometheus.h"
 #include "scheduler/web/pages.h"
 
 namespace muster::scheduler {
 namespace {
-
-bool HasUnknownFields(const google::protobuf::Message& message) {
-  const auto& access = *message.GetReflection();
-  if (!access.GetUnknownFields(message).empty()) return true;
-  for (int index = 0; index < message.GetDescriptor()->field_count(); ++index) {
-    const auto* field = message.GetDescriptor()->field(index);
-    // To look into a map copies it.
-    if ((field->is_map() ? field->message_type()->map_value() : field)->message_type() == nullptr) continue;
-    if (!field->is_repeated()) {
-      if (access.HasField(message, field) && HasUnknownFields(access.GetMessage(message, field))) return true;
-      continue;
-    }
-    for (int i = 0; i < access.FieldSize(message, field); ++i) {
-      if (HasUnknownFields(access.GetRepeatedMessage(message, field, i))) return true;
-    }
-  }
-  return false;
-}
 
 constexpr std::string_view kApiPrefix = "/api/v1/";
 constexpr std::string_view kLogsTarget = "/agent/logs";
@@ -54,7 +35,8 @@ enum class Right {
 
 struct Route {
   Right right;
-  std::function<Status(ApiServices&, const Caller&, const net::HttpRequest&, const net::Respond&)> call;
+  std::function<void(ApiServices&, Bodies&, const Caller&, const net::HttpRequest&, const net::Respond&)>
+      call;
 };
 
 Status CheckRight(const Caller& caller, Right right) {
@@ -112,25 +94,19 @@ void AuditLook(AccountServices& services, const Caller& caller, const char* acti
 template <typename Services, typename Request, typename Response>
 Route To(Method<Services, Request, Response>* method, Right right = Right::kUser,
          const char* look = nullptr) {
-  const auto call = [method, look](ApiServices& services, const Caller& caller, const net::HttpRequest& http,
-                                   const net::Respond& respond) -> Status {
-    const bool protobuf = IsProtobuf(http);
-    Request request;
-    if (protobuf && !request.ParseFromString(http.body)) {
-      return Invalid("the body is not a " + request.GetTypeName());
-    }
-    if (!protobuf && !Trim(http.body).empty()) MUSTER_TRY(FromJson(http.body, request));
-    if (HasUnknownFields(request)) {
-      return Invalid(Format("the request has an option that this scheduler, {}, does not know", kVersion),
-                     "upgrade the scheduler first, or use a client of its release");
-    }
-    if (look != nullptr && caller.admin)
-      AuditLook(std::get<AccountServices>(services), caller, look, request);
-    return method({std::get<Services>(services), caller}, request,
-                  [protobuf, respond](const Result<Response>& response) {
-                    respond(response.ok() ? EncodeAnswer(*response, protobuf)
-                                          : EncodeRefusal(response.error(), protobuf));
-                  });
+  const auto call = [method, look](ApiServices& services, Bodies& bodies, const Caller& caller,
+                                   const net::HttpRequest& http, const net::Respond& respond) {
+    const auto request = std::make_shared<Request>();
+    bodies.Read(http, request, [=, &services, &bodies, protobuf = IsProtobuf(http)](Status status) {
+      const auto reply = [&bodies, protobuf, respond](Result<Response> response) {
+        if (!response.ok()) return respond(EncodeRefusal(response.error(), protobuf));
+        bodies.Answer(std::make_shared<Response>(std::move(*response)), protobuf, respond);
+      };
+      if (status.ok() && look != nullptr && caller.admin)
+        AuditLook(std::get<AccountServices>(services), caller, look, *request);
+      if (status.ok()) status = method({std::get<Services>(services), caller}, *request, reply);
+      if (!status.ok()) respond(EncodeRefusal(status.error(), protobuf));
+    });
   };
   return {right, call};
 }
@@ -247,14 +223,13 @@ Result<const Route*> FindRoute(const net::HttpRequest& head) {
       {"UpdateJob", To(UpdateJob)},
       {"Watch", To(Watch)},
   };
-  static const Route metrics = {
-      Right::kUser,
-      [](ApiServices& services, const Caller&, const net::HttpRequest&, const net::Respond& respond) {
-        const auto& console = std::get<ConsoleServices>(services);
-        console.engine.WhenCommitted(
-            [&console, respond](const Committed& committed) { respond(PrometheusText(committed, console)); });
-        return Status();
-      }};
+  static const Route metrics = {Right::kUser, [](ApiServices& services, Bodies&, const Caller&,
+                                                 const net::HttpRequest&, const net::Respond& respond) {
+                                  const auto& console = std::get<ConsoleServices>(services);
+                                  console.engine.ReadInTurn([&console, respond](const Committed& committed) {
+                                    respond(PrometheusText(committed, console));
+                                  });
+                                }};
   if (head.method == "GET" && head.target == "/metrics") return &metrics;
   const auto route =
       routes.find(head.target.starts_with(kApiPrefix) ? head.target.substr(kApiPrefix.size()) : "");
@@ -302,7 +277,8 @@ void Router::Handle(const net::Peer& peer, net::HttpRequest request, net::Respon
           MUSTER_TRY(caller);
           MUSTER_ASSIGN(const Route* route, FindRoute(request));
           MUSTER_TRY(CheckRight(*caller, route->right));
-          return route->call(services_, *caller, request, respond);
+          route->call(services_, bodies_, *caller, request, respond);
+          return {};
         };
         if (const Status status = dispatch(); !status.ok()) respond(Refusal(request, status.error()));
       });

@@ -4,6 +4,7 @@
 
 #include "scheduler/agents/agents.h"
 #include "scheduler/agents/log_intake.h"
+#include "scheduler/api/bodies.h"
 #include "scheduler/api/services.h"
 
 namespace muster::scheduler {
@@ -24,7 +25,10 @@ class Router : public net::HttpHandler {
   };
 
   Router(ApiServices& services, AgentEndpoints agents)
-      : services_(services), accounts_(std::get<AccountServices>(services)), agents_(agents) {}
+      : services_(services),
+        accounts_(std::get<AccountServices>(services)),
+        agents_(agents),
+        bodies_(accounts_.loop) {}
 
   Status Admit(const net::Peer& peer, const net::HttpRequest& head) override;
   void Handle(const net::Peer& peer, net::HttpRequest request, net::Respond respond) override;
@@ -36,6 +40,7 @@ class Router : public net::HttpHandler {
   ApiServices& services_;
   AccountServices& accounts_;
   AgentEndpoints agents_;
+  Bodies bodies_;
 };
 
 }  // namespace muster::scheduler

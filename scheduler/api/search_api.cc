@@ -1,6 +1,7 @@
 #include "scheduler/api/search_api.h"
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -15,18 +16,30 @@ namespace {
 constexpr size_t kMaxSearchBytes = 256;
 constexpr uint32_t kMaxSearchRows = 10'000;
 constexpr size_t kSearchedFinished = 20'000;
+// Each is a few milliseconds' work.
+constexpr size_t kJobsPerSlice = 2000;
+constexpr size_t kRowsPerSlice = 500;
 
 struct JobFilter {
   [[nodiscard]] bool Passes(const pb::JobRecord& job) const {
     if (only_own && !caller.Owns(job)) return false;
     if (words.empty()) return true;
     const pb::JobSpec& spec = job.spec();
-    const std::string text = Lower(Format(
-        "{} {} {} {} {} {} {}", core::LabelOf(job), spec.name(), job.user(), spec.project(), spec.queue(),
-        job.state() == pb::JobState::PENDING ? "pending waiting" : pb::JobState::Value_Name(job.state()),
-        job.reason() == pb::Reason::NONE ? "" : pb::Reason::Value_Name(job.reason())));
+    const std::string label = core::LabelOf(job);
+    const std::array<std::string_view, 8> fields = {
+        label,
+        spec.name(),
+        job.user(),
+        spec.project(),
+        spec.queue(),
+        pb::JobState::Value_Name(job.state()),
+        job.state() == pb::JobState::PENDING ? "waiting" : "",
+        job.reason() == pb::Reason::NONE ? std::string_view() : pb::Reason::Value_Name(job.reason())};
     return std::ranges::all_of(words, [&](const std::string& word) {
-      return text.find(word) != std::string::npos ||
+      const auto has_word = [&](std::string_view field) {
+        return field.size() >= word.size() && Lower(field).find(word) != std::string::npos;
+      };
+      return std::ranges::any_of(fields, has_word) ||
              std::ranges::any_of(job.attempt().replicas(),
                                  [&](const pb::Replica& replica) { return Lower(replica.node()) == word; });
     });
@@ -38,10 +51,11 @@ struct JobFilter {
 };
 
 using SortKey = std::tuple<int64_t, std::string_view, uint64_t>;
+using KeyOf = SortKey (*)(const pb::JobRecord&);
 
-Result<SortKey (*)(const pb::JobRecord&)> KeyFor(const std::string& order) {
+Result<KeyOf> KeyFor(const std::string& order) {
   using Job = const pb::JobRecord&;
-  static const std::map<std::string, SortKey (*)(Job)> keys = {
+  static const std::map<std::string, KeyOf> keys = {
       {"state",
        [](Job job) {
          return SortKey(job.state() != pb::JobState::PENDING    ? 0
@@ -122,6 +136,79 @@ Result<pb::SearchJobsResponse> AddFinished(const store::Store& store, const JobF
   return response;
 }
 
+// Goes through the unfinished jobs in slices, and then makes the rows in slices. A job that changes meanwhile
+// is sorted as it was and shown as it is.
+class JobSearch : public std::enable_shared_from_this<JobSearch> {
+ public:
+  JobSearch(SearchServices& services, const pb::SearchJobsRequest& request, JobFilter filter, KeyOf key_of,
+            Reply<pb::SearchJobsResponse> reply)
+      : services_(services),
+        filter_(std::move(filter)),
+        key_of_(key_of),
+        reply_(std::move(reply)),
+        limit_(request.limit() == 0 ? 100 : std::min(request.limit(), kMaxSearchRows)),
+        with_finished_(request.finished()),
+        best_(Order{request.reverse()}) {}
+
+  void Start() {
+    services_.queue_forecast.WhenFresh(
+        [self = shared_from_this()](const Committed&) { self->Later(&JobSearch::Scan); });
+  }
+
+ private:
+  struct Order {
+    bool operator()(const SortKey& a, const SortKey& b) const { return reverse ? b < a : a < b; }
+    bool reverse;
+  };
+
+  void Later(void (JobSearch::*slice)(const Committed&)) {
+    services_.engine.ReadInTurn(std::bind_front(slice, shared_from_this()));
+  }
+
+  void Scan(const Committed& committed) {
+    const auto& jobs = committed.state.jobs;
+    auto entry = jobs.upper_bound(scanned_);
+    for (size_t seen = 0; entry != jobs.end() && seen < kJobsPerSlice; ++entry, ++seen) {
+      scanned_ = entry->first;
+      if (!filter_.Passes(entry->second)) continue;
+      response_.set_unfinished(response_.unfinished() + 1);
+      const SortKey key = key_of_(entry->second);
+      if (best_.size() == limit_ && !best_.key_comp()(key, *best_.rbegin())) continue;
+      best_.emplace(key);
+      if (best_.size() > limit_) best_.erase(std::prev(best_.end()));
+    }
+    entry == jobs.end() ? AddRows(committed) : Later(&JobSearch::Scan);
+  }
+
+  void AddRows(const Committed& committed) {
+    for (size_t added = 0; !best_.empty() && added < kRowsPerSlice; ++added) {
+      const auto job = committed.state.jobs.find(std::get<uint64_t>(best_.extract(best_.begin()).value()));
+      if (job != committed.state.jobs.end())
+        *response_.add_jobs() = LiveRowOf(services_, committed, filter_.caller, job->second);
+    }
+    if (!best_.empty()) return Later(&JobSearch::AddRows);
+    response_.set_more(response_.unfinished() > limit_);
+    if (!with_finished_ || response_.more()) return reply_(std::move(response_));
+    net::RunOn(
+        services_.reader, services_.loop,
+        [&store = services_.engine.store(), filter = filter_, limit = static_cast<int>(limit_),
+         response = std::move(response_)] { return AddFinished(store, filter, limit, response); },
+        reply_);
+  }
+
+  SearchServices& services_;
+  JobFilter filter_;
+  KeyOf key_of_;
+  Reply<pb::SearchJobsResponse> reply_;
+  size_t limit_;
+  bool with_finished_;
+  // The highest id that has been looked at.
+  uint64_t scanned_ = 0;
+  // The first jobs in the order so far. Unlike a SortKey, these own their texts.
+  std::set<std::tuple<int64_t, std::string, uint64_t>, Order> best_;
+  pb::SearchJobsResponse response_;
+};
+
 }  // namespace
 
 Status SearchJobs(const SearchCall& call, const pb::SearchJobsRequest& request,
@@ -133,30 +220,7 @@ Status SearchJobs(const SearchCall& call, const pb::SearchJobsRequest& request,
   for (const std::string_view word : Split(request.text(), ' ')) {
     if (!word.empty()) filter.words.push_back(Lower(word));
   }
-  call.services.engine.WhenCommitted(
-      [&services = call.services, request, reply, key_of, filter](const Committed& committed) {
-        const auto limit =
-            static_cast<int>(request.limit() == 0 ? 100 : std::min(request.limit(), kMaxSearchRows));
-        std::vector<std::pair<SortKey, const pb::JobRecord*>> found;
-        for (const auto& [id, job] : committed.state.jobs) {
-          if (filter.Passes(job)) found.emplace_back(key_of(job), &job);
-        }
-        const auto end = found.begin() + std::min<ptrdiff_t>(limit, std::ssize(found));
-        std::partial_sort(found.begin(), end, found.end(),
-                          [&](const auto& a, const auto& b) { return request.reverse() ? b < a : a < b; });
-        pb::SearchJobsResponse response;
-        response.set_unfinished(found.size());
-        response.set_more(end != found.end());
-        for (const auto& [key, job] : std::span(found.begin(), end))
-          *response.add_jobs() = LiveRowOf(services, committed, filter.caller, *job);
-        if (!request.finished() || response.more()) return reply(std::move(response));
-        net::RunOn(
-            services.reader, services.loop,
-            [&store = services.engine.store(), filter, limit, response] {
-              return AddFinished(store, filter, limit, response);
-            },
-            reply);
-      });
+  std::make_shared<JobSearch>(call.services, request, std::move(filter), key_of, reply)->Start();
   return {};
 }
 

@@ -57,6 +57,12 @@ Result<Millis> ParseTimeLimit(const std::string& text) {
   return Millis(std::chrono::ceil<std::chrono::seconds>(limit));
 }
 
+Result<double> ParseShortJobShare(const std::string& text) {
+  MUSTER_ASSIGN(const double share, ParseNumber(text));
+  if (share >= 0 && share <= 0.5) return share;
+  return Invalid(Quoted(text) + " is not between 0 and 0.5", "give a part of the cluster, such as 0.25");
+}
+
 Result<int64_t> ParseQuota(const std::string& text) {
   return SaysNone(text) ? policy::kNoLimit : ParseInteger(text, 0, 100'000'000);
 }
@@ -145,6 +151,8 @@ std::vector<ConfigKey> RulesKeys(policy::Rules& rules) {
           {"projects", [&](const YamlNode& node) { return ReadAccounts(node, true, rules.projects); }},
           {"users", [&](const YamlNode& node) { return ReadAccounts(node, false, rules.users); }},
           DurationKey("usage_half_life", rules.half_life, std::chrono::hours(1)),
+          ParsedKey("short_job_share", rules.short_job_share, ParseShortJobShare),
+          ParsedKey("learn_run_times", rules.learn_run_times, ParseBool),
           ListKey("topology", rules.topology, NamesBy(jobspec::CheckIdentifier)),
           DurationKey("topology_wait", rules.topology_wait, Millis(0)),
           ParsedKey("keep_cpus_per_gpu", rules.keep_cpus_per_gpu, Between(0, jobspec::kMaxCpus)),

@@ -95,15 +95,29 @@ void SetElementState(State& state, const pb::JobRecord& job, char byte) {
 }
 
 void CancelElements(State& state, pb::JobRecord& array, bool active_too) {
-  for (auto entry = state.elements.lower_bound({array.id(), 0});
-       entry != state.elements.end() && entry->first.first == array.id(); ++entry) {
-    pb::JobRecord* job = FindUnfinished(state, entry->second);
-    if (job == nullptr || job->cancel_requested() ||
-        (!active_too && ElementState(state, *job) == element::kActive))
-      continue;
-    job->set_cancel_requested(true);
-    MarkChanged(state, *job);
+  // Of those that wait. They cannot start meanwhile, and all at once would hold the scheduler up for seconds.
+  constexpr size_t kCancelledPerBatch = 128;
+  if (state.partly_cancelled.contains(array.id())) return;
+  const auto cancel = [&](pb::JobRecord& job) {
+    if (job.cancel_requested()) return false;
+    job.set_cancel_requested(true);
+    MarkChanged(state, job);
+    return true;
+  };
+  for (size_t at = 0; active_too && (at = array.elements().find(element::kActive, at)) != std::string::npos;
+       ++at) {
+    const auto entry = state.elements.find({array.id(), ArrayOf(state, array).indices[at]});
+    if (pb::JobRecord* job = entry == state.elements.end() ? nullptr : FindUnfinished(state, entry->second))
+      cancel(*job);
   }
+  size_t cancelled = 0;
+  for (auto entry = state.elements.lower_bound({array.id(), 0});
+       entry != state.elements.end() && entry->first.first == array.id() && cancelled < kCancelledPerBatch;
+       ++entry) {
+    pb::JobRecord* job = FindUnfinished(state, entry->second);
+    if (job != nullptr && ElementState(state, *job) != element::kActive && cancel(*job)) ++cancelled;
+  }
+  if (cancelled == kCancelledPerBatch) state.partly_cancelled.insert(array.id());
   if (array.elements().find(element::kUnstarted) == std::string::npos) return;
   std::ranges::replace(*array.mutable_elements(), element::kUnstarted, element::kSkipped);
   state.changed_jobs.insert(array.id());

@@ -26,7 +26,7 @@ namespace muster::core {
 namespace {
 
 // To look at this many takes about as long as to enact a decision.
-constexpr size_t kNodesPerDecision = 64;
+constexpr size_t kNodesPerDecision = 256;
 constexpr size_t kGreetedPerSecond = 50;
 
 }  // namespace
@@ -35,6 +35,7 @@ Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
     : state_{{}, now, std::mt19937_64(seed), policy::Policy(settings.rules), std::move(snapshot.cluster)} {
   state_.settings = std::move(settings);
   for (const pb::UsageRecord& record : snapshot.usage) LoadFromSnapshot(state_, record);
+  for (const PastRun& run : snapshot.past_runs) state_.policy.Learn(run.kind, run.run_time);
   for (pb::UserRecord& user : snapshot.users) state_.users.emplace(std::string(user.name()), std::move(user));
   for (const pb::NodeRecord& node : snapshot.former_nodes) state_.former_nodes[node.name()] = node;
   policy::Calendar calendar;
@@ -60,6 +61,9 @@ void Core::Plan(Now now, size_t budget) {
   while (const auto name = state_.roll_calls.TakeDue(now.monotonic)) {
     if (Node& node = state_.nodes.at(*name); AdvanceRollCall(state_, node))
       DeclareDown(state_, node, state_.settings.peer_timeout, ", also to its peers");
+  }
+  for (const uint64_t array : std::exchange(state_.partly_cancelled, {})) {
+    if (FindUnfinished(state_, array) != nullptr) state_.jobs_to_advance.insert(array);
   }
   AdvanceJobs();
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
@@ -135,7 +139,7 @@ Effects Core::TakeEffects() {
 }
 
 Millis Core::NextWakeup() const {
-  if (budget_ran_out_) return state_.now.monotonic;
+  if (budget_ran_out_ || !state_.partly_cancelled.empty()) return state_.now.monotonic;
   const Millis due = std::min(
       {state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(), state_.job_deadlines.Earliest(),
        state_.log_deadlines.Earliest(), state_.alarms.Earliest(), state_.growth_checks.Earliest(),
@@ -205,18 +209,19 @@ void Core::Enact(policy::Decision decision) {
           pb::Reason::NONE) {
     return MarkChanged(state_, job);
   }
-  if (decision.kind == Kind::kStart) return Start(job, std::move(decision.allocation));
+  if (decision.kind == Kind::kStart) return Start(job, std::move(decision));
   *job.mutable_claim() = std::move(decision.allocation);
   MarkChanged(state_, job);
   Preempt(state_, job, decision.victims);
 }
 
-void Core::Start(pb::JobRecord& job, pb::Allocation allocation) {
+void Core::Start(pb::JobRecord& job, policy::Decision decision) {
   pb::JobRecord& starter = IsArray(job) ? StartNextElement(state_, job) : job;
   DropConditions(state_, starter);
   // Start an elastic job at its least size; Grow adds to it.
   jobspec::ShrinkToLeast(*starter.mutable_spec());
-  AllocateWithSpares(state_, starter, std::move(allocation));
+  starter.set_overtook(decision.overtakes);
+  AllocateWithSpares(state_, starter, std::move(decision.allocation));
   // Its other elements wait too.
   if (IsArray(job) && std::ranges::any_of(job.spec().roles(), jobspec::IsElastic)) Advance(state_, job);
   Grow(state_, starter);

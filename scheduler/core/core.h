@@ -40,7 +40,7 @@ class Core {
   void SetTime(Now now);
   void AdvanceJobs();
   void Enact(policy::Decision decision);
-  void Start(pb::JobRecord& job, pb::Allocation allocation);
+  void Start(pb::JobRecord& job, policy::Decision decision);
 
   State state_;
   bool budget_ran_out_ = true;

@@ -12,6 +12,7 @@
 #include "proto/store.pb.h"
 #include "scheduler/diagnosis/cause.h"
 #include "scheduler/policy/rules.h"
+#include "scheduler/policy/run_times.h"
 
 namespace muster::core {
 
@@ -80,6 +81,12 @@ struct Settings {
   [[nodiscard]] Millis heartbeat() const { return node_timeout / 5; }
 };
 
+// A finished job, as far as it tells how long the next one like it will run.
+struct PastRun {
+  policy::RunTimes::Keys kind;
+  Millis run_time;
+};
+
 // What the store had at start-up.
 struct Snapshot {
   pb::ClusterRecord cluster;
@@ -91,6 +98,8 @@ struct Snapshot {
   std::vector<pb::UserRecord> users = {};
   std::vector<pb::Reservation> reservations = {};
   std::vector<pb::NodeRecord> former_nodes = {};
+  // Oldest first.
+  std::vector<PastRun> past_runs = {};
 };
 
 struct Submit {

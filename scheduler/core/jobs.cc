@@ -38,6 +38,7 @@ void Finish(State& state, pb::JobRecord& job, JobState::Value outcome, Reason::V
   job.set_exit_code(exit_code);
   *job.mutable_ended_at() = ToTimestamp(state.now.wall_micros);
   job.set_ended_uptime_ms(state.UptimeAt(state.now.monotonic).count());
+  if (const std::optional<PastRun> run = PastRunOf(job)) state.policy.Learn(run->kind, run->run_time);
   EmitEvent(state, job, pb::Event::ENDED, job.message());
   state.alarms.Clear(job.id());
   IgnoreConditions(state, job);

@@ -195,6 +195,8 @@ struct State {
   // The remaining fields collect the work and the results of the current batch.
   std::set<uint64_t> changed_jobs;
   std::set<uint64_t> jobs_to_advance;
+  // The arrays that have had their batch's worth of cancelled elements, and go on in the next batch.
+  std::set<uint64_t> partly_cancelled;
   std::set<std::string> changed_nodes;
   std::map<std::string, pb::RequestRecord> requests;
   Effects effects;

@@ -55,8 +55,17 @@ void ReportRunning(State& state, const pb::JobRecord& job) {
                        (is_live && attempt.stop_reason() == pb::Reason::REQUEUED);
   state.policy.Hold({job.id(), job.user(), &job.spec(), &job.allocation(), since, started,
                      std::max(started, ToWallTime(job.checkpointed_at())), leaving, &job.spares(),
-                     policy::SizeOf(job.lent())},
+                     policy::SizeOf(job.lent()), job.overtook()},
                     WallTime(state));
+}
+
+std::optional<PastRun> PastRunOf(const pb::JobRecord& job) {
+  const bool ran_its_course =
+      job.state() == pb::JobState::SUCCEEDED || job.reason() == pb::Reason::TIME_LIMIT;
+  // A later attempt has done only a part of the work.
+  if (!ran_its_course || job.attempt().number() > 0 || job.attempt().steps().empty()) return std::nullopt;
+  return PastRun{policy::RunTimes::KeysOf(job.user(), job.spec()),
+                 ToWallTime(job.ended_at()) - ToWallTime(job.attempt().steps(0).started_at())};
 }
 
 Unsettled UnsettledOf(const pb::JobRecord& job) {

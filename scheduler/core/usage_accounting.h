@@ -13,6 +13,8 @@ void JoinQueue(State& state, pb::JobRecord& job);
 void LeaveQueue(State& state, pb::JobRecord& job);
 // Tells the policy what the job holds now. The job must have an allocation.
 void ReportRunning(State& state, const pb::JobRecord& job);
+// Nothing unless the finished job ran, in one attempt, to its end or to its time limit.
+std::optional<PastRun> PastRunOf(const pb::JobRecord& job);
 
 // Resources that a job has held since `since` (wall clock), and that no usage record covers yet.
 struct Unsettled {

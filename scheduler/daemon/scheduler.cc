@@ -47,7 +47,7 @@ Scheduler::Scheduler(net::Executor& loop, Engine& engine, Config& config, const 
                    metrics.OnStored(ack);
                    experiments.OnStored(ack);
                  }),
-      queue_forecast(engine.uncommitted()),
+      queue_forecast(loop, engine),
       doctor_probes(loop, engine, agents, config),
       stack_collector(loop, engine, agents),
       health_monitor(loop, engine, stack_collector, config),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/logging/logging.h"
+#include "scheduler/core/usage_accounting.h"
 #include "scheduler/store/unfinished_jobs.h"
 
 namespace muster::scheduler {
@@ -18,6 +19,8 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micro
                                     std::optional<std::vector<pb::JobRecord>> jobs) {
   // Of anything older, less than 1% is left.
   constexpr int kHalfLives = 7;
+  // Run times are learnt again from this many of the newest finished jobs.
+  constexpr size_t kRecalledRuns = 1000;
   core::Snapshot snapshot;
   MUSTER_ASSIGN(snapshot.cluster, store.Cluster());
   MUSTER_ASSIGN(snapshot.nodes, store.Nodes());
@@ -27,6 +30,13 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micro
   store::UnfinishedJobs stored;
   if (!jobs) MUSTER_TRY(stored.Load(store));
   snapshot.jobs = jobs ? std::move(*jobs) : stored.Take();
+  const Status recalled = store.VisitFinishedJobs(kRecalledRuns, [&](const pb::JobRecord& job) {
+    if (const auto run = core::PastRunOf(job)) snapshot.past_runs.push_back(*run);
+    return true;
+  });
+  // A damaged record of a finished job must not keep the others from running.
+  if (!recalled.ok()) log::Warn("cannot learn run times from older jobs: {}", recalled.error().Line());
+  std::ranges::reverse(snapshot.past_runs);
   const Millis since = Millis(now_micros / 1000) - kHalfLives * usage_half_life;
   MUSTER_TRY(store.Usage(since / std::chrono::hours(1), INT64_MAX)([&](const pb::UsageRecord& record) {
     snapshot.usage.push_back(record);
@@ -49,7 +59,8 @@ Engine::Engine(net::Executor& loop, store::Store& store, DiskGuard& disk, core::
       store_(store),
       disk_(disk),
       core_(std::move(settings), std::move(snapshot), loop.NewSeed(), Now()),
-      wakeup_(loop) {
+      wakeup_(loop),
+      pause_(loop) {
   ScheduleFlush();
 }
 
@@ -76,6 +87,11 @@ void Engine::WhenCommitted(Reader reader) {
   ScheduleFlush();
 }
 
+void Engine::ReadInTurn(Reader reader) {
+  slow_readers_.push_back(std::move(reader));
+  ScheduleFlush();
+}
+
 void Engine::AfterCommit(net::Task task) {
   after_commit_.push_back(std::move(task));
   ScheduleFlush();
@@ -98,6 +114,26 @@ void Engine::FlushWhenQuiet(int quiet_turns, Millis latest) {
   });
 }
 
+// A request takes a few turns of the loop, so after a long read there is a pause in which it can take them
+// all.
+void Engine::RunSlowReader(const Committed& committed) {
+  if (slow_readers_.empty() || is_pausing_) return;
+  const Millis start = loop_.Now();
+  const Reader reader = std::move(slow_readers_.front());
+  slow_readers_.pop_front();
+  reader(committed);
+  const Millis pause = (loop_.Now() - start) / 4;
+  is_pausing_ = pause > Millis(0);
+  if (is_pausing_) {
+    pause_.Start(pause, [this] {
+      is_pausing_ = false;
+      ScheduleFlush();
+    });
+  } else if (!slow_readers_.empty()) {
+    ScheduleFlush();
+  }
+}
+
 void Engine::Flush() {
   flush_scheduled_ = false;
   core_.Plan(Now(), core_.state().settings.plan_budget);
@@ -114,6 +150,7 @@ void Engine::Flush() {
   for (const Observer& observer : observers_) observer(committed, effects);
   const std::vector<net::Task> tasks = std::exchange(after_commit_, {});
   for (const Reader& reader : std::exchange(readers_, {})) reader(committed);
+  RunSlowReader(committed);
   is_read_only_ = false;
   for (const net::Task& task : tasks) task();
   if (const Millis next = core_.NextWakeup(); next != Millis::max()) {

@@ -3,6 +3,7 @@
 // Use the engine only from the executor's thread.
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <vector>
 
@@ -61,6 +62,10 @@ class Engine {
   void Observe(Observer observer) { observers_.push_back(std::move(observer)); }
   // Calls `reader` once. Use this for replies, and for anything else that reveals the state of jobs or nodes.
   void WhenCommitted(Reader reader);
+  // Like WhenCommitted, for a reader that takes milliseconds. Only one such reader runs after each batch, so
+  // however many wait, they hold other requests up for no longer than one does. For longer work, let a reader
+  // do a slice of it and call this again.
+  void ReadInTurn(Reader reader);
   // Calls `task` once. Unlike a Reader, `task` may change the engine, which begins the next batch.
   void AfterCommit(net::Task task);
 
@@ -75,6 +80,7 @@ class Engine {
   [[nodiscard]] core::Now Now() const { return {loop_.Now(), loop_.WallMicros()}; }
   void ScheduleFlush();
   void FlushWhenQuiet(int quiet_turns, Millis latest);
+  void RunSlowReader(const Committed& committed);
   void Flush();
 
   net::Executor& loop_;
@@ -82,9 +88,13 @@ class Engine {
   DiskGuard& disk_;
   core::Core core_;
   net::Timer wakeup_;
+  // Runs while slow readers pause.
+  net::Timer pause_;
+  bool is_pausing_ = false;
   std::vector<Observer> observers_;
   std::vector<pb::Record> staged_;
   std::vector<Reader> readers_;
+  std::deque<Reader> slow_readers_;
   std::vector<net::Task> after_commit_;
   Millis last_flush_took_{0};
   bool flush_scheduled_ = false;

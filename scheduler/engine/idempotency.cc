@@ -22,7 +22,24 @@ std::string DigestOf(const google::protobuf::Message& request) {
   return net::Sha256(request.GetTypeName() + '\0' + bytes).substr(0, 16);
 }
 
+Result<pb::RequestRecord> RecordOf(const std::string& user, const std::string& key,
+                                   const google::protobuf::Message& request) {
+  if (key.size() > kMaxKeyBytes) return Invalid(Format("a request key has at most {} bytes", kMaxKeyBytes));
+  pb::RequestRecord record;
+  record.set_key(user + '\0' + key);
+  record.set_digest(DigestOf(request));
+  return record;
+}
+
 }  // namespace
+
+Result<bool> WasApplied(const Engine& engine, const std::string& user, const std::string& key,
+                        const google::protobuf::Message& request) {
+  if (key.empty()) return false;
+  MUSTER_ASSIGN(const pb::RequestRecord record, RecordOf(user, key, request));
+  MUSTER_ASSIGN(const std::optional<uint64_t> job, engine.FindEarlierRequest(record));
+  return job.has_value();
+}
 
 pb::JobSpec SpecForDigest(pb::JobSpec spec) {
   spec.clear_snapshot();
@@ -35,12 +52,10 @@ pb::JobSpec SpecForDigest(pb::JobSpec spec) {
 Status ApplyOnce(Engine& engine, const std::string& user, const std::string& key,
                  const google::protobuf::Message& request, const std::function<Result<uint64_t>()>& apply,
                  Answer answer) {
-  if (key.size() > kMaxKeyBytes) return Invalid(Format("a request key has at most {} bytes", kMaxKeyBytes));
   pb::RequestRecord record;
   std::optional<uint64_t> job;
   if (!key.empty()) {
-    record.set_key(user + '\0' + key);
-    record.set_digest(DigestOf(request));
+    MUSTER_ASSIGN(record, RecordOf(user, key, request));
     MUSTER_ASSIGN(job, engine.FindEarlierRequest(record));
   }
   if (!job) {

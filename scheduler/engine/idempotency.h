@@ -17,6 +17,10 @@ Status ApplyOnce(Engine& engine, const std::string& user, const std::string& key
                  const google::protobuf::Message& request, const std::function<Result<uint64_t>()>& apply,
                  Answer answer);
 
+// Whether ApplyOnce would only answer. Fails where that would.
+Result<bool> WasApplied(const Engine& engine, const std::string& user, const std::string& key,
+                        const google::protobuf::Message& request);
+
 // Clears the uploaded trees (snapshot, modules, images) from `spec`. They can differ between retries, so they
 // must not decide whether two requests are equal.
 pb::JobSpec SpecForDigest(pb::JobSpec spec);

@@ -49,13 +49,14 @@ std::string WhyAhead(const QueueEntry& rival, const QueueEntry& own) {
   if (rival.tier.priority != own.tier.priority) return "has a higher priority";
   if (rival.tier.firm != own.tier.firm) return "is not preemptible";
   if (rival.group->pinned_first) return "has had nodes kept free for it";
-  if ((rival.is_newcomer && !own.is_newcomer) || rival.usage_penalty < own.usage_penalty) {
+  if (rival.overtakes != nullptr) return "is expected to be much shorter";
+  if (rival.is_overdue && !own.is_newcomer) return "has waited longest";
+  if ((rival.is_newcomer && !own.is_newcomer) || rival.usage < own.usage) {
     return rival.group->account_key.project == own.group->account_key.project
                ? "is of a user who has had less of their share"
                : "is of a project that has had less of its share";
   }
-  return rival.group->submitted() <= own.group->submitted() ? "has waited longer"
-                                                            : "has a shorter time limit";
+  return "has waited longer";
 }
 
 void AddRivals(const Pass& pass, const Group& group, uint64_t job, pb::Explanation& into) {

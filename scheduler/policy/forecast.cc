@@ -8,9 +8,7 @@
 namespace muster::policy {
 namespace {
 
-constexpr size_t kForeseenJobs = 1000;
-// The most work for one forecast: the hosts, running jobs and groups, summed over its passes. A forecast runs
-// on the thread that schedules.
+// The limit on Forecast::work.
 constexpr int64_t kForecastWork = 300'000;
 
 class Future {
@@ -19,8 +17,7 @@ class Future {
       : queue_state_(real.Excerpt(kForeseenJobs)), supply_(std::move(supply)), now_(now) {
     // Nobody is promised a spare to borrow.
     supply_.spares.clear();
-    for (const auto& [job, holder] : queue_state_.holders())
-      ExpectEnd(job, std::min(holder.EndsBy(queue_state_.rules(), now), queue_state_.GoneBy(holder, now)));
+    for (const auto& [job, holder] : queue_state_.holders()) ExpectEnd(holder);
     forecast_.is_partial = queue_state_.waiting() < real.waiting();
     if (further == nullptr) return;
     further_ = further->job;
@@ -30,10 +27,10 @@ class Future {
   Forecast Run() && {
     // Under a reservation that repeats, jobs without a limit would be stopped and started for ever.
     const Millis horizon = queue_state_.calendar().empty() ? kNever : now_ + std::chrono::days(366);
-    for (int64_t work = kForecastWork; !queue_state_.groups().empty();) {
-      if (work < 0) return CutShort();
-      work -= static_cast<int64_t>(supply_.hosts.size() + queue_state_.holders().size() +
-                                   queue_state_.groups().size());
+    while (!queue_state_.groups().empty()) {
+      if (forecast_.work > kForecastWork) return CutShort();
+      forecast_.work += static_cast<int64_t>(supply_.hosts.size() + queue_state_.holders().size() +
+                                             queue_state_.groups().size());
       queue_state_.Refresh(supply_, now_);
       const Pass pass(queue_state_, supply_, now_);
       if (const std::optional<Decision>& decision = pass.decision()) {
@@ -63,8 +60,11 @@ class Future {
     return next;
   }
 
-  void ExpectEnd(uint64_t job, Millis end) {
-    if (end != kNever) ends_.emplace(std::max(end, now_), job);
+  void ExpectEnd(const RunningJob& holder) {
+    const Millis end =
+        std::min(holder.leaving ? holder.EndsBy(queue_state_.rules(), now_) : holder.ExpectedEnd(now_),
+                 queue_state_.GoneBy(holder, now_));
+    if (end != kNever) ends_.emplace(std::max(end, now_), holder.job);
   }
 
   void End(uint64_t job) {
@@ -96,9 +96,11 @@ class Future {
       for (const pb::Placement& placement : allocation.placements())
         supply_.hosts.at(placement.node()).Take(placement);
       // An array's elements each need an id.
-      const uint64_t id = UINT64_MAX - allocations_.size();
-      queue_state_.Hold({id, rest.user, spec, &allocation, now_, now_, now_}, now_);
-      ExpectEnd(id, queue_state_.GoneBy(queue_state_.holders().at(id), now_));
+      const uint64_t id = rest.count == 1 ? decision.job : UINT64_MAX - allocations_.size();
+      RunningJobInput running{id, rest.user, spec, &allocation, now_, now_, now_};
+      running.overtook = decision.overtakes;
+      queue_state_.Hold(running, now_);
+      ExpectEnd(queue_state_.holders().at(id));
       forecast_.starts.try_emplace(decision.job, now_);
       if (decision.job == further_) forecast_.allocation = allocation;
       --rest.count;

@@ -17,6 +17,41 @@ void AddParts(const NodeAllocation& node_allocation, int sign, NodeFree& node_fr
   }
 }
 
+NodeFree SnapshotOf(const std::string& name, const Host& host, Horizon horizon) {
+  const bool idle = horizon == Horizon::kWhenIdle;
+  const bool ever = horizon == Horizon::kEver;
+  NodeFree node_free{.name = &name, .host = &host};
+  node_free.open = ever || host.standing == Host::Standing::kReady ||
+                   (host.standing == Host::Standing::kAway && horizon != Horizon::kNow);
+  if (idle || ever) {
+    node_free.cpus = host.cpus - (idle ? host.written_off_cpus : 0);
+    node_free.memory_mib = host.memory_mib - (idle ? host.written_off_memory_mib : 0);
+  } else {
+    node_free.cpus = host.free_cpus;
+    node_free.memory_mib = host.free_memory_mib;
+    node_free.placement_count = host.placement_count;
+    node_free.exclusive_count = host.exclusive_count;
+  }
+  for (size_t at = 0; at < host.gpus.size(); ++at) {
+    const Host::Gpu& gpu = host.gpus[at];
+    if (!ever && (gpu.blocked || (idle ? gpu.written_off : !gpu.free))) continue;
+    if (gpu.shared > 0 && horizon == Horizon::kNow) {
+      node_free.SetFreePart(at, kWholeGpu - gpu.shared);
+      continue;
+    }
+    node_free.gpus[at] = true;
+    ++node_free.gpu_count;
+  }
+  return node_free;
+}
+
+// Past the end for an unknown node.
+size_t PositionOf(const std::string& node, const FreeMap& free_map) {
+  const auto found = std::ranges::lower_bound(free_map, node, NaturalOrder(),
+                                              [](const NodeFree& each) -> auto& { return *each.name; });
+  return found != free_map.end() && *found->name == node ? found - free_map.begin() : free_map.size();
+}
+
 }  // namespace
 
 int64_t NodeFree::FreePart(size_t gpu) const {
@@ -83,35 +118,16 @@ void NodeFree::Narrow(const NodeFree& other) {
 }
 
 FreeMap SnapshotFree(const Supply& supply, Horizon horizon) {
-  const bool idle = horizon == Horizon::kWhenIdle;
-  const bool ever = horizon == Horizon::kEver;
   FreeMap free_map;
   free_map.reserve(supply.hosts.size());
-  for (const auto& [name, host] : supply.hosts) {
-    NodeFree& node_free = free_map.emplace_back(NodeFree{.name = &name, .host = &host});
-    node_free.open = ever || host.standing == Host::Standing::kReady ||
-                     (host.standing == Host::Standing::kAway && horizon != Horizon::kNow);
-    if (idle || ever) {
-      node_free.cpus = host.cpus - (idle ? host.written_off_cpus : 0);
-      node_free.memory_mib = host.memory_mib - (idle ? host.written_off_memory_mib : 0);
-    } else {
-      node_free.cpus = host.free_cpus;
-      node_free.memory_mib = host.free_memory_mib;
-      node_free.placement_count = host.placement_count;
-      node_free.exclusive_count = host.exclusive_count;
-    }
-    for (size_t at = 0; at < host.gpus.size(); ++at) {
-      const Host::Gpu& gpu = host.gpus[at];
-      if (!ever && (gpu.blocked || (idle ? gpu.written_off : !gpu.free))) continue;
-      if (gpu.shared > 0 && horizon == Horizon::kNow) {
-        node_free.SetFreePart(at, kWholeGpu - gpu.shared);
-        continue;
-      }
-      node_free.gpus[at] = true;
-      ++node_free.gpu_count;
-    }
-  }
+  for (const auto& [name, host] : supply.hosts) free_map.push_back(SnapshotOf(name, host, horizon));
   return free_map;
+}
+
+void SnapshotAgain(const Supply& supply, const std::string& node, FreeMap& free_map) {
+  const auto host = supply.hosts.find(node);
+  if (host != supply.hosts.end())
+    free_map.at(PositionOf(node, free_map)) = SnapshotOf(host->first, host->second, Horizon::kNow);
 }
 
 void Take(FreeMap& free_map, const NodeAllocations& node_allocations) {
@@ -145,17 +161,17 @@ FreeMap SnapshotLendable(const Supply& supply) {
 NodeAllocations ToNodeAllocations(const pb::Allocation& allocation, const FreeMap& free_map) {
   NodeAllocations node_allocations;
   for (const pb::Placement& placement : allocation.placements()) {
-    const auto node_free = std::ranges::lower_bound(free_map, placement.node(), NaturalOrder(),
-                                                    [](const NodeFree& each) -> auto& { return *each.name; });
-    if (node_free == free_map.end() || *node_free->name != placement.node()) continue;
+    const size_t position = PositionOf(placement.node(), free_map);
+    if (position == free_map.size()) continue;
+    const Host& host = *free_map[position].host;
     NodeAllocation& node_allocation = node_allocations.emplace_back(
-        NodeAllocation{.node = static_cast<size_t>(node_free - free_map.begin()),
+        NodeAllocation{.node = position,
                        .cpus = placement.cpus(),
                        .memory_mib = static_cast<int64_t>(placement.memory_mib()),
                        .exclusive = placement.exclusive(),
                        .gpu_part = jobspec::PartOfEachGpu(placement)});
-    for (size_t at = 0; at < node_free->host->gpus.size(); ++at) {
-      const Host::Gpu& gpu = node_free->host->gpus[at];
+    for (size_t at = 0; at < host.gpus.size(); ++at) {
+      const Host::Gpu& gpu = host.gpus[at];
       node_allocation.gpus[at] = !gpu.blocked && std::ranges::count(placement.gpus(), gpu.uuid) != 0;
     }
   }
@@ -181,10 +197,13 @@ pb::Allocation ToAllocation(const NodeAllocations& node_allocations, const FreeM
 
 Amount AmountOf(const NodeAllocations& node_allocations) {
   Amount amount{.jobs = 1};
-  for (const NodeAllocation& node_allocation : node_allocations)
-    amount = amount + Amount{static_cast<int64_t>(node_allocation.gpus.count()) * node_allocation.gpu_part,
-                             node_allocation.cpus};
+  for (const NodeAllocation& node_allocation : node_allocations) amount = amount + SizeOf(node_allocation);
   return amount;
+}
+
+Amount SizeOf(const NodeAllocation& node_allocation) {
+  return {static_cast<int64_t>(node_allocation.gpus.count()) * node_allocation.gpu_part,
+          node_allocation.cpus};
 }
 
 Amount AmountOf(const pb::Allocation& allocation) { return SizeOf(allocation) + Amount{.jobs = 1}; }

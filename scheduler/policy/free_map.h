@@ -67,6 +67,8 @@ enum class Horizon {
 };
 
 FreeMap SnapshotFree(const Supply& supply, Horizon horizon);
+// Brings one node of a snapshot at Horizon::kNow up to date. Ignores an unknown node.
+void SnapshotAgain(const Supply& supply, const std::string& node, FreeMap& free_map);
 // What is left to borrow of Supply::spares. All other nodes are closed.
 FreeMap SnapshotLendable(const Supply& supply);
 void Take(FreeMap& free_map, const NodeAllocations& node_allocations);
@@ -79,5 +81,6 @@ Amount AmountOf(const NodeAllocations& node_allocations);
 Amount AmountOf(const pb::Allocation& allocation);
 // Like AmountOf, but it counts as no job.
 Amount SizeOf(const pb::Allocation& allocation);
+Amount SizeOf(const NodeAllocation& node_allocation);
 
 }  // namespace muster::policy

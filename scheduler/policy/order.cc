@@ -8,12 +8,9 @@ namespace {
 
 constexpr double InMillis(Millis length) { return static_cast<double>(length.count()); }
 
-// A job of this length or more lets short ones that come up to this much later go first.
-constexpr Millis kLongJob = std::chrono::days(3);
-// Such a job finds gaps by itself, so it does not pass a wider one of its own user's.
-constexpr Millis kBriefJob = std::chrono::hours(1);
-// What it costs to have had all of the recent usage.
-constexpr Millis kAllUsage = std::chrono::days(14);
+// In backfill, the difference between the shortest and the longest jobs weighs as much as this part of all
+// recent usage.
+constexpr double kWeightOfLength = 0.2;
 // A user who holds nothing, and has had less than this part of what another in the line has, goes first.
 constexpr double kNewcomerPart = 0.01;
 
@@ -48,8 +45,8 @@ void WeighUsage(const QueueState& queue_state, std::vector<QueueEntry>& line) {
     const AccountKey& account_key = queue_entry.group->account_key;
     Project& project = projects[account_key.project];
     const double load = load_of(account_key);
-    queue_entry.usage_penalty = PartOf(load, project.users_load);
-    project.lightest_user = std::min(project.lightest_user, queue_entry.usage_penalty);
+    queue_entry.usage = PartOf(load, project.users_load);
+    project.lightest_user = std::min(project.lightest_user, queue_entry.usage);
     loads.push_back(load / AccountOf(rules.projects, account_key.project).share);
   }
   const double heaviest = std::ranges::max(loads);
@@ -57,62 +54,69 @@ void WeighUsage(const QueueState& queue_state, std::vector<QueueEntry>& line) {
     const AccountKey& account_key = line[i].group->account_key;
     const Project& project = projects[account_key.project];
     // A project's lightest user stands for it against other projects, however many users it has.
-    line[i].usage_penalty =
-        InMillis(kAllUsage) * (PartOf(project.load, total) + line[i].usage_penalty - project.lightest_user);
+    line[i].usage = PartOf(project.load, total) + line[i].usage - project.lightest_user;
     if (loads[i] >= kNewcomerPart * heaviest) continue;
     const auto meter = ledger.meters().find(account_key);
     line[i].is_newcomer = meter == ledger.meters().end() || meter->second.rate == 0;
   }
 }
 
-void KeepBriefJobsBehindWiderOnes(std::vector<QueueEntry>& line) {
-  const auto is_brief = [](const QueueEntry& queue_entry) { return queue_entry.group->length < kBriefJob; };
-  if (std::ranges::none_of(line, is_brief)) return;
-  std::ranges::sort(line, {}, &QueueEntry::ticket);
-  // The latest `due` so far, by width.
-  std::map<std::pair<AccountKey, Tier>, std::map<std::pair<int64_t, int64_t>, double>> older;
+// Compares what each account holds now with its share among the accounts that wait.
+void WeighHoldings(const QueueState& queue_state, std::vector<QueueEntry>& line) {
+  const Rules& rules = queue_state.rules();
+  const auto& meters = queue_state.ledger().meters();
+  double all_held = 0;
+  for (const auto& [account_key, meter] : meters) all_held += meter.rate;
+  // The sum of the shares of each project's users, and that of the projects.
+  std::map<std::string_view, double> users_shares;
+  double projects_shares = 0;
+  std::set<std::pair<std::string_view, std::string_view>> counted;
+  std::map<Tier, std::pair<Millis, uint64_t>> oldest;
+  double widest = 0;
+  for (const QueueEntry& queue_entry : line) {
+    widest = std::max(widest, queue_entry.group->amount.weight());
+    auto& ticket = oldest.try_emplace(queue_entry.tier, queue_entry.ticket).first->second;
+    ticket = std::min(ticket, queue_entry.ticket);
+    const auto& [project, user] = queue_entry.group->account_key;
+    if (!counted.emplace(project, user).second) continue;
+    if (!users_shares.contains(project)) projects_shares += AccountOf(rules.projects, project).share;
+    users_shares[project] += AccountOf(rules.users, user).share;
+  }
   for (QueueEntry& queue_entry : line) {
-    auto& by_width = older[{queue_entry.group->account_key, queue_entry.tier}];
-    const Amount& amount = queue_entry.group->amount;
-    const std::pair width(amount.milligpus, amount.milligpus > 0 ? 0 : amount.cpus);
-    for (auto wider = by_width.upper_bound(width); is_brief(queue_entry) && wider != by_width.end(); ++wider)
-      queue_entry.due = std::max(queue_entry.due, wider->second);
-    by_width[width] = std::max(by_width[width], queue_entry.due);
+    const AccountKey& account_key = queue_entry.group->account_key;
+    const auto meter = meters.find(account_key);
+    const double held = meter == meters.end() ? 0 : meter->second.rate;
+    const double wanted = queue_entry.group->amount.weight();
+    const double share = (all_held + wanted) * AccountOf(rules.projects, account_key.project).share /
+                         projects_shares * AccountOf(rules.users, account_key.user).share /
+                         users_shares[account_key.project];
+    const bool is_below_half = held + wanted <= share / 2;
+    queue_entry.holds_little = held == 0 || is_below_half;
+    // A single GPU may be in the way of the widest job, which would cost the others more than half a share.
+    queue_entry.is_overdue =
+        is_below_half && widest <= share / 2 && queue_entry.ticket == oldest[queue_entry.tier];
   }
 }
 
 }  // namespace
 
-std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas, Millis now) {
-  const bool is_fair = queue_state.rules().order == Rules::Order::kFair;
+std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas) {
   std::vector<QueueEntry> line;
   line.reserve(queue_state.groups().size());
   for (const auto& [id, group] : queue_state.groups()) {
     if (!group.shortfall.empty() || group.claim) continue;
-    // The root tells an hour from a day as well as a day from three.
-    const double length_penalty =
-        is_fair ? std::sqrt(InMillis(std::min(group.length, kLongJob)) * InMillis(kLongJob)) : 0;
     line.push_back({.group = &group,
                     .ticket = group.line.begin()->first,
                     .pinned_first = group.pinned_first,
-                    .tier = quotas.TierOf(group),
-                    .length_penalty = length_penalty,
-                    .due = InMillis(group.submitted()) + length_penalty});
+                    .tier = quotas.TierOf(group)});
   }
-  if (is_fair && line.size() > 1) {
-    KeepBriefJobsBehindWiderOnes(line);
+  if (queue_state.rules().order == Rules::Order::kFair && line.size() > 1) {
     WeighUsage(queue_state, line);
+    WeighHoldings(queue_state, line);
   }
-  // Age does not count beyond `due` against others, or an old flood would outweigh their shares.
-  const auto turn = [now = InMillis(now)](const QueueEntry& each) {
-    return std::max(each.due, now) + each.usage_penalty;
-  };
-  std::ranges::sort(line, [&](const QueueEntry& a, const QueueEntry& b) {
-    if (a.tier != b.tier) return a.tier > b.tier;
-    if (a.pinned_first != b.pinned_first) return a.pinned_first;
-    if (a.is_newcomer != b.is_newcomer) return a.is_newcomer;
-    if (turn(a) != turn(b)) return turn(a) < turn(b);
-    return a.due != b.due ? a.due < b.due : a.ticket < b.ticket;
+  std::ranges::sort(line, [](const QueueEntry& a, const QueueEntry& b) {
+    return std::tie(b.tier, b.pinned_first, b.is_newcomer, b.is_overdue, a.usage, a.ticket) <
+           std::tie(a.tier, a.pinned_first, a.is_newcomer, a.is_overdue, b.usage, b.ticket);
   });
   return line;
 }
@@ -120,7 +124,9 @@ std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quot
 void SortForBackfill(const Rules& rules, std::vector<QueueEntry>& queue_entries) {
   if (rules.order != Rules::Order::kFair) return;
   const auto rank = [](const QueueEntry& each) {
-    return std::pair(!each.is_newcomer, each.length_penalty + each.usage_penalty);
+    // The root tells an hour from a day as well as a day from three.
+    const double length = std::sqrt(InMillis(std::min(each.group->expected, kLongJob)) / InMillis(kLongJob));
+    return std::pair(!each.is_newcomer, kWeightOfLength * length + each.usage);
   };
   std::ranges::stable_sort(queue_entries, [&](const QueueEntry& a, const QueueEntry& b) {
     return a.tier != b.tier ? a.tier > b.tier : rank(a) < rank(b);

@@ -15,18 +15,20 @@ struct QueueEntry {
   // The account holds nothing and has used very little compared with the heaviest waiting account, so it goes
   // before the others of its tier.
   bool is_newcomer = false;
-  // Penalties, in milliseconds: for the job's time limit, and for the recent usage of its project and user.
-  double length_penalty = 0;
-  double usage_penalty = 0;
-  // The wall-clock time, in milliseconds, from which the time limit no longer counts against the job. Usually
-  // the submit time plus length_penalty.
-  double due = 0;
+  // With this job, the account would hold no more than half its share, or nothing else.
+  bool holds_little = false;
+  // It is the oldest job of its tier, and its account would hold no more than half its share even with it.
+  bool is_overdue = false;
+  // From 0 to 2: the recent usage of its project and user, as parts of all usage.
+  double usage = 0;
+  // The group whose turn this one has taken by being short, or null.
+  const Group* overtakes = nullptr;
 };
 
-// Returns the groups in queue order: by tier, pinned_first, is_newcomer, then max(due, now) + usage_penalty.
-// Leaves out the groups that have a shortfall or a claim.
-std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas, Millis now);
-// Sorts for backfill: by tier, is_newcomer, then length_penalty + usage_penalty, which puts short jobs first.
+// Returns the groups in queue order: by tier, pinned_first, is_newcomer, is_overdue, usage, then age. Leaves
+// out the groups that have a shortfall or a claim.
+std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quotas);
+// Sorts for backfill: by tier, is_newcomer, then expected run time and usage together, least first.
 // Does nothing unless the order is Rules::Order::kFair.
 void SortForBackfill(const Rules& rules, std::vector<QueueEntry>& queue_entries);
 

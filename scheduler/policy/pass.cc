@@ -1,9 +1,11 @@
 #include "scheduler/policy/pass.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/base/format.h"
 #include "jobspec/model/spec.h"
+#include "scheduler/policy/overtaking.h"
 #include "scheduler/policy/preemption.h"
 
 namespace muster::policy {
@@ -70,7 +72,7 @@ Pass::Pass(const QueueState& queue_state, const Supply& supply, Millis now)
       supply_(supply),
       now_(now),
       quotas_(queue_state, now),
-      unclaimed_(SnapshotFree(supply, Horizon::kNow)) {
+      unclaimed_(queue_state.free_now()) {
   Run();
 }
 
@@ -78,9 +80,10 @@ void Pass::Run() {
   if (HonourClaims()) return;
   preemptible_ = queue_state_.Yielding();
   std::erase_if(preemptible_, [](const RunningJob* holder) { return holder->leaving; });
-  line_ = LineUp(queue_state_, quotas_, now_);
+  line_ = LineUp(queue_state_, quotas_);
   std::vector<QueueEntry> behind;
-  for (const QueueEntry& queue_entry : line_) {
+  for (size_t position = 0; position < line_.size(); ++position) {
+    const QueueEntry& queue_entry = line_[position];
     const Group& group = *queue_entry.group;
     if (IsDeferred(group)) {
       // A job that the calendar holds back keeps its place at the head of the line.
@@ -92,14 +95,30 @@ void Pass::Run() {
       quotas_.Await(group);
     } else if (!HasNoRival(group)) {
       behind.push_back(queue_entry);
-    } else if (TryToStart(group) || TryToBorrow(group) || TryToPreempt(queue_entry)) {
-      return;
-    } else if (!barred_.contains(&group)) {
-      AddReservation(group);
+    } else {
+      LetShortJobOvertake(position);
+      const QueueEntry& first = line_[position];
+      if (TryToStart(*first.group) || TryToBorrow(*first.group) || TryToPreempt(first)) {
+        if (decision_) decision_->overtakes = first.overtakes != nullptr;
+        return;
+      }
+      if (barred_.contains(first.group)) continue;
+      AddReservation(*first.group);
       if (queue_state_.rules().order == Rules::Order::kFifo) return;
     }
   }
-  if (behind.empty()) return;
+  if (!behind.empty()) Backfill(std::move(behind));
+}
+
+void Pass::LetShortJobOvertake(size_t position) {
+  const std::span rest = std::span(line_).subspan(position);
+  const size_t found = FindOvertaker(queue_state_, quotas_, rest, unclaimed_, now_);
+  if (found == 0 || !HasNoRival(*rest[found].group)) return;
+  rest[found].overtakes = rest[0].group;
+  std::ranges::rotate(rest.first(found + 1), rest.subspan(found).begin());
+}
+
+void Pass::Backfill(std::vector<QueueEntry> behind) {
   Amount most;
   for (const NodeFree& node_free : unclaimed_) {
     if (node_free.open)
@@ -185,6 +204,7 @@ Preferences Pass::PreferencesOf(const Group& group) const {
 
 bool Pass::TryToStart(const Group& group) {
   if (!MightFit(*group.demand, unclaimed_) || !MightFit(DemandOf(group), unclaimed_)) return false;
+  if (reservations_.empty()) return Start(group, PlaceNow(group, unclaimed_));
   const FreeMap open = OpenTo(group);
   if (reservations_.size() == 1 && !reservations_[0].before.empty() && IsInTheWay(reservations_[0], group) &&
       (reservations_[0].has_alternatives || MightFit(DemandOf(group), open)) &&
@@ -237,13 +257,18 @@ std::optional<NodeAllocations> Pass::PlaceNow(const Group& group, const FreeMap&
   if (!MightFit(DemandOf(group), free_map)) return std::nullopt;
   Preferences preferences = PreferencesOf(group);
   std::vector<Millis> busy_until;
-  if (queue_state_.rules().order == Rules::Order::kFair) {
+  const auto has_jobs_and_room = [&](size_t at) {
+    return free_map[at].placement_count > 0 && DemandOf(group).MayUse(at, free_map[at]);
+  };
+  if (queue_state_.rules().order == Rules::Order::kFair &&
+      std::ranges::any_of(std::views::iota(size_t{0}, free_map.size()), has_jobs_and_room)) {
     busy_until.assign(free_map.size(), now_);
     for (const auto& [job, holder] : queue_state_.holders()) {
+      const Millis end = holder.ExpectedEnd(now_);
       for (const NodeAllocation& node_allocation : holder.node_allocations)
-        busy_until[node_allocation.node] = std::max(busy_until[node_allocation.node], holder.end);
+        busy_until[node_allocation.node] = std::max(busy_until[node_allocation.node], end);
     }
-    preferences.end = group.EndIfStarted(now_);
+    preferences.end = std::min(now_ + group.expected, kNever);
     preferences.busy_until = busy_until;
   }
   return Place(DemandOf(group), free_map, preferences);
@@ -329,8 +354,14 @@ const Reservation* Pass::ReservationOf(const Group& group) const {
 
 void Pass::SaveHints(QueueState& queue_state) const {
   if (queue_state.rules().order != Rules::Order::kFair) return;
+  std::set<const Group*> overtaken;
+  for (const QueueEntry& queue_entry : line_) {
+    if (queue_entry.overtakes != nullptr) overtaken.insert(queue_entry.overtakes);
+  }
   for (auto& [id, group] : queue_state.groups()) {
     const Reservation* reservation = ReservationOf(group);
+    if (!group.first_since && (reservation != nullptr || overtaken.contains(&group)))
+      group.first_since = now_;
     if (reservation == nullptr) continue;
     group.pinned_first |= reservation->has_turned_away;
     group.kept_nodes.clear();

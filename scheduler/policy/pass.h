@@ -22,6 +22,8 @@ struct Decision {
   pb::Allocation allocation = {};
   std::vector<uint64_t> victims = {};
   Wait wait = {};
+  // The job starts before a longer one whose turn it is. Pass that on in RunningJobInput::overtook.
+  bool overtakes = false;
 };
 
 // The constructor runs the pass, and changes nothing. `queue_state` must have been refreshed, and must stay
@@ -55,6 +57,8 @@ class Pass {
   [[nodiscard]] Preferences PreferencesOf(const Group& group) const;
   void Run();
   bool HonourClaims();
+  void LetShortJobOvertake(size_t position);
+  void Backfill(std::vector<QueueEntry> behind);
 
   bool IsWithinQuota(const Group& group, const NodeAllocations& node_allocations);
   bool TryToStart(const Group& group);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "scheduler/policy/gpu_affinity.h"
 
@@ -14,7 +15,8 @@ constexpr int kMaxRoleOrders = 24;
 // A node's state during one try at placement.
 struct Spot {
   size_t at;
-  NodeFree node;
+  // Points into the FreeMap until a replica is placed here, as few of the nodes get one.
+  const NodeFree* node;
   bool has_spread_replica = false;
   bool is_owed = false;
   // Of its rack: lower comes before a tighter fit, and after an equal one.
@@ -22,6 +24,8 @@ struct Spot {
   int64_t rack_last = 0;
 };
 using Spots = std::vector<Spot>;
+// What is left on the nodes that have got a replica, by position.
+using Occupied = std::map<size_t, NodeFree>;
 
 // Free GPUs that lack their share of the node's CPUs or memory.
 int64_t StrandedGpus(const Host& host, int64_t gpus, int64_t cpus, int64_t memory_mib) {
@@ -39,9 +43,9 @@ bool WouldStrand(const NodeFree& node_free, const pb::RoleSpec& role) {
 }
 
 // What is free there.
-std::pair<int64_t, int64_t> SizeOf(const Spots& spots) {
+std::pair<int64_t, int64_t> FreeIn(const Spots& spots) {
   std::pair<int64_t, int64_t> size;
-  for (const Spot& spot : spots) size = {size.first + spot.node.gpu_count, size.second + spot.node.cpus};
+  for (const Spot& spot : spots) size = {size.first + spot.node->gpu_count, size.second + spot.node->cpus};
   return size;
 }
 
@@ -65,17 +69,20 @@ class Placer {
 
   [[nodiscard]] std::optional<NodeAllocations> Run() const {
     Spots spots;
+    spots.reserve(free_map_.size());
+    bool has_labels = false;
     for (size_t at = 0; at < free_map_.size(); ++at) {
       if (!demand_.MayUse(at, free_map_[at])) continue;
-      spots.push_back({at, free_map_[at], kept_.contains(at) && kept_.at(at),
+      has_labels |= !free_map_[at].host->labels.empty();
+      spots.push_back({at, &free_map_[at], kept_.contains(at) && kept_.at(at),
                        !kept_.contains(at) && std::ranges::binary_search(demand_.owed(), at)});
     }
     const bool is_gang = std::reduce(wanted_.begin(), wanted_.end()) + kept_.size() > 1;
     std::vector<Spots> widest;
     for (const std::string& key : preferences_.topology) {
-      std::vector<Spots> domains = Domains(spots, key);
+      std::vector<Spots> domains = has_labels ? Domains(spots, key) : std::vector<Spots>();
       for (size_t i = 0; is_gang && i < domains.size(); ++i) {
-        if (!HasWhatIsKept(domains[i][0].node, key)) continue;
+        if (!HasWhatIsKept(*domains[i][0].node, key)) continue;
         if (auto node_allocations = PlaceIn(domains[i])) return node_allocations;
       }
       if (!domains.empty()) widest = std::move(domains);
@@ -96,12 +103,12 @@ class Placer {
   static std::vector<Spots> Domains(const Spots& spots, const std::string& key) {
     std::map<std::string_view, Spots> by_value;
     for (const Spot& spot : spots) {
-      if (const std::string* value = LabelOf(spot.node, key)) by_value[*value].push_back(spot);
+      if (const std::string* value = LabelOf(*spot.node, key)) by_value[*value].push_back(spot);
     }
     std::vector<Spots> domains;
     domains.reserve(by_value.size());
     for (auto& [value, members] : by_value) domains.push_back(std::move(members));
-    std::ranges::stable_sort(domains, {}, SizeOf);
+    std::ranges::stable_sort(domains, {}, FreeIn);
     return domains;
   }
 
@@ -134,8 +141,9 @@ class Placer {
   [[nodiscard]] std::optional<NodeAllocations> PlaceInOrder(const std::vector<int>& order,
                                                             Spots spots) const {
     std::vector<NodeAllocations> by_role(order.size());
+    Occupied occupied;
     for (const int role : order) {
-      by_role[role] = PlaceRole(role, spots);
+      by_role[role] = PlaceRole(role, spots, occupied);
       if (by_role[role].size() < wanted_[role]) return std::nullopt;
     }
     NodeAllocations node_allocations;
@@ -149,42 +157,57 @@ class Placer {
   }
 
   // The fullest node stays the fullest as it fills, so one sort serves all the role's replicas.
-  [[nodiscard]] NodeAllocations PlaceRole(int index, Spots& spots) const {
+  [[nodiscard]] NodeAllocations PlaceRole(int index, Spots& spots, Occupied& occupied) const {
     const pb::RoleSpec& role = demand_.spec().roles(index);
     NodeAllocations node_allocations;
     const auto takes_one = [&](const Spot* spot) {
       return node_allocations.size() < wanted_[index] && !(role.spread() && spot->has_spread_replica) &&
-             demand_.FitIn(index, spot->at, spot->node).replicas > 0;
+             demand_.FitIn(index, spot->at, *spot->node).replicas > 0;
     };
-    std::vector<Spot*> candidates;
+    std::vector<Spot*> fitting;
     for (Spot& spot : spots) {
-      if (takes_one(&spot)) candidates.push_back(&spot);
+      if (takes_one(&spot)) fitting.push_back(&spot);
     }
-    std::ranges::stable_sort(candidates, {}, [&](const Spot* spot) {
-      return std::tuple(spot->node.host->suspect, spot->rack_first, MissingData(*spot),
-                        role.gpu_share() > 0 ? TightestGpu(index, *spot).first : 0, spot->node.gpu_count,
-                        role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->node.cpus, spot->node.memory_mib,
-                        spot->rack_last);
-    });
+    const std::vector<Spot*> candidates = BestFirst(index, fitting);
     for (Spot* spot : candidates) {
-      if (spot->is_owed && takes_one(spot)) node_allocations.push_back(Occupy(index, *spot));
+      if (spot->is_owed && takes_one(spot)) node_allocations.push_back(Occupy(index, *spot, occupied));
     }
     for (const bool may_strand : {false, true}) {
       for (Spot* spot : candidates) {
-        while (takes_one(spot) && (may_strand || !WouldStrand(spot->node, role)))
-          node_allocations.push_back(Occupy(index, *spot));
+        while (takes_one(spot) && (may_strand || !WouldStrand(*spot->node, role)))
+          node_allocations.push_back(Occupy(index, *spot, occupied));
       }
     }
     return node_allocations;
   }
 
+  // Each spot takes at least one replica, so only as many as the role has replicas can matter, unless one
+  // must be used or may be passed over.
+  [[nodiscard]] std::vector<Spot*> BestFirst(int index, const std::vector<Spot*>& spots) const {
+    const pb::RoleSpec& role = demand_.spec().roles(index);
+    const auto rank = [&](Spot* spot) {
+      return std::tuple(spot->node->host->suspect, spot->rack_first, MissingData(*spot),
+                        role.gpu_share() > 0 ? TightestGpu(index, *spot).first : 0, spot->node->gpu_count,
+                        role.gpus() > 0 ? Overhang(*spot) : Millis(0), spot->node->cpus,
+                        spot->node->memory_mib, spot->rack_last, spot);
+    };
+    const bool needs_all = role.gpus() == 0 || !demand_.owed().empty();
+    std::vector<decltype(rank(nullptr))> best(needs_all ? spots.size()
+                                                        : std::min(spots.size(), wanted_[index]));
+    std::ranges::partial_sort_copy(spots | std::views::transform(rank), best);
+    std::vector<Spot*> sorted;
+    sorted.reserve(best.size());
+    for (const auto& each : best) sorted.push_back(std::get<Spot*>(each));
+    return sorted;
+  }
+
   // For a role that needs a part of a GPU: the least that is free of any GPU which has room for it, and that
   // GPU's position. Parts go there, so that whole GPUs stay free.
   [[nodiscard]] std::pair<int64_t, size_t> TightestGpu(int role, const Spot& spot) const {
-    const GpuSet gpus = demand_.GpusIn(role, spot.at, spot.node);
+    const GpuSet gpus = demand_.GpusIn(role, spot.at, *spot.node);
     std::pair<int64_t, size_t> tightest(INT64_MAX, 0);
-    for (size_t gpu = 0; gpu < spot.node.host->gpus.size(); ++gpu) {
-      if (gpus[gpu]) tightest = std::min(tightest, {spot.node.FreePart(gpu), gpu});
+    for (size_t gpu = 0; gpu < spot.node->host->gpus.size(); ++gpu) {
+      if (gpus[gpu]) tightest = std::min(tightest, {spot.node->FreePart(gpu), gpu});
     }
     return tightest;
   }
@@ -193,7 +216,7 @@ class Placer {
   [[nodiscard]] uint64_t MissingData(const Spot& spot) const {
     uint64_t bytes = 0;
     for (const pb::DataSource& data : demand_.spec().data())
-      bytes += spot.node.host->data_sets.contains(data.id()) ? 0 : data.bytes() + 1;
+      bytes += spot.node->host->data_sets.contains(data.id()) ? 0 : data.bytes() + 1;
     return bytes;
   }
 
@@ -203,9 +226,10 @@ class Placer {
     return std::max(preferences_.end - preferences_.busy_until[spot.at], Millis(0));
   }
 
-  NodeAllocation Occupy(int index, Spot& spot) const {
+  NodeAllocation Occupy(int index, Spot& spot, Occupied& occupied) const {
     const pb::RoleSpec& role = demand_.spec().roles(index);
-    NodeFree& node_free = spot.node;
+    NodeFree& node_free = occupied.try_emplace(spot.at, *spot.node).first->second;
+    spot.node = &node_free;
     GpuSet free = demand_.GpusIn(index, spot.at, node_free);
     if (role.gpu_share() > 0) {
       const auto [part, gpu] = TightestGpu(index, spot);
@@ -228,7 +252,7 @@ class Placer {
   }
 
   [[nodiscard]] GpuSet ChooseGpus(const Spot& spot, const GpuSet& free, size_t count) const {
-    const Host& host = *spot.node.host;
+    const Host& host = *spot.node->host;
     Gpus candidates;
     for (size_t at = 0; at < host.gpus.size(); ++at) {
       if (free[at]) candidates.push_back(&host.gpus[at]);

@@ -20,6 +20,8 @@ class Policy {
   void Charge(const AccountKey& account_key, double gpu_seconds, Millis when, Millis now) {
     queue_state_.Charge(account_key, gpu_seconds, when, now);
   }
+  // As RunTimes::Learn.
+  void Learn(const RunTimes::Keys& kind, Millis run_time) { queue_state_.Learn(kind, run_time); }
   void SetRules(Rules rules);
   void SetCalendar(Calendar calendar);
   // Call when a window of the calendar has opened or closed.

@@ -12,10 +12,22 @@ namespace {
 void StartAfresh(Group& group) {
   group.kept_nodes.clear();
   group.pinned_first = false;
+  group.first_since.reset();
+}
+
+Reach ReachOf(const Demand& demand, const FreeMap& idle) {
+  Reach reach{std::vector<bool>(idle.size()), {}};
+  for (size_t at = 0; at < idle.size(); ++at) {
+    if (!demand.MayUse(at, idle[at])) continue;
+    reach.nodes[at] = true;
+    reach.size = reach.size + Amount{idle[at].gpu_count * jobspec::kWholeGpu, idle[at].cpus};
+  }
+  return reach;
 }
 
 void AssessAs(const Group& like, Group& group) {
   group.demand = std::make_shared<const Demand>(*group.shape, *like.demand);
+  group.reach = like.reach;
   group.amount = like.amount;
   group.fits_in_one_rack = like.fits_in_one_rack;
   group.shortfall = like.shortfall;
@@ -93,8 +105,13 @@ bool QueueState::Enqueue(const PendingJob& pending) {
     Dequeue(pending.job);
   }
   pb::JobSpec shape = ShapeOf(*pending.spec);
-  const std::string key =
-      Format("{} {} {}", pending.claim != nullptr ? pending.job : 0, pending.user, shape.SerializeAsString());
+  RunTimes::Keys kind = RunTimes::KeysOf(pending.user, *pending.spec);
+  // A name without a history splits no group, so that a flood of jobs with new names stays cheap.
+  const bool has_known_name = rules_.learn_run_times && run_times_->Knows(kind.named_kind);
+  if (!has_known_name) kind.named_kind = kind.kind;
+  const std::string key = Format("{} {} {} {}", pending.claim != nullptr ? pending.job : 0, pending.user,
+                                 kind.named_kind, shape.SerializeAsString());
+  if (has_known_name) shape.set_name(pending.spec->name());
   const auto [entry, is_new] = groups_by_key_.try_emplace(key, last_group_ + 1);
   Group& group = groups_[entry->second];
   if (is_new) {
@@ -102,6 +119,7 @@ bool QueueState::Enqueue(const PendingJob& pending) {
     group.account_key = {shape.project(), pending.user};
     group.key = key;
     group.length = LengthOf(shape);
+    group.kind = kind;
     group.shape = std::make_shared<const pb::JobSpec>(std::move(shape));
     if (pending.claim != nullptr) group.claim = *pending.claim;
   }
@@ -127,6 +145,10 @@ bool QueueState::Dequeue(uint64_t job) {
 bool QueueState::Hold(const RunningJobInput& running, Millis now) {
   const auto [entry, is_new] = holders_.try_emplace(running.job);
   RunningJob& holder = entry->second;
+  for (const pb::Allocation* held : {running.allocation, running.spares}) {
+    if (held == nullptr || !free_version_) continue;
+    for (const pb::Placement& placement : held->placements()) taken_from_.insert(placement.node());
+  }
   const Amount amount =
       AmountOf(*running.allocation) + (running.spares != nullptr ? SizeOf(*running.spares) : Amount());
   const Millis end = std::min(running.started + LengthOf(*running.spec), kNever);
@@ -137,7 +159,10 @@ bool QueueState::Hold(const RunningJobInput& running, Millis now) {
   holder.amount = amount;
   ledger_.Advance(now, rules_.half_life);
   ledger_.ChangeRate(holder.account_key(), holder.Charge() - old_charge, is_new ? running.since : now);
+  if (end != holder.end || is_new)
+    holder.expected = Expect(RunTimes::KeysOf(running.user, *running.spec), LengthOf(*running.spec));
   holder.end = end;
+  if (running.overtook) overtaking_.insert(running.job);
   if (is_new) unmapped_.insert(running.job);
   if (running.leaving || running.spec->preemptible()) yielding_.insert(running.job);
   return true;
@@ -146,8 +171,10 @@ bool QueueState::Hold(const RunningJobInput& running, Millis now) {
 void QueueState::Release(uint64_t job, Millis now) {
   const auto holder = holders_.extract(job);
   if (holder.empty()) return;
+  free_version_.reset();
   unmapped_.erase(job);
   yielding_.erase(job);
+  overtaking_.erase(job);
   ledger_.Advance(now, rules_.half_life);
   ledger_.ChangeRate(holder.mapped().account_key(), -holder.mapped().Charge(), now);
   ledger_.NoteRunTime(now - holder.mapped().started);
@@ -175,10 +202,16 @@ void QueueState::Refresh(const Supply& supply, Millis now) {
     idle_ = SnapshotFree(supply, Horizon::kWhenIdle);
     for (const auto& [job, holder] : holders_) unmapped_.insert(job);
   }
+  if (std::exchange(free_version_, supply.free_version) != supply.free_version || is_stale) {
+    free_now_ = SnapshotFree(supply, Horizon::kNow);
+    taken_from_.clear();
+  }
+  for (const std::string& node : std::exchange(taken_from_, {})) SnapshotAgain(supply, node, free_now_);
   for (const uint64_t job : std::exchange(unmapped_, {}))
     holders_.at(job).node_allocations = FreedBy(holders_.at(job), idle_);
   std::map<std::string, const Group*> assessed;
   for (auto& [id, group] : groups_) {
+    group.expected = Expect(group.kind, group.length);
     if (group.demand && !is_stale) continue;
     const auto [entry, is_first] = assessed.try_emplace(NeedsOf(*group.shape), &group);
     is_first ? Assess(group, supply) : AssessAs(*entry->second, group);
@@ -190,6 +223,10 @@ void QueueState::Refresh(const Supply& supply, Millis now) {
   for (auto& [id, group] : groups_) {
     if (went_back || now >= group.not_before_expires) ConsultCalendar(group, now);
   }
+}
+
+Millis QueueState::Expect(const RunTimes::Keys& kind, Millis length) const {
+  return rules_.learn_run_times ? run_times_->Expect(kind, length) : length;
 }
 
 void QueueState::ConsultCalendar(Group& group, Millis now) const {
@@ -222,6 +259,7 @@ Millis QueueState::GoneBy(const RunningJob& holder, Millis now) const {
 void QueueState::Assess(Group& group, const Supply& supply) const {
   const pb::JobSpec& shape = *group.shape;
   group.demand = std::make_shared<const Demand>(shape, rules_, idle_);
+  group.reach = std::make_shared<const Reach>(ReachOf(*group.demand, idle_));
   group.shortfall.clear();
   if (const std::optional<NodeAllocations> node_allocations = Place(*group.demand, idle_)) {
     group.amount = AmountOf(*node_allocations);
@@ -243,7 +281,10 @@ QueueState QueueState::Excerpt(size_t jobs) const {
   excerpt.calendar_ = calendar_;
   excerpt.refreshed_at_ = refreshed_at_;
   excerpt.ledger_ = ledger_;
+  excerpt.run_times_ = run_times_;
+  excerpt.overtaking_ = overtaking_;
   excerpt.holders_ = holders_;
+  excerpt.arena_ = arena_;
   excerpt.groups_by_key_ = groups_by_key_;
   excerpt.last_group_ = last_group_;
   excerpt.hosts_version_ = hosts_version_;
@@ -256,9 +297,12 @@ QueueState QueueState::Excerpt(size_t jobs) const {
                                          group.key,
                                          group.shape,
                                          group.length,
+                                         group.kind,
                                          group.claim,
                                          {},
+                                         group.expected,
                                          group.demand,
+                                         group.reach,
                                          group.amount,
                                          group.fits_in_one_rack,
                                          group.shortfall,
@@ -266,6 +310,7 @@ QueueState QueueState::Excerpt(size_t jobs) const {
                                          group.wait_computed_for,
                                          group.kept_nodes,
                                          group.pinned_first,
+                                         group.first_since,
                                          group.not_before,
                                          group.not_before_expires};
     for (auto next = group.line.begin(); next != group.line.end() && copy.line.size() < each; ++next) {
@@ -276,10 +321,31 @@ QueueState QueueState::Excerpt(size_t jobs) const {
   return excerpt;
 }
 
-std::vector<const RunningJob*> QueueState::Yielding() const {
+QueueState QueueState::Detach(size_t jobs, uint64_t with_job, const Supply& supply) const {
+  QueueState copy = Excerpt(jobs);
+  if (const auto ticket = tickets_.find(with_job); ticket != tickets_.end()) {
+    const auto& [group, submitted] = ticket->second;
+    copy.groups_.at(group).line.insert(*groups_.at(group).line.find({submitted, with_job}));
+    copy.tickets_.insert(*ticket);
+  }
+  copy.run_times_ = std::make_shared<RunTimes>(*run_times_);
+  copy.idle_ = SnapshotFree(supply, Horizon::kWhenIdle);
+  copy.arena_ = std::make_shared<google::protobuf::Arena>();
+  const auto keep = [&]<typename Message>(const Message& message) {
+    return &(*google::protobuf::Arena::CreateMessage<Message>(copy.arena_.get()) = message);
+  };
+  for (auto& [job, holder] : copy.holders_) {
+    holder.spec = keep(ShapeOf(*holder.spec));
+    holder.allocation = keep(*holder.allocation);
+    if (holder.spares != nullptr) holder.spares = keep(*holder.spares);
+  }
+  return copy;
+}
+
+std::vector<const RunningJob*> QueueState::HoldersOf(const std::set<uint64_t>& jobs) const {
   std::vector<const RunningJob*> holders;
-  holders.reserve(yielding_.size());
-  for (const uint64_t job : yielding_) holders.push_back(&holders_.at(job));
+  holders.reserve(jobs.size());
+  for (const uint64_t job : jobs) holders.push_back(&holders_.at(job));
   return holders;
 }
 

@@ -8,8 +8,11 @@
 
 #include "scheduler/policy/calendar.h"
 #include "scheduler/policy/ledger.h"
+#include "scheduler/policy/run_times.h"
 
 namespace muster::policy {
+
+inline constexpr Millis kLongJob = std::chrono::days(3);
 
 struct PendingJob {
   uint64_t job = 0;
@@ -41,6 +44,8 @@ struct RunningJobInput {
   // the next call to Hold.
   const pb::Allocation* spares = nullptr;
   Amount lent = {};
+  // The job started by a Decision with `overtakes`.
+  bool overtook = false;
 
   bool operator==(const RunningJobInput&) const = default;
 };
@@ -64,6 +69,13 @@ struct RunningJob : RunningJobInput {
                    : end;
   }
 
+  // When the job is expected to end, which is no later than `end`. One that has outlasted its expected run
+  // time is given half as long again as it has run.
+  [[nodiscard]] Millis ExpectedEnd(Millis now) const {
+    if (expected == kNever) return end;
+    return std::min(started + expected > now ? started + expected : now + (now - started) / 2, end);
+  }
+
   // The rate at which its account is charged.
   [[nodiscard]] double Charge() const { return (amount - lent).weight(); }
 
@@ -71,6 +83,8 @@ struct RunningJob : RunningJobInput {
   Amount amount = {};
   // `started` plus LengthOf the spec, or kNever.
   Millis end{};
+  // Its expected run time, as of its start.
+  Millis expected{};
   NodeAllocations node_allocations = {};
 };
 
@@ -82,12 +96,22 @@ struct Wait {
   bool operator==(const Wait&) const = default;
 };
 
-// Waiting jobs of one user and one shape (see ShapeOf). While the oldest cannot start, none can.
+// The nodes on which a replica of a job could run if they were idle.
+struct Reach {
+  // By position in the FreeMap.
+  std::vector<bool> nodes;
+  Amount size;
+};
+
+// Waiting jobs of one user, one shape (see ShapeOf) and one expected run time. While the oldest cannot start,
+// none can.
 struct Group {
   // The id of the group's oldest job.
   [[nodiscard]] uint64_t first() const { return line.begin()->first.second; }
   [[nodiscard]] Millis submitted() const { return line.begin()->first.first; }
   [[nodiscard]] Millis EndIfStarted(Millis now) const { return std::min(now + length, kNever); }
+  // The expected run time, where a job of which nothing is known counts as one of three days.
+  [[nodiscard]] Millis LengthForOrder() const { return expected == kNever ? kLongJob : expected; }
 
   // Until this time the oldest job starts only if it fits within one topology domain, such as a rack.
   [[nodiscard]] Millis TogetherUntil(const Rules& rules) const {
@@ -97,14 +121,19 @@ struct Group {
   AccountKey account_key;
   std::string key;
   std::shared_ptr<const pb::JobSpec> shape;
+  // LengthOf the shape, which no job outlasts.
   Millis length{};
+  RunTimes::Keys kind = {};
   // The resources that the job has preempted others for. A job with a claim is alone in its group.
   std::optional<pb::Allocation> claim = {};
   // The group's jobs, oldest first: from (submit time, job id) to PendingJob::count.
   std::map<std::pair<Millis, uint64_t>, uint32_t> line = {};
 
-  // QueueState::Refresh derives the next four fields from the hosts and the rules.
+  // The expected run time, as of the last QueueState::Refresh.
+  Millis expected{};
+  // Refresh derives the next five fields from the hosts and the rules.
   std::shared_ptr<const Demand> demand = {};
+  std::shared_ptr<const Reach> reach = {};
   Amount amount = {};
   bool fits_in_one_rack = false;
   // Why the job would not fit even on the idle cluster. Empty if it would.
@@ -118,6 +147,8 @@ struct Group {
   // Another job has been refused nodes because of this group's reservation, so the group stays first in its
   // tier.
   bool pinned_first = false;
+  // When the turn of the oldest job first came. Short jobs may overtake it only for a while from then.
+  std::optional<Millis> first_since = {};
   // The first time at which the calendar would let the job start on the idle cluster, or kNever; and the time
   // from which Refresh must work that out again.
   Millis not_before = Millis::min();
@@ -134,12 +165,17 @@ class QueueState {
   bool Hold(const RunningJobInput& running, Millis now);
   void Release(uint64_t job, Millis now);
   void Charge(const AccountKey& account_key, double gpu_seconds, Millis when, Millis now);
+  // As RunTimes::Learn. Excerpts share what is learnt, so never call this on one.
+  void Learn(const RunTimes::Keys& kind, Millis run_time) { run_times_->Learn(kind, run_time); }
   void SetRules(Rules rules);
   void SetCalendar(Calendar calendar);
   // Brings the ledger and all that is derived from the hosts up to date. Call this before a pass.
   void Refresh(const Supply& supply, Millis now);
   // A copy with only about `jobs` of the waiting jobs: the oldest of each group, at least one per group.
   [[nodiscard]] QueueState Excerpt(size_t jobs) const;
+  // An excerpt that also has the job `with_job`, and that points to nothing of the caller's but `supply`. So
+  // with a copy of the supply, another thread may use it.
+  [[nodiscard]] QueueState Detach(size_t jobs, uint64_t with_job, const Supply& supply) const;
 
   // Null if the job is not waiting.
   [[nodiscard]] const Group* GroupOf(uint64_t job) const;
@@ -148,9 +184,13 @@ class QueueState {
   // When the running job will be gone: at its end, or when a reservation needs what it holds.
   [[nodiscard]] Millis GoneBy(const RunningJob& holder, Millis now) const;
   // The running jobs that are leaving or preemptible.
-  [[nodiscard]] std::vector<const RunningJob*> Yielding() const;
+  [[nodiscard]] std::vector<const RunningJob*> Yielding() const { return HoldersOf(yielding_); }
+  // The running jobs that have overtaken others.
+  [[nodiscard]] std::vector<const RunningJob*> Overtaking() const { return HoldersOf(overtaking_); }
   // The cluster at Horizon::kWhenIdle, as of the last Refresh.
   [[nodiscard]] const FreeMap& idle() const { return idle_; }
+  // The cluster at Horizon::kNow, as of the last Refresh.
+  [[nodiscard]] const FreeMap& free_now() const { return free_now_; }
   [[nodiscard]] size_t waiting() const { return tickets_.size(); }
   [[nodiscard]] const Rules& rules() const { return rules_; }
   [[nodiscard]] const Calendar& calendar() const { return *calendar_; }
@@ -166,13 +206,18 @@ class QueueState {
     Millis submitted;
   };
 
+  [[nodiscard]] std::vector<const RunningJob*> HoldersOf(const std::set<uint64_t>& jobs) const;
+  [[nodiscard]] Millis Expect(const RunTimes::Keys& kind, Millis length) const;
   void Assess(Group& group, const Supply& supply) const;
   void ConsultCalendar(Group& group, Millis now) const;
 
   Rules rules_;
   std::shared_ptr<const Calendar> calendar_ = std::make_shared<const Calendar>();
   Ledger ledger_;
+  std::shared_ptr<RunTimes> run_times_ = std::make_shared<RunTimes>();
   std::map<uint64_t, RunningJob> holders_;
+  // In a detached copy, what `holders_` point to.
+  std::shared_ptr<google::protobuf::Arena> arena_;
   std::map<uint64_t, Group> groups_;
   std::map<std::string, uint64_t> groups_by_key_;
   std::unordered_map<uint64_t, Ticket> tickets_;
@@ -180,9 +225,15 @@ class QueueState {
   std::optional<uint64_t> hosts_version_;
   Millis refreshed_at_ = Millis::min();
   FreeMap idle_;
+  // Refresh takes a new snapshot unless it has seen this Supply::free_version. Otherwise only jobs have taken
+  // something since, and it looks again at just their nodes.
+  FreeMap free_now_;
+  std::optional<uint64_t> free_version_;
+  std::set<std::string> taken_from_;
   // Running jobs whose node_allocations the next Refresh must compute.
   std::set<uint64_t> unmapped_;
   std::set<uint64_t> yielding_;
+  std::set<uint64_t> overtaking_;
 };
 
 }  // namespace muster::policy

@@ -5,11 +5,13 @@
 
 #include "common/base/format.h"
 #include "scheduler/core/core.h"
+#include "scheduler/policy/forecast.h"
 
 namespace muster::replay {
 namespace {
 
 constexpr int64_t kLargeJobGpus = 16;
+constexpr size_t kSampledJobs = 500;
 constexpr uint32_t kCpusPerGpu = 8;
 constexpr const char* kClusterId = "replay";
 
@@ -61,6 +63,13 @@ core::Snapshot EmptyCluster() {
   return snapshot;
 }
 
+// By nearest rank.
+double Percentile(std::vector<int64_t> values, size_t percent) {
+  const auto at = values.begin() + static_cast<ptrdiff_t>((values.size() * percent + 99) / 100 - 1);
+  std::ranges::nth_element(values, at);
+  return static_cast<double>(*at);
+}
+
 class Player {
  public:
   Player(const Trace& trace, const Setup& setup)
@@ -73,8 +82,10 @@ class Player {
       now_s_ = std::min(next == trace_.jobs.end() ? INT64_MAX : next->submit_s,
                         ends_.empty() ? INT64_MAX : ends_.begin()->first);
       while (!ends_.empty() && ends_.begin()->first == now_s_) MUSTER_TRY(End(ends_.begin()->second, false));
+      const size_t earlier = accepted_.size();
       for (; next != trace_.jobs.end() && next->submit_s == now_s_; ++next) MUSTER_TRY(Submit(*next));
       MUSTER_TRY(Settle());
+      if (setup_.checks_forecasts) NoteExpectedStarts(earlier + 1);
     }
     if (accepted_.empty()) return Invalid("every job of " + trace_.name + " is refused");
     if (core_.state().jobs.empty()) return Sum();
@@ -113,6 +124,36 @@ class Player {
     accepted_.push_back(&job);
     waits_.push_back(-1);
     return {};
+  }
+
+  // For a sample of the waiting jobs from `first_id` on.
+  void NoteExpectedStarts(uint64_t first_id) {
+    std::optional<policy::Forecast> forecast;
+    for (uint64_t id = first_id; id <= accepted_.size(); ++id) {
+      if (waits_[id - 1] >= 0 || id % (1 + trace_.jobs.size() / kSampledJobs) != 0) continue;
+      const core::State& state = core_.state();
+      if (!forecast)
+        forecast = policy::Foresee(state.policy.queue_state(), state.supply, std::chrono::seconds(now_s_));
+      ++sampled_;
+      if (const auto start = forecast->starts.find(id); start != forecast->starts.end())
+        expected_waits_[id] = start->second / std::chrono::seconds(1) - now_s_;
+    }
+  }
+
+  [[nodiscard]] pb::Replay::ExpectedStarts SumExpectedStarts() const {
+    pb::Replay::ExpectedStarts sum;
+    sum.set_sampled(sampled_);
+    sum.set_foreseen(expected_waits_.size());
+    if (expected_waits_.empty()) return sum;
+    std::vector<int64_t> errors;
+    std::vector<int64_t> waits;
+    for (const auto& [id, expected] : expected_waits_) {
+      waits.push_back(waits_[id - 1]);
+      errors.push_back(std::abs(expected - waits.back()));
+    }
+    sum.set_p50_error_s(Percentile(std::move(errors), 50));
+    sum.set_p50_wait_s(Percentile(std::move(waits), 50));
+    return sum;
   }
 
   // Up to the last submission or, if all come at once, to now.
@@ -176,7 +217,7 @@ class Player {
     return core_.Apply(core::FromAgent{node, std::move(message)}, Now());
   }
 
-  pb::Replay Sum() {
+  [[nodiscard]] pb::Replay Sum() const {
     const auto mean = [](const std::vector<int64_t>& values) {
       return std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
     };
@@ -184,21 +225,17 @@ class Player {
     for (size_t at = 0; at < waits_.size(); ++at) {
       if (accepted_[at]->gpus >= kLargeJobGpus) large.push_back(waits_[at]);
     }
-    std::ranges::sort(waits_);
-    // By nearest rank.
-    const auto percentile = [&](size_t percent) {
-      return static_cast<double>(waits_[(waits_.size() * percent + 99) / 100 - 1]);
-    };
     pb::Replay sum;
     sum.set_jobs(waits_.size());
     sum.set_mean_wait_s(mean(waits_));
-    sum.set_p50_wait_s(percentile(50));
-    sum.set_p99_wait_s(percentile(99));
-    sum.set_max_wait_s(percentile(100));
+    sum.set_p50_wait_s(Percentile(waits_, 50));
+    sum.set_p99_wait_s(Percentile(waits_, 99));
+    sum.set_max_wait_s(Percentile(waits_, 100));
     if (!large.empty()) sum.set_mean_wait_large_s(mean(large));
     const double capacity =
         static_cast<double>(setup_.nodes * setup_.gpus_per_node) * static_cast<double>(Window());
     sum.set_utilization(capacity > 0 ? busy_s_ / capacity : 0);
+    if (setup_.checks_forecasts) *sum.mutable_expected_starts() = SumExpectedStarts();
     return sum;
   }
 
@@ -212,6 +249,9 @@ class Player {
   std::set<std::pair<int64_t, uint64_t>> ends_;
   std::vector<int64_t> waits_;
   double busy_s_ = 0;
+  uint64_t sampled_ = 0;
+  // By job, in seconds.
+  std::map<uint64_t, int64_t> expected_waits_;
 };
 
 }  // namespace

@@ -10,8 +10,7 @@
 namespace muster::replay {
 
 // The time limit for a job that has none in the trace: its run time, three times its run time, 1.5 times its
-// run time rounded up to a usual limit, or no limit. The limit is all that the policy knows of a run time in
-// advance.
+// run time rounded up to a usual limit, or no limit.
 enum class Limits { kExact, kTriple, kRounded, kNone };
 
 struct Setup {
@@ -19,6 +18,8 @@ struct Setup {
   int64_t gpus_per_node = 0;
   Limits limits = Limits::kRounded;
   policy::Rules rules = {};
+  // Whether to fill in Replay.expected_starts, which is slow.
+  bool checks_forecasts = false;
   // If set, this gets the reason for each refused job, and the job is left out. Otherwise a refusal is an
   // error.
   std::function<void(const std::string&)> on_refusal = {};

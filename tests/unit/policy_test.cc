@@ -25,6 +25,7 @@ struct Wish {
   int priority = 0;
   bool preemptible = false;
   std::string constraint = {};
+  std::string name = {};
 };
 
 // Nodes that start and stop jobs in no time.
@@ -37,6 +38,7 @@ class Site {
     Millis started = kNever;
     pb::Allocation allocation = {};
     int preemptions = 0;
+    bool overtook = false;
   };
 
   explicit Site(int nodes, Rules rules = {}) : policy(std::move(rules)) {
@@ -55,6 +57,7 @@ class Site {
 
   uint64_t Submit(const Wish& wish) {
     Job& job = jobs.emplace_back(Job{.wish = wish, .submitted = now});
+    job.spec.set_name(wish.name);
     job.spec.set_queue("default");
     job.spec.set_project(wish.project);
     job.spec.set_priority(wish.priority);
@@ -75,10 +78,15 @@ class Site {
     const Millis until = now + length;
     while (!ends_.empty() && ends_.begin()->first <= until) {
       now = ends_.begin()->first;
-      while (!ends_.empty() && ends_.begin()->first == now) Stop(ends_.begin()->second);
+      while (!ends_.empty() && ends_.begin()->first == now) {
+        const Job& job = jobs[ends_.begin()->second];
+        policy.Learn(RunTimes::KeysOf(job.wish.user, job.spec), job.wish.length);
+        Stop(ends_.begin()->second);
+      }
       Plan();
     }
     now = until;
+    Plan();
   }
 
   void Checkpoint(uint64_t id) { Hold(id, now); }
@@ -108,7 +116,9 @@ class Site {
 
   void Hold(uint64_t id, Millis saved) {
     const Job& job = jobs[id];
-    policy.Hold({id, job.wish.user, &job.spec, &job.allocation, job.started, job.started, saved}, now);
+    RunningJobInput running{id, job.wish.user, &job.spec, &job.allocation, job.started, job.started, saved};
+    running.overtook = job.overtook;
+    policy.Hold(running, now);
   }
 
   void Stop(uint64_t id) {
@@ -135,6 +145,7 @@ class Site {
       if (decision->kind != Decision::Kind::kStart) continue;
       job.allocation = decision->allocation;
       job.started = now;
+      job.overtook = decision->overtakes;
       for (const pb::Placement& placement : job.allocation.placements()) {
         supply.hosts.at(placement.node()).Take(placement);
         ASSERT_GE(supply.hosts.at(placement.node()).free_cpus, 0);
@@ -182,6 +193,109 @@ TEST(FairShare, ANewcomerIsNextEvenWhereTheFloodIsSmallBesideThePast) {
   const uint64_t first = site.Submit({.user = "new"});
   site.Pass(5min);
   EXPECT_TRUE(site.HasStarted(first));
+}
+
+TEST(FairShare, ShortJobsGainNoMoreThanTheirUsersShare) {
+  Site site(4, {.users = {{"b", {.share = 0.1}}}});
+  for (int count = 0; count < 2000; ++count) site.Submit({.length = 8h, .limit = 8h});
+  for (int count = 0; count < 20'000; ++count) site.Submit({.length = 30min, .limit = 30min, .user = "b"});
+  site.Pass(14 * 24h);
+  EXPECT_NEAR(site.used["b"] / (site.used["a"] + site.used["b"]), 0.1 / 1.1, 0.02);
+}
+
+TEST(FairShare, AHeavyUserWithTheOldestJobKeepsHalfAShare) {
+  Site site(2);
+  site.policy.Charge({"default", "a"}, 1e9, site.now, site.now);
+  for (int count = 0; count < 1000; ++count) site.Submit({});
+  for (int count = 0; count < 1000; ++count) site.Submit({.user = "b"});
+  site.Pass(41h);
+  EXPECT_NEAR((site.used["a"] - 16) / (16 * 40), 0.25, 0.07);
+}
+
+TEST(Overtaking, ShortJobsGoFirstOnTheirPartOfTheNodes) {
+  Site site(2);
+  for (int count = 0; count < 32; ++count) site.Submit({.length = 24h, .limit = 24h});
+  for (int count = 0; count < 10; ++count) site.Submit({.limit = 1h});
+  site.Pass(24h);
+  const auto started = [&](uint64_t from, uint64_t to) {
+    return std::count_if(site.jobs.begin() + from, site.jobs.begin() + to,
+                         [](const Site::Job& job) { return job.started != kNever; });
+  };
+  EXPECT_EQ(started(32, 42), 4);
+  EXPECT_EQ(started(16, 32), 12);
+}
+
+// Whatever the time scale, the last long job starts no later than it would on three quarters of the GPUs.
+TEST(Overtaking, AFloodOfShortJobsTakesNoMoreThanItsPart) {
+  for (const Millis length : {Millis(1h), Millis(24h), Millis(30 * 24h)}) {
+    Site site(2);
+    uint64_t last = 0;
+    for (int count = 0; count < 16 + 10 * 12; ++count)
+      last = site.Submit({.length = length, .limit = length});
+    for (int count = 0; count < 5000; ++count) site.Submit({.length = length / 20, .limit = length / 20});
+    site.Pass(10 * length);
+    EXPECT_TRUE(site.HasStarted(last)) << length.count();
+    EXPECT_GT(site.jobs[last].started, site.jobs[0].started + 8 * length);
+  }
+}
+
+TEST(Overtaking, OnOneSlotAJobIsPassedForAQuarterOfItsLength) {
+  Site site(0);
+  site.AddNode(1);
+  site.Submit({.limit = 1h});
+  const uint64_t job = site.Submit({.length = 20h, .limit = 20h});
+  for (int count = 0; count < 100; ++count) site.Submit({.limit = 1h});
+  site.Pass(100h);
+  EXPECT_EQ(site.jobs[job].started, site.jobs[0].started + 5h);
+}
+
+// The jobs of the stream are expected to take a minute, and run to their limit.
+TEST(Overtaking, WrongGuessesDelayAGangByOneTimeLimitAtMost) {
+  for (uint32_t nodes = 1; nodes <= 4; ++nodes) {
+    Site site(4);
+    site.Submit({.length = 1min, .limit = 10h});
+    site.Pass(1min);
+    for (int count = 0; count < 32; ++count, site.Pass(1min)) site.Submit({.length = 2h, .limit = 2h});
+    const uint64_t gang = site.Submit({.nodes = nodes, .gpus = 8, .length = 8h, .limit = 8h});
+    for (int count = 0; count < 1000; ++count) site.Submit({.length = 10h, .limit = 10h});
+    site.Pass(8h / 4 + 10h);
+    EXPECT_TRUE(site.HasStarted(gang)) << nodes;
+  }
+}
+
+TEST(RunTimes, ANameTellsShortJobsFromLongOnesWithTheSameLimit) {
+  for (const bool learns : {true, false}) {
+    Site site(0, {.learn_run_times = learns});
+    site.AddNode(1);
+    site.Submit({.length = 20h, .limit = 48h, .name = "train-1"});
+    site.Submit({.length = 10min, .limit = 48h, .name = "eval-1"});
+    site.Pass(21h);
+    site.Submit({.length = 1h, .limit = 1h});
+    const uint64_t train = site.Submit({.length = 20h, .limit = 48h, .name = "train-2"});
+    const uint64_t eval = site.Submit({.length = 10min, .limit = 48h, .name = "eval-27"});
+    const Forecast forecast = Foresee(site.policy.queue_state(), site.supply, site.now);
+    EXPECT_EQ(forecast.starts.at(train), site.now + (learns ? 1h + 10min : 1h));
+    site.Pass(1h);
+    EXPECT_EQ(site.HasStarted(eval), learns);
+    EXPECT_EQ(site.HasStarted(train), !learns);
+  }
+}
+
+TEST(RunTimes, AGuessLetsNoJobOntoNodesThatAreKept) {
+  Site site(1);
+  site.Submit({.length = 1min, .limit = 10h});
+  site.Pass(1min);
+  site.Submit({.length = 2h, .limit = 2h});
+  site.Submit({.gpus = 8, .limit = 24h});
+  EXPECT_FALSE(site.HasStarted(site.Submit({.length = 10h, .limit = 10h})));
+}
+
+TEST(RunTimes, OnlyTheNewestKindsAreKept) {
+  RunTimes run_times;
+  for (size_t kind = 0; kind <= RunTimes::kMaxKinds; ++kind) run_times.Learn({kind, kind}, 5min);
+  EXPECT_EQ(run_times.Expect({0, 0}, 1h), 1h);
+  EXPECT_EQ(run_times.Expect({RunTimes::kMaxKinds, 0}, 1h), 5min);
+  EXPECT_EQ(run_times.Expect({RunTimes::kMaxKinds, 0}, 2min), 2min);
 }
 
 TEST(Backfill, AStreamOfBriefJobsDelaysAGangNoLongerThanTheRunningOnes) {

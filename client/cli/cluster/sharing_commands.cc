@@ -55,7 +55,7 @@ std::string ExplanationText(const pb::Explanation& explanation) {
   }
   if (explanation.has_expected_start_at()) {
     text +=
-        Format("It should start {} ({}), if all jobs run to their limits.\n",
+        Format("It should start {} ({}), if all jobs run as long as expected.\n",
                FromNowText(explanation.expected_start_at()), FormatLocal(explanation.expected_start_at()));
   }
   if (!explanation.start_note().empty())

@@ -23,7 +23,8 @@ std::vector<Flag> SimulateFlags() {
            .help = "The time limits of jobs that the trace gives none (default: rounded)"},
           {.name = "config",
            .value = "FILE",
-           .help = "A scheduler's configuration, for its queues, shares and quotas"}};
+           .help = "A scheduler's configuration, for its queues, shares and quotas"},
+          {.name = "expected-starts", .help = "Also measure how far off the expected starts are"}};
 }
 
 // The first is the default.
@@ -43,7 +44,7 @@ Result<replay::Setup> ReadSetup(const ParsedFlags& given) {
   using Order = policy::Rules::Order;
   using replay::Limits;
   if (!given.Has("nodes")) return Invalid("the cluster has no size", "give it with --nodes");
-  replay::Setup setup{.gpus_per_node = 8};
+  replay::Setup setup{.gpus_per_node = 8, .checks_forecasts = given.Has("expected-starts")};
   MUSTER_ASSIGN(setup.nodes, given.Integer("nodes", 1, kMaxSimulatedNodes));
   if (given.Has("gpus")) {
     MUSTER_ASSIGN(setup.gpus_per_node, given.Integer("gpus", 1, jobspec::kMaxGpus));
@@ -77,6 +78,11 @@ std::string ReplayText(const pb::Replay& result) {
   table.Add({"mean wait, 16 GPUs or more",
              result.has_mean_wait_large_s() ? wait(result.mean_wait_large_s()) : "-"});
   table.Add({"utilization", Format("{:.1f}%", result.utilization() * 100)});
+  if (const auto& starts = result.expected_starts(); result.has_expected_starts()) {
+    table.Add({"expected starts", Format("given to {} of {} sampled", starts.foreseen(), starts.sampled())});
+    table.Add({"their median error",
+               Format("{}, for a median wait of {}", wait(starts.p50_error_s()), wait(starts.p50_wait_s()))});
+  }
   return table.Text();
 }
 

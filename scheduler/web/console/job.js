@@ -14,7 +14,7 @@ const LARGEST_DOWNLOAD = 2 ** 30;
 
 function whyItWaits(job, explanation) {
   const start = explanation.expected_start_at
-    ? `It should start ${format.fromNow(explanation.expected_start_at)}, if all jobs run to their limits.`
+    ? `It should start ${format.fromNow(explanation.expected_start_at)}, if all jobs run as long as expected.`
     : explanation.start_note && `When it will start is not known: ${explanation.start_note}.`;
   return callout("warn", `Waiting: ${format.words(job.reason) || "queued"}`, h("p", format.sentence(job.message), " ", start), facts([
     ["In its way", explanation.blockers.length > 0 && explanation.blockers.map((other) =>

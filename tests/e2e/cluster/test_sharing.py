@@ -352,3 +352,21 @@ def test_two_real_users_who_flood_get_their_shares_and_a_newcomer_is_next(multi_
     events = {event["kind"]: event["sequence"] for event in admin.json("show", new)["events"]}
     # Those of the one job that ran, at most.
     assert events["PLACED"] - events["SUBMITTED"] < 8
+
+
+def test_run_times_are_learnt_from_jobs_that_succeed_and_outlast_a_restart(user):
+    cluster = up(user)
+    alike = ["--gpus", 8, "--time", "2d"]
+    user.run(*alike, "--name", "eval-1", sh="true")
+    user.run("--gpus", 8, "--time", "3d", "--name", "train-1", sh="false", status=1)
+    kill(cluster["scheduler"]["pid"])
+    user("up")
+    running = hog(user, "--gpus", 8, "--time", "1h")
+    train = user.submit("--gpus", 8, "--time", "3d", "--name", "train-2", sh=FOREVER)
+    evaluation = user.submit(*alike, "--name", "eval-2", sh="true")
+    starts = [seconds(user.json("show", job)["expected_start_at"]) for job in (evaluation, train)]
+    assert starts[1] - starts[0] == pytest.approx(60, abs=1)
+    assert "is expected to be much shorter" in user("explain", train).stdout
+    user("cancel", running)
+    user("wait", evaluation)
+    user("wait", "--until", "running", train)

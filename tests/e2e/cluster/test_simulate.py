@@ -19,6 +19,7 @@ def test_a_small_trace_gives_what_can_be_worked_out_by_hand(user):
         "max_wait_s": 130,
         "mean_wait_large_s": 90,
         "utilization": (600 + 800 + 60) / (16 * 200),
+        "expected_starts": None,
     }
     for limits, longest in {"exact": 90, "3x": 90, "rounded": 130, "none": 130}.items():
         assert (
@@ -65,3 +66,15 @@ def test_the_yardsticks_give_the_published_figures(user, row, options, tolerance
     published = map(int, re.search(rf"\| {row}[^|]*\|(.*)", table)[1].split("|")[:5])
     ours = user.json("simulate", corpus.find("corpus/traces/itp-cluster02.csv"), "-N12", *options)
     assert [round(ours[key]) for key in KEYS] == pytest.approx(list(published), rel=tolerance)
+
+
+def test_expected_starts_are_compared_with_the_real_ones(user):
+    # The first job teaches that such jobs take 100 s. The third then waits for one that takes 160 s.
+    path = user.write("t.csv", "submit_s,duration_s,gpus\n0,100,8\n200,160,8\n210,100,8\n")
+    learnt = user.json("simulate", path, "-N1", "--expected-starts")["expected_starts"]
+    assert learnt == {"sampled": 1, "foreseen": 1, "p50_error_s": 60, "p50_wait_s": 150}
+    config = user.write("c.yaml", "learn_run_times: false")
+    by_limits = user.json("simulate", path, "-N1", "--expected-starts", "--config", config)
+    assert by_limits["expected_starts"]["p50_error_s"] == 3600 - 160
+    user.write("c.yaml", "short_job_share: 25")
+    assert "not between 0 and 0.5" in user("simulate", path, "-N1", "--config", config, status=2).stderr

@@ -1,0 +1,131 @@
+"""Times another client's longest wait during each costly request, at the limits.
+
+The cluster has 500 busy stand-in nodes, 100,000 waiting jobs and an array of 100,000 elements with records of
+their own. The other client reads and writes by turns.
+"""
+
+import argparse
+import contextlib
+import multiprocessing
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from figures import Figure, conclude
+from load import StandIns, call, submit_many
+from scale import SHAPES, spec_of
+from testbed import local_cluster
+
+NODES, CONSOLES = 500, 100
+LONGEST_MS, TIMES_USUAL = 50, 20
+Work = Callable[[], object]
+
+
+def time_other_client(work: Work, job: str) -> tuple[list[float], float]:
+    """Its waits in ms, and the seconds that `work` took in a process of its own."""
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    begun = time.perf_counter()
+    worker.start()
+    waits: list[float] = []
+    while worker.is_alive():
+        start = time.perf_counter()
+        call("UpdateJob", job=job, priority=-(len(waits) % 4)) if len(waits) % 2 else call("GetCluster")
+        waits.append(1000 * (time.perf_counter() - start))
+        time.sleep(0.005)
+    if worker.exitcode != 0:
+        sys.exit("a request failed")
+    return waits, time.perf_counter() - begun
+
+
+def command(*args: str) -> Work:
+    return lambda: subprocess.run(["muster", *args], check=True, capture_output=True)
+
+
+def at_once(count: int, work: Work) -> Work:
+    return lambda: list(ThreadPoolExecutor(count).map(lambda _: work(), range(count)))
+
+
+def submit(*options: str) -> str:
+    return subprocess.check_output(
+        ["muster", "submit", *options, "--", "sleep"], text=True, stderr=subprocess.DEVNULL
+    ).strip()
+
+
+def on_a_full_queue(last: str) -> Iterator[tuple[str, Work]]:
+    yield "show", command("show", last)
+    yield "8 explains at once", at_once(8, command("explain", last))
+    yield "queue", command("queue")
+    yield "a page of 1,000 jobs in JSON", lambda: call("ListJobs")
+    yield "a search for 10,000 rows", lambda: call("SearchJobs", limit=10_000, order="name")
+    yield (
+        f"{CONSOLES} consoles searching",
+        at_once(CONSOLES, lambda: call("SearchJobs", text="project3 waiting")),
+    )
+    yield f"{CONSOLES} consoles' overviews", at_once(CONSOLES, lambda: call("GetOverview"))
+    yield "nodes", lambda: call("ListNodes")
+    yield "shares", command("shares")
+    yield "queues", command("queues")
+    yield "usage", command("usage")
+    yield "a page of events", lambda: call("Watch", after=int(call("GetCluster")["last_event"]) - 2000)
+    variables = {f"VARIABLE_{number}": "x" * 80 for number in range(9000)}
+    large = {"spec": spec_of(0), "payload": {"environment": variables}}
+    yield "a trial submission of 1 MB", lambda: call("TestJob", **large)
+    yield "a submission of 1 MB", lambda: call("SubmitJob", **large)
+    yield "reload", command("admin", "reload")
+    yield "draining a node", command("node", "drain", "gpu0001")
+    yield (
+        "a reservation",
+        lambda: call(
+            "CreateReservation",
+            name="work",
+            nodes=["gpu0002"],
+            start_after_s=86400,
+            duration_s=60,
+            maintenance=True,
+        ),
+    )
+    yield "removing it", lambda: call("RemoveReservation", name="work")
+
+
+def on_an_array(size: int) -> Iterator[tuple[str, Work]]:
+    array = submit("--hold", "--array", f"0-{size - 1}")
+    list(ThreadPoolExecutor(64).map(lambda index: call("CancelJob", job=f"{array}_{index}"), range(size)))
+    yield "requeueing an array", command("requeue", "--hold", array)
+    yield (
+        "cancelling it",
+        lambda: (
+            command("cancel", array)(),
+            subprocess.run(["muster", "wait", array], check=False, capture_output=True),
+        ),
+    )
+    yield "removing the array", command("rm", array)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", type=int, default=100_000)
+    jobs = parser.parse_args().jobs
+    figures = []
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(local_cluster(config="max_jobs_per_user: 300000\n", cancels=False))
+        stack.enter_context(StandIns(NODES))
+        submit_many(NODES, {"roles": [{"command": ["sleep"], "gpus": 8}], "time_limit_s": 3600})
+        for shape in range(SHAPES):
+            submit_many(jobs // SHAPES, spec_of(shape))
+        last, own = submit("-N", "12", "--gpus", "8", "--time", "30d"), submit("--hold")
+        usual = statistics.median(time_other_client(lambda: time.sleep(2), own)[0])
+        bound = max(LONGEST_MS, TIMES_USUAL * usual)
+        print(f"its usual wait is {usual:.1f} ms")
+        chores = [("the periodic tasks", lambda: time.sleep(20))]
+        for requests in (chores, on_a_full_queue(last), on_an_array(jobs)):
+            for name, work in requests:
+                waits, seconds = time_other_client(work, own)
+                figures.append(Figure(f"ms, during {name} ({seconds:.1f} s)", max(waits), at_most=bound))
+    return conclude("stalls", figures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
