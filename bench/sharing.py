@@ -151,7 +151,9 @@ def main() -> int:
         return 0
     with tempfile.TemporaryDirectory() as scratch:
         runs = {trace: list(runs_of(trace, Path(scratch))) for trace in TRACES}
-        by_default, held_out, figures = [], [], []
+        by_default: list[Ratios] = []
+        held_out: list[Ratios] = []
+        figures: list[Figure] = []
         for trace, own in runs.items():
             by_default += ratios(own, DEFAULT_SHARE)
             show(f"{trace}, by default", own, ratios(own, DEFAULT_SHARE))

@@ -20,9 +20,12 @@ class ChangeInSlices : public std::enable_shared_from_this<ChangeInSlices> {
  private:
   Status ApplyNext(const Result<pb::JobRecord>& job) {
     MUSTER_ASSIGN(const std::vector<uint64_t> ids, job.ok() ? NextElements(*job) : std::vector<uint64_t>());
-    if (ids.size() > kElementsPerSlice) {
+    if (job.ok() && core::IsArray(*job) && change_.elements != Elements::kNone) {
       MUSTER_ASSIGN(const bool is_done, WasApplied(engine_, change_.user, change_.key, *change_.request));
-      if (!is_done) return ApplySlice(job->id(), std::span(ids).first(kElementsPerSlice));
+      // Since an earlier try, so many elements may have ended that the rest would fit in one slice.
+      MUSTER_ASSIGN(const bool has_slice, WasApplied(engine_, change_.user, SliceKey(), *change_.request));
+      if (!is_done && (has_slice || ids.size() > kElementsPerSlice))
+        return ApplySlice(job->id(), std::span(ids).first(std::min(ids.size(), kElementsPerSlice)));
     }
     const auto apply = [&]() -> Result<uint64_t> {
       MUSTER_TRY(job);
@@ -46,6 +49,10 @@ class ChangeInSlices : public std::enable_shared_from_this<ChangeInSlices> {
     return ids;
   }
 
+  [[nodiscard]] std::string SliceKey() const {
+    return change_.key.empty() ? "" : net::Sha256(Format("{} {}", next_index_, change_.key));
+  }
+
   // Each slice has a request key of its own. That key's record has the index at which the next slice begins,
   // and in its lowest bit whether any element has accepted the change.
   Status ApplySlice(uint64_t array, std::span<const uint64_t> ids) {
@@ -54,9 +61,8 @@ class ChangeInSlices : public std::enable_shared_from_this<ChangeInSlices> {
       MUSTER_TRY(ApplyToElements(ids));
       return next_index_ * 2 + (any_accepted_ ? 1 : 0);
     };
-    const std::string key = change_.key.empty() ? "" : net::Sha256(Format("{} {}", next_index_, change_.key));
     return ApplyOnce(
-        engine_, change_.user, key, *change_.request, apply,
+        engine_, change_.user, SliceKey(), *change_.request, apply,
         [self = shared_from_this(), array](const Committed&, uint64_t progress) {
           self->next_index_ = progress / 2;
           self->any_accepted_ = progress % 2 == 1;

@@ -18,18 +18,28 @@ void AddRendezvous(const State& state, const pb::Attempt& attempt, const pb::Rep
     *prepare.mutable_rendezvous() = std::move(*target);
 }
 
-void AddSite(const State& state, const pb::JobRecord& job, const pb::Replica& replica, pb::JobFiles& files) {
+// What each replica is told of its gang. To work it out for each would take the square of the gang's size.
+struct GangLayout {
+  GangLayout(const State& state, const pb::JobRecord& job) {
+    std::set<std::string_view> hosts;
+    for (const pb::Replica& replica : job.attempt().replicas()) {
+      ++replicas_by_node[replica.node()];
+      const auto node = state.nodes.find(replica.node());
+      const std::string_view address =
+          node == state.nodes.end() ? std::string_view() : node->second.record.inventory().address();
+      hosts.insert(address.starts_with("127.") ? "::1" : address);
+    }
+    spans_hosts = hosts.size() > 1;
+  }
+
+  std::map<std::string_view, int> replicas_by_node;
+  bool spans_hosts = false;
+};
+
+void AddSite(const State& state, const pb::JobRecord& job, const GangLayout& layout, pb::JobFiles& files) {
   files.set_save_interval_ms(static_cast<uint32_t>(state.settings.save_interval.count()));
   files.set_dir_is_shared(state.settings.IsShared(job.spec().dir()));
-  const auto host_of = [&](const pb::Replica& each) -> std::string_view {
-    const auto node = state.nodes.find(each.node());
-    const std::string_view address =
-        node == state.nodes.end() ? std::string_view() : node->second.record.inventory().address();
-    return address.starts_with("127.") ? "::1" : address;
-  };
-  files.set_spans_hosts(std::ranges::any_of(job.attempt().replicas(), [&](const pb::Replica& peer) {
-    return peer.node() != replica.node() && host_of(peer) != host_of(replica);
-  }));
+  files.set_spans_hosts(layout.spans_hosts);
 }
 
 bool HasDeadProcess(const pb::JobRecord& job) {
@@ -49,13 +59,12 @@ bool MayRestart(const pb::JobRecord& job) {
          (job.attempt().stop_reason() == Reason::NONE && HasRestartsLeft(job));
 }
 
-pb::Prepare PrepareFor(const State& state, const pb::JobRecord& job, int position) {
+pb::Prepare PrepareFor(const State& state, const pb::JobRecord& job, const GangLayout& layout, int position) {
   const pb::Replica& replica = job.attempt().replicas(position);
   const pb::JobSpec& spec = job.spec();
   pb::Prepare prepare = jobspec::PrepareOrder(job, position);
-  if (prepare.has_files()) AddSite(state, job, replica, *prepare.mutable_files());
-  prepare.set_has_siblings(std::ranges::count(job.attempt().replicas(), replica.node(), &pb::Replica::node) >
-                           1);
+  if (prepare.has_files()) AddSite(state, job, layout, *prepare.mutable_files());
+  prepare.set_has_siblings(layout.replicas_by_node.at(replica.node()) > 1);
   prepare.set_log_quota_bytes(state.settings.log_quota_mib << 20);
   // A survivor of a lost node may fail before it is told to stop.
   prepare.set_may_restart(HasRestartsLeft(job) || spec.warm() || spec.spares() > 0);
@@ -75,7 +84,8 @@ void SendSpareOrder(State& state, const pb::JobRecord& job, int position, const 
   *replica.mutable_gpus() = spare.gpus();
   AddNodeFacts(state.nodes.at(spare.node()), replica);
   pb::SchedulerMessage message;
-  pb::Prepare& prepare = *message.mutable_prepare() = PrepareFor(state, moved, position);
+  pb::Prepare& prepare = *message.mutable_prepare() =
+      PrepareFor(state, moved, GangLayout(state, moved), position);
   prepare.clear_ports();
   prepare.clear_reports_profiles();
   // It is in no gang yet, and may not ask for an attempt's files.
@@ -117,7 +127,10 @@ uint32_t GraceSeconds(const State& state, const pb::JobRecord& job) {
   return gives_way ? std::min(job.spec().grace_s(), longest) : job.spec().grace_s();
 }
 
-void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
+namespace {
+
+// Fills in `layout` if it needs that.
+void SendOrder(State& state, const pb::JobRecord& job, int position, std::optional<GangLayout>& layout) {
   const pb::Attempt& attempt = job.attempt();
   const pb::Replica& replica = attempt.replicas(position);
   pb::SchedulerMessage message;
@@ -134,7 +147,8 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
     message.mutable_stop()->set_has_dead_peer(HasDeadProcess(job));
     message.mutable_stop()->set_may_restart(MayRestart(job));
   } else if (attempt.phase() == pb::Attempt::PREPARING && replica.state() == pb::Replica::PREPARING) {
-    *message.mutable_prepare() = PrepareFor(state, job, position);
+    if (!layout) layout.emplace(state, job);
+    *message.mutable_prepare() = PrepareFor(state, job, *layout, position);
     AddRendezvous(state, attempt, replica, *message.mutable_prepare());
     AddFences(state, job, *message.mutable_prepare());
   } else if (attempt.phase() == pb::Attempt::STARTED && replica.state() == pb::Replica::PREPARED) {
@@ -146,9 +160,17 @@ void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
   Send(state, replica.node(), std::move(message));
 }
 
+}  // namespace
+
+void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
+  std::optional<GangLayout> layout;
+  SendOrder(state, job, position, layout);
+}
+
 void SendNextOrders(State& state, const pb::JobRecord& job) {
+  std::optional<GangLayout> layout;
   for (int position = 0; position < job.attempt().replicas_size(); ++position) {
-    if (!HasEnded(job.attempt().replicas(position))) SendNextOrder(state, job, position);
+    if (!HasEnded(job.attempt().replicas(position))) SendOrder(state, job, position, layout);
   }
 }
 

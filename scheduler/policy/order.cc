@@ -62,7 +62,7 @@ void WeighUsage(const QueueState& queue_state, std::vector<QueueEntry>& line) {
 }
 
 // Compares what each account holds now with its share among the accounts that wait.
-void WeighHoldings(const QueueState& queue_state, std::vector<QueueEntry>& line) {
+void WeighHoldings(const QueueState& queue_state, const Quotas& quotas, std::vector<QueueEntry>& line) {
   const Rules& rules = queue_state.rules();
   const auto& meters = queue_state.ledger().meters();
   double all_held = 0;
@@ -74,9 +74,12 @@ void WeighHoldings(const QueueState& queue_state, std::vector<QueueEntry>& line)
   std::map<Tier, std::pair<Millis, uint64_t>> oldest;
   double widest = 0;
   for (const QueueEntry& queue_entry : line) {
-    widest = std::max(widest, queue_entry.group->amount.weight());
-    auto& ticket = oldest.try_emplace(queue_entry.tier, queue_entry.ticket).first->second;
-    ticket = std::min(ticket, queue_entry.ticket);
+    const Group& group = *queue_entry.group;
+    if (group.not_before == Millis::min() && quotas.Allows(group, group.amount)) {
+      widest = std::max(widest, queue_entry.group->amount.weight());
+      auto& ticket = oldest.try_emplace(queue_entry.tier, queue_entry.ticket).first->second;
+      ticket = std::min(ticket, queue_entry.ticket);
+    }
     const auto& [project, user] = queue_entry.group->account_key;
     if (!counted.emplace(project, user).second) continue;
     if (!users_shares.contains(project)) projects_shares += AccountOf(rules.projects, project).share;
@@ -96,6 +99,13 @@ void WeighHoldings(const QueueState& queue_state, std::vector<QueueEntry>& line)
     queue_entry.is_overdue =
         is_below_half && widest <= share / 2 && queue_entry.ticket == oldest[queue_entry.tier];
   }
+  // An overdue job stays behind its account's older ones, which wait for their quota or for the calendar.
+  for (const QueueEntry& overdue : line) {
+    if (!overdue.is_overdue || overdue.ticket != oldest[overdue.tier]) continue;
+    for (QueueEntry& other : line)
+      other.is_overdue |= other.tier == overdue.tier && other.ticket < overdue.ticket &&
+                          other.group->account_key == overdue.group->account_key;
+  }
 }
 
 }  // namespace
@@ -112,7 +122,7 @@ std::vector<QueueEntry> LineUp(const QueueState& queue_state, const Quotas& quot
   }
   if (queue_state.rules().order == Rules::Order::kFair && line.size() > 1) {
     WeighUsage(queue_state, line);
-    WeighHoldings(queue_state, line);
+    WeighHoldings(queue_state, quotas, line);
   }
   std::ranges::sort(line, [](const QueueEntry& a, const QueueEntry& b) {
     return std::tie(b.tier, b.pinned_first, b.is_newcomer, b.is_overdue, a.usage, a.ticket) <

@@ -10,6 +10,7 @@ namespace {
 // An overtaking job is expected to be at least this many times as short as the job that it overtakes.
 constexpr int kTimesAsShort = 2;
 constexpr size_t kMaxOvertakingTries = 32;
+constexpr int kMaxStartsPlanned = 3;
 
 // The nodes that a group may use, and what overtaking jobs hold of them.
 class Lane {
@@ -53,7 +54,8 @@ bool ShareANode(const Group& a, const Group& b) {
 }  // namespace
 
 size_t FindOvertaker(const QueueState& queue_state, const Quotas& quotas, std::span<const QueueEntry> line,
-                     const FreeMap& free_now, Millis now) {
+                     const FreeMap& free_now, const std::function<Millis(const Group&)>& expected_start,
+                     Millis now) {
   const Rules& rules = queue_state.rules();
   const Group& first = *line[0].group;
   if (rules.order != Rules::Order::kFair || line[0].pinned_first) return 0;
@@ -73,6 +75,11 @@ size_t FindOvertaker(const QueueState& queue_state, const Quotas& quotas, std::s
                             [&](size_t at) { return std::pair(line[at].group->expected, at); });
   const Lane lane(queue_state, first);
   const bool first_fits = MightFit(*first.demand, free_now);
+  int planned = 0;
+  const auto ends_in_time = [&](const Group& group) {
+    return MightFit(*group.demand, free_now) ||
+           (++planned <= kMaxStartsPlanned && expected_start(group) + group.expected <= now + patience);
+  };
   for (const size_t at : std::span(shorter).first(tries)) {
     const Group& group = *line[at].group;
     if (!ShareANode(first, group) || quotas.Check(group, group.amount)) continue;
@@ -81,15 +88,18 @@ size_t FindOvertaker(const QueueState& queue_state, const Quotas& quotas, std::s
     if (shares_quota && !quotas.Allows(first, first.amount + group.amount)) continue;
     const Lane own(queue_state, group);
     const bool fits_beside = lane.LeavesRoomFor(group.amount + first.amount);
-    if (fits_beside && lane.HasRoomFor(group.amount) && own.HasRoomFor(group.amount)) return at;
+    if (fits_beside && lane.HasRoomFor(group.amount) && own.HasRoomFor(group.amount)) {
+      if (ends_in_time(group)) return at;
+      continue;
+    }
     // Else it may keep the first from starting at all, which takes more than a guess that it is short.
-    const bool ends_for_sure = group.length != kNever;
+    const bool ends_for_sure = group.length != kNever && group.length <= first.length;
     const bool keeps_to_lanes =
         (lane.empty() || lane.HasRoomFor(group.amount)) && (own.empty() || own.HasRoomFor(group.amount));
     // A narrow job must not take what is being freed for a wide one.
     const bool spoils_nothing =
         fits_beside || first_fits || lane.Measure(group.amount) >= lane.Measure(first.amount);
-    if (ends_for_sure && keeps_to_lanes && spoils_nothing) return at;
+    if (ends_for_sure && keeps_to_lanes && spoils_nothing && ends_in_time(group)) return at;
   }
   return 0;
 }

@@ -99,7 +99,7 @@ void Pass::Run() {
       LetShortJobOvertake(position);
       const QueueEntry& first = line_[position];
       if (TryToStart(*first.group) || TryToBorrow(*first.group) || TryToPreempt(first)) {
-        if (decision_) decision_->overtakes = first.overtakes != nullptr;
+        if (decision_) decision_->overtakes = first.overtakes != nullptr || first.group->pinned_ahead_of_turn;
         return;
       }
       if (barred_.contains(first.group)) continue;
@@ -112,7 +112,15 @@ void Pass::Run() {
 
 void Pass::LetShortJobOvertake(size_t position) {
   const std::span rest = std::span(line_).subspan(position);
-  const size_t found = FindOvertaker(queue_state_, quotas_, rest, unclaimed_, now_);
+  const auto expected_start = [this](const Group& group) {
+    // A job that starts by preempting others would not count as one that has overtaken.
+    if (!preemptible_.empty() || !HasNoRival(group)) return kNever;
+    const Reservation reservation = PlanReservation(group);
+    Millis start = reservation.awaited.empty() ? kNever : now_;
+    for (const RunningJob* holder : reservation.awaited) start = std::max(start, holder->ExpectedEnd(now_));
+    return start;
+  };
+  const size_t found = FindOvertaker(queue_state_, quotas_, rest, unclaimed_, expected_start, now_);
   if (found == 0 || !HasNoRival(*rest[found].group)) return;
   rest[found].overtakes = rest[0].group;
   std::ranges::rotate(rest.first(found + 1), rest.subspan(found).begin());
@@ -328,17 +336,21 @@ bool Pass::HasNoRival(const Group& group) const {
   return Place(DemandOf(group), free_map).has_value();
 }
 
-void Pass::AddReservation(const Group& group) {
+Reservation Pass::PlanReservation(const Group& group) {
   if (settled_.empty()) settled_ = AfterLeavers(queue_state_, unclaimed_);
   if (uncontested_.empty()) uncontested_ = queue_state_.idle();
   FreeMap future = settled_;
   for (size_t at = 0; at < future.size(); ++at) future[at].open = uncontested_[at].open;
   Preferences preferences = PreferencesOf(group);
   preferences.present = &unclaimed_;
-  reservations_.push_back(Reserve(queue_state_, quotas_, group, std::move(future), preferences, now_));
+  return Reserve(queue_state_, quotas_, group, std::move(future), preferences, now_);
+}
+
+void Pass::AddReservation(const Group& group) {
+  reservations_.push_back(PlanReservation(group));
   // Until the calendar lets it start, the jobs behind it need their own reservations.
   if (IsDeferred(group)) return;
-  if (preferences.must_stay_together)
+  if (PreferencesOf(group).must_stay_together)
     reservations_.back().until =
         std::min(reservations_.back().until, group.TogetherUntil(queue_state_.rules()));
   quotas_.Promise(group);
@@ -355,8 +367,11 @@ const Reservation* Pass::ReservationOf(const Group& group) const {
 void Pass::SaveHints(QueueState& queue_state) const {
   if (queue_state.rules().order != Rules::Order::kFair) return;
   std::set<const Group*> overtaken;
+  std::set<const Group*> overtaking;
   for (const QueueEntry& queue_entry : line_) {
-    if (queue_entry.overtakes != nullptr) overtaken.insert(queue_entry.overtakes);
+    if (queue_entry.overtakes == nullptr) continue;
+    overtaken.insert(queue_entry.overtakes);
+    overtaking.insert(queue_entry.group);
   }
   for (auto& [id, group] : queue_state.groups()) {
     const Reservation* reservation = ReservationOf(group);
@@ -364,6 +379,7 @@ void Pass::SaveHints(QueueState& queue_state) const {
       group.first_since = now_;
     if (reservation == nullptr) continue;
     group.pinned_first |= reservation->has_turned_away;
+    group.pinned_ahead_of_turn |= group.pinned_first && overtaking.contains(&group);
     group.kept_nodes.clear();
     for (const auto& [at, node_free] : reservation->free_map) group.kept_nodes.push_back(at);
   }

@@ -69,6 +69,7 @@ class Pass {
   [[nodiscard]] std::optional<NodeAllocations> PlaceNow(const Group& group, const FreeMap& free_map) const;
   bool TryToPreempt(const QueueEntry& queue_entry);
   [[nodiscard]] bool HasNoRival(const Group& group) const;
+  Reservation PlanReservation(const Group& group);
   void AddReservation(const Group& group);
   [[nodiscard]] bool IsDeferred(const Group& group) const { return group.not_before > now_; }
   [[nodiscard]] std::string WhyDeferred(const Group& group) const;

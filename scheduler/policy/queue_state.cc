@@ -12,6 +12,7 @@ namespace {
 void StartAfresh(Group& group) {
   group.kept_nodes.clear();
   group.pinned_first = false;
+  group.pinned_ahead_of_turn = false;
   group.first_since.reset();
 }
 
@@ -145,10 +146,7 @@ bool QueueState::Dequeue(uint64_t job) {
 bool QueueState::Hold(const RunningJobInput& running, Millis now) {
   const auto [entry, is_new] = holders_.try_emplace(running.job);
   RunningJob& holder = entry->second;
-  for (const pb::Allocation* held : {running.allocation, running.spares}) {
-    if (held == nullptr || !free_version_) continue;
-    for (const pb::Placement& placement : held->placements()) taken_from_.insert(placement.node());
-  }
+  have_taken_.insert(running.job);
   const Amount amount =
       AmountOf(*running.allocation) + (running.spares != nullptr ? SizeOf(*running.spares) : Amount());
   const Millis end = std::min(running.started + LengthOf(*running.spec), kNever);
@@ -172,6 +170,7 @@ void QueueState::Release(uint64_t job, Millis now) {
   const auto holder = holders_.extract(job);
   if (holder.empty()) return;
   free_version_.reset();
+  have_taken_.erase(job);
   unmapped_.erase(job);
   yielding_.erase(job);
   overtaking_.erase(job);
@@ -204,9 +203,15 @@ void QueueState::Refresh(const Supply& supply, Millis now) {
   }
   if (std::exchange(free_version_, supply.free_version) != supply.free_version || is_stale) {
     free_now_ = SnapshotFree(supply, Horizon::kNow);
-    taken_from_.clear();
+    have_taken_.clear();
   }
-  for (const std::string& node : std::exchange(taken_from_, {})) SnapshotAgain(supply, node, free_now_);
+  for (const uint64_t job : std::exchange(have_taken_, {})) {
+    for (const pb::Allocation* held : {holders_.at(job).allocation, holders_.at(job).spares}) {
+      if (held == nullptr) continue;
+      for (const pb::Placement& placement : held->placements())
+        SnapshotAgain(supply, placement.node(), free_now_);
+    }
+  }
   for (const uint64_t job : std::exchange(unmapped_, {}))
     holders_.at(job).node_allocations = FreedBy(holders_.at(job), idle_);
   std::map<std::string, const Group*> assessed;
@@ -310,6 +315,7 @@ QueueState QueueState::Excerpt(size_t jobs) const {
                                          group.wait_computed_for,
                                          group.kept_nodes,
                                          group.pinned_first,
+                                         group.pinned_ahead_of_turn,
                                          group.first_since,
                                          group.not_before,
                                          group.not_before_expires};

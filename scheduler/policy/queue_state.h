@@ -147,6 +147,8 @@ struct Group {
   // Another job has been refused nodes because of this group's reservation, so the group stays first in its
   // tier.
   bool pinned_first = false;
+  // It came first by overtaking, and so counts as having overtaken when it starts.
+  bool pinned_ahead_of_turn = false;
   // When the turn of the oldest job first came. Short jobs may overtake it only for a while from then.
   std::optional<Millis> first_since = {};
   // The first time at which the calendar would let the job start on the idle cluster, or kNever; and the time
@@ -229,7 +231,7 @@ class QueueState {
   // something since, and it looks again at just their nodes.
   FreeMap free_now_;
   std::optional<uint64_t> free_version_;
-  std::set<std::string> taken_from_;
+  std::set<uint64_t> have_taken_;
   // Running jobs whose node_allocations the next Refresh must compute.
   std::set<uint64_t> unmapped_;
   std::set<uint64_t> yielding_;

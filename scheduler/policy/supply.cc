@@ -10,7 +10,9 @@ namespace muster::policy {
 namespace {
 
 auto NaturalKey(std::string_view name) {
-  return std::tuple(name.substr(0, name.find_last_not_of("0123456789") + 1), name.size(), name);
+  std::string_view stem = name;
+  while (!stem.empty() && stem.back() >= '0' && stem.back() <= '9') stem.remove_suffix(1);
+  return std::tuple(stem, name.size(), name);
 }
 
 }  // namespace

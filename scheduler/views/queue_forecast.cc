@@ -111,6 +111,16 @@ void QueueForecast::Annotate(const pb::JobRecord& job, pb::JobLine& line) {
   if (id == job.id()) AddStart(id, line);
 }
 
+void QueueForecast::Ask(net::Task question) {
+  questions_.push_back(std::move(question));
+  if (questions_.size() == 1) loop_.Post(questions_.front());
+}
+
+void QueueForecast::NextQuestion() {
+  questions_.pop_front();
+  if (!questions_.empty()) loop_.Post(questions_.front());
+}
+
 void QueueForecast::Test(const std::string& user, const pb::JobSpec& spec,
                          std::function<void(pb::TestJobResponse)> done) {
   pb::TestJobResponse response;
@@ -119,24 +129,27 @@ void QueueForecast::Test(const std::string& user, const pb::JobSpec& spec,
   const bool begins_later =
       spec.begin_after_s() > 0 || spec.begin_at().seconds() * 1000 > WallClock().count();
   if (spec.hold() || !spec.dependency().empty() || begins_later) return done(response);
-  const uint64_t id = response.number();
-  const auto foresee = [id, user, padded = spec.spares() > 0 ? jobspec::WithSpares(spec) : spec,
-                        copy = std::make_shared<const QueueCopy>(state_)] {
-    const policy::PendingJob job{id, user, &padded, copy->now};
-    return policy::Foresee(copy->queue_state, copy->supply, copy->now, &job);
-  };
-  net::RunOn(
-      adviser_, loop_, foresee,
-      [this, id, response, done = std::move(done)](const policy::Forecast& forecast) mutable {
-        if (!forecast.allocation.placements().empty())
-          *response.mutable_expected_start_at() = ToTimestamp(forecast.starts.at(id).count() * 1000);
-        for (const pb::Placement& placement : forecast.allocation.placements()) {
-          const auto node = state_.nodes.find(placement.node());
-          response.add_nodes(node == state_.nodes.end() ? placement.node() : core::HostOf(node->second));
-          response.set_cpus(response.cpus() + placement.cpus());
-        }
-        done(std::move(response));
-      });
+  Ask([this, user, spec, response, done = std::move(done)] {
+    const uint64_t id = state_.cluster.last_job() + 1;
+    const auto foresee = [id, user, padded = spec.spares() > 0 ? jobspec::WithSpares(spec) : spec,
+                          copy = std::make_shared<const QueueCopy>(state_)] {
+      const policy::PendingJob job{id, user, &padded, copy->now};
+      return policy::Foresee(copy->queue_state, copy->supply, copy->now, &job);
+    };
+    net::RunOn(
+        adviser_, loop_, foresee,
+        [this, id, response = response, done](const policy::Forecast& forecast) mutable {
+          if (!forecast.allocation.placements().empty())
+            *response.mutable_expected_start_at() = ToTimestamp(forecast.starts.at(id).count() * 1000);
+          for (const pb::Placement& placement : forecast.allocation.placements()) {
+            const auto node = state_.nodes.find(placement.node());
+            response.add_nodes(node == state_.nodes.end() ? placement.node() : core::HostOf(node->second));
+            response.set_cpus(response.cpus() + placement.cpus());
+          }
+          done(std::move(response));
+          NextQuestion();
+        });
+  });
 }
 
 void QueueForecast::Explain(const pb::Job& job, std::function<void(pb::Explanation)> done) {
@@ -154,20 +167,27 @@ void QueueForecast::Explain(const pb::Job& job, std::function<void(pb::Explanati
   } else {
     explanation.set_start_note(WhyNoStart(job, id));
   }
-  const auto explain = [id, explanation, is_own = id == job.number(),
-                        person = core::PersonOf(state_, job.user()),
-                        copy = std::make_shared<const QueueCopy>(state_, id)] {
-    pb::Explanation full = explanation;
-    policy::Explain(copy->queue_state, copy->supply, id, copy->now, full);
-    if (is_own) policy::Suggest(copy->queue_state, copy->supply, id, person, copy->now, full);
-    return full;
-  };
-  net::RunOn(adviser_, loop_, explain, [this, done = std::move(done)](pb::Explanation full) {
-    for (pb::Explanation::Blocker& blocker : *full.mutable_blockers()) {
-      const auto other = state_.jobs.find(ParseDigits(blocker.job()).value_or(0));
-      if (other != state_.jobs.end()) blocker.set_job(core::LabelOf(other->second));
+  Ask([this, id, job, explanation, done = std::move(done)] {
+    if (state_.policy.queue_state().GroupOf(id) == nullptr) {
+      done(explanation);
+      return NextQuestion();
     }
-    done(std::move(full));
+    const auto explain = [id, explanation, is_own = id == job.number(),
+                          person = core::PersonOf(state_, job.user()),
+                          copy = std::make_shared<const QueueCopy>(state_, id)] {
+      pb::Explanation full = explanation;
+      policy::Explain(copy->queue_state, copy->supply, id, copy->now, full);
+      if (is_own) policy::Suggest(copy->queue_state, copy->supply, id, person, copy->now, full);
+      return full;
+    };
+    net::RunOn(adviser_, loop_, explain, [this, done](pb::Explanation full) {
+      for (pb::Explanation::Blocker& blocker : *full.mutable_blockers()) {
+        const auto other = state_.jobs.find(ParseDigits(blocker.job()).value_or(0));
+        if (other != state_.jobs.end()) blocker.set_job(core::LabelOf(other->second));
+      }
+      done(std::move(full));
+      NextQuestion();
+    });
   });
 }
 

@@ -34,6 +34,10 @@ class QueueForecast {
   [[nodiscard]] bool IsFresh() const;
   // Does nothing while a forecast is being made.
   void StartForecast();
+  // Each question gets its own copy of the queue, so only one is started at a time. It ends by calling
+  // NextQuestion.
+  void Ask(net::Task question);
+  void NextQuestion();
 
   net::Executor& loop_;
   Engine& engine_;
@@ -49,7 +53,8 @@ class QueueForecast {
   std::vector<Engine::Reader> readers_;
   std::vector<Engine::Reader> late_readers_;
   net::Worker forecaster_;
-  // For Explain and Test.
+  // For Explain and Test. The first of the questions is being answered.
+  std::deque<net::Task> questions_;
   net::Worker adviser_;
 };
 

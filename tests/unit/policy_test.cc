@@ -263,6 +263,27 @@ TEST(Overtaking, WrongGuessesDelayAGangByOneTimeLimitAtMost) {
   }
 }
 
+TEST(Overtaking, AShortJobThatCannotStartSoonKeepsNobodyWaiting) {
+  Site site(1);
+  site.Submit({.length = 40h, .limit = 40h});
+  site.Submit({.gpus = 7, .limit = 1h});
+  const uint64_t job = site.Submit({.length = 4h, .limit = 4h});
+  site.Submit({.gpus = 8, .length = 30min, .limit = 30min});
+  site.Pass(1h);
+  EXPECT_TRUE(site.HasStarted(job));
+}
+
+TEST(Overtaking, AGuessAloneDoesNotPutALongerLimitInTheWayOfAGang) {
+  Site site(1);
+  site.Submit({.gpus = 8, .length = 1min, .limit = 30 * 24h});
+  site.Pass(1min);
+  site.Submit({.gpus = 8, .limit = 1h});
+  const uint64_t job = site.Submit({.gpus = 8, .length = 24h, .limit = 24h});
+  site.Submit({.gpus = 8, .length = 30 * 24h, .limit = 30 * 24h});
+  site.Pass(1h);
+  EXPECT_TRUE(site.HasStarted(job));
+}
+
 TEST(RunTimes, ANameTellsShortJobsFromLongOnesWithTheSameLimit) {
   for (const bool learns : {true, false}) {
     Site site(0, {.learn_run_times = learns});
