@@ -26,7 +26,7 @@ from figures import Figure, conclude
 TRACES = {"philly-2017-oct.csv": 83, "itp-cluster04.csv": 69, "itp-cluster02.csv": 12}
 TARGETS = {"mean_wait_s": 0.35, "mean_wait_large_s": 0.75, "max_wait_s": 1.15}
 WORST_LONGEST = 1.4
-SHARES, DEFAULT_SHARE = (0.125, 0.25, 0.375, 0.5), 0.25
+SHARES, DEFAULT_SHARE = (0.125, 0.25, 0.375, 0.5), 0.125
 PUBLISHED = ["mean_wait_s", "p50_wait_s", "p99_wait_s", "mean_wait_large_s", "max_wait_s"]
 YARDSTICKS = {
     "strict FIFO": ("fifo", "exact", 0.0),

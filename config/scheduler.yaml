@@ -64,7 +64,7 @@
 #  user1: {max_jobs: 20, default_project: vision}
 #usage_half_life: 7d
 # The part of the cluster that short jobs may take ahead of their turn.
-#short_job_share: 0.25
+#short_job_share: 0.125
 #learn_run_times: true
 # Node labels, from the smallest group to the largest. A gang keeps within one if it can.
 #topology: [nvlink, switch, rack]

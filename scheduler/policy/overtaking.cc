@@ -7,8 +7,6 @@
 namespace muster::policy {
 namespace {
 
-// An overtaking job is expected to be at least this many times as short as the job that it overtakes.
-constexpr int kTimesAsShort = 2;
 constexpr size_t kMaxOvertakingTries = 32;
 constexpr int kMaxStartsPlanned = 3;
 
@@ -61,11 +59,11 @@ size_t FindOvertaker(const QueueState& queue_state, const Quotas& quotas, std::s
   if (rules.order != Rules::Order::kFair || line[0].pinned_first) return 0;
   const Millis patience = std::chrono::duration_cast<Millis>(rules.short_job_share * first.LengthForOrder()) -
                           std::max(now - first.first_since.value_or(now), Millis(0));
-  const Millis longest = std::min(patience, first.LengthForOrder() / kTimesAsShort);
   std::vector<size_t> shorter;
   for (size_t at = 1; at < line.size() && line[at].tier == line[0].tier; ++at) {
     const Group& group = *line[at].group;
-    if (group.expected <= longest && group.not_before <= now && line[at].is_newcomer == line[0].is_newcomer &&
+    if (group.expected <= patience && group.not_before <= now &&
+        line[at].is_newcomer == line[0].is_newcomer &&
         (group.account_key == first.account_key || line[at].holds_little))
       shorter.push_back(at);
   }

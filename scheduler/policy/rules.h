@@ -79,7 +79,7 @@ struct Rules {
   // The time after which past usage counts half for fair share.
   Millis half_life = std::chrono::days(7);
   // The part of the nodes that jobs may hold which have overtaken longer ones. 0 lets no job overtake.
-  double short_job_share = 0.25;
+  double short_job_share = 0.125;
   // Whether a job is expected to run as long as earlier ones like it, and not to its time limit.
   bool learn_run_times = true;
   // Node label keys, from the narrowest domain to the widest.

@@ -97,6 +97,7 @@ AllSettings SettingsFor(const Space& space, History history) {
   const std::vector<const Observation*> ranked = ChooseModelled(ended);
   if (ranked[0]->fate != Observation::Fate::kScored) return {};
   std::vector<double> key;
+  key.reserve((space.size() + 1) * (ranked.size() + 1));
   for (size_t axis = 0; axis < space.size(); ++axis) key.push_back(space[axis].is_ordered() ? -1 : -2);
   for (const Observation* trial : ranked) {
     key.insert(key.end(), trial->point.begin(), trial->point.end());

@@ -213,7 +213,7 @@ TEST(FairShare, AHeavyUserWithTheOldestJobKeepsHalfAShare) {
 }
 
 TEST(Overtaking, ShortJobsGoFirstOnTheirPartOfTheNodes) {
-  Site site(2);
+  Site site(2, {.short_job_share = 0.25});
   for (int count = 0; count < 32; ++count) site.Submit({.length = 24h, .limit = 24h});
   for (int count = 0; count < 10; ++count) site.Submit({.limit = 1h});
   site.Pass(24h);
@@ -228,7 +228,7 @@ TEST(Overtaking, ShortJobsGoFirstOnTheirPartOfTheNodes) {
 // Whatever the time scale, the last long job starts no later than it would on three quarters of the GPUs.
 TEST(Overtaking, AFloodOfShortJobsTakesNoMoreThanItsPart) {
   for (const Millis length : {Millis(1h), Millis(24h), Millis(30 * 24h)}) {
-    Site site(2);
+    Site site(2, {.short_job_share = 0.25});
     uint64_t last = 0;
     for (int count = 0; count < 16 + 10 * 12; ++count)
       last = site.Submit({.length = length, .limit = length});
@@ -240,7 +240,7 @@ TEST(Overtaking, AFloodOfShortJobsTakesNoMoreThanItsPart) {
 }
 
 TEST(Overtaking, OnOneSlotAJobIsPassedForAQuarterOfItsLength) {
-  Site site(0);
+  Site site(0, {.short_job_share = 0.25});
   site.AddNode(1);
   site.Submit({.limit = 1h});
   const uint64_t job = site.Submit({.length = 20h, .limit = 20h});
@@ -258,7 +258,7 @@ TEST(Overtaking, WrongGuessesDelayAGangByOneTimeLimitAtMost) {
     for (int count = 0; count < 32; ++count, site.Pass(1min)) site.Submit({.length = 2h, .limit = 2h});
     const uint64_t gang = site.Submit({.nodes = nodes, .gpus = 8, .length = 8h, .limit = 8h});
     for (int count = 0; count < 1000; ++count) site.Submit({.length = 10h, .limit = 10h});
-    site.Pass(8h / 4 + 10h);
+    site.Pass(8h / 8 + 10h);
     EXPECT_TRUE(site.HasStarted(gang)) << nodes;
   }
 }
