@@ -104,15 +104,32 @@ with socket.create_connection(os.environ["PMI_PORT"].split(":")) as server:
     assert sorted(said.splitlines()) == ["0: b'cmd=universe_size size=2\\n'", "1: b''"]
 
 
-def test_ranks_in_containers_find_each_other(root, unshared, either_mpi):
-    image = make_image(unshared.home / "image.tar")
-    mounts = ",".join(
-        f"{path}:{path}:ro" for path in ["/usr", "/lib", "/lib64", "/etc/alternatives", either_mpi]
+def totals_in_containers(user, program, *libraries):
+    image = make_image(user.home / "image.tar")
+    paths = ["/usr", "/lib", "/lib64", "/etc/alternatives", program, *libraries]
+    mounts = ",".join(f"{path}:{path}:ro" for path in paths)
+    ran = user.slurm(
+        "srun", "-N2", "-n3", f"--container-image={image}", f"--container-mounts={mounts}", program
     )
-    ran = unshared.slurm(
-        "srun", "-N2", "-n3", f"--container-image={image}", f"--container-mounts={mounts}", either_mpi
-    )
-    assert [total for _, _, total in sums(ran.stdout)] == ["3"] * 3
+    return [total for _, _, total in sums(ran.stdout)]
+
+
+def link_with(prefix, directory):
+    program = directory / "all_reduce"
+    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+    subprocess.run(["cc", "-o", program, PROGRAMS / "all_reduce.c", *flags], check=True)
+    return program
+
+
+def test_open_mpis_ranks_in_containers_find_each_other(root, unshared, all_reduce):
+    assert totals_in_containers(unshared, all_reduce) == ["3"] * 3
+
+
+# Containers talk over TCP, where Debian's MPICH 4.0 often hangs in MPI_Finalize, under its own mpiexec too.
+@pytest.mark.slow
+def test_mpichs_ranks_in_containers_find_each_other(root, unshared, tmp_path):
+    prefix = conda_package("mpich=4.3")
+    assert totals_in_containers(unshared, link_with(prefix, tmp_path), prefix) == ["3"] * 3
 
 
 def test_mpichs_own_launcher_works_in_a_slurm_job(testbed, tmp_path):
@@ -133,10 +150,7 @@ def open_mpi_5(tmp_path_factory):
     """A PATH that has it, and a program that is linked with it."""
     prefix = conda_package("openmpi=5")
     assert "(Open MPI) 5." in subprocess.check_output([prefix / "bin" / "mpirun", "--version"], text=True)
-    program = tmp_path_factory.mktemp("mpi") / "all_reduce"
-    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    subprocess.run(["cc", "-o", program, PROGRAMS / "all_reduce.c", *flags], check=True)
-    return f"{prefix}/bin:/usr/bin:/bin", program
+    return f"{prefix}/bin:/usr/bin:/bin", link_with(prefix, tmp_path_factory.mktemp("mpi"))
 
 
 @pytest.mark.slow
