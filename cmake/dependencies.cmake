@@ -29,6 +29,7 @@ muster_dependency(zlib zlib.h z)
 muster_dependency(zstd zstd.h zstd)
 
 target_link_libraries(dep::openssl INTERFACE ${CMAKE_DL_LIBS})
+target_compile_definitions(dep::openssl INTERFACE OPENSSL_API_COMPAT=10101) # For SHA256_Init.
 target_compile_definitions(dep::yaml INTERFACE YAML_CPP_STATIC_DEFINE)
 # Some builds of RocksDB use io_uring.
 find_library(URING_LIBRARY NAMES liburing.a uring)

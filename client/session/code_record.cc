@@ -3,14 +3,15 @@
 #include <sys/timerfd.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "apiclient/job_files.h"
 #include "apiclient/transfer.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "common/net/event_loop.h"
 #include "common/os/process.h"
 #include "filetree/saves/stored_changes.h"
-#include "filetree/trees/git.h"
 #include "filetree/trees/project.h"
 
 namespace muster::cli {
@@ -22,15 +23,15 @@ constexpr size_t kMostRecordedFiles = 5000;
 constexpr size_t kMostUnrecordedBytes = size_t{64} << 10;
 
 // Files near the top come first, and then the small ones, since those are most likely code.
-std::vector<const pb::FileEntry*> ByImportance(const trees::Entries& entries) {
-  std::vector<const pb::FileEntry*> files;
+std::vector<std::string> ByImportance(const trees::Entries& entries) {
+  std::vector<std::tuple<bool, ptrdiff_t, uint64_t, std::string_view>> files;
   for (const auto& [path, entry] : entries) {
-    if (entry.kind() == pb::FileEntry::FILE) files.push_back(&entry);
+    if (entry.kind() == pb::FileEntry::FILE)
+      files.emplace_back(!path.ends_with(".py"), std::ranges::count(path, '/'), entry.size(), path);
   }
-  std::ranges::stable_sort(files, {}, [](const pb::FileEntry* file) {
-    return std::tuple(!file->path().ends_with(".py"), std::ranges::count(file->path(), '/'), file->size());
-  });
-  return files;
+  std::ranges::sort(files);
+  const auto paths = files | std::views::elements<3>;
+  return {paths.begin(), paths.end()};
 }
 
 // The logs of earlier jobs are neither code nor input.
@@ -38,9 +39,8 @@ bool IsSlurmLog(const std::string& path) { return path.starts_with("slurm-") && 
 
 }  // namespace
 
-void RecordGitState(const std::string& dir, pb::Payload& payload) {
+void RecordGitState(const std::optional<trees::Head>& head, pb::Payload& payload) {
   constexpr size_t kLongestBranch = 60;
-  const auto head = trees::ReadHead(dir);
   if (!head) return;
   pb::GitState& git = *payload.mutable_git();
   git.set_commit(Printable(head->commit));
@@ -52,7 +52,9 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   const Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
   const itimerspec one_second{.it_value = {.tv_sec = 1}};
   if (timerfd_settime(timer.get(), 0, &one_second, nullptr) != 0) return;
-  const auto is_late = [&] { return AwaitReadable(timer.get(), Millis(0)); };
+  const auto is_late = [deadline = net::MonotonicNow() + std::chrono::seconds(1)] {
+    return net::MonotonicNow() >= deadline;
+  };
   pb::Unrecorded unrecorded;
   *unrecorded.mutable_time() = ToTimestamp(WallMicros());
   trees::Source source(spec.dir());
@@ -66,21 +68,18 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   for (const std::string& path : project->left_out) {
     if (BaseName(path) != "__pycache__") note(path, *unrecorded.mutable_ignored());
   }
-  trees::Entries recorded;
-  std::ranges::copy_if(project->entries, std::inserter(recorded, recorded.end()),
-                       [](const auto& each) { return each.second.kind() != pb::FileEntry::FILE; });
+  trees::Entries& recorded = project->entries;
   uint64_t bytes = 0;
   size_t count = 0;
-  for (const pb::FileEntry* file : ByImportance(project->entries)) {
-    if (IsSlurmLog(file->path())) continue;
+  for (const std::string& path : ByImportance(recorded)) {
     trees::Entries one;
-    if (file->size() <= kLargestRecordedFile && bytes + file->size() <= kMostRecordedBytes &&
-        ++count <= kMostRecordedFiles) {
-      if (is_late()) return;
-      one[file->path()] = *file;
-      source.Hash(one, [](uint64_t, uint64_t) {});
-    }
-    if (one.empty()) note(file->path(), *unrecorded.mutable_skipped());
+    const uint64_t size = one.insert(recorded.extract(path)).position->second.size();
+    if (IsSlurmLog(path)) continue;
+    if (is_late()) return;
+    const bool fits =
+        size <= kLargestRecordedFile && bytes + size <= kMostRecordedBytes && ++count <= kMostRecordedFiles;
+    fits ? source.Hash(one, [](uint64_t, uint64_t) {}) : one.clear();
+    if (one.empty()) note(path, *unrecorded.mutable_skipped());
     bytes += trees::TotalBytes(one);
     recorded.merge(one);
   }

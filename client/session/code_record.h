@@ -3,11 +3,12 @@
 #pragma once
 
 #include "apiclient/client.h"
+#include "filetree/trees/git.h"
 #include "proto/api.pb.h"
 
 namespace muster::cli {
 
-void RecordGitState(const std::string& dir, pb::Payload& payload);
+void RecordGitState(const std::optional<trees::Head>& head, pb::Payload& payload);
 // For a job that runs in place: uploads the small files of its directory, and sets `spec.code`. Records
 // nothing if that would take more than about a second.
 void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload& payload);

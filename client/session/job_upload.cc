@@ -183,17 +183,10 @@ void LeaveHome(pb::JobSpec& spec) {
   spec.clear_dir();
 }
 
-}  // namespace
-
-Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec, pb::Payload& payload) {
-  MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
-  MUSTER_TRY(SendImages(client, cluster, spec));
-  MUSTER_TRY(UploadData(client, cluster, spec));
-  // A rerun has its snapshot already.
-  if (!spec.snapshot().empty()) return false;
-  if (!spec.dir().empty()) RecordGitState(spec.dir(), payload);
-  if (spec.dir().empty() || spec.sync() == "never" ||
-      (spec.sync() == "auto" && IsShared(cluster, spec.dir()))) {
+// Returns whether the job runs in place.
+Result<bool> SendDirectory(client::Client& client, const pb::Cluster& cluster, pb::JobSpec& spec,
+                           pb::Payload& payload) {
+  if (spec.sync() == "never" || (spec.sync() == "auto" && IsShared(cluster, spec.dir()))) {
     // Trials start too long after the submission for the record to tell what they ran.
     if (IsShared(cluster, spec.dir()) && !HoldsHome(spec.dir()) && !spec.has_tune() && !spec.alloc())
       RecordCode(client.endpoint(), spec, payload);
@@ -205,6 +198,21 @@ Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec, pb::Paylo
     MUSTER_TRY(SendSnapshot(client, cluster, spec));
   }
   return false;
+}
+
+}  // namespace
+
+Result<bool> UploadJobFiles(client::Client& client, pb::JobSpec& spec, pb::Payload& payload) {
+  MUSTER_ASSIGN(const pb::Cluster cluster, client.Call<pb::Cluster>("GetCluster", pb::GetClusterRequest()));
+  MUSTER_TRY(SendImages(client, cluster, spec));
+  MUSTER_TRY(UploadData(client, cluster, spec));
+  // A rerun has its snapshot already.
+  if (!spec.snapshot().empty()) return false;
+  if (spec.dir().empty()) return true;
+  const auto head = trees::AskForHead(spec.dir());
+  auto runs_in_place = SendDirectory(client, cluster, spec, payload);
+  RecordGitState(head(), payload);
+  return runs_in_place;
 }
 
 }  // namespace muster::cli

@@ -30,7 +30,8 @@ pb::JobSpec WithoutTiming(const pb::Job& job) {
 
 // The record has only the job's directory, and the job may import code from elsewhere in its repository.
 void CheckRestOfRepository(const std::string& dir, pb::Payload& payload) {
-  const auto head = payload.has_git() && !trees::IsRepositoryTop(dir) ? trees::ReadHead(dir) : std::nullopt;
+  const auto head =
+      payload.has_git() && !trees::IsRepositoryTop(dir) ? trees::AskForHead(dir)() : std::nullopt;
   if (!head || (head->commit == payload.git().commit() && head->dirty == false && !payload.git().dirty()))
     return;
   Warn(Format("the repository may have changed outside {}, and the rerun sees those files as they are now",

@@ -161,7 +161,7 @@ class Dialled : public WebSocket {
     error_code ignored;
     std::ignore = connection().set_option(tcp::no_delay(true), ignored);
     socket().next_layer().Handshake(
-        TlsStream::Side::kClient, [this, self = shared_from_this()](error_code error, size_t) {
+        TlsStream::Side::kClient, [this, self = shared_from_this()](error_code error) {
           if (error) return Fail(HandshakeError(socket().next_layer().session(), server_.Text()));
           socket().async_handshake(server_.Text(), target_, Then<>({[this] { Opened(); }}));
         });

@@ -70,12 +70,11 @@ class Connection : public std::enable_shared_from_this<Connection<Stream>> {
   void Start() {
     if constexpr (kSecure) {
       SetDeadline();
-      stream_.Handshake(TlsStream::Side::kServer,
-                        [this, self = this->shared_from_this()](error_code error, size_t) {
-                          if (error) return;
-                          peer_.certificate = VerifiedPeer(stream_.session());
-                          ReadHead();
-                        });
+      stream_.Handshake(TlsStream::Side::kServer, [this, self = this->shared_from_this()](error_code error) {
+        if (error) return;
+        peer_.certificate = VerifiedPeer(stream_.session());
+        ReadHead();
+      });
     } else {
       ucred credentials{};
       socklen_t size = sizeof(credentials);

@@ -176,10 +176,13 @@ std::string HmacSha256(std::string_view key, std::string_view bytes) {
   return Hex({digest.data(), digest.size()});
 }
 
+// OpenSSL's newer interface first loads its configuration and all its algorithms, which would take a command
+// longer than the rest of a submission.
 std::string Sha256(std::string_view bytes) {
   std::array<char, SHA256_DIGEST_LENGTH> digest{};
-  MUSTER_CHECK(EVP_Digest(bytes.data(), bytes.size(), reinterpret_cast<unsigned char*>(digest.data()),
-                          nullptr, EVP_sha256(), nullptr) == 1);
+  SHA256_CTX state;
+  MUSTER_CHECK(SHA256_Init(&state) == 1 && SHA256_Update(&state, bytes.data(), bytes.size()) == 1 &&
+               SHA256_Final(reinterpret_cast<unsigned char*>(digest.data()), &state) == 1);
   return Hex({digest.data(), digest.size()});
 }
 

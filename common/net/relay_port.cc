@@ -49,7 +49,7 @@ class RelayPort::BrowserConnection : public std::enable_shared_from_this<Browser
 
   void Start() {
     deadline_.Start(HttpServer::kPatience, [this] { Close(); });
-    stream_.Handshake(TlsStream::Side::kServer, [this, self = shared_from_this()](error_code error, size_t) {
+    stream_.Handshake(TlsStream::Side::kServer, [this, self = shared_from_this()](error_code error) {
       if (!error) ReadHead();
     });
   }

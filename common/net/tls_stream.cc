@@ -3,8 +3,66 @@
 #include <openssl/err.h>
 
 #include <boost/asio/ssl/error.hpp>
+#include <deque>
 
 namespace muster::net {
+namespace {
+
+namespace asio = boost::asio;
+
+// A step of a handshake takes a millisecond or more. After a restart thousands are ready at once, and to take
+// them all in one turn of the loop would hold up the heartbeats of the nodes that are back.
+class HandshakeLine final : public asio::execution_context::service {
+ public:
+  static inline asio::execution_context::id id;
+
+  explicit HandshakeLine(asio::execution_context& context) : service(context) {}
+
+  void Add(const asio::any_io_executor& loop, bool has_begun, std::function<void()> step) {
+    (has_begun ? begun_ : fresh_).push_back(std::move(step));
+    if (!std::exchange(is_posted_, true)) Post(loop);
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void shutdown() override {
+    begun_.clear();
+    fresh_.clear();
+  }
+
+  // Handshakes get as much time as the rest of the turn took, so that a busy loop still lets nodes in.
+  void Post(const asio::any_io_executor& loop) {
+    asio::post(loop, [this, loop, posted = Clock::now()] {
+      const Clock::time_point until = Clock::now() + (Clock::now() - posted);
+      do {
+        auto& steps = begun_.empty() ? fresh_ : begun_;
+        const std::function<void()> step = std::move(steps.front());
+        steps.pop_front();
+        step();
+        is_posted_ = !begun_.empty() || !fresh_.empty();
+      } while (is_posted_ && Clock::now() < until);
+      if (is_posted_) Post(loop);
+    });
+  }
+
+  std::deque<std::function<void()>> begun_;
+  std::deque<std::function<void()>> fresh_;
+  bool is_posted_ = false;
+};
+
+}  // namespace
+
+void TlsStream::Handshake(Side side, std::function<void(boost::system::error_code)> done) {
+  auto& line = asio::use_service<HandshakeLine>(asio::query(get_executor(), asio::execution::context));
+  line.Add(get_executor(), SSL_get_state(session()) != TLS_ST_BEFORE, [this, side, done = std::move(done)] {
+    const Outcome outcome = TryHandshake(side);
+    if (!outcome.wait) return done(outcome.error);
+    socket_.async_wait(*outcome.wait, [this, side, done](boost::system::error_code error) {
+      error ? done(error) : Handshake(side, done);
+    });
+  });
+}
 
 TlsStream::Outcome TlsStream::TryHandshake(Side side) {
   return Try([&](size_t&) {

@@ -15,8 +15,8 @@
 
 namespace muster::net {
 
-// One read and one write may be under way at a time, and meanwhile the stream must not move. Handlers get an
-// error code and a number of bytes. The names in lower case are those that Asio and Beast look for.
+// One read and one write may be under way at a time, and meanwhile the stream must not move. The names in
+// lower case are those that Asio and Beast look for.
 class TlsStream {
  public:
   using Socket = boost::asio::ip::tcp::socket;
@@ -26,9 +26,8 @@ class TlsStream {
   // Takes `session` over. The socket need not be connected yet.
   TlsStream(Socket socket, SSL* session) : socket_(std::move(socket)), session_(session) {}
 
-  void Handshake(Side side, auto handler) {
-    Retry([this, side] { return TryHandshake(side); }, std::move(handler));
-  }
+  // The handshakes of one event loop take turns with its other work.
+  void Handshake(Side side, std::function<void(boost::system::error_code)> done);
 
   void async_read_some(const auto& buffers, auto handler) {
     Retry([this, into = FirstOf<boost::asio::mutable_buffer>(buffers)] { return TryRead(into); },

@@ -169,6 +169,11 @@ std::vector<char*> ToArgv(std::vector<std::string>& words) {
 
 Result<pid_t> SpawnDetached(std::vector<std::string> args, const std::vector<int>& fds,
                             bool keep_environment) {
+  return SpawnDetachedWith(keep_environment ? CurrentEnvironment() : Environment(), std::move(args), fds);
+}
+
+Result<pid_t> SpawnDetachedWith(const Environment& environment, std::vector<std::string> args,
+                                const std::vector<int>& fds) {
   const int count = static_cast<int>(fds.size());
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -198,9 +203,11 @@ Result<pid_t> SpawnDetached(std::vector<std::string> args, const std::vector<int
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
 
   pid_t pid = 0;
-  char* nothing = nullptr;
+  std::vector<std::string> assignments;
+  assignments.reserve(environment.size());
+  for (const auto& [name, value] : environment) assignments.push_back(Format("{}={}", name, value));
   const int failure = posix_spawn(&pid, args[0].c_str(), &actions, &attributes, ToArgv(args).data(),
-                                  keep_environment ? environ : &nothing);
+                                  ToArgv(assignments).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (failure == 0) return pid;

@@ -61,6 +61,8 @@ std::vector<char*> ToArgv(std::vector<std::string>& words);
 // unless `keep_environment`. fds[i] becomes its descriptor i, with -1 for /dev/null; it gets no others.
 Result<pid_t> SpawnDetached(std::vector<std::string> args, const std::vector<int>& fds,
                             bool keep_environment);
+Result<pid_t> SpawnDetachedWith(const Environment& environment, std::vector<std::string> args,
+                                const std::vector<int>& fds);
 
 // A pidfd. It always refers to the same process, so a signal cannot reach a later process with the same pid.
 class ProcessHandle {

@@ -2,6 +2,7 @@
 // same questions.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,7 +36,8 @@ struct Head {
 };
 
 // Nothing if `dir` is in no repository, if that has no commit, or if git fails.
-std::optional<Head> ReadHead(const std::string& dir);
+// Git begins at once, and the result, which may be called once, waits for it.
+std::function<std::optional<Head>()> AskForHead(const std::string& dir);
 
 // Whether `dir` is the top of a working tree. This starts no process.
 bool IsRepositoryTop(const std::string& dir);
