@@ -136,7 +136,12 @@ def _encode(request: Mapping[str, Any], as_json: bool) -> tuple[str, bytes]:
 
 
 def submit_many(
-    count: int, spec: Mapping[str, object], clients: int = 64, pause: float = 0, as_json: bool = False
+    count: int,
+    spec: Mapping[str, object],
+    clients: int = 64,
+    pause: float = 0,
+    as_json: bool = False,
+    token: str = "",
 ) -> Submissions:
     """As the command does, or the SDK in JSON: with a request key and the environment.
 
@@ -144,7 +149,8 @@ def submit_many(
     """
     key = uuid.uuid4().hex
     kind, body = _encode({"request_key": key, "spec": spec, "payload": {"environment": ENVIRONMENT}}, as_json)
-    head = f"POST /api/v1/SubmitJob HTTP/1.1\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n"
+    head = f"POST /api/v1/SubmitJob HTTP/1.1\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n"
+    head += f"Authorization: Bearer {token}\r\n\r\n" if token else "\r\n"
     message = (head.encode() + body).replace(b"%", b"%%").replace(key[:18].encode(), b"%018d")
     sent_at: dict[socket.socket, float] = {}
     seconds: list[float] = []

@@ -1,14 +1,20 @@
-"""Runs a scheduler with 100,000 waiting jobs and 5,000 stand-in nodes, all but 1,000 of them busy."""
+"""Runs a scheduler with 100,000 waiting jobs and 5,000 stand-in nodes, all but 1,000 of them busy.
+
+Then it does the same with release 0.1.0.
+"""
 
 import argparse
+import dataclasses
+import os
 import statistics
 import subprocess
 import sys
 import time
+from unittest import mock
 
 from figures import Figure, conclude
 from load import StandIns, call, restart_scheduler, scheduler_pid, submit_many
-from testbed import local_cluster, memory_mib, wait_until
+from testbed import find_muster, local_cluster, memory_mib, wait_until
 
 WAITING, SHAPES, GANGS = 100_000, 100, 5
 HOUR = 3600
@@ -55,10 +61,19 @@ def count_disturbances(after: int) -> int:
         after = int(news["next"])
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=5000)
-    nodes = parser.parse_args().nodes
+@dataclasses.dataclass(frozen=True)
+class Run:
+    starts_a_second: float
+    submissions_a_second: float
+    submit_seconds: list[float]
+    gang_seconds: float
+    memory_mib: float
+    serving_seconds: float
+    return_seconds: float
+    disturbances: int
+
+
+def measure(nodes: int) -> Run:
     gang, busy = nodes // 5, nodes - nodes // 5
     queues = (
         f"{{default: {{nodes: 'gpu[0001-{busy:04}]'}}, gangs: {{nodes: 'gpu[{busy + 1:04}-{nodes:04}]'}}}}"
@@ -91,20 +106,39 @@ def main() -> int:
         # Longer than a node may be silent.
         time.sleep(20)
         disturbed = count_disturbances(last_event) + (count_jobs() != before)
+    return Run(placed, rate, submits, gang_seconds, memory, serving, reconnected, disturbed)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    nodes = parser.parse_args().nodes
+    release = find_muster().parents[1] / "releases" / "0.1.0" / "bin"
+    if not release.is_dir():
+        sys.exit(f"there is no {release}; `./dev bench scale` builds it, in a clone with the whole history")
+    new = measure(nodes)
+    with mock.patch.dict(os.environ, PATH=f"{release}:{os.environ['PATH']}"):
+        old = measure(nodes)
+    slowest = 1000 * statistics.quantiles(new.submit_seconds, n=100)[-1]
     return conclude(
         "scale",
         [
-            Figure(f"jobs started a second, to fill {busy:,} nodes", placed),
-            Figure("submissions a second", rate),
-            Figure("ms to submit, median", 1000 * statistics.median(submits)),
+            Figure("jobs started a second", new.starts_a_second, "0.1.0", old.starts_a_second, at_least=4),
+            Figure("submissions a second", new.submissions_a_second, "0.1.0", old.submissions_a_second),
+            Figure("ms to submit, median", 1000 * statistics.median(new.submit_seconds)),
+            Figure("ms to submit, 99th percentile", slowest, at_most=50),
+            Figure(f"s from submit to a gang of {nodes // 5:,} running", new.gang_seconds, at_most=1),
+            Figure("MiB of memory", new.memory_mib, "0.1.0", old.memory_mib, at_most=0.5),
+            Figure("s from restart to serving", new.serving_seconds, at_most=5),
             Figure(
-                "ms to submit, 99th percentile", 1000 * statistics.quantiles(submits, n=100)[-1], at_most=50
+                "s from the kill to all nodes connected",
+                new.return_seconds,
+                "0.1.0",
+                old.return_seconds,
+                at_most=0.25,
             ),
-            Figure(f"s from submit to a gang of {gang:,} running", gang_seconds, at_most=1),
-            Figure("MiB of memory", memory),
-            Figure("s from restart to serving", serving, at_most=5),
-            Figure("s from the kill to all nodes connected", reconnected),
-            Figure("jobs requeued or nodes lost", disturbed, at_most=0),
+            Figure("jobs requeued or nodes lost", new.disturbances, at_most=0),
+            Figure("jobs requeued or nodes lost, by 0.1.0", old.disturbances),
         ],
     )
 

@@ -6,6 +6,7 @@ their own. The other client reads and writes by turns.
 
 import argparse
 import contextlib
+import json
 import multiprocessing
 import statistics
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from figures import Figure, conclude
 from load import StandIns, call, submit_many
@@ -104,13 +106,62 @@ def on_an_array(size: int) -> Iterator[tuple[str, Work]]:
     yield "removing the array", command("rm", array)
 
 
+def on_many_jobs_at_once(count: int) -> Iterator[tuple[str, Work]]:
+    def until_settled(*args: str) -> Work:
+        """The scheduler answers before it has been through all the jobs."""
+        return lambda: (command(*args)(), time.sleep(count / 10_000))
+
+    token = call("CreateToken", user="nobody")["token"]
+    first = submit("--hold")
+    submit_many(count - 1, spec_of(0) | {"dependency": f"afterany:{first}"}, token=token)
+    yield "the end of a job on which all of a user's depend", command("cancel", first)
+    for action in ["disable", "enable", "remove"]:
+        yield f"`admin user {action}`", until_settled("admin", "user", action, "nobody")
+    yield "a page of finished jobs", lambda: call("ListJobs", all=True, states=["CANCELLED"])
+    yield "a listing that matches nothing", lambda: call("ListJobs", all=True, project="none")
+    yield "a search of finished jobs", lambda: call("SearchJobs", finished=True, text="project3")
+
+
+def on_stored_data(scratch: Path) -> Iterator[tuple[str, Work]]:
+    tree = scratch / "tree"
+    for directory in range(199):
+        (tree / str(directory)).mkdir(parents=True)
+        for name in range(1000):
+            (tree / str(directory) / str(name)).write_text(str(name))
+    with contextlib.chdir(tree):
+        yield "a snapshot of 200,000 files", lambda: submit("--sync", "--hold", "--name", "large")
+    yield "listing its files", command("pull", "--code", "--list", "large")
+    yield "storage", command("storage")
+    search = {"max_trials": 10_000, "parallel": 1000, "minimize": "loss"}
+    parameters = {f"p{number}": {"min": 0.0, "max": 1.0} for number in range(64)}
+    (scratch / "search.json").write_text(
+        json.dumps(
+            {
+                "name": "search",
+                "command": ["sleep", *(f"{{{{{name}}}}}" for name in parameters)],
+                "gpus": 8,
+                "tune": search | {"parameters": parameters},
+            }
+        )
+    )
+    yield (
+        "an experiment of 1,000 trials at once",
+        lambda: (command("tune", "submit", str(scratch / "search.json"))(), time.sleep(10)),
+    )
+    yield "showing it", command("tune", "show", "search")
+    yield "stopping it", lambda: (command("tune", "stop", "search")(), time.sleep(2))
+    yield "removing it", command("tune", "rm", "search")
+    yield "a backup", command("admin", "backup", str(scratch / "backup"))
+    yield "a check", command("admin", "check")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100_000)
     jobs = parser.parse_args().jobs
     figures = []
     with contextlib.ExitStack() as stack:
-        stack.enter_context(local_cluster(config="max_jobs_per_user: 300000\n", cancels=False))
+        scratch = stack.enter_context(local_cluster(config="max_jobs_per_user: 300000\n", cancels=False))
         stack.enter_context(StandIns(NODES))
         submit_many(NODES, {"roles": [{"command": ["sleep"], "gpus": 8}], "time_limit_s": 3600})
         for shape in range(SHAPES):
@@ -120,7 +171,13 @@ def main() -> int:
         bound = max(LONGEST_MS, TIMES_USUAL * usual)
         print(f"its usual wait is {usual:.1f} ms")
         chores = [("the periodic tasks", lambda: time.sleep(20))]
-        for requests in (chores, on_a_full_queue(last), on_an_array(jobs)):
+        for requests in (
+            chores,
+            on_a_full_queue(last),
+            on_an_array(jobs),
+            on_many_jobs_at_once(jobs),
+            on_stored_data(scratch),
+        ):
             for name, work in requests:
                 waits, seconds = time_other_client(work, own)
                 figures.append(Figure(f"ms, during {name} ({seconds:.1f} s)", max(waits), at_most=bound))

@@ -4,7 +4,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/websocket/stream.hpp>
-#include <deque>
+#include <list>
 
 #include "common/net/upgrade.h"
 
@@ -118,7 +118,8 @@ class WebSocket : public Channel, public std::enable_shared_from_this<WebSocket>
   beast::websocket::stream<TlsStream, false> socket_;
   Listener listener_;
   beast::flat_buffer incoming_;
-  std::deque<std::string> queue_;
+  // An empty deque would take half a kilobyte.
+  std::list<std::string> queue_;
   size_t queued_bytes_ = 0;
   bool open_ = false;
   bool closed_ = false;
@@ -131,7 +132,10 @@ class Accepted : public WebSocket {
 
  private:
   void Handshake() override {
-    socket().async_accept(request_, Then<>({[this] { Opened(); }}));
+    socket().async_accept(request_, Then<>({[this] {
+                            request_ = {};
+                            Opened();
+                          }}));
   }
 
   beast::http::request<beast::http::empty_body> request_;

@@ -195,6 +195,8 @@ Result<TlsContext> TlsContext::ForClient(const std::string& authority_fingerprin
   auto state = std::make_shared<State>(TLS_client_method());
   SSL_CTX* context = state->context.get();
   if (own) MUSTER_TRY(Present(context, *own));
+  // Or it would send the scheduler its own authority back, to be parsed and kept with each connection.
+  SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
   state->authority_fingerprint = authority_fingerprint;
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
   SSL_CTX_set_cert_verify_callback(context, State::VerifyServer, state.get());

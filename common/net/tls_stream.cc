@@ -31,10 +31,11 @@ class HandshakeLine final : public asio::execution_context::service {
     fresh_.clear();
   }
 
-  // Handshakes get as much time as the rest of the turn took, so that a busy loop still lets nodes in.
+  // Handshakes get several times as long as the rest of the turn took, so that a busy loop lets nodes in too.
   void Post(const asio::any_io_executor& loop) {
     asio::post(loop, [this, loop, posted = Clock::now()] {
-      const Clock::time_point until = Clock::now() + (Clock::now() - posted);
+      constexpr Clock::duration kLongestTurn = std::chrono::milliseconds(250);
+      const Clock::time_point until = Clock::now() + std::min(8 * (Clock::now() - posted), kLongestTurn);
       do {
         auto& steps = begun_.empty() ? fresh_ : begun_;
         const std::function<void()> step = std::move(steps.front());

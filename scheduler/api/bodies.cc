@@ -9,6 +9,8 @@
 namespace muster::scheduler {
 namespace {
 
+// Below this, handing a body to another thread costs more than it saves.
+constexpr size_t kSmallBodyBytes = 256;
 // About a millisecond's work.
 constexpr size_t kLargeBodyBytes = size_t{16} << 10;
 
@@ -43,20 +45,24 @@ Status ReadProtobuf(const std::string& body, Bodies::Message& request) {
 
 }  // namespace
 
+net::Worker& Bodies::WorkerFor(size_t bytes) {
+  return bytes < kLargeBodyBytes ? usual_worker_ : large_worker_;
+}
+
 void Bodies::Read(const net::HttpRequest& http, std::shared_ptr<Message> request,
                   std::function<void(const Status&)> done) {
   if (IsProtobuf(http)) return done(ReadProtobuf(http.body, *request));
-  if (http.body.size() < kLargeBodyBytes) return done(ReadJson(http.body, *request));
+  if (http.body.size() < kSmallBodyBytes) return done(ReadJson(http.body, *request));
   net::RunOn(
-      worker_, loop_, [body = http.body, request = std::move(request)] { return ReadJson(body, *request); },
-      std::move(done));
+      WorkerFor(http.body.size()), loop_,
+      [body = http.body, request = std::move(request)] { return ReadJson(body, *request); }, std::move(done));
 }
 
 void Bodies::Answer(std::shared_ptr<const Message> response, bool protobuf, net::Respond respond) {
-  if (protobuf || response->ByteSizeLong() < kLargeBodyBytes)
-    return respond(EncodeAnswer(*response, protobuf));
+  const size_t size = protobuf ? 0 : response->ByteSizeLong();
+  if (size < kSmallBodyBytes) return respond(EncodeAnswer(*response, protobuf));
   net::RunOn(
-      worker_, loop_, [response = std::move(response)] { return EncodeAnswer(*response, false); },
+      WorkerFor(size), loop_, [response = std::move(response)] { return EncodeAnswer(*response, false); },
       std::move(respond));
 }
 

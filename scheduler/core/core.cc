@@ -46,6 +46,9 @@ Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
   // Give nodes one more second per kGreetedPerSecond nodes to reconnect after a restart.
   state_.node_deadlines.PostponeAll(std::chrono::seconds(state_.nodes.size() / kGreetedPerSecond));
   for (pb::JobRecord& job : snapshot.jobs) LoadFromSnapshot(state_, AddJob(state_, std::move(job)));
+  for (const auto& [name, user] : state_.users) {
+    if (user.removed()) ReviewJobsOf(state_, name);
+  }
 }
 
 Status Core::Apply(Input input, Now now) {
@@ -65,6 +68,7 @@ void Core::Plan(Now now, size_t budget) {
   for (const uint64_t array : std::exchange(state_.partly_cancelled, {})) {
     if (FindUnfinished(state_, array) != nullptr) state_.jobs_to_advance.insert(array);
   }
+  ReviewSomeJobs(state_);
   AdvanceJobs();
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
     OnDeadline(state_, state_.jobs.at(*job));
@@ -139,7 +143,8 @@ Effects Core::TakeEffects() {
 }
 
 Millis Core::NextWakeup() const {
-  if (budget_ran_out_ || !state_.partly_cancelled.empty()) return state_.now.monotonic;
+  if (budget_ran_out_ || !state_.partly_cancelled.empty() || !state_.users_to_review.empty())
+    return state_.now.monotonic;
   const Millis due = std::min(
       {state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(), state_.job_deadlines.Earliest(),
        state_.log_deadlines.Earliest(), state_.alarms.Earliest(), state_.growth_checks.Earliest(),
@@ -203,8 +208,8 @@ void Core::Enact(policy::Decision decision) {
   }
   LeaveQueue(state_, job);
   // A met dependency can become unmet without notice: a job of the same name starts, or the clock is set
-  // back.
-  if (decision.kind == Kind::kDropClaim ||
+  // back. And the job of a user who was disabled just now may not have been reviewed yet.
+  if (decision.kind == Kind::kDropClaim || !WhyUserMayNotRun(state_, job).empty() ||
       (IsArray(job) ? FindNextElement(state_, job).reason : Dependencies(state_, job).At(0)) !=
           pb::Reason::NONE) {
     return MarkChanged(state_, job);

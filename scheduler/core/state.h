@@ -192,6 +192,10 @@ struct State {
   // The jobs whose LogTails have been asked for.
   std::set<uint64_t> awaiting_tails;
 
+  // The users whose standing has changed, and the id from which their jobs are yet to be reviewed.
+  std::set<std::string> users_to_review;
+  uint64_t review_from = 0;
+
   // The remaining fields collect the work and the results of the current batch.
   std::set<uint64_t> changed_jobs;
   std::set<uint64_t> jobs_to_advance;

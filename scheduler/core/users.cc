@@ -25,16 +25,12 @@ void StoreUser(State& state, const pb::UserRecord& user) {
   *state.effects.records.emplace_back().mutable_user() = user;
 }
 
-std::vector<uint64_t> UnfinishedJobsOf(const State& state, const std::string& user) {
-  std::vector<uint64_t> ids;
-  for (const auto& [id, job] : state.jobs) {
-    if (job.user() == user && !jobspec::IsFinal(job.state())) ids.push_back(id);
-  }
-  return ids;
-}
-
-void ReconsiderJobsOf(State& state, const std::string& user) {
-  for (const uint64_t id : UnfinishedJobsOf(state, user)) state.jobs_to_advance.insert(id);
+// Whether it was the user's.
+bool Review(State& state, const pb::JobRecord& job) {
+  if (!state.users_to_review.contains(job.user()) || jobspec::IsFinal(job.state())) return false;
+  state.jobs_to_advance.insert(job.id());
+  if (UserOf(state, job.user()).removed()) MUSTER_CHECK(Handle(state, Cancel{job.id()}).ok());
+  return true;
 }
 
 // All that the name has had so far becomes an earlier account's.
@@ -42,7 +38,6 @@ void BeginAccount(State& state, pb::UserRecord& user) {
   state.cluster.set_last_job(state.cluster.last_job() + 1);
   user.set_earlier_first_job(user.first_job());
   user.set_first_job(state.cluster.last_job());
-  ReconsiderJobsOf(state, user.name());
 }
 
 }  // namespace
@@ -66,6 +61,27 @@ std::string WhyUserMayNotRun(const State& state, const pb::JobRecord& job) {
   const pb::UserRecord& user = UserOf(state, job.user());
   if (OriginOf(job) < user.first_job()) return "it is of an earlier account named " + job.user();
   return user.disabled() ? Format("its user, {}, is disabled", job.user()) : "";
+}
+
+void ReviewJobsOf(State& state, const std::string& user) {
+  if (!state.jobs_by_user.contains(user)) return;
+  state.users_to_review.insert(user);
+  state.review_from = 0;
+  std::set<uint64_t> holders;
+  for (const auto& [name, node] : state.nodes) holders.insert(node.jobs.begin(), node.jobs.end());
+  for (const uint64_t id : holders) Review(state, state.jobs.at(id));
+}
+
+void ReviewSomeJobs(State& state) {
+  constexpr int kLookedAtPerBatch = 4096;
+  constexpr int kReviewedPerBatch = 128;
+  if (state.users_to_review.empty()) return;
+  auto next = state.jobs.lower_bound(state.review_from);
+  for (int seen = 0, reviewed = 0;
+       next != state.jobs.end() && seen < kLookedAtPerBatch && reviewed < kReviewedPerBatch; ++seen, ++next)
+    reviewed += Review(state, next->second) ? 1 : 0;
+  if (next == state.jobs.end()) return state.users_to_review.clear();
+  state.review_from = next->first;
 }
 
 Status Handle(State& state, const SeeUser& input) {
@@ -96,6 +112,7 @@ Status Handle(State& state, const SeeUser& input) {
       user.clear_disabled();
       user.clear_reason();
     }
+    ReviewJobsOf(state, input.user);
   }
   (*user.mutable_uids())[input.host] = input.uid;
   if (input.groups) user.mutable_groups()->Assign(input.groups->begin(), input.groups->end());
@@ -109,13 +126,12 @@ Status Handle(State& state, const DisableUser& input) {
   pb::UserRecord& user = EditUser(state, input.user);
   user.set_disabled(true);
   user.set_reason(input.reason);
-  ReconsiderJobsOf(state, input.user);
   if (input.removes) {
     user.set_removed(true);
     BeginAccount(state, user);
     user.set_earlier_first_job(user.first_job());
-    for (const uint64_t id : UnfinishedJobsOf(state, input.user)) MUSTER_TRY(Handle(state, Cancel{id}));
   }
+  ReviewJobsOf(state, input.user);
   StoreUser(state, user);
   return {};
 }
@@ -131,7 +147,7 @@ Status Handle(State& state, const EnableUser& input) {
   user.clear_disabled();
   user.clear_removed();
   user.clear_reason();
-  ReconsiderJobsOf(state, input.user);
+  ReviewJobsOf(state, input.user);
   StoreUser(state, user);
   return {};
 }

@@ -18,6 +18,11 @@ uint64_t OriginOf(const pb::JobRecord& job);
 // Why the job may not run, for its user's sake. Empty if it may.
 std::string WhyUserMayNotRun(const State& state, const pb::JobRecord& job);
 
+// Has the user's jobs looked at again: those that hold resources at once, and the others by ReviewSomeJobs.
+void ReviewJobsOf(State& state, const std::string& user);
+// One batch's worth of those. It cancels the jobs of a removed user.
+void ReviewSomeJobs(State& state);
+
 // Fails if a submit host has a new uid for an account that the scheduler's host has as before.
 Status Handle(State& state, const SeeUser& input);
 Status Handle(State& state, const DisableUser& input);

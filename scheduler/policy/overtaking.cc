@@ -86,10 +86,7 @@ size_t FindOvertaker(const QueueState& queue_state, const Quotas& quotas, std::s
     if (shares_quota && !quotas.Allows(first, first.amount + group.amount)) continue;
     const Lane own(queue_state, group);
     const bool fits_beside = lane.LeavesRoomFor(group.amount + first.amount);
-    if (fits_beside && lane.HasRoomFor(group.amount) && own.HasRoomFor(group.amount)) {
-      if (ends_in_time(group)) return at;
-      continue;
-    }
+    const bool is_harmless = fits_beside && lane.HasRoomFor(group.amount) && own.HasRoomFor(group.amount);
     // Else it may keep the first from starting at all, which takes more than a guess that it is short.
     const bool ends_for_sure = group.length != kNever && group.length <= first.length;
     const bool keeps_to_lanes =
@@ -97,7 +94,8 @@ size_t FindOvertaker(const QueueState& queue_state, const Quotas& quotas, std::s
     // A narrow job must not take what is being freed for a wide one.
     const bool spoils_nothing =
         fits_beside || first_fits || lane.Measure(group.amount) >= lane.Measure(first.amount);
-    if (ends_for_sure && keeps_to_lanes && spoils_nothing && ends_in_time(group)) return at;
+    if ((is_harmless || (ends_for_sure && keeps_to_lanes && spoils_nothing)) && ends_in_time(group))
+      return at;
   }
   return 0;
 }

@@ -54,6 +54,12 @@ const std::string* LabelOf(const NodeFree& node_free, const std::string& key) {
   return label == node_free.host->labels.end() ? nullptr : &label->second;
 }
 
+bool AreIdleAndAlike(const NodeFree& a, const NodeFree& b) {
+  return a.placement_count == 0 && b.placement_count == 0 && a.gpu_count == b.gpu_count && a.cpus == b.cpus &&
+         a.memory_mib == b.memory_mib && a.host->suspect == b.host->suspect && a.host->labels.empty() &&
+         b.host->labels.empty();
+}
+
 class Placer {
  public:
   Placer(const Demand& demand, const FreeMap& free_map, const Preferences& preferences)
@@ -71,8 +77,12 @@ class Placer {
     Spots spots;
     spots.reserve(free_map_.size());
     bool has_labels = false;
+    size_t alike = 0;
+    const size_t enough_alike = EnoughAlike();
     for (size_t at = 0; at < free_map_.size(); ++at) {
-      if (!demand_.MayUse(at, free_map_[at])) continue;
+      const bool is_alike = !spots.empty() && AreIdleAndAlike(*spots.back().node, free_map_[at]);
+      if ((is_alike && alike >= enough_alike) || !demand_.MayUse(at, free_map_[at])) continue;
+      alike = is_alike ? alike + 1 : 1;
       has_labels |= !free_map_[at].host->labels.empty();
       spots.push_back({at, &free_map_[at], kept_.contains(at) && kept_.at(at),
                        !kept_.contains(at) && std::ranges::binary_search(demand_.owed(), at)});
@@ -99,6 +109,16 @@ class Placer {
   }
 
  private:
+  // Of nodes that rank the same, the first are taken. So a large idle cluster needs no look at the others,
+  // unless the job could tell them apart.
+  [[nodiscard]] size_t EnoughAlike() const {
+    const pb::JobSpec& spec = demand_.spec();
+    const bool is_plain = spec.roles_size() == 1 && spec.roles(0).gpus() > 0 &&
+                          spec.roles(0).gpu_share() == 0 && spec.data().empty() && demand_.owed().empty() &&
+                          kept_.empty();
+    return is_plain && preferences_.busy_until.empty() ? wanted_[0] : SIZE_MAX;
+  }
+
   // The topology domains with the least free resources come first.
   static std::vector<Spots> Domains(const Spots& spots, const std::string& key) {
     std::map<std::string_view, Spots> by_value;

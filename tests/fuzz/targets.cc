@@ -6,7 +6,9 @@
 #include <array>
 #include <cmath>
 
+#include "client/slurm/columns.h"
 #include "common/base/text.h"
+#include "common/config/flags.h"
 #include "common/net/address.h"
 #include "common/os/files.h"
 #include "common/proto/json.h"
@@ -29,6 +31,7 @@
 #include "jobspec/model/dependency.h"
 #include "jobspec/model/gpus.h"
 #include "jobspec/model/hostlist.h"
+#include "jobspec/model/notify.h"
 #include "jobspec/model/output_pattern.h"
 #include "jobspec/model/spec.h"
 #include "jobspec/model/validation.h"
@@ -36,6 +39,9 @@
 #include "jobspec/search/validation.h"
 #include "nodeagent/supervisor/logger_formats.h"
 #include "proto/api.pb.h"
+#include "scheduler/config/config.h"
+#include "scheduler/diagnosis/signatures.h"
+#include "scheduler/diagnosis/traceback.h"
 #include "scheduler/logs/writer.h"
 #include "scheduler/metrics/stream.h"
 #include "scheduler/replay/trace.h"
@@ -169,10 +175,71 @@ void LoggerFile(std::string_view bytes) {
 void Findings(std::string_view bytes) {
   Software software;
   for (const std::string_view line : Split(bytes, '\n')) {
+    if (const auto renaming = ReadRenaming(line))
+      MUSTER_CHECK(ToLine(*ReadRenaming(Split(ToLine(*renaming), '\n')[0])) == ToLine(*renaming));
     if (const auto scalar = ReadFinding(line, software))
       MUSTER_CHECK(IsUtf8(scalar->name) && std::isfinite(scalar->step));
   }
   for (const auto& [name, version] : software.packages) MUSTER_CHECK(IsUtf8(name) && IsUtf8(version));
+}
+
+void BucketUrls(std::string_view bytes) {
+  const auto url = stores::ParseBucketUrl(bytes);
+  if (!url.ok()) return;
+  MUSTER_CHECK(!url->bucket.empty() && !url->prefix.starts_with('/') && !url->prefix.ends_with('/'));
+  MUSTER_CHECK(stores::ParseBucketUrl("s3://" + url->bucket + "/" + url->prefix)->prefix == url->prefix);
+}
+
+// An address goes into a mail's header, and onto the mailer's command line.
+void Notifications(std::string_view bytes) {
+  if (const auto events = jobspec::ParseNotifyEvents(bytes); events.ok())
+    MUSTER_CHECK(*jobspec::ParseNotifyEvents(Join(*events, ",")) == *events);
+  if (jobspec::CheckMailAddress(bytes).ok())
+    MUSTER_CHECK(!bytes.starts_with('-') && bytes.find_first_of("\r\n \0"sv) == std::string_view::npos);
+}
+
+void Tracebacks(std::string_view bytes) {
+  const auto lines = static_cast<size_t>(std::ranges::count(bytes, '\n'));
+  for (const diagnosis::Traceback& traceback : diagnosis::FindTracebacks(bytes)) {
+    MUSTER_CHECK(traceback.lines_after <= lines && traceback.exception.find('\n') == std::string::npos);
+    if (const diagnosis::Signature* signature = diagnosis::Match(traceback.message, {}))
+      (void)diagnosis::PeerIn(traceback.message, *signature);
+  }
+  MUSTER_CHECK(bytes.find(diagnosis::LastLinesOf(bytes, 3)) != std::string_view::npos);
+}
+
+// Whatever the format, a field's text cannot reach the terminal as a control sequence.
+void SlurmFormats(std::string_view bytes) {
+  static constexpr std::array<slurm::FieldName, 2> kFields = {
+      {{'i', "JobID", "JOBID"}, {'j', "Name", "NAME"}}};
+  const auto text_of = [](const slurm::FieldName&) { return "a\033[2Jb"; };
+  for (const auto parse : {slurm::ParseLetters, slurm::ParseNames}) {
+    const auto columns = parse(bytes, kFields);
+    if (!columns.ok()) continue;
+    const std::string row = slurm::FormatRow(*columns, text_of);
+    MUSTER_CHECK(row.ends_with('\n') && std::ranges::count(row, '\033') <= std::ranges::count(bytes, '\033'));
+  }
+  const auto order =
+      slurm::SortedRows(bytes, kFields, 3, [](size_t row, const auto&) { return std::to_string(row); });
+  MUSTER_CHECK(!order.ok() || std::ranges::is_permutation(*order, std::vector<size_t>{0, 1, 2}));
+}
+
+void CommandLines(std::string_view bytes) {
+  const std::vector<Flag> flags = {{.name = "nodes", .letter = 'N', .value = "COUNT", .help = ""},
+                                   {.name = "nodelist", .value = "NODES", .help = ""},
+                                   {.name = "verbose", .letter = 'v', .help = ""}};
+  const std::vector<std::string_view> words = Split(bytes, ' ');
+  for (const auto parse : {ParseFlags, ParseGnuFlags}) {
+    const auto given = parse(flags, {words.begin(), words.end()}, FlagOrder::kAnywhere);
+    if (!given.ok()) continue;
+    MUSTER_CHECK(bytes.find(given->Value("nodes")) != std::string_view::npos);
+    for (const std::string& word : given->words) MUSTER_CHECK(std::ranges::count(words, word) > 0);
+  }
+}
+
+void Configuration(std::string_view bytes) {
+  const auto config = scheduler::ParseConfig({{"scheduler.yaml", std::string(bytes)}});
+  MUSTER_CHECK(config.ok() ? config->core.heartbeat() > Millis(0) : !config.error().message.empty());
 }
 
 // What is accepted has a first trial, with numbers in their ranges.
@@ -339,6 +406,21 @@ constexpr std::array kTargets = {
            "\320\1\1\0"sv},
     Target{"addresses", Addresses, "head, https://10.0.0.2:7460/,[::1]:80"},
     Target{"mirrored", MirroredPath, "logs/17/0-3fa9-0-2.log"},
+    Target{"bucket", BucketUrls, "s3://lab-1/runs/a b/"},
+    Target{"notify", Notifications, "start,end,fail"},
+    Target{"mail", Notifications, "a.b+c@example.org"},
+    Target{"traceback", Tracebacks,
+           "[rank3]: Traceback (most recent call last):\n[rank3]:   File \"a.py\", line 1, in f\n[rank3]:    "
+           " g()\n"
+           "[rank3]: RuntimeError: Connection closed by peer [10.0.0.2]:5\nend\n"},
+    Target{"letters", SlurmFormats, "%.10i|%4j%%"},
+    Target{"fields", SlurmFormats, "JobID:.7|,name"},
+    Target{"sort", SlurmFormats, "j,-i"},
+    Target{"flags", CommandLines, "-vN2 a --nodes=3 --nodelist b -- --c"},
+    Target{"config", Configuration,
+           "node_timeout: 20s\ntopology: [rack]\nqueues: {default: {nodes: 'gpu[1-4]'}}\nprojects: {a: "
+           "{share: 2}}\n"
+           "signatures: [{name: b, pattern: 'c+', advice: d}]\n"},
     Target{"units", Units, "1-12:30:00"},
     Target{"gpus", Gpus, "10.125"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},
@@ -374,7 +456,8 @@ constexpr std::array kTargets = {
         "bars", Metrics,
         "\rEpoch 1: 50%|# | 1/2 [00:01<00:01, a=1]\rEpoch 2: 0%| | 0/2 [00:00<?, a=1]\n[rank1]:step 3 b=2\r\n"
         "Epoch 1/2\n1/2 = 1s/step - c: 1\b\r2/2 = 1s/step - c: 2\n  File \"x\"\n    d=1\n"},
-    Target{"findings", Findings, "scalar\t1\t2\t\t0.5\tloss\nsoftware\tsha256:0\npackage\ttorch\t2.0\n"},
+    Target{"findings", Findings,
+           "scalar\t1\t2\t\t0.5\tloss\nrename\ta\tb\nsoftware\tsha256:0\npackage\ttorch\t2.0\n"},
     Target{"table", LoggerFile<supervisor::ScalarTable>, "epoch,step,\"a,b\",c\r\n0,1,0.5,\r\n1,2,,nan\r\n"},
     Target{
         "events", LoggerFile<supervisor::EventFile>,
