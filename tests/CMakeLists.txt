@@ -4,7 +4,7 @@ include(GoogleTest)
 add_executable(muster-tests
   scenarios/scenario_test.cc scenarios/world.cc
   unit/common_test.cc unit/jobspec_test.cc unit/logs_test.cc unit/metrics_test.cc unit/node_test.cc
-  unit/placement_test.cc unit/pmi_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
+  unit/order_test.cc unit/placement_test.cc unit/pmi_test.cc unit/policy_test.cc unit/search_test.cc unit/slurm_test.cc unit/store_test.cc
   unit/replication_test.cc unit/saves_test.cc unit/study_test.cc unit/trees_test.cc unit/admin_test.cc unit/diagnosis_test.cc)
 target_link_libraries(muster-tests PRIVATE agent_config agent_launch agent_pmi agent_watch client_cli_dispatch client_doctor client_host client_qualify common_proto
                       filetree_saves filetree_stores jobspec_formats scheduler_daemon dep::rocksdb GTest::gmock GTest::gtest_main)

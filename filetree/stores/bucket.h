@@ -34,7 +34,7 @@ Status CheckEndpoint(const std::string& endpoint);
 
 struct BucketUrl {
   std::string bucket;
-  // Without slashes at its ends. May be empty.
+  // Without a slash at its end. May be empty. As for AWS's tools, that of s3://a//b is "/b".
   std::string prefix;
 };
 // Parses s3://BUCKET/PREFIX.

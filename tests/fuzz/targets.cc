@@ -186,7 +186,7 @@ void Findings(std::string_view bytes) {
 void BucketUrls(std::string_view bytes) {
   const auto url = stores::ParseBucketUrl(bytes);
   if (!url.ok()) return;
-  MUSTER_CHECK(!url->bucket.empty() && !url->prefix.starts_with('/') && !url->prefix.ends_with('/'));
+  MUSTER_CHECK(!url->bucket.empty() && !url->prefix.ends_with('/'));
   MUSTER_CHECK(stores::ParseBucketUrl("s3://" + url->bucket + "/" + url->prefix)->prefix == url->prefix);
 }
 
