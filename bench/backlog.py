@@ -34,18 +34,14 @@ def main() -> int:
         rounds = [(time_ms([muster, "queue"]), time_ms(["/usr/bin/squeue"])) for _ in range(ROUNDS)]
         queue, squeue = map(statistics.median, zip(*rounds, strict=True))
         memory, slurm_memory = memory_mib(scheduler_pid()), memory_mib(both.slurm.daemons["slurmctld"].pid)
-        json_rate = submit_many(JOBS, spec, as_json=True).rate
-        later_rate = submit_many(MANY_JOBS - 2 * JOBS - 1, spec).rate
+        json_rate = submit_many(MANY_JOBS - JOBS - 1, spec, as_json=True).rate
         more_memory = memory_mib(scheduler_pid())
     least = min(5000 / slurm_rate, 20)
     return conclude(
         "backlog",
         [
             Figure(f"submissions a second, up to {JOBS:,}", rate, "sbatch", slurm_rate, at_least=least),
-            Figure(
-                f"submissions a second, up to {MANY_JOBS:,}", later_rate, "sbatch", slurm_rate, at_least=least
-            ),
-            Figure("submissions a second, in JSON", json_rate, "sbatch", slurm_rate, at_least=least),
+            Figure(f"the same in JSON, up to {MANY_JOBS:,}", json_rate, "sbatch", slurm_rate, at_least=40),
             Figure(f"ms to list {JOBS:,} waiting jobs", queue, "squeue", squeue, at_most=1 / 3),
             Figure(f"MiB of memory with {JOBS:,} waiting", memory, "slurmctld", slurm_memory, at_most=1),
             Figure(

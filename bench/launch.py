@@ -3,10 +3,12 @@
 All take turns, with a node for each rank. It needs root.
 """
 
+import contextlib
 import random
 import statistics
 import sys
 import time
+from pathlib import Path
 
 from figures import Figure, conclude
 from rivals import Command, Rivals, rivals, run_all
@@ -42,15 +44,25 @@ def measure(both: Rivals, size: int) -> list[Figure]:
     )
     name = f"ms from submit to last rank, on {size} node{'s' * (size > 1)}"
     return [
-        Figure(name, ours, "srun", srun, at_most=1 / 3),
+        Figure(name, ours, "srun", srun, at_most=1 / 5),
         Figure(name, ours, "sbatch", sbatch, at_most=1 / 10),
         Figure(name, ours, "floor", floor, at_most=5 + 10 / floor),
     ]
 
 
+def measure_from_checkout(both: Rivals) -> Figure:
+    command: Command = [find_muster(), "run", "--", both.payload.script]
+    with contextlib.chdir(Path(__file__).parents[1]):
+        rounds = [time_to_last_rank(both, [command], 1) for _ in range(WARM_UP_ROUNDS + ROUNDS)]
+    return Figure(
+        "ms on 1 node, from this project's git checkout", statistics.median(rounds[WARM_UP_ROUNDS:])
+    )
+
+
 def main() -> int:
     with rivals(max(SIZES)) as both:
-        return conclude("launch", [figure for size in SIZES for figure in measure(both, size)])
+        figures = [figure for size in SIZES for figure in measure(both, size)]
+        return conclude("launch", [*figures, measure_from_checkout(both)])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ LINE = "step 1000 of 90000: the loss is 0.123456, the rate is 0.001, and a batch
 def launch_ms(payload: Payload) -> float:
     time.sleep(0.03)
     start = payload.reset()
-    subprocess.run([find_muster(), "run", "--", payload.script], check=True, capture_output=True)
+    subprocess.run([find_muster(), "run", "--", payload.script], check=True, capture_output=True, cwd="/")
     return (payload.await_runs(1)[0] - start) / 1e6
 
 
@@ -54,8 +54,7 @@ def main() -> int:
     return conclude(
         "logs",
         [
-            Figure("MB a second to the scheduler's disk", rate, at_least=100),
-            Figure("MB a second to the scheduler's disk", rate, "synced writes", disk),
+            Figure("MB a second to the scheduler's disk", rate, "synced writes", disk, at_least=0.4),
             Figure("ms to launch meanwhile", statistics.median(launches), "when quiet", quiet, at_most=2),
         ],
     )

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -88,6 +89,9 @@ def rivals(nodes: int) -> Iterator[Rivals]:
         slurm.move_in()
         with (
             local_cluster("--nodes", str(nodes), "--cpus", str(CPUS), cancels=False) as scratch,
-            contextlib.chdir(scratch),
+            # The scratch directory is in a git checkout, whose state every submission would record.
+            tempfile.TemporaryDirectory() as project,
+            contextlib.chdir(project),
         ):
+            Path("train.py").write_text("# A job's code is recorded with it.\n")
             yield Rivals(scratch, slurm, Payload(scratch))

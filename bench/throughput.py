@@ -47,7 +47,7 @@ def main() -> int:
     return conclude(
         "throughput",
         [
-            Figure(f"jobs a second, of {JOBS} with a command each", ours[0], "sbatch", slurm[0], at_least=4),
+            Figure(f"jobs a second, of {JOBS} with a command each", ours[0], "sbatch", slurm[0], at_least=5),
             Figure(name, ours_array[0], "floor", floor[0], at_least=0.5),
             Figure(name, ours_array[0], f"Slurm's of {JOBS}", slurm_array[0]),
             Figure("the same in its last thousand", ours_array[5], "first", ours_array[1], at_least=1),

@@ -12,8 +12,9 @@ namespace {
 
 constexpr uint32_t kMaxPageJobs = 1000;
 constexpr size_t kMaxPageBytes = size_t{4} << 20;
-// How many records one page may look at, whether or not they match.
+// How many jobs one page may look at, whether or not they match: in memory, and in the store.
 constexpr size_t kMaxPageScan = 5000;
+constexpr size_t kMaxPageReads = 1100;
 
 class JobPage {
  public:
@@ -48,7 +49,7 @@ class JobPage {
     const bool by_index = !request_.array().empty();
     MUSTER_ASSIGN(const pb::JobRecord array, by_index ? FindJob(call_, request_.array()) : pb::JobRecord());
     // Most are wanted, as a rule.
-    const size_t limit = std::min<size_t>(size_t{5} * size_ + 100, kMaxPageScan);
+    const size_t limit = std::min<size_t>(size_t{5} * size_ + 100, kMaxPageReads);
     MUSTER_ASSIGN(const std::vector<uint64_t> ids,
                   by_index ? store.ElementIds(array.id(), after, limit) : store.JobIds(after, limit));
     while (seen_ < ids.size() && !IsFull()) {

@@ -123,7 +123,7 @@ Effects Core::TakeEffects() {
     } else {
       *records.emplace_back().mutable_job() = job;
     }
-    if (finished) EraseJob(state_, id);
+    finished ? EraseJob(state_, id) : Classify(state_, job);
   }
   for (const std::string& node : std::exchange(state_.changed_nodes, {})) {
     *records.emplace_back().mutable_node() = state_.nodes.at(node).record;

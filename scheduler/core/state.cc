@@ -129,7 +129,16 @@ void Send(State& state, const std::string& node, pb::SchedulerMessage message) {
   state.effects.messages.push_back({node, std::move(message)});
 }
 
+void Classify(State& state, const pb::JobRecord& job) {
+  if (job.state() != pb::JobState::PENDING || IsArray(job) || job.has_allocation() || IsStuck(job)) {
+    state.notable_jobs.insert(job.id());
+  } else {
+    state.notable_jobs.erase(job.id());
+  }
+}
+
 pb::JobRecord& AddJob(State& state, pb::JobRecord job) {
+  Classify(state, job);
   ++state.jobs_by_user[job.user()];
   const uint64_t id = job.id();
   if (job.array() != 0) state.elements[{job.array(), job.array_index()}] = id;
@@ -158,6 +167,7 @@ void EraseJob(State& state, uint64_t id) {
     if (const auto source = saves::SplitJobSource(data.source())) state.data_readers.erase({source->job, id});
   }
   state.arrays.erase(id);
+  state.notable_jobs.erase(id);
   state.jobs_to_advance.erase(id);
   state.jobs.erase(id);
 }

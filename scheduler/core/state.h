@@ -142,6 +142,8 @@ struct State {
   policy::Supply supply;
 
   std::map<std::string, uint32_t> jobs_by_user;
+  // As of the last TakeEffects: all but the single jobs that merely wait, which may be very many.
+  std::set<uint64_t> notable_jobs;
   std::map<std::string, pb::UserRecord> users;
   // The labels and GPUs of removed nodes.
   std::map<std::string, pb::NodeRecord> former_nodes;
@@ -221,6 +223,13 @@ void SetState(pb::JobRecord& job, pb::JobState::Value value, pb::Reason::Value r
 // Queues a message for the node's agent. The message is dropped if the node is not connected; the node's next
 // Hello makes the core send whatever is still needed.
 void Send(State& state, const std::string& node, pb::SchedulerMessage message);
+
+// Whether the job cannot start unless somebody sees to it.
+inline bool IsStuck(const pb::JobRecord& job) {
+  return job.reason() == pb::Reason::WAITING_FOR_NODES || job.reason() == pb::Reason::DEPENDENCY_FAILED;
+}
+// Brings State::notable_jobs up to date for this job.
+void Classify(State& state, const pb::JobRecord& job);
 
 // The job must not be in the state yet.
 pb::JobRecord& AddJob(State& state, pb::JobRecord job);

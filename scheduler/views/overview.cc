@@ -163,7 +163,9 @@ class OverviewBuilder {
 
   void AddJobs() {
     std::vector<const pb::JobRecord*> stuck;
-    for (const auto& [id, job] : state_.jobs) {
+    overview_.set_waiting_jobs(state_.jobs.size() - state_.notable_jobs.size());
+    for (const uint64_t id : state_.notable_jobs) {
+      const pb::JobRecord& job = state_.jobs.at(id);
       if (core::IsArray(job)) {
         overview_.set_waiting_jobs(overview_.waiting_jobs() +
                                    std::ranges::count(job.elements(), jobspec::element::kUnstarted));
@@ -172,8 +174,7 @@ class OverviewBuilder {
       } else if (!jobspec::IsFinal(job.state())) {
         overview_.set_running_jobs(overview_.running_jobs() + 1);
       }
-      if (job.reason() == pb::Reason::WAITING_FOR_NODES || job.reason() == pb::Reason::DEPENDENCY_FAILED)
-        stuck.push_back(&job);
+      if (core::IsStuck(job)) stuck.push_back(&job);
       for (const pb::Finding& finding : job.attempt().findings()) {
         if (job.state() != pb::JobState::RUNNING || finding.kind() == pb::Finding::IDLE_GPUS) continue;
         AddConcern(overview_, finding.kind() == pb::Finding::STALL,

@@ -232,7 +232,7 @@ void CheckReload(const store::Store& store, const core::State& state) {
   }
   Expect(reloaded.leftovers == state.leftovers && reloaded.jobs_by_user == state.jobs_by_user &&
              reloaded.elements == state.elements && reloaded.namesakes == state.namesakes &&
-             reloaded.dependents == state.dependents,
+             reloaded.dependents == state.dependents && reloaded.notable_jobs == state.notable_jobs,
          3, "an index differs from a recount");
   const auto holders = static_cast<size_t>(
       std::ranges::count_if(state.jobs, [](const auto& entry) { return entry.second.has_allocation(); }));

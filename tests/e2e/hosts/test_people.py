@@ -115,6 +115,28 @@ def test_a_disabled_user_is_stopped_and_loses_nothing_and_a_removed_one_is_gone(
     user("logs", job, status=1)
 
 
+def test_all_of_many_jobs_follow_their_user_out_and_back(multi_user_cluster):
+    lab = multi_user_cluster(1)
+    user, admin = lab.member("user1"), lab.member("admin1")
+    blocker = admin.submit("--exclusive", sh=FOREVER)
+    admin("wait", blocker, "--until", "running")
+    user.sh("for _ in $(seq 300); do muster submit --no-sync -D/ -- touch /srv/ran; done")
+
+    def count(key, value):
+        return sum(job[key] == value for job in admin.query("queue", "--all", "--user", "user1"))
+
+    admin("admin", "user", "disable", "user1")
+    eventually(lambda: count("reason", "HELD") == 300)
+    admin("admin", "user", "enable", "user1")
+    eventually(lambda: count("reason", "HELD") == 0)
+    admin("admin", "user", "remove", "user1")
+    lab.kill("scheduler")
+    lab.start("scheduler")
+    admin("cancel", blocker)
+    eventually(lambda: count("state", "CANCELLED") == 300)
+    assert not (lab.srv / "ran").exists()
+
+
 def test_a_new_account_of_an_old_name_gets_nothing_of_the_old_ones(multi_user_cluster):
     lab = multi_user_cluster(1)
     user, admin = lab.member("user1"), lab.member("admin1")
