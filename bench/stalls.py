@@ -46,6 +46,16 @@ def command(*args: str) -> Work:
     return lambda: subprocess.run(["muster", *args], check=True, capture_output=True)
 
 
+def then_wait(work: Work, seconds: float) -> Work:
+    """For a request that is answered before all its work is done."""
+
+    def both() -> None:
+        work()
+        time.sleep(seconds)
+
+    return both
+
+
 def at_once(count: int, work: Work) -> Work:
     return lambda: list(ThreadPoolExecutor(count).map(lambda _: work(), range(count)))
 
@@ -107,16 +117,12 @@ def on_an_array(size: int) -> Iterator[tuple[str, Work]]:
 
 
 def on_many_jobs_at_once(count: int) -> Iterator[tuple[str, Work]]:
-    def until_settled(*args: str) -> Work:
-        """The scheduler answers before it has been through all the jobs."""
-        return lambda: (command(*args)(), time.sleep(count / 10_000))
-
     token = call("CreateToken", user="nobody")["token"]
     first = submit("--hold")
     submit_many(count - 1, spec_of(0) | {"dependency": f"afterany:{first}"}, token=token)
     yield "the end of a job on which all of a user's depend", command("cancel", first)
     for action in ["disable", "enable", "remove"]:
-        yield f"`admin user {action}`", until_settled("admin", "user", action, "nobody")
+        yield f"`admin user {action}`", then_wait(command("admin", "user", action, "nobody"), count / 10_000)
     yield "a page of finished jobs", lambda: call("ListJobs", all=True, states=["CANCELLED"])
     yield "a listing that matches nothing", lambda: call("ListJobs", all=True, project="none")
     yield "a search of finished jobs", lambda: call("SearchJobs", finished=True, text="project3")
@@ -146,10 +152,10 @@ def on_stored_data(scratch: Path) -> Iterator[tuple[str, Work]]:
     )
     yield (
         "an experiment of 1,000 trials at once",
-        lambda: (command("tune", "submit", str(scratch / "search.json"))(), time.sleep(10)),
+        then_wait(command("tune", "submit", str(scratch / "search.json")), 10),
     )
     yield "showing it", command("tune", "show", "search")
-    yield "stopping it", lambda: (command("tune", "stop", "search")(), time.sleep(2))
+    yield "stopping it", then_wait(command("tune", "stop", "search"), 2)
     yield "removing it", command("tune", "rm", "search")
     yield "a backup", command("admin", "backup", str(scratch / "backup"))
     yield "a check", command("admin", "check")

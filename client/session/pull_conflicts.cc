@@ -22,7 +22,8 @@ std::optional<struct stat> FindNamesake(const std::string& dir, const pb::FileEn
   return status;
 }
 
-bool HasContentOf(const std::string& path, const pb::FileEntry& entry) {
+bool HasContentOf(const std::string& path, const struct stat& status, const pb::FileEntry& entry) {
+  if (std::cmp_not_equal(status.st_size, entry.size())) return false;
   const auto file = Open(path, O_RDONLY | O_NOFOLLOW);
   for (int index = 0; file.ok() && index * trees::kBlobBytes < entry.size(); ++index) {
     const auto content = ReadAt(file->get(), index * trees::kBlobBytes, trees::BlobSize(entry, index));
@@ -97,12 +98,26 @@ Status MoveUnseenAside(const std::string& dir, const std::string& job, const tre
   std::vector<std::string> unseen;
   for (const auto& [path, entry] : entries) {
     const auto status = snapshot.contains(path) ? std::nullopt : FindNamesake(dir, entry);
-    if (status && S_ISREG(status->st_mode) &&
-        (std::cmp_not_equal(status->st_size, entry.size()) || !HasContentOf(Resolve(dir, path), entry))) {
+    if (status && S_ISREG(status->st_mode) && !HasContentOf(Resolve(dir, path), *status, entry))
       unseen.push_back(path);
-    }
   }
   return MoveAside(dir, unseen, job, entries, "was no part of the snapshot");
+}
+
+Status MoveEditedAside(const std::string& dir, const std::string& job, int64_t since_micros,
+                       const trees::Entries& entries) {
+  // A file from an earlier pull has the time at which the job wrote it, which is longer before its arrival.
+  constexpr int64_t kEditNanos = 20'000'000;
+  std::vector<std::string> edited;
+  for (const auto& [path, entry] : entries) {
+    const auto status = FindNamesake(dir, entry);
+    if (!status || !S_ISREG(status->st_mode)) continue;
+    const int64_t written = NanosOf(status->st_mtim);
+    const bool is_edit = written / 1000 >= since_micros && NanosOf(status->st_ctim) - written < kEditNanos;
+    if ((is_edit || written > entry.modified_ns()) && !HasContentOf(Resolve(dir, path), *status, entry))
+      edited.push_back(path);
+  }
+  return MoveAside(dir, edited, job, entries, "has changes that the job's lacks");
 }
 
 Status MoveStaleJournalsAside(const std::string& dir, const std::string& job, const trees::Entries& entries) {

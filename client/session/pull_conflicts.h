@@ -26,6 +26,9 @@ void RenameIfLocalChanged(const std::string& dir, const std::string& job, int64_
 // is in it.
 Status MoveUnseenAside(const std::string& dir, const std::string& job, const trees::Entries& snapshot,
                        const trees::Entries& entries);
+// Likewise for each file with other content that is newer than the job's, or was edited since `since_micros`.
+Status MoveEditedAside(const std::string& dir, const std::string& job, int64_t since_micros,
+                       const trees::Entries& entries);
 // Renames on disk, adding ".before-job-ID", each -wal or -journal file beside a file in `entries`, unless
 // `entries` has the journal too. SQLite would apply the older database's journal to the pulled database.
 Status MoveStaleJournalsAside(const std::string& dir, const std::string& job, const trees::Entries& entries);

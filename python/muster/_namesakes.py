@@ -10,6 +10,9 @@ from muster._files import Files, free_name
 from muster._trees import BLOB_BYTES, DIRECTORY, FILE, Entry, name_of
 from muster.errors import warn
 
+# A file from an earlier pull has the time at which the job wrote it, which is longer before its arrival.
+_EDIT_NS = 20_000_000
+
 
 class Namesakes:
     def __init__(self, files: Files, directory: Path) -> None:
@@ -41,6 +44,22 @@ class Namesakes:
             entry.path for entry, _ in self._clashes() if entry.path not in snapshot and self._differs(entry)
         ]
         self._move_aside(unseen, "was no part of the snapshot")
+
+    def move_edited_aside(self, since_ns: int) -> None:
+        """Those that are newer than the job's, or were edited since then."""
+
+        def is_edited(entry: Entry, status: os.stat_result) -> bool:
+            written = status.st_mtime_ns
+            return written > entry.modified_ns or (
+                written >= since_ns and status.st_ctime_ns - written < _EDIT_NS
+            )
+
+        edited = [
+            entry.path
+            for entry, status in self._clashes()
+            if is_edited(entry, status) and self._differs(entry)
+        ]
+        self._move_aside(edited, "has changes that the job's lacks")
 
     def move_stale_journals_aside(self) -> None:
         """SQLite would apply an older database's journal to the one that is pulled."""

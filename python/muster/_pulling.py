@@ -51,14 +51,16 @@ def list_files(api: Api, job: Json, kind: str, paths: Sequence[str], unfinished:
     return listings
 
 
+def submission_ns(job: Json) -> int:
+    """By the scheduler's clock."""
+    return int(datetime.datetime.fromisoformat(job["submitted_at"].replace("Z", "+00:00")).timestamp() * 1e9)
+
+
 def spare_users_files(api: Api, files: Files, directory: Path, submitted_ns: int | None) -> None:
     """For a pull into the submit directory. Without `submitted_ns`, the scheduler's clock gives the time."""
     job = files.job
-    if not submitted_ns:
-        submitted_at = datetime.datetime.fromisoformat(job["submitted_at"].replace("Z", "+00:00"))
-        submitted_ns = int(submitted_at.timestamp() * 1e9)
     namesakes = Namesakes(files, directory)
-    namesakes.spare_changed(submitted_ns)
+    namesakes.spare_changed(submitted_ns or submission_ns(job))
     snapshot = Files(api, job, "CODE").entries if job["spec"]["snapshot"] else []
     namesakes.move_unseen_aside({entry.path for entry in snapshot})
 

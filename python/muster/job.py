@@ -259,6 +259,8 @@ class Job:
                 Namesakes(files, target).spare_whole()
             if in_place:
                 _pulling.spare_users_files(self._api, files, target, self._submitted_ns)
+            else:
+                Namesakes(files, target).move_edited_aside(_pulling.submission_ns(files.job))
             Namesakes(files, target).move_stale_journals_aside()
             if not (code or unfinished):
                 _pulling.warn_of_files(files.job)

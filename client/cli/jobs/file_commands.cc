@@ -133,10 +133,10 @@ Result<int> Pull(const ParsedFlags& given) {
   const std::string dir =
       Resolve(here, given.words.size() == 2 ? given.words[1] : Format("{}-{}", kind, job.id()));
   ListRequest unmatched = request;
-  const auto adjust = [&](const pb::Job&, client::JobFiles& listed) {
+  const auto adjust = [&](const pb::Job& each, client::JobFiles& listed) {
     DropMatchedPaths(job, listed.entries, unmatched);
     if (!request.unfinished()) RenameUnfinished(dir, listed);
-    return Status();
+    return MoveEditedAside(dir, each.id(), ToMicros(each.submitted_at()), listed.entries);
   };
   MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir, adjust));
   if (files.entries.empty() || !unmatched.paths().empty()) return NothingToPull(job, unmatched);
@@ -208,7 +208,9 @@ std::vector<Command> FileCommands() {
        .details =
            "It brings what the job changed in its workspace, at the same relative paths, and its\n"
            "MUSTER_OUTPUT_DIR. DIR is output-ID, checkpoint-ID or code-ID unless you name one. Files of the\n"
-           "same name there are replaced.\n\n  muster pull 17 . --path out/model.safetensors"},
+           "same name there are replaced; those that you have changed meanwhile become "
+           "NAME.before-job-ID.\n\n"
+           "  muster pull 17 . --path out/model.safetensors"},
       {.name = "checkpoint",
        .summary = "From inside a job, save its replica's files at once",
        .usage = {"[OPTIONS]"},

@@ -5,6 +5,7 @@ import shutil
 import signal
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 import muster as sdk
@@ -110,6 +111,28 @@ def test_pulling_in_place_keeps_the_ignored_files_that_the_job_never_saw(unshare
         "train.log": "new\n",
         "train.log.before-job-1": "history\n",
         "same.log": "new\n",
+    }
+
+
+@pytest.mark.filterwarnings("ignore::muster.MusterWarning")
+@pytest.mark.parametrize("through", ["command", "sdk"])
+def test_a_pull_keeps_the_users_edits_and_replaces_the_rest(unshared_cluster, sdk_as, through):
+    user = unshared_cluster()
+    got = user.write("../got/old", "old\n").parent
+    os.utime(got / "old", (0, 0))
+    job = user.submit("--hold", sh="echo job | tee old early late same")
+    # File times lag behind the clock by a tick.
+    submitted = time.time_ns()
+    eventually(lambda: user.write("../got/early", "mine\n").stat().st_mtime_ns > submitted)
+    user("release", job)
+    user("wait", job)
+    user.write("../got/late", "mine\n")
+    user.write("../got/same", "job\n")
+    for _ in range(2):
+        user("pull", job, got) if through == "command" else sdk_as(user).job(job).pull(got)
+    assert {path.name: path.read_text() for path in got.iterdir()} == {
+        **dict.fromkeys(["old", "early", "late", "same"], "job\n"),
+        **dict.fromkeys(["early.before-job-1", "late.before-job-1"], "mine\n"),
     }
 
 

@@ -15,6 +15,17 @@ def test_it_needs_ray_and_one_command(unshared):
     assert "drop --procs" in unshared("submit", "--runtime=ray", "--procs=2", "--", "true", status=2).stderr
 
 
+def test_a_ray_that_checks_no_token_is_refused(unshared):
+    unshared.write("old/ray-2.9.3.dist-info/METADATA", "Name: ray\nVersion: 2.9.3\n")
+    unshared.write("old/ray", "#!/bin/sh\necho it was started; exit 1\n").chmod(0o755)
+    old = unshared.home / "old"
+    job = ["run", "--runtime=ray", "-e", f"PYTHONPATH={old}", "-e", f"PATH={old}:/usr/bin:/bin"]
+    refused = unshared(*job, "--", "true", status=127).stdout
+    assert "Ray before 2.52" in refused
+    assert "it was started" not in refused
+    assert "it was started" in unshared(*job, "-e", "RAY_AUTH_MODE=disabled", "--", "true", status=127).stdout
+
+
 @pytest.mark.slow
 def test_the_command_runs_against_all_nodes_and_decides_the_outcome(unshared_testbed):
     bed = unshared_testbed(2)
