@@ -12,7 +12,7 @@
 namespace muster::cli {
 namespace {
 
-// The job itself, or those of an array's elements that have started.
+// The job itself, or those of an array's elements that have had an attempt. A requeue clears `started_at`.
 Result<std::vector<pb::Job>> JobsWithFiles(client::Client& client, const pb::Job& job) {
   if (!job.has_array()) return std::vector{job};
   pb::ListJobsRequest request;
@@ -21,7 +21,7 @@ Result<std::vector<pb::Job>> JobsWithFiles(client::Client& client, const pb::Job
   MUSTER_ASSIGN(const pb::ListJobsResponse elements, client::ListAllJobs(client, request));
   std::vector<pb::Job> started;
   for (const pb::Job& element : elements.jobs()) {
-    if (!element.has_started_at()) continue;
+    if (element.replicas().empty()) continue;
     MUSTER_ASSIGN(started.emplace_back(), client::GetJob(client, element.id(), client::Detail::kBrief));
     WarnOfFiles(started.back());
   }

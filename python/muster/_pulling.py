@@ -38,11 +38,11 @@ def _fit_beside(files: Files, earlier: dict[str, Entry], is_code: bool) -> None:
 
 
 def list_files(api: Api, job: Json, kind: str, paths: Sequence[str], unfinished: bool) -> list[Files]:
-    """One for the job, or one for each of an array's elements that has started."""
+    """One for the job, or one for each of an array's elements that has had an attempt."""
     jobs = [job]
     if job["array"]:
         elements = api.pages("ListJobs", "jobs", {"all": True, "array": job["id"]})
-        jobs = [api.call("GetJob", {"job": e["id"], "brief": True}) for e in elements if e["started_at"]]
+        jobs = [api.call("GetJob", {"job": e["id"], "brief": True}) for e in elements if e["replicas"]]
     listings = [Files(api, each, kind, paths, unfinished) for each in jobs]
     earlier: dict[str, Entry] = {}
     for files in listings:

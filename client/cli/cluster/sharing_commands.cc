@@ -14,7 +14,7 @@ namespace {
 
 std::string BlockersText(const pb::Explanation& explanation) {
   if (explanation.blockers().empty()) return "";
-  Table table({"JOB", "USER", "GPUS", "ENDS", "WHY"});
+  Table table({"JOB", "USER", "GPUS", "LATEST END", "WHY"});
   for (const pb::Explanation::Blocker& blocker : explanation.blockers()) {
     const std::string no_end = blocker.stopping() ? "soon" : blocker.running() ? "no limit" : "waiting";
     table.Add({blocker.job(), blocker.user(), jobspec::FormatGpus(blocker.gpus()),

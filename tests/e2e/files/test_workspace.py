@@ -271,6 +271,8 @@ def test_the_sdk_pulls_a_whole_array_as_the_command_does(unshared_cluster, sdk_a
     user = unshared_cluster()
     job = user.submit("--array", "0-2", sh="echo > same; echo $MUSTER_ARRAY_INDEX > score")
     user("wait", job)
+    # An element that waits to run again still has its files.
+    user("requeue", "--hold", f"{job}_1")
     got = sdk_as(user).job(job).pull("../got")
     files = {path.name: path.read_bytes() for path in got.iterdir()}
     assert files == {"same": b"\n", "score": b"0\n", "score.job-1_1": b"1\n", "score.job-1_2": b"2\n"}
