@@ -45,6 +45,9 @@ void Supervisor::Finish() {
   const bool parks = MayPark();
   if (const std::string note = view_.KeepOwnTmp(dir_, job_user_, plan_, !parks); !note.empty()) Note(note);
   if (!parks) EndStager();
+  if (const std::string note = kept_.container_layer ? kept_.container_layer->Keep(job_user_, !parks) : "";
+      !note.empty())
+    Note(note);
   status_.clear_progress();
   if (const std::vector<std::string> outside = view_.WrittenOutside(job_user_); !outside.empty()) {
     Note(

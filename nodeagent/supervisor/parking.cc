@@ -60,6 +60,8 @@ Status Supervisor::TakeOverSurroundings() {
 void Supervisor::ClearSurroundings() {
   EndStager();
   if (kept_.plan) (void)view_.KeepOwnTmp(dir_, job_user_, *kept_.plan, true);
+  if (const auto layer = std::exchange(kept_.container_layer, std::nullopt))
+    (void)layer->Keep(job_user_, true);
   view_.Dismantle(dir_, job_user_);
   view_ = {};
   kept_.waiters = {};

@@ -170,6 +170,8 @@ void Supervisor::Launch() {
       return Fail(written.error());
     }
   }
+  if (exec_env_.container_pid() != 0 && !kept_.container_layer)
+    kept_.container_layer.emplace(dir_, job_user_, plan_, exec_env_);
   if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());
   dir_.DropCredentials();
   status_.set_phase(pb::ReplicaStatus::RUNNING);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "nodeagent/supervisor/container_layer.h"
 #include "nodeagent/supervisor/control_socket.h"
 #include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/waiters.h"
@@ -23,6 +24,8 @@ struct Surroundings {
   JobView view = {};
   StageLink stager = {};
   pb::ExecEnvironment exec_env = {};
+  // Set once a command has run in the container.
+  std::optional<ContainerLayer> container_layer = {};
   Waiters waiters = {};
 };
 

@@ -58,6 +58,17 @@ def test_an_image_brings_its_entrypoint_command_directory_and_variables(muster, 
     )
 
 
+@pytest.mark.parametrize(("chdir", "stray"), [("/app", "/output/model"), ("/", "/tmp/model")])
+def test_results_elsewhere_in_a_container_are_not_deleted_in_silence(unshared, image, chdir, stray):
+    def run(code):
+        return unshared.run("--no-sync", "--image", image, "--chdir", chdir, sh=code).stdout
+
+    assert run("mkdir -p out /tmp/.cache; echo a | tee out/model /tmp/.cache/x /etc/y") == "[node-0] a\n"
+    said = run(f"mkdir -p $(dirname {stray}); echo weights > {stray}")
+    kept = re.search(rf"such as '{stray}', are not among its results; .* they are in (\S+) on node-0", said)
+    assert Path(kept[1] + stray).read_text() == "weights\n"
+
+
 def test_a_replicas_processes_share_one_container_with_its_mounts_and_setup(muster, image):
     muster.write("da,ta/set", "mounted\n")
     options = ["--image", image, "--mount", "da,ta:/data:ro", "--setup", "echo set up > /root/setup"]
