@@ -26,7 +26,9 @@ def test_the_setup_runs_once_and_the_attempts_share_a_container(unshared, root):
         cat setups /dev/shm/data $TMPDIR/data /marks 2>/dev/null; ls /dev/shm $TMPDIR | grep -c lock
         echo mark >> /marks; touch /dev/shm/lock $TMPDIR/lock; {FAIL_ONCE}"""
     job = finish(unshared, "--image", make_image(unshared.outside("image.tar")), "--setup", setup, sh=script)
-    assert unshared.log(job, "--raw") == ["ran", "made", "made", "mark", "0"]
+    *output, note = unshared.log(job, "--raw")
+    assert output == ["ran", "made", "made", "mark", "0"]
+    assert "such as '/marks', are not among its results" in note
     assert restarts_in_place(unshared, job) == [True]
 
 

@@ -88,6 +88,7 @@ def test_on_a_shared_path_pull_copies_and_a_resumed_job_does_not_go_back(muster)
 def test_an_interrupted_pull_leaves_no_part_of_a_file(muster):
     muster("run", "--", "sh", "-c", "yes | head -c 8M > $MUSTER_OUTPUT_DIR/model")
     older = muster.write("got/model", "older")
+    os.utime(older, (0, 0))
     muster.prefix = [
         "strace",
         "-o",

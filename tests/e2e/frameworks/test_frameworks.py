@@ -31,7 +31,10 @@ def test_it_trains_on_two_hosts(root, tmp_path, runtime, program):
 
 @pytest.mark.parametrize("gpus", [1, 2])
 def test_deepspeeds_own_launcher_starts_a_worker_on_each_simulated_gpu(muster, gpus):
-    muster.write("train.py", "import os\nprint('worker', os.environ['RANK'], os.environ['WORLD_SIZE'])")
+    # The workers share a pipe and have no buffer, so `print` would mix their words.
+    muster.write(
+        "train.py", "import os\nos.write(1, 'worker {RANK} {WORLD_SIZE}\\n'.format(**os.environ).encode())"
+    )
     # Without CUDA, DeepSpeed takes the number of devices from LOCAL_SIZE, or else has one.
     options = ["--gpus", gpus, *(["-e", f"LOCAL_SIZE={gpus}"] if gpus > 1 else [])]
     ran = muster.run(*options, sh="deepspeed --master_port $MASTER_PORT train.py")
