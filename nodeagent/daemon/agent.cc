@@ -51,6 +51,7 @@ Agent::Agent(net::EventLoop& loop, Setup setup)
           loop, replicas_, setup_.node_context, [this](uint64_t bytes) { blobs_.Evict(bytes); },
           [this](const std::string& notice) { Notify(notice); }),
       shm_watch_(loop, replicas_),
+      survivor_watch_(loop, replicas_, gpus_.monitor()),
       peer_watch_(loop, replicas_, [this] { SendPeerReport(); }),
       rebooter_(loop, setup_.config, [this](const pb::RebootResult& result) { OnRebootResult(result); }),
       submit_socket_(loop, setup_.route),
@@ -302,7 +303,9 @@ void Agent::Obey(const pb::SchedulerMessage& message) {
   } else if (message.has_start()) {
     if (Replica* replica = Require(message.start().id())) replica->Start(message.start());
   } else if (message.has_stop()) {
-    if (Replica* replica = Require(message.stop().id())) replica->Stop(message.stop());
+    Replica* replica = Require(message.stop().id());
+    if (replica != nullptr && message.stop().has_dead_peer()) survivor_watch_.Include(*replica);
+    if (replica != nullptr) replica->Stop(message.stop());
   } else if (message.has_signal()) {
     if (Replica* replica = Require(message.signal().id())) replica->Signal(message.signal());
   } else if (message.has_steps()) {

@@ -20,6 +20,7 @@
 #include "nodeagent/watch/health_check.h"
 #include "nodeagent/watch/peer_watch.h"
 #include "nodeagent/watch/shm_watch.h"
+#include "nodeagent/watch/survivor_watch.h"
 #include "nodeagent/watch/watcher.h"
 
 namespace muster::agent {
@@ -91,6 +92,7 @@ class Agent {
   HealthCheck health_;
   DiskWatch disk_watch_;
   ShmWatch shm_watch_;
+  SurvivorWatch survivor_watch_;
   PeerWatch peer_watch_;
   Rebooter rebooter_;
   SubmitSocket submit_socket_;

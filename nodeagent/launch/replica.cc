@@ -197,6 +197,12 @@ void Replica::Halt(pb::Reason::Value reason, const std::string& why) {
   Order(order);
 }
 
+void Replica::TellWhetherGpusWait(bool gpus_wait) {
+  pb::SupervisorOrder order;
+  order.set_gpus_wait(gpus_wait);
+  Order(order);
+}
+
 void Replica::GrantLease(int64_t from_ms) {
   if (!std::exchange(wants_lease_, false)) return;
   pb::SupervisorOrder order;

@@ -61,6 +61,7 @@ class Replica {
   void SetTimeLimit(const pb::TimeLimit& limit);
   // Stops the replica for its node's sake. `why` completes "was stopped:".
   void Halt(pb::Reason::Value reason, const std::string& why);
+  void TellWhetherGpusWait(bool gpus_wait);
   // Passes the scheduler's lease on, if the replica has asked for one.
   void GrantLease(int64_t from_ms);
   // Tells the replica's processes where the scheduler is now, if that or the epoch has changed.

@@ -46,12 +46,15 @@ StuckRanks::Sample StuckRanks::TakeSample(const ProcessFacts& process) {
   return sample;
 }
 
-bool StuckRanks::OnlyWaits(const ProcessFacts& process, const Sample& before, const Sample& now) {
+bool StuckRanks::OnlyWaits(const ProcessFacts& process, const Sample& before, const Sample& now) const {
   if (now.wakeups > before.wakeups + kIdleWakeups) return false;
   // CUDA waits for a GPU in a busy loop.
-  if (now.uses_nccl && process.state == 'R') return true;
+  if (now.uses_nccl && process.state == 'R') return gpu_wait_looks_ > 0;
   return now.has_gloo_operation && IsWaiting(process.pid);
 }
+
+// One reading alone is not enough for a process to count as stuck.
+void StuckRanks::SetGpusWait(bool gpus_wait) { gpu_wait_looks_ = gpus_wait ? kLooksUntilStuck - 1 : 0; }
 
 std::vector<ProcessFacts> StuckRanks::Look(const std::set<pid_t>& spared) {
   const std::map<pid_t, Sample> earlier = std::exchange(samples_, {});
@@ -67,6 +70,7 @@ std::vector<ProcessFacts> StuckRanks::Look(const std::set<pid_t>& spared) {
     now.stuck_looks = OnlyWaits(process, before, now) ? before.stuck_looks + 1 : 0;
     if (now.stuck_looks >= kLooksUntilStuck) stuck.push_back(process);
   }
+  if (gpu_wait_looks_ > 0) --gpu_wait_looks_;
   if (!any_at_work) return stuck;
   for (auto& [pid, sample] : samples_) sample.stuck_looks = 0;
   return {};

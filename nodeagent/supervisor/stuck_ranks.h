@@ -19,6 +19,9 @@ class StuckRanks {
   // own. Returns those that have waited for an operation of Gloo or NCCL for the last 2 s. Returns none if
   // any process has read, written, computed or grown in that time, as one does that is saving.
   std::vector<ProcessFacts> Look(const std::set<pid_t>& spared);
+  // Whether the replica's GPUs only wait, as the agent has just read. Without that, no process counts as
+  // waiting for NCCL.
+  void SetGpusWait(bool gpus_wait);
 
  private:
   struct Sample {
@@ -34,9 +37,11 @@ class StuckRanks {
   };
 
   static Sample TakeSample(const ProcessFacts& process);
-  static bool OnlyWaits(const ProcessFacts& process, const Sample& before, const Sample& now);
+  [[nodiscard]] bool OnlyWaits(const ProcessFacts& process, const Sample& before, const Sample& now) const;
 
   std::map<pid_t, Sample> samples_;
+  // For how many more looks the GPUs are known to wait.
+  int gpu_wait_looks_ = 0;
 };
 
 }  // namespace muster::supervisor

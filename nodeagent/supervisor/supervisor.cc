@@ -147,6 +147,7 @@ void Supervisor::Obey(const pb::SupervisorOrder& order) {
   if (order.has_stop()) Stop(std::chrono::seconds(order.stop().grace_s()), order.stop().warning());
   if (order.stop().has_dead_peer() && stuck_check_time_ == kNever)
     stuck_check_time_ = Clock::now() + StuckRanks::kLookInterval;
+  if (order.has_gpus_wait()) stuck_ranks_.SetGpusWait(order.gpus_wait());
   if (order.start() && status_.phase() == pb::ReplicaStatus::PREPARED && !over_) Launch();
   if (order.has_signal() && order.signal().sequence() > last_signal_) {
     last_signal_ = order.signal().sequence();

@@ -3,18 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/proto/gpu_readings.h"
+
 namespace muster::diagnosis {
 
-// Such a kernel keeps the GPU busy and touches next to no memory, but so does work that fits in the cache.
 bool Spins(const pb::GpuReading& gpu, std::span<const ReplicaActivity> gang) {
-  constexpr uint32_t kBusyPercent = 90;
-  constexpr uint32_t kIdleMemoryPercent = 2;
-  constexpr double kNoArithmeticPercent = 0.001;
-  if (gpu.utilization_percent() < kBusyPercent || !gpu.has_memory_busy_percent() ||
-      gpu.memory_busy_percent() > kIdleMemoryPercent)
-    return false;
-  if (gpu.has_power_limit_w() && 2 * gpu.power_w() > gpu.power_limit_w()) return false;
-  if (gpu.has_arithmetic_percent()) return gpu.arithmetic_percent() < kNoArithmeticPercent;
+  if (!SeemsToWait(gpu)) return false;
+  if (gpu.has_arithmetic_percent()) return true;
   // One process on one GPU has nobody to wait for.
   return gang.size() > 1 || gang[0].gpus.size() > 1 || gang[0].sample->workers_size() > 1;
 }

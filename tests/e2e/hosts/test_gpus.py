@@ -338,3 +338,50 @@ def test_without_cgroups_a_node_says_so_and_use_is_still_counted(user, host):
     usage = user.json("show", 1)["replicas"][0]["usage"]
     assert usage["peak_memory_mib"] >= 100
     assert usage["cpu_ms"] > 0
+
+
+# Rank 1 spins after TERM, beside a thread that is named as NCCL's are. Rank 0 fails.
+SURVIVOR = """
+import os, signal, sys, threading, time
+
+def watchdog():
+    with open(f"/proc/self/task/{threading.get_native_id()}/comm", "w") as name:
+        name.write("pt_nccl_watchdg")
+    time.sleep(600)
+
+def finish(*_):
+    end = time.monotonic() + float(sys.argv[2])
+    while time.monotonic() < end:
+        pass
+    print("saved", flush=True)
+    os._exit(0)
+
+if os.environ["RANK"] == "1":
+    threading.Thread(target=watchdog, daemon=True).start()
+    signal.signal(signal.SIGTERM, finish)
+    print(os.getpid(), flush=True)
+while os.environ["RANK"] == "1" or not os.path.exists(sys.argv[1]):
+    time.sleep(0.05)
+sys.exit(1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("card", "is_killed"),
+    [
+        pytest.param({"busy": 100, "spins": 1}, True, id="waits"),
+        pytest.param({"busy": 100, "spins": 1, "arithmetic": 20}, False, id="computes in its cache"),
+        pytest.param({"busy": 0}, False, id="is idle"),
+    ],
+)
+def test_a_survivor_that_uses_nccl_keeps_its_grace_unless_its_gpu_waits(user, card, is_killed):
+    gpus = Gpus(user.home / "gpus", 2, busy=0)
+    user.env |= gpus.env
+    user("up", "--cpus", 4)
+    program = [PYTHON, user.write("survivor.py", SURVIVOR), user.outside("go"), 600 if is_killed else 6]
+    job = user("submit", "--gpus", 2, "--procs", 2, "--grace", 600, "--", *program).stdout.strip()
+    gpus.set(1, pids=eventually(lambda: user.log(job, "--rank", 1, "--raw"))[0], **card)
+    user.outside("go").touch()
+    user("wait", job, status=1)
+    log = user("logs", job).stdout
+    assert ("waiting in a collective operation" in log, "saved" in log) == (is_killed, not is_killed)
