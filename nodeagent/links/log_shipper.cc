@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "common/os/process.h"
 #include "joblog/log_file.h"
 #include "joblog/log_frames.h"
 #include "nodeagent/launch/replicas.h"
@@ -12,18 +13,6 @@ namespace muster::agent {
 namespace {
 
 constexpr size_t kWindowBytes = 4 * kSegmentBytes;
-
-// A spool that cannot be read has nothing to give; the replica's logs then count as incomplete.
-pb::LogChunk ReadChunk(const std::string& path, uint64_t offset) {
-  pb::LogChunk chunk;
-  const auto file = Open(path, O_RDONLY);
-  auto run = file.ok() ? ReadFrames(file->get(), offset, kSegmentBytes) : file.error();
-  if (!run.ok()) return chunk;
-  if (run->offset != offset) chunk.set_gap_from(offset);
-  chunk.set_offset(run->offset);
-  chunk.set_frames(std::move(run->frames));
-  return chunk;
-}
 
 }  // namespace
 
@@ -67,15 +56,15 @@ void LogShipper::Track(const Replica& replica, const pb::Process& process, bool 
   // The spools of a replica move when it is parked.
   if (stream.path.empty() || is_final) stream.path = replica.dir().SpoolPath(process.step(), process.rank());
   stream.final_size = process.log_bytes();
-  if (stream.state == Stream::State::kIdle && (!is_final || stream.stored < stream.final_size))
-    Enqueue(stream);
+  if (!is_final || stream.stored < stream.final_size) Enqueue(stream);
 }
 
 void LogShipper::Rewind(const std::string& key) {
   for (auto& [name, stream] : shipments_[key].streams) {
     stream.stored = 0;
-    stream.rewinds = stream.state == Stream::State::kSent;
-    if (!stream.rewinds && stream.state != Stream::State::kQueued) Enqueue(stream);
+    stream.rewinds = stream.in_flight > 0;
+    stream.runs_ahead = stream.is_discarded = false;
+    Enqueue(stream);
   }
 }
 
@@ -83,10 +72,8 @@ bool LogShipper::IsShipping(const std::string& key, uint32_t step) const {
   const auto shipment = shipments_.find(key);
   if (shipment == shipments_.end()) return true;
   const auto& streams = shipment->second.streams;
-  return std::any_of(
-      streams.lower_bound({step, 0}), streams.upper_bound({step, UINT32_MAX}), [](const auto& entry) {
-        return entry.second.state == Stream::State::kQueued || entry.second.state == Stream::State::kSent;
-      });
+  return std::any_of(streams.lower_bound({step, 0}), streams.upper_bound({step, UINT32_MAX}),
+                     [](const auto& entry) { return entry.second.is_shipping(); });
 }
 
 LogShipper::Progress LogShipper::ProgressOf(const std::string& key) const {
@@ -94,9 +81,7 @@ LogShipper::Progress LogShipper::ProgressOf(const std::string& key) const {
   if (shipment == shipments_.end() || !shipment->second.ended) return Progress::kShipping;
   Progress progress = Progress::kStored;
   for (const auto& [name, stream] : shipment->second.streams) {
-    if (stream.state == Stream::State::kQueued || stream.state == Stream::State::kSent) {
-      return Progress::kShipping;
-    }
+    if (stream.is_shipping()) return Progress::kShipping;
     if (stream.stored < stream.final_size) progress = Progress::kIncomplete;
   }
   return progress;
@@ -110,15 +95,37 @@ LogShipper::Stream* LogShipper::Find(const pb::StreamId& id) {
 }
 
 void LogShipper::Enqueue(Stream& stream) {
-  stream.state = Stream::State::kQueued;
+  if (stream.is_queued || !stream.may_send()) return;
+  stream.is_queued = true;
   queue_.push_back(stream.id);
+}
+
+// A spool that cannot be read has nothing to give; the replica's logs then count as incomplete.
+bool LogShipper::SendChunk(Stream& stream) {
+  const uint64_t offset = stream.in_flight == 0 ? stream.stored : std::max(stream.stored, stream.sent);
+  const auto file = Open(stream.path, O_RDONLY);
+  auto run = file.ok() ? ReadFrames(file->get(), offset, kSegmentBytes) : file.error();
+  stream.runs_ahead = run.ok() && run->more;
+  if (!run.ok() || run->frames.empty()) return false;
+  if (stream.runs_ahead) FixMallocThresholds();
+  ++stream.in_flight;
+  stream.sent = run->offset + run->frames.size();
+  unanswered_bytes_ += run->frames.size();
+  pb::LogChunk chunk;
+  *chunk.mutable_stream() = stream.id;
+  if (run->offset != offset) chunk.set_gap_from(offset);
+  chunk.set_offset(run->offset);
+  chunk.set_frames(std::move(run->frames));
+  link_.Send(chunk.SerializeAsString());
+  return true;
 }
 
 void LogShipper::OnOpen() {
   unanswered_bytes_ = 0;
   for (auto& [key, shipment] : shipments_) {
     for (auto& [name, stream] : shipment.streams) {
-      if (stream.state == Stream::State::kSent) Enqueue(stream);
+      stream.rewinds = false;
+      if (std::exchange(stream.in_flight, 0) > 0) Enqueue(stream);
     }
   }
   SendAndReport({});
@@ -132,13 +139,14 @@ void LogShipper::OnAck(std::string_view bytes) {
   link_.ResetBackOff();
   unanswered_bytes_ -= ack.chunk_bytes();
   if (Stream* stream = Find(ack.stream())) {
-    stream->state = Stream::State::kDiscarded;
-    if (std::exchange(stream->rewinds, false)) {
-      Enqueue(*stream);
-    } else if (ack.verdict() != pb::LogAck::DISCARD) {
-      stream->stored = ack.stored();
-      Enqueue(*stream);
+    stream->in_flight = std::max(stream->in_flight - 1, 0);
+    if (!stream->rewinds) {
+      stream->is_discarded |= ack.verdict() == pb::LogAck::DISCARD;
+      stream->runs_ahead &= ack.verdict() == pb::LogAck::STORED;
+      if (!stream->is_discarded) stream->stored = ack.stored();
     }
+    stream->rewinds &= stream->in_flight > 0;
+    Enqueue(*stream);
   }
   SendAndReport({KeyOf(ack.stream().replica())});
 }
@@ -148,16 +156,11 @@ std::vector<std::string> LogShipper::SendQueued() {
   for (; link_.is_open() && !queue_.empty() && unanswered_bytes_ < kWindowBytes; queue_.pop_front()) {
     Stream* stream = Find(queue_.front());
     if (stream == nullptr) continue;
-    pb::LogChunk chunk = ReadChunk(stream->path, stream->stored);
-    stream->state = chunk.frames().empty() ? Stream::State::kIdle : Stream::State::kSent;
-    if (chunk.frames().empty()) {
+    stream->is_queued = false;
+    if (stream->may_send() && SendChunk(*stream))
+      Enqueue(*stream);
+    else
       drained.push_back(KeyOf(stream->id.replica()));
-      continue;
-    }
-    *chunk.mutable_stream() = stream->id;
-
-    unanswered_bytes_ += chunk.frames().size();
-    link_.Send(chunk.SerializeAsString());
   }
   return drained;
 }

@@ -1,5 +1,6 @@
-// Sends spools (the files with processes' output) to the scheduler, over a connection of its own. Each stream
-// has one chunk in flight at a time, so the busier a process is, the larger its chunks get.
+// Sends spools (the files with processes' output) to the scheduler, over a connection of its own. A stream
+// waits for the answer to each chunk, so the busier a process is, the larger its chunks get. Only one that is
+// a whole segment behind sends further chunks meanwhile.
 #pragma once
 
 #include <deque>
@@ -44,9 +45,22 @@ class LogShipper {
     uint64_t stored = 0;
     // The bytes that the process wrote. Known once its step has ended.
     uint64_t final_size = 0;
-    // The answer to the chunk in flight is outdated.
+    // The chunks that await an answer, and where the last of them ends.
+    int in_flight = 0;
+    uint64_t sent = 0;
+    // The next chunk need not wait for those answers.
+    bool runs_ahead = false;
+    // Those answers are outdated.
     bool rewinds = false;
-    enum class State { kIdle, kQueued, kSent, kDiscarded } state = State::kIdle;
+    bool is_queued = false;
+    bool is_discarded = false;
+
+    [[nodiscard]] bool is_shipping() const { return is_queued || in_flight > 0; }
+    [[nodiscard]] bool may_send() const {
+      // The rest of the window is for other streams.
+      constexpr int kMostInFlight = 3;
+      return !is_discarded && (in_flight == 0 || (runs_ahead && in_flight < kMostInFlight));
+    }
   };
   struct Shipment {
     // By step and rank.
@@ -57,8 +71,11 @@ class LogShipper {
   };
 
   Stream* Find(const pb::StreamId& id);
+  // Does nothing if the stream may not send now.
   void Enqueue(Stream& stream);
   void Track(const Replica& replica, const pb::Process& process, bool is_final, Shipment& shipment);
+  // Returns false if the spool has nothing to send.
+  bool SendChunk(Stream& stream);
   void OnOpen();
   void OnAck(std::string_view bytes);
   // Sends chunks until the window is full. Returns the keys of the replicas that have a stream with nothing
