@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -28,6 +29,36 @@ if torch.cuda.device_count() < int(os.environ["WORLD_SIZE"]):
     os.environ["NCCL_HOSTID"] = "host" + os.environ["RANK"]
 torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 dist.init_process_group("nccl")
+"""
+# Rank 2 fails once rank 0 is ready. Rank 1 keeps its connections open, like a peer that is cut off.
+SURVIVORS = f"""
+import signal
+ready, over = (os.path.join(os.environ["TMPDIR"], name) for name in ("ready", "over"))
+def await_file(path):
+    while not os.path.exists(path):
+        time.sleep(0.2)
+if os.environ["RANK"] == "2":
+    await_file(ready)
+    time.sleep(1)
+    os._exit(1)
+os.environ["WORLD_SIZE"] = "2"
+{JOIN}
+total = torch.ones(1024, 1024, device="cuda")
+dist.all_reduce(total)
+float((total @ total).max())
+if dist.get_rank() == 1:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    await_file(over)
+    os._exit(0)
+def save(*_):
+    end = time.monotonic() + 8
+    while time.monotonic() < end:
+        float((total @ total).max())
+    print("=> saved", flush=True)
+    open(over, "w").close()
+    os._exit(0)
+signal.signal(signal.SIGTERM, save)
+open(ready, "w").close()
 """
 
 
@@ -68,7 +99,8 @@ class Checks:
         return [self.python, "-c", PRELUDE + textwrap.dedent(code)]
 
     def submit(self, code: str, *options: object) -> str:
-        return self.muster("submit", "--grace", 2, *options, "--", *self.command(code)).strip()
+        grace = () if "--grace" in options else ("--grace", 2)
+        return self.muster("submit", *grace, *options, "--", *self.command(code)).strip()
 
     def outcome(self, job: str) -> Any:
         self.muster("wait", job, check=False)
@@ -205,6 +237,51 @@ class Checks:
             (ended["reason"], ended["failure"]["rank"]), ("HANG", 1), "the job's end, and the rank at fault"
         )
         return "it was stopped as a hang, and the rank that did not come was named"
+
+    def check_waiting_survivor(self) -> str:
+        self.await_free()
+        code = SURVIVORS + "dist.all_reduce(total)\nprint(total.max())"
+        job = self.submit(code, "--gpus", 1, "--procs", 3, "--grace", 600)
+        self.wait_for(lambda: self.json("show", job)["reason"] == "EXIT_CODE", "a rank to fail")
+        start = time.monotonic()
+        self.wait_for(lambda: "waiting in a collective" in self.muster("logs", job), "rank 0 to be killed")
+        self.muster("signal", "KILL", job)
+        return f"a rank that waited for a failed peer was killed after {time.monotonic() - start:.0f} s"
+
+    def check_working_survivor(self) -> str:
+        self.await_free()
+        job = self.submit(SURVIVORS + "time.sleep(600)", "--gpus", 1, "--procs", 3, "--grace", 30)
+        self.outcome(job)
+        expect(self.said(job), ["saved"], "the survivor's last words")
+        return "a rank that computed after its peer's failure kept its grace"
+
+    def check_warm_restart(self) -> str:
+        """The optimizer imports a thousand modules, after CUDA has started."""
+        if Path(self.python).read_bytes().startswith(b"#!"):
+            raise SkipError("--python is a script, which starts cold")
+        code = """
+            model = torch.nn.Linear(8, 1).cuda()
+            torch.optim.Adam(model.parameters())
+            print("=>", time.time(), flush=True)
+            if os.environ["MUSTER_ATTEMPT"] == "0":
+                time.sleep(25)
+                print("=>", time.time(), flush=True)
+                os._exit(1)"""
+        (self.home / "warm.py").write_text(PRELUDE + textwrap.dedent(code))
+        self.await_free()
+        job = self.muster(
+            "submit", "--gpus", 1, "--warm", "--max-restarts", 1, self.python, "warm.py"
+        ).strip()
+        counts = set()
+        while (shown := self.json("show", job))["attempt"] == 0 and shown["state"] != "FAILED":
+            counts.add(self.json("gpus")[0]["reading"]["processes"])
+            time.sleep(0.5)
+        (resumed,) = self.results(job)
+        failed = self.muster("logs", job, "--attempt", 0).rpartition("=> ")[2].split()[0]
+        expect(max(counts), 1, "the most processes on the GPU")
+        note = self.muster("logs", job, "--raw").splitlines()[0]
+        expect(re.sub(r"\d+", "N", note), "muster: warm start, with N modules imported ahead", "the log")
+        return f"the model was back on the GPU after {float(resumed) - float(failed):.1f} s"
 
     def check_two_jobs_on_one_gpu(self) -> str:
         """Each takes most of its half, and is refused more than that."""

@@ -10,6 +10,8 @@ _CODE = (type(lambda: None), type(len), type(sys), type)
 _SETTINGS = (bool, int, float, str, tuple, type(None))
 # Programs put their hooks there, which libraries look up at each use.
 _HOOK_HOLDERS = ("builtins", "sys", "warnings", "threading", "importlib._bootstrap", "_frozen_importlib")
+# These fill in public variables of their own when CUDA starts.
+_CUDA_HOLDERS = ("torch.cuda", "jax_plugins.")
 
 
 class Patches:
@@ -29,7 +31,9 @@ class Patches:
             if name in sys.builtin_module_names or profile.is_installed(_file_of(module)):
                 scope = object.__getattribute__(module, "__dict__")
                 # The standard library has public variables that it fills in as it goes.
-                has_settings = profile.is_package_path(_file_of(module))
+                has_settings = profile.is_package_path(_file_of(module)) and not name.startswith(
+                    _CUDA_HOLDERS
+                )
                 code = {
                     key: value
                     for key, value in list(scope.items())

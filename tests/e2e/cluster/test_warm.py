@@ -1,6 +1,7 @@
 """--warm gives the result of a cold start, or starts cold and says why. The libraries are made up."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -196,6 +197,14 @@ def test_an_import_that_cannot_be_done_ahead_is_left_to_the_program(lab, library
     assert "warm start" in notes
     assert "library cannot be imported ahead" in notes
     assert reason in notes
+
+
+def test_the_start_of_cuda_is_no_patch(lab):
+    (lab.site / "torch").mkdir()
+    (lab.site / "torch/cuda.py").write_text("default_generators = ()")
+    lab.submit(before="import torch.cuda; torch.cuda.default_generators = (object(),)")
+    lab.await_waiter()
+    assert re.fullmatch(r"muster: warm start, with \d+ modules imported ahead", lab.restart()[0])
 
 
 def test_loggers_are_as_after_a_cold_import(lab):

@@ -83,6 +83,7 @@ def test_a_slow_node_and_a_cut_link_are_named(unshared_testbed):
     assert any(text.startswith("the link between h1 and h2 failed") for text in messages), messages
 
 
+@pytest.mark.slow
 def test_the_checks_for_real_gpus_pass_on_the_stand_ins(user):
     gpus = Gpus(user.home / "gpus", 2, busy=0)
     listing = "".join(f"echo '{gpus.uuid(card)}, NVIDIA A100-SXM4-80GB, 81920, 999.1'\n" for card in range(2))
@@ -90,5 +91,5 @@ def test_the_checks_for_real_gpus_pass_on_the_stand_ins(user):
     options = ["--muster", BIN / "muster", "--python", python_with_cuda(user), "--patience", PATIENCE]
     env = gpus.env | {"PATH": f"{user.home}/bin:{user.env['PATH']}"}
     report = user(ROOT / "tests/gpu/check_gpus.py", *options, program=PYTHON, env=env, timeout=900).stdout
-    assert len(re.findall("^(ok|skipped) ", report, re.MULTILINE)) == 12, report
+    assert len(re.findall("^(ok|skipped) ", report, re.MULTILINE)) == 15, report
     assert "PyTorch was capped" in report
