@@ -329,4 +329,8 @@ std::vector<std::string> CommandLine(const ReplicaDir& dir, const pb::Prepare& p
   return command;
 }
 
+std::string PodmanDir(const std::string& user_dir, uint32_t step_container) {
+  return user_dir + "/podman" + (step_container == 0 ? "" : std::to_string(step_container));
+}
+
 }  // namespace muster::supervisor

@@ -70,4 +70,7 @@ Environment ProcessEnvironment(const ReplicaDir& dir, const pb::SupervisorPlan& 
 std::vector<std::string> CommandLine(const ReplicaDir& dir, const pb::Prepare& prepare,
                                      const pb::ExecEnvironment& exec_env, const pb::Start& start);
 
+// Where Podman keeps its state for one container. `step_container` is as in pb::StagePlan.
+std::string PodmanDir(const std::string& user_dir, uint32_t step_container);
+
 }  // namespace muster::supervisor

@@ -44,9 +44,7 @@ Status KeepRootToItself() {
 }  // namespace
 
 Podman::Podman(StageContext& context)
-    : context_(context),
-      dir_(context.dir().UserDir() + "/podman" +
-           (context.step_container() == 0 ? "" : std::to_string(context.step_container()))) {}
+    : context_(context), dir_(supervisor::PodmanDir(context.dir().UserDir(), context.step_container())) {}
 
 Result<Podman> Podman::Start(StageContext& context) {
   if (!FindProgram("podman", kSearchPath, "/").ok())

@@ -38,6 +38,8 @@ class UvProject {
     environment_.try_emplace("UV_CACHE_DIR", downloads);
     // With links, a job that edits a package would edit it in that cache too.
     environment_.try_emplace("UV_LINK_MODE", "copy");
+    // What a job compiles stays its own, so each would compile all again.
+    environment_.try_emplace("UV_COMPILE_BYTECODE", "1");
     environment_.erase("VIRTUAL_ENV");
     const auto has = [&](const char* sign) { return (settings + lock).find(sign) != std::string::npos; };
     const bool is_package = has("[build-system]") || has("package = true");

@@ -12,8 +12,9 @@ namespace muster::supervisor {
 class ContainerLayer {
  public:
   // Make it just before the container's first command starts: what the setup has made is no result.
+  // `step_container` is as in pb::StagePlan.
   ContainerLayer(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
-                 const pb::ExecEnvironment& exec_env);
+                 const pb::ExecEnvironment& exec_env, uint32_t step_container = 0);
 
   // If the job has left such files, moves the container's changes to the user's cache, and returns a note for
   // the job's log. Without `now` it only returns the note; with it, the container must have ended.
@@ -21,8 +22,6 @@ class ContainerLayer {
 
  private:
   [[nodiscard]] bool IsSaved(const std::string& path) const;
-  // As the job saw it. Empty if there is none.
-  [[nodiscard]] std::string FirstUnsavedFile() const;
 
   std::string node_;
   std::string kept_dir_;

@@ -48,6 +48,7 @@ void Supervisor::Finish() {
   if (const std::string note = kept_.container_layer ? kept_.container_layer->Keep(job_user_, !parks) : "";
       !note.empty())
     Note(note);
+  for (const std::string& note : steps_.containers().KeepStrayFiles()) Note(note);
   status_.clear_progress();
   if (const std::vector<std::string> outside = view_.WrittenOutside(job_user_); !outside.empty()) {
     Note(

@@ -10,7 +10,6 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
-#include <filesystem>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -18,6 +17,7 @@
 #include "nodeagent/contract/exec_environment.h"
 #include "nodeagent/contract/shared_shm.h"
 #include "nodeagent/supervisor/mounts.h"
+#include "nodeagent/supervisor/stray_files.h"
 
 namespace muster::supervisor {
 namespace {
@@ -36,7 +36,8 @@ bool CanHaveOwn(const std::string& path, const ReplicaDir& dir, const pb::Superv
 }
 
 // Runs `body` in a process that shares this one's memory and descriptors, but not its namespaces. The caller
-// is suspended meanwhile, and must have no other thread. It costs a launch much less than a fork.
+// is suspended meanwhile. If it has other threads, `body` must not change its user. It costs a launch much
+// less than a fork.
 Status RunInHelper(const std::function<Status()>& body) {
   struct Task {
     const std::function<Status()>& body;
@@ -59,19 +60,6 @@ Status RunInHelper(const std::function<Status()>& body) {
 std::string KeptTmpDir(const pb::SupervisorPlan& plan) {
   const pb::ReplicaId& id = plan.prepare().id();
   return Format("{}/tmp-{}-{}", plan.node_env().at("MUSTER_CACHE_DIR"), id.job(), id.position());
-}
-
-// The path of a file that has content. Empty if there is none.
-std::string FirstFileBelow(const std::string& dir) {
-  namespace fs = std::filesystem;
-  std::error_code code;
-  for (fs::recursive_directory_iterator entry(dir, fs::directory_options::skip_permission_denied, code);
-       entry != end(entry); entry.increment(code)) {
-    if (struct stat status{};
-        lstat(entry->path().c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0)
-      return entry->path();
-  }
-  return "";
 }
 
 // The next attempt finds the same name free, since a supervisor gives it up before its replica counts as
@@ -177,6 +165,8 @@ Status JobView::MakeNamespaces(const ReplicaDir& dir, const JobUser& job_user,
 std::string JobView::PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                                 const std::string& seen) const {
   const std::string path = Normalize(seen);
+  if (environment_.valid() && IsWithin(path, environment_path_))
+    return PathOfFd(environment_.get()) + path.substr(environment_path_.size());
   const auto shows_it = [&](const std::string& each) {
     return IsWithin(each, "/tmp") && IsWithin(path, each);
   };
@@ -240,6 +230,40 @@ pb::StageOrder::Attached JobView::ShowData(const JobUser& job_user, const pb::Su
   return attached;
 }
 
+void JobView::CoverEnvironment(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
+                               const pb::ExecEnvironment& exec_env) {
+  const std::string cache = UserCacheDir(plan.cache_dir(), plan.prepare().user());
+  const std::string& path = exec_env.virtual_env();
+  const bool has_container = exec_env.container_pid() != 0;
+  if (!environment_path_.empty() || !path.starts_with(cache + "/") ||
+      (!has_container && namespaces() == nullptr))
+    return;
+  environment_path_ = path;
+  const auto open_below = [](const std::string& base, const std::string& below) -> Result<Fd> {
+    MUSTER_ASSIGN(const Fd top, OpenFrom(AT_FDCWD, base, O_PATH, RESOLVE_NO_MAGICLINKS));
+    return OpenFrom(top.get(), below, O_PATH, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+  };
+  const auto make_own = [&](const std::string& name) -> Result<Fd> {
+    MUSTER_TRY(MakeDirs(Resolve(dir.UserDir(), name), 0755));
+    return open_below(dir.UserDir(), name);
+  };
+  const auto cover = [&]() -> Status {
+    MUSTER_ASSIGN(const Fd cached, open_below(cache, path.substr(cache.size() + 1)));
+    MUSTER_ASSIGN(const Fd upper, make_own("venv-changes"));
+    MUSTER_ASSIGN(const Fd work, make_own("venv-overlay"));
+    MUSTER_TRY(RegainMountRights());
+    return OverlayMount(cached, upper, work, cached);
+  };
+  // Without an overlay, the environment's seal still keeps a job's changes from later jobs.
+  if (has_container) return (void)RunIn({.rights = job_user.rights(), .exec_env = &exec_env}, cover);
+  if (!RunIn({.namespaces = namespaces()}, [&] { return job_user.AsUser(cover); }).ok()) return;
+  (void)RunInHelper([&]() -> Status {
+    MUSTER_TRY(namespaces_.Enter());
+    MUSTER_ASSIGN(environment_, open_below(cache, path.substr(cache.size() + 1)));
+    return {};
+  });
+}
+
 std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) const {
   std::vector<std::string> paths;
   if (!point_.lock.valid()) return paths;
@@ -257,14 +281,10 @@ std::string JobView::KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,
 
   std::string note;
   (void)job_user.AsUser([&] {
-    const std::string file = FirstFileBelow(own);
-    if (file.empty()) return Status();
-    const std::string kept = KeptTmpDir(plan);
-    const std::string fate = !now || rename(own.c_str(), kept.c_str()) == 0
-                                 ? "until your cache is trimmed, they are in " + kept
-                                 : "they are deleted";
-    note = Format("files in the job's own /tmp, such as {}, are not among its results; {} on {}",
-                  Quoted("/tmp" + file.substr(own.size())), fate, plan.prepare().placement().node());
+    if (const std::string file = FirstStrayFile(own); !file.empty()) {
+      note = Format("files in the job's own /tmp, such as {}, {}", Quoted("/tmp" + file),
+                    KeepStrayFiles(own, KeptTmpDir(plan), plan.prepare().placement().node(), now));
+    }
     return Status();
   });
   return note;

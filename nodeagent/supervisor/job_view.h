@@ -23,7 +23,7 @@ class JobView {
   // Whether the job sees other programs or another working directory than the supervisor does.
   [[nodiscard]] bool hides_programs() const { return hides_programs_; }
   [[nodiscard]] bool has_own_shm() const { return layout_.has_own_shm && namespaces() != nullptr; }
-  // Like RealPath, and also for a path in the job's own /tmp.
+  // Like RealPath, and also for a path in the job's own /tmp or its Python environment.
   [[nodiscard]] std::string PathOnNode(const ReplicaDir& dir, const pb::SupervisorPlan& plan,
                                        const std::string& seen) const;
   // The node's own directory that the workspace covers, or -1.
@@ -38,6 +38,10 @@ class JobView {
   // Mounts a data set of the user's cache, read-only. This request is not trusted either.
   [[nodiscard]] pb::StageOrder::Attached ShowData(const JobUser& job_user, const pb::SupervisorPlan& plan,
                                                   const pb::StageReport::ShowData& request) const;
+  // Lays an overlay over a cached Python environment, which other jobs may be using, so that what this one
+  // installs stays its own. Does nothing the second time. The environment's path is not trusted either.
+  void CoverEnvironment(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
+                        const pb::ExecEnvironment& exec_env);
   // The paths that the job has written beside its workspace, as far as the node can tell them from other
   // files.
   [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;
@@ -61,6 +65,9 @@ class JobView {
   int64_t made_micros_ = 0;
   Namespaces namespaces_;
   Fd original_;
+  // What CoverEnvironment has covered and, outside a container, the overlay.
+  std::string environment_path_;
+  Fd environment_;
   std::string notice_;
 };
 

@@ -79,7 +79,7 @@ bool Supervisor::MayPark() {
   const bool has_all_files = !status_.saves() || status_.files_saved();
   return may_restart_ && kept_.plan && MayBeParked(plan_.prepare()) && !status_.processes().empty() &&
          !ending_.Describe(status_).succeeded() && has_all_files && stager_.pid() != 0 && !has_lost_stager_ &&
-         !has_yielded_ && !got_stop_signal_ && !status_.has_halt() && !steps_.has_containers() &&
+         !has_yielded_ && !got_stop_signal_ && !status_.has_halt() && !steps_.containers().any() &&
          !steps_.stalled() && control_.has_agent();
 }
 

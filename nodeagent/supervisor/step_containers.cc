@@ -47,7 +47,7 @@ Result<std::shared_ptr<const StepContainers::View>> StepContainers::Request(cons
   if (count == kMaxViews) return Invalid(Format("a job's steps have at most {} containers", kMaxViews));
   StageLink stager;
   if (!exists) MUSTER_TRY(StartStager(spec, stager));
-  Container& container = containers_.try_emplace(key, Container{std::move(stager), {}}).first->second;
+  Container& container = containers_.try_emplace(key, Container{std::move(stager), {}, made_}).first->second;
   const ViewPointer view = std::make_shared<View>(View{spec, {}, {}});
   if (exists && std::ranges::none_of(container.views, IsBeingMade)) OrderView(container.stager, *view);
   container.views.push_back(view);
@@ -70,18 +70,29 @@ Status StepContainers::StartStager(const pb::Container& spec, StageLink& stager)
   return stager.Start({&context_.cgroups.stage, context_.job_user.rights()}, plan);
 }
 
+std::vector<std::string> StepContainers::KeepStrayFiles() const {
+  std::vector<std::string> notes;
+  for (const auto& [number, layer] : layers_) {
+    if (std::string note = layer.Keep(context_.job_user, true); !note.empty())
+      notes.push_back(std::move(note));
+  }
+  return notes;
+}
+
 void StepContainers::Watch(std::vector<pollfd>& watched) const {
   for (const auto& [key, container] : containers_) watched.push_back({container.stager.fd(), POLLIN, 0});
 }
 
 void StepContainers::TakeReports() {
   for (auto entry = containers_.begin(); entry != containers_.end();) {
-    auto& [stager, views] = entry->second;
+    auto& [stager, views, number] = entry->second;
     std::string failure;
     for (const pb::StageReport& report : stager.TakeReports()) {
       auto view = std::ranges::find_if(views, IsBeingMade);
       if (view == views.end() || (!report.has_ready() && !report.has_failure())) continue;
       if (report.has_ready()) (*view)->exec_env = report.ready();
+      if (report.has_ready())
+        layers_.try_emplace(number, context_.dir, context_.job_user, context_.plan, report.ready(), number);
       if (report.has_failure()) (*view)->failure = report.failure().message();
       if (view == views.begin()) failure = (*view)->failure;
       if (++view != views.end() && failure.empty()) OrderView(stager, **view);

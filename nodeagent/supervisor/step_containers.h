@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 
+#include "nodeagent/supervisor/container_layer.h"
 #include "nodeagent/supervisor/stage_link.h"
 #include "nodeagent/supervisor/step_context.h"
 
@@ -31,12 +32,15 @@ class StepContainers {
   void TakeReports();
   // Whether a step has asked for one.
   [[nodiscard]] bool any() const { return made_ > 0; }
+  // Once all steps have ended: as ContainerLayer::Keep, for each container.
+  [[nodiscard]] std::vector<std::string> KeepStrayFiles() const;
 
  private:
   struct Container {
     StageLink stager;
     // The stager makes them one at a time, in this order.
     std::vector<std::shared_ptr<View>> views;
+    uint32_t number = 0;
   };
 
   Status StartStager(const pb::Container& spec, StageLink& stager);
@@ -44,6 +48,8 @@ class StepContainers {
   const StepContext& context_;
   // By name or, without one, by the serialized pb::Container.
   std::map<std::string, Container> containers_;
+  // By the container's number. They outlast their stagers.
+  std::map<uint32_t, ContainerLayer> layers_;
   uint32_t made_ = 0;
 };
 

@@ -39,8 +39,7 @@ class Steps {
   // As in Output.
   bool CloseCopies(Millis patience);
   [[nodiscard]] bool stalled() const;
-  // Whether a step has asked for a container of its own.
-  [[nodiscard]] bool has_containers() const { return containers_.any(); }
+  [[nodiscard]] const StepContainers& containers() const { return containers_; }
   [[nodiscard]] const StepContext& context() const { return context_; }
   // Writes the steps' processes and states into `status`.
   void Describe(pb::ReplicaStatus& status) const;

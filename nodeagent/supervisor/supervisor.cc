@@ -171,6 +171,7 @@ void Supervisor::Launch() {
       return Fail(written.error());
     }
   }
+  view_.CoverEnvironment(dir_, job_user_, plan_, exec_env_);
   if (exec_env_.container_pid() != 0 && !kept_.container_layer)
     kept_.container_layer.emplace(dir_, job_user_, plan_, exec_env_);
   if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());

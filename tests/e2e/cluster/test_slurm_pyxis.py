@@ -1,7 +1,9 @@
 """The container options of Pyxis, as NVIDIA's recipes use them."""
 
+import re
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from images import make_image
@@ -43,6 +45,14 @@ def test_the_submitters_variables_pass_unless_the_image_has_them(unshared, sqsh)
     assert "ends with its job" in unshared.slurm("srun", "--container-name=c", "true", status=1).stderr
 
 
+def test_what_a_step_leaves_in_its_container_is_not_deleted_in_silence(unshared, sqsh):
+    job = unshared.sbatch(
+        "--wait", sh=f"srun --container-image={sqsh} sh -c 'mkdir /out; echo weights > /out/model'"
+    )
+    kept = re.search(r"such as '/out/model', .* they are in (\S+) on node-0", unshared("logs", job).stdout)
+    assert Path(kept[1], "out/model").read_text() == "weights\n"
+
+
 def test_a_named_container_outlasts_its_step(unshared, sqsh):
     unshared.write("data/set", "mounted\n")
     code = f"""srun --container-image={sqsh} --container-name=c:create sh -c 'echo kept $SLURM_NODEID > /note'
@@ -56,7 +66,8 @@ def test_a_named_container_outlasts_its_step(unshared, sqsh):
         srun --container-image={sqsh} --container-name=c:create true 2>&1 | grep -o "'c' already"
         srun --container-name=absent true 2>&1 | grep -o "no container 'absent'"
         """
-    assert unshared.log(unshared.sbatch("--wait", "-N2", sh=code), "--raw") == [
+    lines = unshared.log(unshared.sbatch("--wait", "-N2", sh=code), "--raw")
+    assert [line for line in lines if "elsewhere in its container" not in line] == [
         "cannot mount",
         "kept 0 mounted",
         "kept 1 mounted",

@@ -328,7 +328,9 @@ def test_what_a_job_installs_does_not_reach_later_jobs(with_index):
     user.write("requirements.txt", user.read("newest.txt").replace("tool", "tool==1.0"))
     upgrade = "pip install -qUr newest.txt && echo upgraded"
     assert tool_versions(user, "-N3") == ["1"] * 3
-    user.run("--nodelist", "h1", "--requirements", "requirements.txt", sh=upgrade)
+    # Without its overlay, a job changes the cached environment itself.
+    bare = f"cd /; umount -l $VIRTUAL_ENV; cd -; {upgrade}"
+    user.run("--nodelist", "h1", "--requirements", "requirements.txt", sh=bare)
     running = user.submit(
         "--nodelist", "h0", "--cpus", 1, "--requirements", "requirements.txt", sh=f"{upgrade}; {FOREVER}"
     )

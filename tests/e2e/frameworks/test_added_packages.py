@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from harness import eventually, gate
 from images import make_image, make_wheel
 from pulling import said
 
@@ -53,6 +54,33 @@ def test_the_packages_of_an_images_own_virtual_environment_stay_visible(root, un
         "run", "--image", image, *mounts, *source, *option, "--", "python", "-c", "import extra, pytest"
     )
     assert said(ran) == ["added"]
+
+
+@pytest.mark.parametrize("who", ["root", "root in a container", "another user"])
+def test_what_a_job_installs_does_not_reach_a_job_that_runs_beside_it(root, request, who):
+    user = request.getfixturevalue("unprivileged" if who == "another user" else "user")
+    user.up_unshared("--cpus", 2)
+    user.home.chmod(0o777)
+    wheels = user.outside("wheels")
+    for version in ["1.0", "2.0"]:
+        make_wheel(wheels, "extra", {"extra.py": f"print({version})"}, version)
+    options = ["--package", "extra==1.0", "-e", "PIP_NO_INDEX=1", "-e", f"PIP_FIND_LINKS={wheels}"]
+    if who.endswith("container"):
+        options += [
+            "--image",
+            make_image(user.outside("image.tar"), python=True),
+            f"--mount={wheels}:{wheels}",
+        ]
+    other = user.submit(*options, sh=f"echo waiting; {gate(wheels / 'go')}; python -m extra")
+    user.await_log(other, "waiting")
+    # The job's packages are those of the Python that has worked the most.
+    upgrade = "python -m pip install -qU extra; python -c 'import extra\nwhile True: pass'"
+    upgrader = user.submit(*options, sh=upgrade)
+    user.await_log(upgrader, "2.0")
+    (wheels / "go").touch()
+    user("wait", other)
+    assert user.log(other, "--raw")[-1] == "1.0"
+    eventually(lambda: user.json("show", upgrader)["provenance"]["packages"].get("extra") == "2.0")
 
 
 def test_the_jobs_own_setuptools_is_not_hidden_by_an_older_one(unshared):

@@ -58,7 +58,9 @@ def test_an_image_brings_its_entrypoint_command_directory_and_variables(muster, 
     )
 
 
-@pytest.mark.parametrize(("chdir", "stray"), [("/app", "/output/model"), ("/", "/tmp/model")])
+@pytest.mark.parametrize(
+    ("chdir", "stray"), [("/app", "/output/model"), ("/app", "/.out/model"), ("/", "/tmp/model")]
+)
 def test_results_elsewhere_in_a_container_are_not_deleted_in_silence(unshared, image, chdir, stray):
     def run(code):
         return unshared.run("--no-sync", "--image", image, "--chdir", chdir, sh=code).stdout
