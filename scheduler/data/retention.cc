@@ -3,7 +3,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <ranges>
+#include <deque>
+#include <numeric>
+#include <queue>
 
 #include "common/base/timestamps.h"
 #include "common/logging/logging.h"
@@ -54,24 +56,74 @@ void Retention::LookLater() {
   });
 }
 
-Result<Retention::Jobs> Retention::ChooseJobs(Millis uptime) const {
+// Reads only the records that the last call has not.
+std::vector<uint32_t> Retention::OwnersOf(const Jobs& jobs) {
+  std::unordered_map<uint64_t, uint32_t> known = std::exchange(owners_, {});
+  std::vector<uint32_t> owners;
+  for (const store::FinishedJob& job : jobs) {
+    if (!known.contains(job.id)) {
+      const auto record = engine_.store().Job(job.id);
+      known[job.id] =
+          user_numbers_.try_emplace(record.ok() ? record->user() : "", user_numbers_.size()).first->second;
+    }
+    owners.push_back(owners_[job.id] = known.at(job.id));
+  }
+  return owners;
+}
+
+std::vector<bool> Retention::FindExcess(const Jobs& jobs, const std::vector<uint64_t>& costs,
+                                        uint64_t limit) {
+  std::vector<bool> excess(jobs.size());
+  uint64_t total = std::reduce(costs.begin(), costs.end());
+  if (total <= limit) return excess;
+  struct Holder {
+    uint64_t cost = 0;
+    std::deque<size_t> jobs;
+  };
+  const std::vector<uint32_t> owners = OwnersOf(jobs);
+  std::vector<Holder> holders(user_numbers_.size());
+  for (size_t at = 0; at < jobs.size(); ++at) {
+    holders[owners[at]].cost += costs[at];
+    // The newest stays whatever its size: somebody may be about to read it.
+    if (at + 1 < jobs.size()) holders[owners[at]].jobs.push_back(at);
+  }
+  std::priority_queue<std::pair<uint64_t, size_t>> heaviest;
+  for (size_t user = 0; user < holders.size(); ++user) heaviest.emplace(holders[user].cost, user);
+  while (total > limit && !heaviest.empty()) {
+    const size_t user = heaviest.top().second;
+    heaviest.pop();
+    Holder& holder = holders[user];
+    // Nobody else is to pay for the newest job.
+    if (holder.jobs.empty()) break;
+    const size_t oldest = holder.jobs.front();
+    holder.jobs.pop_front();
+    excess[oldest] = costs[oldest] > 0;
+    total -= costs[oldest];
+    heaviest.emplace(holder.cost -= costs[oldest], user);
+  }
+  return excess;
+}
+
+Result<Retention::Jobs> Retention::ChooseJobs(Millis uptime) {
   MUSTER_ASSIGN(const Jobs jobs, engine_.store().FinishedJobs());
   const int64_t oldest_kept = loop_.WallMicros() - limits_.age.count() * 1000;
+  std::vector<uint64_t> costs(jobs.size());
+  std::ranges::transform(jobs, costs.begin(),
+                         [](const store::FinishedJob& job) { return job.has_files ? 0 : 1; });
+  const std::vector<bool> too_many = FindExcess(jobs, costs, limits_.jobs);
+  std::ranges::transform(jobs, costs.begin(), [&](const store::FinishedJob& job) {
+    return BytesOfLogs(Format("{}/{}", log_dir_, job.id));
+  });
+  const std::vector<bool> too_large = FindExcess(jobs, costs, limits_.logs_mib << 20);
   Jobs chosen;
-  uint64_t without_files = 0;
-  uint64_t log_bytes = 0;
-  for (const store::FinishedJob& job : std::views::reverse(jobs)) {
+  for (size_t at = 0; at < jobs.size(); ++at) {
+    const store::FinishedJob& job = jobs[at];
     // The wall clock alone may be wrong, now or when the job ended.
     const bool is_old = job.ended_micros < oldest_kept && Millis(job.ended_uptime_ms) + limits_.age < uptime;
-    const uint64_t own_bytes = BytesOfLogs(Format("{}/{}", log_dir_, job.id));
-    log_bytes += own_bytes;
-    // The newest stays whatever its size: somebody may be about to read it.
-    const bool expires = is_old || (&job != &jobs.back() && log_bytes > limits_.logs_mib << 20);
-    if (job.has_files ? own_bytes > 0 && (expires || job.logs_expired)
-                      : ++without_files > limits_.jobs || expires)
+    const bool expires = is_old || too_large[at];
+    if (job.has_files ? costs[at] > 0 && (expires || job.logs_expired) : too_many[at] || expires)
       chosen.push_back(job);
   }
-  std::ranges::reverse(chosen);
   return chosen;
 }
 

@@ -72,6 +72,20 @@ def test_old_jobs_go_but_their_outputs_stay(user, limit, kept):
     assert len(list(user.dir.glob("files/*/output/model"))) == 3
 
 
+@pytest.mark.parametrize("limit", ["keep_jobs: 2", "keep_logs: 1M"])
+def test_whoever_has_the_most_old_jobs_loses_some(user, limit):
+    url = user.json("up", "--config", user.write("s.yaml", f"retention_interval: 100ms\n{limit}"))[
+        "scheduler"
+    ]["url"]
+    other = {"MUSTER_ADDR": url, "MUSTER_TOKEN": user.token("--user", "user2")}
+    held = user("submit", "--hold", "--chdir", "/", "--no-sync", "--", "true", env=other).stdout.strip()
+    user("cancel", held)
+    user.write(f"cluster/scheduler/logs/{held}/0-a-0-0.log", bytes(1000))
+    for _ in range(3):
+        user.run(sh="head -c 700000 /dev/zero")
+    eventually(lambda: [job["id"] for job in user.json("queue", "--all")] == [held, "4"])
+
+
 def test_a_user_has_a_limit_of_jobs(user):
     user("up", "--config", user.write("s.yaml", "max_jobs_per_user: 1"))
     job = user.submit(sh=FOREVER)
