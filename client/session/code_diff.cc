@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "apiclient/job_files.h"
+#include "client/session/code_record.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
@@ -50,6 +51,7 @@ class CodeOfJob {
                   with_tree ? client::ListJobFiles(client_, source_.job, request) : client::JobFiles());
     entries_ = std::move(files.entries);
     std::erase_if(entries_, [](const auto& each) { return each.second.kind() == pb::FileEntry::DIRECTORY; });
+    if (with_tree) MUSTER_TRY(CatchUp());
     AddCopy(source_.job.spec().script(), source_.payload.script());
     AddCopy(source_.job.spec().requirements(), source_.payload.requirements());
     return {};
@@ -57,7 +59,7 @@ class CodeOfJob {
 
   // Whether the job had the path, but did not record it.
   [[nodiscard]] bool Skipped(const std::string& path) const {
-    return std::ranges::count(source_.payload.unrecorded().skipped(), path) != 0;
+    return std::ranges::count(source_.payload.unrecorded().skipped(), path) != 0 || too_large_.contains(path);
   }
 
   // Empty for a missing file.
@@ -74,6 +76,23 @@ class CodeOfJob {
   }
 
  private:
+  Status CatchUp() {
+    const pb::Job& job = source_.job;
+    for (const auto& [path, entry] :
+         WrittenWhileWaiting(client_.endpoint(), job, source_.payload.unrecorded())) {
+      if (entry.kind() != pb::FileEntry::FILE) continue;
+      if (entry.size() >= kLargestPatchedFile) {
+        entries_.erase(path);
+        too_large_.insert(path);
+        continue;
+      }
+      MUSTER_ASSIGN(const std::string content,
+                    ReadFile(Resolve(job.spec().dir(), path), kLargestPatchedFile));
+      SetContent(path, content);
+    }
+    return {};
+  }
+
   void AddCopy(const std::string& origin, const std::string& content) {
     if (content.empty()) return;
     const std::string& dir = source_.job.spec().dir();
@@ -81,16 +100,21 @@ class CodeOfJob {
     const std::string path = IsWithin(whole, dir) && dir != "/"
                                  ? whole.substr(std::min(whole.size(), dir.size() + 1))
                                  : BaseName(whole);
+    SetContent(path, content);
+  }
+
+  void SetContent(const std::string& path, const std::string& content) {
     copies_[path] = content;
     pb::FileEntry& entry = entries_[path] = {};
     entry.set_size(content.size());
-    entry.add_blobs(trees::NameOf(content));
+    if (!content.empty()) entry.add_blobs(trees::NameOf(content));
   }
 
   client::Client& client_;
   const JobWithPayload& source_;
   trees::Entries entries_;
   std::map<std::string, std::string> copies_;
+  std::set<std::string> too_large_;
 };
 
 }  // namespace

@@ -9,7 +9,6 @@
 #include "apiclient/transfer.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
-#include "common/net/event_loop.h"
 #include "common/os/process.h"
 #include "filetree/saves/stored_changes.h"
 #include "filetree/trees/project.h"
@@ -52,9 +51,7 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   const Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
   const itimerspec one_second{.it_value = {.tv_sec = 1}};
   if (timerfd_settime(timer.get(), 0, &one_second, nullptr) != 0) return;
-  const auto is_late = [deadline = net::MonotonicNow() + std::chrono::seconds(1)] {
-    return net::MonotonicNow() >= deadline;
-  };
+  const auto is_late = [&] { return AwaitReadable(timer.get(), Millis(0)); };
   pb::Unrecorded unrecorded;
   *unrecorded.mutable_time() = ToTimestamp(WallMicros());
   trees::Source source(spec.dir());
@@ -92,12 +89,12 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   *payload.mutable_unrecorded() = std::move(unrecorded);
 }
 
-Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::Unrecorded& unrecorded,
-                                std::vector<std::string>& caught_up) {
+trees::Entries WrittenWhileWaiting(const client::Endpoint& endpoint, const pb::Job& job,
+                                   const pb::Unrecorded& unrecorded) {
   trees::Source source(job.spec().dir());
-  const auto project =
-      job.has_started_at() ? trees::ListProject(source, {client.endpoint().local_dir}) : Error{};
-  if (!project.ok()) return job.spec().code();
+  const bool ran_in_place = job.has_started_at() && job.spec().snapshot().empty() && unrecorded.has_time();
+  const auto project = ran_in_place ? trees::ListProject(source, {endpoint.local_dir}) : Error{};
+  if (!project.ok()) return {};
   // File times lag behind the clock by up to a tick, and the job's own first files must not count.
   constexpr int64_t kTickMicros = 10'000;
   trees::Entries fresh;
@@ -106,18 +103,26 @@ Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::
     if (entry.kind() != pb::FileEntry::FILE || IsSlurmLog(path) || written < ToMicros(unrecorded.time()) ||
         written > ToMicros(job.started_at()) - kTickMicros)
       continue;
-    caught_up.push_back(path);
     fresh[path] = entry;
+    for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir))
+      fresh.emplace(dir, project->entries.at(dir));
   }
+  return fresh;
+}
+
+Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::Unrecorded& unrecorded,
+                                std::vector<std::string>& caught_up) {
+  trees::Entries fresh = WrittenWhileWaiting(client.endpoint(), job, unrecorded);
   if (fresh.empty()) return job.spec().code();
+  for (const auto& [path, entry] : fresh) {
+    if (entry.kind() == pb::FileEntry::FILE) caught_up.push_back(path);
+  }
   pb::ListFilesRequest request;
   request.set_kind(pb::ListFilesRequest::CODE);
   MUSTER_ASSIGN(client::JobFiles files, client::ListJobFiles(client, job, request));
   uint64_t bytes = 0;
   for (const std::string& path : caught_up) {
     files.entries.erase(path);
-    for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir))
-      files.entries.emplace(dir, project->entries.at(dir));
     const uint64_t size = fresh.at(path).size();
     if (size <= kLargestRecordedFile && bytes + size <= kMostRecordedBytes) {
       bytes += size;
@@ -128,6 +133,7 @@ Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::
   }
   // What the job's predecessors wrote is input, even if it looks like a checkpoint.
   *unrecorded.mutable_time() = job.started_at();
+  trees::Source source(job.spec().dir());
   source.Hash(fresh, [](uint64_t, uint64_t) {});
   files.entries.merge(fresh);
   return client::Upload(client, source, files.entries, [](uint64_t, uint64_t) {});

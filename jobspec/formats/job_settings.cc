@@ -6,6 +6,7 @@
 
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/os/process.h"
 #include "common/proto/json.h"
 
 namespace muster::jobspec {
@@ -111,10 +112,12 @@ NamedValues RunSettings(const pb::Job& job) {
 
 std::string Masked(const std::string& name, const std::string& value) {
   const auto ends_in = [upper = Upper(name)](const char* word) { return upper.ends_with(word); };
-  return std::ranges::any_of(std::array{"TOKEN", "SECRET", "KEY", "PASSWORD", "PASSWD", "CREDENTIALS"},
-                             ends_in)
-             ? "(hidden)"
-             : value;
+  if (std::ranges::none_of(std::array{"TOKEN", "SECRET", "KEY", "PASSWORD", "PASSWD", "CREDENTIALS"},
+                           ends_in))
+    return value;
+  // Different values must look different. Without the salt, the tag would confirm a guess.
+  static const std::string salt = RandomBytes(16);
+  return Format("(hidden {:06x})", std::hash<std::string>()(salt + value) >> 40);
 }
 
 }  // namespace muster::jobspec

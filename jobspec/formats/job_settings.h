@@ -17,7 +17,8 @@ NamedValues SpecSettings(const pb::Job& job);
 NamedValues VariablesOf(const pb::JobSpec& spec, NamedValues inherited);
 // Like SpecSettings, but with each option of the command as a setting of its own, and with the variables.
 NamedValues RunSettings(const pb::Job& job);
-// `value`, unless `name` looks like that of a secret.
+// `value`, unless `name` looks like that of a secret. Then a tag, which within one process is the same for
+// equal values.
 std::string Masked(const std::string& name, const std::string& value);
 
 }  // namespace muster::jobspec

@@ -17,11 +17,16 @@ void ChangeJob(const ControlCall& call, const char* action, const Request& reque
   change.on_applied = [call, action](const pb::JobRecord& job) {
     AuditIfOthers(call.services.engine, call.caller, job, action);
   };
-  change.answer = [reply](const Committed& committed, uint64_t id) {
-    reply(CurrentView(committed.store, id));
+  const Result<pb::JobRecord> job = FindOwnJob(call, request.job());
+  const std::string label = job.ok() && job->array() != 0 ? core::LabelOf(*job) : "";
+  change.answer = [reply, label](const Committed& committed, uint64_t id) {
+    Result<pb::Job> view = CurrentView(committed.store, id);
+    // Of an element that has been removed, the store no longer knows the name.
+    if (view.ok() && !label.empty()) view->set_id(label);
+    reply(std::move(view));
   };
   change.on_error = reply;
-  ApplyChange(call.services.engine, FindOwnJob(call, request.job()), std::move(change));
+  ApplyChange(call.services.engine, job, std::move(change));
 }
 
 // Whether `reader` cannot start on the strength of the run that `source` has had.

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <ranges>
 
 #include "client/cli/jobs/commands.h"
 #include "client/requests/experiments.h"
+#include "client/session/code_record.h"
 #include "client/session/pull_conflicts.h"
 #include "client/session/results.h"
 #include "client/term/terminal.h"
@@ -114,6 +116,27 @@ Status CheckPullWords(const ParsedFlags& given, const char* noun) {
       Format("give one {}'s id or name{}", noun, given.Has("list") ? "" : ", and perhaps a directory"));
 }
 
+// Copies the files of the job's code that were written while it waited, and returns them.
+Result<trees::Entries> PullLateCode(const client::Client& client, const pb::Job& job,
+                                    const pb::Unrecorded& unrecorded, const ListRequest& request,
+                                    const std::string& dir) {
+  trees::Entries fresh = WrittenWhileWaiting(client.endpoint(), job, unrecorded);
+  const saves::PathChoice choice({request.paths().begin(), request.paths().end()}, job.spec().dir());
+  std::erase_if(fresh, [&](const auto& each) {
+    return each.second.kind() != pb::FileEntry::FILE || (!request.paths().empty() && !choice.Has(each.first));
+  });
+  if (fresh.empty() || Normalize(dir) == job.spec().dir()) return fresh;
+  trees::Source source(job.spec().dir());
+  source.Hash(fresh, [](uint64_t, uint64_t) {});
+  MUSTER_TRY(MoveEditedAside(dir, job.id(), ToMicros(job.submitted_at()), fresh));
+  MUSTER_TRY(trees::Write(fresh, dir, trees::Purpose::kDeliver,
+                          std::bind_front(&trees::Source::Read, &source), [](uint64_t, uint64_t) {}));
+  const auto paths = std::views::keys(fresh);
+  Note(Format("written while job {} waited, and taken as it saw them: {}", job.id(),
+              NameSome({paths.begin(), paths.end()})));
+  return fresh;
+}
+
 Result<int> Pull(const ParsedFlags& given) {
   MUSTER_TRY(CheckPullWords(given, "job"));
   MUSTER_ASSIGN(const ListRequest request, ReadChoice(given));
@@ -124,28 +147,36 @@ Result<int> Pull(const ParsedFlags& given) {
   if (given.Has("list")) {
     MUSTER_ASSIGN(const client::JobFiles files, ListFiles(client, job, request));
     if (files.shared_error) Warn(files.shared_error->Line());
-    if (files.entries.empty() && !request.paths().empty()) return NothingToPull(job, request);
-    PrintFileList(files, given.Has("json"));
-    return 0;
+    ListRequest unmatched = request;
+    DropMatchedPaths(job, files.entries, unmatched);
+    if (!files.entries.empty() || request.paths().empty()) PrintFileList(files, given.Has("json"));
+    return unmatched.paths().empty() ? Result<int>(0) : NothingToPull(job, unmatched);
   }
   MUSTER_ASSIGN(const std::string here, CurrentDir());
   const char* const kind = given.Has("checkpoint") ? "checkpoint" : given.Has("code") ? "code" : "output";
   const std::string dir =
       Resolve(here, given.words.size() == 2 ? given.words[1] : Format("{}-{}", kind, job.id()));
   ListRequest unmatched = request;
+  const auto payload =
+      given.Has("code") && !job.spec().code().empty() ? client::GetPayload(client, job.id()) : Error{};
+  MUSTER_ASSIGN(trees::Entries fresh, payload.ok()
+                                          ? PullLateCode(client, job, payload->unrecorded(), request, dir)
+                                          : trees::Entries());
+  DropMatchedPaths(job, fresh, unmatched);
   const auto adjust = [&](const pb::Job& each, client::JobFiles& listed) {
     DropMatchedPaths(job, listed.entries, unmatched);
+    std::erase_if(listed.entries, [&](const auto& entry) {
+      return entry.second.kind() != pb::FileEntry::DIRECTORY && fresh.contains(entry.first);
+    });
     if (!request.unfinished()) RenameUnfinished(dir, listed);
     return MoveEditedAside(dir, each.id(), ToMicros(each.submitted_at()), listed.entries);
   };
-  MUSTER_ASSIGN(const client::JobFiles files, PullFiles(client, job, request, dir, adjust));
+  MUSTER_ASSIGN(client::JobFiles files, PullFiles(client, job, request, dir, adjust));
+  files.entries.merge(fresh);
   if (files.entries.empty() || !unmatched.paths().empty()) return NothingToPull(job, unmatched);
   if (!job.has_ended_at() && job.files().has_saved_at() && !given.Has("code"))
     Note("the job goes on; this is its save of " + FormatLocal(job.files().saved_at()));
-  if (given.Has("code") && !job.spec().code().empty()) {
-    if (const auto payload = client::GetPayload(client, job.id()); payload.ok())
-      TellOfUnrecorded(payload->unrecorded(), "not recorded");
-  }
+  if (payload.ok()) TellOfUnrecorded(payload->unrecorded(), "not recorded");
   pb::Pulled pulled;
   pulled.set_dir(Printable(dir));
   pulled.set_files(CountFiles(files.entries));

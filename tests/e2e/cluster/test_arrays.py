@@ -61,6 +61,13 @@ def test_elements_are_requeued_alone_or_together_and_keep_to_the_limit(muster):
     assert "name one element" in muster("exec", 1, "--", "true", status=125).stderr
 
 
+def test_removing_an_element_takes_its_outputs_and_names_it(muster):
+    job = muster.submit("--array", "0-1", sh="touch $MUSTER_OUTPUT_DIR/model")
+    muster("wait", job)
+    assert muster("rm", f"{job}_0").stderr == f"removed job {job}_0\n"
+    eventually(lambda: len(list(muster.dir.glob("files/**/model"))) == 1)
+
+
 def test_dependencies_outlast_a_restart_and_the_removal_of_what_they_named(user):
     cluster = user.json("up", "--cpus", 8)
     done = user.submit("-J", "first", sh="true")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import time
 
@@ -148,6 +149,20 @@ def test_on_a_shared_path_a_rerun_reads_what_was_written_while_the_job_waited(mu
     muster("wait", job)
     again = finished(muster, "rerun", job)
     assert muster.log(again, "--raw")[-3:] == muster.log(job, "--raw") == ["new", "made", str(1 << 20)]
+    muster("pull", job, "--code", muster.outside("code"))
+    assert [muster.outside(f"code/{name}").read_text() for name in ("changed", "made/small")] == [
+        "new\n",
+        "made\n",
+    ]
+    later = finished(muster, "submit", "--", "true")
+    assert [file["path"] for file in muster.json("diff", job, later)["code"]] == ["changed2"]
+
+
+def test_a_variable_that_may_be_a_secret_is_compared_but_not_shown(muster):
+    jobs = [muster.submit("-e", f"SORT_KEY={key}", sh="true") for key in ("loss", "time", "loss")]
+    first, second, third = (job["settings"]["$SORT_KEY"] for job in muster.json("compare", *jobs))
+    assert first == third != second
+    assert re.fullmatch(r"\(hidden \w{6}\)", first)
 
 
 def test_a_rerun_changes_a_package_that_the_requirements_pin(unshared):
