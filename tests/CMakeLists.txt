@@ -28,7 +28,8 @@ else()
   add_test(NAME Simulator COMMAND muster-simulator --seeds 1000)
 endif()
 
-muster_library(fuzz_targets fuzz/targets.cc USES agent_loggers client_slurm common_proto filetree_stores joblog jobspec_formats proto_api
+muster_library(fuzz_targets fuzz/node_targets.cc fuzz/targets.cc
+               USES agent_config agent_loggers agent_pmi client_slurm common_proto filetree_stores joblog jobspec_formats proto_api
                scheduler_config scheduler_metrics scheduler_replay scheduler_replication scheduler_tuning)
 target_sources(muster-tests PRIVATE fuzz/mutation_test.cc)
 target_link_libraries(muster-tests PRIVATE fuzz_targets)

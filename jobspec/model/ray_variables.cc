@@ -19,7 +19,7 @@ python=$(dirname "$ray")/python3
 [ "$RAY_AUTH_MODE" != token ] || "$python" -c '
 import sys, importlib.metadata as packages
 sys.exit([int(part) for part in packages.version("ray").split(".")[:2]] < [2, 52])
-' || fail "Ray before 2.52 would let anybody run code as you; upgrade it, or pass -e RAY_AUTH_MODE=disabled"
+' || fail "$python has no Ray 2.52 or newer, and an older one would let anybody run code as you; upgrade it, or pass -e RAY_AUTH_MODE=disabled"
 (umask 077; printf 'ray %s' "$MUSTER_JOB_TOKEN" | sha256sum | cut -c-64 >"$RAY_AUTH_TOKEN_PATH")
 # Ray refuses AMD's GPUs without this name.
 [ -z "${ROCR_VISIBLE_DEVICES+set}" ] || export HIP_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES"

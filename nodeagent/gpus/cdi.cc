@@ -86,6 +86,15 @@ Result<ContainerEdits> EditsFor(const YamlNode& spec, const std::string& file,
 
 }  // namespace
 
+Result<std::optional<ContainerEdits>> ParseCdiEdits(std::string_view bytes, const std::string& file,
+                                                    const std::map<std::string, std::string>& gpus) {
+  MUSTER_ASSIGN(const std::string text, NormalizeTextFile(bytes));
+  MUSTER_ASSIGN(const YamlNode spec, ParseYaml(text, file));
+  if (Child(spec, "kind").scalar != "nvidia.com/gpu") return std::optional<ContainerEdits>();
+  MUSTER_ASSIGN(ContainerEdits edits, EditsFor(spec, file, gpus));
+  return std::optional(std::move(edits));
+}
+
 Result<ContainerEdits> ReadCdiEdits(const std::map<std::string, std::string>& gpus,
                                     const std::vector<std::string>& dirs) {
   std::string why = "there is no CDI spec for NVIDIA's GPUs";
@@ -94,12 +103,11 @@ Result<ContainerEdits> ReadCdiEdits(const std::map<std::string, std::string>& gp
       if (!name.ends_with(".yaml") && !name.ends_with(".json")) continue;
       const std::string file = Resolve(dir, name);
       const auto bytes = ReadFile(file, kMaxYamlBytes);
-      const auto text = bytes.ok() ? NormalizeTextFile(*bytes) : bytes;
-      const auto spec = text.ok() ? ParseYaml(*text, file) : text.error();
-      if (spec.ok() && Child(*spec, "kind").scalar != "nvidia.com/gpu") continue;
-      auto edits = spec.ok() ? EditsFor(*spec, file, gpus) : spec.error();
-      if (edits.ok()) return edits;
-      if (spec.ok() || name.find("nvidia") != std::string::npos) why = edits.error().message;
+      auto edits = bytes.ok() ? ParseCdiEdits(*bytes, file, gpus) : bytes.error();
+      if (edits.ok() && *edits) return std::move(**edits);
+      // Another vendor's spec may be broken.
+      const bool is_nvidias = (name + (bytes.ok() ? *bytes : "")).find("nvidia") != std::string::npos;
+      if (!edits.ok() && is_nvidias) why = edits.error().message;
     }
   }
   return Error{ErrorCode::kFailed, why,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,11 @@ struct ContainerEdits {
   std::map<std::string, std::string> env = {};
   std::vector<Hook> hooks = {};
 };
+
+// Of the spec in `bytes`, which are those of `file`. Nullopt if it is not for NVIDIA's GPUs. `gpus` is as
+// below.
+Result<std::optional<ContainerEdits>> ParseCdiEdits(std::string_view bytes, const std::string& file,
+                                                    const std::map<std::string, std::string>& gpus);
 
 // `gpus` maps each GPU's UUID to its name in specs that have no UUIDs. Of the specs in `dirs`, takes the
 // first that has all these GPUs, and whose files exist.

@@ -47,6 +47,7 @@
 #include "scheduler/replay/trace.h"
 #include "scheduler/replication/file_walk.h"
 #include "scheduler/tuning/suggest.h"
+#include "tests/fuzz/node_targets.h"
 
 namespace muster::fuzz {
 namespace {
@@ -421,6 +422,16 @@ constexpr std::array kTargets = {
            "node_timeout: 20s\ntopology: [rack]\nqueues: {default: {nodes: 'gpu[1-4]'}}\nprojects: {a: "
            "{share: 2}}\n"
            "signatures: [{name: b, pattern: 'c+', advice: d}]\n"},
+    Target{"agent", AgentConfiguration,
+           "name: a\nscheduler: head:7460\nports: 20000-20100\nmem: 4G\nmounts: [/data]\nenv: {A: b}\n"},
+    Target{"cdi", CdiSpec,
+           "kind: nvidia.com/gpu\ndevices:\n- {name: GPU-1, containerEdits: {deviceNodes: [{path: "
+           "/dev/null}]}}\n"
+           "containerEdits:\n env: [A=b]\n mounts: [{hostPath: /usr, containerPath: /a, options: [ro]}]\n"
+           " hooks: [{hookName: createContainer, path: /bin/sh, args: [sh]}]\n"},
+    Target{"pmi1", Pmi1Requests,
+           "cmd=initack pmiid=0\ncmd=init pmi_version=1\ncmd=put kvsname=x key=a value=b\ncmd=barrier_in\n"
+           "cmd=get kvsname=x key=a\ncmd=finalize\n"},
     Target{"units", Units, "1-12:30:00"},
     Target{"gpus", Gpus, "10.125"},
     Target{"text", Text, "a 'b c' \"d\\\"\" %x/%j # \xC3\xA9"},

@@ -94,6 +94,36 @@ TEST(Placement, GivesWhatWasAskedForAndNeverMoreThanThereIs) {
   EXPECT_GT(placed, 1000);
 }
 
+// With a label, which nobody asks for, no node is passed over.
+TEST(Placement, PassingOverIdleNodesThatAreAlikeChangesNothing) {
+  for (uint32_t seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    Supply plain;
+    for (int node = 0; node < 30; ++node) {
+      Host& host = plain.hosts[Format("n{}", node)];
+      host.standing = Host::Standing::kReady;
+      host.cpus = host.free_cpus = 8;
+      host.memory_mib = host.free_memory_mib = 16;
+      const char* const model = random() % 4 == 0 ? "A100" : "L4";
+      for (int gpu = node < 20 ? 4 : 2; gpu > 0; --gpu)
+        host.gpus.push_back({Format("n{}g{}", node, gpu), model});
+    }
+    Supply labelled = plain;
+    for (auto& [name, host] : labelled.hosts) host.labels = {{"unused", ""}};
+    for (int jobs = 0; jobs < 12; ++jobs) {
+      const pb::JobSpec spec = RandomJob(random);
+      const pb::Allocation quick = Place(spec, plain, Horizon::kNow).value_or(pb::Allocation());
+      ASSERT_EQ(quick.DebugString(),
+                Place(spec, labelled, Horizon::kNow).value_or(pb::Allocation()).DebugString());
+      for (const pb::Placement& placement : quick.placements()) {
+        plain.hosts.at(placement.node()).Take(placement);
+        labelled.hosts.at(placement.node()).Take(placement);
+      }
+    }
+  }
+}
+
 TEST(Placement, OrdersNodesAsPeopleCount) {
   const std::set<std::string, NaturalOrder> names = {"n10", "n2", "m", "n", "n02"};
   EXPECT_THAT(names, testing::ElementsAre("m", "n", "n2", "n02", "n10"));

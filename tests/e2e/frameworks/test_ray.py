@@ -21,7 +21,7 @@ def test_a_ray_that_checks_no_token_is_refused(unshared):
     old = unshared.home / "old"
     job = ["run", "--runtime=ray", "-e", f"PYTHONPATH={old}", "-e", f"PATH={old}:/usr/bin:/bin"]
     refused = unshared(*job, "--", "true", status=127).stdout
-    assert "Ray before 2.52" in refused
+    assert "has no Ray 2.52 or newer" in refused
     assert "it was started" not in refused
     assert "it was started" in unshared(*job, "-e", "RAY_AUTH_MODE=disabled", "--", "true", status=127).stdout
 
