@@ -29,7 +29,8 @@ Status CheckMailAddress(std::string_view address) {
            std::string_view("._+-=@").find(c) != std::string_view::npos;
   };
   if (!address.empty() && address.size() <= kLongest && std::ranges::all_of(Lower(address), is_plain) &&
-      std::ranges::count(address, '@') <= 1 && !address.starts_with('@') && !address.ends_with('@'))
+      std::ranges::count(address, '@') <= 1 && !address.starts_with('-') && !address.starts_with('@') &&
+      !address.ends_with('@'))
     return {};
   return Invalid(Quoted(address) + " is no mail address", "write one address, as NAME@DOMAIN");
 }
