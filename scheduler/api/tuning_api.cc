@@ -52,6 +52,16 @@ Answer AnswerWithExperiment(const Reply<pb::Experiment>& reply) {
   };
 }
 
+// Answers once the last slice of the experiment's jobs has been cancelled or removed.
+Answer AnswerWhenDone(const TuningServices& services, const Reply<pb::Experiment>& reply) {
+  return [&services, reply](const Committed& committed, uint64_t id) {
+    const tuning::Study* study = services.experiments.Find(id);
+    if (study == nullptr || !study->has_jobs_left()) return AnswerWithExperiment(reply)(committed, id);
+    services.engine.WhenCommitted(
+        [&services, reply, id](const Committed& later) { AnswerWhenDone(services, reply)(later, id); });
+  };
+}
+
 // A trial must be a job that the cluster would take now.
 Result<pb::JobSpec> AdmitExperiment(const TuningCall& call, const pb::SubmitExperimentRequest& request) {
   const Engine& engine = call.services.engine;
@@ -102,7 +112,7 @@ Status ChangeExperiment(const TuningCall& call, const auto& request, const Reply
              Format("{} {}", request.GetDescriptor()->name(), shown.ShortDebugString()), record.user()});
     return record.id();
   };
-  return ApplyOnce(call, request.request_key(), request, apply, AnswerWithExperiment(reply));
+  return ApplyOnce(call, request.request_key(), request, apply, AnswerWhenDone(call.services, reply));
 }
 
 Result<pb::Experiment> ViewWithTrials(const Committed& committed, const Experiments& experiments, uint64_t id,
@@ -251,8 +261,12 @@ Status StopExperiment(const TuningCall& call, const pb::StopExperimentRequest& r
 
 Status RemoveExperiment(const TuningCall& call, const pb::RemoveExperimentRequest& request,
                         const Reply<pb::Experiment>& reply) {
-  return ChangeExperiment(call, request, reply,
-                          [&](uint64_t id) { return call.services.experiments.Remove(id); });
+  return ChangeExperiment(call, request, reply, [&](uint64_t id) {
+    return call.services.experiments.Change(id, [](tuning::Study& study) {
+      study.Remove();
+      return Status();
+    });
+  });
 }
 
 }  // namespace muster::scheduler

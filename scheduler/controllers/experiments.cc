@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "common/logging/logging.h"
 #include "common/os/process.h"
 #include "jobspec/model/inheritance.h"
 #include "jobspec/search/methods.h"
@@ -12,6 +13,7 @@ namespace muster::scheduler {
 namespace {
 
 constexpr Millis kTrialRetry = std::chrono::seconds(2);
+constexpr size_t kJobsPerSlice = 32;
 
 JobMetrics::Names PointsNeeded(const pb::Search& search) {
   return jobspec::StoppingOf(search) == jobspec::Stopping::kNone ? std::vector<std::string>()
@@ -30,7 +32,7 @@ Status Experiments::Resume() {
   MUSTER_ASSIGN(const std::vector<uint64_t> ids, store.ExperimentIds(0, SIZE_MAX));
   for (const uint64_t id : ids) {
     MUSTER_ASSIGN(const pb::ExperimentRecord record, store.Experiment(id));
-    if (tuning::HasEnded(record)) continue;
+    if (tuning::HasEnded(record) && !record.remove_requested()) continue;
     MUSTER_ASSIGN(const Live* live, Open(id));
     for (const pb::TrialRecord& trial : live->study.trials()) {
       if (trial.state() != pb::TrialState::RUNNING) continue;
@@ -72,19 +74,6 @@ Status Experiments::Change(uint64_t id, const std::function<Status(tuning::Study
   Status changed = change(live->study);
   Advance(id);
   return changed;
-}
-
-Status Experiments::Remove(uint64_t id) {
-  return Change(id, [this](tuning::Study& study) -> Status {
-    for (const pb::TrialRecord& trial : study.trials()) {
-      const auto unfinished = engine_.uncommitted().jobs.find(trial.job());
-      const auto job = unfinished != engine_.uncommitted().jobs.end() ? unfinished->second
-                                                                      : engine_.store().Job(trial.job());
-      if (!IsMissing(job)) MUSTER_TRY(job.ok() ? engine_.Apply(core::Remove{*job}) : job.error());
-    }
-    study.Remove();
-    return {};
-  });
 }
 
 const tuning::Study* Experiments::Find(uint64_t id) const {
@@ -154,14 +143,23 @@ void Experiments::Conclude(uint64_t job, const std::optional<pb::JobRecord>& rec
 
 void Experiments::Advance(uint64_t id) {
   Live& live = live_.at(id);
-  tuning::Study::Effects effects = live.study.TakeEffects(loop_.WallMicros());
+  tuning::Study::Effects effects =
+      live.study.TakeEffects(loop_.WallMicros(), live.has_had_slice ? 0 : kJobsPerSlice);
   for (pb::Record& record : effects.records) engine_.Stage(std::move(record));
   for (const uint64_t job : effects.jobs_to_cancel) MUSTER_CHECK(engine_.Apply(core::Cancel{job}).ok());
+  for (const uint64_t job : effects.jobs_to_remove) RemoveJob(job);
+  if (live.study.has_jobs_left() && !std::exchange(live.has_had_slice, true)) {
+    engine_.AfterCommit([this, id] {
+      live_.at(id).has_had_slice = false;
+      Advance(id);
+    });
+  }
   if (live.is_waiting) return;
   if (tuning::HasEnded(live.study.record())) {
     return engine_.AfterCommit([this, id] {
       const auto found = live_.find(id);
-      if (found != live_.end() && !found->second.is_waiting && tuning::HasEnded(found->second.study.record()))
+      if (found != live_.end() && !found->second.is_waiting && !found->second.has_had_slice &&
+          tuning::HasEnded(found->second.study.record()))
         live_.erase(found);
     });
   }
@@ -170,6 +168,14 @@ void Experiments::Advance(uint64_t id) {
   suggest_worker_.Post([this, id, search = live.study.search(), history = live.study.Observations()] {
     loop_.Post([this, id, suggestion = tuning::Suggest(search, history)] { Start(id, suggestion); });
   });
+}
+
+void Experiments::RemoveJob(uint64_t id) {
+  const auto& unfinished = engine_.uncommitted().jobs;
+  const auto job = unfinished.contains(id) ? unfinished.at(id) : engine_.store().Job(id);
+  const Status removed = job.ok() ? engine_.Apply(core::Remove{*job}) : job.error();
+  if (!removed.ok() && !IsMissing(removed))
+    log::Warn("job {} of a removed experiment stays: {}", id, removed.error().Line());
 }
 
 void Experiments::GoOn(uint64_t id) {

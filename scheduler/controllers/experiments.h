@@ -17,7 +17,6 @@ class Experiments {
   Result<uint64_t> Create(const std::string& user, pb::JobSpec spec, pb::Payload payload);
   // Applies `change` to the experiment's study, which is loaded if need be, and carries out the effects.
   Status Change(uint64_t id, const std::function<Status(tuning::Study&)>& change);
-  Status Remove(uint64_t id);
   // Call when a chunk of a job's output has been stored. If the job is a trial, its metrics are read again.
   void OnStored(const pb::LogAck& ack);
 
@@ -30,6 +29,8 @@ class Experiments {
     std::unique_ptr<net::Timer> retry;
     // No trial starts until a suggestion, a commit or a retry has come.
     bool is_waiting = false;
+    // The open batch has had its share of the jobs to cancel or remove.
+    bool has_had_slice = false;
   };
   struct Link {
     uint64_t experiment;
@@ -44,6 +45,7 @@ class Experiments {
   void ReadSoFar(uint64_t job);
   void Conclude(uint64_t job, const std::optional<pb::JobRecord>& record);
   void Advance(uint64_t id);
+  void RemoveJob(uint64_t id);
   void GoOn(uint64_t id);
   void Start(uint64_t id, const tuning::Suggestion& suggestion);
   Status SubmitTrial(tuning::Study& study, const tuning::Suggestion& suggestion);

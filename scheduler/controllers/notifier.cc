@@ -31,11 +31,25 @@ std::string VerdictOf(const pb::Failure& failure) {
   return text;
 }
 
+// Blocks.
+Status Transmit(const NotifyConfig& config, const pb::OutgoingRecord& outgoing) {
+  const pb::OutgoingRecord::Mail& mail = outgoing.mail();
+  if (outgoing.has_mail()) return monitor::SendMail(config, {mail.to(), mail.subject(), mail.body()});
+  MUSTER_TRY(CheckWebhook(config, outgoing.webhook().url()));
+  return monitor::PostJson(outgoing.webhook().url(), outgoing.webhook().json());
+}
+
 }  // namespace
 
 Notifier::Notifier(net::Executor& loop, Engine& engine, const Config& config, const std::string& console_url)
     : loop_(loop), engine_(engine), config_(config), console_url_(console_url) {
   engine.Observe([this](const Committed&, const core::Effects& effects) { OnCommit(effects); });
+  const auto unsent = engine.store().Outgoing();
+  if (!unsent.ok()) log::Warn("the unsent notifications cannot be read: {}", unsent.error().Line());
+  for (const pb::OutgoingRecord& outgoing : unsent.ok() ? *unsent : std::vector<pb::OutgoingRecord>()) {
+    last_id_ = outgoing.id();
+    Attempt(outgoing);
+  }
 }
 
 void Notifier::OnCommit(const core::Effects& effects) {
@@ -124,25 +138,25 @@ Status Notifier::CheckReachable(const std::string& user, const pb::JobSpec& spec
                                            : "run `muster notify set --mail ADDRESS`"};
 }
 
-std::vector<Notifier::Delivery> Notifier::Deliveries(const std::string& user, const pb::JobSpec& spec,
+std::vector<pb::OutgoingRecord> Notifier::Deliveries(const std::string& user, const pb::JobSpec& spec,
                                                      const std::string& subject, pb::Notification news) {
-  std::vector<Delivery> deliveries;
+  std::vector<pb::OutgoingRecord> deliveries;
   if (const std::string address = MailAddress(user, spec); !address.empty()) {
-    const monitor::Mail mail{
-        address, subject,
+    pb::OutgoingRecord::Mail& mail = *deliveries.emplace_back().mutable_mail();
+    mail.set_to(address);
+    mail.set_subject(subject);
+    mail.set_body(
         Format("{}\n\n{}{}{}\n\nSent at the wish of the cluster's user {}.\n",
                Upper(news.message().substr(0, 1)) + news.message().substr(news.message().empty() ? 0 : 1),
-               news.verdict(), news.verdict().empty() ? "" : "\n", news.url(), user)};
-    deliveries.push_back(
-        {user, &mail_worker_, [config = config_.notify, mail] { return monitor::SendMail(config, mail); }});
+               news.verdict(), news.verdict().empty() ? "" : "\n", news.url(), user));
   }
   // The administrator may have withdrawn its host since it was set.
   if (const std::string url = NotifySettingsOf(engine_.store(), user).webhook();
       CheckWebhook(config_.notify, url).ok()) {
     if (!news.verdict().empty()) news.set_text(news.text() + "\n" + ForChat(news.verdict()));
-    deliveries.push_back({user, &webhook_worker_, [url, json = ToJson(news, JsonStyle::kOneLine)] {
-                            return monitor::PostJson(url, json);
-                          }});
+    pb::OutgoingRecord::Webhook& webhook = *deliveries.emplace_back().mutable_webhook();
+    webhook.set_url(url);
+    webhook.set_json(ToJson(news, JsonStyle::kOneLine));
   }
   return deliveries;
 }
@@ -163,20 +177,43 @@ void Notifier::Send(const std::string& user, const pb::JobSpec& spec, const std:
     news.set_verdict(news.verdict() +
                      Format("This is message {} within an hour, so the rest of this hour's are not sent.\n",
                             kMessagesPerHour));
-  for (const Delivery& delivery : Deliveries(user, spec, subject, std::move(news))) Attempt(delivery, 0);
+  for (pb::OutgoingRecord& outgoing : Deliveries(user, spec, subject, std::move(news))) {
+    outgoing.set_id(++last_id_);
+    outgoing.set_user(user);
+    // An observer may not change the engine.
+    engine_.AfterCommit([this, outgoing] {
+      Keep(outgoing);
+      Attempt(outgoing);
+    });
+  }
 }
 
-void Notifier::Attempt(const Delivery& delivery, int failures) {
+void Notifier::Keep(const pb::OutgoingRecord& outgoing) {
+  pb::Record record;
+  *record.mutable_outgoing() = outgoing;
+  engine_.Stage(std::move(record));
+}
+
+void Notifier::Attempt(pb::OutgoingRecord outgoing) {
   static constexpr std::array<Millis, 4> kPauses = {std::chrono::seconds(5), std::chrono::minutes(1),
                                                     std::chrono::minutes(10), std::chrono::hours(1)};
-  net::RunOn(*delivery.worker, loop_, delivery.send, [this, delivery, failures](const Status& sent) {
-    if (sent.ok()) return;
-    if (failures == std::ssize(kPauses))
-      return log::Warn("a notification for {} is given up: {}", delivery.user, sent.error().Line());
+  const auto send = [config = config_.notify, outgoing] { return Transmit(config, outgoing); };
+  net::Worker& worker = outgoing.has_mail() ? mail_worker_ : webhook_worker_;
+  net::RunOn(worker, loop_, send, [this, outgoing = std::move(outgoing)](const Status& sent) {
+    if (sent.ok() || outgoing.failures() >= kPauses.size()) {
+      if (!sent.ok())
+        log::Warn("a notification for {} is given up: {}", outgoing.user(), sent.error().Line());
+      pb::Record record;
+      record.set_outgoing_removed(outgoing.id());
+      return engine_.Stage(std::move(record));
+    }
+    pb::OutgoingRecord again = outgoing;
+    again.set_failures(outgoing.failures() + 1);
+    Keep(again);
     const auto timer = retries_.emplace(retries_.end(), loop_);
-    timer->Start(kPauses.at(failures), [this, delivery, failures, timer] {
+    timer->Start(kPauses.at(outgoing.failures()), [this, again, timer] {
       loop_.Post([this, timer] { retries_.erase(timer); });
-      Attempt(delivery, failures + 1);
+      Attempt(again);
     });
   });
 }
@@ -192,10 +229,11 @@ Status Notifier::SendTest(const std::string& user, const std::function<void(Stat
   news.set_text("A test from Muster: " + news.message());
   news.set_url(console_url_);
   *news.mutable_time() = ToTimestamp(loop_.WallMicros());
-  const auto send_all = [deliveries = Deliveries(user, {}, "A test from Muster", news)] {
+  const auto send_all = [config = config_.notify,
+                         deliveries = Deliveries(user, {}, "A test from Muster", news)] {
     Status all;
-    for (const Delivery& delivery : deliveries) {
-      if (const Status sent = delivery.send(); all.ok()) all = sent;
+    for (const pb::OutgoingRecord& delivery : deliveries) {
+      if (const Status sent = Transmit(config, delivery); all.ok()) all = sent;
     }
     return all;
   };

@@ -1,4 +1,5 @@
-// Tells users of their own jobs and experiments, by mail or webhook, once an event is committed.
+// Tells users of their own jobs and experiments, by mail or webhook, once an event is committed. A message
+// is in the store until it has arrived, so one that is under way at a restart may arrive twice.
 #pragma once
 
 #include <list>
@@ -20,12 +21,6 @@ class Notifier {
   Status SendTest(const std::string& user, const std::function<void(Status)>& done);
 
  private:
-  // One message to one address.
-  struct Delivery {
-    std::string user;
-    net::Worker* worker;
-    std::function<Status()> send;
-  };
   struct Allowance {
     Millis since{};
     int used = 0;
@@ -38,21 +33,24 @@ class Notifier {
                            std::initializer_list<const char*> events);
   // Empty if there is none.
   [[nodiscard]] std::string MailAddress(const std::string& user, const pb::JobSpec& spec) const;
-  std::vector<Delivery> Deliveries(const std::string& user, const pb::JobSpec& spec,
-                                   const std::string& subject, pb::Notification news);
+  std::vector<pb::OutgoingRecord> Deliveries(const std::string& user, const pb::JobSpec& spec,
+                                             const std::string& subject, pb::Notification news);
   // Counts one message against the user's limit. False if that has been reached.
   bool TakeAllowance(const std::string& user);
   void Send(const std::string& user, const pb::JobSpec& spec, const std::string& subject,
             pb::Notification news);
-  void Attempt(const Delivery& delivery, int failures);
+  void Keep(const pb::OutgoingRecord& outgoing);
+  // Tries until the message has arrived or is given up, and then deletes its record.
+  void Attempt(pb::OutgoingRecord outgoing);
 
   net::Executor& loop_;
-  const Engine& engine_;
+  Engine& engine_;
   const Config& config_;
   const std::string& console_url_;
   // By user: the events that they have set for all their jobs.
   std::map<std::string, std::vector<std::string>> usual_events_;
   std::map<std::string, Allowance> allowances_;
+  uint64_t last_id_ = 0;
   std::list<net::Timer> retries_;
   net::Worker mail_worker_{loop_};
   net::Worker webhook_worker_{loop_};

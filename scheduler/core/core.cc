@@ -46,6 +46,7 @@ Core::Core(Settings settings, Snapshot snapshot, uint64_t seed, Now now)
   // Give nodes one more second per kGreetedPerSecond nodes to reconnect after a restart.
   state_.node_deadlines.PostponeAll(std::chrono::seconds(state_.nodes.size() / kGreetedPerSecond));
   for (pb::JobRecord& job : snapshot.jobs) LoadFromSnapshot(state_, AddJob(state_, std::move(job)));
+  for (const pb::JobRecord& job : snapshot.awaited) state_.untold_ends[job.id()] = {job};
   for (const auto& [name, user] : state_.users) {
     if (user.removed()) ReviewJobsOf(state_, name);
   }
@@ -69,6 +70,7 @@ void Core::Plan(Now now, size_t budget) {
     if (FindUnfinished(state_, array) != nullptr) state_.jobs_to_advance.insert(array);
   }
   ReviewSomeJobs(state_);
+  InformSomeDependents(state_);
   AdvanceJobs();
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
     OnDeadline(state_, state_.jobs.at(*job));
@@ -143,7 +145,8 @@ Effects Core::TakeEffects() {
 }
 
 Millis Core::NextWakeup() const {
-  if (budget_ran_out_ || !state_.partly_cancelled.empty() || !state_.users_to_review.empty())
+  if (budget_ran_out_ || !state_.partly_cancelled.empty() || !state_.users_to_review.empty() ||
+      !state_.untold_ends.empty())
     return state_.now.monotonic;
   const Millis due = std::min(
       {state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(), state_.job_deadlines.Earliest(),

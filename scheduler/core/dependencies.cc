@@ -103,13 +103,31 @@ void AwaitConfirmation(State& state, pb::JobRecord& job, const pb::JobRecord& ot
   MarkChanged(state, job);
 }
 
-std::vector<uint64_t> DependentsOf(const State& state, uint64_t job) {
+std::vector<uint64_t> DependentsOf(const State& state, uint64_t job, uint64_t from = 0,
+                                   size_t limit = SIZE_MAX) {
   std::vector<uint64_t> ids;
-  for (auto entry = state.dependents.lower_bound({job, 0});
-       entry != state.dependents.end() && entry->first == job; ++entry) {
+  for (auto entry = state.dependents.lower_bound({job, from});
+       entry != state.dependents.end() && entry->first == job && ids.size() < limit; ++entry) {
     ids.push_back(entry->second);
   }
   return ids;
+}
+
+void Inform(State& state, pb::JobRecord& dependent, const pb::JobRecord& job,
+            std::optional<size_t> position) {
+  for (Condition& condition : *dependent.mutable_conditions()) {
+    if (condition.job() == job.id() && Update(state, dependent, condition, job, position))
+      MarkChanged(state, dependent);
+  }
+  AwaitConfirmation(state, dependent, job);
+}
+
+// Informs at most `limit` dependents. Returns how many that were.
+size_t TellOfEnd(State& state, State::UntoldEnd& end, size_t limit) {
+  const std::vector<uint64_t> ids = DependentsOf(state, end.job.id(), end.next, limit);
+  for (const uint64_t id : ids) Inform(state, state.jobs.at(id), end.job, {});
+  if (!ids.empty()) end.next = ids.back() + 1;
+  return ids.size();
 }
 
 // Calls `visit` for the unfinished jobs of the same user and name, oldest first, until it returns true.
@@ -202,21 +220,28 @@ void ReviveConditions(State& state, pb::JobRecord& job, std::span<const pb::JobR
 }
 
 void InformDependents(State& state, const pb::JobRecord& job, std::optional<size_t> position) {
-  for (const uint64_t id : DependentsOf(state, job.id())) {
-    pb::JobRecord& dependent = state.jobs.at(id);
-    for (Condition& condition : *dependent.mutable_conditions()) {
-      if (condition.job() == job.id() && Update(state, dependent, condition, job, position))
-        MarkChanged(state, dependent);
-    }
-  }
-  if (!jobspec::IsFinal(job.state())) return;
-  for (const uint64_t known_as : {job.id(), job.array()}) {
-    for (const uint64_t id : DependentsOf(state, known_as)) AwaitConfirmation(state, state.jobs.at(id), job);
-  }
+  const bool has_ended = jobspec::IsFinal(job.state());
+  const size_t limit = has_ended ? state.settings.plan_budget : SIZE_MAX;
+  const std::vector<uint64_t> ids = DependentsOf(state, job.id(), 0, limit);
+  for (const uint64_t id : ids) Inform(state, state.jobs.at(id), job, position);
+  if (!has_ended) return;
+  if (ids.size() == limit) state.untold_ends[job.id()] = {job, ids.back() + 1};
+  for (const uint64_t id : DependentsOf(state, job.array())) AwaitConfirmation(state, state.jobs.at(id), job);
   AnyNamesake(state, job, [&](const pb::JobRecord& oldest) {
     if (!oldest.conditions().empty()) state.jobs_to_advance.insert(oldest.id());
     return true;
   });
+}
+
+void InformSomeDependents(State& state) {
+  for (size_t left = state.settings.plan_budget; left > 0 && !state.untold_ends.empty();) {
+    left -= TellOfEnd(state, state.untold_ends.begin()->second, left);
+    if (left > 0) state.untold_ends.erase(state.untold_ends.begin());
+  }
+}
+
+void InformRemainingDependents(State& state, uint64_t job) {
+  if (auto end = state.untold_ends.extract(job)) TellOfEnd(state, end.mapped(), SIZE_MAX);
 }
 
 void WakeDependents(State& state, uint64_t job) {

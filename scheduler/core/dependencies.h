@@ -22,8 +22,14 @@ void IgnoreConditions(State& state, const pb::JobRecord& job);
 void ReviveConditions(State& state, pb::JobRecord& job, std::span<const pb::JobRecord> awaited);
 
 // Updates the jobs that depend on `job` after it has started or ended or, with a `position`, after that
-// element of the array `job` has changed state.
+// element of the array `job` has changed state. Of an end, only a batch's worth of them hear at once, and the
+// others through the next two functions.
 void InformDependents(State& state, const pb::JobRecord& job, std::optional<size_t> position = {});
+// Works off a batch's worth of State::untold_ends.
+void InformSomeDependents(State& state);
+// Call it before a finished job is deleted or runs again, since its record is all that tells of its end after
+// a restart.
+void InformRemainingDependents(State& state, uint64_t job);
 // Makes the next Plan look again at the jobs that depend on `job`.
 void WakeDependents(State& state, uint64_t job);
 

@@ -100,6 +100,8 @@ struct Snapshot {
   std::vector<pb::NodeRecord> former_nodes = {};
   // Oldest first.
   std::vector<PastRun> past_runs = {};
+  // The finished jobs that an open condition of `jobs` names.
+  std::vector<pb::JobRecord> awaited = {};
 };
 
 struct Submit {
@@ -221,6 +223,8 @@ struct Requeue {
   std::vector<pb::JobRecord> awaited = {};
   // The job asked for its own requeue.
   bool by_itself = false;
+  // If the job is an array: the positions of its ended elements whose records have been deleted.
+  std::vector<size_t> forgotten = {};
 };
 
 // Deletes a job, after cancelling it if it is unfinished.

@@ -384,6 +384,7 @@ void Withdraw(State& state, pb::JobRecord& job) {
 }
 
 void StartOver(State& state, pb::JobRecord& job) {
+  InformRemainingDependents(state, job.id());
   Withdraw(state, job);
   job.clear_restarts();
   job.clear_relocations();
@@ -401,6 +402,7 @@ void StartOver(State& state, pb::JobRecord& job) {
 }
 
 void Delete(State& state, pb::JobRecord& job) {
+  InformRemainingDependents(state, job.id());
   job.set_remove_requested(true);
   EmitEvent(state, job, pb::Event::REMOVED, "removed");
 }

@@ -187,6 +187,10 @@ Status Handle(State& state, const Requeue& input) {
   MarkChanged(state, job);
   if (IsArray(job))
     std::ranges::replace(*job.mutable_elements(), jobspec::element::kSkipped, jobspec::element::kUnstarted);
+  for (const size_t position : input.forgotten) {
+    if (!state.elements.contains({job.id(), ArrayOf(state, job).indices[position]}))
+      (*job.mutable_elements())[position] = jobspec::element::kUnstarted;
+  }
   // Its reservation may be over, or a later one may have that name.
   for (pb::JobRecord* each : {&job, array}) {
     if (each != nullptr && finished && each->state() != pb::JobState::RUNNING &&

@@ -198,6 +198,13 @@ struct State {
   std::set<std::string> users_to_review;
   uint64_t review_from = 0;
 
+  // A job that has ended, of which its dependents from the id `next` on have yet to be informed.
+  struct UntoldEnd {
+    pb::JobRecord job;
+    uint64_t next = 0;
+  };
+  std::map<uint64_t, UntoldEnd> untold_ends;
+
   // The remaining fields collect the work and the results of the current batch.
   std::set<uint64_t> changed_jobs;
   std::set<uint64_t> jobs_to_advance;

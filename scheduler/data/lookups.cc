@@ -118,6 +118,15 @@ core::Requeue ToRequeue(const store::Store& store, const pb::JobRecord& job, boo
   for (const pb::Condition& condition : (requeue.array ? *requeue.array : job).conditions()) {
     if (auto other = store.Job(condition.job()); other.ok()) requeue.awaited.push_back(std::move(*other));
   }
+  if (!core::IsArray(job)) return requeue;
+  const jobspec::Array array = *jobspec::ParseArray(job.spec().array());
+  for (size_t position = 0; position < array.indices.size(); ++position) {
+    const char byte = job.elements()[position];
+    const bool has_run =
+        byte != jobspec::element::kSkipped && jobspec::element::kUnfinished.find(byte) == std::string::npos;
+    if (has_run && IsMissing(store.Element(job.id(), array.indices[position])))
+      requeue.forgotten.push_back(position);
+  }
   return requeue;
 }
 

@@ -93,8 +93,9 @@ std::vector<bool> Retention::FindExcess(const Jobs& jobs, const std::vector<uint
     const size_t user = heaviest.top().second;
     heaviest.pop();
     Holder& holder = holders[user];
-    // Nobody else is to pay for the newest job.
-    if (holder.jobs.empty()) break;
+    // Nobody who has less is to pay for the newest job.
+    if (holder.jobs.empty() && (heaviest.empty() || heaviest.top().first < holder.cost)) break;
+    if (holder.jobs.empty()) continue;
     const size_t oldest = holder.jobs.front();
     holder.jobs.pop_front();
     excess[oldest] = costs[oldest] > 0;

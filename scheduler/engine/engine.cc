@@ -13,6 +13,26 @@ namespace {
 constexpr int kQuietTurns = 8;
 constexpr Millis kLongestBatch{40};
 
+// The scheduler may have stopped before it had told all of `jobs` that one of these had ended.
+std::vector<pb::JobRecord> FinishedButAwaited(const store::Store& store,
+                                              const std::vector<pb::JobRecord>& jobs) {
+  std::set<uint64_t> ids;
+  for (const pb::JobRecord& job : jobs) {
+    for (const pb::Condition& condition : job.conditions()) {
+      const bool is_open = condition.each().empty()
+                               ? condition.standing() == pb::Condition::OPEN
+                               : condition.each().find(pb::Condition::OPEN) != std::string::npos;
+      if (is_open) ids.insert(condition.job());
+    }
+  }
+  for (const pb::JobRecord& job : jobs) ids.erase(job.id());
+  std::vector<pb::JobRecord> finished;
+  for (const uint64_t id : ids) {
+    if (auto job = store.Job(id); job.ok()) finished.push_back(std::move(*job));
+  }
+  return finished;
+}
+
 }  // namespace
 
 Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micros, Millis usage_half_life,
@@ -30,6 +50,7 @@ Result<core::Snapshot> LoadSnapshot(const store::Store& store, int64_t now_micro
   store::UnfinishedJobs stored;
   if (!jobs) MUSTER_TRY(stored.Load(store));
   snapshot.jobs = jobs ? std::move(*jobs) : stored.Take();
+  snapshot.awaited = FinishedButAwaited(store, snapshot.jobs);
   const Status recalled = store.VisitFinishedJobs(kRecalledRuns, [&](const pb::JobRecord& job) {
     if (const auto run = core::PastRunOf(job)) snapshot.past_runs.push_back(*run);
     return true;

@@ -42,7 +42,7 @@ Status StopExperiments(const store::Store& store, int64_t now_micros, std::vecto
     tuning::Study study(std::move(record), std::move(trials));
     study.WindDown(pb::ExperimentState::STOPPED,
                    Format("stopped by a restore; `muster tune update {}` lets it go on", id));
-    std::ranges::move(study.TakeEffects(now_micros).records, std::back_inserter(records));
+    std::ranges::move(study.TakeEffects(now_micros, 0).records, std::back_inserter(records));
   }
   return {};
 }

@@ -109,6 +109,12 @@ class Batch {
       case pb::Record::kNotify:
         Put("notify/" + record.notify().user(), record.notify());
         break;
+      case pb::Record::kOutgoing:
+        Put("outgoing/" + Number(record.outgoing().id()), record.outgoing());
+        break;
+      case pb::Record::kOutgoingRemoved:
+        Delete("outgoing/" + Number(record.outgoing_removed()));
+        break;
       case pb::Record::kDataSet:
         Put(DataSetKey(record.data_set()), record.data_set());
         break;

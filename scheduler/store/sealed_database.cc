@@ -13,7 +13,7 @@ namespace {
 
 constexpr auto kSealedPrefixes = std::to_array<std::string_view>(
     {"job/", "event/", "history/", "payload/", "attempt/", "audit/", "authority", "config", "data/",
-     "experiment/", "node/", "notify/", "secret/", "step/", "trial/"});
+     "experiment/", "node/", "notify/", "outgoing/", "secret/", "step/", "trial/"});
 // The first byte of a sealed value. No protobuf message starts with it.
 constexpr char kSealedMark = '\0';
 

@@ -224,6 +224,10 @@ Result<pb::UserRecord> Store::User(const std::string& name) const {
   return Get<pb::UserRecord>(*db_, "user/" + name);
 }
 
+Result<std::vector<pb::OutgoingRecord>> Store::Outgoing() const {
+  return List<pb::OutgoingRecord>(*db_, {"outgoing/"});
+}
+
 Result<pb::NotifyRecord> Store::Notify(const std::string& user) const {
   return Get<pb::NotifyRecord>(*db_, "notify/" + user);
 }

@@ -113,6 +113,8 @@ class Store {
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> Nodes() const;
   [[nodiscard]] Result<std::vector<pb::NodeRecord>> FormerNodes() const;
   [[nodiscard]] Result<std::vector<pb::UserRecord>> Users() const;
+  // By rising id.
+  [[nodiscard]] Result<std::vector<pb::OutgoingRecord>> Outgoing() const;
   [[nodiscard]] Result<std::vector<pb::Reservation>> Reservations() const;
   // Visits the audit log's entries below the sequence number `before`, newest first, while `visit` returns
   // true.

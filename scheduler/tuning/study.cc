@@ -1,6 +1,7 @@
 #include "scheduler/tuning/study.h"
 
 #include <algorithm>
+#include <span>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -81,6 +82,13 @@ void CountEnd(TrialState::Value state, pb::TrialCounts& counts) {
   if (state == TrialState::CANCELLED) counts.set_cancelled(counts.cancelled() + 1);
 }
 
+std::vector<uint64_t> TakeLast(std::vector<uint64_t>& ids, size_t most) {
+  const auto taken = std::span(ids).last(std::min(most, ids.size()));
+  std::vector<uint64_t> copy(taken.begin(), taken.end());
+  ids.resize(ids.size() - copy.size());
+  return copy;
+}
+
 }  // namespace
 
 bool HasEnded(const pb::ExperimentRecord& experiment) { return experiment.has_ended_at(); }
@@ -93,7 +101,14 @@ bool RanksAbove(const pb::Search& search, const pb::TrialRecord& one, const pb::
 }
 
 Study::Study(pb::ExperimentRecord record, std::vector<pb::TrialRecord> trials)
-    : record_(std::move(record)), trials_(std::move(trials)) {}
+    : record_(std::move(record)), trials_(std::move(trials)) {
+  // The scheduler may have stopped halfway through these.
+  if (record_.remove_requested()) {
+    Remove();
+  } else if (record_.cancels_trials()) {
+    CancelUnfinished();
+  }
+}
 
 bool Study::WantsTrial() const {
   // A generation of pbt is chosen from the whole of the one before.
@@ -220,6 +235,9 @@ void Study::WindDown(ExperimentState::Value outcome, std::string message) {
 }
 
 void Study::CancelUnfinished() {
+  if (record_.state() != ExperimentState::STOPPING) return;
+  record_.set_cancels_trials(true);
+  changed_ = true;
   for (const pb::TrialRecord& trial : trials_) {
     if (trial.state() == TrialState::RUNNING) jobs_to_cancel_.push_back(trial.job());
   }
@@ -228,6 +246,8 @@ void Study::CancelUnfinished() {
 void Study::Remove() {
   WindDown(ExperimentState::STOPPED, "it is being removed");
   record_.set_remove_requested(true);
+  jobs_to_remove_.resize(trials_.size());
+  std::ranges::transform(trials_, jobs_to_remove_.begin(), &pb::TrialRecord::job);
   changed_ = true;
 }
 
@@ -248,6 +268,7 @@ Status Study::Update(pb::Search search) {
   *record_.mutable_spec()->mutable_tune() = std::move(search);
   record_.set_state(ExperimentState::RUNNING);
   record_.clear_outcome();
+  record_.clear_cancels_trials();
   record_.clear_message();
   record_.clear_ended_at();
   changed_ = true;
@@ -260,18 +281,23 @@ void Study::SetMessage(const std::string& message) {
   record_.set_message(message);
 }
 
-Study::Effects Study::TakeEffects(int64_t now_micros) {
+Study::Effects Study::TakeEffects(int64_t now_micros, size_t most_jobs) {
   if (record_.state() == ExperimentState::STOPPING && record_.counts().unfinished() == 0) {
+    record_.clear_cancels_trials();
     record_.set_state(record_.outcome());
     *record_.mutable_ended_at() = ToTimestamp(now_micros);
   }
-  Effects effects{.jobs_to_cancel = std::exchange(jobs_to_cancel_, {})};
+  // The newest go first, so that none that waits starts in the place of one that ran.
+  Effects effects{.jobs_to_cancel = TakeLast(jobs_to_cancel_, most_jobs),
+                  .jobs_to_remove = TakeLast(jobs_to_remove_, most_jobs)};
+  changed_ |= !effects.jobs_to_remove.empty();
   for (const uint32_t number : std::exchange(changed_trials_, {}))
     *effects.records.emplace_back().mutable_trial() = trials_[number - 1];
   if (!std::exchange(changed_, false)) return effects;
   pb::Record& change = effects.records.emplace_back();
-  *(HasEnded(record_) && record_.remove_requested() ? change.mutable_experiment_removed()
-                                                    : change.mutable_experiment()) = record_;
+  *(HasEnded(record_) && record_.remove_requested() && jobs_to_remove_.empty()
+        ? change.mutable_experiment_removed()
+        : change.mutable_experiment()) = record_;
   return effects;
 }
 

@@ -16,10 +16,11 @@ bool RanksAbove(const pb::Search& search, const pb::TrialRecord& one, const pb::
 
 class Study {
  public:
-  // What the caller must store and cancel. Get it from TakeEffects after any of the calls below.
+  // What the caller must store, cancel and remove. Get it from TakeEffects after any of the calls below.
   struct Effects {
     std::vector<pb::Record> records;
     std::vector<uint64_t> jobs_to_cancel;
+    std::vector<uint64_t> jobs_to_remove = {};
   };
 
   // `trials` must be all of the experiment's trials, in order of number.
@@ -40,7 +41,7 @@ class Study {
   // nothing if an outcome has already been chosen.
   void WindDown(pb::ExperimentState::Value outcome, std::string message);
   void CancelUnfinished();
-  // Has the experiment deleted once it has ended. The caller must remove the trials' jobs.
+  // Has the trials' jobs removed, and the experiment deleted once it has ended.
   void Remove();
   // Replaces the search, to change its budgets, and restarts the experiment if it has ended. A refusal
   // changes nothing.
@@ -49,8 +50,9 @@ class Study {
   void SetMessage(const std::string& message);
 
   // Returns the effects since the last call. Also ends an experiment that is winding down and has no running
-  // trial.
-  Effects TakeEffects(int64_t now_micros);
+  // trial. Jobs past `most_jobs` are left for later calls.
+  Effects TakeEffects(int64_t now_micros, size_t most_jobs = SIZE_MAX);
+  [[nodiscard]] bool has_jobs_left() const { return !jobs_to_cancel_.empty() || !jobs_to_remove_.empty(); }
 
   [[nodiscard]] const pb::ExperimentRecord& record() const { return record_; }
   [[nodiscard]] const pb::Search& search() const { return record_.spec().tune(); }
@@ -69,6 +71,7 @@ class Study {
   bool changed_ = false;
   std::set<uint32_t> changed_trials_;
   std::vector<uint64_t> jobs_to_cancel_;
+  std::vector<uint64_t> jobs_to_remove_;
 };
 
 }  // namespace muster::tuning

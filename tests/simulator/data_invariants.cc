@@ -32,10 +32,17 @@ void CheckRemoval(const Truth& truth, const pb::Removal& removal, uint64_t kept_
   Expect(job.has_ended_at(), 14, "job {} expires before its end", removal.job());
   Expect(!truth.saved_outputs.contains(job.id()), 14, "job {} expires with its outputs", job.id());
   const auto is_newer = [&](const auto& each) {
-    return each.first != job.id() && each.second >= job.ended_uptime_ms();
+    return each.first != job.id() && each.second >= job.ended_uptime_ms() &&
+           truth.known_jobs.at(each.first).user() == job.user();
   };
-  Expect(std::cmp_greater_equal(std::ranges::count_if(truth.ended_uptime_ms, is_newer), kept_jobs), 14,
-         "job {} expires although it is among the newest {}", job.id(), kept_jobs);
+  Expect(truth.ended_uptime_ms.size() > kept_jobs, 14, "job {} expires although at most {} have ended",
+         job.id(), kept_jobs);
+  // Whoever has the most has at least an equal part.
+  std::set<std::string> users;
+  for (const auto& [id, uptime] : truth.ended_uptime_ms) users.insert(truth.known_jobs.at(id).user());
+  const uint64_t part = kept_jobs / users.size();
+  Expect(std::cmp_greater_equal(std::ranges::count_if(truth.ended_uptime_ms, is_newer), part), 14,
+         "job {} expires although it is among its user's newest {}", job.id(), part);
 }
 
 void CheckNothingIsOverdue(const Truth& truth, uint64_t kept_jobs) {

@@ -51,8 +51,8 @@ void CheckElement(const Truth& truth, const pb::JobRecord& job) {
   for (const auto& [key, life] : truth.lives) {
     const pb::JobRecord& other = truth.known_jobs.at(life.id.job());
     if (other.array() != job.array() || other.id() == job.id()) continue;
-    Expect(other.array_index() != job.array_index(), 11, "jobs {} and {} are one element", job.id(),
-           other.id());
+    Expect(other.array_index() != job.array_index() || truth.disk.removed.contains(other.id()), 11,
+           "jobs {} and {} are one element", job.id(), other.id());
     // An element that is requeued after its array's removal is a job like any other.
     if (life.started && life.holds_resources && !life.node_declared_down && !life.unkillable &&
         !truth.disk.removed.contains(job.array())) {

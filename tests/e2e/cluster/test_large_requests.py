@@ -4,6 +4,7 @@ import collections
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from harness import FOREVER, eventually, kill
 from raw_api import call, connect, job_request
 
@@ -60,6 +61,47 @@ def test_a_change_that_a_crash_cut_short_goes_on_where_it_was(user):
     user("cancel", f"{array}_0")
     ask(user, "RequeueJob", **requeue)
     assert states(user, array) == {"PENDING": SIZE - 1, "CANCELLED": 1}
+
+
+@pytest.mark.parametrize("then", ["nothing", "a crash", "its removal"])
+def test_all_dependents_of_a_job_hear_of_its_end(user, then):
+    cluster = user.json("up")
+    first = user.submit("--hold", sh="true")
+    request = job_request()
+    request["spec"] |= {"dependency": f"afterok:{first}", "cancel_if_dependency_fails": True}
+    in_parallel(lambda _: ask(user, "SubmitJob", **request), range(4 * SIZE))
+    ask(user, "CancelJob", job=first)
+    if then == "a crash":
+        kill(cluster["scheduler"]["pid"])
+        user("up")
+    if then == "its removal":
+        ask(user, "RemoveJob", job=first)
+    eventually(lambda: user.json("queue") == [])
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_stopping_and_removing_an_experiment_reach_every_trial(user, crashes):
+    cluster = user.json("up", "--nodes", 1, "--gpus", 1)
+    user("wait", "--until", "running", blocker := user.submit("--gpus", 1, sh=FOREVER))
+    search = {
+        "max_trials": SIZE,
+        "parallel": SIZE,
+        "minimize": "loss",
+        "parameters": {"x": {"min": 0, "max": 1.0}},
+    }
+    spec = {"name": "search", "command": ["echo", "{{x}}"], "gpus": 1, "tune": search}
+    user("tune", "submit", user.write("search.json", json.dumps(spec)))
+    eventually(lambda: len(user.json("queue")) == SIZE + 1)
+    for method, listing in [("StopExperiment", []), ("RemoveExperiment", ["--all"])]:
+        after = ask(user, "GetCluster")["last_event"]
+        unanswered = connect(user)
+        unanswered.request("POST", f"/api/v1/{method}", json.dumps({"experiment": "search"}))
+        if crashes:
+            ask(user, "Watch", after=after, wait_ms=30_000)
+            kill(cluster["scheduler"]["pid"])
+            cluster = user.json("up")
+        eventually(lambda listing=listing: [job["id"] for job in user.json("queue", *listing)] == [blocker])
+    eventually(lambda: user.query("tune", "list") == [])
 
 
 def test_removing_a_running_array_leaves_no_element_behind(user):

@@ -15,10 +15,13 @@ from harness import PYTHON, eventually, kill
 @pytest.fixture
 def post(user, free_address):
     """A mail server and a web server on loopback, and a cluster that may use them."""
-    post = SimpleNamespace(mails=[], calls=[])
+    post = SimpleNamespace(mails=[], calls=[], is_down=False, refused=0)
 
     class Mailbox:
         async def handle_DATA(self, server, session, envelope):
+            if post.is_down:
+                post.refused += 1
+                return "451 try again later"
             post.mails.append(
                 (envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default))
             )
@@ -80,6 +83,19 @@ def test_slurms_options_choose_the_events_and_an_array_is_one_job(user, post):
     user.run("--notify", "end", "--notify-to", "last@example.org", sh="true")
     eventually(lambda: post.mails[-1][0] == ["last@example.org"])
     assert [recipients for recipients, _ in post.mails[2:]] == [["array@example.org"], ["last@example.org"]]
+
+
+def test_a_message_that_has_not_arrived_outlives_the_scheduler(user, post):
+    post.is_down = True
+    user.run("--notify", "end", sh="true")
+    eventually(lambda: post.refused)
+    # Its answer follows a commit, which the message's record then precedes.
+    user.submit("--hold", sh="true")
+    kill(post.cluster["scheduler"]["pid"])
+    post.is_down = False
+    user("up")
+    eventually(lambda: post.mails)
+    assert "Job 1 " in post.mails[0][1]["Subject"]
 
 
 def test_only_allowed_hosts_and_plain_addresses_are_taken(user, post):
