@@ -49,11 +49,11 @@ void LogPrinter::Show(const pb::ReadLogsResponse& page) {
   }
   EraseLiveLines();
   for (const pb::LogPiece& piece : page.pieces()) {
+    Stream& stream = streams_[piece.rank()];
     if (options_.form == Form::kRaw) {
-      out_ += piece.data();
+      AddRaw(stream, piece.data());
       continue;
     }
-    Stream& stream = streams_[piece.rank()];
     stream.time = piece.time();
     stream.lines.Feed(piece.data(), [&](std::string_view line) {
       AddLine(stream, line);
@@ -72,6 +72,7 @@ void LogPrinter::EndAttempt() {
   EraseLiveLines();
   for (auto& [rank, stream] : streams_) {
     if (!stream.lines.unfinished().empty()) AddLine(stream, stream.lines.unfinished());
+    out_ += stream.held;
   }
   streams_.clear();
   Flush();
@@ -123,6 +124,15 @@ void LogPrinter::AddLine(Stream& stream, std::string_view line) {
   // An array must end before it can be read, so a follower gets one object a line instead.
   if (!options_.follow) out_ += std::exchange(any_line_, true) ? ",\n  " : "[\n  ";
   out_ += ToJson(record, JsonStyle::kOneLine) + (options_.follow ? "\n" : "");
+}
+
+// One process's bytes must not land in the middle of another's line.
+void LogPrinter::AddRaw(Stream& stream, std::string_view bytes) {
+  constexpr size_t kMostHeld = size_t{1} << 20;
+  const bool passes_all = streams_.size() == 1 || stream.held.size() > kMostHeld;
+  const size_t whole = passes_all ? bytes.size() : bytes.find_last_of("\r\n") + 1;
+  if (whole > 0) out_.append(std::exchange(stream.held, {})).append(bytes.substr(0, whole));
+  stream.held += bytes.substr(whole);
 }
 
 void LogPrinter::AddLiveLines() {

@@ -50,11 +50,14 @@ class LogPrinter {
     google::protobuf::Timestamp time;
     // When a line of this process was last printed, on the monotonic clock.
     Millis shown_at{};
+    // For Form::kRaw: the start of a line, which waits for its end.
+    std::string held = {};
   };
 
   [[nodiscard]] std::string Prefix(const Stream& stream) const;
   [[nodiscard]] bool Passes(std::string_view line) const;
   void AddLine(Stream& stream, std::string_view line);
+  void AddRaw(Stream& stream, std::string_view bytes);
   void AddLiveLines();
   void EraseLiveLines();
   void Flush();

@@ -5,6 +5,7 @@
 #include "client/requests/jobs.h"
 #include "client/term/terminal.h"
 #include "common/base/format.h"
+#include "common/base/text.h"
 #include "common/net/event_loop.h"
 #include "jobspec/model/array.h"
 
@@ -102,9 +103,16 @@ JobLogReader::JobLogReader(client::Client& client, LogPrinter& printer, const pb
 Result<bool> JobLogReader::Read(client::Deadline deadline) {
   for (; !jobs_.empty(); jobs_.pop_front(), reader_.reset()) {
     auto ended = ReadNext(deadline);
-    // That element has been removed.
-    if (IsMissing(ended) && !array_.empty()) continue;
+    if (IsMissing(ended) && !array_.empty()) {
+      gone_.push_back(static_cast<uint32_t>(ParseDigits(Split(jobs_.front(), '_').back()).value_or(0)));
+      continue;
+    }
     if (!ended.ok() || !*ended) return ended;
+  }
+  if (!gone_.empty()) {
+    Warn(Format("job {} has no log of {}, expired or removed: {}", array_, Count(gone_.size(), "element"),
+                Shorten(jobspec::FormatIndices(gone_), 200)));
+    gone_.clear();
   }
   if (array_.empty() || reach_ == LogReader::Reach::kSoFar) return true;
   std::vector<pb::Job> array(1);

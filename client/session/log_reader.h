@@ -67,6 +67,8 @@ class JobLogReader {
   // The ids of the jobs still to be read, with the current job first.
   std::deque<std::string> jobs_;
   std::optional<LogReader> reader_;
+  // The elements so far that have expired or been removed.
+  std::vector<uint32_t> gone_;
   bool found_streams_ = false;
 };
 

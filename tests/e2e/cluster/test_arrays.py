@@ -122,3 +122,14 @@ def test_one_element_is_released_from_a_held_array(muster):
     assert (states(muster), reason(muster, 1)) == ({"1": "PENDING", "1_2": "SUCCEEDED"}, "HELD")
     muster("release", 1)
     muster("wait", 1)
+
+
+def test_a_removed_element_is_missed_in_the_log_and_runs_again_with_its_array(muster):
+    array = muster.submit("--array", "0-2", sh='echo ran; [ "$MUSTER_ARRAY_INDEX" != 1 ] || [ -e mended ]')
+    muster("wait", array, status=1)
+    muster("rm", f"{array}_1")
+    assert "no log of 1 element, expired or removed: 1" in muster("logs", array).stderr
+    muster.write("mended", "")
+    muster("requeue", array)
+    muster("wait", array)
+    assert muster.log(array, "--raw") == ["ran"] * 3

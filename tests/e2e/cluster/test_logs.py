@@ -138,3 +138,12 @@ def test_output_files_are_appended_to(muster):
     full = muster.run("-o", "/dev/full", sh="echo kept").stdout
     assert "kept" in full
     assert "No space left" in full
+
+
+def test_raw_output_of_several_processes_keeps_each_line_whole(muster):
+    script = f"printf rank$MUSTER_RANK; {gate('go')}; echo ' ends'"
+    job = muster.submit("--procs", 2, sh=script)
+    eventually(lambda: muster("logs", job, "--raw").stdout.count("rank") == 2)
+    muster.write("go", "")
+    muster("wait", job)
+    assert sorted(muster.log(job, "--raw")) == ["rank0 ends", "rank1 ends"]
