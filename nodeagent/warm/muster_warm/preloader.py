@@ -54,6 +54,13 @@ def _stamp(path: str) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
+def _names_in(directory: str) -> set[str]:
+    try:
+        return set(os.listdir(directory)) - {"__pycache__"}
+    except OSError:
+        return set()
+
+
 class Preloader:
     def __init__(self, launch: Launch, give_up: Callable[[int, str], NoReturn]) -> None:
         """`give_up` is told how many imports are harmless, and why the next one is not."""
@@ -64,6 +71,10 @@ class Preloader:
         self._expected = dict(launch.variables)
         self._early_changes: Changes = {}
         self._stamps: dict[str, tuple[int, int] | None] = {}
+        places = (*sys.path, getattr(sys.modules.get("site"), "USER_SITE", None) or "")
+        self._installed = {
+            place: _names_in(place) for place in places if profile.is_package_path(place + "/")
+        }
         self._temporary_dir = os.environ.get("TMPDIR", "/tmp")
         self._cache_dir = os.environ.get("MUSTER_CACHE_DIR", "/tmp")
         self._made: set[str] = set()
@@ -101,6 +112,10 @@ class Preloader:
     def changed_file(self) -> str:
         """A file that an import has read, and that is not the same any more. Empty if there is none."""
         return next((path for path, stamp in self._stamps.items() if _stamp(path) != stamp), "")
+
+    def has_other_packages(self) -> bool:
+        """Whether a package has come or gone since the process began. It may hide an imported module."""
+        return any(_names_in(place) != names for place, names in self._installed.items())
 
     def finish(self) -> None:
         for lock in self._locks:

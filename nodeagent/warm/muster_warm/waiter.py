@@ -129,7 +129,8 @@ class _Waiter:
         _swap_oom_score("1000")
         entries, why_no_more = profile.load(self._launch.profile, ([], ""))
         done = self._preloader.done
-        if [each.entry for each in done[: len(entries)]] != entries[: len(done)]:
+        is_on_track = [each.entry for each in done[: len(entries)]] == entries[: len(done)]
+        if not is_on_track or self._preloader.has_other_packages():
             self._start_again(None, "")
         if self._limit is None:
             self._why_no_more = why_no_more
@@ -171,5 +172,7 @@ class _Waiter:
                 return f"{name} has changed" + (reader and f", which importing {reader} has read")
         if os.sched_getaffinity(0) != self._cpus:
             return "it has other CPUs now"
+        if self._preloader.has_other_packages():
+            return "a package has been installed or removed"
         path = self._preloader.changed_file()
         return path and f"{path} has changed"

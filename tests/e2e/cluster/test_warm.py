@@ -129,6 +129,15 @@ def test_a_library_that_only_searches_the_variables_stays_warm(lab):
     assert "warm start" in lab.restart()[0]
 
 
+def test_a_package_that_is_installed_over_an_imported_one_is_found(lab):
+    lab.submit(library="VALUE = 'old'")
+    lab.await_waiter()
+    # Python prefers a directory to a file of the same name.
+    (lab.site / "library").mkdir()
+    (lab.site / "library/__init__.py").write_text("VALUE = 'new'")
+    assert lab.restart()[2] == "new"
+
+
 def test_a_file_that_has_changed_since_the_import_is_read_again(lab):
     settings = lab.user.outside("settings")
     settings.write_text("old")
