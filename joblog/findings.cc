@@ -35,6 +35,7 @@ std::optional<Renaming> ReadRenaming(std::string_view line) {
 std::string ToLines(const Software& software) {
   std::string lines = Format("software\t{}\n", software.image_digest);
   for (const auto& [name, version] : software.packages) lines += Format("package\t{}\t{}\n", name, version);
+  for (const auto& [name, version] : software.built) lines += Format("built\t{}\t{}\n", name, version);
   return lines;
 }
 
@@ -44,8 +45,10 @@ std::optional<Scalar> ReadFinding(std::string_view line, Software& software) {
   if (line.size() > kLongestLine || !IsUtf8(line)) return std::nullopt;
   const auto fields = Split(line, '\t');
   if (fields[0] == "software" && fields.size() == 2) software = {std::string(fields[1])};
-  if (fields[0] == "package" && fields.size() == 3 && software.packages.size() < kMaxPackages)
-    software.packages[std::string(fields[1])] = fields[2];
+  if (fields[0] == "package" || fields[0] == "built") {
+    auto& list = fields[0] == "built" ? software.built : software.packages;
+    if (fields.size() == 3 && list.size() < kMaxPackages) list[std::string(fields[1])] = fields[2];
+  }
   if (fields[0] != "scalar" || fields.size() != 6) return std::nullopt;
   const auto micros = ParseDigits(fields[1]);
   const auto step = FieldNumber(fields[2]);

@@ -4,6 +4,7 @@
 //   rename OLD NEW                        The scalars so far that are named OLD belong to NEW.
 //   software IMAGE_DIGEST                 Begins a new list of what the job runs on.
 //   package NAME VERSION                  An entry of that list.
+//   built NAME VERSION                    An entry of that list's `built`.
 #pragma once
 
 #include <map>
@@ -29,6 +30,8 @@ struct Software {
   std::string image_digest;
   // Versions by name. A conda package's name starts with "conda:".
   std::map<std::string, std::string> packages = {};
+  // If the job has changed the environment that was built for it: the versions as they were built.
+  std::map<std::string, std::string> built = {};
 
   bool operator==(const Software&) const = default;
 };

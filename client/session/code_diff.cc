@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "apiclient/job_files.h"
-#include "client/session/code_record.h"
+#include "client/session/late_changes.h"
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/os/process.h"
@@ -78,11 +78,11 @@ class CodeOfJob {
  private:
   Status CatchUp() {
     const pb::Job& job = source_.job;
-    for (const auto& [path, entry] :
-         WrittenWhileWaiting(client_.endpoint(), job, source_.payload.unrecorded())) {
+    MUSTER_ASSIGN(const LateChanges changes, FindLateChanges(client_, job, source_.payload.unrecorded()));
+    changes.EraseOutdated(entries_);
+    for (const auto& [path, entry] : changes.fresh) {
       if (entry.kind() != pb::FileEntry::FILE) continue;
       if (entry.size() >= kLargestPatchedFile) {
-        entries_.erase(path);
         too_large_.insert(path);
         continue;
       }

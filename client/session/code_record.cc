@@ -5,19 +5,15 @@
 #include <algorithm>
 #include <ranges>
 
-#include "apiclient/job_files.h"
 #include "apiclient/transfer.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
 #include "common/os/process.h"
-#include "filetree/saves/stored_changes.h"
 #include "filetree/trees/project.h"
 
 namespace muster::cli {
 namespace {
 
-constexpr uint64_t kLargestRecordedFile = (uint64_t{1} << 20) - 1;
-constexpr uint64_t kMostRecordedBytes = uint64_t{32} << 20;
 constexpr size_t kMostRecordedFiles = 5000;
 constexpr size_t kMostUnrecordedBytes = size_t{64} << 10;
 
@@ -32,9 +28,6 @@ std::vector<std::string> ByImportance(const trees::Entries& entries) {
   const auto paths = files | std::views::elements<3>;
   return {paths.begin(), paths.end()};
 }
-
-// The logs of earlier jobs are neither code nor input.
-bool IsSlurmLog(const std::string& path) { return path.starts_with("slurm-") && path.ends_with(".out"); }
 
 }  // namespace
 
@@ -87,56 +80,6 @@ void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload
   if (!tree.ok()) return;
   spec.set_code(*tree);
   *payload.mutable_unrecorded() = std::move(unrecorded);
-}
-
-trees::Entries WrittenWhileWaiting(const client::Endpoint& endpoint, const pb::Job& job,
-                                   const pb::Unrecorded& unrecorded) {
-  trees::Source source(job.spec().dir());
-  const bool ran_in_place = job.has_started_at() && job.spec().snapshot().empty() && unrecorded.has_time();
-  const auto project = ran_in_place ? trees::ListProject(source, {endpoint.local_dir}) : Error{};
-  if (!project.ok()) return {};
-  // File times lag behind the clock by up to a tick, and the job's own first files must not count.
-  constexpr int64_t kTickMicros = 10'000;
-  trees::Entries fresh;
-  for (const auto& [path, entry] : project->entries) {
-    const int64_t written = entry.modified_ns() / 1000;
-    if (entry.kind() != pb::FileEntry::FILE || IsSlurmLog(path) || written < ToMicros(unrecorded.time()) ||
-        written > ToMicros(job.started_at()) - kTickMicros)
-      continue;
-    fresh[path] = entry;
-    for (std::string dir = saves::ParentOf(path); !dir.empty(); dir = saves::ParentOf(dir))
-      fresh.emplace(dir, project->entries.at(dir));
-  }
-  return fresh;
-}
-
-Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::Unrecorded& unrecorded,
-                                std::vector<std::string>& caught_up) {
-  trees::Entries fresh = WrittenWhileWaiting(client.endpoint(), job, unrecorded);
-  if (fresh.empty()) return job.spec().code();
-  for (const auto& [path, entry] : fresh) {
-    if (entry.kind() == pb::FileEntry::FILE) caught_up.push_back(path);
-  }
-  pb::ListFilesRequest request;
-  request.set_kind(pb::ListFilesRequest::CODE);
-  MUSTER_ASSIGN(client::JobFiles files, client::ListJobFiles(client, job, request));
-  uint64_t bytes = 0;
-  for (const std::string& path : caught_up) {
-    files.entries.erase(path);
-    const uint64_t size = fresh.at(path).size();
-    if (size <= kLargestRecordedFile && bytes + size <= kMostRecordedBytes) {
-      bytes += size;
-      continue;
-    }
-    fresh.erase(path);
-    unrecorded.add_skipped(path);
-  }
-  // What the job's predecessors wrote is input, even if it looks like a checkpoint.
-  *unrecorded.mutable_time() = job.started_at();
-  trees::Source source(job.spec().dir());
-  source.Hash(fresh, [](uint64_t, uint64_t) {});
-  files.entries.merge(fresh);
-  return client::Upload(client, source, files.entries, [](uint64_t, uint64_t) {});
 }
 
 }  // namespace muster::cli

@@ -9,17 +9,17 @@
 
 namespace muster::cli {
 
+inline constexpr uint64_t kLargestRecordedFile = (uint64_t{1} << 20) - 1;
+inline constexpr uint64_t kMostRecordedBytes = uint64_t{32} << 20;
+
+// The logs of earlier jobs are neither code nor input.
+inline bool IsSlurmLog(const std::string& path) {
+  return path.starts_with("slurm-") && path.ends_with(".out");
+}
+
 void RecordGitState(const std::optional<trees::Head>& head, pb::Payload& payload);
 // For a job that runs in place: uploads the small files of its directory, and sets `spec.code`. Records
 // nothing if that would take more than about a second.
 void RecordCode(const client::Endpoint& endpoint, pb::JobSpec& spec, pb::Payload& payload);
-
-// A job that runs in place reads its directory when it starts, not when it is submitted. Returns the files
-// there that were last written in between, with their directories, and without blobs.
-trees::Entries WrittenWhileWaiting(const client::Endpoint& endpoint, const pb::Job& job,
-                                   const pb::Unrecorded& unrecorded);
-// Returns the record of `job` with those files, which `caught_up` then names.
-Result<std::string> CodeAtStart(client::Client& client, const pb::Job& job, pb::Unrecorded& unrecorded,
-                                std::vector<std::string>& caught_up);
 
 }  // namespace muster::cli

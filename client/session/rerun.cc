@@ -4,7 +4,7 @@
 #include <set>
 
 #include "client/requests/jobs.h"
-#include "client/session/code_record.h"
+#include "client/session/late_changes.h"
 #include "client/session/results.h"
 #include "client/session/submit_common.h"
 #include "client/term/terminal.h"
@@ -53,13 +53,9 @@ Status TakeRecordedCode(client::Client& client, const pb::Job& job, const pb::Pa
   if (payload.has_git()) *submission.payload.mutable_git() = payload.git();
   if (!payload.has_unrecorded()) return {};
   pb::Unrecorded& unrecorded = *submission.payload.mutable_unrecorded() = payload.unrecorded();
-  std::vector<std::string> caught_up;
   if (job.spec().snapshot().empty()) {
-    MUSTER_ASSIGN(*spec.mutable_snapshot(), CodeAtStart(client, job, unrecorded, caught_up));
+    MUSTER_ASSIGN(*spec.mutable_snapshot(), CodeAtStart(client, job, unrecorded));
   }
-  if (!caught_up.empty())
-    Note(Format("written while job {} waited, and taken as it saw them: {}", job.id(),
-                Shorten(Printable(Join(caught_up, ", ")), 200)));
   CheckRestOfRepository(spec.dir(), submission.payload);
   Note(
       Format("it runs in a copy of the directory that job {} had, and sees all outside it as it is now; "
@@ -115,6 +111,9 @@ void PinSoftware(const pb::Job& job, const pb::Payload& payload, const ParsedFla
   // A rerun that never started has found no packages of its own.
   *pins.mutable_packages() =
       job.provenance().packages().empty() ? payload.pins().packages() : job.provenance().packages();
+  // The command will make its changes again.
+  if (!job.provenance().built_packages().empty())
+    *pins.mutable_packages() = job.provenance().built_packages();
   auto& packages = *submission.spec.mutable_packages();
   for (const ParsedFlags::Given& flag : changes.given) {
     if (flag.name != "package") continue;

@@ -21,6 +21,12 @@ std::string StartOf(const std::string& path) {
 
 bool IsPython(const std::string& program) { return BaseName(program).starts_with("python"); }
 
+bool RunsPip(const std::vector<std::string_view>& words) {
+  const size_t at = words.size() > 1 && words[1] == "-m" ? 2 : 1;
+  const std::string name = at < words.size() ? BaseName(words[at]) : "";
+  return name == "pip" || name.starts_with("pip3");
+}
+
 void AddPackage(std::string name, std::string_view version, std::map<std::string, std::string>& packages) {
   constexpr size_t kLongest = 200;
   const std::string whole = name + std::string(version);
@@ -51,10 +57,11 @@ std::string PackageFinder::PrefixOf(const std::string& program, const Environmen
   return IsPython(path) ? DirName(DirName(path)) : "";
 }
 
-void PackageFinder::Expect(const std::string& program, const Environment& environment,
+bool PackageFinder::Expect(const std::string& program, const Environment& environment,
                            const std::string& dir) {
   prefix_ = PrefixOf(program, environment, dir);
   if (environment.contains("HOME")) home_ = environment.at("HOME");
+  return !prefix_.empty();
 }
 
 bool PackageFinder::Examine(pid_t pid) {
@@ -68,7 +75,10 @@ bool PackageFinder::Examine(pid_t pid) {
   for (const std::string_view pair : Split(*variables, '\0'))
     environment.emplace(pair.substr(0, pair.find('=')), pair.substr(pair.find('=') + 1));
   // The executable is the same for all virtual environments. The name by which it was started is not.
-  const std::string name(Split(StartOf(base + "cmdline"), '\0')[0]);
+  const std::string command = StartOf(base + "cmdline");
+  const auto words = Split(command, '\0');
+  if (RunsPip(words)) return false;
+  const std::string name(words[0]);
   const std::string prefix =
       PrefixOf(name, environment, std::filesystem::read_symlink(base + "cwd", failure));
   if (prefix.empty()) return false;

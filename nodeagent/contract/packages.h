@@ -16,9 +16,10 @@ class PackageFinder {
       : locate_(std::move(locate)) {}
 
   // Notes the Python that `program` is, or names in its first line, if it is run with these variables in
-  // `dir`.
-  void Expect(const std::string& program, const Environment& environment, const std::string& dir);
-  // Notes the Python that a process runs. False if it runs none.
+  // `dir`. False if it is none.
+  bool Expect(const std::string& program, const Environment& environment, const std::string& dir);
+  // Notes the Python that a process runs. False if it runs none, or runs pip, which is about to change the
+  // packages.
   bool Examine(pid_t pid);
 
   // The packages of the Python that was noted last. Empty if none was.

@@ -51,10 +51,11 @@ void Supervisor::Finish() {
   for (const std::string& note : steps_.containers().KeepStrayFiles()) Note(note);
   status_.clear_progress();
   if (const std::vector<std::string> outside = view_.WrittenOutside(job_user_); !outside.empty()) {
-    Note(
-        Format("{} is outside the workspace, so it stays on {} and `muster pull` does not bring it; to keep "
-               "such files, submit from a directory above",
-               Quoted(outside.front()), plan_.prepare().placement().node()));
+    Note(Format(
+        "{} is outside the workspace, so it stays on {} and `muster pull` does not bring it{}; to keep "
+        "such files, write them below the submit directory, or submit from a directory above",
+        Quoted(outside.front()), plan_.prepare().placement().node(),
+        outside.size() > 1 ? Format(", nor what is in {}", Count(outside.size() - 1, "other place")) : ""));
   }
   if (!parks) view_.Dismantle(dir_, job_user_);
   RunEpilog();

@@ -233,8 +233,13 @@ pb::StageOrder::Attached JobView::ShowData(const JobUser& job_user, const pb::Su
 void JobView::CoverEnvironment(const ReplicaDir& dir, const JobUser& job_user, const pb::SupervisorPlan& plan,
                                const pb::ExecEnvironment& exec_env) {
   const std::string cache = UserCacheDir(plan.cache_dir(), plan.prepare().user());
-  const std::string& path = exec_env.virtual_env();
   const bool has_container = exec_env.container_pid() != 0;
+  std::string path = exec_env.virtual_env();
+  // A job that another has submitted has that job's environment on its PATH.
+  const auto& inherited = plan.prepare().payload().environment();
+  for (const char* name : {"VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    if (path.empty() && !has_container && inherited.contains(name)) path = inherited.at(name);
+  }
   if (!environment_path_.empty() || !path.starts_with(cache + "/") ||
       (!has_container && namespaces() == nullptr))
     return;
@@ -264,14 +269,29 @@ void JobView::CoverEnvironment(const ReplicaDir& dir, const JobUser& job_user, c
   });
 }
 
-std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) const {
+std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) {
   std::vector<std::string> paths;
-  if (!point_.lock.valid()) return paths;
+  if (layout_.workspace.empty()) return paths;
+  outside_writes_.Take();
   (void)job_user.AsUser([&] {
-    paths = WrittenBesideMountPoint(layout_.workspace, made_micros_);
+    paths = outside_writes_.List();
+    if (paths.empty() && point_.lock.valid())
+      paths = WrittenBesideMountPoint(layout_.workspace, made_micros_);
     return Status();
   });
   return paths;
+}
+
+void JobView::WatchOutside(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
+  if (layout_.workspace.empty() || namespaces() == nullptr || geteuid() != 0) return;
+  std::vector<std::string> exempt = {layout_.workspace, kSeenUserDir, dir.path(),
+                                     plan.cache_dir(),  "/tmp",       "/dev"};
+  if (const std::string& files = plan.prepare().files().dir(); !files.empty()) exempt.push_back(files);
+  (void)RunInHelper([&]() -> Status {
+    MUSTER_TRY(namespaces_.Enter());
+    outside_writes_.Begin(exempt);
+    return {};
+  });
 }
 
 std::string JobView::KeepOwnTmp(const ReplicaDir& dir, const JobUser& job_user,

@@ -6,6 +6,7 @@
 
 #include "nodeagent/contract/mount_point.h"
 #include "nodeagent/supervisor/job_user.h"
+#include "nodeagent/supervisor/outside_writes.h"
 #include "nodeagent/supervisor/view_builder.h"
 
 namespace muster::supervisor {
@@ -44,7 +45,10 @@ class JobView {
                         const pb::ExecEnvironment& exec_env);
   // The paths that the job has written beside its workspace, as far as the node can tell them from other
   // files.
-  [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user) const;
+  [[nodiscard]] std::vector<std::string> WrittenOutside(const JobUser& job_user);
+  // Makes WrittenOutside more exact from now on, where it can. Call it before the job's processes start.
+  void WatchOutside(const ReplicaDir& dir, const pb::SupervisorPlan& plan);
+  OutsideWrites& outside_writes() { return outside_writes_; }
   // Programs also write results to /tmp, so what the replica has left there moves to its user's cache.
   // Returns a note for the job's log, or an empty string if nothing was left. Without `now`, it only returns
   // the note, and is to be called again.
@@ -68,6 +72,7 @@ class JobView {
   // What CoverEnvironment has covered and, outside a container, the overlay.
   std::string environment_path_;
   Fd environment_;
+  OutsideWrites outside_writes_;
   std::string notice_;
 };
 

@@ -5,6 +5,7 @@
 #include "common/base/format.h"
 #include "common/base/text.h"
 #include "common/base/timestamps.h"
+#include "common/os/files.h"
 #include "nodeagent/contract/descendants.h"
 #include "nodeagent/contract/packages.h"
 
@@ -15,14 +16,15 @@ constexpr auto kObserveInterval = std::chrono::seconds(1);
 
 std::string DescribeDrift(const pb::Pins& pins, const Software& now) {
   constexpr size_t kMostNamed = 5;
+  const auto& packages = now.built.empty() ? now.packages : now.built;
   std::vector<std::string> changes;
   if (!pins.image_digest().empty() && pins.image_digest() != now.image_digest)
     changes.emplace_back("the image");
   for (const auto& [name, version] : std::map(pins.packages().begin(), pins.packages().end())) {
-    const auto found = now.packages.find(name);
-    if (found != now.packages.end() && found->second == version) continue;
+    const auto found = packages.find(name);
+    if (found != packages.end() && found->second == version) continue;
     changes.push_back(
-        Format("{} ({}, not {})", name, found == now.packages.end() ? "missing" : found->second, version));
+        Format("{} ({}, not {})", name, found == packages.end() ? "missing" : found->second, version));
   }
   if (changes.empty()) return "";
   const std::string more =
@@ -72,7 +74,11 @@ class Observer::Looker {
   // that has worked the most counts.
   void FindSoftware(std::vector<ProcessFacts> living, bool is_last) {
     bool is_new = !software_;
-    if (is_new) packages_.Expect(subject_.program, subject_.environment, subject_.work_dir);
+    if (is_new) {
+      built_ = ListAsBuilt();
+      if (!packages_.Expect(subject_.program, subject_.environment, subject_.work_dir) && !built_.empty())
+        packages_.Expect(subject_.built_env + "/bin/python", {}, "/");
+    }
     std::ranges::sort(living, std::greater(), &ProcessFacts::cpu_ms);
     for (const ProcessFacts& process : living) {
       if (process.cpu_ms < python_.cpu_ms) break;
@@ -81,13 +87,28 @@ class Observer::Looker {
       python_ = process;
       break;
     }
-    if (is_new) {
-      Software found{subject_.image_digest, packages_.List()};
-      if (found != software_.value_or(Software())) news.lines += ToLines(found);
-      software_ = std::move(found);
-    }
+    // Nobody but the job changes an environment of its own.
+    if (is_new || (is_last && !built_.empty())) ListAgain();
     const bool is_known = is_last || !software_->packages.empty() || subject_.pins.packages().empty();
     if (is_known && !std::exchange(has_compared_, true)) news.note = DescribeDrift(subject_.pins, *software_);
+  }
+
+  void ListAgain() {
+    Software found{subject_.image_digest, packages_.List()};
+    // Its container may be gone.
+    if (software_ && found.packages.empty()) return;
+    if (found.packages != built_) found.built = built_;
+    if (found != software_.value_or(Software())) news.lines += ToLines(found);
+    software_ = std::move(found);
+  }
+
+  [[nodiscard]] std::map<std::string, std::string> ListAsBuilt() const {
+    if (subject_.built_env.empty()) return {};
+    PackageFinder finder([this](const std::string& seen) {
+      return IsWithin(seen, subject_.built_env) && Exists(subject_.built_env) ? seen : subject_.locate(seen);
+    });
+    finder.Expect(subject_.built_env + "/bin/python", subject_.environment, "/");
+    return finder.List();
   }
 
   const JobUser& job_user_;
@@ -95,6 +116,7 @@ class Observer::Looker {
   LoggerFiles files_;
   PackageFinder packages_;
   std::optional<Software> software_;
+  std::map<std::string, std::string> built_;
   ProcessFacts python_;
   bool has_compared_ = false;
   Clock::time_point began_ = Clock::now();

@@ -24,6 +24,9 @@ class Observer {
     std::string image_digest;
     // What an earlier job ran on, of which this one is a rerun.
     pb::Pins pins;
+    // The Python environment that was built for the job, or empty. Its path on the node lacks the job's
+    // changes.
+    std::string built_env;
   };
   struct News {
     // As in joblog/findings.h.

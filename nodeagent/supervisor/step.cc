@@ -152,7 +152,8 @@ Observer::Subject Step::SubjectOf(const pb::ProcessLaunch& launch, const pb::Exe
                             locate,
                             {},
                             exec_env.image_digest(),
-                            prepare.payload().pins()};
+                            prepare.payload().pins(),
+                            exec_env.virtual_env()};
   if (!launch.reads_loggers()) return subject;
   const std::string files = FilesDir(context_.dir, prepare);
   subject.roots = {{OutputDir(files)}, {CheckpointDir(files)}};

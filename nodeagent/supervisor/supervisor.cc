@@ -79,8 +79,10 @@ void Supervisor::Await(Clock::time_point deadline) {
   watched.push_back({signals_.get(), POLLIN, 0});
   watched.push_back({stager_.fd(), POLLIN, 0});
   control_.Watch(watched);
+  watched.push_back({view_.outside_writes().fd(), POLLIN, 0});
   const int64_t left = std::chrono::ceil<Millis>(deadline - Clock::now()).count();
   poll(watched.data(), watched.size(), static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
+  if (watched.back().revents != 0) view_.outside_writes().Take();
   if (steps_.OnPoll(watched)) control_.Notify(kOutputNotification);
 }
 
@@ -172,6 +174,7 @@ void Supervisor::Launch() {
     }
   }
   view_.CoverEnvironment(dir_, job_user_, plan_, exec_env_);
+  view_.WatchOutside(dir_, plan_);
   if (exec_env_.container_pid() != 0 && !kept_.container_layer)
     kept_.container_layer.emplace(dir_, job_user_, plan_, exec_env_);
   if (const Status launched = steps_.Launch(*start); !launched.ok()) return Fail(launched.error());

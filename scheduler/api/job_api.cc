@@ -85,6 +85,7 @@ Status ShowJob(const JobCall& call, const pb::JobRecord& record, bool brief, con
                                                 const Result<pb::MetricList>& list,
                                                 const Software& software) mutable {
     job.mutable_provenance()->mutable_packages()->insert(software.packages.begin(), software.packages.end());
+    job.mutable_provenance()->mutable_built_packages()->insert(software.built.begin(), software.built.end());
     if (!software.image_digest.empty()) job.mutable_provenance()->set_image_digest(software.image_digest);
     // A log that cannot be read must not hide the rest. GetMetrics tells of it.
     if (list.ok()) *job.mutable_metrics() = list->metrics();

@@ -31,7 +31,9 @@ Follower::Follower(const Source& source, MetricScanner scanner)
   attempt_ = saved.attempt();
   offset_ = saved.offset();
   series_.Restore(saved);
-  software_ = {saved.image_digest(), {saved.packages().begin(), saved.packages().end()}};
+  software_ = {saved.image_digest(),
+               {saved.packages().begin(), saved.packages().end()},
+               {saved.built_packages().begin(), saved.built_packages().end()}};
   if (saved.list().has_damage()) damaged_ = "an expired log";
   for (int at = 0; std::cmp_less(at, streams_.size()); ++at) streams_.at(at).Restore(saved, at);
   if (saved.unfinished_lines_size() == kLogChannels) finding_ = *saved.unfinished_lines().rbegin();
@@ -129,6 +131,7 @@ Status Follower::Save(const Source& source) {
   if (met_damage()) saved.mutable_list()->set_damage(damaged_);
   saved.set_image_digest(software_.image_digest);
   saved.mutable_packages()->insert(software_.packages.begin(), software_.packages.end());
+  saved.mutable_built_packages()->insert(software_.built.begin(), software_.built.end());
   unsaved_bytes_ = 0;
   MUSTER_TRY(ReplaceFile(source.checkpoint_path, WithChecksum(saved.SerializeAsString())));
   if (source.on_saved) source.on_saved(source.checkpoint_path);
@@ -140,7 +143,7 @@ size_t Follower::bytes() const {
   size_t total = (size_t{32} << 10) + series_.bytes();
   constexpr size_t kPerPackage = 128;
   for (const Stream& stream : streams_) total += stream.bytes();
-  return total + kPerPackage * software_.packages.size();
+  return total + kPerPackage * (software_.packages.size() + software_.built.size());
 }
 
 Result<const Follower*> Reader::Read(const Source& source) {

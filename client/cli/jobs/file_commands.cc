@@ -1,9 +1,8 @@
 #include <algorithm>
-#include <ranges>
 
 #include "client/cli/jobs/commands.h"
 #include "client/requests/experiments.h"
-#include "client/session/code_record.h"
+#include "client/session/late_changes.h"
 #include "client/session/pull_conflicts.h"
 #include "client/session/results.h"
 #include "client/term/terminal.h"
@@ -116,25 +115,28 @@ Status CheckPullWords(const ParsedFlags& given, const char* noun) {
       Format("give one {}'s id or name{}", noun, given.Has("list") ? "" : ", and perhaps a directory"));
 }
 
-// Copies the files of the job's code that were written while it waited, and returns them.
-Result<trees::Entries> PullLateCode(const client::Client& client, const pb::Job& job,
-                                    const pb::Unrecorded& unrecorded, const ListRequest& request,
-                                    const std::string& dir) {
-  trees::Entries fresh = WrittenWhileWaiting(client.endpoint(), job, unrecorded);
+// The changes to the job's code while it waited, with only those fresh files that `request` asks for.
+Result<LateChanges> ChooseLateChanges(client::Client& client, const pb::Job& job,
+                                      const pb::Unrecorded& unrecorded, const ListRequest& request) {
+  MUSTER_ASSIGN(LateChanges changes, FindLateChanges(client, job, unrecorded));
   const saves::PathChoice choice({request.paths().begin(), request.paths().end()}, job.spec().dir());
-  std::erase_if(fresh, [&](const auto& each) {
+  std::erase_if(changes.fresh, [&](const auto& each) {
     return each.second.kind() != pb::FileEntry::FILE || (!request.paths().empty() && !choice.Has(each.first));
   });
-  if (fresh.empty() || Normalize(dir) == job.spec().dir()) return fresh;
+  changes.Tell(job);
+  return changes;
+}
+
+Status CopyFromSubmitDir(const pb::Job& job, trees::Entries& files, const std::string& dir) {
+  if (files.empty() || Normalize(dir) == job.spec().dir()) return {};
   trees::Source source(job.spec().dir());
-  source.Hash(fresh, [](uint64_t, uint64_t) {});
-  MUSTER_TRY(MoveEditedAside(dir, job.id(), ToMicros(job.submitted_at()), fresh));
-  MUSTER_TRY(trees::Write(fresh, dir, trees::Purpose::kDeliver,
+  source.Hash(files, [](uint64_t, uint64_t) {});
+  MUSTER_TRY(MoveEditedAside(dir, job.id(), ToMicros(job.submitted_at()), files));
+  MUSTER_TRY(trees::Write(files, dir, trees::Purpose::kDeliver,
                           std::bind_front(&trees::Source::Read, &source), [](uint64_t, uint64_t) {}));
-  const auto paths = std::views::keys(fresh);
-  Note(Format("written while job {} waited, and taken as it saw them: {}", job.id(),
-              NameSome({paths.begin(), paths.end()})));
-  return fresh;
+  Note(
+      Format("{} of job {} copied from {}", Count(files.size(), "changed file"), job.id(), job.spec().dir()));
+  return {};
 }
 
 Result<int> Pull(const ParsedFlags& given) {
@@ -144,8 +146,15 @@ Result<int> Pull(const ParsedFlags& given) {
   MUSTER_ASSIGN(const pb::Job job, client::GetJob(client, given.words[0], client::Detail::kBrief));
   MUSTER_TRY(ExpectOwnJob(client, job));
   if (!given.Has("code") && !given.Has("unfinished")) WarnOfFiles(job);
+  const auto payload =
+      given.Has("code") && !job.spec().code().empty() ? client::GetPayload(client, job.id()) : Error{};
+  MUSTER_ASSIGN(LateChanges late, payload.ok()
+                                      ? ChooseLateChanges(client, job, payload->unrecorded(), request)
+                                      : LateChanges());
   if (given.Has("list")) {
-    MUSTER_ASSIGN(const client::JobFiles files, ListFiles(client, job, request));
+    MUSTER_ASSIGN(client::JobFiles files, ListFiles(client, job, request));
+    late.EraseOutdated(files.entries);
+    files.entries.merge(late.fresh);
     if (files.shared_error) Warn(files.shared_error->Line());
     ListRequest unmatched = request;
     DropMatchedPaths(job, files.entries, unmatched);
@@ -157,22 +166,16 @@ Result<int> Pull(const ParsedFlags& given) {
   const std::string dir =
       Resolve(here, given.words.size() == 2 ? given.words[1] : Format("{}-{}", kind, job.id()));
   ListRequest unmatched = request;
-  const auto payload =
-      given.Has("code") && !job.spec().code().empty() ? client::GetPayload(client, job.id()) : Error{};
-  MUSTER_ASSIGN(trees::Entries fresh, payload.ok()
-                                          ? PullLateCode(client, job, payload->unrecorded(), request, dir)
-                                          : trees::Entries());
-  DropMatchedPaths(job, fresh, unmatched);
+  MUSTER_TRY(CopyFromSubmitDir(job, late.fresh, dir));
+  DropMatchedPaths(job, late.fresh, unmatched);
   const auto adjust = [&](const pb::Job& each, client::JobFiles& listed) {
     DropMatchedPaths(job, listed.entries, unmatched);
-    std::erase_if(listed.entries, [&](const auto& entry) {
-      return entry.second.kind() != pb::FileEntry::DIRECTORY && fresh.contains(entry.first);
-    });
+    late.EraseOutdated(listed.entries);
     if (!request.unfinished()) RenameUnfinished(dir, listed);
     return MoveEditedAside(dir, each.id(), ToMicros(each.submitted_at()), listed.entries);
   };
   MUSTER_ASSIGN(client::JobFiles files, PullFiles(client, job, request, dir, adjust));
-  files.entries.merge(fresh);
+  files.entries.merge(late.fresh);
   if (files.entries.empty() || !unmatched.paths().empty()) return NothingToPull(job, unmatched);
   if (!job.has_ended_at() && job.files().has_saved_at() && !given.Has("code"))
     Note("the job goes on; this is its save of " + FormatLocal(job.files().saved_at()));

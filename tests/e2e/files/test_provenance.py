@@ -158,6 +158,28 @@ def test_on_a_shared_path_a_rerun_reads_what_was_written_while_the_job_waited(mu
     assert [file["path"] for file in muster.json("diff", job, later)["code"]] == ["changed2"]
 
 
+def test_a_rerun_sees_the_renames_and_deletions_that_a_waiting_job_saw(muster):
+    muster.enter_project()
+    for name in ["gone", "before/inner", "first", "config", "other", "tool"]:
+        muster.write(name, f"echo {name}\n")
+    job = muster.submit("--hold", sh="find . -type f | sort; cat config; ./tool")
+    home = muster.home
+    (home / "gone").unlink()
+    (home / "before").rename(home / "after")
+    (home / "first").rename(home / "second")
+    shutil.copy2(home / "other", home / "config")
+    (home / "tool").chmod(0o755)
+    eventually(lambda: time.time() > (home / "tool").stat().st_ctime + 0.1)
+    muster("release", job)
+    muster("wait", job)
+    seen = muster.log(job, "--raw")
+    assert seen == ["./after/inner", "./config", "./other", "./second", "./tool", "echo other", "tool"]
+    assert [
+        line for line in muster.log(finished(muster, "rerun", job), "--raw") if "muster" not in line
+    ] == seen
+    assert [f"./{file['path']}" for file in muster.json("pull", job, "--code", "--list")] == seen[:5]
+
+
 def test_a_variable_that_may_be_a_secret_is_compared_but_not_shown(muster):
     jobs = [muster.submit("-e", f"SORT_KEY={key}", sh="true") for key in ("loss", "time", "loss")]
     first, second, third = (job["settings"]["$SORT_KEY"] for job in muster.json("compare", *jobs))

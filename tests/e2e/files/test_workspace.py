@@ -425,8 +425,13 @@ def test_the_log_names_what_a_job_wrote_above_its_workspace(multi_user_cluster):
     user.sh("mkdir -p ~/repo/src")
     user.cwd = "/home/user1/repo/src"
     ran = user.run(sh="sleep 0.02; mkdir ../models; echo > ../models/model.pt")
-    assert "'/home/user1/repo/models' is outside the workspace, so it stays on h0" in ran.stdout
-    assert "outside" not in user.run(sh="true").stdout
+    assert "'/home/user1/repo/models/model.pt' is outside the workspace, so it stays on h0" in ran.stdout
+    ran = user.run(sh="mkdir ~/runs; echo > ~/runs/part; mv ~/runs/part ~/runs/last.pt")
+    assert "'/home/user1/runs/last.pt' is outside the workspace" in ran.stdout
+    harmless = (
+        "mkdir -p ~/.cache; echo | tee ~/.cache/a ~/gone kept $MUSTER_OUTPUT_DIR/b $TMPDIR/c; rm ~/gone"
+    )
+    assert "outside" not in user.run(sh=harmless).stdout
 
 
 @pytest.mark.slow

@@ -62,9 +62,7 @@ def test_what_a_job_installs_does_not_reach_a_job_that_runs_beside_it(root, requ
     user.up_unshared("--cpus", 2)
     user.home.chmod(0o777)
     wheels = user.outside("wheels")
-    for version in ["1.0", "2.0"]:
-        make_wheel(wheels, "extra", {"extra.py": f"print({version})"}, version)
-    options = ["--package", "extra==1.0", "-e", "PIP_NO_INDEX=1", "-e", f"PIP_FIND_LINKS={wheels}"]
+    options = two_versions(user)
     if who.endswith("container"):
         options += [
             "--image",
@@ -73,7 +71,6 @@ def test_what_a_job_installs_does_not_reach_a_job_that_runs_beside_it(root, requ
         ]
     other = user.submit(*options, sh=f"echo waiting; {gate(wheels / 'go')}; python -m extra")
     user.await_log(other, "waiting")
-    # The job's packages are those of the Python that has worked the most.
     upgrade = "python -m pip install -qU extra; python -c 'import extra\nwhile True: pass'"
     upgrader = user.submit(*options, sh=upgrade)
     user.await_log(upgrader, "2.0")
@@ -81,6 +78,39 @@ def test_what_a_job_installs_does_not_reach_a_job_that_runs_beside_it(root, requ
     user("wait", other)
     assert user.log(other, "--raw")[-1] == "1.0"
     eventually(lambda: user.json("show", upgrader)["provenance"]["packages"].get("extra") == "2.0")
+
+
+def two_versions(user):
+    """Returns the options of a job that has version 1.0 of a package, and can install 2.0."""
+    wheels = user.outside("wheels")
+    for version in ["1.0", "2.0"]:
+        make_wheel(wheels, "extra", {"extra.py": f"print({version})"}, version)
+    return ["--package", "extra==1.0", "-e", "PIP_NO_INDEX=1", "-e", f"PIP_FIND_LINKS={wheels}"]
+
+
+def test_a_rerun_begins_with_the_packages_that_the_first_job_began_with(unshared):
+    job = unshared.submit(
+        *two_versions(unshared), sh="python -m extra; pip install -qU extra; python -m extra"
+    )
+    unshared("wait", job)
+    provenance = unshared.json("show", job)["provenance"]
+    assert (provenance["built_packages"]["extra"], provenance["packages"]["extra"]) == ("1.0", "2.0")
+    again = unshared("rerun", job).stdout.strip()
+    unshared("wait", again)
+    log = unshared.log(again, "--raw")
+    assert [line for line in log if line[:1].isdigit()] == ["1.0", "2.0"]
+    assert not [line for line in log if "not the software" in line]
+
+
+def test_what_a_job_installs_does_not_reach_the_job_that_submitted_it(root, user):
+    user.up_unshared("--nodes", 1, "--cpus", 2)
+    inner = "muster run -- sh -c 'pip install -qU extra; python -m extra'"
+    job = user.submit(*two_versions(user), sh=f"{inner}; python -m extra")
+    user("wait", job)
+    assert [line[-3:] for line in user.log(job, "--raw") if line.endswith(("1.0", "2.0"))][-2:] == [
+        "2.0",
+        "1.0",
+    ]
 
 
 def test_the_jobs_own_setuptools_is_not_hidden_by_an_older_one(unshared):
