@@ -72,7 +72,7 @@ void StartGang(State& state, pb::JobRecord& job) {
     *job.mutable_started_at() = WallNow(state);
     CountStart(state, job);
   }
-  SendNextOrders(state, job);
+  SendStarts(state, job);
   InformDependents(state, job);
 }
 

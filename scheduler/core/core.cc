@@ -11,6 +11,7 @@
 #include "scheduler/core/late_logs.h"
 #include "scheduler/core/leftovers.h"
 #include "scheduler/core/nodes.h"
+#include "scheduler/core/orders.h"
 #include "scheduler/core/peers.h"
 #include "scheduler/core/reboots.h"
 #include "scheduler/core/recall.h"
@@ -71,6 +72,7 @@ void Core::Plan(Now now, size_t budget) {
   }
   ReviewSomeJobs(state_);
   InformSomeDependents(state_);
+  SendSomeStarts(state_);
   AdvanceJobs();
   while (const auto job = state_.job_deadlines.TakeDue(now.monotonic)) {
     OnDeadline(state_, state_.jobs.at(*job));
@@ -146,7 +148,7 @@ Effects Core::TakeEffects() {
 
 Millis Core::NextWakeup() const {
   if (budget_ran_out_ || !state_.partly_cancelled.empty() || !state_.users_to_review.empty() ||
-      !state_.untold_ends.empty())
+      !state_.untold_ends.empty() || !state_.unsent_starts.empty())
     return state_.now.monotonic;
   const Millis due = std::min(
       {state_.node_deadlines.Earliest(), state_.cleanup_deadlines.Earliest(), state_.job_deadlines.Earliest(),

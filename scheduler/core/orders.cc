@@ -160,7 +160,31 @@ void SendOrder(State& state, const pb::JobRecord& job, int position, std::option
   Send(state, replica.node(), std::move(message));
 }
 
+void SendStartsFrom(State& state, const pb::JobRecord& job, int first) {
+  const int size = job.attempt().replicas_size();
+  const int end = static_cast<int>(std::min<size_t>(size, first + state.settings.plan_budget));
+  for (int position = first; position < end; ++position) {
+    if (!HasEnded(job.attempt().replicas(position))) SendNextOrder(state, job, position);
+  }
+  if (end < size) state.unsent_starts[job.id()] = end;
+}
+
+// A node understands later orders only after the one to start.
+void SendStartIfUnsent(State& state, const pb::JobRecord& job, int position) {
+  const auto unsent = state.unsent_starts.find(job.id());
+  if (unsent != state.unsent_starts.end() && position >= unsent->second) SendNextOrder(state, job, position);
+}
+
 }  // namespace
+
+void SendStarts(State& state, const pb::JobRecord& job) { SendStartsFrom(state, job, 0); }
+
+void SendSomeStarts(State& state) {
+  for (const auto& [id, first] : std::exchange(state.unsent_starts, {})) {
+    const pb::JobRecord* job = FindUnfinished(state, id);
+    if (job != nullptr && job->attempt().phase() == pb::Attempt::STARTED) SendStartsFrom(state, *job, first);
+  }
+}
 
 void SendNextOrder(State& state, const pb::JobRecord& job, int position) {
   std::optional<GangLayout> layout;
@@ -177,6 +201,7 @@ void SendNextOrders(State& state, const pb::JobRecord& job) {
 void SendStepOrders(State& state, const pb::JobRecord& job, int position) {
   const pb::Replica& replica = job.attempt().replicas(position);
   if (HasEnded(replica)) return;
+  SendStartIfUnsent(state, job, position);
   const auto has_exit = [](const pb::Step::Part& part) {
     return std::ranges::any_of(part.processes(), &pb::Process::has_exit_code);
   };
@@ -202,6 +227,7 @@ void SendStepOrders(State& state, const pb::JobRecord& job, int position) {
 void DeliverSignal(State& state, const pb::JobRecord& job, int position, int index) {
   const pb::Replica& replica = job.attempt().replicas(position);
   if (HasEnded(replica)) return;
+  SendStartIfUnsent(state, job, position);
   pb::SchedulerMessage message;
   *message.mutable_signal()->mutable_id() = IdOf(job, position);
   message.mutable_signal()->set_sequence(job.attempt().signal_events(index));
@@ -214,6 +240,7 @@ void DeliverSignal(State& state, const pb::JobRecord& job, int position, int ind
 void SendTimeLimit(State& state, const pb::JobRecord& job, int position) {
   const pb::Replica& replica = job.attempt().replicas(position);
   if (HasEnded(replica) || !job.attempt().time_limit_changed()) return;
+  SendStartIfUnsent(state, job, position);
   pb::SchedulerMessage message;
   *message.mutable_time_limit()->mutable_id() = IdOf(job, position);
   message.mutable_time_limit()->set_time_limit_s(job.spec().time_limit_s());

@@ -15,6 +15,10 @@ uint32_t GraceSeconds(const State& state, const pb::JobRecord& job);
 // needs. Sending an order again is harmless.
 void SendNextOrder(State& state, const pb::JobRecord& job, int position);
 void SendNextOrders(State& state, const pb::JobRecord& job);
+// Each order to start names all of the gang's hosts, so those of a large gang go out a batch's worth at a
+// time. SendStarts sends the first, and SendSomeStarts the next.
+void SendStarts(State& state, const pb::JobRecord& job);
+void SendSomeStarts(State& state);
 // Tells the replica's node which steps after step 0 it should be running. Repeating this is harmless.
 void SendStepOrders(State& state, const pb::JobRecord& job, int position);
 // Tells the replica of the job's time limit, if that has changed since the start.

@@ -205,6 +205,9 @@ struct State {
   };
   std::map<uint64_t, UntoldEnd> untold_ends;
 
+  // By job: the position from which the replicas of a large gang have yet to be told to start.
+  std::map<uint64_t, int> unsent_starts;
+
   // The remaining fields collect the work and the results of the current batch.
   std::set<uint64_t> changed_jobs;
   std::set<uint64_t> jobs_to_advance;

@@ -49,16 +49,31 @@ void SendPartOrders(State& state, const pb::JobRecord& job, const pb::Step& step
   }
 }
 
-// Returns whether it has given up on one.
-bool StartWaiting(State& state, pb::JobRecord& job) {
+// By position: how many steps that replica has been told to start, and has not reported on.
+std::vector<int> CountUnreported(const pb::Attempt& attempt) {
+  std::vector<int> counts(attempt.replicas_size());
+  for (const pb::Step& step : attempt.steps()) {
+    for (const Part& part : step.parts()) {
+      if (!part.done() && part.processes().empty() && !step.stopping()) ++counts[part.position()];
+    }
+  }
+  return counts;
+}
+
+// Adds the positions that need new orders to `untold`. Returns whether it has given up on a step.
+bool StartWaiting(State& state, pb::JobRecord& job, std::set<uint32_t>& untold) {
+  // Each order repeats the commands of all those steps, so a burst would cost the square of its size.
+  constexpr int kMostUnreported = 32;
   const Capacities empty = FullCapacities(job.attempt());
   Capacities capacities = empty;
   for (const pb::Step& step : job.attempt().steps()) Occupy(capacities, step);
+  std::vector<int> unreported = CountUnreported(job.attempt());
+  const auto is_busy = [&](const Part& part) { return unreported[part.position()] >= kMostUnreported; };
   for (pb::Step& step : *job.mutable_attempt()->mutable_steps()) {
     const auto parts = step.has_started_at() || step.stopping()
                            ? std::nullopt
                            : policy::LayOutStep(step.shape(), step.shape().overlap() ? empty : capacities);
-    if (!parts) continue;
+    if (!parts || std::ranges::any_of(*parts, is_busy)) continue;
     for (const Part& part : *parts) {
       const pb::Replica& replica = job.attempt().replicas(static_cast<int>(part.position()));
       if (!HasEnded(replica)) continue;
@@ -74,7 +89,10 @@ bool StartWaiting(State& state, pb::JobRecord& job) {
     }
     Occupy(capacities, step);
     state.changed_jobs.insert(job.id());
-    SendPartOrders(state, job, step);
+    for (const Part& part : *parts) {
+      ++unreported[part.position()];
+      untold.insert(part.position());
+    }
   }
   return false;
 }
@@ -263,7 +281,9 @@ void AdvanceSteps(State& state, pb::JobRecord& job) {
   if (job.attempt().phase() != pb::Attempt::STARTED ||
       std::ranges::all_of(job.attempt().steps(), &pb::Step::has_started_at))
     return;
-  while (StartWaiting(state, job)) RecordEnded(state, job);
+  std::set<uint32_t> untold;
+  while (StartWaiting(state, job, untold)) RecordEnded(state, job);
+  for (const uint32_t position : untold) SendStepOrders(state, job, static_cast<int>(position));
 }
 
 }  // namespace muster::core

@@ -131,7 +131,8 @@ Result<std::vector<pb::Job>> JobsToCompare(const std::vector<std::string>& names
   std::vector<std::string> queue = names;
   std::vector<pb::Job> jobs;
   for (size_t at = 0; at < queue.size(); ++at) {
-    if (queue.size() > kMostJobs) return Invalid(Format("at most {} jobs can be compared", kMostJobs));
+    if (jobs.size() + queue.size() - at > kMostJobs)
+      return Invalid(Format("at most {} jobs can be compared", kMostJobs));
     MUSTER_ASSIGN(pb::Job job, client::GetJob(client, queue[at], client::Detail::kFull));
     if (!job.has_provenance()) MUSTER_TRY(ExpectOwnJob(client, job));
     if (job.has_metrics_damage()) Warn(job.metrics_damage());
