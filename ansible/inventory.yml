@@ -2,7 +2,7 @@
 all:
   vars:
     # On the machine that runs Ansible.
-    muster_package_file: ../dist/muster_0.1.0_amd64.deb
+    muster_package_file: ../dist/muster_0.2.0_amd64.deb
   children:
     muster_scheduler:
       hosts:

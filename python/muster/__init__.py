@@ -17,7 +17,7 @@ from muster.metric import Metric
 from muster.reducers import use_reducers
 from muster.study import Study, Trial
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Client",
     "File",
