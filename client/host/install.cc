@@ -69,10 +69,6 @@ Result<std::string> Install(const ConfigText& config, const std::vector<std::str
   if (!done.started())
     done.add_notes(
         Format("this host runs no systemd: have its own init start {}/{}", programs.dir, units.back()));
-  if (HasPackage() && Exists(Resolve(kLocalBin, "muster"))) {
-    done.add_notes(Format(
-        "the programs in {} hide the package's: delete them once the running jobs have ended", kLocalBin));
-  }
   return programs.dir;
 }
 

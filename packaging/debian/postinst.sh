@@ -6,6 +6,12 @@ if [ "$1" = configure ] && [ -f $config ] && getent group _muster >/dev/null; th
   chgrp _muster $config
   chmod 640 $config
 fi
+# Programs that Muster has copied here before would hide the package's. Units and running jobs may name them.
+if [ "$1" = configure ] && [ -d /usr/local/lib/muster/slurm ]; then
+  for program in /usr/bin/muster /usr/bin/muster-*; do
+    if [ -f "/usr/local/bin/${program##*/}" ]; then ln -sf "$program" /usr/local/bin; fi
+  done
+fi
 # What runs is restarted, the scheduler first. Jobs have a unit of their own, and run on.
 if [ "$1" = configure ] && [ -d /run/systemd/system ]; then
   systemctl daemon-reload

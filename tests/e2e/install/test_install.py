@@ -148,6 +148,19 @@ def test_bad_hosts_are_reported_and_the_others_added(site):
     assert "has no Podman" in report
 
 
+def test_the_package_takes_over_from_copied_programs(site):
+    head, gpu01, _ = site.hosts
+    init(head)
+    head.sh(f"{ADD} gpu01", "admin1")
+    job = start_counting(head, 1)
+    new = next_release(site.share / "muster.deb", site.share / "next.deb")
+    for host in [head, gpu01]:
+        host.sh("dpkg -i /share/next.deb")
+    eventually(lambda: nodes(head, "version") == {"gpu01": new})
+    assert new in gpu01.out("muster --version", "user1")
+    check_counted_on([gpu01], head, job)
+
+
 def test_hosts_set_up_from_the_tarball_ride_out_a_hang_and_a_reboot(site):
     head, gpu01, gpu02 = site.hosts
     for host in site.hosts:
