@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <memory>
 
 #include "common/base/format.h"
 #include "common/base/text.h"
@@ -33,9 +34,13 @@ std::vector<std::string> ObstaclesTo(const std::string& path, const Entries& ent
   return obstacles;
 }
 
+// A context is kept, since making one asks the CPU for its features, which is slow in a virtual machine.
 std::string CompressAll(std::string_view content) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context(ZSTD_createCCtx(),
+                                                                                  ZSTD_freeCCtx);
   std::string frame(ZSTD_compressBound(content.size()), '\0');
-  const size_t size = ZSTD_compress(frame.data(), frame.size(), content.data(), content.size(), 1);
+  const size_t size =
+      ZSTD_compressCCtx(context.get(), frame.data(), frame.size(), content.data(), content.size(), 1);
   MUSTER_CHECK(ZSTD_isError(size) == 0);
   frame.resize(size);
   return frame;
@@ -125,9 +130,12 @@ std::string Compress(std::string_view content) {
 }
 
 Result<std::string> Decompress(std::string_view frame) {
+  thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(),
+                                                                                  ZSTD_freeDCtx);
   const uint64_t stated = ZSTD_getFrameContentSize(frame.data(), frame.size());
   std::string content(stated <= kBlobBytes ? stated : kBlobBytes, '\0');
-  const size_t size = ZSTD_decompress(content.data(), content.size(), frame.data(), frame.size());
+  const size_t size =
+      ZSTD_decompressDCtx(context.get(), content.data(), content.size(), frame.data(), frame.size());
   if (frame.empty() || ZSTD_isError(size) != 0) return Invalid("a blob is not a zstd frame of at most 2 MiB");
   content.resize(size);
   return content;

@@ -14,7 +14,9 @@ namespace {
 constexpr const char* kFormatFile = ".format";
 constexpr uint64_t kCollectionsPerStage = 12;
 constexpr uint64_t kCheckedBytesPerOffer = uint64_t{512} << 20;
-constexpr int kMaxMissing = 10'000;
+// Each offer goes through the whole tree, so there should be few. But each also renews the upload's pin.
+constexpr int kMaxMissing = 100'000;
+constexpr uint64_t kMaxMissingBytes = uint64_t{20} << 30;
 constexpr size_t kMaxAnswerBytes = size_t{8} << 20;
 constexpr uint64_t kCachedBytes = uint64_t{2} << 30;
 // So that the list of what stays on a node can be stored even then.
@@ -220,7 +222,8 @@ Result<pb::OfferTreeResponse> BlobStore::FindMissing(const std::string& owner, c
         checked_bytes -= std::min(checked_bytes, trees::BlobSize(entry, index));
         continue;
       }
-      if (response.missing_size() < kMaxMissing) response.add_missing(name);
+      if (response.missing_size() < kMaxMissing && response.missing_bytes() < kMaxMissingBytes)
+        response.add_missing(name);
       response.set_missing_bytes(response.missing_bytes() + trees::BlobSize(entry, index));
     }
   }
