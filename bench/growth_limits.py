@@ -49,8 +49,17 @@ def muster(*args: object) -> None:
         raise RuntimeError(done.stderr[-2000:])
 
 
-def commands(*lines: Iterable[object]) -> Work:
-    return lambda: [muster(*line) for line in lines]
+def commands(*lines: list[object] | Work) -> Work:
+    """Each line has the arguments of `muster`, or is other work."""
+
+    def work() -> None:
+        for line in lines:
+            if isinstance(line, list):
+                muster(*line)
+            else:
+                line()
+
+    return work
 
 
 def write(name: str, lines: Iterable[str]) -> str:
@@ -123,7 +132,7 @@ def sbatch_lines(size: int) -> Work:
 def environment(size: int) -> Work:
     variables = {f"V{number:07}": "x" * 20 for number in range(size // 40)}
     request = {"spec": {"roles": [{"command": ["/bin/true"]}]}, "payload": {"environment": variables}}
-    return lambda: (call("SubmitJob", **request), muster("wait", 1))
+    return commands(lambda: call("SubmitJob", **request), ["wait", 1])
 
 
 @limit(100_000, "values in YAML")
@@ -147,7 +156,7 @@ def array(size: int) -> Work:
 
 @limit(100_000, "unfinished jobs of a user", stand_ins=1)
 def unfinished_jobs(size: int) -> Work:
-    return lambda: (submit_many(size, HELD), muster("queue"))
+    return commands(lambda: submit_many(size, HELD), ["queue"])
 
 
 @limit(1000, "jobs in a dependency", stand_ins=16)
@@ -195,10 +204,7 @@ def result_files(size: int) -> Work:
 @limit(1000, "stored data sets")
 def data_sets(size: int) -> Work:
     write("data/file", ["text"])
-    return lambda: (
-        for_each(size, lambda n: muster("data", "put", f"set{n}", "data"))(),
-        muster("data", "list"),
-    )
+    return commands(for_each(size, lambda n: muster("data", "put", f"set{n}", "data")), ["data", "list"])
 
 
 @limit(100, "metrics, of 10,000 values each")
@@ -260,19 +266,19 @@ def experiments(size: int) -> Work:
     search = {"max_trials": 1, "minimize": "loss", "parameters": {"x": ["a", "b"]}}
     file = spec(command=["true", "{{x}}"], gpus=1, tune=search)
     submit = for_each(size, lambda _: muster("tune", "submit", file))
-    return lambda: (submit(), wait_until(is_idle), muster("tune", "list"))
+    return commands(submit, lambda: wait_until(is_idle), ["tune", "list"])
 
 
 @limit(1000, "tokens")
 def tokens(size: int) -> Work:
     create = for_each(size, lambda _: call("CreateToken", user="nobody"))
-    return lambda: (create(), muster("admin", "token", "list"))
+    return commands(create, ["admin", "token", "list"])
 
 
 @limit(256, "secrets of 64 KiB")
 def secrets(size: int) -> Work:
     create = for_each(size, lambda number: call("SetSecret", name=f"S{number}", value="x" * 64 * KIB))
-    return lambda: (create(), muster("secret", "list"))
+    return commands(create, ["secret", "list"])
 
 
 @limit(100, "reservations", stand_ins=100)
@@ -288,7 +294,7 @@ def reservations(size: int) -> Work:
             users=users,
         )
 
-    return lambda: (for_each(size, reserve)(), muster("reserve", "list"))
+    return commands(for_each(size, reserve), ["reserve", "list"])
 
 
 @limit(10_000, "projects in the configuration")

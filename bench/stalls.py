@@ -6,13 +6,14 @@ their own. The other client reads and writes by turns.
 
 import argparse
 import contextlib
+import itertools
 import json
 import multiprocessing
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,6 +65,30 @@ def submit(*options: str) -> str:
     return subprocess.check_output(
         ["muster", "submit", *options, "--", "sleep"], text=True, stderr=subprocess.DEVNULL
     ).strip()
+
+
+def on_running_jobs(scratch: Path) -> Iterator[tuple[str, Work]]:
+    """It needs the stand-in nodes free."""
+    yield "a gang of 4,000 replicas", command("run", "--replicas", "4000", "--gpus", "1", "--", "true")
+    on_real_node = ["run", "--nodelist", "node-0", "--chdir", str(scratch)]
+    prints = "seq -f 'step=%.0f loss=0.5' 2000000"
+    yield "a log of 2,000,000 lines", command(*on_real_node, "--name", "log", "--", "sh", "-c", prints)
+    yield "reading it", command("logs", "log")
+    yield "a tail of 1,000,000 lines", command("logs", "log", "--tail", "1000000")
+    yield "its metrics", command("metrics", "log", "loss")
+    steps = "for n in $(seq 999); do muster exec $MUSTER_JOB_ID -- sleep 10 & sleep 0.01; done; wait"
+    yield "1,000 steps at once", command(*on_real_node, "--", "sh", "-c", steps)
+    writes = 'cd "$MUSTER_OUTPUT_DIR"; seq 199000 | xargs touch'
+    yield (
+        "a save of 200,000 files",
+        command(*on_real_node, "--store-files", "--name", "save", "--", "sh", "-c", writes),
+    )
+    yield "pulling them", command("pull", "save", str(scratch / "pulled"))
+    yield (
+        "256 secrets of 64 KiB",
+        lambda: [call("SetSecret", name=f"S{n}", value="x" * 65536) for n in range(256)],
+    )
+    yield "1,000 tokens", lambda: [call("CreateToken", user="daemon") for _ in range(1000)]
 
 
 def on_a_full_queue(last: str) -> Iterator[tuple[str, Work]]:
@@ -120,7 +145,10 @@ def on_many_jobs_at_once(count: int) -> Iterator[tuple[str, Work]]:
     token = call("CreateToken", user="nobody")["token"]
     first = submit("--hold")
     submit_many(count - 1, spec_of(0) | {"dependency": f"afterany:{first}"}, token=token)
-    yield "the end of a job on which all of a user's depend", command("cancel", first)
+    yield (
+        "the end of a job on which all of a user's depend",
+        then_wait(command("cancel", first), count / 10_000),
+    )
     for action in ["disable", "enable", "remove"]:
         yield f"`admin user {action}`", then_wait(command("admin", "user", action, "nobody"), count / 10_000)
     yield "a page of finished jobs", lambda: call("ListJobs", all=True, states=["CANCELLED"])
@@ -169,24 +197,27 @@ def main() -> int:
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(local_cluster(config="max_jobs_per_user: 300000\n", cancels=False))
         stack.enter_context(StandIns(NODES))
+        own = submit("--hold")
+
+        def measure(*groups: Iterable[tuple[str, Work]]) -> None:
+            usual = statistics.median(time_other_client(lambda: time.sleep(2), own)[0])
+            bound = max(LONGEST_MS, TIMES_USUAL * usual)
+            print(f"its usual wait is {usual:.1f} ms")
+            for name, work in itertools.chain(*groups):
+                waits, seconds = time_other_client(work, own)
+                figures.append(Figure(f"ms, during {name} ({seconds:.1f} s)", max(waits), at_most=bound))
+
+        measure(on_running_jobs(scratch))
         submit_many(NODES, {"roles": [{"command": ["sleep"], "gpus": 8}], "time_limit_s": 3600})
         for shape in range(SHAPES):
             submit_many(jobs // SHAPES, spec_of(shape))
-        last, own = submit("-N", "12", "--gpus", "8", "--time", "30d"), submit("--hold")
-        usual = statistics.median(time_other_client(lambda: time.sleep(2), own)[0])
-        bound = max(LONGEST_MS, TIMES_USUAL * usual)
-        print(f"its usual wait is {usual:.1f} ms")
-        chores = [("the periodic tasks", lambda: time.sleep(20))]
-        for requests in (
-            chores,
-            on_a_full_queue(last),
+        measure(
+            [("the periodic tasks", lambda: time.sleep(20))],
+            on_a_full_queue(submit("-N", "12", "--gpus", "8", "--time", "30d")),
             on_an_array(jobs),
             on_many_jobs_at_once(jobs),
             on_stored_data(scratch),
-        ):
-            for name, work in requests:
-                waits, seconds = time_other_client(work, own)
-                figures.append(Figure(f"ms, during {name} ({seconds:.1f} s)", max(waits), at_most=bound))
+        )
     return conclude("stalls", figures)
 
 
