@@ -24,6 +24,15 @@ bool IsSupervisorBelow(const std::string& pid, const std::string& dir) {
          DirName(DirName(DirName(args[1]))) == dir;
 }
 
+// A process keeps its lock for a moment after a KILL.
+bool IsKilled(pid_t pid) {
+  constexpr std::string_view kPending = "ShdPnd:";
+  const auto status = ReadFile(Format("/proc/{}/status", pid), kMaxTextBytes);
+  const size_t at = status.ok() ? status->find(kPending) : std::string::npos;
+  return at == std::string::npos ||
+         (std::strtoull(&(*status)[at + kPending.size()], nullptr, 16) & (1U << (SIGKILL - 1))) != 0;
+}
+
 }  // namespace
 
 Status Daemon::Ensure(const std::string& config, const std::string& user_config) {
@@ -33,7 +42,8 @@ Status Daemon::Ensure(const std::string& config, const std::string& user_config)
     Stop();
     MUSTER_TRY(WriteFile(path, config));
   }
-  if (const auto running = FindDaemon(state_dir_)) {
+  if (const auto running = FindDaemon(state_dir_);
+      running && !(IsKilled(running->pid()) && running->AwaitExit(kStopTimeout))) {
     pid_ = running->pid();
     return {};
   }

@@ -18,6 +18,7 @@
 #include "common/base/step_limits.h"
 #include "common/base/text.h"
 #include "common/net/event_loop.h"
+#include "common/net/http_server.h"
 #include "common/os/process.h"
 
 namespace muster::cli {
@@ -308,7 +309,14 @@ Result<pb::Step> RunStep(client::Client& client, pb::StartStepRequest request, c
   if (io.terminal) *request.mutable_command()->mutable_pty() = WindowOf(io.input);
   client.WaitOutAnyOutage();
   client.InterruptOn(signals.fd());
-  const auto started = client.Change<pb::StartStepResponse>("StartStep", request);
+  auto started = client.Change<pb::StartStepResponse>("StartStep", request);
+  // The job has its limit of steps. A script that starts them all in the background would miss the failure.
+  while (!started.ok() && started.error().code == ErrorCode::kTooLarge &&
+         request.step().kind() == pb::Step::SRUN && request.ByteSizeLong() < net::HttpServer::kMaxBodyBytes) {
+    started = AwaitReadable(signals.fd(), 1s + Millis(RandomSeed() % 2000))
+                  ? Error{ErrorCode::kInterrupted, "interrupted"}
+                  : client.Change<pb::StartStepResponse>("StartStep", request);
+  }
   client.InterruptOn(-1);
   MUSTER_TRY(started);
   io.on_start(started->ref());

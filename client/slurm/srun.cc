@@ -77,8 +77,9 @@ Result<int> RunTasks(client::Client& client, const pb::Job& job,
   io.terminal = options.Has("pty") && isatty(io.input) == 1;
   if (options.Has("pty") && !io.terminal) cli::Warn("--pty needs a terminal, and is without effect");
   io.on_waiting = [&] {
-    if (!options.Has("quiet"))
-      cli::Note(Format("job {}: waiting for other steps to end; --overlap or --exact would share", job.id()));
+    if (options.Has("quiet") || request.step().shape().overlap()) return;
+    cli::Note(Format("job {}: waiting for other steps to end{}", job.id(),
+                     options.Has("exact") ? "" : "; --overlap or --exact would share"));
   };
   const auto step = cli::RunStep(client, request, io);
   if (!step.ok() && step.error().code == ErrorCode::kInterrupted) return 128 + SIGPIPE;

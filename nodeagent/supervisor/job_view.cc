@@ -284,8 +284,8 @@ std::vector<std::string> JobView::WrittenOutside(const JobUser& job_user) {
 
 void JobView::WatchOutside(const ReplicaDir& dir, const pb::SupervisorPlan& plan) {
   if (layout_.workspace.empty() || namespaces() == nullptr || geteuid() != 0) return;
-  std::vector<std::string> exempt = {layout_.workspace, kSeenUserDir, dir.path(),
-                                     plan.cache_dir(),  "/tmp",       "/dev"};
+  std::vector<std::string> exempt = {
+      layout_.workspace, kSeenUserDir, dir.path(), plan.cache_dir(), "/tmp", "/dev", "/run", "/sys"};
   if (const std::string& files = plan.prepare().files().dir(); !files.empty()) exempt.push_back(files);
   (void)RunInHelper([&]() -> Status {
     MUSTER_TRY(namespaces_.Enter());

@@ -1,6 +1,7 @@
 #include "nodeagent/supervisor/outside_writes.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <mntent.h>
 #include <sys/fanotify.h>
 #include <sys/stat.h>
@@ -21,17 +22,25 @@ namespace {
 constexpr size_t kMostDirs = 100;
 // A file server's files are not the node's own, and reading an event opens its file, which could hang.
 constexpr auto kLocalTypes =
-    std::to_array<std::string_view>({"ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay"});
+    std::to_array<std::string_view>({"ext4", "xfs", "btrfs", "zfs", "f2fs", "overlay", "tmpfs"});
 
-// A program may have renamed the file after writing it. Empty if nothing in `dir` is that new.
-std::string FileSince(const std::string& dir, int64_t micros) {
-  for (const std::string& name : NamesIn(dir)) {
-    struct stat status{};
-    if (lstat(Resolve(dir, name).c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-        !name.starts_with('.') && NanosOf(status.st_ctim) / 1000 >= micros)
-      return Resolve(dir, name);
-  }
-  return "";
+// Empty if `fd` is not open.
+std::string PathNow(const Fd& fd) {
+  std::error_code ignored;
+  return std::filesystem::read_symlink(PathOfFd(fd.get()), ignored);
+}
+
+// A file that was opened for writing may only have been read, or have been deleted since.
+bool HasChanged(const Fd& file, int64_t since_micros) {
+  struct stat status{};
+  return fstat(file.get(), &status) == 0 && status.st_nlink > 0 &&
+         NanosOf(status.st_ctim) / 1000 >= since_micros;
+}
+
+bool IsNewFile(const std::string& path, int64_t since_micros) {
+  struct stat status{};
+  return !BaseName(path).starts_with('.') && lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+         NanosOf(status.st_ctim) / 1000 >= since_micros;
 }
 
 }  // namespace
@@ -68,19 +77,27 @@ void OutsideWrites::Take() {
        ++reads) {
     for (const fanotify_event_metadata& event : std::span(events).first(bytes / sizeof(events[0]))) {
       const Fd file(event.fd);
-      std::error_code ignored;
-      const std::string path = std::filesystem::read_symlink(PathOfFd(file.get()), ignored);
-      if (!path.empty() && !path.ends_with(" (deleted)") && Counts(path) && written_.size() < kMostDirs)
-        written_[DirName(path)] = path;
+      const std::string path = PathNow(file);
+      const std::string dir = DirName(path);
+      if (path.empty() || !HasChanged(file, begun_micros_) || !Counts(dir + "/") ||
+          written_.size() >= kMostDirs)
+        continue;
+      if (auto opened = OpenFrom(AT_FDCWD, dir, O_PATH | O_DIRECTORY, RESOLVE_NO_SYMLINKS); opened.ok())
+        written_[dir] = {std::move(*opened), BaseName(path)};
     }
   }
 }
 
 std::vector<std::string> OutsideWrites::List() const {
   std::vector<std::string> paths;
-  for (const auto& [dir, last] : written_) {
-    if (std::string path = Exists(last) ? last : FileSince(dir, begun_micros_); !path.empty())
-      paths.push_back(std::move(path));
+  for (const auto& [first_path, place] : written_) {
+    const std::string dir = PathNow(place.dir);
+    // The program may have renamed the file after writing it.
+    const auto is_new = [&](const std::string& name) { return IsNewFile(Resolve(dir, name), begun_micros_); };
+    const std::vector<std::string> names =
+        is_new(place.last_name) ? std::vector{place.last_name} : NamesIn(dir);
+    if (const auto found = std::ranges::find_if(names, is_new); found != names.end())
+      paths.push_back(Resolve(dir, *found));
   }
   return paths;
 }

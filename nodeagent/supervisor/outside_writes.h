@@ -28,8 +28,13 @@ class OutsideWrites {
   Fd events_;
   std::vector<std::string> exempt_;
   int64_t begun_micros_ = 0;
-  // The last file that was written, by directory.
-  std::map<std::string, std::string> written_;
+  struct Place {
+    // It follows a rename.
+    Fd dir;
+    std::string last_name;
+  };
+  // By the path that the directory had.
+  std::map<std::string, Place> written_;
 };
 
 }  // namespace muster::supervisor

@@ -262,9 +262,14 @@ Status StopExperiment(const TuningCall& call, const pb::StopExperimentRequest& r
 Status RemoveExperiment(const TuningCall& call, const pb::RemoveExperimentRequest& request,
                         const Reply<pb::Experiment>& reply) {
   return ChangeExperiment(call, request, reply, [&](uint64_t id) {
-    return call.services.experiments.Change(id, [](tuning::Study& study) {
+    return call.services.experiments.Change(id, [&](tuning::Study& study) -> Status {
+      pb::JobRecord job;
+      for (const pb::TrialRecord& trial : study.trials()) {
+        job.set_id(trial.job());
+        MUSTER_TRY(ExpectNoReader(call.services.engine.uncommitted(), job, false));
+      }
       study.Remove();
-      return Status();
+      return {};
     });
   });
 }

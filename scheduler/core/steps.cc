@@ -177,12 +177,12 @@ Status CheckStart(const pb::JobRecord* job, const StartStep& input) {
   }
   MUSTER_TRY(jobspec::ValidateStep(input.step, input.command));
   const pb::Attempt& attempt = job->attempt();
-  if (attempt.steps_size() > jobspec::kMaxLiveSteps || attempt.step_count() >= jobspec::kMaxSteps) {
-    return Error{ErrorCode::kConflict,
-                 Format("a job has at most {} steps at once, and {} in all", jobspec::kMaxLiveSteps,
-                        jobspec::kMaxSteps),
+  if (attempt.step_count() >= jobspec::kMaxSteps)
+    return Error{ErrorCode::kConflict, Format("a job has at most {} steps in all", jobspec::kMaxSteps),
                  "use an array"};
-  }
+  if (attempt.steps_size() > jobspec::kMaxLiveSteps)
+    return Error{ErrorCode::kTooLarge, Format("a job has at most {} steps at once", jobspec::kMaxLiveSteps),
+                 "try again once some have ended"};
   const pb::StepShape& shape = input.step.shape();
   if (policy::LayOutStep(shape, FullCapacities(attempt))) return {};
   if (!shape.components().empty())

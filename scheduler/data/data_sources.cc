@@ -80,6 +80,14 @@ Status ResolveSource(const Engine& engine, const Caller& caller, pb::DataSource&
   return {};
 }
 
+// Whether `reader` cannot start on the strength of the run that `source` has had.
+bool StillAwaits(const pb::JobRecord& reader, const pb::JobRecord& source) {
+  return std::ranges::any_of(reader.conditions(), [&](const pb::Condition& condition) {
+    return condition.standing() != pb::Condition::MET && condition.job() != 0 &&
+           (condition.job() == source.id() || condition.job() == source.array());
+  });
+}
+
 }  // namespace
 
 Result<std::string> OwnerFor(const Engine& engine, const Caller& caller, const std::string& project) {
@@ -140,6 +148,20 @@ Result<Blobs::Trees> ResolveData(const Engine& engine, const Caller& caller, pb:
   }
   std::ranges::move(Blobs::TreesOf(caller.user, store::TreesKeptBy(spec)), std::back_inserter(stored_sets));
   return stored_sets;
+}
+
+Status ExpectNoReader(const core::State& state, const pb::JobRecord& job, bool is_to_run_again) {
+  const std::string source = core::LabelOf(job) + (core::IsArray(job) ? "_" : "");
+  for (auto entry = state.data_readers.lower_bound({source, 0}); entry != state.data_readers.end(); ++entry) {
+    if (core::IsArray(job) ? !entry->first.starts_with(source) : entry->first != source) break;
+    const pb::JobRecord& reader = state.jobs.at(entry->second);
+    if (reader.has_ended_at() || reader.remove_requested() || (is_to_run_again && StillAwaits(reader, job)))
+      continue;
+    return Error{ErrorCode::kConflict,
+                 Format("job {} needs the files of job {} as its data", core::LabelOf(reader), entry->first),
+                 Format("wait until job {} has ended, or cancel it", core::LabelOf(reader))};
+  }
+  return {};
 }
 
 }  // namespace muster::scheduler

@@ -16,4 +16,7 @@ Result<pb::DataSet> FindDataSet(const Engine& engine, const Caller& caller, cons
 // Returns all the trees that the job needs.
 Result<Blobs::Trees> ResolveData(const Engine& engine, const Caller& caller, pb::JobSpec& spec);
 
+// Fails while an unfinished job takes its data from `job`, since each attempt reads its `job:` sources anew.
+Status ExpectNoReader(const core::State& state, const pb::JobRecord& job, bool is_to_run_again);
+
 }  // namespace muster::scheduler

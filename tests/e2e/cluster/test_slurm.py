@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 
+import pytest
 from corpus import read_headers
 from harness import BIN, EXAMPLES, FOREVER, PATIENCE, Terminal, eventually, gate, is_alive, kill, read_until
 from images import make_image
@@ -80,6 +81,15 @@ def test_srun_steps_are_unharmed_by_a_scheduler_restart(user):
     user("pull", job, ".")
     assert sorted(user.read("slurm-1.out").split()) == sorted(2 * ["before", "during", "after"])
     assert user.json("show", job)["attempt"] == 0
+
+
+@pytest.mark.slow
+def test_more_steps_than_a_job_may_have_at_once_each_run_once(user):
+    user("up", "--cpus", 4)
+    starts = 'for n in $(seq 1100); do srun -Q -n1 --exact sh -c "flock -s gate true; echo $n >> ran" & done'
+    crowded = "until muster exec $MUSTER_JOB_ID -- true 2>&1 | grep -q 'steps at once'; do sleep 1; done"
+    user.sbatch("--wait", "-n4", sh=f"exec 9> gate; flock 9; {starts}; {crowded}; flock -u 9; wait")
+    assert sorted(map(int, user.read("ran").split())) == list(range(1, 1101))
 
 
 def test_a_step_leaves_nothing_behind_and_ends_with_its_job(unshared):

@@ -138,6 +138,17 @@ def test_jobs_make_a_pipeline(request, cluster):
     assert output(user, "--data", "data:kept", sh="cat $MUSTER_DATA_KEPT/w") == ["weights"]
 
 
+def test_an_experiment_stays_until_those_that_read_its_trials_have_ended(unshared):
+    search = ["-J", "search", "--parameter", "x=[1]", "--algorithm", "grid", "--minimize", "loss"]
+    unshared("tune", "submit", *search, "--", "sh", "-c", "echo loss={{x}} | tee part")
+    unshared("tune", "wait", "search")
+    reader = unshared.submit("--hold", "--data", "part=job:search-1", sh="true")
+    assert f"job {reader} needs" in unshared("tune", "rm", "search", status=1).stderr
+    unshared("release", reader)
+    unshared("wait", reader)
+    unshared("tune", "rm", "search")
+
+
 def test_a_job_stays_until_those_that_read_it_have_ended(unshared):
     array = unshared.submit("--array", "0-1", sh="echo x > part")
     unshared("wait", array)

@@ -428,6 +428,11 @@ def test_the_log_names_what_a_job_wrote_above_its_workspace(multi_user_cluster):
     assert "'/home/user1/repo/models/model.pt' is outside the workspace, so it stays on h0" in ran.stdout
     ran = user.run(sh="mkdir ~/runs; echo > ~/runs/part; mv ~/runs/part ~/runs/last.pt")
     assert "'/home/user1/runs/last.pt' is outside the workspace" in ran.stdout
+    ran = user.run(
+        sh="mkdir ~/draft; cd ~/draft; echo > .part; mv .part model.pt; sleep 0.2; mv ~/draft ~/final"
+    )
+    assert "'/home/user1/final/model.pt' is outside the workspace" in ran.stdout
+    assert "outside" not in user.run(sh="cat <> ~/runs/last.pt").stdout
     harmless = (
         "mkdir -p ~/.cache; echo | tee ~/.cache/a ~/gone kept $MUSTER_OUTPUT_DIR/b $TMPDIR/c; rm ~/gone"
     )
