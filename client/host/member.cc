@@ -39,7 +39,10 @@ Result<bool> InstallEtcd() {
 }
 
 Status StopUnit(const std::string& unit, const char* how) {
-  if (UnitProperty(unit, "LoadState") == "loaded") MUSTER_TRY(RunTool({"systemctl", how, "--now", unit}));
+  if (UnitProperty(unit, "LoadState") != "loaded") return {};
+  MUSTER_TRY(RunTool({"systemctl", how, "--now", unit}));
+  // An etcd whose peers have gone may have to be killed, which would leave the host marked as degraded.
+  (void)RunTool({"systemctl", "reset-failed", unit});
   return {};
 }
 

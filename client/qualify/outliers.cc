@@ -1,6 +1,7 @@
 #include "client/qualify/outliers.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "common/base/format.h"
@@ -90,7 +91,8 @@ void AddFinding(const Measurement& bad, const std::set<std::string>& nodes, cons
           : for_gpu);
 }
 
-// An end all of whose links are bad is named once, in place of each link.
+// An end all of whose links are bad is named once, in place of each link. But that an end is slow does not
+// explain a link that has failed.
 void JudgeLinks(const NodesByName& nodes, std::string_view kind, std::set<End> named, pb::NodeTest& test) {
   std::map<End, std::map<End, const Measurement*>> worst;
   for (const Measurement& each : test.measurements()) {
@@ -98,19 +100,26 @@ void JudgeLinks(const NodesByName& nodes, std::string_view kind, std::set<End> n
     const End to{each.node(), each.gpu()};
     const End from{each.from_node(), each.from_gpu()};
     for (const Measurement** slot : {&worst[to][from], &worst[from][to]}) {
-      if (*slot == nullptr || (*slot)->ok()) *slot = &each;
+      if (*slot == nullptr || (*slot)->ok() || (each.has_error() && !(*slot)->has_error())) *slot = &each;
     }
   }
   const auto is_bad = [](const auto& link) { return !link.second->ok(); };
+  std::set<End> slow;
   for (const auto& [end, links] : worst) {
     if (links.size() < 2 || !std::ranges::all_of(links, is_bad) || !named.insert(end).second) continue;
-    AddFinding(*links.begin()->second, {end.first},
+    const Measurement& mildest = *std::ranges::min(links | std::views::values, {}, &Measurement::has_error);
+    if (!mildest.has_error()) slow.insert(end);
+    AddFinding(mildest, {end.first},
                Format("each link of {} to another {}", EndText(nodes, end), kind == "copy" ? "GPU" : "node"),
                test);
   }
   for (const auto& [end, links] : worst) {
     for (const auto& [other, measured] : links) {
-      if (measured->ok() || other < end || named.contains(end) || named.contains(other)) continue;
+      const bool has_failed = measured->has_error();
+      const auto explains = [&](const End& each) {
+        return named.contains(each) && !(has_failed && slow.contains(each));
+      };
+      if (measured->ok() || other < end || explains(end) || explains(other)) continue;
       AddFinding(*measured, {end.first, other.first},
                  Format("the link between {} and {}", EndText(nodes, end), EndText(nodes, other)), test);
     }

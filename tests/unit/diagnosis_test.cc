@@ -207,6 +207,17 @@ std::vector<std::string> OutliersWith(const std::function<void(pb::NodeTest::Mea
   return messages;
 }
 
+TEST(Outliers, ASlowEndDoesNotHideALinkThatHasFailed) {
+  using testing::StartsWith;
+  EXPECT_THAT(OutliersWith([](auto& each) {
+                if (each.from_gpu() != "c0" || each.test() != "link") return;
+                each.set_speed(12);
+                if (each.node() == "a") each.set_error("no route");
+              }),
+              testing::ElementsAre(StartsWith("each link of GPU 0 of c to another node is slow"),
+                                   StartsWith("the link between GPU 0 of a and GPU 0 of c failed")));
+}
+
 TEST(Outliers, AreThoseSlowerThanTheirLikesAndACommonEndIsNamedOnce) {
   using testing::ElementsAre;
   EXPECT_THAT(OutliersWith([](auto&) {}), ElementsAre());

@@ -49,6 +49,7 @@ deepspeed.init_distributed("gloo")
 total = torch.ones(1)
 torch.distributed.all_reduce(total)
 print("sum", int(total))
+torch.distributed.destroy_process_group()
 """
     user.write("train.py", training)
     ran = user.run(
